@@ -1,0 +1,19 @@
+//! Labels and annotations.
+
+/// Label: the namespace of the plane that an object or an injected pod belongs to. A label's value
+/// is too short for namespace and name together.
+pub const PLANE_NAMESPACE: &str = "borough.mesh/plane-namespace";
+/// Label: the name of that plane.
+pub const PLANE_NAME: &str = "borough.mesh/plane-name";
+/// Label on a plane's own objects: their [`Role`](crate::Role).
+pub const ROLE: &str = "borough.mesh/role";
+
+/// Annotation on a pod: ports, separated by commas, that the app binds to loopback and that meshed
+/// callers may reach all the same.
+pub const LOOPBACK_PORTS: &str = "borough.mesh/loopback-ports";
+/// Annotation on a Service: [`OFF`] makes its name resolve to its real address.
+pub const CAPTURE: &str = "borough.mesh/capture";
+/// Annotation on a pod: [`OFF`] makes `inject` leave it alone.
+pub const INJECT: &str = "borough.mesh/inject";
+/// The value that turns a feature off.
+pub const OFF: &str = "off";

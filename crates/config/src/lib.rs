@@ -1,0 +1,18 @@
+//! The names and formats that Borough's parts agree on. No I/O.
+//!
+//! Every name is a type that is parsed once, at the edge, so that code further in can put it in
+//! an object name, a URI or a command without checking again.
+
+pub mod keys;
+mod names;
+mod plane;
+pub mod pod;
+pub mod ports;
+mod trust_record;
+
+pub use names::{AccountName, InvalidName, Namespace, PlaneName, PodUid, TrustDomain};
+pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role};
+pub use trust_record::{TrustRecord, TrustRecordError};
+
+/// The release that this build belongs to.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

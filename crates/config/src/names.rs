@@ -1,0 +1,167 @@
+//! Validated names.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+/// Text that is not the kind of name that was asked for.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not a valid {what}: use {rule}")]
+pub struct InvalidName {
+    text: String,
+    what: &'static str,
+    rule: &'static str,
+}
+
+impl InvalidName {
+    pub(crate) fn new(text: &str, what: &'static str, rule: &'static str) -> Self {
+        let text = text.chars().take(80).collect();
+        Self { text, what, rule }
+    }
+}
+
+macro_rules! name {
+    ($(#[$doc:meta])* $type:ident, $what:literal, $rule:literal, $valid:expr) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $type(Arc<str>);
+
+        impl $type {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = InvalidName;
+
+            fn from_str(text: &str) -> Result<Self, InvalidName> {
+                let valid: fn(&str) -> bool = $valid;
+                if valid(text) {
+                    Ok(Self(text.into()))
+                } else {
+                    Err(InvalidName::new(text, $what, $rule))
+                }
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                out.serialize_str(&self.0)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+name!(
+    /// A Kubernetes namespace.
+    Namespace,
+    "namespace",
+    "up to 63 lower-case letters, digits and inner hyphens",
+    |text| text.len() <= 63 && is_label(text)
+);
+
+name!(
+    /// The name of a plane within its namespace. It has no dots, so object names split one way only.
+    PlaneName,
+    "plane name",
+    "1 to 32 lower-case letters and digits",
+    |text| (1..=32).contains(&text.len()) && text.bytes().all(is_alphanumeric)
+);
+
+name!(
+    /// The name of a ServiceAccount.
+    AccountName,
+    "ServiceAccount name",
+    "up to 253 lower-case letters, digits, inner hyphens and dots",
+    is_subdomain
+);
+
+name!(
+    /// The host part of a SPIFFE ID.
+    TrustDomain,
+    "trust domain",
+    "up to 253 lower-case letters, digits, inner hyphens and dots",
+    is_subdomain
+);
+
+name!(
+    /// The UID of a pod, which unlike its name is never used twice.
+    PodUid,
+    "pod UID",
+    "up to 64 lower-case letters, digits and inner hyphens",
+    |text| text.len() <= 64 && is_label(text)
+);
+
+impl Default for PlaneName {
+    fn default() -> Self {
+        Self("main".into())
+    }
+}
+
+impl TrustDomain {
+    pub(crate) fn of_plane(namespace: &Namespace, name: &PlaneName) -> Self {
+        Self(format!("{name}.{namespace}.borough").into())
+    }
+}
+
+fn is_alphanumeric(byte: u8) -> bool {
+    byte.is_ascii_lowercase() || byte.is_ascii_digit()
+}
+
+fn is_label(text: &str) -> bool {
+    !text.is_empty()
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+        && text.bytes().all(|byte| is_alphanumeric(byte) || byte == b'-')
+}
+
+fn is_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_label)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_is_one_dns_label() {
+        assert!("team-a".parse::<Namespace>().is_ok());
+        for bad in ["", "Team", "a.b", "-a", "a-", "a/b", "a b", &"a".repeat(64)] {
+            assert!(bad.parse::<Namespace>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_plane_name_has_only_letters_and_digits() {
+        assert!("green2".parse::<PlaneName>().is_ok());
+        for bad in ["", "a-b", "a.b", &"a".repeat(33)] {
+            assert!(bad.parse::<PlaneName>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn an_account_name_cannot_add_a_path_segment() {
+        assert!("borough.a.main.stat".parse::<AccountName>().is_ok());
+        for bad in ["..", "a/sa/b", "a..b", "a%2f"] {
+            assert!(bad.parse::<AccountName>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn an_error_escapes_and_shortens_what_it_quotes() {
+        let text = format!("\x1b[2J{}", "x".repeat(500));
+        let message = text.parse::<Namespace>().unwrap_err().to_string();
+        assert!(!message.contains('\x1b') && message.len() < 200, "{message}");
+    }
+}

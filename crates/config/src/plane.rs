@@ -1,0 +1,198 @@
+//! A plane's name, and the names that follow from it.
+
+use std::{fmt, str::FromStr};
+
+use crate::{InvalidName, Namespace, PlaneName, TrustDomain};
+
+/// Starts the audience of every token that is meant for a plane.
+pub const AUDIENCE_PREFIX: &str = "borough.mesh/";
+
+/// A plane, written `NAMESPACE/NAME`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PlaneRef {
+    pub namespace: Namespace,
+    pub name: PlaneName,
+}
+
+impl PlaneRef {
+    /// The name of the plane's Service and StatefulSet.
+    pub fn service_name(&self) -> String {
+        format!("borough-{}", self.name)
+    }
+
+    /// The name by which pods reach the plane. Their search path adds the cluster domain.
+    pub fn host(&self) -> String {
+        format!("{}.{}.svc", self.service_name(), self.namespace)
+    }
+
+    /// The name of one replica's pod.
+    pub fn pod_name(&self, ordinal: u32) -> String {
+        format!("{}-{ordinal}", self.service_name())
+    }
+
+    /// The name of the plane's objects of one role, in any namespace.
+    pub fn object_name(&self, role: Role) -> String {
+        format!("borough.{}.{}.{}", self.namespace, self.name, role.as_str())
+    }
+
+    /// The plane that an object of this role belongs to, going by the object's name alone.
+    pub fn of_object(object_name: &str, role: Role) -> Option<Self> {
+        match object_name.split('.').collect::<Vec<_>>()[..] {
+            ["borough", namespace, name, last] if last == role.as_str() => Some(Self {
+                namespace: namespace.parse().ok()?,
+                name: name.parse().ok()?,
+            }),
+            _ => None,
+        }
+    }
+
+    pub fn default_trust_domain(&self) -> TrustDomain {
+        TrustDomain::of_plane(&self.namespace, &self.name)
+    }
+
+    /// The audience of the token that a proxy trades for a certificate.
+    pub fn identity_audience(&self) -> String {
+        format!("{AUDIENCE_PREFIX}identity/{self}")
+    }
+
+    /// The audience of a ticket, and of a program's own token.
+    pub fn api_audience(&self) -> String {
+        format!("{AUDIENCE_PREFIX}api/{self}")
+    }
+
+    /// The command with which an admin of `namespace` gives `user` a right.
+    pub fn grant_command(&self, right: Right, namespace: &Namespace, user: Option<&str>) -> String {
+        let account = user.and_then(|user| user.strip_prefix("system:serviceaccount:"));
+        let subject = match (account, user) {
+            (Some(account), _) => format!("--service-account {}", shell_word(account)),
+            (None, Some(user)) => format!("--user {}", shell_word(user)),
+            (None, None) => "--user NAME".to_owned(),
+        };
+        format!("borough grant {right} -n {namespace} --plane {self} {subject} | kubectl apply -f -")
+    }
+}
+
+/// User names come from identity providers, and the command is meant to be pasted into a shell.
+fn shell_word(text: &str) -> String {
+    let printable: String = text.chars().filter(|c| !c.is_control()).collect();
+    shlex::try_quote(&printable).unwrap_or_default().into_owned()
+}
+
+impl FromStr for PlaneRef {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        let (namespace, name) = text.split_once('/').ok_or_else(|| {
+            InvalidName::new(text, "plane", "NAMESPACE/NAME, such as team-a/main")
+        })?;
+        Ok(Self { namespace: namespace.parse()?, name: name.parse()? })
+    }
+}
+
+impl fmt::Display for PlaneRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// What one of a plane's objects is for: the last part of its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The account that the plane's pods run as, and its rights.
+    Plane,
+    /// The account as which the plane works in a member, and its rights.
+    Agent,
+    /// The Secret that holds the CA.
+    Ca,
+    /// The ConfigMap that holds a [`TrustRecord`](crate::TrustRecord).
+    Trust,
+    /// The account whose token is a stat ticket, and the right to mint it.
+    Stat,
+    /// The account whose token is a tap ticket, and the right to mint it.
+    Tap,
+    /// The right to port-forward to the plane's pods.
+    Forward,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Plane => "plane",
+            Self::Agent => "agent",
+            Self::Ca => "ca",
+            Self::Trust => "trust",
+            Self::Stat => "stat",
+            Self::Tap => "tap",
+            Self::Forward => "forward",
+        }
+    }
+}
+
+/// A way of looking at a namespace's traffic. One holds it by being allowed to mint a token for
+/// the account of its [`role`](Self::role) in that namespace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Right {
+    Stat,
+    Tap,
+}
+
+impl Right {
+    pub const ALL: [Self; 2] = [Self::Stat, Self::Tap];
+
+    pub fn role(self) -> Role {
+        match self {
+            Self::Stat => Role::Stat,
+            Self::Tap => Role::Tap,
+        }
+    }
+}
+
+impl FromStr for Right {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        Self::ALL
+            .into_iter()
+            .find(|right| right.role().as_str() == text)
+            .ok_or_else(|| InvalidName::new(text, "right", "stat or tap"))
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.role().as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plane() -> PlaneRef {
+        "team-a/main".parse().unwrap()
+    }
+
+    #[test]
+    fn an_object_name_leads_back_to_its_plane() {
+        assert_eq!(plane().object_name(Role::Trust), "borough.team-a.main.trust");
+        assert_eq!(PlaneRef::of_object("borough.team-a.main.trust", Role::Trust), Some(plane()));
+        assert_eq!(PlaneRef::of_object("borough.team-a.main.ca", Role::Trust), None);
+        assert_eq!(PlaneRef::of_object("borough.a.b.main.trust", Role::Trust), None);
+    }
+
+    #[test]
+    fn the_grant_command_keeps_a_user_name_as_one_word() {
+        let command = plane().grant_command(Right::Tap, &plane().namespace, Some("a; rm x\x1b"));
+        assert_eq!(
+            command,
+            "borough grant tap -n team-a --plane team-a/main --user 'a; rm x' | kubectl apply -f -"
+        );
+    }
+
+    #[test]
+    fn the_grant_command_names_a_service_account_as_one() {
+        let user = Some("system:serviceaccount:ops:scraper");
+        let command = plane().grant_command(Right::Stat, &plane().namespace, user);
+        assert!(command.contains("--service-account ops:scraper |"), "{command}");
+    }
+}

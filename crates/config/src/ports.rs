@@ -1,0 +1,12 @@
+//! The ports of planes and proxies.
+
+/// Plane: stat and tap, over TLS.
+pub const API: u16 = 7443;
+/// Plane: identity, discovery and reports, for proxies, over TLS.
+pub const CONTROL: u16 = 7444;
+/// Proxy: mutual TLS from other proxies.
+pub const TUNNEL: u16 = 7643;
+/// Plane and proxy: `GET /ready` and `GET /live` for the kubelet, and nothing else.
+pub const HEALTH: u16 = 7644;
+/// Proxy: DNS for its pod. `resolv.conf` cannot name another port.
+pub const DNS: u16 = 53;

@@ -1,0 +1,85 @@
+//! What a plane publishes in each member's trust ConfigMap.
+
+use std::collections::BTreeMap;
+
+use crate::{InvalidName, TrustDomain};
+
+const FORMAT_KEY: &str = "format";
+const FORMAT: &str = "1";
+const TRUST_DOMAIN_KEY: &str = "trust-domain";
+const ROOTS_KEY: &str = "roots.pem";
+const PROXY_IMAGE_KEY: &str = "proxy-image";
+
+/// The public facts that a proxy or a client needs before it can talk to a plane.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TrustRecord {
+    pub trust_domain: TrustDomain,
+    pub roots_pem: String,
+    /// The image that `inject` uses unless it is given another.
+    pub proxy_image: String,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TrustRecordError {
+    #[error("the plane has not published its roots yet")]
+    Empty,
+    #[error("it has format {0:?}, and this release reads format {FORMAT}; upgrade Borough")]
+    Format(String),
+    #[error("it lacks the key {0}")]
+    Missing(&'static str),
+    #[error(transparent)]
+    TrustDomain(#[from] InvalidName),
+}
+
+impl TrustRecord {
+    /// Reads a record key by key, from a ConfigMap's data or from the files of its volume.
+    pub fn read(get: impl Fn(&str) -> Option<String>) -> Result<Self, TrustRecordError> {
+        let format = get(FORMAT_KEY).ok_or(TrustRecordError::Empty)?;
+        if format != FORMAT {
+            return Err(TrustRecordError::Format(format));
+        }
+        let required = |key: &'static str| get(key).ok_or(TrustRecordError::Missing(key));
+        Ok(Self {
+            trust_domain: required(TRUST_DOMAIN_KEY)?.parse()?,
+            roots_pem: required(ROOTS_KEY)?,
+            proxy_image: required(PROXY_IMAGE_KEY)?,
+        })
+    }
+
+    pub fn to_data(&self) -> BTreeMap<String, String> {
+        [
+            (FORMAT_KEY, FORMAT),
+            (TRUST_DOMAIN_KEY, self.trust_domain.as_str()),
+            (ROOTS_KEY, &self.roots_pem),
+            (PROXY_IMAGE_KEY, &self.proxy_image),
+        ]
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(pairs: &[(&str, &str)]) -> Result<TrustRecord, TrustRecordError> {
+        TrustRecord::read(|key| pairs.iter().find(|(k, _)| *k == key).map(|(_, v)| v.to_string()))
+    }
+
+    #[test]
+    fn format_1_reads_and_writes_the_same_keys() {
+        let pairs =
+            [("format", "1"), ("proxy-image", "i"), ("roots.pem", "r"), ("trust-domain", "a.b")];
+        let data = read(&pairs).unwrap().to_data();
+        let written: Vec<_> = data.iter().map(|(k, v)| (k.as_str(), v.as_str())).collect();
+        assert_eq!(written, pairs);
+    }
+
+    #[test]
+    fn an_empty_partial_or_later_record_is_refused_with_its_cause() {
+        assert_eq!(read(&[]), Err(TrustRecordError::Empty));
+        assert_eq!(read(&[("format", "1")]), Err(TrustRecordError::Missing("trust-domain")));
+        assert_eq!(read(&[("format", "2")]), Err(TrustRecordError::Format("2".into())));
+    }
+}
