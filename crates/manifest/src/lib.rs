@@ -1,0 +1,29 @@
+//! The Kubernetes objects that Borough prints or rewrites. No I/O.
+//!
+//! [`Install`] and [`grant`] make objects, which [`to_yaml`] prints. [`inject`] and [`uninject`]
+//! take someone's manifest and change no byte of it but their own.
+
+mod container;
+mod error;
+mod grant;
+mod install;
+mod limits;
+mod note;
+mod objects;
+mod options;
+mod print;
+mod resources;
+mod rewrite;
+mod yaml;
+
+pub use error::ManifestError;
+pub use grant::{GrantError, Subject, grant};
+pub use install::{Install, InstallError};
+pub use limits::{
+    MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
+};
+pub use note::{Note, Outcome};
+pub use options::{ImageRef, InvalidOption, LogLevel, PullPolicy};
+pub use print::{to_json_list, to_yaml};
+pub use resources::{Quantity, RequestAboveLimit, Resources};
+pub use rewrite::{Inject, Rewritten, inject, uninject};

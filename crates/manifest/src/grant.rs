@@ -1,0 +1,75 @@
+//! Giving someone the right to stat or tap a namespace.
+
+use borough_config::{AccountName, Namespace, PlaneRef, Right};
+use ring::digest;
+use serde_json::{Value, json};
+
+use crate::objects::{Objects, RBAC_GROUP};
+
+const MAX_SLUG_CHARS: usize = 40;
+const HASH_BYTES: usize = 6;
+
+/// Who gets a right.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Subject {
+    User(String),
+    Group(String),
+    ServiceAccount(Namespace, AccountName),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum GrantError {
+    #[error("the name of the user or group is empty")]
+    Empty,
+    #[error("the name {0:?} holds a control character")]
+    ControlCharacter(String),
+}
+
+/// The RoleBinding that gives `subject` a right in `namespace`. Deleting it revokes the right.
+///
+/// Each right and subject has a binding of its own, so one grant never replaces another.
+pub fn grant(
+    plane: &PlaneRef,
+    right: Right,
+    namespace: &Namespace,
+    subject: &Subject,
+) -> Result<Value, GrantError> {
+    let person = |kind, name| json!({"apiGroup": RBAC_GROUP, "kind": kind, "name": name});
+    let (identity, subject) = match subject {
+        Subject::User(name) => (format!("user:{}", checked(name)?), person("User", name)),
+        Subject::Group(name) => (format!("group:{}", checked(name)?), person("Group", name)),
+        Subject::ServiceAccount(home, name) => (
+            format!("sa:{home}:{name}"),
+            json!({"kind": "ServiceAccount", "name": name, "namespace": home}),
+        ),
+    };
+    let role = right.role();
+    let name = format!("{}.{}-{}", plane.object_name(role), slug(&identity), hash(&identity));
+    let mut binding = Objects { plane, namespace }.binding(role, subject);
+    binding["metadata"]["name"] = json!(name);
+    Ok(binding)
+}
+
+/// Identity providers choose these names, so only what no login could have is refused.
+fn checked(name: &str) -> Result<&str, GrantError> {
+    if name.trim().is_empty() {
+        Err(GrantError::Empty)
+    } else if name.contains(char::is_control) {
+        Err(GrantError::ControlCharacter(name.chars().take(80).collect()))
+    } else {
+        Ok(name)
+    }
+}
+
+fn slug(identity: &str) -> String {
+    let words = identity.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty());
+    let mut slug = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    slug.truncate(MAX_SLUG_CHARS);
+    slug.trim_end_matches('-').to_owned()
+}
+
+/// Tells apart the names that have one slug.
+fn hash(identity: &str) -> String {
+    let digest = digest::digest(&digest::SHA256, identity.as_bytes());
+    digest.as_ref().iter().take(HASH_BYTES).map(|byte| format!("{byte:02x}")).collect()
+}

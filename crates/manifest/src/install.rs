@@ -1,0 +1,163 @@
+//! The objects of a plane. `charts/borough` must render the same.
+
+use borough_config::{Namespace, PlaneRef, Role, TrustDomain, keys, pod, ports};
+use serde_json::{Value, json};
+
+use crate::{
+    ImageRef, InvalidOption, LogLevel, PullPolicy, RequestAboveLimit, Resources, container,
+    objects::{Objects, named_rule, rule},
+    options, resources,
+};
+
+const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
+
+/// A plane to install.
+#[derive(Debug, Clone)]
+pub struct Install {
+    pub plane: PlaneRef,
+    /// Runs the plane, and is the default for its proxies.
+    pub image: ImageRef,
+    pub image_pull_policy: Option<PullPolicy>,
+    pub image_pull_secrets: Vec<String>,
+    /// `None` stands for [`PlaneRef::default_trust_domain`].
+    pub trust_domain: Option<TrustDomain>,
+    pub resources: Resources,
+    pub log_level: Option<LogLevel>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum InstallError {
+    #[error("{0} belongs to the cluster, not to a tenant: install the plane in your own namespace")]
+    SystemNamespace(Namespace),
+    #[error(transparent)]
+    Option(#[from] InvalidOption),
+    #[error(transparent)]
+    Resources(#[from] RequestAboveLimit),
+}
+
+impl Install {
+    pub fn new(plane: PlaneRef, image: ImageRef) -> Self {
+        Self {
+            plane,
+            image,
+            image_pull_policy: None,
+            image_pull_secrets: Vec::new(),
+            trust_domain: None,
+            resources: Resources::default(),
+            log_level: None,
+        }
+    }
+
+    /// Everything to apply, with what the plane needs ahead of the plane itself.
+    pub fn objects(&self) -> Result<Vec<Value>, InstallError> {
+        let namespace = &self.plane.namespace;
+        if SYSTEM_NAMESPACES.contains(&namespace.as_str()) {
+            return Err(InstallError::SystemNamespace(namespace.clone()));
+        }
+        let own = Objects { plane: &self.plane, namespace };
+        let accounts = [Role::Plane, Role::Agent, Role::Stat, Role::Tap];
+        let mut objects = Vec::from(accounts.map(|role| own.account(role)));
+        objects.extend(rights(&own));
+        objects.extend(state(&own));
+        objects.extend([service(&own), self.stateful_set(&own)?]);
+        Ok(objects)
+    }
+
+    fn stateful_set(&self, own: &Objects) -> Result<Value, InstallError> {
+        let secrets = options::pull_secrets(&self.image_pull_secrets)?;
+        let secrets: Vec<_> = secrets.iter().map(|name| json!({"name": name})).collect();
+        let mut set = own.blank("apps/v1", "StatefulSet", Role::Plane);
+        set["metadata"]["name"] = json!(self.plane.service_name());
+        set["spec"] = json!({
+            "serviceName": self.plane.service_name(),
+            "replicas": 1,
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": own.labels(Role::Plane)},
+            "template": {
+                "metadata": {"labels": own.labels(Role::Plane)},
+                "spec": container::without_unset(json!({
+                    "serviceAccountName": self.plane.object_name(Role::Plane),
+                    "enableServiceLinks": false,
+                    "imagePullSecrets": (!secrets.is_empty()).then_some(secrets),
+                    "containers": [self.container()?],
+                })),
+            },
+        });
+        Ok(set)
+    }
+
+    fn container(&self) -> Result<Value, RequestAboveLimit> {
+        let trust_domain =
+            self.trust_domain.clone().unwrap_or_else(|| self.plane.default_trust_domain());
+        Ok(container::without_unset(json!({
+            "name": "plane",
+            "image": self.image.as_str(),
+            "imagePullPolicy": self.image_pull_policy.map(PullPolicy::as_str),
+            "command": [pod::CLI_PROGRAM],
+            "args": [
+                "plane",
+                "--plane", self.plane.to_string(),
+                "--trust-domain", trust_domain,
+                "--proxy-image", self.image.as_str(),
+            ],
+            "env": self.log_level.map(|level| [container::log_variable(level)]),
+            "ports": [
+                {"name": "api", "containerPort": ports::API},
+                {"name": "control", "containerPort": ports::CONTROL},
+                {"name": "health", "containerPort": ports::HEALTH},
+            ],
+            "readinessProbe": container::readiness_probe(2),
+            "livenessProbe": container::liveness_probe(),
+            "resources": self.resources.field(&resources::PLANE)?,
+            "securityContext": container::security_context(),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        })))
+    }
+}
+
+fn rights(own: &Objects) -> [Value; 8] {
+    let mint = |roles| own.own_rule("serviceaccounts/token", roles, &["create"]);
+    let trust = |verbs| own.own_rule("configmaps", &[Role::Trust], verbs);
+    let watch = ["get", "list", "watch"];
+    let plane = [own.own_rule("secrets", &[Role::Ca], &["get", "update"]), mint(&[Role::Agent])];
+    let agent = [
+        rule("", &["pods", "services"], &watch),
+        rule("discovery.k8s.io", &["endpointslices"], &watch),
+        trust(&["get", "patch"]),
+        rule("authorization.k8s.io", &["localsubjectaccessreviews"], &["create"]),
+    ];
+    // A port-forward is a `get` over WebSocket and a `create` over SPDY.
+    let pods = [0, 1].map(|ordinal| own.plane.pod_name(ordinal));
+    let forward = [named_rule("pods/portforward", &pods, &["get", "create"])];
+    [
+        own.role(Role::Plane, &plane),
+        own.binding(Role::Plane, own.subject(Role::Plane)),
+        own.role(Role::Agent, &agent),
+        own.binding(Role::Agent, own.subject(Role::Agent)),
+        own.role(Role::Stat, &[mint(&[Role::Stat]), trust(&["get"])]),
+        own.role(Role::Tap, &[mint(&[Role::Stat, Role::Tap]), trust(&["get"])]),
+        own.role(Role::Forward, &forward),
+        own.binding(Role::Forward, own.subject(Role::Stat)),
+    ]
+}
+
+/// The plane fills these. They have no `data` field, so that no later apply owns or resets it.
+fn state(own: &Objects) -> [Value; 2] {
+    let mut ca = own.blank("v1", "Secret", Role::Ca);
+    ca["type"] = json!("Opaque");
+    [ca, own.blank("v1", "ConfigMap", Role::Trust)].map(|mut object| {
+        object["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+        object
+    })
+}
+
+fn service(own: &Objects) -> Value {
+    let mut service = own.blank("v1", "Service", Role::Plane);
+    service["metadata"]["name"] = json!(own.plane.service_name());
+    service["metadata"]["annotations"] = json!({keys::CAPTURE: keys::OFF});
+    service["spec"] = json!({
+        "selector": own.labels(Role::Plane),
+        "ports": [{"name": "api", "port": ports::API}, {"name": "control", "port": ports::CONTROL}],
+    });
+    service
+}

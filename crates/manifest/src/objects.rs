@@ -1,0 +1,76 @@
+//! The names and labels of a plane's objects, and its RBAC objects.
+
+use borough_config::{Namespace, PlaneRef, Role, keys};
+use serde_json::{Value, json};
+
+pub(crate) const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
+
+/// Makes objects of one plane in one namespace.
+pub(crate) struct Objects<'a> {
+    pub plane: &'a PlaneRef,
+    pub namespace: &'a Namespace,
+}
+
+impl Objects<'_> {
+    pub fn labels(&self, role: Role) -> Value {
+        json!({
+            keys::PLANE_NAMESPACE: self.plane.namespace,
+            keys::PLANE_NAME: self.plane.name,
+            keys::ROLE: role.as_str(),
+        })
+    }
+
+    /// An object with the usual name for its role, and nothing but metadata.
+    pub fn blank(&self, api_version: &str, kind: &str, role: Role) -> Value {
+        json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {
+                "name": self.plane.object_name(role),
+                "namespace": self.namespace,
+                "labels": self.labels(role),
+            },
+        })
+    }
+
+    /// Only the plane runs as its account. The others exist to have tokens minted.
+    pub fn account(&self, role: Role) -> Value {
+        let mut account = self.blank("v1", "ServiceAccount", role);
+        account["automountServiceAccountToken"] = json!(role == Role::Plane);
+        account
+    }
+
+    pub fn role(&self, role: Role, rules: &[Value]) -> Value {
+        let mut object = self.blank(&format!("{RBAC_GROUP}/v1"), "Role", role);
+        object["rules"] = json!(rules);
+        object
+    }
+
+    pub fn binding(&self, role: Role, subject: Value) -> Value {
+        let mut binding = self.blank(&format!("{RBAC_GROUP}/v1"), "RoleBinding", role);
+        binding["roleRef"] =
+            json!({"apiGroup": RBAC_GROUP, "kind": "Role", "name": self.plane.object_name(role)});
+        binding["subjects"] = json!([subject]);
+        binding
+    }
+
+    /// One of the plane's accounts, as the subject of a binding.
+    pub fn subject(&self, role: Role) -> Value {
+        let name = self.plane.object_name(role);
+        json!({"kind": "ServiceAccount", "name": name, "namespace": self.namespace})
+    }
+
+    /// A rule that reaches only the plane's own objects of these roles.
+    pub fn own_rule(&self, resource: &str, roles: &[Role], verbs: &[&str]) -> Value {
+        let names: Vec<_> = roles.iter().map(|role| self.plane.object_name(*role)).collect();
+        named_rule(resource, &names, verbs)
+    }
+}
+
+pub(crate) fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+pub(crate) fn named_rule(resource: &str, names: &[String], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [""], "resources": [resource], "resourceNames": names, "verbs": verbs})
+}
