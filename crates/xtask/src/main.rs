@@ -1,1 +1,53 @@
-fn main() {}
+//! Borough's development tasks: the container image, the test cluster and the tests that use it.
+
+mod cargo;
+mod cluster;
+mod e2e;
+mod image;
+mod interrupt;
+mod process;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+/// Borough's development tasks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Write the container image as an archive, with no Docker and no root
+    Image(image::Args),
+    /// Run a one-node Kubernetes cluster on this machine (needs root)
+    ///
+    /// Its tools go in ~/.cache/borough, and its state in the folder that BOROUGH_CLUSTER_STATE
+    /// names, by default ~/.cache/borough/cluster. It has a network of its own with no route out.
+    #[command(subcommand)]
+    Cluster(cluster::Action),
+    /// Run the cluster tests, on the test cluster or on one that exists
+    E2e(e2e::Args),
+}
+
+fn main() -> ExitCode {
+    run(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(task: Task) -> Result<ExitCode> {
+    match task {
+        Task::Image(args) => image::run(&args),
+        Task::Cluster(action) => cluster::run(&action),
+        Task::E2e(args) => e2e::run(&args),
+    }
+}
+
+fn require_linux(what: &str, instead: &str) -> Result<()> {
+    ensure!(
+        cfg!(target_os = "linux"),
+        "{what} needs Linux, and this is {}; {instead}",
+        std::env::consts::OS
+    );
+    Ok(())
+}

@@ -1,0 +1,26 @@
+# The image of `cargo xtask image`, for those who have Docker. Change the two together.
+
+# From version 2.34, a static glibc resolves names with no shared library.
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN for program in borough borough-proxy; do \
+      cargo rustc --locked --release --package borough --bin "$program" \
+        -- -C target-feature=+crt-static -C strip=symbols || exit 1; \
+    done
+RUN install -D target/release/borough /image/usr/local/bin/borough \
+    && install -D target/release/borough-proxy /image/usr/local/bin/borough-proxy \
+    && install -D -m 644 LICENSE /image/usr/share/doc/borough/LICENSE \
+    && install -d -m 1777 /image/tmp \
+    && install -d /image/etc \
+    && echo 'hosts: files dns' > /image/etc/nsswitch.conf
+
+FROM scratch
+COPY --from=build /image /
+LABEL org.opencontainers.image.title="Borough" \
+      org.opencontainers.image.description="A service mesh for tenants of a shared Kubernetes cluster" \
+      org.opencontainers.image.licenses="Apache-2.0" \
+      org.opencontainers.image.version="0.1.0"
+ENV PATH=/usr/local/bin
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/borough"]

@@ -1,0 +1,129 @@
+#!/usr/bin/env bash
+# A real one-node Kubernetes cluster that needs no Docker and no image registry. It lives in
+# network, mount and PID namespaces of its own with no route out, so ending one process removes it.
+# `cargo xtask` checks the arguments and calls this.
+# shellcheck source-path=SCRIPTDIR
+set -euo pipefail
+
+HERE=$(dirname "$(readlink -f "$0")")
+source "$HERE/settings.sh"
+source "$HERE/tools.sh"
+source "$HERE/configure.sh"
+source "$HERE/busybox.sh"
+
+# The exit status of `status` when no cluster runs.
+STOPPED=3
+
+up() {
+  running && fail "a cluster already runs in $STATE; stop it with \`cargo xtask cluster down\`"
+  install_tools
+  remove_state
+  mkdir -p "$(dirname "$STATE")"
+  mkdir -m 700 "$STATE" # fails for the second of two that start at once
+  touch "$MARKER"
+  trap abandon_start EXIT
+  trap 'exit 130' INT TERM HUP
+  configure
+  setsid unshare --net --mount --pid --fork --kill-child --mount-proc bash "$HERE/node.sh" "$STATE" \
+    </dev/null >"$STATE/log/node.log" 2>&1 &
+  echo $! >"$STATE/pid"
+  disown
+  await "the node's first process" launched
+  await_part containerd node_ctr version
+  busybox_archive | import_archive
+  await_part "the node" inside kubectl wait --for=condition=Ready node/node --timeout=1s
+  await_part "the controllers" inside kubectl get serviceaccount default
+  await_part "cluster DNS" inside timeout 2 busybox nslookup -type=a kubernetes.default.svc.cluster.local "$NODE_IP"
+  trap - EXIT
+  echo "The cluster is up. Its logs are in $STATE/log." >&2
+}
+
+down() {
+  trap '' INT TERM HUP # a second Ctrl-C must not leave half a cluster
+  if running; then
+    # `unshare` outlives the first process of the PID namespace, which outlives all the others.
+    local unshare first
+    unshare=$(<"$STATE/pid")
+    first=$(pgrep --parent "$unshare") || first=$unshare
+    kill -KILL "$first"
+    await "the end of the cluster" stopped
+    rmdir /sys/fs/cgroup/{,*/}k8s.io/{*/,} 2>/dev/null || true # only empty cgroups go
+  fi
+  remove_state
+}
+
+run_inside() { # CMD...
+  require_running
+  # With no route out, a proxy would only swallow the calls to the API server.
+  unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
+  export BOROUGH_E2E_BUSYBOX=$BUSYBOX_IMAGE BOROUGH_E2E_AUDIT_LOG=$AUDIT_LOG
+  exec nsenter --target "$(<"$STATE/pid")" --net -- "$@"
+}
+
+load() { # FILE
+  [[ -f $1 ]] || fail "$1 is not a file; \`cargo xtask image\` writes an image archive"
+  require_running
+  import_archive <"$1" || fail "cannot load $1; it must be an OCI or \`docker save\` archive"
+}
+
+save_logs() { # DIR
+  mkdir -p "$1"
+  cp -R "$STATE/log/." "$1"
+  inside kubectl get pods,events --all-namespaces -o wide --request-timeout 10s >"$1/objects.txt" 2>&1 || true
+}
+
+# Gives up at once if the node has died.
+await_part() { # WHAT CMD...
+  await "$1" stopped_or "${@:2}"
+  running || fail "the node stopped during the wait for $1"
+}
+stopped_or() { stopped || "$@"; }
+launched() { running || [[ -s $STATE/log/node.log ]]; }
+
+abandon_start() {
+  local status=$?
+  ((status == 130)) || tail -v -n 8 "$STATE"/log/*.log >&2 || true
+  down
+  exit "$status"
+}
+
+# The folder comes from a variable, so delete only what `up` made.
+remove_state() {
+  if [[ -e $MARKER ]]; then
+    rm -rf --one-file-system "$STATE"
+  elif [[ -e $STATE ]]; then
+    rmdir "$STATE" 2>/dev/null ||
+      fail "$STATE holds something other than a cluster; set BOROUGH_CLUSTER_STATE to a new folder"
+  fi
+}
+
+# Process IDs are reused, so the process must also name this state folder.
+running() { [[ -f $STATE/pid ]] && grep -qszxF "$STATE" "/proc/$(<"$STATE/pid")/cmdline"; }
+stopped() { ! running; }
+require_running() { running || fail "no cluster runs in $STATE; start one with \`cargo xtask cluster up\`"; }
+
+inside() { (run_inside "$@"); }
+
+# containerd's socket is in the node's own /run, where its path is short whatever the state folder.
+node_ctr() { nsenter --target "$(<"$STATE/pid")" --mount -- ctr --address "$CONTAINERD_SOCKET" --connect-timeout 1s "$@"; }
+import_archive() { node_ctr --namespace k8s.io images import --no-unpack - >/dev/null; }
+
+command=$1
+shift
+if [[ $command == with-clients ]]; then
+  find_or_install_clients
+  exec "$@"
+fi
+
+((EUID == 0)) || fail "the test cluster needs root; without it, run \`cargo xtask e2e --kubeconfig FILE\` on another cluster"
+use_state "${BOROUGH_CLUSTER_STATE:-$CACHE/cluster}"
+case $command in
+  tools) install_tools ;;
+  up) up ;;
+  down) down ;;
+  exec) run_inside "$@" ;;
+  load) load "$1" ;;
+  status) running || exit "$STOPPED" ;;
+  save-logs) save_logs "$1" ;;
+  *) fail "unknown command $command; see \`cargo xtask cluster --help\`" ;;
+esac

@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# Writes the keys and configuration files of a new cluster into its state folder.
+
+configure() {
+  mkdir -p "$PKI" "$STATE"/{log,cni}
+  make_keys
+  configure_api
+  configure_node
+}
+
+make_keys() {
+  certificate ca /CN=borough-test
+  local leaf=(-CA "$PKI/ca.crt" -CAkey "$PKI/ca.key" -addext basicConstraints=CA:FALSE)
+  certificate admin /CN=admin/O=system:masters "${leaf[@]}"
+  certificate apiserver /CN=apiserver "${leaf[@]}" -addext \
+    "subjectAltName=IP:127.0.0.1,IP:$NODE_IP,IP:$API_SERVICE_IP,DNS:kubernetes.default.svc"
+  openssl genrsa -out "$PKI/service-accounts.key" 2048 2>>"$STATE/log/openssl.log"
+}
+
+certificate() { # NAME SUBJECT [OPTION...]
+  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365 -subj "$2" \
+    -keyout "$PKI/$1.key" -out "$PKI/$1.crt" "${@:3}" 2>>"$STATE/log/openssl.log"
+}
+
+configure_api() {
+  cat >"$KUBECONFIG" <<YAML
+apiVersion: v1
+kind: Config
+current-context: borough-test
+contexts:
+- name: borough-test
+  context: {cluster: borough-test, user: admin}
+clusters:
+- name: borough-test
+  cluster:
+    server: https://127.0.0.1:6443
+    certificate-authority-data: $(base64 -w0 "$PKI/ca.crt")
+users:
+- name: admin
+  user:
+    client-certificate-data: $(base64 -w0 "$PKI/admin.crt")
+    client-key-data: $(base64 -w0 "$PKI/admin.key")
+YAML
+  # Kubernetes' own parts run as the admin, so the log holds only what tenants and their pods ask.
+  cat >"$STATE/audit.yaml" <<YAML
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules: [{level: None, userGroups: ["system:masters"]}, {level: Metadata}]
+YAML
+}
+
+configure_node() {
+  cat >"$STATE/cni/10-bridge.conflist" <<JSON
+{"cniVersion": "1.0.0", "name": "borough-test", "plugins": [{
+  "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
+  "ipam": {"type": "host-local", "subnet": "$POD_CIDR", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+JSON
+  cat >"$STATE/containerd.toml" <<TOML
+version = 2
+root = "$STATE/containerd"
+state = "/run/containerd"
+grpc.address = "$CONTAINERD_SOCKET"
+[plugins."io.containerd.internal.v1.opt"]
+path = "$STATE/opt"
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "$BUSYBOX_IMAGE"
+disable_apparmor = true
+disable_hugetlb_controller = true
+restrict_oom_score_adj = true
+cni = {bin_dir = "/usr/lib/cni", conf_dir = "$STATE/cni"}
+TOML
+  cat >"$STATE/kubelet.yaml" <<YAML
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix://$CONTAINERD_SOCKET
+authentication: {x509: {clientCAFile: $PKI/ca.crt}}
+clusterDNS: [$NODE_IP]
+clusterDomain: cluster.local
+resolvConf: ""
+podLogsDir: $STATE/log/pods
+volumePluginDir: $STATE/volume-plugins
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+evictionHard: {memory.available: 1Mi}
+imageGCHighThresholdPercent: 100
+YAML
+  cat >"$STATE/Corefile" <<CORE
+cluster.local:53 in-addr.arpa:53 {
+  bind $NODE_IP
+  kubernetes cluster.local in-addr.arpa {
+    kubeconfig $KUBECONFIG borough-test
+    pods insecure
+  }
+}
+CORE
+}

@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# The first process of the cluster's namespaces: prepares them and starts Kubernetes.
+set -euo pipefail
+
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/settings.sh"
+(($$ == 1)) || fail "this changes mounts and routes, so only \`cargo xtask cluster up\` may start it"
+use_state "$1"
+PATH=$SERVERS/bin:$PATH
+unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
+
+start() { "$@" >"$STATE/log/$1.log" 2>&1 & }
+
+mount --make-rshared /
+for folder in "${PRIVATE_FOLDERS[@]}"; do
+  mkdir -p "$folder"
+  mount -t tmpfs tmpfs "$folder"
+done
+# The kubelet rewrites these machine-wide settings unless they seem to hold its values already.
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+  kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+  file=${setting%=*}
+  [[ -e /proc/sys/$file ]] || continue
+  echo "${setting#*=}" >"/run/${file##*/}"
+  mount --bind "/run/${file##*/}" "/proc/sys/$file"
+done
+
+ip link set lo up
+ip link add node0 type bridge
+ip address add "$NODE_IP/24" dev node0
+ip link set node0 up
+ip route add "$SERVICE_CIDR" dev node0
+sysctl -qw net.ipv4.ip_forward=1
+sysctl -qw net.bridge.bridge-nf-call-iptables=1 || fail "Services need bridge filtering; run \`modprobe br_netfilter\`"
+
+start containerd --config "$STATE/containerd.toml"
+start etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
+  --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
+# This etcd sends no watch progress, without which the watch cache cannot serve consistent reads.
+start kube-apiserver --etcd-servers http://127.0.0.1:2379 --watch-cache=false \
+  --advertise-address "$NODE_IP" --service-cluster-ip-range "$SERVICE_CIDR" \
+  --authorization-mode RBAC --allow-privileged --client-ca-file "$PKI/ca.crt" \
+  --tls-cert-file "$PKI/apiserver.crt" --tls-private-key-file "$PKI/apiserver.key" \
+  --kubelet-client-certificate "$PKI/admin.crt" --kubelet-client-key "$PKI/admin.key" \
+  --kubelet-preferred-address-types InternalIP \
+  --service-account-issuer https://kubernetes.default.svc.cluster.local \
+  --service-account-key-file "$PKI/service-accounts.key" \
+  --service-account-signing-key-file "$PKI/service-accounts.key" \
+  --audit-policy-file "$STATE/audit.yaml" --audit-log-path "$AUDIT_LOG"
+await "the API server" kubectl get --raw /readyz
+# The tests make their users with CertificateSigningRequests.
+start kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \
+  --root-ca-file "$PKI/ca.crt" --service-account-private-key-file "$PKI/service-accounts.key" \
+  --cluster-signing-cert-file "$PKI/ca.crt" --cluster-signing-key-file "$PKI/ca.key"
+start kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
+start kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override node --cluster-cidr "$POD_CIDR" \
+  --conntrack-max-per-core 0
+start coredns -conf "$STATE/Corefile"
+start kubelet --kubeconfig "$KUBECONFIG" --config "$STATE/kubelet.yaml" --hostname-override node --node-ip "$NODE_IP"
+wait

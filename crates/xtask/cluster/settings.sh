@@ -1,0 +1,44 @@
+# shellcheck shell=bash disable=SC2034 # the scripts that source this use the variables
+# The names, addresses and ways of failing that the cluster's scripts agree on.
+
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/borough
+CLIENTS=$CACHE/clients
+SERVERS=$CACHE/servers
+
+NODE_IP=10.200.0.1
+POD_CIDR=10.244.0.0/24
+SERVICE_CIDR=10.96.0.0/16
+API_SERVICE_IP=10.96.0.1
+BUSYBOX_IMAGE=borough.test/busybox:1
+CONTAINERD_SOCKET=/run/containerd/containerd.sock
+# The node mounts an empty folder over each, so that it neither sees nor changes the machine's.
+PRIVATE_FOLDERS=(/run /var/log /var/lib/cni /var/lib/kubelet)
+
+use_state() { # DIR
+  STATE=$(realpath --canonicalize-missing -- "$1")
+  # The path goes into YAML, TOML, JSON and mount options unescaped.
+  [[ $STATE =~ ^[A-Za-z0-9._/-]+$ ]] ||
+    fail "cannot keep a cluster in '$STATE'; set BOROUGH_CLUSTER_STATE to a path of letters, digits and ._-/"
+  local folder
+  for folder in "${PRIVATE_FOLDERS[@]}"; do
+    [[ $STATE/ != "$folder"/* ]] || fail "the node cannot see $folder; set BOROUGH_CLUSTER_STATE to a folder elsewhere"
+  done
+  MARKER=$STATE/.borough-cluster
+  PKI=$STATE/pki
+  AUDIT_LOG=$STATE/log/audit.jsonl
+  export PATH=$CLIENTS/bin:$PATH:/usr/sbin:/sbin KUBECONFIG=$STATE/admin.kubeconfig
+}
+
+fail() {
+  echo "error: $1" >&2
+  exit 1
+}
+
+await() { # WHAT CMD...
+  local what=$1 deadline=$((SECONDS + 120))
+  shift
+  until "$@" >/dev/null 2>&1; do
+    ((SECONDS < deadline)) || fail "waited two minutes for $what"
+    sleep 0.25
+  done
+}

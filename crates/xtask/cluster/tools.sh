@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Installs the cluster's programs from Debian and conda-forge.
+
+KUBERNETES_VERSION=1.34.3
+CLIENT_PACKAGES=("kubernetes-client=$KUBERNETES_VERSION" kubernetes-helm=4 grpcurl=1)
+SERVER_PACKAGES=("kubernetes-server=$KUBERNETES_VERSION" etcd=3 coredns=1)
+# By program, so that a machine with Docker's containerd keeps it.
+declare -A DEBIAN_PACKAGE_OF=(
+  [containerd]=containerd [runc]=runc [/usr/lib/cni/bridge]=containernetworking-plugins
+  [iptables]=iptables [nft]=nftables [conntrack]=conntrack [ip]=iproute2 [pgrep]=procps [openssl]=openssl
+)
+
+install_tools() {
+  install_debian_packages
+  install_conda_packages "$CLIENTS" "${CLIENT_PACKAGES[@]}"
+  install_conda_packages "$SERVERS" "${SERVER_PACKAGES[@]}"
+}
+
+# For someone else's cluster: needs no root, and nothing at all if the clients are on PATH.
+find_or_install_clients() {
+  hash kubectl helm grpcurl 2>/dev/null && return
+  install_conda_packages "$CLIENTS" "${CLIENT_PACKAGES[@]}"
+  export PATH=$PATH:$CLIENTS/bin
+}
+
+install_debian_packages() {
+  local program missing=()
+  for program in "${!DEBIAN_PACKAGE_OF[@]}"; do
+    command -v "$program" >/dev/null || missing+=("${DEBIAN_PACKAGE_OF[$program]}")
+  done
+  # It is all that its image holds, so one that needs libraries will not do.
+  if ! command -v busybox >/dev/null || ldd "$(command -v busybox)" >/dev/null 2>&1; then
+    missing+=(busybox-static)
+  fi
+  ((${#missing[@]})) || return 0
+  command -v apt-get >/dev/null || fail "apt-get is missing; install what Debian calls ${missing[*]}"
+  echo "Installing ${missing[*]}" >&2
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+    -o DPkg::Lock::Timeout=300 "${missing[@]}" >&2
+}
+
+install_conda_packages() { # PREFIX PACKAGE...
+  local prefix=$1
+  shift
+  # Written last, so that an interrupted install or a changed list starts again.
+  local receipt=$prefix/.installed
+  [[ -f $receipt && $(<"$receipt") == "$*" ]] && return
+  command -v micromamba >/dev/null ||
+    fail "micromamba is missing; put it on PATH so that it can install $* from conda-forge"
+  echo "Installing $* into $prefix" >&2
+  rm -rf "$prefix"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+  echo "$*" >"$receipt"
+}

@@ -1,0 +1,102 @@
+//! Asks Cargo where the workspace is, and has it build programs.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use serde_json::Value;
+
+use crate::process;
+
+/// A Cargo profile.
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Profile {
+    Dev,
+    Release,
+}
+
+/// The workspace around the current folder.
+pub struct Workspace {
+    pub root: PathBuf,
+    pub target: PathBuf,
+}
+
+impl Workspace {
+    pub fn locate() -> Result<Self> {
+        let output = process::read(cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
+        let metadata: Value = serde_json::from_slice(&output).context("bad `cargo metadata`")?;
+        let path = |key: &str| {
+            let path = metadata[key].as_str().map(PathBuf::from);
+            path.with_context(|| format!("`cargo metadata` has no {key}"))
+        };
+        Ok(Self { root: path("workspace_root")?, target: path("target_directory")? })
+    }
+}
+
+/// Builds a stripped binary of the root package with the C library linked in.
+///
+/// Unlike `RUSTFLAGS`, the flags of `cargo rustc` reach the last crate alone, so the dependencies
+/// are those of an ordinary build.
+pub fn build_static_binary(name: &str, profile: Profile) -> Result<PathBuf> {
+    let profile = match profile {
+        Profile::Dev => "dev",
+        Profile::Release => "release",
+    };
+    let mut command = build("rustc");
+    command.args(["--package", "borough", "--bin", name, "--profile", profile]);
+    command.args(["--", "-C", "target-feature=+crt-static", "-C", "strip=symbols"]);
+    executable(&process::read(&mut command)?, "bin", name)
+}
+
+/// Builds an integration test, with the features of `cargo test --workspace` to share its work.
+pub fn build_test(name: &str) -> Result<PathBuf> {
+    let mut command = build("test");
+    command.args(["--workspace", "--test", name, "--no-run"]);
+    executable(&process::read(&mut command)?, "test", name)
+}
+
+fn build(subcommand: &str) -> Command {
+    let mut command = cargo();
+    command.args([subcommand, "--locked", "--message-format=json-render-diagnostics"]);
+    command
+}
+
+fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` set these for us. ring's build script watches them, so passing them on would
+    // rebuild ring and all above it, here and again in the next ordinary build.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(&name);
+        }
+    }
+    command
+}
+
+fn executable(messages: &[u8], kind: &str, name: &str) -> Result<PathBuf> {
+    String::from_utf8_lossy(messages)
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["name"] == name && message["target"]["kind"][0] == kind)
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .with_context(|| format!("Cargo reported no program for the {kind} target {name}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_program_among_targets_of_the_same_name() {
+        let messages = br#"{"target":{"name":"cluster","kind":["lib"]},"executable":null}
+printed by a macro
+{"target":{"name":"cluster","kind":["bin"]},"executable":"/t/cluster"}
+{"target":{"name":"cluster","kind":["test"]},"executable":"/t/deps/cluster-1"}"#;
+        let found = executable(messages, "test", "cluster").unwrap();
+        assert_eq!(found, PathBuf::from("/t/deps/cluster-1"));
+        assert!(executable(messages, "test", "other").is_err());
+    }
+}
