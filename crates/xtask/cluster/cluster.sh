@@ -19,7 +19,7 @@ up() {
   install_tools
   remove_state
   mkdir -p "$(dirname "$STATE")"
-  mkdir -m 700 "$STATE" # fails for the second of two that start at once
+  mkdir -m 700 "$STATE"
   touch "$MARKER"
   trap abandon_start EXIT
   trap 'exit 130' INT TERM HUP

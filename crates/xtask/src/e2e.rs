@@ -7,10 +7,12 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
+use tempfile::NamedTempFile;
 
 use crate::cargo::{self, Profile, Workspace};
+use crate::image::{self, Image};
 use crate::interrupt::Interrupt;
-use crate::{cluster, image, process};
+use crate::{cluster, process};
 
 const TEST_TARGET: &str = "cluster";
 /// Every test that reads the audit log has this in its name.
@@ -66,9 +68,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn on_test_cluster(args: &Args, workspace: &Workspace) -> Result<ExitCode> {
     cluster::install_tools()?;
-    let image = Archive::build(workspace, args.profile)?;
+    let image = image::build(workspace, args.profile)?;
     let mut tests = cluster::inside(cargo::build_test(TEST_TARGET)?);
-    prepare(&mut tests, args, workspace, &image.tag);
+    prepare(&mut tests, args, workspace, &tag_of(&image));
 
     let interrupt = Interrupt::catch()?;
     let reused = cluster::is_running()?;
@@ -78,9 +80,10 @@ fn on_test_cluster(args: &Args, workspace: &Workspace) -> Result<ExitCode> {
         cluster::up()?;
     }
     // No early return from here to `down`.
-    let outcome = cluster::load(&image.path).and_then(|()| interrupt.supervise(&mut tests));
+    let outcome =
+        with_archive(&image, cluster::load).and_then(|()| interrupt.supervise(&mut tests));
     if !interrupt.is_raised() && !outcome.as_ref().is_ok_and(ExitStatus::success) {
-        report_logs(&workspace.target.join("e2e/logs"));
+        report_logs(&workspace.target.join("e2e-logs"));
     }
     if reused || args.keep {
         eprintln!("The cluster is still up; stop it with `cargo xtask cluster down`.");
@@ -105,10 +108,11 @@ fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) ->
 
     let image = match &args.kind {
         Some(name) => {
-            let image = Archive::build(workspace, args.profile)?;
+            let image = image::build(workspace, args.profile)?;
             let mut kind = Command::new("kind");
-            process::run(kind.args(["load", "image-archive", "--name", name]).arg(&image.path))?;
-            image.tag
+            kind.args(["load", "image-archive", "--name", name]);
+            with_archive(&image, |archive| process::run(kind.arg(archive)))?;
+            tag_of(&image)
         }
         None => args.image.clone().context("--kubeconfig needs --kind or --image")?,
     };
@@ -154,22 +158,17 @@ fn existing_file(path: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// The image under a tag of its content, so that a reused cluster never runs an older build.
-struct Archive {
-    tag: String,
-    path: PathBuf,
+/// A tag of the image's content, so that a reused cluster never runs an older build.
+fn tag_of(image: &Image) -> String {
+    format!("borough.test/borough:{:.16}", image.id())
 }
 
-impl Archive {
-    fn build(workspace: &Workspace, profile: Profile) -> Result<Self> {
-        let image = image::build(workspace, profile)?;
-        let tag = format!("borough.test/borough:{:.16}", image.id());
-        let folder = workspace.target.join("e2e");
-        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-        let path = folder.join("borough.tar");
-        image::save(&image, &tag.parse()?, &path)?;
-        Ok(Self { tag, path })
-    }
+/// Hands `load` an archive of this run's own, as two runs may share a cluster.
+fn with_archive(image: &Image, load: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let file =
+        NamedTempFile::with_prefix("borough-image").context("cannot make a temporary file")?;
+    image::save(image, &tag_of(image).parse()?, file.path())?;
+    load(file.path())
 }
 
 #[cfg(test)]
