@@ -1,0 +1,22 @@
+//! Borough's gRPC API: the generated types, what both of its ends compute from them, and a
+//! [`Client`] for stat and tap.
+
+pub mod catalog;
+pub mod channel;
+mod client;
+pub mod latency;
+pub mod listen;
+mod login;
+pub mod probes;
+pub mod text;
+mod token;
+
+pub use client::{Client, ClientError, Tap};
+pub use login::{Login, LoginError};
+pub use token::Token;
+
+/// The package `borough.v1`.
+#[allow(clippy::large_enum_variant, clippy::doc_lazy_continuation)]
+pub mod v1 {
+    tonic::include_proto!("borough.v1");
+}

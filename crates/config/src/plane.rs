@@ -38,10 +38,9 @@ impl PlaneRef {
     /// The plane that an object of this role belongs to, going by the object's name alone.
     pub fn of_object(object_name: &str, role: Role) -> Option<Self> {
         match object_name.split('.').collect::<Vec<_>>()[..] {
-            ["borough", namespace, name, last] if last == role.as_str() => Some(Self {
-                namespace: namespace.parse().ok()?,
-                name: name.parse().ok()?,
-            }),
+            ["borough", namespace, name, last] if last == role.as_str() => {
+                Some(Self { namespace: namespace.parse().ok()?, name: name.parse().ok()? })
+            }
             _ => None,
         }
     }
@@ -68,7 +67,9 @@ impl PlaneRef {
             (None, Some(user)) => format!("--user {}", shell_word(user)),
             (None, None) => "--user NAME".to_owned(),
         };
-        format!("borough grant {right} -n {namespace} --plane {self} {subject} | kubectl apply -f -")
+        format!(
+            "borough grant {right} -n {namespace} --plane {self} {subject} | kubectl apply -f -"
+        )
     }
 }
 

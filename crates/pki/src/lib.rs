@@ -1,0 +1,20 @@
+//! Identities, the CA, the one verifier, and TLS configuration. No I/O: the time is an argument.
+
+mod authority;
+mod credential;
+mod id;
+mod peer;
+mod stored;
+pub mod tls;
+mod trust;
+
+pub use authority::{Authority, IssueError, Subject};
+pub use credential::{Credential, CredentialError, PendingKey};
+pub use id::{InvalidSpiffeId, Principal, SpiffeId};
+pub use peer::{NotAnSvid, Peer};
+pub use rustls::pki_types::CertificateDer;
+pub use stored::StoredCaError;
+pub use trust::{Distrust, InvalidRoots, Side, Trust};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,110 @@
+//! The Services of a plane, and the differences by which a proxy follows them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::v1::{Endpoint, ServiceChange, ServiceSpec};
+
+/// Services by `NAMESPACE/NAME`. A clone shares them, and a comparison skips the shared ones.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Catalog(pub BTreeMap<Arc<str>, Arc<Service>>);
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Service {
+    pub spec: ServiceSpec,
+    /// By pod UID.
+    pub endpoints: BTreeMap<String, Endpoint>,
+}
+
+impl Catalog {
+    /// The least changes that turn `earlier` into this.
+    pub fn changes_since(&self, earlier: &Self) -> Vec<ServiceChange> {
+        let removed = earlier.0.keys().filter(|name| !self.0.contains_key(*name)).map(|name| {
+            ServiceChange { service: name.to_string(), removed: true, ..ServiceChange::default() }
+        });
+        let changed = self.0.iter().filter_map(|(name, service)| match earlier.0.get(name) {
+            Some(before) if before == service => None,
+            before => Some(service.change_since(name, before.map(Arc::as_ref))),
+        });
+        removed.chain(changed).collect()
+    }
+
+    pub fn apply(&mut self, change: ServiceChange) {
+        if change.removed {
+            self.0.remove(change.service.as_str());
+            return;
+        }
+        let service = Arc::make_mut(self.0.entry(change.service.into()).or_default());
+        if let Some(spec) = change.spec {
+            service.spec = spec;
+        }
+        for uid in &change.dropped {
+            service.endpoints.remove(uid);
+        }
+        service.endpoints.extend(change.put.into_iter().map(|put| (put.pod_uid.clone(), put)));
+    }
+}
+
+impl Service {
+    fn change_since(&self, name: &str, before: Option<&Self>) -> ServiceChange {
+        let none = BTreeMap::new();
+        let earlier = before.map_or(&none, |before| &before.endpoints);
+        let put = self.endpoints.values().filter(|now| earlier.get(&now.pod_uid) != Some(now));
+        let dropped = earlier.keys().filter(|uid| !self.endpoints.contains_key(*uid));
+        ServiceChange {
+            service: name.to_owned(),
+            removed: false,
+            spec: before.is_none_or(|before| before.spec != self.spec).then(|| self.spec.clone()),
+            put: put.cloned().collect(),
+            dropped: dropped.cloned().collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::btree_map, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn service(capture: bool, endpoints: impl IntoIterator<Item = (u8, u8)>) -> Arc<Service> {
+        let endpoints = endpoints.into_iter().map(|(pod, host)| {
+            let (pod_uid, address) = (format!("u{pod}"), format!("10.0.0.{host}"));
+            (pod_uid.clone(), Endpoint { pod_uid, address, ..Endpoint::default() })
+        });
+        let spec = ServiceSpec { capture, ..ServiceSpec::default() };
+        Arc::new(Service { spec, endpoints: endpoints.collect() })
+    }
+
+    fn catalogs() -> impl Strategy<Value = Catalog> {
+        let services = (any::<bool>(), btree_map(0..4u8, 0..2u8, 0..4));
+        let services = services.prop_map(|(capture, endpoints)| service(capture, endpoints));
+        let names = (0..4u8).prop_map(|name| Arc::from(format!("ns/s{name}")));
+        btree_map(names, services, 0..4).prop_map(Catalog)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #[test]
+        fn the_changes_lead_from_any_catalog_to_any_other(mut from in catalogs(), to in catalogs()) {
+            for change in to.changes_since(&from) {
+                from.apply(change);
+            }
+            prop_assert_eq!(to.changes_since(&from), vec![]);
+            prop_assert_eq!(from, to);
+        }
+    }
+
+    #[test]
+    fn one_new_endpoint_is_all_that_is_sent() {
+        let catalog = |count: u8| {
+            let web = service(true, (0..count).map(|pod| (pod, pod)));
+            Catalog([("ns/web".into(), web), ("ns/db".into(), service(true, [(9, 9)]))].into())
+        };
+        let changes = catalog(101).changes_since(&catalog(100));
+        let put = service(true, [(100, 100)]).endpoints.values().cloned().collect();
+        assert_eq!(
+            changes,
+            [ServiceChange { service: "ns/web".into(), put, ..Default::default() }]
+        );
+    }
+}

@@ -1,0 +1,59 @@
+//! gRPC connections to a plane.
+
+use std::{io, sync::Arc, time::Duration};
+
+use borough_config::TrustDomain;
+use borough_pki::tls::{self, Expected, Keyring};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
+use tonic::transport::{Channel, Endpoint};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A plane whose node vanished sends no reset, so only an unanswered ping shows that it is gone.
+pub const PING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A stream of bytes to a plane: a socket, or a port-forward.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Transport for T {}
+
+/// A channel that calls `dial` whenever it needs a connection, and talks only to the plane of
+/// `trust_domain`.
+pub fn to_plane<F, T>(
+    keyring: &Arc<Keyring>,
+    trust_domain: TrustDomain,
+    dial: impl Fn() -> F + Send + 'static,
+) -> Channel
+where
+    F: Future<Output = io::Result<T>> + Send + 'static,
+    T: Transport,
+{
+    let connector =
+        TlsConnector::from(keyring.client_config(Expected::plane(trust_domain), tls::H2));
+    // The scheme only keeps tonic from adding TLS of its own.
+    Endpoint::from_static("http://plane")
+        .origin(http::Uri::from_static("https://plane"))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_INTERVAL)
+        .connect_with_connector_lazy(tower::service_fn(move |_| {
+            let (dialling, connector) = (dial(), connector.clone());
+            async move {
+                let stream = connector.connect(tls::unused_server_name(), dialling.await?).await?;
+                io::Result::Ok(TokioIo::new(stream))
+            }
+        }))
+}
+
+/// Dials `HOST:PORT`.
+pub async fn dial_tcp(address: Arc<str>) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(&*address)
+        .await
+        .map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}

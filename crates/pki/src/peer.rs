@@ -1,0 +1,74 @@
+//! What a leaf certificate says of its holder.
+
+use std::time::SystemTime;
+
+use borough_config::PodUid;
+use rustls::pki_types::CertificateDer;
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+
+use crate::SpiffeId;
+
+/// The subject attribute `UID` of RFC 4519. The SAN has room for the SPIFFE ID alone.
+pub(crate) const POD_UID_OID: [u64; 7] = [0, 9, 2342, 19200300, 100, 1, 1];
+
+/// The holder of a leaf certificate.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Peer {
+    pub id: SpiffeId,
+    /// Every workload has one, and a plane has none.
+    pub pod_uid: Option<PodUid>,
+    pub not_after: SystemTime,
+}
+
+/// The rule of the X.509-SVID standard, or of Borough's profile of it, that a leaf breaks.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the certificate is not an X.509-SVID: {0}")]
+pub struct NotAnSvid(pub(crate) &'static str);
+
+impl Peer {
+    /// Reads a leaf without verifying it. [`Trust::verify`](crate::Trust::verify) does both.
+    pub(crate) fn claimed_by(leaf: &CertificateDer<'_>) -> Result<Self, NotAnSvid> {
+        let (_, leaf) =
+            X509Certificate::from_der(leaf).map_err(|_| NotAnSvid("it is malformed"))?;
+
+        // webpki does not look at key usage.
+        let usage = leaf.key_usage().ok().flatten().ok_or(NotAnSvid("it has no key usage"))?.value;
+        if leaf.is_ca() || usage.key_cert_sign() || usage.crl_sign() {
+            return Err(NotAnSvid("it may sign certificates"));
+        }
+        if !usage.digital_signature() {
+            return Err(NotAnSvid("it may not make signatures"));
+        }
+
+        let id = only_uri(&leaf)
+            .ok_or(NotAnSvid("it must have exactly one URI"))?
+            .parse::<SpiffeId>()
+            .map_err(|_| NotAnSvid("its URI names no plane or workload"))?;
+        let pod_uid = pod_uid(&leaf);
+        if pod_uid.is_some() != id.namespace().is_some() {
+            return Err(NotAnSvid("a workload must name its pod, and a plane must not"));
+        }
+        Ok(Self { id, pod_uid, not_after: not_after(&leaf) })
+    }
+}
+
+pub(crate) fn not_after(certificate: &X509Certificate<'_>) -> SystemTime {
+    certificate.validity().not_after.to_datetime().into()
+}
+
+fn only_uri<'a>(leaf: &X509Certificate<'a>) -> Option<&'a str> {
+    let names = &leaf.subject_alternative_name().ok()??.value.general_names;
+    let mut uris = names.iter().filter_map(|name| match name {
+        GeneralName::URI(uri) => Some(*uri),
+        _ => None,
+    });
+    uris.next().filter(|_| uris.next().is_none())
+}
+
+fn pod_uid(leaf: &X509Certificate<'_>) -> Option<PodUid> {
+    let attribute = leaf
+        .subject()
+        .iter_attributes()
+        .find(|attribute| attribute.attr_type().iter().is_some_and(|oid| oid.eq(POD_UID_OID)))?;
+    attribute.as_str().ok()?.parse().ok()
+}

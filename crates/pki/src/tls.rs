@@ -1,0 +1,138 @@
+//! TLS configuration: version 1.3 only, with every peer checked by [`Trust`].
+//!
+//! Sessions are never resumed, because rustls does not run the verifier on a resumed session.
+
+mod verifier;
+
+use std::sync::{Arc, LazyLock};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use borough_config::{PodUid, TrustDomain};
+use rustls::{
+    ClientConfig, CommonState, ServerConfig, SignatureScheme,
+    client::{ResolvesClientCert, Resumption},
+    crypto::{CryptoProvider, ring},
+    pki_types::ServerName,
+    server::{ClientHello, NoServerSessionStorage, ResolvesServerCert},
+    sign::CertifiedKey,
+    version::TLS13,
+};
+
+use self::verifier::{ClientVerifier, ServerVerifier};
+use crate::{Credential, Peer, SpiffeId, Trust};
+
+/// The ALPN name of gRPC connections.
+pub const H2: &[u8] = b"h2";
+
+const SUPPORTS_TLS13: &str = "the provider has TLS 1.3 suites";
+
+/// X25519 alone, as the NIST groups cost a handshake three times the CPU.
+#[expect(deprecated, reason = "ring is the one backend, though it has no post-quantum group")]
+pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    Arc::new(CryptoProvider {
+        cipher_suites: vec![
+            ring::cipher_suite::TLS13_AES_128_GCM_SHA256,
+            ring::cipher_suite::TLS13_AES_256_GCM_SHA384,
+            ring::cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
+        ],
+        kx_groups: vec![ring::kx_group::X25519],
+        ..ring::default_provider()
+    })
+});
+
+/// What one party presents and whom it trusts. Each handshake reads the current values, so
+/// replacing either disturbs no open connection.
+#[derive(Debug, Default)]
+pub struct Keyring {
+    pub credential: ArcSwapOption<Credential>,
+    pub trust: ArcSwap<Trust>,
+}
+
+/// Who must answer a dial.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Expected {
+    pub id: SpiffeId,
+    pub pod_uid: Option<PodUid>,
+}
+
+/// What a server asks of its clients. A certificate, if there is one, must be a workload's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ClientCertificate {
+    Required,
+    Optional,
+    NotAsked,
+}
+
+impl Keyring {
+    /// A keyring with no credential, for a client that proves itself by token.
+    pub fn anonymous(trust: Trust) -> Arc<Self> {
+        Arc::new(Self { trust: ArcSwap::from_pointee(trust), ..Self::default() })
+    }
+
+    pub fn client_config(self: &Arc<Self>, expected: Expected, alpn: &[u8]) -> Arc<ClientConfig> {
+        let verifier = ServerVerifier { keyring: self.clone(), expected };
+        let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
+            .with_protocol_versions(&[&TLS13])
+            .expect(SUPPORTS_TLS13)
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
+            .with_client_cert_resolver(self.clone());
+        config.alpn_protocols = vec![alpn.to_vec()];
+        config.enable_sni = false;
+        config.resumption = Resumption::disabled();
+        Arc::new(config)
+    }
+
+    pub fn server_config(
+        self: &Arc<Self>,
+        asks: ClientCertificate,
+        alpn: &[u8],
+    ) -> Arc<ServerConfig> {
+        let verifier = ClientVerifier { keyring: self.clone(), asks };
+        let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
+            .with_protocol_versions(&[&TLS13])
+            .expect(SUPPORTS_TLS13)
+            .with_client_cert_verifier(Arc::new(verifier))
+            .with_cert_resolver(self.clone());
+        config.alpn_protocols = vec![alpn.to_vec()];
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        Arc::new(config)
+    }
+
+    fn certified_key(&self) -> Option<Arc<CertifiedKey>> {
+        self.credential.load().as_ref().map(|credential| credential.certified.clone())
+    }
+}
+
+impl Expected {
+    pub fn plane(trust_domain: TrustDomain) -> Self {
+        Self { id: SpiffeId::plane(trust_domain), pod_uid: None }
+    }
+}
+
+/// The name that rustls wants for a dial. It is neither sent nor checked: [`Expected`] is.
+pub fn unused_server_name() -> ServerName<'static> {
+    ServerName::IpAddress(std::net::Ipv4Addr::UNSPECIFIED.into())
+}
+
+/// The peer that the handshake of a connection made from a [`Keyring`] verified.
+pub fn verified_peer(connection: &CommonState) -> Option<Peer> {
+    Peer::claimed_by(connection.peer_certificates()?.first()?).ok()
+}
+
+impl ResolvesServerCert for Keyring {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.certified_key()
+    }
+}
+
+impl ResolvesClientCert for Keyring {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.certified_key()
+    }
+
+    fn has_certs(&self) -> bool {
+        self.credential.load().is_some()
+    }
+}

@@ -1,0 +1,134 @@
+//! The one verifier, used by planes, proxies and clients alike.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use borough_config::{Namespace, TrustDomain, TrustRecord};
+use rustls::pki_types::{CertificateDer, TrustAnchor, UnixTime, pem::PemObject};
+use webpki::{EndEntityCert, KeyUsage};
+
+use crate::{NotAnSvid, Peer, SpiffeId, tls};
+
+/// Which roots count for which trust domain, and for which of its namespaces.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Trust {
+    domains: BTreeMap<TrustDomain, Domain>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct Domain {
+    anchors: Vec<TrustAnchor<'static>>,
+    namespaces: BTreeSet<Namespace>,
+}
+
+/// The end of a TLS connection that presented a certificate.
+#[derive(Debug, Clone, Copy)]
+pub enum Side {
+    Client,
+    Server,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the roots of {0} are missing or are not certificates")]
+pub struct InvalidRoots(TrustDomain);
+
+/// Why a peer was refused.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Distrust {
+    #[error(transparent)]
+    NotAnSvid(#[from] NotAnSvid),
+    #[error("{0} is of a trust domain that is not trusted")]
+    UnknownDomain(SpiffeId),
+    #[error("the certificate of {0} does not verify against its domain's roots: {1}")]
+    Chain(SpiffeId, webpki::Error),
+    #[error("{0} is of a namespace that its trust domain may not vouch for")]
+    UnlistedNamespace(SpiffeId),
+    #[error("the certificate of {0} has expired")]
+    Expired(SpiffeId),
+    #[error("expected {expected}, and found {found}")]
+    Unexpected { expected: String, found: String },
+}
+
+impl Trust {
+    /// Trust in one plane, and as yet in none of its workloads.
+    pub fn of_record(record: &TrustRecord) -> Result<Self, InvalidRoots> {
+        let domain = &record.trust_domain;
+        let roots = CertificateDer::pem_slice_iter(record.roots_pem.as_bytes())
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|_| InvalidRoots(domain.clone()))?;
+        Self::default().with_domain(domain.clone(), &roots, [])
+    }
+
+    pub fn with_domain(
+        mut self,
+        name: TrustDomain,
+        roots: &[CertificateDer<'_>],
+        namespaces: impl IntoIterator<Item = Namespace>,
+    ) -> Result<Self, InvalidRoots> {
+        let anchors = roots
+            .iter()
+            .map(|root| webpki::anchor_from_trusted_cert(root).map(|anchor| anchor.to_owned()))
+            .collect::<Result<Vec<_>, _>>()
+            .ok()
+            .filter(|anchors| !anchors.is_empty())
+            .ok_or_else(|| InvalidRoots(name.clone()))?;
+        self.domains.insert(name, Domain { anchors, namespaces: namespaces.into_iter().collect() });
+        Ok(self)
+    }
+
+    /// Picks the roots by the leaf's trust domain, verifies the chain against those alone, and
+    /// then checks the leaf's namespace.
+    pub fn verify(
+        &self,
+        chain: &[CertificateDer<'_>],
+        side: Side,
+        now: SystemTime,
+    ) -> Result<Peer, Distrust> {
+        let peer = self.verify_chain(chain, side, now)?;
+        self.still_accepts(&peer, now)?;
+        Ok(peer)
+    }
+
+    /// The cheap part of [`verify`](Self::verify), for a connection that is used again.
+    pub fn still_accepts(&self, peer: &Peer, now: SystemTime) -> Result<(), Distrust> {
+        let listed = &self.domain_of(peer)?.namespaces;
+        if peer.id.namespace().is_some_and(|namespace| !listed.contains(namespace)) {
+            return Err(Distrust::UnlistedNamespace(peer.id.clone()));
+        }
+        if now > peer.not_after {
+            return Err(Distrust::Expired(peer.id.clone()));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn verify_chain(
+        &self,
+        chain: &[CertificateDer<'_>],
+        side: Side,
+        now: SystemTime,
+    ) -> Result<Peer, Distrust> {
+        let (leaf, issuers) = chain.split_first().ok_or(NotAnSvid("there is none"))?;
+        let peer = Peer::claimed_by(leaf)?;
+        let anchors = &self.domain_of(&peer)?.anchors;
+        let usage = match side {
+            Side::Client => KeyUsage::client_auth(),
+            Side::Server => KeyUsage::server_auth(),
+        };
+        let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH).unwrap_or_default());
+        let algorithms = tls::PROVIDER.signature_verification_algorithms.all;
+        EndEntityCert::try_from(leaf)
+            .and_then(|leaf| {
+                leaf.verify_for_usage(algorithms, anchors, issuers, now, usage, None, None)
+                    .map(drop)
+            })
+            .map_err(|error| Distrust::Chain(peer.id.clone(), error))?;
+        Ok(peer)
+    }
+
+    fn domain_of(&self, peer: &Peer) -> Result<&Domain, Distrust> {
+        let domain = self.domains.get(&peer.id.trust_domain);
+        domain.ok_or_else(|| Distrust::UnknownDomain(peer.id.clone()))
+    }
+}
