@@ -11,9 +11,11 @@ mod limits;
 mod note;
 mod objects;
 mod options;
+mod pod;
 mod print;
 mod resources;
 mod rewrite;
+mod workload;
 mod yaml;
 
 pub use error::ManifestError;
@@ -24,6 +26,7 @@ pub use limits::{
 };
 pub use note::{Note, Outcome};
 pub use options::{ImageRef, InvalidOption, LogLevel, PullPolicy};
+pub use pod::Inject;
 pub use print::{to_json_list, to_yaml};
 pub use resources::{Quantity, RequestAboveLimit, Resources};
-pub use rewrite::{Inject, Rewritten, inject, uninject};
+pub use rewrite::{Rewritten, inject, uninject};

@@ -1,58 +1,221 @@
 //! Injecting and uninjecting a manifest.
+//!
+//! Both work out each document's new value first, and then edit the text to say it. An update is
+//! two edits, out and in again, so it ends as injecting the original would have.
 
-use borough_config::PlaneRef;
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
-use crate::{ImageRef, LogLevel, ManifestError, Note, PullPolicy, Resources};
+use crate::{
+    Inject, MAX_PODS, ManifestError, Note, Outcome,
+    pod::{Flaw, Spellings, Workload},
+    workload::{self, Object},
+    yaml::{self, Change, Fault, Node, Source},
+};
 
-#[derive(Debug, Clone)]
-pub struct Inject {
-    pub plane: PlaneRef,
-    pub image: ImageRef,
-    pub image_pull_policy: Option<PullPolicy>,
-    pub image_pull_secrets: Vec<String>,
-    pub resources: Resources,
-    pub log_level: Option<LogLevel>,
-}
-
-impl Inject {
-    pub fn new(plane: PlaneRef, image: ImageRef) -> Self {
-        Self {
-            plane,
-            image,
-            image_pull_policy: None,
-            image_pull_secrets: Vec::new(),
-            resources: Resources::default(),
-            log_level: None,
-        }
-    }
-}
-
+/// A manifest after [`inject`] or [`uninject`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rewritten {
+    /// YAML for YAML, and JSON for JSON.
     pub text: String,
     pub notes: Vec<Note>,
 }
 
 impl Rewritten {
+    /// The objects as kubectl would read them, with lists unpacked and empty documents left out.
     pub fn objects(&self) -> Result<Vec<Value>, ManifestError> {
-        Err(unwritten())
+        let source = Source::parse(self.text.trim_start_matches('\u{feff}').to_owned())?;
+        let mut objects = Vec::new();
+        for root in source.documents() {
+            workload::visit(&mut root.value(), &mut |object, value| {
+                // The items of a typed list need their type once they are out of it.
+                if let Value::Object(fields) = value
+                    && !object.kind.is_empty()
+                {
+                    fields.entry("apiVersion").or_insert(object.api_version.as_str().into());
+                    fields.entry("kind").or_insert(object.kind.as_str().into());
+                }
+                objects.push(value.take());
+                Ok::<_, ManifestError>(())
+            })?;
+        }
+        Ok(objects)
     }
 }
 
-pub fn inject(_input: &[u8], options: &Inject) -> Result<Rewritten, ManifestError> {
-    options.resources.field(&crate::resources::PROXY)?;
-    Err(unwritten())
+/// Adds the proxy to every pod template that can take it, or brings it up to date.
+pub fn inject(input: &[u8], options: &Inject) -> Result<Rewritten, ManifestError> {
+    options.check()?;
+    rewrite(input, Some(options))
 }
 
-pub fn uninject(_input: &[u8]) -> Result<Rewritten, ManifestError> {
-    Err(unwritten())
+/// Takes out all that [`inject`] added.
+pub fn uninject(input: &[u8]) -> Result<Rewritten, ManifestError> {
+    rewrite(input, None)
 }
 
-fn unwritten() -> ManifestError {
-    ManifestError::At {
-        document: 1,
-        line: 1,
-        problem: "this build cannot rewrite manifests".into(),
+fn rewrite(input: &[u8], options: Option<&Inject>) -> Result<Rewritten, ManifestError> {
+    let (mark, text) = yaml::decode(input)?;
+    let source = Source::parse(text)?;
+    let mut plan = Plan { options, ..Plan::default() };
+    for (index, root) in source.documents().enumerate() {
+        plan.document(index, root, source.text()).map_err(|fault| source.error(index, fault))?;
     }
+    let source = source.apply(&plan.removals)?.apply(&plan.additions)?;
+    Ok(Rewritten { text: format!("{mark}{}", source.text()), notes: plan.notes })
+}
+
+#[derive(Default)]
+struct Plan<'a> {
+    /// `None` to uninject.
+    options: Option<&'a Inject>,
+    /// The documents once old proxies are out, by index.
+    removals: BTreeMap<usize, Change>,
+    /// The documents once new proxies are in.
+    additions: BTreeMap<usize, Change>,
+    notes: Vec<Note>,
+    pods: usize,
+}
+
+/// What becomes of one object.
+#[derive(Default)]
+struct Verdict {
+    outcomes: Vec<Outcome>,
+    bare: Option<Change>,
+    injected: Option<Value>,
+}
+
+impl Plan<'_> {
+    fn document(&mut self, index: usize, root: &Node, text: &str) -> Result<(), Fault> {
+        let mut bare = Change { value: root.value(), nulls: Vec::new() };
+        let (mut injected, mut removes) = (Vec::new(), false);
+        workload::visit(&mut bare.value, &mut |object, value| {
+            let node = root.nearest(&object.pointer);
+            let verdict = self.object(object, value, node, text).map_err(|flaw| Fault {
+                offset: node.nearest(&flaw.pointer).start,
+                problem: format!("{}: {}", object.title(value), flaw.problem),
+            })?;
+            self.notes.extend(verdict.outcomes.into_iter().map(|outcome| Note {
+                document: index + 1,
+                object: object.title(value),
+                outcome,
+            }));
+            if let Some(change) = verdict.bare {
+                let nulls = change.nulls.into_iter();
+                bare.nulls.extend(nulls.map(|(at, word)| (object.pointer.clone() + &at, word)));
+                (*value, removes) = (change.value, true);
+            }
+            injected.extend(verdict.injected.map(|value| (object.pointer.clone(), value)));
+            Ok(())
+        })?;
+        if !injected.is_empty() {
+            let mut value = bare.value.clone();
+            for (pointer, object) in injected {
+                if let Some(old) = value.pointer_mut(&pointer) {
+                    *old = object;
+                }
+            }
+            self.additions.insert(index, Change { value, nulls: Vec::new() });
+        }
+        if removes {
+            self.removals.insert(index, bare);
+        }
+        Ok(())
+    }
+
+    fn object(
+        &mut self,
+        object: &Object,
+        value: &Value,
+        node: &Node,
+        text: &str,
+    ) -> Result<Verdict, Flaw> {
+        let flaw = |problem: String| Flaw { pointer: String::new(), problem };
+        if !value.is_object() {
+            return Err(flaw("expected a mapping with apiVersion and kind".into()));
+        }
+        let Some(at) = object.template() else {
+            if self.options.is_none() || !workload::seems_to_hold_a_pod(value) {
+                return Ok(Verdict::default());
+            }
+            return Ok(Verdict::skipped(format!(
+                "it seems to hold a pod template, but inject does not know the kind {:?} of \
+                 apiVersion {:?}",
+                object.kind, object.api_version
+            )));
+        };
+        let Some(workload) = Workload::new(value, at, object.selects_by_default())? else {
+            return Ok(Verdict::skipped("it has no pod spec".into()));
+        };
+        self.pods += 1;
+        if self.pods > MAX_PODS {
+            return Err(flaw(format!("the manifest has more than {MAX_PODS} workloads: split it")));
+        }
+        let Some(options) = self.options else { return take_out(&workload) };
+        let mut verdict = put_in(&workload, options, written_nulls(&workload, node, text))?;
+        verdict.outcomes.extend(workload.warnings().into_iter().map(Outcome::Warning));
+        Ok(verdict)
+    }
+}
+
+impl Verdict {
+    fn skipped(reason: String) -> Self {
+        Self { outcomes: vec![Outcome::Skipped(reason)], ..Self::default() }
+    }
+}
+
+fn put_in(workload: &Workload, options: &Inject, mut nulls: Spellings) -> Result<Verdict, Flaw> {
+    let record = workload.record()?;
+    let stripped = record.as_ref().map(|record| workload.without_proxy(record));
+    let bare = stripped.as_ref().unwrap_or(workload);
+    if let Some(mut reason) = bare.obstacle() {
+        if record.is_some() {
+            reason.push_str("; it keeps the proxy that it has, which uninject removes");
+        }
+        return Ok(Verdict::skipped(reason));
+    }
+    let Some(record) = record else {
+        let injected = Some(bare.with_proxy(options, &nulls)?.value());
+        return Ok(Verdict { outcomes: vec![Outcome::Injected], bare: None, injected });
+    };
+    nulls.extend(record.empty.clone());
+    let injected = bare.with_proxy(options, &nulls)?.value();
+    Ok(if injected == workload.value() {
+        Verdict { outcomes: vec![Outcome::Unchanged], ..Verdict::default() }
+    } else {
+        let bare = Some(removal(workload, bare, &record.empty));
+        Verdict { outcomes: vec![Outcome::Updated], bare, injected: Some(injected) }
+    })
+}
+
+fn take_out(workload: &Workload) -> Result<Verdict, Flaw> {
+    Ok(match workload.record()? {
+        Some(record) => {
+            let bare = Some(removal(workload, &workload.without_proxy(&record), &record.empty));
+            Verdict { outcomes: vec![Outcome::Uninjected], bare, injected: None }
+        }
+        None if workload.has_proxy_container() => Verdict::skipped(
+            "it has a container with the proxy's name, but not the annotation that inject writes"
+                .into(),
+        ),
+        None => Verdict::skipped("it is not injected".into()),
+    })
+}
+
+fn removal(injected: &Workload, bare: &Workload, empty: &Spellings) -> Change {
+    let places = injected.places().into_iter();
+    let nulls = places.filter_map(|place| Some((place.pointer, empty.get(&place.name)?.clone())));
+    Change { value: bare.value(), nulls: nulls.collect() }
+}
+
+/// The text of each of the workload's places that is null.
+fn written_nulls(workload: &Workload, node: &Node, text: &str) -> Spellings {
+    let places = workload.places().into_iter();
+    let nulls = places.filter(|place| workload.get(&place.pointer).is_some_and(Value::is_null));
+    let written = nulls.map(|place| {
+        let null = node.nearest(&place.pointer);
+        (place.name, text.get(null.start..null.end).unwrap_or_default().to_owned())
+    });
+    written.collect()
 }

@@ -1,3 +1,27 @@
-//! YAML text.
+//! Reading and editing YAML and JSON as kubectl understands them, with the text kept as it is.
 
+mod decode;
 pub(crate) mod emit;
+mod lines;
+mod parse;
+mod scalar;
+mod source;
+mod splice;
+mod tree;
+
+pub(crate) use decode::decode;
+pub(crate) use source::{Change, Source};
+pub(crate) use tree::Node;
+
+/// Something wrong at a byte offset of the text.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub offset: usize,
+    pub problem: String,
+}
+
+impl Fault {
+    fn new(offset: usize, problem: impl Into<String>) -> Self {
+        Self { offset, problem: problem.into() }
+    }
+}

@@ -1,0 +1,149 @@
+//! Putting the proxy's parts into a workload, and taking exactly those out.
+
+use std::collections::HashSet;
+
+use borough_config::{keys, pod};
+use serde_json::{Value, json};
+
+use super::{
+    CONTAINER_LISTS, Flaw, Inject, Spellings, Workload, list, obstacles,
+    record::{self, Record},
+    sidecar::{self, IDENTITY_VOLUME, STATE_VOLUME, SYSCTL},
+};
+
+impl Workload {
+    /// The workload with the proxy. It must have none, and no [`obstacle`](Self::obstacle).
+    /// `nulls` says how its null places are written.
+    pub fn with_proxy(&self, options: &Inject, nulls: &Spellings) -> Result<Self, Flaw> {
+        let mut injected = self.clone();
+        let mut record = Record::new();
+
+        // Writing out what the selector would default to keeps our labels out of it.
+        let labels = &self.template["metadata"]["labels"];
+        if self.selects_by_default && is_empty(&self.object["spec"]["selector"]) {
+            injected.object["spec"]["selector"] = labels.clone();
+            record.selector = true;
+        }
+        let metadata = &mut injected.template["metadata"];
+        metadata["labels"][keys::PLANE_NAMESPACE] = json!(options.plane.namespace);
+        metadata["labels"][keys::PLANE_NAME] = json!(options.plane.name);
+        metadata["annotations"][record::ANNOTATION] = Value::Null;
+
+        let spec = &mut injected.template["spec"];
+        for container in containers_mut(spec) {
+            push(&mut container["volumeMounts"], sidecar::resolv_conf_mount());
+        }
+        let others = list(&spec["initContainers"]).iter().cloned();
+        spec["initContainers"] = [options.container(self)?].into_iter().chain(others).collect();
+        for volume in options.volumes() {
+            push(&mut spec["volumes"], volume);
+        }
+        if obstacles::lowest_port_sysctl(spec).is_none() {
+            push(&mut spec["securityContext"]["sysctls"], json!({"name": SYSCTL, "value": "0"}));
+            record.sysctl = true;
+        }
+        for name in &options.image_pull_secrets {
+            if !list(&spec["imagePullSecrets"]).iter().any(|secret| secret["name"] == *name) {
+                push(&mut spec["imagePullSecrets"], json!({"name": name}));
+                record.pull_secrets.push(name.clone());
+            }
+        }
+
+        let filled = injected.filled_places();
+        for place in self.places().into_iter().filter(|place| filled.contains(&place.name)) {
+            let spelling = match self.get(&place.pointer) {
+                Some(Value::Null) => nulls.get(&place.name).cloned().unwrap_or_default(),
+                Some(value) if is_empty(value) => value.to_string(),
+                _ => continue,
+            };
+            record.empty.insert(place.name, spelling);
+        }
+        injected.template["metadata"]["annotations"][record::ANNOTATION] = record.to_annotation();
+        Ok(injected)
+    }
+
+    /// The workload as it was before injection. Our parts are known by name, since an API server
+    /// adds defaults to them and other tools move them.
+    pub fn without_proxy(&self, record: &Record) -> Self {
+        let mut bare = self.clone();
+        let template = &mut bare.template;
+        remove_keys(template, "/metadata/labels", &[keys::PLANE_NAMESPACE, keys::PLANE_NAME]);
+        remove_keys(template, "/metadata/annotations", &[record::ANNOTATION]);
+        remove_named(template, "/spec/initContainers", &[pod::PROXY_CONTAINER]);
+        remove_named(template, "/spec/volumes", &[IDENTITY_VOLUME, STATE_VOLUME]);
+        remove_named(template, "/spec/imagePullSecrets", &record.pull_secrets);
+        if record.sysctl {
+            remove_named(template, "/spec/securityContext/sysctls", &[SYSCTL]);
+        }
+        for container in containers_mut(&mut template["spec"]) {
+            remove_named(container, "/volumeMounts", &[IDENTITY_VOLUME, STATE_VOLUME]);
+        }
+        if record.selector
+            && self.selects_by_default
+            && self.object["spec"]["selector"] == template["metadata"]["labels"]
+        {
+            bare.object["spec"]["selector"] = json!({});
+        }
+
+        let filled = self.filled_places();
+        for place in bare.places().iter().rev().filter(|place| filled.contains(&place.name)) {
+            let Some(emptied) = bare.get_mut(&place.pointer).filter(|v| is_empty(v)) else {
+                continue;
+            };
+            match record.empty.get(&place.name).map(String::as_str) {
+                Some("[]" | "{}") => {}
+                Some(_) => *emptied = Value::Null,
+                None => bare.remove(&place.pointer),
+            }
+        }
+        bare
+    }
+
+    /// The names of the places that hold something.
+    fn filled_places(&self) -> HashSet<String> {
+        let places = self.places().into_iter();
+        places.filter(|p| !self.get(&p.pointer).is_none_or(is_empty)).map(|p| p.name).collect()
+    }
+
+    fn remove(&mut self, pointer: &str) {
+        if let Some((parent, key)) = pointer.rsplit_once('/')
+            && let Some(Value::Object(fields)) = self.get_mut(parent)
+        {
+            fields.shift_remove(key);
+        }
+    }
+}
+
+pub(super) fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        other => other.is_null(),
+    }
+}
+
+fn containers_mut(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
+    let fields = spec.as_object_mut().into_iter().flatten();
+    let lists = fields.filter(|(key, _)| CONTAINER_LISTS.contains(&key.as_str()));
+    lists.filter_map(|(_, containers)| containers.as_array_mut()).flatten()
+}
+
+fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = Value::Array(vec![item]),
+    }
+}
+
+fn remove_keys(parent: &mut Value, pointer: &str, keys: &[&str]) {
+    if let Some(Value::Object(fields)) = parent.pointer_mut(pointer) {
+        fields.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+}
+
+fn remove_named(parent: &mut Value, pointer: &str, names: &[impl AsRef<str>]) {
+    let names: HashSet<_> = names.iter().map(AsRef::as_ref).collect();
+    if let Some(Value::Array(items)) = parent.pointer_mut(pointer) {
+        items.retain(|item| !item["name"].as_str().is_some_and(|name| names.contains(name)));
+    }
+}

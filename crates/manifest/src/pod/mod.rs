@@ -1,0 +1,34 @@
+//! Adding the proxy to a workload and taking it out, as values. Text is [`crate::yaml`]'s business.
+
+mod additions;
+mod obstacles;
+mod record;
+mod shape;
+mod sidecar;
+mod warnings;
+
+use serde_json::Value;
+
+pub(crate) use record::Spellings;
+pub(crate) use shape::Workload;
+pub use sidecar::Inject;
+
+/// Something wrong in a workload.
+#[derive(Debug)]
+pub(crate) struct Flaw {
+    /// A JSON pointer from the workload.
+    pub pointer: String,
+    pub problem: String,
+}
+
+/// The items of a list that may be missing.
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The init containers and the others.
+fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    CONTAINER_LISTS.iter().flat_map(|key| list(&spec[key]))
+}
+
+const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];

@@ -1,0 +1,61 @@
+//! The annotation that says what injection added, where the pod itself cannot tell.
+
+use std::{collections::BTreeMap, ops::Not};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Flaw, Workload};
+
+pub(super) const ANNOTATION: &str = "borough.mesh/injected";
+const FORMAT: u64 = 1;
+
+/// How empty collections are written (`[]`, `{}` or a way to write null), by the name of the place.
+pub(crate) type Spellings = BTreeMap<String, String>;
+
+/// Format 1 always implies the labels, the proxy's container, the two volumes and their mounts.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Record {
+    format: u64,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(super) sysctl: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(super) selector: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) pull_secrets: Vec<String>,
+    /// Collections that were there but empty. Any other goes with its last entry.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub empty: Spellings,
+}
+
+impl Record {
+    pub(super) fn new() -> Self {
+        let (pull_secrets, empty) = Default::default();
+        Self { format: FORMAT, sysctl: false, selector: false, pull_secrets, empty }
+    }
+
+    pub(super) fn to_annotation(&self) -> Value {
+        serde_json::to_string(self).unwrap_or_default().into()
+    }
+}
+
+impl Workload {
+    /// `None` if the workload is not injected.
+    pub fn record(&self) -> Result<Option<Record>, Flaw> {
+        let annotation = self.annotation(ANNOTATION);
+        if annotation.is_null() {
+            return Ok(None);
+        }
+        let text = annotation.as_str().unwrap_or_default();
+        let fields: Value = serde_json::from_str(text).unwrap_or_default();
+        let problem = match (fields["format"].as_u64(), Record::deserialize(&fields)) {
+            (Some(FORMAT), Ok(record)) => return Ok(Some(record)),
+            (Some(format), _) if format > FORMAT => {
+                format!("it has format {format}, and this release reads {FORMAT}: upgrade Borough")
+            }
+            _ => "it is not as inject wrote it: start from the original manifest".to_owned(),
+        };
+        Err(self.annotation_flaw(ANNOTATION, problem))
+    }
+}

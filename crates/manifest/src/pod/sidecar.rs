@@ -1,0 +1,152 @@
+//! The proxy's container and volumes.
+
+use borough_config::{PlaneRef, Role, pod, ports};
+use serde_json::{Value, json};
+
+use super::{Flaw, Workload};
+use crate::{
+    ImageRef, LogLevel, ManifestError, PullPolicy, Resources, container, options, resources,
+};
+
+pub(super) const IDENTITY_VOLUME: &str = "borough-identity";
+pub(super) const STATE_VOLUME: &str = "borough-state";
+pub(super) const TUNNEL_PORT_NAME: &str = "borough-tunnel";
+pub(super) const HEALTH_PORT_NAME: &str = "borough-health";
+pub(super) const RESOLV_CONF: &str = "/etc/resolv.conf";
+/// The lowest port that a process with no capabilities may bind. The proxy serves DNS.
+pub(super) const SYSCTL: &str = "net.ipv4.ip_unprivileged_port_start";
+
+const CPU_REQUEST: &str = "borough.mesh/proxy-cpu-request";
+const CPU_LIMIT: &str = "borough.mesh/proxy-cpu-limit";
+const MEMORY_REQUEST: &str = "borough.mesh/proxy-memory-request";
+const MEMORY_LIMIT: &str = "borough.mesh/proxy-memory-limit";
+pub(super) const RESOURCE_ANNOTATIONS: [&str; 4] =
+    [CPU_REQUEST, CPU_LIMIT, MEMORY_REQUEST, MEMORY_LIMIT];
+
+/// The user that the image runs as.
+const IMAGE_USER: u32 = 65532;
+const TOKEN_SECONDS: u32 = 3600;
+
+/// The proxy to inject.
+#[derive(Debug, Clone)]
+pub struct Inject {
+    pub plane: PlaneRef,
+    pub image: ImageRef,
+    pub image_pull_policy: Option<PullPolicy>,
+    pub image_pull_secrets: Vec<String>,
+    /// A pod's annotations win over these.
+    pub resources: Resources,
+    pub log_level: Option<LogLevel>,
+}
+
+impl Inject {
+    pub fn new(plane: PlaneRef, image: ImageRef) -> Self {
+        Self {
+            plane,
+            image,
+            image_pull_policy: None,
+            image_pull_secrets: Vec::new(),
+            resources: Resources::default(),
+            log_level: None,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), ManifestError> {
+        options::pull_secrets(&self.image_pull_secrets)?;
+        self.resources.field(&resources::PROXY)?;
+        Ok(())
+    }
+
+    pub(super) fn container(&self, workload: &Workload) -> Result<Value, Flaw> {
+        let mut env = vec![
+            json!({"name": pod::PLANE_VARIABLE, "value": self.plane.to_string()}),
+            json!({
+                "name": pod::POD_IP_VARIABLE,
+                "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}},
+            }),
+        ];
+        env.extend(self.log_level.map(container::log_variable));
+
+        // The app starts only when this passes, and no restart would bring the plane any sooner.
+        let mut startup = container::readiness_probe(1);
+        startup["failureThreshold"] = json!(i32::MAX);
+
+        // The proxy would inherit UID 0, which the kubelet refuses beside `runAsNonRoot`. A
+        // cluster that assigns UIDs would not admit this pod in any case.
+        let mut security = container::security_context();
+        if workload.template["spec"]["securityContext"]["runAsUser"] == 0 {
+            security["runAsUser"] = json!(IMAGE_USER);
+        }
+
+        Ok(container::without_unset(json!({
+            "name": pod::PROXY_CONTAINER,
+            "image": self.image.as_str(),
+            "imagePullPolicy": self.image_pull_policy.map(PullPolicy::as_str),
+            "restartPolicy": "Always",
+            "command": [pod::PROXY_PROGRAM],
+            "env": env,
+            "ports": [
+                {"name": TUNNEL_PORT_NAME, "containerPort": ports::TUNNEL},
+                {"name": HEALTH_PORT_NAME, "containerPort": ports::HEALTH},
+            ],
+            "startupProbe": startup,
+            "readinessProbe": container::readiness_probe(5),
+            "livenessProbe": container::liveness_probe(),
+            "resources": self.resources(workload)?,
+            "securityContext": security,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [
+                {"name": IDENTITY_VOLUME, "mountPath": pod::IDENTITY_DIR, "readOnly": true},
+                {"name": STATE_VOLUME, "mountPath": pod::STATE_DIR},
+            ],
+        })))
+    }
+
+    fn resources(&self, workload: &Workload) -> Result<Value, Flaw> {
+        let mut chosen = self.resources.clone();
+        let mut last = CPU_REQUEST;
+        for (key, figure) in [
+            (CPU_REQUEST, &mut chosen.cpu_request),
+            (CPU_LIMIT, &mut chosen.cpu_limit),
+            (MEMORY_REQUEST, &mut chosen.memory_request),
+            (MEMORY_LIMIT, &mut chosen.memory_limit),
+        ] {
+            let text = match workload.annotation(key) {
+                Value::Null => continue,
+                Value::String(text) => text,
+                _ => return Err(workload.annotation_flaw(key, "put its value in quotes")),
+            };
+            *figure = Some(text.parse().map_err(|error| workload.annotation_flaw(key, error))?);
+            last = key;
+        }
+        chosen.field(&resources::PROXY).map_err(|error| Flaw {
+            problem: format!("with this pod's annotations, {error}"),
+            ..workload.annotation_flaw(last, "")
+        })
+    }
+
+    pub(super) fn volumes(&self) -> [Value; 2] {
+        let token = json!({
+            "audience": self.plane.identity_audience(),
+            "expirationSeconds": TOKEN_SECONDS,
+            "path": pod::TOKEN_FILE,
+        });
+        // Optional, so that a pod which comes before its plane starts and waits.
+        let trust = json!({"name": self.plane.object_name(Role::Trust), "optional": true});
+        let sources = json!([{"serviceAccountToken": token}, {"configMap": trust}]);
+        [
+            json!({"name": IDENTITY_VOLUME, "projected": {"sources": sources}}),
+            json!({"name": STATE_VOLUME, "emptyDir": {}}),
+        ]
+    }
+}
+
+/// Makes a container ask the proxy for names.
+pub(super) fn resolv_conf_mount() -> Value {
+    json!({
+        "name": STATE_VOLUME,
+        "mountPath": RESOLV_CONF,
+        "subPath": pod::RESOLV_CONF_FILE,
+        "readOnly": true,
+    })
+}

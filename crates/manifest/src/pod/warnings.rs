@@ -1,0 +1,41 @@
+//! Annotations that will not do what their author meant.
+
+use std::num::NonZeroU16;
+
+use borough_config::keys::{INJECT, LOOPBACK_PORTS, OFF};
+use serde_json::Value;
+
+use super::{Workload, sidecar::RESOURCE_ANNOTATIONS};
+
+impl Workload {
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        match self.annotation(INJECT) {
+            Value::Null => {}
+            Value::Bool(false) => {
+                warnings.push(format!("kubectl refuses a bare {OFF}: write {INJECT}: \"{OFF}\""));
+            }
+            value if value == OFF => {}
+            value => warnings.push(format!("{INJECT} is {value}, and only \"{OFF}\" counts")),
+        }
+        let ports = self.annotation(LOOPBACK_PORTS);
+        if !ports.is_null() && !ports.as_str().is_some_and(is_port_list) {
+            warnings.push(format!(
+                "{LOOPBACK_PORTS} is {ports}: write port numbers with commas between them, in \
+                 quotes, such as \"8080,9090\""
+            ));
+        }
+        for key in [INJECT, LOOPBACK_PORTS].into_iter().chain(RESOURCE_ANNOTATIONS) {
+            if !self.object["metadata"]["annotations"][key].is_null()
+                && self.annotation(key).is_null()
+            {
+                warnings.push(format!("{key} counts only on the pod template: move it there"));
+            }
+        }
+        warnings
+    }
+}
+
+fn is_port_list(text: &str) -> bool {
+    text.is_empty() || text.split(',').all(|port| port.trim().parse::<NonZeroU16>().is_ok())
+}

@@ -1,0 +1,74 @@
+//! Finding one's way between the tokens of a text. All positions are byte offsets.
+
+const BREAKS: [char; 2] = ['\n', '\r'];
+const BLANKS: [char; 2] = [' ', '\t'];
+pub(super) const WHITESPACE: [char; 4] = [' ', '\t', '\n', '\r'];
+
+pub(super) fn before(text: &str, offset: usize) -> &str {
+    text.get(..offset).unwrap_or(text)
+}
+
+pub(super) fn after(text: &str, offset: usize) -> &str {
+    text.get(offset..).unwrap_or_default()
+}
+
+/// The line that holds `offset`, from 1.
+pub(super) fn number(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
+
+pub(super) fn column(text: &str, offset: usize) -> usize {
+    let line = before(text, offset).chars().rev().take_while(|c| !BREAKS.contains(c));
+    line.filter(|c| *c != '\u{feff}').count()
+}
+
+/// Where the line that holds `offset` ends, before its line break.
+pub(super) fn end(text: &str, offset: usize) -> usize {
+    after(text, offset).find(BREAKS).map_or(text.len(), |length| offset + length)
+}
+
+/// The blanks before `offset`, if only they stand between it and a line break.
+pub(super) fn margin(text: &str, offset: usize) -> Option<&str> {
+    let line = before(text, offset);
+    let rest = line.trim_end_matches(BLANKS);
+    rest.ends_with(BREAKS).then(|| after(line, rest.len()))
+}
+
+/// Where the line before the one that holds `offset` ends.
+pub(super) fn previous_end(text: &str, offset: usize) -> usize {
+    let last = before(text, offset).rfind(BREAKS).unwrap_or(0);
+    last - usize::from(before(text, last + 1).ends_with("\r\n"))
+}
+
+/// The next token at or after `offset`, which must not be inside one.
+pub(super) fn next_token(text: &str, mut offset: usize) -> usize {
+    loop {
+        let rest = after(text, offset).trim_start_matches(WHITESPACE);
+        offset = text.len() - rest.len();
+        if !rest.starts_with('#') {
+            return offset;
+        }
+        offset = end(text, offset);
+    }
+}
+
+/// The position after `indicator`, if that is the next token.
+pub(super) fn past(text: &str, offset: usize, indicator: char) -> Option<usize> {
+    let next = next_token(text, offset);
+    after(text, next).starts_with(indicator).then_some(next + 1)
+}
+
+/// The end of an entry's last line, or of the comment lines after it that are indented deeper
+/// than `column` and so belong to it.
+pub(super) fn end_with_comments(text: &str, offset: usize, column: usize) -> usize {
+    let mut last = end(text, offset);
+    loop {
+        let rest = after(text, last);
+        let line = rest.strip_prefix("\r\n").or(rest.strip_prefix(BREAKS)).unwrap_or_default();
+        let comment = line.trim_start_matches(' ');
+        if !comment.starts_with('#') || line.len() - comment.len() <= column {
+            return last;
+        }
+        last = end(text, text.len() - comment.len());
+    }
+}

@@ -1,0 +1,115 @@
+//! A manifest's text together with its documents, and checked changes to both.
+
+use std::{collections::BTreeMap, ops::Range, rc::Rc};
+
+use serde_json::Value;
+
+use super::{Fault, Node, lines, parse::parse, splice};
+use crate::{MAX_INPUT_BYTES, ManifestError};
+
+/// What a document is to become.
+pub(crate) struct Change {
+    pub value: Value,
+    /// How to spell each value that becomes null, by its JSON pointer in the old document.
+    pub nulls: Vec<(String, String)>,
+}
+
+pub(crate) struct Source {
+    text: String,
+    documents: Vec<Rc<Node>>,
+    /// The text that this one was made from, so that errors name the line that the user wrote.
+    origin: Option<Origin>,
+}
+
+struct Origin {
+    text: String,
+    /// For each run of text that was kept: its start in the new text, and its range in the old.
+    kept: Vec<(usize, Range<usize>)>,
+}
+
+impl Source {
+    pub fn parse(text: String) -> Result<Self, ManifestError> {
+        let mut source = Self { text, documents: Vec::new(), origin: None };
+        source.documents = parse(&source.text).map_err(|e| source.error(e.document, e.fault))?;
+        Ok(source)
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn documents(&self) -> impl Iterator<Item = &Node> {
+        self.documents.iter().map(Rc::as_ref)
+    }
+
+    /// An error in the document of this index.
+    pub fn error(&self, document: usize, Fault { offset, problem }: Fault) -> ManifestError {
+        let line = match &self.origin {
+            None => lines::number(&self.text, offset),
+            Some(Origin { text, kept }) => {
+                let run = kept.iter().rfind(|(start, _)| *start <= offset);
+                let old = run.map(|(start, old)| old.end.min(old.start + offset - start));
+                lines::number(text, old.unwrap_or(0))
+            }
+        };
+        ManifestError::At { document: document + 1, line, problem }
+    }
+
+    /// Changes the documents of these indices, then parses the whole result and holds every
+    /// document in it against the value that it should have.
+    pub fn apply(self, changes: &BTreeMap<usize, Change>) -> Result<Self, ManifestError> {
+        let mut splices = Vec::new();
+        for (index, root) in self.documents().enumerate() {
+            if let Some(change) = changes.get(&index) {
+                let own = splice::splices(&self.text, root, change);
+                splices.extend(own.map_err(|fault| self.error(index, fault))?);
+            }
+        }
+        if splices.is_empty() {
+            return self.verify(&self.documents, changes).map(|()| self);
+        }
+        splices.sort_by_key(|splice| (splice.range.start, splice.range.end));
+
+        let (mut text, mut kept, mut from) = (String::new(), Vec::new(), 0);
+        let last = splice::Splice { range: self.text.len()..self.text.len(), text: String::new() };
+        for splice in splices.iter().chain([&last]) {
+            // Splices that overlap give a wrong text, which does not pass the check below.
+            kept.push((text.len(), from..splice.range.start));
+            text.push_str(self.text.get(from..splice.range.start).unwrap_or_default());
+            text.push_str(&splice.text);
+            from = splice.range.end;
+        }
+        if text.len() > MAX_INPUT_BYTES {
+            return Err(ManifestError::ResultTooLarge);
+        }
+        let documents = parse(&text).map_err(|failure| match failure.over_limit {
+            true => ManifestError::ResultTooLarge,
+            false => self.cannot_edit(failure.document),
+        })?;
+        self.verify(&documents, changes)?;
+        Ok(Self { text, documents, origin: Some(Origin { text: self.text, kept }) })
+    }
+
+    fn verify(
+        &self,
+        documents: &[Rc<Node>],
+        changes: &BTreeMap<usize, Change>,
+    ) -> Result<(), ManifestError> {
+        let right = |index: &usize| match (self.documents.get(*index), documents.get(*index)) {
+            (Some(old), Some(new)) => match changes.get(index) {
+                Some(change) => new.value() == change.value,
+                None => new.value() == old.value(),
+            },
+            _ => false,
+        };
+        let wrong = (0..self.documents.len().max(documents.len())).find(|index| !right(index));
+        wrong.map_or(Ok(()), |index| Err(self.cannot_edit(index)))
+    }
+
+    fn cannot_edit(&self, document: usize) -> ManifestError {
+        let offset = self.documents.get(document).map_or(self.text.len(), |root| root.start);
+        let problem = "this document cannot be edited safely as it is laid out: write its pod \
+                       template in ordinary block style, with no anchors or tags";
+        self.error(document, Fault::new(offset, problem))
+    }
+}

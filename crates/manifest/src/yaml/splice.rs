@@ -1,0 +1,308 @@
+//! The least edits that make a document's text say a new value.
+//!
+//! One change either adds or removes, never both, and each way of removing is the exact inverse of
+//! a way of adding. That is why uninjecting gives back the original bytes. In block style, lines
+//! come and go with the line break *before* them, so a missing final newline needs no care.
+
+use std::{collections::HashMap, ops::Range};
+
+use serde_json::{Map, Value};
+
+use super::{
+    Change, Fault,
+    emit::{Item, Layout},
+    lines, scalar,
+    tree::{Collection, Content, Edited, Entry, Key, Node},
+};
+
+/// Text to put in place of a range.
+pub(super) struct Splice {
+    pub range: Range<usize>,
+    pub text: String,
+}
+
+/// An alias of a mapping gains keys as `{<<: *name , key: value}`. The space before the comma
+/// tells it from a merge that the author wrote.
+const WRAPPED_ALIAS_END: &str = " ,";
+
+/// The splices for one document. Of two at one offset, the earlier goes first.
+pub(super) fn splices(text: &str, root: &Node, change: &Change) -> Result<Vec<Splice>, Fault> {
+    let nulls = change.nulls.iter().filter(|(_, word)| scalar::NULLS.contains(&word.as_str()));
+    let mut editor = Editor {
+        text,
+        layout: root.layout(text),
+        nulls: nulls.map(|(pointer, word)| (root.nearest(pointer).start, word.as_str())).collect(),
+        edited: Edited::new(),
+        splices: Vec::new(),
+    };
+    editor.node(root, Slot { head: root.start, column: None }, &change.value)?;
+    Ok(editor.splices)
+}
+
+/// Where a node stands in its parent.
+#[derive(Clone, Copy)]
+struct Slot {
+    head: usize,
+    /// The parent's column, if it is in block style.
+    column: Option<usize>,
+}
+
+/// What happens to a collection's own entries.
+#[derive(Default)]
+struct Difference<'v> {
+    removed: Vec<bool>,
+    /// Each with the number of old entries that come before it.
+    added: Vec<(usize, Item<'v>)>,
+}
+
+struct Editor<'a> {
+    text: &'a str,
+    layout: Layout,
+    /// How to write null, by the start of the node that becomes it.
+    nulls: HashMap<usize, &'a str>,
+    edited: Edited,
+    splices: Vec<Splice>,
+}
+
+impl Editor<'_> {
+    fn node(&mut self, node: &Node, slot: Slot, want: &Value) -> Result<(), Fault> {
+        let have = node.value_after(&self.edited);
+        if have == *want {
+            return Ok(());
+        }
+        match &node.content {
+            Content::Scalar(_) => self.fill(node, slot, want),
+            Content::Alias(_) => self.wrap(node, &have, want)?,
+            Content::Collection(collection) => self.collection(node, collection, slot, want)?,
+        }
+        self.edited.insert(node, want.clone());
+        Ok(())
+    }
+
+    /// Gives a value to a null. One that is written out stays on its line.
+    fn fill(&mut self, node: &Node, slot: Slot, want: &Value) {
+        match slot.column {
+            Some(column) if node.start == node.end => {
+                self.insert(lines::end(self.text, slot.head), self.layout.block_value(want, column))
+            }
+            _ if node.end == slot.head => {
+                self.insert(node.end, format!(" {}", self.layout.flow(want)))
+            }
+            _ => self.replace(node.start..node.end, self.layout.flow(want)),
+        }
+    }
+
+    fn wrap(&mut self, alias: &Node, have: &Value, want: &Value) -> Result<(), Fault> {
+        let name = self.slice(alias);
+        let maps = have.as_object().zip(want.as_object());
+        let only_grows = |(have, want): &(&Map<_, _>, &Map<_, _>)| {
+            have.iter().all(|(key, value)| want.get(key) == Some(value))
+        };
+        let Some((have, want)) = maps.filter(only_grows) else {
+            return Err(shared(alias.start, name));
+        };
+        let added = want.iter().filter(|(key, _)| !have.contains_key(*key));
+        let added: Vec<_> = added.map(|(key, value)| (Some(key.as_str()), value)).collect();
+        let added = self.layout.flow_items(&added, None);
+        self.replace(alias.start..alias.end, format!("{{<<: {name}{WRAPPED_ALIAS_END} {added}}}"));
+        Ok(())
+    }
+
+    fn collection(
+        &mut self,
+        node: &Node,
+        collection: &Collection,
+        slot: Slot,
+        want: &Value,
+    ) -> Result<(), Fault> {
+        let entries = &collection.entries;
+        let column = (!collection.flow).then(|| collection.column(self.text));
+        let difference = match want {
+            Value::Object(want) => self.mapping(entries, column, want)?,
+            Value::Array(want) => self.sequence(entries, column, want)?,
+            _ if collection.flow => {
+                let word = self.nulls.get(&node.start).filter(|_| !self.layout.json);
+                self.replace(node.start..node.end, word.copied().unwrap_or("null").to_owned());
+                return Ok(());
+            }
+            _ => Difference { removed: vec![true; entries.len()], added: Vec::new() },
+        };
+        match column {
+            None => self.edit_flow(node, entries, &difference),
+            Some(column) => {
+                if !want.is_null() && !difference.removed.contains(&false) {
+                    self.insert(slot.head, format!(" {}", self.layout.flow(want)));
+                }
+                self.edit_block(entries, slot.head, column, &difference);
+            }
+        }
+        Ok(())
+    }
+
+    /// Edits the values that stay, and finds the keys that come and go.
+    fn mapping<'v>(
+        &mut self,
+        entries: &[Entry],
+        column: Option<usize>,
+        want: &'v Map<String, Value>,
+    ) -> Result<Difference<'v>, Fault> {
+        let mut winners = HashMap::new();
+        for (index, entry) in entries.iter().enumerate() {
+            winners.extend(entry.fields(&self.edited).into_iter().map(|(key, _)| (key, index)));
+        }
+        let mut difference = Difference::default();
+        let mut have = HashMap::new();
+        for (index, entry) in entries.iter().enumerate() {
+            let slot = Slot { head: entry.head, column };
+            let wanted = |key: &String| want.get(key).filter(|_| winners.get(key) == Some(&index));
+            let removed = matches!(&entry.key, Key::Name(key) if !want.contains_key(key));
+            difference.removed.push(removed);
+            match (&entry.key, &entry.node.content) {
+                _ if removed => continue,
+                (Key::Name(key), _) => {
+                    wanted(key).map(|value| self.node(&entry.node, slot, value)).transpose()?;
+                }
+                // A mapping that is merged where it is written can be edited there.
+                (_, Content::Collection(source)) if source.mapping => {
+                    let fields = entry.fields(&self.edited).into_iter();
+                    let fields = fields.map(|(key, old)| {
+                        let value = wanted(&key).cloned().unwrap_or(old);
+                        (key, value)
+                    });
+                    self.node(&entry.node, slot, &fields.collect())?;
+                }
+                _ => {}
+            }
+            have.extend(entry.fields(&self.edited).into_iter().map(|(k, v)| (k, (entry, v))));
+        }
+        let wrong = have.iter().filter(|(key, (_, value))| want.get(*key) != Some(value));
+        if let Some(entry) = wrong.map(|(_, (entry, _))| entry).min_by_key(|entry| entry.start) {
+            return Err(shared(entry.start, "what << merges"));
+        }
+        let added = want.iter().filter(|(key, _)| !have.contains_key(*key));
+        difference.added = added.map(|(k, v)| (entries.len(), (Some(k.as_str()), v))).collect();
+        Ok(difference)
+    }
+
+    /// Edits the items that stay, and finds those that come and go. Every list that grows or
+    /// shrinks is one whose items Kubernetes tells apart by `name`.
+    fn sequence<'v>(
+        &mut self,
+        entries: &[Entry],
+        column: Option<usize>,
+        want: &'v [Value],
+    ) -> Result<Difference<'v>, Fault> {
+        let mut difference = Difference { removed: vec![true; entries.len()], added: Vec::new() };
+        let (mut old, mut new) = (0, 0);
+        while let Some(value) = want.get(new) {
+            let (old_left, new_left) = (entries.len() - old, want.len() - new);
+            let same = entries.get(old).filter(|entry| {
+                old_left == new_left || entry.node.value().get("name") == value.get("name")
+            });
+            if let Some(entry) = same {
+                self.node(&entry.node, Slot { head: entry.head, column }, value)?;
+                difference.removed[old] = false;
+                (old, new) = (old + 1, new + 1);
+            } else if old_left > new_left {
+                old += 1;
+            } else {
+                difference.added.push((old, (None, value)));
+                new += 1;
+            }
+        }
+        Ok(difference)
+    }
+
+    fn edit_block(&mut self, entries: &[Entry], head: usize, column: usize, change: &Difference) {
+        let text = self.text;
+        for (before, items) in change.additions() {
+            let offset = match before.checked_sub(1).and_then(|last| entries.get(last)) {
+                Some(previous) => lines::end_with_comments(text, previous.node.end, column),
+                None => lines::end(text, head),
+            };
+            self.insert(offset, self.layout.block(&items, column));
+        }
+        // A first key that shares its line with a dash leaves that place to the first that stays.
+        let shares_line = entries.first().is_some_and(|e| lines::margin(text, e.start).is_none());
+        let skipped = if shares_line { self.remove_leading(entries, change) } else { 0 };
+        for (entry, _) in entries.iter().zip(&change.removed).skip(skipped).filter(|(_, r)| **r) {
+            self.remove(lines::previous_end(text, entry.start)..lines::end(text, entry.node.end));
+        }
+    }
+
+    fn edit_flow(&mut self, node: &Node, entries: &[Entry], change: &Difference) {
+        let text = self.text;
+        let margin = entries.last().and_then(|entry| lines::margin(text, entry.start));
+        let separator = self.layout.separator(margin);
+        for (before, items) in change.additions() {
+            let items = self.layout.flow_items(&items, margin);
+            match (before.checked_sub(1).and_then(|last| entries.get(last)), entries.first()) {
+                (Some(previous), _) => self.insert(previous.node.end, separator.clone() + &items),
+                (None, Some(first)) => self.insert(first.start, items + &separator),
+                (None, None) => self.insert(node.start + 1, items),
+            }
+        }
+        match (entries, change.removed.as_slice()) {
+            ([.., last], removed) if !removed.contains(&false) => {
+                let end = last.node.end;
+                self.remove(node.start + 1..lines::past(text, end, ',').unwrap_or(end));
+            }
+            ([Entry { key: Key::Merge, node: alias, .. }, _, ..], [_, removed @ ..])
+                if !removed.contains(&false)
+                    && lines::after(text, alias.end).starts_with(WRAPPED_ALIAS_END) =>
+            {
+                self.replace(node.start..node.end, self.slice(alias).to_owned());
+            }
+            (_, removed) => {
+                let skipped = self.remove_leading(entries, change);
+                for (pair, removed) in entries.windows(2).zip(removed.iter().skip(1)).skip(skipped)
+                {
+                    if *removed {
+                        self.remove(pair[0].node.end..pair[1].node.end);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Removes the entries before the first that stays, and says how many they were.
+    fn remove_leading(&mut self, entries: &[Entry], change: &Difference) -> usize {
+        let count = change.removed.iter().position(|removed| !removed).unwrap_or(0);
+        if count > 0 {
+            self.remove(entries[0].start..entries[count].start);
+        }
+        count
+    }
+
+    fn slice(&self, node: &Node) -> &str {
+        self.text.get(node.start..node.end).unwrap_or_default()
+    }
+
+    fn insert(&mut self, offset: usize, text: String) {
+        self.replace(offset..offset, text);
+    }
+
+    fn remove(&mut self, range: Range<usize>) {
+        self.replace(range, String::new());
+    }
+
+    fn replace(&mut self, range: Range<usize>, text: String) {
+        self.splices.push(Splice { range, text });
+    }
+}
+
+impl<'v> Difference<'v> {
+    /// The added entries, grouped by where they go.
+    fn additions(&self) -> impl Iterator<Item = (usize, Vec<Item<'v>>)> {
+        let groups = self.added.chunk_by(|a, b| a.0 == b.0);
+        groups.map(|group| (group[0].0, group.iter().map(|(_, item)| *item).collect()))
+    }
+}
+
+fn shared(offset: usize, what: &str) -> Fault {
+    let problem = format!(
+        "{what} is shared between this place and its anchor, and only one of them may change: \
+         write the value out here"
+    );
+    Fault::new(offset, problem)
+}

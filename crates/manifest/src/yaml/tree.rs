@@ -1,0 +1,173 @@
+//! A document as it is written, with the place of every part in the text.
+
+use std::{collections::HashMap, rc::Rc};
+
+use serde_json::{Map, Value};
+
+use super::{emit::Layout, lines};
+
+/// A value, from its first character to its last. Its anchor and tag come before `start`.
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub start: usize,
+    pub end: usize,
+    pub(super) content: Content,
+}
+
+#[derive(Debug)]
+pub(super) enum Content {
+    Scalar(Box<Value>),
+    Alias(Rc<Node>),
+    Collection(Collection),
+}
+
+#[derive(Debug)]
+pub(super) struct Collection {
+    pub mapping: bool,
+    pub flow: bool,
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    /// Its key, its dash, or in a flow sequence its value.
+    pub start: usize,
+    /// Just after its colon or dash, and its value's anchor and tag.
+    pub head: usize,
+    pub key: Key,
+    pub node: Rc<Node>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Key {
+    /// The entry is in a sequence.
+    None,
+    /// `<<`
+    Merge,
+    Name(String),
+}
+
+/// The new values of edited nodes, which their aliases repeat.
+pub(super) type Edited = HashMap<*const Node, Value>;
+
+impl Node {
+    pub fn value(&self) -> Value {
+        self.value_after(&Edited::new())
+    }
+
+    pub(super) fn value_after(&self, edited: &Edited) -> Value {
+        if let Some(value) = edited.get(&std::ptr::from_ref(self)) {
+            return value.clone();
+        }
+        match &self.content {
+            Content::Scalar(value) => Value::clone(value),
+            Content::Alias(target) => target.value_after(edited),
+            Content::Collection(list) if !list.mapping => {
+                list.entries.iter().map(|entry| entry.node.value_after(edited)).collect()
+            }
+            Content::Collection(mapping) => {
+                Value::Object(mapping.entries.iter().flat_map(|e| e.fields(edited)).collect())
+            }
+        }
+    }
+
+    /// The node at a JSON pointer, or else the last one on the way there.
+    pub fn nearest(&self, pointer: &str) -> &Node {
+        let mut node = self;
+        for step in pointer.split('/').skip(1) {
+            match node.child(&step.replace("~1", "/").replace("~0", "~")) {
+                Some(child) => node = child,
+                None => break,
+            }
+        }
+        node
+    }
+
+    fn child(&self, step: &str) -> Option<&Node> {
+        let collection = self.collection()?;
+        if !collection.mapping {
+            return Some(&collection.entries.get(step.parse::<usize>().ok()?)?.node);
+        }
+        collection.entries.iter().rev().find_map(|entry| match &entry.key {
+            Key::Name(name) if name == step => Some(&*entry.node),
+            Key::Merge => entry.node.merge_sources().iter().find_map(|source| source.child(step)),
+            _ => None,
+        })
+    }
+
+    /// What this node is or, if it is an alias, stands for.
+    pub(super) fn collection(&self) -> Option<&Collection> {
+        match &self.content {
+            Content::Scalar(_) => None,
+            Content::Alias(target) => target.collection(),
+            Content::Collection(collection) => Some(collection),
+        }
+    }
+
+    /// As the value of `<<`: the mappings to merge, of which the first wins.
+    pub(super) fn merge_sources(&self) -> Vec<&Node> {
+        match &self.content {
+            Content::Collection(list) if !list.mapping => {
+                list.entries.iter().map(|entry| &*entry.node).collect()
+            }
+            _ => vec![self],
+        }
+    }
+
+    /// The layout of the document that this node is the root of.
+    pub(super) fn layout(&self, text: &str) -> Layout {
+        let mut layout = Layout::default();
+        if lines::after(text, lines::end(lines::before(text, self.end), self.start))
+            .starts_with("\r\n")
+        {
+            layout.newline = "\r\n";
+        }
+        let Some(root) = self.collection() else { return layout };
+        if root.flow {
+            let first = root.entries.first().map_or(self.start, |entry| entry.start);
+            layout.json = lines::after(text, first).starts_with('"');
+            layout.mapping_indent = lines::margin(text, first).map_or(2, str::len).clamp(1, 8);
+        } else {
+            layout.mapping_indent = root.indent(text, true).unwrap_or(2).clamp(1, 8);
+            layout.sequence_indent = root.indent(text, false).unwrap_or(0).min(8);
+        }
+        layout
+    }
+}
+
+impl Collection {
+    /// The column of a block collection's keys or dashes.
+    pub fn column(&self, text: &str) -> usize {
+        self.entries.first().map_or(0, |entry| lines::column(text, entry.start))
+    }
+
+    /// How far the first block mapping or sequence that is a key's value is indented from the key.
+    fn indent(&self, text: &str, of_mapping: bool) -> Option<usize> {
+        self.entries.iter().find_map(|entry| match &entry.node.content {
+            Content::Collection(inner) if inner.flow => None,
+            Content::Collection(inner) if self.mapping && inner.mapping == of_mapping => {
+                inner.column(text).checked_sub(self.column(text))
+            }
+            Content::Collection(inner) => inner.indent(text, of_mapping),
+            _ => None,
+        })
+    }
+}
+
+impl Entry {
+    /// What this entry of a mapping sets. To kubectl a later entry wins, even if it is a merge.
+    pub fn fields(&self, edited: &Edited) -> Map<String, Value> {
+        let mut fields = Map::new();
+        match &self.key {
+            Key::Name(name) => fields.extend([(name.clone(), self.node.value_after(edited))]),
+            _ => {
+                for source in self.node.merge_sources().into_iter().rev() {
+                    if let Value::Object(merged) = source.value_after(edited) {
+                        fields.extend(merged);
+                    }
+                }
+            }
+        }
+        fields
+    }
+}
