@@ -213,9 +213,5 @@ fn removal(injected: &Workload, bare: &Workload, empty: &Spellings) -> Change {
 fn written_nulls(workload: &Workload, node: &Node, text: &str) -> Spellings {
     let places = workload.places().into_iter();
     let nulls = places.filter(|place| workload.get(&place.pointer).is_some_and(Value::is_null));
-    let written = nulls.map(|place| {
-        let null = node.nearest(&place.pointer);
-        (place.name, text.get(null.start..null.end).unwrap_or_default().to_owned())
-    });
-    written.collect()
+    nulls.map(|place| (place.name, node.nearest(&place.pointer).text(text).to_owned())).collect()
 }

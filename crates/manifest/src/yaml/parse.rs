@@ -27,7 +27,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Rc<Node>>, Failure> {
     let mut builder = Builder::new(text);
     for piece in pieces(text) {
         builder.stream(piece).map_err(|fault| Failure {
-            document: builder.documents.len(),
+            document: builder.current,
             fault,
             over_limit: builder.over_limit,
         })?;
@@ -79,6 +79,8 @@ struct Builder<'a> {
     /// Just after the last token.
     cursor: usize,
     documents: Vec<Rc<Node>>,
+    /// The document that began last, which also answers for stray text after it.
+    current: usize,
     anchors: HashMap<usize, Anchored>,
     /// All that has been read, with aliases expanded.
     total: Size,
@@ -96,6 +98,7 @@ impl<'a> Builder<'a> {
             base: 0,
             cursor: 0,
             documents: Vec::new(),
+            current: 0,
             anchors: HashMap::new(),
             total: Size::default(),
             aliased: Size::default(),
@@ -106,18 +109,17 @@ impl<'a> Builder<'a> {
 
     fn stream(&mut self, piece: Range<usize>) -> Result<(), Fault> {
         let options = granit_parser::options! { emit_comments: false };
-        self.base = piece.start;
+        (self.base, self.current) = (piece.start, self.documents.len());
         self.parser = Parser::new_from_str_with_options(&self.text[piece], options);
         loop {
             match self.next()? {
                 (Event::StreamEnd { .. }, _) => return Ok(()),
                 (Event::DocumentStart { explicit, .. }, span) => {
                     self.cursor = self.offset(if explicit { span.end } else { span.start });
+                    self.current = self.documents.len();
                     self.anchors.clear();
                     let (event, span) = self.next()?;
                     let (_, root) = self.node(event, span, 0)?;
-                    // Its end is read first, so that an error there counts against this document.
-                    self.next()?;
                     self.documents.push(root);
                 }
                 _ => {}

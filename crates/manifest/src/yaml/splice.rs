@@ -93,7 +93,7 @@ impl Editor<'_> {
     }
 
     fn wrap(&mut self, alias: &Node, have: &Value, want: &Value) -> Result<(), Fault> {
-        let name = self.slice(alias);
+        let name = alias.text(self.text);
         let maps = have.as_object().zip(want.as_object());
         let only_grows = |(have, want): &(&Map<_, _>, &Map<_, _>)| {
             have.iter().all(|(key, value)| want.get(key) == Some(value))
@@ -251,7 +251,7 @@ impl Editor<'_> {
                 if !removed.contains(&false)
                     && lines::after(text, alias.end).starts_with(WRAPPED_ALIAS_END) =>
             {
-                self.replace(node.start..node.end, self.slice(alias).to_owned());
+                self.replace(node.start..node.end, alias.text(self.text).to_owned());
             }
             (_, removed) => {
                 let skipped = self.remove_leading(entries, change);
@@ -272,10 +272,6 @@ impl Editor<'_> {
             self.remove(entries[0].start..entries[count].start);
         }
         count
-    }
-
-    fn slice(&self, node: &Node) -> &str {
-        self.text.get(node.start..node.end).unwrap_or_default()
     }
 
     fn insert(&mut self, offset: usize, text: String) {

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, rc::Rc};
 
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::{emit::Layout, lines};
@@ -51,6 +52,11 @@ pub(super) enum Key {
 pub(super) type Edited = HashMap<*const Node, Value>;
 
 impl Node {
+    /// The node as it is written in `source`.
+    pub fn text<'a>(&self, source: &'a str) -> &'a str {
+        source.get(self.start..self.end).unwrap_or_default()
+    }
+
     pub fn value(&self) -> Value {
         self.value_after(&Edited::new())
     }
@@ -125,7 +131,7 @@ impl Node {
         let Some(root) = self.collection() else { return layout };
         if root.flow {
             let first = root.entries.first().map_or(self.start, |entry| entry.start);
-            layout.json = lines::after(text, first).starts_with('"');
+            layout.json = serde_json::from_str::<IgnoredAny>(self.text(text)).is_ok();
             layout.mapping_indent = lines::margin(text, first).map_or(2, str::len).clamp(1, 8);
         } else {
             layout.mapping_indent = root.indent(text, true).unwrap_or(2).clamp(1, 8);
