@@ -1,0 +1,80 @@
+{{- $prefix := include "borough.prefix" . }}
+{{- range $role := list "plane" "agent" "stat" "tap" }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "borough.metadata" (list $ $role) }}
+automountServiceAccountToken: {{ eq $role "plane" }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "borough.metadata" (list . "plane") }}
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ $prefix }}.ca]
+  verbs: [get, update]
+- apiGroups: [""]
+  resources: [serviceaccounts/token]
+  resourceNames: [{{ $prefix }}.agent]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "borough.metadata" (list . "agent") }}
+rules:
+- apiGroups: [""]
+  resources: [pods, services]
+  verbs: [get, list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ $prefix }}.trust]
+  verbs: [get, patch]
+- apiGroups: [authorization.k8s.io]
+  resources: [localsubjectaccessreviews]
+  verbs: [create]
+{{- range $role, $tickets := dict "stat" (list "stat") "tap" (list "stat" "tap") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "borough.metadata" (list $ $role) }}
+rules:
+- apiGroups: [""]
+  resources: [serviceaccounts/token]
+  resourceNames:
+  {{- range $tickets }}
+  - {{ $prefix }}.{{ . }}
+  {{- end }}
+  verbs: [create]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ $prefix }}.trust]
+  verbs: [get]
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "borough.metadata" (list . "forward") }}
+rules:
+- apiGroups: [""]
+  resources: [pods/portforward]
+  resourceNames: [borough-{{ .Values.name }}-0, borough-{{ .Values.name }}-1]
+  verbs: [get, create]
+{{- range $role, $account := dict "plane" "plane" "agent" "agent" "forward" "stat" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "borough.metadata" (list $ $role) }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $prefix }}.{{ $role }}
+subjects:
+- kind: ServiceAccount
+  name: {{ $prefix }}.{{ $account }}
+  namespace: {{ quote $.Release.Namespace }}
+{{- end }}

@@ -1,0 +1,13 @@
+{{- /* The plane fills these. They have no `data` field, so that no upgrade owns or resets it. */ -}}
+apiVersion: v1
+kind: Secret
+{{ include "borough.metadata" (list . "ca") }}
+  annotations:
+    helm.sh/resource-policy: keep
+type: Opaque
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "borough.metadata" (list . "trust") }}
+  annotations:
+    helm.sh/resource-policy: keep

@@ -1,0 +1,25 @@
+# The plane's name within the release's namespace: 1 to 32 lower-case letters and digits.
+name: main
+
+# Required. Runs the plane and is the default for its proxies: NAME:TAG or NAME@sha256:DIGEST.
+image: ""
+
+# Always, IfNotPresent or Never. Empty leaves the choice to Kubernetes.
+imagePullPolicy: ""
+
+# The names of pull Secrets in the release's namespace, such as [registry].
+imagePullSecrets: []
+
+# Empty stands for <name>.<namespace>.borough.
+trustDomain: ""
+
+resources:
+  requests:
+    cpu: 25m
+    memory: 32Mi
+  limits:
+    cpu: 500m
+    memory: 256Mi
+
+# error, warn, info, debug or trace. Empty stands for info.
+logLevel: ""
