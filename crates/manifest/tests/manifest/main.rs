@@ -1,0 +1,15 @@
+//! The crate through its public API.
+
+// Clippy's exception for tests does not reach the functions that they share.
+#![allow(clippy::unwrap_used)]
+
+mod anchors;
+mod fixtures;
+mod install;
+mod layouts;
+mod properties;
+mod refusals;
+mod sidecar;
+mod skips;
+mod updates;
+mod writer;
