@@ -1,5 +1,6 @@
 //! Reading and editing YAML and JSON as kubectl understands them, with the text kept as it is.
 
+mod dashes;
 mod decode;
 pub(crate) mod emit;
 mod lines;

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{
-    Fault, lines, scalar,
+    Fault, dashes, lines, scalar,
     tree::{Collection, Content, Entry, Key, Node},
 };
 use crate::{MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_NODES};
@@ -24,9 +24,10 @@ pub(super) struct Failure {
 
 /// The root of each document.
 pub(super) fn parse(text: &str) -> Result<Vec<Rc<Node>>, Failure> {
+    let masked = dashes::mask(text);
     let mut builder = Builder::new(text);
     for piece in pieces(text) {
-        builder.stream(piece).map_err(|fault| Failure {
+        builder.stream(&masked, piece).map_err(|fault| Failure {
             document: builder.current,
             fault,
             over_limit: builder.over_limit,
@@ -107,10 +108,10 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn stream(&mut self, piece: Range<usize>) -> Result<(), Fault> {
+    fn stream(&mut self, masked: &'a str, piece: Range<usize>) -> Result<(), Fault> {
         let options = granit_parser::options! { emit_comments: false };
         (self.base, self.current) = (piece.start, self.documents.len());
-        self.parser = Parser::new_from_str_with_options(&self.text[piece], options);
+        self.parser = Parser::new_from_str_with_options(&masked[piece], options);
         loop {
             match self.next()? {
                 (Event::StreamEnd { .. }, _) => return Ok(()),
@@ -151,7 +152,9 @@ impl<'a> Builder<'a> {
             Event::Scalar { value, style, tag, .. } => {
                 self.total.bytes += value.len();
                 let Range { start, end } = self.scalar_extent(&value, style, span);
-                let value = scalar::resolve(&value, style.is_plain(), tag.as_deref());
+                let masked = style.is_plain() && value == dashes::MASK;
+                let value = self.text.get(start..end).filter(|_| masked).unwrap_or(&value);
+                let value = scalar::resolve(value, style.is_plain(), tag.as_deref());
                 Node { start, end, content: Content::Scalar(Box::new(value)) }
             }
             Event::Alias { anchor_id, .. } => self.alias(anchor_id, span, depth)?,

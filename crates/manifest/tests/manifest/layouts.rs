@@ -136,6 +136,13 @@ fn tags_explicit_keys_and_repeated_keys_are_no_obstacle() {
 }
 
 #[test]
+fn a_lone_dash_in_a_flow_list_is_a_string() {
+    let spec = "  containers: [{name: app, args: [-f, -, '-,', _, -]}]\n";
+    let pod = first_object(&round_trip(&pod_with_spec(spec)));
+    assert_eq!(pod["spec"]["containers"][0]["args"], json!(["-f", "-", "-,", "_", "-"]));
+}
+
+#[test]
 fn objects_have_the_types_that_kubectl_gives_them() {
     let text = "a: [off, 'off', y, 0644, 089, 0x1f, 1_000, 1e3, 1.5, 1:30, 2001-01-01, !!str 1, \
                 !!binary aGk=, ~, 10m]";
