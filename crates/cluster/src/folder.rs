@@ -1,0 +1,118 @@
+//! A folder that stands in for a cluster, for the demo and for tests.
+//!
+//! ```text
+//! manifests/*.yaml              Pods, Services, EndpointSlices, Roles and RoleBindings
+//! objects/<namespace>/<name>/   what a plane stores, a file for each key
+//! signing-key.der               signs the tokens; whoever can read it is the cluster's admin
+//! ```
+
+mod cluster;
+mod login;
+mod manifests;
+mod rbac;
+mod signing;
+
+use std::{
+    fs, io,
+    io::Write,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use borough_api::Login;
+use borough_config::{Namespace, PlaneRef, Role, TrustRecord, TrustRecordError};
+use tempfile::NamedTempFile;
+
+pub use self::signing::TokenSpec;
+use crate::{Cluster, ClusterError};
+
+#[derive(Debug, Clone)]
+pub struct Folder {
+    root: PathBuf,
+}
+
+impl Folder {
+    /// Gives `root` a new signing key. The caller sees to it that nobody else can read `root`.
+    pub fn create(root: &Path) -> Result<Self, ClusterError> {
+        let folder = Self { root: root.to_owned() };
+        folder.generate_key()?;
+        Ok(folder)
+    }
+
+    pub fn open(root: &Path) -> Result<Self, ClusterError> {
+        let folder = Self { root: root.to_owned() };
+        folder.signing_key()?;
+        Ok(folder)
+    }
+
+    /// The folder as `plane` sees it.
+    pub fn cluster(&self, plane: PlaneRef) -> Arc<dyn Cluster> {
+        Arc::new(cluster::FolderCluster { folder: self.clone(), plane })
+    }
+
+    /// The folder as `user` sees it, with the rights that its RoleBindings give.
+    pub fn login(&self, user: &str) -> Arc<dyn Login> {
+        Arc::new(login::FolderLogin { folder: self.clone(), user: user.to_owned() })
+    }
+
+    /// Writes `manifests/<name>.yaml`. Empty text deletes its objects.
+    pub fn apply(&self, name: &str, yaml: &str) -> Result<(), ClusterError> {
+        replace(&self.manifests_dir().join(format!("{name}.yaml")), yaml.as_bytes())
+    }
+
+    /// Where a pod would have the trust ConfigMap mounted.
+    pub fn trust_dir(&self, plane: &PlaneRef, namespace: &Namespace) -> PathBuf {
+        self.object_dir(namespace, plane.object_name(Role::Trust))
+    }
+
+    /// Where the CA Secret's document is.
+    pub fn ca_file(&self, plane: &PlaneRef) -> PathBuf {
+        self.object_dir(&plane.namespace, plane.object_name(Role::Ca)).join("ca.json")
+    }
+
+    /// Tells logins where the plane's API is, in place of a port-forward.
+    pub fn announce(&self, plane: &PlaneRef, api: SocketAddr) -> Result<(), ClusterError> {
+        replace(&self.address_file(plane), api.to_string().as_bytes())
+    }
+
+    fn address_file(&self, plane: &PlaneRef) -> PathBuf {
+        self.object_dir(&plane.namespace, plane.service_name()).join("address")
+    }
+
+    fn manifests_dir(&self) -> PathBuf {
+        self.root.join("manifests")
+    }
+
+    fn object_dir(&self, namespace: &Namespace, name: String) -> PathBuf {
+        self.root.join("objects").join(namespace.as_str()).join(name)
+    }
+
+    fn read_trust(
+        &self,
+        plane: &PlaneRef,
+        namespace: &Namespace,
+    ) -> Result<TrustRecord, TrustRecordError> {
+        let dir = self.trust_dir(plane, namespace);
+        TrustRecord::read(|key| fs::read_to_string(dir.join(key)).ok())
+    }
+}
+
+/// A private file beside `path` that holds `content`, to be renamed into place.
+fn stage(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    let dir = path.parent().unwrap_or(path);
+    fs::create_dir_all(dir)?;
+    let mut file = NamedTempFile::new_in(dir)?;
+    file.write_all(content)?;
+    Ok(file)
+}
+
+fn replace(path: &Path, content: &[u8]) -> Result<(), ClusterError> {
+    let replaced = stage(path, content).and_then(|file| Ok(file.persist(path)?));
+    replaced.map(drop).map_err(file_error("write", path))
+}
+
+fn file_error(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> ClusterError + use<> {
+    let action = format!("{verb} {}", path.display());
+    move |error| ClusterError::new(action, error)
+}

@@ -1,0 +1,61 @@
+//! The folder as a user sees it.
+
+use std::fs;
+
+use borough_api::{
+    Login, LoginError, Token,
+    channel::{self, Transport},
+};
+use borough_config::{Namespace, PlaneRef, Right, TrustRecord};
+
+use super::{Folder, TokenSpec};
+use crate::model::Account;
+
+pub(super) struct FolderLogin {
+    pub(super) folder: Folder,
+    pub(super) user: String,
+}
+
+#[async_trait::async_trait]
+impl Login for FolderLogin {
+    async fn user(&self) -> Option<String> {
+        Some(self.user.clone())
+    }
+
+    async fn trust_record(
+        &self,
+        plane: &PlaneRef,
+        namespace: &Namespace,
+    ) -> Result<TrustRecord, LoginError> {
+        self.folder.read_trust(plane, namespace).map_err(failed("read the plane's roots"))
+    }
+
+    async fn ticket(
+        &self,
+        plane: &PlaneRef,
+        namespace: &Namespace,
+        right: Right,
+    ) -> Result<Token, LoginError> {
+        let action = "mint a ticket";
+        if !self.folder.allows(&self.user, &[], plane, namespace, right).map_err(failed(action))? {
+            return Err(LoginError::Forbidden(action.into()));
+        }
+        let name = plane.object_name(right.role()).parse().map_err(failed(action))?;
+        let account = Account { namespace: namespace.clone(), name };
+        self.folder.mint(TokenSpec::new(account, plane.api_audience())).map_err(failed(action))
+    }
+
+    async fn connect(
+        &self,
+        plane: &PlaneRef,
+        _: &Namespace,
+    ) -> Result<Box<dyn Transport>, LoginError> {
+        let address = fs::read_to_string(self.folder.address_file(plane))
+            .map_err(failed("find the plane"))?;
+        Ok(Box::new(channel::dial_tcp(address.into()).await.map_err(failed("connect"))?))
+    }
+}
+
+fn failed<E: ToString>(action: &'static str) -> impl FnOnce(E) -> LoginError {
+    move |error| LoginError::Failed { action: action.into(), cause: error.to_string() }
+}

@@ -1,0 +1,54 @@
+//! As much of RBAC as it takes to say who may mint a ticket.
+
+use borough_config::{Namespace, PlaneRef, Right};
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, Subject};
+use kube::ResourceExt;
+
+use super::Folder;
+use crate::ClusterError;
+
+impl Folder {
+    pub(super) fn allows(
+        &self,
+        user: &str,
+        groups: &[String],
+        plane: &PlaneRef,
+        namespace: &Namespace,
+        right: Right,
+    ) -> Result<bool, ClusterError> {
+        let objects = self.files()?.objects(namespace)?;
+        let (roles, account) = (objects.of_kind::<Role>()?, plane.object_name(right.role()));
+        let grants = |binding: &RoleBinding| match binding.role_ref.kind.as_str() {
+            "ClusterRole" => ["admin", "edit"].contains(&binding.role_ref.name.as_str()),
+            _ => roles
+                .iter()
+                .filter(|role| role.name_any() == binding.role_ref.name)
+                .flat_map(|role| role.rules.iter().flatten())
+                .any(|rule| may_mint(rule, &account)),
+        };
+        let bindings = objects.of_kind::<RoleBinding>()?;
+        let mut subjects =
+            bindings.iter().filter(|b| grants(b)).flat_map(|b| b.subjects.iter().flatten());
+        Ok(subjects.any(|subject| names(subject, user, groups)))
+    }
+}
+
+fn may_mint(rule: &PolicyRule, account: &str) -> bool {
+    let has = |list: &[String], wanted: &str| list.iter().any(|item| item == wanted || item == "*");
+    let names = rule.resource_names.as_deref().unwrap_or_default();
+    has(&rule.verbs, "create")
+        && has(rule.api_groups.as_deref().unwrap_or_default(), "")
+        && has(rule.resources.as_deref().unwrap_or_default(), "serviceaccounts/token")
+        && (names.is_empty() || names.iter().any(|name| name == account))
+}
+
+fn names(subject: &Subject, user: &str, groups: &[String]) -> bool {
+    match (subject.kind.as_str(), &subject.namespace) {
+        ("User", _) => subject.name == user,
+        ("Group", _) => groups.contains(&subject.name),
+        ("ServiceAccount", Some(namespace)) => {
+            user == format!("system:serviceaccount:{namespace}:{}", subject.name)
+        }
+        _ => false,
+    }
+}

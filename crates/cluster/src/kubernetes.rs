@@ -1,0 +1,151 @@
+//! A real cluster. Nothing here lists, watches or writes outside one namespace.
+
+mod agent;
+mod follow;
+mod login;
+mod requests;
+
+use std::sync::Arc;
+
+use borough_api::Token;
+use borough_config::{Namespace, PlaneRef, Right, Role};
+use k8s_openapi::{
+    ByteString,
+    api::{
+        authentication::v1::SelfSubjectReview,
+        authorization::v1::{SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
+        core::v1::Secret,
+    },
+};
+use kube::{Api, Client, Config, api::PostParams};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use self::{
+    agent::KubeAgent,
+    requests::{attempt, has_code, ticket_attributes, timed, without_login},
+};
+pub use self::{login::KubeLogin, requests::describe};
+use crate::{Agent, Cluster, ClusterError, Review, tokens::SigningKeys};
+
+/// The key of the CA Secret that holds the CA.
+const CA_KEY: &str = "ca.json";
+
+/// The cluster as a plane's own ServiceAccount sees it.
+pub struct Kubernetes {
+    plane: PlaneRef,
+    config: Config,
+    client: Client,
+    /// Carries callers' tokens, and nothing of the plane's own.
+    anonymous: Client,
+}
+
+impl Kubernetes {
+    /// From the pod's ServiceAccount, or outside a pod from the kubeconfig.
+    pub async fn infer(plane: PlaneRef) -> Result<Self, ClusterError> {
+        let action = "configure the Kubernetes client";
+        let config = Config::infer().await.map_err(|error| ClusterError::new(action, error))?;
+        let connect =
+            |config| Client::try_from(config).map_err(|error| ClusterError::new(action, error));
+        let (client, anonymous) = (connect(config.clone())?, connect(without_login(&config))?);
+        Ok(Self { plane, config, client, anonymous })
+    }
+
+    fn secrets(&self) -> (Api<Secret>, String) {
+        let secrets = Api::namespaced(self.client.clone(), self.plane.namespace.as_str());
+        (secrets, self.plane.object_name(Role::Ca))
+    }
+
+    async fn ca_secret(&self) -> Result<Secret, ClusterError> {
+        let (secrets, name) = self.secrets();
+        attempt(format!("read the Secret {name}"), secrets.get(&name)).await
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClusterError> {
+        attempt(format!("read {path}"), async {
+            let request = http::Request::get(path).body(Vec::new());
+            self.client.request(request.map_err(kube::Error::HttpError)?).await
+        })
+        .await
+    }
+
+    async fn create_as<K>(&self, token: &Token, review: &K) -> kube::Result<K>
+    where
+        K: kube::Resource<DynamicType = ()> + Serialize + DeserializeOwned,
+    {
+        let body = serde_json::to_vec(review).map_err(kube::Error::SerdeError)?;
+        let request =
+            kube::core::Request::new(K::url_path(&(), None)).create(&PostParams::default(), body);
+        let mut request = request.map_err(kube::Error::BuildRequest)?;
+        request.headers_mut().insert(http::header::AUTHORIZATION, token.header());
+        timed(self.anonymous.request(request)).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Cluster for Kubernetes {
+    async fn signing_keys(&self) -> Result<SigningKeys, ClusterError> {
+        #[derive(Deserialize)]
+        struct Discovery {
+            issuer: String,
+        }
+        // The document's own `jwks_uri` often points outside the cluster.
+        let Discovery { issuer } = self.get("/.well-known/openid-configuration").await?;
+        Ok(SigningKeys::of_jwks(issuer, &self.get("/openid/v1/jwks").await?))
+    }
+
+    async fn read_ca(&self) -> Result<Option<Vec<u8>>, ClusterError> {
+        Ok(stored_ca(&self.ca_secret().await?))
+    }
+
+    async fn initialize_ca(&self, candidate: Vec<u8>) -> Result<Vec<u8>, ClusterError> {
+        let mut secret = self.ca_secret().await?;
+        if let Some(stored) = stored_ca(&secret) {
+            return Ok(stored);
+        }
+        secret
+            .data
+            .get_or_insert_default()
+            .insert(CA_KEY.to_owned(), ByteString(candidate.clone()));
+        let (secrets, name) = self.secrets();
+        // The resource version makes this fail if another replica wrote first.
+        match timed(secrets.replace(&name, &PostParams::default(), &secret)).await {
+            Ok(_) => Ok(candidate),
+            Err(error) => {
+                let stored = if has_code(&error, 409) { self.read_ca().await? } else { None };
+                stored.ok_or_else(|| {
+                    ClusterError::new(format!("write the Secret {name}"), describe(&error))
+                })
+            }
+        }
+    }
+
+    async fn review_token(
+        &self,
+        token: &Token,
+        right: Right,
+        namespace: &Namespace,
+    ) -> Result<Review, ClusterError> {
+        let resource_attributes = Some(ticket_attributes(&self.plane, namespace, right));
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+        let reviews = async {
+            let access = SelfSubjectAccessReview { spec, ..Default::default() };
+            let access = self.create_as(token, &access).await?;
+            let user =
+                requests::user_name(self.create_as(token, &SelfSubjectReview::default()).await?);
+            let allowed = access.status.is_some_and(|status| status.allowed);
+            Ok(Review::Known { user: user.unwrap_or_default(), allowed })
+        };
+        reviews.await.or_else(|error| match has_code(&error, 401) {
+            true => Ok(Review::Unauthenticated),
+            false => Err(ClusterError::new("review the caller's token", describe(&error))),
+        })
+    }
+
+    fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError> {
+        Ok(Arc::new(KubeAgent::new(&self.plane, member, &self.client, &self.config)?))
+    }
+}
+
+fn stored_ca(secret: &Secret) -> Option<Vec<u8>> {
+    Some(secret.data.as_ref()?.get(CA_KEY)?.0.clone())
+}

@@ -1,0 +1,150 @@
+//! Keeps one kind of object in a snapshot equal to the API server's.
+//!
+//! kube's watcher goes stale in silence on a 403, and sends no delete for an object that went
+//! during a gap. So every failure is recorded and leads to a new list, which replaces all.
+
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+
+use borough_config::Namespace;
+use futures::{Stream, StreamExt};
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::watcher::{self, Event},
+};
+use tokio::{sync::watch, time::Instant};
+
+use super::describe;
+use crate::model::{Followed, Snapshot};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(8);
+
+pub(super) async fn follow<K: Followed>(
+    client: &Client,
+    namespace: &Namespace,
+    snapshot: &watch::Sender<Snapshot>,
+) {
+    let mut retry = FIRST_RETRY;
+    loop {
+        let (api, started) =
+            (Api::<K>::namespaced(client.clone(), namespace.as_str()), Instant::now());
+        let cause = match mirror(watcher::watcher(api, watcher::Config::default()), snapshot).await
+        {
+            // The usual end of a quiet watch, whose version the server has forgotten.
+            Some(watcher::Error::WatchError(status)) if status.code == 410 => None,
+            Some(watcher::Error::WatchError(status)) => Some(status.message),
+            Some(
+                watcher::Error::InitialListFailed(error)
+                | watcher::Error::WatchStartFailed(error)
+                | watcher::Error::WatchFailed(error),
+            ) => Some(describe(&error)),
+            other => other.map(|error| error.to_string()),
+        };
+        let kind = K::URL_PATH_SEGMENT;
+        set_error(
+            snapshot,
+            kind,
+            cause.map(|cause| format!("cannot watch {kind} in {namespace}: {cause}")),
+        );
+        retry = if started.elapsed() > 4 * LAST_RETRY {
+            FIRST_RETRY
+        } else {
+            LAST_RETRY.min(retry * 2)
+        };
+        tokio::time::sleep(retry).await;
+    }
+}
+
+/// Records or clears a failure, and logs it when it is news.
+pub(super) fn set_error(
+    snapshot: &watch::Sender<Snapshot>,
+    what: &'static str,
+    error: Option<String>,
+) {
+    snapshot.send_if_modified(|snapshot| match error {
+        None => snapshot.errors.remove(what).is_some(),
+        Some(error) if snapshot.errors.get(what) == Some(&error) => false,
+        Some(error) => {
+            tracing::warn!("{error}");
+            snapshot.errors.insert(what, error);
+            true
+        }
+    });
+}
+
+/// Applies events up to the first error.
+async fn mirror<K: Followed>(
+    events: impl Stream<Item = watcher::Result<Event<K>>>,
+    snapshot: &watch::Sender<Snapshot>,
+) -> Option<watcher::Error> {
+    let mut events = pin!(events);
+    let mut listing = BTreeMap::new();
+    loop {
+        match events.next().await? {
+            Err(error) => return Some(error),
+            Ok(Event::Init) => listing.clear(),
+            Ok(Event::InitApply(object)) => {
+                listing.extend(object.to_model().map(|model| (object.name_any(), Arc::new(model))));
+            }
+            Ok(Event::InitDone) => snapshot.send_modify(|snapshot| {
+                *K::place(snapshot) = Some(std::mem::take(&mut listing));
+                snapshot.errors.remove(K::URL_PATH_SEGMENT);
+            }),
+            Ok(Event::Apply(object)) => put::<K>(snapshot, object.name_any(), object.to_model()),
+            Ok(Event::Delete(object)) => put::<K>(snapshot, object.name_any(), None),
+        }
+    }
+}
+
+fn put<K: Followed>(snapshot: &watch::Sender<Snapshot>, name: String, model: Option<K::Model>) {
+    snapshot.send_if_modified(|snapshot| {
+        let objects = K::place(snapshot).get_or_insert_default();
+        match model.map(Arc::new) {
+            None => objects.remove(&name).is_some(),
+            Some(model) => objects.insert(name, model.clone()) != Some(model),
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    fn pod(name: &str, version: u32) -> Pod {
+        let metadata =
+            format!("{{name: {name}, namespace: shop, uid: u, resourceVersion: '{version}'}}");
+        serde_saphyr::from_str(&format!("{{metadata: {metadata}, spec: {{containers: []}}}}"))
+            .unwrap()
+    }
+
+    async fn feed(snapshot: &watch::Sender<Snapshot>, events: Vec<Event<Pod>>) -> Vec<String> {
+        mirror(futures::stream::iter(events).map(Ok), snapshot).await;
+        snapshot.borrow().pods.iter().flat_map(|pods| pods.keys().cloned()).collect()
+    }
+
+    #[tokio::test]
+    async fn a_pod_deleted_while_the_watch_was_broken_is_gone_after_the_next_whole_list() {
+        let snapshot = watch::Sender::default();
+        let listed = |name| Event::InitApply(pod(name, 1));
+        feed(&snapshot, vec![Event::Init, listed("a"), listed("b"), Event::InitDone]).await;
+        set_error(&snapshot, "pods", Some("broken".into()));
+
+        assert_eq!(feed(&snapshot, vec![Event::Init, listed("b")]).await, ["a", "b"]);
+        assert_eq!(snapshot.borrow().errors.len(), 1);
+        assert_eq!(feed(&snapshot, vec![Event::Init, listed("b"), Event::InitDone]).await, ["b"]);
+        assert!(snapshot.borrow().errors.is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_change_to_a_field_that_the_mesh_ignores_wakes_nobody() {
+        let snapshot = watch::Sender::default();
+        feed(&snapshot, vec![Event::Init, Event::InitApply(pod("a", 1)), Event::InitDone]).await;
+        let reader = snapshot.subscribe();
+        feed(&snapshot, vec![Event::Apply(pod("a", 2))]).await;
+        assert!(!reader.has_changed().unwrap());
+        feed(&snapshot, vec![Event::Delete(pod("a", 3))]).await;
+        assert!(reader.has_changed().unwrap());
+    }
+}

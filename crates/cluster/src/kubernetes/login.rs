@@ -1,0 +1,124 @@
+//! A caller's own access to a real cluster.
+
+use borough_api::{Login, LoginError, Token, channel::Transport};
+use borough_config::{Namespace, PlaneRef, Right, Role, TrustRecord, keys, ports};
+use k8s_openapi::api::{
+    authentication::v1::SelfSubjectReview,
+    core::v1::{ConfigMap, Pod},
+};
+use kube::{
+    Api, Client, Config, ResourceExt,
+    api::{ListParams, PostParams},
+};
+
+use super::requests::{self, describe, has_code, timed, without_login};
+
+/// The replicas that a stat account may port-forward to.
+const FORWARDED_REPLICAS: u32 = 2;
+
+/// Works with any login that a kubeconfig can hold, and sends none of it to a plane.
+pub struct KubeLogin {
+    config: Config,
+    client: Client,
+}
+
+impl KubeLogin {
+    pub fn new(config: Config) -> Result<Self, LoginError> {
+        let client = Client::try_from(config.clone()).map_err(failed("use the kubeconfig"))?;
+        Ok(Self { config, client })
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The planes that `namespace` belongs to. Empty when the caller may not see that.
+    pub async fn planes_of(&self, namespace: &Namespace) -> Result<Vec<PlaneRef>, LoginError> {
+        let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), namespace.as_str());
+        let params =
+            ListParams::default().labels(&format!("{}={}", keys::ROLE, Role::Trust.as_str()));
+        match timed(config_maps.list_metadata(&params)).await {
+            Ok(list) => Ok(list
+                .iter()
+                .filter_map(|map| PlaneRef::of_object(&map.name_any(), Role::Trust))
+                .collect()),
+            Err(error) if has_code(&error, 403) => Ok(Vec::new()),
+            Err(error) => {
+                Err(failed(format!("reach the cluster at {}", self.config.cluster_url))(error))
+            }
+        }
+    }
+
+    async fn mint(
+        &self,
+        namespace: &Namespace,
+        account: String,
+        audience: Option<String>,
+    ) -> Result<Token, LoginError> {
+        let minted = requests::mint(&self.client, namespace, &account, audience).await;
+        minted.map_err(failed(format!("mint a token for {namespace}/{account}")))
+    }
+}
+
+#[async_trait::async_trait]
+impl Login for KubeLogin {
+    async fn user(&self) -> Option<String> {
+        let (reviews, params) = (Api::all(self.client.clone()), PostParams::default());
+        requests::user_name(
+            timed(reviews.create(&params, &SelfSubjectReview::default())).await.ok()?,
+        )
+    }
+
+    async fn trust_record(
+        &self,
+        plane: &PlaneRef,
+        namespace: &Namespace,
+    ) -> Result<TrustRecord, LoginError> {
+        let action = format!("read the ConfigMap {namespace}/{}", plane.object_name(Role::Trust));
+        let record =
+            requests::read_trust(&self.client, plane, namespace).await.map_err(failed(&action))?;
+        record.map_err(|error| LoginError::Failed { action, cause: error.to_string() })
+    }
+
+    async fn ticket(
+        &self,
+        plane: &PlaneRef,
+        namespace: &Namespace,
+        right: Right,
+    ) -> Result<Token, LoginError> {
+        self.mint(namespace, plane.object_name(right.role()), Some(plane.api_audience())).await
+    }
+
+    /// Port-forwards as the stat account, so that the caller needs no right in the plane's namespace.
+    async fn connect(
+        &self,
+        plane: &PlaneRef,
+        namespace: &Namespace,
+    ) -> Result<Box<dyn Transport>, LoginError> {
+        let token = self.mint(namespace, plane.object_name(Role::Stat), None).await?;
+        let mut config = without_login(&self.config);
+        config.auth_info.token = Some(token.expose().into());
+        let client = Client::try_from(config).map_err(failed("use the kubeconfig"))?;
+        let pods = Api::<Pod>::namespaced(client, plane.namespace.as_str());
+
+        let mut first_cause = None;
+        for ordinal in 0..FORWARDED_REPLICAS {
+            let forward = timed(pods.portforward(&plane.pod_name(ordinal), &[ports::API])).await;
+            match forward.map(|mut forward| forward.take_stream(ports::API)) {
+                Ok(Some(stream)) => return Ok(Box::new(stream)),
+                Ok(None) => {}
+                Err(error) => first_cause = first_cause.or(Some(describe(&error))),
+            }
+        }
+        let action = format!("port-forward to the pod {}/{}", plane.namespace, plane.pod_name(0));
+        Err(LoginError::Failed { action, cause: first_cause.unwrap_or_default() })
+    }
+}
+
+fn failed(action: impl Into<String>) -> impl FnOnce(kube::Error) -> LoginError {
+    move |error| match action.into() {
+        action if has_code(&error, 403) => LoginError::Forbidden(action),
+        action if has_code(&error, 404) => LoginError::NotFound(action),
+        action => LoginError::Failed { action, cause: describe(&error) },
+    }
+}

@@ -1,0 +1,104 @@
+//! The requests that planes and callers both make, and their errors.
+
+use std::{io, time::Duration};
+
+use borough_api::{Token, text};
+use borough_config::{Namespace, PlaneRef, Right, Role, TrustRecord, TrustRecordError};
+use k8s_openapi::api::{
+    authentication::v1::{SelfSubjectReview, TokenRequest},
+    authorization::v1::ResourceAttributes,
+    core::v1::{ConfigMap, ServiceAccount},
+};
+use kube::{Api, Client, Config, api::PostParams};
+use serde_json::json;
+
+use crate::ClusterError;
+
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// The least that Kubernetes allows.
+pub(super) const TOKEN_LIFETIME: Duration = Duration::from_secs(600);
+
+/// The same server, with no token, certificate or impersonation.
+pub(super) fn without_login(config: &Config) -> Config {
+    let mut config = config.clone();
+    config.auth_info = Default::default();
+    config
+}
+
+/// Mints a token for one of the plane's accounts. With no audience it is for the API server.
+pub(super) async fn mint(
+    client: &Client,
+    namespace: &Namespace,
+    account: &str,
+    audience: Option<String>,
+) -> kube::Result<Token> {
+    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace.as_str());
+    let spec =
+        json!({"audiences": audience.as_slice(), "expirationSeconds": TOKEN_LIFETIME.as_secs()});
+    let request =
+        json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
+    let params = PostParams::default();
+    let minted: TokenRequest =
+        timed(accounts.create_subresource("token", account, &params, &request)).await?;
+    let token = minted.status.and_then(|status| Token::new(&status.token));
+    token.ok_or_else(|| kube::Error::Service("the answer holds no token".into()))
+}
+
+/// The one rule: a right is the right to mint its ticket.
+pub(super) fn ticket_attributes(
+    plane: &PlaneRef,
+    namespace: &Namespace,
+    right: Right,
+) -> ResourceAttributes {
+    ResourceAttributes {
+        namespace: Some(namespace.to_string()),
+        verb: Some("create".into()),
+        resource: Some("serviceaccounts".into()),
+        subresource: Some("token".into()),
+        name: Some(plane.object_name(right.role())),
+        ..Default::default()
+    }
+}
+
+pub(super) async fn read_trust(
+    client: &Client,
+    plane: &PlaneRef,
+    namespace: &Namespace,
+) -> kube::Result<Result<TrustRecord, TrustRecordError>> {
+    let config_maps = Api::<ConfigMap>::namespaced(client.clone(), namespace.as_str());
+    let data =
+        timed(config_maps.get(&plane.object_name(Role::Trust))).await?.data.unwrap_or_default();
+    Ok(TrustRecord::read(|key| data.get(key).cloned()))
+}
+
+pub(super) fn user_name(review: SelfSubjectReview) -> Option<String> {
+    review.status?.user_info?.username
+}
+
+/// kube's own time limit is made for watches, and is nearly five minutes.
+pub(super) async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    let late = || io::Error::new(io::ErrorKind::TimedOut, "the API server did not answer in time");
+    let answer = tokio::time::timeout(TIME_LIMIT, request).await;
+    answer.unwrap_or_else(|_| Err(kube::Error::Service(late().into())))
+}
+
+pub(super) async fn attempt<T>(
+    action: String,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ClusterError> {
+    timed(request).await.map_err(|error| ClusterError::new(action, describe(&error)))
+}
+
+pub(super) fn has_code(error: &kube::Error, code: u16) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == code)
+}
+
+/// One line for a person.
+pub fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => text::printable(&status.message),
+        // serde quotes what it could not read, which may be a token or a key.
+        kube::Error::SerdeError(_) => "the API server's answer could not be read".to_owned(),
+        other => text::printable(&text::root_cause(other)),
+    }
+}

@@ -1,0 +1,139 @@
+//! The little that a plane keeps of Kubernetes objects. A change to any other field wakes nobody.
+
+mod convert;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::IpAddr,
+    sync::Arc,
+};
+
+use borough_config::{AccountName, Namespace, PlaneRef, PodUid};
+
+pub(crate) use self::convert::Followed;
+
+/// Objects by name. `None` until they have been listed once.
+pub type Listed<T> = Option<BTreeMap<String, Arc<T>>>;
+
+/// One namespace, as last seen.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Snapshot {
+    pub pods: Listed<Pod>,
+    pub services: Listed<Service>,
+    pub slices: Listed<Slice>,
+    /// What is not being followed now, and why.
+    pub errors: BTreeMap<&'static str, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Account {
+    pub namespace: Namespace,
+    pub name: AccountName,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pod {
+    pub name: String,
+    pub uid: PodUid,
+    pub account: Account,
+    pub workload: Workload,
+    pub labels: BTreeMap<String, String>,
+    pub address: Option<IpAddr>,
+    /// The plane of its proxy, if it has one.
+    pub plane: Option<PlaneRef>,
+    /// It has succeeded or failed, and will not run again.
+    pub finished: bool,
+    /// The TCP ports that the app's containers declare, with their names.
+    pub ports: Vec<(Option<String>, u16)>,
+    pub probed_ports: BTreeSet<u16>,
+    pub loopback_ports: BTreeSet<u16>,
+}
+
+/// What controls a pod. A pod with no controller is its own workload.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Workload {
+    pub kind: Arc<str>,
+    pub name: Arc<str>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Service {
+    pub name: String,
+    pub selector: BTreeMap<String, String>,
+    /// Its TCP ports.
+    pub ports: Vec<ServicePort>,
+    pub has_other_ports: bool,
+    pub headless: bool,
+    pub opted_out: bool,
+    pub sticky: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ServicePort {
+    /// Empty for the only port of a Service.
+    pub name: String,
+    pub port: u16,
+    pub target: TargetPort,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum TargetPort {
+    Number(u16),
+    Name(String),
+}
+
+/// An EndpointSlice.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Slice {
+    pub service: String,
+    /// The pods' own port, by the name of the Service's port.
+    pub ports: BTreeMap<String, u16>,
+    /// The pods that can take traffic.
+    pub endpoints: Vec<SliceEndpoint>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SliceEndpoint {
+    pub pod_uid: PodUid,
+    /// False for a pod that is terminating and still serves.
+    pub ready: bool,
+}
+
+impl Service {
+    pub fn selects(&self, pod: &Pod) -> bool {
+        !self.selector.is_empty()
+            && self.selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+    }
+}
+
+impl Pod {
+    pub fn resolve(&self, target: &TargetPort) -> Option<u16> {
+        match target {
+            TargetPort::Number(port) => Some(*port),
+            TargetPort::Name(name) => {
+                let named =
+                    self.ports.iter().find(|(port_name, _)| port_name.as_ref() == Some(name));
+                named.map(|(_, port)| *port)
+            }
+        }
+    }
+}
+
+impl Account {
+    /// The groups that Kubernetes puts every ServiceAccount in.
+    pub(crate) fn groups(&self) -> Vec<String> {
+        vec![
+            "system:serviceaccounts".to_owned(),
+            format!("system:serviceaccounts:{}", self.namespace),
+            "system:authenticated".to_owned(),
+        ]
+    }
+}
+
+/// The account's user name.
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "system:serviceaccount:{}:{}", self.namespace, self.name)
+    }
+}

@@ -1,0 +1,252 @@
+//! From Kubernetes objects to the model.
+
+use std::collections::BTreeSet;
+
+use borough_config::{PlaneRef, keys, pod::PROXY_CONTAINER};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{core::v1 as core, discovery::v1::EndpointSlice},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use super::{
+    Account, Listed, Pod, Service, ServicePort, Slice, SliceEndpoint, Snapshot, TargetPort,
+    Workload,
+};
+
+/// A kind of object that a plane follows in each member.
+pub(crate) trait Followed:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + k8s_openapi::Resource
+    + DeserializeOwned
+    + Clone
+    + std::fmt::Debug
+    + Send
+    + 'static
+{
+    type Model: PartialEq + Send + Sync;
+
+    /// `None` for an object that is of no use to the mesh.
+    fn to_model(&self) -> Option<Self::Model>;
+
+    fn place(snapshot: &mut Snapshot) -> &mut Listed<Self::Model>;
+}
+
+impl Followed for core::Pod {
+    type Model = Pod;
+
+    fn to_model(&self) -> Option<Pod> {
+        let (spec, status) = (self.spec.as_ref()?, self.status.as_ref());
+        let containers = || spec.init_containers.iter().flatten().chain(&spec.containers);
+        let app = || containers().filter(|container| container.name != PROXY_CONTAINER);
+        let has_proxy = containers().any(|container| container.name == PROXY_CONTAINER);
+        let ports = app()
+            .flat_map(|container| container.ports.iter().flatten())
+            .filter(|port| is_tcp(port.protocol.as_deref()))
+            .filter_map(|port| Some((port.name.clone(), port.container_port.try_into().ok()?)));
+        let loopback_ports = self.annotations().get(keys::LOOPBACK_PORTS).into_iter();
+        Some(Pod {
+            name: self.name_any(),
+            uid: self.uid()?.parse().ok()?,
+            account: Account {
+                namespace: self.namespace()?.parse().ok()?,
+                name: spec.service_account_name.as_deref().unwrap_or("default").parse().ok()?,
+            },
+            workload: workload(self),
+            labels: self.labels().clone(),
+            address: status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
+            plane: labelled_plane(self).filter(|_| has_proxy),
+            finished: matches!(
+                status.and_then(|s| s.phase.as_deref()),
+                Some("Succeeded" | "Failed")
+            ),
+            ports: ports.collect(),
+            probed_ports: app().flat_map(probed_ports).collect(),
+            loopback_ports: loopback_ports
+                .flat_map(|list| list.split(','))
+                .filter_map(|port| port.trim().parse().ok())
+                .collect(),
+        })
+    }
+
+    fn place(snapshot: &mut Snapshot) -> &mut Listed<Pod> {
+        &mut snapshot.pods
+    }
+}
+
+impl Followed for core::Service {
+    type Model = Service;
+
+    fn to_model(&self) -> Option<Service> {
+        let spec =
+            self.spec.as_ref().filter(|spec| spec.type_.as_deref() != Some("ExternalName"))?;
+        let (tcp, other): (Vec<_>, Vec<_>) =
+            spec.ports.iter().flatten().partition(|port| is_tcp(port.protocol.as_deref()));
+        Some(Service {
+            name: self.name_any(),
+            selector: spec.selector.clone().unwrap_or_default(),
+            ports: tcp.into_iter().filter_map(service_port).collect(),
+            has_other_ports: !other.is_empty(),
+            headless: spec.cluster_ip.as_deref() == Some("None"),
+            opted_out: self
+                .annotations()
+                .get(keys::CAPTURE)
+                .is_some_and(|value| value == keys::OFF),
+            sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
+        })
+    }
+
+    fn place(snapshot: &mut Snapshot) -> &mut Listed<Service> {
+        &mut snapshot.services
+    }
+}
+
+impl Followed for EndpointSlice {
+    type Model = Slice;
+
+    fn to_model(&self) -> Option<Slice> {
+        let ports = self.ports.iter().flatten().filter_map(|port| {
+            Some((port.name.clone().unwrap_or_default(), port.port?.try_into().ok()?))
+        });
+        let endpoints = self.endpoints.iter().filter_map(|endpoint| {
+            let conditions = endpoint.conditions.clone().unwrap_or_default();
+            // Kubernetes says to read an unknown `ready` as true.
+            let ready = conditions.ready.unwrap_or(true);
+            let pod_uid = endpoint.target_ref.as_ref()?.uid.as_ref()?.parse().ok()?;
+            (ready || conditions.serving == Some(true)).then_some(SliceEndpoint { pod_uid, ready })
+        });
+        Some(Slice {
+            service: self.labels().get("kubernetes.io/service-name")?.clone(),
+            ports: ports.collect(),
+            endpoints: endpoints.collect(),
+        })
+    }
+
+    fn place(snapshot: &mut Snapshot) -> &mut Listed<Slice> {
+        &mut snapshot.slices
+    }
+}
+
+fn is_tcp(protocol: Option<&str>) -> bool {
+    protocol.is_none_or(|protocol| protocol == "TCP")
+}
+
+fn labelled_plane(pod: &core::Pod) -> Option<PlaneRef> {
+    Some(PlaneRef {
+        namespace: pod.labels().get(keys::PLANE_NAMESPACE)?.parse().ok()?,
+        name: pod.labels().get(keys::PLANE_NAME)?.parse().ok()?,
+    })
+}
+
+/// A Deployment names its ReplicaSets for itself and the template's hash, which spares the plane
+/// a watch of ReplicaSets.
+fn workload(pod: &core::Pod) -> Workload {
+    let Some(owner) = pod.owner_references().iter().find(|owner| owner.controller == Some(true))
+    else {
+        return Workload { kind: "Pod".into(), name: pod.name_any().into() };
+    };
+    let deployment = pod
+        .labels()
+        .get("pod-template-hash")
+        .filter(|_| owner.kind == "ReplicaSet")
+        .and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-'));
+    match deployment {
+        Some(name) => Workload { kind: "Deployment".into(), name: name.into() },
+        None => Workload { kind: owner.kind.as_str().into(), name: owner.name.as_str().into() },
+    }
+}
+
+fn probed_ports(container: &core::Container) -> BTreeSet<u16> {
+    let probes = [&container.startup_probe, &container.readiness_probe, &container.liveness_probe];
+    let ports = probes.into_iter().flatten().filter_map(|probe| {
+        let http = probe.http_get.as_ref().map(|http| &http.port);
+        match http.or(probe.tcp_socket.as_ref().map(|tcp| &tcp.port)) {
+            Some(IntOrString::Int(port)) => Some(*port),
+            // A named port is a declared one.
+            Some(IntOrString::String(_)) => None,
+            None => probe.grpc.as_ref().map(|grpc| grpc.port),
+        }
+    });
+    ports.filter_map(|port| port.try_into().ok()).collect()
+}
+
+fn service_port(port: &core::ServicePort) -> Option<ServicePort> {
+    let target = match &port.target_port {
+        Some(IntOrString::String(name)) => TargetPort::Name(name.clone()),
+        Some(IntOrString::Int(number)) => TargetPort::Number((*number).try_into().ok()?),
+        None => TargetPort::Number(port.port.try_into().ok()?),
+    };
+    let name = port.name.clone().unwrap_or_default();
+    Some(ServicePort { name, port: port.port.try_into().ok()?, target })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn model<K: Followed>(yaml: &str) -> Option<K::Model> {
+        serde_saphyr::from_str::<K>(yaml).unwrap().to_model()
+    }
+
+    fn pod(metadata: &str, spec: &str) -> Pod {
+        let yaml =
+            format!("metadata: {{name: p, namespace: shop, uid: u1, {metadata}}}\nspec: {spec}");
+        model::<core::Pod>(&yaml).unwrap()
+    }
+
+    #[test]
+    fn a_pod_belongs_to_its_deployment_its_controller_or_itself() {
+        let owned = |kind: &str, name: &str| {
+            let owner =
+                format!("{{apiVersion: v1, kind: {kind}, name: {name}, uid: o, controller: true}}");
+            let metadata =
+                format!("labels: {{pod-template-hash: 5d9}}, ownerReferences: [{owner}]");
+            let workload = pod(&metadata, "{containers: []}").workload;
+            format!("{}/{}", workload.kind, workload.name)
+        };
+        assert_eq!(owned("ReplicaSet", "web-5d9"), "Deployment/web");
+        assert_eq!(owned("ReplicaSet", "web"), "ReplicaSet/web");
+        assert_eq!(owned("Job", "web-5d9"), "Job/web-5d9");
+        assert_eq!(&*pod("", "{containers: []}").workload.kind, "Pod");
+    }
+
+    #[test]
+    fn a_pod_is_meshed_only_with_both_the_labels_and_the_proxy() {
+        let labels = "labels: {borough.mesh/plane-namespace: shop, borough.mesh/plane-name: main}";
+        let proxy = "{initContainers: [{name: borough-proxy}], containers: []}";
+        assert_eq!(pod(labels, proxy).plane, Some("shop/main".parse().unwrap()));
+        assert_eq!(pod(labels, "{containers: []}").plane, None);
+        assert_eq!(pod("", proxy).plane, None);
+    }
+
+    #[test]
+    fn a_pods_ports_are_the_apps_tcp_ports_and_not_the_proxys() {
+        let pod = pod(
+            "annotations: {borough.mesh/loopback-ports: '1, 2,x'}",
+            "{initContainers: [{name: borough-proxy, ports: [{containerPort: 7643}]}],
+              containers: [{name: a, ports: [{containerPort: 80}, {containerPort: 81, protocol: UDP}],
+                livenessProbe: {grpc: {port: 90}}, startupProbe: {tcpSocket: {port: 91}}}]}",
+        );
+        assert_eq!(pod.ports, [(None, 80)]);
+        assert_eq!(pod.probed_ports, [90, 91].into());
+        assert_eq!(pod.loopback_ports, [1, 2].into());
+    }
+
+    #[test]
+    fn a_slice_keeps_ready_and_still_serving_pods() {
+        let slice = model::<EndpointSlice>(
+            "
+            metadata: {name: s, labels: {kubernetes.io/service-name: web}}
+            addressType: IPv4
+            endpoints:
+            - {addresses: [], targetRef: {uid: a}}
+            - {addresses: [], targetRef: {uid: b}, conditions: {ready: false, serving: true}}
+            - {addresses: [], targetRef: {uid: c}, conditions: {ready: false, serving: false}}",
+        );
+        let endpoints = slice.unwrap().endpoints;
+        let kept: Vec<_> = endpoints.iter().map(|e| (e.pod_uid.as_str(), e.ready)).collect();
+        assert_eq!(kept, [("a", true), ("b", false)]);
+    }
+}

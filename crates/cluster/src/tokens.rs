@@ -1,0 +1,221 @@
+//! Verifies ServiceAccount tokens with the cluster's public keys, since a tenant may not create
+//! TokenReviews.
+
+mod provider;
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use arc_swap::ArcSwapOption;
+use borough_api::Token;
+use borough_config::{AccountName, Namespace, PodUid};
+use jsonwebtoken::{
+    Algorithm, DecodingKey, Validation,
+    errors::ErrorKind,
+    jwk::{Jwk, JwkSet},
+};
+use serde::{Deserialize, Serialize};
+use tokio::{sync::Mutex, time::Instant};
+
+pub(crate) use self::provider::install_provider;
+use crate::{Cluster, ClusterError, model::Account};
+
+/// Anyone can present an unknown key ID, and so make the plane ask the API server.
+const MIN_REFETCH_INTERVAL: Duration = Duration::from_secs(5);
+/// A key that the cluster has withdrawn counts for no longer than this.
+const MAX_KEY_AGE: Duration = Duration::from_secs(300);
+/// How far the API server's clock may be ahead of the plane's.
+const CLOCK_LEEWAY: Duration = Duration::from_secs(60);
+
+pub struct TokenVerifier {
+    cluster: Arc<dyn Cluster>,
+    keys: ArcSwapOption<SigningKeys>,
+    last_attempt: Mutex<Option<Instant>>,
+}
+
+/// What a token with a good signature, audience and lifetime says.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct VerifiedToken {
+    pub account: Account,
+    /// The pod that it is bound to.
+    pub pod_uid: Option<PodUid>,
+    pub issued: SystemTime,
+    pub expires: SystemTime,
+    /// The `jti`, which the API server's audit log ties to whoever minted it.
+    pub id: Option<String>,
+}
+
+/// No case quotes the token.
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("the token is not a ServiceAccount token signed with RS256 or ES256")]
+    Malformed,
+    #[error("the token was not signed by this cluster")]
+    Signature,
+    #[error("the token is not for the audience {0}")]
+    Audience(String),
+    #[error("the token has expired")]
+    Expired,
+    #[error("the token is not valid yet; check the clocks of the cluster's nodes")]
+    NotYetValid,
+    #[error(transparent)]
+    Unavailable(#[from] ClusterError),
+}
+
+/// The cluster's issuer and its public keys.
+pub struct SigningKeys {
+    issuer: String,
+    by_id: HashMap<String, DecodingKey>,
+    fetched: Instant,
+}
+
+impl SigningKeys {
+    pub(crate) fn new(
+        issuer: String,
+        keys: impl IntoIterator<Item = (String, DecodingKey)>,
+    ) -> Self {
+        Self { issuer, by_id: keys.into_iter().collect(), fetched: Instant::now() }
+    }
+
+    pub(crate) fn of_jwks(issuer: String, jwks: &JwkSet) -> Self {
+        let usable =
+            |key: &Jwk| Some((key.common.key_id.clone()?, DecodingKey::from_jwk(key).ok()?));
+        Self::new(issuer, jwks.keys.iter().filter_map(usable))
+    }
+}
+
+impl TokenVerifier {
+    pub fn new(cluster: Arc<dyn Cluster>) -> Self {
+        install_provider();
+        Self { cluster, keys: ArcSwapOption::empty(), last_attempt: Mutex::new(None) }
+    }
+
+    pub async fn verify(
+        &self,
+        token: &Token,
+        audience: &str,
+        now: SystemTime,
+    ) -> Result<VerifiedToken, TokenError> {
+        let header = jsonwebtoken::decode_header(token.expose()).or(Err(TokenError::Malformed))?;
+        let (Algorithm::RS256 | Algorithm::ES256, Some(key_id)) = (header.alg, header.kid) else {
+            return Err(TokenError::Malformed);
+        };
+        let keys = self.keys_for(&key_id).await?;
+        let key = keys.by_id.get(&key_id).ok_or(TokenError::Signature)?;
+
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[&keys.issuer]);
+        validation.set_audience(&[audience]);
+        validation.set_required_spec_claims(&["iss", "aud", "exp"]);
+        // Checked below, against `now` and with no leeway after the expiry.
+        validation.validate_exp = false;
+        let claims = jsonwebtoken::decode::<Claims>(token.expose(), key, &validation);
+        let claims = claims.map_err(|error| match error.kind() {
+            ErrorKind::InvalidAudience => TokenError::Audience(audience.to_owned()),
+            ErrorKind::InvalidSignature | ErrorKind::InvalidIssuer => TokenError::Signature,
+            _ => TokenError::Malformed,
+        })?;
+        claims.claims.valid_at(now)
+    }
+
+    async fn keys_for(&self, key_id: &str) -> Result<Arc<SigningKeys>, ClusterError> {
+        let current = || {
+            let keys = self.keys.load_full();
+            keys.filter(|keys| {
+                keys.by_id.contains_key(key_id) && keys.fetched.elapsed() < MAX_KEY_AGE
+            })
+        };
+        if let Some(keys) = current() {
+            return Ok(keys);
+        }
+        let mut last_attempt = self.last_attempt.lock().await;
+        if current().is_none() && last_attempt.is_none_or(|at| at.elapsed() >= MIN_REFETCH_INTERVAL)
+        {
+            let fetched = self.cluster.signing_keys().await;
+            *last_attempt = Some(Instant::now());
+            match fetched {
+                Ok(keys) => self.keys.store(Some(Arc::new(keys))),
+                // With the API server away, the last known keys let proxies go on renewing.
+                Err(error) => tracing::warn!(%error, "keeping the last known signing keys"),
+            }
+        }
+        let never = || ClusterError::new("verify tokens", "the cluster has not given its keys yet");
+        self.keys.load_full().ok_or_else(never)
+    }
+}
+
+/// The audiences that a token names. Nothing is verified: this only says whom to ask about it.
+pub fn claimed_audiences(token: &Token) -> Vec<String> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Audiences {
+        One { aud: String },
+        Many { aud: Vec<String> },
+    }
+    match jsonwebtoken::dangerous::insecure_decode_claims(token.expose()) {
+        Ok(Audiences::One { aud }) => vec![aud],
+        Ok(Audiences::Many { aud }) => aud,
+        Err(_) => Vec::new(),
+    }
+}
+
+/// The claims of a bound ServiceAccount token.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Claims {
+    pub(crate) iss: String,
+    pub(crate) aud: Vec<String>,
+    pub(crate) iat: u64,
+    pub(crate) exp: u64,
+    pub(crate) nbf: Option<u64>,
+    pub(crate) jti: Option<String>,
+    #[serde(rename = "kubernetes.io")]
+    pub(crate) kubernetes: Binding,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Binding {
+    pub(crate) namespace: Namespace,
+    pub(crate) serviceaccount: BoundAccount,
+    pub(crate) pod: Option<BoundPod>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct BoundAccount {
+    pub(crate) name: AccountName,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct BoundPod {
+    pub(crate) uid: PodUid,
+}
+
+impl Claims {
+    fn valid_at(self, now: SystemTime) -> Result<VerifiedToken, TokenError> {
+        let time = |seconds: u64| {
+            UNIX_EPOCH.checked_add(Duration::from_secs(seconds)).ok_or(TokenError::Malformed)
+        };
+        let (issued, expires) = (time(self.iat)?, time(self.exp)?);
+        if now >= expires {
+            return Err(TokenError::Expired);
+        }
+        if now + CLOCK_LEEWAY < time(self.nbf.unwrap_or(self.iat))? {
+            return Err(TokenError::NotYetValid);
+        }
+        let Binding { namespace, serviceaccount, pod } = self.kubernetes;
+        let account = Account { namespace, name: serviceaccount.name };
+        Ok(VerifiedToken {
+            account,
+            pod_uid: pod.map(|pod| pod.uid),
+            issued,
+            expires,
+            id: self.jti,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,84 @@
+use tempfile::TempDir;
+
+use super::*;
+use crate::folder::{Folder, TokenSpec};
+
+const AUDIENCE: &str = "borough.mesh/identity/shop/main";
+
+fn folder() -> (TempDir, Folder) {
+    let dir = tempfile::tempdir().unwrap();
+    let folder = Folder::create(dir.path()).unwrap();
+    (dir, folder)
+}
+
+fn verifier(folder: &Folder) -> TokenVerifier {
+    TokenVerifier::new(folder.cluster("shop/main".parse().unwrap()))
+}
+
+fn spec() -> TokenSpec {
+    let account = Account { namespace: "shop".parse().unwrap(), name: "web".parse().unwrap() };
+    TokenSpec { pod_uid: Some("u1".parse().unwrap()), ..TokenSpec::new(account, AUDIENCE) }
+}
+
+#[tokio::test]
+async fn a_token_counts_for_its_audience_and_within_its_lifetime() {
+    let (_dir, folder) = folder();
+    let (verifier, token, now) =
+        (verifier(&folder), folder.mint(spec()).unwrap(), SystemTime::now());
+    let verified = verifier.verify(&token, AUDIENCE, now).await.unwrap();
+    assert_eq!(verified.account.to_string(), "system:serviceaccount:shop:web");
+    assert_eq!(verified.pod_uid, spec().pod_uid);
+
+    let other = verifier.verify(&token, "borough.mesh/identity/shop/green", now).await;
+    assert!(matches!(other, Err(TokenError::Audience(_))));
+    let late = verifier.verify(&token, AUDIENCE, verified.expires).await;
+    assert!(matches!(late, Err(TokenError::Expired)));
+    let early = verifier.verify(&token, AUDIENCE, now - 2 * CLOCK_LEEWAY).await;
+    assert!(matches!(early, Err(TokenError::NotYetValid)));
+}
+
+#[tokio::test]
+async fn forged_unsigned_and_garbled_tokens_are_refused() {
+    let ((_a, ours), (_b, theirs)) = (folder(), folder());
+    let (good, foreign) = (ours.mint(spec()).unwrap(), theirs.mint(spec()).unwrap());
+    let [header, claims, signature] = good.expose().split('.').collect::<Vec<_>>()[..] else {
+        panic!()
+    };
+    let foreign_signature = foreign.expose().rsplit('.').next().unwrap();
+    let none = "eyJhbGciOiJub25lIn0";
+    let hs256 = "eyJhbGciOiJIUzI1NiIsImtpZCI6ImsifQ";
+
+    let verifier = verifier(&ours);
+    for (token, cause) in [
+        (foreign.expose().to_owned(), "not signed by this cluster"),
+        (format!("{header}.{claims}.{foreign_signature}"), "not signed by this cluster"),
+        (format!("{none}.{claims}."), "RS256 or ES256"),
+        (format!("{hs256}.{claims}.{signature}"), "RS256 or ES256"),
+        ("junk".to_owned(), "RS256 or ES256"),
+    ] {
+        let verified =
+            verifier.verify(&Token::new(&token).unwrap(), AUDIENCE, SystemTime::now()).await;
+        let error = verified.unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains(claims), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_key_is_fetched_at_a_limited_rate_and_a_withdrawn_one_stops_counting() {
+    let (dir, folder) = folder();
+    let verifier = verifier(&folder);
+    let accepts =
+        async |token: &Token| verifier.verify(token, AUDIENCE, SystemTime::now()).await.is_ok();
+    let rotate = || Folder::create(dir.path()).unwrap().mint(spec()).unwrap();
+    assert!(accepts(&folder.mint(spec()).unwrap()).await);
+
+    let second = rotate();
+    assert!(!accepts(&second).await);
+    tokio::time::advance(MIN_REFETCH_INTERVAL).await;
+    assert!(accepts(&second).await);
+
+    rotate();
+    assert!(accepts(&second).await);
+    tokio::time::advance(MAX_KEY_AGE).await;
+    assert!(!accepts(&second).await);
+}
