@@ -22,7 +22,7 @@ impl Catalog {
             ServiceChange { service: name.to_string(), removed: true, ..ServiceChange::default() }
         });
         let changed = self.0.iter().filter_map(|(name, service)| match earlier.0.get(name) {
-            Some(before) if before == service => None,
+            Some(before) if Arc::ptr_eq(before, service) || before == service => None,
             before => Some(service.change_since(name, before.map(Arc::as_ref))),
         });
         removed.chain(changed).collect()

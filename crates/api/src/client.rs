@@ -37,12 +37,11 @@ pub struct Client {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
+    /// The caller may not mint the ticket. The text names the grant that would help.
+    #[error("{0}")]
+    Refused(String),
     #[error(
-        "you may not {right} namespace {namespace}. An admin of {namespace} can allow it with:\n  {grant}"
-    )]
-    Refused { right: Right, namespace: Namespace, grant: String },
-    #[error(
-        "namespace {namespace} is not part of plane {plane}. Name another with --plane, or install it with:\n  borough install -n {} --name {} --image IMAGE | kubectl apply -f -",
+        "namespace {namespace} is not part of plane {plane}. Name another with --plane, or install it with: borough install -n {} --name {} --image IMAGE | kubectl apply -f -",
         plane.namespace, plane.name
     )]
     NoPlane { plane: PlaneRef, namespace: Namespace },
@@ -164,9 +163,8 @@ impl Client {
         let (plane, namespace) = (self.plane.clone(), self.namespace.clone());
         match error {
             LoginError::Forbidden(_) => {
-                let grant =
-                    plane.grant_command(right, &namespace, self.login.user().await.as_deref());
-                ClientError::Refused { right, namespace, grant }
+                let user = self.login.user().await;
+                ClientError::Refused(plane.refusal(right, &namespace, user.as_deref()))
             }
             LoginError::NotFound(_) => ClientError::NoPlane { plane, namespace },
             LoginError::Failed { .. } => ClientError::Login(error.to_string()),
@@ -217,7 +215,7 @@ impl Tap<'_> {
     async fn renew(&self) -> Result<(), ClientError> {
         let Some(id) = self.id else { return Ok(()) };
         match self.client.renew(id).await {
-            Err(refused @ ClientError::Refused { .. }) => Err(refused),
+            Err(refused @ ClientError::Refused(_)) => Err(refused),
             // Any other failure may pass. If it does not, the plane ends the stream and says why.
             _ => Ok(()),
         }

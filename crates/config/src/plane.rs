@@ -59,6 +59,12 @@ impl PlaneRef {
         format!("{AUDIENCE_PREFIX}api/{self}")
     }
 
+    /// What a caller who lacks `right` is told, by the plane and by the client alike.
+    pub fn refusal(&self, right: Right, namespace: &Namespace, user: Option<&str>) -> String {
+        let grant = self.grant_command(right, namespace, user);
+        format!("you may not {right} namespace {namespace}. Its admin can allow that with: {grant}")
+    }
+
     /// The command with which an admin of `namespace` gives `user` a right.
     pub fn grant_command(&self, right: Right, namespace: &Namespace, user: Option<&str>) -> String {
         let account = user.and_then(|user| user.strip_prefix("system:serviceaccount:"));

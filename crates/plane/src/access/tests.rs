@@ -1,0 +1,155 @@
+use borough_cluster::{
+    folder::{Folder, TokenSpec},
+    model::Account,
+};
+use tempfile::TempDir;
+use tonic::Code;
+
+use super::*;
+
+const STAT: &str = "borough.shop.main.stat";
+const TAP: &str = "borough.shop.main.tap";
+const API: &str = "borough.mesh/api/shop/main";
+
+/// `vic` and the account `ops/scraper` may stat `shop`.
+const RBAC: &str = "
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: stat, namespace: shop}
+rules: [{apiGroups: [''], resources: [serviceaccounts/token], verbs: [create], resourceNames: [borough.shop.main.stat]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: stat, namespace: shop}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: stat}
+subjects: [{kind: User, name: vic}, {kind: ServiceAccount, namespace: ops, name: scraper}]
+";
+
+struct Bench {
+    _dir: TempDir,
+    folder: Folder,
+    gate: Gate,
+}
+
+fn bench() -> Bench {
+    let dir = tempfile::tempdir().unwrap();
+    let folder = Folder::create(dir.path()).unwrap();
+    folder.apply("rbac", RBAC).unwrap();
+    let plane: PlaneRef = "shop/main".parse().unwrap();
+    let cluster = folder.cluster(plane.clone());
+    let agents = [(plane.namespace.clone(), cluster.agent(&plane.namespace).unwrap())].into();
+    let gate = Gate::new(plane, cluster.clone(), Arc::new(TokenVerifier::new(cluster)), agents);
+    Bench { _dir: dir, folder, gate }
+}
+
+fn spec(namespace: &str, name: &str) -> TokenSpec {
+    TokenSpec::new(
+        Account { namespace: namespace.parse().unwrap(), name: name.parse().unwrap() },
+        API,
+    )
+}
+
+impl Bench {
+    async fn ask(&self, token: &Token, right: Right, namespace: &str) -> Code {
+        self.gate
+            .admit(token, right, namespace)
+            .await
+            .map_or_else(|status| status.code(), |_| Code::Ok)
+    }
+
+    async fn stat(&self, spec: TokenSpec) -> Code {
+        self.ask(&self.folder.mint(spec).unwrap(), Right::Stat, "shop").await
+    }
+}
+
+#[tokio::test]
+async fn a_ticket_proves_one_right_in_one_namespace() {
+    let bench = bench();
+    let [stat, tap] = [STAT, TAP].map(|name| bench.folder.mint(spec("shop", name)).unwrap());
+    assert_eq!(bench.ask(&stat, Right::Stat, "shop").await, Code::Ok);
+    assert_eq!(bench.ask(&tap, Right::Tap, "shop").await, Code::Ok);
+    assert_eq!(bench.ask(&stat, Right::Tap, "shop").await, Code::PermissionDenied);
+    assert_eq!(bench.ask(&stat, Right::Stat, "bank").await, Code::PermissionDenied);
+    assert_eq!(bench.ask(&stat, Right::Stat, "").await, Code::InvalidArgument);
+}
+
+#[tokio::test]
+async fn a_neighbours_account_with_the_tickets_name_proves_nothing() {
+    let bench = bench();
+    let lookalike = bench.folder.mint(spec("bank", STAT)).unwrap();
+    for namespace in ["shop", "bank"] {
+        assert_eq!(bench.ask(&lookalike, Right::Stat, namespace).await, Code::PermissionDenied);
+    }
+}
+
+#[tokio::test]
+async fn an_old_future_projected_or_misaddressed_ticket_is_refused() {
+    let (bench, now, seconds) = (bench(), SystemTime::now(), Duration::from_secs);
+    assert_eq!(
+        bench.stat(TokenSpec { issued: now - seconds(30), ..spec("shop", STAT) }).await,
+        Code::Ok
+    );
+    for bad in [
+        TokenSpec { issued: now - seconds(61), ..spec("shop", STAT) },
+        TokenSpec { issued: now + seconds(45), ..spec("shop", STAT) },
+        TokenSpec { pod_uid: Some("u1".parse().unwrap()), ..spec("shop", STAT) },
+        TokenSpec { audience: "borough.mesh/api/shop/green".into(), ..spec("shop", STAT) },
+        TokenSpec { audience: "borough.mesh/identity/shop/main".into(), ..spec("shop", STAT) },
+    ] {
+        assert_eq!(bench.stat(bad.clone()).await, Code::Unauthenticated, "{bad:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_own_token_has_the_rights_of_its_account_and_a_refusal_names_the_grant() {
+    let bench = bench();
+    assert_eq!(bench.stat(spec("ops", "scraper")).await, Code::Ok);
+    assert_eq!(bench.stat(spec("shop", "web")).await, Code::PermissionDenied);
+    let scraper = bench.folder.mint(spec("ops", "scraper")).unwrap();
+    let refusal = bench.gate.admit(&scraper, Right::Tap, "shop").await.unwrap_err();
+    let grant = "borough grant tap -n shop --plane shop/main --service-account ops:scraper";
+    assert!(refusal.message().contains(grant), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_forwarded_token_has_the_rights_of_its_user() {
+    let bench = bench();
+    let [vic, eve] = ["vic", "eve"].map(|user| bench.folder.user_token(user).unwrap());
+    assert_eq!(bench.ask(&vic, Right::Stat, "shop").await, Code::Ok);
+    assert_eq!(bench.ask(&vic, Right::Tap, "shop").await, Code::PermissionDenied);
+    assert_eq!(bench.ask(&eve, Right::Stat, "shop").await, Code::PermissionDenied);
+    assert_eq!(
+        bench.ask(&Token::new("junk").unwrap(), Right::Stat, "shop").await,
+        Code::Unauthenticated
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_review_counts_for_ten_seconds_and_doubt_is_a_refusal() {
+    let bench = bench();
+    let tokens = [
+        bench.folder.user_token("vic").unwrap(),
+        bench.folder.mint(spec("ops", "scraper")).unwrap(),
+    ];
+    for (rbac, expected) in
+        [(RBAC, Code::Ok), ("", Code::PermissionDenied), (RBAC, Code::Ok), ("{", Code::Unavailable)]
+    {
+        bench.folder.apply("rbac", rbac).unwrap();
+        tokio::time::advance(reviews::LIFETIME).await;
+        for token in &tokens {
+            assert_eq!(bench.ask(token, Right::Stat, "shop").await, expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_flood_of_junk_is_cut_off_and_tickets_and_own_tokens_still_work() {
+    let bench = bench();
+    let mut junk =
+        (0..100 * reviews::PER_SECOND.get()).map(|index| Token::new(&index.to_string()).unwrap());
+    while bench.ask(&junk.next().expect("the limit"), Right::Stat, "shop").await
+        != Code::ResourceExhausted
+    {}
+    assert_eq!(bench.stat(spec("shop", STAT)).await, Code::Ok);
+    assert_eq!(bench.stat(spec("ops", "scraper")).await, Code::Ok);
+}

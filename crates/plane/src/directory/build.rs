@@ -1,0 +1,130 @@
+//! Joins a namespace's pods, Services and EndpointSlices.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use borough_api::{
+    catalog,
+    v1::{Endpoint, LocalPod, ServiceSpec, UncapturedService, uncaptured_service::Reason},
+};
+use borough_cluster::model::{Pod, Service, Slice, Snapshot};
+use borough_config::{Namespace, PodUid};
+use borough_pki::SpiffeId;
+
+use super::{Member, PodEntry};
+use crate::Config;
+
+type Pods = BTreeMap<PodUid, PodEntry>;
+
+/// `None` until every kind has been listed.
+pub(super) fn member(
+    config: &Config,
+    namespace: &Namespace,
+    snapshot: &Snapshot,
+) -> Option<Member> {
+    let (pods, services, slices) =
+        (snapshot.pods.as_ref()?, snapshot.services.as_ref()?, snapshot.slices.as_ref()?);
+    let services: Vec<&Service> = services.values().map(Arc::as_ref).collect();
+    let mut member = Member {
+        pods: pods.values().map(|pod| (pod.uid.clone(), entry(config, pod, &services))).collect(),
+        watch_errors: snapshot.errors.values().cloned().collect(),
+        ..Member::default()
+    };
+
+    // Without a selector a Service's endpoints are not pods, and its name is best left alone.
+    for service in services.into_iter().filter(|service| !service.selector.is_empty()) {
+        let live = member.pods.values().filter(|entry| !entry.pod.finished);
+        let selected: Vec<_> = live.filter(|entry| service.selects(&entry.pod)).collect();
+        let meshed = selected.iter().any(|entry| entry.identity.is_some());
+        let obstacle = obstacle(service);
+        if let Some(reason) = obstacle.filter(|_| meshed) {
+            member
+                .uncaptured
+                .push(UncapturedService { name: service.name.clone(), reason: reason.into() });
+        }
+        let spec = ServiceSpec {
+            ports: service.ports.iter().map(|port| port.port.into()).collect(),
+            // A caller that starts before its server may keep its first answer for good.
+            capture: obstacle.is_none() && (meshed || selected.is_empty()),
+            sticky: service.sticky,
+        };
+        let slices = slices.values().map(Arc::as_ref).filter(|slice| slice.service == service.name);
+        let endpoints = endpoints(service, slices, &member.pods);
+        let name = format!("{namespace}/{}", service.name);
+        member.catalog.0.insert(name.into(), Arc::new(catalog::Service { spec, endpoints }));
+    }
+    Some(member)
+}
+
+fn obstacle(service: &Service) -> Option<Reason> {
+    if service.opted_out {
+        Some(Reason::OptedOut)
+    } else if service.headless {
+        Some(Reason::Headless)
+    } else {
+        // A loopback answer would lose the UDP that is sent to it.
+        service.has_other_ports.then_some(Reason::NotTcp)
+    }
+}
+
+fn entry(config: &Config, pod: &Arc<Pod>, services: &[&Service]) -> PodEntry {
+    let services: Vec<_> = services.iter().filter(|service| service.selects(pod)).collect();
+    let targeted = services
+        .iter()
+        .flat_map(|service| &service.ports)
+        .filter_map(|port| pod.resolve(&port.target));
+    let open: BTreeSet<u16> = pod.ports.iter().map(|(_, port)| *port).chain(targeted).collect();
+    let reserved = &(&open | &pod.probed_ports) | &pod.loopback_ports;
+    let numbers = |ports: &BTreeSet<u16>| ports.iter().map(|&port| port.into()).collect();
+
+    let account = pod.account.clone();
+    let identity = SpiffeId::workload(config.trust_domain.clone(), account.namespace, account.name);
+    PodEntry {
+        pod: pod.clone(),
+        identity: (pod.plane.as_ref() == Some(&config.plane)).then_some(identity),
+        local: LocalPod {
+            open_ports: numbers(&open),
+            loopback_ports: numbers(&pod.loopback_ports),
+            reserved_ports: numbers(&reserved),
+            services: services
+                .iter()
+                .map(|service| format!("{}/{}", pod.account.namespace, service.name))
+                .collect(),
+        },
+    }
+}
+
+/// The ready pods or, as with kube-proxy, those that are terminating when none is ready. A pod
+/// that the pod watch has not shown yet is left out: it might be dialled in plaintext by mistake.
+fn endpoints<'a>(
+    service: &Service,
+    slices: impl Iterator<Item = &'a Slice>,
+    pods: &Pods,
+) -> BTreeMap<String, Endpoint> {
+    let (mut ready, mut terminating) = (BTreeMap::new(), BTreeMap::new());
+    for slice in slices {
+        for listed in &slice.endpoints {
+            if let Some(endpoint) =
+                pods.get(&listed.pod_uid).and_then(|pod| endpoint(service, slice, pod))
+            {
+                let group = if listed.ready { &mut ready } else { &mut terminating };
+                group.insert(endpoint.pod_uid.clone(), endpoint);
+            }
+        }
+    }
+    if ready.is_empty() { terminating } else { ready }
+}
+
+fn endpoint(service: &Service, slice: &Slice, entry: &PodEntry) -> Option<Endpoint> {
+    let targets =
+        || service.ports.iter().filter_map(|port| Some((port.port, *slice.ports.get(&port.name)?)));
+    Some(Endpoint {
+        pod_uid: entry.pod.uid.to_string(),
+        address: entry.pod.address.filter(|_| !entry.pod.finished)?.to_string(),
+        target_ports: targets().map(|(port, target)| (port.into(), target.into())).collect(),
+        spiffe_id: entry.identity.as_ref().map(SpiffeId::to_string).unwrap_or_default(),
+        mesh_only: targets().any(|(_, target)| entry.pod.loopback_ports.contains(&target)),
+    })
+}

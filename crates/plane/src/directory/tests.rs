@@ -1,0 +1,89 @@
+use borough_api::v1::uncaptured_service::Reason;
+use borough_cluster::model::{Service, TargetPort};
+
+use super::{fixtures::*, *};
+
+fn endpoints(directory: &Directory) -> Vec<&str> {
+    directory.catalog.0["shop/web"].endpoints.keys().map(String::as_str).collect()
+}
+
+#[test]
+fn nothing_is_published_before_every_kind_is_listed_or_when_nothing_changed() {
+    let (shop, whole) = (config().plane.namespace, snapshot(vec![pod("web-1")], vec![], vec![]));
+    assert!(build::member(&config(), &shop, &Snapshot { slices: None, ..whole.clone() }).is_none());
+    let member = || build::member(&config(), &shop, &whole).unwrap();
+    let directory = Directory::default().with_member(&shop, member()).unwrap();
+    assert!(directory.with_member(&shop, member()).is_none());
+}
+
+#[test]
+fn an_endpoint_carries_the_identity_of_a_meshed_pod_only() {
+    let foreign = Pod { plane: Some("shop/green".parse().unwrap()), ..pod("web-2") };
+    let slices = vec![slice("web", 8080, &[("web-1", true), ("web-2", true)])];
+    let directory = directory(vec![pod("web-1"), foreign], vec![service("web")], slices);
+    let endpoints = &directory.catalog.0["shop/web"].endpoints;
+    assert_eq!(endpoints["web-1"].spiffe_id, "spiffe://main.shop.borough/ns/shop/sa/web");
+    assert_eq!(endpoints["web-2"].spiffe_id, "");
+}
+
+#[test]
+fn a_listed_pod_that_is_not_known_is_no_endpoint() {
+    let slices = vec![slice("web", 8080, &[("web-1", true), ("web-9", true)])];
+    assert_eq!(endpoints(&directory(vec![pod("web-1")], vec![service("web")], slices)), ["web-1"]);
+}
+
+#[test]
+fn terminating_pods_serve_only_when_none_is_ready() {
+    let with = |ready| {
+        let slices = vec![slice("web", 8080, &[("web-1", false), ("web-2", ready)])];
+        directory(vec![pod("web-1"), pod("web-2")], vec![service("web")], slices)
+    };
+    assert_eq!(endpoints(&with(true)), ["web-2"]);
+    assert_eq!(endpoints(&with(false)), ["web-1", "web-2"]);
+}
+
+#[test]
+fn a_named_target_port_resolves_per_pod_halfway_through_a_rollout() {
+    let new = Pod { ports: vec![(Some("http".into()), 9090)], ..pod("web-2") };
+    let slices =
+        vec![slice("web", 8080, &[("web-1", true)]), slice("web", 9090, &[("web-2", true)])];
+    let directory = directory(vec![pod("web-1"), new], vec![service("web")], slices);
+    let targets = directory.catalog.0["shop/web"].endpoints.values().map(|e| e.target_ports[&80]);
+    assert_eq!(targets.collect::<Vec<_>>(), [8080, 9090]);
+}
+
+#[test]
+fn a_pod_opens_its_declared_and_targeted_ports_and_reserves_its_probed_ones_too() {
+    let mut undeclared = service("web");
+    undeclared.ports[0].target = TargetPort::Number(7000);
+    let probed = Pod { probed_ports: [9000].into(), ..pod("web-1") };
+    let directory = directory(vec![probed], vec![undeclared, service("db")], vec![]);
+    let local = &directory.pod(&"web-1".parse().unwrap()).unwrap().local;
+    assert_eq!(local.open_ports, [7000, 8080]);
+    assert_eq!(local.reserved_ports, [7000, 8080, 9000]);
+    assert_eq!(local.services, ["shop/web"]);
+}
+
+#[test]
+fn a_service_is_captured_when_it_has_a_meshed_pod_or_no_pod_yet() {
+    let pods = vec![pod("web-1"), Pod { plane: None, ..pod("plain-1") }];
+    let directory = directory(pods, ["web", "plain", "future"].map(service).into(), vec![]);
+    let captured = |name: &str| directory.catalog.0[name].spec.capture;
+    assert_eq!(["shop/web", "shop/plain", "shop/future"].map(captured), [true, false, true]);
+}
+
+#[test]
+fn a_service_that_cannot_be_captured_is_reported_with_its_reason() {
+    for (service, reason) in [
+        (Service { headless: true, ..service("web") }, Reason::Headless),
+        (Service { has_other_ports: true, ..service("web") }, Reason::NotTcp),
+        (Service { opted_out: true, ..service("web") }, Reason::OptedOut),
+    ] {
+        let directory = directory(vec![pod("web-1")], vec![service], vec![]);
+        assert!(!directory.catalog.0["shop/web"].spec.capture);
+        assert_eq!(
+            directory.member(&config().plane.namespace).unwrap().uncaptured[0].reason(),
+            reason
+        );
+    }
+}

@@ -1,0 +1,168 @@
+//! Counts over time. Slots widen with age, so an hour of one series takes under 70 of them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use borough_api::{
+    latency,
+    v1::{Latency, SeriesDelta, TcpFigures},
+};
+use tonic::Status;
+
+pub(super) const MAX_WINDOW: Duration = Duration::from_secs(3600);
+const MIN_WINDOW: Duration = Duration::from_secs(5);
+const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
+
+/// For windows up to the first number of seconds, slots are the second number wide.
+const TIERS: [(u64, u64); 3] = [(120, 5), (900, 60), (MAX_WINDOW.as_secs(), 300)];
+
+/// Times are on the store's own clock.
+#[derive(Debug, Default)]
+pub(super) struct Series {
+    slots: BTreeMap<u64, Tally>,
+    pub(super) open: u64,
+}
+
+/// Sums saturate, since a proxy can report any number.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Tally {
+    pub(super) requests: u64,
+    pub(super) failures: u64,
+    latency: BTreeMap<u32, u64>,
+    pub(super) tcp: TcpFigures,
+}
+
+/// The window that a request asks for.
+pub(super) fn window(asked: Option<prost_types::Duration>) -> Result<Duration, Status> {
+    let window = asked.map_or(Ok(DEFAULT_WINDOW), Duration::try_from).ok();
+    window
+        .filter(|window| (MIN_WINDOW..=MAX_WINDOW).contains(window))
+        .ok_or_else(|| Status::invalid_argument("the window must be from 5 seconds to 1 hour"))
+}
+
+/// The start of the slot in which `window` begins.
+pub(super) fn window_start(window: Duration, now: Duration) -> Duration {
+    let tier = TIERS.iter().find(|(reach, _)| window <= Duration::from_secs(*reach));
+    let (_, width) = tier.unwrap_or(&TIERS[TIERS.len() - 1]);
+    Duration::from_secs(align(now.saturating_sub(window).as_secs(), *width))
+}
+
+impl Series {
+    pub(super) fn record(&mut self, delta: &SeriesDelta, at: Duration) {
+        self.open = delta.connections_open;
+        let known_buckets = delta.latency.range(..latency::BUCKETS as u32);
+        self.slots.entry(align(at.as_secs(), TIERS[0].1)).or_default().add(&Tally {
+            requests: delta.successes.saturating_add(delta.failures),
+            failures: delta.failures,
+            latency: known_buckets.map(|(&bucket, &count)| (bucket, count)).collect(),
+            tcp: TcpFigures {
+                open: 0,
+                opened: delta.connections_opened,
+                failed: delta.connections_failed,
+                request_bytes: delta.request_bytes,
+                response_bytes: delta.response_bytes,
+            },
+        });
+    }
+
+    pub(super) fn since(&self, start: Duration) -> Tally {
+        let mut sum = Tally::default();
+        sum.tcp.open = self.open;
+        self.slots.range(start.as_secs()..).for_each(|(_, slot)| sum.add(slot));
+        sum
+    }
+
+    /// Takes over the history of another series.
+    pub(super) fn absorb(&mut self, other: Self) {
+        for (start, slot) in other.slots {
+            self.slots.entry(start).or_default().add(&slot);
+        }
+    }
+
+    /// Merges the slots that no window can split any more, and drops those that none can reach.
+    pub(super) fn compact(&mut self, now: Duration) {
+        let out_of_reach =
+            |reach: u64, width: u64| align(now.as_secs().saturating_sub(reach), width);
+        for (&(reach, _), &(_, width)) in TIERS.iter().zip(&TIERS[1..]) {
+            let old =
+                self.slots.extract_if(..out_of_reach(reach, width), |start, _| start % width != 0);
+            for (start, slot) in old.collect::<Vec<_>>() {
+                self.slots.entry(align(start, width)).or_default().add(&slot);
+            }
+        }
+        let oldest = window_start(MAX_WINDOW, now).as_secs();
+        self.slots.retain(|&start, _| start >= oldest);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.slots.is_empty() && self.open == 0
+    }
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, other: &Self) {
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        add(&mut self.requests, other.requests);
+        add(&mut self.failures, other.failures);
+        add(&mut self.tcp.open, other.tcp.open);
+        add(&mut self.tcp.opened, other.tcp.opened);
+        add(&mut self.tcp.failed, other.tcp.failed);
+        add(&mut self.tcp.request_bytes, other.tcp.request_bytes);
+        add(&mut self.tcp.response_bytes, other.tcp.response_bytes);
+        for (&bucket, &count) in &other.latency {
+            add(self.latency.entry(bucket).or_default(), count);
+        }
+    }
+
+    pub(super) fn latency(&self) -> Option<Latency> {
+        let quantile = |share| latency::quantile_millis(&self.latency, share);
+        Some(Latency { p50: quantile(0.5)?, p95: quantile(0.95)?, p99: quantile(0.99)? })
+    }
+}
+
+fn align(seconds: u64, width: u64) -> u64 {
+    seconds - seconds % width
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_window_is_exact_however_the_slots_were_merged_and_they_stay_few() {
+        let (mut series, one) =
+            (Series::default(), SeriesDelta { successes: 1, ..Default::default() });
+        for second in 0..9000 {
+            let now = Duration::from_secs(second);
+            series.record(&one, now);
+            series.compact(now);
+            assert!(series.slots.len() < 70, "{} slots", series.slots.len());
+            for window in [5, 60, 120, 121, 900, 901, 3600].map(Duration::from_secs) {
+                let start = window_start(window, now);
+                assert_eq!(series.since(start).requests, second - start.as_secs() + 1);
+            }
+        }
+        series.compact(Duration::from_secs(13_000));
+        assert!(series.is_empty());
+    }
+
+    #[test]
+    fn a_window_out_of_bounds_is_refused() {
+        let asked = |seconds| window(Some(prost_types::Duration { seconds, nanos: 0 })).is_ok();
+        assert_eq!([-1, 4, 5, 3600, 3601].map(asked), [false, false, true, true, false]);
+    }
+
+    #[test]
+    fn absurd_figures_saturate_and_unknown_buckets_are_dropped() {
+        let absurd = SeriesDelta {
+            successes: u64::MAX,
+            failures: 9,
+            latency: [(u32::MAX, 1)].into(),
+            ..Default::default()
+        };
+        let mut series = Series::default();
+        series.record(&absurd, Duration::ZERO);
+        series.record(&absurd, Duration::ZERO);
+        let sum = series.since(Duration::ZERO);
+        assert_eq!((sum.requests, sum.latency()), (u64::MAX, None));
+    }
+}

@@ -1,0 +1,133 @@
+//! Sums observations into the rows of `stat`.
+
+use std::collections::BTreeMap;
+
+use borough_api::v1::{
+    Direction, Resource, StatRequest, StatResponse, StatRow, stat_request::Peer,
+};
+use borough_config::{Role, keys};
+use tonic::Status;
+
+use super::{
+    selector::{Kind, Scope, Selector},
+    series::Tally,
+    store::Figures,
+};
+use crate::directory::{Directory, PodEntry};
+
+/// Kind and name.
+type RowName<'a> = (&'a str, &'a str);
+
+#[derive(Default)]
+struct Row {
+    pods: u32,
+    meshed_pods: u32,
+    tally: Tally,
+}
+
+pub(super) fn stat(
+    figures: &Figures<'_>,
+    directory: &Directory,
+    request: StatRequest,
+) -> Result<StatResponse, Status> {
+    let peer = request.peer.map(|peer| match peer {
+        Peer::From(from) => (Direction::Inbound, from),
+        Peer::To(to) => (Direction::Outbound, to),
+    });
+    let Scope { target, peer } = Scope::new(&figures.namespace, request.target, peer)?;
+    let mut rows = empty_rows(&target, figures, directory);
+    if let Some(status) = target.not_found().filter(|_| rows.is_empty()) {
+        return Err(status);
+    }
+
+    for (entry, key, tally) in &figures.observations {
+        let wanted = match &peer {
+            None => key.direction == Direction::Inbound,
+            Some((direction, peer)) => {
+                key.direction == *direction && peer.matches(&key.peer, &key.service)
+            }
+        };
+        let name = row_name(&target, entry, &key.service).filter(|_| wanted);
+        if let Some(row) = name.and_then(|name| rows.get_mut(&name)) {
+            row.tally.add(tally);
+        }
+    }
+
+    // Reports come once a second, so a shorter time would give a rate out of all proportion.
+    let seconds = figures.covered.as_secs_f64().max(1.0);
+    let rows = rows.into_iter().map(|((kind, name), row)| StatRow {
+        resource: Some(Resource {
+            kind: kind.into(),
+            namespace: figures.namespace.to_string(),
+            name: name.into(),
+        }),
+        pods: row.pods,
+        meshed_pods: row.meshed_pods,
+        requests: row.tally.requests,
+        failures: row.tally.failures,
+        requests_per_second: row.tally.requests as f64 / seconds,
+        latency: row.tally.latency(),
+        tcp: Some(row.tally.tcp),
+    });
+    Ok(StatResponse { window: figures.covered.try_into().ok(), rows: rows.collect() })
+}
+
+fn empty_rows<'a>(
+    target: &Selector,
+    figures: &'a Figures<'_>,
+    directory: &'a Directory,
+) -> BTreeMap<RowName<'a>, Row> {
+    let mut rows = BTreeMap::<_, Row>::new();
+    let Some(member) = directory.member(&figures.namespace) else { return rows };
+    let mut planes_own = Vec::new();
+    for entry in member.pods.values() {
+        if entry.pod.labels.get(keys::ROLE).is_some_and(|role| role == Role::Plane.as_str()) {
+            planes_own.extend(&entry.local.services);
+            continue;
+        }
+        let names: Vec<_> = match target.kind {
+            Kind::Service => entry
+                .local
+                .services
+                .iter()
+                .filter_map(|service| row_name(target, entry, service))
+                .collect(),
+            _ => row_name(target, entry, "").into_iter().collect(),
+        };
+        for name in names {
+            let row = rows.entry(name).or_default();
+            row.pods += u32::from(!entry.pod.finished);
+            row.meshed_pods += u32::from(!entry.pod.finished && entry.identity.is_some());
+        }
+    }
+    let podless: Vec<RowName<'a>> = match target.kind {
+        Kind::Namespace => vec![("Namespace", figures.namespace.as_str())],
+        Kind::Service => {
+            let services = member
+                .catalog
+                .0
+                .keys()
+                .filter(|service| !planes_own.iter().any(|own| own.as_str() == &***service));
+            services
+                .filter_map(|service| Some(("Service", target.service_name(service)?)))
+                .collect()
+        }
+        _ => Vec::new(),
+    };
+    for name in podless {
+        rows.entry(name).or_default();
+    }
+    rows
+}
+
+/// The row to which a pod's part in a call to `service` adds.
+fn row_name<'a>(target: &Selector, entry: &'a PodEntry, service: &'a str) -> Option<RowName<'a>> {
+    let pod = &entry.pod;
+    let name = match target.kind {
+        Kind::Service => return Some(("Service", target.service_name(service)?)),
+        Kind::Namespace => ("Namespace", pod.account.namespace.as_str()),
+        Kind::Pod => ("Pod", pod.name.as_str()),
+        Kind::Workload | Kind::Owner(_) => (&*pod.workload.kind, &*pod.workload.name),
+    };
+    target.matches_pod(entry).then_some(name)
+}

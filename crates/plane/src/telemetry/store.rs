@@ -1,0 +1,222 @@
+//! The last hour of what each proxy reported, in memory.
+
+use std::{collections::HashMap, time::Duration};
+
+use borough_api::{
+    text,
+    v1::{CounterReport, Direction, Hello, PortClash, ProxyHealth},
+};
+use borough_config::{Namespace, PodUid};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{
+    party::Party,
+    series::{self, MAX_WINDOW, Series, Tally},
+};
+use crate::{
+    access::StatPermit,
+    control::Attested,
+    directory::{Directory, PodEntry},
+};
+
+/// Past this, a pod's figures still count, under no peer and no Service.
+pub(super) const MAX_SERIES_PER_POD: usize = 4000;
+const MAX_CLASHES_PER_POD: usize = 1000;
+
+pub(crate) struct Store {
+    started: Instant,
+    state: Mutex<State>,
+}
+
+struct State {
+    pods: HashMap<PodUid, Record>,
+    /// The earliest time of which anything is known.
+    since: Duration,
+}
+
+#[derive(Default)]
+struct Record {
+    series: HashMap<Key, Series>,
+    instance: u64,
+    last_sequence: u64,
+    /// Counts the proxy's connections. A new one can arrive before the old one is seen to be dead.
+    generation: u64,
+    health: ProxyHealth,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub(super) direction: Direction,
+    pub(super) peer: Party,
+    pub(super) service: String,
+}
+
+/// One connection of one proxy.
+pub(crate) struct Session<'a> {
+    store: &'a Store,
+    pod: PodUid,
+    generation: u64,
+}
+
+/// What the proxies of one namespace observed in a window.
+pub(super) struct Figures<'a> {
+    pub(super) namespace: Namespace,
+    pub(super) covered: Duration,
+    pub(super) observations: Vec<(&'a PodEntry, Key, Tally)>,
+}
+
+impl Store {
+    pub(super) fn new() -> Self {
+        Self {
+            started: Instant::now(),
+            state: Mutex::new(State { pods: HashMap::new(), since: MAX_WINDOW }),
+        }
+    }
+
+    /// The clock starts at one hour, as proxies also report what happened before the plane started.
+    pub(crate) fn now(&self) -> Duration {
+        MAX_WINDOW + self.started.elapsed()
+    }
+
+    pub(crate) fn connect(&self, pod: &Attested, hello: &Hello) -> Session<'_> {
+        let mut state = self.state.lock();
+        let record = state.pods.entry(pod.uid().clone()).or_default();
+        if record.instance != hello.instance {
+            (record.instance, record.last_sequence) = (hello.instance, 0);
+        }
+        record.generation += 1;
+        record.close_connections();
+        record.health = ProxyHealth {
+            connected: true,
+            version: text::printable(&hello.version),
+            ..Default::default()
+        };
+        Session { store: self, pod: pod.uid().clone(), generation: record.generation }
+    }
+
+    pub(super) fn read<'a>(
+        &self,
+        permit: &StatPermit,
+        directory: &'a Directory,
+        window: Duration,
+        now: Duration,
+    ) -> Figures<'a> {
+        let start = series::window_start(window, now);
+        let state = self.state.lock();
+        let pods = directory
+            .member(permit.namespace())
+            .into_iter()
+            .flat_map(|member| member.pods.values());
+        let observations = pods
+            .filter_map(|entry| Some((entry, state.pods.get(&entry.pod.uid)?)))
+            .flat_map(|(entry, record)| {
+                record.series.iter().map(move |(key, series)| (entry, key, series.since(start)))
+            })
+            .filter(|(_, _, tally)| *tally != Tally::default())
+            .map(|(entry, key, tally)| (entry, key.clone(), tally));
+        Figures {
+            namespace: permit.namespace().clone(),
+            covered: now.saturating_sub(start.max(state.since)),
+            observations: observations.collect(),
+        }
+    }
+
+    pub(super) fn proxies(&self, permit: &StatPermit, directory: &Directory) -> Vec<ProxyHealth> {
+        let state = self.state.lock();
+        let pods = directory
+            .member(permit.namespace())
+            .into_iter()
+            .flat_map(|member| member.pods.values());
+        let proxies =
+            pods.filter(|entry| entry.identity.is_some() && !entry.pod.finished).map(|entry| {
+                let health = state.pods.get(&entry.pod.uid).map(|record| record.health.clone());
+                ProxyHealth { pod: entry.pod.name.clone(), ..health.unwrap_or_default() }
+            });
+        proxies.collect()
+    }
+
+    /// Forgets deleted pods and old slots. What a live pod observed of a deleted one stays in its
+    /// totals, under the deleted pod's workload.
+    pub(super) fn tidy(&self, directory: &Directory, now: Duration) {
+        let mut state = self.state.lock();
+        state.pods.retain(|uid, _| directory.pod(uid).is_some());
+        for record in state.pods.values_mut() {
+            let orphaned: Vec<_> =
+                record.series.extract_if(|key, _| key.peer.pod_is_gone(directory)).collect();
+            for (key, series) in orphaned {
+                record
+                    .series
+                    .entry(Key { peer: key.peer.without_pod(), ..key })
+                    .or_default()
+                    .absorb(series);
+            }
+            record.series.retain(|_, series| {
+                series.compact(now);
+                !series.is_empty()
+            });
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn series_count(&self) -> usize {
+        self.state.lock().pods.values().map(|record| record.series.len()).sum()
+    }
+}
+
+impl Session<'_> {
+    pub(crate) fn record(&self, report: &CounterReport, directory: &Directory, now: Duration) {
+        let at = now.saturating_sub(Duration::from_millis(report.age_millis));
+        self.with_record(|record| {
+            // A proxy sends a report again when the acknowledgement was lost.
+            if report.sequence <= record.last_sequence {
+                return;
+            }
+            record.last_sequence = report.sequence;
+            for (reported, delta) in
+                report.series.iter().filter_map(|delta| Some((delta.key.as_ref()?, delta)))
+            {
+                let (direction, peer) = (reported.direction(), Party::peer(reported, directory));
+                let mut key = Key { direction, peer, service: text::printable(&reported.service) };
+                if record.series.len() >= MAX_SERIES_PER_POD && !record.series.contains_key(&key) {
+                    key = Key { direction, peer: Party::default(), service: String::new() };
+                }
+                record.series.entry(key).or_default().record(delta, at);
+            }
+        });
+        let mut state = self.store.state.lock();
+        state.since = state.since.min(at);
+    }
+
+    pub(crate) fn set_clashes(&self, clashes: Vec<PortClash>) {
+        let clashes = clashes.into_iter().take(MAX_CLASHES_PER_POD);
+        let clashes =
+            clashes.map(|clash| PortClash { service: text::printable(&clash.service), ..clash });
+        self.with_record(|record| record.health.clashes = clashes.collect());
+    }
+
+    fn with_record(&self, change: impl FnOnce(&mut Record)) {
+        let mut state = self.store.state.lock();
+        if let Some(record) =
+            state.pods.get_mut(&self.pod).filter(|record| record.generation == self.generation)
+        {
+            change(record);
+        }
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.with_record(|record| {
+            record.health.connected = false;
+            record.close_connections();
+        });
+    }
+}
+
+impl Record {
+    /// A proxy that connects says again which are open.
+    fn close_connections(&mut self) {
+        self.series.values_mut().for_each(|series| series.open = 0);
+    }
+}

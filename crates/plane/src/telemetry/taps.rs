@@ -1,0 +1,220 @@
+//! The open taps: which proxies serve each, and the way from those proxies to its reader.
+
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU32,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use borough_api::{
+    Token, text,
+    v1::{
+        Direction, Exchange, PodSet, RequestFilter, TapBatch, TapEvent, TapOrder, TapOrders,
+        TapRequest, TapResponse, TappedRequest, tap_request::Peer, tap_response::Message,
+    },
+};
+use borough_config::Namespace;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+use tonic::Status;
+
+use super::{
+    party::{self, Party},
+    selector::{Kind, Scope},
+};
+use crate::{
+    access::TapPermit,
+    directory::{Directory, PodEntry},
+};
+
+pub(super) const MAX_TAPS_PER_NAMESPACE: usize = 32;
+/// Events that wait for a slow reader.
+pub(super) const BACKLOG: usize = 1024;
+const DEFAULT_PER_SECOND: NonZeroU32 = NonZeroU32::new(100).expect("not zero");
+const MAX_PER_SECOND: u32 = 1000;
+
+pub(super) type Reader = mpsc::Receiver<Result<TapResponse, Status>>;
+
+#[derive(Default)]
+pub(crate) struct Taps {
+    open: watch::Sender<BTreeMap<u64, Arc<OpenTap>>>,
+}
+
+pub(crate) struct OpenTap {
+    pub(super) id: u64,
+    pub(super) namespace: Namespace,
+    /// The caller's latest proof.
+    pub(super) token: Mutex<Token>,
+    pub(super) out: mpsc::Sender<Result<TapResponse, Status>>,
+    scope: Scope,
+    filter: RequestFilter,
+    per_second: NonZeroU32,
+    limiter: DefaultDirectRateLimiter,
+    dropped: AtomicU64,
+}
+
+impl Taps {
+    /// Opens a tap, whose reader first gets `started`.
+    pub(super) fn open(
+        &self,
+        permit: &TapPermit,
+        token: Token,
+        request: TapRequest,
+        directory: &Directory,
+    ) -> Result<(Arc<OpenTap>, Reader), Status> {
+        let (out, reader) = mpsc::channel(BACKLOG);
+        let tap = Arc::new(OpenTap::new(permit, token, request, out)?);
+        let pods: Vec<_> = directory.pods().filter(|entry| tap.covers(entry)).collect();
+        if let Some(status) = tap.scope.target.not_found().filter(|_| pods.is_empty()) {
+            return Err(status);
+        }
+        let proxies =
+            pods.iter().filter(|entry| entry.identity.is_some() && !entry.pod.finished).count();
+        tap.offer(Message::Started(borough_api::v1::TapStarted {
+            tap_id: tap.id,
+            proxies: proxies as u32,
+        }));
+
+        let admitted = self.open.send_if_modified(|open| {
+            let room = open.values().filter(|other| other.namespace == tap.namespace).count()
+                < MAX_TAPS_PER_NAMESPACE;
+            room && open.insert(tap.id, tap.clone()).is_none()
+        });
+        let full = || {
+            Status::resource_exhausted(format!(
+                "a namespace can have {MAX_TAPS_PER_NAMESPACE} open taps; close one"
+            ))
+        };
+        admitted.then_some((tap, reader)).ok_or_else(full)
+    }
+
+    pub(super) fn close(&self, id: u64) {
+        self.open.send_if_modified(|open| open.remove(&id).is_some());
+    }
+
+    pub(super) fn get(&self, id: u64) -> Option<Arc<OpenTap>> {
+        self.open.borrow().get(&id).cloned()
+    }
+
+    /// Changes when a tap opens or closes.
+    pub(crate) fn subscribe(&self) -> watch::Receiver<impl Sized + use<>> {
+        self.open.subscribe()
+    }
+
+    pub(crate) fn orders(&self, proxy: &PodEntry, directory: &Directory) -> TapOrders {
+        let open = self.open.borrow();
+        TapOrders {
+            orders: open
+                .values()
+                .filter(|tap| tap.covers(proxy))
+                .map(|tap| tap.order(directory))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn deliver(&self, proxy: &PodEntry, batch: TapBatch, directory: &Directory) {
+        let Some(tap) = self.get(batch.id).filter(|tap| tap.covers(proxy)) else { return };
+        let mut dropped = batch.dropped;
+        for event in
+            batch.requests.into_iter().filter_map(|request| event(proxy, request, directory))
+        {
+            let delivered = tap.limiter.check().is_ok() && tap.offer(Message::Event(event));
+            dropped = dropped.saturating_add(u64::from(!delivered));
+        }
+        tap.dropped.fetch_add(dropped, Ordering::Relaxed);
+    }
+}
+
+impl OpenTap {
+    fn new(
+        permit: &TapPermit,
+        token: Token,
+        request: TapRequest,
+        out: mpsc::Sender<Result<TapResponse, Status>>,
+    ) -> Result<Self, Status> {
+        let peer = request.peer.map(|peer| match peer {
+            Peer::From(from) => (Direction::Inbound, from),
+            Peer::To(to) => (Direction::Outbound, to),
+        });
+        if request.max_per_second > MAX_PER_SECOND {
+            return Err(Status::invalid_argument(format!(
+                "a tap shows {MAX_PER_SECOND} requests a second at most"
+            )));
+        }
+        let per_second = NonZeroU32::new(request.max_per_second).unwrap_or(DEFAULT_PER_SECOND);
+        Ok(Self {
+            // Within 53 bits, so that any JSON client keeps it whole. `Renew` needs the right too.
+            id: fastrand::u64(1..1 << 53),
+            namespace: permit.namespace().clone(),
+            token: Mutex::new(token),
+            out,
+            scope: Scope::new(permit.namespace(), request.target, peer)?,
+            filter: request.filter.unwrap_or_default(),
+            per_second,
+            limiter: RateLimiter::direct(Quota::per_second(per_second)),
+            dropped: AtomicU64::new(0),
+        })
+    }
+
+    /// Tells the reader what was left out since the last time.
+    pub(super) fn report_dropped(&self) {
+        let dropped = self.dropped.swap(0, Ordering::Relaxed);
+        if dropped > 0 && !self.offer(Message::Dropped(dropped)) {
+            self.dropped.fetch_add(dropped, Ordering::Relaxed);
+        }
+    }
+
+    fn offer(&self, message: Message) -> bool {
+        self.out.try_send(Ok(TapResponse { message: Some(message) })).is_ok()
+    }
+
+    fn covers(&self, proxy: &PodEntry) -> bool {
+        proxy.pod.account.namespace == self.namespace && self.scope.target.matches_pod(proxy)
+    }
+
+    fn order(&self, directory: &Directory) -> TapOrder {
+        let mut order = TapOrder {
+            id: self.id,
+            filter: Some(self.filter.clone()),
+            max_per_second: self.per_second.get(),
+            ..TapOrder::default()
+        };
+        if self.scope.target.kind == Kind::Service {
+            order.set_direction(Direction::Inbound);
+            order.service = self.scope.target.as_service().unwrap_or_default();
+        }
+        if let Some((direction, peer)) = &self.scope.peer {
+            order.set_direction(*direction);
+            if let Some(service) = peer.as_service() {
+                order.service = service;
+            } else {
+                let pods = directory.pods().filter(|entry| peer.matches_pod(entry));
+                order.peers =
+                    Some(PodSet { uids: pods.map(|entry| entry.pod.uid.to_string()).collect() });
+            }
+        }
+        order
+    }
+}
+
+fn event(proxy: &PodEntry, request: TappedRequest, directory: &Directory) -> Option<TapEvent> {
+    let (key, exchange) = (request.key?, request.exchange?);
+    let peer = Party::peer(&key, directory);
+    let (client, server) = party::ends(key.direction(), Party::observer(proxy, &peer), peer);
+    Some(TapEvent {
+        direction: key.direction,
+        client: Some(client.to_message()),
+        server: Some(server.to_message()),
+        service: text::printable(&key.service),
+        exchange: Some(Exchange {
+            method: text::printable(&exchange.method),
+            authority: text::printable(&exchange.authority),
+            path: text::printable(&exchange.path),
+            ..exchange
+        }),
+    })
+}

@@ -1,0 +1,179 @@
+use std::time::Duration;
+
+use borough_api::v1::{
+    CounterReport,
+    Direction::{Inbound, Outbound},
+    EdgesRequest, Hello, SeriesDelta, StatRequest,
+    stat_request::Peer,
+};
+use tonic::{Code, Status};
+
+use super::*;
+use crate::{
+    access::StatPermit,
+    control::Attested,
+    telemetry::{
+        edges, stat,
+        store::{Figures, MAX_SERIES_PER_POD, Store},
+    },
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn calls(key: SeriesKey, successes: u64) -> SeriesDelta {
+    SeriesDelta { key: Some(key), successes, connections_opened: 1, ..Default::default() }
+}
+
+fn report(store: &Store, pod: &str, series: Vec<SeriesDelta>) {
+    let session = store.connect(&Attested::assume(&shop(), pod), &Hello::default());
+    session.record(&CounterReport { sequence: 1, age_millis: 0, series }, &shop(), store.now());
+}
+
+fn busy_store() -> Store {
+    let store = Store::new();
+    report(
+        &store,
+        "web-1",
+        vec![calls(key(Outbound, "api-1"), 3), calls(key(Outbound, "api-2"), 4)],
+    );
+    report(
+        &store,
+        "api-1",
+        vec![calls(key(Inbound, "web-1"), 3), calls(key(Inbound, "teller-1"), 10)],
+    );
+    report(&store, "api-2", vec![calls(key(Inbound, "web-1"), 4)]);
+    report(
+        &store,
+        "teller-1",
+        vec![calls(key(Outbound, "api-1"), 10), calls(key(Inbound, "teller-1"), 99)],
+    );
+    store
+}
+
+fn read<'a>(store: &Store, directory: &'a Directory) -> Figures<'a> {
+    store.read(&StatPermit::assume("shop"), directory, MINUTE, store.now())
+}
+
+fn rows(
+    store: &Store,
+    directory: &Directory,
+    target: &str,
+    peer: Option<Peer>,
+) -> Result<String, Status> {
+    let request = StatRequest { target: Some(resource(target)), peer, ..Default::default() };
+    let rows = stat::stat(&read(store, directory), directory, request)?.rows.into_iter();
+    Ok(rows
+        .map(|row| format!("{}={}", row.resource.unwrap().name, row.requests))
+        .collect::<Vec<_>>()
+        .join(" "))
+}
+
+fn edge_list(store: &Store, directory: &Directory, target: &str) -> String {
+    let request = EdgesRequest { target: Some(resource(target)), ..Default::default() };
+    let edges =
+        edges::edges(&read(store, directory), request).unwrap().edges.into_iter().map(|edge| {
+            format!(
+                "{}>{}={}",
+                edge.client.unwrap_or_default().name,
+                edge.server.unwrap().name,
+                edge.requests
+            )
+        });
+    edges.collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn rows_count_what_they_received_by_namespace_workload_pod_and_service() {
+    let (store, shop) = (busy_store(), shop());
+    let rows = |target| rows(&store, &shop, target, None).unwrap();
+    assert_eq!(rows("namespace"), "shop=17");
+    assert_eq!(rows("deployment"), "api=17 web=0");
+    assert_eq!(rows("statefulset"), "");
+    assert_eq!(rows("pod"), "api-1=13 api-2=4 web-1=0");
+    assert_eq!(rows("pod/api-2"), "api-2=4");
+    assert_eq!(rows("service"), "api=17 idle=0");
+}
+
+#[test]
+fn from_narrows_what_was_received_and_to_shows_what_was_sent() {
+    let (store, shop) = (busy_store(), shop());
+    let rows = |target, peer| rows(&store, &shop, target, Some(peer)).unwrap();
+    assert_eq!(rows("deployment/api", Peer::From(resource("deployment/web"))), "api=7");
+    assert_eq!(rows("service/api", Peer::From(resource("namespace/bank"))), "api=10");
+    assert_eq!(rows("deployment/api", Peer::From(resource("deployment/teller"))), "api=0");
+    assert_eq!(rows("deployment/api", Peer::From(resource("bank/deployment/teller"))), "api=10");
+    assert_eq!(rows("deployment", Peer::To(resource("service/api"))), "api=0 web=7");
+    assert_eq!(rows("deployment/web", Peer::To(resource("pod/api-2"))), "web=4");
+}
+
+#[test]
+fn a_target_outside_the_namespace_an_unknown_name_and_a_calling_service_are_refused() {
+    let (store, shop) = (busy_store(), shop());
+    let code = |target, peer| rows(&store, &shop, target, peer).unwrap_err().code();
+    assert_eq!(code("bank/deployment/teller", None), Code::InvalidArgument);
+    assert_eq!(code("namespace/bank", None), Code::InvalidArgument);
+    assert_eq!(code("deployment/teller", None), Code::NotFound);
+    assert_eq!(code("pod", Some(Peer::From(resource("service/api")))), Code::InvalidArgument);
+    assert_eq!(code("service", Some(Peer::To(resource("pod")))), Code::InvalidArgument);
+}
+
+#[test]
+fn an_edge_counts_once_and_another_namespaces_own_calls_do_not_show() {
+    let (store, shop) = (busy_store(), shop());
+    assert_eq!(edge_list(&store, &shop, "workload"), "teller>api=10 web>api=7");
+    assert_eq!(edge_list(&store, &shop, "pod/api-2"), "web-1>api-2=4");
+    assert_eq!(edge_list(&store, &shop, "namespace/bank"), "teller>api=10");
+}
+
+#[test]
+fn a_dial_that_failed_is_no_edge() {
+    let store = Store::new();
+    let failed = SeriesDelta {
+        key: Some(key(Outbound, "api-1")),
+        connections_failed: 1,
+        ..Default::default()
+    };
+    report(&store, "web-1", vec![failed]);
+    assert_eq!(edge_list(&store, &shop(), "workload"), "");
+}
+
+#[test]
+fn series_for_a_deleted_pod_go_away_and_its_servers_keep_their_totals() {
+    let store = busy_store();
+    let later = directory(vec![pod("api-1"), pod("api-2")], vec![], vec![]);
+    store.tidy(&later, store.now());
+    assert_eq!(store.series_count(), 3);
+    assert_eq!(rows(&store, &later, "pod", None).unwrap(), "api-1=13 api-2=4");
+    assert_eq!(edge_list(&store, &later, "workload"), "teller>api=10 web>api=7");
+    assert!(!edge_list(&store, &later, "pod").contains("web-1"));
+
+    store.tidy(&later, store.now() + 70 * MINUTE);
+    assert_eq!(store.series_count(), 0);
+}
+
+#[test]
+fn a_proxy_that_invents_series_stays_under_the_cap_and_is_still_counted() {
+    let store = Store::new();
+    let key = key(Inbound, "web-1");
+    let invented =
+        (0..10_000).map(|n| calls(SeriesKey { service: format!("shop/s{n}"), ..key.clone() }, 1));
+    report(&store, "api-1", invented.collect());
+    assert_eq!(store.series_count(), MAX_SERIES_PER_POD + 1);
+    assert_eq!(rows(&store, &shop(), "pod/api-1", None).unwrap(), "api-1=10000");
+}
+
+#[test]
+fn a_report_that_is_sent_again_counts_once_and_one_that_waited_counts_for_its_own_time() {
+    let (store, shop) = (Store::new(), shop());
+    let deliver = |instance, sequence, age_millis| {
+        let session = store
+            .connect(&Attested::assume(&shop, "api-1"), &Hello { instance, ..Hello::default() });
+        let series = vec![calls(key(Inbound, "web-1"), 1)];
+        session.record(&CounterReport { sequence, age_millis, series }, &shop, store.now());
+        rows(&store, &shop, "pod/api-1", None).unwrap()
+    };
+    assert_eq!(deliver(7, 1, 0), "api-1=1");
+    assert_eq!(deliver(7, 1, 0), "api-1=1");
+    assert_eq!(deliver(7, 2, 600_000), "api-1=1");
+    assert_eq!(deliver(8, 1, 30_000), "api-1=2");
+}
