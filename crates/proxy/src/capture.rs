@@ -1,0 +1,155 @@
+//! Rootless capture: a meshed Service's name resolves to a loopback address on which the proxy
+//! listens.
+//!
+//! While the app listens on all addresses at some port, a dial of any loopback address at that port
+//! reaches the app itself, and a proxy that got there first would crash the app. So the proxy binds
+//! no port that the app may want, and gives a loopback answer only while it holds every port of the
+//! Service there.
+
+mod addresses;
+pub(crate) mod dns;
+mod resolv;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io,
+    net::Ipv4Addr,
+    sync::Arc,
+};
+
+use borough_api::{catalog::Service, listen, v1::PortClash};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::addresses::AddressBook;
+use crate::{Config, Mesh, View, outbound};
+
+pub(crate) struct Capture {
+    mesh: Arc<Mesh>,
+    state: Mutex<State>,
+}
+
+struct State {
+    book: AddressBook,
+    /// The Services that the pod has looked up.
+    held: HashMap<Arc<str>, Held>,
+}
+
+#[derive(Default)]
+struct Held {
+    listeners: BTreeMap<u32, AbortOnDropHandle<()>>,
+    /// A port of the Service that the proxy does not hold.
+    clash: Option<u32>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Answer {
+    Loopback(Ipv4Addr),
+    /// Whatever the cluster's DNS says.
+    Real,
+    /// Any address would be wrong.
+    Withheld,
+}
+
+impl Capture {
+    pub(crate) fn open(config: &Config, mesh: Arc<Mesh>) -> io::Result<Self> {
+        let book = AddressBook::open(&config.state_dir, config.capture_range)?;
+        // The app may still hold answers from before a restart.
+        let held = book.services().map(|service| (service.clone(), Held::default())).collect();
+        Ok(Self { mesh, state: Mutex::new(State { book, held }) })
+    }
+
+    /// Brings the listeners in line with a new view.
+    pub(crate) fn follow(&self, view: &View) {
+        let State { book, held } = &mut *self.state.lock();
+        for (name, held) in held {
+            match (view.catalog.0.get(name), book.get(name)) {
+                (Some(service), Some(address)) => self.listen(held, name, address, service, view),
+                _ => *held = Held::default(),
+            }
+        }
+    }
+
+    /// The names that are not captured, or would not be if they were looked up.
+    pub(crate) fn clashes(&self) -> Vec<PortClash> {
+        let Some(view) = self.mesh.view.load_full() else { return Vec::new() };
+        let state = self.state.lock();
+        let captured = view.catalog.0.iter().filter(|(_, service)| service.spec.capture);
+        let clashes = captured.filter_map(|(name, service)| {
+            let held = state.held.get(name);
+            let port = match held {
+                Some(held) => held.clash?,
+                // Few pods call their own Service.
+                None if view.pod.services.iter().any(|own| own == &**name) => return None,
+                None => *service
+                    .spec
+                    .ports
+                    .iter()
+                    .find(|port| view.pod.reserved_ports.contains(port))?,
+            };
+            let (unreachable, looked_up) = (is_mesh_only(service), held.is_some());
+            Some(PortClash { service: name.to_string(), port, unreachable, looked_up })
+        });
+        clashes.collect()
+    }
+
+    /// The answer for `NAMESPACE/NAME`.
+    fn answer(&self, name: &str) -> Answer {
+        // Until the plane has spoken, the real address could mean plaintext to a meshed Service.
+        let Some(view) = self.mesh.view.load_full() else { return Answer::Withheld };
+        let Some((name, service)) =
+            view.catalog.0.get_key_value(name).filter(|(_, service)| service.spec.capture)
+        else {
+            return Answer::Real;
+        };
+        let State { book, held } = &mut *self.state.lock();
+        let address = match book.assign(name) {
+            Ok(address) => address,
+            Err(error) => {
+                tracing::error!(service = %name, %error, "cannot assign a loopback address");
+                return Answer::Withheld;
+            }
+        };
+        let held = held.entry(name.clone()).or_default();
+        self.listen(held, name, address, service, &view);
+        match held.clash {
+            None => Answer::Loopback(address),
+            Some(_) if is_mesh_only(service) => Answer::Withheld,
+            Some(_) => Answer::Real,
+        }
+    }
+
+    fn listen(
+        &self,
+        held: &mut Held,
+        name: &Arc<str>,
+        address: Ipv4Addr,
+        service: &Service,
+        view: &View,
+    ) {
+        let allowed = |port: &u32| {
+            service.spec.ports.contains(port) && !view.pod.reserved_ports.contains(port)
+        };
+        held.listeners.retain(|port, _| allowed(port));
+        for &port in service.spec.ports.iter().filter(|port| allowed(port)) {
+            // The bind fails when the app already listens at a port that it never declared.
+            if !held.listeners.contains_key(&port)
+                && let Ok(number) = u16::try_from(port)
+                && let Ok(listener) = listen::bind((address, number).into())
+            {
+                let serving = outbound::serve(listener, self.mesh.clone(), name.clone(), port);
+                held.listeners.insert(port, AbortOnDropHandle::new(tokio::spawn(serving)));
+            }
+        }
+        let clash =
+            service.spec.ports.iter().copied().find(|port| !held.listeners.contains_key(port));
+        if let Some(port) = clash.filter(|_| clash != held.clash) {
+            tracing::warn!(service = %name, port, "not capturing a Service whose port this pod uses");
+        }
+        held.clash = clash;
+    }
+}
+
+fn is_mesh_only(service: &Service) -> bool {
+    service.endpoints.values().any(|endpoint| endpoint.mesh_only)
+}

@@ -1,0 +1,91 @@
+//! Gets the proxy's certificate, and renews it with a new key each time.
+
+use std::{
+    fs,
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use borough_api::{
+    Token,
+    v1::{CertifyRequest, identity_service_client::IdentityServiceClient},
+};
+use borough_pki::{Credential, PendingKey, tls::Keyring};
+use tokio::sync::watch;
+
+use super::{Failure, Plane, Retry};
+
+const CALL_TIME_LIMIT: Duration = Duration::from_secs(15);
+/// Timers stand still while a VM is suspended, and the wall clock does not.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) async fn keep_certified(
+    token_file: &Path,
+    mut plane: watch::Receiver<Plane>,
+    keyring: &Keyring,
+    certified: &watch::Sender<Option<Arc<Credential>>>,
+) -> ! {
+    loop {
+        let mut retry = Retry::new("cannot get a certificate");
+        let credential = loop {
+            let current = plane.borrow_and_update().clone();
+            match certify(token_file, &current).await {
+                Ok(credential) => break Arc::new(credential),
+                Err(failure) => retry.after(failure).await,
+            }
+        };
+        tracing::info!(identity = %credential.holder().id, "got a certificate");
+        keyring.credential.store(Some(credential.clone()));
+        certified.send_replace(Some(credential.clone()));
+        tokio::select! {
+            () = wall_clock_reaches(credential.renewal_time(fastrand::f64()), SystemTime::now) => {}
+            _ = plane.wait_for(|plane| !credential.is_valid(&plane.trust, SystemTime::now())) => {}
+        }
+    }
+}
+
+async fn certify(token_file: &Path, plane: &Plane) -> Result<Credential, Failure> {
+    // Read each time: the kubelet replaces it.
+    let unreadable =
+        |cause: String| format!("cannot read a token from {}: {cause}", token_file.display());
+    let token = fs::read_to_string(token_file).map_err(|error| unreadable(error.to_string()))?;
+    let token = Token::new(&token).ok_or_else(|| unreadable("it holds none".into()))?;
+
+    let key = PendingKey::generate()?;
+    // With no client certificate, since an expired one would fail the handshake.
+    let mut client = IdentityServiceClient::new(plane.channel(None));
+    let call = client.certify(token.request(CertifyRequest { csr: key.csr().to_vec() }));
+    let chain = tokio::time::timeout(CALL_TIME_LIMIT, call).await??.into_inner().chain;
+    Ok(key.certified(
+        chain.into_iter().map(Into::into).collect(),
+        &plane.trust,
+        SystemTime::now(),
+    )?)
+}
+
+async fn wall_clock_reaches(time: SystemTime, now: impl Fn() -> SystemTime) {
+    while let Ok(left) = time.duration_since(now())
+        && !left.is_zero()
+    {
+        tokio::time::sleep(left.min(CLOCK_CHECK_INTERVAL)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn renewal_starts_within_a_minute_of_the_wall_clock_jumping_past_its_time() {
+        let (started, hour) = (Instant::now(), Duration::from_secs(3600));
+        let wall_clock = || {
+            let jump = if started.elapsed() > hour { 20 * hour } else { Duration::ZERO };
+            SystemTime::UNIX_EPOCH + started.elapsed() + jump
+        };
+        wall_clock_reaches(SystemTime::UNIX_EPOCH + 12 * hour, wall_clock).await;
+        assert!((hour..hour + Duration::from_secs(60)).contains(&started.elapsed()));
+    }
+}

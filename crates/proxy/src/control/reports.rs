@@ -1,0 +1,144 @@
+//! Sends counters, tapped requests and port clashes to the plane.
+
+use std::{collections::VecDeque, time::Duration};
+
+use borough_api::v1::{
+    CaptureReport, CounterReport, Hello, ReportRequest, SeriesDelta,
+    report_request::Message as Say, report_response::Message as Reply,
+    report_service_client::ReportServiceClient,
+};
+use borough_config::VERSION;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, MissedTickBehavior},
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Channel;
+
+use super::Failure;
+use crate::{capture::Capture, observe::Observer};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// While the plane is away, the oldest reports go once this many series wait.
+const MAX_WAITING_SERIES: usize = 8192;
+
+/// The reports that the plane has not acknowledged.
+pub(super) struct Backlog {
+    instance: u64,
+    last_sequence: u64,
+    reports: VecDeque<(Instant, CounterReport)>,
+}
+
+/// Returns once `drained` has fired and the plane holds the last report.
+pub(super) async fn send(
+    channel: Channel,
+    backlog: &mut Backlog,
+    observer: &Observer,
+    capture: &Capture,
+    drained: &CancellationToken,
+) -> Result<(), Failure> {
+    let (outbox, requests) = mpsc::channel(4);
+    let say = async |message: Say| {
+        outbox
+            .send(ReportRequest { message: Some(message) })
+            .await
+            .or(Err("the plane ended the reports"))
+    };
+    say(Say::Hello(Hello { version: VERSION.to_owned(), instance: backlog.instance })).await?;
+    let mut replies =
+        ReportServiceClient::new(channel).report(ReceiverStream::new(requests)).await?.into_inner();
+
+    backlog.add(observer.stats.harvest(true));
+    let mut ticks = tokio::time::interval(INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut sent, mut clashes, mut last_harvest_done) = (0, Vec::new(), false);
+    loop {
+        while let Some(report) = backlog.next_after(sent) {
+            sent = report.sequence;
+            say(Say::Counters(report)).await?;
+        }
+        if last_harvest_done && backlog.reports.is_empty() {
+            return Ok(());
+        }
+        tokio::select! {
+            reply = replies.message() => match reply?.ok_or("the plane ended the reports")?.message {
+                Some(Reply::Acknowledged(sequence)) => backlog.acknowledge(sequence),
+                Some(Reply::Taps(taps)) => observer.taps.replace(taps.orders),
+                None => {}
+            },
+            batches = observer.taps.batches() => for batch in batches {
+                say(Say::Tap(batch)).await?;
+            },
+            _ = ticks.tick() => {
+                backlog.add(observer.stats.harvest(false));
+                for batch in observer.taps.take_batches() {
+                    say(Say::Tap(batch)).await?;
+                }
+                let current = capture.clashes();
+                if current != clashes {
+                    clashes = current.clone();
+                    say(Say::Capture(CaptureReport { clashes: current })).await?;
+                }
+            }
+            () = drained.cancelled(), if !last_harvest_done => {
+                backlog.add(observer.stats.harvest(false));
+                last_harvest_done = true;
+            }
+        }
+    }
+}
+
+impl Backlog {
+    pub(super) fn new() -> Self {
+        Self { instance: fastrand::u64(..), last_sequence: 0, reports: VecDeque::new() }
+    }
+
+    pub(super) fn add(&mut self, series: Vec<SeriesDelta>) {
+        if series.is_empty() {
+            return;
+        }
+        self.last_sequence += 1;
+        self.reports.push_back((
+            Instant::now(),
+            CounterReport { sequence: self.last_sequence, age_millis: 0, series },
+        ));
+        let mut waiting: usize = self.reports.iter().map(|(_, report)| report.series.len()).sum();
+        while waiting > MAX_WAITING_SERIES
+            && let Some((_, oldest)) = self.reports.pop_front()
+        {
+            waiting -= oldest.series.len();
+        }
+    }
+
+    fn next_after(&self, sequence: u64) -> Option<CounterReport> {
+        let (made, report) =
+            self.reports.get(self.reports.partition_point(|(_, r)| r.sequence <= sequence))?;
+        Some(CounterReport { age_millis: made.elapsed().as_millis() as u64, ..report.clone() })
+    }
+
+    fn acknowledge(&mut self, sequence: u64) {
+        self.reports
+            .drain(..self.reports.partition_point(|(_, report)| report.sequence <= sequence));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_backlog_keeps_the_newest_reports_with_their_age_until_they_are_acknowledged() {
+        let mut backlog = Backlog::new();
+        for _ in 0..3 {
+            backlog.add(vec![SeriesDelta::default(); MAX_WAITING_SERIES / 2]);
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        let oldest = |backlog: &Backlog| backlog.next_after(0).map(|r| (r.sequence, r.age_millis));
+        assert_eq!(oldest(&backlog), Some((2, 2000)));
+        backlog.acknowledge(2);
+        assert_eq!(oldest(&backlog), Some((3, 1000)));
+        backlog.acknowledge(3);
+        assert_eq!(oldest(&backlog), None);
+    }
+}

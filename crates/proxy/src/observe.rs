@@ -1,0 +1,173 @@
+//! What the relays report: counters always, and single requests while a tap is open.
+//!
+//! A connection looks its series up once. From then on a request costs a few atomic additions.
+
+mod stats;
+mod taps;
+
+use std::{
+    io,
+    num::NonZeroU32,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use borough_api::{
+    text,
+    v1::{self, Protocol, SeriesKey},
+};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+
+use self::{
+    stats::{Series, Stats},
+    taps::Taps,
+};
+
+/// The gRPC statuses that stand for HTTP's 5xx: UNKNOWN, DEADLINE_EXCEEDED, UNIMPLEMENTED,
+/// INTERNAL, UNAVAILABLE and DATA_LOSS.
+const GRPC_SERVER_FAULTS: [u32; 6] = [2, 4, 12, 13, 14, 15];
+
+pub(crate) struct Observer {
+    pub(crate) stats: Stats,
+    pub(crate) taps: Arc<Taps>,
+    warnings: DefaultDirectRateLimiter,
+}
+
+/// One connection of the app, counted as open until this is dropped.
+pub(crate) struct Link {
+    series: Arc<Series>,
+    taps: Arc<Taps>,
+}
+
+/// A request that has not ended yet.
+pub(crate) struct Exchange {
+    started: Instant,
+    response: Option<(u16, Duration)>,
+    grpc_status: Option<u32>,
+    protocol: Protocol,
+    /// Made only while a tap is open.
+    detail: Option<Box<v1::Exchange>>,
+}
+
+/// The parts of a request that a tap may show.
+pub(crate) struct Summary<'a> {
+    pub(crate) method: &'a str,
+    pub(crate) authority: &'a str,
+    pub(crate) target: &'a str,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// The response arrived whole.
+    Complete,
+    /// The caller stopped listening, which is how a stream of events usually ends.
+    Cancelled,
+    /// The server or the network broke off.
+    Broken,
+}
+
+impl Observer {
+    pub(crate) fn new() -> Self {
+        let warnings = RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN.saturating_add(11)));
+        Self { stats: Stats::default(), taps: Arc::default(), warnings }
+    }
+
+    pub(crate) fn opened(&self, key: SeriesKey) -> Link {
+        let series = self.stats.series(key);
+        series.connection_opened();
+        Link { series, taps: self.taps.clone() }
+    }
+
+    /// A connection that could not be made. The app sees only a reset, so the log says why.
+    pub(crate) fn failed(&self, key: SeriesKey, error: &io::Error) {
+        if self.warnings.check().is_ok() {
+            tracing::warn!(direction = ?key.direction(), service = key.service, %error, "cannot connect");
+        }
+        self.stats.series(key).connection_failed();
+    }
+}
+
+impl Link {
+    pub(crate) fn count_request_bytes(&self, count: usize) {
+        self.series.request_bytes(count);
+    }
+
+    pub(crate) fn count_response_bytes(&self, count: usize) {
+        self.series.response_bytes(count);
+    }
+
+    /// `summary` is called only while a tap is open.
+    pub(crate) fn begin<'a>(
+        &self,
+        protocol: Protocol,
+        summary: impl FnOnce() -> Summary<'a>,
+    ) -> Exchange {
+        let detail = self.taps.any_open().then(|| Box::new(detail(protocol, &summary())));
+        Exchange { started: Instant::now(), response: None, grpc_status: None, protocol, detail }
+    }
+
+    pub(crate) fn end(&self, exchange: Exchange, ending: Ending) {
+        let (success, latency) =
+            (exchange.succeeded(ending), exchange.response.map(|(_, latency)| latency));
+        self.series.request_ended(success, latency);
+        if let Some(detail) = exchange.detail {
+            let ended = v1::Exchange {
+                status: exchange.response.map_or(0, |(status, _)| status.into()),
+                grpc_status: exchange.grpc_status,
+                success,
+                latency: latency.and_then(|latency| latency.try_into().ok()),
+                duration: exchange.started.elapsed().try_into().ok(),
+                ..*detail
+            };
+            self.taps.offer(&self.series.key, &ended);
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.series.connection_closed();
+    }
+}
+
+impl Exchange {
+    /// The head of the final response has arrived.
+    pub(crate) fn responded(&mut self, status: u16) {
+        self.response = Some((status, self.started.elapsed()));
+    }
+
+    pub(crate) fn set_grpc_status(&mut self, status: u32) {
+        self.grpc_status = Some(status);
+    }
+
+    fn succeeded(&self, ending: Ending) -> bool {
+        let answered =
+            self.response.is_some_and(|(status, _)| status < 500) && ending != Ending::Broken;
+        answered
+            && match self.grpc_status {
+                Some(status) => !GRPC_SERVER_FAULTS.contains(&status),
+                None => self.protocol != Protocol::Grpc || ending == Ending::Cancelled,
+            }
+    }
+}
+
+/// Query strings and user names in URLs often hold credentials, so they stay in the pod.
+fn detail(protocol: Protocol, request: &Summary<'_>) -> v1::Exchange {
+    let target = request.target.split(['?', '#']).next().unwrap_or_default();
+    let (authority, path) = match target.split_once("://").filter(|_| !target.starts_with('/')) {
+        Some((_, rest)) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
+        None if request.method == "CONNECT" => (target, ""),
+        None => (request.authority, target),
+    };
+    v1::Exchange {
+        started: Some(SystemTime::now().into()),
+        protocol: protocol.into(),
+        method: text::printable(request.method),
+        authority: text::printable(authority.rsplit('@').next().unwrap_or_default()),
+        path: text::printable(path),
+        ..v1::Exchange::default()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,119 @@
+//! The taps that the plane has ordered. A request never waits for one: what does not fit is counted
+//! and dropped.
+
+use std::{
+    collections::HashSet,
+    num::NonZeroU32,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use borough_api::v1::{Direction, Exchange, SeriesKey, TapBatch, TapOrder, TappedRequest};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+const MAX_WAITING: usize = 512;
+/// Requests gather for this long, so that a busy tap costs few messages.
+const BATCH_DELAY: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub(crate) struct Taps {
+    any_open: AtomicBool,
+    open: ArcSwap<Vec<Tap>>,
+    waiting: Notify,
+}
+
+struct Tap {
+    order: TapOrder,
+    peers: Option<HashSet<String>>,
+    /// Outlives changes to the order, which come with each new peer.
+    outlet: Arc<Outlet>,
+}
+
+struct Outlet {
+    limiter: DefaultDirectRateLimiter,
+    batch: Mutex<TapBatch>,
+}
+
+impl Taps {
+    pub(crate) fn replace(&self, orders: Vec<TapOrder>) {
+        let before = self.open.load();
+        let taps = orders.into_iter().map(|mut order| {
+            let kept =
+                before.iter().find(|tap| tap.order.id == order.id).map(|tap| tap.outlet.clone());
+            let outlet = kept.unwrap_or_else(|| {
+                let rate = NonZeroU32::new(order.max_per_second).unwrap_or(NonZeroU32::MIN);
+                Arc::new(Outlet {
+                    limiter: RateLimiter::direct(Quota::per_second(rate)),
+                    batch: Mutex::default(),
+                })
+            });
+            Tap {
+                peers: order.peers.take().map(|peers| peers.uids.into_iter().collect()),
+                order,
+                outlet,
+            }
+        });
+        let taps: Vec<_> = taps.collect();
+        self.any_open.store(!taps.is_empty(), Relaxed);
+        self.open.store(Arc::new(taps));
+    }
+
+    /// Waits for tapped requests. If this is dropped they stay, for [`Self::take_batches`].
+    pub(crate) async fn batches(&self) -> Vec<TapBatch> {
+        self.waiting.notified().await;
+        tokio::time::sleep(BATCH_DELAY).await;
+        self.take_batches()
+    }
+
+    pub(crate) fn take_batches(&self) -> Vec<TapBatch> {
+        let open = self.open.load();
+        let batches = open.iter().map(|tap| TapBatch {
+            id: tap.order.id,
+            ..std::mem::take(&mut *tap.outlet.batch.lock())
+        });
+        batches.filter(|batch| batch.dropped > 0 || !batch.requests.is_empty()).collect()
+    }
+
+    pub(super) fn any_open(&self) -> bool {
+        self.any_open.load(Relaxed)
+    }
+
+    pub(super) fn offer(&self, key: &SeriesKey, exchange: &Exchange) {
+        for Tap { outlet, .. } in self.open.load().iter().filter(|tap| tap.wants(key, exchange)) {
+            let mut batch = outlet.batch.lock();
+            if batch.requests.len() < MAX_WAITING && outlet.limiter.check().is_ok() {
+                batch.requests.push(TappedRequest {
+                    key: Some(key.clone()),
+                    exchange: Some(exchange.clone()),
+                });
+                self.waiting.notify_one();
+            } else {
+                batch.dropped += 1;
+            }
+        }
+    }
+}
+
+impl Tap {
+    fn wants(&self, key: &SeriesKey, exchange: &Exchange) -> bool {
+        let TapOrder { filter, service, .. } = &self.order;
+        let passes_filter = filter.as_ref().is_none_or(|filter| {
+            (filter.method.is_empty() || filter.method.eq_ignore_ascii_case(&exchange.method))
+                && exchange.path.starts_with(&filter.path_prefix)
+                && filter
+                    .status
+                    .is_none_or(|range| (range.min..=range.max).contains(&exchange.status))
+                && !(filter.only_failures && exchange.success)
+        });
+        passes_filter
+            && [Direction::Unspecified, key.direction()].contains(&self.order.direction())
+            && (service.is_empty() || *service == key.service)
+            && self.peers.as_ref().is_none_or(|peers| peers.contains(&key.peer_pod_uid))
+    }
+}

@@ -1,0 +1,139 @@
+use borough_api::v1::{Direction, PodSet, RequestFilter, StatusRange, TapOrder};
+
+use super::*;
+
+fn key(peer: &str) -> SeriesKey {
+    SeriesKey {
+        direction: Direction::Inbound.into(),
+        peer_pod_uid: peer.into(),
+        service: "a/web".into(),
+        ..Default::default()
+    }
+}
+
+fn call(link: &Link, method: &str, authority: &str, target: &str, status: u16) {
+    let mut exchange = link.begin(Protocol::Http1, || Summary { method, authority, target });
+    exchange.responded(status);
+    link.end(exchange, Ending::Complete);
+}
+
+fn tapping(order: TapOrder) -> Observer {
+    let observer = Observer::new();
+    observer.taps.replace(vec![TapOrder { max_per_second: order.max_per_second.max(10), ..order }]);
+    observer
+}
+
+fn tapped(observer: &Observer) -> Vec<String> {
+    let requests = observer.taps.take_batches().into_iter().flat_map(|batch| batch.requests);
+    requests
+        .filter_map(|request| request.exchange)
+        .map(|e| format!("{}{}", e.authority, e.path))
+        .collect()
+}
+
+#[test]
+fn success_is_a_whole_response_that_does_not_blame_the_server() {
+    use {Ending::*, Protocol::*};
+    for (protocol, status, grpc_status, ending, expected) in [
+        (Http1, Some(200), None, Complete, true),
+        (Http1, Some(404), None, Complete, true),
+        (Http1, Some(500), None, Complete, false),
+        (Http1, Some(200), None, Broken, false),
+        (Http1, Some(200), None, Cancelled, true),
+        (Http1, None, None, Cancelled, false),
+        (Grpc, Some(200), Some(0), Complete, true),
+        (Grpc, Some(200), Some(5), Complete, true),
+        (Grpc, Some(200), Some(14), Complete, false),
+        (Grpc, Some(200), None, Complete, false),
+        (Grpc, Some(200), None, Cancelled, true),
+    ] {
+        let response = status.map(|status| (status, Duration::ZERO));
+        let exchange =
+            Exchange { started: Instant::now(), response, grpc_status, protocol, detail: None };
+        assert_eq!(
+            exchange.succeeded(ending),
+            expected,
+            "{protocol:?} {status:?} {grpc_status:?} {ending:?}"
+        );
+    }
+}
+
+#[test]
+fn ten_thousand_hosts_and_paths_are_one_series_and_ten_thousand_peers_stay_under_the_cap() {
+    let observer = Observer::new();
+    let link = observer.opened(key("u1"));
+    (0..10_000).for_each(|n| call(&link, "GET", &format!("h{n}"), &format!("/{n}"), 200));
+    let deltas = observer.stats.harvest(false);
+    assert_eq!((deltas.len(), deltas[0].successes), (1, 10_000));
+
+    (0..10_000).for_each(|n| drop(observer.opened(key(&format!("peer{n}")))));
+    let deltas = observer.stats.harvest(false);
+    assert!(deltas.len() <= stats::MAX_SERIES + 1);
+    assert_eq!(deltas.iter().map(|delta| delta.connections_opened).sum::<u64>(), 10_000);
+}
+
+#[test]
+fn a_quiet_connection_is_reported_when_it_opens_when_it_closes_and_to_a_new_plane() {
+    let observer = Observer::new();
+    let open =
+        |all| observer.stats.harvest(all).iter().map(|d| d.connections_open).collect::<Vec<_>>();
+    let link = observer.opened(key("u1"));
+    assert_eq!([open(false), open(false), open(true)], [vec![1], vec![], vec![1]]);
+    drop(link);
+    assert_eq!([open(true), open(true)], [vec![0], vec![]]);
+}
+
+#[test]
+fn a_tap_shows_no_query_no_password_and_no_control_character() {
+    let observer = tapping(TapOrder::default());
+    let link = observer.opened(key("u1"));
+    call(&link, "GET", "web", "/a\u{9b}2J?token=s3cret", 200);
+    call(&link, "GET", "x", "http://vic:s3cret@web/b#s3cret", 200);
+    call(&link, "GET", "vic:s3cret@web", "/c/http://d", 200);
+    call(&link, "CONNECT", "x", "vic:s3cret@web:443", 200);
+    assert_eq!(tapped(&observer), ["web/a2J", "web/b", "web/c/http://d", "web:443"]);
+}
+
+#[test]
+fn each_part_of_an_order_narrows_the_tap() {
+    let filtered = |filter| TapOrder { filter: Some(filter), ..Default::default() };
+    for (order, expected) in [
+        (filtered(RequestFilter { method: "post".into(), ..Default::default() }), &["/b"][..]),
+        (filtered(RequestFilter { path_prefix: "/a".into(), ..Default::default() }), &["/a"]),
+        (
+            filtered(RequestFilter {
+                status: Some(StatusRange { min: 400, max: 499 }),
+                ..Default::default()
+            }),
+            &["/b"],
+        ),
+        (filtered(RequestFilter { only_failures: true, ..Default::default() }), &["/c"]),
+        (
+            TapOrder { peers: Some(PodSet { uids: vec!["u2".into()] }), ..Default::default() },
+            &["/c"],
+        ),
+        (TapOrder { peers: Some(PodSet::default()), ..Default::default() }, &[]),
+        (TapOrder { direction: Direction::Outbound.into(), ..Default::default() }, &[]),
+        (TapOrder { service: "a/db".into(), ..Default::default() }, &[]),
+    ] {
+        let observer = tapping(order.clone());
+        for (peer, method, path, status) in
+            [("u1", "GET", "/a", 200), ("u1", "POST", "/b", 404), ("u2", "GET", "/c", 503)]
+        {
+            call(&observer.opened(key(peer)), method, "", path, status);
+        }
+        assert_eq!(tapped(&observer), expected, "{order:?}");
+    }
+}
+
+#[test]
+fn a_tap_that_nobody_reads_holds_little_and_counts_the_rest() {
+    for (max_per_second, most) in [(10, 500), (1_000_000, 512)] {
+        let observer = tapping(TapOrder { max_per_second, ..Default::default() });
+        let link = observer.opened(key("u1"));
+        (0..5000).for_each(|_| call(&link, "GET", "", "/", 200));
+        let batch = observer.taps.take_batches().remove(0);
+        assert!((10..=most).contains(&batch.requests.len()));
+        assert_eq!(batch.requests.len() as u64 + batch.dropped, 5000);
+    }
+}

@@ -1,0 +1,160 @@
+//! A mutual TLS connection between two proxies.
+//!
+//! It carries the app's connections one after another, whatever their protocol, so that a new
+//! connection seldom costs a handshake. [`wire`] has the format.
+
+mod pool;
+mod session;
+mod wire;
+
+use std::{
+    io,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use borough_config::ports;
+use borough_pki::{
+    Peer, Trust,
+    tls::{self, ClientCertificate, Expected, Keyring},
+};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+use self::session::Session;
+pub(crate) use self::{
+    pool::Pool,
+    wire::{Open, Verdict},
+};
+
+const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
+const VERDICT_TIME_LIMIT: Duration = Duration::from_secs(5);
+/// Longer than a caller keeps an idle tunnel, so that the caller is the one to close it.
+const IDLE_LIMIT: Duration = Duration::from_secs(60);
+/// Finds a peer that vanished under a quiet connection.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+
+pub(crate) struct Tunnel {
+    stream: TlsStream<TcpStream>,
+    peer: Peer,
+    /// The trust under which the peer was verified.
+    trust: Arc<Trust>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Acceptor {
+    keyring: Arc<Keyring>,
+    tls: TlsAcceptor,
+}
+
+/// A tunnel to `expected` whose far end has connected to its app.
+pub(crate) async fn open(
+    keyring: &Arc<Keyring>,
+    pool: &Pool,
+    address: IpAddr,
+    expected: Expected,
+    open: &Open,
+) -> io::Result<Box<Tunnel>> {
+    // An idle tunnel may have died unseen. No data has been sent yet, so a new one can take over.
+    let reused = match pool.take(&expected).filter(|tunnel| tunnel.is_still_trusted(keyring)) {
+        Some(mut tunnel) => tunnel.ask(open).await.ok().map(|verdict| (tunnel, verdict)),
+        None => None,
+    };
+    let (tunnel, verdict) = match reused {
+        Some(answered) => answered,
+        None => {
+            pool.forget(&expected);
+            let mut tunnel =
+                timeout(HANDSHAKE_TIME_LIMIT, Tunnel::dial(keyring, address, expected)).await??;
+            let verdict = tunnel.ask(open).await?;
+            (tunnel, verdict)
+        }
+    };
+    if verdict == Verdict::Accepted {
+        return Ok(tunnel);
+    }
+    pool.put(tunnel);
+    Err(verdict.to_error(open.port))
+}
+
+impl Acceptor {
+    pub(crate) fn new(keyring: &Arc<Keyring>) -> Self {
+        Self {
+            keyring: keyring.clone(),
+            tls: keyring.server_config(ClientCertificate::Required, wire::ALPN).into(),
+        }
+    }
+
+    pub(crate) async fn accept(self, stream: TcpStream) -> io::Result<Box<Tunnel>> {
+        let trust = self.keyring.trust.load_full();
+        Tunnel::new(timeout(HANDSHAKE_TIME_LIMIT, self.tls.accept(stream)).await??.into(), trust)
+    }
+}
+
+impl Tunnel {
+    pub(crate) fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    /// The caller's next wish, or `None` when the tunnel should close.
+    pub(crate) async fn next_open(&mut self, keyring: &Keyring) -> io::Result<Option<Open>> {
+        let Ok(open) = timeout(IDLE_LIMIT, Open::read(&mut self.stream)).await else {
+            return Ok(None);
+        };
+        Ok(open?.filter(|_| self.is_still_trusted(keyring)))
+    }
+
+    pub(crate) async fn answer(&mut self, verdict: Verdict) -> io::Result<()> {
+        self.send(&verdict.encode()).await
+    }
+
+    /// Carries one connection, and says whether the tunnel is fit for another.
+    pub(crate) async fn carry(
+        &mut self,
+        relay: impl AsyncFnOnce(&mut Session<'_, TlsStream<TcpStream>>) -> io::Result<()>,
+    ) -> io::Result<bool> {
+        let mut session = Session::new(&mut self.stream);
+        relay(&mut session).await?;
+        Ok(session.is_finished())
+    }
+
+    async fn dial(
+        keyring: &Arc<Keyring>,
+        address: IpAddr,
+        expected: Expected,
+    ) -> io::Result<Box<Self>> {
+        let stream = TcpStream::connect((address, ports::TUNNEL)).await?;
+        stream.set_nodelay(true)?;
+        let trust = keyring.trust.load_full();
+        let connector = TlsConnector::from(keyring.client_config(expected, wire::ALPN));
+        Self::new(connector.connect(tls::unused_server_name(), stream).await?.into(), trust)
+    }
+
+    fn new(stream: TlsStream<TcpStream>, trust: Arc<Trust>) -> io::Result<Box<Self>> {
+        let (socket, state) = stream.get_ref();
+        SockRef::from(socket).set_tcp_keepalive(&KEEPALIVE)?;
+        let peer = tls::verified_peer(state).filter(|_| state.alpn_protocol() == Some(wire::ALPN));
+        let peer = peer
+            .ok_or_else(|| io::Error::other("the peer does not speak Borough's tunnel protocol"))?;
+        Ok(Box::new(Self { stream, peer, trust }))
+    }
+
+    async fn ask(&mut self, open: &Open) -> io::Result<Verdict> {
+        self.send(&open.encode()).await?;
+        timeout(VERDICT_TIME_LIMIT, Verdict::read(&mut self.stream)).await?
+    }
+
+    async fn send(&mut self, message: &[u8]) -> io::Result<()> {
+        self.stream.write_all(message).await?;
+        self.stream.flush().await
+    }
+
+    /// A new connection needs a certificate that is good now, though an open one outlives it.
+    fn is_still_trusted(&self, keyring: &Keyring) -> bool {
+        Arc::ptr_eq(&self.trust, &keyring.trust.load())
+            && self.trust.still_accepts(&self.peer, SystemTime::now()).is_ok()
+    }
+}
