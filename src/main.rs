@@ -1,1 +1,45 @@
-fn main() {}
+//! The `borough` program: the CLI, and the plane.
+
+mod commands;
+mod daemon;
+mod output;
+mod resource;
+mod scope;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::{commands::Command, scope::Scope};
+
+/// A service mesh that the admin of one namespace can install.
+#[derive(Parser)]
+#[command(name = "borough", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Cli { command, scope } = Cli::parse();
+    match command.run(&scope).await {
+        Ok(code) => code,
+        // The reader, such as `head`, has had enough.
+        Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_arguments_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

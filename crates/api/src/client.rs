@@ -41,8 +41,7 @@ pub enum ClientError {
     #[error("{0}")]
     Refused(String),
     #[error(
-        "namespace {namespace} is not part of plane {plane}. Name another with --plane, or install it with: borough install -n {} --name {} --image IMAGE | kubectl apply -f -",
-        plane.namespace, plane.name
+        "namespace {namespace} is not part of plane {plane}. Name another with --plane, or install it with: borough install --plane {plane} --image IMAGE | kubectl apply -f -"
     )]
     NoPlane { plane: PlaneRef, namespace: Namespace },
     #[error("{0}")]
@@ -130,7 +129,7 @@ impl Client {
 
     async fn open_channel(&self) -> Result<Channel, LoginError> {
         let record = self.login.trust_record(&self.plane, &self.namespace).await?;
-        let trust = Trust::of_record(&record).map_err(|error| LoginError::Failed {
+        let trust = Trust::of_record(&record, []).map_err(|error| LoginError::Failed {
             action: "read the plane's roots".into(),
             cause: error.to_string(),
         })?;

@@ -22,9 +22,12 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::{
     agent::KubeAgent,
-    requests::{attempt, has_code, ticket_attributes, timed, without_login},
+    requests::{attempt, ticket_attributes, without_login},
 };
-pub use self::{login::KubeLogin, requests::describe};
+pub use self::{
+    login::KubeLogin,
+    requests::{describe, has_code, timed},
+};
 use crate::{Agent, Cluster, ClusterError, Review, tokens::SigningKeys};
 
 /// The key of the CA Secret that holds the CA.

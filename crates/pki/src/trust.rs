@@ -52,13 +52,16 @@ pub enum Distrust {
 }
 
 impl Trust {
-    /// Trust in one plane, and as yet in none of its workloads.
-    pub fn of_record(record: &TrustRecord) -> Result<Self, InvalidRoots> {
+    /// Trust in one plane, and in its workloads of `namespaces`.
+    pub fn of_record(
+        record: &TrustRecord,
+        namespaces: impl IntoIterator<Item = Namespace>,
+    ) -> Result<Self, InvalidRoots> {
         let domain = &record.trust_domain;
         let roots = CertificateDer::pem_slice_iter(record.roots_pem.as_bytes())
             .collect::<Result<Vec<_>, _>>()
             .map_err(|_| InvalidRoots(domain.clone()))?;
-        Self::default().with_domain(domain.clone(), &roots, [])
+        Self::default().with_domain(domain.clone(), &roots, namespaces)
     }
 
     pub fn with_domain(

@@ -95,7 +95,7 @@ impl Plane {
         let record = TrustRecord::read(|key| fs::read_to_string(trust_dir.join(key)).ok())?;
         Ok(Self {
             address: address.into(),
-            trust: Trust::of_record(&record)?,
+            trust: Trust::of_record(&record, [])?,
             trust_domain: record.trust_domain,
         })
     }

@@ -84,7 +84,7 @@ impl Acceptor {
     pub(crate) fn new(keyring: &Arc<Keyring>) -> Self {
         Self {
             keyring: keyring.clone(),
-            tls: keyring.server_config(ClientCertificate::Required, wire::ALPN).into(),
+            tls: keyring.server_config(ClientCertificate::Required, tls::TUNNEL).into(),
         }
     }
 
@@ -129,14 +129,14 @@ impl Tunnel {
         let stream = TcpStream::connect((address, ports::TUNNEL)).await?;
         stream.set_nodelay(true)?;
         let trust = keyring.trust.load_full();
-        let connector = TlsConnector::from(keyring.client_config(expected, wire::ALPN));
+        let connector = TlsConnector::from(keyring.client_config(expected, tls::TUNNEL));
         Self::new(connector.connect(tls::unused_server_name(), stream).await?.into(), trust)
     }
 
     fn new(stream: TlsStream<TcpStream>, trust: Arc<Trust>) -> io::Result<Box<Self>> {
         let (socket, state) = stream.get_ref();
         SockRef::from(socket).set_tcp_keepalive(&KEEPALIVE)?;
-        let peer = tls::verified_peer(state).filter(|_| state.alpn_protocol() == Some(wire::ALPN));
+        let peer = tls::verified_peer(state).filter(|_| state.alpn_protocol() == Some(tls::TUNNEL));
         let peer = peer
             .ok_or_else(|| io::Error::other("the peer does not speak Borough's tunnel protocol"))?;
         Ok(Box::new(Self { stream, peer, trust }))

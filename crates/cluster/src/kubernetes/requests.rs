@@ -76,7 +76,7 @@ pub(super) fn user_name(review: SelfSubjectReview) -> Option<String> {
 }
 
 /// kube's own time limit is made for watches, and is nearly five minutes.
-pub(super) async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+pub async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     let late = || io::Error::new(io::ErrorKind::TimedOut, "the API server did not answer in time");
     let answer = tokio::time::timeout(TIME_LIMIT, request).await;
     answer.unwrap_or_else(|_| Err(kube::Error::Service(late().into())))
@@ -89,7 +89,7 @@ pub(super) async fn attempt<T>(
     timed(request).await.map_err(|error| ClusterError::new(action, describe(&error)))
 }
 
-pub(super) fn has_code(error: &kube::Error, code: u16) -> bool {
+pub fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
 }
 

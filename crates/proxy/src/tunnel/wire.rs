@@ -14,8 +14,6 @@ use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-pub(super) const ALPN: &[u8] = b"borough/1";
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Open {
     /// The pod's own port, not the Service's.

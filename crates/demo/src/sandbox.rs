@@ -1,0 +1,236 @@
+//! Does for one namespace what Kubernetes would: keeps its objects, gives pods addresses and
+//! tokens, and runs their proxies.
+//!
+//! Every pod has an address of its own in 127.0.0.0/8, all of which Linux treats as loopback.
+
+mod objects;
+mod pod;
+mod process;
+
+use std::{
+    fs,
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use borough_api::{Client, listen};
+use borough_cluster::{
+    folder::{Folder, TokenSpec},
+    model::Account,
+};
+use borough_config::{PlaneRef, Right, ports};
+use borough_manifest::{Install, Subject};
+use borough_plane::Listeners;
+use ipnet::Ipv4Net;
+
+pub use self::{
+    objects::{PodSpec, ServiceSpec},
+    pod::Pod,
+    process::Process,
+};
+
+const IMAGE: &str = "example.test/borough:demo";
+const CLUSTER_DOMAIN: &str = "sandbox.test";
+/// DNS without the right to bind port 53.
+const DNS_PORT: u16 = 7653;
+/// Held at the sandbox's first address, to keep another sandbox off its block.
+const CLAIM_PORT: u16 = 7650;
+/// Each pod takes 16 of the block's 256 capture addresses.
+const MAX_PODS: u8 = 15;
+const TOKEN_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Sandbox {
+    pub folder: Folder,
+    /// Read by [`Self::start_plane`].
+    pub plane: borough_plane::Config,
+    root: PathBuf,
+    /// Addresses are `127.<block>.<host>`, and the plane's host is 1.
+    block: [u8; 2],
+    _claim: TcpListener,
+    pods_made: u8,
+    pods: Vec<Pod>,
+    services: Vec<ServiceSpec>,
+}
+
+impl Sandbox {
+    /// Applies what `borough install` prints, with `admin` as the namespace's admin.
+    pub fn create(root: &Path, plane: PlaneRef, admin: &str) -> Result<Self> {
+        let folder = Folder::create(root)?;
+        let mut install = Install::new(plane.clone(), IMAGE.parse()?).objects()?;
+        install.push(objects::admin_binding(&plane.namespace, admin));
+        folder.apply("install", &borough_manifest::to_yaml(&install))?;
+
+        let (block, claim) = claim_block()?;
+        let plane = borough_plane::Config {
+            trust_domain: plane.default_trust_domain(),
+            plane,
+            proxy_image: IMAGE.into(),
+            leaf_lifetime: borough_plane::Config::DEFAULT_LEAF_LIFETIME,
+        };
+        let sandbox = Self {
+            folder,
+            plane,
+            root: root.into(),
+            block,
+            _claim: claim,
+            pods_made: 0,
+            pods: vec![],
+            services: vec![],
+        };
+        sandbox.folder.announce(&sandbox.plane.plane, sandbox.plane_address(ports::API))?;
+        Ok(sandbox)
+    }
+
+    pub fn plane_address(&self, port: u16) -> SocketAddr {
+        (self.address(1), port).into()
+    }
+
+    /// Where proxies forward the names that they do not capture. Nothing listens there by default.
+    pub fn cluster_dns(&self) -> SocketAddr {
+        self.plane_address(DNS_PORT)
+    }
+
+    /// Starts the plane, and waits until it is ready.
+    pub async fn start_plane(&self) -> Result<Process> {
+        let (config, cluster) = (self.plane.clone(), self.folder.cluster(self.plane.plane.clone()));
+        let [api, control, health] =
+            [ports::API, ports::CONTROL, ports::HEALTH].map(|port| self.plane_address(port));
+        let mut process = Process::spawn("plane", async move |stop| {
+            let listeners = Listeners {
+                api: listen::bind(api)?,
+                control: listen::bind(control)?,
+                health: listen::bind(health)?,
+            };
+            tokio::select! {
+                error = borough_plane::run(config, cluster, listeners) => Err(error.into()),
+                _ = stop => Ok(()),
+            }
+        })?;
+        process.wait_until_ready(health).await?;
+        Ok(process)
+    }
+
+    /// Adds a pod that is ready at once. A meshed one goes through `inject`, and its proxy is
+    /// started apart, by [`Pod::start_proxy`].
+    pub fn add_pod(&mut self, spec: PodSpec) -> Result<Pod> {
+        if self.pods_made == MAX_PODS {
+            bail!("a sandbox has room for {MAX_PODS} pods");
+        }
+        self.pods_made += 1;
+        let (number, plane) = (self.pods_made, &self.plane.plane);
+        let (name, address) =
+            (format!("{}-{}-{number}", spec.app, objects::TEMPLATE_HASH), self.address(number + 1));
+        let dir = self.root.join("pods").join(&name);
+        let proxy = borough_proxy::Config {
+            plane_address: self.plane_address(ports::CONTROL).to_string(),
+            pod_ip: address.into(),
+            token_file: dir.join("token"),
+            trust_dir: self.folder.trust_dir(plane, &plane.namespace),
+            resolv_conf: dir.join("real-resolv.conf"),
+            state_dir: dir,
+            nameserver_port: DNS_PORT,
+            dns_address: (address, DNS_PORT).into(),
+            capture_range: Ipv4Net::new(
+                Ipv4Addr::new(127, self.block[0] + 128, self.block[1], (number - 1) * 16),
+                28,
+            )?,
+        };
+        let uid = format!("{:032x}", fastrand::u128(..)).parse()?;
+        let pod = Pod { name, uid, namespace: plane.namespace.clone(), address, spec, proxy };
+
+        fs::create_dir_all(&pod.proxy.state_dir)?;
+        fs::write(&pod.proxy.token_file, self.folder.mint(self.token_spec(&pod)?)?.expose())?;
+        let search = format!(
+            "{}.svc.{CLUSTER_DOMAIN} svc.{CLUSTER_DOMAIN} {CLUSTER_DOMAIN}",
+            plane.namespace
+        );
+        fs::write(
+            &pod.proxy.resolv_conf,
+            format!("search {search}\nnameserver {}\n", self.address(1)),
+        )?;
+        self.pods.push(pod.clone());
+        self.publish()?;
+        Ok(pod)
+    }
+
+    pub fn delete_pod(&mut self, pod: &Pod) -> Result<()> {
+        self.pods.retain(|other| other.uid != pod.uid);
+        self.publish()
+    }
+
+    /// Adds or replaces a Service.
+    pub fn put_service(&mut self, service: ServiceSpec) -> Result<()> {
+        self.services.retain(|other| other.name != service.name);
+        self.services.push(service);
+        self.publish()
+    }
+
+    pub fn delete_service(&mut self, name: &str) -> Result<()> {
+        self.services.retain(|other| other.name != name);
+        self.publish()
+    }
+
+    /// The token that the kubelet would project into `pod`.
+    pub fn token_spec(&self, pod: &Pod) -> Result<TokenSpec> {
+        let account = Account { namespace: pod.namespace.clone(), name: pod.spec.app.parse()? };
+        let spec = TokenSpec::new(account, self.plane.plane.identity_audience());
+        Ok(TokenSpec { pod_uid: Some(pod.uid.clone()), lifetime: TOKEN_LIFETIME, ..spec })
+    }
+
+    /// Applies what `borough grant` prints.
+    pub fn grant(&self, right: Right, user: &str) -> Result<()> {
+        let plane = &self.plane.plane;
+        let binding =
+            borough_manifest::grant(plane, right, &plane.namespace, &Subject::User(user.into()))?;
+        Ok(self
+            .folder
+            .apply(&format!("grant-{right}-{user}"), &borough_manifest::to_yaml(&[binding]))?)
+    }
+
+    pub fn revoke(&self, right: Right, user: &str) -> Result<()> {
+        Ok(self.folder.apply(&format!("grant-{right}-{user}"), "")?)
+    }
+
+    pub fn client(&self, user: &str) -> Client {
+        let plane = self.plane.plane.clone();
+        Client::new(self.folder.login(user), plane.clone(), plane.namespace)
+    }
+
+    fn publish(&self) -> Result<()> {
+        Ok(self
+            .folder
+            .apply("app", &objects::manifest(&self.plane.plane, &self.pods, &self.services)?)?)
+    }
+
+    fn address(&self, host: u8) -> Ipv4Addr {
+        Ipv4Addr::new(127, self.block[0], self.block[1], host)
+    }
+}
+
+/// Tries `attempt` until it works, and fails with its last error when that takes too long.
+pub async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    loop {
+        match attempt().await {
+            Err(_) if tokio::time::Instant::now() < deadline => {
+                tokio::time::sleep(Duration::from_millis(50)).await
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn claim_block() -> Result<([u8; 2], TcpListener)> {
+    let claim = || {
+        let block = [fastrand::u8(1..127), fastrand::u8(..)];
+        TcpListener::bind((Ipv4Addr::new(127, block[0], block[1], 1), CLAIM_PORT))
+            .map(|claim| (block, claim))
+    };
+    let claimed = claim().or_else(|_| claim()).or_else(|_| claim());
+    claimed.context(
+        "cannot listen on 127.x.y.1; this needs all of 127.0.0.0/8 on loopback, as on Linux",
+    )
+}

@@ -1,0 +1,120 @@
+//! The manifests of a sandbox, as the API server and its controllers would hold them.
+
+use anyhow::Result;
+use borough_config::{Namespace, PlaneRef, keys};
+use borough_manifest::Inject;
+use serde_json::{Value, json};
+
+use super::{IMAGE, Pod};
+
+pub(super) const TEMPLATE_HASH: &str = "7c9d5";
+
+/// A pod of the Deployment `app`, which runs as the account `app`.
+#[derive(Debug, Clone)]
+pub struct PodSpec {
+    pub app: String,
+    pub ports: Vec<u16>,
+    pub loopback_ports: Vec<u16>,
+    pub meshed: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct ServiceSpec {
+    pub name: String,
+    /// The app whose pods it selects.
+    pub app: String,
+    /// Each with its target port.
+    pub ports: Vec<(u16, u16)>,
+}
+
+impl PodSpec {
+    pub fn meshed(app: &str, ports: &[u16]) -> Self {
+        Self { app: app.into(), ports: ports.into(), loopback_ports: Vec::new(), meshed: true }
+    }
+}
+
+impl ServiceSpec {
+    pub fn of(app: &str, port: u16, target_port: u16) -> Self {
+        Self { name: app.into(), app: app.into(), ports: vec![(port, target_port)] }
+    }
+}
+
+pub(super) fn manifest(plane: &PlaneRef, pods: &[Pod], services: &[ServiceSpec]) -> Result<String> {
+    let mut objects: Vec<_> = pods.iter().map(pod).collect();
+    objects.extend(services.iter().flat_map(|spec| service(&plane.namespace, spec, pods)));
+    let plain = borough_manifest::to_yaml(&objects);
+    Ok(borough_manifest::inject(plain.as_bytes(), &Inject::new(plane.clone(), IMAGE.parse()?))?
+        .text)
+}
+
+pub(super) fn admin_binding(namespace: &Namespace, user: &str) -> Value {
+    json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "RoleBinding",
+        "metadata": {"name": "admin", "namespace": namespace},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "admin"},
+        "subjects": [{"kind": "User", "name": user}],
+    })
+}
+
+fn pod(pod: &Pod) -> Value {
+    let PodSpec { app, ports, loopback_ports, meshed } = &pod.spec;
+    let mut annotations = json!({});
+    if !meshed {
+        annotations[keys::INJECT] = keys::OFF.into();
+    }
+    if !loopback_ports.is_empty() {
+        annotations[keys::LOOPBACK_PORTS] =
+            loopback_ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",").into();
+    }
+    let owner = format!("{app}-{TEMPLATE_HASH}");
+    let ports: Vec<_> = ports.iter().map(|port| json!({"containerPort": port})).collect();
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": pod.name,
+            "namespace": pod.namespace,
+            "uid": pod.uid,
+            "labels": {"app": app, "pod-template-hash": TEMPLATE_HASH},
+            "annotations": annotations,
+            "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner, "controller": true}],
+        },
+        "spec": {"serviceAccountName": app, "containers": [{"name": app, "image": IMAGE, "ports": ports}]},
+        "status": {"phase": "Running", "podIP": pod.address},
+    })
+}
+
+/// With its EndpointSlice.
+fn service(namespace: &Namespace, spec: &ServiceSpec, pods: &[Pod]) -> [Value; 2] {
+    let ports = spec.ports.iter();
+    let (ports, targets): (Vec<_>, Vec<_>) = ports
+        .map(|(port, target)| {
+            let name = format!("port-{port}");
+            (
+                json!({"name": name, "port": port, "targetPort": target}),
+                json!({"name": name, "port": target}),
+            )
+        })
+        .unzip();
+    let selected = pods.iter().filter(|pod| pod.spec.app == spec.app);
+    let endpoints: Vec<_> = selected
+        .map(|pod| json!({"addresses": [pod.address], "targetRef": {"uid": pod.uid}}))
+        .collect();
+    [
+        json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": spec.name, "namespace": namespace},
+            "spec": {"selector": {"app": spec.app}, "ports": ports},
+        }),
+        json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {"name": spec.name, "namespace": namespace, "labels": {"kubernetes.io/service-name": spec.name}},
+            "addressType": "IPv4",
+            "ports": targets,
+            "endpoints": endpoints,
+        }),
+    ]
+}

@@ -1,0 +1,96 @@
+//! The demo's namespace: `web` calls `api` over HTTP, `stock` over gRPC and `cache` over plain TCP.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Result, ensure};
+use borough_api::listen;
+use borough_config::{PlaneRef, Right};
+
+use crate::{
+    app::{self, Grpc},
+    sandbox::{Pod, PodSpec, Process, Sandbox, ServiceSpec},
+};
+
+/// The admin of the namespace.
+pub const ADMIN: &str = "admin";
+/// Has a stat grant, and no more.
+pub const VIEWER: &str = "viewer";
+/// Has no rights in the namespace.
+pub const NEIGHBOUR: &str = "neighbour";
+
+/// Unusual numbers, since a program of this machine that listens on one would take its traffic.
+const SERVICE_PORT: u16 = 17_680;
+const APP_PORT: u16 = 17_681;
+
+pub struct Shop {
+    pub(crate) sandbox: Sandbox,
+    pub(crate) plane: Option<Process>,
+    pub(crate) web: Pod,
+    pub(crate) api: Pod,
+    _proxies: Vec<Process>,
+}
+
+impl Shop {
+    pub fn plane() -> PlaneRef {
+        "shop/main".parse().expect("a valid name")
+    }
+
+    /// `root` must be empty, and private to this user.
+    pub async fn start(root: &Path) -> Result<Self> {
+        let mut sandbox = Sandbox::create(root, Self::plane(), ADMIN)?;
+        sandbox.grant(Right::Stat, VIEWER)?;
+        let web = sandbox.add_pod(PodSpec::meshed("web", &[]))?;
+        let mut servers = Vec::new();
+        for name in ["api", "api", "stock", "cache"] {
+            sandbox.put_service(ServiceSpec::of(name, SERVICE_PORT, APP_PORT))?;
+            let pod = sandbox.add_pod(PodSpec::meshed(name, &[APP_PORT]))?;
+            let listener = listen::bind((pod.address, APP_PORT).into())?;
+            match name {
+                "api" => drop(tokio::spawn(app::serve_http(listener))),
+                "stock" => drop(tokio::spawn(app::serve_grpc(listener))),
+                _ => drop(tokio::spawn(app::serve_greeter(listener))),
+            }
+            servers.push(pod);
+        }
+
+        let plane = Some(sandbox.start_plane().await?);
+        let mut proxies = Vec::new();
+        for pod in servers.iter().chain([&web]) {
+            proxies.push(pod.start_proxy().await?);
+        }
+        Ok(Self { sandbox, plane, web, api: servers.swap_remove(0), _proxies: proxies })
+    }
+
+    /// Keeps `web` calling, until a call goes wrong.
+    pub async fn keep_busy(&self) -> Result<std::convert::Infallible> {
+        let stock = self.connect_to_stock().await?;
+        loop {
+            match fastrand::u8(..40) {
+                0 => self.get(app::FAILING_PATH).await?,
+                1 => stock.call_missing_method().await?,
+                2..6 => self.greet_cache().await?,
+                6..18 => stock.check().await?,
+                18..24 => self.get("/cart").await?,
+                _ => self.get(&format!("/products/{}", fastrand::u8(1..50))).await?,
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    pub(crate) async fn get(&self, path: &str) -> Result<()> {
+        let status = app::get(self.web.connect("api", SERVICE_PORT).await?, "api", path).await?;
+        ensure!(
+            status == if path == app::FAILING_PATH { 500 } else { 200 },
+            "api answered {path} with {status}"
+        );
+        Ok(())
+    }
+
+    pub(crate) async fn connect_to_stock(&self) -> Result<Grpc> {
+        Grpc::connect((self.web.resolve("stock").await?, SERVICE_PORT).into(), "stock").await
+    }
+
+    pub(crate) async fn greet_cache(&self) -> Result<()> {
+        app::greet(self.web.connect("cache", SERVICE_PORT).await?).await
+    }
+}

@@ -1,0 +1,177 @@
+//! What Kubernetes itself says of a plane.
+
+use borough_cluster::kubernetes::{describe, has_code, timed};
+use borough_config::PlaneRef;
+use k8s_openapi::api::{
+    apps::v1::StatefulSet,
+    core::v1::{Event, Pod},
+};
+use kube::{Api, Client, api::ListParams};
+
+use super::finding::Finding;
+
+/// The first release with native sidecars on by default.
+const OLDEST_MINOR: u32 = 29;
+
+pub(super) async fn examine(client: &Client, plane: &PlaneRef) -> Vec<Finding> {
+    let version = match timed(client.apiserver_version()).await {
+        Ok(info) => version(&info.minor, &info.git_version),
+        Err(error) => Finding::failed(
+            "cluster",
+            describe(&error),
+            "See that `kubectl version` works with this kubeconfig.",
+        ),
+    };
+    if version.has_failed() {
+        return vec![version];
+    }
+    let plane = match plane_pods(client, plane).await {
+        Ok(finding) => finding,
+        Err(error) if has_code(&error, 403) => {
+            Finding::skipped("plane", format!("you may not read the pods of {}", plane.namespace))
+        }
+        Err(error) => Finding::failed(
+            "plane",
+            describe(&error),
+            "Try again, and ask the cluster's admin if it lasts.",
+        ),
+    };
+    vec![version, plane]
+}
+
+/// Managed clusters write their minor version as `34+`.
+fn version(minor: &str, name: &str) -> Finding {
+    match minor.trim_end_matches('+').parse::<u32>() {
+        Ok(minor) if minor < OLDEST_MINOR => Finding::failed(
+            "cluster",
+            format!("Kubernetes {name} has no native sidecars"),
+            format!("Ask the cluster's admin for Kubernetes 1.{OLDEST_MINOR} or later."),
+        ),
+        _ => Finding::ok("cluster", format!("Kubernetes {name}")),
+    }
+}
+
+async fn plane_pods(client: &Client, plane: &PlaneRef) -> kube::Result<Finding> {
+    let (namespace, name) = (plane.namespace.as_str(), plane.service_name());
+    let Some(set) =
+        timed(Api::<StatefulSet>::namespaced(client.clone(), namespace).get_opt(&name)).await?
+    else {
+        let remedy = format!(
+            "Install it with: borough install --plane {plane} --image IMAGE | kubectl apply -f -"
+        );
+        return Ok(Finding::failed("plane", format!("{plane} is not installed"), remedy));
+    };
+    if set.spec.and_then(|spec| spec.replicas) == Some(0) {
+        let remedy =
+            format!("Start it with: kubectl scale -n {namespace} statefulset/{name} --replicas 1");
+        return Ok(Finding::failed("plane", format!("{plane} is scaled to zero"), remedy));
+    }
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+    if let Some(pod) = timed(pods.get_opt(&plane.pod_name(0))).await? {
+        return Ok(pod_state(&pod, plane));
+    }
+    let refusals =
+        ListParams::default().fields(&format!("involvedObject.name={name},reason=FailedCreate"));
+    let events = timed(Api::<Event>::namespaced(client.clone(), namespace).list(&refusals)).await?;
+    let latest = events.into_iter().max_by(|a, b| a.last_timestamp.cmp(&b.last_timestamp));
+    Ok(match latest.and_then(|event| event.message) {
+        Some(message) => Finding::failed(
+            "plane",
+            format!("its pod cannot be made: {message}"),
+            "If that is a quota, make room, or install with smaller --cpu-limit, --memory-limit and requests.",
+        ),
+        None => Finding::failed(
+            "plane",
+            "its pod does not exist yet",
+            "Wait for it with `borough check --wait 60s`.",
+        ),
+    })
+}
+
+fn pod_state(pod: &Pod, plane: &PlaneRef) -> Finding {
+    let (name, status) = (plane.pod_name(0), pod.status.clone().unwrap_or_default());
+    let container =
+        status.container_statuses.unwrap_or_default().into_iter().next().unwrap_or_default();
+    if container.ready && pod.metadata.deletion_timestamp.is_none() {
+        return Finding::ok("plane", format!("{plane} is running"));
+    }
+    let (state, before) =
+        (container.state.unwrap_or_default(), container.last_state.unwrap_or_default());
+    let waiting = state.waiting.unwrap_or_default();
+    let unscheduled = status
+        .conditions
+        .into_iter()
+        .flatten()
+        .find(|it| it.type_ == "PodScheduled" && it.status == "False");
+    let crash = state.terminated.or(before.terminated).filter(|ended| ended.exit_code != 0);
+    let logs = format!("kubectl logs -n {} {name}", plane.namespace);
+
+    let (detail, remedy) = if let Some(condition) = unscheduled {
+        let cause = condition.message.unwrap_or_default();
+        (
+            format!("{name} has no node: {cause}"),
+            "Install with smaller requests, or ask the cluster's admin.".to_owned(),
+        )
+    } else if waiting.reason.as_ref().is_some_and(|reason| reason.contains("Image")) {
+        let cause = waiting.message.unwrap_or_default();
+        (
+            format!("its image cannot be pulled: {cause}"),
+            "Push the image, or install with the right --image and --image-pull-secret.".to_owned(),
+        )
+    } else if let Some(crash) = crash {
+        let last_words = crash
+            .message
+            .as_ref()
+            .and_then(|message| message.lines().last())
+            .or(crash.reason.as_deref());
+        (
+            format!("{name} failed: {}", last_words.unwrap_or_default()),
+            format!("Mend that; `{logs} --previous` has more."),
+        )
+    } else {
+        (
+            format!("{name} is not ready"),
+            format!("Wait for it with `borough check --wait 60s`, or read `{logs}`."),
+        )
+    };
+    Finding::failed("plane", detail, remedy)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_cluster_without_native_sidecars_fails() {
+        assert_eq!(
+            ["28", "28+", "29", "34+"].map(|minor| version(minor, "v").has_failed()),
+            [true, true, false, false]
+        );
+    }
+
+    #[test]
+    fn a_pod_that_is_not_ready_is_explained() {
+        let container = |state| json!({"containerStatuses": [{"name": "p", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state}]});
+        for (status, cause) in [
+            (
+                json!({"conditions": [{"type": "PodScheduled", "status": "False", "message": "no cpu"}]}),
+                "has no node: no cpu",
+            ),
+            (
+                container(json!({"waiting": {"reason": "ImagePullBackOff", "message": "denied"}})),
+                "cannot be pulled: denied",
+            ),
+            (
+                container(json!({"terminated": {"exitCode": 1, "message": "log\nerror: no CA"}})),
+                "failed: error: no CA",
+            ),
+            (container(json!({"running": {}})), "is not ready"),
+        ] {
+            let pod = serde_json::from_value(json!({"status": status})).unwrap();
+            let finding = pod_state(&pod, &"a/main".parse().unwrap());
+            assert!(finding.has_failed() && finding.detail.contains(cause), "{finding}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What a plane says of itself and of one namespace.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
+
+use borough_api::v1::{HealthResponse, UncapturedService, uncaptured_service::Reason};
+use borough_config::{Namespace, PlaneRef, keys, pod::PROXY_CONTAINER};
+
+use super::finding::Finding;
+
+const EXPIRY_WARNING: Duration = Duration::from_secs(60 * 24 * 3600);
+const NAMES_SHOWN: usize = 3;
+
+pub(super) fn examine(
+    health: &HealthResponse,
+    plane: &PlaneRef,
+    namespace: &Namespace,
+) -> Vec<Finding> {
+    let mut findings = vec![Finding::ok(
+        "api",
+        format!("release {} answers, and you may stat {namespace}", health.version),
+    )];
+    findings.push(ca(health, SystemTime::now()));
+    findings.extend(health.watch_errors.iter().map(|error| {
+        Finding::failed("watch", error, format!("If a right is missing, apply the output of `borough install --plane {plane}` again."))
+    }));
+    findings.push(proxies(health, namespace));
+
+    let mut capture = clashes(health);
+    capture.extend(health.uncaptured_services.iter().map(uncaptured));
+    if capture.is_empty() && !health.proxies.is_empty() {
+        capture.push(Finding::ok(
+            "capture",
+            "no port clash keeps a meshed Service from being captured",
+        ));
+    }
+    findings.extend(capture);
+    findings
+}
+
+fn ca(health: &HealthResponse, now: SystemTime) -> Finding {
+    let expiry = [health.root_expiry, health.issuer_expiry]
+        .into_iter()
+        .flatten()
+        .min_by_key(|time| time.seconds)
+        .unwrap_or_default();
+    let left = SystemTime::try_from(expiry).ok().and_then(|expiry| expiry.duration_since(now).ok());
+    let (domain, remedy) = (&health.trust_domain, "Make a new CA, as docs/identity.md describes.");
+    match left {
+        None => Finding::failed("ca", format!("the CA of {domain} expired at {expiry}"), remedy),
+        Some(left) if left < EXPIRY_WARNING => {
+            Finding::warning("ca", format!("the CA of {domain} expires at {expiry}"), remedy)
+        }
+        Some(_) => Finding::ok("ca", format!("the CA of {domain} signs until {expiry}")),
+    }
+}
+
+fn proxies(health: &HealthResponse, namespace: &Namespace) -> Finding {
+    let away: Vec<_> = health
+        .proxies
+        .iter()
+        .filter(|proxy| !proxy.connected)
+        .map(|proxy| proxy.pod.as_str())
+        .collect();
+    match (away.first(), health.proxies.len()) {
+        (Some(first), _) => Finding::failed(
+            "proxies",
+            format!("not connected to the plane: {}", some_of(&away)),
+            format!(
+                "Read `kubectl logs -n {namespace} {first} -c {PROXY_CONTAINER}` and `kubectl describe -n {namespace} pod {first}`."
+            ),
+        ),
+        (None, 0) => Finding::ok("proxies", "none yet; add them with `borough inject`"),
+        (None, count) => Finding::ok("proxies", format!("{count} of {count} connected")),
+    }
+}
+
+/// One finding for each Service, however many pods it concerns.
+fn clashes(health: &HealthResponse) -> Vec<Finding> {
+    let mut pods_by_clash = BTreeMap::<_, Vec<&str>>::new();
+    for proxy in &health.proxies {
+        for clash in &proxy.clashes {
+            pods_by_clash
+                .entry((&clash.service, clash.port, clash.unreachable, !clash.looked_up))
+                .or_default()
+                .push(&proxy.pod);
+        }
+    }
+    let findings = pods_by_clash.into_iter().map(|((service, port, unreachable, only_possible), pods)| {
+        let effect = match (unreachable, only_possible) {
+            (true, false) => "its name gets no answer",
+            (true, true) => "its name would get no answer",
+            (false, false) => "calls to it go in plaintext",
+            (false, true) => "calls to it would go in plaintext",
+        };
+        let detail = format!("Service {service} has port {port}, which is also used in {}; from there {effect}", some_of(&pods));
+        let remedy = "Give the Service a `port` that its callers do not listen on. Its `targetPort` can stay.";
+        if unreachable && !only_possible { Finding::failed("capture", detail, remedy) } else { Finding::warning("capture", detail, remedy) }
+    });
+    findings.collect()
+}
+
+fn uncaptured(service: &UncapturedService) -> Finding {
+    let (cause, remedy) = match service.reason() {
+        Reason::Headless => {
+            ("is headless", "Call its pods through a Service with a cluster address.".to_owned())
+        }
+        Reason::NotTcp => {
+            ("has a port that is not TCP", "Move that port to a Service of its own.".to_owned())
+        }
+        Reason::OptedOut => (
+            "has opted out",
+            format!("Remove its annotation {}, unless that is meant.", keys::CAPTURE),
+        ),
+        Reason::Unspecified => {
+            ("is not captured", "Use the CLI of the plane's release to see why.".to_owned())
+        }
+    };
+    Finding::warning(
+        "capture",
+        format!("Service {} {cause}, so calls to it go in plaintext", service.name),
+        remedy,
+    )
+}
+
+fn some_of(names: &[&str]) -> String {
+    match names.split_at_checked(NAMES_SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", shown.join(", "), rest.len())
+        }
+        _ => names.join(", "),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use borough_api::v1::{PortClash, ProxyHealth};
+
+    use super::*;
+
+    #[test]
+    fn the_earlier_expiry_decides_whether_the_ca_passes_warns_or_fails() {
+        let (start, day) = (SystemTime::UNIX_EPOCH, Duration::from_secs(24 * 3600));
+        let (root_expiry, issuer_expiry) =
+            (Some((start + 900 * day).into()), Some((start + 100 * day).into()));
+        let health = HealthResponse { root_expiry, issuer_expiry, ..Default::default() };
+        let status = |days: u32| ca(&health, start + days * day).to_string()[..7].trim().to_owned();
+        assert_eq!([1, 99, 101].map(status), ["ok", "warning", "FAILED"]);
+    }
+
+    #[test]
+    fn a_clash_is_one_finding_and_fails_only_when_a_lookup_got_no_answer() {
+        let clashing = |unreachable, looked_up| {
+            let clash = PortClash { service: "a/db".into(), port: 80, unreachable, looked_up };
+            let proxies = (1..=5).map(|n| ProxyHealth {
+                pod: format!("p{n}"),
+                clashes: vec![clash.clone()],
+                ..Default::default()
+            });
+            let [finding] =
+                clashes(&HealthResponse { proxies: proxies.collect(), ..Default::default() })
+                    .try_into()
+                    .unwrap();
+            assert!(finding.detail.contains("p1, p2, p3 and 2 more"), "{finding}");
+            finding.has_failed()
+        };
+        assert_eq!(
+            [clashing(true, true), clashing(true, false), clashing(false, true)],
+            [true, false, false]
+        );
+    }
+}

@@ -1,0 +1,146 @@
+//! `borough demo`.
+
+use std::{
+    env,
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use borough_cluster::folder::Folder;
+use borough_demo::{Exhibit, NEIGHBOUR, Shop, VIEWER};
+
+use crate::{daemon, output};
+
+const DIR_VARIABLE: &str = "BOROUGH_DEMO_DIR";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit after the checks, and do not stay up
+    #[arg(long)]
+    check: bool,
+    /// Log what the plane and the proxies do: error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<tracing::Level>,
+}
+
+/// Where a second terminal finds the running demo.
+pub struct DemoDir(PathBuf);
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        if let Some(log_level) = self.log_level {
+            daemon::Log { log_level }.start();
+        }
+        let stop = daemon::stop_signal()?;
+        if self.check {
+            let dir = tempfile::tempdir().context("cannot make a temporary folder")?;
+            return tokio::select! {
+                shop = show(dir.path()) => shop.and_then(|_| output::say("All checks passed.")),
+                () = stop => bail!("interrupted before the checks were done"),
+            };
+        }
+        let dir = DemoDir::locate()?;
+        let _lock = dir.claim()?;
+        let outcome = tokio::select! {
+            failure = stay_up(&dir) => failure,
+            () = stop => Ok(()),
+        };
+        outcome.and(dir.clear().map_err(Into::into))
+    }
+}
+
+async fn show(root: &Path) -> Result<Shop> {
+    let mut shop = Shop::start(root).await?;
+    output::say(&format!(
+        "Installed the plane {} and injected its pods, on loopback.\n\n",
+        Shop::plane()
+    ))?;
+    borough_demo::tour(&mut shop, |claim, exhibit| {
+        let shown = match exhibit {
+            Exhibit::Stat(stat) => output::stat::table(&stat),
+            Exhibit::Edges(edges) => output::edges::table(&edges, Shop::plane().namespace.as_str()),
+            Exhibit::Tap(events) => {
+                let mut lines = output::tap::Lines::default();
+                // A first pass finds the columns' widths.
+                events.iter().for_each(|event| drop(lines.line(event)));
+                events.iter().map(|event| lines.line(event) + "\n").collect()
+            }
+            Exhibit::Text(text) => text,
+        };
+        let indented: String = shown.lines().map(|line| format!("    {line}\n")).collect();
+        output::say(&format!("ok  {claim}\n{indented}\n"))
+    })
+    .await?;
+    Ok(shop)
+}
+
+async fn stay_up(dir: &DemoDir) -> Result<()> {
+    let shop = show(&dir.cluster()).await?;
+    let program = env::args().next().unwrap_or_else(|| "borough".into());
+    output::say(&format!(
+        "The demo keeps running, until Ctrl-C. In another terminal, try:
+    {program} stat deploy --demo
+    {program} edges --demo
+    {program} tap deploy/web --demo
+    {program} tap --demo={VIEWER}
+    {program} stat --demo={NEIGHBOUR}"
+    ))?;
+    match shop.keep_busy().await.context("the demo's app failed")? {}
+}
+
+impl DemoDir {
+    pub fn locate() -> Result<Self> {
+        let cache = env::var_os("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or_else(|| Some(env::home_dir()?.join(".cache")));
+        let dir = env::var_os(DIR_VARIABLE)
+            .map(PathBuf::from)
+            .or_else(|| Some(cache?.join("borough/demo")));
+        dir.map(Self)
+            .with_context(|| format!("there is no home folder; name a folder in {DIR_VARIABLE}"))
+    }
+
+    pub fn running_cluster(&self) -> Result<Folder> {
+        match File::open(self.lock_file()).map(|lock| lock.try_lock_shared()) {
+            Ok(Err(TryLockError::WouldBlock)) => Ok(Folder::open(&self.cluster())?),
+            _ => bail!("no demo is running; start `borough demo` in another terminal"),
+        }
+    }
+
+    /// The lock is held for as long as the file is open, so a killed demo leaves none.
+    fn claim(&self) -> Result<File> {
+        let unusable =
+            || format!("cannot use {}; name another folder in {DIR_VARIABLE}", self.0.display());
+        let lock = fs::create_dir_all(&self.0)
+            .and_then(|()| File::create(self.lock_file()))
+            .with_context(unusable)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!(
+                "a demo is running already; stop it, or name another folder in {DIR_VARIABLE}"
+            ),
+            locked => locked.with_context(unusable)?,
+        }
+        self.clear()
+            .and_then(|()| fs::DirBuilder::new().mode(0o700).create(self.cluster()))
+            .with_context(unusable)?;
+        Ok(lock)
+    }
+
+    fn clear(&self) -> io::Result<()> {
+        match fs::remove_dir_all(self.cluster()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.0.join("borough-demo.lock")
+    }
+
+    fn cluster(&self) -> PathBuf {
+        self.0.join("borough-demo-cluster")
+    }
+}

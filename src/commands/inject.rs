@@ -1,0 +1,113 @@
+//! `borough inject` and `borough uninject`.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use borough_api::{ClientError, Login, LoginError};
+use borough_config::PlaneRef;
+use borough_manifest::{
+    ImageRef, Inject, MAX_INPUT_BYTES, ManifestError, Quantity, Resources, Rewritten,
+};
+
+use super::install::ContainerOptions;
+use crate::{
+    output::{self, Format},
+    scope::Scope,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// Do not ask a cluster for the plane and its image
+    #[arg(long, requires = "image")]
+    offline: bool,
+    /// The proxy's image, with a tag or a digest [default: the plane's]
+    #[arg(long)]
+    image: Option<ImageRef>,
+    #[command(flatten)]
+    container: ContainerOptions,
+    /// The proxy's CPU request
+    #[arg(long, value_name = "QUANTITY")]
+    proxy_cpu_request: Option<Quantity>,
+    /// The proxy's CPU limit
+    #[arg(long, value_name = "QUANTITY")]
+    proxy_cpu_limit: Option<Quantity>,
+    /// The proxy's memory request
+    #[arg(long, value_name = "QUANTITY")]
+    proxy_memory_request: Option<Quantity>,
+    /// The proxy's memory limit
+    #[arg(long, value_name = "QUANTITY")]
+    proxy_memory_limit: Option<Quantity>,
+}
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// A manifest in YAML or JSON, or - for standard input
+    file: PathBuf,
+}
+
+impl Args {
+    pub async fn run(self, scope: &Scope) -> Result<()> {
+        let (plane, image) = match self.image {
+            Some(image) if self.offline => (scope.offline()?.1, image),
+            image => ask_cluster(scope, image).await?,
+        };
+        let ContainerOptions { image_pull_policy, image_pull_secrets, log_level } = self.container;
+        let resources = Resources {
+            cpu_request: self.proxy_cpu_request,
+            cpu_limit: self.proxy_cpu_limit,
+            memory_request: self.proxy_memory_request,
+            memory_limit: self.proxy_memory_limit,
+        };
+        let options =
+            Inject { plane, image, image_pull_policy, image_pull_secrets, resources, log_level };
+        self.input.rewrite(scope, |manifest| borough_manifest::inject(manifest, &options))
+    }
+}
+
+/// A pod of a namespace that is not part of the plane would wait for ever, so that is an error here.
+async fn ask_cluster(scope: &Scope, image: Option<ImageRef>) -> Result<(PlaneRef, ImageRef)> {
+    let hint = "to inject with no plane at hand, use --offline and --image";
+    let (login, namespace, plane) =
+        scope.online().await.map_err(|error| anyhow::anyhow!("{error:#}\n{hint}"))?;
+    let record = match login.trust_record(&plane, &namespace).await {
+        Ok(record) => record,
+        Err(LoginError::NotFound(_)) => {
+            return Err(ClientError::NoPlane { plane, namespace }.into());
+        }
+        Err(error) => anyhow::bail!("{error}\nRun `borough check --wait 60s`, or {hint}"),
+    };
+    Ok((plane, image.map_or_else(|| record.proxy_image.parse(), Ok)?))
+}
+
+impl Input {
+    pub fn rewrite(
+        &self,
+        scope: &Scope,
+        rewrite: impl FnOnce(&[u8]) -> Result<Rewritten, ManifestError>,
+    ) -> Result<()> {
+        let is_stdin = self.file.as_os_str() == "-";
+        let name =
+            if is_stdin { "standard input".to_owned() } else { self.file.display().to_string() };
+        let read = || -> io::Result<Vec<u8>> {
+            let source: Box<dyn Read> =
+                if is_stdin { Box::new(io::stdin()) } else { Box::new(File::open(&self.file)?) };
+            let mut bytes = Vec::new();
+            // One byte past the limit is enough for it to be refused.
+            source.take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        };
+        let rewritten =
+            rewrite(&read().with_context(|| format!("cannot read {name}"))?).context(name)?;
+        rewritten.notes.iter().for_each(|note| output::note(&note.to_string()));
+        match scope.output {
+            Some(Format::Json) => output::objects(scope.output, &rewritten.objects()?),
+            _ => output::print(&rewritten.text),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! `borough install`.
+
+use anyhow::{Result, ensure};
+use borough_config::TrustDomain;
+use borough_manifest::{ImageRef, Install, LogLevel, PullPolicy, Quantity, Resources};
+
+use crate::{output, scope::Scope};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Borough's image, with a tag or a digest. Proxies use it too
+    #[arg(long)]
+    image: ImageRef,
+    #[command(flatten)]
+    container: ContainerOptions,
+    /// The host part of identities [default: <name>.<namespace>.borough]
+    #[arg(long, value_name = "DOMAIN")]
+    trust_domain: Option<TrustDomain>,
+    /// The plane's CPU request
+    #[arg(long, value_name = "QUANTITY")]
+    cpu_request: Option<Quantity>,
+    /// The plane's CPU limit
+    #[arg(long, value_name = "QUANTITY")]
+    cpu_limit: Option<Quantity>,
+    /// The plane's memory request
+    #[arg(long, value_name = "QUANTITY")]
+    memory_request: Option<Quantity>,
+    /// The plane's memory limit
+    #[arg(long, value_name = "QUANTITY")]
+    memory_limit: Option<Quantity>,
+}
+
+/// What the plane's container and the proxy's have in common.
+#[derive(clap::Args)]
+pub struct ContainerOptions {
+    /// Always, IfNotPresent or Never
+    #[arg(long, value_name = "POLICY")]
+    pub image_pull_policy: Option<PullPolicy>,
+    /// A Secret with credentials for the image. May be repeated
+    #[arg(long = "image-pull-secret", value_name = "NAME")]
+    pub image_pull_secrets: Vec<String>,
+    /// error, warn, info, debug or trace [default: info]
+    #[arg(long, value_name = "LEVEL")]
+    pub log_level: Option<LogLevel>,
+}
+
+impl Args {
+    pub fn run(self, scope: &Scope) -> Result<()> {
+        let (namespace, plane) = scope.offline()?;
+        ensure!(
+            namespace == plane.namespace,
+            "the plane {plane} is installed in {}, not in {namespace}",
+            plane.namespace
+        );
+        let Self {
+            image,
+            container,
+            trust_domain,
+            cpu_request,
+            cpu_limit,
+            memory_request,
+            memory_limit,
+        } = self;
+        let ContainerOptions { image_pull_policy, image_pull_secrets, log_level } = container;
+        let resources = Resources { cpu_request, cpu_limit, memory_request, memory_limit };
+        let install = Install {
+            plane,
+            image,
+            image_pull_policy,
+            image_pull_secrets,
+            trust_domain,
+            resources,
+            log_level,
+        };
+        output::objects(scope.output, &install.objects()?)
+    }
+}

@@ -1,0 +1,55 @@
+//! `borough plane`: wires a plane to the cluster that it runs in.
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use borough_api::listen;
+use borough_cluster::kubernetes::Kubernetes;
+use borough_config::{TrustDomain, ports};
+use borough_plane::{Config, Listeners};
+
+use crate::{daemon, scope::Scope};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long)]
+    trust_domain: TrustDomain,
+    /// The image that `inject` uses by default
+    #[arg(long)]
+    proxy_image: String,
+    #[command(flatten)]
+    log: daemon::Log,
+}
+
+impl Args {
+    pub async fn run(self, scope: &Scope) -> Result<()> {
+        self.log.start();
+        let stop = daemon::stop_signal()?;
+        let plane = scope.plane.clone().context("name the plane with --plane")?;
+        let cluster = Arc::new(Kubernetes::infer(plane.clone()).await?);
+        // The first takes both families, on a kernel that has IPv6.
+        let bind = |port| {
+            listen::bind((Ipv6Addr::UNSPECIFIED, port).into())
+                .or_else(|_| listen::bind((Ipv4Addr::UNSPECIFIED, port).into()))
+        };
+        let listeners = Listeners {
+            api: bind(ports::API)?,
+            control: bind(ports::CONTROL)?,
+            health: bind(ports::HEALTH)?,
+        };
+        let Self { trust_domain, proxy_image, .. } = self;
+        let config = Config {
+            plane,
+            trust_domain,
+            proxy_image,
+            leaf_lifetime: Config::DEFAULT_LEAF_LIFETIME,
+        };
+        tokio::select! {
+            error = borough_plane::run(config, cluster, listeners) => Err(error.into()),
+            () = stop => Ok(()),
+        }
+    }
+}

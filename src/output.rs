@@ -1,0 +1,96 @@
+//! Standard output and standard error. What is for people is stripped of control characters.
+
+pub mod edges;
+pub mod stat;
+pub mod tap;
+mod units;
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use borough_api::text::without_controls;
+use comfy_table::{CellAlignment, Table, presets::NOTHING};
+use serde_json::Value;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+/// Standard output was closed by whoever read it.
+#[derive(Debug)]
+pub struct ReaderGone;
+
+impl std::fmt::Display for ReaderGone {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("standard output is closed")
+    }
+}
+
+/// Writes `text` as it is.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::msg(ReaderGone))
+        }
+        written => Ok(written?),
+    }
+}
+
+pub fn say(text: &str) -> Result<()> {
+    print(&for_terminal(text))
+}
+
+/// To standard error.
+pub fn note(text: &str) {
+    let _ = io::stderr().write_all(for_terminal(text).as_bytes());
+}
+
+/// One result, for programs if they asked and else for people.
+pub fn report(
+    format: Option<Format>,
+    value: Value,
+    for_people: impl FnOnce() -> String,
+) -> Result<()> {
+    match format {
+        Some(Format::Json) => print(&format!("{value:#}\n")),
+        Some(Format::Yaml) => print(&borough_manifest::to_yaml(&[value])),
+        None => say(&for_people()),
+    }
+}
+
+/// Objects for `kubectl apply`.
+pub fn objects(format: Option<Format>, objects: &[Value]) -> Result<()> {
+    match format {
+        Some(Format::Json) => print(&format!("{:#}\n", borough_manifest::to_json_list(objects))),
+        _ => print(&borough_manifest::to_yaml(objects)),
+    }
+}
+
+/// The first `names` columns are aligned to the left, and the figures after them to the right.
+fn table<const N: usize>(
+    header: [&str; N],
+    names: usize,
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(NOTHING)
+        .set_header(header)
+        .add_rows(rows.map(|row| row.map(|cell| without_controls(&cell))));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 3));
+        column.set_cell_alignment(if index < names {
+            CellAlignment::Left
+        } else {
+            CellAlignment::Right
+        });
+    }
+    table.trim_fmt()
+}
+
+fn for_terminal(text: &str) -> String {
+    text.lines().map(|line| without_controls(line) + "\n").collect()
+}

@@ -1,0 +1,43 @@
+//! What `edges` prints.
+
+use borough_api::v1::{Edge, EdgesResponse, Resource};
+use serde_json::{Value, json};
+
+use super::units::{self, NOTHING, unless_empty};
+use crate::resource;
+
+pub fn table(edges: &EdgesResponse, namespace: &str) -> String {
+    let name = |end: &Option<Resource>| {
+        end.as_ref().map_or_else(|| "(deleted)".into(), |end| resource::display(end, namespace))
+    };
+    let rows = edges.edges.iter().map(|edge| {
+        [
+            name(&edge.client),
+            name(&edge.server),
+            if is_mtls(edge) { "mTLS" } else { "plaintext" }.to_owned(),
+            unless_empty(&edge.client_spiffe_id).unwrap_or(NOTHING).to_owned(),
+            unless_empty(&edge.server_spiffe_id).unwrap_or(NOTHING).to_owned(),
+            edge.requests.to_string(),
+        ]
+    });
+    super::table(["CLIENT", "SERVER", "SECURITY", "CLIENT_ID", "SERVER_ID", "REQUESTS"], 5, rows)
+}
+
+pub fn json(edges: &EdgesResponse) -> Value {
+    let rows = edges.edges.iter().map(|edge| {
+        json!({
+            "client": units::resource_json(edge.client.as_ref()),
+            "server": units::resource_json(edge.server.as_ref()),
+            "mtls": is_mtls(edge),
+            "clientId": unless_empty(&edge.client_spiffe_id),
+            "serverId": unless_empty(&edge.server_spiffe_id),
+            "requests": edge.requests,
+            "tcp": units::tcp_json(edge.tcp.unwrap_or_default()),
+        })
+    });
+    json!({"windowSeconds": units::window_seconds(edges.window), "edges": rows.collect::<Value>()})
+}
+
+fn is_mtls(edge: &Edge) -> bool {
+    !edge.client_spiffe_id.is_empty() && !edge.server_spiffe_id.is_empty()
+}

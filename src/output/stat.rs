@@ -1,0 +1,77 @@
+//! What `stat` prints.
+
+use borough_api::v1::{StatResponse, StatRow};
+use serde_json::{Value, json};
+
+use super::units::{self, NOTHING};
+use crate::resource;
+
+pub fn table(stat: &StatResponse) -> String {
+    let header = [
+        "NAME",
+        "MESHED",
+        "REQUESTS",
+        "RPS",
+        "SUCCESS",
+        "P50",
+        "P95",
+        "P99",
+        "TCP_OPEN",
+        "TCP_NEW",
+        "TCP_FAILED",
+        "BYTES",
+    ];
+    let rows = stat.rows.iter().map(|row| {
+        let (resource, tcp) =
+            (row.resource.clone().unwrap_or_default(), row.tcp.unwrap_or_default());
+        let [p50, p95, p99] = match row.latency {
+            Some(latency) => [latency.p50, latency.p95, latency.p99].map(units::millis),
+            None => [NOTHING; 3].map(String::from),
+        };
+        let mut cells = [
+            resource::display(&resource, &resource.namespace),
+            format!("{}/{}", row.meshed_pods, row.pods),
+            row.requests.to_string(),
+            format!("{:.1}", row.requests_per_second),
+            units::percent(successes(row), row.requests),
+            p50,
+            p95,
+            p99,
+            tcp.open.to_string(),
+            tcp.opened.to_string(),
+            tcp.failed.to_string(),
+            units::bytes(tcp.request_bytes.saturating_add(tcp.response_bytes)),
+        ];
+        // With no proxy to look, zero would be a claim.
+        if row.meshed_pods == 0 && row.requests == 0 && tcp == Default::default() {
+            cells[2..].fill(NOTHING.to_owned());
+        }
+        cells
+    });
+    super::table(header, 1, rows)
+}
+
+pub fn json(stat: &StatResponse) -> Value {
+    let rows = stat.rows.iter().map(|row| {
+        let resource = row.resource.clone().unwrap_or_default();
+        json!({
+            "kind": resource.kind,
+            "namespace": resource.namespace,
+            "name": resource.name,
+            "pods": row.pods,
+            "meshedPods": row.meshed_pods,
+            "requests": row.requests,
+            "successes": successes(row),
+            "failures": row.failures,
+            "successRate": (row.requests > 0).then(|| successes(row) as f64 / row.requests as f64),
+            "requestsPerSecond": row.requests_per_second,
+            "latencyMs": row.latency.map(|latency| json!({"p50": latency.p50, "p95": latency.p95, "p99": latency.p99})),
+            "tcp": units::tcp_json(row.tcp.unwrap_or_default()),
+        })
+    });
+    json!({"windowSeconds": units::window_seconds(stat.window), "rows": rows.collect::<Value>()})
+}
+
+fn successes(row: &StatRow) -> u64 {
+    row.requests.saturating_sub(row.failures)
+}

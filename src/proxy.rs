@@ -1,0 +1,40 @@
+//! The `borough-proxy` program.
+
+mod daemon;
+
+use std::{net::IpAddr, process::ExitCode};
+
+use borough_config::{PlaneRef, pod};
+use borough_proxy::Config;
+use clap::Parser;
+
+/// Borough's sidecar. `borough inject` adds it to a pod.
+#[derive(Parser)]
+#[command(name = "borough-proxy", version)]
+struct Args {
+    /// The plane, as NAMESPACE/NAME
+    #[arg(long, env = pod::PLANE_VARIABLE)]
+    plane: PlaneRef,
+    /// The pod's address
+    #[arg(long, env = pod::POD_IP_VARIABLE)]
+    pod_ip: IpAddr,
+    #[command(flatten)]
+    log: daemon::Log,
+}
+
+/// One thread: a sidecar's limit is a fraction of a core.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    args.log.start();
+    let run = async {
+        borough_proxy::run(Config::in_pod(&args.plane, args.pod_ip), daemon::stop_signal()?).await
+    };
+    match run.await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}

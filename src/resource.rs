@@ -1,0 +1,128 @@
+//! Resources as people type them: `deploy`, `deploy/web`, `deploy web` or `shop/deploy/web`.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use borough_api::v1::Resource;
+
+/// Each kind, with the short name that it is shown by and its other spellings.
+const KINDS: [(&str, &str, &[&str]); 10] = [
+    ("Workload", "workload", &["all"]),
+    ("Namespace", "ns", &[]),
+    ("Deployment", "deploy", &[]),
+    ("StatefulSet", "sts", &[]),
+    ("DaemonSet", "ds", &[]),
+    ("ReplicaSet", "rs", &[]),
+    ("ReplicationController", "rc", &[]),
+    ("Job", "job", &[]),
+    ("Pod", "pod", &["po"]),
+    ("Service", "svc", &[]),
+];
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// ns, deploy, sts, ds, rs, rc, job, pod, svc or workload, as KIND or KIND/NAME [default: workload]
+    #[arg(value_parser = parse, value_name = "RESOURCE")]
+    resource: Option<Resource>,
+    /// Its name, if that was not given after a slash
+    name: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Peer {
+    /// Only the calls received from this: [NAMESPACE/]KIND/NAME
+    #[arg(long, value_parser = parse, value_name = "RESOURCE", conflicts_with = "to")]
+    from: Option<Resource>,
+    /// The calls made to this: [NAMESPACE/]KIND/NAME
+    #[arg(long, value_parser = parse, value_name = "RESOURCE")]
+    to: Option<Resource>,
+}
+
+#[derive(clap::Args)]
+pub struct Window {
+    /// How far back to look, from 5s to 1h
+    #[arg(short = 't', long, value_parser = humantime::parse_duration, default_value = "1m", value_name = "DURATION")]
+    window: Duration,
+}
+
+impl Target {
+    pub fn into_resource(self) -> Result<Option<Resource>> {
+        match (self.resource, self.name) {
+            (Some(resource), Some(name)) if !resource.name.is_empty() => {
+                bail!("give one name, not both {:?} and {name:?}", resource.name)
+            }
+            (Some(resource), Some(name)) => Ok(Some(Resource { name, ..resource })),
+            (resource, _) => Ok(resource),
+        }
+    }
+}
+
+impl Peer {
+    pub fn into_oneof<T>(self, from: fn(Resource) -> T, to: fn(Resource) -> T) -> Option<T> {
+        self.from.map(from).or(self.to.map(to))
+    }
+}
+
+impl Window {
+    pub fn to_message(&self) -> Result<Option<prost_types::Duration>> {
+        Ok(Some(self.window.try_into()?))
+    }
+}
+
+/// `deploy/web`, with the namespace in front if it is not `here`.
+pub fn display(resource: &Resource, here: &str) -> String {
+    let kind = KINDS.iter().find(|(kind, ..)| *kind == resource.kind);
+    let short =
+        kind.map_or_else(|| resource.kind.to_lowercase(), |(_, short, _)| (*short).to_owned());
+    match resource.namespace.as_str() {
+        namespace if namespace == here => format!("{short}/{}", resource.name),
+        namespace => format!("{namespace}/{short}/{}", resource.name),
+    }
+}
+
+fn parse(text: &str) -> Result<Resource, String> {
+    let (namespace, kind, name) = match text.split('/').collect::<Vec<_>>()[..] {
+        [kind] => ("", kind, ""),
+        [kind, name] if !name.is_empty() => ("", kind, name),
+        [namespace, kind, name] if !namespace.is_empty() && !name.is_empty() => {
+            (namespace, kind, name)
+        }
+        _ => return Err("write KIND, KIND/NAME or NAMESPACE/KIND/NAME".into()),
+    };
+    let typed = kind.to_lowercase();
+    let spells = |word: &str| typed == word.to_lowercase() || typed == word.to_lowercase() + "s";
+    let known = KINDS.iter().find(|(kind, short, others)| {
+        spells(kind) || spells(short) || others.iter().any(|other| spells(other))
+    });
+    let Some((kind, ..)) = known else {
+        let kinds = KINDS.map(|(_, short, _)| short).join(", ");
+        return Err(format!(
+            "use one of the kinds {kinds}; a CronJob's pods show under their Jobs"
+        ));
+    };
+    Ok(Resource { kind: (*kind).into(), namespace: namespace.into(), name: name.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kubectls_spellings_are_understood_and_shown_short() {
+        for text in ["shop/deploy/web", "shop/deployments/web", "shop/Deployment/web"] {
+            let resource = parse(text).unwrap();
+            assert_eq!(
+                [display(&resource, "shop"), display(&resource, "bank")],
+                ["deploy/web", "shop/deploy/web"]
+            );
+        }
+        assert_eq!(parse("po").unwrap().kind, "Pod");
+    }
+
+    #[test]
+    fn an_unknown_kind_or_a_missing_part_is_refused() {
+        for text in ["", "web", "deploy/", "/deploy/web", "a/b/c/d"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Which cluster, namespace and plane a command is about, by kubectl's rules.
+
+use std::{fs, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result, bail};
+use borough_api::{Client, Token};
+use borough_cluster::kubernetes::KubeLogin;
+use borough_config::{Namespace, PlaneName, PlaneRef};
+use borough_demo::{ADMIN, Shop};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use crate::{commands::DemoDir, output::Format};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Scope {
+    /// The namespace [default: that of the kubeconfig's context]
+    #[arg(short, long, global = true)]
+    pub namespace: Option<Namespace>,
+    /// The plane [default: the one that the namespace belongs to, or `main` in it]
+    #[arg(long, global = true, value_name = "NAMESPACE/NAME")]
+    pub plane: Option<PlaneRef>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Print for programs
+    #[arg(short, long, global = true, value_name = "FORMAT")]
+    pub output: Option<Format>,
+}
+
+/// How to reach a plane's API, and how to prove a right to it.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reaching the plane")]
+pub struct Access {
+    /// Dial the plane's API here, and do not port-forward
+    #[arg(long, value_name = "HOST:PORT")]
+    address: Option<String>,
+    /// Send the token in this file in place of a ticket. The plane sees it
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Ask the running `borough demo`, as admin, viewer or neighbour
+    #[arg(long, value_name = "USER", num_args = 0..=1, require_equals = true, default_missing_value = ADMIN)]
+    demo: Option<String>,
+}
+
+/// A plane, as one caller can reach it.
+pub struct Connection {
+    pub client: Client,
+    /// `None` for the demo.
+    pub cluster: Option<Arc<KubeLogin>>,
+}
+
+impl Scope {
+    /// The namespace and the plane, without asking a cluster.
+    pub fn offline(&self) -> Result<(Namespace, PlaneRef)> {
+        let namespace =
+            match self.namespace.as_ref().or(self.plane.as_ref().map(|plane| &plane.namespace)) {
+                Some(namespace) => namespace.clone(),
+                None => self.context_namespace().context("name a namespace with -n")?,
+            };
+        Ok((namespace.clone(), self.plane.clone().unwrap_or_else(|| main_plane(namespace))))
+    }
+
+    pub async fn online(&self) -> Result<(Arc<KubeLogin>, Namespace, PlaneRef)> {
+        let config = self.config().await.context("cannot load the kubeconfig")?;
+        let namespace = match &self.namespace {
+            Some(namespace) => namespace.clone(),
+            None => config.default_namespace.parse()?,
+        };
+        let login = Arc::new(KubeLogin::new(config)?);
+        let plane = match &self.plane {
+            Some(plane) => plane.clone(),
+            None => match &login.planes_of(&namespace).await?[..] {
+                [] => main_plane(namespace.clone()),
+                [only] => only.clone(),
+                several => {
+                    let names: Vec<_> = several.iter().map(PlaneRef::to_string).collect();
+                    bail!(
+                        "namespace {namespace} belongs to the planes {}; name one with --plane",
+                        names.join(" and ")
+                    );
+                }
+            },
+        };
+        Ok((login, namespace, plane))
+    }
+
+    async fn config(&self) -> Result<kube::Config> {
+        // kube's own choice between a kubeconfig and a pod's account hides why the first failed.
+        let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+        if in_pod && self.kubeconfig.is_none() && self.context.is_none() {
+            return kube::Config::infer()
+                .await
+                .map_err(|_| anyhow::anyhow!("there is none, and the pod has no token"));
+        }
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        kube::Config::from_custom_kubeconfig(self.read_kubeconfig()?, &options)
+            .await
+            .map_err(kubeconfig_error)
+    }
+
+    fn read_kubeconfig(&self) -> Result<Kubeconfig> {
+        self.kubeconfig
+            .as_ref()
+            .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+            .map_err(kubeconfig_error)
+    }
+
+    fn context_namespace(&self) -> Result<Namespace> {
+        let kubeconfig = self.read_kubeconfig()?;
+        let name = self
+            .context
+            .as_ref()
+            .or(kubeconfig.current_context.as_ref())
+            .context("the kubeconfig has no current context")?;
+        let context = kubeconfig.contexts.iter().find(|context| context.name == *name);
+        let context = context.with_context(|| format!("the kubeconfig has no context {name:?}"))?;
+        Ok(context
+            .context
+            .as_ref()
+            .and_then(|context| context.namespace.as_deref())
+            .unwrap_or("default")
+            .parse()?)
+    }
+}
+
+impl Access {
+    pub async fn connect(&self, scope: &Scope) -> Result<Connection> {
+        let (mut client, cluster) = match &self.demo {
+            Some(user) => {
+                let plane = scope.plane.clone().unwrap_or_else(Shop::plane);
+                let namespace = scope.namespace.as_ref().unwrap_or(&plane.namespace).clone();
+                (
+                    Client::new(
+                        DemoDir::locate()?.running_cluster()?.login(user),
+                        plane,
+                        namespace,
+                    ),
+                    None,
+                )
+            }
+            None => {
+                let (login, namespace, plane) = scope.online().await?;
+                (Client::new(login.clone(), plane, namespace), Some(login))
+            }
+        };
+        if let Some(address) = &self.address {
+            client = client.with_address(address);
+        }
+        if let Some(path) = &self.token_file {
+            let text = fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            client = client.with_token(
+                Token::new(&text).with_context(|| format!("{} holds no token", path.display()))?,
+            );
+        }
+        Ok(Connection { client, cluster })
+    }
+}
+
+fn main_plane(namespace: Namespace) -> PlaneRef {
+    PlaneRef { namespace, name: PlaneName::default() }
+}
+
+/// The YAML parser's error quotes the lines around a fault, and those may hold a key.
+fn kubeconfig_error(error: kube::config::KubeconfigError) -> anyhow::Error {
+    match error {
+        kube::config::KubeconfigError::Parse(_) => {
+            anyhow::anyhow!("it is malformed; `kubectl config view` shows where")
+        }
+        other => anyhow::anyhow!("{other}"),
+    }
+}
