@@ -44,9 +44,10 @@ pub(super) async fn relay(
         count: |n| link.count_response_bytes(n),
     };
     tokio::select! {
-        relayed = relay_streams(client_io, server_io, &shared) => relayed.map_err(io::Error::other)?,
+        biased;
         // The client sees what it would with no proxy, which for gRPC is UNAVAILABLE.
         () = shared.server_lost.notified() => return Err(io::ErrorKind::ConnectionReset.into()),
+        relayed = relay_streams(client_io, server_io, &shared) => relayed.map_err(io::Error::other)?,
     }
     // Closing with bytes unread would reset the connection, and could cost the last response.
     let _ = timeout(CLOSE_TIME_LIMIT, async { tokio::join!(linger(client), linger(server)) }).await;

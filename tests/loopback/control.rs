@@ -1,0 +1,146 @@
+//! The plane's control port, called as a proxy calls it.
+
+use std::time::{Duration, SystemTime};
+
+use borough_api::{
+    Token,
+    v1::{
+        CertifyRequest, ReportRequest, WatchRequest,
+        discovery_service_client::DiscoveryServiceClient,
+        identity_service_client::IdentityServiceClient, report_service_client::ReportServiceClient,
+    },
+};
+use borough_cluster::{
+    folder::{Folder, TokenSpec},
+    model::Account,
+};
+use borough_config::ports;
+use borough_demo::sandbox::ServiceSpec;
+use borough_pki::tls::Keyring;
+use tonic::Code;
+
+use crate::mesh::*;
+
+#[tokio::test]
+async fn only_a_live_pods_own_token_for_this_plane_gets_a_certificate() {
+    let mesh = Mesh::start().await;
+    let good = mesh.sandbox.token_spec(&mesh.web).unwrap();
+    let mint = |spec: TokenSpec| mesh.sandbox.folder.mint(spec).unwrap();
+    let keyring = mesh.certify(&mint(good.clone())).await.unwrap();
+    let holder = keyring.credential.load().as_ref().unwrap().holder().clone();
+    assert_eq!(holder.id.to_string(), "spiffe://main.shop.borough/ns/shop/sa/web");
+    assert_eq!(holder.pod_uid, Some(mesh.web.uid.clone()));
+
+    let dir = tempfile::tempdir().unwrap();
+    let with = |change: &dyn Fn(&mut TokenSpec)| {
+        let mut spec = good.clone();
+        change(&mut spec);
+        mint(spec)
+    };
+    let elsewhere = Account { namespace: "bank".parse().unwrap(), ..good.account.clone() };
+    let (unknown, denied) = (Code::Unauthenticated, Code::PermissionDenied);
+    for (token, code, cause) in [
+        (
+            with(&|spec| {
+                (spec.issued, spec.lifetime) =
+                    (SystemTime::now() - Duration::from_secs(601), Duration::from_secs(600))
+            }),
+            unknown,
+            "expired",
+        ),
+        (
+            with(&|spec| spec.audience = "https://kubernetes.default.svc".into()),
+            unknown,
+            "audience",
+        ),
+        (with(&|spec| spec.audience = "borough.mesh/api/shop/main".into()), unknown, "audience"),
+        (
+            with(&|spec| spec.audience = "borough.mesh/identity/shop/green".into()),
+            unknown,
+            "audience",
+        ),
+        (Folder::create(dir.path()).unwrap().mint(good.clone()).unwrap(), unknown, "not signed"),
+        (Token::new("junk").unwrap(), unknown, "not a ServiceAccount token"),
+        (with(&|spec| spec.pod_uid = None), denied, "not bound to a pod"),
+        (
+            with(&|spec| spec.pod_uid = Some("gone".parse().unwrap())),
+            denied,
+            "no pod with UID gone",
+        ),
+        (with(&|spec| spec.pod_uid = Some(mesh.api.uid.clone())), denied, "runs as web"),
+        (with(&|spec| spec.account = elsewhere.clone()), denied, "bank is not a member"),
+    ] {
+        let status = mesh.certify(&token).await.unwrap_err();
+        assert!(status.code() == code && status.message().contains(cause), "{cause}: {status}");
+        assert!(!status.message().contains(token.expose()));
+    }
+}
+
+#[tokio::test]
+async fn a_request_with_no_token_or_no_proper_csr_is_refused() {
+    let mesh = Mesh::start().await;
+    let token = mesh.sandbox.folder.mint(mesh.sandbox.token_spec(&mesh.web).unwrap()).unwrap();
+    let mut identity = IdentityServiceClient::new(
+        mesh.channel(&Keyring::anonymous(mesh.trust().await), ports::CONTROL),
+    );
+    assert_eq!(
+        identity.certify(CertifyRequest::default()).await.unwrap_err().code(),
+        Code::Unauthenticated
+    );
+    for (length, code) in [(9, Code::InvalidArgument), (1 << 20, Code::OutOfRange)] {
+        let request = token.request(CertifyRequest { csr: vec![0; length] });
+        assert_eq!(identity.certify(request).await.unwrap_err().code(), code);
+    }
+}
+
+#[tokio::test]
+async fn discovery_and_reports_need_a_certificate_and_are_not_on_the_api_port() {
+    let mesh = Mesh::start().await;
+    let anonymous = mesh.channel(&Keyring::anonymous(mesh.trust().await), ports::CONTROL);
+    let watch = DiscoveryServiceClient::new(anonymous.clone()).watch(WatchRequest {}).await;
+    assert_eq!(watch.unwrap_err().code(), Code::Unauthenticated);
+    let report =
+        ReportServiceClient::new(anonymous).report(tokio_stream::empty::<ReportRequest>()).await;
+    assert_eq!(report.unwrap_err().code(), Code::Unauthenticated);
+
+    let api_port = mesh.channel(&mesh.keyring_of(&mesh.web).await, ports::API);
+    assert_eq!(
+        DiscoveryServiceClient::new(api_port).watch(WatchRequest {}).await.unwrap_err().code(),
+        Code::Unimplemented
+    );
+}
+
+#[tokio::test]
+async fn discovery_sends_only_what_changed_and_ends_when_the_pod_is_deleted() {
+    let mut mesh =
+        Mesh::start_with(|sandbox, _, _| sandbox.put_service(ServiceSpec::of("db", 1, 1)).unwrap())
+            .await;
+    let mut discovery = DiscoveryServiceClient::new(
+        mesh.channel(&mesh.keyring_of(&mesh.web).await, ports::CONTROL),
+    );
+    let mut updates = discovery.watch(WatchRequest {}).await.unwrap().into_inner();
+    let first = soon(updates.message()).await.unwrap().unwrap();
+    assert!(first.synced && first.trust.is_some() && first.pod.is_some());
+    let names: Vec<_> = first.services.iter().map(|change| change.service.as_str()).collect();
+    assert_eq!(names, ["shop/api", "shop/borough-main", "shop/db"]);
+
+    let added = mesh.sandbox.add_pod(mesh.api.spec.clone()).unwrap();
+    let update = soon(updates.message()).await.unwrap().unwrap();
+    let [change] = &update.services[..] else { panic!("{update:?}") };
+    let [endpoint] = &change.put[..] else { panic!("{update:?}") };
+    assert_eq!((&update.trust, &update.pod, &change.spec), (&None, &None, &None));
+    assert_eq!(
+        (endpoint.pod_uid.as_str(), endpoint.spiffe_id.as_str()),
+        (added.uid.as_str(), "spiffe://main.shop.borough/ns/shop/sa/api")
+    );
+
+    mesh.sandbox.delete_pod(&added).unwrap();
+    assert_eq!(
+        soon(updates.message()).await.unwrap().unwrap().services[0].dropped,
+        [added.uid.as_str()]
+    );
+
+    mesh.sandbox.delete_pod(&mesh.web).unwrap();
+    assert_eq!(soon(updates.message()).await.unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(discovery.watch(WatchRequest {}).await.unwrap_err().code(), Code::PermissionDenied);
+}

@@ -1,0 +1,248 @@
+//! HTTP/2 and gRPC, which the proxies relay stream by stream.
+
+use std::future::poll_fn;
+
+use bytes::Bytes;
+use h2::{
+    Reason, RecvStream, SendStream,
+    client::{ResponseFuture, SendRequest},
+    server::SendResponse,
+};
+use http::{HeaderMap, Request, Response};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+};
+
+use crate::mesh::*;
+
+type Accepted = (Request<RecvStream>, SendResponse<Bytes>);
+
+/// Both ends of one connection from web to api.
+struct Ends {
+    client: SendRequest<Bytes>,
+    client_task: JoinHandle<Result<(), h2::Error>>,
+    accepted: mpsc::UnboundedReceiver<Accepted>,
+    go_away: Option<oneshot::Sender<()>>,
+    server_task: JoinHandle<()>,
+}
+
+/// One stream, from both ends.
+struct Call {
+    response: ResponseFuture,
+    upload: SendStream<Bytes>,
+    request: Request<RecvStream>,
+    respond: SendResponse<Bytes>,
+}
+
+impl Ends {
+    /// The server sends its settings first, as gRPC servers do.
+    async fn connect(mesh: &Mesh) -> Self {
+        let (client, server) = mesh.connection().await;
+        let ((accept, accepted), (go_away, mut going)) =
+            (mpsc::unbounded_channel(), oneshot::channel());
+        let server_task = tokio::spawn(async move {
+            let mut server = h2::server::Builder::new()
+                .max_concurrent_streams(10)
+                .handshake(server)
+                .await
+                .unwrap();
+            loop {
+                tokio::select! {
+                    next = server.accept() => match next {
+                        Some(Ok(stream)) => accept.send(stream).unwrap(),
+                        _ => return,
+                    },
+                    _ = &mut going, if !going.is_terminated() => server.graceful_shutdown(),
+                }
+            }
+        });
+        tokio::task::yield_now().await;
+        let (client, connection) = h2::client::handshake(client).await.unwrap();
+        Self {
+            client,
+            client_task: tokio::spawn(connection),
+            accepted,
+            go_away: Some(go_away),
+            server_task,
+        }
+    }
+
+    async fn call(&mut self, content_type: &str) -> Call {
+        let request = Request::post("http://api/shop.Stock/Count?q=1")
+            .header("content-type", content_type)
+            .header("te", "trailers");
+        let (response, upload) =
+            self.client.send_request(request.body(()).unwrap(), false).unwrap();
+        let (request, respond) = soon(self.accepted.recv()).await.unwrap();
+        Call { response, upload, request, respond }
+    }
+}
+
+fn grpc_status(code: u32) -> HeaderMap {
+    [("grpc-status".parse().unwrap(), code.into())].into_iter().collect()
+}
+
+async fn read_body(body: &mut RecvStream) -> Result<Vec<u8>, h2::Error> {
+    let mut whole = Vec::new();
+    while let Some(data) = soon(body.data()).await.transpose()? {
+        body.flow_control().release_capacity(data.len())?;
+        whole.extend(data);
+    }
+    Ok(whole)
+}
+
+#[tokio::test]
+async fn grpc_streams_both_ways_and_its_status_decides_success() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    for code in [0, 5, 14] {
+        let mut call = ends.call("application/grpc").await;
+        assert_eq!(call.request.uri(), "http://api/shop.Stock/Count?q=1");
+        assert_eq!(call.request.headers()["te"], "trailers");
+        let mut download = call.respond.send_response(Response::new(()), false).unwrap();
+        let mut response = soon(call.response).await.unwrap().into_body();
+        for word in ["one", "two"] {
+            call.upload.send_data(word.into(), false).unwrap();
+            let heard = soon(call.request.body_mut().data()).await.unwrap().unwrap();
+            download.send_data(heard, false).unwrap();
+            assert_eq!(soon(response.data()).await.unwrap().unwrap(), word);
+        }
+        download.send_trailers(grpc_status(code)).unwrap();
+        assert_eq!(soon(response.trailers()).await.unwrap(), Some(grpc_status(code)));
+    }
+
+    // A call that fails at once has its status in the head, and must still end with it.
+    let mut call = ends.call("application/grpc+proto").await;
+    let mut head = Response::new(());
+    *head.headers_mut() = grpc_status(13);
+    call.respond.send_response(head, true).unwrap();
+    assert!(soon(call.response).await.unwrap().body().is_end_stream());
+
+    let row = mesh.api_row(|row| row.requests >= 4).await;
+    assert_eq!((row.requests, row.failures), (4, 2));
+}
+
+#[tokio::test]
+async fn bodies_larger_than_every_window_arrive_whole_while_another_stream_is_stalled() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    let body = Bytes::from_iter((0..20_000_000u32).map(|n| (n % 251) as u8));
+    let _stalled = ends.call("text/plain").await;
+
+    let mut call = ends.call("text/plain").await;
+    call.upload.send_data(body.clone(), true).unwrap();
+    assert!(read_body(call.request.body_mut()).await.unwrap() == body);
+    call.respond
+        .send_response(Response::new(()), false)
+        .unwrap()
+        .send_data(body.clone(), true)
+        .unwrap();
+    assert!(read_body(soon(call.response).await.unwrap().body_mut()).await.unwrap() == body);
+}
+
+#[tokio::test]
+async fn more_calls_than_the_server_takes_at_once_all_get_through() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    let send = |ends: &Ends| {
+        ends.client
+            .clone()
+            .send_request(Request::get("http://api/").body(()).unwrap(), true)
+            .unwrap()
+            .0
+    };
+    let responses: Vec<_> = (0..300).map(|_| send(&ends)).collect();
+    for _ in &responses {
+        soon(ends.accepted.recv()).await.unwrap().1.send_response(Response::new(()), true).unwrap();
+    }
+    for response in responses {
+        assert_eq!(soon(response).await.unwrap().status(), 200);
+    }
+    assert_eq!(mesh.api_row(|row| row.requests >= 300).await.failures, 0);
+}
+
+#[tokio::test]
+async fn an_interim_response_and_an_early_answer_reach_the_client() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    let mut call = ends.call("text/plain").await;
+    call.respond.send_informational(Response::builder().status(100).body(()).unwrap()).unwrap();
+    let interim = soon(poll_fn(|cx| call.response.poll_informational(cx))).await;
+    assert_eq!(interim.unwrap().unwrap().status(), 100);
+
+    // The server answers and hangs up on an upload that has not ended.
+    call.upload.send_data("too much".into(), false).unwrap();
+    let refusal = Response::builder().status(413).body(()).unwrap();
+    call.respond.send_response(refusal, false).unwrap().send_data("no".into(), true).unwrap();
+    drop((call.request, call.respond));
+    let mut response = soon(call.response).await.unwrap();
+    assert_eq!(read_body(response.body_mut()).await.unwrap(), b"no");
+    assert_eq!(soon(poll_fn(|cx| call.upload.poll_reset(cx))).await.unwrap(), Reason::NO_ERROR);
+}
+
+#[tokio::test]
+async fn resets_cross_the_mesh_both_ways_and_cost_one_stream() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    let mut cancelled = ends.call("application/grpc").await;
+    cancelled.upload.send_reset(Reason::CANCEL);
+    assert_eq!(soon(poll_fn(|cx| cancelled.respond.poll_reset(cx))).await.unwrap(), Reason::CANCEL);
+
+    let mut refused = ends.call("application/grpc").await;
+    refused.respond.send_reset(Reason::ENHANCE_YOUR_CALM);
+    assert_eq!(soon(refused.response).await.unwrap_err().reason(), Some(Reason::ENHANCE_YOUR_CALM));
+
+    let mut fine = ends.call("text/plain").await;
+    fine.respond.send_response(Response::new(()), true).unwrap();
+    assert_eq!(soon(fine.response).await.unwrap().status(), 200);
+    assert_eq!(mesh.api_row(|row| row.requests == 3).await.failures, 2);
+}
+
+#[tokio::test]
+async fn a_server_that_goes_away_finishes_its_calls_and_the_client_is_told() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    let mut call = ends.call("text/plain").await;
+    ends.go_away.take().unwrap().send(()).unwrap();
+    let told = borough_demo::sandbox::eventually(async || {
+        ends.client
+            .clone()
+            .ready()
+            .await
+            .err()
+            .ok_or_else(|| anyhow::anyhow!("the client has heard no GOAWAY"))
+    });
+    assert!(told.await.unwrap().is_go_away());
+
+    call.upload.send_data(Bytes::new(), true).unwrap();
+    call.respond
+        .send_response(Response::new(()), false)
+        .unwrap()
+        .send_data("last".into(), true)
+        .unwrap();
+    assert_eq!(read_body(soon(call.response).await.unwrap().body_mut()).await.unwrap(), b"last");
+    drop((call.upload, call.request, call.respond));
+    mesh.api_row(|row| row.requests == 1 && row.tcp.is_some_and(|tcp| tcp.open == 0)).await;
+}
+
+#[tokio::test]
+async fn a_server_that_dies_takes_the_clients_connection_with_it() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    let call = ends.call("application/grpc").await;
+    ends.server_task.abort();
+    assert!(soon(call.response).await.unwrap_err().is_io());
+    assert!(soon(ends.client_task).await.unwrap().is_err());
+    assert_eq!(mesh.api_row(|row| row.requests == 1).await.failures, 1);
+}
+
+#[tokio::test]
+async fn a_client_that_dies_frees_the_servers_connection() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    let _call = ends.call("application/grpc").await;
+    ends.client_task.abort();
+    soon(ends.server_task).await.unwrap();
+    mesh.api_row(|row| row.requests == 1 && row.tcp.is_some_and(|tcp| tcp.open == 0)).await;
+}

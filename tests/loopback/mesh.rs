@@ -1,0 +1,173 @@
+//! What most tests start from: a plane, and the pod `web` that calls the Service `api`.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::ensure;
+use borough_api::{
+    Client, Token, channel, listen,
+    v1::{
+        CertifyRequest, Resource, StatRequest, StatRow,
+        identity_service_client::IdentityServiceClient,
+    },
+};
+use borough_config::ports;
+use borough_demo::{
+    ADMIN,
+    sandbox::{Pod, PodSpec, Process, Sandbox, ServiceSpec, eventually},
+};
+use borough_pki::{
+    PendingKey, Trust,
+    tls::{self, Expected, Keyring},
+};
+use tempfile::TempDir;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tonic::{Status, transport::Channel};
+
+pub const SERVICE_PORT: u16 = 17_690;
+pub const APP_PORT: u16 = 17_691;
+
+pub struct Mesh {
+    pub web: Pod,
+    pub api: Pod,
+    pub web_proxy: Option<Process>,
+    pub api_proxy: Option<Process>,
+    pub plane: Option<Process>,
+    /// Where api's app listens. The test plays the app.
+    pub app: TcpListener,
+    pub sandbox: Sandbox,
+    _dir: TempDir,
+}
+
+impl Mesh {
+    pub async fn start() -> Self {
+        Self::start_with(|_, _, _| ()).await
+    }
+
+    /// `adjust` gets the sandbox and the specs of web and api, before anything runs.
+    pub async fn start_with(adjust: impl FnOnce(&mut Sandbox, &mut PodSpec, &mut PodSpec)) -> Self {
+        let mut mesh = Self::lay_out(adjust);
+        mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
+        mesh.api_proxy = Some(mesh.api.start_proxy().await.unwrap());
+        mesh.web_proxy = Some(mesh.web.start_proxy().await.unwrap());
+        mesh
+    }
+
+    /// The objects, with nothing running.
+    pub fn lay_out(adjust: impl FnOnce(&mut Sandbox, &mut PodSpec, &mut PodSpec)) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let mut sandbox = Sandbox::create(dir.path(), "shop/main".parse().unwrap(), ADMIN).unwrap();
+        let (mut web, mut api) = (PodSpec::meshed("web", &[]), PodSpec::meshed("api", &[APP_PORT]));
+        sandbox.put_service(ServiceSpec::of("api", SERVICE_PORT, APP_PORT)).unwrap();
+        adjust(&mut sandbox, &mut web, &mut api);
+        let (web, api) = (sandbox.add_pod(web).unwrap(), sandbox.add_pod(api).unwrap());
+        let app = listen_in(&api, APP_PORT);
+        Self { web, api, web_proxy: None, api_proxy: None, plane: None, app, sandbox, _dir: dir }
+    }
+
+    pub async fn dial(&self) -> TcpStream {
+        self.web.connect("api", SERVICE_PORT).await.unwrap()
+    }
+
+    /// One connection from web to api: the client's end, and the server's.
+    pub async fn connection(&self) -> (TcpStream, TcpStream) {
+        (self.dial().await, soon(self.app.accept()).await.unwrap().0)
+    }
+
+    pub fn admin(&self) -> Client {
+        self.sandbox.client(ADMIN)
+    }
+
+    /// Waits until what api received meets `condition`.
+    pub async fn api_row(&self, condition: impl Fn(&StatRow) -> bool) -> StatRow {
+        self.row(StatRequest { target: deployment("api"), ..Default::default() }, condition).await
+    }
+
+    pub async fn row(&self, request: StatRequest, condition: impl Fn(&StatRow) -> bool) -> StatRow {
+        let (client, window) = (self.admin(), Duration::from_secs(600).try_into().ok());
+        let row = eventually(async || {
+            let row = client.stat(StatRequest { window, ..request.clone() }).await?.rows.remove(0);
+            ensure!(condition(&row), "{row:?}");
+            Ok(row)
+        });
+        row.await.unwrap()
+    }
+
+    pub async fn trust(&self) -> Trust {
+        let (login, plane) = (self.sandbox.folder.login(ADMIN), &self.sandbox.plane.plane);
+        let record = login.trust_record(plane, &plane.namespace).await.unwrap();
+        Trust::of_record(&record, [plane.namespace.clone()]).unwrap()
+    }
+
+    pub fn channel(&self, keyring: &Arc<Keyring>, port: u16) -> Channel {
+        let address: Arc<str> = self.sandbox.plane_address(port).to_string().into();
+        channel::to_plane(keyring, self.sandbox.plane.trust_domain.clone(), move || {
+            channel::dial_tcp(address.clone())
+        })
+    }
+
+    /// What a proxy does with its token.
+    pub async fn certify(&self, token: &Token) -> Result<Arc<Keyring>, Status> {
+        let (key, keyring) =
+            (PendingKey::generate().unwrap(), Keyring::anonymous(self.trust().await));
+        let mut identity = IdentityServiceClient::new(self.channel(&keyring, ports::CONTROL));
+        let chain = identity
+            .certify(token.request(CertifyRequest { csr: key.csr().to_vec() }))
+            .await?
+            .into_inner()
+            .chain;
+        let credential = key.certified(
+            chain.into_iter().map(Into::into).collect(),
+            &keyring.trust.load(),
+            SystemTime::now(),
+        );
+        keyring.credential.store(Some(Arc::new(credential.unwrap())));
+        Ok(keyring)
+    }
+
+    pub async fn keyring_of(&self, pod: &Pod) -> Arc<Keyring> {
+        self.certify(&self.sandbox.folder.mint(self.sandbox.token_spec(pod).unwrap()).unwrap())
+            .await
+            .unwrap()
+    }
+
+    /// A TLS connection to api's tunnel port, on which the test speaks for itself.
+    pub async fn raw_tunnel(
+        &self,
+        keyring: &Arc<Keyring>,
+        alpn: &[u8],
+    ) -> std::io::Result<TlsStream<TcpStream>> {
+        let id = "spiffe://main.shop.borough/ns/shop/sa/api".parse().unwrap();
+        let connector = TlsConnector::from(
+            keyring.client_config(Expected { id, pod_uid: Some(self.api.uid.clone()) }, alpn),
+        );
+        connector
+            .connect(
+                tls::unused_server_name(),
+                TcpStream::connect((self.api.address, ports::TUNNEL)).await?,
+            )
+            .await
+    }
+}
+
+pub fn listen_in(pod: &Pod, port: u16) -> TcpListener {
+    listen::bind((pod.address, port).into()).unwrap()
+}
+
+pub fn deployment(name: &str) -> Option<Resource> {
+    Some(Resource { kind: "Deployment".into(), name: name.into(), ..Default::default() })
+}
+
+/// Fails a test that would hang.
+pub async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), future).await.expect("it never happened")
+}
+
+/// Whether a connection waits on `listener` right now.
+pub async fn has_caller(listener: &TcpListener) -> bool {
+    tokio::task::yield_now().await;
+    tokio::time::timeout(Duration::ZERO, listener.accept()).await.is_ok()
+}

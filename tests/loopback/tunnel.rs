@@ -1,0 +1,139 @@
+//! What the two ends of a tunnel refuse.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use borough_config::ports;
+use borough_demo::sandbox::{Pod, ServiceSpec};
+use borough_pki::tls::{self, Keyring};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+
+use crate::{
+    mesh::*,
+    tcp::{assert_reset, pass},
+};
+
+fn open_message(port: u16, service: &str) -> Vec<u8> {
+    [&port.to_be_bytes()[..], &[service.len() as u8], service.as_bytes()].concat()
+}
+
+/// The far proxy's verdict, if it gives one.
+async fn open(
+    mesh: &Mesh,
+    keyring: &std::sync::Arc<Keyring>,
+    alpn: &[u8],
+    port: u16,
+) -> Option<u8> {
+    let mut tunnel = mesh.raw_tunnel(keyring, alpn).await.ok()?;
+    tunnel.write_all(&open_message(port, "shop/api")).await.ok()?;
+    soon(tunnel.read_u8()).await.ok()
+}
+
+/// Dials api, and expects the proxy to reset the connection.
+async fn assert_refused(mesh: &Mesh) {
+    match mesh.web.connect("api", SERVICE_PORT).await {
+        Ok(stream) => assert_reset(stream).await,
+        Err(error) => assert!(error.to_string().contains("reset"), "{error}"),
+    }
+}
+
+#[tokio::test]
+async fn a_tunnel_needs_a_certificate_of_this_plane_and_a_known_protocol() {
+    let (mesh, other_plane) = (Mesh::start().await, Mesh::start().await);
+    let (ours, foreign) =
+        (mesh.keyring_of(&mesh.web).await, other_plane.keyring_of(&other_plane.web).await);
+    foreign.trust.store(mesh.trust().await.into());
+
+    assert_eq!(open(&mesh, &foreign, tls::TUNNEL, APP_PORT).await, None);
+    assert_eq!(
+        open(&mesh, &Keyring::anonymous(mesh.trust().await), tls::TUNNEL, APP_PORT).await,
+        None
+    );
+    assert_eq!(open(&mesh, &ours, b"borough/0", APP_PORT).await, None);
+    let mut plaintext = TcpStream::connect((mesh.api.address, ports::TUNNEL)).await.unwrap();
+    plaintext.write_all(&open_message(APP_PORT, "shop/api")).await.unwrap();
+    let _ = soon(plaintext.read_to_end(&mut Vec::new())).await;
+    assert!(!has_caller(&mesh.app).await);
+
+    assert_eq!(open(&mesh, &ours, tls::TUNNEL, APP_PORT).await, Some(0));
+    assert!(has_caller(&mesh.app).await);
+}
+
+#[tokio::test]
+async fn a_tunnel_opens_only_the_ports_that_the_pod_declares_or_a_service_targets() {
+    let mesh = Mesh::start().await;
+    let (keyring, private) = (mesh.keyring_of(&mesh.web).await, listen_in(&mesh.api, APP_PORT + 1));
+    for port in [APP_PORT + 1, ports::TUNNEL, ports::HEALTH, 0] {
+        assert_eq!(open(&mesh, &keyring, tls::TUNNEL, port).await, Some(1), "port {port}");
+    }
+    assert!(!has_caller(&private).await);
+}
+
+#[tokio::test]
+async fn a_loopback_port_is_private_unless_listed_and_the_caller_never_seems_local() {
+    let app = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    let port = app.local_addr().unwrap().port();
+    let start = |listed: Vec<u16>| {
+        Mesh::start_with(move |sandbox, _, api| {
+            sandbox.put_service(ServiceSpec::of("api", SERVICE_PORT, port)).unwrap();
+            api.loopback_ports = listed;
+        })
+    };
+    assert_refused(&start(vec![]).await).await;
+    assert!(!has_caller(&app).await);
+
+    let mesh = start(vec![port]).await;
+    let (mut client, (mut server, caller)) = (mesh.dial().await, soon(app.accept()).await.unwrap());
+    assert_eq!(caller.ip(), IpAddr::from(mesh.api.address));
+    pass(&mut client, &mut server, "x").await;
+}
+
+#[tokio::test]
+async fn a_meshed_pod_whose_proxy_is_down_is_not_dialled_in_plaintext() {
+    let mut mesh = Mesh::start().await;
+    mesh.api_proxy = None;
+    assert_refused(&mesh).await;
+    assert!(!has_caller(&mesh.app).await);
+}
+
+#[tokio::test]
+async fn another_pod_that_has_taken_over_the_address_gets_no_connection() {
+    for app in ["other", "api"] {
+        let mut mesh = Mesh::start().await;
+        mesh.web_proxy = None;
+        let mut spec = mesh.api.spec.clone();
+        spec.app = app.into();
+        let successor = mesh.sandbox.add_pod(spec).unwrap();
+        mesh.api_proxy = None;
+        let proxy = borough_proxy::Config {
+            token_file: successor.proxy.token_file.clone(),
+            ..mesh.api.proxy.clone()
+        };
+        let _impostor = Pod { proxy, ..mesh.api.clone() }.start_proxy().await.unwrap();
+        mesh.web_proxy = Some(mesh.web.start_proxy().await.unwrap());
+
+        assert_refused(&mesh).await;
+        assert!(!has_caller(&mesh.app).await, "{app}");
+    }
+}
+
+#[tokio::test]
+async fn a_caller_cannot_book_its_traffic_to_a_service_that_does_not_select_the_pod() {
+    let mesh =
+        Mesh::start_with(|sandbox, _, _| sandbox.put_service(ServiceSpec::of("db", 1, 1)).unwrap())
+            .await;
+    let mut tunnel = mesh.raw_tunnel(&mesh.keyring_of(&mesh.web).await, tls::TUNNEL).await.unwrap();
+    tunnel.write_all(&open_message(APP_PORT, "shop/db")).await.unwrap();
+    mesh.api_row(|row| row.tcp.is_some_and(|tcp| tcp.opened == 1)).await;
+
+    let target = Some(borough_api::v1::Resource {
+        kind: "Service".into(),
+        name: "db".into(),
+        ..Default::default()
+    });
+    let db =
+        mesh.row(borough_api::v1::StatRequest { target, ..Default::default() }, |_| true).await;
+    assert_eq!(db.tcp.unwrap().opened, 0);
+}
