@@ -219,3 +219,31 @@ async fn before_the_plane_has_spoken_no_service_resolves_to_plaintext() {
         ResponseCode::ServFail
     );
 }
+
+#[tokio::test]
+async fn an_answer_from_before_a_service_was_meshed_is_named_until_the_pod_asks_again() {
+    let mut mesh = Mesh::start_with(|sandbox, _, _| {
+        sandbox.add_pod(PodSpec { meshed: false, ..PodSpec::meshed("db", &[]) }).unwrap();
+        sandbox.put_service(ServiceSpec::of("db", SERVICE_PORT, APP_PORT)).unwrap();
+    })
+    .await;
+    serve_cluster_dns(&mesh).await;
+    assert_eq!(mesh.web.resolve("db").await.unwrap(), REAL);
+    mesh.sandbox.add_pod(PodSpec::meshed("db", &[])).unwrap();
+
+    let admin = mesh.admin();
+    let reports = async |expected: &[&str]| {
+        let stale: Vec<_> = admin
+            .health()
+            .await?
+            .proxies
+            .into_iter()
+            .flat_map(|proxy| proxy.stale_answers)
+            .collect();
+        ensure!(stale == expected, "{stale:?}");
+        Ok(())
+    };
+    eventually(async || reports(&["shop/db"]).await).await.unwrap();
+    assert_ne!(mesh.web.resolve("db").await.unwrap(), REAL);
+    eventually(async || reports(&[]).await).await.unwrap();
+}

@@ -58,7 +58,9 @@ impl Ends {
             }
         });
         tokio::task::yield_now().await;
-        let (client, connection) = h2::client::handshake(client).await.unwrap();
+        let mut builder = h2::client::Builder::new();
+        builder.initial_connection_window_size(1 << 24).data_frame_budget(usize::MAX);
+        let (client, connection) = builder.handshake(client).await.unwrap();
         Self {
             client,
             client_task: tokio::spawn(connection),
@@ -245,4 +247,46 @@ async fn a_client_that_dies_frees_the_servers_connection() {
     ends.client_task.abort();
     soon(ends.server_task).await.unwrap();
     mesh.api_row(|row| row.requests == 1 && row.tcp.is_some_and(|tcp| tcp.open == 0)).await;
+}
+
+#[tokio::test]
+async fn streams_of_tiny_messages_that_nobody_reads_do_not_break_the_others() {
+    const MESSAGES: usize = 40_000;
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    let mut stalled = Vec::new();
+    for _ in 0..8 {
+        let mut call = ends.call("application/grpc").await;
+        let mut download = call.respond.send_response(Response::new(()), false).unwrap();
+        (0..MESSAGES).for_each(|_| download.send_data("12345".into(), false).unwrap());
+        download.send_trailers(grpc_status(0)).unwrap();
+        stalled.push(call);
+    }
+    let full = 8 * 2 * 60_000;
+    mesh.api_row(|row| row.tcp.is_some_and(|tcp| tcp.response_bytes > full * 14 / 5)).await;
+
+    let mut other = ends.call("text/plain").await;
+    other.respond.send_response(Response::new(()), true).unwrap();
+    assert_eq!(soon(other.response).await.unwrap().status(), 200);
+    for call in stalled {
+        let body = read_body(soon(call.response).await.unwrap().body_mut()).await.unwrap();
+        assert!(body == b"12345".repeat(MESSAGES));
+    }
+}
+
+#[tokio::test]
+async fn a_client_is_told_the_limit_on_streams_and_oversized_headers_go_no_further() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    let mut call = ends.call("text/plain").await;
+    call.respond.send_response(Response::new(()), true).unwrap();
+    soon(call.response).await.unwrap();
+    assert_eq!(ends.client.current_max_send_streams(), 1024);
+
+    let request = Request::get("http://api/")
+        .header("a", "x".repeat(150_000))
+        .header("b", "y".repeat(150_000));
+    let (response, _) = ends.client.send_request(request.body(()).unwrap(), true).unwrap();
+    assert!(soon(response).await.ok().is_none_or(|response| response.status() == 431));
+    assert!(ends.accepted.is_empty());
 }

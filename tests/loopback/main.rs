@@ -4,6 +4,7 @@
 mod capture;
 mod cli;
 mod control;
+mod floods;
 mod http2;
 mod mesh;
 mod renewal;

@@ -53,7 +53,12 @@ async fn with_the_plane_away_an_expired_certificate_opens_nothing_new_and_is_rep
     })
     .await;
     pass(&mut client, &mut server, "an open connection goes on").await;
-    eventually(async || Ok(ensure!(probe(&mesh, "/ready").await? == 503))).await.unwrap();
+    eventually(async || {
+        ensure!(probe(&mesh, "/ready").await? == 503);
+        Ok(())
+    })
+    .await
+    .unwrap();
 
     mesh.sandbox.plane.leaf_lifetime = Duration::from_secs(3600);
     mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
@@ -89,7 +94,8 @@ async fn proxies_follow_a_plane_that_was_installed_anew_and_then_refuse_the_old_
 
     let admin = mesh.admin();
     eventually(async || {
-        Ok(ensure!(admin.health().await?.proxies.iter().all(|proxy| proxy.connected)))
+        ensure!(admin.health().await?.proxies.iter().all(|proxy| proxy.connected));
+        Ok(())
     })
     .await
     .unwrap();

@@ -1,6 +1,6 @@
 //! Any TCP goes through as it would with no mesh.
 
-use std::io::ErrorKind;
+use std::{io::ErrorKind, time::Duration};
 
 use anyhow::ensure;
 use borough_api::v1::{EdgesRequest, StatRequest, stat_request::Peer};
@@ -215,4 +215,31 @@ async fn a_pod_with_no_proxy_behind_a_meshed_service_is_called_in_plaintext_and_
     })
     .await
     .unwrap();
+}
+
+#[tokio::test]
+async fn a_client_that_dies_with_both_directions_full_frees_the_server() {
+    let mesh = Mesh::start().await;
+    let (mut client, mut server) = mesh.connection().await;
+    let echo = tokio::spawn(async move {
+        let (mut from, mut to) = server.split();
+        tokio::io::copy(&mut from, &mut to).await
+    });
+    let chunk = [0; 65_536];
+    while tokio::time::timeout(Duration::from_secs(1), client.write_all(&chunk)).await.is_ok() {}
+    drop(client);
+    assert!(soon(echo).await.unwrap().is_err());
+    mesh.api_row(|row| row.tcp.is_some_and(|tcp| tcp.opened == 1 && tcp.open == 0)).await;
+}
+
+#[tokio::test]
+async fn an_opaque_port_carries_http_of_either_version_untouched_and_counts_no_request() {
+    let mesh = Mesh::start_with(|_, _, api| api.opaque_ports = vec![APP_PORT]).await;
+    for opening in ["PRI * HTTP/2.0\r\n\r\nSM\r\n\r\nno frame at all", "GET / HTTP/1.1\r\n\r\n"] {
+        let (mut client, mut server) = mesh.connection().await;
+        pass(&mut client, &mut server, opening).await;
+        pass(&mut server, &mut client, "HTTP/1.1 204 Done\r\n\r\n").await;
+    }
+    let row = mesh.api_row(|row| row.tcp.is_some_and(|tcp| tcp.opened == 2 && tcp.open == 0)).await;
+    assert_eq!(row.requests, 0);
 }

@@ -212,7 +212,12 @@ async fn a_proxy_that_stops_carries_the_last_reply_and_reports_it() {
     pass(&mut client, &mut server, "GET / HTTP/1.1\r\n\r\n").await;
     let (proxy, health) = (mesh.api_proxy.take().unwrap(), mesh.api.health_address());
     let finish = async {
-        eventually(async || Ok(ensure!(TcpStream::connect(health).await.is_err()))).await.unwrap();
+        eventually(async || {
+            ensure!(TcpStream::connect(health).await.is_err());
+            Ok(())
+        })
+        .await
+        .unwrap();
         pass(&mut server, &mut client, "HTTP/1.1 204 Done\r\n\r\n").await;
         drop((client, server));
     };
@@ -239,7 +244,8 @@ async fn a_deleted_pod_leaves_no_row_and_no_edge_of_its_own() {
         let stat = admin.stat(StatRequest { target: pods.clone(), ..Default::default() }).await?;
         let edges =
             admin.edges(EdgesRequest { target: pods.clone(), ..Default::default() }).await?;
-        Ok(ensure!(!format!("{stat:?} {edges:?}").contains(&mesh.web.name)))
+        ensure!(!format!("{stat:?} {edges:?}").contains(&mesh.web.name));
+        Ok(())
     })
     .await
     .unwrap();

@@ -137,3 +137,22 @@ async fn a_caller_cannot_book_its_traffic_to_a_service_that_does_not_select_the_
         mesh.row(borough_api::v1::StatRequest { target, ..Default::default() }, |_| true).await;
     assert_eq!(db.tcp.unwrap().opened, 0);
 }
+
+#[tokio::test]
+async fn a_tunnel_carries_the_next_connection_after_an_end_each_way_and_done() {
+    let mesh = Mesh::start().await;
+    let mut tunnel = mesh.raw_tunnel(&mesh.keyring_of(&mesh.web).await, tls::TUNNEL).await.unwrap();
+    for _ in 0..2 {
+        tunnel
+            .write_all(&[&open_message(APP_PORT, "shop/api")[..], b"\0\x02hi\0\0"].concat())
+            .await
+            .unwrap();
+        let (mut server, mut heard) = (soon(mesh.app.accept()).await.unwrap().0, String::new());
+        soon(server.read_to_string(&mut heard)).await.unwrap();
+        server.write_all(b"ho").await.unwrap();
+        drop(server);
+        let mut answer = [9; 8];
+        soon(tunnel.read_exact(&mut answer)).await.unwrap();
+        assert_eq!((heard.as_str(), &answer), ("hi", b"\0\0\x02ho\0\0\0"));
+    }
+}

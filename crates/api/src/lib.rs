@@ -6,6 +6,7 @@ pub mod channel;
 mod client;
 pub mod latency;
 pub mod listen;
+pub mod lobby;
 mod login;
 pub mod probes;
 pub mod text;

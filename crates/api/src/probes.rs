@@ -6,10 +6,12 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use http::{Response, StatusCode};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::net::TcpListener;
+
+use crate::{listen, lobby::Lobby};
 
 const TIME_LIMIT: Duration = Duration::from_secs(5);
-const MAX_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 64;
 
 /// Answers `/live` and `/ready` until it is dropped.
 pub async fn serve(
@@ -17,14 +19,10 @@ pub async fn serve(
     is_ready: impl Fn() -> bool + Send + Sync + 'static,
 ) -> ! {
     let is_ready = Arc::new(is_ready);
-    let mut connections = JoinSet::new();
+    let mut lobby = Lobby::new(MAX_CONNECTIONS);
     loop {
-        let (stream, _) = crate::listen::accept(&listener).await;
-        while connections.try_join_next().is_some() {}
-        if connections.len() >= MAX_CONNECTIONS {
-            // Refusing the newcomer would let idle connections fail the kubelet's probe.
-            connections = JoinSet::new();
-        }
+        let (stream, client) = listen::accept(&listener).await;
+        let mut seat = lobby.enter(client.ip()).await;
         let is_ready = is_ready.clone();
         let service = service_fn(move |request| {
             let mut response = Response::new(String::new());
@@ -40,6 +38,8 @@ pub async fn serve(
             .keep_alive(false)
             .max_buf_size(8192)
             .serve_connection(TokioIo::new(stream), service);
-        connections.spawn(tokio::time::timeout(TIME_LIMIT, connection));
+        tokio::spawn(
+            async move { seat.during(tokio::time::timeout(TIME_LIMIT, connection)).await },
+        );
     }
 }

@@ -48,6 +48,7 @@ pub struct Pod {
     pub ports: Vec<(Option<String>, u16)>,
     pub probed_ports: BTreeSet<u16>,
     pub loopback_ports: BTreeSet<u16>,
+    pub opaque_ports: BTreeSet<u16>,
 }
 
 /// What controls a pod. A pod with no controller is its own workload.

@@ -11,6 +11,9 @@ pub const ROLE: &str = "borough.mesh/role";
 /// Annotation on a pod: ports, separated by commas, that the app binds to loopback and that meshed
 /// callers may reach all the same.
 pub const LOOPBACK_PORTS: &str = "borough.mesh/loopback-ports";
+/// Annotation on a pod: ports, separated by commas, whose traffic is carried as plain TCP even when
+/// it is HTTP.
+pub const OPAQUE_PORTS: &str = "borough.mesh/opaque-ports";
 /// Annotation on a Service: [`OFF`] makes its name resolve to its real address.
 pub const CAPTURE: &str = "borough.mesh/capture";
 /// Annotation on a pod: [`OFF`] makes `inject` leave it alone.

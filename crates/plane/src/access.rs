@@ -28,6 +28,10 @@ const TICKET_LIFETIME: Duration = Duration::from_secs(60);
 /// With the ticket's lifetime, this keeps a revoked right under 70 seconds.
 const TICKET_CLOCK_LEEWAY: Duration = Duration::from_secs(9);
 
+/// The plane cannot see that an account was deleted, so a long-lived token must not count for long.
+/// The kubelet replaces a projected token of one hour in good time.
+const OWN_TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
+
 pub(crate) struct Gate {
     plane: PlaneRef,
     cluster: Arc<dyn Cluster>,
@@ -182,15 +186,19 @@ impl Gate {
         token: VerifiedToken,
         now: SystemTime,
     ) -> Result<Allowed, Status> {
+        let left = token.expires.min(token.issued + OWN_TOKEN_LIFETIME).duration_since(now);
+        let left = left.map_err(|_| {
+            Status::unauthenticated(
+                "the token is over an hour old; project it with `expirationSeconds: 3600`",
+            )
+        })?;
         let (agent, user) = (self.agent(question.namespace)?, token.account.to_string());
         let asking = async {
             let allowed = agent.review_account(&token.account, question.right).await?;
             Ok(Review::Known { user: user.clone(), allowed })
         };
         let (review, until) = self.account_reviews.get(question, &user, asking).await?;
-        let expiry = Instant::now()
-            + token.expires.duration_since(now).unwrap_or_default().min(TICKET_LIFETIME);
-        self.by_review(question, review, until.min(expiry))
+        self.by_review(question, review, until.min(Instant::now() + left))
     }
 
     async fn by_forwarded_token(&self, question: Question<'_>) -> Result<Allowed, Status> {

@@ -16,9 +16,8 @@ use borough_config::PlaneRef;
 use tonic::service::Routes;
 
 pub(crate) use self::attest::Attested;
-use crate::{ca::Ca, directory, telemetry::Telemetry};
+use crate::{ca::Ca, directory, server::MAX_REQUEST_BYTES, telemetry::Telemetry};
 
-const MAX_CSR_BYTES: usize = 4096;
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
 pub(crate) fn routes(
@@ -33,9 +32,9 @@ pub(crate) fn routes(
         identity::Identity { audience, tokens, ca: ca.clone(), directory: directory.clone() };
     let discovery = discovery::Discovery { ca: ca.clone(), directory: directory.clone() };
     let reports = reports::Reports { telemetry: telemetry.clone(), directory: directory.clone() };
-    Routes::new(IdentityServiceServer::new(identity).max_decoding_message_size(MAX_CSR_BYTES))
+    Routes::new(IdentityServiceServer::new(identity).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(
-            DiscoveryServiceServer::new(discovery).max_decoding_message_size(MAX_CSR_BYTES),
+            DiscoveryServiceServer::new(discovery).max_decoding_message_size(MAX_REQUEST_BYTES),
         )
         .add_service(ReportServiceServer::new(reports).max_decoding_message_size(MAX_REPORT_BYTES))
 }

@@ -1,8 +1,15 @@
 //! Serves gRPC over TLS. tonic's own server has a fixed identity, and ours is renewed.
+//!
+//! Any pod of the cluster can connect, and a token is seen only once a request has been read. So
+//! the limits here bound the memory of callers with no certificate, to about half a MiB each.
 
 use std::{sync::Arc, time::Duration};
 
-use borough_api::{channel::PING_INTERVAL, listen};
+use borough_api::{
+    channel::PING_INTERVAL,
+    listen,
+    lobby::{Lobby, Seat},
+};
 use borough_pki::tls::{self, ClientCertificate, Keyring};
 use hyper::{Request, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -12,11 +19,15 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 use tonic::service::Routes;
-use tower::ServiceExt;
+use tower::{BoxError, ServiceExt};
 
+/// For every method that a caller with no certificate may call.
+pub(crate) const MAX_REQUEST_BYTES: usize = 4096;
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(10);
-const MAX_CONNECTIONS: usize = 16_384;
-const MAX_STREAMS_PER_CONNECTION: u32 = 64;
+const MAX_CONNECTIONS_WITHOUT_CERTIFICATE: usize = 128;
+const MAX_STREAMS_PER_CONNECTION: u32 = 8;
+const MAX_HEADER_BYTES: u32 = 16 * 1024;
+const WINDOW: u32 = 64 * 1024;
 
 /// Each request carries the verified [`Peer`](borough_pki::Peer), if any, as an extension.
 pub(crate) async fn serve(
@@ -27,15 +38,13 @@ pub(crate) async fn serve(
 ) -> ! {
     let acceptor = TlsAcceptor::from(keyring.server_config(asks, tls::H2));
     let routes = routes.prepare();
-    let mut connections = JoinSet::new();
+    let (mut lobby, mut connections) =
+        (Lobby::new(MAX_CONNECTIONS_WITHOUT_CERTIFICATE), JoinSet::new());
     loop {
         let (stream, client) = listen::accept(&listener).await;
         while connections.try_join_next().is_some() {}
-        if connections.len() >= MAX_CONNECTIONS {
-            tracing::debug!(%client, "too many connections");
-            continue;
-        }
-        let connection = serve_connection(stream, acceptor.clone(), routes.clone());
+        let seat = lobby.enter(client.ip()).await;
+        let connection = serve_connection(stream, seat, acceptor.clone(), routes.clone());
         connections.spawn(async move {
             if let Err(error) = connection.await {
                 tracing::debug!(%client, %error, "a connection failed");
@@ -46,11 +55,15 @@ pub(crate) async fn serve(
 
 async fn serve_connection(
     stream: TcpStream,
+    mut seat: Seat,
     acceptor: TlsAcceptor,
     routes: Routes,
-) -> Result<(), tower::BoxError> {
-    let stream = tokio::time::timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream)).await??;
+) -> Result<(), BoxError> {
+    let stream = seat
+        .during(tokio::time::timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream)))
+        .await???;
     let peer = tls::verified_peer(stream.get_ref().1);
+    let seat = peer.is_none().then_some(seat);
     let service = service_fn(move |mut request: Request<Incoming>| {
         if let Some(peer) = &peer {
             request.extensions_mut().insert(peer.clone());
@@ -61,6 +74,13 @@ async fn serve_connection(
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .initial_stream_window_size(WINDOW)
+        .initial_connection_window_size(WINDOW)
+        .max_send_buf_size(WINDOW as usize)
         .serve_connection(TokioIo::new(stream), service);
-    Ok(connection.await?)
+    match seat {
+        Some(mut seat) => Ok(seat.during(connection).await??),
+        None => Ok(connection.await?),
+    }
 }

@@ -26,9 +26,9 @@ use crate::{
     access::{self, Gate},
     ca::Ca,
     directory::{self, Directory},
+    server::MAX_REQUEST_BYTES,
 };
 
-const MAX_REQUEST_BYTES: usize = 16 * 1024;
 const TIDY_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Telemetry {
@@ -84,7 +84,7 @@ impl StatService for Telemetry {
         let (request, directory) = (request.into_inner(), self.directory());
         let figures =
             self.store.read(&permit, &directory, series::window(request.window)?, self.store.now());
-        edges::edges(&figures, request).map(Response::new)
+        edges::edges(&figures, &directory, request).map(Response::new)
     }
 
     async fn health(

@@ -11,13 +11,17 @@ pub(crate) mod dns;
 mod resolv;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     io,
     net::Ipv4Addr,
     sync::Arc,
 };
 
-use borough_api::{catalog::Service, listen, v1::PortClash};
+use borough_api::{
+    catalog::Service,
+    listen,
+    v1::{CaptureReport, PortClash},
+};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -33,6 +37,8 @@ struct State {
     book: AddressBook,
     /// The Services that the pod has looked up.
     held: HashMap<Arc<str>, Held>,
+    /// Those that were not meshed when it last did.
+    forwarded: BTreeSet<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -56,12 +62,13 @@ impl Capture {
         let book = AddressBook::open(&config.state_dir, config.capture_range)?;
         // The app may still hold answers from before a restart.
         let held = book.services().map(|service| (service.clone(), Held::default())).collect();
-        Ok(Self { mesh, state: Mutex::new(State { book, held }) })
+        Ok(Self { mesh, state: Mutex::new(State { book, held, forwarded: BTreeSet::new() }) })
     }
 
     /// Brings the listeners in line with a new view.
     pub(crate) fn follow(&self, view: &View) {
-        let State { book, held } = &mut *self.state.lock();
+        let State { book, held, forwarded } = &mut *self.state.lock();
+        forwarded.retain(|name| view.catalog.0.contains_key(name));
         for (name, held) in held {
             match (view.catalog.0.get(name), book.get(name)) {
                 (Some(service), Some(address)) => self.listen(held, name, address, service, view),
@@ -70,11 +77,15 @@ impl Capture {
         }
     }
 
-    /// The names that are not captured, or would not be if they were looked up.
-    pub(crate) fn clashes(&self) -> Vec<PortClash> {
-        let Some(view) = self.mesh.view.load_full() else { return Vec::new() };
+    /// The meshed Services whose calls go round the mesh, or may.
+    pub(crate) fn report(&self) -> CaptureReport {
+        let Some(view) = self.mesh.view.load_full() else { return CaptureReport::default() };
         let state = self.state.lock();
         let captured = view.catalog.0.iter().filter(|(_, service)| service.spec.capture);
+        // One with no pod yet is captured too, but nothing calls it.
+        let stale = captured.clone().filter(|(name, service)| {
+            state.forwarded.contains(*name) && !service.endpoints.is_empty()
+        });
         let clashes = captured.filter_map(|(name, service)| {
             let held = state.held.get(name);
             let port = match held {
@@ -90,19 +101,23 @@ impl Capture {
             let (unreachable, looked_up) = (is_mesh_only(service), held.is_some());
             Some(PortClash { service: name.to_string(), port, unreachable, looked_up })
         });
-        clashes.collect()
+        CaptureReport {
+            clashes: clashes.collect(),
+            stale_answers: stale.map(|(name, _)| name.to_string()).collect(),
+        }
     }
 
     /// The answer for `NAMESPACE/NAME`.
     fn answer(&self, name: &str) -> Answer {
         // Until the plane has spoken, the real address could mean plaintext to a meshed Service.
         let Some(view) = self.mesh.view.load_full() else { return Answer::Withheld };
-        let Some((name, service)) =
-            view.catalog.0.get_key_value(name).filter(|(_, service)| service.spec.capture)
-        else {
+        let Some((name, service)) = view.catalog.0.get_key_value(name) else { return Answer::Real };
+        let State { book, held, forwarded } = &mut *self.state.lock();
+        if !service.spec.capture {
+            forwarded.insert(name.clone());
             return Answer::Real;
-        };
-        let State { book, held } = &mut *self.state.lock();
+        }
+        forwarded.remove(name);
         let address = match book.assign(name) {
             Ok(address) => address,
             Err(error) => {

@@ -84,6 +84,7 @@ async fn stay_connected(
                 Err(failure) => failure,
             },
         };
+        mesh.note_plane_lost();
         mesh.observer.taps.replace(Vec::new());
         backlog.add(mesh.observer.stats.harvest(false));
         retry.after(failure).await;

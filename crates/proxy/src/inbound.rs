@@ -9,24 +9,31 @@ use std::{
 
 use borough_api::{
     listen,
+    lobby::Lobby,
     v1::{Direction, LocalPod, SeriesKey},
 };
 use borough_pki::Peer;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::{
-    Mesh, relay,
+    Mesh,
+    relay::{self, Handling},
     tunnel::{Acceptor, Open, Tunnel, Verdict},
 };
 
 /// Shorter than the caller's own limit, so that it hears why.
 const APP_CONNECT_TIME_LIMIT: Duration = Duration::from_secs(3);
 
+const MAX_HANDSHAKES: usize = 256;
+
 pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>) -> ! {
-    let acceptor = Acceptor::new(&mesh.keyring);
+    let (acceptor, mut lobby) = (Acceptor::new(&mesh.keyring), Lobby::new(MAX_HANDSHAKES));
     loop {
         let (stream, client) = listen::accept(&listener).await;
-        let (accepting, mesh) = (Box::pin(acceptor.clone().accept(stream)), mesh.clone());
+        let (mut seat, acceptor, mesh) =
+            (lobby.enter(client.ip()).await, acceptor.clone(), mesh.clone());
+        // Boxed, so that an open tunnel does not keep the memory of its handshake.
+        let accepting = Box::pin(async move { seat.during(acceptor.accept(stream)).await? });
         tokio::spawn(async move {
             if let Err(error) = async { serve_tunnel(accepting.await?, &mesh).await }.await {
                 tracing::debug!(%client, %error, "a tunnel failed");
@@ -43,6 +50,11 @@ async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
             series_key(tunnel.peer(), &open, &view.pod),
             app_address(&open, &view.pod, mesh.pod_ip),
         );
+        let handling = if view.pod.opaque_ports.contains(&open.port.into()) {
+            Handling::Opaque
+        } else {
+            Handling::ToApp
+        };
         drop(view);
 
         let connected = match address {
@@ -61,11 +73,13 @@ async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
         };
         tunnel.answer(Verdict::Accepted).await?;
         let link = mesh.observer.opened(key);
-        let carried =
-            tunnel.carry(async |session| relay::relay(session, &mut app, link).await).await;
+        let carried = tunnel
+            .carry(async |session| relay::relay(session, &mut app, link, handling).await)
+            .await;
         if !carried.inspect_err(|_| relay::reset(app))? {
             break;
         }
+        tunnel.say_done().await?;
     }
     Ok(())
 }

@@ -26,6 +26,7 @@ use borough_api::{catalog::Catalog, listen, probes, v1::LocalPod};
 use borough_config::{PlaneRef, pod, ports};
 use borough_pki::tls::Keyring;
 use ipnet::Ipv4Net;
+use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{capture::Capture, observe::Observer, tunnel::Pool};
@@ -87,6 +88,8 @@ struct Mesh {
 struct View {
     pod: LocalPod,
     catalog: Catalog,
+    /// When the plane was lost, if it is not back.
+    unconfirmed_since: Option<Instant>,
 }
 
 impl Mesh {
@@ -99,6 +102,15 @@ impl Mesh {
             observer: Observer::new(),
             relays: TaskTracker::new(),
         })
+    }
+
+    fn note_plane_lost(&self) {
+        if let Some(view) = self.view.load_full().filter(|view| view.unconfirmed_since.is_none()) {
+            self.view.store(Some(Arc::new(View {
+                unconfirmed_since: Some(Instant::now()),
+                ..View::clone(&view)
+            })));
+        }
     }
 
     fn is_ready(&self) -> bool {

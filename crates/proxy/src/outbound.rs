@@ -9,20 +9,25 @@ use std::{
 };
 
 use borough_api::{
-    catalog::Service,
     listen,
     v1::{Direction, Endpoint, SeriesKey},
 };
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
-    Mesh, relay,
+    Mesh, View,
+    observe::Link,
+    relay::{self, Handling},
     tunnel::{self, Open, Tunnel},
 };
 
 /// How many endpoints one connection tries. Nothing has been sent when an attempt fails.
 const MAX_ATTEMPTS: usize = 3;
 const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(5);
+
+/// Nothing proves who answers in plaintext, and a pod's address soon passes to another. So such an
+/// endpoint is dialled for only this long after the plane was lost.
+const PLAINTEXT_GRACE: Duration = Duration::from_secs(30);
 
 enum Upstream {
     Meshed(Box<Tunnel>),
@@ -46,14 +51,16 @@ pub(crate) async fn serve(listener: TcpListener, mesh: Arc<Mesh>, service: Arc<s
 
 async fn carry(app: &mut TcpStream, mesh: &Mesh, name: &str, port: u32) -> io::Result<()> {
     // Boxed, so that an open connection does not keep the memory of a handshake.
-    let (upstream, key) = Box::pin(connect(mesh, name, port)).await?;
-    let link = mesh.observer.opened(key);
+    let (upstream, link, handling) = Box::pin(connect(mesh, name, port)).await?;
     match upstream {
-        Upstream::Plaintext(mut server) => {
-            relay::relay(app, &mut server, link).await.inspect_err(|_| relay::reset(server))
-        }
+        Upstream::Plaintext(mut server) => relay::relay(app, &mut server, link, handling)
+            .await
+            .inspect_err(|_| relay::reset(server)),
         Upstream::Meshed(mut tunnel) => {
-            if tunnel.carry(async |session| relay::relay(app, session, link).await).await? {
+            let whole = tunnel
+                .carry(async |session| relay::relay(app, session, link, handling).await)
+                .await?;
+            if whole && tunnel.await_done().await.is_ok() {
                 mesh.pool.put(tunnel);
             }
             Ok(())
@@ -61,23 +68,25 @@ async fn carry(app: &mut TcpStream, mesh: &Mesh, name: &str, port: u32) -> io::R
     }
 }
 
-async fn connect(mesh: &Mesh, name: &str, port: u32) -> io::Result<(Upstream, SeriesKey)> {
+async fn connect(mesh: &Mesh, name: &str, port: u32) -> io::Result<(Upstream, Link, Handling)> {
     let key = |endpoint: Option<&Endpoint>| SeriesKey {
         direction: Direction::Outbound.into(),
         peer_pod_uid: endpoint.map(|endpoint| endpoint.pod_uid.clone()).unwrap_or_default(),
         peer_spiffe_id: endpoint.map(|endpoint| endpoint.spiffe_id.clone()).unwrap_or_default(),
         service: name.to_owned(),
     };
-    let service = mesh
-        .view
-        .load()
-        .as_ref()
-        .and_then(|view| view.catalog.0.get(name).cloned())
-        .unwrap_or_default();
+    let view = mesh.view.load_full().unwrap_or_default();
     let mut failure = (None, io::Error::other("the Service has no ready endpoint"));
-    for (endpoint, target_port) in candidates(&service, port, mesh.pod_ip) {
+    for (endpoint, target_port) in candidates(&view, name, port, mesh.pod_ip) {
         match dial(mesh, endpoint, Open { port: target_port, service: name.to_owned() }).await {
-            Ok(upstream) => return Ok((upstream, key(Some(endpoint)))),
+            Ok(upstream) => {
+                let handling = match upstream {
+                    _ if endpoint.opaque_ports.contains(&target_port.into()) => Handling::Opaque,
+                    Upstream::Meshed(_) => Handling::ToProxy,
+                    Upstream::Plaintext(_) => Handling::ToApp,
+                };
+                return Ok((upstream, mesh.observer.opened(key(Some(endpoint))), handling));
+            }
             Err(error) => failure = (Some(endpoint), error),
         }
     }
@@ -93,7 +102,7 @@ async fn dial(mesh: &Mesh, endpoint: &Endpoint, open: Open) -> io::Result<Upstre
         let server =
             tokio::time::timeout(CONNECT_TIME_LIMIT, TcpStream::connect((address, open.port)))
                 .await??;
-        server.set_nodelay(true)?;
+        relay::tune_for_network(&server)?;
         return Ok(Upstream::Plaintext(server));
     }
     let expected = borough_pki::tls::Expected {
@@ -105,10 +114,18 @@ async fn dial(mesh: &Mesh, endpoint: &Endpoint, open: Open) -> io::Result<Upstre
 
 /// The endpoints to try, with their own port: in random order, or for a sticky Service in an order
 /// that depends only on the two pods.
-fn candidates(service: &Service, port: u32, caller: IpAddr) -> Vec<(&Endpoint, u16)> {
+fn candidates<'a>(
+    view: &'a View,
+    name: &str,
+    port: u32,
+    caller: IpAddr,
+) -> Vec<(&'a Endpoint, u16)> {
+    let Some(service) = view.catalog.0.get(name) else { return Vec::new() };
+    let is_current = view.unconfirmed_since.is_none_or(|since| since.elapsed() < PLAINTEXT_GRACE);
     let mut serving: Vec<_> = service
         .endpoints
         .values()
+        .filter(|endpoint| is_current || !endpoint.spiffe_id.is_empty())
         .filter_map(|endpoint| {
             Some((endpoint, u16::try_from(*endpoint.target_ports.get(&port)?).ok()?))
         })
@@ -127,26 +144,49 @@ fn candidates(service: &Service, port: u32, caller: IpAddr) -> Vec<(&Endpoint, u
 mod tests {
     use std::collections::BTreeSet;
 
+    use borough_api::catalog::Service;
+
     use super::*;
+
+    /// `a` and `b` are meshed, `plain` is not, and `other` lacks the port.
+    fn view(sticky: bool) -> View {
+        let mut service = Service::default();
+        service.spec.sticky = sticky;
+        for (uid, spiffe_id, port) in
+            [("a", "id", 80), ("b", "id", 80), ("plain", "", 80), ("other", "id", 81)]
+        {
+            let (pod_uid, spiffe_id, target_ports) =
+                (uid.into(), spiffe_id.into(), [(port, 8080)].into());
+            service.endpoints.insert(
+                uid.into(),
+                Endpoint { pod_uid, spiffe_id, target_ports, ..Default::default() },
+            );
+        }
+        let mut view = View::default();
+        view.catalog.0.insert("shop/api".into(), service.into());
+        view
+    }
+
+    fn first_choices(view: &View) -> BTreeSet<&str> {
+        (0..200)
+            .map(|_| candidates(view, "shop/api", 80, [10, 0, 0, 1].into())[0].0.pod_uid.as_str())
+            .collect()
+    }
 
     #[test]
     fn callers_spread_over_the_endpoints_with_the_port_unless_the_service_is_sticky() {
-        let mut service = Service::default();
-        for (uid, port) in [("a", 80), ("b", 80), ("c", 80), ("other", 81)] {
-            let endpoint = Endpoint {
-                pod_uid: uid.into(),
-                target_ports: [(port, 8080)].into(),
-                ..Default::default()
-            };
-            service.endpoints.insert(uid.into(), endpoint);
+        assert_eq!(first_choices(&view(false)), ["a", "b", "plain"].into());
+        assert_eq!(first_choices(&view(true)).len(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn without_the_plane_only_endpoints_that_can_prove_who_they_are_stay_in_use() {
+        let mesh = Mesh::new([10, 0, 0, 1].into());
+        mesh.view.store(Some(view(false).into()));
+        for expected in [&["a", "b", "plain"][..], &["a", "b"]] {
+            mesh.note_plane_lost();
+            assert_eq!(Vec::from_iter(first_choices(&mesh.view.load_full().unwrap())), expected);
+            tokio::time::advance(PLAINTEXT_GRACE).await;
         }
-        let firsts = |service: &Service| -> BTreeSet<String> {
-            (0..200)
-                .map(|_| candidates(service, 80, [10, 0, 0, 1].into())[0].0.pod_uid.clone())
-                .collect()
-        };
-        assert_eq!(firsts(&service), ["a", "b", "c"].map(String::from).into());
-        service.spec.sticky = true;
-        assert_eq!(firsts(&service).len(), 1);
     }
 }

@@ -19,8 +19,12 @@ use borough_pki::{
     Peer, Trust,
     tls::{self, ClientCertificate, Expected, Keyring},
 };
-use socket2::{SockRef, TcpKeepalive};
-use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use self::session::Session;
@@ -33,9 +37,6 @@ const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
 const VERDICT_TIME_LIMIT: Duration = Duration::from_secs(5);
 /// Longer than a caller keeps an idle tunnel, so that the caller is the one to close it.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
-/// Finds a peer that vanished under a quiet connection.
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
 
 pub(crate) struct Tunnel {
     stream: TlsStream<TcpStream>,
@@ -111,7 +112,7 @@ impl Tunnel {
         self.send(&verdict.encode()).await
     }
 
-    /// Carries one connection, and says whether the tunnel is fit for another.
+    /// Carries one connection, and says whether it ended both ways.
     pub(crate) async fn carry(
         &mut self,
         relay: impl AsyncFnOnce(&mut Session<'_, TlsStream<TcpStream>>) -> io::Result<()>,
@@ -121,13 +122,26 @@ impl Tunnel {
         Ok(session.is_finished())
     }
 
+    /// Tells the caller that the app has taken the connection's last byte.
+    pub(crate) async fn say_done(&mut self) -> io::Result<()> {
+        self.send(&[wire::DONE]).await
+    }
+
+    /// Until then the far end would not hear an open, however long its app takes to read.
+    pub(crate) async fn await_done(&mut self) -> io::Result<()> {
+        match self.stream.read_u8().await? {
+            wire::DONE => Ok(()),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
     async fn dial(
         keyring: &Arc<Keyring>,
         address: IpAddr,
         expected: Expected,
     ) -> io::Result<Box<Self>> {
         let stream = TcpStream::connect((address, ports::TUNNEL)).await?;
-        stream.set_nodelay(true)?;
+
         let trust = keyring.trust.load_full();
         let connector = TlsConnector::from(keyring.client_config(expected, tls::TUNNEL));
         Self::new(connector.connect(tls::unused_server_name(), stream).await?.into(), trust)
@@ -135,7 +149,7 @@ impl Tunnel {
 
     fn new(stream: TlsStream<TcpStream>, trust: Arc<Trust>) -> io::Result<Box<Self>> {
         let (socket, state) = stream.get_ref();
-        SockRef::from(socket).set_tcp_keepalive(&KEEPALIVE)?;
+        crate::relay::tune_for_network(socket)?;
         let peer = tls::verified_peer(state).filter(|_| state.alpn_protocol() == Some(tls::TUNNEL));
         let peer = peer
             .ok_or_else(|| io::Error::other("the peer does not speak Borough's tunnel protocol"))?;

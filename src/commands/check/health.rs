@@ -29,6 +29,7 @@ pub(super) fn examine(
     findings.push(proxies(health, namespace));
 
     let mut capture = clashes(health);
+    capture.extend(stale_answers(health));
     capture.extend(health.uncaptured_services.iter().map(uncaptured));
     if capture.is_empty() && !health.proxies.is_empty() {
         capture.push(Finding::ok(
@@ -100,6 +101,26 @@ fn clashes(health: &HealthResponse) -> Vec<Finding> {
         if unreachable && !only_possible { Finding::failed("capture", detail, remedy) } else { Finding::warning("capture", detail, remedy) }
     });
     findings.collect()
+}
+
+fn stale_answers(health: &HealthResponse) -> impl Iterator<Item = Finding> {
+    let mut pods_by_service = BTreeMap::<_, Vec<&str>>::new();
+    for proxy in &health.proxies {
+        for service in &proxy.stale_answers {
+            pods_by_service.entry(service).or_default().push(&proxy.pod);
+        }
+    }
+    pods_by_service.into_iter().map(|(service, pods)| {
+        let detail = format!(
+            "Service {service} was not meshed when it was last looked up in {}",
+            some_of(&pods)
+        );
+        Finding::warning(
+            "capture",
+            detail,
+            "An app that keeps that answer or its connection calls in plaintext. Restart it.",
+        )
+    })
 }
 
 fn uncaptured(service: &UncapturedService) -> Finding {

@@ -46,7 +46,10 @@ impl Followed for core::Pod {
             .flat_map(|container| container.ports.iter().flatten())
             .filter(|port| is_tcp(port.protocol.as_deref()))
             .filter_map(|port| Some((port.name.clone(), port.container_port.try_into().ok()?)));
-        let loopback_ports = self.annotations().get(keys::LOOPBACK_PORTS).into_iter();
+        let annotated_ports = |key: &str| {
+            let list = self.annotations().get(key).into_iter().flat_map(|list| list.split(','));
+            list.filter_map(|port| port.trim().parse().ok()).collect()
+        };
         Some(Pod {
             name: self.name_any(),
             uid: self.uid()?.parse().ok()?,
@@ -64,10 +67,8 @@ impl Followed for core::Pod {
             ),
             ports: ports.collect(),
             probed_ports: app().flat_map(probed_ports).collect(),
-            loopback_ports: loopback_ports
-                .flat_map(|list| list.split(','))
-                .filter_map(|port| port.trim().parse().ok())
-                .collect(),
+            loopback_ports: annotated_ports(keys::LOOPBACK_PORTS),
+            opaque_ports: annotated_ports(keys::OPAQUE_PORTS),
         })
     }
 

@@ -15,6 +15,7 @@ pub struct PodSpec {
     pub app: String,
     pub ports: Vec<u16>,
     pub loopback_ports: Vec<u16>,
+    pub opaque_ports: Vec<u16>,
     pub meshed: bool,
 }
 
@@ -29,7 +30,13 @@ pub struct ServiceSpec {
 
 impl PodSpec {
     pub fn meshed(app: &str, ports: &[u16]) -> Self {
-        Self { app: app.into(), ports: ports.into(), loopback_ports: Vec::new(), meshed: true }
+        Self {
+            app: app.into(),
+            ports: ports.into(),
+            loopback_ports: Vec::new(),
+            opaque_ports: Vec::new(),
+            meshed: true,
+        }
     }
 }
 
@@ -58,14 +65,14 @@ pub(super) fn admin_binding(namespace: &Namespace, user: &str) -> Value {
 }
 
 fn pod(pod: &Pod) -> Value {
-    let PodSpec { app, ports, loopback_ports, meshed } = &pod.spec;
+    let PodSpec { app, ports, loopback_ports, opaque_ports, meshed } = &pod.spec;
     let mut annotations = json!({});
     if !meshed {
         annotations[keys::INJECT] = keys::OFF.into();
     }
-    if !loopback_ports.is_empty() {
-        annotations[keys::LOOPBACK_PORTS] =
-            loopback_ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",").into();
+    for (key, ports) in [(keys::LOOPBACK_PORTS, loopback_ports), (keys::OPAQUE_PORTS, opaque_ports)]
+    {
+        annotations[key] = ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",").into();
     }
     let owner = format!("{app}-{TEMPLATE_HASH}");
     let ports: Vec<_> = ports.iter().map(|port| json!({"containerPort": port})).collect();

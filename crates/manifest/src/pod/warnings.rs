@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use borough_config::keys::{INJECT, LOOPBACK_PORTS, OFF};
+use borough_config::keys::{INJECT, LOOPBACK_PORTS, OFF, OPAQUE_PORTS};
 use serde_json::Value;
 
 use super::{Workload, sidecar::RESOURCE_ANNOTATIONS};
@@ -18,14 +18,16 @@ impl Workload {
             value if value == OFF => {}
             value => warnings.push(format!("{INJECT} is {value}, and only \"{OFF}\" counts")),
         }
-        let ports = self.annotation(LOOPBACK_PORTS);
-        if !ports.is_null() && !ports.as_str().is_some_and(is_port_list) {
-            warnings.push(format!(
-                "{LOOPBACK_PORTS} is {ports}: write port numbers with commas between them, in \
+        for key in [LOOPBACK_PORTS, OPAQUE_PORTS] {
+            let ports = self.annotation(key);
+            if !ports.is_null() && !ports.as_str().is_some_and(is_port_list) {
+                warnings.push(format!(
+                    "{key} is {ports}: write port numbers with commas between them, in \
                  quotes, such as \"8080,9090\""
-            ));
+                ));
+            }
         }
-        for key in [INJECT, LOOPBACK_PORTS].into_iter().chain(RESOURCE_ANNOTATIONS) {
+        for key in [INJECT, LOOPBACK_PORTS, OPAQUE_PORTS].into_iter().chain(RESOURCE_ANNOTATIONS) {
             if !self.object["metadata"]["annotations"][key].is_null()
                 && self.annotation(key).is_null()
             {

@@ -153,3 +153,15 @@ async fn a_flood_of_junk_is_cut_off_and_tickets_and_own_tokens_still_work() {
     assert_eq!(bench.stat(spec("shop", STAT)).await, Code::Ok);
     assert_eq!(bench.stat(spec("ops", "scraper")).await, Code::Ok);
 }
+
+#[tokio::test]
+async fn a_long_lived_own_token_counts_for_its_first_hour_only() {
+    let (bench, minutes) = (bench(), |count: u64| Duration::from_secs(60 * count));
+    for (age, expected) in [(50, Code::Ok), (61, Code::Unauthenticated)] {
+        let (issued, lifetime) = (SystemTime::now() - minutes(age), minutes(9999));
+        assert_eq!(
+            bench.stat(TokenSpec { issued, lifetime, ..spec("ops", "scraper") }).await,
+            expected
+        );
+    }
+}

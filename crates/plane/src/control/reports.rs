@@ -78,7 +78,7 @@ impl Reports {
                     continue;
                 }
                 Some(Said::Capture(capture)) => {
-                    session.set_clashes(capture.clashes);
+                    session.set_capture(capture);
                     continue;
                 }
                 Some(Said::Hello(_)) => {

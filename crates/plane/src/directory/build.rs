@@ -88,6 +88,7 @@ fn entry(config: &Config, pod: &Arc<Pod>, services: &[&Service]) -> PodEntry {
             open_ports: numbers(&open),
             loopback_ports: numbers(&pod.loopback_ports),
             reserved_ports: numbers(&reserved),
+            opaque_ports: numbers(&pod.opaque_ports),
             services: services
                 .iter()
                 .map(|service| format!("{}/{}", pod.account.namespace, service.name))
@@ -125,6 +126,7 @@ fn endpoint(service: &Service, slice: &Slice, entry: &PodEntry) -> Option<Endpoi
         address: entry.pod.address.filter(|_| !entry.pod.finished)?.to_string(),
         target_ports: targets().map(|(port, target)| (port.into(), target.into())).collect(),
         spiffe_id: entry.identity.as_ref().map(SpiffeId::to_string).unwrap_or_default(),
+        opaque_ports: entry.local.opaque_ports.clone(),
         mesh_only: targets().any(|(_, target)| entry.pod.loopback_ports.contains(&target)),
     })
 }

@@ -34,6 +34,7 @@ pub(crate) fn pod(name: &str) -> Pod {
         ports: vec![(Some("http".into()), 8080)],
         probed_ports: [].into(),
         loopback_ports: [].into(),
+        opaque_ports: [].into(),
     }
 }
 

@@ -11,10 +11,15 @@ use super::{
     series::Tally,
     store::Figures,
 };
+use crate::directory::Directory;
 
 type End = (Option<Resource>, String);
 
-pub(super) fn edges(figures: &Figures<'_>, request: EdgesRequest) -> Result<EdgesResponse, Status> {
+pub(super) fn edges(
+    figures: &Figures<'_>,
+    directory: &Directory,
+    request: EdgesRequest,
+) -> Result<EdgesResponse, Status> {
     let target = Selector::new(&figures.namespace, request.target.unwrap_or_default())?;
     let end = |party: &Party| -> End {
         let resource =
@@ -36,6 +41,10 @@ pub(super) fn edges(figures: &Figures<'_>, request: EdgesRequest) -> Result<Edge
                 .or_default()
                 .add(tally);
         }
+    }
+
+    if seen.is_empty() {
+        target.must_exist(&figures.namespace, directory)?;
     }
 
     let mut edges: Vec<_> = seen

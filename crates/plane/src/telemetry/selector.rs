@@ -5,7 +5,7 @@ use borough_config::Namespace;
 use tonic::Status;
 
 use super::party::Party;
-use crate::directory::PodEntry;
+use crate::directory::{Directory, PodEntry};
 
 /// A [`Resource`] of a request, checked.
 #[derive(Debug, Clone, PartialEq)]
@@ -118,16 +118,29 @@ impl Selector {
         Some(format!("{}/{name}", self.namespace))
     }
 
-    /// The refusal of a name that matches nothing, which is most often a typing error.
-    pub(super) fn not_found(&self) -> Option<Status> {
-        let (name, namespace) = (self.name.as_ref()?, &self.namespace);
+    /// Refuses a name that matches nothing, which is most often a typing error. What exists in a
+    /// namespace other than `readable` is not the caller's to learn.
+    pub(super) fn must_exist(
+        &self,
+        readable: &Namespace,
+        directory: &Directory,
+    ) -> Result<(), Status> {
+        let namespace = &self.namespace;
+        let Some(name) = self.name.as_ref().filter(|_| namespace == readable) else {
+            return Ok(());
+        };
+        let is_service =
+            self.as_service().is_some_and(|service| directory.catalog.0.contains_key(&*service));
+        if is_service || directory.pods().any(|entry| self.matches_pod(entry)) {
+            return Ok(());
+        }
         let what = match &self.kind {
             Kind::Pod => "pod",
             Kind::Service => "Service with a selector",
             Kind::Owner(kind) => &format!("{kind} with pods"),
             Kind::Workload | Kind::Namespace => "workload with pods",
         };
-        Some(Status::not_found(format!("namespace {namespace} has no {what} named {name:?}")))
+        Err(Status::not_found(format!("namespace {namespace} has no {what} named {name:?}")))
     }
 
     fn is_named(&self, name: &str) -> bool {

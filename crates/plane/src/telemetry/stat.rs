@@ -35,11 +35,15 @@ pub(super) fn stat(
         Peer::To(to) => (Direction::Outbound, to),
     });
     let Scope { target, peer } = Scope::new(&figures.namespace, request.target, peer)?;
-    let mut rows = empty_rows(&target, figures, directory);
-    if let Some(status) = target.not_found().filter(|_| rows.is_empty()) {
-        return Err(status);
+    target.must_exist(&figures.namespace, directory)?;
+    // A peer whose pods are gone still has its past.
+    if let Some((_, peer)) = &peer
+        && !figures.observations.iter().any(|(_, key, _)| peer.matches(&key.peer, &key.service))
+    {
+        peer.must_exist(&figures.namespace, directory)?;
     }
 
+    let mut rows = empty_rows(&target, figures, directory);
     for (entry, key, tally) in &figures.observations {
         let wanted = match &peer {
             None => key.direction == Direction::Inbound,

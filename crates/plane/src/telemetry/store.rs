@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use borough_api::{
     text,
-    v1::{CounterReport, Direction, Hello, PortClash, ProxyHealth},
+    v1::{CaptureReport, CounterReport, Direction, Hello, PortClash, ProxyHealth},
 };
 use borough_config::{Namespace, PodUid};
 use parking_lot::Mutex;
@@ -22,7 +22,7 @@ use crate::{
 
 /// Past this, a pod's figures still count, under no peer and no Service.
 pub(super) const MAX_SERIES_PER_POD: usize = 4000;
-const MAX_CLASHES_PER_POD: usize = 1000;
+const MAX_NAMES_PER_POD: usize = 1000;
 
 pub(crate) struct Store {
     started: Instant,
@@ -188,11 +188,19 @@ impl Session<'_> {
         state.since = state.since.min(at);
     }
 
-    pub(crate) fn set_clashes(&self, clashes: Vec<PortClash>) {
-        let clashes = clashes.into_iter().take(MAX_CLASHES_PER_POD);
+    pub(crate) fn set_capture(&self, report: CaptureReport) {
+        let clashes = report.clashes.into_iter().take(MAX_NAMES_PER_POD);
         let clashes =
             clashes.map(|clash| PortClash { service: text::printable(&clash.service), ..clash });
-        self.with_record(|record| record.health.clashes = clashes.collect());
+        let stale = report
+            .stale_answers
+            .iter()
+            .take(MAX_NAMES_PER_POD)
+            .map(|service| text::printable(service));
+        self.with_record(|record| {
+            (record.health.clashes, record.health.stale_answers) =
+                (clashes.collect(), stale.collect())
+        });
     }
 
     fn with_record(&self, change: impl FnOnce(&mut Record)) {

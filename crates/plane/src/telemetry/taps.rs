@@ -68,12 +68,13 @@ impl Taps {
     ) -> Result<(Arc<OpenTap>, Reader), Status> {
         let (out, reader) = mpsc::channel(BACKLOG);
         let tap = Arc::new(OpenTap::new(permit, token, request, out)?);
-        let pods: Vec<_> = directory.pods().filter(|entry| tap.covers(entry)).collect();
-        if let Some(status) = tap.scope.target.not_found().filter(|_| pods.is_empty()) {
-            return Err(status);
-        }
-        let proxies =
-            pods.iter().filter(|entry| entry.identity.is_some() && !entry.pod.finished).count();
+        let Scope { target, peer } = &tap.scope;
+        target.must_exist(&tap.namespace, directory)?;
+        peer.iter().try_for_each(|(_, peer)| peer.must_exist(&tap.namespace, directory))?;
+        let proxies = directory
+            .pods()
+            .filter(|entry| tap.covers(entry) && entry.identity.is_some() && !entry.pod.finished)
+            .count();
         tap.offer(Message::Started(borough_api::v1::TapStarted {
             tap_id: tap.id,
             proxies: proxies as u32,

@@ -52,7 +52,7 @@ pub(super) async fn send(
     backlog.add(observer.stats.harvest(true));
     let mut ticks = tokio::time::interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut sent, mut clashes, mut last_harvest_done) = (0, Vec::new(), false);
+    let (mut sent, mut reported, mut last_harvest_done) = (0, CaptureReport::default(), false);
     loop {
         while let Some(report) = backlog.next_after(sent) {
             sent = report.sequence;
@@ -75,10 +75,10 @@ pub(super) async fn send(
                 for batch in observer.taps.take_batches() {
                     say(Say::Tap(batch)).await?;
                 }
-                let current = capture.clashes();
-                if current != clashes {
-                    clashes = current.clone();
-                    say(Say::Capture(CaptureReport { clashes: current })).await?;
+                let current = capture.report();
+                if current != reported {
+                    reported = current.clone();
+                    say(Say::Capture(current)).await?;
                 }
             }
             () = drained.cancelled(), if !last_harvest_done => {

@@ -13,6 +13,7 @@ const TELLING_PREFIX: usize = 4;
 const HOLD_LIMIT: Duration = Duration::from_secs(3);
 
 /// The first bytes of a connection, read and not yet passed on.
+#[derive(Default)]
 pub(super) struct Opening {
     pub(super) from_client: Vec<u8>,
     pub(super) from_server: Vec<u8>,

@@ -56,6 +56,13 @@ impl<'a> Onlooker<'a> {
         }
     }
 
+    /// One that counts bytes and no requests.
+    pub(super) fn of_bytes(link: &'a Link) -> Self {
+        let mut onlooker = Self::new(link);
+        onlooker.responses = Framer::lost();
+        onlooker
+    }
+
     pub(super) fn of_client(&mut self, event: Event<'_>) {
         match event {
             Event::Sent(bytes) => {

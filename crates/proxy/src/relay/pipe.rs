@@ -18,6 +18,7 @@ pub(super) struct Pipe {
     written: usize,
     last_read: usize,
     unflushed: bool,
+    source_was_reset: bool,
     /// How the source ended. What was read before is still written out.
     source_end: Option<Result<(), Fault>>,
     outcome: Option<Result<(), Fault>>,
@@ -27,6 +28,12 @@ pub(super) struct Pipe {
 pub(super) enum Fault {
     Read(io::ErrorKind),
     Write(io::ErrorKind),
+}
+
+impl From<Fault> for io::Error {
+    fn from((Fault::Read(kind) | Fault::Write(kind)): Fault) -> Self {
+        kind.into()
+    }
 }
 
 /// What the source did, told before the other side can react to it.
@@ -44,6 +51,7 @@ impl Pipe {
             buffer: first,
             written: 0,
             unflushed: false,
+            source_was_reset: false,
             source_end: None,
             outcome: None,
         }
@@ -58,8 +66,12 @@ impl Pipe {
         cx: &mut Context<'_>,
         from: &mut (impl AsyncRead + Unpin),
         to: &mut (impl AsyncWrite + Unpin),
+        opposite: &Self,
         observe: impl FnMut(Event<'_>),
     ) {
+        // A socket reports a reset once. After a write has been told, a read sees a clean end.
+        self.source_was_reset =
+            matches!(opposite.outcome, Some(Err(Fault::Write(io::ErrorKind::ConnectionReset))));
         if self.outcome.is_none()
             && let Poll::Ready(outcome) = self.poll_copy(cx, Pin::new(from), Pin::new(to), observe)
         {
@@ -88,7 +100,13 @@ impl Pipe {
                 Some(Err(fault)) => return to.poll_flush(cx).map(|_| Ok(Err(fault))),
                 None => self.recycle_buffer(),
             }
-            match poll_read_buf(from.as_mut(), cx, &mut self.buffer) {
+            let read = match poll_read_buf(from.as_mut(), cx, &mut self.buffer) {
+                Poll::Ready(Ok(0)) if self.source_was_reset => {
+                    Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()))
+                }
+                read => read,
+            };
+            match read {
                 Poll::Ready(Ok(0)) => {
                     observe(Event::Closed);
                     self.source_end = Some(Ok(()));

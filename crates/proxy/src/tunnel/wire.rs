@@ -5,14 +5,17 @@
 //! server:  verdict  u8
 //! both:    data     length: u16, bytes          (if accepted)
 //! both:    end      a data frame of length 0    (the app closed its write side)
+//! server:  done     0: u8                       (after an end each way)
 //! ```
 //!
-//! After a refusal, or an end each way, the caller may open again. Closing the tunnel in the middle
-//! of a connection resets that connection.
+//! After a refusal, or done, the caller may open again. Closing the tunnel in the middle of a
+//! connection resets that connection.
 
 use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
+
+pub(super) const DONE: u8 = 0;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Open {

@@ -71,14 +71,16 @@ fn rows(
 fn edge_list(store: &Store, directory: &Directory, target: &str) -> String {
     let request = EdgesRequest { target: Some(resource(target)), ..Default::default() };
     let edges =
-        edges::edges(&read(store, directory), request).unwrap().edges.into_iter().map(|edge| {
-            format!(
-                "{}>{}={}",
-                edge.client.unwrap_or_default().name,
-                edge.server.unwrap().name,
-                edge.requests
-            )
-        });
+        edges::edges(&read(store, directory), directory, request).unwrap().edges.into_iter().map(
+            |edge| {
+                format!(
+                    "{}>{}={}",
+                    edge.client.unwrap_or_default().name,
+                    edge.server.unwrap().name,
+                    edge.requests
+                )
+            },
+        );
     edges.collect::<Vec<_>>().join(" ")
 }
 
@@ -100,7 +102,7 @@ fn from_narrows_what_was_received_and_to_shows_what_was_sent() {
     let rows = |target, peer| rows(&store, &shop, target, Some(peer)).unwrap();
     assert_eq!(rows("deployment/api", Peer::From(resource("deployment/web"))), "api=7");
     assert_eq!(rows("service/api", Peer::From(resource("namespace/bank"))), "api=10");
-    assert_eq!(rows("deployment/api", Peer::From(resource("deployment/teller"))), "api=0");
+    assert_eq!(rows("deployment/api", Peer::From(resource("bank/deployment/secret"))), "api=0");
     assert_eq!(rows("deployment/api", Peer::From(resource("bank/deployment/teller"))), "api=10");
     assert_eq!(rows("deployment", Peer::To(resource("service/api"))), "api=0 web=7");
     assert_eq!(rows("deployment/web", Peer::To(resource("pod/api-2"))), "web=4");
@@ -113,6 +115,13 @@ fn a_target_outside_the_namespace_an_unknown_name_and_a_calling_service_are_refu
     assert_eq!(code("bank/deployment/teller", None), Code::InvalidArgument);
     assert_eq!(code("namespace/bank", None), Code::InvalidArgument);
     assert_eq!(code("deployment/teller", None), Code::NotFound);
+    assert_eq!(code("pod", Some(Peer::From(resource("deployment/teller")))), Code::NotFound);
+    assert_eq!(code("pod", Some(Peer::To(resource("service/apu")))), Code::NotFound);
+    let mistyped = EdgesRequest { target: Some(resource("deployment/wbe")), ..Default::default() };
+    assert_eq!(
+        edges::edges(&read(&store, &shop), &shop, mistyped).unwrap_err().code(),
+        Code::NotFound
+    );
     assert_eq!(code("pod", Some(Peer::From(resource("service/api")))), Code::InvalidArgument);
     assert_eq!(code("service", Some(Peer::To(resource("pod")))), Code::InvalidArgument);
 }

@@ -99,6 +99,8 @@ fn taps_are_limited_in_rate_and_in_number_per_namespace() {
         code("shop", TapRequest { target: Some(resource("pod/teller-1")), ..Default::default() }),
         Some(Code::NotFound)
     );
+    let peer = Some(Peer::To(resource("service/apu")));
+    assert_eq!(code("shop", TapRequest { peer, ..Default::default() }), Some(Code::NotFound));
     for _ in 0..MAX_TAPS_PER_NAMESPACE {
         assert_eq!(code("shop", TapRequest::default()), None);
     }

@@ -52,6 +52,10 @@ enum State {
 }
 
 impl Framer {
+    pub(super) fn lost() -> Self {
+        Self { state: State::Lost, unfinished: Vec::new() }
+    }
+
     pub(super) fn is_lost(&self) -> bool {
         self.state == State::Lost
     }
@@ -118,9 +122,7 @@ impl Framer {
                     self.unfinished = more.to_vec();
                 }
             }
-            Parsed::Partial | Parsed::Invalid => {
-                *self = Self { state: State::Lost, unfinished: Vec::new() }
-            }
+            Parsed::Partial | Parsed::Invalid => *self = Self::lost(),
         }
         None
     }

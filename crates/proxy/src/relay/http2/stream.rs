@@ -1,24 +1,21 @@
-//! Relays one HTTP/2 stream: heads, data under both sides' flow control, trailers and resets.
+//! Relays one HTTP/2 stream: heads, bodies and resets.
 
 use std::{future::poll_fn, sync::Arc, task::Poll};
 
 use borough_api::v1::Protocol;
 use bytes::Bytes;
 use h2::{
-    Reason, RecvStream, SendStream,
+    Reason, RecvStream,
     client::{ResponseFuture, SendRequest},
     server::SendResponse,
 };
 use http::{HeaderMap, Request, Response, Version, header};
 
-use super::Shared;
+use super::{
+    Shared,
+    body::{self, Cut},
+};
 use crate::observe::{Ending, Exchange, Summary};
-
-/// Which end of a copy gave out.
-enum Cut {
-    Source(h2::Error),
-    Destination,
-}
 
 /// Sends the head on at once, which keeps requests in their order, and spawns the rest.
 pub(super) fn start(
@@ -51,7 +48,7 @@ pub(super) fn start(
         let upload = async {
             // How the stream ended shows on the response's side.
             if !bodiless {
-                let _ = copy_body(body, &mut to_server, |_| ()).await;
+                let _ = body::copy(body, &mut to_server, |_| ()).await;
             }
             Ok(())
         };
@@ -100,54 +97,7 @@ async fn relay_response(
     if bodiless {
         return Ok(());
     }
-    copy_body(body, &mut to_client, |trailers| note_grpc_status(trailers, exchange)).await
-}
-
-/// The source gets window back only for bytes that the destination has taken.
-async fn copy_body(
-    mut from: RecvStream,
-    to: &mut SendStream<Bytes>,
-    see_trailers: impl FnOnce(&HeaderMap),
-) -> Result<(), Cut> {
-    while let Some(mut data) =
-        unless_reset(to, |cx| from.poll_data(cx)).await?.transpose().map_err(Cut::Source)?
-    {
-        while !data.is_empty() {
-            to.reserve_capacity(data.len());
-            while to.capacity() == 0 {
-                poll_fn(|cx| to.poll_capacity(cx))
-                    .await
-                    .and_then(Result::ok)
-                    .ok_or(Cut::Destination)?;
-            }
-            let part = data.split_to(data.len().min(to.capacity()));
-            let (length, last) = (part.len(), data.is_empty() && from.is_end_stream());
-            to.send_data(part, last).or(Err(Cut::Destination))?;
-            from.flow_control().release_capacity(length).map_err(Cut::Source)?;
-            if last {
-                return Ok(());
-            }
-        }
-    }
-    let sent = match unless_reset(to, |cx| from.poll_trailers(cx)).await?.map_err(Cut::Source)? {
-        Some(trailers) => {
-            see_trailers(&trailers);
-            to.send_trailers(trailers)
-        }
-        None => to.send_data(Bytes::new(), true),
-    };
-    sent.or(Err(Cut::Destination))
-}
-
-async fn unless_reset<T>(
-    to: &mut SendStream<Bytes>,
-    mut poll: impl FnMut(&mut std::task::Context<'_>) -> Poll<T>,
-) -> Result<T, Cut> {
-    poll_fn(|cx| match poll(cx) {
-        Poll::Ready(value) => Poll::Ready(Ok(value)),
-        Poll::Pending => to.poll_reset(cx).map(|_| Err(Cut::Destination)),
-    })
-    .await
+    body::copy(body, &mut to_client, |trailers| note_grpc_status(trailers, exchange)).await
 }
 
 fn reset_reason(error: &h2::Error) -> Reason {

@@ -1,0 +1,62 @@
+//! Callers that nobody knows can hold only so much, and cannot shut others out.
+
+use std::net::SocketAddr;
+
+use borough_config::ports;
+use borough_demo::app;
+use borough_pki::tls::{self, Expected, Keyring};
+use tokio::{io::AsyncReadExt, net::TcpStream, task::JoinSet};
+use tokio_rustls::TlsConnector;
+
+use crate::{mesh::*, tcp::pass};
+
+#[tokio::test]
+async fn the_plane_drops_the_oldest_of_too_many_connections_with_no_certificate_and_serves_on() {
+    let mesh = Mesh::start().await;
+    let expected = Expected::plane(mesh.sandbox.plane.trust_domain.clone());
+    let connector =
+        TlsConnector::from(Keyring::anonymous(mesh.trust().await).client_config(expected, tls::H2));
+    for port in [ports::API, ports::CONTROL] {
+        // These answer pings, so only the limit can end them.
+        let (mut idle, mut handles) = (JoinSet::new(), Vec::new());
+        for number in 0..130 {
+            let stream = TcpStream::connect(mesh.sandbox.plane_address(port)).await.unwrap();
+            let stream = connector.connect(tls::unused_server_name(), stream).await.unwrap();
+            let (handle, connection) = h2::client::handshake(stream).await.unwrap();
+            idle.spawn(async move { (number, connection.await) });
+            handles.push(handle);
+        }
+        assert!(soon(idle.join_next()).await.unwrap().unwrap().0 < 2);
+        mesh.keyring_of(&mesh.web).await;
+        mesh.admin().health().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn silent_connections_to_a_proxy_keep_out_neither_a_tunnel_nor_a_probe() {
+    let mesh = Mesh::start().await;
+    let mut silent = Vec::new();
+    for (port, count) in [(ports::TUNNEL, 260), (ports::HEALTH, 70)] {
+        for _ in 0..count {
+            silent.push(
+                TcpStream::connect(SocketAddr::from((mesh.api.address, port))).await.unwrap(),
+            );
+        }
+    }
+    let (mut client, mut server) = mesh.connection().await;
+    pass(&mut client, &mut server, "x").await;
+    let probe = TcpStream::connect(mesh.api.health_address()).await.unwrap();
+    assert_eq!(app::get(probe, "api", "/ready").await.unwrap(), 200);
+
+    // The first of each has been closed by now, with no wait for its time limit.
+
+    for first in [0, 260] {
+        assert_eq!(
+            tokio::time::timeout(std::time::Duration::from_secs(1), silent[first].read(&mut [0]))
+                .await
+                .unwrap()
+                .unwrap(),
+            0
+        );
+    }
+}
