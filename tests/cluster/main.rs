@@ -1,1 +1,22 @@
-fn main() {}
+//! Borough on a real cluster, driven by `borough` and kubectl as a tenant would drive it.
+//!
+//! Run these with `cargo xtask e2e`. Each test has namespaces of its own, which stay if it fails.
+
+#![allow(clippy::unwrap_used, reason = "a panic in the harness is a failed test")]
+
+mod harness;
+
+mod audit;
+mod check;
+mod grants;
+mod helm;
+mod identity;
+mod main_job;
+mod names;
+mod neighbours;
+mod outages;
+mod pod_lifecycle;
+mod proofs;
+mod revocation;
+mod telemetry;
+mod wrong_server;

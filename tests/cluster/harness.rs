@@ -1,0 +1,10 @@
+//! What the tests act through: tenants, their users and apps, and clients of a plane.
+
+pub mod app;
+pub mod command;
+pub mod environment;
+pub mod grpc;
+pub mod mtls;
+pub mod tenant;
+pub mod user;
+pub mod wait;

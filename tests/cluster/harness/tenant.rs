@@ -1,0 +1,271 @@
+//! A restricted namespace, and what its admin does there.
+
+use std::thread;
+
+use anyhow::{Context, ensure};
+use serde_json::{Value, json};
+
+use super::{
+    app::{self, App},
+    command::Command,
+    environment,
+    user::{User, operator},
+    wait::{PATIENCE, eventually},
+};
+
+/// Longer than any test, so that a count is of all that was sent.
+pub const WHOLE_TEST: &str = "--window 15m";
+
+pub struct Tenant {
+    pub namespace: String,
+    /// Bound to `admin` in the namespace, and to nothing else.
+    pub admin: User,
+}
+
+impl Tenant {
+    pub fn new(stem: &str) -> Self {
+        let namespace = environment::unique(stem);
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        let metadata = json!({"name": namespace, "labels": labels});
+        let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+        operator("create -f -").input(object).succeeds();
+        let tenant = Self { admin: User::new("admin", &namespace), namespace };
+        tenant.bind(&tenant.admin, "admin");
+        tenant
+    }
+
+    pub fn with_plane(stem: &str) -> Self {
+        let tenant = Self::new(stem);
+        tenant.install("");
+        tenant
+    }
+
+    /// Someone with no rights, whose commands default to this namespace.
+    pub fn stranger(&self, role: &str) -> User {
+        User::new(role, &self.namespace)
+    }
+
+    /// Gives one of Kubernetes' own roles, in this namespace alone.
+    pub fn bind(&self, user: &User, role: &str) {
+        let (namespace, name) = (&self.namespace, &user.name);
+        operator(&format!(
+            "create rolebinding {name} -n {namespace} --clusterrole {role} --user {name}"
+        ))
+        .succeeds();
+        eventually("the role counts", || {
+            user.kubectl("auth can-i list pods -n").arg(namespace).attempt()
+        });
+    }
+
+    #[track_caller]
+    pub fn install_manifest(&self, flags: &str) -> String {
+        let install = self.admin.borough("install -n").arg(&self.namespace);
+        install.arg("--image").arg(environment::image()).words(flags).succeeds()
+    }
+
+    #[track_caller]
+    pub fn install(&self, flags: &str) {
+        self.admin.apply(self.install_manifest(flags));
+        self.await_check();
+    }
+
+    #[track_caller]
+    pub fn await_check(&self) {
+        self.admin.borough(&format!("check --wait {}s", PATIENCE.as_secs())).succeeds();
+    }
+
+    #[track_caller]
+    pub fn inject(&self, manifest: impl ToString, flags: &str) {
+        self.admin.apply(self.admin.borough("inject -").words(flags).input(manifest).succeeds());
+    }
+
+    /// Starts the apps together, and waits for them. Deploy a server before its callers, so that
+    /// their proxies know its endpoints from the start.
+    #[track_caller]
+    pub fn deploy(&self, apps: &[App]) {
+        for app in apps {
+            match app.meshed {
+                true => self.inject(app.deployment(), ""),
+                false => self.admin.apply(app.deployment()),
+            }
+        }
+        for app in apps {
+            self.await_app(app);
+        }
+    }
+
+    #[track_caller]
+    pub fn deploy_example(&self) {
+        self.inject(app::example(), "");
+        self.await_rollout("deploy/api");
+        self.await_rollout("deploy/web");
+    }
+
+    #[track_caller]
+    pub fn await_app(&self, app: &App) {
+        self.await_rollout(&format!("deploy/{}", app.name));
+        if !app.service_ports.is_empty() {
+            eventually("the Service has a ready endpoint", || {
+                let slices = self.admin.kubectl("get endpointslices -o jsonpath={..ready} -l");
+                let ready =
+                    slices.arg(format!("kubernetes.io/service-name={}", app.name)).attempt()?;
+                ensure!(ready.contains("true"), "{} has {ready:?}", app.name);
+                Ok(())
+            });
+        }
+    }
+
+    #[track_caller]
+    pub fn await_rollout(&self, workload: &str) {
+        let limit = PATIENCE.as_secs();
+        self.admin.kubectl(&format!("rollout status {workload} --timeout {limit}s")).succeeds();
+    }
+
+    /// Runs a script in the container `app` of a Deployment's pod.
+    pub fn exec(&self, app: &str, script: &str) -> Command {
+        self.admin.kubectl(&format!("exec deploy/{app} -c app -- sh -c")).arg(script)
+    }
+
+    pub fn fetch(&self, app: &str, url: &str) -> Command {
+        self.exec(app, &format!("timeout 20 wget -q -O - {url}"))
+    }
+
+    pub fn pods(&self, app: &str) -> Vec<Value> {
+        items(&self.admin.get(&format!("pods -l app={app}"))["items"]).to_vec()
+    }
+
+    #[track_caller]
+    pub fn pod(&self, app: &str) -> Value {
+        let [pod] = self.pods(app).try_into().expect("the app has one pod");
+        pod
+    }
+
+    #[track_caller]
+    pub fn pod_name(&self, app: &str) -> String {
+        text(&self.pod(app)["metadata"]["name"]).to_owned()
+    }
+
+    #[track_caller]
+    pub fn pod_ip(&self, app: &str) -> String {
+        text(&self.pod(app)["status"]["podIP"]).to_owned()
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_restarted(&self) {
+        let counts = self.admin.kubectl("get pods -o jsonpath={..restartCount}").succeeds();
+        assert!(!counts.is_empty() && counts.split(' ').all(|count| count == "0"), "{counts}");
+    }
+
+    #[track_caller]
+    pub fn stat(&self, query: &str) -> Vec<Value> {
+        items(&self.admin.borough("stat -o json").words(WHOLE_TEST).words(query).json()["rows"])
+            .to_vec()
+    }
+
+    #[track_caller]
+    pub fn edges(&self, query: &str) -> Vec<Value> {
+        items(&self.admin.borough("edges -o json").words(WHOLE_TEST).words(query).json()["edges"])
+            .to_vec()
+    }
+
+    /// Waits until the query's one row has exactly these figures, and returns that row.
+    #[track_caller]
+    pub fn await_counts(&self, query: &str, requests: u64, failures: u64) -> Value {
+        eventually(
+            &format!("`stat {query}` has {requests} requests and {failures} failures"),
+            || {
+                let rows = self.stat(query);
+                let [row] = &rows[..] else { anyhow::bail!("the rows are {rows:?}") };
+                ensure!(row["requests"] == requests && row["failures"] == failures, "{row}");
+                Ok(row.clone())
+            },
+        )
+    }
+
+    /// Waits until the query counts more requests than it does now.
+    #[track_caller]
+    pub fn await_more_requests(&self, query: &str) {
+        let requests = || self.stat(query)[0]["requests"].as_u64().unwrap();
+        let before = requests();
+        eventually(&format!("`stat {query}` counts on"), || {
+            (requests() > before).then_some(()).with_context(|| format!("it stays at {before}"))
+        });
+    }
+
+    /// The name of the plane's object of one role.
+    pub fn object(&self, role: &str) -> String {
+        format!("borough.{}.main.{role}", self.namespace)
+    }
+
+    /// The audience of the plane's `api` or `identity` service.
+    pub fn audience(&self, service: &str) -> String {
+        format!("borough.mesh/{service}/{}/main", self.namespace)
+    }
+
+    pub fn trust_domain(&self) -> String {
+        format!("main.{}.borough", self.namespace)
+    }
+
+    pub fn spiffe_id(&self, account: &str) -> String {
+        format!("spiffe://{}/ns/{}/sa/{account}", self.trust_domain(), self.namespace)
+    }
+
+    #[track_caller]
+    pub fn roots(&self) -> String {
+        let trust = self.admin.get(&format!("configmap {}", self.object("trust")));
+        text(&trust["data"]["roots.pem"]).to_owned()
+    }
+
+    /// A token that the API server accepts.
+    #[track_caller]
+    pub fn kubernetes_token(&self, account: &str) -> String {
+        self.admin.kubectl("create token").arg(account).succeeds()
+    }
+
+    /// A token that is meant for the plane's API.
+    #[track_caller]
+    pub fn api_token(&self, account: &str) -> String {
+        self.admin
+            .kubectl(&format!("create token {account} --audience {}", self.audience("api")))
+            .succeeds()
+    }
+
+    #[track_caller]
+    pub fn ticket(&self, right: &str) -> String {
+        self.api_token(&self.object(right))
+    }
+
+    /// What a projected volume would give the app's pod.
+    #[track_caller]
+    pub fn pod_token(&self, app: &str, audience: &str) -> String {
+        let pod = self.pod(app);
+        let (account, name) =
+            (text(&pod["spec"]["serviceAccountName"]), text(&pod["metadata"]["name"]));
+        let binding = format!("--bound-object-kind Pod --bound-object-name {name}");
+        self.admin
+            .kubectl(&format!("create token {account} --audience {audience} {binding}"))
+            .succeeds()
+    }
+}
+
+impl Drop for Tenant {
+    fn drop(&mut self) {
+        let namespace = &self.namespace;
+        if thread::panicking() {
+            let pods = self.admin.kubectl("get pods -o wide").attempt().unwrap_or_default();
+            eprintln!("The namespace {namespace} is kept.\n{pods}");
+        } else {
+            operator("delete namespace --wait=false").arg(namespace).succeeds();
+        }
+    }
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("expected text, and found {value}"))
+}
+
+#[track_caller]
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("expected a list, and found {value}"))
+}

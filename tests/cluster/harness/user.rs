@@ -1,0 +1,127 @@
+//! People and programs that log in to the cluster, and what they type.
+
+use std::{env, path::Path};
+
+use anyhow::Context;
+use k8s_openapi::ByteString;
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use super::{
+    command::{Command, Running, file_with},
+    environment::{self, BOROUGH},
+    wait::eventually,
+};
+
+/// A login, whose kubeconfig defaults to one namespace.
+pub struct User {
+    pub name: String,
+    kubeconfig: NamedTempFile,
+}
+
+/// kubectl as the cluster's admin: for set-up only.
+pub fn operator(words: &str) -> Command {
+    Command::new("kubectl").env("KUBECONFIG", environment::admin_kubeconfig()).words(words)
+}
+
+impl User {
+    /// Someone with a client certificate and no rights.
+    pub fn new(role: &str, namespace: &str) -> Self {
+        let (name, key) = (environment::unique(role), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CommonName, &name);
+        let request = params.serialize_request(&key).unwrap().pem().unwrap();
+        let request = json!({
+            "apiVersion": "certificates.k8s.io/v1",
+            "kind": "CertificateSigningRequest",
+            "metadata": {"name": name},
+            "spec": {
+                "request": ByteString(request.into()),
+                "signerName": "kubernetes.io/kube-apiserver-client",
+                "usages": ["client auth"],
+                "expirationSeconds": 3600,
+            },
+        });
+        operator("create -f -").input(request).succeeds();
+        operator("certificate approve").arg(&name).succeeds();
+        let certificate = eventually("the cluster signs a user's certificate", || {
+            let request = operator("get csr -o json").arg(&name).json();
+            request.pointer("/status/certificate").cloned().context("it is not signed")
+        });
+        operator("delete csr --wait=false").arg(&name).succeeds();
+        let key = ByteString(key.serialize_pem().into());
+        let login = json!({"client-certificate-data": certificate, "client-key-data": key});
+        Self::with_login(name, namespace, login)
+    }
+
+    pub fn with_token(token: &str, namespace: &str) -> Self {
+        Self::with_login("bearer".into(), namespace, json!({"token": token}))
+    }
+
+    fn with_login(name: String, namespace: &str, login: Value) -> Self {
+        let admins = operator("config view --minify --flatten -o json").json();
+        let context = json!({"cluster": "test", "user": name, "namespace": namespace});
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": context}],
+            "clusters": [{"name": "test", "cluster": admins["clusters"][0]["cluster"]}],
+            "users": [{"name": name, "user": login}],
+        });
+        Self { name, kubeconfig: file_with(&kubeconfig.to_string()) }
+    }
+
+    pub fn kubectl(&self, words: &str) -> Command {
+        self.run("kubectl").words(words)
+    }
+
+    pub fn borough(&self, words: &str) -> Command {
+        self.run(BOROUGH).words(words)
+    }
+
+    pub fn helm(&self, words: &str) -> Command {
+        self.run("helm").words(words)
+    }
+
+    /// A line pasted into a shell that has `borough` on its path.
+    pub fn shell(&self, line: &str) -> Command {
+        let (ours, rest) = (Path::new(BOROUGH).parent().unwrap(), env::var("PATH").unwrap());
+        let path = format!("{}:{rest}", ours.display());
+        self.run("bash").env("PATH", path).words("-o pipefail -c").arg(line)
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifest: impl ToString) {
+        self.kubectl("apply -f -").input(manifest).succeeds();
+    }
+
+    #[track_caller]
+    pub fn get(&self, words: &str) -> Value {
+        self.kubectl("get -o json").words(words).json()
+    }
+
+    /// `borough tap -o json`, once the plane has accepted it. The proxies hear of it later.
+    #[track_caller]
+    pub fn tap(&self, words: &str) -> Running {
+        let tap = self.borough("tap -o json").words(words).spawn();
+        eventually("the tap opens", || {
+            anyhow::ensure!(tap.stderr().contains("Tapping"), "{tap}");
+            Ok(())
+        });
+        tap
+    }
+
+    fn run(&self, program: &str) -> Command {
+        Command::new(program).env("KUBECONFIG", self.kubeconfig.path())
+    }
+}
+
+/// The command that a refusal says would help.
+#[track_caller]
+pub fn grant_command(refusal: &str) -> String {
+    let start = refusal.find("borough grant").unwrap_or_else(|| panic!("no grant in {refusal:?}"));
+    refusal[start..].lines().next().unwrap().to_owned()
+}

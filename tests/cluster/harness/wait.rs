@@ -1,0 +1,32 @@
+//! Waits for conditions.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+/// For what takes seconds on an idle machine. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+/// For what waits on the kubelet to refresh a volume, which it does every 60 to 90 seconds.
+pub const KUBELET_PATIENCE: Duration = Duration::from_secs(200);
+
+const PAUSE: Duration = Duration::from_millis(400);
+
+#[track_caller]
+pub fn eventually<T>(what: &str, attempt: impl FnMut() -> anyhow::Result<T>) -> T {
+    within(PATIENCE, what, attempt)
+}
+
+#[track_caller]
+pub fn within<T>(limit: Duration, what: &str, mut attempt: impl FnMut() -> anyhow::Result<T>) -> T {
+    let deadline = Instant::now() + limit;
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(error) if Instant::now() >= deadline => {
+                panic!("not within {limit:.0?}: {what}\nthe last attempt: {error:#}")
+            }
+            Err(_) => thread::sleep(PAUSE),
+        }
+    }
+}
