@@ -29,7 +29,9 @@ impl Args {
         self.log.start();
         let stop = daemon::stop_signal()?;
         let plane = scope.plane.clone().context("name the plane with --plane")?;
-        let cluster = Arc::new(Kubernetes::infer(plane.clone()).await?);
+        let login =
+            kube::Config::incluster().context("a plane runs in a pod; see `borough install`")?;
+        let cluster = Arc::new(Kubernetes::new(plane.clone(), login)?);
         // The first takes both families, on a kernel that has IPv6.
         let bind = |port| {
             listen::bind((Ipv6Addr::UNSPECIFIED, port).into())

@@ -11,6 +11,7 @@ mod check;
 mod grants;
 mod helm;
 mod identity;
+mod interface;
 mod main_job;
 mod names;
 mod neighbours;

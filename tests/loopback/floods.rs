@@ -5,7 +5,12 @@ use std::net::SocketAddr;
 use borough_config::ports;
 use borough_demo::app;
 use borough_pki::tls::{self, Expected, Keyring};
-use tokio::{io::AsyncReadExt, net::TcpStream, task::JoinSet};
+use hickory_proto::rr::RecordType;
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpStream, UdpSocket},
+    task::JoinSet,
+};
 use tokio_rustls::TlsConnector;
 
 use crate::{mesh::*, tcp::pass};
@@ -59,4 +64,23 @@ async fn silent_connections_to_a_proxy_keep_out_neither_a_tunnel_nor_a_probe() {
             0
         );
     }
+}
+
+#[tokio::test]
+async fn a_silent_name_server_ties_up_few_queries_and_meshed_names_still_resolve() {
+    let mesh = Mesh::start().await;
+    let silent = UdpSocket::bind(mesh.sandbox.cluster_dns()).await.unwrap();
+    let (app, query) = (
+        UdpSocket::bind((mesh.web.address, 0)).await.unwrap(),
+        mesh.web.question("elsewhere", RecordType::A).unwrap(),
+    );
+    let (mut forwarded, mut datagram) = (0, [0; 512]);
+    for _ in 0..600 {
+        app.send_to(&query, mesh.web.proxy.dns_address).await.unwrap();
+        mesh.web.resolve("api").await.unwrap();
+        forwarded += std::iter::from_fn(|| silent.try_recv(&mut datagram).ok()).count();
+        // A query that timed out was answered, and waits no more.
+        forwarded -= std::iter::from_fn(|| app.try_recv(&mut datagram).ok()).count();
+    }
+    assert!((1..=520).contains(&forwarded), "{forwarded}");
 }

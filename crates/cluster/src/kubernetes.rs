@@ -43,10 +43,9 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    /// From the pod's ServiceAccount, or outside a pod from the kubeconfig.
-    pub async fn infer(plane: PlaneRef) -> Result<Self, ClusterError> {
+    /// `config` logs in as the plane's account.
+    pub fn new(plane: PlaneRef, config: Config) -> Result<Self, ClusterError> {
         let action = "configure the Kubernetes client";
-        let config = Config::infer().await.map_err(|error| ClusterError::new(action, error))?;
         let connect =
             |config| Client::try_from(config).map_err(|error| ClusterError::new(action, error));
         let (client, anonymous) = (connect(config.clone())?, connect(without_login(&config))?);
@@ -93,7 +92,7 @@ impl Cluster for Kubernetes {
         }
         // The document's own `jwks_uri` often points outside the cluster.
         let Discovery { issuer } = self.get("/.well-known/openid-configuration").await?;
-        Ok(SigningKeys::of_jwks(issuer, &self.get("/openid/v1/jwks").await?))
+        Ok(SigningKeys::new(issuer, &self.get("/openid/v1/jwks").await?))
     }
 
     async fn read_ca(&self) -> Result<Option<Vec<u8>>, ClusterError> {

@@ -74,17 +74,14 @@ pub struct SigningKeys {
 }
 
 impl SigningKeys {
-    pub(crate) fn new(
-        issuer: String,
-        keys: impl IntoIterator<Item = (String, DecodingKey)>,
-    ) -> Self {
-        Self { issuer, by_id: keys.into_iter().collect(), fetched: Instant::now() }
-    }
-
-    pub(crate) fn of_jwks(issuer: String, jwks: &JwkSet) -> Self {
+    pub(crate) fn new(issuer: String, jwks: &JwkSet) -> Self {
         let usable =
             |key: &Jwk| Some((key.common.key_id.clone()?, DecodingKey::from_jwk(key).ok()?));
-        Self::new(issuer, jwks.keys.iter().filter_map(usable))
+        Self {
+            issuer,
+            by_id: jwks.keys.iter().filter_map(usable).collect(),
+            fetched: Instant::now(),
+        }
     }
 }
 

@@ -74,6 +74,12 @@ impl User {
         Self { name, kubeconfig: file_with(&kubeconfig.to_string()) }
     }
 
+    /// For a test that calls a library and not a program.
+    pub async fn config(&self) -> kube::Config {
+        let kubeconfig = kube::config::Kubeconfig::read_from(self.kubeconfig.path()).unwrap();
+        kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap()
+    }
+
     pub fn kubectl(&self, words: &str) -> Command {
         self.run("kubectl").words(words)
     }

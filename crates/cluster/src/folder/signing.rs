@@ -8,7 +8,10 @@ use std::{
 
 use borough_api::Token;
 use borough_config::PodUid;
-use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use jsonwebtoken::{
+    Algorithm, DecodingKey, EncodingKey, Header, Validation,
+    jwk::{Jwk, JwkSet},
+};
 use ring::{
     rand::SystemRandom,
     signature::{ECDSA_P256_SHA256_FIXED_SIGNING as P256, EcdsaKeyPair, KeyPair},
@@ -92,7 +95,10 @@ impl Folder {
 
     pub(super) fn public_keys(&self) -> Result<SigningKeys, ClusterError> {
         let key = self.signing_key()?;
-        Ok(SigningKeys::new(ISSUER.to_owned(), [(key.id, key.public)]))
+        let jwk = Jwk::from_decoding_key(&key.public, Some(Algorithm::ES256));
+        let mut jwk = jwk.map_err(|error| ClusterError::new("publish the signing key", error))?;
+        jwk.common.key_id = Some(key.id);
+        Ok(SigningKeys::new(ISSUER.to_owned(), &JwkSet { keys: vec![jwk] }))
     }
 
     pub(super) fn generate_key(&self) -> Result<(), ClusterError> {

@@ -1,0 +1,74 @@
+//! The plane's interface to Kubernetes, called with the plane's own rights and no plane running,
+//! for the races that a real plane meets too seldom.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use borough_cluster::{Cluster, kubernetes::Kubernetes, model::Snapshot};
+use serde_json::Value;
+use tokio::{sync::watch, task::JoinSet};
+
+use crate::harness::{tenant::Tenant, user::User, wait::eventually};
+
+/// Installs all but the StatefulSet. Returns what was applied, and the plane's view.
+async fn without_a_plane(tenant: &Tenant) -> (Value, Arc<Kubernetes>) {
+    let mut install: Value = serde_json::from_str(&tenant.install_manifest("-o json")).unwrap();
+    install["items"].as_array_mut().unwrap().retain(|object| object["kind"] != "StatefulSet");
+    tenant.admin.apply(&install);
+    let account =
+        User::with_token(&tenant.kubernetes_token(&tenant.object("plane")), &tenant.namespace);
+    eventually("the plane's Role counts", || {
+        account.kubectl("get secret").arg(tenant.object("ca")).attempt()
+    });
+    let plane = format!("{}/main", tenant.namespace).parse().unwrap();
+    (install, Arc::new(Kubernetes::new(plane, account.config().await).unwrap()))
+}
+
+#[tokio::test]
+async fn replicas_that_all_find_the_secret_empty_end_with_the_ca_of_one() {
+    let tenant = Tenant::new("race");
+    let (_, cluster) = without_a_plane(&tenant).await;
+    assert_eq!(cluster.read_ca().await.unwrap(), None);
+
+    let mut replicas = JoinSet::new();
+    for candidate in 0..16 {
+        let cluster = cluster.clone();
+        replicas.spawn(async move { cluster.initialize_ca(vec![candidate]).await.unwrap() });
+    }
+    let outcomes = BTreeSet::from_iter(replicas.join_all().await);
+    assert_eq!(outcomes, [cluster.read_ca().await.unwrap().unwrap()].into());
+}
+
+#[tokio::test]
+async fn a_watch_that_is_refused_says_so_and_catches_up_when_the_right_is_back() {
+    let tenant = Tenant::new("watch");
+    let (install, cluster) = without_a_plane(&tenant).await;
+    tenant.admin.kubectl("delete rolebinding").arg(tenant.object("agent")).succeeds();
+    let agents =
+        User::with_token(&tenant.kubernetes_token(&tenant.object("agent")), &tenant.namespace);
+    eventually("the agent has lost its rights", || {
+        anyhow::ensure!(agents.kubectl("get pods").attempt().is_err());
+        Ok(())
+    });
+
+    let (agent, (snapshots, mut latest)) = (
+        cluster.agent(&tenant.namespace.parse().unwrap()).unwrap(),
+        watch::channel(Snapshot::default()),
+    );
+    tokio::spawn(async move { agent.follow(&snapshots).await });
+    let mut until = async |condition: fn(&Snapshot) -> bool| {
+        tokio::time::timeout(Duration::from_secs(60), latest.wait_for(condition))
+            .await
+            .unwrap()
+            .unwrap()
+            .clone()
+    };
+    let refused = until(|snapshot| snapshot.errors.contains_key("services")).await;
+    assert!(
+        refused.errors["services"].contains("forbidden") && refused.services.is_none(),
+        "{refused:?}"
+    );
+
+    tenant.admin.apply(&install);
+    let mended = until(|snapshot| snapshot.errors.is_empty()).await;
+    assert!(mended.services.unwrap().contains_key("borough-main"));
+}
