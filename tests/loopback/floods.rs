@@ -84,3 +84,21 @@ async fn a_silent_name_server_ties_up_few_queries_and_meshed_names_still_resolve
     }
     assert!((1..=520).contains(&forwarded), "{forwarded}");
 }
+
+/// Each needs a tunnel of its own, and there are more than the far proxy has room for at once.
+#[tokio::test]
+async fn an_honest_burst_of_connections_all_get_through() {
+    const BURST: usize = 400;
+    let mesh = Mesh::start().await;
+    let address = mesh.web.resolve("api").await.unwrap();
+
+    let clients: Vec<_> = (0..BURST)
+        .map(|_| std::net::TcpStream::connect((address, SERVICE_PORT)).unwrap())
+        .collect();
+    let mut servers = Vec::new();
+    for _ in &clients {
+        servers.push(soon(mesh.app.accept()).await.unwrap());
+    }
+    let row = mesh.api_row(|row| row.tcp.is_some_and(|tcp| tcp.open == BURST as u64)).await;
+    assert_eq!(row.tcp.unwrap().failed, 0);
+}

@@ -43,7 +43,7 @@ impl Ends {
             (mpsc::unbounded_channel(), oneshot::channel());
         let server_task = tokio::spawn(async move {
             let mut server = h2::server::Builder::new()
-                .max_concurrent_streams(10)
+                .max_concurrent_streams(20)
                 .handshake(server)
                 .await
                 .unwrap();
@@ -251,18 +251,20 @@ async fn a_client_that_dies_frees_the_servers_connection() {
 
 #[tokio::test]
 async fn streams_of_tiny_messages_that_nobody_reads_do_not_break_the_others() {
-    const MESSAGES: usize = 40_000;
+    const STREAMS: u64 = 16;
+    const MESSAGES: usize = 28_000;
     let mesh = Mesh::start().await;
     let mut ends = Ends::connect(&mesh).await;
     let mut stalled = Vec::new();
-    for _ in 0..8 {
+    for _ in 0..STREAMS {
         let mut call = ends.call("application/grpc").await;
         let mut download = call.respond.send_response(Response::new(()), false).unwrap();
         (0..MESSAGES).for_each(|_| download.send_data("12345".into(), false).unwrap());
         download.send_trailers(grpc_status(0)).unwrap();
         stalled.push(call);
     }
-    let full = 8 * 2 * 60_000;
+    // Two windows of each stream, at 14 bytes on the wire for 5 of data.
+    let full = STREAMS * 2 * 60_000;
     mesh.api_row(|row| row.tcp.is_some_and(|tcp| tcp.response_bytes > full * 14 / 5)).await;
 
     let mut other = ends.call("text/plain").await;

@@ -58,6 +58,8 @@ impl Mesh {
 
     /// The objects, with nothing running.
     pub fn lay_out(adjust: impl FnOnce(&mut Sandbox, &mut PodSpec, &mut PodSpec)) -> Self {
+        // This one process holds every end of every connection, and 1,024 files is a common limit.
+        rlimit::increase_nofile_limit(16_384).unwrap();
         let dir = tempfile::tempdir().unwrap();
         let mut sandbox = Sandbox::create(dir.path(), "shop/main".parse().unwrap(), ADMIN).unwrap();
         let (mut web, mut api) = (PodSpec::meshed("web", &[]), PodSpec::meshed("api", &[APP_PORT]));

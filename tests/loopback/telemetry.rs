@@ -28,7 +28,7 @@ async fn exchange((client, server): &mut (TcpStream, TcpStream), head: &str) {
 
 /// Repeats a request until the tap shows one, since the proxies hear of a tap a moment after it opens.
 async fn first_event(
-    tap: &mut Tap<'_>,
+    tap: &mut Tap,
     connection: &mut (TcpStream, TcpStream),
     head: &str,
 ) -> TapEvent {
@@ -250,4 +250,14 @@ async fn a_deleted_pod_leaves_no_row_and_no_edge_of_its_own() {
     .await
     .unwrap();
     assert_eq!(mesh.row(from_web, |_| true).await.requests, 1);
+}
+
+#[tokio::test]
+async fn many_open_taps_do_not_hold_up_a_clients_other_calls() {
+    let mesh = Mesh::start().await;
+    let (admin, mut taps) = (mesh.admin(), Vec::new());
+    for _ in 0..10 {
+        taps.push(admin.tap(TapRequest::default()).await.unwrap());
+    }
+    assert_eq!(admin.health().await.unwrap().proxies.len(), 2);
 }

@@ -26,6 +26,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Calls a plane with a fresh ticket each time, over TLS that is checked against the roots which
 /// the plane published in the namespace. The `namespace` field of each request is filled in.
+#[derive(Clone)]
 pub struct Client {
     login: Arc<dyn Login>,
     plane: PlaneRef,
@@ -93,14 +94,16 @@ impl Client {
         self.finish(StatServiceClient::new(channel).health(request)).await
     }
 
-    pub async fn tap(&self, request: v1::TapRequest) -> Result<Tap<'_>, ClientError> {
+    /// Each tap has a connection of its own, so that its renewals never wait behind other calls.
+    pub async fn tap(&self, request: v1::TapRequest) -> Result<Tap, ClientError> {
+        let client = Self { channel: OnceCell::new(), ..self.clone() };
         let request = v1::TapRequest { namespace: self.namespace.to_string(), ..request };
-        let (channel, request) = self.prepare(Right::Tap, request).await?;
-        let stream = self.finish(TapServiceClient::new(channel).tap(request)).await?;
+        let (channel, request) = client.prepare(Right::Tap, request).await?;
+        let stream = client.finish(TapServiceClient::new(channel).tap(request)).await?;
         let mut renewals =
             tokio::time::interval_at(Instant::now() + RENEWAL_INTERVAL, RENEWAL_INTERVAL);
         renewals.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Ok(Tap { client: self, stream, id: None, renewals })
+        Ok(Tap { client, stream, id: None, renewals })
     }
 
     async fn renew(&self, tap_id: u64) -> Result<v1::RenewResponse, ClientError> {
@@ -181,14 +184,14 @@ impl Client {
 }
 
 /// An open tap. It renews its ticket for as long as it is read.
-pub struct Tap<'a> {
-    client: &'a Client,
+pub struct Tap {
+    client: Client,
     stream: Streaming<v1::TapResponse>,
     id: Option<u64>,
     renewals: Interval,
 }
 
-impl Tap<'_> {
+impl Tap {
     /// The next message. A tap has no end of its own: it fails, or its reader drops it.
     pub async fn next(&mut self) -> Result<Message, ClientError> {
         loop {

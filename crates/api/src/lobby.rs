@@ -13,14 +13,12 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
 
-/// A source with no more seats than this keeps each for [`GRACE`], so that a crowd of honest
-/// callers queues and does not evict itself.
-const FAIR_SHARE: usize = 4;
 const GRACE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(10);
 
 pub struct Lobby {
     capacity: usize,
+    fair_share: usize,
     last_number: u64,
     seats: Seats,
 }
@@ -43,8 +41,10 @@ pub struct Seat {
 }
 
 impl Lobby {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, last_number: 0, seats: Seats::default() }
+    /// A source with no more than `fair_share` seats keeps each for five seconds, so that a crowd of
+    /// honest callers queues and does not evict itself. With a share of 0, nobody ever waits.
+    pub fn new(capacity: usize, fair_share: usize) -> Self {
+        Self { capacity, fair_share, last_number: 0, seats: Seats::default() }
     }
 
     pub async fn enter(&mut self, source: IpAddr) -> Seat {
@@ -66,8 +66,9 @@ impl Lobby {
         let mut held = HashMap::<IpAddr, usize>::new();
         seats.values().for_each(|seat| *held.entry(seat.source).or_default() += 1);
         let victim = seats.iter().rev().max_by_key(|(_, seat)| held[&seat.source]);
-        let victim = victim
-            .filter(|(_, seat)| held[&seat.source] > FAIR_SHARE || seat.since.elapsed() >= GRACE);
+        let victim = victim.filter(|(_, seat)| {
+            held[&seat.source] > self.fair_share || seat.since.elapsed() >= GRACE
+        });
         victim.map(|(&number, _)| number).and_then(|number| seats.remove(&number)).is_some()
     }
 }
@@ -103,7 +104,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_source_that_floods_evicts_only_itself_oldest_first() {
-        let (mut lobby, started, mut seats) = (Lobby::new(8), Instant::now(), Vec::new());
+        let (mut lobby, started, mut seats) = (Lobby::new(8, 4), Instant::now(), Vec::new());
         for host in [1, 2, 2, 2, 2, 2, 2, 2, 2, 3] {
             seats.push(lobby.enter([10, 0, 0, host].into()).await);
         }
@@ -112,7 +113,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_crowd_waits_for_a_free_seat_or_for_one_that_was_held_too_long() {
-        let (mut lobby, started, mut seats) = (Lobby::new(2), Instant::now(), Vec::new());
+        let (mut lobby, started, mut seats) = (Lobby::new(2, 1), Instant::now(), Vec::new());
         drop(lobby.enter([10, 0, 0, 9].into()).await);
         for host in 1..=3 {
             seats.push(lobby.enter([10, 0, 0, host].into()).await);

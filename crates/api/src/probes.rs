@@ -19,7 +19,8 @@ pub async fn serve(
     is_ready: impl Fn() -> bool + Send + Sync + 'static,
 ) -> ! {
     let is_ready = Arc::new(is_ready);
-    let mut lobby = Lobby::new(MAX_CONNECTIONS);
+    // The kubelet waits only a second.
+    let mut lobby = Lobby::new(MAX_CONNECTIONS, 0);
     loop {
         let (stream, client) = listen::accept(&listener).await;
         let mut seat = lobby.enter(client.ip()).await;

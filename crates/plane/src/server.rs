@@ -25,6 +25,7 @@ use tower::{BoxError, ServiceExt};
 pub(crate) const MAX_REQUEST_BYTES: usize = 4096;
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS_WITHOUT_CERTIFICATE: usize = 128;
+const FAIR_SHARE_OF_CONNECTIONS: usize = 4;
 const MAX_STREAMS_PER_CONNECTION: u32 = 8;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;
 const WINDOW: u32 = 64 * 1024;
@@ -38,8 +39,10 @@ pub(crate) async fn serve(
 ) -> ! {
     let acceptor = TlsAcceptor::from(keyring.server_config(asks, tls::H2));
     let routes = routes.prepare();
-    let (mut lobby, mut connections) =
-        (Lobby::new(MAX_CONNECTIONS_WITHOUT_CERTIFICATE), JoinSet::new());
+    let (mut lobby, mut connections) = (
+        Lobby::new(MAX_CONNECTIONS_WITHOUT_CERTIFICATE, FAIR_SHARE_OF_CONNECTIONS),
+        JoinSet::new(),
+    );
     loop {
         let (stream, client) = listen::accept(&listener).await;
         while connections.try_join_next().is_some() {}

@@ -18,7 +18,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use crate::{
     Mesh,
     relay::{self, Handling},
-    tunnel::{Acceptor, Open, Tunnel, Verdict},
+    tunnel::{Acceptor, MAX_DIALS_PER_POD, Open, Tunnel, Verdict},
 };
 
 /// Shorter than the caller's own limit, so that it hears why.
@@ -27,7 +27,8 @@ const APP_CONNECT_TIME_LIMIT: Duration = Duration::from_secs(3);
 const MAX_HANDSHAKES: usize = 256;
 
 pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>) -> ! {
-    let (acceptor, mut lobby) = (Acceptor::new(&mesh.keyring), Lobby::new(MAX_HANDSHAKES));
+    let (acceptor, mut lobby) =
+        (Acceptor::new(&mesh.keyring), Lobby::new(MAX_HANDSHAKES, MAX_DIALS_PER_POD));
     loop {
         let (stream, client) = listen::accept(&listener).await;
         let (mut seat, acceptor, mesh) =

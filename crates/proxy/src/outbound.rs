@@ -76,7 +76,11 @@ async fn connect(mesh: &Mesh, name: &str, port: u32) -> io::Result<(Upstream, Li
         service: name.to_owned(),
     };
     let view = mesh.view.load_full().unwrap_or_default();
-    let mut failure = (None, io::Error::other("the Service has no ready endpoint"));
+    let no_endpoint = match view.unconfirmed_since {
+        Some(_) => "the plane is away, and no endpoint that is known can be used without it",
+        None => "the Service has no ready endpoint",
+    };
+    let mut failure = (None, io::Error::other(no_endpoint));
     for (endpoint, target_port) in candidates(&view, name, port, mesh.pod_ip) {
         match dial(mesh, endpoint, Open { port: target_port, service: name.to_owned() }).await {
             Ok(upstream) => {

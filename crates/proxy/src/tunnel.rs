@@ -33,6 +33,9 @@ pub(crate) use self::{
     wire::{Open, Verdict},
 };
 
+/// A burst of connections queues behind this many handshakes, which the far end makes room for.
+pub(crate) const MAX_DIALS_PER_POD: usize = 16;
+const QUEUE_TIME_LIMIT: Duration = Duration::from_secs(15);
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
 const VERDICT_TIME_LIMIT: Duration = Duration::from_secs(5);
 /// Longer than a caller keeps an idle tunnel, so that the caller is the one to close it.
@@ -60,14 +63,20 @@ pub(crate) async fn open(
     open: &Open,
 ) -> io::Result<Box<Tunnel>> {
     // An idle tunnel may have died unseen. No data has been sent yet, so a new one can take over.
-    let reused = match pool.take(&expected).filter(|tunnel| tunnel.is_still_trusted(keyring)) {
-        Some(mut tunnel) => tunnel.ask(open).await.ok().map(|verdict| (tunnel, verdict)),
-        None => None,
-    };
+    let mut reused = None;
+    if let Some(mut tunnel) = pool.take(&expected) {
+        if tunnel.is_still_trusted(keyring)
+            && let Ok(verdict) = tunnel.ask(open).await
+        {
+            reused = Some((tunnel, verdict));
+        } else {
+            pool.forget(&expected);
+        }
+    }
     let (tunnel, verdict) = match reused {
         Some(answered) => answered,
         None => {
-            pool.forget(&expected);
+            let _turn = timeout(QUEUE_TIME_LIMIT, pool.dials(&expected).acquire_owned()).await?;
             let mut tunnel =
                 timeout(HANDSHAKE_TIME_LIMIT, Tunnel::dial(keyring, address, expected)).await??;
             let verdict = tunnel.ask(open).await?;

@@ -49,6 +49,8 @@ impl Workload {
             || spec["nodeSelector"]["kubernetes.io/os"] == "windows"
         {
             Some("it runs on Windows, and the proxy on Linux only".into())
+        } else if !searches_the_cluster(spec) {
+            Some("its dnsPolicy leaves out the cluster's search path, by which the proxy finds its plane".into())
         } else if self.selects_by_default
             && is_empty(&self.object["spec"]["selector"])
             && is_empty(&metadata["labels"])
@@ -71,6 +73,15 @@ impl Workload {
 pub(super) fn lowest_port_sysctl(spec: &Value) -> Option<&Value> {
     let sysctls = list(&spec["securityContext"]["sysctls"]);
     sysctls.iter().find(|sysctl| name(sysctl).replace('/', ".") == SYSCTL).map(|s| &s["value"])
+}
+
+fn searches_the_cluster(spec: &Value) -> bool {
+    let mut searches = list(&spec["dnsConfig"]["searches"]).iter().filter_map(Value::as_str);
+    match spec["dnsPolicy"].as_str() {
+        Some("Default") => false,
+        Some("None") => searches.any(|domain| domain.starts_with("svc.")),
+        _ => true,
+    }
 }
 
 fn other_mesh(metadata: &Value, spec: &Value) -> Option<String> {

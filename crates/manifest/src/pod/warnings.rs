@@ -2,14 +2,26 @@
 
 use std::num::NonZeroU16;
 
-use borough_config::keys::{INJECT, LOOPBACK_PORTS, OFF, OPAQUE_PORTS};
+use borough_config::{
+    PlaneRef,
+    keys::{INJECT, LOOPBACK_PORTS, OFF, OPAQUE_PORTS},
+};
 use serde_json::Value;
 
 use super::{Workload, sidecar::RESOURCE_ANNOTATIONS};
 
 impl Workload {
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self, plane: &PlaneRef) -> Vec<String> {
         let mut warnings = Vec::new();
+        // A Pod is its own template.
+        let whole = if self.at.is_empty() { &self.template } else { &self.object };
+        let namespace = whole["metadata"]["namespace"].as_str();
+        if let Some(other) = namespace.filter(|name| !["", plane.namespace.as_str()].contains(name))
+        {
+            warnings.push(format!(
+                "its pods do not start unless namespace {other} is part of plane {plane}"
+            ));
+        }
         match self.annotation(INJECT) {
             Value::Null => {}
             Value::Bool(false) => {

@@ -32,6 +32,8 @@ fn a_pod_that_cannot_take_the_proxy_is_skipped_with_the_reason() {
     for (fields, reason) in [
         (json!({"metadata": {"annotations": {keys::INJECT: keys::OFF}}}), keys::INJECT),
         (json!({"spec": {"hostNetwork": true}}), "hostNetwork"),
+        (json!({"spec": {"dnsPolicy": "Default"}}), "dnsPolicy"),
+        (json!({"spec": {"dnsPolicy": "None", "dnsConfig": {"searches": ["corp"]}}}), "dnsPolicy"),
         (json!({"spec": {"os": {"name": "windows"}}}), "Windows"),
         (json!({"spec": {"nodeSelector": {"kubernetes.io/os": "windows"}}}), "Windows"),
         (app("ports", json!({"containerPort": ports::DNS})), "port 53"),
@@ -102,4 +104,13 @@ fn an_annotation_that_will_not_work_gets_a_warning() {
 fn a_note_is_one_line_with_no_control_characters() {
     let result = round_trip(&pod(json!({"metadata": {"name": "a\n\x1b[2J\u{202e}"}})));
     assert_eq!(result.notes[0].to_string(), r"Pod/a\n\u{1b}[2J\u{202e} (document 1) injected");
+}
+
+#[test]
+fn a_workload_outside_the_planes_namespace_gets_a_warning() {
+    let warns = |namespace: &str| {
+        let result = round_trip(&pod(json!({"metadata": {"namespace": namespace}})));
+        outcomes(&result).iter().any(|outcome| matches!(outcome, Outcome::Warning(_)))
+    };
+    assert_eq!(["team-a", "other"].map(warns), [false, true]);
 }

@@ -144,3 +144,28 @@ impl Pipe {
         self.written = 0;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    #[test]
+    fn an_end_is_passed_on_unless_a_write_has_already_found_the_source_reset() {
+        for (kind, is_clean) in
+            [(io::ErrorKind::BrokenPipe, true), (io::ErrorKind::ConnectionReset, false)]
+        {
+            let opposite = Pipe { outcome: Some(Err(Fault::Write(kind))), ..Pipe::new(Vec::new()) };
+            let (mut pipe, mut passed) = (Pipe::new(Vec::new()), Vec::new());
+            pipe.drive(
+                &mut Context::from_waker(Waker::noop()),
+                &mut &b"half"[..],
+                &mut passed,
+                &opposite,
+                |_| (),
+            );
+            assert_eq!((&passed[..], pipe.outcome().unwrap().is_ok()), (&b"half"[..], is_clean));
+        }
+    }
+}
