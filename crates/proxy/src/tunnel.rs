@@ -35,7 +35,6 @@ pub(crate) use self::{
 
 /// A burst of connections queues behind this many handshakes, which the far end makes room for.
 pub(crate) const MAX_DIALS_PER_POD: usize = 16;
-const QUEUE_TIME_LIMIT: Duration = Duration::from_secs(15);
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
 const VERDICT_TIME_LIMIT: Duration = Duration::from_secs(5);
 /// Longer than a caller keeps an idle tunnel, so that the caller is the one to close it.
@@ -76,11 +75,14 @@ pub(crate) async fn open(
     let (tunnel, verdict) = match reused {
         Some(answered) => answered,
         None => {
-            let _turn = timeout(QUEUE_TIME_LIMIT, pool.dials(&expected).acquire_owned()).await?;
-            let mut tunnel =
-                timeout(HANDSHAKE_TIME_LIMIT, Tunnel::dial(keyring, address, expected)).await??;
-            let verdict = tunnel.ask(open).await?;
-            (tunnel, verdict)
+            let dial = async {
+                let mut tunnel =
+                    timeout(HANDSHAKE_TIME_LIMIT, Tunnel::dial(keyring, address, expected.clone()))
+                        .await??;
+                let verdict = tunnel.ask(open).await?;
+                Ok((tunnel, verdict))
+            };
+            pool.in_turn(&expected, dial).await?
         }
     };
     if verdict == Verdict::Accepted {
