@@ -30,6 +30,11 @@ impl PlaneRef {
         format!("{}-{ordinal}", self.service_name())
     }
 
+    /// The pods that a stat account may port-forward to. RBAC has no wildcard for names.
+    pub fn forwarded_pods(&self) -> [String; 2] {
+        [0, 1].map(|ordinal| self.pod_name(ordinal))
+    }
+
     /// The name of the plane's objects of one role, in any namespace.
     pub fn object_name(&self, role: Role) -> String {
         format!("borough.{}.{}.{}", self.namespace, self.name, role.as_str())
@@ -66,7 +71,7 @@ impl PlaneRef {
     }
 
     /// The command with which an admin of `namespace` gives `user` a right.
-    pub fn grant_command(&self, right: Right, namespace: &Namespace, user: Option<&str>) -> String {
+    fn grant_command(&self, right: Right, namespace: &Namespace, user: Option<&str>) -> String {
         let account = user.and_then(|user| user.strip_prefix("system:serviceaccount:"));
         let subject = match (account, user) {
             (Some(account), _) => format!("--service-account {}", shell_word(account)),

@@ -127,7 +127,7 @@ fn rights(own: &Objects) -> [Value; 8] {
         rule("authorization.k8s.io", &["localsubjectaccessreviews"], &["create"]),
     ];
     // A port-forward is a `get` over WebSocket and a `create` over SPDY.
-    let pods = [0, 1].map(|ordinal| own.plane.pod_name(ordinal));
+    let pods = own.plane.forwarded_pods();
     let forward = [named_rule("pods/portforward", &pods, &["get", "create"])];
     [
         own.role(Role::Plane, &plane),

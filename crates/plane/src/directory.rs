@@ -49,6 +49,13 @@ pub(crate) struct PodEntry {
     pub(crate) local: LocalPod,
 }
 
+impl PodEntry {
+    /// It has a proxy of this plane, and has not finished.
+    pub(crate) fn has_live_proxy(&self) -> bool {
+        self.identity.is_some() && !self.pod.finished
+    }
+}
+
 impl Directory {
     pub(crate) fn member(&self, namespace: &Namespace) -> Option<&Member> {
         self.members.get(namespace).map(Arc::as_ref)
@@ -64,6 +71,13 @@ impl Directory {
 
     pub(crate) fn pods(&self) -> impl Iterator<Item = &PodEntry> {
         self.members.values().flat_map(|member| member.pods.values())
+    }
+
+    pub(crate) fn pods_in(
+        &self,
+        namespace: &Namespace,
+    ) -> impl Iterator<Item = &PodEntry> + use<'_> {
+        self.member(namespace).into_iter().flat_map(|member| member.pods.values())
     }
 
     /// `None` when nothing would change.

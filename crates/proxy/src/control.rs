@@ -9,7 +9,10 @@ use std::{fs, path::Path, sync::Arc, time::Duration};
 use borough_api::{channel, text};
 use borough_config::{TrustDomain, TrustRecord};
 use borough_pki::{Credential, Trust, tls::Keyring};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
@@ -45,11 +48,11 @@ pub(crate) async fn run(
         }
     };
     let plane = watch::Sender::new(first);
-    let certified = watch::Sender::new(None);
+    let certified = Notify::new();
     tokio::select! {
         never = follow_trust(config, &plane) => never,
         never = identity::keep_certified(&config.token_file, plane.subscribe(), &mesh.keyring, &certified) => never,
-        () = stay_connected(plane.subscribe(), certified.subscribe(), mesh, capture, drained) => {}
+        () = stay_connected(plane.subscribe(), &certified, mesh, capture, drained) => {}
     }
 }
 
@@ -68,15 +71,15 @@ async fn follow_trust(config: &Config, plane: &watch::Sender<Plane>) -> ! {
 
 async fn stay_connected(
     plane: watch::Receiver<Plane>,
-    mut certified: watch::Receiver<Option<Arc<Credential>>>,
+    certified: &Notify,
     mesh: &Mesh,
     capture: &Capture,
     drained: &CancellationToken,
 ) {
-    let _ = certified.wait_for(Option::is_some).await;
+    certified.notified().await;
     let (mut backlog, mut retry) = (Backlog::new(), Retry::new("no connection to the plane"));
     loop {
-        let channel = plane.borrow().channel(certified.borrow().clone());
+        let channel = plane.borrow().channel(mesh.keyring.credential.load_full());
         let failure = tokio::select! {
             Err(failure) = discovery::follow(channel.clone(), mesh, capture) => failure,
             ended = reports::send(channel, &mut backlog, &mesh.observer, capture, drained) => match ended {

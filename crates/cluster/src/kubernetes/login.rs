@@ -13,9 +13,6 @@ use kube::{
 
 use super::requests::{self, describe, has_code, timed, without_login};
 
-/// The replicas that a stat account may port-forward to.
-const FORWARDED_REPLICAS: u32 = 2;
-
 /// Works with any login that a kubeconfig can hold, and sends none of it to a plane.
 pub struct KubeLogin {
     config: Config,
@@ -102,8 +99,8 @@ impl Login for KubeLogin {
         let pods = Api::<Pod>::namespaced(client, plane.namespace.as_str());
 
         let mut first_cause = None;
-        for ordinal in 0..FORWARDED_REPLICAS {
-            let forward = timed(pods.portforward(&plane.pod_name(ordinal), &[ports::API])).await;
+        for pod in plane.forwarded_pods() {
+            let forward = timed(pods.portforward(&pod, &[ports::API])).await;
             match forward.map(|mut forward| forward.take_stream(ports::API)) {
                 Ok(Some(stream)) => return Ok(Box::new(stream)),
                 Ok(None) => {}

@@ -37,7 +37,7 @@ pub(super) fn member(
     for service in services.into_iter().filter(|service| !service.selector.is_empty()) {
         let live = member.pods.values().filter(|entry| !entry.pod.finished);
         let selected: Vec<_> = live.filter(|entry| service.selects(&entry.pod)).collect();
-        let meshed = selected.iter().any(|entry| entry.identity.is_some());
+        let meshed = selected.iter().any(|entry| entry.has_live_proxy());
         let obstacle = obstacle(service);
         if let Some(reason) = obstacle.filter(|_| meshed) {
             member

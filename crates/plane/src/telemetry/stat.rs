@@ -101,7 +101,7 @@ fn empty_rows<'a>(
         for name in names {
             let row = rows.entry(name).or_default();
             row.pods += u32::from(!entry.pod.finished);
-            row.meshed_pods += u32::from(!entry.pod.finished && entry.identity.is_some());
+            row.meshed_pods += u32::from(entry.has_live_proxy());
         }
     }
     let podless: Vec<RowName<'a>> = match target.kind {

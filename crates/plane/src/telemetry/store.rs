@@ -104,10 +104,7 @@ impl Store {
     ) -> Figures<'a> {
         let start = series::window_start(window, now);
         let state = self.state.lock();
-        let pods = directory
-            .member(permit.namespace())
-            .into_iter()
-            .flat_map(|member| member.pods.values());
+        let pods = directory.pods_in(permit.namespace());
         let observations = pods
             .filter_map(|entry| Some((entry, state.pods.get(&entry.pod.uid)?)))
             .flat_map(|(entry, record)| {
@@ -124,15 +121,11 @@ impl Store {
 
     pub(super) fn proxies(&self, permit: &StatPermit, directory: &Directory) -> Vec<ProxyHealth> {
         let state = self.state.lock();
-        let pods = directory
-            .member(permit.namespace())
-            .into_iter()
-            .flat_map(|member| member.pods.values());
-        let proxies =
-            pods.filter(|entry| entry.identity.is_some() && !entry.pod.finished).map(|entry| {
-                let health = state.pods.get(&entry.pod.uid).map(|record| record.health.clone());
-                ProxyHealth { pod: entry.pod.name.clone(), ..health.unwrap_or_default() }
-            });
+        let pods = directory.pods_in(permit.namespace());
+        let proxies = pods.filter(|entry| entry.has_live_proxy()).map(|entry| {
+            let health = state.pods.get(&entry.pod.uid).map(|record| record.health.clone());
+            ProxyHealth { pod: entry.pod.name.clone(), ..health.unwrap_or_default() }
+        });
         proxies.collect()
     }
 

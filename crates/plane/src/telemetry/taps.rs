@@ -71,10 +71,8 @@ impl Taps {
         let Scope { target, peer } = &tap.scope;
         target.must_exist(&tap.namespace, directory)?;
         peer.iter().try_for_each(|(_, peer)| peer.must_exist(&tap.namespace, directory))?;
-        let proxies = directory
-            .pods()
-            .filter(|entry| tap.covers(entry) && entry.identity.is_some() && !entry.pod.finished)
-            .count();
+        let proxies =
+            directory.pods().filter(|entry| tap.covers(entry) && entry.has_live_proxy()).count();
         tap.offer(Message::Started(borough_api::v1::TapStarted {
             tap_id: tap.id,
             proxies: proxies as u32,

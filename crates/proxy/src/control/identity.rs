@@ -12,7 +12,7 @@ use borough_api::{
     v1::{CertifyRequest, identity_service_client::IdentityServiceClient},
 };
 use borough_pki::{Credential, PendingKey, tls::Keyring};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::{Failure, Plane, Retry};
 
@@ -24,7 +24,7 @@ pub(super) async fn keep_certified(
     token_file: &Path,
     mut plane: watch::Receiver<Plane>,
     keyring: &Keyring,
-    certified: &watch::Sender<Option<Arc<Credential>>>,
+    certified: &Notify,
 ) -> ! {
     loop {
         let mut retry = Retry::new("cannot get a certificate");
@@ -37,7 +37,7 @@ pub(super) async fn keep_certified(
         };
         tracing::info!(identity = %credential.holder().id, "got a certificate");
         keyring.credential.store(Some(credential.clone()));
-        certified.send_replace(Some(credential.clone()));
+        certified.notify_one();
         tokio::select! {
             () = wall_clock_reaches(credential.renewal_time(fastrand::f64()), SystemTime::now) => {}
             _ = plane.wait_for(|plane| !credential.is_valid(&plane.trust, SystemTime::now())) => {}
