@@ -53,11 +53,11 @@ pub enum IssueError {
 
 impl Authority {
     pub fn generate(trust_domain: TrustDomain, now: SystemTime) -> Result<Self, IssueError> {
-        let root_key = KeyPair::generate()?;
+        let root_key = new_key()?;
         let root = ca_params(&trust_domain, "root", 1, now, ROOT_LIFETIME)?;
         let root = Signer::new(root.self_signed(&root_key)?.pem(), root_key)?;
 
-        let issuer_key = KeyPair::generate()?;
+        let issuer_key = new_key()?;
         let issuer = ca_params(&trust_domain, "issuer", 0, now, ISSUER_LIFETIME)?;
         let issuer = Signer::new(issuer.signed_by(&issuer_key, &root.signing)?.pem(), issuer_key)?;
         Ok(Self { trust_domain, root, issuer })
@@ -137,6 +137,11 @@ impl Signer {
         let signing = Issuer::from_ca_cert_der(&der, key)?;
         Ok(Self { pem, der, signing, not_after })
     }
+}
+
+/// P-256 by name: rcgen's own choice is P-384, which costs ring many times the work.
+pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 /// The key of a CSR that proves possession of it. rcgen's own CSR parser is no use here: it copies

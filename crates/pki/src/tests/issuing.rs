@@ -79,3 +79,13 @@ fn a_certificate_for_another_key_makes_no_credential() {
     let credential = PendingKey::generate().unwrap().certified(chain, &trust, SystemTime::now());
     assert!(matches!(credential, Err(CredentialError::Mismatch(_))));
 }
+
+#[test]
+fn every_key_that_borough_makes_is_p256() {
+    use x509_parser::prelude::{FromDer, X509Certificate};
+    let ca = authority("a.borough");
+    for der in chain(&ca, &pod("shop", "web", "u1")).into_iter().chain(ca.roots()) {
+        let (_, certificate) = X509Certificate::from_der(&der).unwrap();
+        assert_eq!(certificate.public_key().parsed().unwrap().key_size(), 256);
+    }
+}
