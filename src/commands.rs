@@ -1,12 +1,15 @@
-//! The subcommands, one module each.
+//! The subcommands, in a module for each or for a few that belong together.
 
 mod check;
 mod demo;
 mod demo_app;
+mod documents;
 mod edges;
+mod federation;
 mod grant;
 mod inject;
 mod install;
+mod membership;
 mod plane;
 mod stat;
 mod tap;
@@ -14,12 +17,16 @@ mod tap;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use borough_config::VERSION;
+use borough_config::{VERSION, document::Kind};
 use clap::CommandFactory;
 use serde_json::json;
 
 pub use self::demo::DemoDir;
-use crate::{Cli, output, scope::Scope};
+use crate::{
+    Cli,
+    output::{self, Format},
+    scope::Scope,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -39,7 +46,28 @@ pub enum Command {
     Tap(tap::Args),
     /// Print a RoleBinding that lets someone stat or tap a namespace
     Grant(grant::Args),
-    /// Run a plane, proxies and a small app on loopback, with no cluster
+    /// Print the offer of a plane to another namespace
+    Offer(membership::Offer),
+    /// Print a namespace's consent to a plane
+    #[command(
+        after_help = "It takes an offer too. To withdraw, pipe the same output to `kubectl delete -f -`."
+    )]
+    Enroll,
+    /// List a plane's members, and the offers that wait
+    Members(membership::Members),
+    /// Trust another plane for some of its namespaces
+    #[command(subcommand)]
+    Federation(federation::Command),
+    /// Print configuration documents as ConfigMaps, for `kubectl apply`
+    Render(documents::Files),
+    /// Check configuration documents, with no cluster
+    Validate(documents::Files),
+    /// Print the JSON Schema of a kind of document
+    Schema {
+        /// Member, Federation or Bundle
+        kind: Kind,
+    },
+    /// Run two planes, proxies and a small app on loopback, with no cluster
     Demo(demo::Args),
     /// Print this program's release
     Version,
@@ -58,6 +86,15 @@ impl Command {
     pub async fn run(self, scope: &Scope) -> Result<ExitCode> {
         match self {
             Self::Check(args) => return args.run(scope).await,
+            Self::Validate(files) => return files.validate(scope),
+            Self::Render(files) => files.render(scope)?,
+            Self::Schema { kind } => {
+                output::report(scope.output.or(Some(Format::Json)), kind.schema(), String::new)?
+            }
+            Self::Offer(args) => args.run(scope)?,
+            Self::Enroll => membership::enroll(scope)?,
+            Self::Members(args) => args.run(scope).await?,
+            Self::Federation(command) => command.run(scope).await?,
             Self::Install(args) => args.run(scope)?,
             Self::Inject(args) => args.run(scope).await?,
             Self::Uninject(input) => input.rewrite(scope, borough_manifest::uninject)?,

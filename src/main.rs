@@ -2,6 +2,7 @@
 
 mod commands;
 mod daemon;
+mod input;
 mod output;
 mod resource;
 mod scope;

@@ -1,11 +1,16 @@
 //! Standard output and standard error. What is for people is stripped of control characters.
 
 pub mod edges;
+pub mod members;
+pub mod peers;
 pub mod stat;
 pub mod tap;
 mod units;
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::SystemTime,
+};
 
 use anyhow::Result;
 use borough_api::text::without_controls;
@@ -69,17 +74,21 @@ pub fn objects(format: Option<Format>, objects: &[Value]) -> Result<()> {
     }
 }
 
+/// The day, in UTC.
+pub fn date(time: SystemTime) -> String {
+    k8s_openapi::jiff::Timestamp::try_from(time).unwrap_or_default().strftime("%F").to_string()
+}
+
 /// The first `names` columns are aligned to the left, and the figures after them to the right.
-fn table<const N: usize>(
-    header: [&str; N],
+fn table(
+    header: &[&str],
     names: usize,
-    rows: impl Iterator<Item = [String; N]>,
+    rows: impl Iterator<Item = impl IntoIterator<Item = String>>,
 ) -> String {
     let mut table = Table::new();
-    table
-        .load_preset(NOTHING)
-        .set_header(header)
-        .add_rows(rows.map(|row| row.map(|cell| without_controls(&cell))));
+    table.load_preset(NOTHING).set_header(header).add_rows(
+        rows.map(|row| row.into_iter().map(|cell| without_controls(&cell)).collect::<Vec<_>>()),
+    );
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 3));
         column.set_cell_alignment(if index < names {

@@ -1,4 +1,5 @@
-//! Resources as people type them: `deploy`, `deploy/web`, `deploy web` or `shop/deploy/web`.
+//! Resources as people type them: `deploy`, `deploy/web`, `deploy web`, `shop/svc/api` or
+//! `bank/sa/teller@peer`.
 
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use anyhow::{Result, bail};
 use borough_api::v1::Resource;
 
 /// Each kind, with the short name that it is shown by and its other spellings.
-const KINDS: [(&str, &str, &[&str]); 10] = [
+const KINDS: [(&str, &str, &[&str]); 11] = [
     ("Workload", "workload", &["all"]),
     ("Namespace", "ns", &[]),
     ("Deployment", "deploy", &[]),
@@ -17,6 +18,7 @@ const KINDS: [(&str, &str, &[&str]); 10] = [
     ("Job", "job", &[]),
     ("Pod", "pod", &["po"]),
     ("Service", "svc", &[]),
+    ("ServiceAccount", "sa", &[]),
 ];
 
 #[derive(clap::Args)]
@@ -30,10 +32,10 @@ pub struct Target {
 
 #[derive(clap::Args)]
 pub struct Peer {
-    /// Only the calls received from this: [NAMESPACE/]KIND/NAME
+    /// Only the calls received from this: KIND/NAME, or of another namespace ns/NAME or NAMESPACE/sa/NAME
     #[arg(long, value_parser = parse, value_name = "RESOURCE", conflicts_with = "to")]
     from: Option<Resource>,
-    /// The calls made to this: [NAMESPACE/]KIND/NAME
+    /// The calls made to this: the same, or NAMESPACE/svc/NAME. Add @PEER for one peer's only
     #[arg(long, value_parser = parse, value_name = "RESOURCE")]
     to: Option<Resource>,
 }
@@ -74,13 +76,14 @@ pub fn display(resource: &Resource, here: &str) -> String {
     let kind = KINDS.iter().find(|(kind, ..)| *kind == resource.kind);
     let short =
         kind.map_or_else(|| resource.kind.to_lowercase(), |(_, short, _)| (*short).to_owned());
-    match resource.namespace.as_str() {
-        namespace if namespace == here => format!("{short}/{}", resource.name),
-        namespace => format!("{namespace}/{short}/{}", resource.name),
-    }
+    let Resource { namespace, name, peer, .. } = resource;
+    let is_plain = (namespace == here && peer.is_empty()) || short == "ns";
+    let place = if is_plain { String::new() } else { format!("{namespace}/") };
+    format!("{place}{short}/{name}{}{peer}", if peer.is_empty() { "" } else { "@" })
 }
 
 fn parse(text: &str) -> Result<Resource, String> {
+    let (text, peer) = text.split_once('@').unwrap_or((text, ""));
     let (namespace, kind, name) = match text.split('/').collect::<Vec<_>>()[..] {
         [kind] => ("", kind, ""),
         [kind, name] if !name.is_empty() => ("", kind, name),
@@ -100,7 +103,12 @@ fn parse(text: &str) -> Result<Resource, String> {
             "use one of the kinds {kinds}; a CronJob's pods show under their Jobs"
         ));
     };
-    Ok(Resource { kind: (*kind).into(), namespace: namespace.into(), name: name.into() })
+    Ok(Resource {
+        kind: (*kind).into(),
+        namespace: namespace.into(),
+        name: name.into(),
+        peer: peer.into(),
+    })
 }
 
 #[cfg(test)]
@@ -117,6 +125,10 @@ mod tests {
             );
         }
         assert_eq!(parse("po").unwrap().kind, "Pod");
+        assert_eq!(
+            display(&parse("shop/serviceaccount/web@east").unwrap(), "shop"),
+            "shop/sa/web@east"
+        );
     }
 
     #[test]

@@ -2,11 +2,11 @@
 
 use std::{fs, path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use borough_api::{Client, Token};
 use borough_cluster::kubernetes::KubeLogin;
 use borough_config::{Namespace, PlaneName, PlaneRef};
-use borough_demo::{ADMIN, Shop};
+use borough_demo::{ADMIN, BANKER, Bank, RESEARCHER, Shop};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::{commands::DemoDir, output::Format};
@@ -41,7 +41,7 @@ pub struct Access {
     /// Send the token in this file in place of a ticket. The plane sees it
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Ask the running `borough demo`, as admin, viewer or neighbour
+    /// Ask the running `borough demo`, as admin, viewer, neighbour, banker or researcher
     #[arg(long, value_name = "USER", num_args = 0..=1, require_equals = true, default_missing_value = ADMIN)]
     demo: Option<String>,
 }
@@ -62,6 +62,21 @@ impl Scope {
                 None => self.context_namespace().context("name a namespace with -n")?,
             };
         Ok((namespace.clone(), self.plane.clone().unwrap_or_else(|| main_plane(namespace))))
+    }
+
+    /// The plane, for a command whose objects go to its own namespace.
+    pub fn offline_at_home(&self) -> Result<PlaneRef> {
+        let (namespace, plane) = self.offline()?;
+        ensure!(
+            namespace == plane.namespace,
+            "the plane {plane} is installed in {}, not in {namespace}",
+            plane.namespace
+        );
+        Ok(plane)
+    }
+
+    pub async fn login(&self) -> Result<Arc<KubeLogin>> {
+        Ok(Arc::new(KubeLogin::new(self.config().await.context("cannot load the kubeconfig")?)?))
     }
 
     pub async fn online(&self) -> Result<(Arc<KubeLogin>, Namespace, PlaneRef)> {
@@ -128,11 +143,19 @@ impl Scope {
 }
 
 impl Access {
+    /// For a question about the whole plane. Unless -n says where, it is asked in the plane's own
+    /// namespace if the caller may, since that is told the most.
+    pub async fn connect_to_plane(&self, scope: &Scope) -> Result<Client> {
+        let here = self.connect(scope).await?.client;
+        let home = here.in_namespace(here.plane().namespace.clone());
+        let prefers_home = scope.namespace.is_none() && here.namespace() != home.namespace();
+        Ok(if prefers_home && home.peers().await.is_ok() { home } else { here })
+    }
+
     pub async fn connect(&self, scope: &Scope) -> Result<Connection> {
         let (mut client, cluster) = match &self.demo {
             Some(user) => {
-                let plane = scope.plane.clone().unwrap_or_else(Shop::plane);
-                let namespace = scope.namespace.as_ref().unwrap_or(&plane.namespace).clone();
+                let (namespace, plane) = demo_scope(scope, user);
                 (
                     Client::new(
                         DemoDir::locate()?.running_cluster()?.login(user),
@@ -159,6 +182,22 @@ impl Access {
         }
         Ok(Connection { client, cluster })
     }
+}
+
+/// By default, where that user is the admin.
+fn demo_scope(scope: &Scope, user: &str) -> (Namespace, PlaneRef) {
+    let own = match user {
+        BANKER => Bank::plane().namespace,
+        RESEARCHER => Bank::lab(),
+        _ => Shop::plane().namespace,
+    };
+    let namespace =
+        scope.namespace.clone().or(scope.plane.clone().map(|plane| plane.namespace)).unwrap_or(own);
+    let is_banks = [Bank::plane().namespace, Bank::lab()].contains(&namespace);
+    (
+        namespace,
+        scope.plane.clone().unwrap_or_else(if is_banks { Bank::plane } else { Shop::plane }),
+    )
 }
 
 fn main_plane(namespace: Namespace) -> PlaneRef {

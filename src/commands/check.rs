@@ -85,6 +85,13 @@ impl Args {
                     ClientError::NoPlane { .. } => {
                         Finding::failed("api", "the plane's objects are missing", error.to_string())
                     }
+                    ClientError::Login(cause) if *client.namespace() != plane.namespace => {
+                        Finding::failed("api", cause, "A namespace joins within 15 seconds of both `borough offer` and `borough enroll`.")
+                    }
+                    error if error.is_refusal() && *client.namespace() != plane.namespace => {
+                        let remedy = format!("If both were applied, the plane's admin sees why with `borough members --plane {plane}`.");
+                        Finding::failed("api", error.to_string(), remedy)
+                    }
                     ClientError::Unreachable { cause, .. } => Finding::failed(
                         "api",
                         cause,

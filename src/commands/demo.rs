@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use borough_cluster::folder::Folder;
-use borough_demo::{Exhibit, NEIGHBOUR, Shop, VIEWER};
+use borough_demo::{BANKER, Bank, Exhibit, NEIGHBOUR, Shop, VIEWER};
 
 use crate::{daemon, output};
 
@@ -21,7 +21,7 @@ pub struct Args {
     /// Exit after the checks, and do not stay up
     #[arg(long)]
     check: bool,
-    /// Log what the plane and the proxies do: error, warn, info, debug or trace
+    /// Log what the planes and the proxies do: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<tracing::Level>,
 }
@@ -55,12 +55,15 @@ impl Args {
 async fn show(root: &Path) -> Result<Shop> {
     let mut shop = Shop::start(root).await?;
     output::say(&format!(
-        "Installed the plane {} and injected its pods, on loopback.\n\n",
-        Shop::plane()
+        "Installed the planes {} and {} and injected their pods, on loopback.\n\n",
+        Shop::plane(),
+        Bank::plane()
     ))?;
     borough_demo::tour(&mut shop, |claim, exhibit| {
         let shown = match exhibit {
-            Exhibit::Stat(stat) => output::stat::table(&stat),
+            Exhibit::Stat(stat) => output::stat::table(&stat, false),
+            Exhibit::Members(members) => output::members::table(&members),
+            Exhibit::Peers(peers) => output::peers::text(&peers),
             Exhibit::Edges(edges) => output::edges::table(&edges, Shop::plane().namespace.as_str()),
             Exhibit::Tap(events) => {
                 let mut lines = output::tap::Lines::default();
@@ -85,6 +88,8 @@ async fn stay_up(dir: &DemoDir) -> Result<()> {
     {program} stat deploy --demo
     {program} edges --demo
     {program} tap deploy/web --demo
+    {program} federation status --demo
+    {program} stat -A --demo={BANKER}
     {program} tap --demo={VIEWER}
     {program} stat --demo={NEIGHBOUR}"
     ))?;

@@ -26,6 +26,11 @@ pub struct Args {
 impl Args {
     pub fn run(self, scope: &Scope) -> Result<()> {
         let (namespace, plane) = scope.offline()?;
+        if scope.plane.is_none() {
+            output::note(&format!(
+                "This grant is for the plane {plane}. If {namespace} belongs to another, name that with --plane."
+            ));
+        }
         let subjects = self
             .users
             .into_iter()

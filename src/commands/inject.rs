@@ -1,20 +1,15 @@
 //! `borough inject` and `borough uninject`.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use borough_api::{ClientError, Login, LoginError};
-use borough_config::PlaneRef;
-use borough_manifest::{
-    ImageRef, Inject, MAX_INPUT_BYTES, ManifestError, Quantity, Resources, Rewritten,
-};
+use borough_config::{Namespace, PlaneRef};
+use borough_manifest::{ImageRef, Inject, ManifestError, Quantity, Resources, Rewritten};
 
 use super::install::ContainerOptions;
 use crate::{
+    input,
     output::{self, Format},
     scope::Scope,
 };
@@ -53,8 +48,8 @@ pub struct Input {
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
-        let (plane, image) = match self.image {
-            Some(image) if self.offline => (scope.offline()?.1, image),
+        let (plane, member, image) = match self.image {
+            Some(image) if self.offline => (scope.offline()?.1, None, image),
             image => ask_cluster(scope, image).await?,
         };
         let ContainerOptions { image_pull_policy, image_pull_secrets, log_level } = self.container;
@@ -64,14 +59,24 @@ impl Args {
             memory_request: self.proxy_memory_request,
             memory_limit: self.proxy_memory_limit,
         };
-        let options =
-            Inject { plane, image, image_pull_policy, image_pull_secrets, resources, log_level };
+        let options = Inject {
+            plane,
+            member,
+            image,
+            image_pull_policy,
+            image_pull_secrets,
+            resources,
+            log_level,
+        };
         self.input.rewrite(scope, |manifest| borough_manifest::inject(manifest, &options))
     }
 }
 
 /// A pod of a namespace that is not part of the plane would wait for ever, so that is an error here.
-async fn ask_cluster(scope: &Scope, image: Option<ImageRef>) -> Result<(PlaneRef, ImageRef)> {
+async fn ask_cluster(
+    scope: &Scope,
+    image: Option<ImageRef>,
+) -> Result<(PlaneRef, Option<Namespace>, ImageRef)> {
     let hint = "to inject with no plane at hand, use --offline and --image";
     let (login, namespace, plane) =
         scope.online().await.map_err(|error| anyhow::anyhow!("{error:#}\n{hint}"))?;
@@ -82,7 +87,7 @@ async fn ask_cluster(scope: &Scope, image: Option<ImageRef>) -> Result<(PlaneRef
         }
         Err(error) => anyhow::bail!("{error}\nRun `borough check --wait 60s`, or {hint}"),
     };
-    Ok((plane, image.map_or_else(|| record.proxy_image.parse(), Ok)?))
+    Ok((plane, Some(namespace), image.map_or_else(|| record.proxy_image.parse(), Ok)?))
 }
 
 impl Input {
@@ -91,19 +96,8 @@ impl Input {
         scope: &Scope,
         rewrite: impl FnOnce(&[u8]) -> Result<Rewritten, ManifestError>,
     ) -> Result<()> {
-        let is_stdin = self.file.as_os_str() == "-";
-        let name =
-            if is_stdin { "standard input".to_owned() } else { self.file.display().to_string() };
-        let read = || -> io::Result<Vec<u8>> {
-            let source: Box<dyn Read> =
-                if is_stdin { Box::new(io::stdin()) } else { Box::new(File::open(&self.file)?) };
-            let mut bytes = Vec::new();
-            // One byte past the limit is enough for it to be refused.
-            source.take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-            Ok(bytes)
-        };
-        let rewritten =
-            rewrite(&read().with_context(|| format!("cannot read {name}"))?).context(name)?;
+        let (name, bytes) = input::read(&self.file)?;
+        let rewritten = rewrite(&bytes).context(name)?;
         rewritten.notes.iter().for_each(|note| output::note(&note.to_string()));
         match scope.output {
             Some(Format::Json) => output::objects(scope.output, &rewritten.objects()?),

@@ -1,6 +1,6 @@
 //! `borough install`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use borough_config::TrustDomain;
 use borough_manifest::{ImageRef, Install, LogLevel, PullPolicy, Quantity, Resources};
 
@@ -46,12 +46,7 @@ pub struct ContainerOptions {
 
 impl Args {
     pub fn run(self, scope: &Scope) -> Result<()> {
-        let (namespace, plane) = scope.offline()?;
-        ensure!(
-            namespace == plane.namespace,
-            "the plane {plane} is installed in {}, not in {namespace}",
-            plane.namespace
-        );
+        let plane = scope.offline_at_home()?;
         let Self {
             image,
             container,

@@ -20,7 +20,7 @@ pub fn table(edges: &EdgesResponse, namespace: &str) -> String {
             edge.requests.to_string(),
         ]
     });
-    super::table(["CLIENT", "SERVER", "SECURITY", "CLIENT_ID", "SERVER_ID", "REQUESTS"], 5, rows)
+    super::table(&["CLIENT", "SERVER", "SECURITY", "CLIENT_ID", "SERVER_ID", "REQUESTS"], 5, rows)
 }
 
 pub fn json(edges: &EdgesResponse) -> Value {

@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 use super::units::{self, NOTHING};
 use crate::resource;
 
-pub fn table(stat: &StatResponse) -> String {
+pub fn table(stat: &StatResponse, with_namespace: bool) -> String {
+    let skipped = usize::from(!with_namespace);
     let header = [
+        "NAMESPACE",
         "NAME",
         "MESHED",
         "REQUESTS",
@@ -46,9 +48,9 @@ pub fn table(stat: &StatResponse) -> String {
         if row.meshed_pods == 0 && row.requests == 0 && tcp == Default::default() {
             cells[2..].fill(NOTHING.to_owned());
         }
-        cells
+        [resource.namespace].into_iter().chain(cells).skip(skipped)
     });
-    super::table(header, 1, rows)
+    super::table(&header[skipped..], 2 - skipped, rows)
 }
 
 pub fn json(stat: &StatResponse) -> Value {

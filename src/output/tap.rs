@@ -4,6 +4,7 @@ use borough_api::v1::{Direction, Exchange, Party, Protocol, TapEvent};
 use serde_json::{Value, json};
 
 use super::units::{self, NOTHING, unless_empty};
+use crate::resource;
 
 /// Lines are printed as they come, so the columns of names widen when a longer name shows up.
 #[derive(Default)]
@@ -16,11 +17,11 @@ impl Lines {
     pub fn line(&mut self, event: &TapEvent) -> String {
         let exchange = event.exchange.clone().unwrap_or_default();
         let pod = |party: &Option<Party>| {
-            party
-                .as_ref()
-                .and_then(|party| unless_empty(&party.pod))
-                .unwrap_or("(deleted)")
-                .to_owned()
+            let Party { pod, workload, .. } = party.clone().unwrap_or_default();
+            let outsider =
+                workload.filter(|it| ["ServiceAccount", "Namespace"].contains(&it.kind.as_str()));
+            let outsider = outsider.map(|it| resource::display(&it, ""));
+            outsider.unwrap_or_else(|| unless_empty(&pod).unwrap_or("(deleted)").to_owned())
         };
         let (client, server) = (pod(&event.client), pod(&event.server));
         self.client_width = self.client_width.max(client.len());

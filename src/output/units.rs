@@ -40,7 +40,7 @@ pub(super) fn window_seconds(window: Option<prost_types::Duration>) -> f64 {
 }
 
 pub(super) fn resource_json(resource: Option<&Resource>) -> Value {
-    resource.map(|it| json!({"kind": it.kind, "namespace": it.namespace, "name": it.name})).into()
+    resource.map(|it| json!({"kind": it.kind, "namespace": it.namespace, "name": it.name, "peer": unless_empty(&it.peer)})).into()
 }
 
 pub(super) fn tcp_json(tcp: TcpFigures) -> Value {

@@ -5,9 +5,11 @@ kind: Secret
   annotations:
     helm.sh/resource-policy: keep
 type: Opaque
+{{- range $role := list "trust" "state" "imports" }}
 ---
 apiVersion: v1
 kind: ConfigMap
-{{ include "borough.metadata" (list . "trust") }}
+{{ include "borough.metadata" (list $ $role) }}
   annotations:
     helm.sh/resource-policy: keep
+{{- end }}

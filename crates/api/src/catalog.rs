@@ -2,9 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use prost::Message;
+
 use crate::v1::{Endpoint, ServiceChange, ServiceSpec};
 
-/// Services by `NAMESPACE/NAME`. A clone shares them, and a comparison skips the shared ones.
+/// A message holds this many Services, or fewer once it has this many bytes.
+const MESSAGE_LIMITS: (usize, usize) = (64, 1 << 20);
+
+/// Services by their [key](borough_config::ServiceKey). A clone shares them, and a comparison skips the shared ones.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Catalog(pub BTreeMap<Arc<str>, Arc<Service>>);
 
@@ -26,6 +31,26 @@ impl Catalog {
             before => Some(service.change_since(name, before.map(Arc::as_ref))),
         });
         removed.chain(changed).collect()
+    }
+
+    /// Becomes `now`, and returns the changes in groups that each fit a message.
+    pub fn advance_to(&mut self, now: &Self) -> Vec<Vec<ServiceChange>> {
+        let (mut groups, mut bytes) = (Vec::<Vec<_>>::new(), 0);
+        for change in now.changes_since(self) {
+            let length = change.encoded_len();
+            match groups.last_mut() {
+                Some(group) if group.len() < MESSAGE_LIMITS.0 && bytes < MESSAGE_LIMITS.1 => {
+                    group.push(change);
+                    bytes += length;
+                }
+                _ => {
+                    groups.push(vec![change]);
+                    bytes = length;
+                }
+            }
+        }
+        self.clone_from(now);
+        groups
     }
 
     pub fn apply(&mut self, change: ServiceChange) {

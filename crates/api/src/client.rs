@@ -1,4 +1,4 @@
-//! A client of stat and tap for one namespace.
+//! A client of a plane's API for one namespace.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -16,7 +16,7 @@ use crate::{
     text,
     v1::{
         self, stat_service_client::StatServiceClient, tap_response::Message,
-        tap_service_client::TapServiceClient,
+        tap_service_client::TapServiceClient, tenancy_service_client::TenancyServiceClient,
     },
 };
 
@@ -33,7 +33,7 @@ pub struct Client {
     namespace: Namespace,
     address: Option<Arc<str>>,
     token: Option<Token>,
-    channel: OnceCell<Channel>,
+    channel: Arc<OnceCell<Channel>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,9 +41,7 @@ pub enum ClientError {
     /// The caller may not mint the ticket. The text names the grant that would help.
     #[error("{0}")]
     Refused(String),
-    #[error(
-        "namespace {namespace} is not part of plane {plane}. Name another with --plane, or install it with: borough install --plane {plane} --image IMAGE | kubectl apply -f -"
-    )]
+    #[error("namespace {namespace} is not part of plane {plane}. Name another with --plane, or {}", way_in(.plane, .namespace))]
     NoPlane { plane: PlaneRef, namespace: Namespace },
     #[error("{0}")]
     Login(String),
@@ -53,9 +51,35 @@ pub enum ClientError {
     Plane(Box<Status>),
 }
 
+fn way_in(plane: &PlaneRef, namespace: &Namespace) -> String {
+    if *namespace == plane.namespace {
+        format!(
+            "install it with: borough install --plane {plane} --image IMAGE | kubectl apply -f -"
+        )
+    } else {
+        format!("join it with: {}", plane.enroll_command(namespace))
+    }
+}
+
+impl ClientError {
+    /// Whether the caller lacks the right, be it Kubernetes or the plane that said so.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Refused(_)) || self.has_code(Code::PermissionDenied)
+    }
+
+    /// Whether the plane knows of no resource with the name that was asked for.
+    pub fn is_not_found(&self) -> bool {
+        self.has_code(Code::NotFound)
+    }
+
+    pub(crate) fn has_code(&self, code: Code) -> bool {
+        matches!(self, Self::Plane(status) if status.code() == code)
+    }
+}
+
 impl Client {
     pub fn new(login: Arc<dyn Login>, plane: PlaneRef, namespace: Namespace) -> Self {
-        Self { login, plane, namespace, address: None, token: None, channel: OnceCell::new() }
+        Self { login, plane, namespace, address: None, token: None, channel: Arc::default() }
     }
 
     /// Dials `HOST:PORT` and does not port-forward.
@@ -66,6 +90,11 @@ impl Client {
     /// Sends this token and mints no tickets. The plane sees it, so it must be trusted with it.
     pub fn with_token(self, token: Token) -> Self {
         Self { token: Some(token), ..self }
+    }
+
+    /// The same caller in another member of the plane, on the same connection.
+    pub fn in_namespace(&self, namespace: Namespace) -> Self {
+        Self { namespace, ..self.clone() }
     }
 
     pub fn plane(&self) -> &PlaneRef {
@@ -94,9 +123,21 @@ impl Client {
         self.finish(StatServiceClient::new(channel).health(request)).await
     }
 
+    pub async fn members(&self) -> Result<v1::MembersResponse, ClientError> {
+        let request = v1::MembersRequest { namespace: self.namespace.to_string() };
+        let (channel, request) = self.prepare(Right::Stat, request).await?;
+        self.finish(TenancyServiceClient::new(channel).members(request)).await
+    }
+
+    pub async fn peers(&self) -> Result<v1::PeersResponse, ClientError> {
+        let request = v1::PeersRequest { namespace: self.namespace.to_string() };
+        let (channel, request) = self.prepare(Right::Stat, request).await?;
+        self.finish(TenancyServiceClient::new(channel).peers(request)).await
+    }
+
     /// Each tap has a connection of its own, so that its renewals never wait behind other calls.
     pub async fn tap(&self, request: v1::TapRequest) -> Result<Tap, ClientError> {
-        let client = Self { channel: OnceCell::new(), ..self.clone() };
+        let client = Self { channel: Arc::default(), ..self.clone() };
         let request = v1::TapRequest { namespace: self.namespace.to_string(), ..request };
         let (channel, request) = client.prepare(Right::Tap, request).await?;
         let stream = client.finish(TapServiceClient::new(channel).tap(request)).await?;

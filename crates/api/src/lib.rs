@@ -9,11 +9,13 @@ pub mod listen;
 pub mod lobby;
 mod login;
 pub mod probes;
+mod survey;
 pub mod text;
 mod token;
 
 pub use client::{Client, ClientError, Tap};
 pub use login::{Login, LoginError};
+pub use survey::Survey;
 pub use token::Token;
 
 /// The package `borough.v1`.

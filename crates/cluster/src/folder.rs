@@ -1,7 +1,7 @@
 //! A folder that stands in for a cluster, for the demo and for tests.
 //!
 //! ```text
-//! manifests/*.yaml              Pods, Services, EndpointSlices, Roles and RoleBindings
+//! manifests/*.yaml              Pods, Services, EndpointSlices, ConfigMaps, accounts and RBAC
 //! objects/<namespace>/<name>/   what a plane stores, a file for each key
 //! signing-key.der               signs the tokens; whoever can read it is the cluster's admin
 //! ```
@@ -25,23 +25,24 @@ use borough_config::{Namespace, PlaneRef, Role, TrustRecord, TrustRecordError};
 use tempfile::NamedTempFile;
 
 pub use self::signing::TokenSpec;
-use crate::{Cluster, ClusterError};
+use crate::{Cluster, ClusterError, Store};
 
 #[derive(Debug, Clone)]
 pub struct Folder {
     root: PathBuf,
+    parsed: Arc<manifests::Cache>,
 }
 
 impl Folder {
     /// Gives `root` a new signing key. The caller sees to it that nobody else can read `root`.
     pub fn create(root: &Path) -> Result<Self, ClusterError> {
-        let folder = Self { root: root.to_owned() };
+        let folder = Self { root: root.to_owned(), parsed: Arc::default() };
         folder.generate_key()?;
         Ok(folder)
     }
 
     pub fn open(root: &Path) -> Result<Self, ClusterError> {
-        let folder = Self { root: root.to_owned() };
+        let folder = Self { root: root.to_owned(), parsed: Arc::default() };
         folder.signing_key()?;
         Ok(folder)
     }
@@ -69,6 +70,15 @@ impl Folder {
     /// Where the CA Secret's document is.
     pub fn ca_file(&self, plane: &PlaneRef) -> PathBuf {
         self.object_dir(&plane.namespace, plane.object_name(Role::Ca)).join("ca.json")
+    }
+
+    pub fn store_file(&self, plane: &PlaneRef, store: Store) -> PathBuf {
+        self.object_dir(&plane.namespace, plane.object_name(store.role())).join(store.key())
+    }
+
+    /// Holds the Events about a ConfigMap, a line for each.
+    pub fn events_file(&self, namespace: &Namespace, config_map: &str) -> PathBuf {
+        self.object_dir(namespace, config_map.to_owned()).join("events")
     }
 
     /// Tells logins where the plane's API is, in place of a port-forward.
@@ -105,6 +115,13 @@ fn stage(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new_in(dir)?;
     file.write_all(content)?;
     Ok(file)
+}
+
+fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>, ClusterError> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).map_err(file_error("read", path)),
+    }
 }
 
 fn replace(path: &Path, content: &[u8]) -> Result<(), ClusterError> {

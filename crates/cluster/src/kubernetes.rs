@@ -5,7 +5,7 @@ mod follow;
 mod login;
 mod requests;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use borough_api::Token;
 use borough_config::{Namespace, PlaneRef, Right, Role};
@@ -13,25 +13,30 @@ use k8s_openapi::{
     ByteString,
     api::{
         authentication::v1::SelfSubjectReview,
-        authorization::v1::{SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
-        core::v1::Secret,
+        core::v1::{ConfigMap, Secret},
     },
 };
-use kube::{Api, Client, Config, api::PostParams};
+use kube::{
+    Api, Client, Config,
+    api::{Patch, PatchParams, PostParams},
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::json;
 
 use self::{
     agent::KubeAgent,
-    requests::{attempt, ticket_attributes, without_login},
+    requests::{attempt, without_login},
 };
 pub use self::{
     login::KubeLogin,
     requests::{describe, has_code, timed},
 };
-use crate::{Agent, Cluster, ClusterError, Review, tokens::SigningKeys};
+use crate::{Agent, Cluster, ClusterError, Review, Store, tokens::SigningKeys};
 
 /// The key of the CA Secret that holds the CA.
 const CA_KEY: &str = "ca.json";
+/// A withdrawal must be seen twice, and is then in force well within 15 seconds.
+const CONSENT_INTERVAL: Duration = Duration::from_secs(4);
 
 /// The cluster as a plane's own ServiceAccount sees it.
 pub struct Kubernetes {
@@ -55,6 +60,10 @@ impl Kubernetes {
     fn secrets(&self) -> (Api<Secret>, String) {
         let secrets = Api::namespaced(self.client.clone(), self.plane.namespace.as_str());
         (secrets, self.plane.object_name(Role::Ca))
+    }
+
+    fn config_maps(&self) -> Api<ConfigMap> {
+        Api::namespaced(self.client.clone(), self.plane.namespace.as_str())
     }
 
     async fn ca_secret(&self) -> Result<Secret, ClusterError> {
@@ -127,10 +136,8 @@ impl Cluster for Kubernetes {
         right: Right,
         namespace: &Namespace,
     ) -> Result<Review, ClusterError> {
-        let resource_attributes = Some(ticket_attributes(&self.plane, namespace, right));
-        let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
         let reviews = async {
-            let access = SelfSubjectAccessReview { spec, ..Default::default() };
+            let access = requests::access_review(&self.plane, namespace, right.role());
             let access = self.create_as(token, &access).await?;
             let user =
                 requests::user_name(self.create_as(token, &SelfSubjectReview::default()).await?);
@@ -141,6 +148,38 @@ impl Cluster for Kubernetes {
             true => Ok(Review::Unauthenticated),
             false => Err(ClusterError::new("review the caller's token", describe(&error))),
         })
+    }
+
+    async fn read_store(&self, store: Store) -> Result<Option<Vec<u8>>, ClusterError> {
+        let name = self.plane.object_name(store.role());
+        let stored =
+            attempt(format!("read the ConfigMap {name}"), self.config_maps().get(&name)).await?;
+        Ok(match store {
+            Store::State => {
+                stored.data.unwrap_or_default().remove(store.key()).map(String::into_bytes)
+            }
+            Store::Imports => {
+                stored.binary_data.unwrap_or_default().remove(store.key()).map(|bytes| bytes.0)
+            }
+        })
+    }
+
+    async fn write_store(&self, store: Store, content: &[u8]) -> Result<(), ClusterError> {
+        let patch = Patch::Merge(match store {
+            Store::State => json!({"data": {store.key(): String::from_utf8_lossy(content)}}),
+            Store::Imports => json!({"binaryData": {store.key(): ByteString(content.to_vec())}}),
+        });
+        let (name, params) = (self.plane.object_name(store.role()), PatchParams::default());
+        attempt(
+            format!("write the ConfigMap {name}"),
+            self.config_maps().patch(&name, &params, &patch),
+        )
+        .await
+        .map(drop)
+    }
+
+    fn consent_interval(&self) -> Duration {
+        CONSENT_INTERVAL
     }
 
     fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError> {

@@ -7,14 +7,14 @@ pub mod kubernetes;
 pub mod model;
 pub mod tokens;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use borough_api::Token;
-use borough_config::{Namespace, Right, TrustRecord, TrustRecordError};
+use borough_config::{Namespace, ObjectUid, Right, Role, TrustRecord, TrustRecordError};
 use tokio::sync::watch;
 
 use self::{
-    model::{Account, Snapshot},
+    model::{Account, ConfigMap, Snapshot},
     tokens::SigningKeys,
 };
 
@@ -38,12 +38,27 @@ pub trait Cluster: Send + Sync + 'static {
         namespace: &Namespace,
     ) -> Result<Review, ClusterError>;
 
+    /// What the plane has stored, or `None` while that ConfigMap is empty.
+    async fn read_store(&self, store: Store) -> Result<Option<Vec<u8>>, ClusterError>;
+
+    async fn write_store(&self, store: Store, content: &[u8]) -> Result<(), ClusterError>;
+
+    /// Making an agent sends no request.
     fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError>;
+
+    /// How often to ask whether a namespace consents.
+    fn consent_interval(&self) -> Duration;
 }
 
 /// What a plane does in one member, with the rights that the member's owner gave it.
 #[async_trait::async_trait]
 pub trait Agent: Send + Sync + 'static {
+    /// Asks whether the namespace consents, and if so renews the login that the other methods use.
+    /// With `pinned`, a namespace of another UID gives no login. An error means that nobody knows.
+    ///
+    /// A namespace that has not let the plane log in gets no request.
+    async fn log_in(&self, pinned: Option<&ObjectUid>) -> Result<Consent, ClusterError>;
+
     /// Keeps `snapshot` equal to the namespace, until it is dropped.
     async fn follow(&self, snapshot: &watch::Sender<Snapshot>);
 
@@ -53,6 +68,61 @@ pub trait Agent: Send + Sync + 'static {
 
     /// Whether `account` holds `right` in this member.
     async fn review_account(&self, account: &Account, right: Right) -> Result<bool, ClusterError>;
+
+    async fn record_event(&self, about: &ConfigMap, event: &Event) -> Result<(), ClusterError>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Consent {
+    /// By the namespace with this UID.
+    Given(ObjectUid),
+    /// What is missing, for people.
+    Withheld(&'static str),
+    /// By a namespace other than the one that was pinned.
+    OfAnother,
+}
+
+/// A ConfigMap of the plane's own, which its install makes empty.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Store {
+    /// Text.
+    State,
+    /// Bytes.
+    Imports,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Event {
+    pub is_warning: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Consent {
+    const NOT_ENROLLED: Self = Self::Withheld("it has not enrolled");
+    const NO_ACCOUNT: Self = Self::Withheld("it lacks the agent's ServiceAccount");
+    const NO_ROLE: Self = Self::Withheld("its agent lacks its Role");
+    const TERMINATING: Self = Self::Withheld("it is being deleted");
+
+    fn of(uid: ObjectUid, pinned: Option<&ObjectUid>) -> Self {
+        if pinned.is_some_and(|pinned| *pinned != uid) { Self::OfAnother } else { Self::Given(uid) }
+    }
+}
+
+impl Store {
+    pub fn role(self) -> Role {
+        match self {
+            Self::State => Role::State,
+            Self::Imports => Role::Imports,
+        }
+    }
+
+    fn key(self) -> &'static str {
+        match self {
+            Self::State => "state.json",
+            Self::Imports => "imports.pb",
+        }
+    }
 }
 
 /// What Kubernetes says of a forwarded token.

@@ -9,7 +9,9 @@ use std::{
     sync::Arc,
 };
 
-use borough_config::{AccountName, Namespace, PlaneRef, PodUid};
+use borough_config::{AccountName, Namespace, PeerName, PlaneRef, PodUid};
+
+use tokio::sync::watch;
 
 pub(crate) use self::convert::Followed;
 
@@ -22,6 +24,7 @@ pub struct Snapshot {
     pub pods: Listed<Pod>,
     pub services: Listed<Service>,
     pub slices: Listed<Slice>,
+    pub config_maps: Listed<ConfigMap>,
     /// What is not being followed now, and why.
     pub errors: BTreeMap<&'static str, String>,
 }
@@ -68,6 +71,8 @@ pub struct Service {
     pub headless: bool,
     pub opted_out: bool,
     pub sticky: bool,
+    /// The peers to which its owner agrees to export it.
+    pub export_to: BTreeSet<PeerName>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -99,6 +104,28 @@ pub struct SliceEndpoint {
     pub pod_uid: PodUid,
     /// False for a pod that is terminating and still serves.
     pub ready: bool,
+}
+
+/// A ConfigMap that is labelled as a document's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ConfigMap {
+    pub name: String,
+    /// Tells a document that was changed from one that was deleted and made again.
+    pub uid: String,
+    /// In seconds since 1970.
+    pub created: i64,
+    /// Cut just past the limit on its size.
+    pub document: Option<String>,
+}
+
+impl Snapshot {
+    /// Whether every kind has been listed.
+    pub fn is_whole(&self) -> bool {
+        self.pods.is_some()
+            && self.services.is_some()
+            && self.slices.is_some()
+            && self.config_maps.is_some()
+    }
 }
 
 impl Service {
@@ -137,4 +164,17 @@ impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "system:serviceaccount:{}:{}", self.namespace, self.name)
     }
+}
+
+/// Records or clears a failure, and logs it when it is news.
+pub fn set_error(snapshot: &watch::Sender<Snapshot>, what: &'static str, error: Option<String>) {
+    snapshot.send_if_modified(|snapshot| match error {
+        None => snapshot.errors.remove(what).is_some(),
+        Some(error) if snapshot.errors.get(what) == Some(&error) => false,
+        Some(error) => {
+            tracing::warn!("{error}");
+            snapshot.errors.insert(what, error);
+            true
+        }
+    });
 }

@@ -8,6 +8,9 @@ pub const PLANE_NAME: &str = "borough.mesh/plane-name";
 /// Label on a plane's own objects: their [`Role`](crate::Role).
 pub const ROLE: &str = "borough.mesh/role";
 
+/// Label on a ConfigMap that carries a document. Its name, not this label, gives the kind.
+pub const DOCUMENT: &str = "borough.mesh/document";
+
 /// Annotation on a pod: ports, separated by commas, that the app binds to loopback and that meshed
 /// callers may reach all the same.
 pub const LOOPBACK_PORTS: &str = "borough.mesh/loopback-ports";
@@ -16,6 +19,9 @@ pub const LOOPBACK_PORTS: &str = "borough.mesh/loopback-ports";
 pub const OPAQUE_PORTS: &str = "borough.mesh/opaque-ports";
 /// Annotation on a Service: [`OFF`] makes its name resolve to its real address.
 pub const CAPTURE: &str = "borough.mesh/capture";
+/// Annotation on a Service outside the plane's own namespace: the peers, separated by commas, to
+/// which its owner agrees to export it.
+pub const EXPORT_TO: &str = "borough.mesh/export-to";
 /// Annotation on a pod: [`OFF`] makes `inject` leave it alone.
 pub const INJECT: &str = "borough.mesh/inject";
 /// The value that turns a feature off.

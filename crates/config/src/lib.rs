@@ -3,15 +3,21 @@
 //! Every name is a type that is parsed once, at the edge, so that code further in can put it in
 //! an object name, a URI or a command without checking again.
 
+pub mod document;
 pub mod keys;
 mod names;
 mod plane;
 pub mod pod;
 pub mod ports;
+mod service_key;
 mod trust_record;
 
-pub use names::{AccountName, InvalidName, Namespace, PlaneName, PodUid, TrustDomain};
+pub use names::{
+    AccountName, InvalidName, Namespace, ObjectUid, PeerName, PlaneName, PodUid, ServiceName,
+    TrustDomain,
+};
 pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role};
+pub use service_key::{PEER_ZONE, ServiceKey};
 pub use trust_record::{TrustRecord, TrustRecordError};
 
 /// The release that this build belongs to.

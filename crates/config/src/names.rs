@@ -13,13 +13,45 @@ pub struct InvalidName {
 
 impl InvalidName {
     pub(crate) fn new(text: &str, what: &'static str, rule: &'static str) -> Self {
-        let text = text.chars().take(80).collect();
-        Self { text, what, rule }
+        let rule = if text.contains('*') { "whole names: there are no wildcards" } else { rule };
+        Self { text: text.chars().take(80).collect(), what, rule }
     }
 }
 
+/// Gives a type that has `FromStr` and `Display` its serde form, and a schema with this pattern.
+macro_rules! written_as_text {
+    ($type:ident, $pattern:expr) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                out.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string", "pattern": format!("^{}$", $pattern)})
+            }
+        }
+    };
+}
+pub(crate) use written_as_text;
+
+/// One DNS label, as a regular expression.
+pub(crate) const LABEL: &str = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?";
+const SUBDOMAIN: &str = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*";
+
 macro_rules! name {
-    ($(#[$doc:meta])* $type:ident, $what:literal, $rule:literal, $valid:expr) => {
+    ($(#[$doc:meta])* $type:ident, $what:literal, $rule:literal, $pattern:expr, $valid:expr) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $type(Arc<str>);
@@ -49,17 +81,7 @@ macro_rules! name {
             }
         }
 
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-                out.serialize_str(&self.0)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
+        written_as_text!($type, $pattern);
     };
 }
 
@@ -68,7 +90,26 @@ name!(
     Namespace,
     "namespace",
     "up to 63 lower-case letters, digits and inner hyphens",
-    |text| text.len() <= 63 && is_label(text)
+    LABEL,
+    is_short_label
+);
+
+name!(
+    /// The name of a Service.
+    ServiceName,
+    "Service name",
+    "up to 63 lower-case letters, digits and inner hyphens",
+    LABEL,
+    is_short_label
+);
+
+name!(
+    /// What a plane calls a peer: the name of its Federation. It is a part of DNS names.
+    PeerName,
+    "peer name",
+    "up to 63 lower-case letters, digits and inner hyphens",
+    LABEL,
+    is_short_label
 );
 
 name!(
@@ -76,6 +117,7 @@ name!(
     PlaneName,
     "plane name",
     "1 to 32 lower-case letters and digits",
+    "[a-z0-9]{1,32}",
     |text| (1..=32).contains(&text.len()) && text.bytes().all(is_alphanumeric)
 );
 
@@ -84,6 +126,7 @@ name!(
     AccountName,
     "ServiceAccount name",
     "up to 253 lower-case letters, digits, inner hyphens and dots",
+    SUBDOMAIN,
     is_subdomain
 );
 
@@ -92,6 +135,7 @@ name!(
     TrustDomain,
     "trust domain",
     "up to 253 lower-case letters, digits, inner hyphens and dots",
+    SUBDOMAIN,
     is_subdomain
 );
 
@@ -99,8 +143,18 @@ name!(
     /// The UID of a pod, which unlike its name is never used twice.
     PodUid,
     "pod UID",
-    "up to 64 lower-case letters, digits and inner hyphens",
-    |text| text.len() <= 64 && is_label(text)
+    "up to 63 lower-case letters, digits and inner hyphens",
+    LABEL,
+    is_short_label
+);
+
+name!(
+    /// The UID of a namespace or of a document's ConfigMap.
+    ObjectUid,
+    "UID",
+    "up to 63 lower-case letters, digits and inner hyphens",
+    LABEL,
+    is_short_label
 );
 
 impl Default for PlaneName {
@@ -126,7 +180,11 @@ fn is_label(text: &str) -> bool {
         && text.bytes().all(|byte| is_alphanumeric(byte) || byte == b'-')
 }
 
-fn is_subdomain(text: &str) -> bool {
+fn is_short_label(text: &str) -> bool {
+    text.len() <= 63 && is_label(text)
+}
+
+pub(crate) fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_label)
 }
 

@@ -70,6 +70,16 @@ impl PlaneRef {
         format!("you may not {right} namespace {namespace}. Its admin can allow that with: {grant}")
     }
 
+    /// The command with which the plane's admin offers it to `namespace`.
+    pub fn offer_command(&self, namespace: &Namespace) -> String {
+        format!("borough offer {namespace} --plane {self} | kubectl apply -f -")
+    }
+
+    /// The command with which an admin of `namespace` consents.
+    pub fn enroll_command(&self, namespace: &Namespace) -> String {
+        format!("borough enroll -n {namespace} --plane {self} | kubectl apply -f -")
+    }
+
     /// The command with which an admin of `namespace` gives `user` a right.
     fn grant_command(&self, right: Right, namespace: &Namespace, user: Option<&str>) -> String {
         let account = user.and_then(|user| user.strip_prefix("system:serviceaccount:"));
@@ -124,6 +134,14 @@ pub enum Role {
     Tap,
     /// The right to port-forward to the plane's pods.
     Forward,
+    /// The ConfigMap in which the plane remembers what it has accepted of its documents.
+    State,
+    /// The ConfigMap that holds the last known Services of its peers.
+    Imports,
+    /// The ConfigMap of a Member document.
+    Member,
+    /// The ConfigMap of a Federation document.
+    Federation,
 }
 
 impl Role {
@@ -136,6 +154,10 @@ impl Role {
             Self::Stat => "stat",
             Self::Tap => "tap",
             Self::Forward => "forward",
+            Self::State => "state",
+            Self::Imports => "imports",
+            Self::Member => "member",
+            Self::Federation => "federation",
         }
     }
 }

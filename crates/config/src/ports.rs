@@ -2,7 +2,7 @@
 
 /// Plane: stat and tap, over TLS.
 pub const API: u16 = 7443;
-/// Plane: identity, discovery and reports, for proxies, over TLS.
+/// Plane: identity, discovery and reports, for proxies, and federation, for peers. Over TLS.
 pub const CONTROL: u16 = 7444;
 /// Proxy: mutual TLS from other proxies.
 pub const TUNNEL: u16 = 7643;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{InvalidName, TrustDomain};
+use crate::{InvalidName, Namespace, PlaneRef, TrustDomain};
 
 const FORMAT_KEY: &str = "format";
 const FORMAT: &str = "1";
@@ -29,6 +29,21 @@ pub enum TrustRecordError {
     Missing(&'static str),
     #[error(transparent)]
     TrustDomain(#[from] InvalidName),
+}
+
+impl TrustRecordError {
+    /// With the likeliest cause, for a record in `namespace`.
+    pub fn explained(&self, plane: &PlaneRef, namespace: &Namespace) -> String {
+        match self {
+            Self::Empty if *namespace != plane.namespace => {
+                format!(
+                    "{self}. It does so once its admin has run: {}",
+                    plane.offer_command(namespace)
+                )
+            }
+            _ => self.to_string(),
+        }
+    }
 }
 
 impl TrustRecord {

@@ -1,12 +1,14 @@
 //! A whole mesh on loopback, with no root and no cluster.
 //!
-//! The plane and the proxies are the real ones, on real sockets. Only Kubernetes is replaced, by a
+//! The planes and the proxies are the real ones, on real sockets. Only Kubernetes is replaced, by a
 //! folder. The [`sandbox`] also carries the integration tests.
 
 pub mod app;
+mod bank;
 pub mod sandbox;
 mod shop;
 mod tour;
 
+pub use bank::{BANKER, Bank, RESEARCHER};
 pub use shop::{ADMIN, NEIGHBOUR, Shop, VIEWER};
 pub use tour::{Exhibit, tour};

@@ -1,4 +1,4 @@
-//! Does for one namespace what Kubernetes would: keeps its objects, gives pods addresses and
+//! Does for one plane and its members what Kubernetes would: keeps their objects, gives pods addresses and
 //! tokens, and runs their proxies.
 //!
 //! Every pod has an address of its own in 127.0.0.0/8, all of which Linux treats as loopback.
@@ -6,11 +6,14 @@
 mod objects;
 mod pod;
 mod process;
+mod tenancy;
 
 use std::{
+    collections::HashMap,
     fs,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
@@ -24,6 +27,7 @@ use borough_config::{PlaneRef, Right, ports};
 use borough_manifest::{Install, Subject};
 use borough_plane::Listeners;
 use ipnet::Ipv4Net;
+use serde_json::{Value, json};
 
 pub use self::{
     objects::{PodSpec, ServiceSpec},
@@ -53,15 +57,24 @@ pub struct Sandbox {
     pods_made: u8,
     pods: Vec<Pod>,
     services: Vec<ServiceSpec>,
+    /// Of what has been applied, by its name.
+    uids: Mutex<HashMap<String, String>>,
 }
 
 impl Sandbox {
     /// Applies what `borough install` prints, with `admin` as the namespace's admin.
     pub fn create(root: &Path, plane: PlaneRef, admin: &str) -> Result<Self> {
-        let folder = Folder::create(root)?;
+        Self::install(Folder::create(root)?, root, plane, admin)
+    }
+
+    /// Another plane in the same cluster.
+    pub fn neighbour(&self, plane: PlaneRef, admin: &str) -> Result<Self> {
+        Self::install(self.folder.clone(), &self.root, plane, admin)
+    }
+
+    fn install(folder: Folder, root: &Path, plane: PlaneRef, admin: &str) -> Result<Self> {
         let mut install = Install::new(plane.clone(), IMAGE.parse()?).objects()?;
         install.push(objects::admin_binding(&plane.namespace, admin));
-        folder.apply("install", &borough_manifest::to_yaml(&install))?;
 
         let (block, claim) = claim_block()?;
         let plane = borough_plane::Config {
@@ -79,9 +92,24 @@ impl Sandbox {
             pods_made: 0,
             pods: vec![],
             services: vec![],
+            uids: Mutex::default(),
         };
+        sandbox.apply("install", install)?;
         sandbox.folder.announce(&sandbox.plane.plane, sandbox.plane_address(ports::API))?;
         Ok(sandbox)
+    }
+
+    /// As `kubectl apply` would. The objects keep their UID until that name is deleted.
+    pub fn apply(&self, name: &str, mut objects: Vec<Value>) -> Result<()> {
+        let mut uids = self.uids.lock().unwrap_or_else(PoisonError::into_inner);
+        let uid = uids.entry(name.to_owned()).or_insert_with(new_uid);
+        objects.iter_mut().for_each(|object| object["metadata"]["uid"] = json!(uid));
+        self.write(name, &borough_manifest::to_yaml(&objects))
+    }
+
+    pub fn delete(&self, name: &str) -> Result<()> {
+        self.uids.lock().unwrap_or_else(PoisonError::into_inner).remove(name);
+        self.write(name, "")
     }
 
     pub fn plane_address(&self, port: u16) -> SocketAddr {
@@ -123,12 +151,13 @@ impl Sandbox {
         let (number, plane) = (self.pods_made, &self.plane.plane);
         let (name, address) =
             (format!("{}-{}-{number}", spec.app, objects::TEMPLATE_HASH), self.address(number + 1));
-        let dir = self.root.join("pods").join(&name);
+        let namespace = spec.namespace.clone().unwrap_or_else(|| plane.namespace.clone());
+        let dir = self.root.join("pods").join(address.to_string());
         let proxy = borough_proxy::Config {
             plane_address: self.plane_address(ports::CONTROL).to_string(),
             pod_ip: address.into(),
             token_file: dir.join("token"),
-            trust_dir: self.folder.trust_dir(plane, &plane.namespace),
+            trust_dir: self.folder.trust_dir(plane, &namespace),
             resolv_conf: dir.join("real-resolv.conf"),
             state_dir: dir,
             nameserver_port: DNS_PORT,
@@ -138,15 +167,12 @@ impl Sandbox {
                 28,
             )?,
         };
-        let uid = format!("{:032x}", fastrand::u128(..)).parse()?;
-        let pod = Pod { name, uid, namespace: plane.namespace.clone(), address, spec, proxy };
+        let pod = Pod { name, uid: new_uid().parse()?, namespace, address, spec, proxy };
 
         fs::create_dir_all(&pod.proxy.state_dir)?;
         fs::write(&pod.proxy.token_file, self.folder.mint(self.token_spec(&pod)?)?.expose())?;
-        let search = format!(
-            "{}.svc.{CLUSTER_DOMAIN} svc.{CLUSTER_DOMAIN} {CLUSTER_DOMAIN}",
-            plane.namespace
-        );
+        let search =
+            format!("{}.svc.{CLUSTER_DOMAIN} svc.{CLUSTER_DOMAIN} {CLUSTER_DOMAIN}", pod.namespace);
         fs::write(
             &pod.proxy.resolv_conf,
             format!("search {search}\nnameserver {}\n", self.address(1)),
@@ -163,7 +189,8 @@ impl Sandbox {
 
     /// Adds or replaces a Service.
     pub fn put_service(&mut self, service: ServiceSpec) -> Result<()> {
-        self.services.retain(|other| other.name != service.name);
+        self.services
+            .retain(|other| (&other.name, &other.namespace) != (&service.name, &service.namespace));
         self.services.push(service);
         self.publish()
     }
@@ -185,13 +212,11 @@ impl Sandbox {
         let plane = &self.plane.plane;
         let binding =
             borough_manifest::grant(plane, right, &plane.namespace, &Subject::User(user.into()))?;
-        Ok(self
-            .folder
-            .apply(&format!("grant-{right}-{user}"), &borough_manifest::to_yaml(&[binding]))?)
+        self.apply(&format!("grant-{right}-{user}"), vec![binding])
     }
 
     pub fn revoke(&self, right: Right, user: &str) -> Result<()> {
-        Ok(self.folder.apply(&format!("grant-{right}-{user}"), "")?)
+        self.delete(&format!("grant-{right}-{user}"))
     }
 
     pub fn client(&self, user: &str) -> Client {
@@ -200,9 +225,12 @@ impl Sandbox {
     }
 
     fn publish(&self) -> Result<()> {
-        Ok(self
-            .folder
-            .apply("app", &objects::manifest(&self.plane.plane, &self.pods, &self.services)?)?)
+        self.write("app", &objects::manifest(&self.plane.plane, &self.pods, &self.services)?)
+    }
+
+    fn write(&self, name: &str, yaml: &str) -> Result<()> {
+        let PlaneRef { namespace, name: plane } = &self.plane.plane;
+        Ok(self.folder.apply(&format!("{namespace}.{plane}.{name}"), yaml)?)
     }
 
     fn address(&self, host: u8) -> Ipv4Addr {
@@ -221,6 +249,10 @@ pub async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Resul
             outcome => return outcome,
         }
     }
+}
+
+fn new_uid() -> String {
+    format!("{:032x}", fastrand::u128(..))
 }
 
 fn claim_block() -> Result<([u8; 2], TcpListener)> {

@@ -1,4 +1,4 @@
-//! The demo's namespace: `web` calls `api` over HTTP, `stock` over gRPC and `cache` over plain TCP.
+//! The demo's first plane: `web` calls `api` over HTTP, `stock` over gRPC and `cache` over plain TCP.
 
 use std::{path::Path, time::Duration};
 
@@ -7,6 +7,7 @@ use borough_api::listen;
 use borough_config::{PlaneRef, Right};
 
 use crate::{
+    Bank,
     app::{self, Grpc},
     sandbox::{Pod, PodSpec, Process, Sandbox, ServiceSpec},
 };
@@ -19,7 +20,7 @@ pub const VIEWER: &str = "viewer";
 pub const NEIGHBOUR: &str = "neighbour";
 
 /// Unusual numbers, since a program of this machine that listens on one would take its traffic.
-const SERVICE_PORT: u16 = 17_680;
+pub(crate) const SERVICE_PORT: u16 = 17_680;
 const APP_PORT: u16 = 17_681;
 
 pub struct Shop {
@@ -27,6 +28,7 @@ pub struct Shop {
     pub(crate) plane: Option<Process>,
     pub(crate) web: Pod,
     pub(crate) api: Pod,
+    pub(crate) bank: Bank,
     _proxies: Vec<Process>,
 }
 
@@ -58,10 +60,11 @@ impl Shop {
         for pod in servers.iter().chain([&web]) {
             proxies.push(pod.start_proxy().await?);
         }
-        Ok(Self { sandbox, plane, web, api: servers.swap_remove(0), _proxies: proxies })
+        let bank = Bank::start(&sandbox).await?;
+        Ok(Self { sandbox, plane, bank, web, api: servers.swap_remove(0), _proxies: proxies })
     }
 
-    /// Keeps `web` calling, until a call goes wrong.
+    /// Keeps `web` and the bank's `teller` calling, until a call goes wrong.
     pub async fn keep_busy(&self) -> Result<std::convert::Infallible> {
         let stock = self.connect_to_stock().await?;
         loop {
@@ -71,6 +74,7 @@ impl Shop {
                 2..6 => self.greet_cache().await?,
                 6..18 => stock.check().await?,
                 18..24 => self.get("/cart").await?,
+                24..28 => Bank::call_api(&self.bank.teller).await?,
                 _ => self.get(&format!("/products/{}", fastrand::u8(1..50))).await?,
             }
             tokio::time::sleep(Duration::from_millis(100)).await;

@@ -1,5 +1,7 @@
 //! Sends known traffic through the shop, and checks what Borough says of it.
 
+mod federation;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -30,6 +32,8 @@ pub enum Exhibit {
     Stat(StatResponse),
     Edges(EdgesResponse),
     Tap(Vec<TapEvent>),
+    Members(v1::MembersResponse),
+    Peers(v1::PeersResponse),
     Text(String),
 }
 
@@ -53,6 +57,17 @@ pub async fn tour(
     step!("a proxy refuses a caller that has no certificate", dial_without_certificate(shop));
     step!("a neighbour sees nothing, and a stat grant gives no tap", refusals(&shop.sandbox));
     step!("traffic goes on while the plane is down, and is counted when it is back", outage(shop));
+    step!("a namespace joins a second plane once both have agreed", federation::join(shop));
+    step!(
+        "the two planes federate, and shop lists bank but not bank-lab",
+        federation::federate(shop)
+    );
+    step!("a listed namespace of the peer is let in", federation::listed(shop));
+    step!("an unlisted one is refused", federation::unlisted(shop));
+    step!(
+        "neither membership nor federation gives sight of another namespace",
+        federation::sight(shop)
+    );
     Ok(())
 }
 

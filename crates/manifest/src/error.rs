@@ -1,4 +1,6 @@
-//! Why a manifest was not rewritten.
+//! Why a manifest was not read or rewritten.
+
+use borough_config::document::Flaw;
 
 use crate::{InvalidOption, MAX_INPUT_BYTES, RequestAboveLimit, note::printable};
 
@@ -11,6 +13,8 @@ pub enum ManifestError {
     /// Documents and lines count from 1, and lines from the start of the input.
     #[error("document {document}, line {line}: {}", printable(problem))]
     At { document: usize, line: usize, problem: String },
+    #[error("line {line}: {}", Flaw::private_key())]
+    PrivateKey { line: usize },
     #[error(transparent)]
     Option(#[from] InvalidOption),
     #[error(transparent)]

@@ -5,11 +5,10 @@ use serde_json::{Value, json};
 
 use crate::{
     ImageRef, InvalidOption, LogLevel, PullPolicy, RequestAboveLimit, Resources, container,
-    objects::{Objects, named_rule, rule},
+    enroll::member_rights,
+    objects::{Objects, is_system, named_rule},
     options, resources,
 };
-
-const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
 
 /// A plane to install.
 #[derive(Debug, Clone)]
@@ -51,12 +50,13 @@ impl Install {
     /// Everything to apply, with what the plane needs ahead of the plane itself.
     pub fn objects(&self) -> Result<Vec<Value>, InstallError> {
         let namespace = &self.plane.namespace;
-        if SYSTEM_NAMESPACES.contains(&namespace.as_str()) {
+        if is_system(namespace) {
             return Err(InstallError::SystemNamespace(namespace.clone()));
         }
         let own = Objects { plane: &self.plane, namespace };
         let accounts = [Role::Plane, Role::Agent, Role::Stat, Role::Tap];
         let mut objects = Vec::from(accounts.map(|role| own.account(role)));
+        objects.extend(member_rights(&own));
         objects.extend(rights(&own));
         objects.extend(state(&own));
         objects.extend([service(&own), self.stateful_set(&own)?]);
@@ -115,16 +115,11 @@ impl Install {
     }
 }
 
-fn rights(own: &Objects) -> [Value; 8] {
-    let mint = |roles| own.own_rule("serviceaccounts/token", roles, &["create"]);
-    let trust = |verbs| own.own_rule("configmaps", &[Role::Trust], verbs);
-    let watch = ["get", "list", "watch"];
-    let plane = [own.own_rule("secrets", &[Role::Ca], &["get", "update"]), mint(&[Role::Agent])];
-    let agent = [
-        rule("", &["pods", "services"], &watch),
-        rule("discovery.k8s.io", &["endpointslices"], &watch),
-        trust(&["get", "patch"]),
-        rule("authorization.k8s.io", &["localsubjectaccessreviews"], &["create"]),
+fn rights(own: &Objects) -> [Value; 4] {
+    let plane = [
+        own.own_rule("secrets", &[Role::Ca], &["get", "update"]),
+        own.own_rule("configmaps", &[Role::State, Role::Imports], &["get", "patch"]),
+        own.mint_rule(&[Role::Agent]),
     ];
     // A port-forward is a `get` over WebSocket and a `create` over SPDY.
     let pods = own.plane.forwarded_pods();
@@ -132,20 +127,18 @@ fn rights(own: &Objects) -> [Value; 8] {
     [
         own.role(Role::Plane, &plane),
         own.binding(Role::Plane, own.subject(Role::Plane)),
-        own.role(Role::Agent, &agent),
-        own.binding(Role::Agent, own.subject(Role::Agent)),
-        own.role(Role::Stat, &[mint(&[Role::Stat]), trust(&["get"])]),
-        own.role(Role::Tap, &[mint(&[Role::Stat, Role::Tap]), trust(&["get"])]),
         own.role(Role::Forward, &forward),
         own.binding(Role::Forward, own.subject(Role::Stat)),
     ]
 }
 
 /// The plane fills these. They have no `data` field, so that no later apply owns or resets it.
-fn state(own: &Objects) -> [Value; 2] {
+fn state(own: &Objects) -> [Value; 4] {
     let mut ca = own.blank("v1", "Secret", Role::Ca);
     ca["type"] = json!("Opaque");
-    [ca, own.blank("v1", "ConfigMap", Role::Trust)].map(|mut object| {
+    let [trust, state, imports] =
+        [Role::Trust, Role::State, Role::Imports].map(|role| own.blank("v1", "ConfigMap", role));
+    [ca, trust, state, imports].map(|mut object| {
         object["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
         object
     })

@@ -1,9 +1,11 @@
 //! The Kubernetes objects that Borough prints or rewrites. No I/O.
 //!
-//! [`Install`] and [`grant`] make objects, which [`to_yaml`] prints. [`inject`] and [`uninject`]
-//! take someone's manifest and change no byte of it but their own.
+//! [`Install`], [`enroll`], [`grant`] and [`render`] make objects, which [`to_yaml`] prints.
+//! [`inject`] and [`uninject`] take someone's manifest and change no byte of it but their own.
 
 mod container;
+mod documents;
+mod enroll;
 mod error;
 mod grant;
 mod install;
@@ -13,11 +15,14 @@ mod objects;
 mod options;
 mod pod;
 mod print;
+mod render;
 mod resources;
 mod rewrite;
 mod workload;
 mod yaml;
 
+pub use documents::{Entry, read_carried, read_documents, roots_of};
+pub use enroll::{EnrollError, consent_in_words, enroll};
 pub use error::ManifestError;
 pub use grant::{GrantError, Subject, grant};
 pub use install::{Install, InstallError};
@@ -28,5 +33,6 @@ pub use note::{Note, Outcome};
 pub use options::{ImageRef, InvalidOption, LogLevel, PullPolicy};
 pub use pod::Inject;
 pub use print::{to_json_list, to_yaml};
+pub use render::render;
 pub use resources::{Quantity, RequestAboveLimit, Resources};
 pub use rewrite::{Rewritten, inject, uninject};

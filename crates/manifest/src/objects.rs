@@ -5,6 +5,10 @@ use serde_json::{Value, json};
 
 pub(crate) const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 
+pub(crate) fn is_system(namespace: &Namespace) -> bool {
+    ["kube-system", "kube-public", "kube-node-lease"].contains(&namespace.as_str())
+}
+
 /// Makes objects of one plane in one namespace.
 pub(crate) struct Objects<'a> {
     pub plane: &'a PlaneRef,
@@ -58,6 +62,10 @@ impl Objects<'_> {
     pub fn subject(&self, role: Role) -> Value {
         let name = self.plane.object_name(role);
         json!({"kind": "ServiceAccount", "name": name, "namespace": self.namespace})
+    }
+
+    pub fn mint_rule(&self, accounts: &[Role]) -> Value {
+        self.own_rule("serviceaccounts/token", accounts, &["create"])
     }
 
     /// A rule that reaches only the plane's own objects of these roles.

@@ -6,7 +6,7 @@ use crate::yaml::emit::{Layout, items};
 
 /// The objects as YAML documents. The same objects always give the same bytes.
 pub fn to_yaml(objects: &[Value]) -> String {
-    let layout = Layout::default();
+    let layout = Layout { literals: true, ..Layout::default() };
     let document = |object| match items(object).as_slice() {
         [] => format!("---\n{}\n", layout.flow(object)),
         items => format!("---{}\n", layout.block(items, 0)),

@@ -154,9 +154,7 @@ impl Plan<'_> {
         }
         let Some(options) = self.options else { return take_out(&workload) };
         let mut verdict = put_in(&workload, options, written_nulls(&workload, node, text))?;
-        verdict
-            .outcomes
-            .extend(workload.warnings(&options.plane).into_iter().map(Outcome::Warning));
+        verdict.outcomes.extend(workload.warnings(options).into_iter().map(Outcome::Warning));
         Ok(verdict)
     }
 }

@@ -4,6 +4,7 @@ mod authority;
 mod credential;
 mod id;
 mod peer;
+mod roots;
 mod stored;
 pub mod tls;
 mod trust;
@@ -12,9 +13,10 @@ pub use authority::{Authority, IssueError, Subject};
 pub use credential::{Credential, CredentialError, PendingKey};
 pub use id::{InvalidSpiffeId, Principal, SpiffeId};
 pub use peer::{NotAnSvid, Peer};
+pub use roots::{BadRoots, Fingerprint, MAX_ROOTS, Root, Roots};
 pub use rustls::pki_types::CertificateDer;
 pub use stored::StoredCaError;
-pub use trust::{Distrust, InvalidRoots, Side, Trust};
+pub use trust::{Distrust, InvalidRoots, Side, Trust, Verified};
 
 #[cfg(test)]
 mod tests;

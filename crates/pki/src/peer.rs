@@ -56,7 +56,7 @@ pub(crate) fn not_after(certificate: &X509Certificate<'_>) -> SystemTime {
     certificate.validity().not_after.to_datetime().into()
 }
 
-fn only_uri<'a>(leaf: &X509Certificate<'a>) -> Option<&'a str> {
+pub(crate) fn only_uri<'a>(leaf: &X509Certificate<'a>) -> Option<&'a str> {
     let names = &leaf.subject_alternative_name().ok()??.value.general_names;
     let mut uris = names.iter().filter_map(|name| match name {
         GeneralName::URI(uri) => Some(*uri),

@@ -4,7 +4,10 @@
 
 mod verifier;
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    sync::{Arc, LazyLock},
+    time::SystemTime,
+};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use borough_config::{PodUid, TrustDomain};
@@ -19,7 +22,7 @@ use rustls::{
 };
 
 use self::verifier::{ClientVerifier, ServerVerifier};
-use crate::{Credential, Peer, SpiffeId, Trust};
+use crate::{Credential, Peer, Side, SpiffeId, Trust, Verified};
 
 /// The ALPN name of gRPC connections.
 pub const H2: &[u8] = b"h2";
@@ -57,12 +60,21 @@ pub struct Expected {
     pub pod_uid: Option<PodUid>,
 }
 
-/// What a server asks of its clients. A certificate, if there is one, must be a workload's.
+/// What a server asks of its clients.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ClientCertificate {
+    /// A workload's.
     Required,
+    /// A workload's, a plane's or none.
     Optional,
     NotAsked,
+}
+
+/// A handshake that is under way.
+pub struct Handshake<'a> {
+    keyring: &'a Keyring,
+    trust: Arc<Trust>,
+    began: SystemTime,
 }
 
 impl Keyring {
@@ -102,8 +114,26 @@ impl Keyring {
         Arc::new(config)
     }
 
+    pub fn begin_handshake(&self, now: SystemTime) -> Handshake<'_> {
+        Handshake { keyring: self, trust: self.trust.load_full(), began: now }
+    }
+
     fn certified_key(&self) -> Option<Arc<CertifiedKey>> {
         self.credential.load().as_ref().map(|credential| credential.certified.clone())
+    }
+}
+
+impl Handshake<'_> {
+    /// The far end, which is on `side`, of a connection whose configuration came from the keyring.
+    pub fn verified(self, connection: &CommonState, side: Side) -> Option<Verified> {
+        let undisturbed = Arc::ptr_eq(&self.trust, &self.keyring.trust.load());
+        Some(Verified {
+            peer: verified_peer(connection)?,
+            chain: connection.peer_certificates()?.to_vec(),
+            side,
+            at: self.began,
+            under: if undisturbed { self.trust } else { Arc::default() },
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -20,7 +21,19 @@ pub struct Trust {
 #[derive(Debug, Clone, PartialEq)]
 struct Domain {
     anchors: Vec<TrustAnchor<'static>>,
-    namespaces: BTreeSet<Namespace>,
+    /// `None` stands for all.
+    namespaces: Option<BTreeSet<Namespace>>,
+}
+
+/// The far end of a connection, with what it takes to ask about it again when trust changes.
+#[derive(Debug, Clone)]
+pub struct Verified {
+    pub peer: Peer,
+    pub(crate) chain: Vec<CertificateDer<'static>>,
+    pub(crate) side: Side,
+    pub(crate) at: SystemTime,
+    /// A trust that it is known to hold under, which only spares work.
+    pub(crate) under: Arc<Trust>,
 }
 
 /// The end of a TLS connection that presented a certificate.
@@ -77,8 +90,18 @@ impl Trust {
             .ok()
             .filter(|anchors| !anchors.is_empty())
             .ok_or_else(|| InvalidRoots(name.clone()))?;
-        self.domains.insert(name, Domain { anchors, namespaces: namespaces.into_iter().collect() });
+        self.domains
+            .insert(name, Domain { anchors, namespaces: Some(namespaces.into_iter().collect()) });
         Ok(self)
+    }
+
+    /// For a plane's own domain on its control port, where each service checks the namespace
+    /// itself, so that a proxy can be told that its namespace has left.
+    pub fn with_every_namespace_of(mut self, name: &TrustDomain) -> Self {
+        if let Some(domain) = self.domains.get_mut(name) {
+            domain.namespaces = None;
+        }
+        self
     }
 
     /// Picks the roots by the leaf's trust domain, verifies the chain against those alone, and
@@ -97,7 +120,12 @@ impl Trust {
     /// The cheap part of [`verify`](Self::verify), for a connection that is used again.
     pub fn still_accepts(&self, peer: &Peer, now: SystemTime) -> Result<(), Distrust> {
         let listed = &self.domain_of(peer)?.namespaces;
-        if peer.id.namespace().is_some_and(|namespace| !listed.contains(namespace)) {
+        if peer
+            .id
+            .namespace()
+            .zip(listed.as_ref())
+            .is_some_and(|(namespace, listed)| !listed.contains(namespace))
+        {
             return Err(Distrust::UnlistedNamespace(peer.id.clone()));
         }
         if now > peer.not_after {
@@ -133,5 +161,18 @@ impl Trust {
     fn domain_of(&self, peer: &Peer) -> Result<&Domain, Distrust> {
         let domain = self.domains.get(&peer.id.trust_domain);
         domain.ok_or_else(|| Distrust::UnknownDomain(peer.id.clone()))
+    }
+}
+
+impl Verified {
+    /// Whether the handshake would have passed under `trust`. The time stays that of the
+    /// handshake, since an open connection outlives its certificate.
+    pub fn holds_under(&self, trust: &Trust) -> Result<(), Distrust> {
+        let (before, now) = (self.under.domain_of(&self.peer), trust.domain_of(&self.peer)?);
+        if !before.is_ok_and(|before| before.anchors.iter().all(|root| now.anchors.contains(root)))
+        {
+            trust.verify_chain(&self.chain, self.side, self.at)?;
+        }
+        trust.still_accepts(&self.peer, self.at)
     }
 }

@@ -19,6 +19,7 @@ use borough_cluster::{
     tokens::{self, TokenError, TokenVerifier, VerifiedToken},
 };
 use borough_config::{AUDIENCE_PREFIX, Namespace, PlaneRef, Right};
+use parking_lot::RwLock;
 use tokio::time::Instant;
 use tonic::{Request, Status};
 
@@ -32,11 +33,14 @@ const TICKET_CLOCK_LEEWAY: Duration = Duration::from_secs(9);
 /// The kubelet replaces a projected token of one hour in good time.
 const OWN_TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 
+/// The agent of each namespace that is a member now.
+pub(crate) type Agents = Arc<RwLock<BTreeMap<Namespace, Arc<dyn Agent>>>>;
+
 pub(crate) struct Gate {
     plane: PlaneRef,
     cluster: Arc<dyn Cluster>,
     tokens: Arc<TokenVerifier>,
-    agents: BTreeMap<Namespace, Arc<dyn Agent>>,
+    agents: Agents,
     /// Apart, so that junk from anyone cannot crowd out the cluster's own accounts.
     account_reviews: Reviews,
     forwarded_reviews: Reviews,
@@ -71,7 +75,7 @@ impl Gate {
         plane: PlaneRef,
         cluster: Arc<dyn Cluster>,
         tokens: Arc<TokenVerifier>,
-        agents: BTreeMap<Namespace, Arc<dyn Agent>>,
+        agents: Agents,
     ) -> Self {
         Self {
             plane,
@@ -224,10 +228,10 @@ impl Gate {
         Ok(Allowed { caller: user, until })
     }
 
-    fn agent(&self, namespace: &Namespace) -> Result<&Arc<dyn Agent>, Status> {
-        self.agents.get(namespace).ok_or_else(|| {
+    fn agent(&self, namespace: &Namespace) -> Result<Arc<dyn Agent>, Status> {
+        self.agents.read().get(namespace).cloned().ok_or_else(|| {
             Status::permission_denied(format!(
-                "namespace {namespace} is not a member of plane {}",
+                "namespace {namespace} is not a member of plane {}. That takes both `borough offer` and `borough enroll`",
                 self.plane
             ))
         })

@@ -6,16 +6,15 @@ use std::{
 };
 
 use borough_cluster::{Agent, Cluster, ClusterError};
-use borough_config::{Namespace, Role, TrustDomain, TrustRecord, TrustRecordError};
+use borough_config::{Role, TrustDomain, TrustRecord, TrustRecordError};
 use borough_pki::{
-    Authority, CertificateDer, CredentialError, InvalidRoots, IssueError, PendingKey,
+    Authority, CertificateDer, CredentialError, InvalidRoots, IssueError, PendingKey, Roots,
     StoredCaError, Subject, Trust, tls::Keyring,
 };
 
-use crate::{Config, control::Attested};
+use crate::{Config, RETRY, control::Attested, retrying};
 
-const RETRY: Duration = Duration::from_secs(1);
-const REPUBLISH_INTERVAL: Duration = Duration::from_secs(20);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(20);
 
 pub(crate) struct Ca {
     authority: Authority,
@@ -124,23 +123,14 @@ impl Ca {
                 && let Err(error) = self.certify_plane(keyring)
             {
                 tracing::error!(%error, "cannot renew the plane's own certificate");
-                tokio::time::sleep(REPUBLISH_INTERVAL).await;
+                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             }
         }
     }
 
-    /// Mends a trust ConfigMap that someone emptied or changed.
-    pub(crate) async fn keep_published(&self, agent: &dyn Agent) -> ! {
-        loop {
-            tokio::time::sleep(REPUBLISH_INTERVAL).await;
-            if let Err(error) = self.publish(agent).await {
-                tracing::warn!("{error}");
-            }
-        }
-    }
-
-    pub(crate) fn trust(&self, members: impl Iterator<Item = Namespace>) -> Result<Trust, CaError> {
-        Ok(Trust::default().with_domain(self.trust_domain().clone(), &self.roots(), members)?)
+    pub(crate) fn trust(&self) -> Result<Trust, InvalidRoots> {
+        let trust = Trust::default().with_domain(self.trust_domain().clone(), &self.roots(), [])?;
+        Ok(trust.with_every_namespace_of(self.trust_domain()))
     }
 
     pub(crate) fn trust_domain(&self) -> &TrustDomain {
@@ -151,6 +141,10 @@ impl Ca {
         self.authority.roots()
     }
 
+    pub(crate) fn roots_sequence(&self) -> u64 {
+        Roots::FIRST_SEQUENCE
+    }
+
     pub(crate) fn root_expiry(&self) -> SystemTime {
         self.authority.root_expiry()
     }
@@ -159,7 +153,7 @@ impl Ca {
         self.authority.issuer_expiry()
     }
 
-    async fn publish(&self, agent: &dyn Agent) -> Result<(), ClusterError> {
+    pub(crate) async fn publish(&self, agent: &dyn Agent) -> Result<(), ClusterError> {
         let record = TrustRecord {
             trust_domain: self.trust_domain().clone(),
             roots_pem: self.authority.roots_pem().to_owned(),
@@ -169,20 +163,6 @@ impl Ca {
             return Ok(());
         }
         agent.publish_trust(&record).await
-    }
-}
-
-/// The plane's pod can start before the Roles that were applied with it count.
-async fn retrying<T, F>(attempt: impl Fn() -> F) -> T
-where
-    F: Future<Output = Result<T, ClusterError>>,
-{
-    loop {
-        match attempt().await {
-            Ok(value) => return value,
-            Err(error) => tracing::warn!("{error}; trying again"),
-        }
-        tokio::time::sleep(RETRY).await;
     }
 }
 

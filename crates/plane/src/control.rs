@@ -1,7 +1,8 @@
-//! The services that proxies call.
+//! The services that proxies and peers call.
 
 mod attest;
 mod discovery;
+mod federation;
 mod identity;
 mod reports;
 
@@ -9,32 +10,68 @@ use std::sync::Arc;
 
 use borough_api::v1::{
     discovery_service_server::DiscoveryServiceServer,
+    federation_service_server::FederationServiceServer,
     identity_service_server::IdentityServiceServer, report_service_server::ReportServiceServer,
 };
 use borough_cluster::tokens::TokenVerifier;
-use borough_config::PlaneRef;
-use tonic::service::Routes;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Response, Status, service::Routes};
 
 pub(crate) use self::attest::Attested;
-use crate::{ca::Ca, directory, server::MAX_REQUEST_BYTES, telemetry::Telemetry};
+use crate::{Plane, server::MAX_REQUEST_BYTES, telemetry::Telemetry};
 
+/// Room for a Federation's whole list of namespaces.
+const MAX_FOLLOW_BYTES: usize = 8192;
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
+type Out<T> = mpsc::Sender<Result<T, Status>>;
+type Stream<T> = ReceiverStream<Result<T, Status>>;
+
 pub(crate) fn routes(
-    plane: &PlaneRef,
-    ca: &Arc<Ca>,
+    plane: &Arc<Plane>,
     tokens: Arc<TokenVerifier>,
-    directory: &directory::Current,
     telemetry: &Arc<Telemetry>,
 ) -> Routes {
-    let audience = plane.identity_audience();
-    let identity =
-        identity::Identity { audience, tokens, ca: ca.clone(), directory: directory.clone() };
-    let discovery = discovery::Discovery { ca: ca.clone(), directory: directory.clone() };
-    let reports = reports::Reports { telemetry: telemetry.clone(), directory: directory.clone() };
+    let identity = identity::Identity { plane: plane.clone(), tokens };
+    let reports =
+        reports::Reports { telemetry: telemetry.clone(), directory: plane.directory.subscribe() };
     Routes::new(IdentityServiceServer::new(identity).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(
-            DiscoveryServiceServer::new(discovery).max_decoding_message_size(MAX_REQUEST_BYTES),
+            DiscoveryServiceServer::new(discovery::Discovery(plane.clone()))
+                .max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
+        .add_service(
+            FederationServiceServer::new(federation::Federation(plane.clone()))
+                .max_decoding_message_size(MAX_FOLLOW_BYTES),
         )
         .add_service(ReportServiceServer::new(reports).max_decoding_message_size(MAX_REPORT_BYTES))
+}
+
+/// Answers with what `produce` sends, and then with its error. It is dropped when the caller goes.
+fn respond<T: Send + 'static, F>(produce: impl FnOnce(Out<T>) -> F) -> Response<Stream<T>>
+where
+    F: Future<Output = Result<(), Status>> + Send + 'static,
+{
+    let (out, stream) = mpsc::channel(1);
+    let producing = produce(out.clone());
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            outcome = producing => if let Err(status) = outcome {
+                let _ = out.send(Err(status)).await;
+            },
+            () = out.closed() => {}
+        }
+    });
+    Response::new(ReceiverStream::new(stream))
+}
+
+async fn send<T>(out: &Out<T>, message: T) -> Result<(), Status> {
+    out.send(Ok(message)).await.map_err(|_| Status::cancelled("the caller has gone"))
+}
+
+/// `now`, unless that is what was sent last.
+fn if_changed<T: Clone + PartialEq>(sent: &mut Option<T>, now: T) -> Option<T> {
+    (sent.as_ref() != Some(&now)).then(|| sent.insert(now).clone())
 }

@@ -1,9 +1,11 @@
-//! What the plane knows of its members, in the form that its services need. It is a pure function
-//! of the members' snapshots, and is published only when it differs.
+//! What the plane knows of its members and peers, in the form that its services need. It is a pure
+//! function of the members' snapshots and the peers' facts, and is published only when it differs.
 
 mod build;
+mod exports;
 #[cfg(test)]
 pub(crate) mod fixtures;
+mod peer;
 #[cfg(test)]
 mod tests;
 
@@ -13,23 +15,29 @@ use borough_api::{
     catalog::Catalog,
     v1::{LocalPod, UncapturedService},
 };
-use borough_cluster::{
-    Agent,
-    model::{Pod, Snapshot},
-};
-use borough_config::{Namespace, PodUid};
+use borough_cluster::model::{ConfigMap, Pod, Service, Snapshot};
+use borough_config::{Namespace, PeerName, PodUid, TrustDomain};
 use borough_pki::SpiffeId;
 use tokio::sync::watch;
 
+pub(crate) use self::{
+    exports::{Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS, Obstacle},
+    peer::Peer,
+};
 use crate::Config;
 
 /// The current directory, and word of the next.
 pub(crate) type Current = watch::Receiver<Arc<Directory>>;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub(crate) struct Directory {
+    home: Namespace,
+    pub(crate) trust_domain: TrustDomain,
     members: BTreeMap<Namespace, Arc<Member>>,
-    /// The Services of all members.
+    peers: Arc<BTreeMap<PeerName, Peer>>,
+    /// What is exported to each peer, in the same order.
+    exports: Vec<Exports>,
+    /// The Services of all members, and those of peers.
     pub(crate) catalog: Catalog,
 }
 
@@ -39,6 +47,11 @@ pub(crate) struct Member {
     pub(crate) catalog: Catalog,
     pub(crate) uncaptured: Vec<UncapturedService>,
     pub(crate) watch_errors: Vec<String>,
+    /// By name.
+    services: BTreeMap<String, Arc<Service>>,
+    pub(crate) config_maps: Vec<Arc<ConfigMap>>,
+    /// Every kind has been listed. A member for which that fails has only the others.
+    pub(crate) is_whole: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -57,6 +70,49 @@ impl PodEntry {
 }
 
 impl Directory {
+    pub(crate) fn new(config: &Config) -> Self {
+        let (members, peers, exports, catalog) = Default::default();
+        let (home, trust_domain) = (config.plane.namespace.clone(), config.trust_domain.clone());
+        Self { home, trust_domain, members, peers, exports, catalog }
+    }
+
+    /// Whether `id` is that of a member's workload.
+    pub(crate) fn is_ours(&self, id: &SpiffeId) -> bool {
+        id.trust_domain == self.trust_domain
+            && id.namespace().is_some_and(|it| self.members.contains_key(it))
+    }
+
+    pub(crate) fn peers(&self) -> impl Iterator<Item = (&PeerName, &Peer, &Exports)> {
+        self.peers.iter().zip(&self.exports).map(|((name, peer), exports)| (name, peer, exports))
+    }
+
+    pub(crate) fn peer_of(&self, domain: &TrustDomain) -> Option<(&PeerName, &Peer, &Exports)> {
+        self.peers().find(|(_, peer, _)| peer.spec.trust_domain == *domain)
+    }
+
+    /// What a pod's proxy is told of it.
+    pub(crate) fn local_pod(&self, entry: &PodEntry) -> LocalPod {
+        let exports = self.peers().filter_map(|(_, peer, exports)| {
+            Some((peer.spec.trust_domain.to_string(), exports.ports_of(&entry.pod.uid)?))
+        });
+        LocalPod { exports: exports.collect(), ..entry.local.clone() }
+    }
+
+    /// The keys under which proxies know a peer's Service. Its usual name is never taken from a
+    /// member, or from another cluster, and goes to the first peer by name that has it.
+    pub(crate) fn keys_of_import(&self, peer: &PeerName, service: &str) -> Vec<Arc<str>> {
+        let is_members = service
+            .split_once('/')
+            .is_some_and(|(namespace, _)| self.members.keys().any(|it| it.as_str() == namespace));
+        let first = self
+            .peers
+            .iter()
+            .find(|(_, peer)| peer.is_in_this_cluster() && peer.imports.0.contains_key(service));
+        let usual =
+            (!is_members && first.is_some_and(|(name, _)| name == peer)).then(|| service.into());
+        usual.into_iter().chain([format!("{service}@{peer}").into()]).collect()
+    }
+
     pub(crate) fn member(&self, namespace: &Namespace) -> Option<&Member> {
         self.members.get(namespace).map(Arc::as_ref)
     }
@@ -93,25 +149,53 @@ impl Directory {
         }
         let mut members = self.members.clone();
         members.insert(namespace.clone(), Arc::new(member));
+        Some(self.assemble(members, self.peers.clone()))
+    }
+
+    pub(crate) fn without_member(&self, namespace: &Namespace) -> Self {
+        let mut members = self.members.clone();
+        members.remove(namespace);
+        self.assemble(members, self.peers.clone())
+    }
+
+    /// `None` when nothing would change.
+    pub(crate) fn with_peers(&self, peers: BTreeMap<PeerName, Peer>) -> Option<Self> {
+        (*self.peers != peers).then(|| self.assemble(self.members.clone(), Arc::new(peers)))
+    }
+
+    fn assemble(
+        &self,
+        members: BTreeMap<Namespace, Arc<Member>>,
+        peers: Arc<BTreeMap<PeerName, Peer>>,
+    ) -> Self {
+        let exports = peers
+            .iter()
+            .map(|(name, peer)| Exports::new(name, &peer.spec.exports, &self.home, &members))
+            .collect();
         let catalog =
             Catalog(members.values().flat_map(|member| member.catalog.0.clone()).collect());
-        Some(Self { members, catalog })
+        let (home, trust_domain) = (self.home.clone(), self.trust_domain.clone());
+        let mut next = Self { home, trust_domain, members, peers: peers.clone(), exports, catalog };
+        for (name, peer) in &*peers {
+            for (service, imported) in &peer.imports.0 {
+                let keys = next.keys_of_import(name, service);
+                next.catalog.0.extend(keys.into_iter().map(|key| (key, imported.clone())));
+            }
+        }
+        next
     }
 }
 
 /// Keeps one member's part of the directory current. A burst of changes costs one rebuild.
-pub(crate) async fn follow(
+pub(crate) async fn keep_current(
     config: &Config,
     namespace: &Namespace,
-    agent: &dyn Agent,
+    mut snapshots: watch::Receiver<Snapshot>,
     publisher: &watch::Sender<Arc<Directory>>,
 ) -> ! {
-    let (snapshots, mut latest) = watch::channel(Snapshot::default());
-    let rebuild = async {
-        while latest.changed().await.is_ok() {
-            let Some(member) = build::member(config, namespace, &latest.borrow_and_update()) else {
-                continue;
-            };
+    loop {
+        let member = build::member(config, namespace, &snapshots.borrow_and_update());
+        if let Some(member) = member {
             publisher.send_if_modified(|directory| {
                 directory
                     .with_member(namespace, member)
@@ -119,7 +203,6 @@ pub(crate) async fn follow(
                     .is_some()
             });
         }
-    };
-    tokio::join!(agent.follow(&snapshots), rebuild);
-    unreachable!("the sender outlives the loop that waits for it")
+        snapshots.changed().await.expect("the member's work holds the sender");
+    }
 }

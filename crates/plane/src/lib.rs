@@ -1,16 +1,23 @@
 //! The control plane: a CA, and gRPC services over a view of its member namespaces.
 //!
-//! [`control`] serves proxies and [`telemetry`] serves people. Both read the [`directory`].
+//! [`control`] serves proxies and peers, and [`telemetry`] serves people. Both read the
+//! [`directory`]. [`membership`] and [`federation`] fill it as the [`documents`] say, and keep what
+//! they have accepted in the [`ledger`].
 
 mod access;
 mod ca;
 mod control;
 mod directory;
+mod documents;
+mod federation;
+mod ledger;
+mod membership;
 mod server;
+mod status;
+mod tasks;
 mod telemetry;
 
 use std::{
-    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -21,11 +28,25 @@ use std::{
 use borough_api::probes;
 use borough_cluster::{Cluster, ClusterError, tokens::TokenVerifier};
 use borough_config::{PlaneRef, TrustDomain};
-use borough_pki::tls::{ClientCertificate, Keyring};
-use tokio::net::TcpListener;
+use borough_pki::{
+    Peer,
+    tls::{ClientCertificate, Keyring},
+};
+use tokio::{net::TcpListener, sync::watch};
 
-pub use self::ca::CaError;
-use self::{access::Gate, ca::Ca, directory::Directory, telemetry::Telemetry};
+use self::{
+    access::{Agents, Gate},
+    ca::Ca,
+    directory::Directory,
+    federation::{Federations, Imports},
+    ledger::Ledger,
+    membership::Offers,
+    status::Board,
+    telemetry::Telemetry,
+};
+pub use self::{ca::CaError, ledger::LedgerError};
+
+const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -53,6 +74,28 @@ pub enum PlaneError {
     Ca(#[from] CaError),
     #[error(transparent)]
     Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+}
+
+/// What the plane's controllers and services share.
+struct Plane {
+    config: Config,
+    cluster: Arc<dyn Cluster>,
+    ca: Ca,
+    /// Trusts this plane's own domain, and its peers' planes.
+    keyring: Arc<Keyring>,
+    ledger: Ledger,
+    imports: Imports,
+    agents: Agents,
+    directory: watch::Sender<Arc<Directory>>,
+    board: watch::Sender<Board>,
+}
+
+impl Plane {
+    fn directory(&self) -> Arc<Directory> {
+        self.directory.borrow().clone()
+    }
 }
 
 /// Runs a plane until it is dropped, which closes its connections.
@@ -73,34 +116,90 @@ async fn serve(
     control: TcpListener,
     ready: &AtomicBool,
 ) -> Result<std::convert::Infallible, PlaneError> {
-    let home = config.plane.namespace.clone();
-    let agent = cluster.agent(&home)?;
-    let ca = Arc::new(Ca::open(&config, &*cluster, &*agent).await?);
-    let keyring = Keyring::anonymous(ca.trust(std::iter::once(home.clone()))?);
+    let home = membership::Home::log_in(&config.plane, &*cluster).await?;
+    let ca = Ca::open(&config, &*cluster, home.agent()).await?;
+    let keyring = Keyring::anonymous(ca.trust().map_err(CaError::Roots)?);
     ca.certify_plane(&keyring)?;
+    let plane = Arc::new(Plane {
+        ledger: Ledger::open(&config.plane, &*cluster).await?,
+        imports: Imports::open(&*cluster).await,
+        agents: Agents::default(),
+        directory: watch::Sender::new(Arc::new(Directory::new(&config))),
+        board: watch::Sender::default(),
+        config,
+        cluster,
+        ca,
+        keyring,
+    });
+    tokio::select! {
+        never = home.tend(&plane) => never,
+        never = plane.ca.keep_plane_certified(&plane.keyring) => never,
+        never = plane.ledger.keep_stored(&*plane.cluster) => never,
+        never = govern_and_answer(&plane, api, control, ready) => never,
+    }
+}
 
-    let (publisher, mut directory) = tokio::sync::watch::channel(Arc::new(Directory::default()));
-    let services = async {
-        // A proxy that was told of no Services would drop the endpoints that it has.
-        let _ = directory.wait_for(|directory| directory.member(&home).is_some()).await;
-        let tokens = Arc::new(TokenVerifier::new(cluster.clone()));
-        let agents = BTreeMap::from([(home.clone(), agent.clone())]);
-        let gate = Gate::new(config.plane.clone(), cluster.clone(), tokens.clone(), agents);
-        let telemetry = Arc::new(Telemetry::new(gate, ca.clone(), directory.clone()));
-        let for_proxies = control::routes(&config.plane, &ca, tokens, &directory, &telemetry);
-
-        ready.store(true, Ordering::Relaxed);
-        tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, "ready");
-        tokio::select! {
-            never = server::serve(control, &keyring, ClientCertificate::Optional, for_proxies) => never,
-            never = server::serve(api, &keyring, ClientCertificate::NotAsked, telemetry.routes()) => never,
-            never = telemetry.keep_tidy() => never,
+/// No proxy is answered before members and peers are as they were before a restart: it would drop
+/// their endpoints, and close their connections.
+async fn govern_and_answer(
+    plane: &Arc<Plane>,
+    api: TcpListener,
+    control: TcpListener,
+    ready: &AtomicBool,
+) -> ! {
+    let mut documents = documents::Filed::of(plane);
+    let (mut offers, mut federations) = (Offers::new(plane), Federations::new(plane));
+    let mut apply_next = async || {
+        let filed = documents.next().await;
+        federations.apply(&filed).await;
+        offers.apply(&filed).await;
+    };
+    apply_next().await;
+    let govern = async {
+        loop {
+            apply_next().await;
         }
     };
+    let answer = async {
+        membership::await_known_members(plane).await;
+        ready.store(true, Ordering::Relaxed);
+        answer(plane, api, control).await
+    };
     tokio::select! {
-        never = services => never,
-        never = directory::follow(&config, &home, &*agent, &publisher) => never,
-        never = ca.keep_published(&*agent) => never,
-        never = ca.keep_plane_certified(&keyring) => never,
+        never = govern => never,
+        never = answer => never,
+        never = federation::keep_published(plane) => never,
+        never = plane.imports.keep_stored(&*plane.cluster) => never,
+    }
+}
+
+async fn answer(plane: &Arc<Plane>, api: TcpListener, control: TcpListener) -> ! {
+    let Plane { config, cluster, keyring, agents, .. } = &**plane;
+    let tokens = Arc::new(TokenVerifier::new(cluster.clone()));
+    let gate = Gate::new(config.plane.clone(), cluster.clone(), tokens.clone(), agents.clone());
+    let telemetry = Arc::new(Telemetry::new(gate, plane.clone()));
+    let for_proxies = control::routes(plane, tokens, &telemetry);
+    let directory = plane.directory.subscribe();
+    let is_ours: server::IsOurs = Arc::new(move |peer: &Peer| directory.borrow().is_ours(&peer.id));
+
+    tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, "ready");
+    tokio::select! {
+        never = server::serve(control, keyring, ClientCertificate::Optional, &is_ours, for_proxies) => never,
+        never = server::serve(api, keyring, ClientCertificate::NotAsked, &is_ours, telemetry.routes()) => never,
+        never = telemetry.keep_tidy() => never,
+    }
+}
+
+/// The plane's pod can start before the Roles that were applied with it count.
+async fn retrying<T, E: std::fmt::Display, F>(attempt: impl Fn() -> F) -> T
+where
+    F: Future<Output = Result<T, E>>,
+{
+    loop {
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) => tracing::warn!("{error}; trying again"),
+        }
+        tokio::time::sleep(RETRY).await;
     }
 }

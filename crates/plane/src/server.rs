@@ -3,14 +3,20 @@
 //! Any pod of the cluster can connect, and a token is seen only once a request has been read. So
 //! the limits here bound the memory of callers with no certificate, to about half a MiB each.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use borough_api::{
     channel::PING_INTERVAL,
     listen,
     lobby::{Lobby, Seat},
 };
-use borough_pki::tls::{self, ClientCertificate, Keyring};
+use borough_pki::{
+    Peer, Side,
+    tls::{self, ClientCertificate, Keyring},
+};
 use hyper::{Request, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
@@ -30,11 +36,16 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 8;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;
 const WINDOW: u32 = 64 * 1024;
 
-/// Each request carries the verified [`Peer`](borough_pki::Peer), if any, as an extension.
+/// Whether a caller is a proxy of a member. Any other counts as one with no certificate.
+pub(crate) type IsOurs = Arc<dyn Fn(&Peer) -> bool + Send + Sync>;
+
+/// Each request carries the caller's [`Verified`](borough_pki::Verified), if any, in an `Arc` as an
+/// extension.
 pub(crate) async fn serve(
     listener: TcpListener,
     keyring: &Arc<Keyring>,
     asks: ClientCertificate,
+    is_ours: &IsOurs,
     routes: Routes,
 ) -> ! {
     let acceptor = TlsAcceptor::from(keyring.server_config(asks, tls::H2));
@@ -47,7 +58,14 @@ pub(crate) async fn serve(
         let (stream, client) = listen::accept(&listener).await;
         while connections.try_join_next().is_some() {}
         let seat = lobby.enter(client.ip()).await;
-        let connection = serve_connection(stream, seat, acceptor.clone(), routes.clone());
+        let connection = serve_connection(
+            stream,
+            seat,
+            acceptor.clone(),
+            keyring.clone(),
+            is_ours.clone(),
+            routes.clone(),
+        );
         connections.spawn(async move {
             if let Err(error) = connection.await {
                 tracing::debug!(%client, %error, "a connection failed");
@@ -60,13 +78,16 @@ async fn serve_connection(
     stream: TcpStream,
     mut seat: Seat,
     acceptor: TlsAcceptor,
+    keyring: Arc<Keyring>,
+    is_ours: IsOurs,
     routes: Routes,
 ) -> Result<(), BoxError> {
+    let handshake = keyring.begin_handshake(SystemTime::now());
     let stream = seat
         .during(tokio::time::timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream)))
         .await???;
-    let peer = tls::verified_peer(stream.get_ref().1);
-    let seat = peer.is_none().then_some(seat);
+    let peer = handshake.verified(stream.get_ref().1, Side::Client).map(Arc::new);
+    let seat = peer.as_ref().is_none_or(|verified| !is_ours(&verified.peer)).then_some(seat);
     let service = service_fn(move |mut request: Request<Incoming>| {
         if let Some(peer) = &peer {
             request.extensions_mut().insert(peer.clone());

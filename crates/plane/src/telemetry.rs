@@ -1,4 +1,4 @@
-//! The services that people call: stat, edges, health and tap.
+//! The services that people call: stat, edges, health, tap, members and peers.
 
 mod edges;
 mod health;
@@ -9,6 +9,7 @@ mod stat;
 mod store;
 mod tap_service;
 mod taps;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 
@@ -18,14 +19,15 @@ use borough_api::v1::{
     EdgesRequest, EdgesResponse, HealthRequest, HealthResponse, StatRequest, StatResponse,
     stat_service_server::{StatService, StatServiceServer},
     tap_service_server::TapServiceServer,
+    tenancy_service_server::TenancyServiceServer,
 };
 use tonic::{Request, Response, Status, service::Routes};
 
 use self::{store::Store, taps::Taps};
 use crate::{
+    Plane,
     access::{self, Gate},
-    ca::Ca,
-    directory::{self, Directory},
+    directory::Directory,
     server::MAX_REQUEST_BYTES,
 };
 
@@ -35,13 +37,12 @@ pub(crate) struct Telemetry {
     pub(crate) store: Store,
     pub(crate) taps: Taps,
     gate: Gate,
-    ca: Arc<Ca>,
-    directory: directory::Current,
+    plane: Arc<Plane>,
 }
 
 impl Telemetry {
-    pub(crate) fn new(gate: Gate, ca: Arc<Ca>, directory: directory::Current) -> Self {
-        Self { store: Store::new(), taps: Taps::default(), gate, ca, directory }
+    pub(crate) fn new(gate: Gate, plane: Arc<Plane>) -> Self {
+        Self { store: Store::new(), taps: Taps::default(), gate, plane }
     }
 
     pub(crate) fn routes(self: &Arc<Self>) -> Routes {
@@ -50,6 +51,10 @@ impl Telemetry {
             StatServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_REQUEST_BYTES),
         )
         .add_service(taps.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(
+            TenancyServiceServer::from_arc(self.clone())
+                .max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
     }
 
     pub(crate) async fn keep_tidy(&self) -> ! {
@@ -60,7 +65,7 @@ impl Telemetry {
     }
 
     fn directory(&self) -> Arc<Directory> {
-        self.directory.borrow().clone()
+        self.plane.directory()
     }
 }
 
@@ -93,6 +98,6 @@ impl StatService for Telemetry {
     ) -> Result<Response<HealthResponse>, Status> {
         let permit =
             self.gate.admit_stat(&access::bearer(&request)?, &request.get_ref().namespace).await?;
-        Ok(Response::new(health::health(&permit, &self.ca, &self.store, &self.directory())))
+        Ok(Response::new(health::health(&permit, &self.plane, &self.store)))
     }
 }

@@ -22,6 +22,7 @@ use borough_api::{
     listen,
     v1::{CaptureReport, PortClash},
 };
+use borough_config::ServiceKey;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -86,39 +87,64 @@ impl Capture {
         let stale = captured.clone().filter(|(name, service)| {
             state.forwarded.contains(*name) && !service.endpoints.is_empty()
         });
+        let own = self.mesh.identity();
+        let is_neighbour = |name: &str| {
+            let here = own.as_ref().and_then(|id| id.namespace());
+            ServiceKey::split(name)
+                .zip(here)
+                .is_some_and(|(key, here)| key.peer.is_none() && key.namespace == here.as_str())
+        };
         let clashes = captured.filter_map(|(name, service)| {
             let held = state.held.get(name);
             let port = match held {
                 Some(held) => held.clash?,
-                // Few pods call their own Service.
-                None if view.pod.services.iter().any(|own| own == &**name) => return None,
+                // Few pods call their own Service, or most of those in other namespaces.
+                None if view.pod.services.iter().any(|own| own == &**name)
+                    || !is_neighbour(name) =>
+                {
+                    return None;
+                }
                 None => *service
                     .spec
                     .ports
                     .iter()
                     .find(|port| view.pod.reserved_ports.contains(port))?,
             };
-            let (unreachable, looked_up) = (is_mesh_only(service), held.is_some());
+            let (unreachable, looked_up) = (is_mesh_only(name, service), held.is_some());
             Some(PortClash { service: name.to_string(), port, unreachable, looked_up })
         });
         CaptureReport {
             clashes: clashes.collect(),
             stale_answers: stale.map(|(name, _)| name.to_string()).collect(),
+            withdrawn: state
+                .book
+                .imported()
+                .filter(|name| !view.catalog.0.contains_key(*name))
+                .map(Into::into)
+                .collect(),
         }
     }
 
-    /// The answer for `NAMESPACE/NAME`.
+    /// The answer for the Service with this key.
     fn answer(&self, name: &str) -> Answer {
         // Until the plane has spoken, the real address could mean plaintext to a meshed Service.
         let Some(view) = self.mesh.view.load_full() else { return Answer::Withheld };
-        let Some((name, service)) = view.catalog.0.get_key_value(name) else { return Answer::Real };
         let State { book, held, forwarded } = &mut *self.state.lock();
+        let Some((name, service)) = view.catalog.0.get_key_value(name) else {
+            // When trust ends, an app reconnects at once, and must not then go on in plaintext.
+            return if book.was_imported(name) { Answer::Withheld } else { Answer::Real };
+        };
         if !service.spec.capture {
             forwarded.insert(name.clone());
             return Answer::Real;
         }
         forwarded.remove(name);
-        let address = match book.assign(name) {
+        let noted = if service.spec.imported && !name.contains('@') {
+            book.note_imported(name)
+        } else {
+            Ok(())
+        };
+        let address = match noted.and_then(|()| book.assign(name)) {
             Ok(address) => address,
             Err(error) => {
                 tracing::error!(service = %name, %error, "cannot assign a loopback address");
@@ -129,7 +155,7 @@ impl Capture {
         self.listen(held, name, address, service, &view);
         match held.clash {
             None => Answer::Loopback(address),
-            Some(_) if is_mesh_only(service) => Answer::Withheld,
+            Some(_) if is_mesh_only(name, service) => Answer::Withheld,
             Some(_) => Answer::Real,
         }
     }
@@ -165,6 +191,7 @@ impl Capture {
     }
 }
 
-fn is_mesh_only(service: &Service) -> bool {
-    service.endpoints.values().any(|endpoint| endpoint.mesh_only)
+/// A name that goes by a peer has no real address.
+fn is_mesh_only(name: &str, service: &Service) -> bool {
+    name.contains('@') || service.endpoints.values().any(|endpoint| endpoint.mesh_only)
 }

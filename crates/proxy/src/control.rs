@@ -4,7 +4,7 @@ mod discovery;
 mod identity;
 mod reports;
 
-use std::{fs, path::Path, sync::Arc, time::Duration};
+use std::{fs, path::Path, pin::pin, sync::Arc, time::Duration};
 
 use borough_api::{channel, text};
 use borough_config::{TrustDomain, TrustRecord};
@@ -23,6 +23,8 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(4);
+/// When a namespace leaves, the reports can end before discovery has said so.
+const LAST_WORD_TIME_LIMIT: Duration = Duration::from_secs(1);
 const TRUST_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The plane, as the mounted trust ConfigMap describes it.
@@ -80,11 +82,15 @@ async fn stay_connected(
     let (mut backlog, mut retry) = (Backlog::new(), Retry::new("no connection to the plane"));
     loop {
         let channel = plane.borrow().channel(mesh.keyring.credential.load_full());
+        let mut following = pin!(discovery::follow(channel.clone(), mesh, capture));
         let failure = tokio::select! {
-            Err(failure) = discovery::follow(channel.clone(), mesh, capture) => failure,
+            Err(failure) = &mut following => failure,
             ended = reports::send(channel, &mut backlog, &mesh.observer, capture, drained) => match ended {
                 Ok(()) => return,
-                Err(failure) => failure,
+                Err(failure) => {
+                    let _ = tokio::time::timeout(LAST_WORD_TIME_LIMIT, following).await;
+                    failure
+                }
             },
         };
         mesh.note_plane_lost();

@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -49,7 +50,10 @@ async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
         let _carrying = mesh.relays.token();
         let (key, address) = (
             series_key(tunnel.peer(), &open, &view.pod),
-            app_address(&open, &view.pod, mesh.pod_ip),
+            match mesh.may_call(tunnel.peer(), open.port, &view.pod) {
+                true => app_address(&open, &view.pod, mesh.pod_ip).ok_or(Verdict::PortClosed),
+                false => Err(Verdict::NotExported),
+            },
         );
         let handling = if view.pod.opaque_ports.contains(&open.port.into()) {
             Handling::Opaque
@@ -59,10 +63,10 @@ async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
         drop(view);
 
         let connected = match address {
-            Some(address) => {
+            Ok(address) => {
                 connect(mesh.pod_ip, address, open.port).await.map_err(|_| Verdict::AppRefused)
             }
-            None => Err(Verdict::PortClosed),
+            Err(refusal) => Err(refusal),
         };
         let mut app = match connected {
             Ok(app) => app,
@@ -74,9 +78,13 @@ async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
         };
         tunnel.answer(Verdict::Accepted).await?;
         let link = mesh.observer.opened(key);
-        let carried = tunnel
-            .carry(async |session| relay::relay(session, &mut app, link, handling).await)
-            .await;
+        let admission = tunnel.admission(Some(open.port));
+        let carried = {
+            let carry = pin!(
+                tunnel.carry(async |session| relay::relay(session, &mut app, link, handling).await)
+            );
+            mesh.while_admitted(admission, carry).await
+        };
         if !carried.inspect_err(|_| relay::reset(app))? {
             break;
         }

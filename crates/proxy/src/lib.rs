@@ -2,8 +2,10 @@
 //!
 //! A call goes from [`capture`] through [`outbound`] and a [`tunnel`] to the other pod's
 //! [`inbound`]. At both ends a [`relay`] moves the bytes and tells [`observe`] what it saw.
+//! [`admission`] ends it when trust does.
 //! [`control`] talks to the plane, and nothing on the data path waits for it.
 
+mod admission;
 mod capture;
 mod control;
 mod inbound;
@@ -24,12 +26,12 @@ use std::{
 use arc_swap::ArcSwapOption;
 use borough_api::{catalog::Catalog, listen, probes, v1::LocalPod};
 use borough_config::{PlaneRef, pod, ports};
-use borough_pki::tls::Keyring;
+use borough_pki::{SpiffeId, tls::Keyring};
 use ipnet::Ipv4Net;
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{capture::Capture, observe::Observer, tunnel::Pool};
+use self::{admission::Admissions, capture::Capture, observe::Observer, tunnel::Pool};
 
 /// The kubelet stops a sidecar after the app, so only the last bytes are still under way.
 const DRAIN_TIME_LIMIT: Duration = Duration::from_secs(3);
@@ -78,6 +80,7 @@ struct Mesh {
     /// `None` until the plane has first answered. It is kept while the plane is away.
     view: ArcSwapOption<View>,
     pool: Pool,
+    admissions: Admissions,
     observer: Observer,
     /// The app's connections that are being carried.
     relays: TaskTracker,
@@ -99,9 +102,14 @@ impl Mesh {
             keyring: Arc::default(),
             view: ArcSwapOption::empty(),
             pool: Pool::default(),
+            admissions: Admissions::default(),
             observer: Observer::new(),
             relays: TaskTracker::new(),
         })
+    }
+
+    fn identity(&self) -> Option<SpiffeId> {
+        self.keyring.credential.load().as_ref().map(|own| own.holder().id.clone())
     }
 
     fn note_plane_lost(&self) {

@@ -4,6 +4,7 @@ use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io,
     net::IpAddr,
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -12,6 +13,7 @@ use borough_api::{
     listen,
     v1::{Direction, Endpoint, SeriesKey},
 };
+use borough_config::ServiceKey;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
@@ -57,9 +59,13 @@ async fn carry(app: &mut TcpStream, mesh: &Mesh, name: &str, port: u32) -> io::R
             .await
             .inspect_err(|_| relay::reset(server)),
         Upstream::Meshed(mut tunnel) => {
-            let whole = tunnel
-                .carry(async |session| relay::relay(app, session, link, handling).await)
-                .await?;
+            let admission = tunnel.admission(None);
+            let whole = {
+                let carry = pin!(
+                    tunnel.carry(async |session| relay::relay(app, session, link, handling).await)
+                );
+                mesh.while_admitted(admission, carry).await?
+            };
             if whole && tunnel.await_done().await.is_ok() {
                 mesh.pool.put(tunnel);
             }
@@ -80,9 +86,10 @@ async fn connect(mesh: &Mesh, name: &str, port: u32) -> io::Result<(Upstream, Li
         Some(_) => "the plane is away, and no endpoint that is known can be used without it",
         None => "the Service has no ready endpoint",
     };
+    let service = ServiceKey::split(name).map(|key| key.at_home().to_string()).unwrap_or_default();
     let mut failure = (None, io::Error::other(no_endpoint));
     for (endpoint, target_port) in candidates(&view, name, port, mesh.pod_ip) {
-        match dial(mesh, endpoint, Open { port: target_port, service: name.to_owned() }).await {
+        match dial(mesh, endpoint, Open { port: target_port, service: service.clone() }).await {
             Ok(upstream) => {
                 let handling = match upstream {
                     _ if endpoint.opaque_ports.contains(&target_port.into()) => Handling::Opaque,

@@ -16,8 +16,8 @@ use std::{
 
 use borough_config::ports;
 use borough_pki::{
-    Peer, Trust,
-    tls::{self, ClientCertificate, Expected, Keyring},
+    Peer, Side, Verified,
+    tls::{self, ClientCertificate, Expected, Handshake, Keyring},
 };
 
 use tokio::{
@@ -33,6 +33,8 @@ pub(crate) use self::{
     wire::{Open, Verdict},
 };
 
+use crate::admission::Admission;
+
 /// A burst of connections queues behind this many handshakes, which the far end makes room for.
 pub(crate) const MAX_DIALS_PER_POD: usize = 16;
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -42,9 +44,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Tunnel {
     stream: TlsStream<TcpStream>,
-    peer: Peer,
-    /// The trust under which the peer was verified.
-    trust: Arc<Trust>,
+    far_end: Arc<Verified>,
 }
 
 #[derive(Clone)]
@@ -101,14 +101,22 @@ impl Acceptor {
     }
 
     pub(crate) async fn accept(self, stream: TcpStream) -> io::Result<Box<Tunnel>> {
-        let trust = self.keyring.trust.load_full();
-        Tunnel::new(timeout(HANDSHAKE_TIME_LIMIT, self.tls.accept(stream)).await??.into(), trust)
+        let handshake = self.keyring.begin_handshake(SystemTime::now());
+        Tunnel::new(
+            timeout(HANDSHAKE_TIME_LIMIT, self.tls.accept(stream)).await??.into(),
+            handshake,
+            Side::Client,
+        )
     }
 }
 
 impl Tunnel {
     pub(crate) fn peer(&self) -> &Peer {
-        &self.peer
+        &self.far_end.peer
+    }
+
+    pub(crate) fn admission(&self, called_port: Option<u16>) -> Admission {
+        Admission { far_end: self.far_end.clone(), called_port }
     }
 
     /// The caller's next wish, or `None` when the tunnel should close.
@@ -153,18 +161,27 @@ impl Tunnel {
     ) -> io::Result<Box<Self>> {
         let stream = TcpStream::connect((address, ports::TUNNEL)).await?;
 
-        let trust = keyring.trust.load_full();
+        let handshake = keyring.begin_handshake(SystemTime::now());
         let connector = TlsConnector::from(keyring.client_config(expected, tls::TUNNEL));
-        Self::new(connector.connect(tls::unused_server_name(), stream).await?.into(), trust)
+        Self::new(
+            connector.connect(tls::unused_server_name(), stream).await?.into(),
+            handshake,
+            Side::Server,
+        )
     }
 
-    fn new(stream: TlsStream<TcpStream>, trust: Arc<Trust>) -> io::Result<Box<Self>> {
+    fn new(
+        stream: TlsStream<TcpStream>,
+        handshake: Handshake<'_>,
+        side: Side,
+    ) -> io::Result<Box<Self>> {
         let (socket, state) = stream.get_ref();
         crate::relay::tune_for_network(socket)?;
-        let peer = tls::verified_peer(state).filter(|_| state.alpn_protocol() == Some(tls::TUNNEL));
-        let peer = peer
+        let far_end =
+            handshake.verified(state, side).filter(|_| state.alpn_protocol() == Some(tls::TUNNEL));
+        let far_end = far_end
             .ok_or_else(|| io::Error::other("the peer does not speak Borough's tunnel protocol"))?;
-        Ok(Box::new(Self { stream, peer, trust }))
+        Ok(Box::new(Self { stream, far_end: Arc::new(far_end) }))
     }
 
     async fn ask(&mut self, open: &Open) -> io::Result<Verdict> {
@@ -179,7 +196,7 @@ impl Tunnel {
 
     /// A new connection needs a certificate that is good now, though an open one outlives it.
     fn is_still_trusted(&self, keyring: &Keyring) -> bool {
-        Arc::ptr_eq(&self.trust, &keyring.trust.load())
-            && self.trust.still_accepts(&self.peer, SystemTime::now()).is_ok()
+        SystemTime::now() <= self.peer().not_after
+            && self.far_end.holds_under(&keyring.trust.load()).is_ok()
     }
 }

@@ -63,6 +63,8 @@ impl fmt::Display for Finding {
             Status::Failed => "FAILED",
         };
         writeln!(f, "{status:<8} {:<8} {}", self.check, without_controls(&self.detail))?;
-        self.remedy.iter().try_for_each(|remedy| writeln!(f, "{:<17} {remedy}", ""))
+        self.remedy
+            .iter()
+            .try_for_each(|remedy| writeln!(f, "{:<17} {}", "", without_controls(remedy)))
     }
 }

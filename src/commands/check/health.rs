@@ -5,7 +5,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use borough_api::v1::{HealthResponse, UncapturedService, uncaptured_service::Reason};
+use borough_api::v1::{
+    DocumentStatus, HealthResponse, ProxyHealth, UncapturedService, document_status::State,
+    uncaptured_service::Reason,
+};
 use borough_config::{Namespace, PlaneRef, keys, pod::PROXY_CONTAINER};
 
 use super::finding::Finding;
@@ -23,13 +26,28 @@ pub(super) fn examine(
         format!("release {} answers, and you may stat {namespace}", health.version),
     )];
     findings.push(ca(health, SystemTime::now()));
+    let setup = match *namespace == plane.namespace {
+        true => format!("borough install --plane {plane}"),
+        false => format!("borough enroll -n {namespace} --plane {plane}"),
+    };
     findings.extend(health.watch_errors.iter().map(|error| {
-        Finding::failed("watch", error, format!("If a right is missing, apply the output of `borough install --plane {plane}` again."))
+        Finding::failed(
+            "watch",
+            error,
+            format!("If a right is missing, apply the output of `{setup}` again."),
+        )
     }));
+    if !health.state_error.is_empty() {
+        let remedy =
+            format!("No namespace can join until then. Apply the output of `{setup}` again.");
+        findings.push(Finding::failed("state", &health.state_error, remedy));
+    }
+    findings.extend(health.documents.iter().map(document));
     findings.push(proxies(health, namespace));
 
     let mut capture = clashes(health);
     capture.extend(stale_answers(health));
+    capture.extend(withdrawn(health));
     capture.extend(health.uncaptured_services.iter().map(uncaptured));
     if capture.is_empty() && !health.proxies.is_empty() {
         capture.push(Finding::ok(
@@ -55,6 +73,21 @@ fn ca(health: &HealthResponse, now: SystemTime) -> Finding {
             Finding::warning("ca", format!("the CA of {domain} expires at {expiry}"), remedy)
         }
         Some(_) => Finding::ok("ca", format!("the CA of {domain} signs until {expiry}")),
+    }
+}
+
+fn document(status: &DocumentStatus) -> Finding {
+    let DocumentStatus { config_map, kind, name, detail, remedy, .. } = status;
+    let title =
+        if kind.is_empty() { format!("ConfigMap {config_map}") } else { format!("{kind} {name}") };
+    match status.state() {
+        State::Ready => Finding::ok("document", format!("{title}: {detail}")),
+        State::Rejected => {
+            Finding::failed("document", format!("{title} is rejected: {detail}"), remedy)
+        }
+        State::Pending | State::Unspecified => {
+            Finding::warning("document", format!("{title}: {detail}"), remedy)
+        }
     }
 }
 
@@ -103,22 +136,35 @@ fn clashes(health: &HealthResponse) -> Vec<Finding> {
     findings.collect()
 }
 
-fn stale_answers(health: &HealthResponse) -> impl Iterator<Item = Finding> {
-    let mut pods_by_service = BTreeMap::<_, Vec<&str>>::new();
+fn pods_by_service(
+    health: &HealthResponse,
+    services: impl Fn(&ProxyHealth) -> &[String],
+) -> impl Iterator<Item = (&String, String)> {
+    let mut pods = BTreeMap::<_, Vec<&str>>::new();
     for proxy in &health.proxies {
-        for service in &proxy.stale_answers {
-            pods_by_service.entry(service).or_default().push(&proxy.pod);
+        for service in services(proxy) {
+            pods.entry(service).or_default().push(&proxy.pod);
         }
     }
-    pods_by_service.into_iter().map(|(service, pods)| {
-        let detail = format!(
-            "Service {service} was not meshed when it was last looked up in {}",
-            some_of(&pods)
-        );
+    pods.into_iter().map(|(service, pods)| (service, some_of(&pods)))
+}
+
+fn stale_answers(health: &HealthResponse) -> impl Iterator<Item = Finding> {
+    pods_by_service(health, |proxy| &proxy.stale_answers).map(|(service, pods)| {
         Finding::warning(
             "capture",
-            detail,
+            format!("Service {service} was not meshed when it was last looked up in {pods}"),
             "An app that keeps that answer or its connection calls in plaintext. Restart it.",
+        )
+    })
+}
+
+fn withdrawn(health: &HealthResponse) -> impl Iterator<Item = Finding> {
+    pods_by_service(health, |proxy| &proxy.withdrawn).map(|(service, pods)| {
+        Finding::warning(
+            "capture",
+            format!("Service {service} is no longer imported from a peer, so its name gets no answer in {pods}"),
+            "See `borough federation status`. To call it in plaintext instead, replace those pods.",
         )
     })
 }
@@ -157,7 +203,7 @@ fn some_of(names: &[&str]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use borough_api::v1::{PortClash, ProxyHealth};
+    use borough_api::v1::PortClash;
 
     use super::*;
 

@@ -3,22 +3,18 @@
 use std::{fs, io, sync::Arc, time::Duration};
 
 use borough_api::Token;
-use borough_config::{Namespace, PlaneRef, Right, TrustRecord, TrustRecordError};
+use borough_config::{Namespace, ObjectUid, PlaneRef, Right, Role, TrustRecord, TrustRecordError};
 use k8s_openapi::api::{
-    core::v1::{Pod, Service},
+    core::v1::{self as core, ConfigMap, Pod, Service, ServiceAccount},
     discovery::v1::EndpointSlice,
 };
 use kube::ResourceExt;
 use tokio::sync::watch;
 
-use super::{
-    Folder, file_error,
-    manifests::{Files, Objects},
-    replace, stage,
-};
+use super::{Folder, file_error, manifests::Objects, read_if_there, replace, stage};
 use crate::{
-    Agent, Cluster, ClusterError, Review,
-    model::{Account, Followed, Listed, Snapshot},
+    Agent, Cluster, ClusterError, Consent, Event, Review, Store,
+    model::{self, Account, Followed, Listed, Snapshot, set_error},
     tokens::SigningKeys,
 };
 
@@ -42,11 +38,7 @@ impl Cluster for FolderCluster {
     }
 
     async fn read_ca(&self) -> Result<Option<Vec<u8>>, ClusterError> {
-        let path = self.folder.ca_file(&self.plane);
-        match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            read => read.map(Some).map_err(file_error("read", &path)),
-        }
+        read_if_there(&self.folder.ca_file(&self.plane))
     }
 
     async fn initialize_ca(&self, candidate: Vec<u8>) -> Result<Vec<u8>, ClusterError> {
@@ -66,8 +58,20 @@ impl Cluster for FolderCluster {
         namespace: &Namespace,
     ) -> Result<Review, ClusterError> {
         let Some(user) = self.folder.user_of(token)? else { return Ok(Review::Unauthenticated) };
-        let allowed = self.folder.allows(&user, &[], &self.plane, namespace, right)?;
+        let allowed = self.folder.allows(&user, &[], &self.plane, namespace, right.role())?;
         Ok(Review::Known { user, allowed })
+    }
+
+    async fn read_store(&self, store: Store) -> Result<Option<Vec<u8>>, ClusterError> {
+        read_if_there(&self.folder.store_file(&self.plane, store))
+    }
+
+    async fn write_store(&self, store: Store, content: &[u8]) -> Result<(), ClusterError> {
+        replace(&self.folder.store_file(&self.plane, store), content)
+    }
+
+    fn consent_interval(&self) -> Duration {
+        2 * POLL_INTERVAL
     }
 
     fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError> {
@@ -78,18 +82,40 @@ impl Cluster for FolderCluster {
 
 #[async_trait::async_trait]
 impl Agent for FolderAgent {
+    /// A namespace that has no object of its own has its name for a UID.
+    async fn log_in(&self, pinned: Option<&ObjectUid>) -> Result<Consent, ClusterError> {
+        let Self { folder, plane, namespace } = self;
+        let user =
+            format!("system:serviceaccount:{}:{}", plane.namespace, plane.object_name(Role::Plane));
+        if !folder.allows(&user, &[], plane, namespace, Role::Agent)? {
+            return Ok(Consent::NOT_ENROLLED);
+        }
+        let (objects, agent) = (folder.objects(namespace)?, plane.object_name(Role::Agent));
+        if !objects.of_kind::<ServiceAccount>()?.iter().any(|account| account.name_any() == agent) {
+            return Ok(Consent::NO_ACCOUNT);
+        }
+        let uid = objects.of_kind::<core::Namespace>()?.pop().and_then(|object| object.uid());
+        let uid = uid.as_deref().unwrap_or(namespace.as_str()).parse();
+        Ok(Consent::of(
+            uid.map_err(|error| ClusterError::new("read the namespace", error))?,
+            pinned,
+        ))
+    }
+
     async fn follow(&self, snapshot: &watch::Sender<Snapshot>) {
         let mut seen = None;
         loop {
-            let files = self.folder.files();
-            if files.as_ref().ok() != seen.as_ref() || seen.is_none() {
-                match files.as_ref().map_err(Clone::clone).and_then(|files| self.snapshot(files)) {
-                    Ok(current) => snapshot.send_modify(|snapshot| *snapshot = current),
-                    Err(error) => snapshot
-                        .send_modify(|last| last.errors = [("folder", error.to_string())].into()),
+            let mirrored = self.folder.objects(&self.namespace).and_then(|objects| {
+                if seen.as_ref() != Some(&objects) {
+                    let current = lists(&objects)?;
+                    snapshot.send_modify(|last| {
+                        *last = Snapshot { errors: last.errors.clone(), ..current }
+                    });
+                    seen = Some(objects);
                 }
-                seen = files.ok();
-            }
+                Ok(())
+            });
+            set_error(snapshot, "folder", mirrored.err().map(|error| error.to_string()));
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
@@ -112,27 +138,38 @@ impl Agent for FolderAgent {
             &account.groups(),
             &self.plane,
             &self.namespace,
-            right,
+            right.role(),
         )
+    }
+
+    async fn record_event(
+        &self,
+        about: &model::ConfigMap,
+        event: &Event,
+    ) -> Result<(), ClusterError> {
+        let path = self.folder.events_file(&self.namespace, &about.name);
+        let mut lines = read_if_there(&path)?.unwrap_or_default();
+        let kind = if event.is_warning { "Warning" } else { "Normal" };
+        lines.extend(format!("{kind} {} {}\n", event.reason, event.message).bytes());
+        replace(&path, &lines)
     }
 }
 
-impl FolderAgent {
-    fn snapshot(&self, files: &Files) -> Result<Snapshot, ClusterError> {
-        let objects = files.objects(&self.namespace)?;
-        Ok(Snapshot {
-            pods: list::<Pod>(&objects)?,
-            services: list::<Service>(&objects)?,
-            slices: list::<EndpointSlice>(&objects)?,
-            errors: Default::default(),
-        })
-    }
+fn lists(objects: &Objects) -> Result<Snapshot, ClusterError> {
+    Ok(Snapshot {
+        pods: list::<Pod>(objects)?,
+        services: list::<Service>(objects)?,
+        slices: list::<EndpointSlice>(objects)?,
+        config_maps: list::<ConfigMap>(objects)?,
+        errors: Default::default(),
+    })
 }
 
 fn list<K: Followed>(objects: &Objects) -> Result<Listed<K::Model>, ClusterError> {
-    let models = objects.of_kind::<K>()?.into_iter();
+    let labelled = |object: &K| K::LABEL.is_none_or(|label| object.labels().contains_key(label));
+    let followed = objects.of_kind::<K>()?.into_iter().filter(labelled);
     Ok(Some(
-        models
+        followed
             .filter_map(|object| Some((object.name_any(), Arc::new(object.to_model()?))))
             .collect(),
     ))

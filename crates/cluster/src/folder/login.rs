@@ -27,7 +27,11 @@ impl Login for FolderLogin {
         plane: &PlaneRef,
         namespace: &Namespace,
     ) -> Result<TrustRecord, LoginError> {
-        self.folder.read_trust(plane, namespace).map_err(failed("read the plane's roots"))
+        let record = self
+            .folder
+            .read_trust(plane, namespace)
+            .map_err(|error| error.explained(plane, namespace));
+        record.map_err(failed("read the plane's roots"))
     }
 
     async fn ticket(
@@ -37,7 +41,11 @@ impl Login for FolderLogin {
         right: Right,
     ) -> Result<Token, LoginError> {
         let action = "mint a ticket";
-        if !self.folder.allows(&self.user, &[], plane, namespace, right).map_err(failed(action))? {
+        if !self
+            .folder
+            .allows(&self.user, &[], plane, namespace, right.role())
+            .map_err(failed(action))?
+        {
             return Err(LoginError::Forbidden(action.into()));
         }
         let name = plane.object_name(right.role()).parse().map_err(failed(action))?;

@@ -1,6 +1,11 @@
 //! Reads the folder's manifests.
 
-use std::{fs, io, path::PathBuf};
+use std::{
+    collections::HashMap,
+    fs, io,
+    path::PathBuf,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use borough_config::Namespace;
 use serde::de::DeserializeOwned;
@@ -9,17 +14,38 @@ use serde_json::Value;
 use super::{Folder, file_error};
 use crate::ClusterError;
 
-/// The text of every manifest file, which is cheap to compare with an earlier reading.
-#[derive(PartialEq)]
-pub(super) struct Files(Vec<(PathBuf, Vec<u8>)>);
+/// What each file held when it was last parsed. Every poll reads the files, and few parse them.
+pub(super) type Cache = Mutex<HashMap<PathBuf, (Vec<u8>, Vec<Arc<Value>>)>>;
 
-/// The objects of one namespace.
-pub(super) struct Objects(Vec<Value>);
+/// The objects of one namespace, with that of the namespace itself.
+#[derive(PartialEq)]
+pub(super) struct Objects(Vec<Arc<Value>>);
 
 impl Folder {
-    pub(super) fn files(&self) -> Result<Files, ClusterError> {
+    pub(super) fn objects(&self, namespace: &Namespace) -> Result<Objects, ClusterError> {
+        let (files, mut objects) = (self.files()?, Vec::new());
+        let mut cache = self.parsed.lock().unwrap_or_else(PoisonError::into_inner);
+        for (path, text) in files {
+            let (seen, parsed) = cache.entry(path.clone()).or_default();
+            if *seen != text {
+                let documents: Vec<Value> =
+                    serde_saphyr::from_slice_multiple(&text).map_err(|error| {
+                        ClusterError::new(format!("parse {}", path.display()), error)
+                    })?;
+                (*seen, *parsed) = (text, documents.into_iter().map(Arc::new).collect());
+            }
+            let is_here = |object: &&Arc<Value>| {
+                let field = if object["kind"] == "Namespace" { "name" } else { "namespace" };
+                object["metadata"][field] == namespace.as_str()
+            };
+            objects.extend(parsed.iter().filter(is_here).cloned());
+        }
+        Ok(Objects(objects))
+    }
+
+    fn files(&self) -> Result<Vec<(PathBuf, Vec<u8>)>, ClusterError> {
         let dir = self.manifests_dir();
-        let read = || -> io::Result<Files> {
+        let read = || -> io::Result<_> {
             fs::create_dir_all(&dir)?;
             let mut files = Vec::new();
             for entry in fs::read_dir(&dir)? {
@@ -29,25 +55,9 @@ impl Folder {
                 }
             }
             files.sort();
-            Ok(Files(files))
+            Ok(files)
         };
         read().map_err(file_error("read", &dir))
-    }
-}
-
-impl Files {
-    pub(super) fn objects(&self, namespace: &Namespace) -> Result<Objects, ClusterError> {
-        let mut objects = Vec::new();
-        for (path, text) in &self.0 {
-            let documents: Vec<Value> = serde_saphyr::from_slice_multiple(text)
-                .map_err(|error| ClusterError::new(format!("parse {}", path.display()), error))?;
-            objects.extend(
-                documents
-                    .into_iter()
-                    .filter(|object| object["metadata"]["namespace"] == namespace.as_str()),
-            );
-        }
-        Ok(Objects(objects))
     }
 }
 
@@ -56,9 +66,9 @@ impl Objects {
     where
         K: k8s_openapi::Resource + DeserializeOwned,
     {
-        let parse = |object: &Value| {
+        let parse = |object: &Arc<Value>| {
             let action = || format!("read the {} {}", K::KIND, object["metadata"]["name"]);
-            K::deserialize(object).map_err(|error| ClusterError::new(action(), error))
+            K::deserialize(&**object).map_err(|error| ClusterError::new(action(), error))
         };
         self.0.iter().filter(|object| object["kind"] == K::KIND).map(parse).collect()
     }

@@ -1,6 +1,6 @@
-//! As much of RBAC as it takes to say who may mint a ticket.
+//! As much of RBAC as it takes to say who may mint a token of the plane's accounts.
 
-use borough_config::{Namespace, PlaneRef, Right};
+use borough_config::{Namespace, PlaneRef};
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, Subject};
 use kube::ResourceExt;
 
@@ -14,10 +14,10 @@ impl Folder {
         groups: &[String],
         plane: &PlaneRef,
         namespace: &Namespace,
-        right: Right,
+        account: borough_config::Role,
     ) -> Result<bool, ClusterError> {
-        let objects = self.files()?.objects(namespace)?;
-        let (roles, account) = (objects.of_kind::<Role>()?, plane.object_name(right.role()));
+        let objects = self.objects(namespace)?;
+        let (roles, account) = (objects.of_kind::<Role>()?, plane.object_name(account));
         let grants = |binding: &RoleBinding| match binding.role_ref.kind.as_str() {
             "ClusterRole" => ["admin", "edit"].contains(&binding.role_ref.name.as_str()),
             _ => roles

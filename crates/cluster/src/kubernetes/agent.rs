@@ -1,14 +1,18 @@
 //! The plane's work in one member, done with a token of that member's agent.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 use borough_api::Token;
-use borough_config::{Namespace, PlaneRef, Right, Role, TrustRecord, TrustRecordError};
-use k8s_openapi::api::{
-    authorization::v1::{LocalSubjectAccessReview, SubjectAccessReviewSpec},
-    core::v1::{ConfigMap, Pod, Service},
-    discovery::v1::EndpointSlice,
+use borough_config::{Namespace, ObjectUid, PlaneRef, Right, Role, TrustRecord, TrustRecordError};
+use k8s_openapi::{
+    api::{
+        authorization::v1::{LocalSubjectAccessReview, SubjectAccessReviewSpec},
+        core::v1::{self as core, ConfigMap, EventSource, ObjectReference, Pod, Service},
+        discovery::v1::EndpointSlice,
+    },
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
 };
 use kube::{
     Api, Client, Config,
@@ -19,23 +23,23 @@ use tokio::sync::watch;
 use tower::util::MapRequestLayer;
 
 use super::{
-    follow::{follow, set_error},
-    requests::{self, attempt, ticket_attributes, without_login},
+    describe,
+    follow::follow,
+    has_code,
+    requests::{self, attempt, mint_attributes, without_login},
+    timed,
 };
 use crate::{
-    Agent, ClusterError,
-    model::{Account, Snapshot},
+    Agent, ClusterError, Consent, Event,
+    model::{self, Account, Snapshot},
 };
-
-/// Far within a token's life, so that an account which was made again is soon back in use.
-const MINT_INTERVAL: Duration = Duration::from_secs(30);
-const MINT_RETRY: Duration = Duration::from_secs(2);
 
 pub(super) struct KubeAgent {
     plane: PlaneRef,
     namespace: Namespace,
     /// The plane's own client, which may mint the agent's token.
     minter: Client,
+    /// `None` until the namespace has first consented.
     token: Arc<ArcSwapOption<Token>>,
     client: Client,
 }
@@ -51,7 +55,10 @@ impl KubeAgent {
         let current = token.clone();
         let authorize = MapRequestLayer::new(move |mut request: http::Request<Body>| {
             if let Some(token) = current.load().as_ref() {
-                request.headers_mut().insert(http::header::AUTHORIZATION, token.header());
+                request
+                    .headers_mut()
+                    .entry(http::header::AUTHORIZATION)
+                    .or_insert_with(|| token.header());
             }
             request
         });
@@ -67,60 +74,77 @@ impl KubeAgent {
         })
     }
 
-    async fn mint(&self) -> Result<(), ClusterError> {
-        let account = self.plane.object_name(Role::Agent);
-        let minting = requests::mint(&self.minter, &self.namespace, &account, None);
-        let token =
-            attempt(format!("mint a token for {}/{account}", self.namespace), minting).await?;
-        self.token.store(Some(Arc::new(token)));
-        Ok(())
-    }
-
-    /// Mints until it works.
-    async fn log_in(&self, snapshot: &watch::Sender<Snapshot>) {
-        while let Err(error) = self.mint().await {
-            set_error(snapshot, "agent", Some(error.to_string()));
-            tokio::time::sleep(MINT_RETRY).await;
-        }
-        set_error(snapshot, "agent", None);
-    }
-
-    async fn client(&self) -> Result<Client, ClusterError> {
+    async fn ask_consent(&self, pinned: Option<&ObjectUid>) -> kube::Result<Consent> {
+        // This review is the plane's question about itself, and no request to the namespace.
         if self.token.load().is_none() {
-            self.mint().await?;
+            let review = requests::access_review(&self.plane, &self.namespace, Role::Agent);
+            let (reviews, params) = (Api::all(self.minter.clone()), PostParams::default());
+            if !timed(reviews.create(&params, &review)).await?.status.is_some_and(|it| it.allowed) {
+                return Ok(Consent::NOT_ENROLLED);
+            }
         }
-        Ok(self.client.clone())
+        let account = self.plane.object_name(Role::Agent);
+        let token = match requests::mint(&self.minter, &self.namespace, &account, None).await {
+            Err(error) if has_code(&error, 403) => return Ok(Consent::NOT_ENROLLED),
+            Err(error) if has_code(&error, 404) => return Ok(Consent::NO_ACCOUNT),
+            minted => minted?,
+        };
+        let metadata = match self.read_namespace(&token).await {
+            Err(error) if has_code(&error, 403) => return Ok(Consent::NO_ROLE),
+            read => read?.metadata,
+        };
+        if metadata.deletion_timestamp.is_some() {
+            return Ok(Consent::TERMINATING);
+        }
+        let uid = metadata
+            .uid
+            .unwrap_or_default()
+            .parse()
+            .map_err(|error| kube::Error::Service(Box::new(error)))?;
+        let consent = Consent::of(uid, pinned);
+        // Only now, or the watches could read a namespace that has taken a member's name.
+        if consent != Consent::OfAnother {
+            self.token.store(Some(Arc::new(token)));
+        }
+        Ok(consent)
+    }
+
+    async fn read_namespace(&self, token: &Token) -> kube::Result<core::Namespace> {
+        let request = http::Request::get(format!("/api/v1/namespaces/{}", self.namespace))
+            .header(http::header::AUTHORIZATION, token.header());
+        timed(self.client.request(request.body(Vec::new()).map_err(kube::Error::HttpError)?)).await
     }
 }
 
 #[async_trait::async_trait]
 impl Agent for KubeAgent {
+    async fn log_in(&self, pinned: Option<&ObjectUid>) -> Result<Consent, ClusterError> {
+        self.ask_consent(pinned).await.map_err(|error| {
+            ClusterError::new(
+                format!("log in as the agent of {}", self.namespace),
+                describe(&error),
+            )
+        })
+    }
+
     async fn follow(&self, snapshot: &watch::Sender<Snapshot>) {
-        self.log_in(snapshot).await;
-        let stay_logged_in = async {
-            loop {
-                tokio::time::sleep(MINT_INTERVAL).await;
-                self.log_in(snapshot).await;
-            }
-        };
         let (client, namespace) = (&self.client, &self.namespace);
         tokio::join!(
-            stay_logged_in,
             follow::<Pod>(client, namespace, snapshot),
             follow::<Service>(client, namespace, snapshot),
             follow::<EndpointSlice>(client, namespace, snapshot),
+            follow::<ConfigMap>(client, namespace, snapshot),
         );
     }
 
     async fn read_trust(&self) -> Result<Result<TrustRecord, TrustRecordError>, ClusterError> {
         let action = format!("read the ConfigMap {}", self.plane.object_name(Role::Trust));
-        attempt(action, requests::read_trust(&self.client().await?, &self.plane, &self.namespace))
-            .await
+        attempt(action, requests::read_trust(&self.client, &self.plane, &self.namespace)).await
     }
 
     async fn publish_trust(&self, record: &TrustRecord) -> Result<(), ClusterError> {
         let config_maps =
-            Api::<ConfigMap>::namespaced(self.client().await?, self.namespace.as_str());
+            Api::<ConfigMap>::namespaced(self.client.clone(), self.namespace.as_str());
         let name = self.plane.object_name(Role::Trust);
         let (patch, params) =
             (Patch::Merge(serde_json::json!({"data": record.to_data()})), PatchParams::default());
@@ -137,14 +161,54 @@ impl Agent for KubeAgent {
             spec: SubjectAccessReviewSpec {
                 user: Some(account.to_string()),
                 groups: Some(account.groups()),
-                resource_attributes: Some(ticket_attributes(&self.plane, &self.namespace, right)),
+                resource_attributes: Some(mint_attributes(
+                    &self.plane,
+                    &self.namespace,
+                    right.role(),
+                )),
                 ..Default::default()
             },
             status: None,
         };
-        let reviews = Api::namespaced(self.client().await?, self.namespace.as_str());
+        let reviews = Api::namespaced(self.client.clone(), self.namespace.as_str());
         let params = PostParams::default();
         let review = attempt(format!("review {account}"), reviews.create(&params, &review)).await?;
         Ok(review.status.is_some_and(|status| status.allowed))
+    }
+
+    /// A core Event: a namespace's admin cannot grant those of `events.k8s.io`.
+    async fn record_event(
+        &self,
+        about: &model::ConfigMap,
+        event: &Event,
+    ) -> Result<(), ClusterError> {
+        let now = Some(Time(Timestamp::now()));
+        let event = core::Event {
+            metadata: ObjectMeta {
+                generate_name: Some(format!("{}-", self.plane.service_name())),
+                ..Default::default()
+            },
+            involved_object: ObjectReference {
+                api_version: Some("v1".into()),
+                kind: Some("ConfigMap".into()),
+                namespace: Some(self.namespace.to_string()),
+                name: Some(about.name.clone()),
+                uid: Some(about.uid.clone()),
+                ..Default::default()
+            },
+            type_: Some(if event.is_warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(event.reason.clone()),
+            message: Some(event.message.clone()),
+            source: Some(EventSource { component: Some(self.plane.service_name()), host: None }),
+            count: Some(1),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..Default::default()
+        };
+        let (events, params) =
+            (Api::namespaced(self.client.clone(), self.namespace.as_str()), PostParams::default());
+        attempt(format!("record an Event in {}", self.namespace), events.create(&params, &event))
+            .await
+            .map(drop)
     }
 }

@@ -14,7 +14,7 @@ use kube::{
 use tokio::{sync::watch, time::Instant};
 
 use super::describe;
-use crate::model::{Followed, Snapshot};
+use crate::model::{Followed, Snapshot, set_error};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(8);
@@ -28,8 +28,9 @@ pub(super) async fn follow<K: Followed>(
     loop {
         let (api, started) =
             (Api::<K>::namespaced(client.clone(), namespace.as_str()), Instant::now());
-        let cause = match mirror(watcher::watcher(api, watcher::Config::default()), snapshot).await
-        {
+        let config =
+            watcher::Config { label_selector: K::LABEL.map(Into::into), ..Default::default() };
+        let cause = match mirror(watcher::watcher(api, config), snapshot).await {
             // The usual end of a quiet watch, whose version the server has forgotten.
             Some(watcher::Error::WatchError(status)) if status.code == 410 => None,
             Some(watcher::Error::WatchError(status)) => Some(status.message),
@@ -53,23 +54,6 @@ pub(super) async fn follow<K: Followed>(
         };
         tokio::time::sleep(retry).await;
     }
-}
-
-/// Records or clears a failure, and logs it when it is news.
-pub(super) fn set_error(
-    snapshot: &watch::Sender<Snapshot>,
-    what: &'static str,
-    error: Option<String>,
-) {
-    snapshot.send_if_modified(|snapshot| match error {
-        None => snapshot.errors.remove(what).is_some(),
-        Some(error) if snapshot.errors.get(what) == Some(&error) => false,
-        Some(error) => {
-            tracing::warn!("{error}");
-            snapshot.errors.insert(what, error);
-            true
-        }
-    });
 }
 
 /// Applies events up to the first error.

@@ -1,9 +1,12 @@
 //! A caller's own access to a real cluster.
 
+use std::collections::BTreeSet;
+
 use borough_api::{Login, LoginError, Token, channel::Transport};
 use borough_config::{Namespace, PlaneRef, Right, Role, TrustRecord, keys, ports};
 use k8s_openapi::api::{
     authentication::v1::SelfSubjectReview,
+    authorization::v1::{SelfSubjectRulesReview, SelfSubjectRulesReviewSpec},
     core::v1::{ConfigMap, Pod},
 };
 use kube::{
@@ -12,6 +15,7 @@ use kube::{
 };
 
 use super::requests::{self, describe, has_code, timed, without_login};
+use crate::model::{self, Followed};
 
 /// Works with any login that a kubeconfig can hold, and sends none of it to a plane.
 pub struct KubeLogin {
@@ -29,7 +33,7 @@ impl KubeLogin {
         &self.client
     }
 
-    /// The planes that `namespace` belongs to. Empty when the caller may not see that.
+    /// The planes that `namespace` belongs to, as far as the caller can see that.
     pub async fn planes_of(&self, namespace: &Namespace) -> Result<Vec<PlaneRef>, LoginError> {
         let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), namespace.as_str());
         let params =
@@ -39,11 +43,41 @@ impl KubeLogin {
                 .iter()
                 .filter_map(|map| PlaneRef::of_object(&map.name_any(), Role::Trust))
                 .collect()),
-            Err(error) if has_code(&error, 403) => Ok(Vec::new()),
+            Err(error) if has_code(&error, 403) => Ok(self.granting_planes(namespace).await),
             Err(error) => {
                 Err(failed(format!("reach the cluster at {}", self.config.cluster_url))(error))
             }
         }
+    }
+
+    /// The ConfigMaps that carry documents in `namespace`.
+    pub async fn documents(
+        &self,
+        namespace: &Namespace,
+    ) -> Result<Vec<model::ConfigMap>, LoginError> {
+        let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), namespace.as_str());
+        let listed = timed(config_maps.list(&ListParams::default().labels(keys::DOCUMENT))).await;
+        let listed = listed.map_err(failed(format!("list the ConfigMaps of {namespace}")))?;
+        Ok(listed.iter().filter_map(Followed::to_model).collect())
+    }
+
+    /// Someone with only a grant cannot list ConfigMaps, but their own rules name the plane.
+    async fn granting_planes(&self, namespace: &Namespace) -> Vec<PlaneRef> {
+        let spec = SelfSubjectRulesReviewSpec { namespace: Some(namespace.to_string()) };
+        let (review, params) =
+            (SelfSubjectRulesReview { spec, ..Default::default() }, PostParams::default());
+        let status = timed(Api::all(self.client.clone()).create(&params, &review))
+            .await
+            .ok()
+            .and_then(|it| it.status);
+        let names = status
+            .into_iter()
+            .flat_map(|status| status.resource_rules)
+            .flat_map(|rule| rule.resource_names)
+            .flatten();
+        let planes: BTreeSet<_> =
+            names.filter_map(|name| PlaneRef::of_object(&name, Role::Stat)).collect();
+        planes.into_iter().collect()
     }
 
     async fn mint(
@@ -74,7 +108,10 @@ impl Login for KubeLogin {
         let action = format!("read the ConfigMap {namespace}/{}", plane.object_name(Role::Trust));
         let record =
             requests::read_trust(&self.client, plane, namespace).await.map_err(failed(&action))?;
-        record.map_err(|error| LoginError::Failed { action, cause: error.to_string() })
+        record.map_err(|error| LoginError::Failed {
+            action,
+            cause: error.explained(plane, namespace),
+        })
     }
 
     async fn ticket(
@@ -104,12 +141,24 @@ impl Login for KubeLogin {
             match forward.map(|mut forward| forward.take_stream(ports::API)) {
                 Ok(Some(stream)) => return Ok(Box::new(stream)),
                 Ok(None) => {}
+                Err(error) if is_forbidden_upgrade(&error) && *namespace != plane.namespace => {
+                    let offer = plane.offer_command(namespace);
+                    first_cause = Some(format!(
+                        "the plane is not offered to {namespace}; its admin does that with: {offer}"
+                    ));
+                }
                 Err(error) => first_cause = first_cause.or(Some(describe(&error))),
             }
         }
         let action = format!("port-forward to the pod {}/{}", plane.namespace, plane.pod_name(0));
         Err(LoginError::Failed { action, cause: first_cause.unwrap_or_default() })
     }
+}
+
+fn is_forbidden_upgrade(error: &kube::Error) -> bool {
+    use kube::client::UpgradeConnectionError::ProtocolSwitch;
+    has_code(error, 403)
+        || matches!(error, kube::Error::UpgradeConnection(ProtocolSwitch(status)) if *status == 403)
 }
 
 fn failed(action: impl Into<String>) -> impl FnOnce(kube::Error) -> LoginError {

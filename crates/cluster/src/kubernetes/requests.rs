@@ -3,10 +3,10 @@
 use std::{io, time::Duration};
 
 use borough_api::{Token, text};
-use borough_config::{Namespace, PlaneRef, Right, Role, TrustRecord, TrustRecordError};
+use borough_config::{Namespace, PlaneRef, Role, TrustRecord, TrustRecordError};
 use k8s_openapi::api::{
     authentication::v1::{SelfSubjectReview, TokenRequest},
-    authorization::v1::ResourceAttributes,
+    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     core::v1::{ConfigMap, ServiceAccount},
 };
 use kube::{Api, Client, Config, api::PostParams};
@@ -44,20 +44,31 @@ pub(super) async fn mint(
     token.ok_or_else(|| kube::Error::Service("the answer holds no token".into()))
 }
 
-/// The one rule: a right is the right to mint its ticket.
-pub(super) fn ticket_attributes(
+/// A right, and a namespace's consent, are each the right to mint one account's token.
+pub(super) fn mint_attributes(
     plane: &PlaneRef,
     namespace: &Namespace,
-    right: Right,
+    account: Role,
 ) -> ResourceAttributes {
     ResourceAttributes {
         namespace: Some(namespace.to_string()),
         verb: Some("create".into()),
         resource: Some("serviceaccounts".into()),
         subresource: Some("token".into()),
-        name: Some(plane.object_name(right.role())),
+        name: Some(plane.object_name(account)),
         ..Default::default()
     }
+}
+
+/// Asks whether whoever sends it may mint that token.
+pub(super) fn access_review(
+    plane: &PlaneRef,
+    namespace: &Namespace,
+    account: Role,
+) -> SelfSubjectAccessReview {
+    let resource_attributes = Some(mint_attributes(plane, namespace, account));
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+    SelfSubjectAccessReview { spec, ..Default::default() }
 }
 
 pub(super) async fn read_trust(

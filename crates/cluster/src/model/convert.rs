@@ -1,8 +1,13 @@
 //! From Kubernetes objects to the model.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, str::FromStr};
 
-use borough_config::{PlaneRef, keys, pod::PROXY_CONTAINER};
+use borough_config::{
+    PlaneRef,
+    document::{DATA_KEY, MAX_DOCUMENT_BYTES},
+    keys,
+    pod::PROXY_CONTAINER,
+};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{core::v1 as core, discovery::v1::EndpointSlice},
@@ -12,8 +17,8 @@ use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Account, Listed, Pod, Service, ServicePort, Slice, SliceEndpoint, Snapshot, TargetPort,
-    Workload,
+    Account, ConfigMap, Listed, Pod, Service, ServicePort, Slice, SliceEndpoint, Snapshot,
+    TargetPort, Workload,
 };
 
 /// A kind of object that a plane follows in each member.
@@ -27,6 +32,9 @@ pub(crate) trait Followed:
     + 'static
 {
     type Model: PartialEq + Send + Sync;
+
+    /// Only objects with this label are followed.
+    const LABEL: Option<&str> = None;
 
     /// `None` for an object that is of no use to the mesh.
     fn to_model(&self) -> Option<Self::Model>;
@@ -46,10 +54,6 @@ impl Followed for core::Pod {
             .flat_map(|container| container.ports.iter().flatten())
             .filter(|port| is_tcp(port.protocol.as_deref()))
             .filter_map(|port| Some((port.name.clone(), port.container_port.try_into().ok()?)));
-        let annotated_ports = |key: &str| {
-            let list = self.annotations().get(key).into_iter().flat_map(|list| list.split(','));
-            list.filter_map(|port| port.trim().parse().ok()).collect()
-        };
         Some(Pod {
             name: self.name_any(),
             uid: self.uid()?.parse().ok()?,
@@ -67,8 +71,8 @@ impl Followed for core::Pod {
             ),
             ports: ports.collect(),
             probed_ports: app().flat_map(probed_ports).collect(),
-            loopback_ports: annotated_ports(keys::LOOPBACK_PORTS),
-            opaque_ports: annotated_ports(keys::OPAQUE_PORTS),
+            loopback_ports: annotated_list(self, keys::LOOPBACK_PORTS),
+            opaque_ports: annotated_list(self, keys::OPAQUE_PORTS),
         })
     }
 
@@ -96,6 +100,7 @@ impl Followed for core::Service {
                 .get(keys::CAPTURE)
                 .is_some_and(|value| value == keys::OFF),
             sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
+            export_to: annotated_list(self, keys::EXPORT_TO),
         })
     }
 
@@ -128,6 +133,33 @@ impl Followed for EndpointSlice {
     fn place(snapshot: &mut Snapshot) -> &mut Listed<Slice> {
         &mut snapshot.slices
     }
+}
+
+impl Followed for core::ConfigMap {
+    type Model = ConfigMap;
+
+    const LABEL: Option<&str> = Some(keys::DOCUMENT);
+
+    fn to_model(&self) -> Option<ConfigMap> {
+        let text = self.data.as_ref().and_then(|data| data.get(DATA_KEY));
+        Some(ConfigMap {
+            name: self.name_any(),
+            uid: self.uid().unwrap_or_default(),
+            created: self.creation_timestamp().map_or(0, |time| time.0.as_second()),
+            document: text
+                .map(|text| text[..text.ceil_char_boundary(MAX_DOCUMENT_BYTES + 1)].to_owned()),
+        })
+    }
+
+    fn place(snapshot: &mut Snapshot) -> &mut Listed<ConfigMap> {
+        &mut snapshot.config_maps
+    }
+}
+
+/// The items that can be read, of an annotation with commas between them.
+fn annotated_list<T: FromStr + Ord>(object: &impl ResourceExt, key: &str) -> BTreeSet<T> {
+    let list = object.annotations().get(key).into_iter().flat_map(|list| list.split(','));
+    list.filter_map(|item| item.trim().parse().ok()).collect()
 }
 
 fn is_tcp(protocol: Option<&str>) -> bool {

@@ -12,6 +12,8 @@ pub(super) const TEMPLATE_HASH: &str = "7c9d5";
 /// A pod of the Deployment `app`, which runs as the account `app`.
 #[derive(Debug, Clone)]
 pub struct PodSpec {
+    /// `None` stands for the plane's own.
+    pub namespace: Option<Namespace>,
     pub app: String,
     pub ports: Vec<u16>,
     pub loopback_ports: Vec<u16>,
@@ -21,16 +23,21 @@ pub struct PodSpec {
 
 #[derive(Debug, Clone)]
 pub struct ServiceSpec {
+    /// `None` stands for the plane's own.
+    pub namespace: Option<Namespace>,
     pub name: String,
     /// The app whose pods it selects.
     pub app: String,
     /// Each with its target port.
     pub ports: Vec<(u16, u16)>,
+    /// The peers to which its owner agrees to export it.
+    pub export_to: Vec<String>,
 }
 
 impl PodSpec {
     pub fn meshed(app: &str, ports: &[u16]) -> Self {
         Self {
+            namespace: None,
             app: app.into(),
             ports: ports.into(),
             loopback_ports: Vec::new(),
@@ -42,13 +49,23 @@ impl PodSpec {
 
 impl ServiceSpec {
     pub fn of(app: &str, port: u16, target_port: u16) -> Self {
-        Self { name: app.into(), app: app.into(), ports: vec![(port, target_port)] }
+        Self {
+            namespace: None,
+            name: app.into(),
+            app: app.into(),
+            ports: vec![(port, target_port)],
+            export_to: Vec::new(),
+        }
     }
 }
 
 pub(super) fn manifest(plane: &PlaneRef, pods: &[Pod], services: &[ServiceSpec]) -> Result<String> {
     let mut objects: Vec<_> = pods.iter().map(pod).collect();
-    objects.extend(services.iter().flat_map(|spec| service(&plane.namespace, spec, pods)));
+    objects.extend(
+        services.iter().flat_map(|spec| {
+            service(spec.namespace.as_ref().unwrap_or(&plane.namespace), spec, pods)
+        }),
+    );
     let plain = borough_manifest::to_yaml(&objects);
     Ok(borough_manifest::inject(plain.as_bytes(), &Inject::new(plane.clone(), IMAGE.parse()?))?
         .text)
@@ -65,7 +82,7 @@ pub(super) fn admin_binding(namespace: &Namespace, user: &str) -> Value {
 }
 
 fn pod(pod: &Pod) -> Value {
-    let PodSpec { app, ports, loopback_ports, opaque_ports, meshed } = &pod.spec;
+    let PodSpec { app, ports, loopback_ports, opaque_ports, meshed, .. } = &pod.spec;
     let mut annotations = json!({});
     if !meshed {
         annotations[keys::INJECT] = keys::OFF.into();
@@ -104,7 +121,8 @@ fn service(namespace: &Namespace, spec: &ServiceSpec, pods: &[Pod]) -> [Value; 2
             )
         })
         .unzip();
-    let selected = pods.iter().filter(|pod| pod.spec.app == spec.app);
+    let selected =
+        pods.iter().filter(|pod| pod.spec.app == spec.app && pod.namespace == *namespace);
     let endpoints: Vec<_> = selected
         .map(|pod| json!({"addresses": [pod.address], "targetRef": {"uid": pod.uid}}))
         .collect();
@@ -112,7 +130,7 @@ fn service(namespace: &Namespace, spec: &ServiceSpec, pods: &[Pod]) -> [Value; 2
         json!({
             "apiVersion": "v1",
             "kind": "Service",
-            "metadata": {"name": spec.name, "namespace": namespace},
+            "metadata": {"name": spec.name, "namespace": namespace, "annotations": {keys::EXPORT_TO: spec.export_to.join(",")}},
             "spec": {"selector": {"app": spec.app}, "ports": ports},
         }),
         json!({

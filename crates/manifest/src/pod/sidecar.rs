@@ -1,6 +1,6 @@
 //! The proxy's container and volumes.
 
-use borough_config::{PlaneRef, Role, pod, ports};
+use borough_config::{Namespace, PlaneRef, Role, pod, ports};
 use serde_json::{Value, json};
 
 use super::{Flaw, Workload};
@@ -31,6 +31,8 @@ const TOKEN_SECONDS: u32 = 3600;
 #[derive(Debug, Clone)]
 pub struct Inject {
     pub plane: PlaneRef,
+    /// A namespace that is known to be a member, so that its workloads get no warning.
+    pub member: Option<Namespace>,
     pub image: ImageRef,
     pub image_pull_policy: Option<PullPolicy>,
     pub image_pull_secrets: Vec<String>,
@@ -43,6 +45,7 @@ impl Inject {
     pub fn new(plane: PlaneRef, image: ImageRef) -> Self {
         Self {
             plane,
+            member: None,
             image,
             image_pull_policy: None,
             image_pull_secrets: Vec::new(),

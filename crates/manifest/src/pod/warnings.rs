@@ -2,21 +2,20 @@
 
 use std::num::NonZeroU16;
 
-use borough_config::{
-    PlaneRef,
-    keys::{INJECT, LOOPBACK_PORTS, OFF, OPAQUE_PORTS},
-};
+use borough_config::keys::{INJECT, LOOPBACK_PORTS, OFF, OPAQUE_PORTS};
 use serde_json::Value;
 
-use super::{Workload, sidecar::RESOURCE_ANNOTATIONS};
+use super::{Inject, Workload, sidecar::RESOURCE_ANNOTATIONS};
 
 impl Workload {
-    pub fn warnings(&self, plane: &PlaneRef) -> Vec<String> {
-        let mut warnings = Vec::new();
+    pub fn warnings(&self, options: &Inject) -> Vec<String> {
+        let (plane, mut warnings) = (&options.plane, Vec::new());
+        let member = options.member.as_ref().unwrap_or(&plane.namespace);
         // A Pod is its own template.
         let whole = if self.at.is_empty() { &self.template } else { &self.object };
         let namespace = whole["metadata"]["namespace"].as_str();
-        if let Some(other) = namespace.filter(|name| !["", plane.namespace.as_str()].contains(name))
+        if let Some(other) =
+            namespace.filter(|name| !["", plane.namespace.as_str(), member.as_str()].contains(name))
         {
             warnings.push(format!(
                 "its pods do not start unless namespace {other} is part of plane {plane}"

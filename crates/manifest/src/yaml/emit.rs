@@ -17,11 +17,13 @@ pub(crate) struct Layout {
     /// How much deeper than its key a sequence's dash stands.
     pub sequence_indent: usize,
     pub json: bool,
+    /// Text of several lines may be a literal block. Not among a user's text, which it might swallow.
+    pub literals: bool,
 }
 
 impl Default for Layout {
     fn default() -> Self {
-        Self { newline: "\n", mapping_indent: 2, sequence_indent: 0, json: false }
+        Self { newline: "\n", mapping_indent: 2, sequence_indent: 0, json: false, literals: false }
     }
 }
 
@@ -42,7 +44,10 @@ impl Layout {
 
     fn block_item(&self, (key, value): Item, column: usize) -> String {
         match (key, items(value).split_first()) {
-            (Some(key), None) => format!("{}: {}", string(key), self.flow(value)),
+            (Some(key), None) => {
+                let scalar = self.literal(value, column).unwrap_or_else(|| self.flow(value));
+                format!("{}: {scalar}", string(key))
+            }
             (Some(key), Some(_)) => format!("{}:{}", string(key), self.block_value(value, column)),
             (None, None) => format!("- {}", self.flow(value)),
             (None, Some((first, rest))) => {
@@ -50,6 +55,17 @@ impl Layout {
                 format!("- {}{}", self.block_item(*first, column), self.block(rest, column))
             }
         }
+    }
+
+    /// Whole lines of plain text as a literal block, which people can read and compare.
+    fn literal(&self, value: &Value, column: usize) -> Option<String> {
+        let lines = value.as_str().filter(|_| self.literals)?.strip_suffix('\n')?;
+        let is_plain = |line: &str| {
+            line.bytes().all(|byte| matches!(byte, b' '..=b'~')) && line.ends_with(|c| c != ' ')
+        };
+        let margin = format!("{}{}", self.newline, " ".repeat(column + self.mapping_indent));
+        (lines.split('\n').all(is_plain) && !lines.starts_with(' '))
+            .then(|| format!("|{margin}{}", lines.replace('\n', &margin)))
     }
 
     /// The value on one line.

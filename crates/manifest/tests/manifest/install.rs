@@ -25,7 +25,7 @@ fn granted(right: Right, subject: Subject) -> Result<Value, GrantError> {
 #[test]
 fn every_object_is_in_the_planes_namespace_and_carries_its_labels() {
     let objects = install("team-a/main").objects().unwrap();
-    assert_eq!(objects.len(), 16);
+    assert_eq!(objects.len(), 18);
     for object in objects {
         let metadata = &object["metadata"];
         assert_eq!(metadata["namespace"], "team-a");
@@ -53,7 +53,7 @@ fn the_clusters_own_namespaces_are_refused() {
 
 #[test]
 fn applying_again_cannot_reset_the_ca_or_the_roots() {
-    for (kind, role) in [("Secret", ".ca"), ("ConfigMap", ".trust")] {
+    for (kind, role) in [("Secret", ".ca"), ("ConfigMap", ".trust"), ("ConfigMap", ".state")] {
         let object = object(&install("a/main"), kind, role);
         assert_eq!(object.get("data"), None);
         assert_eq!(object["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
@@ -73,7 +73,10 @@ fn secrets_tokens_and_port_forwards_are_reached_by_name_only() {
     let rules = objects.iter().filter_map(|object| object["rules"].as_array()).flatten();
     let unnamed = rules.filter(|rule| rule.get("resourceNames").is_none());
     let resources: Vec<_> = unnamed.flat_map(|r| r["resources"].as_array().unwrap()).collect();
-    assert_eq!(resources, ["pods", "services", "endpointslices", "localsubjectaccessreviews"]);
+    assert_eq!(
+        resources,
+        ["pods", "services", "configmaps", "endpointslices", "events", "localsubjectaccessreviews"]
+    );
 }
 
 #[test]

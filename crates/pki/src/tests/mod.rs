@@ -1,5 +1,7 @@
 mod handshakes;
 mod issuing;
+mod model;
+mod roots;
 mod storage;
 mod verifying;
 

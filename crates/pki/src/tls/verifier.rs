@@ -85,7 +85,7 @@ impl ClientCertVerifier for ClientVerifier {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         let peer = verify(&self.keyring, leaf, issuers, Side::Client, now)?;
-        if peer.id.namespace().is_none() {
+        if self.asks == ClientCertificate::Required && peer.id.namespace().is_none() {
             return Err(unexpected("a workload".into(), &peer));
         }
         Ok(ClientCertVerified::assertion())

@@ -37,7 +37,8 @@ fn bench() -> Bench {
     folder.apply("rbac", RBAC).unwrap();
     let plane: PlaneRef = "shop/main".parse().unwrap();
     let cluster = folder.cluster(plane.clone());
-    let agents = [(plane.namespace.clone(), cluster.agent(&plane.namespace).unwrap())].into();
+    let agents = Agents::default();
+    agents.write().insert(plane.namespace.clone(), cluster.agent(&plane.namespace).unwrap());
     let gate = Gate::new(plane, cluster.clone(), Arc::new(TokenVerifier::new(cluster)), agents);
     Bench { _dir: dir, folder, gate }
 }

@@ -1,10 +1,10 @@
 //! Decides which pod is calling.
 
-use std::time::SystemTime;
+use std::{sync::Arc, time::SystemTime};
 
 use borough_cluster::{model::Account, tokens::VerifiedToken};
-use borough_config::PodUid;
-use borough_pki::{Peer, Principal, Subject};
+use borough_config::{Namespace, PodUid};
+use borough_pki::{Peer, Principal, Subject, Verified};
 use tonic::{Request, Status};
 
 use crate::directory::{Directory, PodEntry};
@@ -28,27 +28,35 @@ impl Attested {
         request: &Request<T>,
         directory: &Directory,
     ) -> Result<Self, Status> {
-        let Some(Peer { id, pod_uid: Some(uid), not_after }) =
-            request.extensions().get::<Peer>().cloned()
-        else {
-            return Err(Status::unauthenticated("this service needs a proxy's certificate"));
-        };
-        let (Principal::Workload { namespace, account: name }, true) =
-            (id.principal, SystemTime::now() <= not_after)
-        else {
-            return Err(Status::unauthenticated("the connection's certificate has expired"));
-        };
-        Self { account: Account { namespace, name }, uid }.checked(directory)
+        Self::holder(request, directory)?.checked(directory)
+    }
+
+    /// The namespace of a caller that has this plane's certificate, if it is a member no longer.
+    pub(super) fn former_member<T>(
+        request: &Request<T>,
+        directory: &Directory,
+    ) -> Option<Namespace> {
+        let namespace = Self::holder(request, directory).ok()?.account.namespace;
+        directory.member(&namespace).is_none().then_some(namespace)
+    }
+
+    fn holder<T>(request: &Request<T>, directory: &Directory) -> Result<Self, Status> {
+        let Peer { id, pod_uid, .. } = certified(request)?.peer.clone();
+        // A peer's CA can sign any namespace and any pod's UID, in its own trust domain.
+        match (id.principal, pod_uid) {
+            (Principal::Workload { namespace, account: name }, Some(uid))
+                if id.trust_domain == directory.trust_domain =>
+            {
+                Ok(Self { account: Account { namespace, name }, uid })
+            }
+            _ => Err(Status::permission_denied("this service is for the plane's own proxies")),
+        }
     }
 
     /// The pod, for as long as it lives and its namespace is a member.
     pub(crate) fn pod<'a>(&self, directory: &'a Directory) -> Result<&'a PodEntry, Status> {
         let Account { namespace, name } = &self.account;
-        let member = directory.member(namespace).ok_or_else(|| {
-            Status::permission_denied(format!(
-                "namespace {namespace} is not a member of this plane"
-            ))
-        })?;
+        let member = directory.member(namespace).ok_or_else(|| not_a_member(namespace))?;
         let entry = member.pods.get(&self.uid);
         entry.filter(|entry| entry.pod.account == self.account && !entry.pod.finished).ok_or_else(
             || {
@@ -83,4 +91,19 @@ impl Attested {
         let pod = &directory.pod(&uid.parse().unwrap()).unwrap().pod;
         Self { account: pod.account.clone(), uid: pod.uid.clone() }
     }
+}
+
+/// The certificate of the call's connection, while it has not expired.
+pub(super) fn certified<T>(request: &Request<T>) -> Result<&Arc<Verified>, Status> {
+    let verified = request.extensions().get::<Arc<Verified>>();
+    let verified = verified
+        .ok_or_else(|| Status::unauthenticated("this service needs a client certificate"))?;
+    if SystemTime::now() > verified.peer.not_after {
+        return Err(Status::unauthenticated("the connection's certificate has expired"));
+    }
+    Ok(verified)
+}
+
+pub(super) fn not_a_member(namespace: &Namespace) -> Status {
+    Status::permission_denied(format!("namespace {namespace} is not a member of this plane"))
 }

@@ -12,23 +12,14 @@ use borough_api::{
         discovery_service_server::DiscoveryService,
     },
 };
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use borough_config::Namespace;
 use tonic::{Request, Response, Status};
 
-use super::Attested;
-use crate::{
-    ca::Ca,
-    directory::{self, Directory},
-};
-
-const SERVICES_PER_MESSAGE: usize = 64;
+use super::{Attested, Out, Stream, attest::not_a_member, if_changed, respond, send};
+use crate::{Plane, directory::Directory};
 
 #[derive(Clone)]
-pub(super) struct Discovery {
-    pub(super) ca: Arc<Ca>,
-    pub(super) directory: directory::Current,
-}
+pub(super) struct Discovery(pub(super) Arc<Plane>);
 
 #[derive(Default)]
 struct Sent {
@@ -39,53 +30,61 @@ struct Sent {
 
 #[tonic::async_trait]
 impl DiscoveryService for Discovery {
-    type WatchStream = ReceiverStream<Result<WatchResponse, Status>>;
+    type WatchStream = Stream<WatchResponse>;
 
     async fn watch(
         &self,
         request: Request<WatchRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        let pod = Attested::by_certificate(&request, &self.directory.borrow())?;
-        let (out, stream) = mpsc::channel(1);
-        let discovery = self.clone();
-        tokio::spawn(async move {
-            if let Err(status) = discovery.stream(pod, &out).await {
-                let _ = out.send(Err(status)).await;
-            }
-        });
-        Ok(Response::new(ReceiverStream::new(stream)))
+        let (discovery, directory) = (self.clone(), self.0.directory());
+        if let Some(namespace) = Attested::former_member(&request, &directory) {
+            return Ok(respond(async move |out| discovery.dismiss(&namespace, &out).await));
+        }
+        let pod = Attested::by_certificate(&request, &directory)?;
+        Ok(respond(async move |out| discovery.stream(pod, &out).await))
     }
 }
 
 impl Discovery {
-    async fn stream(
-        mut self,
-        pod: Attested,
-        out: &mpsc::Sender<Result<WatchResponse, Status>>,
-    ) -> Result<(), Status> {
-        let mut sent = Sent::default();
+    async fn stream(&self, pod: Attested, out: &Out<WatchResponse>) -> Result<(), Status> {
+        let (mut sent, mut directories) = (Sent::default(), self.0.directory.subscribe());
+        let namespace = &pod.account().namespace;
         loop {
-            let directory = self.directory.borrow_and_update().clone();
-            let local = &pod.pod(&directory)?.local;
+            let directory = directories.borrow_and_update().clone();
+            if directory.member(namespace).is_none() {
+                return self.dismiss(namespace, out).await;
+            }
+            let local = directory.local_pod(pod.pod(&directory)?);
             for message in sent.advance(self.trust(&directory), local, &directory.catalog) {
-                if out.send(Ok(message)).await.is_err() {
-                    return Ok(());
-                }
+                send(out, message).await?;
             }
-            tokio::select! {
-                changed = self.directory.changed() => changed.map_err(|_| Status::unavailable("the plane is stopping"))?,
-                () = out.closed() => return Ok(()),
-            }
+            drop(directory);
+            let _ = directories.changed().await;
         }
     }
 
+    /// A proxy that hears no more would go on accepting all that it was last told to.
+    async fn dismiss(&self, namespace: &Namespace, out: &Out<WatchResponse>) -> Result<(), Status> {
+        let trust =
+            TrustedDomains { domains: vec![self.own_domain([namespace])], peers: Vec::new() };
+        send(out, WatchResponse { trust: Some(trust), left: true, ..WatchResponse::default() })
+            .await?;
+        Err(not_a_member(namespace))
+    }
+
     fn trust(&self, directory: &Directory) -> TrustedDomains {
-        let domain = TrustedDomain {
-            name: self.ca.trust_domain().to_string(),
-            roots: self.ca.roots().iter().map(|root| root.to_vec()).collect(),
-            namespaces: directory.namespaces().map(ToString::to_string).collect(),
-        };
-        TrustedDomains { domains: vec![domain] }
+        TrustedDomains {
+            domains: vec![self.own_domain(directory.namespaces())],
+            peers: directory.peers().filter_map(|(_, peer, _)| peer.to_message()).collect(),
+        }
+    }
+
+    fn own_domain<'a>(&self, namespaces: impl IntoIterator<Item = &'a Namespace>) -> TrustedDomain {
+        TrustedDomain {
+            name: self.0.ca.trust_domain().to_string(),
+            roots: self.0.ca.roots().iter().map(|root| root.to_vec()).collect(),
+            namespaces: namespaces.into_iter().map(ToString::to_string).collect(),
+        }
     }
 }
 
@@ -94,31 +93,21 @@ impl Sent {
     fn advance(
         &mut self,
         trust: TrustedDomains,
-        pod: &LocalPod,
+        pod: LocalPod,
         catalog: &Catalog,
     ) -> Vec<WatchResponse> {
-        let changes = catalog.changes_since(&self.catalog);
-        self.catalog = catalog.clone();
-        let mut messages: Vec<_> = changes
-            .chunks(SERVICES_PER_MESSAGE)
-            .map(|services| WatchResponse {
-                services: services.to_vec(),
-                ..WatchResponse::default()
-            })
-            .collect();
+        let groups = self.catalog.advance_to(catalog).into_iter();
+        let mut messages: Vec<_> =
+            groups.map(|services| WatchResponse { services, ..WatchResponse::default() }).collect();
 
         let mut last = messages.pop().unwrap_or_default();
-        last.trust = replace_if_different(&mut self.trust, &trust);
-        last.pod = replace_if_different(&mut self.pod, pod);
+        last.trust = if_changed(&mut self.trust, trust);
+        last.pod = if_changed(&mut self.pod, pod);
         if last != WatchResponse::default() {
             messages.push(WatchResponse { synced: true, ..last });
         }
         messages
     }
-}
-
-fn replace_if_different<T: Clone + PartialEq>(sent: &mut Option<T>, now: &T) -> Option<T> {
-    (sent.as_ref() != Some(now)).then(|| sent.insert(now.clone()).clone())
 }
 
 #[cfg(test)]
@@ -134,7 +123,7 @@ mod tests {
         };
         let mut sent = Sent::default();
         let mut advance =
-            |count| sent.advance(TrustedDomains::default(), &LocalPod::default(), &catalog(count));
+            |count| sent.advance(TrustedDomains::default(), LocalPod::default(), &catalog(count));
 
         let first = advance(100);
         let shape: Vec<_> =

@@ -6,14 +6,11 @@ use borough_api::v1::{
     ReportRequest, ReportResponse, TapOrders, report_request::Message as Said,
     report_response::Message as Reply, report_service_server::ReportService,
 };
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Attested;
+use super::{Attested, Out, Stream, respond, send};
 use crate::{directory, telemetry::Telemetry};
-
-type Replies = mpsc::Sender<Result<ReportResponse, Status>>;
 
 #[derive(Clone)]
 pub(super) struct Reports {
@@ -23,21 +20,17 @@ pub(super) struct Reports {
 
 #[tonic::async_trait]
 impl ReportService for Reports {
-    type ReportStream = ReceiverStream<Result<ReportResponse, Status>>;
+    type ReportStream = Stream<ReportResponse>;
 
     async fn report(
         &self,
         request: Request<Streaming<ReportRequest>>,
     ) -> Result<Response<Self::ReportStream>, Status> {
         let pod = Attested::by_certificate(&request, &self.directory.borrow())?;
-        let (replies, stream) = mpsc::channel(4);
         let reports = self.clone();
-        tokio::spawn(async move {
-            if let Err(status) = reports.converse(pod, request.into_inner(), &replies).await {
-                let _ = replies.send(Err(status)).await;
-            }
-        });
-        Ok(Response::new(ReceiverStream::new(stream)))
+        Ok(respond(async move |replies| {
+            reports.converse(pod, request.into_inner(), &replies).await
+        }))
     }
 }
 
@@ -46,7 +39,7 @@ impl Reports {
         mut self,
         pod: Attested,
         mut said: Streaming<ReportRequest>,
-        replies: &Replies,
+        replies: &Out<ReportResponse>,
     ) -> Result<(), Status> {
         let Some(Said::Hello(hello)) = said.message().await?.and_then(|first| first.message) else {
             return Err(Status::invalid_argument("the first message must be hello"));
@@ -92,9 +85,7 @@ impl Reports {
                     }
                 },
             };
-            if replies.send(Ok(ReportResponse { message: Some(reply) })).await.is_err() {
-                return Ok(());
-            }
+            send(replies, ReportResponse { message: Some(reply) }).await?;
         }
     }
 }

@@ -9,7 +9,7 @@ use borough_api::{
     catalog,
     v1::{Endpoint, LocalPod, ServiceSpec, UncapturedService, uncaptured_service::Reason},
 };
-use borough_cluster::model::{Pod, Service, Slice, Snapshot};
+use borough_cluster::model::{Listed, Pod, Service, Slice, Snapshot};
 use borough_config::{Namespace, PodUid};
 use borough_pki::SpiffeId;
 
@@ -18,18 +18,24 @@ use crate::Config;
 
 type Pods = BTreeMap<PodUid, PodEntry>;
 
-/// `None` until every kind has been listed.
+/// `None` until every kind has been listed, or something has failed.
 pub(super) fn member(
     config: &Config,
     namespace: &Namespace,
     snapshot: &Snapshot,
 ) -> Option<Member> {
-    let (pods, services, slices) =
-        (snapshot.pods.as_ref()?, snapshot.services.as_ref()?, snapshot.slices.as_ref()?);
-    let services: Vec<&Service> = services.values().map(Arc::as_ref).collect();
+    if !snapshot.is_whole() && snapshot.errors.is_empty() {
+        return None;
+    }
+    let services: Vec<&Service> = listed(&snapshot.services).map(Arc::as_ref).collect();
     let mut member = Member {
-        pods: pods.values().map(|pod| (pod.uid.clone(), entry(config, pod, &services))).collect(),
+        pods: listed(&snapshot.pods)
+            .map(|pod| (pod.uid.clone(), entry(config, pod, &services)))
+            .collect(),
         watch_errors: snapshot.errors.values().cloned().collect(),
+        services: listed(&snapshot.services).map(|it| (it.name.clone(), it.clone())).collect(),
+        config_maps: listed(&snapshot.config_maps).cloned().collect(),
+        is_whole: snapshot.is_whole(),
         ..Member::default()
     };
 
@@ -49,13 +55,19 @@ pub(super) fn member(
             // A caller that starts before its server may keep its first answer for good.
             capture: obstacle.is_none() && (meshed || selected.is_empty()),
             sticky: service.sticky,
+            imported: false,
         };
-        let slices = slices.values().map(Arc::as_ref).filter(|slice| slice.service == service.name);
+        let slices =
+            listed(&snapshot.slices).map(Arc::as_ref).filter(|slice| slice.service == service.name);
         let endpoints = endpoints(service, slices, &member.pods);
         let name = format!("{namespace}/{}", service.name);
         member.catalog.0.insert(name.into(), Arc::new(catalog::Service { spec, endpoints }));
     }
     Some(member)
+}
+
+fn listed<T>(objects: &Listed<T>) -> impl Iterator<Item = &Arc<T>> {
+    objects.iter().flat_map(BTreeMap::values)
 }
 
 fn obstacle(service: &Service) -> Option<Reason> {
@@ -93,6 +105,7 @@ fn entry(config: &Config, pod: &Arc<Pod>, services: &[&Service]) -> PodEntry {
                 .iter()
                 .map(|service| format!("{}/{}", pod.account.namespace, service.name))
                 .collect(),
+            exports: BTreeMap::new(),
         },
     }
 }

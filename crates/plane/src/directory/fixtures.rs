@@ -73,6 +73,7 @@ pub(crate) fn snapshot(pods: Vec<Pod>, services: Vec<Service>, slices: Vec<Slice
         pods: listed(pods),
         services: listed(services),
         slices: listed(slices),
+        config_maps: listed(vec![]),
         errors: [].into(),
     }
 }
@@ -80,7 +81,7 @@ pub(crate) fn snapshot(pods: Vec<Pod>, services: Vec<Service>, slices: Vec<Slice
 /// Each pod is in its own namespace, and the Services are in `shop`.
 pub(crate) fn directory(pods: Vec<Pod>, services: Vec<Service>, slices: Vec<Slice>) -> Directory {
     let (home, away) = pods.into_iter().partition(|pod| pod.account.namespace.as_str() == "shop");
-    let mut directory = Directory::default();
+    let mut directory = Directory::new(&config());
     for (namespace, snapshot) in
         [("shop", snapshot(home, services, slices)), ("bank", snapshot(away, vec![], vec![]))]
     {

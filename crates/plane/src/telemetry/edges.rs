@@ -44,7 +44,7 @@ pub(super) fn edges(
     }
 
     if seen.is_empty() {
-        target.must_exist(&figures.namespace, directory)?;
+        target.must_exist(directory)?;
     }
 
     let mut edges: Vec<_> = seen
@@ -65,8 +65,9 @@ pub(super) fn edges(
         })
         .collect();
     edges.sort_by_cached_key(|edge| {
-        let name =
-            |end: &Option<Resource>| end.clone().map(|end| (end.namespace, end.name, end.kind));
+        let name = |end: &Option<Resource>| {
+            end.clone().map(|end| (end.peer, end.namespace, end.name, end.kind))
+        };
         (
             name(&edge.client),
             name(&edge.server),

@@ -4,14 +4,13 @@ use borough_api::v1::HealthResponse;
 use borough_config::VERSION;
 
 use super::store::Store;
-use crate::{access::StatPermit, ca::Ca, directory::Directory};
+use crate::{Plane, access::StatPermit, status::Reporter};
 
-pub(super) fn health(
-    permit: &StatPermit,
-    ca: &Ca,
-    store: &Store,
-    directory: &Directory,
-) -> HealthResponse {
+pub(super) fn health(permit: &StatPermit, plane: &Plane, store: &Store) -> HealthResponse {
+    let (ca, directory, reader) = (&plane.ca, &plane.directory(), permit.namespace());
+    let documents =
+        Reporter { plane: &plane.config.plane, reader, directory, board: &plane.board.borrow() }
+            .documents();
     let member = directory.member(permit.namespace());
     let mut proxies = store.proxies(permit, directory);
     proxies.sort_by(|a, b| a.pod.cmp(&b.pod));
@@ -23,5 +22,11 @@ pub(super) fn health(
         watch_errors: member.map(|member| member.watch_errors.clone()).unwrap_or_default(),
         proxies,
         uncaptured_services: member.map(|member| member.uncaptured.clone()).unwrap_or_default(),
+        documents: documents.into_iter().map(|(_, status)| status).collect(),
+        state_error: plane
+            .ledger
+            .error()
+            .filter(|_| *reader == plane.config.plane.namespace)
+            .unwrap_or_default(),
     }
 }

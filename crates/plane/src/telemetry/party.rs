@@ -3,7 +3,7 @@
 use borough_api::v1::{self, Resource, SeriesKey};
 use borough_cluster::model::Workload;
 use borough_config::{Namespace, PodUid};
-use borough_pki::SpiffeId;
+use borough_pki::{Principal, SpiffeId};
 
 use crate::directory::{Directory, PodEntry};
 
@@ -15,6 +15,17 @@ pub(super) struct Party {
     pub(super) pod: Option<(PodUid, String)>,
     /// What it proved. `None` for plaintext.
     pub(super) identity: Option<SpiffeId>,
+    /// Set for a pod of another namespace or plane, of which there is no `workload` or `pod`.
+    pub(super) outsider: Option<Outsider>,
+}
+
+/// The observer saw an identity. The names behind it are for readers of the other namespace.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Outsider {
+    /// The name of its Federation, or its trust domain once that is gone.
+    pub(super) peer: Option<String>,
+    /// Keeps apart the series of its pods, which each say how many connections are open.
+    pod_uid: Option<PodUid>,
 }
 
 impl Party {
@@ -29,20 +40,49 @@ impl Party {
             workload: Some(entry.pod.workload.clone()),
             pod: Some((entry.pod.uid.clone(), entry.pod.name.clone())),
             identity,
+            outsider: None,
         }
     }
 
-    /// The far end, as a proxy reported it.
-    pub(super) fn peer(key: &SeriesKey, directory: &Directory) -> Self {
-        let identity = key.peer_spiffe_id.parse::<SpiffeId>().ok();
-        match key.peer_pod_uid.parse().ok().and_then(|uid| directory.pod(&uid)) {
+    /// The far end, as a proxy in `here` reported it.
+    pub(super) fn peer(key: &SeriesKey, here: &Namespace, directory: &Directory) -> Self {
+        let (identity, pod_uid) =
+            (key.peer_spiffe_id.parse::<SpiffeId>().ok(), key.peer_pod_uid.parse().ok());
+        let domain = identity
+            .as_ref()
+            .map(|id| &id.trust_domain)
+            .filter(|it| **it != directory.trust_domain);
+        let peer = domain.map(|domain| {
+            directory.peer_of(domain).map_or(domain.as_str(), |(name, ..)| name.as_str()).to_owned()
+        });
+        // A peer's CA can put the UID of one of our pods in a certificate.
+        let entry = pod_uid.as_ref().filter(|_| peer.is_none()).and_then(|uid| directory.pod(uid));
+        let namespace = identity
+            .as_ref()
+            .and_then(SpiffeId::namespace)
+            .or(entry.map(|it| &it.pod.account.namespace))
+            .cloned();
+        let is_outsider = peer.is_some() || namespace.as_ref().is_some_and(|it| it != here);
+        match entry.filter(|entry| !is_outsider && entry.pod.account.namespace == *here) {
             Some(entry) => Self::of_pod(entry, identity),
             None => Self {
-                namespace: identity.as_ref().and_then(|id| id.namespace().cloned()),
+                namespace,
                 identity,
+                outsider: is_outsider.then_some(Outsider { peer, pod_uid }),
                 ..Self::default()
             },
         }
+    }
+
+    pub(super) fn account(&self) -> Option<&str> {
+        match &self.identity.as_ref()?.principal {
+            Principal::Workload { account, .. } => Some(account.as_str()),
+            Principal::Plane => None,
+        }
+    }
+
+    pub(super) fn peer_name(&self) -> Option<&str> {
+        self.outsider.as_ref()?.peer.as_deref()
     }
 
     pub(super) fn pod_is_gone(&self, directory: &Directory) -> bool {
@@ -59,11 +99,13 @@ impl Party {
     }
 
     pub(super) fn pod_resource(&self) -> Option<Resource> {
-        self.resource("Pod", &self.pod.as_ref()?.1)
+        self.outsider_resource().or_else(|| self.resource("Pod", &self.pod.as_ref()?.1))
     }
 
     pub(super) fn workload_resource(&self) -> Option<Resource> {
-        self.workload.as_ref().and_then(|workload| self.resource(&workload.kind, &workload.name))
+        let workload = self.workload.as_ref();
+        self.outsider_resource()
+            .or_else(|| workload.and_then(|it| self.resource(&it.kind, &it.name)))
     }
 
     pub(super) fn spiffe_id(&self) -> String {
@@ -78,11 +120,20 @@ impl Party {
         }
     }
 
+    fn outsider_resource(&self) -> Option<Resource> {
+        let namespace = self.outsider.as_ref().and(self.namespace.as_ref())?;
+        match self.account() {
+            Some(account) => self.resource("ServiceAccount", account),
+            None => self.resource("Namespace", namespace.as_str()),
+        }
+    }
+
     fn resource(&self, kind: &str, name: &str) -> Option<Resource> {
         Some(Resource {
             kind: kind.into(),
             namespace: self.namespace.as_ref()?.to_string(),
             name: name.into(),
+            peer: self.peer_name().unwrap_or_default().to_owned(),
         })
     }
 }

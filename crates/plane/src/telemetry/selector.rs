@@ -1,7 +1,7 @@
 //! Which pods and calls a request is about.
 
-use borough_api::v1::{Direction, Resource};
-use borough_config::Namespace;
+use borough_api::v1::{Direction, IdentityFilter, Resource};
+use borough_config::{InvalidName, Namespace, PeerName, ServiceKey};
 use tonic::Status;
 
 use super::party::Party;
@@ -13,6 +13,9 @@ pub(super) struct Selector {
     pub(super) kind: Kind,
     namespace: Namespace,
     pub(super) name: Option<String>,
+    peer: Option<PeerName>,
+    /// It is of the namespace that the caller may read, and of this plane.
+    is_readable: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -20,6 +23,7 @@ pub(super) enum Kind {
     Namespace,
     Pod,
     Service,
+    Account,
     Workload,
     /// A workload of one kind, in lower case.
     Owner(String),
@@ -39,10 +43,15 @@ impl Scope {
         peer: Option<(Direction, Resource)>,
     ) -> Result<Self, Status> {
         let target = Selector::new(namespace, target.unwrap_or_default())?;
-        if target.namespace != *namespace {
+        if !target.is_readable {
             return Err(Status::invalid_argument(format!(
                 "the target must be in namespace {namespace}"
             )));
+        }
+        if target.kind == Kind::Account {
+            return Err(Status::invalid_argument(
+                "a ServiceAccount can only be the far end of a call",
+            ));
         }
         let Some((direction, peer)) = peer else { return Ok(Self { target, peer: None }) };
         let peer = Selector::new(namespace, peer)?;
@@ -65,6 +74,7 @@ impl Selector {
             "namespace" => Kind::Namespace,
             "pod" => Kind::Pod,
             "service" => Kind::Service,
+            "serviceaccount" => Kind::Account,
             "workload" | "" => Kind::Workload,
             owner => Kind::Owner(owner.to_owned()),
         };
@@ -72,20 +82,44 @@ impl Selector {
             Kind::Namespace if !resource.name.is_empty() => (resource.name, String::new()),
             _ => (resource.namespace, resource.name),
         };
+        let invalid = |error: InvalidName| Status::invalid_argument(error.to_string());
         let namespace = match namespace.as_str() {
             "" => default_namespace.clone(),
-            named => named.parse().map_err(|error| Status::invalid_argument(format!("{error}")))?,
+            named => named.parse().map_err(invalid)?,
         };
-        Ok(Self { kind, namespace, name: Some(name).filter(|name| !name.is_empty()) })
+        let peer = Some(resource.peer)
+            .filter(|it| !it.is_empty())
+            .map(|it| it.parse())
+            .transpose()
+            .map_err(invalid)?;
+        let is_readable = namespace == *default_namespace && peer.is_none();
+        if !is_readable && ![Kind::Namespace, Kind::Service, Kind::Account].contains(&kind) {
+            return Err(Status::invalid_argument(format!(
+                "{default_namespace} sees the pods of other namespaces by identity only; name a namespace, a ServiceAccount or a Service"
+            )));
+        }
+        Ok(Self {
+            kind,
+            namespace,
+            name: Some(name).filter(|name| !name.is_empty()),
+            peer,
+            is_readable,
+        })
     }
 
     /// Whether one end of a call matches. `service` is the one called, if this end is the server.
     pub(super) fn matches(&self, party: &Party, service: &str) -> bool {
         let workload = party.workload.as_ref();
-        let here = party.namespace.as_ref() == Some(&self.namespace);
+        let here = party.namespace.as_ref() == Some(&self.namespace)
+            && self.is_of_plane(party.peer_name());
         match &self.kind {
-            Kind::Service => self.service_name(service).is_some(),
+            Kind::Service => ServiceKey::split(service).is_some_and(|key| {
+                key.namespace == self.namespace.as_str()
+                    && self.is_named(key.name)
+                    && self.is_of_plane(key.peer.or(party.peer_name()))
+            }),
             Kind::Namespace => here,
+            Kind::Account => here && party.account().is_some_and(|account| self.is_named(account)),
             Kind::Pod => here && party.pod.as_ref().is_some_and(|(_, name)| self.is_named(name)),
             Kind::Workload => {
                 here && workload.is_some_and(|workload| self.is_named(&workload.name))
@@ -106,10 +140,10 @@ impl Selector {
         }
     }
 
-    /// The short name of `NAMESPACE/NAME`, if that matches.
+    /// The short name of a member's Service, if that matches.
     pub(super) fn service_name<'a>(&self, service: &'a str) -> Option<&'a str> {
-        let (namespace, name) = service.split_once('/')?;
-        (namespace == self.namespace.as_str() && self.is_named(name)).then_some(name)
+        let key = ServiceKey::split(service).filter(|key| key.peer.is_none())?;
+        (key.namespace == self.namespace.as_str() && self.is_named(key.name)).then_some(key.name)
     }
 
     /// `NAMESPACE/NAME`, if this is one Service.
@@ -118,15 +152,23 @@ impl Selector {
         Some(format!("{}/{name}", self.namespace))
     }
 
+    /// The filter for a proxy, if this picks by identity and not by pod.
+    pub(super) fn as_identity(&self) -> Option<IdentityFilter> {
+        let by_identity =
+            self.kind == Kind::Account || (self.kind == Kind::Namespace && !self.is_readable);
+        by_identity.then(|| IdentityFilter {
+            namespace: self.namespace.to_string(),
+            account: self.name.clone().unwrap_or_default(),
+        })
+    }
+
     /// Refuses a name that matches nothing, which is most often a typing error. What exists in a
-    /// namespace other than `readable` is not the caller's to learn.
-    pub(super) fn must_exist(
-        &self,
-        readable: &Namespace,
-        directory: &Directory,
-    ) -> Result<(), Status> {
+    /// namespace that the caller may not read is not theirs to learn.
+    pub(super) fn must_exist(&self, directory: &Directory) -> Result<(), Status> {
         let namespace = &self.namespace;
-        let Some(name) = self.name.as_ref().filter(|_| namespace == readable) else {
+        let Some(name) =
+            self.name.as_ref().filter(|_| self.is_readable && self.kind != Kind::Account)
+        else {
             return Ok(());
         };
         let is_service =
@@ -138,9 +180,15 @@ impl Selector {
             Kind::Pod => "pod",
             Kind::Service => "Service with a selector",
             Kind::Owner(kind) => &format!("{kind} with pods"),
-            Kind::Workload | Kind::Namespace => "workload with pods",
+            Kind::Workload | Kind::Namespace | Kind::Account => "workload with pods",
         };
         Err(Status::not_found(format!("namespace {namespace} has no {what} named {name:?}")))
+    }
+
+    /// With no peer named, a namespace that the caller cannot read may be of any plane.
+    fn is_of_plane(&self, peer: Option<&str>) -> bool {
+        (self.peer.is_none() && !self.is_readable)
+            || self.peer.as_ref().map(PeerName::as_str) == peer
     }
 
     fn is_named(&self, name: &str) -> bool {

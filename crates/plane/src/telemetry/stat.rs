@@ -35,12 +35,12 @@ pub(super) fn stat(
         Peer::To(to) => (Direction::Outbound, to),
     });
     let Scope { target, peer } = Scope::new(&figures.namespace, request.target, peer)?;
-    target.must_exist(&figures.namespace, directory)?;
+    target.must_exist(directory)?;
     // A peer whose pods are gone still has its past.
     if let Some((_, peer)) = &peer
         && !figures.observations.iter().any(|(_, key, _)| peer.matches(&key.peer, &key.service))
     {
-        peer.must_exist(&figures.namespace, directory)?;
+        peer.must_exist(directory)?;
     }
 
     let mut rows = empty_rows(&target, figures, directory);
@@ -64,6 +64,7 @@ pub(super) fn stat(
             kind: kind.into(),
             namespace: figures.namespace.to_string(),
             name: name.into(),
+            peer: String::new(),
         }),
         pods: row.pods,
         meshed_pods: row.meshed_pods,
@@ -131,7 +132,9 @@ fn row_name<'a>(target: &Selector, entry: &'a PodEntry, service: &'a str) -> Opt
         Kind::Service => return Some(("Service", target.service_name(service)?)),
         Kind::Namespace => ("Namespace", pod.account.namespace.as_str()),
         Kind::Pod => ("Pod", pod.name.as_str()),
-        Kind::Workload | Kind::Owner(_) => (&*pod.workload.kind, &*pod.workload.name),
+        Kind::Workload | Kind::Owner(_) | Kind::Account => {
+            (&*pod.workload.kind, &*pod.workload.name)
+        }
     };
     target.matches_pod(entry).then_some(name)
 }

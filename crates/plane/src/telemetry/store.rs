@@ -56,6 +56,7 @@ pub(super) struct Key {
 pub(crate) struct Session<'a> {
     store: &'a Store,
     pod: PodUid,
+    namespace: Namespace,
     generation: u64,
 }
 
@@ -92,7 +93,12 @@ impl Store {
             version: text::printable(&hello.version),
             ..Default::default()
         };
-        Session { store: self, pod: pod.uid().clone(), generation: record.generation }
+        Session {
+            store: self,
+            pod: pod.uid().clone(),
+            namespace: pod.account().namespace.clone(),
+            generation: record.generation,
+        }
     }
 
     pub(super) fn read<'a>(
@@ -169,7 +175,8 @@ impl Session<'_> {
             for (reported, delta) in
                 report.series.iter().filter_map(|delta| Some((delta.key.as_ref()?, delta)))
             {
-                let (direction, peer) = (reported.direction(), Party::peer(reported, directory));
+                let (direction, peer) =
+                    (reported.direction(), Party::peer(reported, &self.namespace, directory));
                 let mut key = Key { direction, peer, service: text::printable(&reported.service) };
                 if record.series.len() >= MAX_SERIES_PER_POD && !record.series.contains_key(&key) {
                     key = Key { direction, peer: Party::default(), service: String::new() };
@@ -185,14 +192,13 @@ impl Session<'_> {
         let clashes = report.clashes.into_iter().take(MAX_NAMES_PER_POD);
         let clashes =
             clashes.map(|clash| PortClash { service: text::printable(&clash.service), ..clash });
-        let stale = report
-            .stale_answers
-            .iter()
-            .take(MAX_NAMES_PER_POD)
-            .map(|service| text::printable(service));
+        let names = |services: &[String]| {
+            services.iter().take(MAX_NAMES_PER_POD).map(|it| text::printable(it)).collect()
+        };
         self.with_record(|record| {
-            (record.health.clashes, record.health.stale_answers) =
-                (clashes.collect(), stale.collect())
+            record.health.clashes = clashes.collect();
+            record.health.stale_answers = names(&report.stale_answers);
+            record.health.withdrawn = names(&report.withdrawn);
         });
     }
 

@@ -69,8 +69,8 @@ impl Taps {
         let (out, reader) = mpsc::channel(BACKLOG);
         let tap = Arc::new(OpenTap::new(permit, token, request, out)?);
         let Scope { target, peer } = &tap.scope;
-        target.must_exist(&tap.namespace, directory)?;
-        peer.iter().try_for_each(|(_, peer)| peer.must_exist(&tap.namespace, directory))?;
+        target.must_exist(directory)?;
+        peer.iter().try_for_each(|(_, peer)| peer.must_exist(directory))?;
         let proxies =
             directory.pods().filter(|entry| tap.covers(entry) && entry.has_live_proxy()).count();
         tap.offer(Message::Started(borough_api::v1::TapStarted {
@@ -118,8 +118,10 @@ impl Taps {
     pub(crate) fn deliver(&self, proxy: &PodEntry, batch: TapBatch, directory: &Directory) {
         let Some(tap) = self.get(batch.id).filter(|tap| tap.covers(proxy)) else { return };
         let mut dropped = batch.dropped;
-        for event in
-            batch.requests.into_iter().filter_map(|request| event(proxy, request, directory))
+        for event in batch
+            .requests
+            .into_iter()
+            .filter_map(|request| event(&tap.scope, proxy, request, directory))
         {
             let delivered = tap.limiter.check().is_ok() && tap.offer(Message::Event(event));
             dropped = dropped.saturating_add(u64::from(!delivered));
@@ -190,6 +192,8 @@ impl OpenTap {
             order.set_direction(*direction);
             if let Some(service) = peer.as_service() {
                 order.service = service;
+            } else if let Some(identity) = peer.as_identity() {
+                order.identity = Some(identity);
             } else {
                 let pods = directory.pods().filter(|entry| peer.matches_pod(entry));
                 order.peers =
@@ -200,9 +204,18 @@ impl OpenTap {
     }
 }
 
-fn event(proxy: &PodEntry, request: TappedRequest, directory: &Directory) -> Option<TapEvent> {
+fn event(
+    scope: &Scope,
+    proxy: &PodEntry,
+    request: TappedRequest,
+    directory: &Directory,
+) -> Option<TapEvent> {
     let (key, exchange) = (request.key?, request.exchange?);
-    let peer = Party::peer(&key, directory);
+    let peer = Party::peer(&key, &proxy.pod.account.namespace, directory);
+    // A proxy's own filter does not tell one plane from another.
+    if scope.peer.as_ref().is_some_and(|(_, wanted)| !wanted.matches(&peer, &key.service)) {
+        return None;
+    }
     let (client, server) = party::ends(key.direction(), Party::observer(proxy, &peer), peer);
     Some(TapEvent {
         direction: key.direction,

@@ -1,10 +1,11 @@
 //! Gives each Service a loopback address for the life of the pod.
 //!
 //! An address is never given to a second name, since apps cache answers for longer than they
-//! should. The book is a file with one name to a line, and the line's number is the address.
+//! should. The book is a file with one name to a line, and the line's number is the address. A
+//! line that is a name and `@` says that the name has stood for a peer's Service.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     fs::{self, File},
     io,
     net::Ipv4Addr,
@@ -22,7 +23,7 @@ pub(super) struct AddressBook {
     /// The bytes of the file that are whole lines.
     length: u64,
     range: Ipv4Net,
-    assigned: HashMap<Arc<str>, Ipv4Addr>,
+    assigned: BTreeMap<Arc<str>, Ipv4Addr>,
 }
 
 impl AddressBook {
@@ -44,7 +45,19 @@ impl AddressBook {
     }
 
     pub(super) fn services(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.assigned.keys()
+        self.assigned.keys().filter(|name| !name.ends_with('@'))
+    }
+
+    pub(super) fn imported(&self) -> impl Iterator<Item = &str> {
+        self.assigned.keys().filter_map(|name| name.strip_suffix('@'))
+    }
+
+    pub(super) fn was_imported(&self, service: &str) -> bool {
+        self.assigned.contains_key(format!("{service}@").as_str())
+    }
+
+    pub(super) fn note_imported(&mut self, service: &str) -> io::Result<()> {
+        self.assign(&format!("{service}@").into()).map(drop)
     }
 
     pub(super) fn get(&self, service: &str) -> Option<Ipv4Addr> {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use borough_api::listen;
+use borough_config::{PEER_ZONE, ServiceKey};
 use hickory_proto::{
     op::{Message, MessageType, Metadata, OpCode, ResponseCode},
     rr::{DNSClass, Name, RData, Record, RecordType},
@@ -93,7 +94,7 @@ impl Resolver {
             && query.metadata.op_code == OpCode::Query
             && question.query_class == DNSClass::IN
             && question.query_type.is_ip_addr();
-        let service = self.service(&question.name).filter(|_| is_address_query)?;
+        let service = service_key(&question.name, &self.zone).filter(|_| is_address_query)?;
         match self.capture.answer(&service) {
             Answer::Real => None,
             Answer::Withheld => reply(&query, ResponseCode::ServFail, None),
@@ -111,16 +112,6 @@ impl Resolver {
                 )
             }
         }
-    }
-
-    /// `NAMESPACE/NAME`, for `<name>.<namespace>.svc.<cluster domain>`.
-    fn service(&self, name: &Name) -> Option<String> {
-        if !self.zone.zone_of(name) || name.iter().len() != self.zone.iter().len() + 2 {
-            return None;
-        }
-        let mut labels = name.iter().map(String::from_utf8_lossy);
-        let (service, namespace) = (labels.next()?, labels.next()?);
-        Some(format!("{namespace}/{service}").to_ascii_lowercase())
     }
 
     async fn forward<F>(
@@ -150,6 +141,28 @@ impl Resolver {
             timeout(TCP_IDLE_LIMIT, write_message(&mut stream, &answer)).await??;
         }
     }
+}
+
+/// The key of the Service that a name stands for: `<name>.<namespace>.svc.<cluster domain>`, or
+/// `<name>.<namespace>.<peer>.borough`. A resolver first tries the latter under the pod's search
+/// path, and gets its answer there, before a later suffix can match a wildcard.
+fn service_key(name: &Name, zone: &Name) -> Option<String> {
+    let labels: Vec<_> =
+        name.iter().map(|label| String::from_utf8_lossy(label).to_ascii_lowercase()).collect();
+    let in_zone = zone.zone_of(name);
+    let labels: Vec<_> = labels
+        .iter()
+        .map(String::as_str)
+        .take(labels.len() - if in_zone { zone.iter().len() } else { 0 })
+        .collect();
+    let (name, namespace, peer) = match labels[..] {
+        _ if labels.iter().any(|label| label.contains(['/', '@'])) => return None,
+        [name, namespace] if in_zone => (name, namespace, None),
+        [name, namespace, peer, PEER_ZONE, _] if in_zone => (name, namespace, Some(peer)),
+        [name, namespace, peer, PEER_ZONE] if !in_zone => (name, namespace, Some(peer)),
+        _ => return None,
+    };
+    Some(ServiceKey { namespace, name, peer }.to_string())
 }
 
 fn reply(query: &Message, code: ResponseCode, record: Option<Record>) -> Option<Vec<u8>> {
@@ -191,4 +204,25 @@ async fn read_message(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
 async fn write_message(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
     let length = u16::try_from(message.len()).map_err(io::Error::other)?;
     stream.write_all(&[&length.to_be_bytes(), message].concat()).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_service_has_its_usual_name_and_a_peers_service_has_its_own() {
+        let key = |name| {
+            service_key(&Name::from_ascii(name).unwrap(), &Name::from_ascii("svc.k8s.").unwrap())
+        };
+        assert_eq!(key("API.bank.svc.k8s.").unwrap(), "bank/api");
+        for name in ["api.bank.east.borough.", "api.bank.east.borough.shop.svc.k8s."] {
+            assert_eq!(key(name).unwrap(), "bank/api@east");
+        }
+        for other in
+            ["api.bank.", "api.bank.east.borough.example.", "db-0.db.borough.svc.k8s.", "svc.k8s."]
+        {
+            assert_eq!(key(other), None);
+        }
+    }
 }

@@ -34,21 +34,25 @@ pub(super) async fn follow(
             view.pod = pod;
         }
         update.services.into_iter().for_each(|change| view.catalog.apply(change));
+        if !update.synced && !update.left {
+            continue;
+        }
+        let new_trust = new_trust.take().filter(|trust| *trust != **mesh.keyring.trust.load());
+        let mut is_news =
+            new_trust.map(|trust| mesh.keyring.trust.store(Arc::new(trust))).is_some();
         if update.synced {
-            // Tunnels are reused only under the trust that they were made with.
-            if let Some(trust) =
-                new_trust.take().filter(|trust| *trust != **mesh.keyring.trust.load())
-            {
-                mesh.keyring.trust.store(Arc::new(trust));
-            }
-            mesh.view.store(Some(Arc::new(view.clone())));
+            let before = mesh.view.swap(Some(Arc::new(view.clone())));
+            is_news |= before.is_some_and(|before| before.pod != view.pod);
             capture.follow(&view);
+        }
+        if is_news {
+            mesh.review_admissions();
         }
     }
 }
 
 fn trust(trusted: TrustedDomains) -> Result<Trust, Failure> {
-    trusted.domains.into_iter().try_fold(Trust::default(), |trust, domain| {
+    trusted.peers.into_iter().chain(trusted.domains).try_fold(Trust::default(), |trust, domain| {
         let roots: Vec<CertificateDer<'_>> = domain.roots.into_iter().map(Into::into).collect();
         let namespaces: Vec<Namespace> =
             domain.namespaces.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;

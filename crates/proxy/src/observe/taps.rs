@@ -12,7 +12,9 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use borough_api::v1::{Direction, Exchange, SeriesKey, TapBatch, TapOrder, TappedRequest};
+use borough_api::v1::{
+    Direction, Exchange, IdentityFilter, SeriesKey, TapBatch, TapOrder, TappedRequest,
+};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -102,7 +104,7 @@ impl Taps {
 
 impl Tap {
     fn wants(&self, key: &SeriesKey, exchange: &Exchange) -> bool {
-        let TapOrder { filter, service, .. } = &self.order;
+        let TapOrder { filter, service, identity, .. } = &self.order;
         let passes_filter = filter.as_ref().is_none_or(|filter| {
             (filter.method.is_empty() || filter.method.eq_ignore_ascii_case(&exchange.method))
                 && exchange.path.starts_with(&filter.path_prefix)
@@ -113,7 +115,16 @@ impl Tap {
         });
         passes_filter
             && [Direction::Unspecified, key.direction()].contains(&self.order.direction())
-            && (service.is_empty() || *service == key.service)
+            && (service.is_empty() || key.service.split('@').next() == Some(service))
+            && identity.as_ref().is_none_or(|wanted| has_identity(key, wanted))
             && self.peers.as_ref().is_none_or(|peers| peers.contains(&key.peer_pod_uid))
+    }
+}
+
+/// A pod with no identity is known by the namespace of the Service that led to it.
+fn has_identity(key: &SeriesKey, IdentityFilter { namespace, account }: &IdentityFilter) -> bool {
+    match key.peer_spiffe_id.split_once("/ns/").and_then(|(_, path)| path.split_once("/sa/")) {
+        Some(found) => found.0 == namespace && (account.is_empty() || found.1 == account),
+        None => account.is_empty() && key.service.split('/').next() == Some(namespace),
     }
 }

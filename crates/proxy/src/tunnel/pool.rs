@@ -25,7 +25,8 @@ struct Idle {
 
 impl Pool {
     pub(crate) fn put(&self, tunnel: Box<Tunnel>) {
-        let peer = Expected { id: tunnel.peer.id.clone(), pod_uid: tunnel.peer.pod_uid.clone() };
+        let peer =
+            Expected { id: tunnel.peer().id.clone(), pod_uid: tunnel.peer().pod_uid.clone() };
         let mut idle = self.idle.lock();
         let tunnels = idle.entry(peer).or_default();
         if tunnels.len() < MAX_IDLE_PER_POD {

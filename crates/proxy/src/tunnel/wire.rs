@@ -29,6 +29,7 @@ pub(crate) enum Verdict {
     Accepted = 0,
     PortClosed = 1,
     AppRefused = 2,
+    NotExported = 3,
 }
 
 impl Open {
@@ -58,6 +59,7 @@ impl Verdict {
             Self::PortClosed => {
                 format!("the pod does not declare port {port}, and no Service targets it")
             }
+            Self::NotExported => format!("port {port} is not exported to the caller's plane"),
             _ => format!("the app does not accept connections at port {port}"),
         };
         io::Error::new(io::ErrorKind::ConnectionRefused, reason)
@@ -72,6 +74,7 @@ impl Verdict {
         Ok(match from.read_u8().await? {
             0 => Self::Accepted,
             1 => Self::PortClosed,
+            3 => Self::NotExported,
             _ => Self::AppRefused,
         })
     }
@@ -86,9 +89,12 @@ mod tests {
         let (open, bytes) = (Open { port: 8080, service: "a/b".into() }, b"\x1f\x90\x03a/b");
         assert_eq!(open.encode(), bytes);
         assert_eq!(Open::read(&mut &bytes[..]).await.unwrap(), Some(open));
-        for (verdict, byte) in
-            [(Verdict::Accepted, 0), (Verdict::PortClosed, 1), (Verdict::AppRefused, 2)]
-        {
+        for (verdict, byte) in [
+            (Verdict::Accepted, 0),
+            (Verdict::PortClosed, 1),
+            (Verdict::AppRefused, 2),
+            (Verdict::NotExported, 3),
+        ] {
             assert_eq!(verdict.encode(), [byte]);
             assert_eq!(Verdict::read(&mut &[byte][..]).await.unwrap(), verdict);
         }

@@ -102,8 +102,11 @@ fn from_narrows_what_was_received_and_to_shows_what_was_sent() {
     let rows = |target, peer| rows(&store, &shop, target, Some(peer)).unwrap();
     assert_eq!(rows("deployment/api", Peer::From(resource("deployment/web"))), "api=7");
     assert_eq!(rows("service/api", Peer::From(resource("namespace/bank"))), "api=10");
-    assert_eq!(rows("deployment/api", Peer::From(resource("bank/deployment/secret"))), "api=0");
-    assert_eq!(rows("deployment/api", Peer::From(resource("bank/deployment/teller"))), "api=10");
+    assert_eq!(rows("deployment/api", Peer::From(resource("bank/serviceaccount/secret"))), "api=0");
+    assert_eq!(
+        rows("deployment/api", Peer::From(resource("bank/serviceaccount/teller"))),
+        "api=10"
+    );
     assert_eq!(rows("deployment", Peer::To(resource("service/api"))), "api=0 web=7");
     assert_eq!(rows("deployment/web", Peer::To(resource("pod/api-2"))), "web=4");
 }
@@ -185,4 +188,30 @@ fn a_report_that_is_sent_again_counts_once_and_one_that_waited_counts_for_its_ow
     assert_eq!(deliver(7, 1, 0), "api-1=1");
     assert_eq!(deliver(7, 2, 600_000), "api-1=1");
     assert_eq!(deliver(8, 1, 30_000), "api-1=2");
+}
+
+#[test]
+fn a_pod_of_another_member_is_known_by_its_identity_and_not_by_its_names() {
+    let (store, shop) = (busy_store(), shop());
+    let request = EdgesRequest { target: Some(resource("pod")), ..Default::default() };
+    let edges = edges::edges(&read(&store, &shop), &shop, request).unwrap().edges;
+    assert_eq!(edges[0].client, Some(resource("bank/ServiceAccount/teller")));
+    for probe in ["bank/deployment/teller", "bank/pod/teller-1", "deployment/web@east"] {
+        let asked = rows(&store, &shop, "pod", Some(Peer::From(resource(probe))));
+        assert_eq!(asked.unwrap_err().code(), Code::InvalidArgument);
+    }
+}
+
+#[test]
+fn a_peers_workload_never_passes_for_ours_though_it_has_our_names_and_a_pods_uid() {
+    let (store, shop) = (Store::new(), shop());
+    let peer_spiffe_id = "spiffe://east/ns/shop/sa/web".into();
+    report(&store, "api-1", vec![calls(SeriesKey { peer_spiffe_id, ..key(Inbound, "web-1") }, 5)]);
+    let from = |peer| rows(&store, &shop, "pod/api-1", Some(Peer::From(resource(peer)))).unwrap();
+    assert_eq!(
+        ["deployment/web", "serviceaccount/web", "namespace/shop"].map(from),
+        ["api-1=0"; 3]
+    );
+    assert_eq!(["serviceaccount/web@east", "namespace/shop@east"].map(from), ["api-1=5"; 2]);
+    assert_eq!(from("namespace/shop@west"), "api-1=0");
 }

@@ -11,15 +11,21 @@ fn shop() -> Directory {
     directory(pods, vec![service("api"), service("idle")], vec![])
 }
 
-/// `kind`, `kind/name` or `namespace/kind/name`.
+/// `kind`, `kind/name` or `namespace/kind/name`, and then perhaps `@peer`.
 fn resource(text: &str) -> Resource {
+    let (text, peer) = text.split_once('@').unwrap_or((text, ""));
     let (namespace, kind, name) = match text.split('/').collect::<Vec<_>>()[..] {
         [kind] => ("", kind, ""),
         [kind, name] => ("", kind, name),
         [namespace, kind, name] => (namespace, kind, name),
         _ => panic!("{text}"),
     };
-    Resource { kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    Resource {
+        kind: kind.into(),
+        namespace: namespace.into(),
+        name: name.into(),
+        peer: peer.into(),
+    }
 }
 
 fn key(direction: Direction, peer: &str) -> SeriesKey {

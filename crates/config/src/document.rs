@@ -1,0 +1,237 @@
+//! Configuration documents: Kubernetes-shaped YAML that is carried in ConfigMaps.
+//!
+//! `apiVersion` is the version of the stored format.
+
+mod carrier;
+mod federation;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use serde_path_to_error::Segment;
+
+pub use self::{
+    carrier::{Carrier, DATA_KEY, MAX_DOCUMENT_BYTES},
+    federation::{
+        BundleSpec, Export, FederationSpec, HostPort, Jwk, Location, MAX_EXPORTS,
+        MAX_LISTED_NAMESPACES, SpiffeBundle, holds_private_key,
+    },
+};
+use crate::{InvalidName, Namespace, ObjectUid, PeerName};
+
+pub const API_VERSION: &str = "borough.mesh/v1";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Member,
+    Federation,
+    /// A file that one plane's admin hands to another. It is never applied.
+    Bundle,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Document {
+    Member(Member),
+    Federation(Federation),
+    Bundle(Bundle),
+}
+
+pub type Member = Body<Namespace, MemberSpec>;
+pub type Federation = Body<PeerName, FederationSpec>;
+pub type Bundle = Body<PeerName, BundleSpec>;
+
+/// A document less its `apiVersion` and `kind`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping")]
+pub struct Body<Name, Spec> {
+    pub metadata: Metadata<Name>,
+    pub spec: Spec,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping")]
+pub struct Metadata<Name> {
+    pub name: Name,
+    /// If it is given, it must be the plane's namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Namespace>,
+    /// Copied to the ConfigMap.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Copied to the ConfigMap.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// Offers the plane to the namespace that has the document's name.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping")]
+pub struct MemberSpec {
+    /// The namespace's UID. Without it, the offer is pinned to the first namespace of that name
+    /// that consents.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<ObjectUid>,
+}
+
+/// What is wrong with a document, and where. It never quotes a key.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct Flaw {
+    /// The keys and indices that lead to the value.
+    pub path: Vec<String>,
+    pub problem: String,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Member, Self::Federation, Self::Bundle];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Member => "Member",
+            Self::Federation => "Federation",
+            Self::Bundle => "Bundle",
+        }
+    }
+}
+
+impl Document {
+    /// Whether an object is meant to be a document, however badly it is written.
+    pub fn is_meant(object: &Value) -> bool {
+        match object["apiVersion"].as_str() {
+            Some(version) => version.to_ascii_lowercase().contains("borough"),
+            None => true,
+        }
+    }
+
+    /// Checks all but the roots themselves, which is the work of `borough-pki`.
+    pub fn read(object: &Value) -> Result<Self, Flaw> {
+        federation::refuse_private_keys(object)?;
+        let Some(mut fields) = object.as_object().cloned() else {
+            return Err(Flaw::new(&[], "expected a mapping with apiVersion and kind"));
+        };
+        if object["apiVersion"] != API_VERSION {
+            return Err(Flaw::new(
+                &["apiVersion"],
+                format!("this release reads {API_VERSION} only"),
+            ));
+        }
+        let kind = Kind::ALL.into_iter().find(|kind| object["kind"] == kind.as_str());
+        let kind = kind.ok_or_else(|| {
+            let named = object["kind"].as_str().unwrap_or_default();
+            Flaw::new(&["kind"], schema::unknown("kind", named, Kind::ALL.map(Kind::as_str)))
+        })?;
+        schema::refuse_unknown_fields(object, &kind.schema())?;
+
+        fields.retain(|key, value| {
+            !["apiVersion", "kind"].contains(&key.as_str()) && !value.is_null()
+        });
+        fields.entry("spec").or_insert_with(|| json!({}));
+        let body = Value::Object(fields);
+        Ok(match kind {
+            Kind::Member => Self::Member(typed(&body)?),
+            Kind::Bundle => Self::Bundle(typed(&body)?),
+            Kind::Federation => {
+                let federation: Federation = typed(&body)?;
+                federation.spec.check_limits()?;
+                Self::Federation(federation)
+            }
+        })
+    }
+
+    pub fn to_value(&self) -> Value {
+        let body = match self {
+            Self::Member(body) => json!(body),
+            Self::Federation(body) => json!(body),
+            Self::Bundle(body) => json!(body),
+        };
+        json!({"apiVersion": API_VERSION, "kind": self.kind().as_str(), "metadata": body["metadata"], "spec": body["spec"]})
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Member(_) => Kind::Member,
+            Self::Federation(_) => Kind::Federation,
+            Self::Bundle(_) => Kind::Bundle,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Member(body) => body.metadata.name.as_str(),
+            Self::Federation(body) => body.metadata.name.as_str(),
+            Self::Bundle(body) => body.metadata.name.as_str(),
+        }
+    }
+
+    pub fn namespace(&self) -> Option<&Namespace> {
+        match self {
+            Self::Member(body) => body.metadata.namespace.as_ref(),
+            Self::Federation(body) => body.metadata.namespace.as_ref(),
+            Self::Bundle(body) => body.metadata.namespace.as_ref(),
+        }
+    }
+}
+
+impl<Name, Spec> Body<Name, Spec> {
+    pub fn new(name: Name, spec: Spec) -> Self {
+        let (labels, annotations) = Default::default();
+        Self { metadata: Metadata { name, namespace: None, labels, annotations }, spec }
+    }
+}
+
+impl Flaw {
+    pub fn new(path: &[&str], problem: impl ToString) -> Self {
+        Self { path: path.iter().map(ToString::to_string).collect(), problem: problem.to_string() }
+    }
+}
+
+fn typed<T: DeserializeOwned>(body: &Value) -> Result<T, Flaw> {
+    serde_path_to_error::deserialize(body).map_err(|error| {
+        let path = error.path().iter().map(|segment| match segment {
+            Segment::Seq { index } => index.to_string(),
+            other => other.to_string(),
+        });
+        // serde quotes a misplaced string whole, and YAML reads a bare `no` or `123` as no string.
+        let problem = match error.inner().to_string().rsplit_once(", expected ") {
+            Some((found, "a string")) if found.contains("boolean") || found.contains("integer") => {
+                "expected text: put it in quotes".to_owned()
+            }
+            Some((found, expected)) if found.starts_with("invalid type") => {
+                format!("expected {}", expected.replace("a sequence", "a list"))
+            }
+            _ => error.inner().to_string(),
+        };
+        Flaw { path: path.collect(), problem }
+    })
+}
+
+impl FromStr for Kind {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        let kind = Self::ALL.into_iter().find(|kind| kind.as_str().eq_ignore_ascii_case(text));
+        kind.ok_or_else(|| InvalidName::new(text, "kind", "Member, Federation or Bundle"))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, step) in self.path.iter().enumerate() {
+            match step.parse::<usize>() {
+                Ok(index) => write!(f, "[{index}]")?,
+                Err(_) => write!(f, "{}{step}", if position == 0 { "" } else { "." })?,
+            }
+        }
+        write!(f, "{}{}", if self.path.is_empty() { "" } else { ": " }, self.problem)
+    }
+}

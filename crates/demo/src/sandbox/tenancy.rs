@@ -1,0 +1,59 @@
+//! Applies what `offer`, `enroll` and `federation trust` print.
+
+use anyhow::Result;
+use borough_config::{
+    Namespace,
+    document::{Body, Document, FederationSpec, Location, MemberSpec},
+    ports,
+};
+use borough_pki::Roots;
+
+use super::{Sandbox, objects};
+
+impl Sandbox {
+    pub fn offer(&self, namespace: &Namespace) -> Result<()> {
+        self.put(&Document::Member(Body::new(namespace.clone(), MemberSpec::default())))
+    }
+
+    /// With `admin` as that namespace's admin.
+    pub fn enroll(&self, namespace: &Namespace, admin: &str) -> Result<()> {
+        self.apply(&format!("admin-{namespace}"), vec![objects::admin_binding(namespace, admin)])?;
+        self.apply(
+            &format!("enroll-{namespace}"),
+            borough_manifest::enroll(&self.plane.plane, namespace)?,
+        )
+    }
+
+    pub fn withdraw(&self, namespace: &Namespace) -> Result<()> {
+        self.delete(&format!("enroll-{namespace}"))
+    }
+
+    /// A Federation for `peer`, which must have started once.
+    pub async fn federation_for(
+        &self,
+        peer: &Self,
+        namespaces: &[&str],
+        exports: &[&str],
+    ) -> Result<FederationSpec> {
+        let plane = &peer.plane.plane;
+        let record = peer.folder.login("").trust_record(plane, &plane.namespace).await?;
+        Ok(FederationSpec {
+            roots: Roots::of_record(&record)?.to_bundle(),
+            trust_domain: record.trust_domain,
+            endpoint: peer.plane_address(ports::CONTROL).to_string().parse()?,
+            cluster: if self.root == peer.root { Location::Same } else { Location::Other },
+            namespaces: namespaces.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
+            exports: exports.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub fn trust(&self, name: &str, spec: FederationSpec) -> Result<()> {
+        self.put(&Document::Federation(Body::new(name.parse()?, spec)))
+    }
+
+    /// Applies a document as `<Kind>-<name>`.
+    pub fn put(&self, document: &Document) -> Result<()> {
+        let objects = borough_manifest::render(&self.plane.plane, document)?;
+        self.apply(&format!("{}-{}", document.kind(), document.name()), objects)
+    }
+}

@@ -1,0 +1,180 @@
+//! Finds configuration documents in a file or in a ConfigMap, and checks them. The CLI and the
+//! plane both read through here, so that they cannot disagree.
+
+use std::time::SystemTime;
+
+use borough_config::{
+    PlaneRef, TrustDomain,
+    document::{self, Carrier, DATA_KEY, Document, Flaw, MAX_DOCUMENT_BYTES, SpiffeBundle},
+    keys,
+};
+use borough_pki::{BadRoots, Roots};
+use serde_json::Value;
+
+use crate::{
+    ManifestError, workload,
+    yaml::{self, Fault, Source},
+};
+
+/// One object of a file.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Entry {
+    Document(Document),
+    /// A ConfigMap that carries a document of this plane.
+    Carried {
+        config_map: Value,
+        plane: PlaneRef,
+        document: Document,
+    },
+    /// Any other Kubernetes object.
+    Other(Value),
+}
+
+impl Entry {
+    pub fn document(&self) -> Option<&Document> {
+        match self {
+            Self::Document(document) | Self::Carried { document, .. } => Some(document),
+            Self::Other(_) => None,
+        }
+    }
+}
+
+/// Each object of a file, or what is wrong with it. `check` adds the caller's own rules.
+pub fn read_documents(
+    input: &[u8],
+    now: SystemTime,
+    mut check: impl FnMut(&Entry) -> Result<(), Flaw>,
+) -> Result<Vec<Result<Entry, ManifestError>>, ManifestError> {
+    let source = parse(input)?;
+    let mut entries = Vec::new();
+    for (index, root) in source.documents().enumerate() {
+        workload::visit(&mut root.value(), &mut |object, value| {
+            let entry = entry(value.take()).and_then(|entry| {
+                if let Some((domain, bundle)) = entry.document().and_then(bundle_of) {
+                    roots_of(domain, bundle)?.check_expiry(now).map_err(in_roots)?;
+                }
+                check(&entry).map(|()| entry)
+            });
+            entries.push(entry.map_err(|flaw| {
+                let steps = flaw
+                    .path
+                    .iter()
+                    .map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1")));
+                let offset =
+                    root.nearest(&(object.pointer.clone() + &steps.collect::<String>())).start;
+                source.error(index, Fault { offset, problem: flaw.to_string() })
+            }));
+            Ok::<_, ManifestError>(())
+        })?;
+    }
+    if entries.iter().all(|entry| matches!(entry, Ok(Entry::Document(_)))) {
+        refuse_armour(source.text())?;
+    }
+    Ok(entries)
+}
+
+/// The document in the ConfigMap of this name. Whether its roots have expired is left to the
+/// caller: the plane may have followed them to later ones.
+pub fn read_carried(carrier: &Carrier, text: Option<&str>) -> Result<Document, Flaw> {
+    let whole = |problem: &dyn ToString| Flaw::new(&[], problem.to_string());
+    let text = text.ok_or_else(|| whole(&format!("the ConfigMap has no key {DATA_KEY}")))?;
+    if text.len() > MAX_DOCUMENT_BYTES {
+        return Err(too_large());
+    }
+    refuse_armour(text).map_err(|_| Flaw::private_key())?;
+    let source = parse(text.as_bytes()).map_err(|error| whole(&error))?;
+    let values: Vec<_> =
+        source.documents().map(|root| root.value()).filter(|it| !it.is_null()).collect();
+    let [value] = &values[..] else { return Err(whole(&"a ConfigMap holds exactly one document")) };
+
+    let document = Document::read(value)?;
+    if (document.kind(), document.name()) != (carrier.kind, &carrier.name) {
+        let Carrier { kind, name, .. } = carrier;
+        return Err(whole(&format!("a ConfigMap of this name must hold the {kind} {name}")));
+    }
+    check_namespace(&document, &carrier.plane)?;
+    if let Some((domain, bundle)) = bundle_of(&document) {
+        roots_of(domain, bundle)?;
+    }
+    Ok(document)
+}
+
+/// The roots in the `spec` of a Bundle or a Federation.
+pub fn roots_of(domain: &TrustDomain, bundle: &SpiffeBundle) -> Result<Roots, Flaw> {
+    Roots::of_bundle(domain, bundle).map_err(in_roots)
+}
+
+pub(crate) fn check_namespace(document: &Document, plane: &PlaneRef) -> Result<(), Flaw> {
+    let (kind, home) = (document.kind(), &plane.namespace);
+    if document.namespace().is_some_and(|namespace| namespace != home) {
+        let problem = format!("a {kind} of plane {plane} belongs in namespace {home}");
+        return Err(Flaw::new(&["metadata", "namespace"], problem));
+    }
+    if matches!(document, Document::Member(member) if member.metadata.name == *home) {
+        let problem = format!("{home} is the namespace of plane {plane}, and so a member already");
+        return Err(Flaw::new(&["metadata", "name"], problem));
+    }
+    Ok(())
+}
+
+pub(crate) fn too_large() -> Flaw {
+    Flaw::new(&[], format!("a document may have {} KiB at most", MAX_DOCUMENT_BYTES >> 10))
+}
+
+fn entry(object: Value) -> Result<Entry, Flaw> {
+    if Document::is_meant(&object) {
+        return Document::read(&object).map(Entry::Document);
+    }
+    let metadata = &object["metadata"];
+    let carrier = Carrier::of_config_map(metadata["name"].as_str().unwrap_or_default());
+    let is_labelled = !metadata["labels"][keys::DOCUMENT].is_null();
+    match carrier {
+        _ if object["kind"] != "ConfigMap" => Ok(Entry::Other(object)),
+        None if is_labelled => Err(Flaw::new(&["metadata", "name"], Carrier::NAME_RULE)),
+        None => Ok(Entry::Other(object)),
+        Some(_) if !is_labelled => Err(Flaw::new(
+            &["metadata"],
+            format!("the plane sees it only with the label {}", keys::DOCUMENT),
+        )),
+        Some(Carrier { plane, .. })
+            if metadata["namespace"].as_str().is_some_and(|it| it != plane.namespace.as_str()) =>
+        {
+            Err(Flaw::new(
+                &["metadata", "namespace"],
+                format!("it counts only in namespace {}", plane.namespace),
+            ))
+        }
+        Some(carrier) => {
+            let document = read_carried(&carrier, object["data"][DATA_KEY].as_str());
+            let document = document.map_err(|flaw| Flaw::new(&["data"], flaw))?;
+            Ok(Entry::Carried { config_map: object, plane: carrier.plane, document })
+        }
+    }
+}
+
+fn bundle_of(document: &Document) -> Option<(&TrustDomain, &SpiffeBundle)> {
+    match document {
+        Document::Member(_) => None,
+        Document::Federation(it) => Some((&it.spec.trust_domain, &it.spec.roots)),
+        Document::Bundle(it) => Some((&it.spec.trust_domain, &it.spec.roots)),
+    }
+}
+
+fn in_roots(error: BadRoots) -> Flaw {
+    Flaw::new(&["spec", "roots"], error)
+}
+
+/// A key that was pasted in is seldom good YAML, and is the cause to name.
+fn parse(input: &[u8]) -> Result<Source, ManifestError> {
+    let (_, text) = yaml::decode(input)?;
+    let armour = refuse_armour(&text);
+    Source::parse(text).or_else(|error| armour.and(Err(error)))
+}
+
+/// Finds a key in a comment too.
+fn refuse_armour(text: &str) -> Result<(), ManifestError> {
+    match text.lines().position(document::holds_private_key) {
+        Some(index) => Err(ManifestError::PrivateKey { line: index + 1 }),
+        None => Ok(()),
+    }
+}

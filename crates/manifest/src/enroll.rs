@@ -1,0 +1,81 @@
+//! What a namespace's admin applies to consent to a plane. The plane's own namespace gets the same
+//! accounts and rights from its install.
+
+use borough_config::{Namespace, PlaneRef, Role};
+use serde_json::Value;
+
+use crate::objects::{Objects, is_system, named_rule, rule};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum EnrollError {
+    #[error("{0} belongs to the cluster, not to a tenant, and cannot be a member")]
+    SystemNamespace(Namespace),
+    #[error(
+        "plane {0} is installed in that namespace; name the one that joins with -n, and its plane with --plane"
+    )]
+    Home(PlaneRef),
+}
+
+/// The consent itself comes last, so that the plane finds all else in place.
+pub fn enroll(plane: &PlaneRef, namespace: &Namespace) -> Result<Vec<Value>, EnrollError> {
+    check_member(plane, namespace)?;
+    let member = Objects { plane, namespace };
+    let planes_account = Objects { plane, namespace: &plane.namespace }.subject(Role::Plane);
+    let mut objects =
+        Vec::from([Role::Agent, Role::Stat, Role::Tap].map(|role| member.account(role)));
+    objects.push(member.blank("v1", "ConfigMap", Role::Trust));
+    objects.extend(member_rights(&member));
+    objects.extend([
+        member.role(Role::Plane, &[member.mint_rule(&[Role::Agent])]),
+        member.binding(Role::Plane, planes_account),
+    ]);
+    Ok(objects)
+}
+
+/// What [`enroll`] gives the plane, for the person who is about to apply it.
+pub fn consent_in_words(plane: &PlaneRef, namespace: &Namespace) -> String {
+    let (home, trust) = (&plane.namespace, plane.object_name(Role::Trust));
+    format!(
+        "With this, namespace {namespace} consents to plane {plane}. The plane, and so every admin of {home}, can then:
+  read    every pod, Service, EndpointSlice and ConfigMap of {namespace}, with the environment variables
+          that are written in them, and the namespace's own object
+  write   the ConfigMap {trust}, and new Events
+  ask     Kubernetes who holds which rights in {namespace}
+  issue   certificates in the name of any account of {namespace}
+  see     and direct the traffic of the pods that you inject. It names the image that `inject` adds
+It cannot read Secrets, or change workloads.
+It takes effect once an admin of {home} has run: {offer}
+To withdraw, pipe the same output to `kubectl delete -f -`.",
+        offer = plane.offer_command(namespace),
+    )
+}
+
+pub(crate) fn check_member(plane: &PlaneRef, namespace: &Namespace) -> Result<(), EnrollError> {
+    if *namespace == plane.namespace {
+        Err(EnrollError::Home(plane.clone()))
+    } else if is_system(namespace) {
+        Err(EnrollError::SystemNamespace(namespace.clone()))
+    } else {
+        Ok(())
+    }
+}
+
+/// A change here must be told in [`consent_in_words`].
+pub(crate) fn member_rights(member: &Objects) -> [Value; 4] {
+    let trust = |verbs| member.own_rule("configmaps", &[Role::Trust], verbs);
+    let watch = ["get", "list", "watch"];
+    let agent = [
+        rule("", &["pods", "services", "configmaps"], &watch),
+        rule("discovery.k8s.io", &["endpointslices"], &watch),
+        named_rule("namespaces", &[member.namespace.to_string()], &["get"]),
+        trust(&["patch"]),
+        rule("", &["events"], &["create"]),
+        rule("authorization.k8s.io", &["localsubjectaccessreviews"], &["create"]),
+    ];
+    [
+        member.role(Role::Agent, &agent),
+        member.binding(Role::Agent, member.subject(Role::Agent)),
+        member.role(Role::Stat, &[member.mint_rule(&[Role::Stat]), trust(&["get"])]),
+        member.role(Role::Tap, &[member.mint_rule(&[Role::Stat, Role::Tap]), trust(&["get"])]),
+    ]
+}

@@ -1,0 +1,181 @@
+//! What the plane has accepted of its documents, stored so that a restart forgets no pin, no last
+//! valid version and no followed root.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use borough_cluster::{Cluster, ClusterError, Store};
+use borough_config::{
+    Namespace, ObjectUid, PeerName, PlaneRef,
+    document::{FederationSpec, SpiffeBundle},
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::{RETRY, retrying};
+
+const VERSION: u32 = 1;
+/// How soon a ConfigMap that someone emptied is filled again.
+const MEND_INTERVAL: Duration = Duration::from_secs(20);
+
+pub(crate) struct Ledger {
+    state: watch::Sender<State>,
+    stored: watch::Sender<State>,
+    error: Mutex<Option<String>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub(crate) offers: BTreeMap<Namespace, OfferRecord>,
+    pub(crate) peers: BTreeMap<PeerName, PeerRecord>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct OfferRecord {
+    /// A record lasts as long as the ConfigMap that it came from.
+    pub(crate) config_map_uid: String,
+    pub(crate) namespace_uid: Option<ObjectUid>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PeerRecord {
+    pub(crate) config_map_uid: String,
+    /// The last valid version.
+    pub(crate) spec: FederationSpec,
+    /// Roots that the peer sent, which count in place of the document's.
+    pub(crate) followed: Option<SpiffeBundle>,
+    /// The fingerprints of the roots that those took the place of, the oldest first.
+    pub(crate) superseded: Vec<String>,
+    /// Listed namespaces that the peer says are not its members.
+    pub(crate) absent: BTreeSet<Namespace>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    state: T,
+}
+
+/// Starting from nothing would pin every offer anew.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the ConfigMap {config_map} cannot be used: {cause}. Restore it from a copy. Or delete it and \
+     apply the install again, which pins each offer to the namespace that has its name now"
+)]
+pub struct LedgerError {
+    config_map: String,
+    cause: String,
+}
+
+impl Ledger {
+    pub(crate) async fn open(plane: &PlaneRef, cluster: &dyn Cluster) -> Result<Self, LedgerError> {
+        let stored = retrying(|| cluster.read_store(Store::State)).await;
+        let state = stored.as_deref().map_or_else(|| Ok(State::default()), State::read);
+        let state = state.map_err(|cause| LedgerError {
+            config_map: plane.object_name(Store::State.role()),
+            cause,
+        })?;
+        Ok(Self {
+            state: watch::Sender::new(state.clone()),
+            stored: watch::Sender::new(state),
+            error: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<State> {
+        self.state.subscribe()
+    }
+
+    /// The change counts at once, and is stored soon after.
+    pub(crate) fn change(&self, change: impl FnOnce(&mut State)) {
+        self.state.send_if_modified(|state| {
+            let before = state.clone();
+            change(state);
+            *state != before
+        });
+    }
+
+    pub(crate) async fn until_stored(&self, condition: impl Fn(&State) -> bool) {
+        let _ = self.stored.subscribe().wait_for(condition).await;
+    }
+
+    pub(crate) fn error(&self) -> Option<String> {
+        self.error.lock().clone()
+    }
+
+    pub(crate) async fn keep_stored(&self, cluster: &dyn Cluster) -> ! {
+        let mut states = self.state.subscribe();
+        loop {
+            let state = states.borrow_and_update().clone();
+            let error = store(cluster, &state).await.err().map(|error| error.to_string());
+            let before = std::mem::replace(&mut *self.error.lock(), error.clone());
+            if let Some(error) = error {
+                if before.is_none() {
+                    tracing::warn!("{error}");
+                }
+                tokio::time::sleep(RETRY).await;
+            } else {
+                self.stored.send_replace(state);
+                let _ = tokio::time::timeout(MEND_INTERVAL, states.changed()).await;
+            }
+        }
+    }
+}
+
+async fn store(cluster: &dyn Cluster, state: &State) -> Result<(), ClusterError> {
+    let content =
+        serde_json::to_vec(&Versioned { version: VERSION, state }).expect("the keys are text");
+    if cluster.read_store(Store::State).await?.as_ref() == Some(&content) {
+        return Ok(());
+    }
+    cluster.write_store(Store::State, &content).await
+}
+
+impl State {
+    fn read(stored: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Anything {}
+        let damaged = |error: serde_json::Error| {
+            format!("it is damaged at line {}, column {}", error.line(), error.column())
+        };
+        match serde_json::from_slice::<Versioned<Anything>>(stored).map_err(damaged)?.version {
+            VERSION => {
+                Ok(serde_json::from_slice::<Versioned<Self>>(stored).map_err(damaged)?.state)
+            }
+            later => {
+                Err(format!("it has version {later}, and this release reads version {VERSION}"))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str = include_str!("ledger/state-v1.json");
+
+    #[test]
+    fn version_1_opens_whole() {
+        let state = State::read(VERSION_1.as_bytes()).unwrap();
+        let written = serde_json::to_value(Versioned { version: VERSION, state }).unwrap();
+        assert_eq!(written, serde_json::from_str::<serde_json::Value>(VERSION_1).unwrap());
+    }
+
+    #[test]
+    fn a_damaged_or_later_state_is_not_taken_for_an_empty_one() {
+        for (stored, cause) in [
+            ("", "damaged"),
+            (r#"{"version": 1}"#, "damaged"),
+            (r#"{"version": 2}"#, "has version 2"),
+        ] {
+            assert!(State::read(stored.as_bytes()).unwrap_err().contains(cause), "{stored}");
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The plane's work in one member, all of it done as that member's agent.
+
+use std::{sync::Arc, time::Duration};
+
+use borough_cluster::{
+    Agent, Cluster, ClusterError, Consent,
+    model::{Snapshot, set_error},
+};
+use borough_config::{Namespace, PlaneRef};
+use tokio::sync::watch;
+
+use crate::{Plane, directory, retrying, status};
+
+/// How soon a trust ConfigMap that someone emptied or changed is mended.
+const REPUBLISH_INTERVAL: Duration = Duration::from_secs(20);
+/// Far within a token's life, so that an account which was made again is soon back in use.
+const HOME_LOGIN_INTERVAL: Duration = Duration::from_secs(30);
+
+pub(super) struct Work {
+    namespace: Namespace,
+    agent: Arc<dyn Agent>,
+    snapshot: watch::Sender<Snapshot>,
+}
+
+/// The plane's own namespace, whose consent is the install. It never leaves.
+pub(crate) struct Home(Work);
+
+/// Takes a member out when its work ends, however it ends.
+struct Membership<'a> {
+    plane: &'a Plane,
+    namespace: &'a Namespace,
+}
+
+impl Work {
+    pub(super) fn new(namespace: &Namespace, agent: Arc<dyn Agent>) -> Self {
+        Self { namespace: namespace.clone(), agent, snapshot: watch::Sender::default() }
+    }
+
+    /// The namespace is a member for as long as this runs.
+    pub(super) async fn run(&self, plane: &Plane) -> ! {
+        let Self { namespace, agent, snapshot } = self;
+        plane.agents.write().insert(namespace.clone(), agent.clone());
+        let _membership = Membership { plane, namespace };
+        tokio::select! {
+            never = directory::keep_current(&plane.config, namespace, snapshot.subscribe(), &plane.directory) => never,
+            never = self.keep_trust_published(plane) => never,
+            never = status::keep_recording_events(plane, namespace, &**agent) => never,
+            () = agent.follow(snapshot) => unreachable!("an agent follows until it is dropped"),
+        }
+    }
+
+    pub(super) fn note_login(&self, failure: Option<&impl ToString>) {
+        set_error(&self.snapshot, "agent", failure.map(ToString::to_string));
+    }
+
+    async fn keep_trust_published(&self, plane: &Plane) -> ! {
+        loop {
+            let failure = plane.ca.publish(&*self.agent).await.err();
+            let pause = if failure.is_some() {
+                plane.cluster.consent_interval()
+            } else {
+                REPUBLISH_INTERVAL
+            };
+            set_error(&self.snapshot, "trust", failure.map(|error| error.to_string()));
+            tokio::time::sleep(pause).await;
+        }
+    }
+}
+
+impl Drop for Membership<'_> {
+    fn drop(&mut self) {
+        self.plane.agents.write().remove(self.namespace);
+        self.plane.directory.send_modify(|directory| {
+            *directory = Arc::new(directory.without_member(self.namespace))
+        });
+    }
+}
+
+impl Home {
+    pub(crate) async fn log_in(
+        plane: &PlaneRef,
+        cluster: &dyn Cluster,
+    ) -> Result<Self, ClusterError> {
+        let home = Self(Work::new(&plane.namespace, cluster.agent(&plane.namespace)?));
+        retrying(|| home.renew_login()).await;
+        Ok(home)
+    }
+
+    pub(crate) fn agent(&self) -> &dyn Agent {
+        &*self.0.agent
+    }
+
+    pub(crate) async fn tend(&self, plane: &Plane) -> ! {
+        let stay_logged_in = async {
+            let mut pause = HOME_LOGIN_INTERVAL;
+            loop {
+                tokio::time::sleep(pause).await;
+                let failure = self.renew_login().await.err();
+                pause = if failure.is_some() {
+                    plane.cluster.consent_interval()
+                } else {
+                    HOME_LOGIN_INTERVAL
+                };
+                self.0.note_login(failure.as_ref());
+            }
+        };
+        tokio::select! {
+            never = self.0.run(plane) => never,
+            never = stay_logged_in => never,
+        }
+    }
+
+    async fn renew_login(&self) -> Result<(), String> {
+        match self.0.agent.log_in(None).await.map_err(|error| error.to_string())? {
+            Consent::Withheld(_) => Err(format!(
+                "cannot log in as the agent of {}: its account, Role or binding is missing",
+                self.0.namespace
+            )),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Records an Event when a document is new, has changed, or fares differently.
+
+use std::{collections::HashMap, num::NonZeroU32, sync::Arc, time::Duration};
+
+use borough_api::v1::document_status::State;
+use borough_cluster::{Agent, Event, model::ConfigMap};
+use borough_config::Namespace;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+
+use super::Reporter;
+use crate::Plane;
+
+/// What passes within this time, such as the wait for a first answer, gets no Event.
+const SETTLING_TIME: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(10);
+/// A peer that comes and goes must not fill the cluster with Events.
+const QUOTA: Quota =
+    Quota::per_minute(NonZeroU32::MIN).allow_burst(NonZeroU32::new(10).expect("not zero"));
+
+struct Recorded {
+    last: Option<(Arc<ConfigMap>, String)>,
+    limiter: DefaultDirectRateLimiter,
+}
+
+pub(crate) async fn keep_recording_events(
+    plane: &Plane,
+    namespace: &Namespace,
+    agent: &dyn Agent,
+) -> ! {
+    let (mut directories, mut boards) = (plane.directory.subscribe(), plane.board.subscribe());
+    let mut recorded = HashMap::<String, Recorded>::new();
+    loop {
+        tokio::time::sleep(SETTLING_TIME).await;
+        let documents = {
+            let (directory, board) =
+                (directories.borrow_and_update().clone(), boards.borrow_and_update());
+            let present = directory
+                .member(namespace)
+                .map(|member| &member.config_maps[..])
+                .unwrap_or_default();
+            recorded.retain(|name, _| present.iter().any(|config_map| config_map.name == *name));
+            Reporter {
+                plane: &plane.config.plane,
+                reader: namespace,
+                directory: &directory,
+                board: &board,
+            }
+            .documents()
+        };
+        let mut is_behind = false;
+        for (config_map, status) in documents {
+            let new = || Recorded { last: None, limiter: RateLimiter::direct(QUOTA) };
+            let recorded = recorded.entry(config_map.name.clone()).or_insert_with(new);
+            let news = Some((config_map.clone(), status.reason.clone()));
+            if recorded.last == news {
+                continue;
+            }
+            if recorded.limiter.check().is_ok() {
+                tracing::info!(%namespace, document = config_map.name, reason = status.reason, "{}", status.detail);
+                let message =
+                    [status.detail.as_str(), &status.remedy].join(". ").trim_end().to_owned();
+                let is_warning = status.state() != State::Ready && status.reason != "Offered";
+                match agent
+                    .record_event(
+                        &config_map,
+                        &Event { is_warning, reason: status.reason, message },
+                    )
+                    .await
+                {
+                    Ok(()) => recorded.last.clone_from(&news),
+                    Err(error) => tracing::warn!("{error}"),
+                }
+            }
+            is_behind |= recorded.last != news;
+        }
+        tokio::select! {
+            _ = directories.changed() => {}
+            _ = boards.changed() => {}
+            () = tokio::time::sleep(RETRY), if is_behind => {}
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Who may be at the far end of a connection: decided when it opens, and again for every open one
+//! when the plane's word changes.
+
+use std::{collections::HashMap, io, pin::Pin, sync::Arc};
+
+use borough_api::v1::LocalPod;
+use borough_config::TrustDomain;
+use borough_pki::{Peer, Verified};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::Mesh;
+
+/// The connections that are being carried through tunnels. Locked when one opens or closes, and
+/// never for a request.
+#[derive(Default)]
+pub(crate) struct Admissions(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    last_id: u64,
+    open: HashMap<u64, (Admission, oneshot::Sender<()>)>,
+}
+
+/// The facts on which one connection was let through.
+pub(crate) struct Admission {
+    pub(crate) far_end: Arc<Verified>,
+    /// The pod's own port, if the far end is the caller.
+    pub(crate) called_port: Option<u16>,
+}
+
+struct Entry<'a> {
+    admissions: &'a Admissions,
+    id: u64,
+}
+
+impl Mesh {
+    /// Runs `carry` for as long as its connection would still be let through. It is pinned
+    /// by the caller, or every connection would hold two copies of it.
+    pub(crate) async fn while_admitted<T>(
+        &self,
+        admission: Admission,
+        carry: Pin<&mut impl Future<Output = io::Result<T>>>,
+    ) -> io::Result<T> {
+        let withdrawn =
+            || io::Error::new(io::ErrorKind::ConnectionAborted, "the far end is trusted no longer");
+        let (revoke, revoked) = oneshot::channel();
+        let _entry = {
+            // Under the lock, so that no change can fall between this check and the next review.
+            let mut state = self.admissions.0.lock();
+            if !self.admits(&admission) {
+                return Err(withdrawn());
+            }
+            state.last_id += 1;
+            let id = state.last_id;
+            state.open.insert(id, (admission, revoke));
+            Entry { admissions: &self.admissions, id }
+        };
+        tokio::select! {
+            biased;
+            _ = revoked => Err(withdrawn()),
+            carried = carry => carried,
+        }
+    }
+
+    /// Closes the connections that would not be let through now.
+    pub(crate) fn review_admissions(&self) {
+        let mut state = self.admissions.0.lock();
+        let before = state.open.len();
+        state.open.retain(|_, (admission, _)| self.admits(admission));
+        if state.open.len() < before {
+            tracing::info!(
+                connections = before - state.open.len(),
+                "closing connections that are trusted no longer"
+            );
+        }
+    }
+
+    /// The plane's own workloads reach every open port, and a peer's only what is exported to it.
+    pub(crate) fn may_call(&self, caller: &Peer, port: u16, pod: &LocalPod) -> bool {
+        let domain: &TrustDomain = &caller.id.trust_domain;
+        self.identity().is_some_and(|own| own.trust_domain == *domain)
+            || pod
+                .exports
+                .get(domain.as_str())
+                .is_some_and(|exported| exported.ports.contains(&port.into()))
+    }
+
+    fn admits(&self, Admission { far_end, called_port }: &Admission) -> bool {
+        let view = self.view.load();
+        far_end.holds_under(&self.keyring.trust.load()).is_ok()
+            && called_port.is_none_or(|port| {
+                view.as_ref().is_some_and(|view| self.may_call(&far_end.peer, port, &view.pod))
+            })
+    }
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        self.admissions.0.lock().open.remove(&self.id);
+    }
+}

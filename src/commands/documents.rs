@@ -1,0 +1,199 @@
+//! `borough render` and `borough validate`.
+
+use std::{path::PathBuf, process::ExitCode, time::SystemTime};
+
+use anyhow::{Result, bail};
+use borough_config::{
+    PlaneName, PlaneRef, TrustDomain,
+    document::{Document, Flaw},
+};
+use borough_manifest::Entry;
+use serde_json::{Value, json};
+
+use crate::{input, output, scope::Scope};
+
+/// More would bury the first, which is often the cause of the others.
+const ERRORS_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Files {
+    /// YAML or JSON with documents, or with ConfigMaps that carry them; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    own: OwnDomain,
+}
+
+#[derive(clap::Args)]
+pub struct OwnDomain {
+    /// The plane's own trust domain, which no peer may have [default: <name>.<namespace>.borough]
+    #[arg(long, value_name = "DOMAIN")]
+    pub trust_domain: Option<TrustDomain>,
+}
+
+/// One file's objects, and what is wrong with the others.
+struct Read {
+    file: String,
+    entries: Vec<Entry>,
+    errors: Vec<String>,
+}
+
+impl Files {
+    pub fn render(self, scope: &Scope) -> Result<()> {
+        let default = scope.offline_at_home();
+        if scope.namespace.is_some()
+            && let Err(error) = default
+        {
+            return Err(error);
+        }
+        let reads = self.read(scope, default.as_ref().ok(), true);
+        let errors: Vec<_> = reads
+            .iter()
+            .flat_map(|read| read.errors.iter().map(|error| format!("{}: {error}", read.file)))
+            .collect();
+        if !errors.is_empty() {
+            bail!("{}", errors.join("\n"));
+        }
+        let mut objects = Vec::new();
+        for entry in reads.into_iter().flat_map(|read| read.entries) {
+            match (plane_of(&entry, scope, default.as_ref().ok()), entry) {
+                (Some(plane), Entry::Document(document)) => {
+                    objects.extend(borough_manifest::render(&plane, &document)?)
+                }
+                (None, Entry::Document(_)) => return default.map(drop),
+                (_, Entry::Carried { config_map: object, .. } | Entry::Other(object)) => {
+                    objects.push(object)
+                }
+            }
+        }
+        output::objects(scope.output, &objects)
+    }
+
+    pub fn validate(self, scope: &Scope) -> Result<ExitCode> {
+        // With no plane named, the kubeconfig has no say: the verdict must be the same anywhere.
+        let named = scope.namespace.is_some() || scope.plane.is_some();
+        let default = named.then(|| scope.offline_at_home()).transpose()?;
+        let reads = self.read(scope, default.as_ref(), false);
+        let valid = reads.iter().flat_map(|read| {
+            read.entries.iter().filter_map(Entry::document).map(move |it| (&read.file, it))
+        });
+        let errors =
+            reads.iter().flat_map(|read| read.errors.iter().map(move |error| (&read.file, error)));
+        let passed = errors.clone().next().is_none();
+        if scope.output.is_none() {
+            valid.clone().try_for_each(|(file, it)| {
+                output::say(&format!("{file}: {}/{} is valid", it.kind(), it.name()))
+            })?;
+            errors
+                .clone()
+                .for_each(|(file, error)| output::note(&format!("error: {file}: {error}")));
+        }
+        let report = json!({
+            "ok": passed,
+            "documents": valid.map(|(file, it)| json!({"file": file, "kind": it.kind().as_str(), "name": it.name()})).collect::<Value>(),
+            "errors": errors.map(|(file, error)| json!({"file": file, "message": error})).collect::<Value>(),
+        });
+        output::report(scope.output, report, String::new)?;
+        Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn read(&self, scope: &Scope, default: Option<&PlaneRef>, to_apply: bool) -> Vec<Read> {
+        let mut seen = Vec::<(Option<PlaneRef>, Document)>::new();
+        let mut check = |entry: &Entry| {
+            let (plane, Some(document)) = (plane_of(entry, scope, default), entry.document())
+            else {
+                return Ok(());
+            };
+            if let Some(plane) =
+                plane.as_ref().filter(|_| to_apply || !matches!(document, Document::Bundle(_)))
+            {
+                borough_manifest::render(plane, document)?;
+            }
+            self.own.check(plane.as_ref(), document)?;
+            seen.iter()
+                .filter(|(of, _)| *of == plane)
+                .try_for_each(|(_, other)| conflict(document, other))?;
+            seen.push((plane, document.clone()));
+            Ok(())
+        };
+        let reads = self.files.iter().map(|path| {
+            let (file, bytes) = match input::read(path) {
+                Ok(read) => read,
+                Err(error) => {
+                    return Read::new(
+                        path.display().to_string(),
+                        vec![Err(error.root_cause().to_string())],
+                    );
+                }
+            };
+            let entries = borough_manifest::read_documents(&bytes, SystemTime::now(), &mut check)
+                .unwrap_or_else(|error| vec![Err(error)]);
+            Read::new(
+                file,
+                entries.into_iter().map(|entry| entry.map_err(|error| error.to_string())).collect(),
+            )
+        });
+        reads.collect()
+    }
+}
+
+impl Read {
+    fn new(file: String, outcomes: Vec<Result<Entry, String>>) -> Self {
+        let mut errors: Vec<_> =
+            outcomes.iter().filter_map(|it| it.as_ref().err().cloned()).collect();
+        let entries: Vec<_> = outcomes.into_iter().flatten().collect();
+        if errors.is_empty() && entries.iter().all(|entry| entry.document().is_none()) {
+            errors.push("it holds no Borough document".to_owned());
+        }
+        if errors.len() > ERRORS_SHOWN {
+            let more = errors.split_off(ERRORS_SHOWN).len();
+            errors.push(format!("and {more} more"));
+        }
+        Self { file, entries, errors }
+    }
+}
+
+impl OwnDomain {
+    pub fn check(&self, plane: Option<&PlaneRef>, document: &Document) -> Result<(), Flaw> {
+        let Document::Federation(federation) = document else { return Ok(()) };
+        match (&self.trust_domain, plane) {
+            (Some(own), _) => federation.spec.check_against(own),
+            (None, Some(plane)) => {
+                federation.spec.check_against(&plane.default_trust_domain()).map_err(|mut flaw| {
+                    flaw.problem.push_str(
+                        ". If this plane was installed with another, name that with --trust-domain",
+                    );
+                    flaw
+                })
+            }
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+/// As with kubectl, a document's own namespace comes after the flags and before the kubeconfig.
+fn plane_of(entry: &Entry, scope: &Scope, default: Option<&PlaneRef>) -> Option<PlaneRef> {
+    match (entry, entry.document()?.namespace()) {
+        (Entry::Carried { plane, .. }, _) => Some(plane.clone()),
+        (_, Some(namespace)) if scope.namespace.is_none() && scope.plane.is_none() => {
+            Some(PlaneRef { namespace: namespace.clone(), name: PlaneName::default() })
+        }
+        _ => default.cloned(),
+    }
+}
+
+fn conflict(document: &Document, other: &Document) -> Result<(), Flaw> {
+    match (document, other) {
+        (Document::Bundle(_), _) => Ok(()),
+        _ if (document.kind(), document.name()) == (other.kind(), other.name()) => Err(Flaw::new(
+            &["metadata", "name"],
+            format!("an earlier {} has this name", other.kind()),
+        )),
+        (Document::Federation(this), Document::Federation(other))
+            if this.spec.trust_domain == other.spec.trust_domain =>
+        {
+            Err(this.spec.taken_by(&other.metadata.name))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,232 @@
+//! `borough federation trust`.
+
+use std::{collections::BTreeSet, fmt::Display, path::PathBuf, str::FromStr, time::SystemTime};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use borough_config::{
+    InvalidName, Namespace, PeerName, PlaneRef, TrustDomain,
+    document::{
+        Body, Bundle, Carrier, Document, Export, Federation, FederationSpec, HostPort, Location,
+    },
+    keys,
+};
+use borough_manifest::Entry;
+use borough_pki::{Fingerprint, Roots};
+
+use super::published;
+use crate::{commands::documents::OwnDomain, input, output, scope::Scope};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Each side trusts the other's bundle. The output replaces the whole Federation, so list all
+that should stay. To end it, pipe the same output to `kubectl delete -f -`.
+
+Example:
+  borough federation trust b.yaml --plane team-a/main --namespaces team-b --export team-a/web"
+)]
+pub struct Args {
+    /// What `borough federation bundle` printed for the peer, or - for standard input
+    file: PathBuf,
+    /// The peer's namespaces to trust, as callers and as servers. '' trusts nobody
+    #[arg(long, required = true, value_name = "NAMESPACE,...")]
+    namespaces: Vec<List<Namespace>>,
+    /// Services that the peer may call, each as NAMESPACE/SERVICE or NAMESPACE/SERVICE:PORT
+    #[arg(long = "export", value_name = "SERVICE,...")]
+    exports: Vec<List<Export>>,
+    /// Refuse a bundle with a root that has none of these. May be repeated
+    #[arg(long = "fingerprint", value_name = "SHA256")]
+    fingerprints: Vec<Fingerprint>,
+    /// What this plane calls the peer [default: the bundle's name]
+    #[arg(long)]
+    name: Option<PeerName>,
+    /// Where this plane reaches the peer [default: the bundle's]
+    #[arg(long, value_name = "HOST:PORT")]
+    endpoint: Option<HostPort>,
+    /// same or other [default: same if the endpoint is a Service's name that ends in .svc]
+    #[arg(long, value_name = "WHICH")]
+    cluster: Option<Location>,
+    /// Do not ask the cluster for the plane's trust domain and its other Federations
+    #[arg(long)]
+    offline: bool,
+    #[command(flatten)]
+    own: OwnDomain,
+}
+
+/// Items with commas between them. It may be empty.
+#[derive(Clone)]
+struct List<T>(Vec<T>);
+
+impl Args {
+    pub async fn run(self, scope: &Scope) -> Result<()> {
+        let plane = scope.offline_at_home()?;
+        let (file, bytes) = input::read(&self.file)?;
+        let Body { metadata, spec: bundle } = read_bundle(&bytes).context(file)?;
+        let roots = borough_manifest::roots_of(&bundle.trust_domain, &bundle.roots)?;
+        let is_expected =
+            |found: &Fingerprint| self.fingerprints.is_empty() || self.fingerprints.contains(found);
+        if let Some(found) =
+            roots.iter().map(|root| root.fingerprint()).find(|found| !is_expected(found))
+        {
+            bail!("the bundle has the root {found}, which is not one that was expected");
+        }
+
+        let endpoint = self.endpoint.clone().unwrap_or(bundle.endpoint);
+        let spec = FederationSpec {
+            trust_domain: bundle.trust_domain,
+            cluster: self.cluster.unwrap_or_else(|| endpoint.implied_location()),
+            endpoint,
+            namespaces: self.namespaces.iter().flat_map(|list| list.0.clone()).collect(),
+            exports: self.exports.iter().flat_map(|list| list.0.clone()).collect(),
+            roots: roots.to_bundle(),
+        };
+        let federation = Body::new(self.name.clone().unwrap_or(metadata.name), spec);
+        // Read back, so that it meets the limits of a document that someone wrote.
+        let document = Document::read(&Document::Federation(federation.clone()).to_value())?;
+        let (own, others) = self.ask_cluster(scope, &plane).await;
+        OwnDomain { trust_domain: own.or(self.own.trust_domain.clone()) }
+            .check(Some(&plane), &document)
+            .map_err(|flaw| anyhow!(flaw.problem))?;
+        let replaced = self.check_against(&federation, &others)?;
+        let objects = borough_manifest::render(&plane, &document)?;
+
+        output::note(&self.summary(&plane, &federation, &roots, replaced));
+        output::objects(scope.output, &objects)
+    }
+
+    /// The plane makes the same checks, so a cluster that cannot be asked only delays a refusal.
+    async fn ask_cluster(
+        &self,
+        scope: &Scope,
+        plane: &PlaneRef,
+    ) -> (Option<TrustDomain>, Vec<Federation>) {
+        let ask = async {
+            let login = scope.login().await?;
+            let own = published(&*login, plane, &plane.namespace).await?.trust_domain;
+            let config_maps = login.documents(&plane.namespace).await?;
+            let federations = config_maps.iter().filter_map(|config_map| {
+                let carrier =
+                    Carrier::of_config_map(&config_map.name).filter(|it| it.plane == *plane)?;
+                match borough_manifest::read_carried(&carrier, config_map.document.as_deref()) {
+                    Ok(Document::Federation(federation)) => Some(federation),
+                    _ => None,
+                }
+            });
+            anyhow::Ok((Some(own), federations.collect()))
+        };
+        if self.offline {
+            return Default::default();
+        }
+        ask.await.unwrap_or_else(|error| {
+            output::note(&format!(
+                "warning: not checked against the plane's other Federations: {error:#}"
+            ));
+            Default::default()
+        })
+    }
+
+    /// Returns the Federation that this one would replace.
+    fn check_against<'a>(
+        &self,
+        federation: &Federation,
+        others: &'a [Federation],
+    ) -> Result<Option<&'a FederationSpec>> {
+        let (name, domain) = (&federation.metadata.name, &federation.spec.trust_domain);
+        let replaced =
+            others.iter().find(|other| other.metadata.name == *name).map(|other| &other.spec);
+        let holder = others.iter().find(|other| other.spec.trust_domain == *domain);
+        if let Some(holder) =
+            holder.filter(|_| replaced.is_none_or(|it| it.trust_domain != *domain))
+        {
+            let holder = &holder.metadata.name;
+            bail!(
+                "{}; to change that one, give --name {holder}",
+                federation.spec.taken_by(holder).problem
+            );
+        }
+        // The bundle's author chose its name, and must not take another peer's place with it.
+        if let Some(other) = replaced.map(|it| &it.trust_domain).filter(|other| *other != domain) {
+            ensure!(
+                self.name.is_some(),
+                "the Federation {name} is for {other}; give this peer a --name, which may be that one"
+            );
+        }
+        Ok(replaced)
+    }
+
+    fn summary(
+        &self,
+        plane: &PlaneRef,
+        federation: &Federation,
+        roots: &Roots,
+        replaced: Option<&FederationSpec>,
+    ) -> String {
+        let (name, spec) = (&federation.metadata.name, &federation.spec);
+        let mut lines = vec![
+            format!("With this, plane {plane} trusts {} as the peer {name}:", spec.trust_domain),
+            format!("  namespaces  {}", listed(&spec.namespaces, "none, so nobody is trusted")),
+            format!("  exports     {}", listed(&spec.exports, "none")),
+            format!(
+                "  endpoint    {}, in {}",
+                spec.endpoint,
+                output::peers::cluster(spec.cluster == Location::Same)
+            ),
+        ];
+        lines.extend(roots.iter().map(|root| {
+            format!("  root        {}, until {}", root.fingerprint(), output::date(root.not_after))
+        }));
+        if let Some(before) = replaced {
+            let (namespaces, exports) =
+                (&before.namespaces - &spec.namespaces, &before.exports - &spec.exports);
+            lines.extend(
+                (!namespaces.is_empty())
+                    .then(|| format!("It ends the trust in {}.", listed(&namespaces, ""))),
+            );
+            lines.extend(
+                (!exports.is_empty())
+                    .then(|| format!("It ends the export of {}.", listed(&exports, ""))),
+            );
+            lines.extend((before.roots != spec.roots).then(|| {
+                "Its roots differ from those of the Federation that it replaces.".to_owned()
+            }));
+        }
+        if spec.exports.iter().any(|export| export.namespace != plane.namespace) {
+            lines.push(format!(
+                "A Service outside {} also needs the annotation {}: {name}",
+                plane.namespace,
+                keys::EXPORT_TO
+            ));
+        }
+        if self.fingerprints.is_empty() {
+            lines.push("Compare the root with what the peer's admin tells you, or give it as --fingerprint.".to_owned());
+        }
+        lines.join("\n")
+    }
+}
+
+fn read_bundle(bytes: &[u8]) -> Result<Bundle> {
+    let entries = borough_manifest::read_documents(bytes, SystemTime::now(), |_| Ok(()))?;
+    match <[Entry; 1]>::try_from(entries.into_iter().collect::<Result<Vec<_>, _>>()?) {
+        Ok([Entry::Document(Document::Bundle(bundle))]) => Ok(bundle),
+        _ => {
+            bail!("expected one Bundle and nothing else, as `borough federation bundle` prints it")
+        }
+    }
+}
+
+fn listed(items: &BTreeSet<impl Display>, none: &str) -> String {
+    let items: Vec<_> = items.iter().map(ToString::to_string).collect();
+    if items.is_empty() { none.to_owned() } else { items.join(", ") }
+}
+
+impl<T: FromStr<Err = InvalidName>> FromStr for List<T> {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        text.split(',')
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+            .map(str::parse)
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+}

@@ -1,0 +1,61 @@
+//! `borough offer`, `borough enroll` and `borough members`.
+
+use anyhow::{Result, anyhow};
+use borough_config::{
+    Namespace, ObjectUid,
+    document::{Body, Document, MemberSpec},
+};
+
+use crate::{
+    output,
+    scope::{Access, Scope},
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The namespace joins once its admin has run `borough enroll`. To take the offer back,
+pipe the same output to `kubectl delete -f -`."
+)]
+pub struct Offer {
+    /// The namespace that may join
+    #[arg(value_name = "NAMESPACE")]
+    member: Namespace,
+    /// That namespace's UID [default: that of the first namespace of this name to consent]
+    #[arg(long)]
+    uid: Option<ObjectUid>,
+}
+
+#[derive(clap::Args)]
+pub struct Members {
+    #[command(flatten)]
+    access: Access,
+}
+
+impl Offer {
+    pub fn run(self, scope: &Scope) -> Result<()> {
+        let plane = scope.offline_at_home()?;
+        let enroll = plane.enroll_command(&self.member);
+        let offer = Document::Member(Body::new(self.member, MemberSpec { uid: self.uid }));
+        let objects =
+            borough_manifest::render(&plane, &offer).map_err(|flaw| anyhow!(flaw.problem))?;
+        output::note(&format!("An admin of {} consents with: {enroll}", offer.name()));
+        output::objects(scope.output, &objects)
+    }
+}
+
+pub fn enroll(scope: &Scope) -> Result<()> {
+    let (namespace, plane) = scope.offline()?;
+    let objects = borough_manifest::enroll(&plane, &namespace)?;
+    output::note(&borough_manifest::consent_in_words(&plane, &namespace));
+    output::objects(scope.output, &objects)
+}
+
+impl Members {
+    pub async fn run(self, scope: &Scope) -> Result<()> {
+        let client = self.access.connect_to_plane(scope).await?;
+        let members = client.members().await?;
+        output::report(scope.output, output::members::json(client.plane(), &members), || {
+            output::members::table(&members)
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! What `federation status` prints.
+
+use std::time::SystemTime;
+
+use borough_api::v1::{Peer, PeersResponse};
+use borough_config::PlaneRef;
+use serde_json::{Value, json};
+
+use super::units::unless_empty;
+
+pub fn text(listed: &PeersResponse) -> String {
+    listed.peers.iter().map(peer).collect::<Vec<_>>().join("\n")
+}
+
+pub fn json(plane: &PlaneRef, listed: &PeersResponse) -> Value {
+    let peers = listed.peers.iter().map(|peer| {
+        let roots = peer.roots.iter().map(|it| json!({"fingerprint": it.fingerprint, "expiry": it.expiry.map(|time| time.to_string())}));
+        let exports = peer.exports.iter().map(|it| json!({"service": it.service, "exported": it.obstacle.is_empty(), "obstacle": unless_empty(&it.obstacle)}));
+        let imports = peer.imports.iter().map(|it| json!({"service": it.service, "hosts": it.hosts, "endpoints": it.endpoints}));
+        json!({
+            "name": peer.name,
+            "trustDomain": peer.trust_domain,
+            "endpoint": peer.endpoint,
+            "cluster": if peer.same_cluster { "same" } else { "other" },
+            "connected": peer.connected,
+            "error": unless_empty(&peer.error),
+            "roots": roots.collect::<Value>(),
+            "rootsSequence": peer.roots_sequence,
+            "namespaces": peer.namespaces,
+            "absentNamespaces": peer.absent_namespaces,
+            "acceptedNamespaces": peer.accepted_namespaces,
+            "exports": exports.collect::<Value>(),
+            "imports": imports.collect::<Value>(),
+        })
+    });
+    json!({"plane": plane.to_string(), "peers": peers.collect::<Value>()})
+}
+
+pub fn cluster(is_same: bool) -> &'static str {
+    if is_same { "this cluster" } else { "another cluster" }
+}
+
+fn peer(peer: &Peer) -> String {
+    let link = if peer.connected {
+        "connected".to_owned()
+    } else {
+        format!("not connected: {}", peer.error)
+    };
+    let namespaces = peer.namespaces.iter().map(|name| {
+        if peer.absent_namespaces.contains(name) {
+            format!("{name} (not its member)")
+        } else {
+            name.clone()
+        }
+    });
+    let roots = peer.roots.iter().map(|root| {
+        let expiry =
+            root.expiry.and_then(|time| time.try_into().ok()).unwrap_or(SystemTime::UNIX_EPOCH);
+        format!("{}, until {}", root.fingerprint, super::date(expiry))
+    });
+    let exports = peer.exports.iter().map(|it| match unless_empty(&it.obstacle) {
+        Some(obstacle) => format!("{} is not exported: {obstacle}", it.service),
+        None => it.service.clone(),
+    });
+    let imports = peer.imports.iter().map(|it| {
+        format!(
+            "{}, with {} endpoint{}",
+            it.hosts.join(" or "),
+            it.endpoints,
+            if it.endpoints == 1 { "" } else { "s" }
+        )
+    });
+    let accepted =
+        if peer.connected { peer.accepted_namespaces.join(", ") } else { "not known".to_owned() };
+    let fields: [(&str, Vec<String>); 7] = [
+        (
+            "plane",
+            vec![format!(
+                "{} at {}, in {}",
+                peer.trust_domain,
+                peer.endpoint,
+                cluster(peer.same_cluster)
+            )],
+        ),
+        ("state", vec![link]),
+        ("roots", roots.collect()),
+        ("we trust", vec![namespaces.collect::<Vec<_>>().join(", ")]),
+        ("it trusts", vec![accepted]),
+        ("exports", exports.collect()),
+        ("imports", imports.collect()),
+    ];
+    let lines = fields.map(|(label, values)| {
+        let values = values.join(&format!("\n{:13}", ""));
+        format!("  {label:<11}{}\n", unless_empty(&values).unwrap_or("none"))
+    });
+    format!("{}\n{}", peer.name, lines.concat())
+}
