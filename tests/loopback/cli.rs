@@ -11,10 +11,10 @@ use serde_json::Value;
 const APP: &str = include_str!("../../examples/app.yaml");
 const IMAGE: &str = "--image=example.test/borough:dev";
 
-struct Ran {
-    code: i32,
-    out: String,
-    err: String,
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
 }
 
 /// `home` stands for everything that a user's machine could have lying about.
@@ -25,7 +25,7 @@ fn command(home: &Path, line: &str) -> Command {
     command
 }
 
-fn run_in(home: &Path, line: &str, input: &str) -> Ran {
+pub fn run_in(home: &Path, line: &str, input: &str) -> Ran {
     let mut child = command(home, line).spawn().unwrap();
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
     let output = child.wait_with_output().unwrap();
@@ -33,24 +33,24 @@ fn run_in(home: &Path, line: &str, input: &str) -> Ran {
     Ran { code: output.status.code().unwrap(), out, err }
 }
 
-fn run(line: &str, input: &str) -> Ran {
+pub fn run(line: &str, input: &str) -> Ran {
     run_in(tempfile::tempdir().unwrap().path(), line, input)
 }
 
 impl Ran {
     #[track_caller]
-    fn ok(self) -> String {
+    pub fn ok(self) -> String {
         assert_eq!(self.code, 0, "{}{}", self.out, self.err);
         self.out
     }
 
     #[track_caller]
-    fn json(self) -> Value {
+    pub fn json(self) -> Value {
         serde_json::from_str(&self.ok()).unwrap()
     }
 
     #[track_caller]
-    fn fails_with(&self, cause: &str) {
+    pub fn fails_with(&self, cause: &str) {
         assert!(
             self.code != 0 && self.out.is_empty() && self.err.contains(cause),
             "{}{}",

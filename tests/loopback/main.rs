@@ -4,9 +4,13 @@
 mod capture;
 mod cli;
 mod control;
+mod documents;
+mod federation;
 mod floods;
 mod http2;
+mod membership;
 mod mesh;
+mod peer_planes;
 mod renewal;
 mod tcp;
 mod telemetry;

@@ -5,11 +5,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::ensure;
+use anyhow::{Context, bail, ensure};
 use borough_api::{
     Client, Token, channel, listen,
     v1::{
-        CertifyRequest, Resource, StatRequest, StatRow,
+        CertifyRequest, DocumentStatus, Resource, StatRequest, StatRow,
         identity_service_client::IdentityServiceClient,
     },
 };
@@ -23,7 +23,10 @@ use borough_pki::{
     tls::{self, Expected, Keyring},
 };
 use tempfile::TempDir;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpListener, TcpStream},
+};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::{Status, transport::Channel};
 
@@ -172,4 +175,44 @@ pub async fn soon<T>(future: impl Future<Output = T>) -> T {
 pub async fn has_caller(listener: &TcpListener) -> bool {
     tokio::task::yield_now().await;
     tokio::time::timeout(Duration::ZERO, listener.accept()).await.is_ok()
+}
+
+/// A connection from `caller` to the app behind `listener`, once `name` leads there.
+pub async fn connection(
+    caller: &Pod,
+    name: &str,
+    listener: &TcpListener,
+) -> (TcpStream, TcpStream) {
+    let connected = eventually(async || {
+        let mut client = caller.connect(name, SERVICE_PORT).await?;
+        tokio::select! {
+            accepted = listener.accept() => Ok((client, accepted?.0)),
+            ended = client.read_u8() => bail!("{name} refused: {ended:?}"),
+        }
+    });
+    connected.await.unwrap()
+}
+
+/// Waits until the plane gives this reason for a document of its own namespace.
+pub async fn document_status(sandbox: &Sandbox, name: &str, reason: &str) -> DocumentStatus {
+    let client = sandbox.client(ADMIN);
+    let status = eventually(async || {
+        let documents = client.health().await?.documents;
+        let found = documents.iter().find(|it| it.name == name && it.reason == reason);
+        found.cloned().with_context(|| format!("{documents:?}"))
+    });
+    status.await.unwrap()
+}
+
+/// Adds a pod and starts its proxy.
+pub async fn start_pod(
+    sandbox: &mut Sandbox,
+    namespace: &str,
+    app: &str,
+    ports: &[u16],
+) -> (Pod, Process) {
+    let spec = PodSpec { namespace: namespace.parse().ok(), ..PodSpec::meshed(app, ports) };
+    let pod = sandbox.add_pod(spec).unwrap();
+    let proxy = pod.start_proxy().await.unwrap();
+    (pod, proxy)
 }

@@ -20,7 +20,7 @@ fn open_message(port: u16, service: &str) -> Vec<u8> {
 }
 
 /// The far proxy's verdict, if it gives one.
-async fn open(
+pub async fn open(
     mesh: &Mesh,
     keyring: &std::sync::Arc<Keyring>,
     alpn: &[u8],

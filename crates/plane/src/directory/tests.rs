@@ -87,3 +87,54 @@ fn a_service_that_cannot_be_captured_is_reported_with_its_reason() {
         );
     }
 }
+
+/// A peer that exports `shop/web` and `other/web`, and to which `exports` go.
+fn peer(cluster: &str, exports: &[&str]) -> Peer {
+    let (domain, now) = ("east".parse().unwrap(), std::time::SystemTime::now());
+    let root = borough_pki::Authority::generate(TrustDomain::clone(&domain), now).unwrap().roots()
+        [0]
+    .to_vec();
+    let spec = serde_json::json!({
+        "trustDomain": "east", "endpoint": "east:1", "cluster": cluster, "namespaces": ["shop", "other"], "exports": exports, "roots": {"keys": []},
+    });
+    let imports = Catalog(
+        ["shop/web", "other/web", "unlisted/web"].map(|key| (key.into(), Arc::default())).into(),
+    );
+    let roots = borough_pki::Roots::new(&domain, 1, [root]).unwrap();
+    Peer::new(serde_json::from_value(spec).unwrap(), roots, &[].into(), imports, now)
+}
+
+#[test]
+fn an_import_gets_its_usual_name_only_in_this_cluster_and_outside_the_members() {
+    let keys = |cluster| {
+        let directory = directory(vec![], vec![], vec![])
+            .with_peers([("east".parse().unwrap(), peer(cluster, &[]))].into());
+        directory.unwrap().catalog.0.keys().map(ToString::to_string).collect::<Vec<_>>()
+    };
+    assert_eq!(keys("same"), ["other/web", "other/web@east", "shop/web@east"]);
+    assert_eq!(keys("other"), ["other/web@east", "shop/web@east"]);
+}
+
+#[test]
+fn an_export_holds_meshed_endpoints_only_and_opens_only_its_services_pods() {
+    let pods = vec![
+        pod("web-1"),
+        Pod { plane: None, ..pod("web-2") },
+        pod("db-1"),
+        Pod { plane: None, ..pod("plain-1") },
+    ];
+    let slices = vec![slice("web", 8080, &[("web-1", true), ("web-2", true)])];
+    let peer = peer("same", &["shop/web", "shop/db:81", "shop/plain", "shop/gone", "lab/web"]);
+    let directory = directory(pods, ["web", "db", "plain"].map(service).into(), slices);
+    let directory = directory.with_peers([("east".parse().unwrap(), peer)].into()).unwrap();
+
+    let (_, _, exports) = directory.peers().next().unwrap();
+    assert_eq!(exports.catalog.0.len(), 1);
+    assert_eq!(exports.catalog.0["shop/web"].endpoints.keys().collect::<Vec<_>>(), ["web-1"]);
+    let obstacles =
+        [Obstacle::NotMember, Obstacle::NoPort, Obstacle::NoService, Obstacle::NotMeshed];
+    assert_eq!(exports.obstacles.values().copied().collect::<Vec<_>>(), obstacles);
+    let opened =
+        |uid: &str| directory.local_pod(directory.pod(&uid.parse().unwrap()).unwrap()).exports;
+    assert_eq!((&opened("web-1")["east"].ports[..], opened("db-1").len()), (&[8080][..], 0));
+}
