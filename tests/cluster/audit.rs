@@ -12,7 +12,10 @@ use crate::harness::{
     wait::eventually,
 };
 
-const OPENID_DOCUMENTS: [&str; 2] = ["/.well-known/openid-configuration", "/openid/v1/jwks"];
+/// How a plane learns of a consent with no request to the namespace.
+const OWN_RIGHTS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+/// What any account may ask, outside every namespace.
+const OPEN_TO_ALL: [&str; 3] = ["/.well-known/openid-configuration", "/openid/v1/jwks", OWN_RIGHTS];
 
 #[test]
 fn the_audit_log_shows_the_plane_asking_only_within_its_namespace() {
@@ -51,15 +54,62 @@ fn the_audit_log_shows_the_plane_asking_only_within_its_namespace() {
         }
         Ok(requests)
     });
-    let within = format!("/namespaces/{}/", tenant.namespace);
+    let within = format!("/namespaces/{}", tenant.namespace);
     for request in &requests {
         let at_home = request["objectRef"]["namespace"] == tenant.namespace
             && path(request).contains(&within);
-        assert!(at_home || OPENID_DOCUMENTS.contains(&path(request)), "{request}");
+        assert!(at_home || OPEN_TO_ALL.contains(&path(request)), "{request}");
     }
     for request in &requests[while_installing..] {
         assert_ne!(request["responseStatus"]["code"], 403, "{request}");
     }
+}
+
+#[test]
+fn the_audit_log_shows_no_request_to_a_namespace_that_never_consented() {
+    let log = environment::audit_log();
+    let [ours, theirs] = Tenant::with_planes(["asks", "peer"]);
+    let [member, offered, eager] = ["member", "offered", "eager"].map(|it| ours.candidate(it));
+    let account = |tenant: &Tenant, role| {
+        format!("system:serviceaccount:{}:{}", tenant.namespace, ours.object(role))
+    };
+    let agents = [&ours, &member, &offered, &eager].map(|tenant| account(tenant, "agent"));
+    let accounts = [&agents[..], &[account(&ours, "plane")]].concat();
+
+    // The offered namespace is also listed, exported from and asked about.
+    ours.admin.apply(ours.offer(&offered));
+    eager.admin.apply(eager.consent());
+    ours.admit(&[&member]);
+    let listed = format!("--namespaces {},{}", theirs.namespace, offered.namespace);
+    ours.trust(&theirs, &format!("{listed} --export {}/web", offered.namespace));
+    theirs.trust(&ours, &format!("--namespaces {}", ours.namespace));
+    ours.await_imports(&theirs, &[]);
+    for outsider in [&offered, &eager, &theirs] {
+        let mint = format!("create token default --audience {}", ours.audience("api"));
+        let token = outsider.admin.kubectl(&mint).succeeds();
+        for call in Call::each_about(&ours, outsider, |_| token.clone()) {
+            call.refused("PermissionDenied");
+        }
+    }
+    ours.restart_plane();
+    ours.await_imports(&theirs, &[]);
+    ours.await_state(&member, "member");
+
+    let is_review = |request: &Value| path(request) == OWN_RIGHTS;
+    let reviews = || requests_of(&log, &accounts).into_iter().filter(is_review).count();
+    let before = reviews();
+    eventually("the plane asks again whether it has the consent", || {
+        ensure!(reviews() > before, "it stays at {before}");
+        Ok(())
+    });
+    let mut asked = BTreeSet::new();
+    for request in requests_of(&log, &accounts) {
+        match request["objectRef"]["namespace"].as_str() {
+            Some(namespace) => drop(asked.insert(namespace.to_owned())),
+            None => assert!(OPEN_TO_ALL.contains(&path(&request)), "{request}"),
+        }
+    }
+    assert_eq!(asked, [&ours, &member].map(|tenant| tenant.namespace.clone()).into());
 }
 
 #[test]

@@ -3,8 +3,11 @@
 pub mod app;
 pub mod command;
 pub mod environment;
+pub mod federation;
 pub mod grpc;
+pub mod membership;
 pub mod mtls;
 pub mod tenant;
+pub mod traffic;
 pub mod user;
 pub mod wait;

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use borough_cluster::{Cluster, kubernetes::Kubernetes, model::Snapshot};
+use borough_cluster::{Cluster, Consent, kubernetes::Kubernetes, model::Snapshot};
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet};
 
@@ -42,6 +42,8 @@ async fn replicas_that_all_find_the_secret_empty_end_with_the_ca_of_one() {
 async fn a_watch_that_is_refused_says_so_and_catches_up_when_the_right_is_back() {
     let tenant = Tenant::new("watch");
     let (install, cluster) = without_a_plane(&tenant).await;
+    let agent = cluster.agent(&tenant.namespace.parse().unwrap()).unwrap();
+    assert!(matches!(agent.log_in(None).await.unwrap(), Consent::Given(_)));
     tenant.admin.kubectl("delete rolebinding").arg(tenant.object("agent")).succeeds();
     let agents =
         User::with_token(&tenant.kubernetes_token(&tenant.object("agent")), &tenant.namespace);
@@ -50,10 +52,7 @@ async fn a_watch_that_is_refused_says_so_and_catches_up_when_the_right_is_back()
         Ok(())
     });
 
-    let (agent, (snapshots, mut latest)) = (
-        cluster.agent(&tenant.namespace.parse().unwrap()).unwrap(),
-        watch::channel(Snapshot::default()),
-    );
+    let (snapshots, mut latest) = watch::channel(Snapshot::default());
     tokio::spawn(async move { agent.follow(&snapshots).await });
     let mut until = async |condition: fn(&Snapshot) -> bool| {
         tokio::time::timeout(Duration::from_secs(60), latest.wait_for(condition))

@@ -7,12 +7,19 @@
 mod harness;
 
 mod audit;
+mod bad_federations;
+mod broken_members;
 mod check;
+mod documents;
+mod federation;
+mod federation_outages;
 mod grants;
 mod helm;
 mod identity;
 mod interface;
 mod main_job;
+mod member_rights;
+mod membership;
 mod names;
 mod neighbours;
 mod outages;

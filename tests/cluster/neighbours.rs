@@ -3,7 +3,12 @@
 use borough_pki::PendingKey;
 
 use crate::harness::{
-    app::App, grpc::Call, mtls, tenant::Tenant, user::grant_command, wait::eventually,
+    app::App,
+    grpc::Call,
+    mtls::{self, Caller},
+    tenant::Tenant,
+    user::grant_command,
+    wait::eventually,
 };
 
 #[test]
@@ -15,8 +20,9 @@ fn a_neighbour_gets_no_telemetry_no_certificate_and_no_tunnel() {
 
     gets_no_telemetry(&ours, &theirs);
     gets_no_certificate(&ours, &theirs);
-    gets_no_discovery(&ours, &theirs);
-    gets_no_tunnel(&ours, &theirs);
+    let callers = [&ours, &theirs].map(|tenant| Caller::certified(tenant, (tenant, "web")));
+    gets_no_discovery(&ours, &callers);
+    gets_no_tunnel(&ours, &theirs, &callers);
 
     let stat = || theirs.admin.borough("stat -n").arg(&ours.namespace);
     ours.admin.shell(&grant_command(&stat().fails().stderr())).succeeds();
@@ -59,17 +65,16 @@ fn gets_no_certificate(ours: &Tenant, theirs: &Tenant) {
     certify(&for_them).refused("Unauthenticated");
 }
 
-fn gets_no_discovery(ours: &Tenant, theirs: &Tenant) {
-    mtls::open_control((ours, "web"), ours).unwrap();
-    let error = mtls::open_control((theirs, "web"), ours).unwrap_err();
+fn gets_no_discovery(ours: &Tenant, [own, neighbour]: &[Caller; 2]) {
+    own.open_control(ours).unwrap();
+    let error = neighbour.open_control(ours).unwrap_err();
     assert!(mtls::is_alert(&error), "{error:?}");
     Call::discover(ours).refused("Unauthenticated");
 }
 
-fn gets_no_tunnel(ours: &Tenant, theirs: &Tenant) {
-    assert_eq!(mtls::open_tunnel((ours, "web"), (ours, "api"), 8080).unwrap(), 0);
-    let error = mtls::open_tunnel((theirs, "web"), (ours, "api"), 8080).unwrap_err();
-    assert!(mtls::is_alert(&error), "{error:?}");
+fn gets_no_tunnel(ours: &Tenant, theirs: &Tenant, [own, neighbour]: &[Caller; 2]) {
+    own.assert_accepted((ours, "api"));
+    neighbour.assert_refused((ours, "api"));
 
     let url = format!("http://api.{}.svc/cgi-bin/who", ours.namespace);
     eventually("our own pod reaches the app", || ours.fetch("web", &url).attempt());

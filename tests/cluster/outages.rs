@@ -19,7 +19,7 @@ fn no_request_fails_while_the_plane_is_deleted_and_comes_back() {
 
     tenant.admin.kubectl("delete statefulset borough-main --cascade=foreground").succeeds();
     tenant.admin.kubectl("get pod borough-main-0").fails().assert_says("NotFound");
-    await_answers(&tenant, 25);
+    tenant.await_answers("web", 25);
     // This pod's first lookup, and its first handshake.
     tenant.fetch("quiet", URL).succeeds();
 
@@ -31,8 +31,7 @@ fn no_request_fails_while_the_plane_is_deleted_and_comes_back() {
     tenant.deploy(&[App::idle("late")]);
     tenant.fetch("late", URL).succeeds();
 
-    let outcomes = outcomes(&tenant);
-    assert!(outcomes.lines().all(|line| line == "answered"), "{outcomes}");
+    tenant.assert_all_answered("web");
     tenant.assert_nothing_restarted();
 }
 
@@ -51,7 +50,7 @@ fn a_new_ca_reaches_running_proxies_with_no_restart() {
     for (caller, url) in [("late", URL), ("quiet", URL), ("quiet", "http://blog/cgi-bin/who")] {
         eventually("old and new pods reach each other", || tenant.fetch(caller, url).attempt());
     }
-    await_answers(&tenant, 5);
+    tenant.await_answers("web", 5);
     tenant.await_more_requests("deploy/api --from deploy/web");
     tenant.assert_nothing_restarted();
 }
@@ -88,25 +87,9 @@ fn two_replicas_that_start_at_once_make_one_ca_and_applying_again_keeps_it() {
 fn with_steady_traffic(stem: &str) -> Tenant {
     let tenant = Tenant::with_plane(stem);
     tenant.deploy(&[App::mesh_only_site("api").service(80, 8080)]);
-    let call = format!("timeout 20 wget -q -O /dev/null {URL} && echo answered || echo failed");
-    let web = App::script("web", &format!("trap exit TERM; while sleep 0.2; do {call}; done"));
-    tenant.deploy(&[web, App::idle("quiet")]);
+    tenant.deploy(&[App::steady_caller("web", &[URL]), App::idle("quiet")]);
     tenant.await_more_requests("deploy/api");
     tenant
-}
-
-fn outcomes(tenant: &Tenant) -> String {
-    tenant.admin.kubectl("logs deploy/web -c app").succeeds()
-}
-
-#[track_caller]
-fn await_answers(tenant: &Tenant, more: usize) {
-    let answers = || outcomes(tenant).matches("answered").count();
-    let goal = answers() + more;
-    eventually("web gets more answers", || {
-        ensure!(answers() >= goal, "{}", outcomes(tenant));
-        Ok(())
-    });
 }
 
 /// It holds keys, so compare it without printing it.

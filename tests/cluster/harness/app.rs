@@ -10,10 +10,12 @@ use super::environment;
 pub const SHOP_GRPC: u16 = 90;
 pub const SHOP_GREETER: u16 = 25;
 
-/// Makes `/cgi-bin/who`, which answers with the server's pod and the address of its caller.
+/// Makes `/cgi-bin/who`, which answers with the server's pod and the address of its caller, and
+/// `/cgi-bin/ticks`, whose answer never ends.
 pub const SITE: &str = r#"mkdir -p /tmp/cgi-bin
 printf '%s\n' '#!/bin/sh' 'echo' 'echo "$(hostname) $REMOTE_ADDR"' > /tmp/cgi-bin/who
-chmod +x /tmp/cgi-bin/who"#;
+printf '%s\n' '#!/bin/sh' 'echo' 'while echo tick; do sleep 0.5; done' > /tmp/cgi-bin/ticks
+chmod +x /tmp/cgi-bin/*"#;
 /// A container's first process ignores SIGTERM unless it traps it.
 pub const IDLE: &str = "trap exit TERM; sleep 3600 & wait $!";
 

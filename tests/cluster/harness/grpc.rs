@@ -62,6 +62,26 @@ impl Call {
         Self::new(tenant, 0, ports::API, "TapService/Tap", request)
     }
 
+    /// Stat, edges, health and tap of `subject`, each asked of the plane of `home` with the token
+    /// for the right that it needs.
+    pub fn each_about(
+        home: &Tenant,
+        subject: &Tenant,
+        token: impl Fn(&str) -> String,
+    ) -> impl Iterator<Item = Self> {
+        let whole = json!({"namespace": subject.namespace});
+        let targeted = json!({"namespace": subject.namespace, "target": {"kind": "Namespace"}});
+        let requests = [
+            ("stat", "StatService/Stat", targeted.clone()),
+            ("stat", "StatService/Edges", whole.clone()),
+            ("stat", "StatService/Health", whole),
+            ("tap", "TapService/Tap", targeted),
+        ];
+        requests.into_iter().map(move |(right, method, request)| {
+            Self::new(home, 0, ports::API, method, request).token(&token(right))
+        })
+    }
+
     pub fn certify(tenant: &Tenant, csr: &[u8]) -> Self {
         let request = json!({"csr": ByteString(csr.to_vec())});
         Self::new(tenant, 0, ports::CONTROL, "IdentityService/Certify", request)

@@ -1,45 +1,147 @@
-//! Dials a proxy or a plane from inside a pod, with the certificate that this pod can get.
+//! Dials a proxy or a plane from inside a pod, with no proxy of its own in the way.
 
 use std::{
     io::{self, Read, Write},
     mem,
     process::Child,
     sync::Arc,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
+use anyhow::ensure;
 use borough_config::{TrustRecord, ports};
 use borough_pki::{
-    Credential, PendingKey, Trust,
+    Authority, Credential, PendingKey, Subject, Trust,
     tls::{self, Expected, Keyring},
 };
-use tokio_rustls::rustls::{self, ClientConfig, ClientConnection, StreamOwned};
+use k8s_openapi::ByteString;
+use serde_json::Value;
+use tokio_rustls::rustls::{self, ClientConnection, StreamOwned};
 
 use super::{
     grpc::{self, Call},
     tenant::{Tenant, text},
+    traffic::Held,
+    wait::eventually,
 };
+
+/// A proxy's verdicts.
+pub const ACCEPTED: u8 = 0;
+pub const NOT_EXPORTED: u8 = 3;
+
+/// The port of the sites that the tests deploy.
+const SITE_PORT: u16 = 8080;
 
 /// A tenant, and the name of one of its apps.
 pub type End<'a> = (&'a Tenant, &'a str);
 
-/// Asks for `port` of the server's pod, and returns the proxy's verdict, where 0 accepts.
-pub fn open_tunnel(caller: End<'_>, (owner, server): End<'_>, port: u16) -> io::Result<u8> {
-    let pod_uid = Some(text(&owner.pod(server)["metadata"]["uid"]).parse().unwrap());
-    let expected = Expected { id: owner.spiffe_id(server).parse().unwrap(), pod_uid };
-    let config = keyring(caller, owner).client_config(expected, tls::TUNNEL);
-    let no_service = [0];
-    let open = [&port.to_be_bytes()[..], &no_service].concat();
-    first_byte(caller, config, (&owner.pod_ip(server), ports::TUNNEL), &open)
+type Stream = StreamOwned<ClientConnection, Pipe>;
+
+/// A pod to dial from, and a certificate that it keeps whatever its plane says later.
+pub struct Caller<'a> {
+    from: End<'a>,
+    credential: Arc<Credential>,
 }
 
-/// Succeeds if the plane starts to speak HTTP/2 on its control port.
-pub fn open_control(caller: End<'_>, owner: &Tenant) -> io::Result<()> {
-    let expected = Expected::plane(owner.trust_domain().parse().unwrap());
-    let config = keyring(caller, owner).client_config(expected, tls::H2);
-    let host = format!("borough-main.{}.svc", owner.namespace);
-    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-    first_byte(caller, config, (&host, ports::CONTROL), preface).map(drop)
+impl<'a> Caller<'a> {
+    /// With the certificate that the plane of `home` gives that pod.
+    #[track_caller]
+    pub fn certified(home: &Tenant, from @ (tenant, app): End<'a>) -> Self {
+        let (key, token) =
+            (PendingKey::generate().unwrap(), tenant.pod_token(app, &home.audience("identity")));
+        let answer = Call::certify(home, key.csr()).token(&token).answer().unwrap();
+        let chain = grpc::chain(&answer).into_iter().map(Into::into).collect();
+        let credential = key.certified(chain, &trust(tenant), SystemTime::now()).unwrap();
+        Self { from, credential: Arc::new(credential) }
+    }
+
+    /// With a certificate that names the pod `claimed`, which the admin of a plane signs with the
+    /// key in that plane's Secret.
+    pub fn signed_by(from @ (signer, _): End<'a>, (owner, app): End<'_>) -> Self {
+        let mut secret = signer.admin.get(&format!("secret {}", signer.object("ca")));
+        let stored: ByteString = serde_json::from_value(secret["data"]["ca.json"].take()).unwrap();
+        let mut stored: Value = serde_json::from_slice(&stored.0).unwrap();
+        stored["trustDomain"] = owner.trust_domain().into();
+        let ca = Authority::from_stored(stored.to_string().as_bytes()).unwrap();
+
+        let subject = Subject::Pod {
+            namespace: owner.namespace.parse().unwrap(),
+            account: app.parse().unwrap(),
+            uid: text(&owner.pod(app)["metadata"]["uid"]).parse().unwrap(),
+        };
+        let (key, now) = (PendingKey::generate().unwrap(), SystemTime::now());
+        let chain = ca.issue(&subject, key.csr(), Duration::from_secs(3600), now).unwrap();
+        let trust = Trust::default().with_domain(ca.trust_domain().clone(), &ca.roots(), []);
+        Self { from, credential: Arc::new(key.certified(chain, &trust.unwrap(), now).unwrap()) }
+    }
+
+    /// Asks for `port` of the server's pod, and returns the proxy's verdict.
+    pub fn open_tunnel(&self, server: End<'_>, port: u16) -> io::Result<u8> {
+        self.tunnel(server, port).map(|(verdict, _)| verdict)
+    }
+
+    /// Succeeds if the plane starts to speak HTTP/2 on its control port.
+    pub fn open_control(&self, owner: &Tenant) -> io::Result<()> {
+        let expected = Expected::plane(owner.trust_domain().parse().unwrap());
+        let host = format!("borough-main.{}.svc", owner.namespace);
+        let mut stream = self.dial(owner, expected, tls::H2, (&host, ports::CONTROL));
+        first_byte(&mut stream, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").map(drop)
+    }
+
+    /// Waits until a site lets this caller in, and keeps that connection open.
+    #[track_caller]
+    pub fn hold(&self, site: End<'_>) -> Held {
+        let mut stream = eventually("the proxy accepts the caller", || {
+            let (verdict, stream) = self.tunnel(site, SITE_PORT)?;
+            ensure!(verdict == ACCEPTED, "the verdict is {verdict}");
+            Ok(stream)
+        });
+        let request = b"GET /cgi-bin/ticks HTTP/1.1\r\nHost: site\r\n\r\n";
+        stream.write_all(&[&(request.len() as u16).to_be_bytes()[..], request].concat()).unwrap();
+        Held::reading(stream)
+    }
+
+    #[track_caller]
+    pub fn assert_accepted(&self, site: End<'_>) {
+        assert_eq!(self.open_tunnel(site, SITE_PORT).unwrap(), ACCEPTED);
+    }
+
+    /// The site's proxy turns the certificate itself down.
+    #[track_caller]
+    pub fn assert_refused(&self, site: End<'_>) {
+        let outcome = self.open_tunnel(site, SITE_PORT);
+        assert!(outcome.as_ref().is_err_and(is_alert), "{outcome:?}");
+    }
+
+    fn tunnel(&self, (owner, server): End<'_>, port: u16) -> io::Result<(u8, Stream)> {
+        let pod = owner.pod(server);
+        let pod_uid = Some(text(&pod["metadata"]["uid"]).parse().unwrap());
+        let expected = Expected { id: owner.spiffe_id(server).parse().unwrap(), pod_uid };
+        let address = (text(&pod["status"]["podIP"]), ports::TUNNEL);
+        let mut stream = self.dial(owner, expected, tls::TUNNEL, address);
+        let no_service = [0];
+        let open = [&port.to_be_bytes()[..], &no_service].concat();
+        Ok((first_byte(&mut stream, &open)?, stream))
+    }
+
+    /// A port-forward would not do: it reaches loopback, and a proxy listens on its pod's address.
+    fn dial(
+        &self,
+        owner: &Tenant,
+        expected: Expected,
+        alpn: &[u8],
+        (host, port): (&str, u16),
+    ) -> Stream {
+        let keyring = Keyring::anonymous(trust(owner));
+        keyring.credential.store(Some(self.credential.clone()));
+        let config = keyring.client_config(expected, alpn);
+        let (tenant, app) = self.from;
+        let nc = format!("exec -i deploy/{app} -c app -- timeout {} nc {host} {port}", Held::LIMIT);
+        StreamOwned::new(
+            ClientConnection::new(config, tls::unused_server_name()).unwrap(),
+            Pipe { child: tenant.admin.kubectl(&nc).spawn_piped(), unsent: Vec::new() },
+        )
+    }
 }
 
 /// Whether the server turned the handshake down, as opposed to any other failure.
@@ -48,36 +150,11 @@ pub fn is_alert(error: &io::Error) -> bool {
     matches!(cause, Some(rustls::Error::AlertReceived(_)))
 }
 
-/// A port-forward would not do: it reaches loopback, and a proxy listens on its pod's address.
-fn first_byte(
-    (tenant, app): End<'_>,
-    config: Arc<ClientConfig>,
-    (host, port): (&str, u16),
-    request: &[u8],
-) -> io::Result<u8> {
-    let nc = format!("exec -i deploy/{app} -c app -- timeout 30 nc {host} {port}");
-    let mut stream = StreamOwned::new(
-        ClientConnection::new(config, tls::unused_server_name()).unwrap(),
-        Pipe { child: tenant.admin.kubectl(&nc).spawn_piped(), unsent: Vec::new() },
-    );
+fn first_byte(stream: &mut Stream, request: &[u8]) -> io::Result<u8> {
     stream.write_all(request)?;
     let mut answer = [0];
     stream.read_exact(&mut answer)?;
     Ok(answer[0])
-}
-
-fn keyring((tenant, app): End<'_>, trusted: &Tenant) -> Arc<Keyring> {
-    let keyring = Keyring::anonymous(trust(trusted));
-    keyring.credential.store(Some(Arc::new(credential(tenant, app))));
-    keyring
-}
-
-fn credential(tenant: &Tenant, app: &str) -> Credential {
-    let (key, token) =
-        (PendingKey::generate().unwrap(), tenant.pod_token(app, &tenant.audience("identity")));
-    let answer = Call::certify(tenant, key.csr()).token(&token).answer().unwrap();
-    let chain = grpc::chain(&answer).into_iter().map(Into::into).collect();
-    key.certified(chain, &trust(tenant), SystemTime::now()).unwrap()
 }
 
 fn trust(tenant: &Tenant) -> Trust {

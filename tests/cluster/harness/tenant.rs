@@ -20,24 +20,52 @@ pub struct Tenant {
     pub namespace: String,
     /// Bound to `admin` in the namespace, and to nothing else.
     pub admin: User,
+    /// The namespace of the plane that this one belongs to, or may join.
+    home: String,
 }
 
 impl Tenant {
     pub fn new(stem: &str) -> Self {
         let namespace = environment::unique(stem);
+        let admin = User::new("admin", &namespace);
+        let tenant = Self { admin, home: namespace.clone(), namespace };
+        tenant.create();
+        tenant
+    }
+
+    /// A namespace that could join this one's plane.
+    pub fn candidate(&self, stem: &str) -> Self {
+        let mut tenant = Self::new(stem);
+        tenant.home.clone_from(&self.namespace);
+        tenant
+    }
+
+    /// Deletes the namespace, and makes an empty one of the same name.
+    pub fn remake(&self) {
+        operator("delete namespace").arg(&self.namespace).succeeds();
+        self.create();
+    }
+
+    fn create(&self) {
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-        let metadata = json!({"name": namespace, "labels": labels});
+        let metadata = json!({"name": self.namespace, "labels": labels});
         let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
         operator("create -f -").input(object).succeeds();
-        let tenant = Self { admin: User::new("admin", &namespace), namespace };
-        tenant.bind(&tenant.admin, "admin");
-        tenant
+        self.bind(&self.admin, "admin");
     }
 
     pub fn with_plane(stem: &str) -> Self {
         let tenant = Self::new(stem);
         tenant.install("");
         tenant
+    }
+
+    /// Planes that start together.
+    pub fn with_planes<const N: usize>(stems: [&str; N]) -> [Self; N] {
+        let tenants = stems.map(Self::new);
+        tenants.iter().for_each(|tenant| tenant.admin.apply(tenant.install_manifest("")));
+        tenants.iter().for_each(|tenant| tenant.await_check());
+        tenants
     }
 
     /// Someone with no rights, whose commands default to this namespace.
@@ -74,6 +102,62 @@ impl Tenant {
         self.admin.borough(&format!("check --wait {}s", PATIENCE.as_secs())).succeeds();
     }
 
+    /// Waits until one line of `check`, with its remedy, has this status and all of these words.
+    #[track_caller]
+    pub fn await_finding(&self, status: &str, words: &[&str]) {
+        eventually(&format!("check has a line that is {status} and says {words:?}"), || {
+            let mut check = self.admin.borough("check -o json").spawn();
+            check.wait();
+            let report = check.json_stream().pop().with_context(|| check.to_string())?;
+            let is_it = |line: &Value| {
+                let said = format!("{} {}", line["detail"], line["remedy"]);
+                line["status"] == status && words.iter().all(|words| said.contains(words))
+            };
+            ensure!(items(&report["checks"]).iter().any(is_it), "{report:#}");
+            Ok(())
+        });
+    }
+
+    /// Waits for an Event about a ConfigMap, whose `class` is its type and its reason.
+    #[track_caller]
+    pub fn await_event(&self, config_map: &str, class: &str, words: &str) {
+        let query = format!("events --field-selector involvedObject.name={config_map}");
+        eventually(&format!("{config_map} has an Event {class} that says {words:?}"), || {
+            let events = self.admin.get(&query);
+            let line =
+                |it: &Value| ["type", "reason", "message"].map(|key| text(&it[key])).join(" ");
+            let lines: Vec<_> = items(&events["items"]).iter().map(line).collect();
+            ensure!(
+                lines.iter().any(|it| it.starts_with(class) && it.contains(words)),
+                "{lines:#?}"
+            );
+            Ok(())
+        });
+    }
+
+    /// Returns once the plane's pod is gone.
+    #[track_caller]
+    pub fn stop_plane(&self) {
+        self.admin.kubectl("scale statefulset borough-main --replicas 0").succeeds();
+        eventually("the plane's pod is gone", || {
+            let pod = self.admin.kubectl("get pod borough-main-0 --ignore-not-found").attempt()?;
+            ensure!(pod.is_empty(), "{pod}");
+            Ok(())
+        });
+    }
+
+    #[track_caller]
+    pub fn start_plane(&self) {
+        self.admin.kubectl("scale statefulset borough-main --replicas 1").succeeds();
+        self.await_finding("ok", &["answers, and you may stat"]);
+    }
+
+    #[track_caller]
+    pub fn restart_plane(&self) {
+        self.stop_plane();
+        self.start_plane();
+    }
+
     #[track_caller]
     pub fn inject(&self, manifest: impl ToString, flags: &str) {
         self.admin.apply(self.admin.borough("inject -").words(flags).input(manifest).succeeds());
@@ -92,6 +176,13 @@ impl Tenant {
         for app in apps {
             self.await_app(app);
         }
+    }
+
+    /// The same, across namespaces and for meshed apps.
+    #[track_caller]
+    pub fn deploy_each(apps: &[(&Self, &App)]) {
+        apps.iter().for_each(|(tenant, app)| tenant.inject(app.deployment(), ""));
+        apps.iter().for_each(|(tenant, app)| tenant.await_app(app));
     }
 
     #[track_caller]
@@ -192,18 +283,22 @@ impl Tenant {
         });
     }
 
+    pub fn plane(&self) -> String {
+        format!("{}/main", self.home)
+    }
+
     /// The name of the plane's object of one role.
     pub fn object(&self, role: &str) -> String {
-        format!("borough.{}.main.{role}", self.namespace)
+        format!("borough.{}.main.{role}", self.home)
     }
 
     /// The audience of the plane's `api` or `identity` service.
     pub fn audience(&self, service: &str) -> String {
-        format!("borough.mesh/{service}/{}/main", self.namespace)
+        format!("borough.mesh/{service}/{}/main", self.home)
     }
 
     pub fn trust_domain(&self) -> String {
-        format!("main.{}.borough", self.namespace)
+        format!("main.{}.borough", self.home)
     }
 
     pub fn spiffe_id(&self, account: &str) -> String {

@@ -105,6 +105,11 @@ impl User {
     }
 
     #[track_caller]
+    pub fn delete(&self, manifest: impl ToString) {
+        self.kubectl("delete -f -").input(manifest).succeeds();
+    }
+
+    #[track_caller]
     pub fn get(&self, words: &str) -> Value {
         self.kubectl("get -o json").words(words).json()
     }

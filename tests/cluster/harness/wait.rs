@@ -30,3 +30,8 @@ pub fn within<T>(limit: Duration, what: &str, mut attempt: impl FnMut() -> anyho
         }
     }
 }
+
+/// Says how long after `start` something was seen, which `--nocapture` shows. No test judges it.
+pub fn report(what: &str, start: Instant) {
+    eprintln!("{:4.1} s: {what}", start.elapsed().as_secs_f64());
+}
