@@ -56,9 +56,14 @@ impl Command {
 
 async fn bundle(scope: &Scope, endpoint: Option<HostPort>) -> Result<()> {
     let (login, namespace, plane) = scope.online().await?;
-    // A member's own admin could have changed the copy there.
+
     let record = match published(&*login, &plane, &plane.namespace).await {
-        Err(_) if namespace != plane.namespace => published(&*login, &plane, &namespace).await?,
+        Err(error) if namespace != plane.namespace => {
+            output::note(&format!(
+                "warning: {error}\nThis is the copy in {namespace}, which whoever may write there could have changed."
+            ));
+            published(&*login, &plane, &namespace).await?
+        }
         record => record?,
     };
     let roots = Roots::of_record(&record)?;

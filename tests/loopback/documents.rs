@@ -150,6 +150,7 @@ fn documents_that_cannot_stand_together_or_where_they_are_put_are_refused() {
             "64 KiB at most",
         ),
         ("validate -", "apiVersion: v1\nkind: Service".to_owned(), "no Borough document"),
+        ("validate -", EXAMPLE.replace("team-a-staging", "kube-system"), "belongs to the cluster"),
         ("validate missing.yaml", String::new(), "missing.yaml: No such file"),
         ("render -", federation.to_owned(), "name a namespace with -n"),
         (

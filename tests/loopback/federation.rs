@@ -303,8 +303,12 @@ async fn a_name_that_led_to_a_peer_never_leads_to_plaintext_after_a_restart_of_t
     mesh.web_proxy = Some(mesh.web.start_proxy().await.unwrap());
 
     let cluster_dns = tokio::net::UdpSocket::bind(mesh.sandbox.cluster_dns()).await.unwrap();
-    let answer = mesh.web.ask("teller.bank", RecordType::A).await.unwrap();
-    assert_eq!(answer.metadata.response_code, ResponseCode::ServFail);
+    for name in ["teller.bank", "teller.bank.bank.borough"] {
+        assert_eq!(
+            mesh.web.ask(name, RecordType::A).await.unwrap().metadata.response_code,
+            ResponseCode::ServFail
+        );
+    }
     assert!(
         tokio::time::timeout(Duration::from_millis(1), cluster_dns.recv(&mut [0; 512]))
             .await
@@ -430,4 +434,19 @@ async fn planes_of_two_clusters_federate_and_a_remote_service_takes_no_local_nam
         row.tcp.is_some_and(|tcp| tcp.opened == 2)
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_port_clash_gives_an_import_no_answer_and_not_its_real_address() {
+    let (mut mesh, _bank, _) = federated().await;
+    let (clashing, _proxy) =
+        start_pod(&mut mesh.sandbox, "shop", "clashing", &[SERVICE_PORT]).await;
+    let reported = eventually(async || {
+        ensure!(clashing.resolve("teller.bank").await.is_err());
+        let mut clashes =
+            mesh.admin().health().await?.proxies.into_iter().flat_map(|proxy| proxy.clashes);
+        ensure!(clashes.any(|clash| clash.service == "bank/teller" && clash.unreachable));
+        Ok(())
+    });
+    reported.await.unwrap();
 }

@@ -142,6 +142,38 @@ async fn a_restart_of_the_plane_closes_no_connection_of_a_member() {
 }
 
 #[tokio::test]
+async fn a_member_that_cannot_be_listed_after_a_restart_stays_trusted_and_is_not_called_in_plaintext()
+ {
+    let mut mesh = with_lab().await;
+    let (job, _proxy) = start_pod(&mut mesh.sandbox, "lab", "job", &[APP_PORT]).await;
+    let service =
+        ServiceSpec { namespace: Some(lab()), ..ServiceSpec::of("job", SERVICE_PORT, APP_PORT) };
+    mesh.sandbox.put_service(service).unwrap();
+    let jobs_app = listen_in(&job, APP_PORT);
+    let (mut client, mut server) = connection(&mesh.web, "job.lab", &jobs_app).await;
+
+    // With this, even whether it consents cannot be asked.
+    mesh.plane = None;
+    let broken = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "r", "namespace": "lab"}, "rules": 1});
+    mesh.sandbox.apply("broken", vec![broken]).unwrap();
+    restart_plane(&mut mesh).await;
+    document_status(&mesh.sandbox, "lab", "Degraded").await;
+    let (late, _proxy) = start_pod(&mut mesh.sandbox, "shop", "late", &[]).await;
+    let cluster_dns = tokio::net::UdpSocket::bind(mesh.sandbox.cluster_dns()).await.unwrap();
+    assert!(late.resolve("job.lab").await.is_err() && cluster_dns.try_recv(&mut [0; 512]).is_err());
+    let reconnected = eventually(async || {
+        ensure!(mesh.admin().health().await?.proxies.iter().all(|proxy| proxy.connected));
+        Ok(())
+    });
+    reconnected.await.unwrap();
+    pass(&mut client, &mut server, "still open").await;
+    connection(&mesh.web, "job.lab", &jobs_app).await;
+
+    mesh.sandbox.delete("broken").unwrap();
+    connection(&late, "job.lab", &jobs_app).await;
+}
+
+#[tokio::test]
 async fn a_namespace_that_was_made_again_must_be_offered_again_after_a_restart_too() {
     let mut mesh = with_lab().await;
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lab"}});

@@ -66,6 +66,10 @@ async fn only_a_peers_plane_may_follow_and_it_may_do_nothing_else() {
         );
     }
 
+    let long = FollowRequest { namespaces: vec!["a".into(); 101] };
+    let refusal =
+        FederationServiceClient::new(mesh.channel(&peers_plane, ports::CONTROL)).follow(long).await;
+    assert_eq!(refusal.unwrap_err().code(), Code::InvalidArgument);
     let mut unlisted = follow(&peers_plane, "other").await.unwrap().into_inner();
     let told = soon(unlisted.message()).await.unwrap().unwrap();
     assert!(told.services.is_empty() && told.facts.unwrap().members.is_empty());
@@ -161,6 +165,13 @@ async fn a_plane_follows_its_peer_to_a_new_root_and_never_back() {
             .detail
             .contains("roots that cannot be used")
     );
+    let bomb = FollowResponse { services: vec![Default::default(); 1 << 18], ..Default::default() };
+    script.send(Ok(bomb)).unwrap();
+    let refused = eventually(async || {
+        ensure!(mesh.admin().peers().await?.peers[0].error.contains("too large"));
+        Ok(())
+    });
+    refused.await.unwrap();
     script.send(facts(3, vec![new_root])).unwrap();
     until_verdict(&mesh, &news, APP_PORT, Some(0)).await;
     until_verdict(&mesh, &olds, APP_PORT, None).await;
@@ -174,13 +185,17 @@ async fn a_plane_follows_its_peer_to_a_new_root_and_never_back() {
     });
     stored.await.unwrap();
 
+    // The stream that the old root vouched for is not believed any more.
+    script.send(facts(4, vec![old_root.clone()])).unwrap();
+    document_status(&mesh.sandbox, "east", "NotConnected").await;
+
     // Neither the peer's earlier word, nor the first document, nor a restart brings the old one back.
     script.send(facts(2, vec![old_root])).unwrap();
     server.credential.store(keyring_from(&new, &plane()).credential.load_full());
     mesh.plane = None;
     mesh.sandbox.trust("east", FederationSpec { cluster: Location::Same, ..document }).unwrap();
     mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
-    document_status(&mesh.sandbox, "east", "Federated").await;
+    document_status(&mesh.sandbox, "east", "Behind").await;
     assert_eq!(mesh.admin().peers().await.unwrap().peers[0].roots_sequence, 3);
     assert_eq!(crate::tunnel::open(&mesh, &olds, tls::TUNNEL, APP_PORT).await, None);
 }

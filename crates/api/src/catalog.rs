@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use prost::Message;
+use crate::{
+    batch,
+    v1::{Endpoint, ServiceChange, ServiceSpec},
+};
 
-use crate::v1::{Endpoint, ServiceChange, ServiceSpec};
-
-/// A message holds this many Services, or fewer once it has this many bytes.
-const MESSAGE_LIMITS: (usize, usize) = (64, 1 << 20);
+const ENDPOINTS_PER_CHANGE: usize = 32;
 
 /// Services by their [key](borough_config::ServiceKey). A clone shares them, and a comparison skips the shared ones.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -35,22 +35,9 @@ impl Catalog {
 
     /// Becomes `now`, and returns the changes in groups that each fit a message.
     pub fn advance_to(&mut self, now: &Self) -> Vec<Vec<ServiceChange>> {
-        let (mut groups, mut bytes) = (Vec::<Vec<_>>::new(), 0);
-        for change in now.changes_since(self) {
-            let length = change.encoded_len();
-            match groups.last_mut() {
-                Some(group) if group.len() < MESSAGE_LIMITS.0 && bytes < MESSAGE_LIMITS.1 => {
-                    group.push(change);
-                    bytes += length;
-                }
-                _ => {
-                    groups.push(vec![change]);
-                    bytes = length;
-                }
-            }
-        }
+        let changes = now.changes_since(self).into_iter().flat_map(pieces);
         self.clone_from(now);
-        groups
+        batch::by_size(changes)
     }
 
     pub fn apply(&mut self, change: ServiceChange) {
@@ -67,6 +54,25 @@ impl Catalog {
         }
         service.endpoints.extend(change.put.into_iter().map(|put| (put.pod_uid.clone(), put)));
     }
+}
+
+/// Changes that have the same effect one after another, each with few endpoints.
+fn pieces(mut change: ServiceChange) -> Vec<ServiceChange> {
+    let (put, dropped) = (std::mem::take(&mut change.put), std::mem::take(&mut change.dropped));
+    let blank = ServiceChange { service: change.service.clone(), ..ServiceChange::default() };
+    let (mut put, mut dropped) =
+        (put.chunks(ENDPOINTS_PER_CHANGE), dropped.chunks(ENDPOINTS_PER_CHANGE));
+    let mut pieces = Vec::new();
+    while pieces.is_empty() || put.len() + dropped.len() > 0 {
+        let (put, dropped) =
+            (put.next().unwrap_or_default().to_vec(), dropped.next().unwrap_or_default().to_vec());
+        pieces.push(ServiceChange {
+            put,
+            dropped,
+            ..std::mem::replace(&mut change, blank.clone())
+        });
+    }
+    pieces
 }
 
 impl Service {
@@ -111,12 +117,35 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
         #[test]
         fn the_changes_lead_from_any_catalog_to_any_other(mut from in catalogs(), to in catalogs()) {
-            for change in to.changes_since(&from) {
+            for change in from.clone().advance_to(&to).into_iter().flatten() {
                 from.apply(change);
             }
             prop_assert_eq!(to.changes_since(&from), vec![]);
             prop_assert_eq!(from, to);
         }
+    }
+
+    #[test]
+    fn a_large_service_comes_in_messages_that_each_fit() {
+        let catalog = |pods: std::ops::Range<u32>| {
+            let endpoints = pods
+                .map(|pod| format!("{pod:036}"))
+                .map(|uid| (uid.clone(), Endpoint { pod_uid: uid, ..Endpoint::default() }));
+            Catalog(
+                [(
+                    "ns/web".into(),
+                    Arc::new(Service { endpoints: endpoints.collect(), ..Service::default() }),
+                )]
+                .into(),
+            )
+        };
+        let (mut followed, now) = (catalog(0..20_000), catalog(10_000..25_000));
+        for services in followed.clone().advance_to(&now) {
+            let message = crate::v1::FollowResponse { services, ..Default::default() };
+            assert!(prost::Message::encoded_len(&message) < batch::MAX_MESSAGE_BYTES / 2);
+            message.services.into_iter().for_each(|change| followed.apply(change));
+        }
+        assert!(followed == now);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Borough's gRPC API: the generated types, what both of its ends compute from them, and a
 //! [`Client`] for stat and tap.
 
+pub mod batch;
 pub mod catalog;
 pub mod channel;
 mod client;

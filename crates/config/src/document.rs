@@ -132,7 +132,16 @@ impl Document {
         fields.entry("spec").or_insert_with(|| json!({}));
         let body = Value::Object(fields);
         Ok(match kind {
-            Kind::Member => Self::Member(typed(&body)?),
+            Kind::Member => {
+                let member: Member = typed(&body)?;
+                if member.metadata.name.is_system() {
+                    return Err(Flaw::new(
+                        &["metadata", "name"],
+                        "it belongs to the cluster, not to a tenant",
+                    ));
+                }
+                Self::Member(member)
+            }
             Kind::Bundle => Self::Bundle(typed(&body)?),
             Kind::Federation => {
                 let federation: Federation = typed(&body)?;
@@ -201,7 +210,10 @@ fn typed<T: DeserializeOwned>(body: &Value) -> Result<T, Flaw> {
                 "expected text: put it in quotes".to_owned()
             }
             Some((found, expected)) if found.starts_with("invalid type") => {
-                format!("expected {}", expected.replace("a sequence", "a list"))
+                format!(
+                    "expected {}",
+                    expected.replace("a sequence", "a list").replace("u64", "a whole number")
+                )
             }
             _ => error.inner().to_string(),
         };

@@ -157,6 +157,12 @@ name!(
     is_short_label
 );
 
+impl Namespace {
+    pub fn is_system(&self) -> bool {
+        ["kube-system", "kube-public", "kube-node-lease"].contains(&self.as_str())
+    }
+}
+
 impl Default for PlaneName {
     fn default() -> Self {
         Self("main".into())

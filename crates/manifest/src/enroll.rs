@@ -4,7 +4,7 @@
 use borough_config::{Namespace, PlaneRef, Role};
 use serde_json::Value;
 
-use crate::objects::{Objects, is_system, named_rule, rule};
+use crate::objects::{Objects, named_rule, rule};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum EnrollError {
@@ -44,6 +44,8 @@ pub fn consent_in_words(plane: &PlaneRef, namespace: &Namespace) -> String {
   issue   certificates in the name of any account of {namespace}
   see     and direct the traffic of the pods that you inject. It names the image that `inject` adds
 It cannot read Secrets, or change workloads.
+The plane's other members, now and later, learn your Services and their pods' addresses and accounts.
+Their pods can call every declared port of the pods that you inject.
 It takes effect once an admin of {home} has run: {offer}
 To withdraw, pipe the same output to `kubectl delete -f -`.",
         offer = plane.offer_command(namespace),
@@ -53,7 +55,7 @@ To withdraw, pipe the same output to `kubectl delete -f -`.",
 pub(crate) fn check_member(plane: &PlaneRef, namespace: &Namespace) -> Result<(), EnrollError> {
     if *namespace == plane.namespace {
         Err(EnrollError::Home(plane.clone()))
-    } else if is_system(namespace) {
+    } else if namespace.is_system() {
         Err(EnrollError::SystemNamespace(namespace.clone()))
     } else {
         Ok(())

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     ImageRef, InvalidOption, LogLevel, PullPolicy, RequestAboveLimit, Resources, container,
     enroll::member_rights,
-    objects::{Objects, is_system, named_rule},
+    objects::{Objects, named_rule},
     options, resources,
 };
 
@@ -50,7 +50,7 @@ impl Install {
     /// Everything to apply, with what the plane needs ahead of the plane itself.
     pub fn objects(&self) -> Result<Vec<Value>, InstallError> {
         let namespace = &self.plane.namespace;
-        if is_system(namespace) {
+        if namespace.is_system() {
             return Err(InstallError::SystemNamespace(namespace.clone()));
         }
         let own = Objects { plane: &self.plane, namespace };

@@ -5,10 +5,6 @@ use serde_json::{Value, json};
 
 pub(crate) const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 
-pub(crate) fn is_system(namespace: &Namespace) -> bool {
-    ["kube-system", "kube-public", "kube-node-lease"].contains(&namespace.as_str())
-}
-
 /// Makes objects of one plane in one namespace.
 pub(crate) struct Objects<'a> {
     pub plane: &'a PlaneRef,

@@ -21,6 +21,12 @@ pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw>
 
     let own = Objects { plane, namespace: &plane.namespace };
     let mut value = document.to_value();
+    // Nothing but the certificates, whatever else came with them.
+    if let Document::Federation(federation) = document {
+        value["spec"]["roots"] = json!(
+            documents::roots_of(&federation.spec.trust_domain, &federation.spec.roots)?.to_bundle()
+        );
+    }
     let mut take = |field| value["metadata"].as_object_mut().and_then(|it| it.shift_remove(field));
     let (labels, annotations) = (take("labels"), take("annotations"));
     let text = to_yaml(&[value]).split_off("---\n".len());

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, time::SystemTime};
 
 use borough_config::{
     TrustDomain, TrustRecord,
-    document::{Flaw, Jwk, SpiffeBundle},
+    document::{Flaw, Jwk, SpiffeBundle, holds_private_key},
 };
 use data_encoding::{BASE64, BASE64URL_NOPAD, HEXLOWER_PERMISSIVE};
 use humantime::format_rfc3339_seconds as rfc3339;
@@ -89,12 +89,20 @@ impl Roots {
     pub fn of_bundle(domain: &TrustDomain, bundle: &SpiffeBundle) -> Result<Self, BadRoots> {
         let decode =
             |text: &String| BASE64.decode(text.replace(char::is_whitespace, "").as_bytes());
+        let members = |key: &Jwk| {
+            key.parameters
+                .values()
+                .filter_map(Value::as_str)
+                .map(str::to_owned)
+                .chain(key.x5c.clone())
+                .collect::<Vec<_>>()
+        };
         if bundle
             .keys
             .iter()
-            .flat_map(|key| &key.x5c)
-            .flat_map(decode)
-            .any(|der| is_private_key(&der))
+            .flat_map(members)
+            .flat_map(|text| decode(&text))
+            .any(|bytes| is_private_key(&bytes))
         {
             return Err(BadRoots::PrivateKey);
         }
@@ -112,6 +120,7 @@ impl Roots {
         };
         SpiffeBundle {
             spiffe_sequence: self.sequence,
+            spiffe_refresh_hint: None,
             keys: self.roots.iter().map(entry).collect(),
         }
     }
@@ -183,8 +192,9 @@ fn jwk_members(certificate: &X509Certificate<'_>) -> Option<Value> {
     }
 }
 
-fn is_private_key(der: &[u8]) -> bool {
-    PrivateKeyDer::try_from(der).is_ok()
+/// In DER, or in PEM as a Secret holds it.
+fn is_private_key(bytes: &[u8]) -> bool {
+    PrivateKeyDer::try_from(bytes).is_ok() || holds_private_key(&String::from_utf8_lossy(bytes))
 }
 
 impl Fingerprint {

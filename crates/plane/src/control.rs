@@ -8,6 +8,7 @@ mod reports;
 
 use std::sync::Arc;
 
+use borough_api::batch;
 use borough_api::v1::{
     discovery_service_server::DiscoveryServiceServer,
     federation_service_server::FederationServiceServer,
@@ -23,7 +24,6 @@ use crate::{Plane, server::MAX_REQUEST_BYTES, telemetry::Telemetry};
 
 /// Room for a Federation's whole list of namespaces.
 const MAX_FOLLOW_BYTES: usize = 8192;
-const MAX_REPORT_BYTES: usize = 4 << 20;
 
 type Out<T> = mpsc::Sender<Result<T, Status>>;
 type Stream<T> = ReceiverStream<Result<T, Status>>;
@@ -45,7 +45,9 @@ pub(crate) fn routes(
             FederationServiceServer::new(federation::Federation(plane.clone()))
                 .max_decoding_message_size(MAX_FOLLOW_BYTES),
         )
-        .add_service(ReportServiceServer::new(reports).max_decoding_message_size(MAX_REPORT_BYTES))
+        .add_service(
+            ReportServiceServer::new(reports).max_decoding_message_size(batch::MAX_MESSAGE_BYTES),
+        )
 }
 
 /// Answers with what `produce` sends, and then with its error. It is dropped when the caller goes.

@@ -50,8 +50,10 @@ pub(crate) struct Member {
     /// By name.
     services: BTreeMap<String, Arc<Service>>,
     pub(crate) config_maps: Vec<Arc<ConfigMap>>,
-    /// Every kind has been listed. A member for which that fails has only the others.
+    /// Every kind has been listed.
     pub(crate) is_whole: bool,
+    /// Its pods, Services and EndpointSlices have. Until then it has none of them.
+    pub(crate) is_listed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -119,6 +121,10 @@ impl Directory {
 
     pub(crate) fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
         self.members.keys()
+    }
+
+    pub(crate) fn unknown_namespaces(&self) -> impl Iterator<Item = &Namespace> {
+        self.members.iter().filter(|(_, member)| !member.is_listed).map(|(namespace, _)| namespace)
     }
 
     pub(crate) fn pod(&self, uid: &PodUid) -> Option<&PodEntry> {
@@ -196,13 +202,18 @@ pub(crate) async fn keep_current(
     loop {
         let member = build::member(config, namespace, &snapshots.borrow_and_update());
         if let Some(member) = member {
-            publisher.send_if_modified(|directory| {
-                directory
-                    .with_member(namespace, member)
-                    .map(|next| *directory = Arc::new(next))
-                    .is_some()
-            });
+            put_member(publisher, namespace, member);
         }
         snapshots.changed().await.expect("the member's work holds the sender");
     }
+}
+
+pub(crate) fn put_member(
+    publisher: &watch::Sender<Arc<Directory>>,
+    namespace: &Namespace,
+    member: Member,
+) {
+    publisher.send_if_modified(|directory| {
+        directory.with_member(namespace, member).map(|next| *directory = Arc::new(next)).is_some()
+    });
 }

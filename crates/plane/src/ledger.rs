@@ -39,6 +39,8 @@ pub(crate) struct OfferRecord {
     /// A record lasts as long as the ConfigMap that it came from.
     pub(crate) config_map_uid: String,
     pub(crate) namespace_uid: Option<ObjectUid>,
+    /// It is a member, and stays one through a restart until Kubernetes says otherwise.
+    pub(crate) joined: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -139,8 +139,8 @@ async fn serve(
     }
 }
 
-/// No proxy is answered before members and peers are as they were before a restart: it would drop
-/// their endpoints, and close their connections.
+/// No proxy is answered before the documents are read: it would drop the endpoints of members and
+/// peers, and close their connections.
 async fn govern_and_answer(
     plane: &Arc<Plane>,
     api: TcpListener,

@@ -131,11 +131,22 @@ impl Reporter<'_> {
                 "Ask the peer for a new bundle, and give it to `borough federation trust`.";
             return Some(pending("Expired", format!("the roots of {domain} have expired"), remedy));
         }
-        if let Some(failure) = &self.board.links.get(name)?.failure {
+        let link = self.board.links.get(name)?;
+        if let Some(failure) = &link.failure {
             return Some(pending(
                 "NotConnected",
                 format!("cannot follow {domain} at {endpoint}: {failure}"),
                 "The peer must run, be reachable there, and trust this plane's bundle. Until then, what was last known of it counts.",
+            ));
+        }
+        if link.sequence < peer.roots.sequence {
+            return Some(pending(
+                "Behind",
+                format!(
+                    "{domain} sends roots of sequence {}, which cannot replace those of {}",
+                    link.sequence, peer.roots.sequence
+                ),
+                "If that lasts, delete the Federation, and trust a new bundle.",
             ));
         }
         if let Some((export, obstacle)) = exports.obstacles.first_key_value() {

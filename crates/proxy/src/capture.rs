@@ -29,6 +29,9 @@ use tokio_util::task::AbortOnDropHandle;
 use self::addresses::AddressBook;
 use crate::{Config, Mesh, View, outbound};
 
+/// Of each kind of name, so that the report fits one message.
+const MAX_REPORTED: usize = 300;
+
 pub(crate) struct Capture {
     mesh: Arc<Mesh>,
     state: Mutex<State>,
@@ -110,17 +113,18 @@ impl Capture {
                     .iter()
                     .find(|port| view.pod.reserved_ports.contains(port))?,
             };
-            let (unreachable, looked_up) = (is_mesh_only(name, service), held.is_some());
+            let (unreachable, looked_up) = (is_mesh_only(service), held.is_some());
             Some(PortClash { service: name.to_string(), port, unreachable, looked_up })
         });
         CaptureReport {
-            clashes: clashes.collect(),
-            stale_answers: stale.map(|(name, _)| name.to_string()).collect(),
+            clashes: clashes.take(MAX_REPORTED).collect(),
+            stale_answers: stale.map(|(name, _)| name.to_string()).take(MAX_REPORTED).collect(),
             withdrawn: state
                 .book
                 .imported()
                 .filter(|name| !view.catalog.0.contains_key(*name))
                 .map(Into::into)
+                .take(MAX_REPORTED)
                 .collect(),
         }
     }
@@ -132,7 +136,8 @@ impl Capture {
         let State { book, held, forwarded } = &mut *self.state.lock();
         let Some((name, service)) = view.catalog.0.get_key_value(name) else {
             // When trust ends, an app reconnects at once, and must not then go on in plaintext.
-            return if book.was_imported(name) { Answer::Withheld } else { Answer::Real };
+            let is_meshed = name.contains('@') || book.was_imported(name) || view.is_unknown(name);
+            return if is_meshed { Answer::Withheld } else { Answer::Real };
         };
         if !service.spec.capture {
             forwarded.insert(name.clone());
@@ -155,7 +160,7 @@ impl Capture {
         self.listen(held, name, address, service, &view);
         match held.clash {
             None => Answer::Loopback(address),
-            Some(_) if is_mesh_only(name, service) => Answer::Withheld,
+            Some(_) if is_mesh_only(service) => Answer::Withheld,
             Some(_) => Answer::Real,
         }
     }
@@ -191,7 +196,7 @@ impl Capture {
     }
 }
 
-/// A name that goes by a peer has no real address.
-fn is_mesh_only(name: &str, service: &Service) -> bool {
-    name.contains('@') || service.endpoints.values().any(|endpoint| endpoint.mesh_only)
+/// A peer could bring about a port clash, and with it plaintext.
+fn is_mesh_only(service: &Service) -> bool {
+    service.spec.imported || service.endpoints.values().any(|endpoint| endpoint.mesh_only)
 }

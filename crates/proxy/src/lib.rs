@@ -24,8 +24,12 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
-use borough_api::{catalog::Catalog, listen, probes, v1::LocalPod};
-use borough_config::{PlaneRef, pod, ports};
+use borough_api::{
+    catalog::{Catalog, Service},
+    listen, probes,
+    v1::LocalPod,
+};
+use borough_config::{PlaneRef, ServiceKey, pod, ports};
 use borough_pki::{SpiffeId, tls::Keyring};
 use ipnet::Ipv4Net;
 use tokio::time::Instant;
@@ -91,8 +95,30 @@ struct Mesh {
 struct View {
     pod: LocalPod,
     catalog: Catalog,
+    /// Members whose Services the plane cannot list.
+    unknown_namespaces: Vec<String>,
     /// When the plane was lost, if it is not back.
     unconfirmed_since: Option<Instant>,
+}
+
+impl View {
+    fn is_unknown(&self, service: &str) -> bool {
+        ServiceKey::split(service).is_some_and(|key| {
+            key.peer.is_none() && self.unknown_namespaces.iter().any(|it| it == key.namespace)
+        })
+    }
+
+    /// Adds what was last known of the unknown namespaces, but for endpoints that prove no identity.
+    fn with_last_known(mut self, before: &Self) -> Self {
+        for (name, service) in &before.catalog.0 {
+            if self.is_unknown(name) {
+                let mut service = Service::clone(service);
+                service.endpoints.retain(|_, endpoint| !endpoint.spiffe_id.is_empty());
+                self.catalog.0.insert(name.clone(), Arc::new(service));
+            }
+        }
+        self
+    }
 }
 
 impl Mesh {

@@ -34,7 +34,7 @@ pub(super) fn examine(
         Finding::failed(
             "watch",
             error,
-            format!("If a right is missing, apply the output of `{setup}` again."),
+            format!("If a right or an object is missing, apply the output of `{setup}` again."),
         )
     }));
     if !health.state_error.is_empty() {

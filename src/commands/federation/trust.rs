@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Display, path::PathBuf, str::FromStr, time::SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use borough_config::{
     InvalidName, Namespace, PeerName, PlaneRef, TrustDomain,
     document::{
@@ -86,7 +86,7 @@ impl Args {
         OwnDomain { trust_domain: own.or(self.own.trust_domain.clone()) }
             .check(Some(&plane), &document)
             .map_err(|flaw| anyhow!(flaw.problem))?;
-        let replaced = self.check_against(&federation, &others)?;
+        let replaced = check_against(&federation, &others)?;
         let objects = borough_manifest::render(&plane, &document)?;
 
         output::note(&self.summary(&plane, &federation, &roots, replaced));
@@ -124,35 +124,6 @@ impl Args {
         })
     }
 
-    /// Returns the Federation that this one would replace.
-    fn check_against<'a>(
-        &self,
-        federation: &Federation,
-        others: &'a [Federation],
-    ) -> Result<Option<&'a FederationSpec>> {
-        let (name, domain) = (&federation.metadata.name, &federation.spec.trust_domain);
-        let replaced =
-            others.iter().find(|other| other.metadata.name == *name).map(|other| &other.spec);
-        let holder = others.iter().find(|other| other.spec.trust_domain == *domain);
-        if let Some(holder) =
-            holder.filter(|_| replaced.is_none_or(|it| it.trust_domain != *domain))
-        {
-            let holder = &holder.metadata.name;
-            bail!(
-                "{}; to change that one, give --name {holder}",
-                federation.spec.taken_by(holder).problem
-            );
-        }
-        // The bundle's author chose its name, and must not take another peer's place with it.
-        if let Some(other) = replaced.map(|it| &it.trust_domain).filter(|other| *other != domain) {
-            ensure!(
-                self.name.is_some(),
-                "the Federation {name} is for {other}; give this peer a --name, which may be that one"
-            );
-        }
-        Ok(replaced)
-    }
-
     fn summary(
         &self,
         plane: &PlaneRef,
@@ -174,6 +145,7 @@ impl Args {
         lines.extend(roots.iter().map(|root| {
             format!("  root        {}, until {}", root.fingerprint(), output::date(root.not_after))
         }));
+        lines.push(format!("  sequence    {}", roots.sequence));
         if let Some(before) = replaced {
             let (namespaces, exports) =
                 (&before.namespaces - &spec.namespaces, &before.exports - &spec.exports);
@@ -203,6 +175,27 @@ impl Args {
     }
 }
 
+/// Returns the Federation that this one would replace.
+fn check_against<'a>(
+    federation: &Federation,
+    others: &'a [Federation],
+) -> Result<Option<&'a FederationSpec>> {
+    let (name, spec) = (&federation.metadata.name, &federation.spec);
+    let replaced =
+        others.iter().find(|other| other.metadata.name == *name).map(|other| &other.spec);
+    let holder = others.iter().find(|other| other.spec.trust_domain == spec.trust_domain);
+    match (replaced, holder.map(|holder| &holder.metadata.name)) {
+        (Some(earlier), _) => {
+            spec.check_replaces(name, earlier).map_err(|flaw| anyhow!(flaw.problem))?
+        }
+        (None, Some(holder)) => {
+            bail!("{}; to change that one, give --name {holder}", spec.taken_by(holder).problem)
+        }
+        (None, None) => {}
+    }
+    Ok(replaced)
+}
+
 fn read_bundle(bytes: &[u8]) -> Result<Bundle> {
     let entries = borough_manifest::read_documents(bytes, SystemTime::now(), |_| Ok(()))?;
     match <[Entry; 1]>::try_from(entries.into_iter().collect::<Result<Vec<_>, _>>()?) {
@@ -228,5 +221,28 @@ impl<T: FromStr<Err = InvalidName>> FromStr for List<T> {
             .map(str::parse)
             .collect::<Result<_, _>>()
             .map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn federation(name: &str, domain: &str) -> Federation {
+        let spec = serde_json::json!({"trustDomain": domain, "endpoint": "a:1", "namespaces": [], "roots": {"keys": []}});
+        Body::new(name.parse().unwrap(), serde_json::from_value(spec).unwrap())
+    }
+
+    #[test]
+    fn a_bundle_takes_neither_the_name_nor_the_trust_domain_of_another_peer() {
+        let others = [federation("bank", "x")];
+        let check = |name, domain| {
+            check_against(&federation(name, domain), &others)
+                .map(|it| it.is_some())
+                .map_err(|it| it.to_string())
+        };
+        assert_eq!([check("bank", "x"), check("lab", "y")], [Ok(true), Ok(false)]);
+        assert!(check("bank", "y").unwrap_err().contains("is for x"));
+        assert!(check("lab", "x").unwrap_err().contains("--name bank"));
     }
 }

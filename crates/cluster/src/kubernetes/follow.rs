@@ -28,8 +28,11 @@ pub(super) async fn follow<K: Followed>(
     loop {
         let (api, started) =
             (Api::<K>::namespaced(client.clone(), namespace.as_str()), Instant::now());
-        let config =
-            watcher::Config { label_selector: K::LABEL.map(Into::into), ..Default::default() };
+        let config = watcher::Config {
+            label_selector: K::LABEL.map(Into::into),
+            page_size: Some(K::LIMITS.0),
+            ..Default::default()
+        };
         let cause = match mirror(watcher::watcher(api, config), snapshot).await {
             // The usual end of a quiet watch, whose version the server has forgotten.
             Some(watcher::Error::WatchError(status)) if status.code == 410 => None,
@@ -64,7 +67,15 @@ async fn mirror<K: Followed>(
     let mut events = pin!(events);
     let mut listing = BTreeMap::new();
     loop {
+        let mut held = 0;
+        snapshot.send_if_modified(|snapshot| {
+            held = K::place(snapshot).as_ref().map_or(0, BTreeMap::len);
+            false
+        });
         match events.next().await? {
+            Ok(Event::InitApply(_)) if listing.len() >= K::LIMITS.1 => return Some(too_many::<K>()),
+            // Only a new list shows whether there are too many.
+            Ok(Event::Apply(_)) if held > K::LIMITS.1 => return Some(too_many::<K>()),
             Err(error) => return Some(error),
             Ok(Event::Init) => listing.clear(),
             Ok(Event::InitApply(object)) => {
@@ -78,6 +89,11 @@ async fn mirror<K: Followed>(
             Ok(Event::Delete(object)) => put::<K>(snapshot, object.name_any(), None),
         }
     }
+}
+
+fn too_many<K: Followed>() -> watcher::Error {
+    let cause = format!("there are more than {}", K::LIMITS.1);
+    watcher::Error::WatchFailed(kube::Error::Service(cause.into()))
 }
 
 fn put<K: Followed>(snapshot: &watch::Sender<Snapshot>, name: String, model: Option<K::Model>) {
@@ -119,6 +135,20 @@ mod tests {
         assert_eq!(snapshot.borrow().errors.len(), 1);
         assert_eq!(feed(&snapshot, vec![Event::Init, listed("b"), Event::InitDone]).await, ["b"]);
         assert!(snapshot.borrow().errors.is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_namespace_with_too_many_documents_is_not_held_in_memory() {
+        use k8s_openapi::api::core::v1::ConfigMap;
+        let named = |index| {
+            serde_saphyr::from_str::<ConfigMap>(&format!("metadata: {{name: c{index}}}")).unwrap()
+        };
+        for event in [Event::InitApply, Event::Apply] {
+            let (snapshot, events) =
+                (watch::Sender::default(), (0..600).map(named).map(event).map(Ok));
+            assert!(mirror(futures::stream::iter(events), &snapshot).await.is_some());
+            assert!(snapshot.borrow().config_maps.as_ref().is_none_or(|held| held.len() <= 513));
+        }
     }
 
     #[tokio::test]

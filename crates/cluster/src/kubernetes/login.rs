@@ -1,18 +1,20 @@
 //! A caller's own access to a real cluster.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt::Debug};
 
 use borough_api::{Login, LoginError, Token, channel::Transport};
 use borough_config::{Namespace, PlaneRef, Right, Role, TrustRecord, keys, ports};
 use k8s_openapi::api::{
     authentication::v1::SelfSubjectReview,
     authorization::v1::{SelfSubjectRulesReview, SelfSubjectRulesReviewSpec},
-    core::v1::{ConfigMap, Pod},
+    core::v1::{ConfigMap, Pod, ServiceAccount},
 };
 use kube::{
-    Api, Client, Config, ResourceExt,
+    Api, Client, Config, Resource, ResourceExt,
     api::{ListParams, PostParams},
+    core::NamespaceResourceScope,
 };
+use serde::de::DeserializeOwned;
 
 use super::requests::{self, describe, has_code, timed, without_login};
 use crate::model::{self, Followed};
@@ -35,14 +37,14 @@ impl KubeLogin {
 
     /// The planes that `namespace` belongs to, as far as the caller can see that.
     pub async fn planes_of(&self, namespace: &Namespace) -> Result<Vec<PlaneRef>, LoginError> {
-        let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), namespace.as_str());
-        let params =
-            ListParams::default().labels(&format!("{}={}", keys::ROLE, Role::Trust.as_str()));
-        match timed(config_maps.list_metadata(&params)).await {
-            Ok(list) => Ok(list
-                .iter()
-                .filter_map(|map| PlaneRef::of_object(&map.name_any(), Role::Trust))
-                .collect()),
+        let found = match self.owners::<ConfigMap>(namespace, Role::Trust).await {
+            Ok(planes) if planes.is_empty() => {
+                self.owners::<ServiceAccount>(namespace, Role::Agent).await
+            }
+            found => found,
+        };
+        match found {
+            Ok(planes) => Ok(planes),
             Err(error) if has_code(&error, 403) => Ok(self.granting_planes(namespace).await),
             Err(error) => {
                 Err(failed(format!("reach the cluster at {}", self.config.cluster_url))(error))
@@ -59,6 +61,22 @@ impl KubeLogin {
         let listed = timed(config_maps.list(&ListParams::default().labels(keys::DOCUMENT))).await;
         let listed = listed.map_err(failed(format!("list the ConfigMaps of {namespace}")))?;
         Ok(listed.iter().filter_map(Followed::to_model).collect())
+    }
+
+    async fn owners<K>(&self, namespace: &Namespace, role: Role) -> kube::Result<Vec<PlaneRef>>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+            + Clone
+            + DeserializeOwned
+            + Debug,
+    {
+        let objects = Api::<K>::namespaced(self.client.clone(), namespace.as_str());
+        let params = ListParams::default().labels(&format!("{}={}", keys::ROLE, role.as_str()));
+        let listed = timed(objects.list_metadata(&params)).await?;
+        Ok(listed
+            .iter()
+            .filter_map(|object| PlaneRef::of_object(&object.name_any(), role))
+            .collect())
     }
 
     /// Someone with only a grant cannot list ConfigMaps, but their own rules name the plane.

@@ -35,6 +35,8 @@ pub(crate) trait Followed:
 
     /// Only objects with this label are followed.
     const LABEL: Option<&str> = None;
+    /// How many are read at once, and how many a namespace may have.
+    const LIMITS: (u32, usize) = (500, usize::MAX);
 
     /// `None` for an object that is of no use to the mesh.
     fn to_model(&self) -> Option<Self::Model>;
@@ -139,6 +141,8 @@ impl Followed for core::ConfigMap {
     type Model = ConfigMap;
 
     const LABEL: Option<&str> = Some(keys::DOCUMENT);
+    /// Each can have 1 MiB.
+    const LIMITS: (u32, usize) = (16, 512);
 
     fn to_model(&self) -> Option<ConfigMap> {
         let text = self.data.as_ref().and_then(|data| data.get(DATA_KEY));
@@ -156,10 +160,10 @@ impl Followed for core::ConfigMap {
     }
 }
 
-/// The items that can be read, of an annotation with commas between them.
+/// The first items that can be read, of an annotation with commas between them.
 fn annotated_list<T: FromStr + Ord>(object: &impl ResourceExt, key: &str) -> BTreeSet<T> {
     let list = object.annotations().get(key).into_iter().flat_map(|list| list.split(','));
-    list.filter_map(|item| item.trim().parse().ok()).collect()
+    list.filter_map(|item| item.trim().parse().ok()).take(1024).collect()
 }
 
 fn is_tcp(protocol: Option<&str>) -> bool {

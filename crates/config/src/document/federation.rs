@@ -63,11 +63,14 @@ pub enum Location {
 
 /// Root certificates, in the SPIFFE bundle format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(expecting = "a SPIFFE bundle")]
+#[serde(deny_unknown_fields, expecting = "a SPIFFE bundle")]
 pub struct SpiffeBundle {
     /// Grows with each change of the roots.
     #[serde(default)]
     pub spiffe_sequence: u64,
+    /// Not used: a peer's roots are followed as they change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spiffe_refresh_hint: Option<u64>,
     pub keys: Vec<Jwk>,
 }
 
@@ -122,6 +125,18 @@ impl FederationSpec {
                 "{own} is this plane's own trust domain; a peer needs another, from `install --trust-domain`"
             ),
         ))
+    }
+
+    /// Members agree to exports by a peer's name, which a bundle's author suggests.
+    pub fn check_replaces(&self, name: &PeerName, earlier: &Self) -> Result<(), Flaw> {
+        let domain = &earlier.trust_domain;
+        if self.trust_domain == *domain {
+            return Ok(());
+        }
+        let problem = format!(
+            "the Federation {name} is for {domain}; give this peer another name, or delete that one first"
+        );
+        Err(Flaw::new(&["spec", "trustDomain"], problem))
     }
 
     /// Two Federations for one trust domain would each let the other's roots count.

@@ -40,6 +40,10 @@ fn an_unknown_field_or_kind_gets_the_nearest_name() {
         ("/spec/namespace", "spec.namespace: unknown field; did you mean namespaces?"),
         ("/spec/trustdomain", "spec.trustdomain: unknown field; did you mean trustDomain?"),
         ("/metadata/lables", "metadata.lables: unknown field; did you mean labels?"),
+        (
+            "/spec/roots/spiffe_sequnce",
+            "spec.roots.spiffe_sequnce: unknown field; did you mean spiffe_sequence?",
+        ),
         ("/spce", "spce: unknown field; did you mean spec?"),
         ("/zzz", "zzz: unknown field; use one of apiVersion, kind, metadata, spec"),
     ] {

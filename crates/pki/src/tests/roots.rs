@@ -53,7 +53,14 @@ fn what_is_no_root_of_that_domain_is_refused() {
         read(&[&ca.roots()[0][..], &key.serialize_der()].concat()),
         Err(BadRoots::Malformed)
     );
-    assert_eq!(read(&key.serialize_der()), Err(BadRoots::PrivateKey));
+    for secret in [key.serialize_der(), key.serialize_pem().into_bytes()] {
+        let mut beside = bundle(&[("x509-svid", &ca.roots()[0])]);
+        beside.keys[0].parameters.insert("key".into(), json!(BASE64.encode(&secret)));
+        assert_eq!(
+            [read(&secret), Roots::of_bundle(&name(), &beside)],
+            [const { Err(BadRoots::PrivateKey) }; 2]
+        );
+    }
     assert!(matches!(read(&chain(&ca, &pod("shop", "web", "u1"))[0]), Err(BadRoots::NotCa(_))));
     assert!(matches!(read(edwards.self_signed(&key).unwrap().der()), Err(BadRoots::KeyType(_))));
     assert!(matches!(read(&authority("b.borough").roots()[0]), Err(BadRoots::OtherDomain(..))));

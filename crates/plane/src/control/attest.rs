@@ -57,6 +57,11 @@ impl Attested {
     pub(crate) fn pod<'a>(&self, directory: &'a Directory) -> Result<&'a PodEntry, Status> {
         let Account { namespace, name } = &self.account;
         let member = directory.member(namespace).ok_or_else(|| not_a_member(namespace))?;
+        if !member.is_listed {
+            return Err(Status::unavailable(format!(
+                "the plane has not listed the pods of {namespace} yet"
+            )));
+        }
         let entry = member.pods.get(&self.uid);
         entry.filter(|entry| entry.pod.account == self.account && !entry.pod.finished).ok_or_else(
             || {

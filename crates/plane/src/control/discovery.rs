@@ -66,7 +66,7 @@ impl Discovery {
     /// A proxy that hears no more would go on accepting all that it was last told to.
     async fn dismiss(&self, namespace: &Namespace, out: &Out<WatchResponse>) -> Result<(), Status> {
         let trust =
-            TrustedDomains { domains: vec![self.own_domain([namespace])], peers: Vec::new() };
+            TrustedDomains { domains: vec![self.own_domain([namespace])], ..Default::default() };
         send(out, WatchResponse { trust: Some(trust), left: true, ..WatchResponse::default() })
             .await?;
         Err(not_a_member(namespace))
@@ -76,6 +76,7 @@ impl Discovery {
         TrustedDomains {
             domains: vec![self.own_domain(directory.namespaces())],
             peers: directory.peers().filter_map(|(_, peer, _)| peer.to_message()).collect(),
+            unknown_namespaces: directory.unknown_namespaces().map(ToString::to_string).collect(),
         }
     }
 
@@ -118,20 +119,18 @@ mod tests {
     #[test]
     fn the_first_state_comes_in_parts_and_later_only_what_changed() {
         let catalog = |count| {
-            let services = (0..count).map(|index| service(&format!("s{index}"))).collect();
+            let services = (0..count).map(|index| service(&format!("s{index:062}"))).collect();
             directory(vec![], services, vec![]).catalog
         };
         let mut sent = Sent::default();
         let mut advance =
             |count| sent.advance(TrustedDomains::default(), LocalPod::default(), &catalog(count));
 
-        let first = advance(100);
-        let shape: Vec<_> =
-            first.iter().map(|m| (m.services.len(), m.trust.is_some(), m.synced)).collect();
-        assert_eq!(shape, [(64, false, false), (36, true, true)]);
-        assert_eq!(advance(100), []);
+        let shape: Vec<_> = advance(900).iter().map(|m| (m.trust.is_some(), m.synced)).collect();
+        assert_eq!(shape, [(false, false), (true, true)]);
+        assert_eq!(advance(900), []);
 
-        let [change] = &advance(101)[..] else { panic!("one message") };
+        let [change] = &advance(901)[..] else { panic!("one message") };
         assert_eq!((change.services.len(), &change.trust, &change.pod), (1, &None, &None));
     }
 }

@@ -9,12 +9,18 @@ use borough_api::{
     catalog,
     v1::{Endpoint, LocalPod, ServiceSpec, UncapturedService, uncaptured_service::Reason},
 };
-use borough_cluster::model::{Listed, Pod, Service, Slice, Snapshot};
+use borough_cluster::model::{Pod, Service, Slice, Snapshot};
 use borough_config::{Namespace, PodUid};
 use borough_pki::SpiffeId;
 
-use super::{Member, PodEntry};
+use prost::Message;
+
+use super::{MAX_EXPORTED_PORTS, Member, PodEntry};
 use crate::Config;
+
+/// Every proxy of the plane holds each member's Services, so no member may have them without limit.
+pub(super) const MAX_SERVICES: usize = 1000;
+const MAX_CATALOG_BYTES: usize = 2 << 20;
 
 type Pods = BTreeMap<PodUid, PodEntry>;
 
@@ -27,18 +33,30 @@ pub(super) fn member(
     if !snapshot.is_whole() && snapshot.errors.is_empty() {
         return None;
     }
-    let services: Vec<&Service> = listed(&snapshot.services).map(Arc::as_ref).collect();
     let mut member = Member {
-        pods: listed(&snapshot.pods)
-            .map(|pod| (pod.uid.clone(), entry(config, pod, &services)))
-            .collect(),
         watch_errors: snapshot.errors.values().cloned().collect(),
-        services: listed(&snapshot.services).map(|it| (it.name.clone(), it.clone())).collect(),
-        config_maps: listed(&snapshot.config_maps).cloned().collect(),
+        config_maps: snapshot.config_maps.iter().flat_map(BTreeMap::values).cloned().collect(),
         is_whole: snapshot.is_whole(),
         ..Member::default()
     };
+    let (Some(pods), Some(all_services), Some(slices)) =
+        (&snapshot.pods, &snapshot.services, &snapshot.slices)
+    else {
+        return Some(member);
+    };
+    let services: Vec<&Service> =
+        all_services.values().take(MAX_SERVICES).map(Arc::as_ref).collect();
+    member.is_listed = true;
+    member.pods =
+        pods.values().map(|pod| (pod.uid.clone(), entry(config, pod, &services))).collect();
+    member.services = all_services.values().map(|it| (it.name.clone(), it.clone())).collect();
+    if all_services.len() > MAX_SERVICES {
+        member.watch_errors.push(format!(
+            "only the first {MAX_SERVICES} Services of {namespace}, by name, are meshed"
+        ));
+    }
 
+    let mut bytes = 0;
     // Without a selector a Service's endpoints are not pods, and its name is best left alone.
     for service in services.into_iter().filter(|service| !service.selector.is_empty()) {
         let live = member.pods.values().filter(|entry| !entry.pod.finished);
@@ -50,24 +68,33 @@ pub(super) fn member(
                 .uncaptured
                 .push(UncapturedService { name: service.name.clone(), reason: reason.into() });
         }
-        let spec = ServiceSpec {
+        let mut spec = ServiceSpec {
             ports: service.ports.iter().map(|port| port.port.into()).collect(),
             // A caller that starts before its server may keep its first answer for good.
             capture: obstacle.is_none() && (meshed || selected.is_empty()),
             sticky: service.sticky,
             imported: false,
         };
-        let slices =
-            listed(&snapshot.slices).map(Arc::as_ref).filter(|slice| slice.service == service.name);
-        let endpoints = endpoints(service, slices, &member.pods);
+        let slices = slices.values().map(Arc::as_ref).filter(|slice| slice.service == service.name);
+        let mut endpoints = if bytes > MAX_CATALOG_BYTES {
+            BTreeMap::new()
+        } else {
+            endpoints(service, slices, &member.pods)
+        };
+        bytes += spec.encoded_len() + endpoints.values().map(Message::encoded_len).sum::<usize>();
+        // Its name stays captured, so that its callers fail and do not go on in plaintext.
+        if bytes > MAX_CATALOG_BYTES {
+            endpoints.clear();
+            spec.ports.truncate(MAX_EXPORTED_PORTS);
+        }
         let name = format!("{namespace}/{}", service.name);
         member.catalog.0.insert(name.into(), Arc::new(catalog::Service { spec, endpoints }));
     }
+    if bytes > MAX_CATALOG_BYTES {
+        let limit = MAX_CATALOG_BYTES >> 20;
+        member.watch_errors.push(format!("the endpoints of {namespace} take over {limit} MiB, so its last Services, by name, have none"));
+    }
     Some(member)
-}
-
-fn listed<T>(objects: &Listed<T>) -> impl Iterator<Item = &Arc<T>> {
-    objects.iter().flat_map(BTreeMap::values)
 }
 
 fn obstacle(service: &Service) -> Option<Reason> {
@@ -139,7 +166,11 @@ fn endpoint(service: &Service, slice: &Slice, entry: &PodEntry) -> Option<Endpoi
         address: entry.pod.address.filter(|_| !entry.pod.finished)?.to_string(),
         target_ports: targets().map(|(port, target)| (port.into(), target.into())).collect(),
         spiffe_id: entry.identity.as_ref().map(SpiffeId::to_string).unwrap_or_default(),
-        opaque_ports: entry.local.opaque_ports.clone(),
+        opaque_ports: targets()
+            .map(|(_, target)| target)
+            .filter(|it| entry.pod.opaque_ports.contains(it))
+            .map(u32::from)
+            .collect(),
         mesh_only: targets().any(|(_, target)| entry.pod.loopback_ports.contains(&target)),
     })
 }

@@ -138,3 +138,23 @@ fn an_export_holds_meshed_endpoints_only_and_opens_only_its_services_pods() {
         |uid: &str| directory.local_pod(directory.pod(&uid.parse().unwrap()).unwrap()).exports;
     assert_eq!((&opened("web-1")["east"].ports[..], opened("db-1").len()), (&[8080][..], 0));
 }
+
+#[test]
+fn a_member_cannot_fill_the_other_members_proxies() {
+    let names: Vec<_> = (0..100).map(|index| format!("web-{index}")).collect();
+    let pods = names
+        .iter()
+        .map(|name| Pod { opaque_ports: (8000..9000).collect(), ..pod(name) })
+        .collect();
+    let listed: Vec<_> = names.iter().map(|name| (name.as_str(), true)).collect();
+    let services: Vec<_> = (0..=build::MAX_SERVICES)
+        .map(|index| Service { name: format!("s{index}"), ..service("web") })
+        .collect();
+    let slices = services.iter().map(|service| slice(&service.name, 8080, &listed)).collect();
+    let directory = directory(pods, services, slices);
+
+    assert_eq!(directory.member(&config().plane.namespace).unwrap().watch_errors.len(), 2);
+    assert_eq!(directory.catalog.0.len(), build::MAX_SERVICES);
+    assert_eq!(directory.catalog.0["shop/s0"].endpoints["web-0"].opaque_ports, [8080]);
+    assert!(directory.catalog.0.values().any(|it| it.endpoints.is_empty() && it.spec.capture));
+}

@@ -35,23 +35,17 @@ pub(super) fn admit(
         stands.then(|| (name.clone(), record.clone()))
     };
     let mut records: Records = filings.iter().filter_map(earlier).collect();
-    // Again until nothing changes, since one may give up a trust domain that another waits for.
-    loop {
-        let at_first = records.clone();
-        let verdicts = filings.iter().map(|filing| {
-            let outcome = filing.document.clone().and_then(|document| {
-                let Document::Federation(federation) = document else { return Ok(()) };
-                let record = accept(&federation, &filing.config_map.uid, &records, own, now)?;
-                records.insert(federation.metadata.name, record);
-                Ok(())
-            });
-            filing.verdict(outcome, earlier(filing).is_some())
+    let verdicts = filings.iter().map(|filing| {
+        let outcome = filing.document.clone().and_then(|document| {
+            let Document::Federation(federation) = document else { return Ok(()) };
+            let record = accept(&federation, &filing.config_map.uid, &records, own, now)?;
+            records.insert(federation.metadata.name, record);
+            Ok(())
         });
-        let verdicts = verdicts.collect();
-        if records == at_first {
-            return (records, verdicts);
-        }
-    }
+        filing.verdict(outcome, earlier(filing).is_some())
+    });
+    let verdicts = verdicts.collect();
+    (records, verdicts)
 }
 
 fn accept(
@@ -69,13 +63,15 @@ fn accept(
     if let Some((holder, _)) = holder {
         return Err(spec.taken_by(holder));
     }
-    if !records.contains_key(name) && records.len() >= MAX_PEERS {
+    let earlier = records.get(name);
+    earlier.map_or(Ok(()), |earlier| spec.check_replaces(name, &earlier.spec))?;
+    if earlier.is_none() && records.len() >= MAX_PEERS {
         return Err(Flaw::new(&[], format!("a plane can have {MAX_PEERS} Federations")));
     }
 
     let roots = roots_of(&spec.trust_domain, &spec.roots)?;
     let spec = FederationSpec { roots: roots.to_bundle(), ..spec.clone() };
-    let earlier = records.get(name).filter(|record| record.spec.trust_domain == spec.trust_domain);
+
     if let Some(earlier) = earlier.filter(|earlier| earlier.has_passed(&roots)) {
         return Ok(PeerRecord {
             absent: &earlier.absent & &spec.namespaces,

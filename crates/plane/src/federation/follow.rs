@@ -2,12 +2,12 @@
 
 use std::{
     collections::BTreeSet,
-    convert::Infallible,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use borough_api::{
+    batch::MAX_MESSAGE_BYTES,
     catalog::Catalog,
     channel, text,
     v1::{FollowRequest, PeerFacts, federation_service_client::FederationServiceClient},
@@ -16,7 +16,7 @@ use borough_config::{
     Namespace, PeerName, TrustDomain,
     document::{HostPort, MAX_LISTED_NAMESPACES, SpiffeBundle},
 };
-use borough_pki::{Roots, Trust, tls::Keyring};
+use borough_pki::{CertificateDer, Roots, Trust, tls::Keyring};
 use tokio::time::Instant;
 use tonic::transport::Channel;
 use tower::BoxError;
@@ -31,7 +31,6 @@ const FIRST_ANSWER_TIME_LIMIT: Duration = Duration::from_secs(20);
 const PAUSE_BETWEEN_MESSAGES: Duration = Duration::from_millis(100);
 /// A change of the peer's facts is also a write to Kubernetes.
 const PAUSE_AFTER_FACTS: Duration = Duration::from_secs(1);
-const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 /// The part of a Federation under which its peer is followed. A change starts a new follower.
 #[derive(Clone, PartialEq)]
@@ -50,6 +49,8 @@ pub(crate) struct Link {
     pub(crate) failure: Option<String>,
     /// Our namespaces that the peer lists.
     pub(crate) accepted: Vec<Namespace>,
+    /// The sequence number of the roots that it last sent.
+    pub(crate) sequence: u64,
 }
 
 pub(super) struct Follower {
@@ -75,9 +76,9 @@ impl Follower {
         let mut retry = FIRST_RETRY;
         loop {
             let started = Instant::now();
-            let Err(error) = self.follow().await;
-            let failure = text::printable(&text::root_cause(&*error));
-            self.note(|link| link.failure = Some(failure));
+            if let Err(error) = self.follow().await {
+                self.note(|link| link.failure = Some(text::printable(&text::root_cause(&*error))));
+            }
             retry = if started.elapsed() > 4 * LAST_RETRY {
                 FIRST_RETRY
             } else {
@@ -87,9 +88,11 @@ impl Follower {
         }
     }
 
-    async fn follow(&self) -> Result<Infallible, BoxError> {
+    /// Returns when the roots by which the peer was verified have changed or expired.
+    async fn follow(&self) -> Result<(), BoxError> {
+        let anchors = self.anchors();
         let Terms { trust_domain, namespaces, .. } = &self.terms;
-        let mut client = FederationServiceClient::new(self.channel()?)
+        let mut client = FederationServiceClient::new(self.channel(&anchors)?)
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let request =
             FollowRequest { namespaces: namespaces.iter().map(ToString::to_string).collect() };
@@ -101,6 +104,9 @@ impl Follower {
         let mut catalog = Catalog::default();
         loop {
             let update = updates.message().await?.ok_or("the peer ended the stream")?;
+            if self.anchors() != anchors {
+                return Ok(());
+            }
             let pause =
                 if update.facts.is_some() { PAUSE_AFTER_FACTS } else { PAUSE_BETWEEN_MESSAGES };
             if let Some(facts) = update.facts {
@@ -117,12 +123,21 @@ impl Follower {
         }
     }
 
-    fn channel(&self) -> Result<Channel, BoxError> {
-        let record = self.plane.ledger.subscribe().borrow().peers.get(&self.name).cloned();
-        let roots = record.and_then(|record| record.roots()).ok_or("its Federation is gone")?;
+    fn anchors(&self) -> Vec<CertificateDer<'static>> {
+        let roots = self
+            .plane
+            .ledger
+            .subscribe()
+            .borrow()
+            .peers
+            .get(&self.name)
+            .and_then(PeerRecord::roots);
+        roots.map(|roots| roots.unexpired(SystemTime::now())).unwrap_or_default()
+    }
+
+    fn channel(&self, anchors: &[CertificateDer<'_>]) -> Result<Channel, BoxError> {
         let domain = self.terms.trust_domain.clone();
-        let trust =
-            Trust::default().with_domain(domain.clone(), &roots.unexpired(SystemTime::now()), []);
+        let trust = Trust::default().with_domain(domain.clone(), anchors, []);
         let keyring = Keyring::anonymous(trust.or(Err("its roots have expired"))?);
         keyring.credential.store(self.plane.keyring.credential.load_full());
         let address: Arc<str> = self.terms.endpoint.to_string().into();
@@ -147,7 +162,10 @@ impl Follower {
             }
         });
         let accepted = facts.accepted_namespaces.iter().take(MAX_LISTED_NAMESPACES);
-        self.note(|link| link.accepted = accepted.filter_map(|name| name.parse().ok()).collect());
+        self.note(|link| {
+            link.accepted = accepted.filter_map(|name| name.parse().ok()).collect();
+            link.sequence = roots.sequence;
+        });
         Ok(())
     }
 
@@ -163,6 +181,6 @@ impl Follower {
 
 impl Link {
     pub(crate) fn connecting() -> Self {
-        Self { failure: Some("it has not answered yet".to_owned()), accepted: Vec::new() }
+        Self { failure: Some("it has not answered yet".to_owned()), ..Self::default() }
     }
 }

@@ -75,12 +75,12 @@ fn a_bad_change_is_rejected_with_its_cause_and_trust_stays_as_it_was() {
 }
 
 #[test]
-fn a_trust_domain_passes_on_once_its_holder_gives_it_up() {
-    let (x, y) = (roots("x", 1), roots("y", 1));
-    let (before, _) = apply(&[federation("b", "x", &x, &[])], &Records::new());
-    let (after, rejected) =
-        apply(&[federation("a", "x", &x, &[]), federation("b", "y", &y, &[])], &before);
-    assert_eq!((after.len(), rejected.as_str()), (2, ""));
+fn a_name_passes_to_another_trust_domain_only_by_deleting_its_federation() {
+    let (before, _) = apply(&[federation("bank", "x", &roots("x", 1), &[])], &Records::new());
+    let other = federation("bank", "y", &roots("y", 1), &[]);
+    let (after, rejected) = apply(std::slice::from_ref(&other), &before);
+    assert!(after == before && rejected.contains("the Federation bank is for x"), "{rejected}");
+    assert_eq!(apply(&[made_anew(other)], &before).1, "");
 }
 
 #[test]

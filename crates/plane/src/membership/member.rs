@@ -25,8 +25,8 @@ pub(super) struct Work {
 /// The plane's own namespace, whose consent is the install. It never leaves.
 pub(crate) struct Home(Work);
 
-/// Takes a member out when its work ends, however it ends.
-struct Membership<'a> {
+/// A namespace's place in the plane. It is taken out when this is dropped, however that comes.
+pub(super) struct Membership<'a> {
     plane: &'a Plane,
     namespace: &'a Namespace,
 }
@@ -36,11 +36,10 @@ impl Work {
         Self { namespace: namespace.clone(), agent, snapshot: watch::Sender::default() }
     }
 
-    /// The namespace is a member for as long as this runs.
-    pub(super) async fn run(&self, plane: &Plane) -> ! {
+    pub(super) async fn run(&self, &Membership { plane, .. }: &Membership<'_>) -> ! {
         let Self { namespace, agent, snapshot } = self;
         plane.agents.write().insert(namespace.clone(), agent.clone());
-        let _membership = Membership { plane, namespace };
+
         tokio::select! {
             never = directory::keep_current(&plane.config, namespace, snapshot.subscribe(), &plane.directory) => never,
             never = self.keep_trust_published(plane) => never,
@@ -64,6 +63,21 @@ impl Work {
             set_error(&self.snapshot, "trust", failure.map(|error| error.to_string()));
             tokio::time::sleep(pause).await;
         }
+    }
+}
+
+impl<'a> Membership<'a> {
+    pub(super) fn new(plane: &'a Plane, namespace: &'a Namespace) -> Self {
+        Self { plane, namespace }
+    }
+
+    /// Makes it a member of which nothing is known yet, so that no proxy is told that it has left.
+    pub(super) fn resume(&self) {
+        let mut unlisted = directory::Member::default();
+        unlisted
+            .watch_errors
+            .push(format!("the plane has not listed {} since it started", self.namespace));
+        directory::put_member(&self.plane.directory, self.namespace, unlisted);
     }
 }
 
@@ -104,8 +118,9 @@ impl Home {
                 self.0.note_login(failure.as_ref());
             }
         };
+        let membership = Membership::new(plane, &self.0.namespace);
         tokio::select! {
-            never = self.0.run(plane) => never,
+            never = self.0.run(&membership) => never,
             never = stay_logged_in => never,
         }
     }

@@ -10,7 +10,8 @@ fn offer(name: &str, config_map_uid: &str, spec: &str) -> Filing {
 
 /// `lab` was offered by the ConfigMap `c1`, and has consented with the UID `n1`.
 fn pin_after(filings: &[Filing]) -> Option<Option<String>> {
-    let record = OfferRecord { config_map_uid: "c1".into(), namespace_uid: "n1".parse().ok() };
+    let record =
+        OfferRecord { config_map_uid: "c1".into(), namespace_uid: "n1".parse().ok(), joined: true };
     let (mut records, _) = admit(filings, &[("lab".parse().unwrap(), record)].into());
     Some(records.pop_first()?.1.namespace_uid.map(|uid| uid.to_string()))
 }

@@ -40,6 +40,8 @@ struct Resolver {
     capture: Arc<Capture>,
     /// `svc.<cluster domain>`.
     zone: Name,
+    /// The pod's search path.
+    search: Vec<Name>,
     upstreams: Vec<SocketAddr>,
 }
 
@@ -47,11 +49,15 @@ impl Server {
     pub(crate) async fn bind(config: &Config, capture: Arc<Capture>) -> io::Result<Self> {
         let tcp = listen::bind(config.dns_address)?;
         let udp = Arc::new(UdpSocket::bind(config.dns_address).await?);
-        let Resolv { nameservers, cluster_domain } = Resolv::take_over(config)?;
+        let Resolv { nameservers, cluster_domain, search } = Resolv::take_over(config)?;
         let zone = Name::from_ascii(format!("svc.{cluster_domain}.")).map_err(io::Error::other)?;
+        let search = search
+            .iter()
+            .filter_map(|domain| Name::from_ascii(format!("{domain}.")).ok())
+            .collect();
         let upstreams =
             nameservers.into_iter().map(|server| (server, config.nameserver_port).into()).collect();
-        Ok(Self { udp, tcp, resolver: Arc::new(Resolver { capture, zone, upstreams }) })
+        Ok(Self { udp, tcp, resolver: Arc::new(Resolver { capture, zone, search, upstreams }) })
     }
 
     pub(crate) async fn serve(self) -> ! {
@@ -94,7 +100,8 @@ impl Resolver {
             && query.metadata.op_code == OpCode::Query
             && question.query_class == DNSClass::IN
             && question.query_type.is_ip_addr();
-        let service = service_key(&question.name, &self.zone).filter(|_| is_address_query)?;
+        let service =
+            service_key(&question.name, &self.zone, &self.search).filter(|_| is_address_query)?;
         match self.capture.answer(&service) {
             Answer::Real => None,
             Answer::Withheld => reply(&query, ResponseCode::ServFail, None),
@@ -144,22 +151,23 @@ impl Resolver {
 }
 
 /// The key of the Service that a name stands for: `<name>.<namespace>.svc.<cluster domain>`, or
-/// `<name>.<namespace>.<peer>.borough`. A resolver first tries the latter under the pod's search
-/// path, and gets its answer there, before a later suffix can match a wildcard.
-fn service_key(name: &Name, zone: &Name) -> Option<String> {
+/// `<name>.<namespace>.<peer>.borough`. A resolver also tries the latter under each suffix of its
+/// search path, where a wildcard must not answer it.
+fn service_key(name: &Name, zone: &Name, search: &[Name]) -> Option<String> {
     let labels: Vec<_> =
         name.iter().map(|label| String::from_utf8_lossy(label).to_ascii_lowercase()).collect();
-    let in_zone = zone.zone_of(name);
-    let labels: Vec<_> = labels
-        .iter()
-        .map(String::as_str)
-        .take(labels.len() - if in_zone { zone.iter().len() } else { 0 })
-        .collect();
+    let labels: Vec<_> = labels.iter().map(String::as_str).collect();
+    let follows = |count: usize, suffix: &Name| {
+        suffix.zone_of(name) && labels.len() == count + suffix.iter().len()
+    };
     let (name, namespace, peer) = match labels[..] {
         _ if labels.iter().any(|label| label.contains(['/', '@'])) => return None,
-        [name, namespace] if in_zone => (name, namespace, None),
-        [name, namespace, peer, PEER_ZONE, _] if in_zone => (name, namespace, Some(peer)),
-        [name, namespace, peer, PEER_ZONE] if !in_zone => (name, namespace, Some(peer)),
+        [name, namespace, ..] if follows(2, zone) => (name, namespace, None),
+        [name, namespace, peer, PEER_ZONE, ..]
+            if labels.len() == 4 || search.iter().any(|suffix| follows(4, suffix)) =>
+        {
+            (name, namespace, Some(peer))
+        }
         _ => return None,
     };
     Some(ServiceKey { namespace, name, peer }.to_string())
@@ -212,11 +220,16 @@ mod tests {
 
     #[test]
     fn a_service_has_its_usual_name_and_a_peers_service_has_its_own() {
+        let parse = |name| Name::from_ascii(name).unwrap();
         let key = |name| {
-            service_key(&Name::from_ascii(name).unwrap(), &Name::from_ascii("svc.k8s.").unwrap())
+            service_key(&parse(name), &parse("svc.k8s."), &["shop.svc.k8s.", "corp."].map(parse))
         };
         assert_eq!(key("API.bank.svc.k8s.").unwrap(), "bank/api");
-        for name in ["api.bank.east.borough.", "api.bank.east.borough.shop.svc.k8s."] {
+        for name in [
+            "api.bank.east.borough.",
+            "api.bank.east.borough.shop.svc.k8s.",
+            "api.bank.east.borough.corp.",
+        ] {
             assert_eq!(key(name).unwrap(), "bank/api@east");
         }
         for other in

@@ -10,6 +10,7 @@ use crate::Config;
 pub(super) struct Resolv {
     pub(super) nameservers: Vec<IpAddr>,
     pub(super) cluster_domain: String,
+    pub(super) search: Vec<String>,
 }
 
 impl Resolv {
@@ -49,7 +50,11 @@ impl Resolv {
             search.windows(2).filter(is_kubelets).find_map(|pair| pair[1].strip_prefix("svc."));
         let cluster_domain = cluster_domain
             .ok_or("it has no cluster search path; give the pod `dnsPolicy: ClusterFirst`")?;
-        Ok(Self { nameservers, cluster_domain: cluster_domain.to_ascii_lowercase() })
+        Ok(Self {
+            nameservers,
+            cluster_domain: cluster_domain.to_ascii_lowercase(),
+            search: search.iter().map(ToString::to_string).collect(),
+        })
     }
 }
 

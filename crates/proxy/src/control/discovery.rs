@@ -27,7 +27,8 @@ pub(super) async fn follow(
     let (mut view, mut new_trust) = (View::default(), None);
     loop {
         let update = updates.message().await?.ok_or("the plane ended discovery")?;
-        if let Some(domains) = update.trust {
+        if let Some(mut domains) = update.trust {
+            view.unknown_namespaces = std::mem::take(&mut domains.unknown_namespaces);
             new_trust = Some(trust(domains)?);
         }
         if let Some(pod) = update.pod {
@@ -41,8 +42,10 @@ pub(super) async fn follow(
         let mut is_news =
             new_trust.map(|trust| mesh.keyring.trust.store(Arc::new(trust))).is_some();
         if update.synced {
-            let before = mesh.view.swap(Some(Arc::new(view.clone())));
-            is_news |= before.is_some_and(|before| before.pod != view.pod);
+            let before = mesh.view.load_full().unwrap_or_default();
+            let view = Arc::new(view.clone().with_last_known(&before));
+            is_news |= before.pod != view.pod;
+            mesh.view.store(Some(view.clone()));
             capture.follow(&view);
         }
         if is_news {

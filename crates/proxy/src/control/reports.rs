@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use borough_api::batch;
 use borough_api::v1::{
     CaptureReport, CounterReport, Hello, ReportRequest, SeriesDelta,
     report_request::Message as Say, report_response::Message as Reply,
@@ -95,14 +96,11 @@ impl Backlog {
     }
 
     pub(super) fn add(&mut self, series: Vec<SeriesDelta>) {
-        if series.is_empty() {
-            return;
+        for series in batch::by_size(series) {
+            self.last_sequence += 1;
+            let report = CounterReport { sequence: self.last_sequence, age_millis: 0, series };
+            self.reports.push_back((Instant::now(), report));
         }
-        self.last_sequence += 1;
-        self.reports.push_back((
-            Instant::now(),
-            CounterReport { sequence: self.last_sequence, age_millis: 0, series },
-        ));
         let mut waiting: usize = self.reports.iter().map(|(_, report)| report.series.len()).sum();
         while waiting > MAX_WAITING_SERIES
             && let Some((_, oldest)) = self.reports.pop_front()

@@ -12,6 +12,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
+use borough_api::batch;
 use borough_api::v1::{
     Direction, Exchange, IdentityFilter, SeriesKey, TapBatch, TapOrder, TappedRequest,
 };
@@ -75,11 +76,17 @@ impl Taps {
 
     pub(crate) fn take_batches(&self) -> Vec<TapBatch> {
         let open = self.open.load();
-        let batches = open.iter().map(|tap| TapBatch {
-            id: tap.order.id,
-            ..std::mem::take(&mut *tap.outlet.batch.lock())
+        let batches = open.iter().flat_map(|tap| {
+            let (id, TapBatch { requests, dropped, .. }) =
+                (tap.order.id, std::mem::take(&mut *tap.outlet.batch.lock()));
+            let batches = batch::by_size(requests).into_iter().map(move |requests| TapBatch {
+                id,
+                requests,
+                dropped: 0,
+            });
+            batches.chain((dropped > 0).then(|| TapBatch { id, requests: Vec::new(), dropped }))
         });
-        batches.filter(|batch| batch.dropped > 0 || !batch.requests.is_empty()).collect()
+        batches.collect()
     }
 
     pub(super) fn any_open(&self) -> bool {

@@ -1,0 +1,22 @@
+//! Keeps messages small. Decoded, one can take a hundred times its size, so a plane takes no large
+//! one from a proxy or a peer.
+
+use prost::Message;
+
+pub const MAX_MESSAGE_BYTES: usize = 256 << 10;
+/// Leaves room for the item that crosses it, and for the message's other fields.
+const BATCH_BYTES: usize = 64 << 10;
+
+/// The items in order, in groups that each fit a message.
+pub fn by_size<T: Message>(items: impl IntoIterator<Item = T>) -> Vec<Vec<T>> {
+    let (mut groups, mut bytes) = (Vec::<Vec<T>>::new(), 0);
+    for item in items {
+        if groups.is_empty() || bytes >= BATCH_BYTES {
+            groups.push(Vec::new());
+            bytes = 0;
+        }
+        bytes += item.encoded_len() + 2;
+        groups.last_mut().expect("one was just added").push(item);
+    }
+    groups
+}
