@@ -111,6 +111,16 @@ impl Client {
         self.finish(StatServiceClient::new(channel).stat(request)).await
     }
 
+    /// The rows of [`Self::stat`], slot by slot.
+    pub async fn history(
+        &self,
+        request: v1::StatRequest,
+    ) -> Result<v1::HistoryResponse, ClientError> {
+        let request = v1::StatRequest { namespace: self.namespace.to_string(), ..request };
+        let (channel, request) = self.prepare(Right::Stat, request).await?;
+        self.finish(StatServiceClient::new(channel).history(request)).await
+    }
+
     pub async fn edges(&self, request: v1::EdgesRequest) -> Result<v1::EdgesResponse, ClientError> {
         let request = v1::EdgesRequest { namespace: self.namespace.to_string(), ..request };
         let (channel, request) = self.prepare(Right::Stat, request).await?;

@@ -13,8 +13,8 @@ mod service_key;
 mod trust_record;
 
 pub use names::{
-    AccountName, InvalidName, Namespace, ObjectUid, PeerName, PlaneName, PodUid, ServiceName,
-    TrustDomain,
+    AccountName, InvalidName, Namespace, ObjectUid, PeerName, PlaneName, PodUid, PublicHost,
+    ServiceName, TrustDomain,
 };
 pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role};
 pub use service_key::{PEER_ZONE, ServiceKey};

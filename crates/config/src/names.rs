@@ -163,6 +163,19 @@ impl Namespace {
     }
 }
 
+name!(
+    /// What browsers send as `Host` to reach a shared dashboard.
+    PublicHost,
+    "host",
+    "a lower-case host name with no scheme or path, such as mesh.example.test or localhost:4180",
+    format!("{SUBDOMAIN}(:[1-9][0-9]{{0,4}})?"),
+    |text| match text.split_once(':') {
+        Some((host, port)) =>
+            is_subdomain(host) && !port.starts_with(['0', '+']) && port.parse::<u16>().is_ok(),
+        None => is_subdomain(text),
+    }
+);
+
 impl Default for PlaneName {
     fn default() -> Self {
         Self("main".into())

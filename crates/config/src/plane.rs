@@ -142,6 +142,8 @@ pub enum Role {
     Member,
     /// The ConfigMap of a Federation document.
     Federation,
+    /// The shared dashboard, and the account with no rights that it runs as.
+    Dashboard,
 }
 
 impl Role {
@@ -158,6 +160,7 @@ impl Role {
             Self::Imports => "imports",
             Self::Member => "member",
             Self::Federation => "federation",
+            Self::Dashboard => "dashboard",
         }
     }
 }

@@ -12,6 +12,9 @@ pub const IDENTITY_DIR: &str = "/var/run/borough/identity";
 /// The pod's token for the plane's identity service.
 pub const TOKEN_FILE: &str = "token";
 
+/// Where the shared dashboard has the trust ConfigMap.
+pub const TRUST_DIR: &str = "/var/run/borough/trust";
+
 /// An `emptyDir`, which outlives a restart of the proxy.
 pub const STATE_DIR: &str = "/var/run/borough/state";
 /// The file in [`STATE_DIR`] that the other containers mount over `/etc/resolv.conf`.

@@ -4,6 +4,8 @@
 pub const API: u16 = 7443;
 /// Plane: identity, discovery and reports, for proxies, and federation, for peers. Over TLS.
 pub const CONTROL: u16 = 7444;
+/// Shared dashboard: HTTP, from a login proxy.
+pub const DASHBOARD: u16 = 7480;
 /// Proxy: mutual TLS from other proxies.
 pub const TUNNEL: u16 = 7643;
 /// Plane and proxy: `GET /ready` and `GET /live` for the kubelet, and nothing else.

@@ -2,6 +2,7 @@
 
 mod edges;
 mod health;
+mod history;
 mod party;
 mod selector;
 mod series;
@@ -78,6 +79,16 @@ impl StatService for Telemetry {
         let figures =
             self.store.read(&permit, &directory, series::window(request.window)?, self.store.now());
         stat::stat(&figures, &directory, request).map(Response::new)
+    }
+
+    async fn history(
+        &self,
+        request: Request<StatRequest>,
+    ) -> Result<Response<borough_api::v1::HistoryResponse>, Status> {
+        let permit =
+            self.gate.admit_stat(&access::bearer(&request)?, &request.get_ref().namespace).await?;
+        let (request, now) = (request.into_inner(), self.store.now());
+        history::history(&self.store, &permit, &self.directory(), request, now).map(Response::new)
     }
 
     async fn edges(

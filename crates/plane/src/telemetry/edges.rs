@@ -61,6 +61,8 @@ pub(super) fn edges(
                 server_spiffe_id,
                 requests: tally.requests,
                 tcp: Some(tally.tcp),
+                failures: tally.failures,
+                latency: tally.latency(),
             })
         })
         .collect();

@@ -41,9 +41,13 @@ pub(super) fn window(asked: Option<prost_types::Duration>) -> Result<Duration, S
 
 /// The start of the slot in which `window` begins.
 pub(super) fn window_start(window: Duration, now: Duration) -> Duration {
+    Duration::from_secs(align(now.saturating_sub(window).as_secs(), slot_width(window).as_secs()))
+}
+
+/// The finest slots that are kept for the whole of `window`.
+pub(super) fn slot_width(window: Duration) -> Duration {
     let tier = TIERS.iter().find(|(reach, _)| window <= Duration::from_secs(*reach));
-    let (_, width) = tier.unwrap_or(&TIERS[TIERS.len() - 1]);
-    Duration::from_secs(align(now.saturating_sub(window).as_secs(), *width))
+    Duration::from_secs(tier.unwrap_or(&TIERS[TIERS.len() - 1]).1)
 }
 
 impl Series {
@@ -68,6 +72,12 @@ impl Series {
         let mut sum = Tally::default();
         sum.tcp.open = self.open;
         self.slots.range(start.as_secs()..).for_each(|(_, slot)| sum.add(slot));
+        sum
+    }
+
+    pub(super) fn between(&self, start: Duration, end: Duration) -> Tally {
+        let mut sum = Tally::default();
+        self.slots.range(start.as_secs()..end.as_secs()).for_each(|(_, slot)| sum.add(slot));
         sum
     }
 

@@ -9,6 +9,7 @@ use borough_config::{Role, keys};
 use tonic::Status;
 
 use super::{
+    party::Party,
     selector::{Kind, Scope, Selector},
     series::Tally,
     store::Figures,
@@ -23,6 +24,7 @@ struct Row {
     pods: u32,
     meshed_pods: u32,
     tally: Tally,
+    workload: Option<Resource>,
 }
 
 pub(super) fn stat(
@@ -73,6 +75,7 @@ pub(super) fn stat(
         requests_per_second: row.tally.requests as f64 / seconds,
         latency: row.tally.latency(),
         tcp: Some(row.tally.tcp),
+        workload: row.workload,
     });
     Ok(StatResponse { window: figures.covered.try_into().ok(), rows: rows.collect() })
 }
@@ -86,7 +89,8 @@ fn empty_rows<'a>(
     let Some(member) = directory.member(&figures.namespace) else { return rows };
     let mut planes_own = Vec::new();
     for entry in member.pods.values() {
-        if entry.pod.labels.get(keys::ROLE).is_some_and(|role| role == Role::Plane.as_str()) {
+        let role = entry.pod.labels.get(keys::ROLE).map(String::as_str);
+        if [Role::Plane, Role::Dashboard].iter().any(|own| role == Some(own.as_str())) {
             planes_own.extend(&entry.local.services);
             continue;
         }
@@ -103,6 +107,9 @@ fn empty_rows<'a>(
             let row = rows.entry(name).or_default();
             row.pods += u32::from(!entry.pod.finished);
             row.meshed_pods += u32::from(entry.has_live_proxy());
+            if target.kind == Kind::Pod {
+                row.workload = Party::of_pod(entry, None).workload_resource();
+            }
         }
     }
     let podless: Vec<RowName<'a>> = match target.kind {

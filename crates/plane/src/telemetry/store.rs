@@ -1,6 +1,6 @@
 //! The last hour of what each proxy reported, in memory.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, ops::Range, time::Duration};
 
 use borough_api::{
     text,
@@ -109,18 +109,29 @@ impl Store {
         now: Duration,
     ) -> Figures<'a> {
         let start = series::window_start(window, now);
+        self.read_with(permit, directory, start..now, |series| series.since(start))
+    }
+
+    /// `sum` gives a series' figures for `span`.
+    pub(super) fn read_with<'a>(
+        &self,
+        permit: &StatPermit,
+        directory: &'a Directory,
+        span: Range<Duration>,
+        sum: impl Fn(&Series) -> Tally + Copy,
+    ) -> Figures<'a> {
         let state = self.state.lock();
         let pods = directory.pods_in(permit.namespace());
         let observations = pods
             .filter_map(|entry| Some((entry, state.pods.get(&entry.pod.uid)?)))
             .flat_map(|(entry, record)| {
-                record.series.iter().map(move |(key, series)| (entry, key, series.since(start)))
+                record.series.iter().map(move |(key, series)| (entry, key, sum(series)))
             })
             .filter(|(_, _, tally)| *tally != Tally::default())
             .map(|(entry, key, tally)| (entry, key.clone(), tally));
         Figures {
             namespace: permit.namespace().clone(),
-            covered: now.saturating_sub(start.max(state.since)),
+            covered: span.end.saturating_sub(span.start.max(state.since)),
             observations: observations.collect(),
         }
     }

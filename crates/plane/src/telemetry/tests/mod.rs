@@ -1,4 +1,5 @@
 mod figures;
+mod history;
 mod tapping;
 
 use borough_api::v1::{Direction, Resource, SeriesKey};

@@ -1,0 +1,54 @@
+//! The rows of `stat`, slot by slot.
+
+use std::time::{Duration, SystemTime};
+
+use borough_api::v1::{HistoryPoint, HistoryResponse, HistoryRow, StatRequest};
+use tonic::{Code, Status};
+
+use super::{series, stat::stat, store::Store};
+use crate::{access::StatPermit, directory::Directory};
+
+pub(super) fn history(
+    store: &Store,
+    permit: &StatPermit,
+    directory: &Directory,
+    request: StatRequest,
+    now: Duration,
+) -> Result<HistoryResponse, Status> {
+    let window = series::window(request.window)?;
+    let whole = stat(&store.read(permit, directory, window, now), directory, request.clone())?;
+    let rows = whole.rows.into_iter();
+    let mut rows: Vec<_> =
+        rows.map(|row| HistoryRow { resource: row.resource, points: Vec::new() }).collect();
+
+    let (step, wall_clock) = (series::slot_width(window), SystemTime::now());
+    let first = series::window_start(window, now);
+    for start in (0..).map(|slot| first + step * slot).take_while(|start| *start <= now) {
+        let end = now.min(start + step);
+        let figures =
+            store.read_with(permit, directory, start..end, |it| it.between(start, start + step));
+        if figures.covered.is_zero() && figures.observations.is_empty() {
+            continue;
+        }
+        let mut slot = match stat(&figures, directory, request.clone()) {
+            Ok(slot) => slot.rows.into_iter(),
+            // A peer whose pods are gone is known only in the slots in which it called.
+            Err(status) if status.code() == Code::NotFound => Default::default(),
+            Err(status) => return Err(status),
+        };
+        // The directory alone decides the rows, so each slot has the same ones in the same order.
+        for row in &mut rows {
+            let sum = slot.next().unwrap_or_default();
+            row.points.push(HistoryPoint {
+                start: Some((wall_clock - (now - end) - figures.covered).into()),
+                duration: figures.covered.try_into().ok(),
+                requests: sum.requests,
+                failures: sum.failures,
+                requests_per_second: sum.requests_per_second,
+                latency: sum.latency,
+                tcp: sum.tcp,
+            });
+        }
+    }
+    Ok(HistoryResponse { window: whole.window, step: step.try_into().ok(), rows })
+}
