@@ -1,6 +1,7 @@
 //! The subcommands, in a module for each or for a few that belong together.
 
 mod check;
+mod dashboard;
 mod demo;
 mod demo_app;
 mod documents;
@@ -44,6 +45,8 @@ pub enum Command {
     Edges(edges::Args),
     /// Show requests as they happen
     Tap(tap::Args),
+    /// Serve a web dashboard on loopback, with your own rights
+    Dashboard(dashboard::Args),
     /// Print a RoleBinding that lets someone stat or tap a namespace
     Grant(grant::Args),
     /// Print the offer of a plane to another namespace
@@ -77,6 +80,9 @@ pub enum Command {
     /// Run a plane. Its StatefulSet does this
     #[command(hide = true)]
     Plane(plane::Args),
+    /// Run a dashboard behind a login proxy. Its Deployment does this
+    #[command(hide = true)]
+    SharedDashboard(dashboard::Shared),
     /// Run a part of the demo's app in a pod
     #[command(hide = true, subcommand)]
     DemoApp(demo_app::Command),
@@ -101,6 +107,7 @@ impl Command {
             Self::Stat(args) => args.run(scope).await?,
             Self::Edges(args) => args.run(scope).await?,
             Self::Tap(args) => args.run(scope).await?,
+            Self::Dashboard(args) => args.run(scope).await?,
             Self::Grant(args) => args.run(scope)?,
             Self::Demo(args) => args.run().await?,
             Self::Version => output::report(scope.output, json!({"version": VERSION}), || {
@@ -112,6 +119,7 @@ impl Command {
                 output::print(&String::from_utf8(script)?)?;
             }
             Self::Plane(args) => args.run(scope).await?,
+            Self::SharedDashboard(args) => args.run(scope).await?,
             Self::DemoApp(command) => command.run().await?,
         }
         Ok(ExitCode::SUCCESS)

@@ -23,3 +23,7 @@ resources:
 
 # error, warn, info, debug or trace. Empty stands for info.
 logLevel: ""
+
+dashboard:
+  # Adds a shared dashboard, for a login proxy that browsers reach at this HOST or HOST:PORT.
+  host: ""

@@ -1,5 +1,7 @@
 //! `borough demo`.
 
+mod dashboard;
+
 use std::{
     env,
     fs::{self, File, TryLockError},
@@ -10,7 +12,8 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use borough_cluster::folder::Folder;
-use borough_demo::{BANKER, Bank, Exhibit, NEIGHBOUR, Shop, VIEWER};
+use borough_dashboard::Dashboard;
+use borough_demo::{ADMIN, BANKER, Bank, Exhibit, NEIGHBOUR, Shop, VIEWER};
 
 use crate::{daemon, output};
 
@@ -77,23 +80,34 @@ async fn show(root: &Path) -> Result<Shop> {
         output::say(&format!("ok  {claim}\n{indented}\n"))
     })
     .await?;
+    let (claim, seen) = (dashboard::CLAIM, dashboard::check(shop.client(ADMIN)).await);
+    let seen = seen.with_context(|| format!("this did not hold: {claim}"))?;
+    output::say(&format!("ok  {claim}\n    {seen}\n\n"))?;
     Ok(shop)
 }
 
 async fn stay_up(dir: &DemoDir) -> Result<()> {
     let shop = show(&dir.cluster()).await?;
     let program = env::args().next().unwrap_or_else(|| "borough".into());
+    let (dashboard, link) = Dashboard::local(shop.client(ADMIN), 0)?;
     output::say(&format!(
-        "The demo keeps running, until Ctrl-C. In another terminal, try:
+        "The demo keeps running, until Ctrl-C. This link opens its dashboard, once:
+    {link}
+
+In another terminal, try:
     {program} stat deploy --demo
     {program} edges --demo
     {program} tap deploy/web --demo
     {program} federation status --demo
     {program} stat -A --demo={BANKER}
+    {program} dashboard --demo={BANKER}
     {program} tap --demo={VIEWER}
     {program} stat --demo={NEIGHBOUR}"
     ))?;
-    match shop.keep_busy().await.context("the demo's app failed")? {}
+    tokio::select! {
+        never = dashboard.serve() => never,
+        busy = shop.keep_busy() => match busy.context("the demo's app failed")? {},
+    }
 }
 
 impl DemoDir {

@@ -1,7 +1,7 @@
 //! `borough install`.
 
 use anyhow::Result;
-use borough_config::TrustDomain;
+use borough_config::{PublicHost, TrustDomain};
 use borough_manifest::{ImageRef, Install, LogLevel, PullPolicy, Quantity, Resources};
 
 use crate::{output, scope::Scope};
@@ -28,6 +28,9 @@ pub struct Args {
     /// The plane's memory limit
     #[arg(long, value_name = "QUANTITY")]
     memory_limit: Option<Quantity>,
+    /// Add a shared dashboard, for a login proxy that browsers reach at this host
+    #[arg(long, value_name = "HOST")]
+    dashboard_host: Option<PublicHost>,
 }
 
 /// What the plane's container and the proxy's have in common.
@@ -55,6 +58,7 @@ impl Args {
             cpu_limit,
             memory_request,
             memory_limit,
+            dashboard_host,
         } = self;
         let ContainerOptions { image_pull_policy, image_pull_secrets, log_level } = container;
         let resources = Resources { cpu_request, cpu_limit, memory_request, memory_limit };
@@ -66,6 +70,7 @@ impl Args {
             trust_domain,
             resources,
             log_level,
+            dashboard_host,
         };
         output::objects(scope.output, &install.objects()?)
     }

@@ -25,6 +25,7 @@ fn the_chart_gives_the_same_objects_as_install() {
         ("--memory-request 64Mi", "resources.requests.memory=64Mi"),
         ("--memory-limit 1073741824", "resources.limits.memory=1073741824"),
         ("--log-level debug", "logLevel=debug"),
+        ("--dashboard-host mesh.example.test:8443", "dashboard.host=mesh.example.test:8443"),
     ];
     for (image, options) in [(IMAGE, &[][..]), (&digest, &every_option)] {
         let mut install = Command::new(BOROUGH).words("install -n shop --image").arg(image);
@@ -46,6 +47,7 @@ fn the_schema_refuses_an_unknown_or_bad_value_by_name() {
         ("replicaCount=2", "replicaCount"),
         ("resources.limits.gpu=1", "gpu"),
         ("logLevel=loud", "logLevel"),
+        ("dashboard.host=https://mesh.example.test", "host"),
     ] {
         let refused = template(IMAGE).arg("--set").arg(value).fails();
         refused.assert_says("schema");

@@ -4,6 +4,7 @@
 mod capture;
 mod cli;
 mod control;
+mod dashboard;
 mod documents;
 mod federation;
 mod floods;

@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
-use borough_api::listen;
+use borough_api::{Client, listen};
 use borough_config::{PlaneRef, Right};
 
 use crate::{
@@ -62,6 +62,10 @@ impl Shop {
         }
         let bank = Bank::start(&sandbox).await?;
         Ok(Self { sandbox, plane, bank, web, api: servers.swap_remove(0), _proxies: proxies })
+    }
+
+    pub fn client(&self, user: &str) -> Client {
+        self.sandbox.client(user)
     }
 
     /// Keeps `web` and the bank's `teller` calling, until a call goes wrong.

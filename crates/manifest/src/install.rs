@@ -1,10 +1,11 @@
 //! The objects of a plane. `charts/borough` must render the same.
 
-use borough_config::{Namespace, PlaneRef, Role, TrustDomain, keys, pod, ports};
+use borough_config::{Namespace, PlaneRef, PublicHost, Role, TrustDomain, keys, pod, ports};
 use serde_json::{Value, json};
 
 use crate::{
     ImageRef, InvalidOption, LogLevel, PullPolicy, RequestAboveLimit, Resources, container,
+    dashboard,
     enroll::member_rights,
     objects::{Objects, named_rule},
     options, resources,
@@ -22,6 +23,8 @@ pub struct Install {
     pub trust_domain: Option<TrustDomain>,
     pub resources: Resources,
     pub log_level: Option<LogLevel>,
+    /// Adds a shared dashboard, which answers to this host.
+    pub dashboard_host: Option<PublicHost>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -44,6 +47,7 @@ impl Install {
             trust_domain: None,
             resources: Resources::default(),
             log_level: None,
+            dashboard_host: None,
         }
     }
 
@@ -60,12 +64,20 @@ impl Install {
         objects.extend(rights(&own));
         objects.extend(state(&own));
         objects.extend([service(&own), self.stateful_set(&own)?]);
+        if let Some(host) = &self.dashboard_host {
+            objects.extend(dashboard::objects(self, &own, host)?);
+        }
         Ok(objects)
     }
 
-    fn stateful_set(&self, own: &Objects) -> Result<Value, InstallError> {
+    /// A pod's `imagePullSecrets`.
+    pub(crate) fn pull_secrets(&self) -> Result<Option<Vec<Value>>, InvalidOption> {
         let secrets = options::pull_secrets(&self.image_pull_secrets)?;
         let secrets: Vec<_> = secrets.iter().map(|name| json!({"name": name})).collect();
+        Ok((!secrets.is_empty()).then_some(secrets))
+    }
+
+    fn stateful_set(&self, own: &Objects) -> Result<Value, InstallError> {
         let mut set = own.blank("apps/v1", "StatefulSet", Role::Plane);
         set["metadata"]["name"] = json!(self.plane.service_name());
         set["spec"] = json!({
@@ -78,7 +90,7 @@ impl Install {
                 "spec": container::without_unset(json!({
                     "serviceAccountName": self.plane.object_name(Role::Plane),
                     "enableServiceLinks": false,
-                    "imagePullSecrets": (!secrets.is_empty()).then_some(secrets),
+                    "imagePullSecrets": self.pull_secrets()?,
                     "containers": [self.container()?],
                 })),
             },

@@ -4,6 +4,7 @@
 //! [`inject`] and [`uninject`] take someone's manifest and change no byte of it but their own.
 
 mod container;
+mod dashboard;
 mod documents;
 mod enroll;
 mod error;

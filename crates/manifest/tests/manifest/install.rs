@@ -100,6 +100,38 @@ fn options_reach_the_planes_pod() {
 }
 
 #[test]
+fn a_shared_dashboard_has_no_right_and_no_token_and_is_not_behind_the_planes_service() {
+    let mut install = install("a/main");
+    let without = install.objects().unwrap();
+    install.dashboard_host = "mesh.example.test".parse().ok();
+    let objects = install.objects().unwrap();
+    let (same, added) = objects.split_at(without.len());
+    assert_eq!(same, without);
+    let kinds: Vec<_> = added.iter().map(|object| &object["kind"]).collect();
+    assert_eq!(kinds, ["ServiceAccount", "Service", "Deployment"]);
+
+    let pod = &added[2]["spec"]["template"];
+    assert_eq!(pod["spec"]["automountServiceAccountToken"], false);
+    assert_eq!(
+        pod["spec"]["volumes"],
+        json!([{"name": "trust", "configMap": {"name": "borough.a.main.trust"}}])
+    );
+    assert_eq!(added[1]["spec"]["selector"], pod["metadata"]["labels"]);
+    let selector = &object(&install, "Service", "borough-main")["spec"]["selector"];
+    assert_ne!(selector[keys::ROLE], pod["metadata"]["labels"][keys::ROLE]);
+}
+
+#[test]
+fn a_dashboards_host_is_a_name_and_perhaps_a_port() {
+    let is_host = |text: &str| text.parse::<borough_config::PublicHost>().is_ok();
+    assert_eq!(["mesh.example.test", "localhost:4180"].map(is_host), [true; 2]);
+    assert_eq!(
+        ["", "*", "https://a", "a/b", "a:", "a:0", "a:+1", "a:65536"].map(is_host),
+        [false; 8]
+    );
+}
+
+#[test]
 fn a_grant_keeps_its_name_so_that_a_later_release_can_revoke_it() {
     let binding = granted(Right::Stat, Subject::User("vic".into())).unwrap();
     assert_eq!(binding["metadata"]["name"], "borough.team-a.main.stat.user-vic-c447ab6de156");

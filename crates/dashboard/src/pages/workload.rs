@@ -1,0 +1,114 @@
+//! One workload: its charts, its callers, what it calls, and its pods.
+
+use borough_api::{
+    Client,
+    v1::{HealthResponse, Resource, StatRow},
+};
+use maud::{Markup, html};
+
+use super::Page;
+use crate::{
+    graph::{self, Call},
+    problem::Problem,
+    query::{Query, Window},
+    view::{
+        calls::{self, CALLER, Column, SERVER},
+        chart,
+        icons::{self, icon},
+        parts::{self, Tone},
+        shell::{Content, refresh_after},
+        units,
+    },
+};
+
+pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> {
+    let named = query.target.as_ref().and_then(|it| Some((it, it.resource.as_ref()?)));
+    let unnamed = || Problem::bad_address("Choose a workload in the overview");
+    let (target, asked) = named.ok_or_else(unnamed)?;
+    let (client, window) = (client.in_namespace(target.namespace.clone()), query.window);
+
+    // Alone first, so that a refusal costs one call.
+    let stat = client.stat(window.stat(Some(asked.clone()))).await?;
+    let row = stat.rows.first().ok_or_else(unnamed)?;
+    let workload = row.resource.as_ref().unwrap_or(asked);
+    let every_pod = Resource { kind: "Pod".into(), ..Default::default() };
+    let (history, edges, pods, health) = tokio::try_join!(
+        client.history(window.stat(Some(workload.clone()))),
+        client.edges(window.edges(None)),
+        client.stat(window.stat(Some(every_pod))),
+        client.health(),
+    )?;
+    let points = history.rows.first().map_or(&[][..], |row| &row.points);
+    let calls = graph::calls(&[&edges]);
+    let with_it_as = |(_, end): Column| -> Vec<&Call> {
+        calls.iter().filter(|call| end(call).0.as_ref() == Some(workload)).collect()
+    };
+    let pods: Vec<_> =
+        pods.rows.iter().filter(|pod| pod.workload.as_ref() == Some(workload)).collect();
+
+    let tap = html! { a.button href=(window.link(Page::Tap.name(), Some(target))) { (icon(icons::TAP)) "Tap" } };
+    let body = html! {
+        @if row.meshed_pods < row.pods {
+            (parts::warning("Not every pod has a proxy", &format!(
+                "Calls to those are plaintext, and are not in these charts. Mesh them with: borough inject -n {0} app.yaml | kubectl apply -n {0} -f -",
+                target.namespace,
+            )))
+        }
+        (totals(row))
+        div.charts {
+            @for chart in [chart::RATE, chart::SUCCESS, chart::LATENCY, chart::CONNECTIONS] { (chart.draw(points)) }
+        }
+        (calls_card("Called by", &with_it_as(SERVER), CALLER, window, "Nothing called it through the mesh in this window."))
+        (calls_card("Calls to", &with_it_as(CALLER), SERVER, window, "It called nothing through the mesh in this window."))
+        (parts::card("Pods", tap, pods_table(&pods, &health)))
+    };
+    Ok(Content {
+        title: workload.name.clone(),
+        subtitle: html! {
+            (workload.kind) " in " (target.namespace) ". What it received in the last " (window.words)
+        },
+        body,
+        refresh: refresh_after(5),
+    })
+}
+
+fn totals(row: &StatRow) -> Markup {
+    let [p50, p95, p99] =
+        [row.latency.map(|it| it.p50), row.latency.map(|it| it.p95), row.latency.map(|it| it.p99)]
+            .map(units::latency);
+    let tcp = row.tcp.unwrap_or_default();
+    html! {
+        dl.tiles {
+            (parts::tile("Requests", units::rate(row.requests_per_second), format!("{} in the window", row.requests)))
+            (parts::tile("Success", parts::success(row.requests, row.failures), format!("{} failed", row.failures)))
+            (parts::tile("P95 latency", p95, format!("P50 {p50} · P99 {p99}")))
+            (parts::tile("Open connections", tcp.open, format!("{} made · {} failed", tcp.opened, tcp.failed)))
+        }
+    }
+}
+
+fn calls_card(title: &str, calls: &[&Call], far_end: Column, window: Window, none: &str) -> Markup {
+    let body = match calls {
+        [] => html! { p.none { (none) } },
+        calls => calls::table(calls, &[far_end], window),
+    };
+    parts::card(title, html! {}, body)
+}
+
+fn pods_table(pods: &[&StatRow], health: &HealthResponse) -> Markup {
+    let rows = html! {
+        @for (row, pod) in pods.iter().filter_map(|row| Some((row, row.resource.as_ref()?))) {
+            tr {
+                td { span.name { (pod.name) } }
+                td { @match health.proxies.iter().find(|proxy| proxy.pod == pod.name) {
+                    Some(proxy) if proxy.connected => { (Tone::Good.mark("Connected")) span.kind { (proxy.version) } },
+                    Some(_) => (Tone::Bad.mark("Not reporting")),
+                    None if row.pods == 0 => span.quiet { "Finished" },
+                    None => (Tone::Warn.mark("No proxy")),
+                } }
+                (parts::figures(row))
+            }
+        }
+    };
+    parts::table("Pods", &["Pod", "Proxy"], &parts::FIGURES, rows)
+}

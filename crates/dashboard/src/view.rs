@@ -1,0 +1,8 @@
+//! The parts that pages are made of. maud escapes every value that goes into them.
+
+pub mod calls;
+pub mod chart;
+pub mod icons;
+pub mod parts;
+pub mod shell;
+pub mod units;

@@ -1,0 +1,45 @@
+//! Calls between workloads, as a table.
+
+use maud::{Markup, html};
+
+use super::{
+    icons::icon,
+    parts,
+    units::{self, NOTHING},
+};
+use crate::{
+    graph::{Call, End, Security},
+    query::Window,
+};
+
+/// A heading, and the end of a call that goes under it.
+pub type Column = (&'static str, fn(&Call) -> &End);
+
+pub const CALLER: Column = ("Caller", |call| &call.client);
+pub const SERVER: Column = ("Server", |call| &call.server);
+
+pub fn table(calls: &[&Call], ends: &[Column], window: Window) -> Markup {
+    let names: Vec<_> = ends.iter().map(|(name, _)| *name).chain(["Security"]).collect();
+    let rows = html! {
+        @for call in calls {
+            tr {
+                @for (_, end) in ends {
+                    td { @match &end(call).0 {
+                        Some(end) => (parts::resource(end, &units::full_name(end), window)),
+                        None => span.quiet { "deleted pods" },
+                    } }
+                }
+                td { (security(call.security)) }
+                td.figure { (if call.requests > 0 { units::rate(call.rate) } else { NOTHING.into() }) }
+                td.figure { (parts::success(call.requests, call.failures)) }
+                td.figure { (units::latency(call.p95)) }
+                td.figure { (call.connections) }
+            }
+        }
+    };
+    parts::table("Calls", &names, &["Requests", "Success", "P95", "New TCP"], rows)
+}
+
+fn security(security: Security) -> Markup {
+    html! { span.badge.(security.class()) { (icon(security.icon())) (security.word()) } }
+}

@@ -1,0 +1,63 @@
+//! The objects of a shared dashboard. `charts/borough` must render the same.
+
+use borough_config::{PublicHost, Role, keys, pod, ports};
+use serde_json::{Value, json};
+
+use crate::{Install, InstallError, PullPolicy, Resources, container, objects::Objects, resources};
+
+/// Its account is in no binding and its pod gets no token: it has only its visitors' rights.
+pub(crate) fn objects(
+    install: &Install,
+    own: &Objects,
+    host: &PublicHost,
+) -> Result<[Value; 3], InstallError> {
+    let (plane, labels) = (&install.plane, own.labels(Role::Dashboard));
+    // A plane's name has no hyphen, so this is not the Service of another.
+    let name = json!(format!("{}-dashboard", plane.service_name()));
+
+    let mut service = own.blank("v1", "Service", Role::Dashboard);
+    service["metadata"]["name"] = name.clone();
+    service["metadata"]["annotations"] = json!({keys::CAPTURE: keys::OFF});
+    service["spec"] =
+        json!({"selector": labels, "ports": [{"name": "http", "port": ports::DASHBOARD}]});
+
+    let mut deployment = own.blank("apps/v1", "Deployment", Role::Dashboard);
+    deployment["metadata"]["name"] = name;
+    deployment["spec"] = json!({
+        "replicas": 1,
+        "selector": {"matchLabels": labels},
+        "template": {
+            "metadata": {"labels": labels, "annotations": {keys::INJECT: keys::OFF}},
+            "spec": container::without_unset(json!({
+                "serviceAccountName": plane.object_name(Role::Dashboard),
+                "automountServiceAccountToken": false,
+                "enableServiceLinks": false,
+                "imagePullSecrets": install.pull_secrets()?,
+                "containers": [container(install, host)?],
+                "volumes": [{"name": "trust", "configMap": {"name": plane.object_name(Role::Trust)}}],
+            })),
+        },
+    });
+    Ok([own.account(Role::Dashboard), service, deployment])
+}
+
+fn container(install: &Install, host: &PublicHost) -> Result<Value, InstallError> {
+    Ok(container::without_unset(json!({
+        "name": "dashboard",
+        "image": install.image.as_str(),
+        "imagePullPolicy": install.image_pull_policy.map(PullPolicy::as_str),
+        "command": [pod::CLI_PROGRAM],
+        "args": ["shared-dashboard", "--plane", install.plane.to_string(), "--host", host],
+        "env": install.log_level.map(|level| [container::log_variable(level)]),
+        "ports": [
+            {"name": "http", "containerPort": ports::DASHBOARD},
+            {"name": "health", "containerPort": ports::HEALTH},
+        ],
+        "volumeMounts": [{"name": "trust", "mountPath": pod::TRUST_DIR, "readOnly": true}],
+        "readinessProbe": container::readiness_probe(2),
+        "livenessProbe": container::liveness_probe(),
+        "resources": Resources::default().field(&resources::DASHBOARD)?,
+        "securityContext": container::security_context(),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    })))
+}

@@ -1,0 +1,9 @@
+//! The dashboard in real Chromium, against real planes and proxies on loopback. It needs
+//! `chromium` and `chromedriver` on the path: `cargo test --workspace --test browser`.
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod chromium;
+mod pages;
+mod tap;
+mod town;

@@ -1,0 +1,164 @@
+//! The dashboard's guards, on the wire. `tests/browser` has what takes a browser.
+
+use anyhow::ensure;
+use borough_api::listen;
+use borough_config::ports;
+use borough_dashboard::{Dashboard, SharedConfig};
+use borough_demo::sandbox::{Process, Sandbox, eventually};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
+
+struct Site {
+    address: String,
+    host: String,
+}
+
+/// A response's head, and its connection.
+struct Answer {
+    head: String,
+    _open: BufReader<TcpStream>,
+}
+
+async fn plane() -> (Sandbox, Process, TempDir) {
+    let root = tempfile::tempdir().unwrap();
+    let sandbox = Sandbox::create(root.path(), "shop/main".parse().unwrap(), "ann").unwrap();
+    let plane = sandbox.start_plane().await.unwrap();
+    (sandbox, plane, root)
+}
+
+impl Site {
+    /// With the path of its link.
+    fn local(sandbox: &Sandbox) -> (Self, String) {
+        let (dashboard, link) = Dashboard::local(sandbox.client("ann"), 0).unwrap();
+        tokio::spawn(dashboard.serve());
+        let (port, path) = link.strip_prefix("http://127.0.0.1:").unwrap().split_once('/').unwrap();
+        let address = format!("127.0.0.1:{port}");
+        (Self { host: address.clone(), address }, format!("/{path}"))
+    }
+
+    fn shared(sandbox: &Sandbox) -> Self {
+        let listener = listen::bind(sandbox.plane_address(ports::DASHBOARD)).unwrap();
+        let (address, plane) = (listener.local_addr().unwrap().to_string(), &sandbox.plane.plane);
+        let config = SharedConfig {
+            plane: plane.clone(),
+            address: sandbox.plane_address(ports::API).to_string(),
+            trust_dir: sandbox.folder.trust_dir(plane, &plane.namespace),
+            host: "mesh.test".parse().unwrap(),
+        };
+        tokio::spawn(Dashboard::shared(config, listener).serve());
+        Self { address, host: "mesh.test".into() }
+    }
+
+    async fn get(&self, path: &str, headers: &[&str]) -> Answer {
+        let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
+        let request = format!("GET {path} HTTP/1.1\r\nhost: {}\r\n{headers}\r\n", self.host);
+        let mut stream = BufReader::new(TcpStream::connect(&self.address).await.unwrap());
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let mut head = String::new();
+        while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
+        Answer { head, _open: stream }
+    }
+
+    async fn status(&self, path: &str, headers: &[&str]) -> u16 {
+        self.get(path, headers).await.status()
+    }
+}
+
+impl Answer {
+    fn status(&self) -> u16 {
+        self.head[9..12].parse().unwrap()
+    }
+
+    fn header(&self, name: &str) -> &str {
+        let value = self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+        value.unwrap_or_else(|| panic!("no {name} in {}", self.head))
+    }
+}
+
+fn bearer(sandbox: &Sandbox, user: &str) -> String {
+    format!("authorization: Bearer {}", sandbox.folder.user_token(user).unwrap().expose())
+}
+
+#[tokio::test]
+async fn a_local_dashboard_answers_only_the_first_to_bring_its_key() {
+    let (sandbox, _plane, _root) = plane().await;
+    let (site, link) = Site::local(&sandbox);
+    let (folder, _) = link.rsplit_once('/').unwrap();
+    // Neither a wrong key nor another site's request uses the link up.
+    assert_eq!(site.status(&format!("{link}0"), &[]).await, 401);
+    assert_eq!(site.status(&link, &["origin: http://other.test"]).await, 403);
+
+    let opened = site.get(&link, &[]).await;
+    let (cookie, attributes) = opened.header("set-cookie").split_once("; ").unwrap();
+    assert_eq!(attributes, format!("Path={folder}/; HttpOnly; SameSite=Strict"));
+    let cookie = format!("cookie: other=é; {cookie}");
+    assert_eq!([site.status(&link, &[]).await, site.status(&link, &[&cookie]).await], [401, 303]);
+
+    for page in ["", "graph", "tap", "trust", "events?target=shop"] {
+        let page = format!("{folder}/{page}");
+        assert_eq!(site.status(&page, &[&cookie]).await, 200, "{page}");
+        for wrong in
+            [&cookie[..cookie.len() - 1], "cookie: borough-session=", &bearer(&sandbox, "ann")]
+        {
+            assert_eq!(site.status(&page, &[wrong]).await, 401, "{page}");
+        }
+    }
+    assert_eq!(site.status("/", &[&cookie]).await, 404);
+    let rebound = Site { host: "other.test".into(), ..site };
+    assert_eq!(rebound.status(&format!("{folder}/"), &[&cookie]).await, 421);
+}
+
+#[tokio::test]
+async fn a_shared_dashboard_has_only_each_requests_rights_and_guards_every_answer() {
+    let (sandbox, _plane, _root) = plane().await;
+    let (site, ann, eve) =
+        (Site::shared(&sandbox), bearer(&sandbox, "ann"), bearer(&sandbox, "eve"));
+    let cases: [(&str, &[&str], u16); 13] = [
+        ("/", &[&ann], 200),
+        ("/", &[&eve], 403),
+        ("/", &[], 401),
+        ("/", &["authorization: Bearer made-up"], 401),
+        ("/", &[&ann, "origin: https://other.test"], 403),
+        ("/", &[&ann, "host: other.test"], 421),
+        ("/?window=2h", &[&ann], 400),
+        ("/workload", &[&ann], 400),
+        ("/workload?target=shop/Deployment/nobody", &[&ann], 404),
+        ("/open", &[&ann], 404),
+        ("/events?target=shop", &[&ann], 200),
+        ("/events?target=shop", &[&eve], 403),
+        ("/style.css", &[], 200),
+    ];
+    // Often enough that connections to the plane pass from one visitor to another.
+    for (path, headers, status) in cases.repeat(3) {
+        let answer = site.get(path, headers).await;
+        assert_eq!(answer.status(), status, "{path}");
+        let policy = answer.header("content-security-policy");
+        assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"));
+        assert!(policy.contains("frame-ancestors 'none'"));
+        let others = ["x-content-type-options", "cache-control", "referrer-policy"];
+        assert_eq!(others.map(|name| answer.header(name)), ["nosniff", "no-store", "no-referrer"]);
+    }
+    let crowd = Vec::from_iter((0..200).map(|number| format!("x-{number}: 1")));
+    assert_eq!(site.status("/", &Vec::from_iter(crowd.iter().map(String::as_str))).await, 431);
+    assert_eq!(site.status("/", &[&format!("x: {}", "x".repeat(64 * 1024))]).await, 431);
+}
+
+#[tokio::test]
+async fn a_fifth_tap_is_refused_until_one_is_closed() {
+    let (sandbox, _plane, _root) = plane().await;
+    let (site, ann) = (Site::shared(&sandbox), bearer(&sandbox, "ann"));
+    let mut taps = Vec::new();
+    for _ in 0..5 {
+        taps.push(site.get("/events?target=shop", &[&ann]).await);
+    }
+    assert_eq!(Vec::from_iter(taps.iter().map(Answer::status)), [200, 200, 200, 200, 429]);
+    taps.remove(0);
+    let reopened = eventually(async || {
+        ensure!(site.status("/events?target=shop", &[&ann]).await == 200, "there is no room");
+        Ok(())
+    });
+    reopened.await.unwrap();
+}
