@@ -147,7 +147,7 @@ impl Browser {
 
     pub async fn emulate(&self, width: u32, theme: &str) {
         let screen =
-            json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false});
+            json!({"width": width, "height": 1220, "deviceScaleFactor": 1, "mobile": false});
         self.devtools("Emulation.setDeviceMetricsOverride", screen).await;
         let media = json!({"features": [{"name": "prefers-color-scheme", "value": theme}]});
         self.devtools("Emulation.setEmulatedMedia", media).await;
@@ -155,8 +155,7 @@ impl Browser {
 
     /// Into `target/tmp/screenshots`, for whoever changes the looks.
     pub async fn screenshot(&self, name: &str) {
-        let shot =
-            self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true})).await;
+        let shot = self.devtools("Page.captureScreenshot", json!({})).await;
         let png = data_encoding::BASE64.decode(shot["data"].as_str().unwrap().as_bytes()).unwrap();
         let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
         fs::create_dir_all(&dir).unwrap();

@@ -52,35 +52,31 @@ async fn a_tap_is_filtered_paused_and_resumed_by_keyboard_and_ends_on_revocation
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn hostile_text_stays_text_and_a_flood_is_counted_as_dropped() {
+async fn hostile_text_stays_text_and_what_passes_the_limit_is_counted_as_dropped() {
     const PATH: &str = "/x\"><img/src=x/onerror=document.title='run'><script>alert(1)</script>";
     let town = Town::start().await;
     let browser = town.browser_of(ANN).await;
     let marked_up = "document.querySelectorAll('main img, main b, main script:not([src])').length";
 
-    browser.open(&town.page("tap?target=shop/Deployment/api&path=/x")).await;
+    browser.open(&town.page("tap?target=shop/Deployment/api&path=/x&limit=1")).await;
     browser.until_shown("#state", "Tapping 1 pod").await;
     let request = format!("GET {PATH} HTTP/1.1\r\nhost: <b>api\r\nconnection: close\r\n\r\n");
-    let send = async |request: &str| {
-        let mut stream = town.call_api().await;
-        stream.write_all(request.as_bytes()).await.unwrap();
-        stream.read_to_end(&mut Vec::new()).await.unwrap();
+    let keep_sending = async {
+        loop {
+            let mut stream = town.call_api().await;
+            stream.write_all(request.as_bytes()).await.unwrap();
+            stream.read_to_end(&mut Vec::new()).await.unwrap();
+        }
     };
-    // The proxy learns of the tap a moment after it has started.
-    let keep_sending = async |request: &str| loop {
-        send(request).await;
+    let watch = async {
+        browser.until_shown(PATHS, PATH).await;
+        browser.until("document.getElementById('dropped').textContent > 0").await;
     };
     tokio::select! {
-        () = browser.until_shown(PATHS, PATH) => {}
-        _ = keep_sending(&request) => {}
+        () = watch => {}
+        () = keep_sending => {}
     }
     assert_eq!(browser.eval(marked_up).await, 0);
-
-    let flood = "GET /x HTTP/1.1\r\nhost: api\r\nconnection: close\r\n\r\n";
-    tokio::select! {
-        () = browser.until("document.getElementById('dropped').textContent > 0") => {}
-        _ = async { tokio::join!(keep_sending(flood), keep_sending(flood), keep_sending(flood), keep_sending(flood)) } => {}
-    }
     assert_eq!(browser.console().await, [""; 0]);
 
     // An address is echoed too: in the form, and in the plane's refusal.

@@ -1,7 +1,7 @@
 //! A mesh with every kind of call, and its shared dashboard.
 //!
-//! In `shop`, `web` calls `api` and the unmeshed `legacy`. `api` is also called by `canary`, of the
-//! member `staging`, and by `teller`, of the peer `bank`.
+//! In `shop`, `web` calls `api` and `legacy`, one of whose two pods has no proxy. `api` is also
+//! called by `canary`, of the member `staging`, and by `teller`, of the peer `bank`.
 
 use std::{process::Stdio, time::Duration};
 
@@ -58,7 +58,6 @@ impl Town {
         let api = shop.add_pod(PodSpec::meshed("api", &[APP_PORT]))?;
         let legacy = PodSpec { meshed: false, ..PodSpec::meshed("legacy", &[APP_PORT]) };
         let legacy = shop.add_pod(legacy)?;
-        // A Service is captured only if it selects a meshed pod.
         let half_meshed = shop.add_pod(PodSpec::meshed("legacy", &[APP_PORT]))?;
         for pod in [&api, &legacy, &half_meshed] {
             shop.put_service(ServiceSpec::of(&pod.spec.app, SERVICE_PORT, APP_PORT))?;

@@ -1,6 +1,7 @@
 //! The calls that several namespaces observed, as one graph.
 
 mod draw;
+mod geometry;
 mod layout;
 #[cfg(test)]
 mod tests;

@@ -13,7 +13,7 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(status: StatusCode, title: &'static str, advice: impl AsRef<str>) -> Self {
-        Self { status, title, advice: text::without_controls(advice.as_ref()) }
+        Self { status, title, advice: capitalised(&text::without_controls(advice.as_ref())) }
     }
 
     pub fn bad_address(advice: impl AsRef<str>) -> Self {
@@ -65,28 +65,21 @@ impl From<ClientError> for Problem {
                 "Calls between pods go on without it",
             ),
         };
-        let cause = error.to_string();
-        let sentences = [cause.as_str(), next].into_iter().filter(|it| !it.is_empty());
-        let sentences: Vec<_> = sentences.map(sentence).collect();
-        Self::new(status, title, sentences.join(" "))
+        Self::new(status, title, format!("{error}. {next}"))
     }
 }
 
-/// Errors are written in lower case, with no full stop.
-pub fn sentence(text: &str) -> String {
-    let mut letters = text.trim_end_matches('.').chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+/// Errors are written in lower case.
+fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
-/// Advice, and the command that it ends with.
+/// Advice, with its last stop, and the command that it ends with.
 pub fn split_command(advice: &str) -> (String, Option<&str>) {
-    let (words, command) = match advice.find(": borough ") {
-        Some(at) => (&advice[..at], Some(advice[at + 2..].trim_end_matches('.'))),
-        None => (advice, None),
-    };
-    let mut words = sentence(words);
-    if command.is_some() {
-        words.replace_range(words.len() - 1.., ":");
+    let advice = advice.trim_end_matches('.');
+    match advice.find(": borough ") {
+        Some(at) => (advice[..=at].to_owned(), Some(&advice[at + 2..])),
+        None => (format!("{advice}."), None),
     }
-    (words, command)
 }

@@ -7,11 +7,16 @@ use borough_config::Namespace;
 
 use crate::problem::Problem;
 
+/// The limits that a tap can have. The first is the plane's default.
+pub const LIMITS: [u32; 3] = [100, 10, 1];
+
 #[derive(Debug, Default)]
 pub struct Query {
     pub window: Window,
     pub target: Option<Target>,
     pub filter: RequestFilter,
+    /// The most requests that a tap shows in a second. `None` leaves it to the plane.
+    pub limit: Option<u32>,
 }
 
 /// The longest window of each width of slot.
@@ -55,6 +60,10 @@ impl Query {
                 let class = (1..=5).find(|class| format!("{class}xx") == value);
                 let min = 100 * class.ok_or("The status is a class, from 1xx to 5xx")?;
                 self.filter.status = Some(StatusRange { min, max: min + 99 });
+            }
+            "limit" => {
+                let limit = value.parse().ok().filter(|limit| LIMITS.contains(limit));
+                self.limit = Some(limit.ok_or("The limit is 1, 10 or 100")?);
             }
             "failures" => self.filter.only_failures = true,
             _ => {}
@@ -161,9 +170,15 @@ mod tests {
 
     #[test]
     fn a_value_that_makes_no_sense_is_refused() {
-        for text in
-            ["window=2h", "target=Shop", "target=a/b", "target=a//c", "path=v1", "status=6xx"]
-        {
+        for text in [
+            "window=2h",
+            "target=Shop",
+            "target=a/b",
+            "target=a//c",
+            "path=v1",
+            "status=6xx",
+            "limit=0",
+        ] {
             assert_eq!(Query::parse(text).unwrap_err().status, 400, "{text}");
         }
     }

@@ -18,6 +18,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use crate::{
     Visitor,
+    graph::Security,
     problem::{Problem, split_command},
     query::Query,
     reply::{self, Reply},
@@ -50,8 +51,12 @@ struct Slot {
 pub async fn open(visitor: Visitor, query: Query, slots: &Slots) -> Result<Reply, Problem> {
     let target = query.target.ok_or_else(|| Problem::bad_address("Name a target to tap"))?;
     let slot = slots.take(visitor.key)?;
-    let request =
-        TapRequest { target: target.resource, filter: Some(query.filter), ..Default::default() };
+    let request = TapRequest {
+        target: target.resource,
+        filter: Some(query.filter),
+        max_per_second: query.limit.unwrap_or_default(),
+        ..Default::default()
+    };
     let tap = visitor.client.in_namespace(target.namespace).tap(request).await?;
     // As a stream, a renewal that is under way survives the other branches of `select!`.
     let messages = stream::unfold(tap, |mut tap| async { Some((tap.next().await, tap)) });
@@ -125,7 +130,7 @@ fn row(event: TapEvent) -> Value {
         "direction": if is_inbound { "in" } else { "out" },
         "client": party(&client),
         "server": party(&server),
-        "security": crate::graph::Security::of(&client.spiffe_id, &server.spiffe_id, is_federated).word(),
+        "security": Security::of(&client.spiffe_id, &server.spiffe_id, is_federated).word(),
         "method": if exchange.protocol() == Protocol::Grpc { "gRPC" } else { &exchange.method },
         "authority": exchange.authority,
         "path": exchange.path,

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use super::{Page, survey};
 use crate::{
     problem::Problem,
-    query::{Query, Target},
+    query::{LIMITS, Query, Target},
     view::{
         icons::{self, icon},
         parts,
@@ -81,6 +81,11 @@ fn form(query: &Query, survey: &Survey<StatResponse>) -> Markup {
                     option selected[filter.status.is_some_and(|it| it.min == 100 * class)] { (class) "xx" }
                 }
             } }
+            label { "At most" select name="limit" {
+                @for limit in LIMITS {
+                    option value=(limit) selected[query.limit == Some(limit)] { (limit) "/s" }
+                }
+            } }
             label.check { input type="checkbox" name="failures" checked[filter.only_failures]; "Failures only" }
             button.button.primary { (if query.target.is_some() { "Apply" } else { "Start" }) }
         }
@@ -100,7 +105,7 @@ fn stream() -> Markup {
                 div.state { span.dot {} span #state role="status" { "Connecting" } }
                 div.aside {
                     span { strong #seen { "0" } " seen" }
-                    span title="Left out for the limit of 100 a second, or for a slow connection. Narrow the tap to see them." {
+                    span title="Left out for the limit on requests a second, or for a slow connection. Narrow the tap to see them." {
                         strong #dropped { "0" } " dropped"
                     }
                     button #pause .button type="button" { "Pause" }

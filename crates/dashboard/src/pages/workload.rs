@@ -6,7 +6,6 @@ use borough_api::{
 };
 use maud::{Markup, html};
 
-use super::Page;
 use crate::{
     graph::{self, Call},
     problem::Problem,
@@ -14,7 +13,6 @@ use crate::{
     view::{
         calls::{self, CALLER, Column, SERVER},
         chart,
-        icons::{self, icon},
         parts::{self, Tone},
         shell::{Content, refresh_after},
         units,
@@ -46,7 +44,6 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
     let pods: Vec<_> =
         pods.rows.iter().filter(|pod| pod.workload.as_ref() == Some(workload)).collect();
 
-    let tap = html! { a.button href=(window.link(Page::Tap.name(), Some(target))) { (icon(icons::TAP)) "Tap" } };
     let body = html! {
         @if row.meshed_pods < row.pods {
             (parts::warning("Not every pod has a proxy", &format!(
@@ -60,7 +57,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
         }
         (calls_card("Called by", &with_it_as(SERVER), CALLER, window, "Nothing called it through the mesh in this window."))
         (calls_card("Calls to", &with_it_as(CALLER), SERVER, window, "It called nothing through the mesh in this window."))
-        (parts::card("Pods", tap, pods_table(&pods, &health)))
+        (parts::card("Pods", html! {}, pods_table(&pods, &health)))
     };
     Ok(Content {
         title: workload.name.clone(),

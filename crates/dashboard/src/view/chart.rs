@@ -136,7 +136,7 @@ pub fn sparkline(points: &[HistoryPoint]) -> Markup {
     let (slots, (_, rate)) = (Slots::new(points), RATE.lines[0]);
     let greatest = slots.values(rate).flatten().fold(0.0, f64::max);
     html! {
-        @if greatest > 0.0 {
+        @if greatest > 0.0 && slots.points.len() > 1 {
             svg.sparkline viewBox={ "0 0 " (SIDE) " " (SIDE) } preserveAspectRatio="none" role="img"
                 aria-label={ "At most " (units::rate(greatest)) } { (slots.line(rate, (0.0, greatest), 0)) }
         }

@@ -58,6 +58,11 @@ impl Frame<'_> {
                 header.top {
                     div { h1 { (title) } p.subtitle { (subtitle) } }
                     div.controls {
+                        @if self.page == Page::Workload {
+                            a.button href=(self.query.window.link(Page::Tap.name(), self.query.target.as_ref())) {
+                                (icon(icons::TAP)) "Tap"
+                            }
+                        }
                         @if self.page.has_window() { (self.windows()) }
                         @if refresh.is_some() {
                             button #live .button type="button" aria-pressed="true" data-own

@@ -40,7 +40,11 @@ pub fn success(requests: u64, failures: u64) -> Option<f64> {
 
 /// Rounded down, so that 100% means that nothing failed.
 pub fn percent(value: f64) -> String {
-    format!("{}%", (value * 10.0).floor() / 10.0)
+    if value >= 100.0 {
+        "100%".to_owned()
+    } else {
+        format!("{:.1}%", (value * 10.0).floor() / 10.0)
+    }
 }
 
 pub fn span(seconds: f64) -> String {
@@ -74,7 +78,7 @@ mod tests {
     #[test]
     fn rounding_hides_neither_a_failure_nor_a_call() {
         let shown = |failures| success(1_000_000, failures).map(percent).unwrap();
-        assert_eq!([0, 1, 50_000, u64::MAX].map(shown), ["100%", "99.9%", "95%", "0%"]);
+        assert_eq!([0, 1, 50_000, u64::MAX].map(shown), ["100%", "99.9%", "95.0%", "0.0%"]);
         assert_eq!(success(0, 0), None);
         assert_eq!(
             [0.0, 0.001, 0.5, 12.34, 12_345.0].map(number),
