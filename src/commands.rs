@@ -14,6 +14,8 @@ mod membership;
 mod plane;
 mod stat;
 mod tap;
+mod token;
+mod top;
 
 use std::process::ExitCode;
 
@@ -47,6 +49,10 @@ pub enum Command {
     Tap(tap::Args),
     /// Serve a web dashboard on loopback, with your own rights
     Dashboard(dashboard::Args),
+    /// Show live requests by route
+    Top(top::Args),
+    /// Print a ticket, for grpcurl or another client of the API
+    Token(token::Args),
     /// Print a RoleBinding that lets someone stat or tap a namespace
     Grant(grant::Args),
     /// Print the offer of a plane to another namespace
@@ -108,6 +114,8 @@ impl Command {
             Self::Edges(args) => args.run(scope).await?,
             Self::Tap(args) => args.run(scope).await?,
             Self::Dashboard(args) => args.run(scope).await?,
+            Self::Top(args) => args.run(scope).await?,
+            Self::Token(args) => args.run(scope).await?,
             Self::Grant(args) => args.run(scope)?,
             Self::Demo(args) => args.run().await?,
             Self::Version => output::report(scope.output, json!({"version": VERSION}), || {

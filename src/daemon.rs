@@ -2,10 +2,14 @@
 
 use std::io;
 
-use borough_config::pod::LOG_VARIABLE;
+use borough_config::{AUDIT_TARGET, pod::LOG_VARIABLE};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    fmt,
+    prelude::*,
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Log {
@@ -16,11 +20,15 @@ pub struct Log {
 
 impl Log {
     /// Only Borough's own lines are kept: at their finer levels, libraries print headers and tokens.
+    /// The audit trail goes to standard output as JSON, whatever the level.
     pub fn start(&self) {
-        let ours = Targets::new().with_target("borough", self.log_level);
+        let ours = Targets::new()
+            .with_target("borough", self.log_level)
+            .with_target(AUDIT_TARGET, LevelFilter::OFF);
+        let audit = fmt::layer().json().flatten_event(true).with_level(false).with_target(false);
         tracing_subscriber::registry()
-            .with(tracing_subscriber::fmt::layer().with_writer(io::stderr))
-            .with(ours)
+            .with(fmt::layer().with_writer(io::stderr).with_filter(ours))
+            .with(audit.with_filter(Targets::new().with_target(AUDIT_TARGET, Level::INFO)))
             .init();
     }
 }

@@ -5,6 +5,7 @@ mod daemon;
 mod input;
 mod output;
 mod resource;
+mod routes;
 mod scope;
 
 use std::process::ExitCode;

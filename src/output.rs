@@ -3,6 +3,8 @@
 pub mod edges;
 pub mod members;
 pub mod peers;
+pub mod routes;
+pub mod screen;
 pub mod stat;
 pub mod tap;
 mod units;
@@ -64,6 +66,14 @@ pub fn report(
         Some(Format::Yaml) => print(&borough_manifest::to_yaml(&[value])),
         None => say(&for_people()),
     }
+}
+
+/// One of a stream of results: a line of JSON, or a YAML document.
+pub fn record(format: Format, record: Value) -> Result<()> {
+    print(&match format {
+        Format::Json => format!("{record}\n"),
+        Format::Yaml => format!("{}---\n", borough_manifest::to_yaml(&[record])),
+    })
 }
 
 /// Objects for `kubectl apply`.

@@ -5,7 +5,7 @@ mod daemon;
 use std::{net::IpAddr, process::ExitCode};
 
 use borough_config::{PlaneRef, pod};
-use borough_proxy::Config;
+use borough_proxy::{AccessLog, Config};
 use clap::Parser;
 
 /// Borough's sidecar. `borough inject` adds it to a pod.
@@ -18,6 +18,9 @@ struct Args {
     /// The pod's address
     #[arg(long, env = pod::POD_IP_VARIABLE)]
     pod_ip: IpAddr,
+    /// Print a line for each request and connection
+    #[arg(long, env = pod::ACCESS_LOG_VARIABLE, value_parser = ["json"], value_name = "FORMAT")]
+    access_log: Option<String>,
     #[command(flatten)]
     log: daemon::Log,
 }
@@ -28,7 +31,12 @@ async fn main() -> ExitCode {
     let args = Args::parse();
     args.log.start();
     let run = async {
-        borough_proxy::run(Config::in_pod(&args.plane, args.pod_ip), daemon::stop_signal()?).await
+        let access_log = args.access_log.map(|_| AccessLog::to(std::io::stdout())).transpose()?;
+        borough_proxy::run(
+            Config { access_log, ..Config::in_pod(&args.plane, args.pod_ip) },
+            daemon::stop_signal()?,
+        )
+        .await
     };
     match run.await {
         Ok(()) => ExitCode::SUCCESS,

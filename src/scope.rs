@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use borough_api::{Client, Token};
-use borough_cluster::kubernetes::KubeLogin;
+use borough_cluster::kubernetes::{ConnectError, KubeLogin};
 use borough_config::{Namespace, PlaneName, PlaneRef};
 use borough_demo::{ADMIN, BANKER, Bank, RESEARCHER, Shop};
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -88,16 +88,11 @@ impl Scope {
         let login = Arc::new(KubeLogin::new(config)?);
         let plane = match &self.plane {
             Some(plane) => plane.clone(),
-            None => match &login.planes_of(&namespace).await?[..] {
-                [] => main_plane(namespace.clone()),
-                [only] => only.clone(),
-                several => {
-                    let names: Vec<_> = several.iter().map(PlaneRef::to_string).collect();
-                    bail!(
-                        "namespace {namespace} belongs to the planes {}; name one with --plane",
-                        names.join(" and ")
-                    );
+            None => match login.plane_of(&namespace).await {
+                Err(error @ ConnectError::SeveralPlanes { .. }) => {
+                    bail!("{error}; name one with --plane")
                 }
+                found => found?,
             },
         };
         Ok((login, namespace, plane))

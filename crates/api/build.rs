@@ -1,6 +1,6 @@
 //! Generates the gRPC types, with no need for protoc.
 
-use std::error::Error;
+use std::{env, error::Error, fs, path::Path};
 
 const PROTO_ROOT: &str = "../../proto";
 
@@ -10,5 +10,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let files =
         protox::compile(files.map(|name| format!("borough/v1/{name}.proto")), [PROTO_ROOT])?;
     tonic_prost_build::configure().btree_map(".").build_transport(false).compile_fds(files)?;
+
+    let public = ["telemetry", "tenancy"].map(|name| format!("borough/v1/{name}.proto"));
+    let mut compiler = protox::Compiler::new([PROTO_ROOT])?;
+    compiler.include_imports(true).include_source_info(true).open_files(public)?;
+    fs::write(
+        Path::new(&env::var("OUT_DIR")?).join("api.pb"),
+        compiler.encode_file_descriptor_set(),
+    )?;
     Ok(())
 }

@@ -26,6 +26,9 @@ pub struct Args {
     image: Option<ImageRef>,
     #[command(flatten)]
     container: ContainerOptions,
+    /// Have the proxy print a JSON line for each request and connection
+    #[arg(long)]
+    access_log: bool,
     /// The proxy's CPU request
     #[arg(long, value_name = "QUANTITY")]
     proxy_cpu_request: Option<Quantity>,
@@ -67,6 +70,7 @@ impl Args {
             image_pull_secrets,
             resources,
             log_level,
+            access_log: self.access_log,
         };
         self.input.rewrite(scope, |manifest| borough_manifest::inject(manifest, &options))
     }

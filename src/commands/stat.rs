@@ -1,14 +1,19 @@
 //! `borough stat`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use borough_api::{
-    Client, Survey,
+    Client, ClientError, Survey,
     v1::{StatRequest, StatResponse, stat_request},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    output,
+    output::{
+        self,
+        screen::{Pace, Screen, Wake},
+    },
     resource::{Peer, Target, Window},
     scope::{Access, Scope},
 };
@@ -19,6 +24,7 @@ use crate::{
   borough stat svc/api --from deploy/web   what api received from web
   borough stat pod --to svc/api -t 10m     what each pod sent to api
   borough stat deploy -A                   each Deployment of every member that you may read")]
+#[command(mut_arg("interval", |it| it.requires("watch")), mut_arg("count", |it| it.requires("watch")))]
 pub struct Args {
     #[command(flatten)]
     target: Target,
@@ -29,8 +35,20 @@ pub struct Args {
     /// Every member of the plane that you may read
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+    /// Show it again and again. For programs, one result a line
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    pace: Pace,
     #[command(flatten)]
     access: Access,
+}
+
+/// One result. The notes are for people.
+struct Answer {
+    value: Value,
+    table: String,
+    notes: Vec<String>,
 }
 
 impl Args {
@@ -41,27 +59,71 @@ impl Args {
             window: self.window.to_message()?,
             ..StatRequest::default()
         };
-        if self.all_namespaces {
-            return across_members(&self.access.connect_to_plane(scope).await?, &request, scope)
-                .await;
+        let client = match self.all_namespaces {
+            true => self.access.connect_to_plane(scope).await?,
+            false => self.access.connect(scope).await?.client,
+        };
+        let ask = async || match self.all_namespaces {
+            true => across_members(&client, &request).await,
+            false => of_namespace(&client, &request).await,
+        };
+        let first = ask().await?;
+        if self.watch {
+            return watch(
+                Screen::open(scope.output, &self.pace, Duration::from_secs(2))?,
+                first,
+                ask,
+            )
+            .await;
         }
-        let client = self.access.connect(scope).await?.client;
-        let stat = client.stat(request).await?;
-        if stat.rows.is_empty() && scope.output.is_none() {
-            output::note(&format!("Namespace {} has no pods of that kind.", client.namespace()));
-            return Ok(());
-        }
-        output::report(scope.output, output::stat::json(&stat), || {
-            output::stat::table(&stat, false)
-        })
+        output::report(scope.output, first.value, || first.table)?;
+        first.notes.iter().filter(|_| scope.output.is_none()).for_each(|note| output::note(note));
+        Ok(())
     }
 }
 
-async fn across_members(client: &Client, request: &StatRequest, scope: &Scope) -> Result<()> {
+/// A plane that is away is shown as such, and waited for. A refusal ends it.
+async fn watch(
+    mut screen: Screen,
+    mut answer: Answer,
+    ask: impl AsyncFn() -> Result<Answer, ClientError>,
+) -> Result<()> {
+    loop {
+        let hint = screen.is_interactive().then(|| "q quits".to_owned());
+        let text: Vec<_> =
+            [answer.table.clone()].into_iter().chain(answer.notes.clone()).chain(hint).collect();
+        screen.show(answer.value.clone(), text.join("\n").trim_start())?;
+        match screen.wake().await? {
+            Wake::Quit => return Ok(()),
+            Wake::Input(_) => continue,
+            Wake::Tick => {}
+        }
+        answer = match screen.unless_quit(ask()).await? {
+            None => return Ok(()),
+            Some(Err(error)) if error.may_pass() || error.is_not_found() => Answer {
+                value: json!({"error": error.to_string()}),
+                table: String::new(),
+                notes: vec![format!("warning: {error}")],
+            },
+            Some(answer) => answer?,
+        };
+    }
+}
+
+async fn of_namespace(client: &Client, request: &StatRequest) -> Result<Answer, ClientError> {
+    let stat = client.stat(request.clone()).await?;
+    Ok(Answer::new(
+        &stat,
+        false,
+        format!("Namespace {} has no pods of that kind.", client.namespace()),
+    ))
+}
+
+async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer, ClientError> {
     let Survey { answers, refused, mut failed } =
         client.survey(async |member| member.stat(request.clone()).await).await?;
     if answers.is_empty() && !failed.is_empty() {
-        return Err(failed.remove(0).1.into());
+        return Err(failed.remove(0).1);
     }
     // A name need not exist in every member.
     failed.retain(|(_, error)| !error.is_not_found());
@@ -69,28 +131,35 @@ async fn across_members(client: &Client, request: &StatRequest, scope: &Scope) -
         window: answers.first().and_then(|(_, stat)| stat.window),
         rows: answers.iter().flat_map(|(_, stat)| stat.rows.clone()).collect(),
     };
-    let mut report = output::stat::json(&stat);
-    report["leftOut"] = json!(refused.len());
-    report["failed"] = failed
+    let mut answer = Answer::new(
+        &stat,
+        true,
+        "No namespace that you may read has pods of that kind.".to_owned(),
+    );
+    answer.value["leftOut"] = json!(refused.len());
+    answer.value["failed"] = failed
         .iter()
         .map(|(namespace, error)| json!({"namespace": namespace, "error": error.to_string()}))
-        .collect::<Value>();
-    output::report(scope.output, report, || {
-        if stat.rows.is_empty() { String::new() } else { output::stat::table(&stat, true) }
-    })?;
+        .collect();
+    answer.notes.extend(
+        failed.iter().map(|(namespace, error)| format!("warning: {namespace} is missing: {error}")),
+    );
+    answer.notes.extend(match refused.len() {
+        0 => None,
+        1 => Some("Left out 1 namespace that you may not read.".to_owned()),
+        count => Some(format!("Left out {count} namespaces that you may not read.")),
+    });
+    Ok(answer)
+}
 
-    if scope.output.is_none() {
-        failed.iter().for_each(|(namespace, error)| {
-            output::note(&format!("warning: {namespace} is missing: {error}"))
-        });
-        if stat.rows.is_empty() {
-            output::note("No namespace that you may read has pods of that kind.");
-        }
-        match refused.len() {
-            0 => {}
-            1 => output::note("Left out 1 namespace that you may not read."),
-            count => output::note(&format!("Left out {count} namespaces that you may not read.")),
+impl Answer {
+    fn new(stat: &StatResponse, with_namespace: bool, if_empty: String) -> Self {
+        let value = output::stat::json(stat);
+        match stat.rows.is_empty() {
+            true => Self { value, table: String::new(), notes: vec![if_empty] },
+            false => {
+                Self { value, table: output::stat::table(stat, with_namespace), notes: Vec::new() }
+            }
         }
     }
-    Ok(())
 }

@@ -1,11 +1,13 @@
 //! `borough tap`.
 
 use anyhow::Result;
-use borough_api::v1::{RequestFilter, StatusRange, TapRequest, tap_request, tap_response::Message};
-use serde_json::Value;
+use borough_api::{
+    Heard,
+    v1::{RequestFilter, StatusRange, TapRequest, tap_request, tap_response::Message},
+};
 
 use crate::{
-    output::{self, Format, tap::Lines},
+    output::{self, tap::Lines},
     resource::{Peer, Target},
     scope::{Access, Scope},
 };
@@ -16,6 +18,24 @@ use crate::{
   borough tap deploy/web --to svc/api           what it sends to api
   borough tap svc/api --path /v1 --status 5xx")]
 pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// The most requests to show in a second
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    max_rps: u32,
+    /// Exit after this many requests
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// When the plane is lost, wait for it and go on
+    #[arg(long)]
+    reconnect: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+/// Which requests a tap is about.
+#[derive(clap::Args)]
+pub struct Selection {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -32,19 +52,11 @@ pub struct Args {
     /// Only requests that failed, by HTTP status, by gRPC status or for want of a response
     #[arg(long)]
     failures: bool,
-    /// The most requests to show in a second
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
-    max_rps: u32,
-    /// Exit after this many requests
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    count: Option<u64>,
-    #[command(flatten)]
-    access: Access,
 }
 
-impl Args {
-    pub async fn run(self, scope: &Scope) -> Result<()> {
-        let request = TapRequest {
+impl Selection {
+    pub fn into_request(self, max_per_second: u32) -> Result<TapRequest> {
+        Ok(TapRequest {
             target: self.target.into_resource()?,
             peer: self.peer.into_oneof(tap_request::Peer::From, tap_request::Peer::To),
             filter: Some(RequestFilter {
@@ -53,13 +65,28 @@ impl Args {
                 status: self.status,
                 only_failures: self.failures,
             }),
-            max_per_second: self.max_rps,
+            max_per_second,
             ..TapRequest::default()
-        };
+        })
+    }
+}
+
+impl Args {
+    pub async fn run(self, scope: &Scope) -> Result<()> {
+        let request = self.selection.into_request(self.max_rps)?;
         let client = self.access.connect(scope).await?.client;
-        let (mut tap, mut lines, mut shown) = (client.tap(request).await?, Lines::default(), 0);
+        let (mut tap, mut lines, mut shown) =
+            (client.lasting_tap(request).await?, Lines::default(), 0);
         while self.count != Some(shown) {
-            match (tap.next().await?, scope.output) {
+            let message = match tap.next().await? {
+                Heard::Message(message) => message,
+                Heard::Gap(error) if !self.reconnect => return Err(error.into()),
+                Heard::Gap(error) => {
+                    output::note(&format!("Requests are being missed: {error}"));
+                    continue;
+                }
+            };
+            match (message, scope.output) {
                 (Message::Started(started), _) => output::note(&match started.proxies {
                     0 => "No matching pod has a proxy yet. Waiting for one.".to_owned(),
                     1 => "Tapping 1 pod.".to_owned(),
@@ -69,11 +96,11 @@ impl Args {
                     output::note(&format!("Dropped {count}: narrow the tap, or raise --max-rps."))
                 }
                 (Message::Dropped(count), Some(format)) => {
-                    print_record(format, output::tap::dropped_json(count))?
+                    output::record(format, output::tap::dropped_json(count))?
                 }
                 (Message::Event(event), format) => {
                     match format {
-                        Some(format) => print_record(format, output::tap::json(&event))?,
+                        Some(format) => output::record(format, output::tap::json(&event))?,
                         None => output::say(&lines.line(&event))?,
                     }
                     shown += 1;
@@ -82,13 +109,6 @@ impl Args {
         }
         Ok(())
     }
-}
-
-fn print_record(format: Format, record: Value) -> Result<()> {
-    output::print(&match format {
-        Format::Json => format!("{record}\n"),
-        Format::Yaml => format!("{}---\n", borough_manifest::to_yaml(&[record])),
-    })
 }
 
 fn path_prefix(text: &str) -> Result<String, &'static str> {

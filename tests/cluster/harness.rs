@@ -4,6 +4,7 @@ pub mod app;
 pub mod command;
 pub mod environment;
 pub mod federation;
+pub mod forward;
 pub mod grpc;
 pub mod membership;
 pub mod mtls;

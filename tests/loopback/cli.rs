@@ -201,6 +201,17 @@ fn the_demo_stays_up_for_a_second_terminal() {
     );
     assert!(run("check --demo").ok().contains("5 of 5 connected"));
 
+    let last_line =
+        |line: &str| serde_json::from_str::<Value>(run(line).ok().lines().last().unwrap()).unwrap();
+    let top = last_line("top --path /products --count 3 --demo -o json");
+    assert!(top["routes"][0]["path"].as_str().unwrap().starts_with("/products"), "{top}");
+    assert_eq!(
+        run("stat deploy -w --interval 100ms --count 3 --demo").ok().matches("deploy/api").count(),
+        3
+    );
+    assert_eq!(run("token --demo=viewer -o json").json()["serverName"], "borough-main.shop.svc");
+    run("token tap --demo=viewer").fails_with("borough grant tap");
+    run("top --demo=viewer").fails_with("borough grant tap");
     run("tap --demo=viewer")
         .fails_with("borough grant tap -n shop --plane shop/main --user viewer");
     run("edges --demo=neighbour").fails_with("borough grant stat");

@@ -11,6 +11,7 @@ mod floods;
 mod http2;
 mod membership;
 mod mesh;
+mod metrics;
 mod peer_planes;
 mod renewal;
 mod tcp;

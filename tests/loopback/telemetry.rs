@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
 use borough_api::{
-    ClientError, Tap, Token,
+    ClientError, Heard, Tap, Token,
     v1::{
         EdgesRequest, HealthRequest, RenewRequest, RequestFilter, Resource, StatRequest, TapEvent,
         TapRequest, stat_request::Peer, stat_service_client::StatServiceClient,
@@ -260,4 +260,66 @@ async fn many_open_taps_do_not_hold_up_a_clients_other_calls() {
         taps.push(admin.tap(TapRequest::default()).await.unwrap());
     }
     assert_eq!(admin.health().await.unwrap().proxies.len(), 2);
+}
+
+#[tokio::test]
+async fn a_callers_ninth_tap_is_refused_and_another_caller_is_not() {
+    let mesh = Mesh::start().await;
+    mesh.sandbox.grant(Right::Tap, "vic").unwrap();
+    let client =
+        |user| mesh.sandbox.client(user).with_token(mesh.sandbox.folder.user_token(user).unwrap());
+    let mut taps = Vec::new();
+    for _ in 0..8 {
+        taps.push(client("vic").tap(TapRequest::default()).await.unwrap());
+    }
+    let refusal = client("vic").tap(TapRequest::default()).await.err().unwrap().to_string();
+    assert!(refusal.contains("a caller can have 8 open taps"), "{refusal}");
+    assert!(client(borough_demo::ADMIN).tap(TapRequest::default()).await.is_ok());
+    taps.pop();
+    eventually(async || Ok(client("vic").tap(TapRequest::default()).await?)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_and_its_lasting_tap_outlive_the_plane_and_a_refusal_ends_the_tap() {
+    let mut mesh = Mesh::start().await;
+    mesh.sandbox.grant(Right::Tap, "vic").unwrap();
+    let client = mesh.sandbox.client("vic");
+    let mut tap = client.lasting_tap(TapRequest::default()).await.unwrap();
+    client.health().await.unwrap();
+    for _ in 0..2 {
+        assert!(matches!(soon(tap.next()).await, Ok(Heard::Message(Message::Started(_)))));
+        mesh.plane = None;
+        assert!(matches!(soon(tap.next()).await, Ok(Heard::Gap(_))));
+        mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
+        client.health().await.unwrap();
+    }
+    mesh.sandbox.revoke(Right::Tap, "vic").unwrap();
+    assert!(soon(tap.next()).await.unwrap_err().is_refusal());
+}
+
+#[tokio::test]
+async fn the_access_log_has_a_line_for_a_request_and_for_its_connection_and_no_secret() {
+    let (mut mesh, file) = (Mesh::start().await, tempfile::NamedTempFile::new().unwrap());
+    mesh.api_proxy = None;
+    mesh.api.proxy.access_log = Some(borough_proxy::AccessLog::to(file.reopen().unwrap()).unwrap());
+    mesh.api_proxy = Some(mesh.api.start_proxy().await.unwrap());
+    exchange(&mut mesh.connection().await, "GET /a\"b?key=s3cret HTTP/1.1\r\nCookie: s3cret").await;
+
+    let log = eventually(async || {
+        let log = std::fs::read_to_string(&file)?;
+        ensure!(log.matches('\n').count() == 2, "{log}");
+        Ok(log)
+    });
+    let log = log.await.unwrap();
+    let lines: Vec<serde_json::Value> =
+        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(
+        lines[0]["path"] == "/a\"b" && lines[0]["status"] == 200 && !log.contains("s3cret"),
+        "{log}"
+    );
+    assert!(
+        lines[1]["type"] == "connection"
+            && lines[1]["remoteId"] == "spiffe://main.shop.borough/ns/shop/sa/web",
+        "{log}"
+    );
 }

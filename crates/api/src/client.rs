@@ -1,31 +1,44 @@
 //! A client of a plane's API for one namespace.
 
+mod tap;
+
 use std::{io, sync::Arc, time::Duration};
 
-use borough_config::{Namespace, PlaneRef, Right};
+use borough_config::{Namespace, PlaneRef, Right, TrustRecord};
 use borough_pki::{Trust, tls::Keyring};
-use tokio::{
-    sync::OnceCell,
-    time::{Instant, Interval, MissedTickBehavior},
-};
-use tonic::{Code, Request, Response, Status, Streaming, transport::Channel};
+use tokio::sync::Mutex;
+use tonic::{Code, Request, Response, Status, transport::Channel};
 
+pub use self::tap::{Heard, LastingTap, Tap};
 use crate::{
     Login, LoginError, Token,
     channel::{self, Transport},
     text,
     v1::{
-        self, stat_service_client::StatServiceClient, tap_response::Message,
-        tap_service_client::TapServiceClient, tenancy_service_client::TenancyServiceClient,
+        self, stat_service_client::StatServiceClient, tap_service_client::TapServiceClient,
+        tenancy_service_client::TenancyServiceClient,
     },
 };
 
-/// A third of a ticket's life, so that one renewal can fail without ending the tap.
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(20);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Calls a plane with a fresh ticket each time, over TLS that is checked against the roots which
 /// the plane published in the namespace. The `namespace` field of each request is filled in.
+///
+/// It connects when it is first used. When the connection is lost it reads the roots again, connects
+/// anew and repeats the call once. Clones share the connection.
+///
+/// `borough_cluster::kubernetes::connect` makes one from a kubeconfig or a pod's account.
+///
+/// ```no_run
+/// use borough_api::{Client, ClientError, v1::{Resource, StatRequest}};
+///
+/// async fn failures_of_web(client: &Client) -> Result<u64, ClientError> {
+///     let web = Resource { kind: "Deployment".into(), name: "web".into(), ..Default::default() };
+///     let stat = client.stat(StatRequest { target: Some(web), ..Default::default() }).await?;
+///     Ok(stat.rows.iter().map(|row| row.failures).sum())
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Client {
     login: Arc<dyn Login>,
@@ -33,7 +46,7 @@ pub struct Client {
     namespace: Namespace,
     address: Option<Arc<str>>,
     token: Option<Token>,
-    channel: Arc<OnceCell<Channel>>,
+    channel: Arc<Mutex<Option<Channel>>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,6 +85,11 @@ impl ClientError {
         self.has_code(Code::NotFound)
     }
 
+    /// Whether trying again later may help: the plane or Kubernetes could not be reached.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Login(_))
+    }
+
     pub(crate) fn has_code(&self, code: Code) -> bool {
         matches!(self, Self::Plane(status) if status.code() == code)
     }
@@ -107,8 +125,10 @@ impl Client {
 
     pub async fn stat(&self, request: v1::StatRequest) -> Result<v1::StatResponse, ClientError> {
         let request = v1::StatRequest { namespace: self.namespace.to_string(), ..request };
-        let (channel, request) = self.prepare(Right::Stat, request).await?;
-        self.finish(StatServiceClient::new(channel).stat(request)).await
+        self.call(Right::Stat, request, |channel, request| async {
+            StatServiceClient::new(channel).stat(request).await
+        })
+        .await
     }
 
     /// The rows of [`Self::stat`], slot by slot.
@@ -117,67 +137,123 @@ impl Client {
         request: v1::StatRequest,
     ) -> Result<v1::HistoryResponse, ClientError> {
         let request = v1::StatRequest { namespace: self.namespace.to_string(), ..request };
-        let (channel, request) = self.prepare(Right::Stat, request).await?;
-        self.finish(StatServiceClient::new(channel).history(request)).await
+        self.call(Right::Stat, request, |channel, request| async {
+            StatServiceClient::new(channel).history(request).await
+        })
+        .await
     }
 
     pub async fn edges(&self, request: v1::EdgesRequest) -> Result<v1::EdgesResponse, ClientError> {
         let request = v1::EdgesRequest { namespace: self.namespace.to_string(), ..request };
-        let (channel, request) = self.prepare(Right::Stat, request).await?;
-        self.finish(StatServiceClient::new(channel).edges(request)).await
+        self.call(Right::Stat, request, |channel, request| async {
+            StatServiceClient::new(channel).edges(request).await
+        })
+        .await
     }
 
     pub async fn health(&self) -> Result<v1::HealthResponse, ClientError> {
         let request = v1::HealthRequest { namespace: self.namespace.to_string() };
-        let (channel, request) = self.prepare(Right::Stat, request).await?;
-        self.finish(StatServiceClient::new(channel).health(request)).await
+        self.call(Right::Stat, request, |channel, request| async {
+            StatServiceClient::new(channel).health(request).await
+        })
+        .await
     }
 
     pub async fn members(&self) -> Result<v1::MembersResponse, ClientError> {
         let request = v1::MembersRequest { namespace: self.namespace.to_string() };
-        let (channel, request) = self.prepare(Right::Stat, request).await?;
-        self.finish(TenancyServiceClient::new(channel).members(request)).await
+        self.call(Right::Stat, request, |channel, request| async {
+            TenancyServiceClient::new(channel).members(request).await
+        })
+        .await
     }
 
     pub async fn peers(&self) -> Result<v1::PeersResponse, ClientError> {
         let request = v1::PeersRequest { namespace: self.namespace.to_string() };
-        let (channel, request) = self.prepare(Right::Stat, request).await?;
-        self.finish(TenancyServiceClient::new(channel).peers(request)).await
+        self.call(Right::Stat, request, |channel, request| async {
+            TenancyServiceClient::new(channel).peers(request).await
+        })
+        .await
     }
 
     /// Each tap has a connection of its own, so that its renewals never wait behind other calls.
     pub async fn tap(&self, request: v1::TapRequest) -> Result<Tap, ClientError> {
         let client = Self { channel: Arc::default(), ..self.clone() };
         let request = v1::TapRequest { namespace: self.namespace.to_string(), ..request };
-        let (channel, request) = client.prepare(Right::Tap, request).await?;
-        let stream = client.finish(TapServiceClient::new(channel).tap(request)).await?;
-        let mut renewals =
-            tokio::time::interval_at(Instant::now() + RENEWAL_INTERVAL, RENEWAL_INTERVAL);
-        renewals.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Ok(Tap { client, stream, id: None, renewals })
+        let stream = client
+            .call(Right::Tap, request, |channel, request| async {
+                TapServiceClient::new(channel).tap(request).await
+            })
+            .await?;
+        Ok(Tap::new(client, stream))
+    }
+
+    /// Fails as [`tap`](Self::tap) does if it cannot open at first.
+    pub async fn lasting_tap(&self, request: v1::TapRequest) -> Result<LastingTap, ClientError> {
+        Ok(LastingTap {
+            open: Some(self.tap(request.clone()).await?),
+            client: self.clone(),
+            request,
+        })
+    }
+
+    /// Mints a ticket for another program. It counts for 60 seconds.
+    pub async fn ticket(&self, right: Right) -> Result<Token, ClientError> {
+        self.explained(self.login.ticket(&self.plane, &self.namespace, right).await, right).await
+    }
+
+    /// What the plane has published in the namespace, with the roots to check it against.
+    pub async fn trust_record(&self) -> Result<TrustRecord, ClientError> {
+        self.explained(self.login.trust_record(&self.plane, &self.namespace).await, Right::Stat)
+            .await
     }
 
     async fn renew(&self, tap_id: u64) -> Result<v1::RenewResponse, ClientError> {
-        let (channel, request) = self.prepare(Right::Tap, v1::RenewRequest { tap_id }).await?;
-        self.finish(TapServiceClient::new(channel).renew(request)).await
+        self.call(Right::Tap, v1::RenewRequest { tap_id }, |channel, request| async {
+            TapServiceClient::new(channel).renew(request).await
+        })
+        .await
     }
 
-    async fn prepare<T>(
+    async fn call<M: Clone, T, F>(
         &self,
         right: Right,
-        message: T,
-    ) -> Result<(Channel, Request<T>), ClientError> {
-        let prepared = async {
-            let token = match &self.token {
-                Some(token) => token.clone(),
-                None => self.login.ticket(&self.plane, &self.namespace, right).await?,
-            };
-            let channel = self.channel.get_or_try_init(|| self.open_channel()).await?;
-            Ok((channel.clone(), token.request(message)))
+        message: M,
+        send: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<T, ClientError>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let token = match &self.token {
+            Some(token) => token.clone(),
+            None => self.ticket(right).await?,
         };
-        match prepared.await {
-            Ok(prepared) => Ok(prepared),
-            Err(error) => Err(self.explain(error, right).await),
+        let mut may_repeat = true;
+        loop {
+            let mut shared = self.channel.lock().await;
+            may_repeat &= shared.is_some();
+            let channel = match &*shared {
+                Some(channel) => channel.clone(),
+                None => {
+                    shared.insert(self.explained(self.open_channel().await, right).await?).clone()
+                }
+            };
+            drop(shared);
+            let late = |_| Status::unavailable("it did not answer in time");
+            let answer =
+                tokio::time::timeout(CALL_TIMEOUT, send(channel, token.request(message.clone())))
+                    .await;
+            let is_lost =
+                answer.as_ref().map_or(true, |answer| answer.as_ref().is_err_and(is_of_transport));
+            if is_lost {
+                self.channel.lock().await.take();
+            }
+            if !(is_lost && answer.is_ok() && std::mem::take(&mut may_repeat)) {
+                return answer
+                    .map_err(late)
+                    .flatten()
+                    .map(Response::into_inner)
+                    .map_err(|status| self.failure(status));
+            }
         }
     }
 
@@ -202,31 +278,25 @@ impl Client {
         }))
     }
 
-    async fn finish<T>(
+    async fn explained<T>(
         &self,
-        call: impl Future<Output = Result<Response<T>, Status>>,
+        outcome: Result<T, LoginError>,
+        right: Right,
     ) -> Result<T, ClientError> {
-        let answer = tokio::time::timeout(CALL_TIMEOUT, call).await;
-        let answer =
-            answer.unwrap_or_else(|_| Err(Status::unavailable("it did not answer in time")));
-        answer.map(Response::into_inner).map_err(|status| self.failure(status))
-    }
-
-    async fn explain(&self, error: LoginError, right: Right) -> ClientError {
         let (plane, namespace) = (self.plane.clone(), self.namespace.clone());
-        match error {
-            LoginError::Forbidden(_) => {
+        Err(match outcome {
+            Ok(value) => return Ok(value),
+            Err(LoginError::Forbidden(_)) => {
                 let user = self.login.user().await;
                 ClientError::Refused(plane.refusal(right, &namespace, user.as_deref()))
             }
-            LoginError::NotFound(_) => ClientError::NoPlane { plane, namespace },
-            LoginError::Failed { .. } => ClientError::Login(error.to_string()),
-        }
+            Err(LoginError::NotFound(_)) => ClientError::NoPlane { plane, namespace },
+            Err(error @ LoginError::Failed { .. }) => ClientError::Login(error.to_string()),
+        })
     }
 
     fn failure(&self, status: Status) -> ClientError {
-        // A status that the plane itself sent has no source.
-        if status.code() == Code::Unavailable || std::error::Error::source(&status).is_some() {
+        if status.code() == Code::Unavailable || is_of_transport(&status) {
             let cause = text::without_controls(&text::root_cause(&status));
             return ClientError::Unreachable { plane: self.plane.clone(), cause };
         }
@@ -234,43 +304,7 @@ impl Client {
     }
 }
 
-/// An open tap. It renews its ticket for as long as it is read.
-pub struct Tap {
-    client: Client,
-    stream: Streaming<v1::TapResponse>,
-    id: Option<u64>,
-    renewals: Interval,
-}
-
-impl Tap {
-    /// The next message. A tap has no end of its own: it fails, or its reader drops it.
-    pub async fn next(&mut self) -> Result<Message, ClientError> {
-        loop {
-            tokio::select! {
-                biased;
-                _ = self.renewals.tick() => self.renew().await?,
-                response = self.stream.message() => {
-                    let ended = || Status::unavailable("it ended the tap");
-                    let response = response.and_then(|response| response.ok_or_else(ended));
-                    // A later plane may send a kind of message that this client does not know.
-                    let Some(message) = response.map_err(|status| self.client.failure(status))?.message else {
-                        continue;
-                    };
-                    if let Message::Started(started) = &message {
-                        self.id = Some(started.tap_id);
-                    }
-                    return Ok(message);
-                }
-            }
-        }
-    }
-
-    async fn renew(&self) -> Result<(), ClientError> {
-        let Some(id) = self.id else { return Ok(()) };
-        match self.client.renew(id).await {
-            Err(refused @ ClientError::Refused(_)) => Err(refused),
-            // Any other failure may pass. If it does not, the plane ends the stream and says why.
-            _ => Ok(()),
-        }
-    }
+/// A status that the plane itself sent has no source.
+fn is_of_transport(status: &Status) -> bool {
+    std::error::Error::source(status).is_some()
 }

@@ -35,6 +35,20 @@ pub fn quantile_millis(counts: &BTreeMap<u32, u64>, share: f64) -> Option<f64> {
     None
 }
 
+/// The same counts in wider buckets, each with its upper bound in seconds: from about half a
+/// millisecond to 17 seconds by doubling, and then the rest. Every bound is an edge of the fine ones.
+pub fn coarse(counts: &BTreeMap<u32, u64>) -> Vec<(f64, u64)> {
+    let ends = (5..=20).map(|doubling| 1 + doubling * STEPS).chain([u32::MAX]);
+    let mut start = 0;
+    let buckets = ends.map(|end| {
+        let count = counts
+            .range(std::mem::replace(&mut start, end)..end)
+            .fold(0, |sum: u64, (_, count)| sum.saturating_add(*count));
+        (if end == u32::MAX { f64::INFINITY } else { start_micros(end) / 1e6 }, count)
+    });
+    buckets.collect()
+}
+
 fn start_micros(bucket: u32) -> f64 {
     let Some(index) = bucket.checked_sub(1) else { return 0.0 };
     let doubling = f64::from(FIRST_EXPONENT + index / STEPS).exp2();
@@ -53,6 +67,23 @@ mod tests {
             assert!(range.contains(&(micros as f64)), "{micros} in {range:?}");
         }
         assert_eq!(bucket(Duration::MAX), BUCKETS - 1);
+    }
+
+    #[test]
+    fn a_latency_counts_in_the_first_coarse_bucket_whose_bound_is_above_it() {
+        for (micros, bound) in [
+            (1, 0.000512),
+            (511, 0.000512),
+            (513, 0.001024),
+            (16_000_000, 16.777216),
+            (17_000_000, f64::INFINITY),
+        ] {
+            let counts = [(bucket(Duration::from_micros(micros)) as u32, 3)].into();
+            assert_eq!(
+                coarse(&counts).into_iter().filter(|it| it.1 > 0).collect::<Vec<_>>(),
+                [(bound, 3)]
+            );
+        }
     }
 
     #[test]

@@ -14,7 +14,7 @@ mod survey;
 pub mod text;
 mod token;
 
-pub use client::{Client, ClientError, Tap};
+pub use client::{Client, ClientError, Heard, LastingTap, Tap};
 pub use login::{Login, LoginError};
 pub use survey::Survey;
 pub use token::Token;
@@ -23,4 +23,7 @@ pub use token::Token;
 #[allow(clippy::large_enum_variant, clippy::doc_lazy_continuation)]
 pub mod v1 {
     tonic::include_proto!("borough.v1");
+
+    /// The files of the services on the plane's `api` port, as a `FileDescriptorSet`.
+    pub const API_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.pb"));
 }

@@ -25,6 +25,14 @@ pub struct Survey<T> {
 impl Client {
     /// Calls `ask` with a client for each member. A caller who uses tickets mints the one for
     /// their names in this client's own namespace.
+    ///
+    /// ```no_run
+    /// # async fn example(client: borough_api::Client) -> Result<(), borough_api::ClientError> {
+    /// let survey = client.survey(async |member| member.stat(Default::default()).await).await?;
+    /// println!("{} members read, and {} left out", survey.answers.len(), survey.refused.len());
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn survey<T, F>(&self, ask: impl Fn(Client) -> F) -> Result<Survey<T>, ClientError>
     where
         F: Future<Output = Result<T, ClientError>>,

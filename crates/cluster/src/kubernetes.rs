@@ -1,6 +1,7 @@
 //! A real cluster. Nothing here lists, watches or writes outside one namespace.
 
 mod agent;
+mod connect;
 mod follow;
 mod login;
 mod requests;
@@ -28,6 +29,7 @@ use self::{
     requests::{attempt, without_login},
 };
 pub use self::{
+    connect::{ConnectError, connect},
     login::KubeLogin,
     requests::{describe, has_code, timed},
 };

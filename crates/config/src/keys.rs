@@ -24,5 +24,7 @@ pub const CAPTURE: &str = "borough.mesh/capture";
 pub const EXPORT_TO: &str = "borough.mesh/export-to";
 /// Annotation on a pod: [`OFF`] makes `inject` leave it alone.
 pub const INJECT: &str = "borough.mesh/inject";
+/// Annotation on a pod: `json` or [`OFF`], for the access log of its proxy. `inject` reads it.
+pub const ACCESS_LOG: &str = "borough.mesh/access-log";
 /// The value that turns a feature off.
 pub const OFF: &str = "off";

@@ -22,3 +22,6 @@ pub use trust_record::{TrustRecord, TrustRecordError};
 
 /// The release that this build belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The `tracing` target of the lines of a plane's audit trail.
+pub const AUDIT_TARGET: &str = "borough::audit";

@@ -26,3 +26,5 @@ pub const PLANE_VARIABLE: &str = "BOROUGH_PLANE";
 pub const POD_IP_VARIABLE: &str = "BOROUGH_POD_IP";
 /// Variable: the log level, from `error` to `trace`.
 pub const LOG_VARIABLE: &str = "BOROUGH_LOG";
+/// Variable: `json` for an access log on standard output.
+pub const ACCESS_LOG_VARIABLE: &str = "BOROUGH_ACCESS_LOG";

@@ -166,6 +166,7 @@ impl Sandbox {
                 Ipv4Addr::new(127, self.block[0] + 128, self.block[1], (number - 1) * 16),
                 28,
             )?,
+            access_log: None,
         };
         let pod = Pod { name, uid: new_uid().parse()?, namespace, address, spec, proxy };
 

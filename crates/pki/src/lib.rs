@@ -12,7 +12,7 @@ mod trust;
 pub use authority::{Authority, IssueError, Subject};
 pub use credential::{Credential, CredentialError, PendingKey};
 pub use id::{InvalidSpiffeId, Principal, SpiffeId};
-pub use peer::{NotAnSvid, Peer};
+pub use peer::{Issued, NotAnSvid, Peer};
 pub use roots::{BadRoots, Fingerprint, MAX_ROOTS, Root, Roots};
 pub use rustls::pki_types::CertificateDer;
 pub use stored::StoredCaError;

@@ -20,6 +20,15 @@ pub struct Peer {
     pub not_after: SystemTime,
 }
 
+/// What to put on record of a leaf that was signed.
+#[derive(Debug, Clone)]
+pub struct Issued {
+    pub id: SpiffeId,
+    /// In hexadecimal.
+    pub serial: String,
+    pub not_after: SystemTime,
+}
+
 /// The rule of the X.509-SVID standard, or of Borough's profile of it, that a leaf breaks.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the certificate is not an X.509-SVID: {0}")]
@@ -49,6 +58,14 @@ impl Peer {
             return Err(NotAnSvid("a workload must name its pod, and a plane must not"));
         }
         Ok(Self { id, pod_uid, not_after: not_after(&leaf) })
+    }
+}
+
+impl Issued {
+    pub fn of(leaf: &CertificateDer<'_>) -> Option<Self> {
+        let Peer { id, not_after, .. } = Peer::claimed_by(leaf).ok()?;
+        let serial = X509Certificate::from_der(leaf).ok()?.1.serial.to_str_radix(16);
+        Some(Self { id, serial, not_after })
     }
 }
 

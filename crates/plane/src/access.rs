@@ -1,37 +1,27 @@
-//! Decides whether a caller may stat or tap a namespace.
+//! Decides whether a caller may stat or tap a namespace, and puts that on record.
 //!
 //! There is one rule: you may if Kubernetes lets you mint the ticket there. A caller shows the
 //! ticket itself, or a token about which Kubernetes can be asked.
 
+mod proofs;
 mod reviews;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use borough_api::{Token, text};
+use borough_api::Token;
 use borough_cluster::{
-    Agent, Cluster, Review,
-    tokens::{self, TokenError, TokenVerifier, VerifiedToken},
+    Agent, Cluster,
+    tokens::{TokenError, TokenVerifier},
 };
-use borough_config::{AUDIENCE_PREFIX, Namespace, PlaneRef, Right};
+use borough_config::{Namespace, PlaneRef, Right};
 use parking_lot::RwLock;
 use tokio::time::Instant;
-use tonic::{Request, Status};
+use tonic::{Code, Request, Status};
 
-use self::reviews::Reviews;
-
-const TICKET_LIFETIME: Duration = Duration::from_secs(60);
-/// With the ticket's lifetime, this keeps a revoked right under 70 seconds.
-const TICKET_CLOCK_LEEWAY: Duration = Duration::from_secs(9);
-
-/// The plane cannot see that an account was deleted, so a long-lived token must not count for long.
-/// The kubelet replaces a projected token of one hour in good time.
-const OWN_TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
+use self::reviews::{Limit, Reviews};
+use crate::audit::{Audit, Caller, Decision, Origin};
 
 /// The agent of each namespace that is a member now.
 pub(crate) type Agents = Arc<RwLock<BTreeMap<Namespace, Arc<dyn Agent>>>>;
@@ -41,9 +31,17 @@ pub(crate) struct Gate {
     cluster: Arc<dyn Cluster>,
     tokens: Arc<TokenVerifier>,
     agents: Agents,
+    audit: Arc<Audit>,
     /// Apart, so that junk from anyone cannot crowd out the cluster's own accounts.
     account_reviews: Reviews,
     forwarded_reviews: Reviews,
+}
+
+/// What a call brings to the gate.
+#[derive(Clone)]
+pub(crate) struct Call {
+    token: Option<Token>,
+    origin: Option<Origin>,
 }
 
 /// Proof that a caller holds the stat right. Only [`Gate`] makes one.
@@ -53,6 +51,15 @@ pub(crate) struct StatPermit(Namespace);
 pub(crate) struct TapPermit {
     namespace: Namespace,
     pub(crate) until: Instant,
+    /// `None` for a ticket, which does not say who minted it.
+    pub(crate) holder: Option<String>,
+}
+
+/// The members that one caller may stat.
+pub(crate) struct Sight {
+    pub(crate) permits: Vec<StatPermit>,
+    /// How many Kubernetes could not be asked about.
+    pub(crate) in_doubt: usize,
 }
 
 /// One caller's wish.
@@ -61,13 +68,7 @@ struct Question<'a> {
     token: &'a Token,
     right: Right,
     namespace: &'a Namespace,
-    /// It repeats one that was allowed, and is spared the limit on reviews.
-    repeated: bool,
-}
-
-struct Allowed {
-    caller: String,
-    until: Instant,
+    limit: Limit,
 }
 
 impl Gate {
@@ -76,12 +77,14 @@ impl Gate {
         cluster: Arc<dyn Cluster>,
         tokens: Arc<TokenVerifier>,
         agents: Agents,
+        audit: Arc<Audit>,
     ) -> Self {
         Self {
             plane,
             cluster,
             tokens,
             agents,
+            audit,
             account_reviews: Reviews::new(),
             forwarded_reviews: Reviews::new(),
         }
@@ -89,156 +92,151 @@ impl Gate {
 
     pub(crate) async fn admit_stat(
         &self,
-        token: &Token,
+        call: &Call,
         namespace: &str,
     ) -> Result<StatPermit, Status> {
-        Ok(StatPermit(self.admit(token, Right::Stat, namespace).await?.0))
+        Ok(StatPermit(self.admit(call, Right::Stat, namespace).await?.0))
     }
 
     pub(crate) async fn admit_tap(
         &self,
-        token: &Token,
+        call: &Call,
         namespace: &str,
     ) -> Result<TapPermit, Status> {
-        let (namespace, until) = self.admit(token, Right::Tap, namespace).await?;
-        Ok(TapPermit { namespace, until })
+        let (namespace, until, caller) = self.admit(call, Right::Tap, namespace).await?;
+        Ok(TapPermit {
+            namespace,
+            until,
+            holder: caller.name.filter(|_| caller.proof != Some(proofs::TICKET)),
+        })
     }
 
-    /// Asks again for a tap that is open.
-    pub(crate) async fn extend(&self, permit: &mut TapPermit, token: &Token) -> Result<(), Status> {
-        let question =
-            Question { token, right: Right::Tap, namespace: &permit.namespace, repeated: true };
-        permit.until = self.decide(question).await?.until;
+    /// Asks again for a tap that is open. Only its end goes on record.
+    pub(crate) async fn extend(&self, permit: &mut TapPermit, call: &Call) -> Result<(), Status> {
+        let (namespace, mut caller) = (permit.namespace.as_str(), Caller::default());
+        let outcome = self.ask(call, Right::Tap, namespace, Limit::Spared, &mut caller).await;
+        permit.until = outcome
+            .inspect_err(|status| self.record(call, &caller, Right::Tap, namespace, Some(status)))?
+            .1;
         Ok(())
+    }
+
+    /// Lets in any caller with a valid token, and gives a permit to one who may stat `namespace`.
+    pub(crate) async fn admit_anyone(
+        &self,
+        call: &Call,
+        namespace: &str,
+    ) -> Result<Option<StatPermit>, Status> {
+        let mut caller = Caller::default();
+        let permit = match self.ask(call, Right::Stat, namespace, Limit::Refuse, &mut caller).await
+        {
+            // Only a caller who is known is denied.
+            Err(status) if status.code() == Code::PermissionDenied => Ok(None),
+            outcome => outcome.map(|(namespace, _)| Some(StatPermit(namespace))),
+        };
+        let namespace = if matches!(permit, Ok(None)) { "" } else { namespace };
+        self.record(call, &caller, Right::Stat, namespace, permit.as_ref().err());
+        permit
+    }
+
+    /// Those of `namespaces` that the caller may stat. It is a refusal if there is none.
+    pub(crate) async fn admit_stat_where_allowed(
+        &self,
+        call: &Call,
+        namespaces: &[Namespace],
+    ) -> Result<Sight, Status> {
+        let (mut caller, mut sight) =
+            (Caller::default(), Sight { permits: Vec::new(), in_doubt: 0 });
+        let (mut refusal, mut limit) = (None, Limit::Refuse);
+        for namespace in namespaces {
+            match self.ask(call, Right::Stat, namespace.as_str(), limit, &mut caller).await {
+                Ok((namespace, _)) => sight.permits.push(StatPermit(namespace)),
+                Err(status) if status.code() == Code::PermissionDenied => {
+                    drop(refusal.get_or_insert(status))
+                }
+                Err(status) if status.code() == Code::Unavailable && caller.name.is_some() => {
+                    sight.in_doubt += 1;
+                    refusal = Some(status);
+                }
+                Err(status) => {
+                    sight.permits.clear();
+                    refusal = Some(status);
+                    break;
+                }
+            }
+            limit = Limit::Wait;
+        }
+        let members: Vec<_> = sight.permits.iter().map(|permit| permit.0.clone()).collect();
+        let refusal = members.is_empty().then(|| {
+            refusal.unwrap_or_else(|| Status::permission_denied("no namespace was named"))
+        });
+        let namespace = &members.iter().map(Namespace::as_str).collect::<Vec<_>>().join(",");
+        let origin = call.origin.as_ref();
+        self.audit.decided(Decision {
+            origin,
+            caller: &caller,
+            right: Right::Stat,
+            namespace,
+            members: &members,
+            refusal: refusal.as_ref(),
+        });
+        refusal.map_or(Ok(sight), Err)
     }
 
     async fn admit(
         &self,
-        token: &Token,
+        call: &Call,
         right: Right,
         namespace: &str,
+    ) -> Result<(Namespace, Instant, Caller), Status> {
+        let mut caller = Caller::default();
+        let outcome = self.ask(call, right, namespace, Limit::Refuse, &mut caller).await;
+        self.record(call, &caller, right, namespace, outcome.as_ref().err());
+        outcome.map(|(namespace, until)| (namespace, until, caller))
+    }
+
+    async fn ask(
+        &self,
+        call: &Call,
+        right: Right,
+        namespace: &str,
+        limit: Limit,
+        caller: &mut Caller,
     ) -> Result<(Namespace, Instant), Status> {
+        let token = call.token.as_ref().ok_or_else(no_token)?;
         let namespace: Namespace =
             namespace.parse().map_err(|error| Status::invalid_argument(format!("{error}")))?;
-        match self.decide(Question { token, right, namespace: &namespace, repeated: false }).await {
-            Ok(Allowed { caller, until }) => {
-                tracing::info!(%right, %namespace, caller = text::printable(&caller), "allowed");
-                Ok((namespace, until))
-            }
-            Err(status) => {
-                tracing::info!(%right, %namespace, reason = status.message(), "refused");
-                Err(status)
-            }
-        }
+        let until =
+            self.decide(Question { token, right, namespace: &namespace, limit }, caller).await?;
+        Ok((namespace, until))
     }
 
-    async fn decide(&self, question: Question<'_>) -> Result<Allowed, Status> {
-        let audiences = tokens::claimed_audiences(question.token);
-        if !audiences.iter().any(|audience| audience.starts_with(AUDIENCE_PREFIX)) {
-            return self.by_forwarded_token(question).await;
-        }
-        let now = SystemTime::now();
-        let verified = self
-            .tokens
-            .verify(question.token, &self.plane.api_audience(), now)
-            .await
-            .map_err(token_status)?;
-        let is_for =
-            |right: &Right| verified.account.name.as_str() == self.plane.object_name(right.role());
-        match Right::ALL.into_iter().find(is_for) {
-            Some(proven) => self.by_ticket(question, verified, proven, now),
-            None => self.by_own_token(question, verified, now).await,
-        }
-    }
-
-    fn by_ticket(
+    fn record(
         &self,
-        question: Question<'_>,
-        ticket: VerifiedToken,
-        proven: Right,
-        now: SystemTime,
-    ) -> Result<Allowed, Status> {
-        // Whoever can create a pod can get one of these without the right to mint it.
-        if ticket.pod_uid.is_some() {
-            return Err(Status::unauthenticated(
-                "a ticket must be minted, not projected into a pod",
-            ));
-        }
-        if ticket.issued > now + TICKET_CLOCK_LEEWAY {
-            return Err(token_status(TokenError::NotYetValid));
-        }
-        let left = (ticket.issued + TICKET_LIFETIME)
-            .duration_since(now)
+        call: &Call,
+        caller: &Caller,
+        right: Right,
+        namespace: &str,
+        refusal: Option<&Status>,
+    ) {
+        let member = namespace
+            .parse()
             .ok()
-            .filter(|left| !left.is_zero());
-        let left = left.ok_or_else(|| {
-            Status::unauthenticated("the ticket is over 60 seconds old; mint a new one")
-        })?;
-        self.agent(question.namespace)?;
-        if proven != question.right || ticket.account.namespace != *question.namespace {
-            return Err(self.refusal(question, None));
-        }
-        Ok(Allowed {
-            caller: format!("ticket {}", ticket.id.unwrap_or_default()),
-            until: Instant::now() + left,
-        })
+            .filter(|it| caller.name.is_some() && self.agents.read().contains_key(it));
+        self.audit.decided(Decision {
+            origin: call.origin.as_ref(),
+            caller,
+            right,
+            namespace,
+            members: member.as_slice(),
+            refusal,
+        });
     }
+}
 
-    async fn by_own_token(
-        &self,
-        question: Question<'_>,
-        token: VerifiedToken,
-        now: SystemTime,
-    ) -> Result<Allowed, Status> {
-        let left = token.expires.min(token.issued + OWN_TOKEN_LIFETIME).duration_since(now);
-        let left = left.map_err(|_| {
-            Status::unauthenticated(
-                "the token is over an hour old; project it with `expirationSeconds: 3600`",
-            )
-        })?;
-        let (agent, user) = (self.agent(question.namespace)?, token.account.to_string());
-        let asking = async {
-            let allowed = agent.review_account(&token.account, question.right).await?;
-            Ok(Review::Known { user: user.clone(), allowed })
-        };
-        let (review, until) = self.account_reviews.get(question, &user, asking).await?;
-        self.by_review(question, review, until.min(Instant::now() + left))
-    }
-
-    async fn by_forwarded_token(&self, question: Question<'_>) -> Result<Allowed, Status> {
-        let asking = self.cluster.review_token(question.token, question.right, question.namespace);
-        let (review, until) =
-            self.forwarded_reviews.get(question, question.token.expose(), asking).await?;
-        self.by_review(question, review, until)
-    }
-
-    fn by_review(
-        &self,
-        question: Question<'_>,
-        review: Review,
-        until: Instant,
-    ) -> Result<Allowed, Status> {
-        let Review::Known { user, allowed } = review else {
-            return Err(Status::unauthenticated("Kubernetes does not accept the token"));
-        };
-        self.agent(question.namespace)?;
-        if !allowed {
-            return Err(self.refusal(question, Some(&user)));
-        }
-        Ok(Allowed { caller: user, until })
-    }
-
-    fn agent(&self, namespace: &Namespace) -> Result<Arc<dyn Agent>, Status> {
-        self.agents.read().get(namespace).cloned().ok_or_else(|| {
-            Status::permission_denied(format!(
-                "namespace {namespace} is not a member of plane {}. That takes both `borough offer` and `borough enroll`",
-                self.plane
-            ))
-        })
-    }
-
-    fn refusal(&self, question: Question<'_>, user: Option<&str>) -> Status {
-        Status::permission_denied(self.plane.refusal(question.right, question.namespace, user))
+impl Call {
+    pub(crate) fn of<T>(request: &Request<T>) -> Self {
+        Self { token: Token::of_request(request), origin: request.extensions().get().cloned() }
     }
 }
 
@@ -260,13 +258,16 @@ impl TapPermit {
 
     #[cfg(test)]
     pub(crate) fn assume(namespace: &str) -> Self {
-        Self { namespace: namespace.parse().unwrap(), until: Instant::now() }
+        Self { namespace: namespace.parse().unwrap(), until: Instant::now(), holder: None }
     }
 }
 
 pub(crate) fn bearer<T>(request: &Request<T>) -> Result<Token, Status> {
-    Token::of_request(request)
-        .ok_or_else(|| Status::unauthenticated("send a token as `authorization: Bearer TOKEN`"))
+    Token::of_request(request).ok_or_else(no_token)
+}
+
+fn no_token() -> Status {
+    Status::unauthenticated("send a token as `authorization: Bearer TOKEN`")
 }
 
 pub(crate) fn token_status(error: TokenError) -> Status {

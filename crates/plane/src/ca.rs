@@ -8,17 +8,23 @@ use std::{
 use borough_cluster::{Agent, Cluster, ClusterError};
 use borough_config::{Role, TrustDomain, TrustRecord, TrustRecordError};
 use borough_pki::{
-    Authority, CertificateDer, CredentialError, InvalidRoots, IssueError, PendingKey, Roots,
-    StoredCaError, Subject, Trust, tls::Keyring,
+    Authority, CertificateDer, CredentialError, InvalidRoots, IssueError, Issued, PendingKey,
+    Roots, StoredCaError, Subject, Trust, tls::Keyring,
 };
 
-use crate::{Config, RETRY, control::Attested, retrying};
+use crate::{
+    Config, RETRY,
+    audit::{Audit, Origin},
+    control::Attested,
+    retrying,
+};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(20);
 
 pub(crate) struct Ca {
     authority: Authority,
     config: Config,
+    audit: Arc<Audit>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +58,7 @@ impl Ca {
         config: &Config,
         cluster: &dyn Cluster,
         home: &dyn Agent,
+        audit: Arc<Audit>,
     ) -> Result<Self, CaError> {
         let secret = config.plane.object_name(Role::Ca);
         // Trust is read first: a replica that has published it has stored the CA before.
@@ -76,7 +83,7 @@ impl Ca {
         if stored != asked {
             return Err(CaError::OtherDomain { secret, stored, asked });
         }
-        let ca = Self { authority, config: config.clone() };
+        let ca = Self { authority, config: config.clone(), audit };
         retrying(|| ca.publish(home)).await;
         Ok(ca)
     }
@@ -85,8 +92,9 @@ impl Ca {
         &self,
         pod: &Attested,
         csr: &[u8],
+        origin: Option<&Origin>,
     ) -> Result<Vec<CertificateDer<'static>>, IssueError> {
-        self.authority.issue(&pod.subject(), csr, self.config.leaf_lifetime, SystemTime::now())
+        self.sign(&pod.subject(), csr, |leaf| self.audit.issued(origin, Some(pod), leaf))
     }
 
     pub(crate) fn certify_plane(&self, keyring: &Keyring) -> Result<(), CaError> {
@@ -100,12 +108,9 @@ impl Ca {
             "localhost".into(),
         ];
         let (key, now) = (PendingKey::generate()?, SystemTime::now());
-        let chain = self.authority.issue(
-            &Subject::Plane { dns_names },
-            key.csr(),
-            self.config.leaf_lifetime,
-            now,
-        )?;
+        let chain = self.sign(&Subject::Plane { dns_names }, key.csr(), |leaf| {
+            self.audit.issued(None, None, leaf)
+        })?;
         keyring.credential.store(Some(Arc::new(key.certified(
             chain,
             &keyring.trust.load(),
@@ -153,6 +158,20 @@ impl Ca {
         self.authority.issuer_expiry()
     }
 
+    fn sign(
+        &self,
+        subject: &Subject,
+        csr: &[u8],
+        record: impl FnOnce(&Issued),
+    ) -> Result<Vec<CertificateDer<'static>>, IssueError> {
+        let chain =
+            self.authority.issue(subject, csr, self.config.leaf_lifetime, SystemTime::now())?;
+        if let Some(leaf) = chain.first().and_then(Issued::of) {
+            record(&leaf);
+        }
+        Ok(chain)
+    }
+
     pub(crate) async fn publish(&self, agent: &dyn Agent) -> Result<(), ClusterError> {
         let record = TrustRecord {
             trust_domain: self.trust_domain().clone(),
@@ -179,7 +198,7 @@ mod tests {
     ) -> Result<Vec<CertificateDer<'static>>, CaError> {
         let cluster = folder.cluster(config.plane.clone());
         let agent = cluster.agent(&config.plane.namespace).unwrap();
-        Ca::open(config, &*cluster, &*agent).await.map(|ca| ca.roots())
+        Ca::open(config, &*cluster, &*agent, Arc::default()).await.map(|ca| ca.roots())
     }
 
     #[tokio::test]

@@ -5,6 +5,7 @@
 //! they have accepted in the [`ledger`].
 
 mod access;
+mod audit;
 mod ca;
 mod control;
 mod directory;
@@ -36,6 +37,7 @@ use tokio::{net::TcpListener, sync::watch};
 
 use self::{
     access::{Agents, Gate},
+    audit::Audit,
     ca::Ca,
     directory::Directory,
     federation::{Federations, Imports},
@@ -88,6 +90,7 @@ struct Plane {
     ledger: Ledger,
     imports: Imports,
     agents: Agents,
+    audit: Arc<Audit>,
     directory: watch::Sender<Arc<Directory>>,
     board: watch::Sender<Board>,
 }
@@ -117,13 +120,15 @@ async fn serve(
     ready: &AtomicBool,
 ) -> Result<std::convert::Infallible, PlaneError> {
     let home = membership::Home::log_in(&config.plane, &*cluster).await?;
-    let ca = Ca::open(&config, &*cluster, home.agent()).await?;
+    let audit = Arc::<Audit>::default();
+    let ca = Ca::open(&config, &*cluster, home.agent(), audit.clone()).await?;
     let keyring = Keyring::anonymous(ca.trust().map_err(CaError::Roots)?);
     ca.certify_plane(&keyring)?;
     let plane = Arc::new(Plane {
         ledger: Ledger::open(&config.plane, &*cluster).await?,
         imports: Imports::open(&*cluster).await,
         agents: Agents::default(),
+        audit,
         directory: watch::Sender::new(Arc::new(Directory::new(&config))),
         board: watch::Sender::default(),
         config,
@@ -174,10 +179,17 @@ async fn govern_and_answer(
 }
 
 async fn answer(plane: &Arc<Plane>, api: TcpListener, control: TcpListener) -> ! {
-    let Plane { config, cluster, keyring, agents, .. } = &**plane;
+    let Plane { config, cluster, keyring, agents, audit, .. } = &**plane;
     let tokens = Arc::new(TokenVerifier::new(cluster.clone()));
-    let gate = Gate::new(config.plane.clone(), cluster.clone(), tokens.clone(), agents.clone());
+    let gate = Gate::new(
+        config.plane.clone(),
+        cluster.clone(),
+        tokens.clone(),
+        agents.clone(),
+        audit.clone(),
+    );
     let telemetry = Arc::new(Telemetry::new(gate, plane.clone()));
+    let for_people = telemetry.routes().await;
     let for_proxies = control::routes(plane, tokens, &telemetry);
     let directory = plane.directory.subscribe();
     let is_ours: server::IsOurs = Arc::new(move |peer: &Peer| directory.borrow().is_ours(&peer.id));
@@ -185,7 +197,7 @@ async fn answer(plane: &Arc<Plane>, api: TcpListener, control: TcpListener) -> !
     tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, "ready");
     tokio::select! {
         never = server::serve(control, keyring, ClientCertificate::Optional, &is_ours, for_proxies) => never,
-        never = server::serve(api, keyring, ClientCertificate::NotAsked, &is_ours, telemetry.routes()) => never,
+        never = server::serve(api, keyring, ClientCertificate::NotAsked, &is_ours, for_people) => never,
         never = telemetry.keep_tidy() => never,
     }
 }

@@ -1,4 +1,4 @@
-//! Serves gRPC over TLS. tonic's own server has a fixed identity, and ours is renewed.
+//! Serves gRPC, and HTTP/1.1 for scrapers, over TLS. tonic's own server has a fixed identity, and ours is renewed.
 //!
 //! Any pod of the cluster can connect, and a token is seen only once a request has been read. So
 //! the limits here bound the memory of callers with no certificate, to about half a MiB each.
@@ -17,8 +17,11 @@ use borough_pki::{
     Peer, Side,
     tls::{self, ClientCertificate, Keyring},
 };
-use hyper::{Request, body::Incoming, server::conn::http2, service::service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper::{Request, body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+};
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
@@ -26,6 +29,8 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tonic::service::Routes;
 use tower::{BoxError, ServiceExt};
+
+use crate::audit::Origin;
 
 /// For every method that a caller with no certificate may call.
 pub(crate) const MAX_REQUEST_BYTES: usize = 4096;
@@ -39,8 +44,8 @@ const WINDOW: u32 = 64 * 1024;
 /// Whether a caller is a proxy of a member. Any other counts as one with no certificate.
 pub(crate) type IsOurs = Arc<dyn Fn(&Peer) -> bool + Send + Sync>;
 
-/// Each request carries the caller's [`Verified`](borough_pki::Verified), if any, in an `Arc` as an
-/// extension.
+/// Each request carries the caller's [`Origin`] as an extension, and in an `Arc` its
+/// [`Verified`](borough_pki::Verified), if any.
 pub(crate) async fn serve(
     listener: TcpListener,
     keyring: &Arc<Keyring>,
@@ -48,7 +53,9 @@ pub(crate) async fn serve(
     is_ours: &IsOurs,
     routes: Routes,
 ) -> ! {
-    let acceptor = TlsAcceptor::from(keyring.server_config(asks, tls::H2));
+    let mut config = Arc::unwrap_or_clone(keyring.server_config(asks, tls::H2));
+    config.alpn_protocols.push(b"http/1.1".to_vec());
+    let acceptor = TlsAcceptor::from(Arc::new(config));
     let routes = routes.prepare();
     let (mut lobby, mut connections) = (
         Lobby::new(MAX_CONNECTIONS_WITHOUT_CERTIFICATE, FAIR_SHARE_OF_CONNECTIONS),
@@ -82,6 +89,7 @@ async fn serve_connection(
     is_ours: IsOurs,
     routes: Routes,
 ) -> Result<(), BoxError> {
+    let source = stream.peer_addr()?;
     let handshake = keyring.begin_handshake(SystemTime::now());
     let stream = seat
         .during(tokio::time::timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream)))
@@ -89,22 +97,27 @@ async fn serve_connection(
     let peer = handshake.verified(stream.get_ref().1, Side::Client).map(Arc::new);
     let seat = peer.as_ref().is_none_or(|verified| !is_ours(&verified.peer)).then_some(seat);
     let service = service_fn(move |mut request: Request<Incoming>| {
+        let method = request.uri().path().rsplit('/').next().unwrap_or_default().into();
+        request.extensions_mut().insert(Origin { source, method });
         if let Some(peer) = &peer {
             request.extensions_mut().insert(peer.clone());
         }
         routes.clone().oneshot(request)
     });
-    let connection = http2::Builder::new(TokioExecutor::new())
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).max_buf_size(2 * MAX_HEADER_BYTES as usize);
+    builder
+        .http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .max_header_list_size(MAX_HEADER_BYTES)
         .initial_stream_window_size(WINDOW)
         .initial_connection_window_size(WINDOW)
-        .max_send_buf_size(WINDOW as usize)
-        .serve_connection(TokioIo::new(stream), service);
+        .max_send_buf_size(WINDOW as usize);
+    let connection = builder.serve_connection(TokioIo::new(stream), service);
     match seat {
-        Some(mut seat) => Ok(seat.during(connection).await??),
-        None => Ok(connection.await?),
+        Some(mut seat) => seat.during(connection).await?,
+        None => connection.await,
     }
 }

@@ -1,8 +1,9 @@
-//! The services that people call: stat, edges, health, tap, members and peers.
+//! The services that people call: stat, edges, health, tap, members, peers and metrics.
 
 mod edges;
 mod health;
 mod history;
+mod metrics;
 mod party;
 mod selector;
 mod series;
@@ -13,11 +14,14 @@ mod taps;
 mod tenancy;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 use std::{sync::Arc, time::Duration};
 
+use axum::routing::get;
 use borough_api::v1::{
-    EdgesRequest, EdgesResponse, HealthRequest, HealthResponse, StatRequest, StatResponse,
+    API_DESCRIPTORS, EdgesRequest, EdgesResponse, HealthRequest, HealthResponse, HistoryResponse,
+    StatRequest, StatResponse,
     stat_service_server::{StatService, StatServiceServer},
     tap_service_server::TapServiceServer,
     tenancy_service_server::TenancyServiceServer,
@@ -27,7 +31,7 @@ use tonic::{Request, Response, Status, service::Routes};
 use self::{store::Store, taps::Taps};
 use crate::{
     Plane,
-    access::{self, Gate},
+    access::{Call, Gate},
     directory::Directory,
     server::MAX_REQUEST_BYTES,
 };
@@ -37,31 +41,56 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(2);
 pub(crate) struct Telemetry {
     pub(crate) store: Store,
     pub(crate) taps: Taps,
+    scrapes: metrics::Scrapes,
     gate: Gate,
     plane: Arc<Plane>,
 }
 
 impl Telemetry {
     pub(crate) fn new(gate: Gate, plane: Arc<Plane>) -> Self {
-        Self { store: Store::new(), taps: Taps::default(), gate, plane }
+        Self {
+            store: Store::new(),
+            taps: Taps::default(),
+            scrapes: Default::default(),
+            gate,
+            plane,
+        }
     }
 
-    pub(crate) fn routes(self: &Arc<Self>) -> Routes {
-        let taps = TapServiceServer::new(tap_service::Service(self.clone()));
-        Routes::new(
-            StatServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_REQUEST_BYTES),
-        )
-        .add_service(taps.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(
-            TenancyServiceServer::from_arc(self.clone())
-                .max_decoding_message_size(MAX_REQUEST_BYTES),
-        )
+    /// Health and reflection tell nothing of any namespace, and need no token.
+    pub(crate) async fn routes(self: &Arc<Self>) -> Routes {
+        macro_rules! limited {
+            ($service:expr) => {
+                $service.max_decoding_message_size(MAX_REQUEST_BYTES)
+            };
+        }
+        let (reporter, health) = tonic_health::server::health_reporter();
+        reporter.set_serving::<StatServiceServer<Self>>().await;
+        reporter.set_serving::<TapServiceServer<tap_service::Service>>().await;
+        reporter.set_serving::<TenancyServiceServer<Self>>().await;
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(API_DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let built = "the descriptors were made at build time";
+        let routes = Routes::new(limited!(StatServiceServer::from_arc(self.clone())))
+            .add_service(limited!(TapServiceServer::new(tap_service::Service(self.clone()))))
+            .add_service(limited!(TenancyServiceServer::from_arc(self.clone())))
+            .add_service(limited!(health))
+            .add_service(limited!(reflection().build_v1().expect(built)))
+            .add_service(limited!(reflection().build_v1alpha().expect(built)));
+        routes
+            .into_axum_router()
+            .route("/metrics", get(metrics::serve).with_state(self.clone()))
+            .into()
     }
 
     pub(crate) async fn keep_tidy(&self) -> ! {
         loop {
             tokio::time::sleep(TIDY_INTERVAL).await;
             self.store.tidy(&self.directory(), self.store.now());
+            self.plane.audit.tidy(&self.directory());
         }
     }
 
@@ -74,7 +103,7 @@ impl Telemetry {
 impl StatService for Telemetry {
     async fn stat(&self, request: Request<StatRequest>) -> Result<Response<StatResponse>, Status> {
         let permit =
-            self.gate.admit_stat(&access::bearer(&request)?, &request.get_ref().namespace).await?;
+            self.gate.admit_stat(&Call::of(&request), &request.get_ref().namespace).await?;
         let (request, directory) = (request.into_inner(), self.directory());
         let figures =
             self.store.read(&permit, &directory, series::window(request.window)?, self.store.now());
@@ -84,9 +113,9 @@ impl StatService for Telemetry {
     async fn history(
         &self,
         request: Request<StatRequest>,
-    ) -> Result<Response<borough_api::v1::HistoryResponse>, Status> {
+    ) -> Result<Response<HistoryResponse>, Status> {
         let permit =
-            self.gate.admit_stat(&access::bearer(&request)?, &request.get_ref().namespace).await?;
+            self.gate.admit_stat(&Call::of(&request), &request.get_ref().namespace).await?;
         let (request, now) = (request.into_inner(), self.store.now());
         history::history(&self.store, &permit, &self.directory(), request, now).map(Response::new)
     }
@@ -96,7 +125,7 @@ impl StatService for Telemetry {
         request: Request<EdgesRequest>,
     ) -> Result<Response<EdgesResponse>, Status> {
         let permit =
-            self.gate.admit_stat(&access::bearer(&request)?, &request.get_ref().namespace).await?;
+            self.gate.admit_stat(&Call::of(&request), &request.get_ref().namespace).await?;
         let (request, directory) = (request.into_inner(), self.directory());
         let figures =
             self.store.read(&permit, &directory, series::window(request.window)?, self.store.now());
@@ -108,7 +137,7 @@ impl StatService for Telemetry {
         request: Request<HealthRequest>,
     ) -> Result<Response<HealthResponse>, Status> {
         let permit =
-            self.gate.admit_stat(&access::bearer(&request)?, &request.get_ref().namespace).await?;
+            self.gate.admit_stat(&Call::of(&request), &request.get_ref().namespace).await?;
         Ok(Response::new(health::health(&permit, &self.plane, &self.store)))
     }
 }

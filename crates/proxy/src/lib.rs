@@ -35,6 +35,7 @@ use ipnet::Ipv4Net;
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub use self::observe::AccessLog;
 use self::{admission::Admissions, capture::Capture, observe::Observer, tunnel::Pool};
 
 /// The kubelet stops a sidecar after the app, so only the last bytes are still under way.
@@ -58,6 +59,7 @@ pub struct Config {
     pub dns_address: SocketAddr,
     /// The loopback addresses that stand for Services.
     pub capture_range: Ipv4Net,
+    pub access_log: Option<AccessLog>,
 }
 
 impl Config {
@@ -73,6 +75,7 @@ impl Config {
             nameserver_port: ports::DNS,
             dns_address: (Ipv4Addr::new(127, 127, 0, 53), ports::DNS).into(),
             capture_range: Ipv4Net::new_assert(Ipv4Addr::new(127, 128, 0, 0), 9),
+            access_log: None,
         }
     }
 }
@@ -122,14 +125,14 @@ impl View {
 }
 
 impl Mesh {
-    fn new(pod_ip: IpAddr) -> Arc<Self> {
+    fn new(pod_ip: IpAddr, access_log: Option<AccessLog>) -> Arc<Self> {
         Arc::new(Self {
             pod_ip,
             keyring: Arc::default(),
             view: ArcSwapOption::empty(),
             pool: Pool::default(),
             admissions: Admissions::default(),
-            observer: Observer::new(),
+            observer: Observer::new(access_log),
             relays: TaskTracker::new(),
         })
     }
@@ -157,7 +160,7 @@ impl Mesh {
 
 /// Runs a proxy until `stop`, then lets the last bytes and the last report out.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<()> {
-    let mesh = Mesh::new(config.pod_ip);
+    let mesh = Mesh::new(config.pod_ip, config.access_log.clone());
     let tunnels = listen::bind((config.pod_ip, ports::TUNNEL).into())?;
     let health = listen::bind((config.pod_ip, ports::HEALTH).into())?;
     let capture = Arc::new(Capture::open(&config, mesh.clone())?);

@@ -1,14 +1,18 @@
-//! What the relays report: counters always, and single requests while a tap is open.
+//! What the relays report: counters always, and single requests for a tap or the access log.
 //!
 //! A connection looks its series up once. From then on a request costs a few atomic additions.
 
+mod access_log;
 mod stats;
 mod taps;
 
 use std::{
     io,
     num::NonZeroU32,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant, SystemTime},
 };
 
@@ -18,7 +22,9 @@ use borough_api::{
 };
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
+pub use self::access_log::AccessLog;
 use self::{
+    access_log::Entry,
     stats::{Series, Stats},
     taps::Taps,
 };
@@ -30,6 +36,7 @@ const GRPC_SERVER_FAULTS: [u32; 6] = [2, 4, 12, 13, 14, 15];
 pub(crate) struct Observer {
     pub(crate) stats: Stats,
     pub(crate) taps: Arc<Taps>,
+    access_log: Option<AccessLog>,
     warnings: DefaultDirectRateLimiter,
 }
 
@@ -37,6 +44,15 @@ pub(crate) struct Observer {
 pub(crate) struct Link {
     series: Arc<Series>,
     taps: Arc<Taps>,
+    logged: Option<Box<Logged>>,
+}
+
+/// What the access log will say of a connection.
+struct Logged {
+    log: AccessLog,
+    started: SystemTime,
+    request_bytes: AtomicU64,
+    response_bytes: AtomicU64,
 }
 
 /// A request that has not ended yet.
@@ -45,7 +61,7 @@ pub(crate) struct Exchange {
     response: Option<(u16, Duration)>,
     grpc_status: Option<u32>,
     protocol: Protocol,
-    /// Made only while a tap is open.
+    /// Made only for a tap or the access log.
     detail: Option<Box<v1::Exchange>>,
 }
 
@@ -67,21 +83,38 @@ pub(crate) enum Ending {
 }
 
 impl Observer {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(access_log: Option<AccessLog>) -> Self {
         let warnings = RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN.saturating_add(11)));
-        Self { stats: Stats::default(), taps: Arc::default(), warnings }
+        Self { stats: Stats::default(), taps: Arc::default(), access_log, warnings }
     }
 
     pub(crate) fn opened(&self, key: SeriesKey) -> Link {
         let series = self.stats.series(key);
         series.connection_opened();
-        Link { series, taps: self.taps.clone() }
+        let logged = self.access_log.clone().map(|log| {
+            Box::new(Logged {
+                log,
+                started: SystemTime::now(),
+                request_bytes: 0.into(),
+                response_bytes: 0.into(),
+            })
+        });
+        Link { series, taps: self.taps.clone(), logged }
     }
 
     /// A connection that could not be made. The app sees only a reset, so the log says why.
     pub(crate) fn failed(&self, key: SeriesKey, error: &io::Error) {
         if self.warnings.check().is_ok() {
             tracing::warn!(direction = ?key.direction(), service = key.service, %error, "cannot connect");
+        }
+        if let Some(log) = &self.access_log {
+            log.offer(
+                &key,
+                Entry::Failure {
+                    at: SystemTime::now(),
+                    cause: text::printable(&error.to_string()),
+                },
+            );
         }
         self.stats.series(key).connection_failed();
     }
@@ -90,19 +123,26 @@ impl Observer {
 impl Link {
     pub(crate) fn count_request_bytes(&self, count: usize) {
         self.series.request_bytes(count);
+        if let Some(logged) = &self.logged {
+            logged.request_bytes.fetch_add(count as u64, Relaxed);
+        }
     }
 
     pub(crate) fn count_response_bytes(&self, count: usize) {
         self.series.response_bytes(count);
+        if let Some(logged) = &self.logged {
+            logged.response_bytes.fetch_add(count as u64, Relaxed);
+        }
     }
 
-    /// `summary` is called only while a tap is open.
+    /// `summary` is called only for a tap or the access log.
     pub(crate) fn begin<'a>(
         &self,
         protocol: Protocol,
         summary: impl FnOnce() -> Summary<'a>,
     ) -> Exchange {
-        let detail = self.taps.any_open().then(|| Box::new(detail(protocol, &summary())));
+        let detail = (self.logged.is_some() || self.taps.any_open())
+            .then(|| Box::new(detail(protocol, &summary())));
         Exchange { started: Instant::now(), response: None, grpc_status: None, protocol, detail }
     }
 
@@ -120,6 +160,9 @@ impl Link {
                 ..*detail
             };
             self.taps.offer(&self.series.key, &ended);
+            if let Some(logged) = &self.logged {
+                logged.log.offer(&self.series.key, Entry::Request(ended));
+            }
         }
     }
 }
@@ -127,6 +170,17 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         self.series.connection_closed();
+        if let Some(Logged { log, started, request_bytes, response_bytes }) =
+            self.logged.take().map(|it| *it)
+        {
+            let (request_bytes, response_bytes) =
+                (request_bytes.into_inner(), response_bytes.into_inner());
+            let duration = started.elapsed().unwrap_or_default();
+            log.offer(
+                &self.series.key,
+                Entry::Connection { started, duration, request_bytes, response_bytes },
+            );
+        }
     }
 }
 

@@ -192,7 +192,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn without_the_plane_only_endpoints_that_can_prove_who_they_are_stay_in_use() {
-        let mesh = Mesh::new([10, 0, 0, 1].into());
+        let mesh = Mesh::new([10, 0, 0, 1].into(), None);
         mesh.view.store(Some(view(false).into()));
         for expected in [&["a", "b", "plain"][..], &["a", "b"]] {
             mesh.note_plane_lost();

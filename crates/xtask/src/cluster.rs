@@ -86,7 +86,7 @@ pub fn inside(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// `program` with kubectl, helm and grpcurl on `PATH`. It needs neither the cluster nor root.
+/// `program` with kubectl and the other clients on `PATH`. It needs neither the cluster nor root.
 pub fn with_clients(program: impl AsRef<OsStr>) -> Command {
     let mut command = script();
     command.arg("with-clients").arg(program);

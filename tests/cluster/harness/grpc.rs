@@ -1,6 +1,5 @@
 //! Calls a plane as a third party would: with grpcurl, the protos and the published roots.
 
-use anyhow::Context;
 use borough_config::ports;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
@@ -9,6 +8,7 @@ use tempfile::NamedTempFile;
 use super::{
     command::{Command, Running, file_with},
     environment,
+    forward::Forward,
     tenant::Tenant,
     wait::eventually,
 };
@@ -18,13 +18,13 @@ use super::{
 pub struct Call {
     grpcurl: Command,
     target: [String; 2],
-    forward: Running,
+    forward: Forward,
     roots: NamedTempFile,
 }
 
 pub struct OpenCall {
     pub grpcurl: Running,
-    _forward: Running,
+    _forward: Forward,
     _roots: NamedTempFile,
 }
 
@@ -92,14 +92,7 @@ impl Call {
     }
 
     fn new(tenant: &Tenant, replica: u32, port: u16, method: &str, request: Value) -> Self {
-        let words = format!("port-forward --address 127.0.0.1 pod/borough-main-{replica} :{port}");
-        let forward = tenant.admin.kubectl(&words).spawn();
-        let address = eventually("kubectl forwards a port", || {
-            let said = forward.stdout();
-            let address =
-                said.strip_prefix("Forwarding from ").and_then(|rest| rest.split_once(" ->"));
-            Ok(address.with_context(|| forward.to_string())?.0.to_owned())
-        });
+        let forward = tenant.forward(&format!("pod/borough-main-{replica}"), port);
         let roots = file_with(&tenant.roots());
         let protos = ["telemetry", "identity", "discovery"];
         let grpcurl = Command::new("grpcurl")
@@ -110,7 +103,12 @@ impl Call {
             .arg(roots.path())
             .arg("-d")
             .arg(request.to_string());
-        Self { grpcurl, target: [address, format!("borough.v1.{method}")], forward, roots }
+        Self {
+            grpcurl,
+            target: [forward.address.clone(), format!("borough.v1.{method}")],
+            forward,
+            roots,
+        }
     }
 
     /// By way of the environment, so that a failure does not print it.

@@ -1,6 +1,6 @@
 //! The proxy's container and volumes.
 
-use borough_config::{Namespace, PlaneRef, Role, pod, ports};
+use borough_config::{Namespace, PlaneRef, Role, keys, pod, ports};
 use serde_json::{Value, json};
 
 use super::{Flaw, Workload};
@@ -39,6 +39,8 @@ pub struct Inject {
     /// A pod's annotations win over these.
     pub resources: Resources,
     pub log_level: Option<LogLevel>,
+    /// A pod's annotation wins over this.
+    pub access_log: bool,
 }
 
 impl Inject {
@@ -51,6 +53,7 @@ impl Inject {
             image_pull_secrets: Vec::new(),
             resources: Resources::default(),
             log_level: None,
+            access_log: false,
         }
     }
 
@@ -69,6 +72,10 @@ impl Inject {
             }),
         ];
         env.extend(self.log_level.map(container::log_variable));
+        env.extend(
+            self.wants_access_log(workload)?
+                .then(|| json!({"name": pod::ACCESS_LOG_VARIABLE, "value": "json"})),
+        );
 
         // The app starts only when this passes, and no restart would bring the plane any sooner.
         let mut startup = container::readiness_probe(1);
@@ -103,6 +110,17 @@ impl Inject {
                 {"name": STATE_VOLUME, "mountPath": pod::STATE_DIR},
             ],
         })))
+    }
+
+    fn wants_access_log(&self, workload: &Workload) -> Result<bool, Flaw> {
+        match workload.annotation(keys::ACCESS_LOG) {
+            Value::Null => Ok(self.access_log),
+            value if value == "json" || value == keys::OFF => Ok(value == "json"),
+            _ => {
+                Err(workload
+                    .annotation_flaw(keys::ACCESS_LOG, "write \"json\" or \"off\", in quotes"))
+            }
+        }
     }
 
     fn resources(&self, workload: &Workload) -> Result<Value, Flaw> {

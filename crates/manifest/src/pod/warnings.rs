@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use borough_config::keys::{INJECT, LOOPBACK_PORTS, OFF, OPAQUE_PORTS};
+use borough_config::keys::{ACCESS_LOG, INJECT, LOOPBACK_PORTS, OFF, OPAQUE_PORTS};
 use serde_json::Value;
 
 use super::{Inject, Workload, sidecar::RESOURCE_ANNOTATIONS};
@@ -38,7 +38,10 @@ impl Workload {
                 ));
             }
         }
-        for key in [INJECT, LOOPBACK_PORTS, OPAQUE_PORTS].into_iter().chain(RESOURCE_ANNOTATIONS) {
+        for key in [ACCESS_LOG, INJECT, LOOPBACK_PORTS, OPAQUE_PORTS]
+            .into_iter()
+            .chain(RESOURCE_ANNOTATIONS)
+        {
             if !self.object["metadata"]["annotations"][key].is_null()
                 && self.annotation(key).is_null()
             {

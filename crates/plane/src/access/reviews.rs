@@ -18,6 +18,16 @@ pub(super) const PER_SECOND: NonZeroU32 = NonZeroU32::new(50).expect("not zero")
 /// The caller appears as a hash, so that no token is kept.
 type Key = (Vec<u8>, Right, Namespace);
 
+/// What becomes of a question when Kubernetes has been asked too often.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Limit {
+    Refuse,
+    /// It is one of several, of which the first was let through.
+    Wait,
+    /// It repeats one that was allowed.
+    Spared,
+}
+
 pub(super) struct Reviews {
     answers: Mutex<HashMap<Key, (Review, Instant)>>,
     limiter: DefaultDirectRateLimiter,
@@ -47,7 +57,9 @@ impl Reviews {
         if let Some(answer) = self.answers.lock().get(&key).filter(|(_, until)| now < *until) {
             return Ok(answer.clone());
         }
-        if !question.repeated && self.limiter.check().is_err() {
+        if question.limit == Limit::Wait {
+            self.limiter.until_ready().await;
+        } else if question.limit == Limit::Refuse && self.limiter.check().is_err() {
             return Err(Status::resource_exhausted(
                 "too many tokens to review; try again, or use a ticket",
             ));

@@ -1,9 +1,10 @@
+use std::time::{Duration, SystemTime};
+
 use borough_cluster::{
     folder::{Folder, TokenSpec},
     model::Account,
 };
 use tempfile::TempDir;
-use tonic::Code;
 
 use super::*;
 
@@ -39,7 +40,13 @@ fn bench() -> Bench {
     let cluster = folder.cluster(plane.clone());
     let agents = Agents::default();
     agents.write().insert(plane.namespace.clone(), cluster.agent(&plane.namespace).unwrap());
-    let gate = Gate::new(plane, cluster.clone(), Arc::new(TokenVerifier::new(cluster)), agents);
+    let gate = Gate::new(
+        plane,
+        cluster.clone(),
+        Arc::new(TokenVerifier::new(cluster)),
+        agents,
+        Arc::default(),
+    );
     Bench { _dir: dir, folder, gate }
 }
 
@@ -50,10 +57,14 @@ fn spec(namespace: &str, name: &str) -> TokenSpec {
     )
 }
 
+fn call(token: &Token) -> Call {
+    Call::of(&token.request(()))
+}
+
 impl Bench {
     async fn ask(&self, token: &Token, right: Right, namespace: &str) -> Code {
         self.gate
-            .admit(token, right, namespace)
+            .admit(&call(token), right, namespace)
             .await
             .map_or_else(|status| status.code(), |_| Code::Ok)
     }
@@ -107,7 +118,7 @@ async fn an_own_token_has_the_rights_of_its_account_and_a_refusal_names_the_gran
     assert_eq!(bench.stat(spec("ops", "scraper")).await, Code::Ok);
     assert_eq!(bench.stat(spec("shop", "web")).await, Code::PermissionDenied);
     let scraper = bench.folder.mint(spec("ops", "scraper")).unwrap();
-    let refusal = bench.gate.admit(&scraper, Right::Tap, "shop").await.unwrap_err();
+    let refusal = bench.gate.admit(&call(&scraper), Right::Tap, "shop").await.unwrap_err();
     let grant = "borough grant tap -n shop --plane shop/main --service-account ops:scraper";
     assert!(refusal.message().contains(grant), "{refusal}");
 }
@@ -165,4 +176,69 @@ async fn a_long_lived_own_token_counts_for_its_first_hour_only() {
             expected
         );
     }
+}
+
+/// The audit trail's lines while `calls` runs.
+async fn audited(calls: impl Future<Output = ()>) -> Vec<serde_json::Value> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt()
+        .json()
+        .flatten_event(true)
+        .with_writer(file.reopen().unwrap())
+        .finish();
+    tracing::instrument::WithSubscriber::with_subscriber(calls, subscriber).await;
+    std::fs::read_to_string(file.path())
+        .unwrap()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+#[tokio::test]
+async fn every_decision_is_one_line_that_names_the_caller_and_never_the_token() {
+    let bench = bench();
+    let tokens = [
+        bench.folder.mint(spec("shop", STAT)).unwrap(),
+        bench.folder.user_token("eve\n{\x1b").unwrap(),
+        Token::new("s3cret").unwrap(),
+    ];
+    let lines = audited(async {
+        for token in &tokens {
+            bench.ask(token, Right::Stat, "shop").await;
+        }
+        assert!(bench.gate.admit_tap(&Call::of(&Request::new(())), "shop").await.is_err());
+    });
+    let lines = lines.await;
+    let summary = lines.iter().map(|line| {
+        ["event", "outcome", "proof", "caller", "code"]
+            .map(|key| line[key].as_str().unwrap_or("-"))
+            .join(" ")
+    });
+    assert_eq!(
+        summary.collect::<Vec<_>>(),
+        [
+            "stat allowed ticket system:serviceaccount:shop:borough.shop.main.stat -",
+            "stat refused forwarded-token eve{ PermissionDenied",
+            "stat refused forwarded-token - Unauthenticated",
+            "tap refused - - Unauthenticated",
+        ]
+    );
+    assert!(!tokens.iter().any(|token| format!("{lines:?}").contains(token.expose())));
+}
+
+#[tokio::test]
+async fn a_flood_of_refusals_is_counted_whole_and_hides_no_known_caller() {
+    const FLOOD: u64 = 5000;
+    let bench = bench();
+    let lines = audited(async {
+        for _ in 0..FLOOD {
+            assert!(bench.gate.admit_stat(&Call::of(&Request::new(())), "shop").await.is_err());
+        }
+        bench.stat(spec("shop", "web")).await;
+        bench.stat(spec("shop", STAT)).await;
+    });
+    let lines = lines.await;
+    assert!(lines.len() < FLOOD as usize);
+    assert_eq!(lines.iter().filter(|line| line["caller"].is_string()).count(), 2);
+    assert_eq!(bench.gate.audit.counts().calls_refused["Unauthenticated"], FLOOD);
 }

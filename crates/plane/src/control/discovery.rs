@@ -15,7 +15,11 @@ use borough_api::{
 use borough_config::Namespace;
 use tonic::{Request, Response, Status};
 
-use super::{Attested, Out, Stream, attest::not_a_member, if_changed, respond, send};
+use super::{
+    Attested, Out, Stream,
+    attest::{certified, not_a_member},
+    if_changed, respond, send,
+};
 use crate::{Plane, directory::Directory};
 
 #[derive(Clone)]
@@ -41,6 +45,7 @@ impl DiscoveryService for Discovery {
             return Ok(respond(async move |out| discovery.dismiss(&namespace, &out).await));
         }
         let pod = Attested::by_certificate(&request, &directory)?;
+        self.0.audit.saw_certificate(&pod, certified(&request)?.peer.not_after);
         Ok(respond(async move |out| discovery.stream(pod, &out).await))
     }
 }

@@ -21,24 +21,27 @@ impl IdentityService for Identity {
         &self,
         request: Request<CertifyRequest>,
     ) -> Result<Response<CertifyResponse>, Status> {
-        let token = access::bearer(&request)?;
-        let audience = self.plane.config.plane.identity_audience();
-        let verified = self.tokens.verify(&token, &audience, SystemTime::now()).await;
-        let pod = verified
-            .map_err(access::token_status)
-            .and_then(|verified| Attested::by_token(verified, &self.plane.directory()))
-            .inspect_err(|status| {
-                tracing::info!(reason = status.message(), "refused a certificate")
-            })?;
-
-        let chain =
-            self.plane.ca.certify_pod(&pod, &request.get_ref().csr).map_err(
-                |error| match error {
+        let (origin, mut caller) = (request.extensions().get(), None);
+        let certified = async {
+            let (token, audience) =
+                (access::bearer(&request)?, self.plane.config.plane.identity_audience());
+            let verified = self
+                .tokens
+                .verify(&token, &audience, SystemTime::now())
+                .await
+                .map_err(access::token_status)?;
+            caller = Some(verified.account.to_string());
+            let pod = Attested::by_token(verified, &self.plane.directory())?;
+            self.plane.ca.certify_pod(&pod, &request.get_ref().csr, origin).map_err(|error| {
+                match error {
                     IssueError::Csr => Status::invalid_argument(error.to_string()),
                     _ => Status::failed_precondition(error.to_string()),
-                },
-            )?;
-        tracing::info!(account = %pod.account(), pod_uid = %pod.uid(), "issued a certificate");
+                }
+            })
+        };
+        let chain = certified.await.inspect_err(|status| {
+            self.plane.audit.refused_certificate(origin, caller.as_deref(), status)
+        })?;
         Ok(Response::new(CertifyResponse { chain: chain.iter().map(|der| der.to_vec()).collect() }))
     }
 }

@@ -27,7 +27,8 @@ pub(super) struct Series {
 pub(super) struct Tally {
     pub(super) requests: u64,
     pub(super) failures: u64,
-    latency: BTreeMap<u32, u64>,
+    pub(super) latency: BTreeMap<u32, u64>,
+    pub(super) latency_micros: u64,
     pub(super) tcp: TcpFigures,
 }
 
@@ -53,19 +54,7 @@ pub(super) fn slot_width(window: Duration) -> Duration {
 impl Series {
     pub(super) fn record(&mut self, delta: &SeriesDelta, at: Duration) {
         self.open = delta.connections_open;
-        let known_buckets = delta.latency.range(..latency::BUCKETS as u32);
-        self.slots.entry(align(at.as_secs(), TIERS[0].1)).or_default().add(&Tally {
-            requests: delta.successes.saturating_add(delta.failures),
-            failures: delta.failures,
-            latency: known_buckets.map(|(&bucket, &count)| (bucket, count)).collect(),
-            tcp: TcpFigures {
-                open: 0,
-                opened: delta.connections_opened,
-                failed: delta.connections_failed,
-                request_bytes: delta.request_bytes,
-                response_bytes: delta.response_bytes,
-            },
-        });
+        self.slots.entry(align(at.as_secs(), TIERS[0].1)).or_default().add(&Tally::of(delta));
     }
 
     pub(super) fn since(&self, start: Duration) -> Tally {
@@ -109,10 +98,29 @@ impl Series {
 }
 
 impl Tally {
+    /// All but the open connections, which are no difference.
+    pub(super) fn of(delta: &SeriesDelta) -> Self {
+        let known_buckets = delta.latency.range(..latency::BUCKETS as u32);
+        Self {
+            requests: delta.successes.saturating_add(delta.failures),
+            failures: delta.failures,
+            latency: known_buckets.map(|(&bucket, &count)| (bucket, count)).collect(),
+            latency_micros: delta.latency_micros,
+            tcp: TcpFigures {
+                open: 0,
+                opened: delta.connections_opened,
+                failed: delta.connections_failed,
+                request_bytes: delta.request_bytes,
+                response_bytes: delta.response_bytes,
+            },
+        }
+    }
+
     pub(super) fn add(&mut self, other: &Self) {
         let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
         add(&mut self.requests, other.requests);
         add(&mut self.failures, other.failures);
+        add(&mut self.latency_micros, other.latency_micros);
         add(&mut self.tcp.open, other.tcp.open);
         add(&mut self.tcp.opened, other.tcp.opened);
         add(&mut self.tcp.failed, other.tcp.failed);

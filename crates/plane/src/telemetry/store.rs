@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::{
     party::Party,
     series::{self, MAX_WINDOW, Series, Tally},
+    totals::{Flow, Totals},
 };
 use crate::{
     access::StatPermit,
@@ -27,6 +28,7 @@ const MAX_NAMES_PER_POD: usize = 1000;
 pub(crate) struct Store {
     started: Instant,
     state: Mutex<State>,
+    totals: Mutex<Totals>,
 }
 
 struct State {
@@ -72,6 +74,7 @@ impl Store {
         Self {
             started: Instant::now(),
             state: Mutex::new(State { pods: HashMap::new(), since: MAX_WINDOW }),
+            totals: Mutex::default(),
         }
     }
 
@@ -136,6 +139,22 @@ impl Store {
         }
     }
 
+    pub(super) fn totals(
+        &self,
+        permit: &StatPermit,
+        directory: &Directory,
+    ) -> HashMap<Flow, Tally> {
+        let state = self.state.lock();
+        let pods = directory.pods_in(permit.namespace());
+        let open = pods
+            .filter_map(|entry| Some((entry, state.pods.get(&entry.pod.uid)?)))
+            .flat_map(|(entry, record)| {
+                let open = record.series.iter().filter(|(_, series)| series.open > 0);
+                open.map(|(key, series)| (Flow::new(&entry.pod.workload, key), series.open))
+            });
+        self.totals.lock().read(permit.namespace(), open)
+    }
+
     pub(super) fn proxies(&self, permit: &StatPermit, directory: &Directory) -> Vec<ProxyHealth> {
         let state = self.state.lock();
         let pods = directory.pods_in(permit.namespace());
@@ -151,6 +170,7 @@ impl Store {
     pub(super) fn tidy(&self, directory: &Directory, now: Duration) {
         let mut state = self.state.lock();
         state.pods.retain(|uid, _| directory.pod(uid).is_some());
+        self.totals.lock().tidy(directory, now);
         for record in state.pods.values_mut() {
             let orphaned: Vec<_> =
                 record.series.extract_if(|key, _| key.peer.pod_is_gone(directory)).collect();
@@ -186,11 +206,23 @@ impl Session<'_> {
             for (reported, delta) in
                 report.series.iter().filter_map(|delta| Some((delta.key.as_ref()?, delta)))
             {
-                let (direction, peer) =
-                    (reported.direction(), Party::peer(reported, &self.namespace, directory));
+                let direction = if reported.direction() == Direction::Inbound {
+                    Direction::Inbound
+                } else {
+                    Direction::Outbound
+                };
+                let peer = Party::peer(reported, &self.namespace, directory);
                 let mut key = Key { direction, peer, service: text::printable(&reported.service) };
                 if record.series.len() >= MAX_SERIES_PER_POD && !record.series.contains_key(&key) {
                     key = Key { direction, peer: Party::default(), service: String::new() };
+                }
+                if let Some(entry) = directory.pod(&self.pod) {
+                    self.store.totals.lock().add(
+                        &self.namespace,
+                        Flow::new(&entry.pod.workload, &key),
+                        &Tally::of(delta),
+                        now,
+                    );
                 }
                 record.series.entry(key).or_default().record(delta, at);
             }

@@ -9,7 +9,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use super::{Telemetry, taps::OpenTap};
-use crate::access::{self, TapPermit};
+use crate::access::{Call, TapPermit};
 
 const DROP_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a tap goes on while Kubernetes is asked again. A ticket needs no asking.
@@ -22,10 +22,10 @@ impl TapService for Service {
     type TapStream = ReceiverStream<Result<TapResponse, Status>>;
 
     async fn tap(&self, request: Request<TapRequest>) -> Result<Response<Self::TapStream>, Status> {
-        let (telemetry, token) = (self.0.clone(), access::bearer(&request)?);
-        let permit = telemetry.gate.admit_tap(&token, &request.get_ref().namespace).await?;
+        let (telemetry, call) = (self.0.clone(), Call::of(&request));
+        let permit = telemetry.gate.admit_tap(&call, &request.get_ref().namespace).await?;
         let (tap, reader) =
-            telemetry.taps.open(&permit, token, request.into_inner(), &telemetry.directory())?;
+            telemetry.taps.open(&permit, call, request.into_inner(), &telemetry.directory())?;
         tokio::spawn(async move {
             let refusal = tokio::select! {
                 status = keep_permitted(&telemetry, &tap, permit) => Some(status),
@@ -47,14 +47,13 @@ impl TapService for Service {
         &self,
         request: Request<RenewRequest>,
     ) -> Result<Response<RenewResponse>, Status> {
-        let token = access::bearer(&request)?;
-        let tap = self
-            .0
-            .taps
-            .get(request.get_ref().tap_id)
-            .ok_or_else(|| Status::not_found("no such tap is open"))?;
-        self.0.gate.admit_tap(&token, tap.namespace.as_str()).await?;
-        *tap.token.lock() = token;
+        let (call, gate) = (Call::of(&request), &self.0.gate);
+        let Some(tap) = self.0.taps.get(request.get_ref().tap_id) else {
+            gate.admit_anyone(&call, self.0.plane.config.plane.namespace.as_str()).await?;
+            return Err(Status::not_found("no such tap is open"));
+        };
+        gate.admit_tap(&call, tap.namespace.as_str()).await?;
+        *tap.proof.lock() = call;
         Ok(Response::new(RenewResponse {}))
     }
 }
@@ -63,8 +62,8 @@ impl TapService for Service {
 async fn keep_permitted(telemetry: &Telemetry, tap: &OpenTap, mut permit: TapPermit) -> Status {
     loop {
         tokio::time::sleep_until(permit.until).await;
-        let token = tap.token.lock().clone();
-        match tokio::time::timeout(REVIEW_TIME_LIMIT, telemetry.gate.extend(&mut permit, &token))
+        let call = tap.proof.lock().clone();
+        match tokio::time::timeout(REVIEW_TIME_LIMIT, telemetry.gate.extend(&mut permit, &call))
             .await
         {
             Ok(Ok(())) => {}

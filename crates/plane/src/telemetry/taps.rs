@@ -10,7 +10,7 @@ use std::{
 };
 
 use borough_api::{
-    Token, text,
+    text,
     v1::{
         Direction, Exchange, PodSet, RequestFilter, TapBatch, TapEvent, TapOrder, TapOrders,
         TapRequest, TapResponse, TappedRequest, tap_request::Peer, tap_response::Message,
@@ -27,11 +27,13 @@ use super::{
     selector::{Kind, Scope},
 };
 use crate::{
-    access::TapPermit,
+    access::{Call, StatPermit, TapPermit},
     directory::{Directory, PodEntry},
 };
 
 pub(super) const MAX_TAPS_PER_NAMESPACE: usize = 32;
+/// Over all namespaces.
+pub(super) const MAX_TAPS_PER_CALLER: usize = 8;
 /// Events that wait for a slow reader.
 pub(super) const BACKLOG: usize = 1024;
 const DEFAULT_PER_SECOND: NonZeroU32 = NonZeroU32::new(100).expect("not zero");
@@ -48,7 +50,8 @@ pub(crate) struct OpenTap {
     pub(super) id: u64,
     pub(super) namespace: Namespace,
     /// The caller's latest proof.
-    pub(super) token: Mutex<Token>,
+    pub(super) proof: Mutex<Call>,
+    holder: Option<String>,
     pub(super) out: mpsc::Sender<Result<TapResponse, Status>>,
     scope: Scope,
     filter: RequestFilter,
@@ -62,12 +65,12 @@ impl Taps {
     pub(super) fn open(
         &self,
         permit: &TapPermit,
-        token: Token,
+        call: Call,
         request: TapRequest,
         directory: &Directory,
     ) -> Result<(Arc<OpenTap>, Reader), Status> {
         let (out, reader) = mpsc::channel(BACKLOG);
-        let tap = Arc::new(OpenTap::new(permit, token, request, out)?);
+        let tap = Arc::new(OpenTap::new(permit, call, request, out)?);
         let Scope { target, peer } = &tap.scope;
         target.must_exist(directory)?;
         peer.iter().try_for_each(|(_, peer)| peer.must_exist(directory))?;
@@ -78,17 +81,35 @@ impl Taps {
             proxies: proxies as u32,
         }));
 
-        let admitted = self.open.send_if_modified(|open| {
-            let room = open.values().filter(|other| other.namespace == tap.namespace).count()
-                < MAX_TAPS_PER_NAMESPACE;
-            room && open.insert(tap.id, tap.clone()).is_none()
+        let mut refusal = None;
+        self.open.send_if_modified(|open| {
+            let count = |is_like: &dyn Fn(&OpenTap) -> bool| {
+                open.values().filter(|other| is_like(other)).count()
+            };
+            refusal = [
+                (
+                    "a namespace",
+                    MAX_TAPS_PER_NAMESPACE,
+                    count(&|other| other.namespace == tap.namespace),
+                ),
+                (
+                    "a caller",
+                    MAX_TAPS_PER_CALLER,
+                    count(&|other| other.holder.is_some() && other.holder == tap.holder),
+                ),
+            ]
+            .into_iter()
+            .find(|(_, limit, open)| open >= limit)
+            .map(|(who, limit, _)| {
+                Status::resource_exhausted(format!("{who} can have {limit} open taps; close one"))
+            });
+            refusal.is_none() && open.insert(tap.id, tap.clone()).is_none()
         });
-        let full = || {
-            Status::resource_exhausted(format!(
-                "a namespace can have {MAX_TAPS_PER_NAMESPACE} open taps; close one"
-            ))
-        };
-        admitted.then_some((tap, reader)).ok_or_else(full)
+        refusal.map_or(Ok((tap, reader)), Err)
+    }
+
+    pub(super) fn count_in(&self, permit: &StatPermit) -> usize {
+        self.open.borrow().values().filter(|tap| tap.namespace == *permit.namespace()).count()
     }
 
     pub(super) fn close(&self, id: u64) {
@@ -133,7 +154,7 @@ impl Taps {
 impl OpenTap {
     fn new(
         permit: &TapPermit,
-        token: Token,
+        call: Call,
         request: TapRequest,
         out: mpsc::Sender<Result<TapResponse, Status>>,
     ) -> Result<Self, Status> {
@@ -151,7 +172,8 @@ impl OpenTap {
             // Within 53 bits, so that any JSON client keeps it whole. `Renew` needs the right too.
             id: fastrand::u64(1..1 << 53),
             namespace: permit.namespace().clone(),
-            token: Mutex::new(token),
+            proof: Mutex::new(call),
+            holder: permit.holder.clone(),
             out,
             scope: Scope::new(permit.namespace(), request.target, peer)?,
             filter: request.filter.unwrap_or_default(),

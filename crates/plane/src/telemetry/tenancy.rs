@@ -7,11 +7,11 @@ use borough_api::v1::{
     PeersResponse, member::State, tenancy_service_server::TenancyService,
 };
 use borough_config::{Namespace, PeerName, ServiceKey, document::Location};
-use tonic::{Code, Request, Response, Status};
+use tonic::{Request, Response, Status};
 
 use super::Telemetry;
 use crate::{
-    access::{self, StatPermit},
+    access::{Call, StatPermit},
     directory::{Exports, Peer},
     federation::Link,
     membership::Standing,
@@ -26,16 +26,14 @@ impl TenancyService for Telemetry {
     ) -> Result<Response<MembersResponse>, Status> {
         let (named, home) =
             (&request.get_ref().namespace, self.plane.config.plane.namespace.as_str());
-        let members = match self
+        let permit = self
             .gate
-            .admit_stat(&access::bearer(&request)?, if named.is_empty() { home } else { named })
-            .await
-        {
-            Ok(permit) if permit.namespace().as_str() == home => {
+            .admit_anyone(&Call::of(&request), if named.is_empty() { home } else { named })
+            .await?;
+        let members = match permit {
+            Some(permit) if permit.namespace().as_str() == home => {
                 self.report(&permit, members_and_offers)
             }
-            // The gate denies only a caller whom it knows.
-            Err(status) if status.code() != Code::PermissionDenied => return Err(status),
             _ => self
                 .directory()
                 .namespaces()
@@ -50,7 +48,7 @@ impl TenancyService for Telemetry {
         request: Request<PeersRequest>,
     ) -> Result<Response<PeersResponse>, Status> {
         let permit =
-            self.gate.admit_stat(&access::bearer(&request)?, &request.get_ref().namespace).await?;
+            self.gate.admit_stat(&Call::of(&request), &request.get_ref().namespace).await?;
         let peers = self.report(&permit, |reporter| {
             reporter
                 .directory

@@ -29,6 +29,7 @@ pub(super) struct Series {
     successes: AtomicU64,
     failures: AtomicU64,
     latency: [AtomicU32; latency::BUCKETS],
+    latency_micros: AtomicU64,
     opened: AtomicU64,
     failed: AtomicU64,
     request_bytes: AtomicU64,
@@ -84,6 +85,7 @@ impl Series {
     pub(super) fn request_ended(&self, success: bool, latency: Option<Duration>) {
         if let Some(latency) = latency {
             self.latency[latency::bucket(latency)].fetch_add(1, Relaxed);
+            self.latency_micros.fetch_add(latency.as_micros() as u64, Relaxed);
         }
         if success { &self.successes } else { &self.failures }.fetch_add(1, Relaxed);
     }
@@ -95,6 +97,7 @@ impl Series {
             successes: zero(),
             failures: zero(),
             latency: std::array::from_fn(|_| AtomicU32::default()),
+            latency_micros: zero(),
             opened: zero(),
             failed: zero(),
             request_bytes: zero(),
@@ -114,6 +117,7 @@ impl Series {
             latency: buckets
                 .map(|(bucket, count)| (bucket, count.swap(0, Relaxed).into()))
                 .collect(),
+            latency_micros: take(&self.latency_micros),
             connections_opened: take(&self.opened),
             connections_failed: take(&self.failed),
             request_bytes: take(&self.request_bytes),

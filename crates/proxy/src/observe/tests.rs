@@ -18,7 +18,7 @@ fn call(link: &Link, method: &str, authority: &str, target: &str, status: u16) {
 }
 
 fn tapping(order: TapOrder) -> Observer {
-    let observer = Observer::new();
+    let observer = Observer::new(None);
     observer.taps.replace(vec![TapOrder { max_per_second: order.max_per_second.max(10), ..order }]);
     observer
 }
@@ -60,7 +60,7 @@ fn success_is_a_whole_response_that_does_not_blame_the_server() {
 
 #[test]
 fn ten_thousand_hosts_and_paths_are_one_series_and_ten_thousand_peers_stay_under_the_cap() {
-    let observer = Observer::new();
+    let observer = Observer::new(None);
     let link = observer.opened(key("u1"));
     (0..10_000).for_each(|n| call(&link, "GET", &format!("h{n}"), &format!("/{n}"), 200));
     let deltas = observer.stats.harvest(false);
@@ -74,7 +74,7 @@ fn ten_thousand_hosts_and_paths_are_one_series_and_ten_thousand_peers_stay_under
 
 #[test]
 fn a_quiet_connection_is_reported_when_it_opens_when_it_closes_and_to_a_new_plane() {
-    let observer = Observer::new();
+    let observer = Observer::new(None);
     let open =
         |all| observer.stats.harvest(all).iter().map(|d| d.connections_open).collect::<Vec<_>>();
     let link = observer.opened(key("u1"));

@@ -166,7 +166,7 @@ mod tests {
             }
             std::future::pending::<()>().await;
         });
-        let link = Observer::new().opened(Default::default());
+        let link = Observer::new(None).opened(Default::default());
         timeout(Duration::from_secs(3600), relay(&mut client, &mut server, link, handling))
             .await
             .is_err()

@@ -215,3 +215,45 @@ fn a_peers_workload_never_passes_for_ours_though_it_has_our_names_and_a_pods_uid
     assert_eq!(["serviceaccount/web@east", "namespace/shop@east"].map(from), ["api-1=5"; 2]);
     assert_eq!(from("namespace/shop@west"), "api-1=0");
 }
+
+fn totals(store: &Store, directory: &Directory) -> Vec<(String, Option<String>, u64)> {
+    let flows = store.totals(&StatPermit::assume("shop"), directory).into_iter();
+    let mut flows: Vec<_> = flows
+        .map(|(flow, tally)| {
+            (flow.workload.name.to_string(), flow.far_end.map(|it| it.name), tally.requests)
+        })
+        .collect();
+    flows.sort();
+    flows
+}
+
+#[test]
+fn totals_outlast_a_pod_and_go_with_its_workload_or_after_an_idle_hour() {
+    let (store, flow) = (busy_store(), |own: &str, far: &str, requests| {
+        (own.to_owned(), Some(far.to_owned()), requests)
+    });
+    let rolled = directory(vec![pod("web-2"), pod("api-2")], vec![], vec![]);
+    store.tidy(&rolled, store.now());
+    assert_eq!(
+        totals(&store, &rolled),
+        [flow("api", "teller", 10), flow("api", "web", 7), flow("web", "api", 7)]
+    );
+
+    let without_web = directory(vec![pod("api-2")], vec![], vec![]);
+    store.tidy(&without_web, store.now());
+    assert_eq!(totals(&store, &without_web), [flow("api", "teller", 10)]);
+    store.tidy(&without_web, store.now() + 60 * MINUTE);
+    assert_eq!(totals(&store, &without_web), []);
+}
+
+#[test]
+fn ten_thousand_callers_leave_the_totals_under_their_cap_and_lose_no_request() {
+    let (store, caller) =
+        (Store::new(), |index| format!("spiffe://main.shop.borough/ns/bank/sa/a{index}"));
+    let keys = (0..10_000)
+        .map(|index| SeriesKey { peer_spiffe_id: caller(index), ..key(Inbound, "gone") });
+    report(&store, "api-1", keys.map(|key| calls(key, 1)).collect());
+    let totals = totals(&store, &shop());
+    assert_eq!(totals.len(), crate::telemetry::totals::MAX_FLOWS_PER_NAMESPACE + 1);
+    assert_eq!(totals.iter().map(|(.., requests)| requests).sum::<u64>(), 10_000);
+}

@@ -1,15 +1,16 @@
 use std::sync::Arc;
 
-use borough_api::{
-    Token,
-    v1::{Exchange, TapBatch, TapRequest, TappedRequest, tap_request::Peer, tap_response::Message},
+use borough_api::v1::{
+    Exchange, TapBatch, TapRequest, TappedRequest, tap_request::Peer, tap_response::Message,
 };
 use tonic::{Code, Status};
 
 use super::*;
 use crate::{
-    access::TapPermit,
-    telemetry::taps::{BACKLOG, MAX_TAPS_PER_NAMESPACE, OpenTap, Reader, Taps},
+    access::{Call, TapPermit},
+    telemetry::taps::{
+        BACKLOG, MAX_TAPS_PER_CALLER, MAX_TAPS_PER_NAMESPACE, OpenTap, Reader, Taps,
+    },
 };
 
 fn open(
@@ -17,7 +18,7 @@ fn open(
     namespace: &str,
     request: TapRequest,
 ) -> Result<(Arc<OpenTap>, Reader), Status> {
-    taps.open(&TapPermit::assume(namespace), Token::new("t").unwrap(), request, &shop())
+    taps.open(&TapPermit::assume(namespace), Call::of(&tonic::Request::new(())), request, &shop())
 }
 
 fn deliver(taps: &Taps, from: &str, id: u64, count: usize) {
@@ -106,4 +107,20 @@ fn taps_are_limited_in_rate_and_in_number_per_namespace() {
     }
     assert_eq!(code("shop", TapRequest::default()), Some(Code::ResourceExhausted));
     assert_eq!(code("bank", TapRequest::default()), None);
+}
+
+#[test]
+fn one_caller_cannot_take_all_the_taps_of_a_namespace() {
+    let taps = Taps::default();
+    let open_as = |user: &str, namespace| {
+        let mut permit = TapPermit::assume(namespace);
+        permit.holder = Some(user.into());
+        taps.open(&permit, Call::of(&tonic::Request::new(())), TapRequest::default(), &shop())
+            .map(|(tap, _)| tap.id)
+    };
+    let ids: Vec<_> = (0..MAX_TAPS_PER_CALLER).map(|_| open_as("vic", "shop").unwrap()).collect();
+    assert_eq!(open_as("vic", "bank").unwrap_err().code(), Code::ResourceExhausted);
+    open_as("lena", "shop").unwrap();
+    taps.close(ids[0]);
+    open_as("vic", "shop").unwrap();
 }

@@ -10,7 +10,7 @@ const OK: &str = "<HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 /// Successes and failures. A step is `>` and the client's bytes or `<` and the server's; with no
 /// bytes it closes that side.
 fn count_in_pieces(steps: &[&[u8]], piece: usize) -> (u64, u64) {
-    let observer = Observer::new();
+    let observer = Observer::new(None);
     let link = observer.opened(SeriesKey::default());
     let mut onlooker = Onlooker::new(&link);
     for (side, bytes) in steps.iter().filter_map(|step| step.split_first()) {

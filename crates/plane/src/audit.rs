@@ -1,0 +1,198 @@
+//! The record of who was let in, who was refused and what was signed: a log line for each, and counts.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::SocketAddr,
+    num::NonZeroU32,
+    sync::Arc,
+    time::SystemTime,
+};
+
+use borough_api::text::printable;
+use borough_config::{AUDIT_TARGET, Namespace, PodUid, Right};
+use borough_pki::Issued;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use parking_lot::{Mutex, MutexGuard};
+use tonic::{Code, Status};
+
+use crate::{control::Attested, directory::Directory};
+
+/// Anyone can be refused, as often as they like. Nothing that was allowed is ever left out.
+const REFUSAL_LINES: Quota = Quota::per_second(NonZeroU32::new(100).expect("not zero"));
+
+pub(crate) struct Audit {
+    counts: Mutex<Counts>,
+    /// Of callers with no name, and with one, so that junk cannot hide the others.
+    refusal_lines: [Mutex<(DefaultDirectRateLimiter, u64)>; 2],
+}
+
+/// Since the plane started, or the namespace joined.
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub(crate) members: HashMap<Namespace, MemberCounts>,
+    /// Calls that were refused before they were known to be about a member, by gRPC code.
+    pub(crate) calls_refused: BTreeMap<String, u64>,
+    pub(crate) certificates_refused: BTreeMap<String, u64>,
+    /// The latest expiry that each pod's proxy is known to have.
+    pub(crate) expiries: HashMap<PodUid, SystemTime>,
+}
+
+#[derive(Default)]
+pub(crate) struct MemberCounts {
+    pub(crate) certificates_issued: u64,
+    /// By the right, and whether it was allowed.
+    pub(crate) decisions: HashMap<(Right, bool), u64>,
+}
+
+/// Where a call came from, and what it called.
+#[derive(Debug, Clone)]
+pub(crate) struct Origin {
+    pub(crate) source: SocketAddr,
+    pub(crate) method: Arc<str>,
+}
+
+/// What has been established of a caller. It never holds their token.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Caller {
+    pub(crate) proof: Option<&'static str>,
+    pub(crate) name: Option<String>,
+    /// The `jti`, which the API server's audit log ties to whoever minted the token.
+    pub(crate) token_id: Option<String>,
+}
+
+/// One answer to one caller.
+pub(crate) struct Decision<'a> {
+    pub(crate) origin: Option<&'a Origin>,
+    pub(crate) caller: &'a Caller,
+    pub(crate) right: Right,
+    /// As the caller wrote it, or for a scrape all that it was given.
+    pub(crate) namespace: &'a str,
+    /// The members for which it counts.
+    pub(crate) members: &'a [Namespace],
+    pub(crate) refusal: Option<&'a Status>,
+}
+
+impl Default for Audit {
+    fn default() -> Self {
+        Self {
+            counts: Mutex::default(),
+            refusal_lines: [(); 2].map(|()| Mutex::new((RateLimiter::direct(REFUSAL_LINES), 0))),
+        }
+    }
+}
+
+impl Audit {
+    pub(crate) fn decided(
+        &self,
+        Decision { origin, caller, right, namespace, members, refusal }: Decision,
+    ) {
+        let mut counts = self.counts.lock();
+        for member in members {
+            *counts
+                .members
+                .entry(member.clone())
+                .or_default()
+                .decisions
+                .entry((right, refusal.is_none()))
+                .or_default() += 1;
+        }
+        if let Some(status) = refusal.filter(|_| members.is_empty()) {
+            *counts.calls_refused.entry(code_name(status.code())).or_default() += 1;
+        }
+        drop(counts);
+
+        let Some(skipped) =
+            refusal.map_or(Some(0), |_| self.room_for_refusal(caller.name.is_some()))
+        else {
+            return;
+        };
+        tracing::info!(
+            target: AUDIT_TARGET,
+            event = right.role().as_str(),
+            outcome = if refusal.is_some() { "refused" } else { "allowed" },
+            method = origin.map(|it| printable(&it.method)),
+            namespace = if refusal.is_some() { printable(namespace) } else { namespace.to_owned() },
+            proof = caller.proof,
+            caller = caller.name.as_deref().map(printable),
+            tokenId = caller.token_id.as_deref().map(printable),
+            source = origin.map(|it| it.source.ip().to_canonical().to_string()),
+            code = refusal.map(|status| code_name(status.code())),
+            reason = refusal.map(|status| printable(status.message())),
+            skipped = (skipped > 0).then_some(skipped),
+        );
+    }
+
+    /// `pod` is `None` for the plane's own certificate.
+    pub(crate) fn issued(&self, origin: Option<&Origin>, pod: Option<&Attested>, leaf: &Issued) {
+        if let Some(pod) = pod {
+            self.counts
+                .lock()
+                .members
+                .entry(pod.account().namespace.clone())
+                .or_default()
+                .certificates_issued += 1;
+            self.saw_certificate(pod, leaf.not_after);
+        }
+        tracing::info!(
+            target: AUDIT_TARGET,
+            event = "certificate",
+            outcome = "issued",
+            namespace = pod.map(|pod| pod.account().namespace.as_str()),
+            identity = %leaf.id,
+            podUid = pod.map(|pod| pod.uid().as_str()),
+            serial = leaf.serial,
+            expires = %humantime::format_rfc3339_seconds(leaf.not_after),
+            source = origin.map(|it| it.source.ip().to_canonical().to_string()),
+        );
+    }
+
+    pub(crate) fn refused_certificate(
+        &self,
+        origin: Option<&Origin>,
+        caller: Option<&str>,
+        status: &Status,
+    ) {
+        *self.counts.lock().certificates_refused.entry(code_name(status.code())).or_default() += 1;
+        let Some(skipped) = self.room_for_refusal(caller.is_some()) else { return };
+        tracing::info!(
+            target: AUDIT_TARGET,
+            event = "certificate",
+            outcome = "refused",
+            caller,
+            source = origin.map(|it| it.source.ip().to_canonical().to_string()),
+            code = code_name(status.code()),
+            reason = printable(status.message()),
+            skipped = (skipped > 0).then_some(skipped),
+        );
+    }
+
+    pub(crate) fn saw_certificate(&self, pod: &Attested, not_after: SystemTime) {
+        let mut counts = self.counts.lock();
+        let known = counts.expiries.entry(pod.uid().clone()).or_insert(not_after);
+        *known = not_after.max(*known);
+    }
+
+    pub(crate) fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock()
+    }
+
+    pub(crate) fn tidy(&self, directory: &Directory) {
+        let mut counts = self.counts.lock();
+        counts.members.retain(|namespace, _| directory.member(namespace).is_some());
+        counts.expiries.retain(|uid, _| directory.pod(uid).is_some());
+    }
+
+    /// How many lines were left out before this one, unless it is to be left out too.
+    fn room_for_refusal(&self, has_name: bool) -> Option<u64> {
+        let (limiter, skipped) = &mut *self.refusal_lines[usize::from(has_name)].lock();
+        if limiter.check().is_ok() {
+            return Some(std::mem::take(skipped));
+        }
+        *skipped += 1;
+        None
+    }
+}
+
+fn code_name(code: Code) -> String {
+    format!("{code:?}")
+}

@@ -1,0 +1,199 @@
+//! The metrics' names, and how readings are written. docs/metrics.md describes each.
+
+use std::{collections::BTreeMap, fmt};
+
+use borough_api::latency;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, NoLabelSet, text},
+    metrics::MetricType,
+    registry::Registry,
+};
+
+use crate::telemetry::series::Tally;
+
+pub(super) type Labels = Vec<(&'static str, String)>;
+
+/// A counter's name gains `_total`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Family {
+    name: &'static str,
+    help: &'static str,
+    is_counter: bool,
+}
+
+/// All that one scrape is told.
+#[derive(Debug, Default)]
+pub(super) struct Readings {
+    pub(super) flows: Vec<(Labels, Tally)>,
+    samples: BTreeMap<Family, Vec<(Labels, u64)>>,
+}
+
+const fn counter(name: &'static str, help: &'static str) -> Family {
+    Family { name, help, is_counter: true }
+}
+
+const fn gauge(name: &'static str, help: &'static str) -> Family {
+    Family { name, help, is_counter: false }
+}
+
+pub(super) const PROXIES: Family = gauge("borough_proxies", "Unfinished pods with a proxy");
+pub(super) const ISSUED: Family =
+    counter("borough_certificates_issued", "Certificates issued to proxies");
+pub(super) const PROXY_EXPIRY: Family = gauge(
+    "borough_proxy_certificate_expiry_timestamp_seconds",
+    "When the first certificate of a proxy expires",
+);
+pub(super) const DECISIONS: Family =
+    counter("borough_access_decisions", "Known callers that were let in or refused");
+pub(super) const TAPS: Family = gauge("borough_open_taps", "Taps that are open");
+pub(super) const WATCH_ERRORS: Family =
+    gauge("borough_watch_errors", "Watches and other work of the plane that are failing");
+pub(super) const WATCHED: Family = gauge("borough_watched_objects", "Objects that the plane holds");
+pub(super) const DOCUMENTS: Family = gauge("borough_documents", "Configuration documents");
+pub(super) const CA_EXPIRY: Family =
+    gauge("borough_ca_expiry_timestamp_seconds", "When a certificate of the CA expires");
+pub(super) const BUILD: Family = gauge("borough_build_info", "The release of the plane");
+pub(super) const MISSING: Family =
+    gauge("borough_scrape_missing_namespaces", "Namespaces that a fault kept out of this scrape");
+pub(super) const CERTIFICATES_REFUSED: Family =
+    counter("borough_certificates_refused", "Requests for a certificate that were refused");
+pub(super) const CALLS_REFUSED: Family =
+    counter("borough_api_refusals", "Refused calls with no valid token, or about no member");
+pub(super) const MEMBERS: Family = gauge("borough_members", "Namespaces that are members");
+pub(super) const PEER_CONNECTED: Family =
+    gauge("borough_peer_connected", "Whether a peer is being followed");
+pub(super) const PEER_EXPIRY: Family =
+    gauge("borough_peer_root_expiry_timestamp_seconds", "When the last root of a peer expires");
+pub(super) const STATE_STORED: Family =
+    gauge("borough_state_stored", "Whether the plane could store its state");
+
+/// One more label, if any, and the figure.
+type Figure = (Option<(&'static str, &'static str)>, fn(&Tally) -> u64);
+
+const OF_FLOWS: [(Family, &[Figure]); 5] = [
+    (
+        counter("borough_requests", "HTTP and gRPC requests that have ended"),
+        &[
+            (Some(("result", "success")), |it| it.requests.saturating_sub(it.failures)),
+            (Some(("result", "failure")), |it| it.failures),
+        ],
+    ),
+    (
+        counter("borough_tcp_connections", "Connections that were made"),
+        &[(None, |it| it.tcp.opened)],
+    ),
+    (
+        counter("borough_tcp_connection_failures", "Connections that could not be made"),
+        &[(None, |it| it.tcp.failed)],
+    ),
+    (
+        gauge("borough_tcp_open_connections", "Connections that are open"),
+        &[(None, |it| it.tcp.open)],
+    ),
+    (
+        counter("borough_tcp_bytes", "Bytes that were carried"),
+        &[
+            (Some(("towards", "server")), |it| it.tcp.request_bytes),
+            (Some(("towards", "client")), |it| it.tcp.response_bytes),
+        ],
+    ),
+];
+
+impl Readings {
+    pub(super) fn put(&mut self, family: Family, labels: &[(&'static str, &str)], value: u64) {
+        let labels = labels.iter().map(|&(key, value)| (key, value.to_owned())).collect();
+        self.samples.entry(family).or_default().push((labels, value));
+    }
+
+    pub(super) fn encode(self) -> Result<String, fmt::Error> {
+        let (mut registry, mut out) = (Registry::default(), String::new());
+        registry.register_collector(Box::new(self));
+        text::encode(&mut out, &registry).map(|()| out)
+    }
+}
+
+impl Collector for Readings {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for (family, figures) in OF_FLOWS {
+            let samples = self.flows.iter().flat_map(|(labels, tally)| {
+                figures.iter().map(move |(extra, figure)| {
+                    (
+                        labels
+                            .iter()
+                            .map(|(key, value)| (*key, value.as_str()))
+                            .chain(*extra)
+                            .collect(),
+                        figure(tally),
+                    )
+                })
+            });
+            family.encode(&mut encoder, samples)?;
+        }
+        for (family, samples) in &self.samples {
+            let samples = samples.iter().map(|(labels, value)| {
+                (labels.iter().map(|(key, value)| (*key, value.as_str())).collect(), *value)
+            });
+            family.encode(&mut encoder, samples)?;
+        }
+
+        let help = "From the head of a request to the head of its response";
+        let mut histograms = encoder.encode_descriptor(
+            "borough_response_latency_seconds",
+            help,
+            None,
+            MetricType::Histogram,
+        )?;
+        for (labels, tally) in self.flows.iter().filter(|(_, tally)| !tally.latency.is_empty()) {
+            let mut buckets = latency::coarse(&tally.latency);
+            // The encoder adds these up, and a proxy can report any number.
+            buckets.iter_mut().for_each(|(_, count)| *count = (*count).min(u64::MAX / 32));
+            let (sum, count) =
+                (tally.latency_micros as f64 / 1e6, buckets.iter().map(|(_, count)| count).sum());
+            histograms
+                .encode_family(labels)?
+                .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
+        }
+        Ok(())
+    }
+}
+
+impl Family {
+    fn encode<'a>(
+        &self,
+        encoder: &mut DescriptorEncoder,
+        samples: impl Iterator<Item = (Vec<(&'a str, &'a str)>, u64)>,
+    ) -> fmt::Result {
+        let kind = if self.is_counter { MetricType::Counter } else { MetricType::Gauge };
+        let mut family = encoder.encode_descriptor(self.name, self.help, None, kind)?;
+        for (labels, value) in samples {
+            let mut sample = family.encode_family(&labels)?;
+            match self.is_counter {
+                true => sample.encode_counter::<NoLabelSet, _, u64>(&value, None)?,
+                false => sample.encode_gauge(&i64::try_from(value).unwrap_or(i64::MAX))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hostile_names_stay_in_their_label_and_absurd_figures_break_nothing() {
+        let mut tally = Tally {
+            latency: (0..180).map(|bucket| (bucket, u64::MAX)).collect(),
+            ..Tally::default()
+        };
+        tally.tcp.open = u64::MAX;
+        let flows = vec![(vec![("workload", "a\"} 1\nforged{b=\"\\".to_owned())], tally)];
+        let text = Readings { flows, ..Readings::default() }.encode().unwrap();
+        assert!(
+            text.contains(r#"borough_tcp_connections_total{workload="a\"} 1\nforged{b=\"\\"} 0"#),
+            "{text}"
+        );
+        assert!(text.lines().all(|line| line.starts_with("borough_") || line.starts_with("# ")));
+    }
+}
