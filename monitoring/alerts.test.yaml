@@ -6,7 +6,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'up{job="borough"}', values: 1x40}
-      - {series: 'borough_ca_expiry_timestamp_seconds{certificate="issuer"}', values: 9000000x40}
+      - {series: 'borough_ca_concerns{severity="failure"}', values: 0x40}
+      - {series: 'borough_ca_concerns{severity="warning"}', values: 0x30 1x5 0x5}
       - {series: 'borough_proxy_certificate_expiry_timestamp_seconds{namespace="shop"}', values: 86400x40}
       - {series: 'borough_proxies{namespace="shop", state="disconnected"}', values: 0x30 1x5 0x5}
       - {series: 'borough_watch_errors{namespace="shop"}', values: 0x40}
@@ -25,7 +26,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'up{job="borough"}', values: 0x40}
-      - {series: 'borough_ca_expiry_timestamp_seconds{certificate="issuer"}', values: 90000x40}
+      - {series: 'borough_ca_concerns{severity="failure"}', values: 1x40}
+      - {series: 'borough_ca_concerns{severity="warning"}', values: 1x40}
       - {series: 'borough_proxy_certificate_expiry_timestamp_seconds{namespace="shop"}', values: 3000x40}
       - {series: 'borough_proxies{namespace="shop", state="disconnected"}', values: 1x40}
       - {series: 'borough_watch_errors{namespace="shop"}', values: 1x40}
@@ -40,7 +42,8 @@ tests:
         eval_time: 35m
         exp_samples:
           - {labels: '{alertname="BoroughPlaneDown"}', value: 1}
-          - {labels: '{alertname="BoroughCaExpiring"}', value: 1}
+          - {labels: '{alertname="BoroughCaFailing"}', value: 1}
+          - {labels: '{alertname="BoroughCaNeedsCare"}', value: 1}
           - {labels: '{alertname="BoroughProxyCertificateExpiring"}', value: 1}
           - {labels: '{alertname="BoroughProxiesDisconnected"}', value: 1}
           - {labels: '{alertname="BoroughWatchFailing"}', value: 1}

@@ -8,13 +8,20 @@ groups:
         annotations:
           summary: Prometheus cannot scrape the plane {{ $labels.plane }}
           description: New pods wait for it, and certificates are not renewed. Run `borough check`, and see that the scraper still has its grant.
-      - alert: BoroughCaExpiring
-        expr: borough_ca_expiry_timestamp_seconds - time() < 14 * 86400
-        for: 15m
+      - alert: BoroughCaFailing
+        expr: borough_ca_concerns{severity="failure"} > 0
+        for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The {{ $labels.certificate }} of {{ $labels.plane }} expires within 14 days
-          description: Run `borough check`.
+          summary: The CA of {{ $labels.plane }} is lost, has expired or cannot be stored
+          description: Do not restart the plane. Run `borough ca status` for the repair.
+      - alert: BoroughCaNeedsCare
+        expr: borough_ca_concerns{severity="warning"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The CA of {{ $labels.plane }} has a problem that will not mend itself
+          description: Run `borough ca status`.
       - alert: BoroughProxyCertificateExpiring
         expr: borough_proxy_certificate_expiry_timestamp_seconds - time() < 3600
         for: 5m

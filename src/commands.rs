@@ -1,5 +1,6 @@
 //! The subcommands, in a module for each or for a few that belong together.
 
+mod ca;
 mod check;
 mod dashboard;
 mod demo;
@@ -67,6 +68,8 @@ pub enum Command {
     /// Trust another plane for some of its namespaces
     #[command(subcommand)]
     Federation(federation::Command),
+    /// Show, rotate, back up and repair the CA, and revoke identities
+    Ca(ca::Args),
     /// Print configuration documents as ConfigMaps, for `kubectl apply`
     Render(documents::Files),
     /// Check configuration documents, with no cluster
@@ -98,6 +101,7 @@ impl Command {
     pub async fn run(self, scope: &Scope) -> Result<ExitCode> {
         match self {
             Self::Check(args) => return args.run(scope).await,
+            Self::Ca(args) => return args.run(scope).await,
             Self::Validate(files) => return files.validate(scope),
             Self::Render(files) => files.render(scope)?,
             Self::Schema { kind } => {

@@ -24,3 +24,9 @@ pub fn read(path: &Path) -> Result<(String, Vec<u8>)> {
     let bytes = read().with_context(|| format!("cannot read {name}"))?;
     Ok((name, bytes))
 }
+
+/// The same, as text: UTF-8, or UTF-16 with a byte order mark.
+pub fn read_text(path: &Path) -> Result<(String, String)> {
+    let (name, bytes) = read(path)?;
+    Ok((name, encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
+}

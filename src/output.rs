@@ -1,5 +1,6 @@
 //! Standard output and standard error. What is for people is stripped of control characters.
 
+pub mod ca;
 pub mod edges;
 pub mod members;
 pub mod peers;

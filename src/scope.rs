@@ -180,7 +180,7 @@ impl Access {
 }
 
 /// By default, where that user is the admin.
-fn demo_scope(scope: &Scope, user: &str) -> (Namespace, PlaneRef) {
+pub fn demo_scope(scope: &Scope, user: &str) -> (Namespace, PlaneRef) {
     let own = match user {
         BANKER => Bank::plane().namespace,
         RESEARCHER => Bank::lab(),

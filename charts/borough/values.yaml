@@ -24,6 +24,14 @@ resources:
 # error, warn, info, debug or trace. Empty stands for info.
 logLevel: ""
 
+ca:
+  # Whole minutes, hours or days, such as 30m, 24h or 90d. Empty stands for 1d, 90d and 1825d.
+  leafLifetime: ""
+  issuerLifetime: ""
+  rootLifetime: ""
+  # A Secret with a CA in tls.crt and tls.key, as cert-manager writes it. Empty makes own roots.
+  issuerSecret: ""
+
 dashboard:
   # Adds a shared dashboard, for a login proxy that browsers reach at this HOST or HOST:PORT.
   host: ""

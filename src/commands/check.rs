@@ -67,7 +67,12 @@ impl Args {
             Some(login) => cluster::examine(login.client(), client.plane()).await,
             None => Vec::new(),
         };
+        let ca_failures = async || match &cluster {
+            Some(login) => cluster::ca_failures(login, client.plane()).await,
+            None => Vec::new(),
+        };
         if findings.iter().any(Finding::has_failed) {
+            findings.extend(ca_failures().await);
             return findings;
         }
         match client.health().await {
@@ -99,6 +104,7 @@ impl Args {
                     ),
                     other => Finding::failed("api", other.to_string(), logs),
                 });
+                findings.extend(ca_failures().await);
             }
         }
         findings

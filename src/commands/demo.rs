@@ -99,14 +99,28 @@ In another terminal, try:
     {program} edges --demo
     {program} tap deploy/web --demo
     {program} federation status --demo
+    {program} ca rotate --demo --wait 1m
     {program} stat -A --demo={BANKER}
     {program} dashboard --demo={BANKER}
     {program} tap --demo={VIEWER}
     {program} stat --demo={NEIGHBOUR}"
     ))?;
+    // Its calls fail when someone tries `borough ca revoke`, which must not end the demo.
+    let keep_busy = async {
+        let mut said = String::new();
+        loop {
+            let Err(error) = shop.keep_busy().await;
+            let failure = format!("A call of the demo's app failed: {error:#}");
+            if said != failure {
+                output::note(&failure);
+                said = failure;
+            }
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    };
     tokio::select! {
         never = dashboard.serve() => never,
-        busy = shop.keep_busy() => match busy.context("the demo's app failed")? {},
+        never = keep_busy => never,
     }
 }
 

@@ -1,8 +1,8 @@
 //! `borough install`.
 
 use anyhow::Result;
-use borough_config::{PublicHost, TrustDomain};
-use borough_manifest::{ImageRef, Install, LogLevel, PullPolicy, Quantity, Resources};
+use borough_config::{Lifetime, PublicHost, SecretName, TrustDomain};
+use borough_manifest::{CaOptions, ImageRef, Install, LogLevel, PullPolicy, Quantity, Resources};
 
 use crate::{output, scope::Scope};
 
@@ -31,6 +31,33 @@ pub struct Args {
     /// Add a shared dashboard, for a login proxy that browsers reach at this host
     #[arg(long, value_name = "HOST")]
     dashboard_host: Option<PublicHost>,
+    #[command(flatten)]
+    ca: CaFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The CA")]
+pub struct CaFlags {
+    /// Of a proxy's certificate, from 10m to 7d [default: 1d]
+    #[arg(long, value_name = "LIFETIME")]
+    leaf_lifetime: Option<Lifetime>,
+    /// Of the issuer: three times the leaf's or more [default: 90d]
+    #[arg(long, value_name = "LIFETIME")]
+    issuer_lifetime: Option<Lifetime>,
+    /// Of the root: twice the issuer's or more, from 1d to 7300d [default: 1825d]
+    #[arg(long, value_name = "LIFETIME")]
+    root_lifetime: Option<Lifetime>,
+    /// Sign with the CA in this Secret's tls.crt and tls.key, and follow its changes
+    #[arg(long, value_name = "NAME")]
+    issuer_secret: Option<SecretName>,
+}
+
+impl From<CaFlags> for CaOptions {
+    fn from(
+        CaFlags { leaf_lifetime, issuer_lifetime, root_lifetime, issuer_secret }: CaFlags,
+    ) -> Self {
+        Self { leaf_lifetime, issuer_lifetime, root_lifetime, issuer_secret }
+    }
 }
 
 /// What the plane's container and the proxy's have in common.
@@ -59,6 +86,7 @@ impl Args {
             memory_request,
             memory_limit,
             dashboard_host,
+            ca,
         } = self;
         let ContainerOptions { image_pull_policy, image_pull_secrets, log_level } = container;
         let resources = Resources { cpu_request, cpu_limit, memory_request, memory_limit };
@@ -71,6 +99,7 @@ impl Args {
             resources,
             log_level,
             dashboard_host,
+            ca: ca.into(),
         };
         output::objects(scope.output, &install.objects()?)
     }

@@ -21,6 +21,8 @@ pub struct Args {
     #[arg(long)]
     proxy_image: String,
     #[command(flatten)]
+    ca: super::install::CaFlags,
+    #[command(flatten)]
     log: daemon::Log,
 }
 
@@ -42,12 +44,13 @@ impl Args {
             control: bind(ports::CONTROL)?,
             health: bind(ports::HEALTH)?,
         };
-        let Self { trust_domain, proxy_image, .. } = self;
+        let ca = borough_manifest::CaOptions::from(self.ca);
         let config = Config {
             plane,
-            trust_domain,
-            proxy_image,
-            leaf_lifetime: Config::DEFAULT_LEAF_LIFETIME,
+            trust_domain: self.trust_domain,
+            proxy_image: self.proxy_image,
+            lifetimes: ca.lifetimes()?,
+            issuer_secret: ca.issuer_secret,
         };
         tokio::select! {
             error = borough_plane::run(config, cluster, listeners) => Err(error.into()),

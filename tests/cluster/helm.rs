@@ -25,6 +25,11 @@ fn the_chart_gives_the_same_objects_as_install() {
         ("--memory-request 64Mi", "resources.requests.memory=64Mi"),
         ("--memory-limit 1073741824", "resources.limits.memory=1073741824"),
         ("--log-level debug", "logLevel=debug"),
+        ("--leaf-lifetime 10m --issuer-lifetime 12h", "ca.leafLifetime=10m,ca.issuerLifetime=12h"),
+        (
+            "--root-lifetime 1d --issuer-secret mesh-ca",
+            "ca.rootLifetime=1d,ca.issuerSecret=mesh-ca",
+        ),
         ("--dashboard-host mesh.example.test:8443", "dashboard.host=mesh.example.test:8443"),
     ];
     for (image, options) in [(IMAGE, &[][..]), (&digest, &every_option)] {
@@ -52,6 +57,18 @@ fn the_schema_refuses_an_unknown_or_bad_value_by_name() {
         let refused = template(IMAGE).arg("--set").arg(value).fails();
         refused.assert_says("schema");
         refused.assert_says(name);
+    }
+}
+
+#[test]
+fn the_chart_refuses_the_lifetimes_that_install_refuses() {
+    for (role, lifetime) in
+        [("leaf", "9m"), ("leaf", "169h"), ("issuer", "71h"), ("root", "179d"), ("root", "7301d")]
+    {
+        let install = Command::new(BOROUGH)
+            .words(&format!("install -n shop --image {IMAGE} --{role}-lifetime {lifetime}"));
+        let chart = template(IMAGE).words(&format!("--set ca.{role}Lifetime={lifetime}")).fails();
+        chart.assert_says(install.fails().stderr().trim().trim_start_matches("error: "));
     }
 }
 

@@ -1,9 +1,9 @@
 //! The plane's interface to Kubernetes, called with the plane's own rights and no plane running,
 //! for the races that a real plane meets too seldom.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use borough_cluster::{Cluster, Consent, kubernetes::Kubernetes, model::Snapshot};
+use borough_cluster::{CaStore, Cluster, Consent, kubernetes::Kubernetes, model::Snapshot};
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet};
 
@@ -27,15 +27,17 @@ async fn without_a_plane(tenant: &Tenant) -> (Value, Arc<Kubernetes>) {
 async fn replicas_that_all_find_the_secret_empty_end_with_the_ca_of_one() {
     let tenant = Tenant::new("race");
     let (_, cluster) = without_a_plane(&tenant).await;
-    assert_eq!(cluster.read_ca().await.unwrap(), None);
-
+    let empty = cluster.read_ca().await.unwrap().unwrap();
+    assert_eq!(empty.ca, None);
     let mut replicas = JoinSet::new();
     for candidate in 0..16 {
-        let cluster = cluster.clone();
-        replicas.spawn(async move { cluster.initialize_ca(vec![candidate]).await.unwrap() });
+        let (cluster, empty) = (cluster.clone(), empty.clone());
+        replicas.spawn(async move {
+            cluster.write_ca(&empty, Some(&[candidate]), None).await.unwrap().then_some(candidate)
+        });
     }
-    let outcomes = BTreeSet::from_iter(replicas.join_all().await);
-    assert_eq!(outcomes, [cluster.read_ca().await.unwrap().unwrap()].into());
+    let winners = Vec::from_iter(replicas.join_all().await.into_iter().flatten());
+    assert_eq!(Some(winners), cluster.read_ca().await.unwrap().unwrap().ca);
 }
 
 #[tokio::test]

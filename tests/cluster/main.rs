@@ -9,6 +9,8 @@ mod harness;
 mod audit;
 mod bad_federations;
 mod broken_members;
+mod ca_repair;
+mod ca_rotation;
 mod check;
 mod clients;
 mod dashboard;

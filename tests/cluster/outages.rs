@@ -3,12 +3,7 @@
 use anyhow::ensure;
 use serde_json::Value;
 
-use crate::harness::{
-    app::App,
-    grpc::Call,
-    tenant::Tenant,
-    wait::{KUBELET_PATIENCE, eventually},
-};
+use crate::harness::{app::App, grpc::Call, tenant::Tenant, wait::eventually};
 
 const URL: &str = "http://api/cgi-bin/who";
 
@@ -32,26 +27,6 @@ fn no_request_fails_while_the_plane_is_deleted_and_comes_back() {
     tenant.fetch("late", URL).succeeds();
 
     tenant.assert_all_answered("web");
-    tenant.assert_nothing_restarted();
-}
-
-#[test]
-fn a_new_ca_reaches_running_proxies_with_no_restart() {
-    let tenant = with_steady_traffic("new-ca");
-    let (roots, install) = (tenant.roots(), tenant.install_manifest(""));
-
-    tenant.admin.kubectl("delete --cascade=foreground -f -").input(&install).succeeds();
-    tenant.admin.apply(install);
-    tenant.admin.borough(&format!("check --wait {}s", KUBELET_PATIENCE.as_secs())).succeeds();
-    assert_ne!(tenant.roots(), roots);
-
-    // A new pod has never trusted the old CA.
-    tenant.deploy(&[App::idle("late"), App::mesh_only_site("blog").service(80, 8080)]);
-    for (caller, url) in [("late", URL), ("quiet", URL), ("quiet", "http://blog/cgi-bin/who")] {
-        eventually("old and new pods reach each other", || tenant.fetch(caller, url).attempt());
-    }
-    tenant.await_answers("web", 5);
-    tenant.await_more_requests("deploy/api --from deploy/web");
     tenant.assert_nothing_restarted();
 }
 

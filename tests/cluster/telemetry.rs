@@ -52,7 +52,7 @@ fn neither_tap_nor_trace_logs_hold_a_header_value_or_a_token() {
     }
 
     for (source, expected) in [
-        ("borough-main-0", "refused a certificate"),
+        ("borough-main-0", r#""event":"certificate","outcome":"refused""#),
         ("deploy/web -c borough-proxy", "DEBUG"),
         ("deploy/shop -c borough-proxy", "got a certificate"),
     ] {

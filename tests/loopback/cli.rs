@@ -164,7 +164,7 @@ fn the_demos_checks_pass() {
     assert!(run("demo --check", "").ok().ends_with("All checks passed.\n"));
 }
 
-struct Running(Child);
+pub struct Running(Child);
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -172,12 +172,17 @@ impl Drop for Running {
     }
 }
 
+pub fn start_demo(home: &Path) -> Running {
+    let mut demo = Running(command(home, "demo").spawn().unwrap());
+    let mut lines = BufReader::new(demo.0.stdout.as_mut().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains("In another terminal")));
+    demo
+}
+
 #[test]
 fn the_demo_stays_up_for_a_second_terminal() {
     let home = tempfile::tempdir().unwrap();
-    let mut demo = Running(command(home.path(), "demo").spawn().unwrap());
-    let mut lines = BufReader::new(demo.0.stdout.take().unwrap()).lines();
-    assert!(lines.any(|line| line.unwrap().contains("In another terminal")));
+    let demo = start_demo(home.path());
     let run = |line: &str| run_in(home.path(), line, "");
 
     let tapped =

@@ -1,8 +1,11 @@
 //! Real planes, proxies and the CLI on loopback, with a folder for a cluster. Needs no root.
 #![allow(clippy::unwrap_used)]
 
+mod ca;
+mod ca_cli;
 mod capture;
 mod cli;
+mod compromise;
 mod control;
 mod dashboard;
 mod documents;

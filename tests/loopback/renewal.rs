@@ -16,7 +16,7 @@ async fn probe(mesh: &Mesh, path: &str) -> anyhow::Result<u16> {
 #[tokio::test]
 async fn open_streams_and_new_connections_survive_ten_renewals_in_a_row() {
     let mesh =
-        Mesh::start_with(|sandbox, _, _| sandbox.plane.leaf_lifetime = Duration::from_secs(6))
+        Mesh::start_with(|sandbox, _, _| sandbox.plane.lifetimes.leaf = Duration::from_secs(6))
             .await;
     let (mut client, mut server) = mesh.connection().await;
     let (onlooker, mut expiries) = (Keyring::anonymous(mesh.trust().await), BTreeSet::new());
@@ -37,7 +37,7 @@ async fn open_streams_and_new_connections_survive_ten_renewals_in_a_row() {
 #[tokio::test]
 async fn with_the_plane_away_an_expired_certificate_opens_nothing_new_and_is_replaced_later() {
     let mut mesh =
-        Mesh::start_with(|sandbox, _, _| sandbox.plane.leaf_lifetime = Duration::from_secs(6))
+        Mesh::start_with(|sandbox, _, _| sandbox.plane.lifetimes.leaf = Duration::from_secs(6))
             .await;
     let (mut client, mut server) = mesh.connection().await;
     mesh.plane = None;
@@ -60,7 +60,7 @@ async fn with_the_plane_away_an_expired_certificate_opens_nothing_new_and_is_rep
     .await
     .unwrap();
 
-    mesh.sandbox.plane.leaf_lifetime = Duration::from_secs(3600);
+    mesh.sandbox.plane.lifetimes.leaf = Duration::from_secs(3600);
     mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
     call_works(&mesh).await;
 }

@@ -2,6 +2,7 @@
 {{- if has $namespace (list "kube-system" "kube-public" "kube-node-lease") }}
 {{- fail (printf "%s belongs to the cluster, not to a tenant: install the plane in your own namespace" $namespace) }}
 {{- end }}
+{{- include "borough.checkLifetimes" .Values.ca }}
 {{- $image := required "set image, such as --set image=example.test/borough:dev" .Values.image }}
 {{- $name := printf "borough-%s" .Values.name -}}
 apiVersion: v1
@@ -54,6 +55,12 @@ spec:
         - {{ .Values.trustDomain | default (printf "%s.%s.borough" .Values.name $namespace) | quote }}
         - --proxy-image
         - {{ quote $image }}
+        {{- range $name := list "leafLifetime" "issuerLifetime" "rootLifetime" "issuerSecret" }}
+        {{- with get $.Values.ca $name }}
+        - --{{ kebabcase $name }}
+        - {{ quote . }}
+        {{- end }}
+        {{- end }}
         {{- with .Values.logLevel }}
         env:
         - {name: BOROUGH_LOG, value: {{ . }}}

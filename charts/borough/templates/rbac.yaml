@@ -14,15 +14,21 @@ rules:
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [{{ $prefix }}.ca]
-  verbs: [get, update]
+  verbs: [get, patch]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [{{ $prefix }}.state, {{ $prefix }}.imports]
+  resourceNames: [{{ $prefix }}.ca, {{ $prefix }}.state, {{ $prefix }}.imports]
   verbs: [get, patch]
 - apiGroups: [""]
   resources: [serviceaccounts/token]
   resourceNames: [{{ $prefix }}.agent]
   verbs: [create]
+{{- with .Values.ca.issuerSecret }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ quote . }}]
+  verbs: [get]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

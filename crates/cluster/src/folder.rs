@@ -6,6 +6,7 @@
 //! signing-key.der               signs the tokens; whoever can read it is the cluster's admin
 //! ```
 
+mod ca;
 mod cluster;
 mod login;
 mod manifests;
@@ -25,7 +26,7 @@ use borough_config::{Namespace, PlaneRef, Role, TrustRecord, TrustRecordError};
 use tempfile::NamedTempFile;
 
 pub use self::signing::TokenSpec;
-use crate::{Cluster, ClusterError, Store};
+use crate::{CaAdmin, Cluster, ClusterError, Store};
 
 #[derive(Debug, Clone)]
 pub struct Folder {
@@ -52,6 +53,11 @@ impl Folder {
         Arc::new(cluster::FolderCluster { folder: self.clone(), plane })
     }
 
+    /// The folder as `plane`'s admin sees it.
+    pub fn ca_admin(&self, plane: PlaneRef) -> Box<dyn CaAdmin> {
+        Box::new(cluster::FolderCluster { folder: self.clone(), plane })
+    }
+
     /// The folder as `user` sees it, with the rights that its RoleBindings give.
     pub fn login(&self, user: &str) -> Arc<dyn Login> {
         Arc::new(login::FolderLogin { folder: self.clone(), user: user.to_owned() })
@@ -69,7 +75,12 @@ impl Folder {
 
     /// Where the CA Secret's document is.
     pub fn ca_file(&self, plane: &PlaneRef) -> PathBuf {
-        self.object_dir(&plane.namespace, plane.object_name(Role::Ca)).join("ca.json")
+        self.secret_dir(&plane.namespace, &plane.object_name(Role::Ca)).join(crate::ca::CA_KEY)
+    }
+
+    /// Holds a file for each key.
+    pub fn secret_dir(&self, namespace: &Namespace, name: &str) -> PathBuf {
+        self.object_dir(namespace, format!("secret-{name}"))
     }
 
     pub fn store_file(&self, plane: &PlaneRef, store: Store) -> PathBuf {

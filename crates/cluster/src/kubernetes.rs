@@ -1,6 +1,7 @@
 //! A real cluster. Nothing here lists, watches or writes outside one namespace.
 
 mod agent;
+mod ca;
 mod connect;
 mod follow;
 mod login;
@@ -9,13 +10,10 @@ mod requests;
 use std::{sync::Arc, time::Duration};
 
 use borough_api::Token;
-use borough_config::{Namespace, PlaneRef, Right, Role};
+use borough_config::{Namespace, PlaneRef, Right};
 use k8s_openapi::{
     ByteString,
-    api::{
-        authentication::v1::SelfSubjectReview,
-        core::v1::{ConfigMap, Secret},
-    },
+    api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap},
 };
 use kube::{
     Api, Client, Config,
@@ -29,14 +27,13 @@ use self::{
     requests::{attempt, without_login},
 };
 pub use self::{
+    ca::KubeAdmin,
     connect::{ConnectError, connect},
     login::KubeLogin,
     requests::{describe, has_code, timed},
 };
 use crate::{Agent, Cluster, ClusterError, Review, Store, tokens::SigningKeys};
 
-/// The key of the CA Secret that holds the CA.
-const CA_KEY: &str = "ca.json";
 /// A withdrawal must be seen twice, and is then in force well within 15 seconds.
 const CONSENT_INTERVAL: Duration = Duration::from_secs(4);
 
@@ -59,18 +56,8 @@ impl Kubernetes {
         Ok(Self { plane, config, client, anonymous })
     }
 
-    fn secrets(&self) -> (Api<Secret>, String) {
-        let secrets = Api::namespaced(self.client.clone(), self.plane.namespace.as_str());
-        (secrets, self.plane.object_name(Role::Ca))
-    }
-
     fn config_maps(&self) -> Api<ConfigMap> {
         Api::namespaced(self.client.clone(), self.plane.namespace.as_str())
-    }
-
-    async fn ca_secret(&self) -> Result<Secret, ClusterError> {
-        let (secrets, name) = self.secrets();
-        attempt(format!("read the Secret {name}"), secrets.get(&name)).await
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClusterError> {
@@ -106,32 +93,6 @@ impl Cluster for Kubernetes {
         Ok(SigningKeys::new(issuer, &self.get("/openid/v1/jwks").await?))
     }
 
-    async fn read_ca(&self) -> Result<Option<Vec<u8>>, ClusterError> {
-        Ok(stored_ca(&self.ca_secret().await?))
-    }
-
-    async fn initialize_ca(&self, candidate: Vec<u8>) -> Result<Vec<u8>, ClusterError> {
-        let mut secret = self.ca_secret().await?;
-        if let Some(stored) = stored_ca(&secret) {
-            return Ok(stored);
-        }
-        secret
-            .data
-            .get_or_insert_default()
-            .insert(CA_KEY.to_owned(), ByteString(candidate.clone()));
-        let (secrets, name) = self.secrets();
-        // The resource version makes this fail if another replica wrote first.
-        match timed(secrets.replace(&name, &PostParams::default(), &secret)).await {
-            Ok(_) => Ok(candidate),
-            Err(error) => {
-                let stored = if has_code(&error, 409) { self.read_ca().await? } else { None };
-                stored.ok_or_else(|| {
-                    ClusterError::new(format!("write the Secret {name}"), describe(&error))
-                })
-            }
-        }
-    }
-
     async fn review_token(
         &self,
         token: &Token,
@@ -154,21 +115,15 @@ impl Cluster for Kubernetes {
 
     async fn read_store(&self, store: Store) -> Result<Option<Vec<u8>>, ClusterError> {
         let name = self.plane.object_name(store.role());
-        let stored =
-            attempt(format!("read the ConfigMap {name}"), self.config_maps().get(&name)).await?;
-        Ok(match store {
-            Store::State => {
-                stored.data.unwrap_or_default().remove(store.key()).map(String::into_bytes)
-            }
-            Store::Imports => {
-                stored.binary_data.unwrap_or_default().remove(store.key()).map(|bytes| bytes.0)
-            }
-        })
+        let (config_maps, action) = (self.config_maps(), format!("read the ConfigMap {name}"));
+        Ok(content_of(attempt(action, config_maps.get(&name)).await?, store))
     }
 
     async fn write_store(&self, store: Store, content: &[u8]) -> Result<(), ClusterError> {
         let patch = Patch::Merge(match store {
-            Store::State => json!({"data": {store.key(): String::from_utf8_lossy(content)}}),
+            Store::State | Store::CaReport => {
+                json!({"data": {store.key(): String::from_utf8_lossy(content)}})
+            }
             Store::Imports => json!({"binaryData": {store.key(): ByteString(content.to_vec())}}),
         });
         let (name, params) = (self.plane.object_name(store.role()), PatchParams::default());
@@ -189,6 +144,9 @@ impl Cluster for Kubernetes {
     }
 }
 
-fn stored_ca(secret: &Secret) -> Option<Vec<u8>> {
-    Some(secret.data.as_ref()?.get(CA_KEY)?.0.clone())
+fn content_of(stored: ConfigMap, store: Store) -> Option<Vec<u8>> {
+    match store {
+        Store::State | Store::CaReport => stored.data?.remove(store.key()).map(String::into_bytes),
+        Store::Imports => stored.binary_data?.remove(store.key()).map(|bytes| bytes.0),
+    }
 }

@@ -2,6 +2,7 @@
 //! real [`kubernetes`] cluster, and a [`folder`] of manifests. Each also has a
 //! [`Login`](borough_api::Login) for callers.
 
+mod ca;
 pub mod folder;
 pub mod kubernetes;
 pub mod model;
@@ -13,6 +14,7 @@ use borough_api::Token;
 use borough_config::{Namespace, ObjectUid, Right, Role, TrustRecord, TrustRecordError};
 use tokio::sync::watch;
 
+pub use self::ca::{CaAdmin, CaSecret, CaStore, SecretData};
 use self::{
     model::{Account, ConfigMap, Snapshot},
     tokens::SigningKeys,
@@ -20,15 +22,9 @@ use self::{
 
 /// What a plane does as itself.
 #[async_trait::async_trait]
-pub trait Cluster: Send + Sync + 'static {
+pub trait Cluster: CaStore {
     /// The keys that sign ServiceAccount tokens.
     async fn signing_keys(&self) -> Result<SigningKeys, ClusterError>;
-
-    /// The stored CA, or `None` while the plane's Secret is empty.
-    async fn read_ca(&self) -> Result<Option<Vec<u8>>, ClusterError>;
-
-    /// Stores `candidate` unless a CA is there by now, and returns whichever is stored.
-    async fn initialize_ca(&self, candidate: Vec<u8>) -> Result<Vec<u8>, ClusterError>;
 
     /// Asks, with a caller's own token, whether that caller holds `right` in `namespace`.
     async fn review_token(
@@ -89,6 +85,8 @@ pub enum Store {
     State,
     /// Bytes.
     Imports,
+    /// Text.
+    CaReport,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -114,6 +112,7 @@ impl Store {
         match self {
             Self::State => Role::State,
             Self::Imports => Role::Imports,
+            Self::CaReport => Role::Ca,
         }
     }
 
@@ -121,6 +120,7 @@ impl Store {
         match self {
             Self::State => "state.json",
             Self::Imports => "imports.pb",
+            Self::CaReport => "status.json",
         }
     }
 }
@@ -140,7 +140,7 @@ pub struct ClusterError {
 }
 
 impl ClusterError {
-    pub(crate) fn new(action: impl Into<String>, cause: impl ToString) -> Self {
+    pub fn new(action: impl Into<String>, cause: impl ToString) -> Self {
         Self { action: action.into(), cause: cause.to_string() }
     }
 }

@@ -5,18 +5,22 @@
 
 pub mod document;
 pub mod keys;
+mod lifetimes;
 mod names;
 mod plane;
 pub mod pod;
 pub mod ports;
+mod revocation;
 mod service_key;
 mod trust_record;
 
+pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use names::{
     AccountName, InvalidName, Namespace, ObjectUid, PeerName, PlaneName, PodUid, PublicHost,
-    ServiceName, TrustDomain,
+    SecretName, ServiceName, TrustDomain,
 };
 pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role};
+pub use revocation::{MAX_REVOCATIONS, Revocation};
 pub use service_key::{PEER_ZONE, ServiceKey};
 pub use trust_record::{TrustRecord, TrustRecordError};
 

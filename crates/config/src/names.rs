@@ -131,6 +131,14 @@ name!(
 );
 
 name!(
+    /// The name of a Secret.
+    SecretName,
+    "Secret name",
+    "up to 253 lower-case letters, digits, inner hyphens and dots",
+    SUBDOMAIN,
+    is_subdomain
+);
+name!(
     /// The host part of a SPIFFE ID.
     TrustDomain,
     "trust domain",

@@ -70,6 +70,11 @@ impl PlaneRef {
         format!("you may not {right} namespace {namespace}. Its admin can allow that with: {grant}")
     }
 
+    /// `borough ca`, with these words, for this plane.
+    pub fn ca_command(&self, words: &str) -> String {
+        format!("borough ca {words} --plane {self}")
+    }
+
     /// The command with which the plane's admin offers it to `namespace`.
     pub fn offer_command(&self, namespace: &Namespace) -> String {
         format!("borough offer {namespace} --plane {self} | kubectl apply -f -")
@@ -124,7 +129,7 @@ pub enum Role {
     Plane,
     /// The account as which the plane works in a member, and its rights.
     Agent,
-    /// The Secret that holds the CA.
+    /// The Secret that holds the CA, and the ConfigMap in which the plane reports on it.
     Ca,
     /// The ConfigMap that holds a [`TrustRecord`](crate::TrustRecord).
     Trust,

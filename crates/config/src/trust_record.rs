@@ -8,6 +8,8 @@ const FORMAT_KEY: &str = "format";
 const FORMAT: &str = "1";
 const TRUST_DOMAIN_KEY: &str = "trust-domain";
 const ROOTS_KEY: &str = "roots.pem";
+const SEQUENCE_KEY: &str = "sequence";
+const LINEAGE_KEY: &str = "lineage";
 const PROXY_IMAGE_KEY: &str = "proxy-image";
 
 /// The public facts that a proxy or a client needs before it can talk to a plane.
@@ -15,6 +17,10 @@ const PROXY_IMAGE_KEY: &str = "proxy-image";
 pub struct TrustRecord {
     pub trust_domain: TrustDomain,
     pub roots_pem: String,
+    /// Grows with each change of the roots.
+    pub sequence: u64,
+    /// Changes when the roots are replaced by ones that they do not vouch for.
+    pub lineage: String,
     /// The image that `inject` uses unless it is given another.
     pub proxy_image: String,
 }
@@ -55,8 +61,12 @@ impl TrustRecord {
         }
         let required = |key: &'static str| get(key).ok_or(TrustRecordError::Missing(key));
         Ok(Self {
+            // First: if a volume changes meanwhile, a new lineage must not come with the old roots.
+            lineage: get(LINEAGE_KEY).unwrap_or_default(),
             trust_domain: required(TRUST_DOMAIN_KEY)?.parse()?,
             roots_pem: required(ROOTS_KEY)?,
+            sequence: get(SEQUENCE_KEY).and_then(|text| text.parse().ok()).unwrap_or(1),
+
             proxy_image: required(PROXY_IMAGE_KEY)?,
         })
     }
@@ -66,6 +76,8 @@ impl TrustRecord {
             (FORMAT_KEY, FORMAT),
             (TRUST_DOMAIN_KEY, self.trust_domain.as_str()),
             (ROOTS_KEY, &self.roots_pem),
+            (SEQUENCE_KEY, &self.sequence.to_string()),
+            (LINEAGE_KEY, &self.lineage),
             (PROXY_IMAGE_KEY, &self.proxy_image),
         ]
         .into_iter()
@@ -84,11 +96,19 @@ mod tests {
 
     #[test]
     fn format_1_reads_and_writes_the_same_keys() {
-        let pairs =
-            [("format", "1"), ("proxy-image", "i"), ("roots.pem", "r"), ("trust-domain", "a.b")];
+        let pairs = [
+            ("format", "1"),
+            ("lineage", "l"),
+            ("proxy-image", "i"),
+            ("roots.pem", "r"),
+            ("sequence", "7"),
+            ("trust-domain", "a.b"),
+        ];
         let data = read(&pairs).unwrap().to_data();
         let written: Vec<_> = data.iter().map(|(k, v)| (k.as_str(), v.as_str())).collect();
         assert_eq!(written, pairs);
+        let without_rotation = read(&[pairs[0], pairs[2], pairs[3], pairs[5]]).unwrap();
+        assert_eq!((without_rotation.sequence, without_rotation.lineage.as_str()), (1, ""));
     }
 
     #[test]

@@ -77,12 +77,7 @@ impl Sandbox {
         install.push(objects::admin_binding(&plane.namespace, admin));
 
         let (block, claim) = claim_block()?;
-        let plane = borough_plane::Config {
-            trust_domain: plane.default_trust_domain(),
-            plane,
-            proxy_image: IMAGE.into(),
-            leaf_lifetime: borough_plane::Config::DEFAULT_LEAF_LIFETIME,
-        };
+        let plane = borough_plane::Config::new(plane, IMAGE.into());
         let sandbox = Self {
             folder,
             plane,
@@ -123,10 +118,16 @@ impl Sandbox {
 
     /// Starts the plane, and waits until it is ready.
     pub async fn start_plane(&self) -> Result<Process> {
+        let mut process = self.spawn_plane()?;
+        process.wait_until_ready(self.plane_address(ports::HEALTH)).await?;
+        Ok(process)
+    }
+
+    pub fn spawn_plane(&self) -> Result<Process> {
         let (config, cluster) = (self.plane.clone(), self.folder.cluster(self.plane.plane.clone()));
         let [api, control, health] =
             [ports::API, ports::CONTROL, ports::HEALTH].map(|port| self.plane_address(port));
-        let mut process = Process::spawn("plane", async move |stop| {
+        Process::spawn("plane", async move |stop| {
             let listeners = Listeners {
                 api: listen::bind(api)?,
                 control: listen::bind(control)?,
@@ -136,9 +137,7 @@ impl Sandbox {
                 error = borough_plane::run(config, cluster, listeners) => Err(error.into()),
                 _ = stop => Ok(()),
             }
-        })?;
-        process.wait_until_ready(health).await?;
-        Ok(process)
+        })
     }
 
     /// Adds a pod that is ready at once. A meshed one goes through `inject`, and its proxy is

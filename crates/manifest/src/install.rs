@@ -1,6 +1,9 @@
 //! The objects of a plane. `charts/borough` must render the same.
 
-use borough_config::{Namespace, PlaneRef, PublicHost, Role, TrustDomain, keys, pod, ports};
+use borough_config::{
+    BadLifetimes, Lifetime, Lifetimes, Namespace, PlaneRef, PublicHost, Role, SecretName,
+    TrustDomain, keys, pod, ports,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -25,6 +28,16 @@ pub struct Install {
     pub log_level: Option<LogLevel>,
     /// Adds a shared dashboard, which answers to this host.
     pub dashboard_host: Option<PublicHost>,
+    pub ca: CaOptions,
+}
+
+/// `None` stands for the default.
+#[derive(Debug, Clone, Default)]
+pub struct CaOptions {
+    pub leaf_lifetime: Option<Lifetime>,
+    pub issuer_lifetime: Option<Lifetime>,
+    pub root_lifetime: Option<Lifetime>,
+    pub issuer_secret: Option<SecretName>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +48,8 @@ pub enum InstallError {
     Option(#[from] InvalidOption),
     #[error(transparent)]
     Resources(#[from] RequestAboveLimit),
+    #[error(transparent)]
+    Lifetimes(#[from] BadLifetimes),
 }
 
 impl Install {
@@ -48,6 +63,7 @@ impl Install {
             resources: Resources::default(),
             log_level: None,
             dashboard_host: None,
+            ca: CaOptions::default(),
         }
     }
 
@@ -57,11 +73,12 @@ impl Install {
         if namespace.is_system() {
             return Err(InstallError::SystemNamespace(namespace.clone()));
         }
+        self.ca.lifetimes()?;
         let own = Objects { plane: &self.plane, namespace };
         let accounts = [Role::Plane, Role::Agent, Role::Stat, Role::Tap];
         let mut objects = Vec::from(accounts.map(|role| own.account(role)));
         objects.extend(member_rights(&own));
-        objects.extend(rights(&own));
+        objects.extend(rights(&own, self.ca.issuer_secret.as_ref()));
         objects.extend(state(&own));
         objects.extend([service(&own), self.stateful_set(&own)?]);
         if let Some(host) = &self.dashboard_host {
@@ -101,17 +118,24 @@ impl Install {
     fn container(&self) -> Result<Value, RequestAboveLimit> {
         let trust_domain =
             self.trust_domain.clone().unwrap_or_else(|| self.plane.default_trust_domain());
+        let mut args = vec!["plane".to_owned()];
+        for (flag, value) in [
+            ("--plane", Some(self.plane.to_string())),
+            ("--trust-domain", Some(trust_domain.to_string())),
+            ("--proxy-image", Some(self.image.to_string())),
+            ("--leaf-lifetime", self.ca.leaf_lifetime.as_ref().map(ToString::to_string)),
+            ("--issuer-lifetime", self.ca.issuer_lifetime.as_ref().map(ToString::to_string)),
+            ("--root-lifetime", self.ca.root_lifetime.as_ref().map(ToString::to_string)),
+            ("--issuer-secret", self.ca.issuer_secret.as_ref().map(ToString::to_string)),
+        ] {
+            args.extend(value.into_iter().flat_map(|value| [flag.to_owned(), value]));
+        }
         Ok(container::without_unset(json!({
             "name": "plane",
             "image": self.image.as_str(),
             "imagePullPolicy": self.image_pull_policy.map(PullPolicy::as_str),
             "command": [pod::CLI_PROGRAM],
-            "args": [
-                "plane",
-                "--plane", self.plane.to_string(),
-                "--trust-domain", trust_domain,
-                "--proxy-image", self.image.as_str(),
-            ],
+            "args": args,
             "env": self.log_level.map(|level| [container::log_variable(level)]),
             "ports": [
                 {"name": "api", "containerPort": ports::API},
@@ -127,12 +151,29 @@ impl Install {
     }
 }
 
-fn rights(own: &Objects) -> [Value; 4] {
-    let plane = [
-        own.own_rule("secrets", &[Role::Ca], &["get", "update"]),
-        own.own_rule("configmaps", &[Role::State, Role::Imports], &["get", "patch"]),
+impl CaOptions {
+    pub fn lifetimes(&self) -> Result<Lifetimes, BadLifetimes> {
+        Lifetimes::new(
+            self.leaf_lifetime.as_ref(),
+            self.issuer_lifetime.as_ref(),
+            self.root_lifetime.as_ref(),
+        )
+    }
+}
+
+/// The CA's Secret, empty, as the install has it.
+pub fn ca_secret(plane: &PlaneRef) -> Value {
+    let [secret, ..] = state(&Objects { plane, namespace: &plane.namespace });
+    secret
+}
+
+fn rights(own: &Objects, issuer_secret: Option<&SecretName>) -> [Value; 4] {
+    let mut plane = vec![
+        own.own_rule("secrets", &[Role::Ca], &["get", "patch"]),
+        own.own_rule("configmaps", &[Role::Ca, Role::State, Role::Imports], &["get", "patch"]),
         own.mint_rule(&[Role::Agent]),
     ];
+    plane.extend(issuer_secret.map(|name| named_rule("secrets", &[name.to_string()], &["get"])));
     // A port-forward is a `get` over WebSocket and a `create` over SPDY.
     let pods = own.plane.forwarded_pods();
     let forward = [named_rule("pods/portforward", &pods, &["get", "create"])];
@@ -145,12 +186,12 @@ fn rights(own: &Objects) -> [Value; 4] {
 }
 
 /// The plane fills these. They have no `data` field, so that no later apply owns or resets it.
-fn state(own: &Objects) -> [Value; 4] {
+fn state(own: &Objects) -> [Value; 5] {
     let mut ca = own.blank("v1", "Secret", Role::Ca);
     ca["type"] = json!("Opaque");
-    let [trust, state, imports] =
-        [Role::Trust, Role::State, Role::Imports].map(|role| own.blank("v1", "ConfigMap", role));
-    [ca, trust, state, imports].map(|mut object| {
+    let [report, trust, state, imports] = [Role::Ca, Role::Trust, Role::State, Role::Imports]
+        .map(|role| own.blank("v1", "ConfigMap", role));
+    [ca, report, trust, state, imports].map(|mut object| {
         object["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
         object
     })

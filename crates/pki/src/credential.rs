@@ -11,7 +11,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::{Distrust, Peer, Side, Trust, authority, tls};
+use crate::{Distrust, Peer, Side, Trust, ca, tls};
 
 /// A new key that waits for its certificate.
 pub struct PendingKey {
@@ -39,7 +39,7 @@ pub enum CredentialError {
 
 impl PendingKey {
     pub fn generate() -> Result<Self, CredentialError> {
-        let key = authority::new_key()?;
+        let key = ca::new_key()?;
         let csr = CertificateParams::default().serialize_request(&key)?.der().to_vec();
         Ok(Self { key, csr })
     }

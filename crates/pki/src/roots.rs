@@ -9,14 +9,14 @@ use borough_config::{
 use data_encoding::{BASE64, BASE64URL_NOPAD, HEXLOWER_PERMISSIVE};
 use humantime::format_rfc3339_seconds as rfc3339;
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 use x509_parser::{
     prelude::{FromDer, X509Certificate},
     public_key::PublicKey,
 };
 
-use crate::peer;
+use crate::{RootSet, peer};
 
 pub const MAX_ROOTS: usize = 4;
 const MAX_ROOT_BYTES: usize = 4096;
@@ -79,9 +79,8 @@ impl Roots {
     }
 
     pub fn of_record(record: &TrustRecord) -> Result<Self, BadRoots> {
-        let roots = CertificateDer::pem_slice_iter(record.roots_pem.as_bytes());
-        let roots = roots.map(|der| der.map(|der| der.to_vec())).collect::<Result<Vec<_>, _>>();
-        Self::new(&record.trust_domain, Self::FIRST_SEQUENCE, roots.or(Err(BadRoots::Malformed))?)
+        let roots = RootSet::of_record(record).or(Err(BadRoots::Malformed))?.roots;
+        Self::new(&record.trust_domain, record.sequence, roots.iter().map(|der| der.to_vec()))
     }
 
     /// As the X.509-SVID standard says: entries of other uses, and all of `x5c` but its first, are
@@ -198,7 +197,7 @@ fn is_private_key(bytes: &[u8]) -> bool {
 }
 
 impl Fingerprint {
-    fn of(der: &[u8]) -> Self {
+    pub fn of(der: &[u8]) -> Self {
         Self(digest(&SHA256, der).as_ref().try_into().expect("SHA-256 has this length"))
     }
 }
@@ -221,5 +220,17 @@ impl FromStr for Fingerprint {
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "sha256:{}", HEXLOWER_PERMISSIVE.encode(&self.0))
+    }
+}
+
+impl serde::Serialize for Fingerprint {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Fingerprint {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
     }
 }

@@ -31,7 +31,8 @@ pub const TUNNEL: &[u8] = b"borough/1";
 
 const SUPPORTS_TLS13: &str = "the provider has TLS 1.3 suites";
 
-/// X25519 alone, as the NIST groups cost a handshake three times the CPU.
+/// X25519 first, as the NIST groups cost a handshake three times the CPU. gRPC's C core, which
+/// Python uses, offers only P-256.
 #[expect(deprecated, reason = "ring is the one backend, though it has no post-quantum group")]
 pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     Arc::new(CryptoProvider {
@@ -40,7 +41,7 @@ pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
             ring::cipher_suite::TLS13_AES_256_GCM_SHA384,
             ring::cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
         ],
-        kx_groups: vec![ring::kx_group::X25519],
+        kx_groups: vec![ring::kx_group::X25519, ring::kx_group::SECP256R1],
         ..ring::default_provider()
     })
 });
@@ -126,14 +127,13 @@ impl Keyring {
 impl Handshake<'_> {
     /// The far end, which is on `side`, of a connection whose configuration came from the keyring.
     pub fn verified(self, connection: &CommonState, side: Side) -> Option<Verified> {
-        let undisturbed = Arc::ptr_eq(&self.trust, &self.keyring.trust.load());
-        Some(Verified {
-            peer: verified_peer(connection)?,
-            chain: connection.peer_certificates()?.to_vec(),
-            side,
-            at: self.began,
-            under: if undisturbed { self.trust } else { Arc::default() },
-        })
+        let (under, chain) =
+            (self.keyring.trust.load_full(), connection.peer_certificates()?.to_vec());
+        // If trust has changed meanwhile, nobody knows which of the two the verifier saw.
+        if !Arc::ptr_eq(&self.trust, &under) {
+            under.verify_chain(&chain, side, self.began).ok()?;
+        }
+        Some(Verified { peer: verified_peer(connection)?, chain, side, at: self.began, under })
     }
 }
 

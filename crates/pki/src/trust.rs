@@ -6,11 +6,11 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use borough_config::{Namespace, TrustDomain, TrustRecord};
-use rustls::pki_types::{CertificateDer, TrustAnchor, UnixTime, pem::PemObject};
+use borough_config::{Namespace, PodUid, Revocation, TrustDomain, TrustRecord};
+use rustls::pki_types::{CertificateDer, TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, KeyUsage};
 
-use crate::{NotAnSvid, Peer, SpiffeId, tls};
+use crate::{NotAnSvid, Peer, Principal, RootSet, SpiffeId, tls};
 
 /// Which roots count for which trust domain, and for which of its namespaces.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -23,6 +23,9 @@ struct Domain {
     anchors: Vec<TrustAnchor<'static>>,
     /// `None` stands for all.
     namespaces: Option<BTreeSet<Namespace>>,
+    /// While it stays the same, a root that goes was retired and not disowned. Empty if not known.
+    lineage: String,
+    revoked: BTreeSet<Revocation>,
 }
 
 /// The far end of a connection, with what it takes to ask about it again when trust changes.
@@ -32,7 +35,7 @@ pub struct Verified {
     pub(crate) chain: Vec<CertificateDer<'static>>,
     pub(crate) side: Side,
     pub(crate) at: SystemTime,
-    /// A trust that it is known to hold under, which only spares work.
+    /// A trust that its chain is known to verify under.
     pub(crate) under: Arc<Trust>,
 }
 
@@ -45,7 +48,7 @@ pub enum Side {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the roots of {0} are missing or are not certificates")]
-pub struct InvalidRoots(TrustDomain);
+pub struct InvalidRoots(pub(crate) TrustDomain);
 
 /// Why a peer was refused.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -58,6 +61,8 @@ pub enum Distrust {
     Chain(SpiffeId, webpki::Error),
     #[error("{0} is of a namespace that its trust domain may not vouch for")]
     UnlistedNamespace(SpiffeId),
+    #[error("{0} is revoked")]
+    Revoked(Revocation),
     #[error("the certificate of {0} has expired")]
     Expired(SpiffeId),
     #[error("expected {expected}, and found {found}")]
@@ -70,11 +75,7 @@ impl Trust {
         record: &TrustRecord,
         namespaces: impl IntoIterator<Item = Namespace>,
     ) -> Result<Self, InvalidRoots> {
-        let domain = &record.trust_domain;
-        let roots = CertificateDer::pem_slice_iter(record.roots_pem.as_bytes())
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(|_| InvalidRoots(domain.clone()))?;
-        Self::default().with_domain(domain.clone(), &roots, namespaces)
+        RootSet::of_record(record)?.trust(&record.trust_domain, namespaces)
     }
 
     pub fn with_domain(
@@ -90,18 +91,40 @@ impl Trust {
             .ok()
             .filter(|anchors| !anchors.is_empty())
             .ok_or_else(|| InvalidRoots(name.clone()))?;
-        self.domains
-            .insert(name, Domain { anchors, namespaces: Some(namespaces.into_iter().collect()) });
+        let (namespaces, (lineage, revoked)) =
+            (Some(namespaces.into_iter().collect()), Default::default());
+        self.domains.insert(name, Domain { anchors, namespaces, lineage, revoked });
         Ok(self)
     }
 
     /// For a plane's own domain on its control port, where each service checks the namespace
     /// itself, so that a proxy can be told that its namespace has left.
-    pub fn with_every_namespace_of(mut self, name: &TrustDomain) -> Self {
+    pub fn with_every_namespace_of(self, name: &TrustDomain) -> Self {
+        self.changing(name, |domain| domain.namespaces = None)
+    }
+
+    pub fn with_lineage(self, name: &TrustDomain, lineage: &str) -> Self {
+        self.changing(name, |domain| lineage.clone_into(&mut domain.lineage))
+    }
+
+    pub fn with_revoked(self, name: &TrustDomain, revoked: BTreeSet<Revocation>) -> Self {
+        self.changing(name, |domain| domain.revoked = revoked)
+    }
+
+    fn changing(mut self, name: &TrustDomain, change: impl FnOnce(&mut Domain)) -> Self {
         if let Some(domain) = self.domains.get_mut(name) {
-            domain.namespaces = None;
+            change(domain);
         }
         self
+    }
+
+    /// What revokes the holder of a certificate with these names, if anything does.
+    pub fn revocation_of(&self, id: &SpiffeId, pod_uid: Option<&PodUid>) -> Option<Revocation> {
+        let revoked = &self.domains.get(&id.trust_domain)?.revoked;
+        let Principal::Workload { namespace, account } = &id.principal else { return None };
+        Revocation::reaching(namespace, account, pod_uid?)
+            .into_iter()
+            .find(|it| revoked.contains(it))
     }
 
     /// Picks the roots by the leaf's trust domain, verifies the chain against those alone, and
@@ -127,6 +150,9 @@ impl Trust {
             .is_some_and(|(namespace, listed)| !listed.contains(namespace))
         {
             return Err(Distrust::UnlistedNamespace(peer.id.clone()));
+        }
+        if let Some(revocation) = self.revocation_of(&peer.id, peer.pod_uid.as_ref()) {
+            return Err(Distrust::Revoked(revocation));
         }
         if now > peer.not_after {
             return Err(Distrust::Expired(peer.id.clone()));
@@ -165,14 +191,25 @@ impl Trust {
 }
 
 impl Verified {
-    /// Whether the handshake would have passed under `trust`. The time stays that of the
-    /// handshake, since an open connection outlives its certificate.
+    /// Whether an open connection may go on under `trust`. It outlives its certificate, and a
+    /// root that was retired in good order.
     pub fn holds_under(&self, trust: &Trust) -> Result<(), Distrust> {
-        let (before, now) = (self.under.domain_of(&self.peer), trust.domain_of(&self.peer)?);
-        if !before.is_ok_and(|before| before.anchors.iter().all(|root| now.anchors.contains(root)))
-        {
-            trust.verify_chain(&self.chain, self.side, self.at)?;
+        let lineage = &trust.domain_of(&self.peer)?.lineage;
+        let before = self.under.domain_of(&self.peer);
+        if !lineage.is_empty() && before.is_ok_and(|before| before.lineage == *lineage) {
+            return trust.still_accepts(&self.peer, self.at);
         }
-        trust.still_accepts(&self.peer, self.at)
+        self.would_pass(trust, self.at)
+    }
+
+    /// Whether a handshake at `now` would pass under `trust`.
+    pub fn would_pass(&self, trust: &Trust, now: SystemTime) -> Result<(), Distrust> {
+        let (before, after) = (self.under.domain_of(&self.peer), trust.domain_of(&self.peer)?);
+        if !before
+            .is_ok_and(|before| before.anchors.iter().all(|root| after.anchors.contains(root)))
+        {
+            trust.verify_chain(&self.chain, self.side, now)?;
+        }
+        trust.still_accepts(&self.peer, now)
     }
 }

@@ -152,7 +152,7 @@ impl Gate {
             match self.ask(call, Right::Stat, namespace.as_str(), limit, &mut caller).await {
                 Ok((namespace, _)) => sight.permits.push(StatPermit(namespace)),
                 Err(status) if status.code() == Code::PermissionDenied => {
-                    drop(refusal.get_or_insert(status))
+                    refusal = refusal.or(Some(status));
                 }
                 Err(status) if status.code() == Code::Unavailable && caller.name.is_some() => {
                     sight.in_doubt += 1;

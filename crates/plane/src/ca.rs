@@ -1,49 +1,61 @@
-//! The plane's CA: made once, published to members, and used only for what was attested.
+//! The plane's CA: kept up by the [`keeper`], published to members, and used only for what was
+//! attested.
+
+mod keeper;
+#[cfg(test)]
+mod tests;
+mod witnesses;
 
 use std::{
-    sync::Arc,
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, SystemTime},
 };
 
 use borough_cluster::{Agent, Cluster, ClusterError};
-use borough_config::{Role, TrustDomain, TrustRecord, TrustRecordError};
+use borough_config::{Revocation, TrustRecord};
 use borough_pki::{
     Authority, CertificateDer, CredentialError, InvalidRoots, IssueError, Issued, PendingKey,
-    Roots, StoredCaError, Subject, Trust, tls::Keyring,
+    RootSet, Subject, Trust, ca::Concern, tls::Keyring,
 };
+use parking_lot::Mutex;
+use tokio::sync::watch;
 
+use self::keeper::Keeper;
+pub(crate) use self::witnesses::Words;
 use crate::{
-    Config, RETRY,
+    Config, Plane, RETRY,
     audit::{Audit, Origin},
     control::Attested,
-    retrying,
+    federation,
 };
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(20);
 
 pub(crate) struct Ca {
-    authority: Authority,
+    authority: watch::Sender<Arc<Authority>>,
+    concerns: Mutex<Vec<Concern>>,
+    pub(crate) words: Words,
     config: Config,
     audit: Arc<Audit>,
 }
 
+/// What proxies and peers are told of the CA.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Published {
+    pub(crate) roots: RootSet,
+    pub(crate) signing_root: String,
+    pub(crate) revoked: BTreeSet<Revocation>,
+}
+
+/// Drives the [`Keeper`].
+pub(crate) struct Upkeep(Keeper);
+
 #[derive(Debug, thiserror::Error)]
 pub enum CaError {
-    #[error(
-        "the CA in the Secret {secret} cannot be used: {cause}. Restore the Secret from a copy"
-    )]
-    Damaged { secret: String, cause: StoredCaError },
-    #[error(
-        "the Secret {secret} is empty, but the ConfigMap {trust} shows that this plane had a CA. \
-         Restore the Secret from a copy, or to start again with a new CA, delete that ConfigMap \
-         and apply the install again"
-    )]
-    Lost { secret: String, trust: String },
-    #[error(
-        "the CA in the Secret {secret} is for the trust domain {stored}, not {asked}. \
-         Install with the trust domain {stored}, or install a plane of another name"
-    )]
-    OtherDomain { secret: String, stored: TrustDomain, asked: TrustDomain },
     #[error(transparent)]
     Issue(#[from] IssueError),
     #[error(transparent)]
@@ -53,47 +65,67 @@ pub enum CaError {
 }
 
 impl Ca {
-    /// Loads the CA, or on a plane's first start makes it. Waits while Kubernetes cannot be asked.
+    /// Loads the CA, or on a plane's first start makes it. With none that can sign, it says why
+    /// and waits for a repair: a crash loop would be minutes late for one.
     pub(crate) async fn open(
         config: &Config,
-        cluster: &dyn Cluster,
-        home: &dyn Agent,
+        cluster: &Arc<dyn Cluster>,
+        had_ca: bool,
         audit: Arc<Audit>,
-    ) -> Result<Self, CaError> {
-        let secret = config.plane.object_name(Role::Ca);
-        // Trust is read first: a replica that has published it has stored the CA before.
-        let had_ca = retrying(|| home.read_trust()).await != Err(TrustRecordError::Empty);
-        let stored = match retrying(|| cluster.read_ca()).await {
-            Some(stored) => stored,
-            None if had_ca => {
-                return Err(CaError::Lost { secret, trust: config.plane.object_name(Role::Trust) });
+    ) -> (Self, Upkeep) {
+        let mut keeper = Keeper::new(config.ca_settings(), cluster.clone(), had_ca);
+        loop {
+            while keeper.step(None, SystemTime::now()).await {}
+            let concerns = keeper.report(None, SystemTime::now()).await;
+            if let Some(authority) =
+                keeper.authority().filter(|it| SystemTime::now() < it.issuer_expiry())
+            {
+                let (authority, concerns) = (watch::Sender::new(authority), concerns.into());
+                let ca = Self {
+                    authority,
+                    concerns,
+                    words: Words::default(),
+                    config: config.clone(),
+                    audit,
+                };
+                return (ca, Upkeep(keeper));
             }
-            None => {
-                tracing::info!(%secret, "there is no CA yet; making one");
-                let candidate =
-                    Authority::generate(config.trust_domain.clone(), SystemTime::now())?;
-                retrying(|| cluster.initialize_ca(candidate.to_stored())).await
-            }
-        };
-        let authority = match Authority::from_stored(&stored) {
-            Ok(authority) => authority,
-            Err(cause) => return Err(CaError::Damaged { secret, cause }),
-        };
-        let (stored, asked) = (authority.trust_domain().clone(), config.trust_domain.clone());
-        if stored != asked {
-            return Err(CaError::OtherDomain { secret, stored, asked });
+            tokio::time::sleep(poll_interval(&**cluster)).await;
         }
-        let ca = Self { authority, config: config.clone(), audit };
-        retrying(|| ca.publish(home)).await;
-        Ok(ca)
     }
 
+    pub(crate) fn authority(&self) -> Arc<Authority> {
+        self.authority.borrow().clone()
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Authority>> {
+        self.authority.subscribe()
+    }
+
+    pub(crate) fn concerns(&self) -> Vec<Concern> {
+        self.concerns.lock().clone()
+    }
+
+    pub(crate) fn is_rotating(&self) -> bool {
+        self.authority().rotation(&self.config.ca_settings()).is_some()
+    }
+
+    pub(crate) fn published(&self) -> Arc<Published> {
+        let authority = self.authority();
+        Arc::new(Published {
+            roots: authority.root_set(),
+            signing_root: authority.signing_root().to_string(),
+            revoked: authority.revoked().cloned().collect(),
+        })
+    }
+
+    /// The chain, and the fingerprint of its root.
     pub(crate) fn certify_pod(
         &self,
         pod: &Attested,
         csr: &[u8],
         origin: Option<&Origin>,
-    ) -> Result<Vec<CertificateDer<'static>>, IssueError> {
+    ) -> Result<(Vec<CertificateDer<'static>>, String), IssueError> {
         self.sign(&pod.subject(), csr, |leaf| self.audit.issued(origin, Some(pod), leaf))
     }
 
@@ -108,7 +140,7 @@ impl Ca {
             "localhost".into(),
         ];
         let (key, now) = (PendingKey::generate()?, SystemTime::now());
-        let chain = self.sign(&Subject::Plane { dns_names }, key.csr(), |leaf| {
+        let (chain, _) = self.sign(&Subject::Plane { dns_names }, key.csr(), |leaf| {
             self.audit.issued(None, None, leaf)
         })?;
         keyring.credential.store(Some(Arc::new(key.certified(
@@ -123,39 +155,21 @@ impl Ca {
         loop {
             // Asking the wall clock often, and not sleeping until the time, survives a suspended VM.
             tokio::time::sleep(RETRY).await;
-            let renewal = keyring.credential.load().as_ref().map(|own| own.renewal_time(0.0));
-            if renewal.is_none_or(|time| time <= SystemTime::now())
-                && let Err(error) = self.certify_plane(keyring)
-            {
+            let now = SystemTime::now();
+            let is_due = keyring.credential.load().as_ref().is_none_or(|own| {
+                own.renewal_time(0.0) <= now || !own.is_valid(&keyring.trust.load(), now)
+            });
+            if is_due && let Err(error) = self.certify_plane(keyring) {
                 tracing::error!(%error, "cannot renew the plane's own certificate");
                 tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             }
         }
     }
 
+    /// With no revocations, so that a revoked proxy can be told that it is.
     pub(crate) fn trust(&self) -> Result<Trust, InvalidRoots> {
-        let trust = Trust::default().with_domain(self.trust_domain().clone(), &self.roots(), [])?;
-        Ok(trust.with_every_namespace_of(self.trust_domain()))
-    }
-
-    pub(crate) fn trust_domain(&self) -> &TrustDomain {
-        self.authority.trust_domain()
-    }
-
-    pub(crate) fn roots(&self) -> Vec<CertificateDer<'static>> {
-        self.authority.roots()
-    }
-
-    pub(crate) fn roots_sequence(&self) -> u64 {
-        Roots::FIRST_SEQUENCE
-    }
-
-    pub(crate) fn root_expiry(&self) -> SystemTime {
-        self.authority.root_expiry()
-    }
-
-    pub(crate) fn issuer_expiry(&self) -> SystemTime {
-        self.authority.issuer_expiry()
+        let domain = &self.config.trust_domain;
+        Ok(self.authority().root_set().trust(domain, [])?.with_every_namespace_of(domain))
     }
 
     fn sign(
@@ -163,19 +177,23 @@ impl Ca {
         subject: &Subject,
         csr: &[u8],
         record: impl FnOnce(&Issued),
-    ) -> Result<Vec<CertificateDer<'static>>, IssueError> {
-        let chain =
-            self.authority.issue(subject, csr, self.config.leaf_lifetime, SystemTime::now())?;
+    ) -> Result<(Vec<CertificateDer<'static>>, String), IssueError> {
+        let authority = self.authority();
+        let chain = authority.issue(subject, csr, self.config.lifetimes.leaf, SystemTime::now())?;
         if let Some(leaf) = chain.first().and_then(Issued::of) {
             record(&leaf);
         }
-        Ok(chain)
+        Ok((chain, authority.signing_root().to_string()))
     }
 
     pub(crate) async fn publish(&self, agent: &dyn Agent) -> Result<(), ClusterError> {
+        let authority = self.authority();
+        let RootSet { sequence, lineage, .. } = authority.root_set();
         let record = TrustRecord {
-            trust_domain: self.trust_domain().clone(),
-            roots_pem: self.authority.roots_pem().to_owned(),
+            trust_domain: self.config.trust_domain.clone(),
+            roots_pem: authority.roots_pem(),
+            sequence,
+            lineage,
             proxy_image: self.config.proxy_image.clone(),
         };
         if agent.read_trust().await?.as_ref() == Ok(&record) {
@@ -185,50 +203,41 @@ impl Ca {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use borough_cluster::folder::Folder;
-
-    use super::*;
-    use crate::directory::fixtures::config;
-
-    async fn open(
-        folder: &Folder,
-        config: &Config,
-    ) -> Result<Vec<CertificateDer<'static>>, CaError> {
-        let cluster = folder.cluster(config.plane.clone());
-        let agent = cluster.agent(&config.plane.namespace).unwrap();
-        Ca::open(config, &*cluster, &*agent, Arc::default()).await.map(|ca| ca.roots())
+impl Upkeep {
+    /// Until the plane is `ready` it does not know its members, and so nobody's silence is consent.
+    pub(crate) async fn run(self, plane: &Plane, ready: &AtomicBool) -> ! {
+        let Self(mut keeper) = self;
+        let witnesses = || ready.load(Ordering::Relaxed).then(|| witnesses::of(plane));
+        loop {
+            let may_have_more = keeper.step(witnesses().as_deref(), SystemTime::now()).await;
+            if let Some(authority) = keeper.authority() {
+                adopt(plane, authority);
+            }
+            if !may_have_more {
+                let concerns = keeper.report(witnesses().as_deref(), SystemTime::now()).await;
+                *plane.ca.concerns.lock() = concerns;
+                tokio::time::sleep(poll_interval(&*plane.cluster)).await;
+            }
+        }
     }
+}
 
-    #[tokio::test]
-    async fn a_restart_and_a_replica_that_lost_the_race_get_the_same_ca() {
-        let dir = tempfile::tempdir().unwrap();
-        let (folder, config) = (Folder::create(dir.path()).unwrap(), config());
-        let first = open(&folder, &config).await.unwrap();
-        assert_eq!(open(&folder, &config).await.unwrap(), first);
-
-        let rival = Authority::generate(config.trust_domain.clone(), SystemTime::now()).unwrap();
-        let stored = folder.cluster(config.plane).initialize_ca(rival.to_stored()).await.unwrap();
-        assert_eq!(Authority::from_stored(&stored).unwrap().roots(), first);
+/// The plane is ready for the new roots before anyone is told of them.
+fn adopt(plane: &Plane, authority: Arc<Authority>) {
+    let before = plane.ca.authority();
+    if Arc::ptr_eq(&before, &authority) {
+        return;
     }
-
-    #[tokio::test]
-    async fn a_lost_damaged_or_mismatched_ca_is_never_replaced_in_silence() {
-        let dir = tempfile::tempdir().unwrap();
-        let (folder, config) = (Folder::create(dir.path()).unwrap(), config());
-        open(&folder, &config).await.unwrap();
-        let file = folder.ca_file(&config.plane);
-
-        let renamed = Config { trust_domain: "other.example".parse().unwrap(), ..config.clone() };
-        assert!(matches!(open(&folder, &renamed).await, Err(CaError::OtherDomain { .. })));
-
-        std::fs::write(&file, "{").unwrap();
-        assert!(matches!(open(&folder, &config).await, Err(CaError::Damaged { .. })));
-        assert_eq!(std::fs::read(&file).unwrap(), b"{");
-
-        std::fs::remove_file(&file).unwrap();
-        assert!(matches!(open(&folder, &config).await, Err(CaError::Lost { .. })));
-        assert!(!file.exists());
+    let has_new_issuer = before.signing_issuer() != authority.signing_issuer();
+    plane.ca.authority.send_replace(authority);
+    federation::publish(plane);
+    if has_new_issuer && let Err(error) = plane.ca.certify_plane(&plane.keyring) {
+        tracing::error!(%error, "cannot renew the plane's own certificate");
     }
+    plane.directory.send_modify(|directory| Arc::make_mut(directory).ca = plane.ca.published());
+}
+
+/// The Secrets are read and not watched, so there is no event to lose.
+fn poll_interval(cluster: &dyn Cluster) -> Duration {
+    cluster.consent_interval() / 2
 }

@@ -34,8 +34,7 @@ pub(crate) fn routes(
     telemetry: &Arc<Telemetry>,
 ) -> Routes {
     let identity = identity::Identity { plane: plane.clone(), tokens };
-    let reports =
-        reports::Reports { telemetry: telemetry.clone(), directory: plane.directory.subscribe() };
+    let reports = reports::Reports { telemetry: telemetry.clone(), plane: plane.clone() };
     Routes::new(IdentityServiceServer::new(identity).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(
             DiscoveryServiceServer::new(discovery::Discovery(plane.clone()))

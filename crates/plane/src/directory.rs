@@ -15,16 +15,16 @@ use borough_api::{
     catalog::Catalog,
     v1::{LocalPod, UncapturedService},
 };
-use borough_cluster::model::{ConfigMap, Pod, Service, Snapshot};
-use borough_config::{Namespace, PeerName, PodUid, TrustDomain};
-use borough_pki::SpiffeId;
+use borough_cluster::model::{Account, ConfigMap, Pod, Service, Snapshot};
+use borough_config::{Namespace, PeerName, PodUid, Revocation, TrustDomain};
+use borough_pki::{Principal, SpiffeId};
 use tokio::sync::watch;
 
 pub(crate) use self::{
     exports::{Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS, Obstacle},
     peer::Peer,
 };
-use crate::Config;
+use crate::{Config, ca::Published};
 
 /// The current directory, and word of the next.
 pub(crate) type Current = watch::Receiver<Arc<Directory>>;
@@ -33,6 +33,7 @@ pub(crate) type Current = watch::Receiver<Arc<Directory>>;
 pub(crate) struct Directory {
     home: Namespace,
     pub(crate) trust_domain: TrustDomain,
+    pub(crate) ca: Arc<Published>,
     members: BTreeMap<Namespace, Arc<Member>>,
     peers: Arc<BTreeMap<PeerName, Peer>>,
     /// What is exported to each peer, in the same order.
@@ -72,16 +73,32 @@ impl PodEntry {
 }
 
 impl Directory {
-    pub(crate) fn new(config: &Config) -> Self {
+    pub(crate) fn new(config: &Config, ca: Arc<Published>) -> Self {
         let (members, peers, exports, catalog) = Default::default();
         let (home, trust_domain) = (config.plane.namespace.clone(), config.trust_domain.clone());
-        Self { home, trust_domain, members, peers, exports, catalog }
+        Self { home, trust_domain, ca, members, peers, exports, catalog }
     }
 
     /// Whether `id` is that of a member's workload.
     pub(crate) fn is_ours(&self, id: &SpiffeId) -> bool {
         id.trust_domain == self.trust_domain
             && id.namespace().is_some_and(|it| self.members.contains_key(it))
+    }
+
+    /// Whether a caller is a member's workload that is not revoked.
+    pub(crate) fn is_in_good_standing(&self, caller: &borough_pki::Peer) -> bool {
+        let (Principal::Workload { namespace, account: name }, Some(uid)) =
+            (caller.id.principal.clone(), &caller.pod_uid)
+        else {
+            return false;
+        };
+        self.is_ours(&caller.id) && self.revocation_of(&Account { namespace, name }, uid).is_none()
+    }
+
+    pub(crate) fn revocation_of(&self, account: &Account, uid: &PodUid) -> Option<Revocation> {
+        Revocation::reaching(&account.namespace, &account.name, uid)
+            .into_iter()
+            .find(|it| self.ca.revoked.contains(it))
     }
 
     pub(crate) fn peers(&self) -> impl Iterator<Item = (&PeerName, &Peer, &Exports)> {
@@ -181,7 +198,15 @@ impl Directory {
         let catalog =
             Catalog(members.values().flat_map(|member| member.catalog.0.clone()).collect());
         let (home, trust_domain) = (self.home.clone(), self.trust_domain.clone());
-        let mut next = Self { home, trust_domain, members, peers: peers.clone(), exports, catalog };
+        let mut next = Self {
+            home,
+            trust_domain,
+            ca: self.ca.clone(),
+            members,
+            peers: peers.clone(),
+            exports,
+            catalog,
+        };
         for (name, peer) in &*peers {
             for (service, imported) in &peer.imports.0 {
                 let keys = next.keys_of_import(name, service);

@@ -16,7 +16,7 @@ use borough_config::{PeerName, document::Kind};
 use borough_pki::InvalidRoots;
 
 use self::follow::{Follower, Terms};
-pub(crate) use self::{follow::Link, imports::Imports};
+pub(crate) use self::{admit::MAX_PEERS, follow::Link, imports::Imports};
 use crate::{Plane, directory::Peer, documents::Filing, tasks::Tasks};
 
 /// How soon a root that has expired stops counting.
@@ -74,12 +74,12 @@ pub(crate) async fn keep_published(plane: &Plane) -> ! {
     }
 }
 
-fn publish(plane: &Plane) {
+pub(crate) fn publish(plane: &Plane) {
     let (records, now) = (plane.ledger.subscribe().borrow().peers.clone(), SystemTime::now());
     let peers = records.into_iter().filter_map(|(name, record)| {
         let (roots, imports) =
             (record.roots()?, plane.imports.of(&name, &record.spec.trust_domain));
-        Some((name, Peer::new(record.spec, roots, &record.absent, imports, now)))
+        Some((name, Peer::new(record, roots, imports, now)))
     });
     let peers: BTreeMap<_, _> = peers.collect();
     if let Err(error) = trust_planes(plane, &peers) {
@@ -94,7 +94,10 @@ fn publish(plane: &Plane) {
 fn trust_planes(plane: &Plane, peers: &BTreeMap<PeerName, Peer>) -> Result<(), InvalidRoots> {
     let mut trust = plane.ca.trust()?;
     for peer in peers.values().filter(|peer| !peer.anchors.is_empty()) {
-        trust = trust.with_domain(peer.spec.trust_domain.clone(), &peer.anchors, [])?;
+        let domain = &peer.spec.trust_domain;
+        trust = trust
+            .with_domain(domain.clone(), &peer.anchors, [])?
+            .with_lineage(domain, &peer.lineage);
     }
     if trust != **plane.keyring.trust.load() {
         plane.keyring.trust.store(Arc::new(trust));

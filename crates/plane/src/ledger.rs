@@ -8,8 +8,8 @@ use std::{
 
 use borough_cluster::{Cluster, ClusterError, Store};
 use borough_config::{
-    Namespace, ObjectUid, PeerName, PlaneRef,
-    document::{FederationSpec, SpiffeBundle},
+    Namespace, ObjectUid, PeerName, PlaneRef, Revocation,
+    document::{Body, Document, FederationSpec, MemberSpec, SpiffeBundle},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -55,6 +55,14 @@ pub(crate) struct PeerRecord {
     pub(crate) superseded: Vec<String>,
     /// Listed namespaces that the peer says are not its members.
     pub(crate) absent: BTreeSet<Namespace>,
+    /// The first root that the admin gave, from which the others were followed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) lineage: String,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) revoked: BTreeSet<Revocation>,
+    /// The peer has said that these roots are compromised.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) disowned: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -94,6 +102,10 @@ impl Ledger {
         self.state.subscribe()
     }
 
+    pub(crate) fn subscribe_to_stored(&self) -> watch::Receiver<State> {
+        self.stored.subscribe()
+    }
+
     /// The change counts at once, and is stored soon after.
     pub(crate) fn change(&self, change: impl FnOnce(&mut State)) {
         self.state.send_if_modified(|state| {
@@ -128,6 +140,20 @@ impl Ledger {
             }
         }
     }
+}
+
+/// The documents that would bring a new plane to this stored state: each offer with its pin, and
+/// each Federation with the roots that were followed.
+pub fn documents_in_force(stored: &[u8]) -> Result<Vec<Document>, String> {
+    let State { offers, peers } = State::read(stored)?;
+    let offers = offers.into_iter().map(|(namespace, offer)| {
+        Document::Member(Body::new(namespace, MemberSpec { uid: offer.namespace_uid }))
+    });
+    let peers = peers.into_iter().filter(|(_, peer)| !peer.disowned).map(|(name, peer)| {
+        let roots = peer.followed.unwrap_or_else(|| peer.spec.roots.clone());
+        Document::Federation(Body::new(name, FederationSpec { roots, ..peer.spec }))
+    });
+    Ok(offers.chain(peers).collect())
 }
 
 async fn store(cluster: &dyn Cluster, state: &State) -> Result<(), ClusterError> {

@@ -28,9 +28,10 @@ use std::{
 
 use borough_api::probes;
 use borough_cluster::{Cluster, ClusterError, tokens::TokenVerifier};
-use borough_config::{PlaneRef, TrustDomain};
+use borough_config::{Lifetimes, PlaneRef, SecretName, TrustDomain, TrustRecordError};
 use borough_pki::{
     Peer,
+    ca::Settings,
     tls::{ClientCertificate, Keyring},
 };
 use tokio::{net::TcpListener, sync::watch};
@@ -46,7 +47,10 @@ use self::{
     status::Board,
     telemetry::Telemetry,
 };
-pub use self::{ca::CaError, ledger::LedgerError};
+pub use self::{
+    ca::CaError,
+    ledger::{LedgerError, documents_in_force},
+};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -56,11 +60,27 @@ pub struct Config {
     pub trust_domain: TrustDomain,
     /// Published for `inject`.
     pub proxy_image: String,
-    pub leaf_lifetime: Duration,
+    pub lifetimes: Lifetimes,
+    /// A Secret of the plane's namespace, whose CA is used in place of own roots.
+    pub issuer_secret: Option<SecretName>,
 }
 
 impl Config {
-    pub const DEFAULT_LEAF_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+    pub fn new(plane: PlaneRef, proxy_image: String) -> Self {
+        let trust_domain = plane.default_trust_domain();
+        Self {
+            plane,
+            trust_domain,
+            proxy_image,
+            lifetimes: Lifetimes::DEFAULT,
+            issuer_secret: None,
+        }
+    }
+
+    fn ca_settings(&self) -> Settings {
+        let Self { plane, trust_domain, lifetimes, issuer_secret, .. } = self.clone();
+        Settings { plane, trust_domain, lifetimes, issuer_secret }
+    }
 }
 
 pub struct Listeners {
@@ -121,7 +141,15 @@ async fn serve(
 ) -> Result<std::convert::Infallible, PlaneError> {
     let home = membership::Home::log_in(&config.plane, &*cluster).await?;
     let audit = Arc::<Audit>::default();
-    let ca = Ca::open(&config, &*cluster, home.agent(), audit.clone()).await?;
+    // Trust is read before the CA: a replica that has published it has stored the CA before.
+    let had_ca = retrying(|| home.agent().read_trust()).await != Err(TrustRecordError::Empty);
+    let (ca, upkeep) = Ca::open(&config, &cluster, had_ca, audit.clone()).await;
+    retrying(|| async {
+        // The wait for a repair can outlast a login.
+        home.renew_login().await?;
+        ca.publish(home.agent()).await.map_err(|error| error.to_string())
+    })
+    .await;
     let keyring = Keyring::anonymous(ca.trust().map_err(CaError::Roots)?);
     ca.certify_plane(&keyring)?;
     let plane = Arc::new(Plane {
@@ -129,7 +157,7 @@ async fn serve(
         imports: Imports::open(&*cluster).await,
         agents: Agents::default(),
         audit,
-        directory: watch::Sender::new(Arc::new(Directory::new(&config))),
+        directory: watch::Sender::new(Arc::new(Directory::new(&config, ca.published()))),
         board: watch::Sender::default(),
         config,
         cluster,
@@ -138,6 +166,7 @@ async fn serve(
     });
     tokio::select! {
         never = home.tend(&plane) => never,
+        never = upkeep.run(&plane, ready) => never,
         never = plane.ca.keep_plane_certified(&plane.keyring) => never,
         never = plane.ledger.keep_stored(&*plane.cluster) => never,
         never = govern_and_answer(&plane, api, control, ready) => never,
@@ -192,7 +221,8 @@ async fn answer(plane: &Arc<Plane>, api: TcpListener, control: TcpListener) -> !
     let for_people = telemetry.routes().await;
     let for_proxies = control::routes(plane, tokens, &telemetry);
     let directory = plane.directory.subscribe();
-    let is_ours: server::IsOurs = Arc::new(move |peer: &Peer| directory.borrow().is_ours(&peer.id));
+    let is_ours: server::IsOurs =
+        Arc::new(move |peer: &Peer| directory.borrow().is_in_good_standing(peer));
 
     tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, "ready");
     tokio::select! {

@@ -101,20 +101,30 @@ fn admit(filings: &[Filing], before: &Records) -> (Records, Vec<Verdict>) {
     (records, verdicts)
 }
 
-/// Returns once each namespace that was a member is listed whole, or has left.
+/// Returns once each namespace that has been a member, by the ledger or a restored offer, is listed
+/// whole or is known to be none.
 pub(crate) async fn await_known_members(plane: &Plane) {
     let (mut directories, mut states) = (plane.directory.subscribe(), plane.ledger.subscribe());
+    let mut boards = plane.board.subscribe();
     let settled = async {
         loop {
             let directory = directories.borrow_and_update().clone();
+            let standings = boards.borrow_and_update().standings.clone();
             let is_settled = |(namespace, offer): (&Namespace, &OfferRecord)| {
-                !offer.joined || directory.member(namespace).is_some_and(|it| it.is_whole)
+                let may_be_member = matches!(
+                    standings.get(namespace),
+                    None | Some(Standing::Unknown(_) | Standing::Member)
+                );
+                offer.namespace_uid.is_none()
+                    || !may_be_member
+                    || directory.member(namespace).is_some_and(|it| it.is_whole)
             };
             if states.borrow_and_update().offers.iter().all(is_settled) {
                 return;
             }
             tokio::select! {
                 _ = states.changed() => {}
+                _ = boards.changed() => {}
                 _ = directories.changed() => {}
             }
         }

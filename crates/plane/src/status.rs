@@ -129,7 +129,14 @@ impl Reporter<'_> {
         if peer.anchors.is_empty() {
             let remedy =
                 "Ask the peer for a new bundle, and give it to `borough federation trust`.";
-            return Some(pending("Expired", format!("the roots of {domain} have expired"), remedy));
+            return Some(match peer.disowned {
+                true => pending(
+                    "Compromised",
+                    format!("{domain} has declared its roots compromised"),
+                    remedy,
+                ),
+                false => pending("Expired", format!("the roots of {domain} have expired"), remedy),
+            });
         }
         let link = self.board.links.get(name)?;
         if let Some(failure) = &link.failure {

@@ -8,7 +8,7 @@ use std::{fs, path::Path, pin::pin, sync::Arc, time::Duration};
 
 use borough_api::{channel, text};
 use borough_config::{TrustDomain, TrustRecord};
-use borough_pki::{Credential, Trust, tls::Keyring};
+use borough_pki::{Anchoring, Credential, RootSet, Trust, tls::Keyring};
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
@@ -26,13 +26,16 @@ const LAST_RETRY: Duration = Duration::from_secs(4);
 /// When a namespace leaves, the reports can end before discovery has said so.
 const LAST_WORD_TIME_LIMIT: Duration = Duration::from_secs(1);
 const TRUST_POLL_INTERVAL: Duration = Duration::from_secs(5);
+const DISOWNED: &str = "the roots that verified it count no longer";
 
-/// The plane, as the mounted trust ConfigMap describes it.
+/// The plane, as the mounted trust ConfigMap and its own word describe it.
 #[derive(Clone, PartialEq)]
 struct Plane {
     address: Arc<str>,
     trust_domain: TrustDomain,
-    trust: Trust,
+    anchoring: Anchoring,
+    /// The fingerprint of the root that it signs under. Empty until it has said.
+    signing_root: String,
 }
 
 /// Returns once `drained` has fired and the plane holds the last report.
@@ -43,36 +46,48 @@ pub(crate) async fn run(
     drained: &CancellationToken,
 ) {
     let mut retry = Retry::new("waiting for the trust ConfigMap");
-    let first = loop {
-        match Plane::read(&config.plane_address, &config.trust_dir) {
-            Ok(plane) => break plane,
+    let (trust_domain, roots) = loop {
+        match read_mounted(&config.trust_dir) {
+            Ok(mounted) => break mounted,
             Err(error) => retry.after(error).await,
         }
     };
-    let plane = watch::Sender::new(first);
+    let plane = watch::Sender::new(Plane {
+        address: config.plane_address.as_str().into(),
+        trust_domain,
+        anchoring: Anchoring::new(roots),
+        signing_root: String::new(),
+    });
     let certified = Notify::new();
     tokio::select! {
-        never = follow_trust(config, &plane) => never,
-        never = identity::keep_certified(&config.token_file, plane.subscribe(), &mesh.keyring, &certified) => never,
-        () = stay_connected(plane.subscribe(), &certified, mesh, capture, drained) => {}
+        never = follow_trust(config, &plane, mesh) => never,
+        never = identity::keep_certified(&config.token_file, plane.subscribe(), mesh, &certified) => never,
+        () = stay_connected(&plane, &certified, mesh, capture, drained) => {}
     }
 }
 
-/// A plane that was installed anew has other roots, and the kubelet brings them.
-async fn follow_trust(config: &Config, plane: &watch::Sender<Plane>) -> ! {
+async fn follow_trust(config: &Config, plane: &watch::Sender<Plane>, mesh: &Mesh) -> ! {
     loop {
         tokio::time::sleep(TRUST_POLL_INTERVAL).await;
-        if let Ok(now) = Plane::read(&config.plane_address, &config.trust_dir)
-            && now != *plane.borrow()
-        {
-            tracing::info!("the trust ConfigMap has new roots");
-            plane.send_replace(now);
+        let Ok((trust_domain, roots)) = read_mounted(&config.trust_dir) else { continue };
+        let mut next = Plane { trust_domain, ..plane.borrow().clone() };
+        if next.anchoring.mount(roots) {
+            tracing::warn!(
+                "the plane's roots were replaced; trusting nobody until it answers under the new ones"
+            );
+            next.signing_root.clear();
+            mesh.held.lock().roots.clear();
+            mesh.keyring.trust.store(Arc::default());
+            mesh.review_admissions();
+        }
+        if next != *plane.borrow() {
+            plane.send_replace(next);
         }
     }
 }
 
 async fn stay_connected(
-    plane: watch::Receiver<Plane>,
+    plane: &watch::Sender<Plane>,
     certified: &Notify,
     mesh: &Mesh,
     capture: &Capture,
@@ -81,11 +96,18 @@ async fn stay_connected(
     certified.notified().await;
     let (mut backlog, mut retry) = (Backlog::new(), Retry::new("no connection to the plane"));
     loop {
-        let channel = plane.borrow().channel(mesh.keyring.credential.load_full());
-        let mut following = pin!(discovery::follow(channel.clone(), mesh, capture));
+        let mut changes = plane.subscribe();
+        let current = changes.borrow().clone();
+        let (channel, grounds) =
+            (current.channel(mesh.keyring.credential.load_full()), current.anchoring.grounds());
+        let mut following =
+            pin!(discovery::follow(channel.clone(), plane, &grounds, mesh, capture));
+        let disowned =
+            async { drop(changes.wait_for(|plane| !plane.anchoring.believes(&grounds)).await) };
         let failure = tokio::select! {
             Err(failure) = &mut following => failure,
-            ended = reports::send(channel, &mut backlog, &mesh.observer, capture, drained) => match ended {
+            () = disowned => DISOWNED.into(),
+            ended = reports::send(channel, &mut backlog, mesh, capture, drained) => match ended {
                 Ok(()) => return,
                 Err(failure) => {
                     let _ = tokio::time::timeout(LAST_WORD_TIME_LIMIT, following).await;
@@ -100,18 +122,20 @@ async fn stay_connected(
     }
 }
 
+fn read_mounted(trust_dir: &Path) -> Result<(TrustDomain, RootSet), Failure> {
+    let record = TrustRecord::read(|key| fs::read_to_string(trust_dir.join(key)).ok())?;
+    let roots = RootSet::of_record(&record)?;
+    roots.trust(&record.trust_domain, [])?;
+    Ok((record.trust_domain, roots))
+}
+
 impl Plane {
-    fn read(address: &str, trust_dir: &Path) -> Result<Self, Failure> {
-        let record = TrustRecord::read(|key| fs::read_to_string(trust_dir.join(key)).ok())?;
-        Ok(Self {
-            address: address.into(),
-            trust: Trust::of_record(&record, [])?,
-            trust_domain: record.trust_domain,
-        })
+    fn trust(&self) -> Trust {
+        self.anchoring.in_force().trust(&self.trust_domain, []).unwrap_or_default()
     }
 
     fn channel(&self, credential: Option<Arc<Credential>>) -> Channel {
-        let (keyring, address) = (Keyring::anonymous(self.trust.clone()), self.address.clone());
+        let (keyring, address) = (Keyring::anonymous(self.trust()), self.address.clone());
         keyring.credential.store(credential);
         channel::to_plane(&keyring, self.trust_domain.clone(), move || {
             channel::dial_tcp(address.clone())

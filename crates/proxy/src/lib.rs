@@ -27,7 +27,7 @@ use arc_swap::ArcSwapOption;
 use borough_api::{
     catalog::{Catalog, Service},
     listen, probes,
-    v1::LocalPod,
+    v1::{LocalPod, TrustReport},
 };
 use borough_config::{PlaneRef, ServiceKey, pod, ports};
 use borough_pki::{SpiffeId, tls::Keyring};
@@ -84,6 +84,8 @@ impl Config {
 struct Mesh {
     pod_ip: IpAddr,
     keyring: Arc<Keyring>,
+    /// What the keyring holds, as the plane is told it.
+    held: parking_lot::Mutex<TrustReport>,
     /// `None` until the plane has first answered. It is kept while the plane is away.
     view: ArcSwapOption<View>,
     pool: Pool,
@@ -129,6 +131,7 @@ impl Mesh {
         Arc::new(Self {
             pod_ip,
             keyring: Arc::default(),
+            held: Default::default(),
             view: ArcSwapOption::empty(),
             pool: Pool::default(),
             admissions: Admissions::default(),
@@ -152,8 +155,10 @@ impl Mesh {
 
     fn is_ready(&self) -> bool {
         let credential = self.keyring.credential.load();
-        let certified =
-            credential.as_ref().is_some_and(|own| SystemTime::now() < own.holder().not_after);
+        let certified = credential.as_ref().map(|own| own.holder()).is_some_and(|own| {
+            let revocation = self.keyring.trust.load().revocation_of(&own.id, own.pod_uid.as_ref());
+            SystemTime::now() < own.not_after && revocation.is_none()
+        });
         certified && self.view.load().is_some()
     }
 }

@@ -196,7 +196,6 @@ impl Tunnel {
 
     /// A new connection needs a certificate that is good now, though an open one outlives it.
     fn is_still_trusted(&self, keyring: &Keyring) -> bool {
-        SystemTime::now() <= self.peer().not_after
-            && self.far_end.holds_under(&keyring.trust.load()).is_ok()
+        self.far_end.would_pass(&keyring.trust.load(), SystemTime::now()).is_ok()
     }
 }

@@ -2,7 +2,7 @@
 # Installs the cluster's programs from Debian and conda-forge.
 
 KUBERNETES_VERSION=1.34.3
-CLIENT_PACKAGES=("kubernetes-client=$KUBERNETES_VERSION" kubernetes-helm=4 grpcurl=1 prometheus=2 python=3.12 grpcio-tools=1)
+CLIENT_PACKAGES=("kubernetes-client=$KUBERNETES_VERSION" kubernetes-helm=4 grpcurl=1 python=3.12 grpcio-tools=1)
 SERVER_PACKAGES=("kubernetes-server=$KUBERNETES_VERSION" etcd=3 coredns=1)
 # By program, so that a machine with Docker's containerd keeps it.
 declare -A DEBIAN_PACKAGE_OF=(
@@ -14,13 +14,30 @@ install_tools() {
   install_debian_packages
   install_conda_packages "$CLIENTS" "${CLIENT_PACKAGES[@]}"
   install_conda_packages "$SERVERS" "${SERVER_PACKAGES[@]}"
+  unpack_prometheus
 }
 
 # For someone else's cluster: needs no root, and nothing at all if the clients are on PATH.
 find_or_install_clients() {
   hash kubectl helm grpcurl prometheus promtool 2>/dev/null && python3 -c "import grpc_tools" 2>/dev/null && return
   install_conda_packages "$CLIENTS" "${CLIENT_PACKAGES[@]}"
+  unpack_prometheus
   export PATH=$CLIENTS/bin:$PATH
+}
+
+# conda-forge's has no promtool, and installing Debian's would start a server on this machine.
+unpack_prometheus() {
+  [[ -x $CLIENTS/bin/promtool ]] && return
+  command -v apt-get >/dev/null || fail "apt-get is missing; put prometheus and promtool on PATH"
+  local folder=$CLIENTS/prometheus package
+  mkdir -p "$folder"
+  ((EUID)) || apt-get update -qq
+  for package in prometheus promtool; do
+    # Before Debian 13, the first package has both.
+    [[ -x $folder/usr/bin/$package ]] ||
+      (cd "$folder" && apt-get download -qq "$package" >&2 && dpkg-deb --extract "$package"_*.deb .)
+    ln -sf "$folder/usr/bin/$package" "$CLIENTS/bin/$package"
+  done
 }
 
 install_debian_packages() {

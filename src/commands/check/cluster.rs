@@ -1,7 +1,11 @@
 //! What Kubernetes itself says of a plane.
 
-use borough_cluster::kubernetes::{describe, has_code, timed};
+use borough_cluster::{
+    CaAdmin, Store,
+    kubernetes::{KubeAdmin, KubeLogin, describe, has_code, timed},
+};
 use borough_config::PlaneRef;
+use borough_pki::ca::Report;
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{Event, Pod},
@@ -37,6 +41,14 @@ pub(super) async fn examine(client: &Client, plane: &PlaneRef) -> Vec<Finding> {
         ),
     };
     vec![version, plane]
+}
+
+/// A plane with no CA cannot answer, but it can write why.
+pub(super) async fn ca_failures(login: &KubeLogin, plane: &PlaneRef) -> Vec<Finding> {
+    let stored = KubeAdmin::new(login, plane.clone()).read_store(Store::CaReport).await;
+    let report = stored.ok().flatten().and_then(|stored| Report::from_bytes(&stored));
+    let failures = report.into_iter().flat_map(|report| report.concerns).filter(|it| it.is_failure);
+    failures.map(|it| Finding::failed("ca", it.detail, it.remedy)).collect()
 }
 
 /// Managed clusters write their minor version as `34+`.

@@ -1,9 +1,6 @@
 //! What a plane says of itself and of one namespace.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, SystemTime},
-};
+use std::collections::BTreeMap;
 
 use borough_api::v1::{
     DocumentStatus, HealthResponse, ProxyHealth, UncapturedService, document_status::State,
@@ -13,7 +10,6 @@ use borough_config::{Namespace, PlaneRef, keys, pod::PROXY_CONTAINER};
 
 use super::finding::Finding;
 
-const EXPIRY_WARNING: Duration = Duration::from_secs(60 * 24 * 3600);
 const NAMES_SHOWN: usize = 3;
 
 pub(super) fn examine(
@@ -25,7 +21,7 @@ pub(super) fn examine(
         "api",
         format!("release {} answers, and you may stat {namespace}", health.version),
     )];
-    findings.push(ca(health, SystemTime::now()));
+    findings.extend(ca(health));
     let setup = match *namespace == plane.namespace {
         true => format!("borough install --plane {plane}"),
         false => format!("borough enroll -n {namespace} --plane {plane}"),
@@ -44,6 +40,7 @@ pub(super) fn examine(
     }
     findings.extend(health.documents.iter().map(document));
     findings.push(proxies(health, namespace));
+    findings.extend(revoked(health, plane));
 
     let mut capture = clashes(health);
     capture.extend(stale_answers(health));
@@ -59,21 +56,29 @@ pub(super) fn examine(
     findings
 }
 
-fn ca(health: &HealthResponse, now: SystemTime) -> Finding {
-    let expiry = [health.root_expiry, health.issuer_expiry]
-        .into_iter()
-        .flatten()
-        .min_by_key(|time| time.seconds)
-        .unwrap_or_default();
-    let left = SystemTime::try_from(expiry).ok().and_then(|expiry| expiry.duration_since(now).ok());
-    let (domain, remedy) = (&health.trust_domain, "Make a new CA, as docs/identity.md describes.");
-    match left {
-        None => Finding::failed("ca", format!("the CA of {domain} expired at {expiry}"), remedy),
-        Some(left) if left < EXPIRY_WARNING => {
-            Finding::warning("ca", format!("the CA of {domain} expires at {expiry}"), remedy)
-        }
-        Some(_) => Finding::ok("ca", format!("the CA of {domain} signs until {expiry}")),
+fn ca(health: &HealthResponse) -> Vec<Finding> {
+    if health.ca_concerns.is_empty() {
+        let (domain, expiry) = (&health.trust_domain, health.root_expiry.unwrap_or_default());
+        let state = if health.ca_is_rotating { "is rotating its root" } else { "needs no care" };
+        return vec![Finding::ok(
+            "ca",
+            format!("the CA of {domain} {state}; the root in use lasts until {expiry}"),
+        )];
     }
+    let findings = health.ca_concerns.iter().map(|it| match it.is_failure {
+        true => Finding::failed("ca", &it.detail, &it.remedy),
+        false => Finding::warning("ca", &it.detail, &it.remedy),
+    });
+    findings.collect()
+}
+
+fn revoked(health: &HealthResponse, plane: &PlaneRef) -> Option<Finding> {
+    let pods =
+        Vec::from_iter(health.proxies.iter().filter(|it| it.revoked).map(|it| it.pod.as_str()));
+    let remedy =
+        format!("Delete the pods. `{}` lists the revocations.", plane.ca_command("status"));
+    (!pods.is_empty())
+        .then(|| Finding::warning("proxies", format!("revoked: {}", some_of(&pods)), remedy))
 }
 
 fn document(status: &DocumentStatus) -> Finding {
@@ -92,13 +97,9 @@ fn document(status: &DocumentStatus) -> Finding {
 }
 
 fn proxies(health: &HealthResponse, namespace: &Namespace) -> Finding {
-    let away: Vec<_> = health
-        .proxies
-        .iter()
-        .filter(|proxy| !proxy.connected)
-        .map(|proxy| proxy.pod.as_str())
-        .collect();
-    match (away.first(), health.proxies.len()) {
+    let proxies = health.proxies.iter().filter(|proxy| !proxy.revoked);
+    let away = Vec::from_iter(proxies.clone().filter(|it| !it.connected).map(|it| it.pod.as_str()));
+    match (away.first(), proxies.count()) {
         (Some(first), _) => Finding::failed(
             "proxies",
             format!("not connected to the plane: {}", some_of(&away)),
@@ -206,16 +207,6 @@ mod tests {
     use borough_api::v1::PortClash;
 
     use super::*;
-
-    #[test]
-    fn the_earlier_expiry_decides_whether_the_ca_passes_warns_or_fails() {
-        let (start, day) = (SystemTime::UNIX_EPOCH, Duration::from_secs(24 * 3600));
-        let (root_expiry, issuer_expiry) =
-            (Some((start + 900 * day).into()), Some((start + 100 * day).into()));
-        let health = HealthResponse { root_expiry, issuer_expiry, ..Default::default() };
-        let status = |days: u32| ca(&health, start + days * day).to_string()[..7].trim().to_owned();
-        assert_eq!([1, 99, 101].map(status), ["ok", "warning", "FAILED"]);
-    }
 
     #[test]
     fn a_clash_is_one_finding_and_fails_only_when_a_lookup_got_no_answer() {

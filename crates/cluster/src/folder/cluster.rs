@@ -1,6 +1,6 @@
 //! The folder as a plane sees it.
 
-use std::{fs, io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use borough_api::Token;
 use borough_config::{Namespace, ObjectUid, PlaneRef, Right, Role, TrustRecord, TrustRecordError};
@@ -11,7 +11,7 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 use tokio::sync::watch;
 
-use super::{Folder, file_error, manifests::Objects, read_if_there, replace, stage};
+use super::{Folder, manifests::Objects, read_if_there, replace};
 use crate::{
     Agent, Cluster, ClusterError, Consent, Event, Review, Store,
     model::{self, Account, Followed, Listed, Snapshot, set_error},
@@ -35,20 +35,6 @@ struct FolderAgent {
 impl Cluster for FolderCluster {
     async fn signing_keys(&self) -> Result<SigningKeys, ClusterError> {
         self.folder.public_keys()
-    }
-
-    async fn read_ca(&self) -> Result<Option<Vec<u8>>, ClusterError> {
-        read_if_there(&self.folder.ca_file(&self.plane))
-    }
-
-    async fn initialize_ca(&self, candidate: Vec<u8>) -> Result<Vec<u8>, ClusterError> {
-        let path = self.folder.ca_file(&self.plane);
-        match stage(&path, &candidate).and_then(|file| Ok(file.persist_noclobber(&path)?)) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                Err(file_error("write", &path)(error))
-            }
-            _ => fs::read(&path).map_err(file_error("read", &path)),
-        }
     }
 
     async fn review_token(
@@ -126,9 +112,11 @@ impl Agent for FolderAgent {
 
     async fn publish_trust(&self, record: &TrustRecord) -> Result<(), ClusterError> {
         let dir = self.folder.trust_dir(&self.plane, &self.namespace);
+        // Backwards, so that whoever reads the format and the lineage finds the roots in place.
         record
             .to_data()
             .iter()
+            .rev()
             .try_for_each(|(key, value)| replace(&dir.join(key), value.as_bytes()))
     }
 

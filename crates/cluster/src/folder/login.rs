@@ -64,6 +64,6 @@ impl Login for FolderLogin {
     }
 }
 
-fn failed<E: ToString>(action: &'static str) -> impl FnOnce(E) -> LoginError {
+pub(super) fn failed<E: ToString>(action: &'static str) -> impl FnOnce(E) -> LoginError {
     move |error| LoginError::Failed { action: action.into(), cause: error.to_string() }
 }

@@ -179,7 +179,7 @@ fn is_forbidden_upgrade(error: &kube::Error) -> bool {
         || matches!(error, kube::Error::UpgradeConnection(ProtocolSwitch(status)) if *status == 403)
 }
 
-fn failed(action: impl Into<String>) -> impl FnOnce(kube::Error) -> LoginError {
+pub(super) fn failed(action: impl Into<String>) -> impl FnOnce(kube::Error) -> LoginError {
     move |error| match action.into() {
         action if has_code(&error, 403) => LoginError::Forbidden(action),
         action if has_code(&error, 404) => LoginError::NotFound(action),

@@ -23,8 +23,6 @@ use crate::{
     },
 };
 
-/// As in `borough check`.
-const EXPIRY_WARNING_DAYS: u64 = 60;
 const MIN_REFRESH_SECONDS: usize = 15;
 
 type Answers = Survey<(HealthResponse, PeersResponse)>;
@@ -47,9 +45,12 @@ pub async fn render(client: &Client) -> Result<Content, Problem> {
             }
         }
         @if let Some((_, (health, _))) = survey.answers.first() {
+            @for concern in &health.ca_concerns {
+                (parts::warning("The CA needs its admin".to_owned(), &format!("{}. {}", concern.detail, concern.remedy)))
+            }
             dl.tiles {
                 (parts::tile("Trust domain", html! { span.long { (health.trust_domain) } }, format!("release {}", health.version)))
-                (parts::tile("Root certificate", time_left(health.root_expiry, now), until(health.root_expiry)))
+                (parts::tile(if health.ca_is_rotating { "Root certificate, rotating" } else { "Root certificate" }, time_left(health.root_expiry, now), until(health.root_expiry)))
                 (parts::tile("Issuer certificate", time_left(health.issuer_expiry, now), until(health.issuer_expiry)))
                 (parts::tile("Peers", peers.len(), format!("{} connected", peers.iter().filter(|it| it.connected).count())))
             }
@@ -182,12 +183,10 @@ fn time_left(expiry: Option<Timestamp>, now: SystemTime) -> Markup {
     let Some(expiry) = expiry.and_then(|it| SystemTime::try_from(it).ok()) else {
         return html! { (NOTHING) };
     };
-    match expiry.duration_since(now).map(|left| left.as_secs() / (24 * 3600)) {
+    match expiry.duration_since(now).map(|left| left.as_secs() as usize / 3600) {
         Err(_) => Tone::Bad.mark("Expired"),
-        Ok(days) => {
-            let tone = if days < EXPIRY_WARNING_DAYS { Tone::Warn } else { Tone::Good };
-            tone.mark(units::count(days as usize, "day"))
-        }
+        Ok(hours @ ..48) => Tone::Good.mark(units::count(hours, "hour")),
+        Ok(hours) => Tone::Good.mark(units::count(hours / 24, "day")),
     }
 }
 
@@ -202,10 +201,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_certificate_is_good_then_warned_of_then_expired() {
+    fn a_certificate_has_days_then_hours_and_then_has_expired() {
         let day = |number: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(number * 24 * 3600);
         for (today, shown) in
-            [(1, r#"good">99 days"#), (41, r#"warn">59 days"#), (101, r#"bad">Expired"#)]
+            [(1, r#"good">99 days"#), (99, r#"good">24 hours"#), (101, r#"bad">Expired"#)]
         {
             assert!(time_left(Some(day(100).into()), day(today)).into_string().contains(shown));
         }

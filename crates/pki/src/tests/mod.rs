@@ -1,13 +1,18 @@
 mod handshakes;
+mod importing;
 mod issuing;
 mod model;
 mod roots;
+mod rotating;
 mod storage;
 mod verifying;
 
 use std::time::{Duration, SystemTime};
 
-use crate::*;
+use borough_config::Lifetimes;
+use serde_json::Value;
+
+use crate::{ca::*, *};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -30,4 +35,42 @@ fn trusting(ca: &Authority, namespace: &str) -> Trust {
 
 fn chain(ca: &Authority, subject: &Subject) -> Vec<CertificateDer<'static>> {
     ca.issue(subject, PendingKey::generate().unwrap().csr(), HOUR, SystemTime::now()).unwrap()
+}
+
+fn settings() -> Settings {
+    let (plane, trust_domain) = ("shop/main".parse().unwrap(), "a.borough".parse().unwrap());
+    Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None }
+}
+
+fn document(ca: &Authority) -> Value {
+    serde_json::from_slice(&ca.to_stored()).unwrap()
+}
+
+fn key_of(ca: &Authority, role: &str) -> rcgen::KeyPair {
+    rcgen::KeyPair::from_pem(document(ca)[role]["key"].as_str().unwrap()).unwrap()
+}
+
+fn ordered(ca: &Authority, order: Order, now: SystemTime) -> Result<Authority, Refusal> {
+    order.carry_out("id", Some(ca), true, &settings(), now)
+}
+
+/// Takes every step that is due, through the stored form as a plane that crashes each time would.
+fn settled(mut ca: Authority, witnesses: &[Witness], now: SystemTime) -> Authority {
+    while let Some((next, _)) = ca.advance(&settings(), None, Some(witnesses), now).unwrap() {
+        ca = Authority::from_stored(&next.to_stored()).unwrap();
+    }
+    ca
+}
+
+fn accepts(trust: &Trust, ca: &Authority, now: SystemTime) -> bool {
+    let chain =
+        ca.issue(&pod("shop", "web", "u1"), PendingKey::generate().unwrap().csr(), HOUR, now);
+    trust.verify(&chain.unwrap(), Side::Client, now).is_ok()
+}
+
+/// What its admin can make of a CA: one that signs any name.
+fn renamed(ca: &Authority, domain: &str) -> Authority {
+    let mut document = document(ca);
+    document["trustDomain"] = domain.into();
+    Authority::from_stored(document.to_string().as_bytes()).unwrap()
 }

@@ -57,8 +57,7 @@ fn trust(rules: &Rules) -> Trust {
 
 /// The signer sends every root along, in the hope that one is taken for an issuer.
 fn signed(claim: Claim) -> Vec<CertificateDer<'static>> {
-    let signer =
-        Authority { trust_domain: domain(claim.domain).parse().unwrap(), ..ca(claim.signer) };
+    let signer = renamed(&ca(claim.signer), &domain(claim.domain));
     let subject = match claim.namespace {
         Some(index) => pod(NAMESPACES[index], "web", "u1"),
         None => Subject::Plane { dns_names: vec![] },

@@ -25,7 +25,8 @@ fn read(der: &[u8]) -> Result<Roots, BadRoots> {
 fn a_root_is_written_as_a_jwk_of_its_own_key_and_read_back() {
     let ca = authority("a.borough");
     let roots = Roots::new(&name(), 7, [ca.roots()[0].to_vec()]).unwrap();
-    let (x, y) = ca.root.signing.key().public_key_raw()[1..].split_at(32);
+    let key = key_of(&ca, "root");
+    let (x, y) = key.public_key_raw()[1..].split_at(32);
     let [x, y] = [x, y].map(|coordinate| BASE64URL_NOPAD.encode(coordinate));
     let key = json!({"use": "x509-svid", "kty": "EC", "crv": "P-256", "x": x, "y": y, "x5c": [BASE64.encode(&ca.roots()[0])]});
     assert_eq!(json!(roots.to_bundle()), json!({"spiffe_sequence": 7, "keys": [key]}));

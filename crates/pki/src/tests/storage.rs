@@ -1,9 +1,9 @@
-use serde_json::Value;
-
 use super::*;
 
 /// A CA that was made for this test, as version 1 stored it. Every later release must open it.
 const VERSION_1: &[u8] = include_bytes!("ca-v1.json");
+/// The same for version 2, with something in every field.
+const VERSION_2: &[u8] = include_bytes!("ca-v2.json");
 
 fn open_edited(edit: impl Fn(&mut Value)) -> StoredCaError {
     let mut document = serde_json::from_slice(VERSION_1).unwrap();
@@ -14,7 +14,18 @@ fn open_edited(edit: impl Fn(&mut Value)) -> StoredCaError {
 #[test]
 fn version_1_opens_whole_and_signs() {
     let ca = Authority::from_stored(VERSION_1).unwrap();
-    assert_eq!(ca.to_stored(), VERSION_1.trim_ascii_end());
+    let (before, after): (Value, _) = (serde_json::from_slice(VERSION_1).unwrap(), document(&ca));
+    for field in ["trustDomain", "root", "issuer"] {
+        assert!(before[field] == after[field], "{field}");
+    }
+    let rotate = Order::Rotate { force: false, own_root: false };
+    let settings = Settings { trust_domain: ca.trust_domain().clone(), ..settings() };
+    let rotating = rotate.carry_out("id", Some(&ca), true, &settings, ca.issuer_expiry()).unwrap();
+    assert!(accepts(
+        &trusting(&ca, "shop"),
+        &settled(rotating, &[], ca.issuer_expiry()),
+        ca.issuer_expiry()
+    ));
 
     let (then, key) = (ca.issuer_expiry() - HOUR, PendingKey::generate().unwrap());
     let chain = ca.issue(&pod("shop", "web", "u1"), key.csr(), HOUR, then).unwrap();
@@ -22,9 +33,14 @@ fn version_1_opens_whole_and_signs() {
 }
 
 #[test]
+fn version_2_opens_whole() {
+    assert!(Authority::from_stored(VERSION_2).unwrap().to_stored() == VERSION_2.trim_ascii_end());
+}
+
+#[test]
 fn a_damaged_document_is_refused_with_its_cause() {
-    let other: Value = serde_json::from_slice(&authority("a.borough").to_stored()).unwrap();
-    assert_eq!(open_edited(|ca| ca["version"] = 2.into()), StoredCaError::Version(2));
+    let other = document(&authority("a.borough"));
+    assert_eq!(open_edited(|ca| ca["version"] = 3.into()), StoredCaError::Version(3));
     assert_eq!(open_edited(|ca| ca["root"]["key"] = "x".into()), StoredCaError::Damaged("root"));
     assert_eq!(
         open_edited(|ca| ca["issuer"]["key"] = other["issuer"]["key"].clone()),

@@ -40,7 +40,7 @@ fn a_root_counts_for_its_own_trust_domain_only() {
     let trust = trusting(&ours, "shop")
         .with_domain(theirs.trust_domain().clone(), &theirs.roots(), ["shop".parse().unwrap()])
         .unwrap();
-    theirs.trust_domain = ours.trust_domain().clone();
+    theirs = renamed(&theirs, ours.trust_domain().as_str());
     let forged = chain(&theirs, &pod("shop", "web", "u1"));
     assert!(matches!(verify(&trust, &forged), Err(Distrust::Chain(..))));
 }
@@ -48,6 +48,8 @@ fn a_root_counts_for_its_own_trust_domain_only() {
 #[test]
 fn a_leaf_that_breaks_an_svid_rule_is_refused_though_the_issuer_signed_it() {
     let ca = authority("a.borough");
+    let issuer = chain(&ca, &pod("shop", "web", "u1")).remove(1);
+    let signing = rcgen::Issuer::from_ca_cert_der(&issuer, key_of(&ca, "issuer")).unwrap();
     let uri = |text: &str| SanType::URI(text.try_into().unwrap());
     let verify_edited = |edit: &dyn Fn(&mut CertificateParams)| {
         let mut leaf = CertificateParams::default();
@@ -55,8 +57,8 @@ fn a_leaf_that_breaks_an_svid_rule_is_refused_though_the_issuer_signed_it() {
         leaf.subject_alt_names = vec![uri("spiffe://a.borough/ns/shop/sa/web")];
         leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         edit(&mut leaf);
-        let leaf = leaf.signed_by(&KeyPair::generate().unwrap(), &ca.issuer.signing).unwrap();
-        verify(&trusting(&ca, "shop"), &[leaf.der().clone(), ca.issuer.der.clone()])
+        let leaf = leaf.signed_by(&KeyPair::generate().unwrap(), &signing).unwrap();
+        verify(&trusting(&ca, "shop"), &[leaf.der().clone(), issuer.clone()])
     };
     assert!(verify_edited(&|_| ()).is_ok());
 
@@ -89,5 +91,28 @@ fn a_spiffe_id_has_one_spelling() {
 fn a_domain_needs_a_root() {
     for roots in [vec![], vec![CertificateDer::from(b"junk".to_vec())]] {
         assert!(Trust::default().with_domain("a.borough".parse().unwrap(), &roots, []).is_err());
+    }
+}
+
+#[test]
+fn a_revocation_reaches_its_own_pod_or_account_in_its_own_domain() {
+    let (ca, other) = (authority("a.borough"), authority("b.borough"));
+    let both = trusting(&ca, "shop").with_domain(
+        other.trust_domain().clone(),
+        &other.roots(),
+        ["shop".parse().unwrap()],
+    );
+    let revoked =
+        ["shop/sa/db", "shop/pod/u1", "lab/sa/web", "lab/pod/u2"].map(|it| it.parse().unwrap());
+    let trust = both.unwrap().with_revoked(ca.trust_domain(), revoked.into());
+    for (account, uid, is_revoked) in
+        [("db", "u9", true), ("web", "u1", true), ("web", "u2", false)]
+    {
+        let subject = pod("shop", account, uid);
+        assert_eq!(
+            matches!(verify(&trust, &chain(&ca, &subject)), Err(Distrust::Revoked(_))),
+            is_revoked
+        );
+        assert!(verify(&trust, &chain(&other, &subject)).is_ok());
     }
 }

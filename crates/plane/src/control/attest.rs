@@ -7,13 +7,23 @@ use borough_config::{Namespace, PodUid};
 use borough_pki::{Peer, Principal, Subject, Verified};
 use tonic::{Request, Status};
 
-use crate::directory::{Directory, PodEntry};
+use crate::{
+    Plane,
+    directory::{Directory, PodEntry},
+};
 
 /// Proof that the caller is a live pod of a member. Signing and reporting both need one.
 #[derive(Debug, Clone)]
 pub(crate) struct Attested {
     account: Account,
     uid: PodUid,
+}
+
+/// Why a proxy is served no longer.
+pub(super) struct Dismissal {
+    pub(super) status: Status,
+    /// The one namespace that it may go on trusting.
+    pub(super) left_with: Option<Namespace>,
 }
 
 impl Attested {
@@ -31,13 +41,24 @@ impl Attested {
         Self::holder(request, directory)?.checked(directory)
     }
 
-    /// The namespace of a caller that has this plane's certificate, if it is a member no longer.
-    pub(super) fn former_member<T>(
+    /// For a caller that has this plane's certificate.
+    pub(super) fn dismissal_of_caller<T>(
         request: &Request<T>,
         directory: &Directory,
-    ) -> Option<Namespace> {
-        let namespace = Self::holder(request, directory).ok()?.account.namespace;
-        directory.member(&namespace).is_none().then_some(namespace)
+    ) -> Option<Dismissal> {
+        Self::holder(request, directory).ok()?.dismissal(directory)
+    }
+
+    pub(super) fn dismissal(&self, directory: &Directory) -> Option<Dismissal> {
+        let namespace = &self.account.namespace;
+        if let Some(revocation) = directory.revocation_of(&self.account, &self.uid) {
+            return Some(Dismissal {
+                status: Status::permission_denied(format!("{revocation} is revoked")),
+                left_with: None,
+            });
+        }
+        let status = directory.member(namespace).is_none().then(|| not_a_member(namespace))?;
+        Some(Dismissal { status, left_with: Some(namespace.clone()) })
     }
 
     fn holder<T>(request: &Request<T>, directory: &Directory) -> Result<Self, Status> {
@@ -53,8 +74,11 @@ impl Attested {
         }
     }
 
-    /// The pod, for as long as it lives and its namespace is a member.
+    /// The pod, for as long as it lives, is not revoked, and its namespace is a member.
     pub(crate) fn pod<'a>(&self, directory: &'a Directory) -> Result<&'a PodEntry, Status> {
+        if let Some(dismissal) = self.dismissal(directory) {
+            return Err(dismissal.status);
+        }
         let Account { namespace, name } = &self.account;
         let member = directory.member(namespace).ok_or_else(|| not_a_member(namespace))?;
         if !member.is_listed {
@@ -109,6 +133,13 @@ pub(super) fn certified<T>(request: &Request<T>) -> Result<&Arc<Verified>, Statu
     Ok(verified)
 }
 
-pub(super) fn not_a_member(namespace: &Namespace) -> Status {
+/// Refuses a connection that was verified by a root which has since been disowned.
+pub(super) fn still_holds(caller: &Verified, plane: &Plane) -> Result<(), Status> {
+    let disowned =
+        |_| Status::unauthenticated("the root of the connection's certificate counts no longer");
+    caller.holds_under(&plane.keyring.trust.load()).map_err(disowned)
+}
+
+fn not_a_member(namespace: &Namespace) -> Status {
     Status::permission_denied(format!("namespace {namespace} is not a member of this plane"))
 }

@@ -13,11 +13,12 @@ use borough_api::{
     },
 };
 use borough_config::Namespace;
+use borough_pki::Verified;
 use tonic::{Request, Response, Status};
 
 use super::{
     Attested, Out, Stream,
-    attest::{certified, not_a_member},
+    attest::{Dismissal, certified, still_holds},
     if_changed, respond, send,
 };
 use crate::{Plane, directory::Directory};
@@ -41,56 +42,78 @@ impl DiscoveryService for Discovery {
         request: Request<WatchRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
         let (discovery, directory) = (self.clone(), self.0.directory());
-        if let Some(namespace) = Attested::former_member(&request, &directory) {
-            return Ok(respond(async move |out| discovery.dismiss(&namespace, &out).await));
+        if let Some(dismissal) = Attested::dismissal_of_caller(&request, &directory) {
+            return Ok(respond(async move |out| dismiss(dismissal, &directory, &out).await));
         }
-        let pod = Attested::by_certificate(&request, &directory)?;
-        self.0.audit.saw_certificate(&pod, certified(&request)?.peer.not_after);
-        Ok(respond(async move |out| discovery.stream(pod, &out).await))
+        let (pod, caller) =
+            (Attested::by_certificate(&request, &directory)?, certified(&request)?.clone());
+        self.0.audit.saw_certificate(&pod, caller.peer.not_after);
+        Ok(respond(async move |out| discovery.stream(pod, &caller, &out).await))
     }
 }
 
 impl Discovery {
-    async fn stream(&self, pod: Attested, out: &Out<WatchResponse>) -> Result<(), Status> {
+    async fn stream(
+        &self,
+        pod: Attested,
+        caller: &Verified,
+        out: &Out<WatchResponse>,
+    ) -> Result<(), Status> {
         let (mut sent, mut directories) = (Sent::default(), self.0.directory.subscribe());
-        let namespace = &pod.account().namespace;
         loop {
             let directory = directories.borrow_and_update().clone();
-            if directory.member(namespace).is_none() {
-                return self.dismiss(namespace, out).await;
+            let disowned = still_holds(caller, &self.0)
+                .err()
+                .map(|status| Dismissal { status, left_with: None });
+            if let Some(dismissal) = disowned.or_else(|| pod.dismissal(&directory)) {
+                return dismiss(dismissal, &directory, out).await;
             }
             let local = directory.local_pod(pod.pod(&directory)?);
-            for message in sent.advance(self.trust(&directory), local, &directory.catalog) {
+            for message in sent.advance(trust(&directory), local, &directory.catalog) {
                 send(out, message).await?;
             }
             drop(directory);
             let _ = directories.changed().await;
         }
     }
+}
 
-    /// A proxy that hears no more would go on accepting all that it was last told to.
-    async fn dismiss(&self, namespace: &Namespace, out: &Out<WatchResponse>) -> Result<(), Status> {
-        let trust =
-            TrustedDomains { domains: vec![self.own_domain([namespace])], ..Default::default() };
-        send(out, WatchResponse { trust: Some(trust), left: true, ..WatchResponse::default() })
-            .await?;
-        Err(not_a_member(namespace))
+/// A proxy that hears no more would go on accepting all that it was last told to.
+async fn dismiss(
+    dismissal: Dismissal,
+    directory: &Directory,
+    out: &Out<WatchResponse>,
+) -> Result<(), Status> {
+    let trust = Some(own_trust(directory, &dismissal.left_with));
+    send(out, WatchResponse { trust, left: true, ..WatchResponse::default() }).await?;
+    Err(dismissal.status)
+}
+
+fn trust(directory: &Directory) -> TrustedDomains {
+    TrustedDomains {
+        peers: directory.peers().filter_map(|(_, peer, _)| peer.to_message()).collect(),
+        unknown_namespaces: directory.unknown_namespaces().map(ToString::to_string).collect(),
+        ..own_trust(directory, directory.namespaces())
     }
+}
 
-    fn trust(&self, directory: &Directory) -> TrustedDomains {
-        TrustedDomains {
-            domains: vec![self.own_domain(directory.namespaces())],
-            peers: directory.peers().filter_map(|(_, peer, _)| peer.to_message()).collect(),
-            unknown_namespaces: directory.unknown_namespaces().map(ToString::to_string).collect(),
-        }
-    }
-
-    fn own_domain<'a>(&self, namespaces: impl IntoIterator<Item = &'a Namespace>) -> TrustedDomain {
-        TrustedDomain {
-            name: self.0.ca.trust_domain().to_string(),
-            roots: self.0.ca.roots().iter().map(|root| root.to_vec()).collect(),
-            namespaces: namespaces.into_iter().map(ToString::to_string).collect(),
-        }
+fn own_trust<'a>(
+    directory: &Directory,
+    namespaces: impl IntoIterator<Item = &'a Namespace>,
+) -> TrustedDomains {
+    let ca = &directory.ca;
+    let domain = TrustedDomain {
+        name: directory.trust_domain.to_string(),
+        roots: ca.roots.roots.iter().map(|root| root.to_vec()).collect(),
+        namespaces: namespaces.into_iter().map(ToString::to_string).collect(),
+        lineage: ca.roots.lineage.clone(),
+        revoked: ca.revoked.iter().map(ToString::to_string).collect(),
+    };
+    TrustedDomains {
+        domains: vec![domain],
+        signing_root: ca.signing_root.clone(),
+        roots_sequence: ca.roots.sequence,
+        ..TrustedDomains::default()
     }
 }
 

@@ -6,14 +6,15 @@ use borough_api::{
     catalog::Catalog,
     v1::{FollowRequest, FollowResponse, PeerFacts, federation_service_server::FederationService},
 };
-use borough_config::{ServiceKey, document::MAX_LISTED_NAMESPACES};
-use borough_pki::{Principal, Verified};
+use borough_config::{PeerName, ServiceKey, document::MAX_LISTED_NAMESPACES};
+use borough_pki::{Principal, Root, Roots, Verified};
 use tonic::{Request, Response, Status};
 
 use super::{Out, Stream, attest::certified, if_changed, respond, send};
 use crate::{
     Plane,
     directory::{Directory, Exports, Peer},
+    ledger::PeerRecord,
 };
 
 #[derive(Clone)]
@@ -35,7 +36,8 @@ impl FederationService for Federation {
                 "list {MAX_LISTED_NAMESPACES} namespaces at most"
             )));
         }
-        Ok(respond(async move |out| federation.stream(&caller, &listed, &out).await))
+        let lineage = self.0.directory().ca.roots.lineage.clone();
+        Ok(respond(async move |out| federation.stream(&caller, &listed, &lineage, &out).await))
     }
 }
 
@@ -44,17 +46,34 @@ impl Federation {
         &self,
         caller: &Verified,
         listed: &[String],
+        lineage: &str,
         out: &Out<FollowResponse>,
     ) -> Result<(), Status> {
         let (mut sent_facts, mut sent, mut directories) =
             (None, Catalog::default(), self.0.directory.subscribe());
+        let (mut stored, mut words) =
+            (self.0.ledger.subscribe_to_stored(), self.0.ca.words.subscribe());
         let is_listed = |namespace: &str| listed.iter().any(|it| it == namespace);
         loop {
             let directory = directories.borrow_and_update().clone();
-            let (peer, exports) = self.peer(caller, &directory)?;
+            let ((name, peer, exports), ca) = (self.peer(caller, &directory)?, &directory.ca);
+            // The new root is not sent: whoever stole the old one could send one too.
+            if ca.roots.lineage != lineage {
+                let facts = Some(PeerFacts { disowned: true, ..PeerFacts::default() });
+                send(out, FollowResponse { facts, ..FollowResponse::default() }).await?;
+                return Err(Status::failed_precondition("this plane has replaced its roots"));
+            }
+            let held = stored.borrow_and_update().peers.get(name).and_then(PeerRecord::roots);
+            let held = held.iter().flat_map(Roots::iter).map(Root::fingerprint);
+            let held =
+                held.filter(|root| peer.to_message().is_none() || self.0.ca.words.all_hold(root));
+            let revoked = ca.revoked.iter().filter(|it| is_listed(it.namespace().as_str()));
             let facts = PeerFacts {
-                roots: self.0.ca.roots().iter().map(|root| root.to_vec()).collect(),
-                roots_sequence: self.0.ca.roots_sequence(),
+                roots: ca.roots.roots.iter().map(|root| root.to_vec()).collect(),
+                roots_sequence: ca.roots.sequence,
+                held_roots: held.map(|root| root.to_string()).collect(),
+                revoked: revoked.map(ToString::to_string).collect(),
+                disowned: false,
                 members: directory
                     .namespaces()
                     .map(ToString::to_string)
@@ -81,7 +100,11 @@ impl Federation {
                 )
                 .await?;
             }
-            let _ = directories.changed().await;
+            tokio::select! {
+                _ = directories.changed() => {}
+                _ = stored.changed() => {}
+                _ = words.changed() => {}
+            }
         }
     }
 
@@ -90,13 +113,12 @@ impl Federation {
         &self,
         caller: &Verified,
         directory: &'a Directory,
-    ) -> Result<(&'a Peer, &'a Exports), Status> {
+    ) -> Result<(&'a PeerName, &'a Peer, &'a Exports), Status> {
         let is_trusted_plane = caller.peer.id.principal == Principal::Plane
             && caller.holds_under(&self.0.keyring.trust.load()).is_ok();
         let peer = directory.peer_of(&caller.peer.id.trust_domain).filter(|_| is_trusted_plane);
-        let (_, peer, exports) = peer.ok_or_else(|| {
+        peer.ok_or_else(|| {
             Status::permission_denied(format!("it has no Federation for {}", caller.peer.id))
-        })?;
-        Ok((peer, exports))
+        })
     }
 }

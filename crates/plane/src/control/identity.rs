@@ -39,9 +39,12 @@ impl IdentityService for Identity {
                 }
             })
         };
-        let chain = certified.await.inspect_err(|status| {
+        let (chain, root) = certified.await.inspect_err(|status| {
             self.plane.audit.refused_certificate(origin, caller.as_deref(), status)
         })?;
-        Ok(Response::new(CertifyResponse { chain: chain.iter().map(|der| der.to_vec()).collect() }))
+        Ok(Response::new(CertifyResponse {
+            chain: chain.iter().map(|der| der.to_vec()).collect(),
+            root,
+        }))
     }
 }

@@ -7,15 +7,20 @@ use borough_api::v1::{
     report_response::Message as Reply, report_service_server::ReportService,
 };
 
+use borough_pki::Verified;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Attested, Out, Stream, respond, send};
-use crate::{directory, telemetry::Telemetry};
+use super::{
+    Attested, Out, Stream,
+    attest::{certified, still_holds},
+    respond, send,
+};
+use crate::{Plane, telemetry::Telemetry};
 
 #[derive(Clone)]
 pub(super) struct Reports {
     pub(super) telemetry: Arc<Telemetry>,
-    pub(super) directory: directory::Current,
+    pub(super) plane: Arc<Plane>,
 }
 
 #[tonic::async_trait]
@@ -26,18 +31,19 @@ impl ReportService for Reports {
         &self,
         request: Request<Streaming<ReportRequest>>,
     ) -> Result<Response<Self::ReportStream>, Status> {
-        let pod = Attested::by_certificate(&request, &self.directory.borrow())?;
-        let reports = self.clone();
+        let pod = Attested::by_certificate(&request, &self.plane.directory())?;
+        let (reports, caller) = (self.clone(), certified(&request)?.clone());
         Ok(respond(async move |replies| {
-            reports.converse(pod, request.into_inner(), &replies).await
+            reports.converse(pod, &caller, request.into_inner(), &replies).await
         }))
     }
 }
 
 impl Reports {
     async fn converse(
-        mut self,
+        self,
         pod: Attested,
+        caller: &Verified,
         mut said: Streaming<ReportRequest>,
         replies: &Out<ReportResponse>,
     ) -> Result<(), Status> {
@@ -46,6 +52,8 @@ impl Reports {
         };
         let Telemetry { store, taps, .. } = &*self.telemetry;
         let session = store.connect(&pod, &hello);
+        let (voice, mut directories) =
+            (self.plane.ca.words.voice(&pod), self.plane.directory.subscribe());
         let mut open_taps = taps.subscribe();
         let mut ordered = TapOrders::default();
         open_taps.mark_changed();
@@ -56,10 +64,11 @@ impl Reports {
                     Some(ReportRequest { message }) => message,
                     None => return Ok(()),
                 },
-                Ok(()) = self.directory.changed() => None,
+                Ok(()) = directories.changed() => None,
                 Ok(()) = open_taps.changed() => None,
             };
-            let directory = self.directory.borrow().clone();
+            still_holds(caller, &self.plane)?;
+            let directory = self.plane.directory();
             let entry = pod.pod(&directory)?;
             let reply = match message {
                 Some(Said::Counters(report)) => {
@@ -72,6 +81,10 @@ impl Reports {
                 }
                 Some(Said::Capture(capture)) => {
                     session.set_capture(capture);
+                    continue;
+                }
+                Some(Said::Trust(trust)) => {
+                    voice.say(&trust);
                     continue;
                 }
                 Some(Said::Hello(_)) => {

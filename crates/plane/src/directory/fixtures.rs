@@ -11,12 +11,7 @@ use super::{Directory, build};
 use crate::Config;
 
 pub(crate) fn config() -> Config {
-    Config {
-        plane: "shop/main".parse().unwrap(),
-        trust_domain: "main.shop.borough".parse().unwrap(),
-        proxy_image: "example.test/borough:dev".into(),
-        leaf_lifetime: Config::DEFAULT_LEAF_LIFETIME,
-    }
+    Config::new("shop/main".parse().unwrap(), "example.test/borough:dev".into())
 }
 
 /// A meshed pod of `shop`. `web-1` has the UID `web-1`, and belongs to the Deployment `web`.
@@ -81,7 +76,7 @@ pub(crate) fn snapshot(pods: Vec<Pod>, services: Vec<Service>, slices: Vec<Slice
 /// Each pod is in its own namespace, and the Services are in `shop`.
 pub(crate) fn directory(pods: Vec<Pod>, services: Vec<Service>, slices: Vec<Slice>) -> Directory {
     let (home, away) = pods.into_iter().partition(|pod| pod.account.namespace.as_str() == "shop");
-    let mut directory = Directory::new(&config());
+    let mut directory = Directory::new(&config(), Default::default());
     for (namespace, snapshot) in
         [("shop", snapshot(home, services, slices)), ("bank", snapshot(away, vec![], vec![]))]
     {

@@ -7,14 +7,14 @@ use borough_config::{
     document::{Document, Federation, FederationSpec, Flaw, Kind},
 };
 use borough_manifest::roots_of;
-use borough_pki::Roots;
+use borough_pki::{CertificateDer, Roots};
 
 use crate::{
     documents::{Filing, Verdict},
     ledger::PeerRecord,
 };
 
-pub(super) const MAX_PEERS: usize = 32;
+pub(crate) const MAX_PEERS: usize = 32;
 const MAX_SUPERSEDED: usize = 32;
 
 pub(super) type Records = BTreeMap<PeerName, PeerRecord>;
@@ -80,13 +80,24 @@ fn accept(
         });
     }
     roots.check_expiry(now).map_err(|error| Flaw::new(&["spec", "roots"], error))?;
-    let (followed, superseded, absent) = Default::default();
-    Ok(PeerRecord { config_map_uid: uid.to_owned(), spec, followed, superseded, absent })
+    let ((followed, superseded, absent, disowned), lineage) =
+        (Default::default(), fingerprints(&roots).next().unwrap_or_default());
+    let revoked = earlier.map(|earlier| earlier.revoked.clone()).unwrap_or_default();
+    Ok(PeerRecord {
+        config_map_uid: uid.to_owned(),
+        spec,
+        followed,
+        superseded,
+        absent,
+        lineage,
+        revoked,
+        disowned,
+    })
 }
 
 impl PeerRecord {
     /// The roots in force.
-    pub(super) fn roots(&self) -> Option<Roots> {
+    pub(crate) fn roots(&self) -> Option<Roots> {
         Roots::of_bundle(
             &self.spec.trust_domain,
             self.followed.as_ref().unwrap_or(&self.spec.roots),
@@ -94,8 +105,16 @@ impl PeerRecord {
         .ok()
     }
 
+    /// Those of them that count.
+    pub(crate) fn anchors(&self, now: SystemTime) -> Vec<CertificateDer<'static>> {
+        self.roots()
+            .filter(|_| !self.disowned)
+            .map(|roots| roots.unexpired(now))
+            .unwrap_or_default()
+    }
+
     /// Takes roots that the peer sent, if they are later than those in force.
-    pub(super) fn follow(&mut self, sent: &Roots) {
+    pub(crate) fn follow(&mut self, sent: &Roots) {
         let Some(current) = self.roots().filter(|current| current.sequence < sent.sequence) else {
             return;
         };

@@ -13,10 +13,10 @@ use borough_api::{
     v1::{FollowRequest, PeerFacts, federation_service_client::FederationServiceClient},
 };
 use borough_config::{
-    Namespace, PeerName, TrustDomain,
+    MAX_REVOCATIONS, Namespace, PeerName, Revocation, TrustDomain,
     document::{HostPort, MAX_LISTED_NAMESPACES, SpiffeBundle},
 };
-use borough_pki::{CertificateDer, Roots, Trust, tls::Keyring};
+use borough_pki::{CertificateDer, Fingerprint, MAX_ROOTS, Roots, Trust, tls::Keyring};
 use tokio::time::Instant;
 use tonic::transport::Channel;
 use tower::BoxError;
@@ -51,6 +51,8 @@ pub(crate) struct Link {
     pub(crate) accepted: Vec<Namespace>,
     /// The sequence number of the roots that it last sent.
     pub(crate) sequence: u64,
+    /// Our roots that it has acknowledged.
+    pub(crate) held_roots: BTreeSet<Fingerprint>,
 }
 
 pub(super) struct Follower {
@@ -88,7 +90,7 @@ impl Follower {
         }
     }
 
-    /// Returns when the roots by which the peer was verified have changed or expired.
+    /// Returns when a root by which the peer may have been verified has gone.
     async fn follow(&self) -> Result<(), BoxError> {
         let anchors = self.anchors();
         let Terms { trust_domain, namespaces, .. } = &self.terms;
@@ -102,9 +104,10 @@ impl Follower {
             .map_err(late)??
             .into_inner();
         let mut catalog = Catalog::default();
+        let is_verified = |now: &[CertificateDer]| anchors.iter().all(|root| now.contains(root));
         loop {
             let update = updates.message().await?.ok_or("the peer ended the stream")?;
-            if self.anchors() != anchors {
+            if !is_verified(&self.anchors()) {
                 return Ok(());
             }
             let pause =
@@ -124,27 +127,25 @@ impl Follower {
     }
 
     fn anchors(&self) -> Vec<CertificateDer<'static>> {
-        let roots = self
-            .plane
-            .ledger
-            .subscribe()
-            .borrow()
-            .peers
-            .get(&self.name)
-            .and_then(PeerRecord::roots);
-        roots.map(|roots| roots.unexpired(SystemTime::now())).unwrap_or_default()
+        let state = self.plane.ledger.subscribe();
+        let anchors = state.borrow().peers.get(&self.name).map(|it| it.anchors(SystemTime::now()));
+        anchors.unwrap_or_default()
     }
 
     fn channel(&self, anchors: &[CertificateDer<'_>]) -> Result<Channel, BoxError> {
         let domain = self.terms.trust_domain.clone();
         let trust = Trust::default().with_domain(domain.clone(), anchors, []);
-        let keyring = Keyring::anonymous(trust.or(Err("its roots have expired"))?);
+        let keyring = Keyring::anonymous(trust.or(Err("none of its roots counts"))?);
         keyring.credential.store(self.plane.keyring.credential.load_full());
         let address: Arc<str> = self.terms.endpoint.to_string().into();
         Ok(channel::to_plane(&keyring, domain, move || channel::dial_tcp(address.clone())))
     }
 
     fn take(&self, facts: PeerFacts) -> Result<(), BoxError> {
+        if facts.disowned {
+            self.record(|record| record.disowned = true);
+            return Err("the peer has declared its roots compromised".into());
+        }
         let unusable = |error| format!("the peer sent roots that cannot be used: {error}");
         let roots = Roots::new(&self.terms.trust_domain, facts.roots_sequence, facts.roots)
             .map_err(unusable)?;
@@ -152,21 +153,31 @@ impl Follower {
             return Err("the peer sent only roots that have expired".into());
         }
         let is_absent = |listed: &&Namespace| !facts.members.iter().any(|it| it == listed.as_str());
-        self.plane.ledger.change(|state| {
-            // The admin may have replaced the roots by which this connection was verified.
-            if let Some(record) =
-                state.peers.get_mut(&self.name).filter(|it| Terms::of(it) == self.terms)
-            {
-                record.follow(&roots);
-                record.absent = self.terms.namespaces.iter().filter(is_absent).cloned().collect();
-            }
+        let revoked =
+            facts.revoked.iter().take(MAX_REVOCATIONS).map(|text| text.parse::<Revocation>());
+        let mut revoked = revoked.collect::<Result<BTreeSet<_>, _>>()?;
+        revoked.retain(|it| self.terms.namespaces.contains(it.namespace()));
+        self.record(|record| {
+            record.follow(&roots);
+            record.absent = self.terms.namespaces.iter().filter(is_absent).cloned().collect();
+            record.revoked = revoked;
         });
+        let held = facts.held_roots.iter().take(MAX_ROOTS);
         let accepted = facts.accepted_namespaces.iter().take(MAX_LISTED_NAMESPACES);
         self.note(|link| {
             link.accepted = accepted.filter_map(|name| name.parse().ok()).collect();
             link.sequence = roots.sequence;
+            link.held_roots = held.filter_map(|root| root.parse().ok()).collect();
         });
         Ok(())
+    }
+
+    fn record(&self, change: impl FnOnce(&mut PeerRecord)) {
+        self.plane.ledger.change(|state| {
+            // The admin may have replaced the roots by which this connection was verified.
+            let record = state.peers.get_mut(&self.name).filter(|it| Terms::of(it) == self.terms);
+            record.map_or((), change)
+        });
     }
 
     fn note(&self, change: impl FnOnce(&mut Link)) {

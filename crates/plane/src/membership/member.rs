@@ -53,6 +53,7 @@ impl Work {
     }
 
     async fn keep_trust_published(&self, plane: &Plane) -> ! {
+        let mut authorities = plane.ca.subscribe();
         loop {
             let failure = plane.ca.publish(&*self.agent).await.err();
             let pause = if failure.is_some() {
@@ -61,7 +62,7 @@ impl Work {
                 REPUBLISH_INTERVAL
             };
             set_error(&self.snapshot, "trust", failure.map(|error| error.to_string()));
-            tokio::time::sleep(pause).await;
+            let _ = tokio::time::timeout(pause, authorities.changed()).await;
         }
     }
 }
@@ -125,7 +126,7 @@ impl Home {
         }
     }
 
-    async fn renew_login(&self) -> Result<(), String> {
+    pub(crate) async fn renew_login(&self) -> Result<(), String> {
         match self.0.agent.log_in(None).await.map_err(|error| error.to_string())? {
             Consent::Withheld(_) => Err(format!(
                 "cannot log in as the agent of {}: its account, Role or binding is missing",

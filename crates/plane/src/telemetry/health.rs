@@ -1,17 +1,19 @@
 //! What `check` asks of the plane.
 
-use borough_api::v1::HealthResponse;
+use borough_api::v1::{CaConcern, HealthResponse};
 use borough_config::VERSION;
+use borough_pki::ca::Concern;
 
 use super::store::Store;
 use crate::{Plane, access::StatPermit, status::Reporter};
 
 pub(super) fn health(permit: &StatPermit, plane: &Plane, store: &Store) -> HealthResponse {
-    let (ca, directory, reader) = (&plane.ca, &plane.directory(), permit.namespace());
+    let (ca, directory, reader) = (plane.ca.authority(), &plane.directory(), permit.namespace());
     let documents =
         Reporter { plane: &plane.config.plane, reader, directory, board: &plane.board.borrow() }
             .documents();
     let member = directory.member(permit.namespace());
+    let concerns = plane.ca.concerns().into_iter();
     let mut proxies = store.proxies(permit, directory);
     proxies.sort_by(|a, b| a.pod.cmp(&b.pod));
     HealthResponse {
@@ -19,6 +21,10 @@ pub(super) fn health(permit: &StatPermit, plane: &Plane, store: &Store) -> Healt
         trust_domain: ca.trust_domain().to_string(),
         root_expiry: Some(ca.root_expiry().into()),
         issuer_expiry: Some(ca.issuer_expiry().into()),
+        ca_concerns: concerns
+            .map(|Concern { is_failure, detail, remedy }| CaConcern { is_failure, detail, remedy })
+            .collect(),
+        ca_is_rotating: plane.ca.is_rotating(),
         watch_errors: member.map(|member| member.watch_errors.clone()).unwrap_or_default(),
         proxies,
         uncaptured_services: member.map(|member| member.uncaptured.clone()).unwrap_or_default(),

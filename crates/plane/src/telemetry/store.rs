@@ -160,7 +160,8 @@ impl Store {
         let pods = directory.pods_in(permit.namespace());
         let proxies = pods.filter(|entry| entry.has_live_proxy()).map(|entry| {
             let health = state.pods.get(&entry.pod.uid).map(|record| record.health.clone());
-            ProxyHealth { pod: entry.pod.name.clone(), ..health.unwrap_or_default() }
+            let revoked = directory.revocation_of(&entry.pod.account, &entry.pod.uid).is_some();
+            ProxyHealth { pod: entry.pod.name.clone(), revoked, ..health.unwrap_or_default() }
         });
         proxies.collect()
     }

@@ -11,41 +11,54 @@ use borough_api::{
     Token,
     v1::{CertifyRequest, identity_service_client::IdentityServiceClient},
 };
-use borough_pki::{Credential, PendingKey, tls::Keyring};
+use borough_pki::{Credential, PendingKey};
 use tokio::sync::{Notify, watch};
 
 use super::{Failure, Plane, Retry};
+use crate::Mesh;
 
 const CALL_TIME_LIMIT: Duration = Duration::from_secs(15);
+/// All proxies hear of a new root at once, and need not ask at once.
+const ROTATION_SPREAD: Duration = Duration::from_secs(2);
 /// Timers stand still while a VM is suspended, and the wall clock does not.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) async fn keep_certified(
     token_file: &Path,
     mut plane: watch::Receiver<Plane>,
-    keyring: &Keyring,
+    mesh: &Mesh,
     certified: &Notify,
 ) -> ! {
     loop {
         let mut retry = Retry::new("cannot get a certificate");
-        let credential = loop {
+        let (credential, root) = loop {
             let current = plane.borrow_and_update().clone();
             match certify(token_file, &current).await {
-                Ok(credential) => break Arc::new(credential),
+                Ok((credential, root)) => break (Arc::new(credential), root),
                 Err(failure) => retry.after(failure).await,
             }
         };
         tracing::info!(identity = %credential.holder().id, "got a certificate");
-        keyring.credential.store(Some(credential.clone()));
+        mesh.keyring.credential.store(Some(credential.clone()));
+        mesh.held.lock().signed_under.clone_from(&root);
         certified.notify_one();
+        let is_void = |plane: &Plane| !credential.is_valid(&plane.trust(), SystemTime::now());
+        let is_outdated = |plane: &Plane| !["", &root].contains(&plane.signing_root.as_str());
+        let superseded = async {
+            drop(plane.wait_for(|plane| is_void(plane) || is_outdated(plane)).await);
+            if !is_void(&plane.borrow()) {
+                tokio::time::sleep(ROTATION_SPREAD.mul_f64(0.1 + 0.9 * fastrand::f64())).await;
+            }
+        };
         tokio::select! {
-            () = wall_clock_reaches(credential.renewal_time(fastrand::f64()), SystemTime::now) => {}
-            _ = plane.wait_for(|plane| !credential.is_valid(&plane.trust, SystemTime::now())) => {}
+                    () = wall_clock_reaches(credential.renewal_time(fastrand::f64()), SystemTime::now) => {}
+                    () = superseded => {}
         }
     }
 }
 
-async fn certify(token_file: &Path, plane: &Plane) -> Result<Credential, Failure> {
+/// With the fingerprint of its root.
+async fn certify(token_file: &Path, plane: &Plane) -> Result<(Credential, String), Failure> {
     // Read each time: the kubelet replaces it.
     let unreadable =
         |cause: String| format!("cannot read a token from {}: {cause}", token_file.display());
@@ -56,12 +69,9 @@ async fn certify(token_file: &Path, plane: &Plane) -> Result<Credential, Failure
     // With no client certificate, since an expired one would fail the handshake.
     let mut client = IdentityServiceClient::new(plane.channel(None));
     let call = client.certify(token.request(CertifyRequest { csr: key.csr().to_vec() }));
-    let chain = tokio::time::timeout(CALL_TIME_LIMIT, call).await??.into_inner().chain;
-    Ok(key.certified(
-        chain.into_iter().map(Into::into).collect(),
-        &plane.trust,
-        SystemTime::now(),
-    )?)
+    let answer = tokio::time::timeout(CALL_TIME_LIMIT, call).await??.into_inner();
+    let chain = answer.chain.into_iter().map(Into::into).collect();
+    Ok((key.certified(chain, &plane.trust(), SystemTime::now())?, answer.root))
 }
 
 async fn wall_clock_reaches(time: SystemTime, now: impl Fn() -> SystemTime) {

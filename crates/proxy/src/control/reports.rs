@@ -1,10 +1,10 @@
-//! Sends counters, tapped requests and port clashes to the plane.
+//! Sends counters, tapped requests, port clashes and the roots that are held to the plane.
 
 use std::{collections::VecDeque, time::Duration};
 
 use borough_api::batch;
 use borough_api::v1::{
-    CaptureReport, CounterReport, Hello, ReportRequest, SeriesDelta,
+    CaptureReport, CounterReport, Hello, ReportRequest, SeriesDelta, TrustReport,
     report_request::Message as Say, report_response::Message as Reply,
     report_service_client::ReportServiceClient,
 };
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
 use super::Failure;
-use crate::{capture::Capture, observe::Observer};
+use crate::{Mesh, capture::Capture};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// While the plane is away, the oldest reports go once this many series wait.
@@ -35,10 +35,11 @@ pub(super) struct Backlog {
 pub(super) async fn send(
     channel: Channel,
     backlog: &mut Backlog,
-    observer: &Observer,
+    mesh: &Mesh,
     capture: &Capture,
     drained: &CancellationToken,
 ) -> Result<(), Failure> {
+    let (observer, mut acknowledged) = (&mesh.observer, TrustReport::default());
     let (outbox, requests) = mpsc::channel(4);
     let say = async |message: Say| {
         outbox
@@ -75,6 +76,11 @@ pub(super) async fn send(
                 backlog.add(observer.stats.harvest(false));
                 for batch in observer.taps.take_batches() {
                     say(Say::Tap(batch)).await?;
+                }
+                let held = mesh.held.lock().clone();
+                if held != acknowledged {
+                    acknowledged = held.clone();
+                    say(Say::Trust(held)).await?;
                 }
                 let current = capture.report();
                 if current != reported {

@@ -132,8 +132,9 @@ fn a_tap_that_nobody_reads_holds_little_and_counts_the_rest() {
         let observer = tapping(TapOrder { max_per_second, ..Default::default() });
         let link = observer.opened(key("u1"));
         (0..5000).for_each(|_| call(&link, "GET", "", "/", 200));
-        let batch = observer.taps.take_batches().remove(0);
-        assert!((10..=most).contains(&batch.requests.len()));
-        assert_eq!(batch.requests.len() as u64 + batch.dropped, 5000);
+        let batches = observer.taps.take_batches();
+        let kept: usize = batches.iter().map(|batch| batch.requests.len()).sum();
+        assert!((10..=most).contains(&kept));
+        assert_eq!(kept as u64 + batches.iter().map(|batch| batch.dropped).sum::<u64>(), 5000);
     }
 }

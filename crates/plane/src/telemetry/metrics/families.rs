@@ -53,6 +53,10 @@ pub(super) const WATCHED: Family = gauge("borough_watched_objects", "Objects tha
 pub(super) const DOCUMENTS: Family = gauge("borough_documents", "Configuration documents");
 pub(super) const CA_EXPIRY: Family =
     gauge("borough_ca_expiry_timestamp_seconds", "When a certificate of the CA expires");
+pub(super) const CA_CONCERNS: Family =
+    gauge("borough_ca_concerns", "What is wrong with the CA and will not mend itself");
+pub(super) const CA_ROTATING: Family =
+    gauge("borough_ca_rotating", "Whether the root is being rotated");
 pub(super) const BUILD: Family = gauge("borough_build_info", "The release of the plane");
 pub(super) const MISSING: Family =
     gauge("borough_scrape_missing_namespaces", "Namespaces that a fault kept out of this scrape");

@@ -18,8 +18,14 @@ pub(super) fn take(telemetry: &Telemetry, sight: &Sight) -> Readings {
         (&telemetry.plane, telemetry.directory(), Readings::default());
     readings.put(BUILD, &[("version", VERSION)], 1);
     readings.put(MISSING, &[], sight.in_doubt as u64);
-    readings.put(CA_EXPIRY, &[("certificate", "root")], seconds(plane.ca.root_expiry()));
-    readings.put(CA_EXPIRY, &[("certificate", "issuer")], seconds(plane.ca.issuer_expiry()));
+    let (ca, concerns) = (plane.ca.authority(), plane.ca.concerns());
+    readings.put(CA_ROTATING, &[], plane.ca.is_rotating().into());
+    for (severity, is_failure) in [("warning", false), ("failure", true)] {
+        let count = concerns.iter().filter(|it| it.is_failure == is_failure).count();
+        readings.put(CA_CONCERNS, &[("severity", severity)], count as u64);
+    }
+    readings.put(CA_EXPIRY, &[("certificate", "root")], seconds(ca.root_expiry()));
+    readings.put(CA_EXPIRY, &[("certificate", "issuer")], seconds(ca.issuer_expiry()));
     for permit in &sight.permits {
         let flows = telemetry.store.totals(permit, &directory).into_iter();
         readings.flows.extend(flows.map(|(flow, tally)| (labels(permit, flow), tally)));
@@ -47,9 +53,10 @@ fn of_member(
         put(
             PROXIES,
             &[("state", state)],
-            proxies.iter().filter(|it| it.connected == connected).count() as u64,
+            proxies.iter().filter(|it| !it.revoked && it.connected == connected).count() as u64,
         );
     }
+    put(PROXIES, &[("state", "revoked")], proxies.iter().filter(|it| it.revoked).count() as u64);
     put(TAPS, &[], telemetry.taps.count_in(permit) as u64);
     put(WATCH_ERRORS, &[], member.watch_errors.len() as u64);
     put(WATCHED, &[("kind", "Pod")], member.pods.len() as u64);
@@ -80,7 +87,10 @@ fn of_member(
             );
         }
     }
-    let live = member.pods.values().filter(|entry| entry.has_live_proxy());
+    let live = member.pods.values().filter(|entry| {
+        entry.has_live_proxy()
+            && directory.revocation_of(&entry.pod.account, &entry.pod.uid).is_none()
+    });
     if let Some(first) = live.filter_map(|entry| counts.expiries.get(&entry.pod.uid)).min() {
         put(PROXY_EXPIRY, &[], seconds(*first));
     }

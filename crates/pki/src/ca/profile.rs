@@ -1,0 +1,99 @@
+//! What each kind of certificate says, by the X.509-SVID standard.
+
+use std::time::{Duration, SystemTime};
+
+use borough_config::TrustDomain;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyIdMethod, KeyUsagePurpose, SanType, SerialNumber,
+};
+use ring::rand::SystemRandom;
+
+use super::{Subject, certificate::Certificate};
+use crate::{SpiffeId, peer};
+
+/// Certificates start this early, for peers whose clocks are behind.
+pub(super) const BACKDATING: Duration = Duration::from_secs(5 * 60);
+
+type Params = Result<CertificateParams, rcgen::Error>;
+
+/// With no limit on its path's length, which each later root adds to.
+pub(super) fn root(domain: &TrustDomain, now: SystemTime, until: SystemTime) -> Params {
+    ca(domain, "root", BasicConstraints::Unconstrained, now, until)
+}
+
+pub(super) fn issuer(domain: &TrustDomain, now: SystemTime, until: SystemTime) -> Params {
+    ca(domain, "issuer", BasicConstraints::Constrained(0), now, until)
+}
+
+/// For `successor`'s key. It is signed with `successor`'s name.
+pub(super) fn bridge(
+    domain: &TrustDomain,
+    successor: &Certificate,
+    now: SystemTime,
+    until: SystemTime,
+) -> Params {
+    let mut bridge = root(domain, now, until.min(successor.not_after))?;
+    if let Some(id) = &successor.key_id {
+        bridge.key_identifier_method = KeyIdMethod::PreSpecified(id.clone());
+    }
+    Ok(bridge)
+}
+
+pub(super) fn leaf(
+    domain: &TrustDomain,
+    subject: &Subject,
+    now: SystemTime,
+    until: SystemTime,
+) -> Params {
+    let mut leaf = base(now, until)?;
+    leaf.is_ca = IsCa::ExplicitNoCa;
+    leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    leaf.extended_key_usages =
+        vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+    let id = match subject {
+        Subject::Plane { dns_names } => {
+            for name in dns_names {
+                leaf.subject_alt_names.push(SanType::DnsName(name.as_str().try_into()?));
+            }
+            SpiffeId::plane(domain.clone())
+        }
+        Subject::Pod { namespace, account, uid } => {
+            leaf.distinguished_name.push(DnType::from_oid(&peer::POD_UID_OID), uid.as_str());
+            SpiffeId::workload(domain.clone(), namespace.clone(), account.clone())
+        }
+    };
+    leaf.subject_alt_names.push(SanType::URI(id.to_string().try_into()?));
+    Ok(leaf)
+}
+
+fn ca(
+    domain: &TrustDomain,
+    role: &str,
+    below: BasicConstraints,
+    now: SystemTime,
+    until: SystemTime,
+) -> Params {
+    let mut ca = base(now, until)?;
+    ca.distinguished_name.push(DnType::CommonName, format!("Borough {role}"));
+    // CAs with one name would look to a verifier like candidates for each other's chains.
+    let serial = ca.serial_number.as_ref().map(|serial| serial.to_string().replace(':', ""));
+    ca.distinguished_name.push(DnType::OrganizationalUnitName, serial.unwrap_or_default());
+    ca.subject_alt_names = vec![SanType::URI(format!("spiffe://{domain}").try_into()?)];
+    ca.is_ca = IsCa::Ca(below);
+    ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok(ca)
+}
+
+fn base(now: SystemTime, until: SystemTime) -> Params {
+    let serial = ring::rand::generate::<[u8; 16]>(&SystemRandom::new());
+    let serial = serial.or(Err(rcgen::Error::RingUnspecified))?.expose();
+    let mut params = CertificateParams::default();
+    params.serial_number = Some(SerialNumber::from_slice(&serial));
+    params.not_before = (now - BACKDATING).into();
+    params.not_after = until.into();
+    params.use_authority_key_identifier_extension = true;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationName, "Borough");
+    Ok(params)
+}

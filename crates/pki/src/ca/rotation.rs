@@ -1,0 +1,327 @@
+//! The state machine that replaces the issuer and the root.
+//!
+//! ```text
+//! steady ──publish──▶ publishing ──use──▶ retiring ──retire──▶ steady
+//!                     all hold the new    no proxy has a leaf
+//!                     root                under the old one
+//! ```
+//!
+//! Each step is one write, and is a function of what is stored, what others say, and the time. So
+//! a plane that is killed anywhere goes on from the same place.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use borough_config::{AccountName, Lifetimes, Namespace, PeerName, PodUid};
+use rcgen::SubjectPublicKeyInfo;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Anchor, Authority, Intermediate, IssueError, Pending, Settings,
+    certificate::Certificate,
+    profile::{self, BACKDATING},
+};
+use crate::{Fingerprint, MAX_ROOTS};
+
+/// With the issuer, one short of the longest path that webpki follows.
+const MAX_BRIDGES: usize = 4;
+/// Even a forced step gives those who do answer the time to.
+const FORCED_WAIT: Duration = Duration::from_secs(10);
+/// A followed Secret is in use within 30 seconds, whoever is away.
+const FOLLOWED_WAIT: Duration = Duration::from_secs(15);
+
+/// Someone who must keep up with the roots, and what they have said.
+#[derive(Debug, Clone)]
+pub struct Witness {
+    pub party: Party,
+    /// `None` while they are away.
+    pub word: Option<Word>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Party {
+    Proxy {
+        namespace: Namespace,
+        service_account: AccountName,
+        pod_uid: PodUid,
+    },
+    /// A member whose pods are not known.
+    Namespace {
+        namespace: Namespace,
+    },
+    Peer {
+        name: PeerName,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Word {
+    /// The roots that they trust.
+    pub roots: BTreeSet<Fingerprint>,
+    /// The root of a proxy's own certificate.
+    pub signed_under: Option<Fingerprint>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holdout {
+    #[serde(flatten)]
+    pub party: Party,
+    pub reason: Reason,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reason {
+    NotConnected,
+    LacksRoot,
+    OldCertificate,
+}
+
+/// A step that was taken, with the certificate that it was about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    Published(Fingerprint),
+    Withdrawn(Fingerprint),
+    Used(Fingerprint),
+    Retired(Fingerprint),
+    NewIssuer(Fingerprint),
+    LongerLeaves,
+}
+
+impl Authority {
+    /// The next step, if one is due. `witnesses` is `None` while the plane cannot know who they are.
+    pub fn advance(
+        &self,
+        settings: &Settings,
+        followed: Option<&Intermediate>,
+        witnesses: Option<&[Witness]>,
+        now: SystemTime,
+    ) -> Result<Option<(Self, Change)>, IssueError> {
+        let (mut ca, lifetimes) = (self.clone(), &settings.lifetimes);
+        let followed = followed.filter(|it| !self.has_disowned(it)).map(|it| &it.0);
+        let is_followed =
+            |root: &Anchor| followed.is_none_or(|it| it.certificate() == root.certificate());
+        let is_free = |root: Fingerprint, since, needs_leaves| {
+            witnesses
+                .is_some_and(|it| self.lagging(it, root, needs_leaves, Some(since), now).is_empty())
+        };
+        let is_due = |time: Option<SystemTime>| time.is_some_and(|time| time <= now);
+        let may_publish = self.next.is_none() && self.has_room(now);
+        let retirable = |old: &Pending<Certificate>| {
+            now >= old.deadline() || is_free(self.signing_root(), old.since, true)
+        };
+
+        let change = if self.longest_leaf < lifetimes.leaf {
+            ca.longest_leaf = lifetimes.leaf;
+            Change::LongerLeaves
+        } else if let Some(next) = ca
+            .next
+            .take_if(|next| next.root.certificate().not_after <= now || !is_followed(&next.root))
+        {
+            ca.count_change(now);
+            Change::Withdrawn(next.root.certificate().fingerprint())
+        } else if let Some(next) = ca.next.take_if(|next| {
+            now >= self.use_deadline(next, settings)
+                || is_free(next.root.certificate().fingerprint(), next.since, false)
+        }) {
+            ca.put_to_use(next, lifetimes, now)?
+        } else if let Some(root) = followed.filter(|_| may_publish && !is_followed(&self.root)) {
+            ca.publish(root.clone(), now)
+        } else if may_publish && now < self.root_expiry() && is_due(self.root_renewal(settings)) {
+            ca.publish(Anchor::generate(&self.trust_domain, lifetimes, now)?, now)
+        } else if now < self.root_expiry() && self.needs_issuer(lifetimes, now) {
+            ca.renew_issuer(lifetimes, now)?
+        } else if let Some(index) = self.retiring.iter().position(retirable) {
+            ca.count_change(now);
+            Change::Retired(ca.retiring.remove(index).root.fingerprint())
+        } else {
+            return Ok(None);
+        };
+        Ok(Some((ca, change)))
+    }
+
+    /// Whoever keeps a rotation from its next step or, with none under way, has not kept up.
+    pub fn holdouts(&self, witnesses: &[Witness], now: SystemTime) -> Vec<Holdout> {
+        match &self.next {
+            Some(next) => self.lagging(
+                witnesses,
+                next.root.certificate().fingerprint(),
+                false,
+                Some(next.since),
+                now,
+            ),
+            None => {
+                let since = self.retiring.last().map(|old| old.since);
+                self.lagging(witnesses, self.signing_root(), true, since, now)
+            }
+        }
+    }
+
+    fn lagging(
+        &self,
+        witnesses: &[Witness],
+        root: Fingerprint,
+        needs_leaves: bool,
+        since: Option<SystemTime>,
+        now: SystemTime,
+    ) -> Vec<Holdout> {
+        // A proxy that has been away this long has no valid certificate, and starts afresh.
+        let absent_count = since.is_none_or(|since| now < since + self.longest_leaf + BACKDATING);
+        let holdout = |Witness { party, word }: &Witness| {
+            let is_peer = matches!(party, Party::Peer { .. });
+            let reason = match word {
+                None if is_peer || absent_count => Reason::NotConnected,
+                Some(word) if !word.roots.contains(&root) => Reason::LacksRoot,
+                Some(word) if needs_leaves && !is_peer && word.signed_under != Some(root) => {
+                    Reason::OldCertificate
+                }
+                _ => return None,
+            };
+            Some(Holdout { party: party.clone(), reason })
+        };
+        witnesses.iter().filter_map(holdout).collect()
+    }
+
+    /// When the plane starts on a new root by itself.
+    pub(super) fn root_renewal(&self, settings: &Settings) -> Option<SystemTime> {
+        let is_own = self.root.imported.is_none() && settings.issuer_secret.is_none();
+        is_own.then(|| renewal(self.root.certificate(), settings.lifetimes.root))
+    }
+
+    /// `None` for an issuer that ends with its root, as a new one would too.
+    pub(super) fn issuer_renewal(&self, lifetimes: &Lifetimes) -> Option<SystemTime> {
+        let issuer = &self.issuer.as_ref()?.certificate;
+        let time = renewal(issuer, lifetimes.issuer);
+        (issuer.not_after < self.root_expiry() || time + lifetimes.issuer < issuer.not_after)
+            .then_some(time)
+    }
+
+    /// One that is not valid yet was made by a clock that was wrong.
+    fn needs_issuer(&self, lifetimes: &Lifetimes, now: SystemTime) -> bool {
+        let is_early = |certificate: &Certificate| now < certificate.not_before;
+        self.issuer_renewal(lifetimes).is_some_and(|time| time <= now)
+            || (is_early(&self.signer().certificate) && !is_early(self.root.certificate()))
+    }
+
+    /// When a published root is used though not everyone holds it. Their bridge serves them,
+    /// and waiting on would let a root expire.
+    pub(super) fn use_deadline(&self, next: &Pending<Anchor>, settings: &Settings) -> SystemTime {
+        let new = next.root.certificate();
+        let limits = [
+            next.forced.map(|forced| forced + FORCED_WAIT),
+            settings.issuer_secret.as_ref().map(|_| next.since + FOLLOWED_WAIT),
+            Some(new.not_after - new.life() / 2).filter(|time| *time > next.since),
+        ];
+        limits.into_iter().flatten().fold(self.last_call(), SystemTime::min)
+    }
+
+    fn last_call(&self) -> SystemTime {
+        self.root_expiry() - self.root.certificate().life() / 6
+    }
+
+    /// Whether one more root may count. Near expiry, the oldest makes way.
+    pub(super) fn has_room(&self, now: SystemTime) -> bool {
+        self.retiring.len() + 2 <= MAX_ROOTS || now >= self.last_call()
+    }
+
+    /// Whether its key was declared compromised.
+    pub fn has_disowned(&self, intermediate: &Intermediate) -> bool {
+        self.disowned.contains(&intermediate.0.certificate().key_digest())
+    }
+
+    pub(super) fn publish(&mut self, root: Anchor, now: SystemTime) -> Change {
+        let fingerprint = root.certificate().fingerprint();
+        self.retiring.retain(|old| old.root != *root.certificate());
+        self.retiring.drain(..(self.retiring.len() + 2).saturating_sub(MAX_ROOTS));
+        self.next = Some(Pending { root, since: now, forced: None });
+        self.count_change(now);
+        Change::Published(fingerprint)
+    }
+
+    pub(super) fn renew_issuer(
+        &mut self,
+        lifetimes: &Lifetimes,
+        now: SystemTime,
+    ) -> Result<Change, IssueError> {
+        self.issuer = self.root.new_issuer(&self.trust_domain, lifetimes, now)?;
+        Ok(Change::NewIssuer(self.signing_issuer()))
+    }
+
+    /// The old root's last act is to sign its successor.
+    fn put_to_use(
+        &mut self,
+        next: Pending<Anchor>,
+        lifetimes: &Lifetimes,
+        now: SystemTime,
+    ) -> Result<Change, IssueError> {
+        let old = std::mem::replace(&mut self.root, next.root).signer;
+        let (before, after) = (&old.certificate, self.root.certificate());
+        self.bridges.retain(|bridge| now < bridge.not_after);
+        let is_renewal =
+            (&before.subject, &before.public_key) == (&after.subject, &after.public_key);
+        if now < before.not_after && !is_renewal {
+            let bridge = profile::bridge(&self.trust_domain, after, now, before.not_after)?;
+            let bridge = old.sign(
+                &bridge,
+                &SubjectPublicKeyInfo::from_der(&after.public_key)?,
+                Some(&after.subject),
+            )?;
+            self.bridges.splice(..0, Certificate::from_der(bridge));
+            self.bridges.truncate(MAX_BRIDGES);
+        }
+        self.retiring.push(Pending {
+            root: old.certificate,
+            since: now,
+            forced: next.forced.map(|_| now),
+        });
+        self.renew_issuer(lifetimes, now)?;
+        Ok(Change::Used(self.signing_root()))
+    }
+
+    /// By the clock where it can, so that the number also grows past a restored backup's future.
+    pub(super) fn count_change(&mut self, now: SystemTime) {
+        let seconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        self.sequence = seconds.max(self.sequence.saturating_add(1));
+    }
+}
+
+impl Pending<Certificate> {
+    /// When it is retired whoever depends on it.
+    pub(super) fn deadline(&self) -> SystemTime {
+        self.forced
+            .map_or(self.root.not_after, |forced| self.root.not_after.min(forced + FORCED_WAIT))
+    }
+}
+
+/// Two thirds through its life, or through the configured one if that is shorter.
+fn renewal(certificate: &Certificate, configured: Duration) -> SystemTime {
+    let life = certificate.life().saturating_sub(BACKDATING).min(configured);
+    certificate.not_before + BACKDATING + Duration::from_secs(life.as_secs() * 2 / 3)
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Published(root) => write!(f, "published the root {root}"),
+            Self::Withdrawn(root) => write!(f, "withdrew the unused root {root}"),
+            Self::Used(root) => write!(f, "signs under the root {root}"),
+            Self::Retired(root) => write!(f, "retired the root {root}"),
+            Self::NewIssuer(issuer) => write!(f, "signs with the issuer {issuer}"),
+            Self::LongerLeaves => f.write_str("noted the lifetime of leaves"),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::NotConnected => "is not connected",
+            Self::LacksRoot => "has not acknowledged the root",
+            Self::OldCertificate => "has a certificate of an earlier root",
+        })
+    }
+}

@@ -1,0 +1,346 @@
+//! Ten years of two federated planes. The keeper, the stored CA, the certificates, the verifier
+//! and the rules by which proxies and peers take roots are the real ones; the network is not.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use borough_config::{Lifetimes, Namespace};
+use borough_pki::{
+    Anchoring, Authority, CertificateDer, Fingerprint, PendingKey, Roots, Side, Subject, Trust,
+    ca::{Order, Party, Settings, Witness, Word},
+};
+use fastrand::Rng;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::{Keeper, Memory, config};
+use crate::ledger::PeerRecord;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const LIFETIMES: Lifetimes = Lifetimes {
+    leaf: DAY.saturating_mul(7),
+    issuer: DAY.saturating_mul(60),
+    root: DAY.saturating_mul(365),
+};
+const PROXIES: usize = 3;
+
+type Chain = Vec<CertificateDer<'static>>;
+
+struct World {
+    random: Rng,
+    sites: [Site; 2],
+    /// Until then the planes cannot reach each other, though their pods can.
+    apart_until: SystemTime,
+    csr: Vec<u8>,
+    has_bridges: bool,
+    tally: Tally,
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    rotations: usize,
+    cut_writes: usize,
+    /// Times that a proxy, and a peer, came back knowing none of the roots in force.
+    proxies_caught_up: usize,
+    peers_caught_up: usize,
+}
+
+struct Site {
+    settings: Settings,
+    store: Arc<Memory>,
+    keeper: Option<Keeper>,
+    down_until: SystemTime,
+    /// The CA as of the plane's last step, and so what its trust ConfigMap says.
+    ca: Arc<Authority>,
+    peer: PeerRecord,
+    peers_word: Option<Word>,
+    proxies: Vec<Proxy>,
+    is_forced: bool,
+}
+
+struct Proxy {
+    anchoring: Anchoring,
+    trust: Trust,
+    word: Word,
+    chain: Chain,
+    expiry: SystemTime,
+    /// Until then it reaches other pods, but neither its plane nor Kubernetes.
+    away_until: SystemTime,
+}
+
+fn shop() -> [Namespace; 1] {
+    ["shop".parse().unwrap()]
+}
+
+fn roots_of(ca: &Authority) -> Roots {
+    Roots::new(ca.trust_domain(), ca.root_set().sequence, ca.roots().iter().map(|it| it.to_vec()))
+        .unwrap()
+}
+
+impl Site {
+    fn new(ca: &Authority, peer: &Authority, now: SystemTime) -> Self {
+        let store = Arc::<Memory>::default();
+        store.secret.lock().ca = Some(ca.to_stored());
+        let roots = roots_of(peer).to_bundle();
+        let spec = json!({"trustDomain": peer.trust_domain(), "endpoint": "peer:1", "namespaces": shop(), "roots": roots});
+        let peer = json!({"configMapUid": "", "spec": spec, "superseded": [], "absent": []});
+        let proxy = |_| {
+            let (trust, word, chain) = Default::default();
+            Proxy {
+                anchoring: Anchoring::new(ca.root_set()),
+                trust,
+                word,
+                chain,
+                expiry: now,
+                away_until: now,
+            }
+        };
+        Self {
+            settings: Settings {
+                trust_domain: ca.trust_domain().clone(),
+                lifetimes: LIFETIMES,
+                ..config().ca_settings()
+            },
+            store,
+            keeper: None,
+            down_until: now,
+            ca: Arc::new(ca.clone()),
+            peer: serde_json::from_value(peer).unwrap(),
+            peers_word: None,
+            proxies: (0..PROXIES).map(proxy).collect(),
+            is_forced: false,
+        }
+    }
+
+    fn is_rotating(&self) -> bool {
+        self.ca.rotation(&self.settings).is_some() || !self.store.secret.lock().orders.is_empty()
+    }
+
+    fn trust(&self, now: SystemTime) -> Trust {
+        let own = self.ca.root_set().trust(self.ca.trust_domain(), shop()).unwrap();
+        own.clone()
+            .with_domain(self.peer.spec.trust_domain.clone(), &self.peer.anchors(now), shop())
+            .unwrap_or(own)
+    }
+
+    /// Says whether the root in use has changed.
+    async fn step(&mut self, now: SystemTime) -> bool {
+        let proxies = self.proxies.iter().map(|proxy| Witness {
+            party: Party::Namespace { namespace: shop()[0].clone() },
+            word: (proxy.away_until <= now).then(|| proxy.word.clone()),
+        });
+        let peer = Witness {
+            party: Party::Peer { name: "peer".parse().unwrap() },
+            word: self.peers_word.clone(),
+        };
+        let witnesses: Vec<_> = proxies.chain([peer]).collect();
+        let is_ready = self.keeper.is_some();
+        let keeper = self
+            .keeper
+            .get_or_insert_with(|| Keeper::new(self.settings.clone(), self.store.clone(), true));
+        keeper.step(is_ready.then_some(&witnesses), now).await;
+        let before = std::mem::replace(&mut self.ca, keeper.authority().unwrap());
+        before.signing_root() != self.ca.signing_root()
+    }
+}
+
+impl World {
+    fn sign(&self, site: usize, subject: Subject, now: SystemTime) -> Chain {
+        let mut chain =
+            self.sites[site].ca.issue(&subject, &self.csr, LIFETIMES.leaf, now).unwrap();
+        chain.truncate(if self.has_bridges { usize::MAX } else { 2 });
+        chain
+    }
+
+    fn one_in(&mut self, count: u32) -> bool {
+        self.random.u32(..count) == 0
+    }
+
+    fn days(&mut self, most: u32) -> Duration {
+        (most * DAY).mul_f64(self.random.f64())
+    }
+
+    /// Force may cut off an absent proxy, as the manual says, so it is used only past a peer.
+    fn disturb(&mut self, index: usize, now: SystemTime) {
+        let (absence, downtime, parting) = (self.days(400), self.days(2), self.days(80));
+        let [leaves, crashes, parts, rotates] = [40, 60, 150, 200].map(|count| self.one_in(count));
+        let (is_apart, forces, cut) =
+            (now < self.apart_until, self.one_in(25), self.one_in(3).then(|| self.random.bool()));
+        let (site, proxy) = (&mut self.sites[index], self.random.usize(1..PROXIES));
+        site.is_forced &= site.is_rotating();
+        if leaves && !site.is_forced && site.proxies[proxy].away_until <= now {
+            site.proxies[proxy].away_until = now + absence;
+        }
+        if crashes {
+            (site.keeper, site.down_until) = (None, now + downtime);
+        }
+        if parts && now > self.apart_until + 30 * DAY {
+            self.apart_until = now + parting;
+        }
+        let force = forces
+            && is_apart
+            && site.proxies.iter().all(|it| it.away_until <= now || it.expiry < now);
+        if (rotates || force) && !site.is_rotating() {
+            site.store.submit(&Order::Rotate { force, own_root: false });
+            site.is_forced = force;
+        }
+        *site.store.cut.lock() = cut;
+    }
+
+    async fn run_plane(&mut self, index: usize, now: SystemTime) {
+        let site = &mut self.sites[index];
+        let was_armed = site.store.cut.lock().is_some();
+        self.tally.rotations += usize::from(site.step(now).await);
+        if was_armed && site.store.cut.lock().is_none() {
+            self.tally.cut_writes += 1;
+            site.keeper = None;
+        }
+    }
+
+    fn serve_proxies(
+        &mut self,
+        index: usize,
+        plane: &Chain,
+        now: SystemTime,
+    ) -> Result<(), String> {
+        let (ca, trust) = (self.sites[index].ca.clone(), self.sites[index].trust(now));
+        let held = [ca.roots(), self.sites[index].peer.anchors(now)].concat();
+        for number in 0..PROXIES {
+            let is_mounted = self.one_in(2);
+            let proxy = &mut self.sites[index].proxies[number];
+            if now < proxy.away_until {
+                continue;
+            }
+            if !proxy.anchoring.in_force().roots.iter().any(|root| ca.roots().contains(root)) {
+                self.tally.proxies_caught_up += 1;
+            }
+            let connects = |anchoring: &Anchoring| {
+                anchoring.in_force().trust(ca.trust_domain(), []).unwrap().verify(
+                    plane,
+                    Side::Server,
+                    now,
+                )
+            };
+            if is_mounted
+                || (*proxy.anchoring.in_force() != ca.root_set()
+                    && connects(&proxy.anchoring).is_err())
+            {
+                assert!(!proxy.anchoring.mount(ca.root_set()));
+                connects(&proxy.anchoring)
+                    .map_err(|error| format!("a proxy cannot verify its plane: {error}"))?;
+            }
+            assert!(proxy.anchoring.hear(ca.root_set(), &proxy.anchoring.grounds()));
+            (proxy.trust, proxy.word.roots) =
+                (trust.clone(), held.iter().map(|it| Fingerprint::of(it)).collect());
+
+            let is_due = proxy.expiry < now + LIFETIMES.leaf / 2;
+            if is_due || (proxy.word.signed_under != Some(ca.signing_root()) && self.random.bool())
+            {
+                let (account, uid) = ("web".parse().unwrap(), "u1".parse().unwrap());
+                let chain = self.sign(
+                    index,
+                    Subject::Pod { namespace: shop()[0].clone(), account, uid },
+                    now,
+                );
+                let proxy = &mut self.sites[index].proxies[number];
+                (proxy.chain, proxy.expiry) = (chain, ca.issuer_expiry().min(now + LIFETIMES.leaf));
+                proxy.word.signed_under = Some(ca.signing_root());
+            }
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, index: usize, other: &Chain, now: SystemTime) -> Result<(), String> {
+        let (site, sent) = (&self.sites[index], roots_of(&self.sites[1 - index].ca));
+        site.trust(now)
+            .verify(other, Side::Server, now)
+            .map_err(|error| format!("a plane cannot verify its peer: {error}"))?;
+        let known = site.peer.anchors(now);
+        self.tally.peers_caught_up +=
+            usize::from(!sent.iter().any(|root| known.contains(&root.der)));
+        let connected = || site.proxies.iter().filter(|proxy| proxy.away_until <= now);
+        let held = known.iter().map(|root| Fingerprint::of(root));
+        let roots =
+            held.filter(|root| connected().all(|it| it.word.roots.contains(root))).collect();
+        self.sites[1 - index].peers_word = Some(Word { roots, signed_under: None });
+        self.sites[index].peer.follow(&sent);
+        Ok(())
+    }
+
+    /// A proxy is live while its certificate has not expired.
+    fn check(&self, now: SystemTime) -> Result<(), String> {
+        let live =
+            || self.sites.iter().flat_map(|site| &site.proxies).filter(|proxy| now < proxy.expiry);
+        let mut trusts: Vec<_> = live().map(|proxy| &proxy.trust).collect();
+        trusts.dedup();
+        for (trust, caller) in
+            trusts.iter().flat_map(|trust| live().map(move |caller| (trust, caller)))
+        {
+            trust
+                .verify(&caller.chain, Side::Client, now)
+                .map_err(|error| format!("a proxy cannot verify another: {error}"))?;
+        }
+        Ok(())
+    }
+
+    async fn tick(&mut self, now: SystemTime) -> Result<(), String> {
+        let mut planes = [None, None];
+        for (index, plane) in planes.iter_mut().enumerate() {
+            self.disturb(index, now);
+            if self.sites[index].down_until <= now {
+                self.run_plane(index, now).await;
+                let chain = self.sign(index, Subject::Plane { dns_names: vec![] }, now);
+                self.serve_proxies(index, plane.insert(chain), now)?;
+            }
+        }
+        match planes {
+            [Some(first), Some(second)] if self.apart_until <= now => {
+                self.follow(0, &second, now)?;
+                self.follow(1, &first, now)?;
+            }
+            _ => self.sites.iter_mut().for_each(|site| site.peers_word = None),
+        }
+        self.check(now)
+    }
+}
+
+async fn ten_years(seed: u64, has_bridges: bool) -> Result<Tally, String> {
+    let (started, origin) = (Instant::now(), SystemTime::UNIX_EPOCH + 21_000 * DAY);
+    let [a, b] = ["a", "b"]
+        .map(|name| Authority::with_own_root(name.parse().unwrap(), &LIFETIMES, origin).unwrap());
+    let mut world = World {
+        random: Rng::with_seed(seed),
+        sites: [Site::new(&a, &b, origin), Site::new(&b, &a, origin)],
+        apart_until: origin,
+        csr: PendingKey::generate().unwrap().csr().to_vec(),
+        has_bridges,
+        tally: Tally::default(),
+    };
+    while started.elapsed() < 3653 * DAY {
+        let failure = world.tick(origin + started.elapsed()).await;
+        failure.map_err(|cause| {
+            format!("seed {seed}, day {}: {cause}", started.elapsed().as_secs() / DAY.as_secs())
+        })?;
+        let is_busy = world.sites.iter().any(Site::is_rotating) && world.one_in(2);
+        let seconds = world.random.u64(1..if is_busy { 60 } else { 6 * DAY.as_secs() });
+        tokio::time::advance(Duration::from_secs(seconds)).await;
+    }
+    Ok(world.tally)
+}
+
+/// `BOROUGH_SEED` tries another history.
+#[tokio::test(start_paused = true)]
+async fn for_ten_years_all_live_parties_can_verify_each_other() {
+    let seed = std::env::var("BOROUGH_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let tally = ten_years(seed, true).await.unwrap();
+    eprintln!("{tally:?}");
+    let Tally { rotations, cut_writes, proxies_caught_up, peers_caught_up } = tally;
+    assert!(rotations >= 28 && cut_writes >= 50 && proxies_caught_up > 0 && peers_caught_up > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_simulation_finds_the_outage_that_bridges_prevent() {
+    assert!(ten_years(1, false).await.unwrap_err().contains("cannot verify"));
+}

@@ -1,0 +1,117 @@
+//! What `ca status` prints, and the commands that end with the same.
+
+use std::{collections::HashMap, time::Duration};
+
+use borough_config::{PlaneRef, PodUid};
+use borough_pki::ca::{Holdout, Party, Report, Source, Step, Summary};
+use humantime::{format_duration, format_rfc3339_seconds as rfc3339};
+use serde_json::{Value, json};
+
+use super::{table, units::NOTHING};
+
+const HOLDOUTS_SHOWN: usize = 10;
+
+pub type PodNames = HashMap<PodUid, String>;
+
+pub fn json(plane: &PlaneRef, report: &Report, names: &PodNames) -> Value {
+    let mut ca = json!(report.ca);
+    for (index, holdout) in report.ca.iter().flat_map(|ca| &ca.behind).enumerate() {
+        if let Party::Proxy { pod_uid, .. } = &holdout.party {
+            ca["behind"][index]["pod"] = json!(names.get(pod_uid));
+        }
+    }
+    let observed = rfc3339(report.observed).to_string();
+    json!({"plane": plane.to_string(), "observed": observed, "ca": ca, "concerns": report.concerns})
+}
+
+pub fn text(report: &Report, names: &PodNames) -> String {
+    let mut parts = Vec::new();
+    if let Some(ca) = &report.ca {
+        parts.extend([heading(ca), certificates(ca), progress(ca, names)]);
+        let revoked = ca.revoked.iter().map(|(revocation, it)| {
+            [
+                revocation.to_string(),
+                it.pod.as_deref().unwrap_or(NOTHING).to_owned(),
+                rfc3339(it.since).to_string(),
+            ]
+        });
+        parts.extend(
+            (!ca.revoked.is_empty()).then(|| table(&["REVOKED", "POD", "SINCE"], 3, revoked)),
+        );
+    }
+    parts.extend(report.concerns.iter().map(|it| {
+        format!(
+            "{}: {}\n  {}",
+            if it.is_failure { "FAILED" } else { "warning" },
+            it.detail,
+            it.remedy
+        )
+    }));
+    parts.join("\n\n")
+}
+
+/// The step of any rotation, and who is behind.
+pub fn progress(ca: &Summary, names: &PodNames) -> String {
+    let mut lines = vec![match &ca.rotation {
+        None if ca.behind.is_empty() => "No rotation is under way.".to_owned(),
+        None => "No rotation is under way, but these are behind:".to_owned(),
+        Some(rotation) => {
+            let step = match rotation.step {
+                Step::Publishing => {
+                    "Step 1 of 2: the new root is published, and is used once all have acknowledged it"
+                }
+                Step::Retiring => {
+                    "Step 2 of 2: the new root is in use, and the old one is retired once nobody needs it"
+                }
+            };
+            format!("{step}, or at {}.", rfc3339(rotation.deadline))
+        }
+    }];
+    lines.extend(
+        ca.behind.iter().take(HOLDOUTS_SHOWN).map(|it| format!("  {}", holdout(it, names))),
+    );
+    let more = ca.behind_count.unwrap_or_default().saturating_sub(HOLDOUTS_SHOWN);
+    lines.extend((more > 0).then(|| format!("  and {more} more")));
+    lines.join("\n")
+}
+
+pub fn holdout(Holdout { party, reason }: &Holdout, names: &PodNames) -> String {
+    match party {
+        Party::Peer { name } => format!("peer {name} {reason}"),
+        Party::Namespace { namespace } => format!("the pods of {namespace} cannot be listed"),
+        Party::Proxy { namespace, service_account, pod_uid } => match names.get(pod_uid) {
+            Some(name) => format!("pod {namespace}/{name} {reason}"),
+            None => {
+                format!("the pod of {namespace}/sa/{service_account} with UID {pod_uid} {reason}")
+            }
+        },
+    }
+}
+
+fn heading(ca: &Summary) -> String {
+    let source = match (&ca.issuer_secret, ca.source) {
+        (Some(secret), _) => format!("follows the Secret {secret}"),
+        (None, Source::Imported) => "is imported".to_owned(),
+        (None, Source::Own) => "has its own root".to_owned(),
+    };
+    let leaf = format_duration(Duration::from_secs(ca.leaf_lifetime_seconds));
+    format!("The CA of {} {source}. Its leaves last {leaf}.", ca.trust_domain)
+}
+
+fn certificates(ca: &Summary) -> String {
+    let rows = ca.certificates.iter().map(|it| {
+        let renewal =
+            it.renewal.map_or_else(|| NOTHING.to_owned(), |time| rfc3339(time).to_string());
+        // The rest of an own certificate's name is its serial number.
+        let subject =
+            it.subject.split(", ").find(|part| part.starts_with("CN=")).unwrap_or(&it.subject);
+        [
+            it.role.clone(),
+            subject.to_owned(),
+            rfc3339(it.expiry).to_string(),
+            renewal,
+            it.fingerprint.to_string(),
+        ]
+    });
+    table(&["ROLE", "SUBJECT", "EXPIRES", "RENEWS", "FINGERPRINT"], 5, rows)
+}
