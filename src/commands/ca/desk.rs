@@ -21,6 +21,7 @@ use crate::{
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
+const QUIET_TIME: Duration = Duration::from_secs(5);
 const ANSWER_TIME_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Desk {
@@ -109,12 +110,15 @@ impl Desk {
         limit: Option<Duration>,
         is_done: impl Fn(&Summary) -> bool,
     ) -> Result<Report> {
-        let (started, mut said) = (Instant::now(), None);
+        let (started, mut said) = (Instant::now(), None::<(Summary, Instant)>);
         while let Some((ca, limit)) = report.ca.as_ref().filter(|ca| !is_done(ca)).zip(limit) {
-            let state = Some((ca.rotation.clone(), ca.behind.clone()));
-            if said != state {
+            let is_news = said.as_ref().is_none_or(|(before, at)| {
+                before.rotation != ca.rotation
+                    || (before.behind != ca.behind && at.elapsed() > QUIET_TIME)
+            });
+            if is_news {
                 output::note(&output::ca::progress(ca, &self.pod_names(ca).await));
-                said = state;
+                said = Some((ca.clone(), Instant::now()));
             }
             if started.elapsed() > limit {
                 bail!(

@@ -102,7 +102,9 @@ fn peer(cluster: &str, exports: &[&str]) -> Peer {
         ["shop/web", "other/web", "unlisted/web"].map(|key| (key.into(), Arc::default())).into(),
     );
     let roots = borough_pki::Roots::new(&domain, 1, [root]).unwrap();
-    Peer::new(serde_json::from_value(spec).unwrap(), roots, &[].into(), imports, now)
+    let record =
+        serde_json::json!({"configMapUid": "", "spec": spec, "superseded": [], "absent": []});
+    Peer::new(serde_json::from_value(record).unwrap(), roots, imports, now)
 }
 
 #[test]
