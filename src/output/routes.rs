@@ -10,21 +10,25 @@ use crate::{
     routes::{Figures, Route},
 };
 
-/// A longer one would push the figures out of the window.
-const PATH_CHARS: usize = 48;
+const MAX_NAME_CHARS: usize = 48;
+/// What the method, the first three figures and the gaps take.
+const OTHER_CHARS: usize = 42;
 
 pub fn table(routes: &[(&Route, &Figures)], elapsed: Duration, namespace: &str) -> String {
+    let room = super::screen::width().map(|width| width.saturating_sub(OTHER_CHARS) / 3);
+    let most = room.unwrap_or(MAX_NAME_CHARS).clamp(8, MAX_NAME_CHARS);
+    let short = |text: String| match text.char_indices().nth(most) {
+        Some((cut, _)) => format!("{}…", &text[..cut]),
+        None => text,
+    };
     let rows = routes.iter().map(|(route, figures)| {
         let ends = [&route.client, &route.server].map(|end| {
-            end.as_ref().map_or_else(|| NOTHING.to_owned(), |it| resource::display(it, namespace))
+            end.as_ref()
+                .map_or_else(|| NOTHING.to_owned(), |it| short(resource::display(it, namespace)))
         });
-        let path = match route.path.char_indices().nth(PATH_CHARS) {
-            Some((cut, _)) => format!("{}…", &route.path[..cut]),
-            None => route.path.clone(),
-        };
         let counts = [
             route.method.clone(),
-            path,
+            short(route.path.clone()),
             figures.requests.to_string(),
             format!("{:.1}", per_second(figures, elapsed)),
             units::percent(figures.requests - figures.failures, figures.requests),

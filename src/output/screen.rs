@@ -137,16 +137,30 @@ impl Screen {
 }
 
 fn draw(text: &str) -> Result<()> {
-    let (rows, mut frame) = (terminal::size()?.1, Vec::new());
+    let ((columns, rows), mut frame) = (terminal::size()?, Vec::new());
     for (row, line) in (0..rows).zip(text.lines().chain(std::iter::repeat(""))) {
         queue!(
             frame,
             cursor::MoveTo(0, row),
             Clear(ClearType::CurrentLine),
-            Print(without_controls(line))
+            Print(fitted(&without_controls(line), columns.into()))
         )?;
     }
     super::print(&String::from_utf8(frame)?)
+}
+
+/// Cut between words, since half a figure would be a wrong one.
+fn fitted(line: &str, columns: usize) -> &str {
+    match line.char_indices().nth(columns) {
+        Some((end, ' ')) => &line[..end],
+        Some((end, _)) => &line[..line[..end].rfind(' ').unwrap_or(end)],
+        None => line,
+    }
+}
+
+/// `None` unless standard output is a terminal.
+pub fn width() -> Option<usize> {
+    io::stdout().is_terminal().then(terminal::size)?.ok().map(|(columns, _)| columns.into())
 }
 
 impl Drop for Screen {
@@ -167,4 +181,15 @@ fn interval(text: &str) -> Result<Duration, String> {
     let interval = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     let is_sane = (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&interval);
     is_sane.then_some(interval).ok_or_else(|| "it must be from 100ms to 1h".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_line_that_is_too_wide_loses_whole_figures() {
+        assert_eq!(
+            [12, 8, 7, 2].map(|columns| super::fitted("api é 123 45", columns)),
+            ["api é 123 45", "api é", "api é", "ap"]
+        );
+    }
 }

@@ -4,10 +4,11 @@ use std::{fs, path::PathBuf, time::SystemTime};
 
 use anyhow::{Context, ensure};
 use borough_cluster::Store;
+use borough_config::Lifetimes;
 use borough_demo::sandbox::{Pod, Sandbox, eventually};
 use borough_pki::{
     Authority, Subject,
-    ca::{Order, Party, Reason, Report, Source, Step, Summary},
+    ca::{Order, Party, Reason, Report, Settings, Source, Step, Summary},
     tls,
 };
 
@@ -248,20 +249,8 @@ async fn a_plane_whose_whole_ca_has_expired_waits_and_is_repaired_with_no_restar
 
 #[test]
 fn an_independent_spiffe_library_takes_leaves_bridges_and_roots() {
-    let (settings, now) = (
-        borough_pki::ca::Settings {
-            plane: "shop/main".parse().unwrap(),
-            trust_domain: "shop.example".parse().unwrap(),
-            lifetimes: borough_config::Lifetimes::DEFAULT,
-            issuer_secret: None,
-        },
-        SystemTime::now(),
-    );
-    let first = Authority::generate(settings.trust_domain.clone(), now).unwrap();
-    let mut rotated = ROTATE.carry_out("1", Some(&first), true, &settings, now).unwrap();
-    while let Some((next, _)) = rotated.advance(&settings, None, Some(&[]), now).unwrap() {
-        rotated = next;
-    }
+    let now = SystemTime::now();
+    let first = Authority::generate("shop.example".parse().unwrap(), now).unwrap();
     let key = rcgen::KeyPair::generate().unwrap();
     let csr = rcgen::CertificateParams::default().serialize_request(&key).unwrap();
     let pod = Subject::Pod {
@@ -275,12 +264,12 @@ fn an_independent_spiffe_library_takes_leaves_bridges_and_roots() {
             &key.serialize_der(),
         )
     };
-    for (ca, length) in [(first, 2), (rotated, 3)] {
+    for (ca, length) in [(rotated(&first), 3), (first, 2)] {
         for (subject, path) in [
             (&pod, "/ns/shop/sa/web"),
             (&Subject::Plane { dns_names: vec!["localhost".into()] }, "/plane"),
         ] {
-            let chain = ca.issue(subject, csr.der(), settings.lifetimes.leaf, now).unwrap();
+            let chain = ca.issue(subject, csr.der(), Lifetimes::DEFAULT.leaf, now).unwrap();
             let svid = parse(&chain).unwrap();
             assert_eq!(
                 (svid.spiffe_id().to_string(), svid.cert_chain().len()),
@@ -294,4 +283,32 @@ fn an_independent_spiffe_library_takes_leaves_bridges_and_roots() {
             1
         );
     }
+}
+
+#[tokio::test]
+async fn a_proxy_whose_root_was_retired_while_it_could_not_connect_gets_a_new_certificate() {
+    let mut mesh = Mesh::start().await;
+    mesh.web_proxy = None;
+    freeze_mount(&mut mesh.web);
+    mesh.web_proxy = Some(mesh.web.start_proxy().await.unwrap());
+    mesh.plane = None;
+    let rotated = rotated(&stored(&mesh.sandbox));
+    fs::write(mesh.sandbox.folder.ca_file(&mesh.sandbox.plane.plane), rotated.to_stored()).unwrap();
+    mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
+    order(&mesh.sandbox, Order::RotateIssuer).await.unwrap();
+    ca_where(&mesh.sandbox, |ca| ca.behind_count == Some(0)).await;
+    call(&mesh, &mesh.web, "api").await;
+}
+
+/// With nobody to wait for.
+fn rotated(ca: &Authority) -> Authority {
+    let (plane, trust_domain, now) =
+        ("shop/main".parse().unwrap(), ca.trust_domain().clone(), SystemTime::now());
+    let settings =
+        Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None };
+    let mut ca = ROTATE.carry_out("1", Some(ca), true, &settings, now).unwrap();
+    while let Some((next, _)) = ca.advance(&settings, None, Some(&[]), now).unwrap() {
+        ca = next;
+    }
+    ca
 }

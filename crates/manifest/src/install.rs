@@ -167,6 +167,13 @@ pub fn ca_secret(plane: &PlaneRef) -> Value {
     secret
 }
 
+/// The Role that each offer binds, as the install has it.
+pub fn forward_role(plane: &PlaneRef) -> Value {
+    // A port-forward is a `get` over WebSocket and a `create` over SPDY.
+    let rule = named_rule("pods/portforward", &plane.forwarded_pods(), &["get", "create"]);
+    Objects { plane, namespace: &plane.namespace }.role(Role::Forward, &[rule])
+}
+
 fn rights(own: &Objects, issuer_secret: Option<&SecretName>) -> [Value; 4] {
     let mut plane = vec![
         own.own_rule("secrets", &[Role::Ca], &["get", "patch"]),
@@ -174,13 +181,10 @@ fn rights(own: &Objects, issuer_secret: Option<&SecretName>) -> [Value; 4] {
         own.mint_rule(&[Role::Agent]),
     ];
     plane.extend(issuer_secret.map(|name| named_rule("secrets", &[name.to_string()], &["get"])));
-    // A port-forward is a `get` over WebSocket and a `create` over SPDY.
-    let pods = own.plane.forwarded_pods();
-    let forward = [named_rule("pods/portforward", &pods, &["get", "create"])];
     [
         own.role(Role::Plane, &plane),
         own.binding(Role::Plane, own.subject(Role::Plane)),
-        own.role(Role::Forward, &forward),
+        forward_role(own.plane),
         own.binding(Role::Forward, own.subject(Role::Stat)),
     ]
 }

@@ -26,7 +26,7 @@ pub use documents::{Entry, read_carried, read_documents, roots_of};
 pub use enroll::{EnrollError, consent_in_words, enroll};
 pub use error::ManifestError;
 pub use grant::{GrantError, Subject, grant};
-pub use install::{CaOptions, Install, InstallError, ca_secret};
+pub use install::{CaOptions, Install, InstallError, ca_secret, forward_role};
 pub use limits::{
     MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
 };

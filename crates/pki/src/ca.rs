@@ -51,7 +51,7 @@ pub struct Authority {
     /// The longest that any leaf was given, and so the longest that an absent proxy can matter.
     longest_leaf: Duration,
     revoked: BTreeMap<Revocation, Revoked>,
-    /// Digests of the public keys that were declared compromised.
+    /// Digests of the public keys, and of the lineages, that were declared compromised.
     disowned: Vec<Fingerprint>,
     /// The latest orders that were carried out.
     applied: Vec<String>,

@@ -38,6 +38,13 @@ struct Plane {
     signing_root: String,
 }
 
+#[derive(Default)]
+struct Signals {
+    certified: Notify,
+    /// The plane refused the certificate, as it does one whose root was retired meanwhile.
+    turned_down: Notify,
+}
+
 /// Returns once `drained` has fired and the plane holds the last report.
 pub(crate) async fn run(
     config: &Config,
@@ -58,11 +65,11 @@ pub(crate) async fn run(
         anchoring: Anchoring::new(roots),
         signing_root: String::new(),
     });
-    let certified = Notify::new();
+    let signals = Signals::default();
     tokio::select! {
         never = follow_trust(config, &plane, mesh) => never,
-        never = identity::keep_certified(&config.token_file, plane.subscribe(), mesh, &certified) => never,
-        () = stay_connected(&plane, &certified, mesh, capture, drained) => {}
+        never = identity::keep_certified(&config.token_file, plane.subscribe(), mesh, &signals) => never,
+        () = stay_connected(&plane, &signals, mesh, capture, drained) => {}
     }
 }
 
@@ -88,12 +95,12 @@ async fn follow_trust(config: &Config, plane: &watch::Sender<Plane>, mesh: &Mesh
 
 async fn stay_connected(
     plane: &watch::Sender<Plane>,
-    certified: &Notify,
+    signals: &Signals,
     mesh: &Mesh,
     capture: &Capture,
     drained: &CancellationToken,
 ) {
-    certified.notified().await;
+    signals.certified.notified().await;
     let (mut backlog, mut retry) = (Backlog::new(), Retry::new("no connection to the plane"));
     loop {
         let mut changes = plane.subscribe();
@@ -115,6 +122,10 @@ async fn stay_connected(
                 }
             },
         };
+        // By the time that h2 reports it, rustls's error is only text.
+        if text::root_cause(&*failure).contains("received fatal alert") {
+            signals.turned_down.notify_waiters();
+        }
         mesh.note_plane_lost();
         mesh.observer.taps.replace(Vec::new());
         backlog.add(mesh.observer.stats.harvest(false));

@@ -119,6 +119,11 @@ impl Restore {
             }
             desk.submit(&order).await?;
         }
+        // An admin can bind only a Role that exists, and an offer has a binding.
+        desk.admin.create(&borough_manifest::forward_role(plane)).await?;
+        if archive.ca.root_expiry() <= SystemTime::now() {
+            output::note("warning: this CA has expired; `borough ca status` shows the repair");
+        }
         let mut created = Vec::new();
         for (document, objects) in archive.documents.iter().zip(objects) {
             if create_all(desk, &objects)

@@ -68,6 +68,7 @@ impl Args {
         };
         let mut ca = desk.order(&order).await?.ca.context("the plane has no CA")?;
 
+        let unnamed = ca.behind_count.unwrap_or_default().saturating_sub(ca.behind.len());
         ca.behind.retain(|it| it.reason == Reason::NotConnected);
         let names = desk.pod_names(&ca).await;
         for holdout in &ca.behind {
@@ -75,6 +76,9 @@ impl Args {
                 "warning: {}, and hears of this when it is back",
                 output::ca::holdout(holdout, &names)
             ));
+        }
+        if unnamed > 0 {
+            output::note(&format!("warning: up to {unnamed} more are not connected"));
         }
         let reached = pods.ok().map(|pods| {
             let reached = pods.into_iter().filter(|pod| {

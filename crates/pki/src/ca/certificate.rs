@@ -20,6 +20,7 @@ pub(super) struct Certificate {
     pub(super) public_key: Vec<u8>,
     pub(super) key_id: Option<Vec<u8>>,
     pub(super) may_sign_certificates: bool,
+    pub(super) has_name_constraints: bool,
 }
 
 impl Certificate {
@@ -39,6 +40,7 @@ impl Certificate {
             key_id,
             may_sign_certificates: parsed.is_ca()
                 && usage.is_some_and(|it| it.value.key_cert_sign()),
+            has_name_constraints: !matches!(parsed.name_constraints(), Ok(None)),
             der: der.clone(),
         })
     }

@@ -46,8 +46,10 @@ pub enum ImportError {
     Early(SystemTime, SystemTime),
     #[error(transparent)]
     Unfit(#[from] BadRoots),
-    #[error("what it signs would not verify, as when it has name constraints: {0}")]
-    Constrained(String),
+    #[error("the certificate has name constraints, under which SPIFFE IDs cannot be verified")]
+    Constrained,
+    #[error("what it signs would not verify: {0}")]
+    Useless(String),
 }
 
 impl Intermediate {
@@ -66,6 +68,8 @@ impl Intermediate {
         let own = own.max_by_key(|it| it.not_after).ok_or(ImportError::Mismatch)?;
         if !own.may_sign_certificates {
             return Err(ImportError::NotCa);
+        } else if own.has_name_constraints {
+            return Err(ImportError::Constrained);
         } else if own.not_after <= now {
             return Err(ImportError::Expired(own.not_after, now));
         } else if own.not_before > now + BACKDATING {
@@ -84,12 +88,16 @@ impl Intermediate {
             Self(Anchor { signer: Signer { certificate: own, key }, imported: Some(above) });
         intermediate
             .try_out(domain, now)
-            .map_err(|error| ImportError::Constrained(error.to_string()))?;
+            .map_err(|error| ImportError::Useless(error.to_string()))?;
         Ok(intermediate)
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
         self.0.certificate().fingerprint()
+    }
+
+    pub fn expiry(&self) -> SystemTime {
+        self.0.certificate().not_after
     }
 
     /// Its certificates, and its key: just what was used of the text that it was read from.
@@ -99,7 +107,6 @@ impl Intermediate {
         (certificates.collect(), self.0.signer.key.pem.to_string())
     }
 
-    /// With the plane's own leaf, which has both kinds of name.
     fn try_out(
         &self,
         domain: &TrustDomain,
@@ -107,8 +114,7 @@ impl Intermediate {
     ) -> Result<(), Box<dyn std::error::Error>> {
         let (ca, key) =
             (Authority::with_intermediate(domain.clone(), self), PendingKey::generate()?);
-        let subject =
-            Subject::Plane { dns_names: vec!["localhost".into(), "plane.namespace.svc".into()] };
+        let subject = Subject::Plane { dns_names: Vec::new() };
         let chain = ca.issue(&subject, key.csr(), Duration::from_secs(60), now)?;
         key.certified(chain, &Trust::default().with_domain(domain.clone(), &ca.roots(), [])?, now)?;
         Ok(())

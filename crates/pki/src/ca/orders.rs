@@ -12,7 +12,7 @@ use super::{Anchor, Authority, ImportError, Intermediate, IssueError, Settings, 
 use crate::Fingerprint;
 
 const MAX_APPLIED: usize = 16;
-const MAX_DISOWNED: usize = 32;
+const MAX_DISOWNED: usize = 128;
 
 /// It has no `Debug`: two of its cases hold keys.
 #[derive(Clone, Serialize, Deserialize)]
@@ -73,6 +73,10 @@ pub enum Refusal {
     Busy,
     #[error("the root has expired; make a new one with `ca rotate`")]
     Expired,
+    #[error("the backup's root has expired, and the plane's has not")]
+    ExpiredBackup,
+    #[error("the certificate has less than a leaf lifetime left")]
+    Fleeting,
     #[error("that key was declared compromised")]
     Disowned,
     #[error(
@@ -174,6 +178,9 @@ impl Order {
                 if ca.has_disowned(&intermediate) {
                     return Err(Refusal::Disowned);
                 }
+                if intermediate.expiry() < now + settings.lifetimes.leaf {
+                    return Err(Refusal::Fleeting);
+                }
                 let root = intermediate.0;
                 if ca.next.as_ref().map_or(&ca.root, |it| &it.root).certificate()
                     != root.certificate()
@@ -205,6 +212,10 @@ impl Order {
 }
 
 impl Authority {
+    pub fn disown(&mut self, intermediate: &Intermediate) {
+        keep_latest(&mut self.disowned, [intermediate.0.certificate().key_digest()], MAX_DISOWNED);
+    }
+
     pub fn applied_orders(&self) -> &[String] {
         &self.applied
     }
@@ -219,7 +230,8 @@ fn start_afresh(
     let mut ca = Authority::with_own_root(settings.trust_domain.clone(), &settings.lifetimes, now)?;
     if let Some(known) = known {
         inherit(&mut ca, known);
-        keep_latest(&mut ca.disowned, known.counting().map(|it| it.key_digest()), MAX_DISOWNED);
+        let keys = known.bridges.iter().chain(known.counting()).map(|it| it.key_digest());
+        keep_latest(&mut ca.disowned, keys.chain([known.lineage]), MAX_DISOWNED);
         ca.backed_up = known.backed_up;
     }
     ca.count_change(now);
@@ -237,8 +249,16 @@ fn restore(
         return Err(Refusal::OtherDomain(ca.trust_domain, settings.trust_domain.clone()));
     }
     if let Some(known) = known {
-        if ca.counting().any(|root| known.disowned.contains(&root.key_digest())) {
+        let is_disowned = |name| known.disowned.contains(&name);
+        if is_disowned(ca.lineage) || ca.counting().map(|root| root.key_digest()).any(is_disowned) {
             return Err(Refusal::Disowned);
+        }
+        if ca.root_expiry() <= now && now < known.root_expiry() {
+            return Err(Refusal::ExpiredBackup);
+        }
+        // Within one line, the plane knows better what was lifted since.
+        if ca.lineage == known.lineage {
+            ca.revoked.clear();
         }
         inherit(&mut ca, known);
     }

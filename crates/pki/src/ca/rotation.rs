@@ -102,7 +102,8 @@ impl Authority {
         now: SystemTime,
     ) -> Result<Option<(Self, Change)>, IssueError> {
         let (mut ca, lifetimes) = (self.clone(), &settings.lifetimes);
-        let followed = followed.filter(|it| !self.has_disowned(it)).map(|it| &it.0);
+        let followed =
+            followed.filter(|it| now < it.expiry() && !self.has_disowned(it)).map(|it| &it.0);
         let is_followed =
             |root: &Anchor| followed.is_none_or(|it| it.certificate() == root.certificate());
         let is_free = |root: Fingerprint, since, needs_leaves| {
@@ -144,21 +145,11 @@ impl Authority {
         Ok(Some((ca, change)))
     }
 
-    /// Whoever keeps a rotation from its next step or, with none under way, has not kept up.
+    /// Whoever has not kept up with the newest root, or is away.
     pub fn holdouts(&self, witnesses: &[Witness], now: SystemTime) -> Vec<Holdout> {
-        match &self.next {
-            Some(next) => self.lagging(
-                witnesses,
-                next.root.certificate().fingerprint(),
-                false,
-                Some(next.since),
-                now,
-            ),
-            None => {
-                let since = self.retiring.last().map(|old| old.since);
-                self.lagging(witnesses, self.signing_root(), true, since, now)
-            }
-        }
+        let newest =
+            self.next.as_ref().map_or(&self.root, |next| &next.root).certificate().fingerprint();
+        self.lagging(witnesses, newest, self.next.is_none(), None, now)
     }
 
     fn lagging(
@@ -202,9 +193,8 @@ impl Authority {
 
     /// One that is not valid yet was made by a clock that was wrong.
     fn needs_issuer(&self, lifetimes: &Lifetimes, now: SystemTime) -> bool {
-        let is_early = |certificate: &Certificate| now < certificate.not_before;
         self.issuer_renewal(lifetimes).is_some_and(|time| time <= now)
-            || (is_early(&self.signer().certificate) && !is_early(self.root.certificate()))
+            || self.issuer.as_ref().is_some_and(|issuer| now < issuer.certificate.not_before)
     }
 
     /// When a published root is used though not everyone holds it. Their bridge serves them,
@@ -230,7 +220,10 @@ impl Authority {
 
     /// Whether its key was declared compromised.
     pub fn has_disowned(&self, intermediate: &Intermediate) -> bool {
-        self.disowned.contains(&intermediate.0.certificate().key_digest())
+        let certificate = intermediate.0.certificate();
+        [certificate.key_digest(), certificate.fingerprint()]
+            .iter()
+            .any(|it| self.disowned.contains(it))
     }
 
     pub(super) fn publish(&mut self, root: Anchor, now: SystemTime) -> Change {

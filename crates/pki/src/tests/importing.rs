@@ -136,3 +136,18 @@ fn a_key_that_was_declared_compromised_comes_back_by_no_way() {
         (settled(ca, &[], now), read(&file("p256.crt"), &file("p256.sec1.key")).unwrap());
     assert!(ca.advance(&following, Some(&followed), Some(&[]), now).unwrap().is_none());
 }
+
+#[test]
+fn an_intermediate_at_the_end_of_its_life_is_neither_imported_nor_followed() {
+    let (followed, expiry) =
+        (read(&file("p256.crt"), &file("p256.sec1.key")).unwrap(), imported("p256").root_expiry());
+    let ca = settled(
+        Authority::generate(settings().trust_domain, expiry - HOUR).unwrap(),
+        &[],
+        expiry - HOUR,
+    );
+    assert!(matches!(ordered(&ca, import("p256"), expiry - HOUR), Err(Refusal::Fleeting)));
+    let following = Settings { issuer_secret: "issuer".parse().ok(), ..settings() };
+    let step = |now| ca.advance(&following, Some(&followed), Some(&[]), now).unwrap();
+    assert!(step(expiry - HOUR).is_some() && step(expiry).is_none());
+}

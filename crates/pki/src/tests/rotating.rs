@@ -83,10 +83,7 @@ fn an_absent_proxy_holds_each_step_for_a_leafs_life_and_an_absent_peer_until_exp
     assert_eq!(step(&after(&published, peer(None), now + 900 * DAY)), Some(Step::Publishing));
     assert!(published.concerns(&settings(), now + DAY)[0].remedy.contains("--force"));
     let used = after(&published, peer(None), now + 1000 * DAY);
-    assert_eq!(
-        after(&used, peer(None), old.root_expiry() - HOUR).roots()[1..].last(),
-        old.roots().last()
-    );
+    assert!(after(&used, peer(None), old.root_expiry() - HOUR).roots().contains(&old.roots()[0]));
     assert!(!after(&used, peer(None), old.root_expiry()).roots().contains(&old.roots()[0]));
 }
 
@@ -154,6 +151,8 @@ fn an_issuer_from_a_clock_that_ran_ahead_is_replaced() {
     let ahead = settled(ca.clone(), &[], now + 100 * DAY);
     assert!(!accepts(&trusting(&ca, "shop"), &ahead, now));
     assert!(accepts(&trusting(&ca, "shop"), &settled(ahead, &[], now), now));
+    let born_ahead = Authority::generate(settings().trust_domain, now + DAY).unwrap();
+    assert!(accepts(&trusting(&born_ahead, "shop"), &settled(born_ahead, &[], now), now));
 }
 
 #[test]
@@ -207,4 +206,22 @@ fn a_backup_is_outdated_by_a_new_root_and_not_by_a_new_issuer() {
         settled(ordered(&ca, order, now).unwrap(), &[], now).concerns(&settings(), now).len()
     };
     assert_eq!([Order::RotateIssuer, ROTATE, Order::Compromised].map(concerns), [0, 1, 1]);
+}
+
+#[test]
+fn a_restore_brings_back_no_disowned_line_no_expired_root_and_nothing_that_was_lifted() {
+    let (first, _, now) = publishing();
+    let revocation = "shop/sa/web".parse::<borough_config::Revocation>().unwrap();
+    let backed_up =
+        ordered(&first, Order::Revoke { revocation: revocation.clone(), pod: None }, now).unwrap();
+    let restore =
+        || Order::Restore { ca: String::from_utf8(backed_up.to_stored()).unwrap(), replace: true };
+    let lifted = ordered(&backed_up, Order::Lift { revocation }, now).unwrap();
+    let revoked = |over: &Authority| ordered(over, restore(), now).unwrap().revoked().count();
+    assert_eq!([revoked(&lifted), revoked(&authority("a.borough"))], [0, 1]);
+
+    let later = settled(ordered(&lifted, ROTATE, now + DAY).unwrap(), &[], now + DAY);
+    assert!(matches!(ordered(&later, restore(), first.root_expiry()), Err(Refusal::ExpiredBackup)));
+    let fresh = ordered(&later, Order::Compromised, now).unwrap();
+    assert!(matches!(ordered(&fresh, restore(), now), Err(Refusal::Disowned)));
 }

@@ -180,6 +180,8 @@ async fn a_long_lived_own_token_counts_for_its_first_hour_only() {
 
 /// The audit trail's lines while `calls` runs.
 async fn audited(calls: impl Future<Output = ()>) -> Vec<serde_json::Value> {
+    // With one subscriber alone, tracing lets another test's thread turn these lines off for all.
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry());
     let file = tempfile::NamedTempFile::new().unwrap();
     let subscriber = tracing_subscriber::fmt()
         .json()

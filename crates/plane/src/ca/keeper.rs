@@ -10,13 +10,15 @@ use std::{
 };
 
 use borough_cluster::{CaSecret, CaStore, SecretData};
-use borough_config::{AUDIT_TARGET, Role, SecretName};
+use borough_config::{AUDIT_TARGET, Role};
 use borough_pki::{
     Authority, StoredCaError,
-    ca::{Concern, ImportError, Intermediate, Order, Refusal, Report, Settings, Witness},
+    ca::{Change, Concern, ImportError, Intermediate, Order, Refusal, Report, Settings, Witness},
 };
 
 const MAX_REFUSALS: usize = 16;
+/// A forced deadline can pass while the plane is down. Proxies get this long to come back first.
+const SETTLING_TIME: Duration = Duration::from_secs(10);
 /// At other times, reporting who is behind would cost a write for every pod that starts.
 const WATCHFUL_AFTER_ORDER: Duration = Duration::from_secs(3600);
 
@@ -32,6 +34,7 @@ pub(super) struct Keeper {
     faults: Vec<Concern>,
     refused: VecDeque<(String, String)>,
     watchful_until: SystemTime,
+    settled_at: Option<SystemTime>,
     logged: Vec<Concern>,
     written: Option<Report>,
 }
@@ -61,6 +64,7 @@ impl Keeper {
             faults,
             refused,
             watchful_until: UNIX_EPOCH,
+            settled_at: None,
             logged,
             written,
         }
@@ -139,7 +143,8 @@ impl Keeper {
         if let Some((id, order)) = order.filter(|(_, order)| !is_first_start || is_repair(order)) {
             self.watchful_until = now + WATCHFUL_AFTER_ORDER;
             let name = order.as_ref().map_or_else(|_| "unknown".to_owned(), ToString::to_string);
-            let outcome = match (order, &stored) {
+            let is_compromise = matches!(order, Ok(Order::Compromised));
+            let mut outcome = match (order, &stored) {
                 (Ok(order), Err(loss)) if !order.is_repair() => {
                     let Concern { detail, remedy, .. } = self.explain(loss);
                     Err(format!("{detail}. {remedy}"))
@@ -157,13 +162,20 @@ impl Keeper {
                     }
                 }
             };
+            // A plane that has lost its CA does not know that it had this key too.
+            if let (Ok(ca), true) = (&mut outcome, is_compromise)
+                && let Some(followed) = self.follow(now).await
+            {
+                ca.disown(&followed);
+            }
             return self.conclude(&secret, id, &name, outcome, witnesses, now).await;
         }
 
-        let followed = match self.settings.issuer_secret.clone() {
-            Some(name) => self.follow(&name, now).await,
-            None => None,
-        };
+        let followed = self.follow(now).await;
+        let is_settling = witnesses.is_none_or(|witnesses| {
+            let until = *self.settled_at.get_or_insert(now + SETTLING_TIME);
+            now < until && stored.as_ref().is_ok_and(|ca| !ca.holdouts(witnesses, now).is_empty())
+        });
         let cannot_sign =
             |error| Concern::failure(error, "Restart the plane, and report this if it lasts.");
         let (domain, lifetimes) = (self.settings.trust_domain.clone(), &self.settings.lifetimes);
@@ -172,6 +184,7 @@ impl Keeper {
                 .advance(&self.settings, followed.as_ref(), witnesses, now)
                 .map_err(cannot_sign)?
             {
+                Some((_, Change::Retired(_))) if is_settling => return Ok(false),
                 Some((ca, change)) => (ca, change.to_string()),
                 None => return Ok(false),
             },
@@ -266,10 +279,12 @@ impl Keeper {
     }
 
     /// What is wrong with the followed Secret is noted, and leaves the CA as it is.
-    async fn follow(&mut self, name: &SecretName, now: SystemTime) -> Option<Intermediate> {
+    async fn follow(&mut self, now: SystemTime) -> Option<Intermediate> {
+        let name = &self.settings.issuer_secret.clone()?;
         let read = async {
             let data = self.store.read_secret(name).await.map_err(|error| error.to_string())?;
-            let known = self.followed.take().filter(|(known, _)| *known == data);
+            let known =
+                self.followed.take().filter(|(known, it)| *known == data && now < it.expiry());
             let intermediate =
                 known.map_or_else(|| self.read_intermediate(&data, now), |(_, it)| Ok(it));
             let intermediate = intermediate

@@ -145,7 +145,11 @@ async fn an_order_counts_once_and_is_answered_whether_or_not_a_cut_write_landed(
         run(&store, config().ca_settings(), true).await;
         assert_eq!(run(&store, config().ca_settings(), true).await.orders[&id], None);
         let document: serde_json::Value = serde_json::from_slice(&store.stored().unwrap()).unwrap();
-        assert_eq!(document["disownedKeys"].as_array().unwrap().len(), 1);
+        assert_eq!(
+            document["disownedKeys"].as_array().unwrap().len(),
+            2,
+            "one key and one lineage"
+        );
     }
 }
 

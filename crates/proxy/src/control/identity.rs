@@ -12,12 +12,14 @@ use borough_api::{
     v1::{CertifyRequest, identity_service_client::IdentityServiceClient},
 };
 use borough_pki::{Credential, PendingKey};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
-use super::{Failure, Plane, Retry};
+use super::{Failure, Plane, Retry, Signals};
 use crate::Mesh;
 
 const CALL_TIME_LIMIT: Duration = Duration::from_secs(15);
+/// A new certificate that is turned down too is not replaced at once.
+const LEAST_USE: Duration = Duration::from_secs(10);
 /// All proxies hear of a new root at once, and need not ask at once.
 const ROTATION_SPREAD: Duration = Duration::from_secs(2);
 /// Timers stand still while a VM is suspended, and the wall clock does not.
@@ -27,7 +29,7 @@ pub(super) async fn keep_certified(
     token_file: &Path,
     mut plane: watch::Receiver<Plane>,
     mesh: &Mesh,
-    certified: &Notify,
+    signals: &Signals,
 ) -> ! {
     loop {
         let mut retry = Retry::new("cannot get a certificate");
@@ -41,9 +43,13 @@ pub(super) async fn keep_certified(
         tracing::info!(identity = %credential.holder().id, "got a certificate");
         mesh.keyring.credential.store(Some(credential.clone()));
         mesh.held.lock().signed_under.clone_from(&root);
-        certified.notify_one();
+        signals.certified.notify_one();
         let is_void = |plane: &Plane| !credential.is_valid(&plane.trust(), SystemTime::now());
         let is_outdated = |plane: &Plane| !["", &root].contains(&plane.signing_root.as_str());
+        let turned_down = async {
+            tokio::time::sleep(LEAST_USE).await;
+            signals.turned_down.notified().await;
+        };
         let superseded = async {
             drop(plane.wait_for(|plane| is_void(plane) || is_outdated(plane)).await);
             if !is_void(&plane.borrow()) {
@@ -53,6 +59,7 @@ pub(super) async fn keep_certified(
         tokio::select! {
                     () = wall_clock_reaches(credential.renewal_time(fastrand::f64()), SystemTime::now) => {}
                     () = superseded => {}
+            () = turned_down => {}
         }
     }
 }

@@ -208,7 +208,8 @@ impl World {
         let (ca, trust) = (self.sites[index].ca.clone(), self.sites[index].trust(now));
         let held = [ca.roots(), self.sites[index].peer.anchors(now)].concat();
         for number in 0..PROXIES {
-            let is_mounted = self.one_in(2);
+            let (is_mounted, is_prompt) =
+                (self.one_in(2), self.one_in(2) || self.sites[index].is_forced);
             let proxy = &mut self.sites[index].proxies[number];
             if now < proxy.away_until {
                 continue;
@@ -236,8 +237,7 @@ impl World {
                 (trust.clone(), held.iter().map(|it| Fingerprint::of(it)).collect());
 
             let is_due = proxy.expiry < now + LIFETIMES.leaf / 2;
-            if is_due || (proxy.word.signed_under != Some(ca.signing_root()) && self.random.bool())
-            {
+            if is_due || (proxy.word.signed_under != Some(ca.signing_root()) && is_prompt) {
                 let (account, uid) = ("web".parse().unwrap(), "u1".parse().unwrap());
                 let chain = self.sign(
                     index,
