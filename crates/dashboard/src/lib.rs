@@ -65,7 +65,7 @@ impl Dashboard {
     /// Shows each visitor what the token that a login proxy forwards for them may see.
     pub fn shared(config: SharedConfig, listener: TcpListener) -> Self {
         let site = Site::public(&config.host);
-        Self { listener, server: Server::new(site, Door::Shared(Shared::new(config))) }
+        Self { listener, server: Server::new(site, Door::Shared(Shared::new(config).into())) }
     }
 
     /// Answers until it is dropped.

@@ -39,7 +39,7 @@ pub struct Server {
 
 pub enum Door {
     Local(Local),
-    Shared(Shared),
+    Shared(Box<Shared>),
 }
 
 impl Server {

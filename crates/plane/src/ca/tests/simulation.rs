@@ -169,7 +169,8 @@ impl World {
         let (is_apart, forces, cut) =
             (now < self.apart_until, self.one_in(25), self.one_in(3).then(|| self.random.bool()));
         let (site, proxy) = (&mut self.sites[index], self.random.usize(1..PROXIES));
-        site.is_forced &= site.is_rotating();
+        // After a write that was cut, `ca` may be behind what is stored.
+        site.is_forced &= site.keeper.is_none() || site.is_rotating();
         if leaves && !site.is_forced && site.proxies[proxy].away_until <= now {
             site.proxies[proxy].away_until = now + absence;
         }
