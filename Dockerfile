@@ -4,12 +4,13 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN for program in borough borough-proxy; do \
+RUN for program in borough borough-proxy borough-launcher; do \
       cargo rustc --locked --release --package borough --bin "$program" \
         -- -C target-feature=+crt-static -C strip=symbols || exit 1; \
     done
 RUN install -D target/release/borough /image/usr/local/bin/borough \
     && install -D target/release/borough-proxy /image/usr/local/bin/borough-proxy \
+    && install -D target/release/borough-launcher /image/usr/local/bin/borough-launcher \
     && install -D -m 644 LICENSE /image/usr/share/doc/borough/LICENSE \
     && install -d -m 1777 /image/tmp \
     && install -d /image/etc \

@@ -2,9 +2,9 @@
 
 mod daemon;
 
-use std::{net::IpAddr, process::ExitCode};
+use std::{io, net::IpAddr, process::ExitCode};
 
-use borough_config::{PlaneRef, pod};
+use borough_config::{Mode, PlaneRef, pod};
 use borough_proxy::{AccessLog, Config};
 use clap::Parser;
 
@@ -13,14 +13,23 @@ use clap::Parser;
 #[command(name = "borough-proxy", version)]
 struct Args {
     /// The plane, as NAMESPACE/NAME
-    #[arg(long, env = pod::PLANE_VARIABLE)]
-    plane: PlaneRef,
+    #[arg(long, env = pod::PLANE_VARIABLE, required_unless_present = "redirect")]
+    plane: Option<PlaneRef>,
     /// The pod's address
-    #[arg(long, env = pod::POD_IP_VARIABLE)]
-    pod_ip: IpAddr,
+    #[arg(long, env = pod::POD_IP_VARIABLE, required_unless_present = "redirect")]
+    pod_ip: Option<IpAddr>,
+    /// All of the pod's addresses
+    #[arg(long, env = pod::POD_IPS_VARIABLE, value_delimiter = ',')]
+    pod_ips: Vec<IpAddr>,
+    /// preload, launcher, off or nftables
+    #[arg(long, env = pod::MODE_VARIABLE, default_value = "off")]
+    mode: Mode,
     /// Print a line for each request and connection
     #[arg(long, env = pod::ACCESS_LOG_VARIABLE, value_parser = ["json"], value_name = "FORMAT")]
     access_log: Option<String>,
+    /// Send all TCP of this network namespace to the proxy's ports, and exit. Needs NET_ADMIN
+    #[arg(long, conflicts_with_all = ["plane", "pod_ip"])]
+    redirect: bool,
     #[command(flatten)]
     log: daemon::Log,
 }
@@ -30,19 +39,22 @@ struct Args {
 async fn main() -> ExitCode {
     let args = Args::parse();
     args.log.start();
-    let run = async {
-        let access_log = args.access_log.map(|_| AccessLog::to(std::io::stdout())).transpose()?;
-        borough_proxy::run(
-            Config { access_log, ..Config::in_pod(&args.plane, args.pod_ip) },
-            daemon::stop_signal()?,
-        )
-        .await
-    };
-    match run.await {
+    match run(args).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error}");
             ExitCode::FAILURE
         }
     }
+}
+
+async fn run(Args { plane, pod_ip, pod_ips, mode, access_log, .. }: Args) -> io::Result<()> {
+    let Some((plane, pod_ip)) = plane.zip(pod_ip) else { return borough_proxy::redirect() };
+    let access_log = access_log.map(|_| AccessLog::to(io::stdout())).transpose()?;
+    let other_ip = pod_ips.into_iter().find(|ip| *ip != pod_ip);
+    borough_proxy::run(
+        Config { access_log, other_ip, mode, ..Config::in_pod(&plane, pod_ip) },
+        daemon::stop_signal()?,
+    )
+    .await
 }

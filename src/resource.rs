@@ -73,6 +73,9 @@ impl Window {
 
 /// `deploy/web`, with the namespace in front if it is not `here`.
 pub fn display(resource: &Resource, here: &str) -> String {
+    if resource.kind == "Outside" {
+        return "(outside)".to_owned();
+    }
     let kind = KINDS.iter().find(|(kind, ..)| *kind == resource.kind);
     let short =
         kind.map_or_else(|| resource.kind.to_lowercase(), |(_, short, _)| (*short).to_owned());

@@ -1,8 +1,10 @@
 //! `borough check`.
 
 mod cluster;
+mod coverage;
 mod finding;
 mod health;
+mod network;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -77,7 +79,13 @@ impl Args {
         }
         match client.health().await {
             Ok(health) => {
-                findings.extend(health::examine(&health, client.plane(), client.namespace()))
+                findings.extend(health::examine(&health, client.plane(), client.namespace()));
+                findings.extend(coverage::examine(&health));
+                if let Some(login) = &cluster {
+                    findings.extend(
+                        network::examine(login.client(), client.plane(), client.namespace()).await,
+                    );
+                }
             }
             Err(error) => {
                 let plane = client.plane();

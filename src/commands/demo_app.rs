@@ -1,7 +1,10 @@
 //! `borough demo-app`: the demo's servers and clients as a program, so that the cluster tests have
 //! gRPC and a server that speaks first with no second image.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use borough_api::listen;
@@ -20,6 +23,8 @@ pub enum Command {
         grpc: u16,
         #[arg(long)]
         greeter: u16,
+        #[arg(long, default_value = "0.0.0.0")]
+        address: IpAddr,
     },
     /// Make gRPC calls on one connection to HOST:PORT
     CallGrpc {
@@ -28,6 +33,9 @@ pub enum Command {
         succeeding: u32,
         #[arg(long, default_value_t = 0)]
         failing: u32,
+        /// After each call that succeeds
+        #[arg(long, default_value_t = 0)]
+        pause_millis: u64,
     },
     /// Wait for the greeting at HOST:PORT, and have a word echoed
     Greet { address: String },
@@ -36,8 +44,8 @@ pub enum Command {
 impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
-            Self::Serve { http, grpc, greeter } => {
-                let bind = |port| listen::bind((Ipv4Addr::UNSPECIFIED, port).into());
+            Self::Serve { http, grpc, greeter, address } => {
+                let bind = |port| listen::bind((address, port).into());
                 tokio::select! {
                     () = app::serve_http(bind(http)?) => Ok(()),
                     served = app::serve_grpc(bind(grpc)?) => served,
@@ -45,12 +53,13 @@ impl Command {
                     () = daemon::stop_signal()? => Ok(()),
                 }
             }
-            Self::CallGrpc { address, succeeding, failing } => {
+            Self::CallGrpc { address, succeeding, failing, pause_millis } => {
                 let resolved: SocketAddr =
                     lookup_host(&address).await?.next().context("the name has no address")?;
                 let grpc = Grpc::connect(resolved, &address).await?;
                 for _ in 0..succeeding {
                     grpc.check().await?;
+                    tokio::time::sleep(Duration::from_millis(pause_millis)).await;
                 }
                 for _ in 0..failing {
                     grpc.call_missing_method().await?;

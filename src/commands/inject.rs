@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use borough_api::{ClientError, Login, LoginError};
 use borough_config::{Namespace, PlaneRef};
-use borough_manifest::{ImageRef, Inject, ManifestError, Quantity, Resources, Rewritten};
+use borough_manifest::{
+    CaptureMode, ImageRef, Inject, ManifestError, Quantity, Resources, Rewritten, Takeover,
+};
 
 use super::install::ContainerOptions;
 use crate::{
@@ -29,6 +31,15 @@ pub struct Args {
     /// Have the proxy print a JSON line for each request and connection
     #[arg(long)]
     access_log: bool,
+    /// rootless, or nftables where pods may have NET_ADMIN [default: rootless]
+    #[arg(long, value_name = "MODE")]
+    capture: Option<CaptureMode>,
+    /// preload, launcher for static binaries, or off [default: preload]
+    #[arg(long, value_name = "HOW")]
+    takeover: Option<Takeover>,
+    /// Do not set HTTP_PROXY, HTTPS_PROXY and NO_PROXY
+    #[arg(long)]
+    no_proxy_variables: bool,
     /// The proxy's CPU request
     #[arg(long, value_name = "QUANTITY")]
     proxy_cpu_request: Option<Quantity>,
@@ -71,6 +82,9 @@ impl Args {
             resources,
             log_level,
             access_log: self.access_log,
+            capture: self.capture,
+            takeover: self.takeover,
+            proxy_variables: !self.no_proxy_variables,
         };
         self.input.rewrite(scope, |manifest| borough_manifest::inject(manifest, &options))
     }

@@ -17,9 +17,9 @@ use tokio::{
 use crate::{mesh::*, tcp::pass};
 
 /// What the cluster's DNS gives for every name. Nothing dials it.
-const REAL: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 99);
+pub const REAL: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 99);
 
-async fn serve_cluster_dns(mesh: &Mesh) {
+pub async fn serve_cluster_dns(mesh: &Mesh) {
     let answer = |query: &[u8]| {
         let mut answer = Message::from_vec(query).ok()?.into_response();
         answer.add_answer(Record::from_rdata(
@@ -213,7 +213,7 @@ async fn before_the_plane_has_spoken_no_service_resolves_to_plaintext() {
     let mesh = Mesh::lay_out(|_, _, _| ());
     serve_cluster_dns(&mesh).await;
     let _proxy = mesh.web.spawn_proxy().unwrap();
-    assert_eq!(resolves(&mesh, "not.a.service", |_| true).await, REAL);
+    assert_eq!(resolves(&mesh, "not.a.service.at.all", |_| true).await, REAL);
     assert_eq!(
         mesh.web.ask("api", RecordType::A).await.unwrap().metadata.response_code,
         ResponseCode::ServFail

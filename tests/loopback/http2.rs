@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 
+use borough_demo::sandbox::ServiceSpec;
 use bytes::Bytes;
 use h2::{
     Reason, RecvStream, SendStream,
@@ -10,6 +11,7 @@ use h2::{
 };
 use http::{HeaderMap, Request, Response};
 use tokio::{
+    net::TcpStream,
     sync::{mpsc, oneshot},
     task::JoinHandle,
 };
@@ -36,9 +38,13 @@ struct Call {
 }
 
 impl Ends {
-    /// The server sends its settings first, as gRPC servers do.
     async fn connect(mesh: &Mesh) -> Self {
         let (client, server) = mesh.connection().await;
+        Self::over(client, server).await
+    }
+
+    /// The server sends its settings first, as gRPC servers do.
+    async fn over(client: TcpStream, server: TcpStream) -> Self {
         let ((accept, accepted), (go_away, mut going)) =
             (mpsc::unbounded_channel(), oneshot::channel());
         let server_task = tokio::spawn(async move {
@@ -79,6 +85,22 @@ impl Ends {
         let (request, respond) = soon(self.accepted.recv()).await.unwrap();
         Call { response, upload, request, respond }
     }
+}
+
+/// Its requests stay with one server, whose fate the client then shares.
+async fn pinned_connection() -> (Mesh, Ends) {
+    let mesh = Mesh::start_with(|sandbox, _, _| {
+        sandbox
+            .put_service(ServiceSpec {
+                address: None,
+                ..ServiceSpec::of("api", APP_PORT, APP_PORT)
+            })
+            .unwrap()
+    })
+    .await;
+    let client = mesh.web.connect("api", APP_PORT).await.unwrap();
+    let ends = Ends::over(client, soon(mesh.app.accept()).await.unwrap().0).await;
+    (mesh, ends)
 }
 
 fn grpc_status(code: u32) -> HeaderMap {
@@ -202,9 +224,8 @@ async fn resets_cross_the_mesh_both_ways_and_cost_one_stream() {
 }
 
 #[tokio::test]
-async fn a_server_that_goes_away_finishes_its_calls_and_the_client_is_told() {
-    let mesh = Mesh::start().await;
-    let mut ends = Ends::connect(&mesh).await;
+async fn a_named_pod_that_goes_away_finishes_its_calls_and_the_client_is_told() {
+    let (mesh, mut ends) = pinned_connection().await;
     let mut call = ends.call("text/plain").await;
     ends.go_away.take().unwrap().send(()).unwrap();
     let told = borough_demo::sandbox::eventually(async || {
@@ -229,9 +250,8 @@ async fn a_server_that_goes_away_finishes_its_calls_and_the_client_is_told() {
 }
 
 #[tokio::test]
-async fn a_server_that_dies_takes_the_clients_connection_with_it() {
-    let mesh = Mesh::start().await;
-    let mut ends = Ends::connect(&mesh).await;
+async fn a_named_pod_that_dies_takes_the_clients_connection_with_it() {
+    let (mesh, mut ends) = pinned_connection().await;
     let call = ends.call("application/grpc").await;
     ends.server_task.abort();
     assert!(soon(call.response).await.unwrap_err().is_io());

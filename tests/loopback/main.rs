@@ -1,6 +1,7 @@
 //! Real planes, proxies and the CLI on loopback, with a folder for a cluster. Needs no root.
 #![allow(clippy::unwrap_used)]
 
+mod balancing;
 mod ca;
 mod ca_cli;
 mod capture;
@@ -11,12 +12,15 @@ mod dashboard;
 mod documents;
 mod federation;
 mod floods;
+mod headless;
 mod http2;
 mod membership;
 mod mesh;
 mod metrics;
 mod peer_planes;
 mod renewal;
+mod takeover;
 mod tcp;
 mod telemetry;
 mod tunnel;
+mod variables;

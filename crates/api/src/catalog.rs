@@ -1,5 +1,7 @@
 //! The Services of a plane, and the differences by which a proxy follows them.
 
+pub mod rules;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{

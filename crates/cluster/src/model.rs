@@ -1,6 +1,7 @@
 //! The little that a plane keeps of Kubernetes objects. A change to any other field wakes nobody.
 
 mod convert;
+mod rules;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,6 +10,7 @@ use std::{
     sync::Arc,
 };
 
+use borough_api::v1::CallRules;
 use borough_config::{AccountName, Namespace, PeerName, PlaneRef, PodUid};
 
 use tokio::sync::watch;
@@ -52,6 +54,14 @@ pub struct Pod {
     pub probed_ports: BTreeSet<u16>,
     pub loopback_ports: BTreeSet<u16>,
     pub opaque_ports: BTreeSet<u16>,
+    /// A dual-stack pod's second.
+    pub other_address: Option<IpAddr>,
+    /// It declares a port that is not TCP.
+    pub has_other_ports: bool,
+    /// Its address is its node's.
+    pub on_host_network: bool,
+    /// Its proxy captures by nftables.
+    pub is_redirected: bool,
 }
 
 /// What controls a pod. A pod with no controller is its own workload.
@@ -73,6 +83,10 @@ pub struct Service {
     pub sticky: bool,
     /// The peers to which its owner agrees to export it.
     pub export_to: BTreeSet<PeerName>,
+    pub addresses: Vec<IpAddr>,
+    pub rules: Option<CallRules>,
+    /// Its annotations that cannot be used.
+    pub flaws: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -104,6 +118,7 @@ pub struct SliceEndpoint {
     pub pod_uid: PodUid,
     /// False for a pod that is terminating and still serves.
     pub ready: bool,
+    pub hostname: Option<String>,
 }
 
 /// A ConfigMap that is labelled as a document's.

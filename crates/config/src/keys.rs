@@ -17,7 +17,8 @@ pub const LOOPBACK_PORTS: &str = "borough.mesh/loopback-ports";
 /// Annotation on a pod: ports, separated by commas, whose traffic is carried as plain TCP even when
 /// it is HTTP.
 pub const OPAQUE_PORTS: &str = "borough.mesh/opaque-ports";
-/// Annotation on a Service: [`OFF`] makes its name resolve to its real address.
+/// Annotation on a Service: [`OFF`] keeps calls to it and its pods out of the mesh. On a pod:
+/// `rootless` or `nftables`.
 pub const CAPTURE: &str = "borough.mesh/capture";
 /// Annotation on a Service outside the plane's own namespace: the peers, separated by commas, to
 /// which its owner agrees to export it.
@@ -26,5 +27,23 @@ pub const EXPORT_TO: &str = "borough.mesh/export-to";
 pub const INJECT: &str = "borough.mesh/inject";
 /// Annotation on a pod: `json` or [`OFF`], for the access log of its proxy. `inject` reads it.
 pub const ACCESS_LOG: &str = "borough.mesh/access-log";
+/// Annotation on a pod: `preload`, `launcher` or [`OFF`].
+pub const TAKEOVER: &str = "borough.mesh/takeover";
+/// Annotation on a pod: `on` or [`OFF`].
+pub const PROXY_VARIABLES: &str = "borough.mesh/proxy-variables";
+/// Annotation on a pod: how long its containers wait before they are told to stop.
+pub const DRAIN_SECONDS: &str = "borough.mesh/drain-seconds";
+
+/// Annotation on a Service: how long a request may wait for the head of its response.
+pub const TIMEOUT: &str = "borough.mesh/timeout";
+/// Annotation on a Service: how often a request that failed may be sent again.
+pub const RETRIES: &str = "borough.mesh/retries";
+/// Annotation on a Service: the methods, separated by commas, that may be.
+pub const RETRY_METHODS: &str = "borough.mesh/retry-methods";
+/// Annotation on a Service: the statuses, separated by commas, after which they are.
+pub const RETRY_STATUSES: &str = "borough.mesh/retry-statuses";
+/// Annotation on a Service: retries as a percentage of requests.
+pub const RETRY_BUDGET: &str = "borough.mesh/retry-budget";
+
 /// The value that turns a feature off.
 pub const OFF: &str = "off";

@@ -6,6 +6,7 @@
 pub mod document;
 pub mod keys;
 mod lifetimes;
+mod mode;
 mod names;
 mod plane;
 pub mod pod;
@@ -15,6 +16,7 @@ mod service_key;
 mod trust_record;
 
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
+pub use mode::Mode;
 pub use names::{
     AccountName, InvalidName, Namespace, ObjectUid, PeerName, PlaneName, PodUid, PublicHost,
     SecretName, ServiceName, TrustDomain,

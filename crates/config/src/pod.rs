@@ -1,5 +1,7 @@
 //! What `inject` puts in a pod and the proxy expects to find there.
 
+use std::net::Ipv4Addr;
+
 /// The proxy's container.
 pub const PROXY_CONTAINER: &str = "borough-proxy";
 /// The proxy's program in the image.
@@ -28,3 +30,27 @@ pub const POD_IP_VARIABLE: &str = "BOROUGH_POD_IP";
 pub const LOG_VARIABLE: &str = "BOROUGH_LOG";
 /// Variable: `json` for an access log on standard output.
 pub const ACCESS_LOG_VARIABLE: &str = "BOROUGH_ACCESS_LOG";
+
+/// Variable: the pod's `status.podIPs`.
+pub const POD_IPS_VARIABLE: &str = "BOROUGH_POD_IPS";
+/// Variable: how the proxy captures, as [`Mode`](crate::Mode) names it.
+pub const MODE_VARIABLE: &str = "BOROUGH_MODE";
+
+/// Where the proxy serves its own pod: DNS, and the proxy variables.
+pub const PROXY_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 127, 0, 53);
+/// The init container that sets nftables up.
+pub const REDIRECT_CONTAINER: &str = "borough-redirect";
+/// With nftables, the proxy's own connections are known by this user, and are not redirected.
+pub const REDIRECT_EXEMPT_USER: u32 = 7643;
+
+/// The launcher in the image.
+pub const LAUNCHER_PROGRAM: &str = "/usr/local/bin/borough-launcher";
+/// The folder in [`STATE_DIR`] with the files below, and the socket that they ask the proxy by.
+pub const TAKEOVER_FOLDER: &str = "takeover";
+/// Where the other containers mount that folder.
+pub const TAKEOVER_DIR: &str = "/.borough";
+pub const LIBRARY_FILE: &str = "takeover.so";
+pub const LAUNCHER_FILE: &str = "launcher";
+pub const SOCKET_FILE: &str = "socket";
+/// The file in [`STATE_DIR`] that the other containers mount over `/etc/ld.so.preload`.
+pub const PRELOAD_LIST_FILE: &str = "ld.so.preload";

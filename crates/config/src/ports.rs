@@ -10,5 +10,12 @@ pub const DASHBOARD: u16 = 7480;
 pub const TUNNEL: u16 = 7643;
 /// Plane and proxy: `GET /ready` and `GET /live` for the kubelet, and nothing else.
 pub const HEALTH: u16 = 7644;
+/// Proxy, on loopback: the app's calls, by the proxy variables or as nftables redirects them.
+pub const OUTBOUND: u16 = 7645;
+/// Proxy: calls in plaintext, as nftables redirects them.
+pub const INBOUND: u16 = 7646;
 /// Proxy: DNS for its pod. `resolv.conf` cannot name another port.
 pub const DNS: u16 = 53;
+
+/// What no app of a meshed pod can have.
+pub const OF_PROXY: [u16; 5] = [DNS, TUNNEL, HEALTH, OUTBOUND, INBOUND];

@@ -15,6 +15,9 @@ pub struct ServiceKey<'a> {
 }
 
 impl<'a> ServiceKey<'a> {
+    /// The name under which a namespace's meshed pods are listed as if they were a Service's.
+    pub const EVERY_POD: &'static str = "*";
+
     pub fn split(key: &'a str) -> Option<Self> {
         let (namespace, rest) = key.split_once('/')?;
         let (name, peer) =

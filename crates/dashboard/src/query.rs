@@ -114,7 +114,8 @@ impl Target {
 
     /// `None` for what is known by its identity alone, which has no page.
     pub fn of(resource: &Resource) -> Option<Self> {
-        let is_outsider = ["ServiceAccount", "Namespace"].contains(&resource.kind.as_str());
+        let is_outsider =
+            ["ServiceAccount", "Namespace", "Service"].contains(&resource.kind.as_str());
         let namespace = resource.namespace.parse().ok().filter(|_| !is_outsider)?;
         Some(Self { namespace, resource: Some(resource.clone()) })
     }

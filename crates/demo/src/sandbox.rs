@@ -23,7 +23,7 @@ use borough_cluster::{
     folder::{Folder, TokenSpec},
     model::Account,
 };
-use borough_config::{PlaneRef, Right, ports};
+use borough_config::{Mode, PlaneRef, Right, ports};
 use borough_manifest::{Install, Subject};
 use borough_plane::Listeners;
 use ipnet::Ipv4Net;
@@ -155,6 +155,9 @@ impl Sandbox {
         let proxy = borough_proxy::Config {
             plane_address: self.plane_address(ports::CONTROL).to_string(),
             pod_ip: address.into(),
+            other_ip: None,
+            mode: Mode::Off,
+            owns_network: false,
             token_file: dir.join("token"),
             trust_dir: self.folder.trust_dir(plane, &namespace),
             resolv_conf: dir.join("real-resolv.conf"),

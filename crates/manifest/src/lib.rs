@@ -32,7 +32,7 @@ pub use limits::{
 };
 pub use note::{Note, Outcome};
 pub use options::{ImageRef, InvalidOption, LogLevel, PullPolicy};
-pub use pod::Inject;
+pub use pod::{CaptureMode, Inject, Takeover};
 pub use print::{to_json_list, to_yaml};
 pub use render::render;
 pub use resources::{Quantity, RequestAboveLimit, Resources};

@@ -158,6 +158,8 @@ macro_rules! choice {
     };
 }
 
+pub(crate) use choice;
+
 choice!(
     /// When the kubelet pulls the image.
     PullPolicy,

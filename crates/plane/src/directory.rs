@@ -9,14 +9,14 @@ mod peer;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use borough_api::{
-    catalog::Catalog,
+    catalog::{self, Catalog},
     v1::{LocalPod, UncapturedService},
 };
 use borough_cluster::model::{Account, ConfigMap, Pod, Service, Snapshot};
-use borough_config::{Namespace, PeerName, PodUid, Revocation, TrustDomain};
+use borough_config::{Namespace, PeerName, PodUid, Revocation, ServiceKey, TrustDomain};
 use borough_pki::{Principal, SpiffeId};
 use tokio::sync::watch;
 
@@ -48,6 +48,8 @@ pub(crate) struct Member {
     pub(crate) catalog: Catalog,
     pub(crate) uncaptured: Vec<UncapturedService>,
     pub(crate) watch_errors: Vec<String>,
+    pub(crate) service_flaws: Vec<String>,
+    every_pod: Arc<catalog::Service>,
     /// By name.
     services: BTreeMap<String, Arc<Service>>,
     pub(crate) config_maps: Vec<Arc<ConfigMap>>,
@@ -115,6 +117,26 @@ impl Directory {
             Some((peer.spec.trust_domain.to_string(), exports.ports_of(&entry.pod.uid)?))
         });
         LocalPod { exports: exports.collect(), ..entry.local.clone() }
+    }
+
+    /// The Services that a pod's proxy is told of.
+    pub(crate) fn catalog_for(&self, entry: &PodEntry) -> Cow<'_, Catalog> {
+        let mut catalog = Cow::Borrowed(&self.catalog);
+        for (namespace, member) in self.members.iter().filter(|_| entry.pod.is_redirected) {
+            catalog.to_mut().0.insert(
+                format!("{namespace}/{}", ServiceKey::EVERY_POD).into(),
+                member.every_pod.clone(),
+            );
+        }
+        catalog
+    }
+
+    pub(crate) fn pod_at(&self, address: IpAddr) -> Option<&PodEntry> {
+        self.pods().find(|PodEntry { pod, .. }| {
+            [pod.address, pod.other_address].contains(&Some(address))
+                && !pod.finished
+                && !pod.on_host_network
+        })
     }
 
     /// The keys under which proxies know a peer's Service. Its usual name is never taken from a

@@ -1,7 +1,13 @@
 //! Who may be at the far end of a connection: decided when it opens, and again for every open one
 //! when the plane's word changes.
 
-use std::{collections::HashMap, io, pin::Pin, sync::Arc};
+use std::{
+    collections::HashMap,
+    io,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use borough_api::v1::LocalPod;
 use borough_config::TrustDomain;
@@ -14,7 +20,7 @@ use crate::Mesh;
 /// The connections that are being carried through tunnels. Locked when one opens or closes, and
 /// never for a request.
 #[derive(Default)]
-pub(crate) struct Admissions(Mutex<State>);
+pub(crate) struct Admissions(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -29,38 +35,24 @@ pub(crate) struct Admission {
     pub(crate) called_port: Option<u16>,
 }
 
-struct Entry<'a> {
-    admissions: &'a Admissions,
+/// Held while a connection is open. As a future, it ends when that would no longer be let through.
+pub(crate) struct Admitted {
+    admissions: Arc<Mutex<State>>,
     id: u64,
+    revoked: oneshot::Receiver<()>,
 }
 
 impl Mesh {
-    /// Runs `carry` for as long as its connection would still be let through. It is pinned
-    /// by the caller, or every connection would hold two copies of it.
-    pub(crate) async fn while_admitted<T>(
-        &self,
-        admission: Admission,
-        carry: Pin<&mut impl Future<Output = io::Result<T>>>,
-    ) -> io::Result<T> {
-        let withdrawn =
-            || io::Error::new(io::ErrorKind::ConnectionAborted, "the far end is trusted no longer");
-        let (revoke, revoked) = oneshot::channel();
-        let _entry = {
-            // Under the lock, so that no change can fall between this check and the next review.
-            let mut state = self.admissions.0.lock();
-            if !self.admits(&admission) {
-                return Err(withdrawn());
-            }
-            state.last_id += 1;
-            let id = state.last_id;
-            state.open.insert(id, (admission, revoke));
-            Entry { admissions: &self.admissions, id }
-        };
-        tokio::select! {
-            biased;
-            _ = revoked => Err(withdrawn()),
-            carried = carry => carried,
+    pub(crate) fn admit(&self, admission: Admission) -> io::Result<Admitted> {
+        // Under the lock, so that no change can fall between this check and the next review.
+        let mut state = self.admissions.0.lock();
+        if !self.admits(&admission) {
+            return Err(withdrawn());
         }
+        state.last_id += 1;
+        let (id, (revoke, revoked)) = (state.last_id, oneshot::channel());
+        state.open.insert(id, (admission, revoke));
+        Ok(Admitted { admissions: self.admissions.0.clone(), id, revoked })
     }
 
     /// Closes the connections that would not be let through now.
@@ -95,8 +87,20 @@ impl Mesh {
     }
 }
 
-impl Drop for Entry<'_> {
-    fn drop(&mut self) {
-        self.admissions.0.lock().open.remove(&self.id);
+impl Future for Admitted {
+    type Output = io::Error;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Error> {
+        Pin::new(&mut self.revoked).poll(cx).map(|_| withdrawn())
     }
+}
+
+impl Drop for Admitted {
+    fn drop(&mut self) {
+        self.admissions.lock().open.remove(&self.id);
+    }
+}
+
+fn withdrawn() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionAborted, "the far end is trusted no longer")
 }

@@ -1,62 +1,69 @@
-//! Rootless capture: a meshed Service's name resolves to a loopback address on which the proxy
-//! listens.
+//! How the app's calls reach the proxy. Without privilege, a meshed name resolves to a loopback
+//! address on which the proxy listens.
 //!
 //! While the app listens on all addresses at some port, a dial of any loopback address at that port
 //! reaches the app itself, and a proxy that got there first would crash the app. So the proxy binds
-//! no port that the app may want, and gives a loopback answer only while it holds every port of the
-//! Service there.
+//! no port that the app may want, unless that was taken over, and gives a loopback answer only while
+//! it holds every port of the name there.
 
 mod addresses;
+mod detours;
 pub(crate) mod dns;
+mod names;
+pub(crate) mod redirected;
+mod report;
 mod resolv;
+pub(crate) mod variables;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     io,
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
 };
 
-use borough_api::{
-    catalog::Service,
-    listen,
-    v1::{CaptureReport, PortClash},
-};
-use borough_config::ServiceKey;
+use borough_api::{catalog::Service, listen, v1::Endpoint};
+use borough_config::Mode;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::addresses::AddressBook;
-use crate::{Config, Mesh, View, outbound};
+use self::{addresses::AddressBook, detours::Detours, names::Meshed};
+use crate::{
+    Config, Mesh, View,
+    outbound::{self, Route, address_label, is_named},
+};
 
-/// Of each kind of name, so that the report fits one message.
-const MAX_REPORTED: usize = 300;
+/// Of a headless Service's pods in one answer.
+const MAX_ANSWERED: usize = 256;
 
 pub(crate) struct Capture {
     mesh: Arc<Mesh>,
     state: Mutex<State>,
+    detours: Mutex<Detours>,
 }
 
 struct State {
     book: AddressBook,
-    /// The Services that the pod has looked up.
-    held: HashMap<Arc<str>, Held>,
-    /// Those that were not meshed when it last did.
+    /// The names that the pod has looked up.
+    held: BTreeMap<Meshed, Held>,
+    /// The Services that were not meshed when it last did.
     forwarded: BTreeSet<Arc<str>>,
 }
 
 #[derive(Default)]
 struct Held {
     listeners: BTreeMap<u32, AbortOnDropHandle<()>>,
-    /// A port of the Service that the proxy does not hold.
+    /// A port of the name that the proxy does not hold.
     clash: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 enum Answer {
-    Loopback(Ipv4Addr),
+    Addresses(Vec<IpAddr>),
     /// Whatever the cluster's DNS says.
     Real,
+    /// The cluster's DNS may hear of a pod first, and its answer would mean plaintext.
+    Missing,
     /// Any address would be wrong.
     Withheld,
 }
@@ -65,135 +72,194 @@ impl Capture {
     pub(crate) fn open(config: &Config, mesh: Arc<Mesh>) -> io::Result<Self> {
         let book = AddressBook::open(&config.state_dir, config.capture_range)?;
         // The app may still hold answers from before a restart.
-        let held = book.services().map(|service| (service.clone(), Held::default())).collect();
-        Ok(Self { mesh, state: Mutex::new(State { book, held, forwarded: BTreeSet::new() }) })
+        let held = book.names().map(|line| (Meshed::of_line(line), Held::default())).collect();
+        Ok(Self {
+            mesh,
+            state: Mutex::new(State { book, held, forwarded: BTreeSet::new() }),
+            detours: Mutex::default(),
+        })
     }
 
-    /// Brings the listeners in line with a new view.
+    /// Brings the listeners in line with a new view, or with a port that was taken over.
     pub(crate) fn follow(&self, view: &View) {
         let State { book, held, forwarded } = &mut *self.state.lock();
         forwarded.retain(|name| view.catalog.0.contains_key(name));
         for (name, held) in held {
-            match (view.catalog.0.get(name), book.get(name)) {
+            match (view.catalog.0.get(&name.service), book.get(&name.line())) {
                 (Some(service), Some(address)) => self.listen(held, name, address, service, view),
                 _ => *held = Held::default(),
             }
         }
     }
 
-    /// The meshed Services whose calls go round the mesh, or may.
-    pub(crate) fn report(&self) -> CaptureReport {
-        let Some(view) = self.mesh.view.load_full() else { return CaptureReport::default() };
-        let state = self.state.lock();
-        let captured = view.catalog.0.iter().filter(|(_, service)| service.spec.capture);
-        // One with no pod yet is captured too, but nothing calls it.
-        let stale = captured.clone().filter(|(name, service)| {
-            state.forwarded.contains(*name) && !service.endpoints.is_empty()
-        });
-        let own = self.mesh.identity();
-        let is_neighbour = |name: &str| {
-            let here = own.as_ref().and_then(|id| id.namespace());
-            ServiceKey::split(name)
-                .zip(here)
-                .is_some_and(|(key, here)| key.peer.is_none() && key.namespace == here.as_str())
-        };
-        let clashes = captured.filter_map(|(name, service)| {
-            let held = state.held.get(name);
-            let port = match held {
-                Some(held) => held.clash?,
-                // Few pods call their own Service, or most of those in other namespaces.
-                None if view.pod.services.iter().any(|own| own == &**name)
-                    || !is_neighbour(name) =>
-                {
-                    return None;
-                }
-                None => *service
-                    .spec
-                    .ports
-                    .iter()
-                    .find(|port| view.pod.reserved_ports.contains(port))?,
-            };
-            let (unreachable, looked_up) = (is_mesh_only(service), held.is_some());
-            Some(PortClash { service: name.to_string(), port, unreachable, looked_up })
-        });
-        CaptureReport {
-            clashes: clashes.take(MAX_REPORTED).collect(),
-            stale_answers: stale.map(|(name, _)| name.to_string()).take(MAX_REPORTED).collect(),
-            withdrawn: state
-                .book
-                .imported()
-                .filter(|name| !view.catalog.0.contains_key(*name))
-                .map(Into::into)
-                .take(MAX_REPORTED)
-                .collect(),
+    /// Where a dial of `address` goes. `None` for a loopback address that stands for nothing.
+    fn route_to(&self, address: SocketAddr) -> Option<Route> {
+        match address.ip() {
+            IpAddr::V4(ip) if self.mesh.config.capture_range.contains(&ip) => {
+                Some(Meshed::of_line(self.state.lock().book.name_at(ip)?).route(address.port()))
+            }
+            ip if self.mesh.pod_ips().any(|own| own == ip) => Some(Route::Outside(address)),
+            _ => Some(
+                self.mesh
+                    .view
+                    .load()
+                    .as_ref()?
+                    .route_to(address)
+                    .unwrap_or(Route::Outside(address)),
+            ),
         }
     }
 
-    /// The answer for the Service with this key.
-    fn answer(&self, name: &str) -> Answer {
+    /// The Service behind a name, or else the answer for that name.
+    fn look_up(&self, name: &Meshed) -> Result<(Arc<View>, Arc<Service>), Answer> {
         // Until the plane has spoken, the real address could mean plaintext to a meshed Service.
-        let Some(view) = self.mesh.view.load_full() else { return Answer::Withheld };
-        let State { book, held, forwarded } = &mut *self.state.lock();
-        let Some((name, service)) = view.catalog.0.get_key_value(name) else {
+        let view = self.mesh.view.load_full().ok_or(Answer::Withheld)?;
+        let (State { book, forwarded, .. }, key) = (&mut *self.state.lock(), &name.service);
+        let Some(service) = view.catalog.0.get(key).cloned() else {
             // When trust ends, an app reconnects at once, and must not then go on in plaintext.
-            let is_meshed = name.contains('@') || book.was_imported(name) || view.is_unknown(name);
-            return if is_meshed { Answer::Withheld } else { Answer::Real };
+            let is_meshed = key.contains('@') || book.was_imported(key) || view.is_unknown(key);
+            return Err(if is_meshed { Answer::Withheld } else { Answer::Real });
         };
+        if name.host.is_some() && !service.spec.headless {
+            return Err(if service.spec.imported { Answer::Missing } else { Answer::Real });
+        }
+        if self.mesh.config.mode == Mode::Nftables && !service.spec.imported {
+            return Err(Answer::Real);
+        }
         if !service.spec.capture {
-            forwarded.insert(name.clone());
-            return Answer::Real;
+            forwarded.insert(key.clone());
+            return Err(Answer::Real);
         }
-        forwarded.remove(name);
-        let noted = if service.spec.imported && !name.contains('@') {
-            book.note_imported(name)
-        } else {
-            Ok(())
-        };
-        let address = match noted.and_then(|()| book.assign(name)) {
-            Ok(address) => address,
-            Err(error) => {
-                tracing::error!(service = %name, %error, "cannot assign a loopback address");
-                return Answer::Withheld;
+        forwarded.remove(key);
+        if service.spec.imported && !key.contains('@') {
+            book.note_imported(key).map_err(unrecorded)?;
+        }
+        Ok((view, service))
+    }
+
+    fn answer(&self, name: &Meshed) -> Answer {
+        let answer = self.look_up(name).and_then(|(view, service)| {
+            if service.spec.headless {
+                return self.answer_with_pods(name, &service, &view);
             }
-        };
-        let held = held.entry(name.clone()).or_default();
-        self.listen(held, name, address, service, &view);
-        match held.clash {
-            None => Answer::Loopback(address),
-            Some(_) if is_mesh_only(service) => Answer::Withheld,
-            Some(_) => Answer::Real,
+            Ok(match self.hold(name, &service, &view)? {
+                Some(address) => Answer::Addresses(vec![address.into()]),
+                None if is_mesh_only(&service) => Answer::Withheld,
+                None => Answer::Real,
+            })
+        });
+        answer.unwrap_or_else(|answer| answer)
+    }
+
+    /// Each meshed pod has an address of its own, but for this pod, which may want to bind its name.
+    fn answer_with_pods(
+        &self,
+        name: &Meshed,
+        service: &Service,
+        view: &View,
+    ) -> Result<Answer, Answer> {
+        let named = service
+            .endpoints
+            .values()
+            .filter(|it| name.host.as_ref().is_none_or(|host| is_named(it, host)));
+        let mut addresses = Vec::new();
+        for endpoint in named.take(MAX_ANSWERED) {
+            let real = endpoint.address.parse().or(Err(Answer::Withheld))?;
+            let is_own = real == self.mesh.config.pod_ip && !service.spec.imported;
+            let pod = Meshed { service: name.service.clone(), host: Some(label(endpoint).into()) };
+            let held = if is_own || endpoint.spiffe_id.is_empty() {
+                Some(real)
+            } else {
+                self.hold(&pod, service, view)?.map(IpAddr::V4)
+            };
+            addresses
+                .push(held.or((!is_mesh_only(service)).then_some(real)).ok_or(Answer::Withheld)?);
         }
+        Ok(match view.unconfirmed_since {
+            _ if !addresses.is_empty() => Answer::Addresses(addresses),
+            Some(_) => Answer::Withheld,
+            None => Answer::Missing,
+        })
+    }
+
+    /// The name's loopback address, unless a port clashes.
+    fn hold(
+        &self,
+        name: &Meshed,
+        service: &Service,
+        view: &View,
+    ) -> Result<Option<Ipv4Addr>, Answer> {
+        let State { book, held, .. } = &mut *self.state.lock();
+        let address = book.assign(&name.line().into()).map_err(unrecorded)?;
+        let held = held.entry(name.clone()).or_default();
+        self.listen(held, name, address, service, view);
+        Ok(held.clash.is_none().then_some(address))
     }
 
     fn listen(
         &self,
         held: &mut Held,
-        name: &Arc<str>,
+        name: &Meshed,
         address: Ipv4Addr,
         service: &Service,
         view: &View,
     ) {
-        let allowed = |port: &u32| {
-            service.spec.ports.contains(port) && !view.pod.reserved_ports.contains(port)
+        let ports = match &name.host {
+            // The dial is redirected whatever its port.
+            _ if self.mesh.config.mode == Mode::Nftables => return,
+            None => service.spec.ports.clone(),
+            Some(host) => {
+                let endpoint = service.endpoints.values().find(|endpoint| is_named(endpoint, host));
+                endpoint
+                    .iter()
+                    .flat_map(|endpoint| endpoint.target_ports.values().copied())
+                    .collect()
+            }
         };
+        let allowed = |port: &u32| ports.contains(port) && !self.is_reserved(*port, view);
         held.listeners.retain(|port, _| allowed(port));
-        for &port in service.spec.ports.iter().filter(|port| allowed(port)) {
+        for &port in ports.iter().filter(|port| allowed(port)) {
             // The bind fails when the app already listens at a port that it never declared.
             if !held.listeners.contains_key(&port)
                 && let Ok(number) = u16::try_from(port)
                 && let Ok(listener) = listen::bind((address, number).into())
             {
-                let serving = outbound::serve(listener, self.mesh.clone(), name.clone(), port);
+                let serving = outbound::serve(listener, self.mesh.clone(), name.route(number));
                 held.listeners.insert(port, AbortOnDropHandle::new(tokio::spawn(serving)));
             }
         }
-        let clash =
-            service.spec.ports.iter().copied().find(|port| !held.listeners.contains_key(port));
+        // A pod can be called at any port, and one that this pod has not declared, its twin has not either.
+        let is_open_ended =
+            name.host.is_some() && !ports.is_empty() && self.mesh.config.owns_network;
+        let undeclared = || {
+            self.mesh
+                .ports
+                .wildcards()
+                .into_iter()
+                .find(|port| !view.pod.reserved_ports.contains(port))
+        };
+        let clash = ports.iter().copied().find(|port| !held.listeners.contains_key(port));
+        let clash = clash.or_else(|| is_open_ended.then(undeclared).flatten());
         if let Some(port) = clash.filter(|_| clash != held.clash) {
-            tracing::warn!(service = %name, port, "not capturing a Service whose port this pod uses");
+            tracing::warn!(service = %name.service, port, "not capturing a Service whose port this pod uses");
         }
         held.clash = clash;
     }
+
+    fn is_reserved(&self, port: u32, view: &View) -> bool {
+        self.mesh.config.mode != Mode::Nftables
+            && view.pod.reserved_ports.contains(&port)
+            && !self.mesh.ports.is_yielded(port)
+    }
+}
+
+fn label(endpoint: &Endpoint) -> String {
+    if endpoint.hostname.is_empty() { address_label(endpoint) } else { endpoint.hostname.clone() }
+}
+
+fn unrecorded(error: io::Error) -> Answer {
+    tracing::error!(%error, "cannot assign a loopback address");
+    Answer::Withheld
 }
 
 /// A peer could bring about a port clash, and with it plaintext.

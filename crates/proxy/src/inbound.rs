@@ -1,11 +1,12 @@
 //! Accepts tunnels, and carries their connections to the pod's own app and nowhere else.
 
+mod app;
+pub(crate) mod plaintext;
+
 use std::{
     io,
     net::{IpAddr, Ipv4Addr},
-    pin::pin,
     sync::Arc,
-    time::Duration,
 };
 
 use borough_api::{
@@ -13,17 +14,15 @@ use borough_api::{
     lobby::Lobby,
     v1::{Direction, LocalPod, SeriesKey},
 };
+use borough_config::{Mode, ports};
 use borough_pki::Peer;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::TcpListener;
 
 use crate::{
     Mesh,
-    relay::{self, Handling},
+    relay::{self, Server},
     tunnel::{Acceptor, MAX_DIALS_PER_POD, Open, Tunnel, Verdict},
 };
-
-/// Shorter than the caller's own limit, so that it hears why.
-const APP_CONNECT_TIME_LIMIT: Duration = Duration::from_secs(3);
 
 const MAX_HANDSHAKES: usize = 256;
 
@@ -48,44 +47,35 @@ async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
     while let Some(open) = tunnel.next_open(&mesh.keyring).await? {
         let Some(view) = mesh.view.load_full().filter(|_| !mesh.relays.is_closed()) else { break };
         let _carrying = mesh.relays.token();
-        let (key, address) = (
-            series_key(tunnel.peer(), &open, &view.pod),
-            match mesh.may_call(tunnel.peer(), open.port, &view.pod) {
-                true => app_address(&open, &view.pod, mesh.pod_ip).ok_or(Verdict::PortClosed),
-                false => Err(Verdict::NotExported),
-            },
-        );
-        let handling = if view.pod.opaque_ports.contains(&open.port.into()) {
-            Handling::Opaque
-        } else {
-            Handling::ToApp
+        let key = series_key(tunnel.peer(), &open, &view.pod);
+        let address = match mesh.may_call(tunnel.peer(), open.port, &view.pod) {
+            true => app_address(open.port, &view.pod, mesh).ok_or(Verdict::PortClosed),
+            false => Err(Verdict::NotExported),
         };
+        let handling = app::handling(open.port, &view.pod);
         drop(view);
-
         let connected = match address {
-            Ok(address) => {
-                connect(mesh.pod_ip, address, open.port).await.map_err(|_| Verdict::AppRefused)
-            }
+            Ok(address) => app::connect(mesh, (address, open.port).into())
+                .await
+                .map_err(|_| Verdict::AppRefused),
             Err(refusal) => Err(refusal),
         };
-        let mut app = match connected {
-            Ok(app) => app,
+        let server = match connected {
+            Ok(app) => Server::plain(app, mesh.observer.opened(key), handling),
             Err(refusal) => {
                 mesh.observer.failed(key, &refusal.to_error(open.port));
                 tunnel.answer(refusal).await?;
                 continue;
             }
         };
+        let admitted = mesh.admit(tunnel.admission(Some(open.port)))?;
         tunnel.answer(Verdict::Accepted).await?;
-        let link = mesh.observer.opened(key);
-        let admission = tunnel.admission(Some(open.port));
-        let carried = {
-            let carry = pin!(
-                tunnel.carry(async |session| relay::relay(session, &mut app, link, handling).await)
-            );
-            mesh.while_admitted(admission, carry).await
-        };
-        if !carried.inspect_err(|_| relay::reset(app))? {
+        tokio::select! {
+            biased;
+            error = admitted => return Err(error),
+            relayed = relay::relay(&mut tunnel.session, server, None) => relayed?,
+        }
+        if !tunnel.session.is_finished() {
             break;
         }
         tunnel.say_done().await?;
@@ -100,30 +90,16 @@ fn series_key(peer: &Peer, open: &Open, pod: &LocalPod) -> SeriesKey {
         peer_pod_uid: peer.pod_uid.as_ref().map(ToString::to_string).unwrap_or_default(),
         peer_spiffe_id: peer.id.to_string(),
         service: pod.services.iter().find(|own| **own == open.service).cloned().unwrap_or_default(),
+        ..SeriesKey::default()
     }
 }
 
 /// A port that the app bound to loopback refuses a dial of the pod's address, and so stays private
 /// unless the pod lists it.
-fn app_address(open: &Open, pod: &LocalPod, pod_ip: IpAddr) -> Option<IpAddr> {
-    let port = u32::from(open.port);
-    let address =
-        if pod.loopback_ports.contains(&port) { Ipv4Addr::LOCALHOST.into() } else { pod_ip };
-    pod.open_ports.contains(&port).then_some(address)
-}
-
-/// Always from the pod's address: apps such as Postgres trust 127.0.0.1 with no password.
-async fn connect(pod_ip: IpAddr, address: IpAddr, port: u16) -> io::Result<TcpStream> {
-    let app = if address == pod_ip && !pod_ip.is_loopback() {
-        // The kernel picks that source itself, and a bind would use up ports sooner.
-        tokio::time::timeout(APP_CONNECT_TIME_LIMIT, TcpStream::connect((address, port))).await??
-    } else {
-        let socket = if pod_ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind((pod_ip, 0).into())?;
-        tokio::time::timeout(APP_CONNECT_TIME_LIMIT, socket.connect((address, port).into()))
-            .await??
-    };
-    app.set_nodelay(true)?;
-    Ok(app)
+fn app_address(port: u16, pod: &LocalPod, mesh: &Mesh) -> Option<IpAddr> {
+    let opens_any = mesh.config.mode == Mode::Nftables && !ports::OF_PROXY.contains(&port);
+    let listed = pod.loopback_ports.contains(&port.into()).then_some(Ipv4Addr::LOCALHOST.into());
+    let pod_ip = mesh.config.pod_ip;
+    (opens_any || pod.open_ports.contains(&port.into()))
+        .then(|| mesh.ports.moved_to(port, pod_ip).or(listed).unwrap_or(pod_ip))
 }

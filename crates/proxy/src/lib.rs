@@ -2,17 +2,20 @@
 //!
 //! A call goes from [`capture`] through [`outbound`] and a [`tunnel`] to the other pod's
 //! [`inbound`]. At both ends a [`relay`] moves the bytes and tells [`observe`] what it saw.
-//! [`admission`] ends it when trust does.
+//! [`admission`] ends it when trust does. [`takeover`] stands between the app's ports and the network.
 //! [`control`] talks to the plane, and nothing on the data path waits for it.
 
 mod admission;
 mod capture;
 mod control;
 mod inbound;
+mod kernel;
 mod observe;
 mod outbound;
 mod relay;
+mod takeover;
 mod tunnel;
+mod view;
 
 use std::{
     io,
@@ -24,19 +27,23 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
-use borough_api::{
-    catalog::{Catalog, Service},
-    listen, probes,
-    v1::{LocalPod, TrustReport},
-};
-use borough_config::{PlaneRef, ServiceKey, pod, ports};
+use borough_api::{listen, probes, v1::TrustReport};
+use borough_config::{Mode, PlaneRef, pod, ports};
 use borough_pki::{SpiffeId, tls::Keyring};
 use ipnet::Ipv4Net;
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::observe::AccessLog;
-use self::{admission::Admissions, capture::Capture, observe::Observer, tunnel::Pool};
+use self::{
+    admission::Admissions,
+    capture::Capture,
+    observe::Observer,
+    outbound::Balancers,
+    takeover::{Ports, Takeover},
+    tunnel::Pool,
+    view::View,
+};
+pub use self::{kernel::nftables::redirect, observe::AccessLog};
 
 /// The kubelet stops a sidecar after the app, so only the last bytes are still under way.
 const DRAIN_TIME_LIMIT: Duration = Duration::from_secs(3);
@@ -47,6 +54,11 @@ pub struct Config {
     /// The plane's control port, as `HOST:PORT`.
     pub plane_address: String,
     pub pod_ip: IpAddr,
+    /// A dual-stack pod's second address.
+    pub other_ip: Option<IpAddr>,
+    pub mode: Mode,
+    /// Whether every socket that the proxy can see is its own pod's.
+    pub owns_network: bool,
     pub token_file: PathBuf,
     /// The keys of the trust ConfigMap, as files.
     pub trust_dir: PathBuf,
@@ -68,12 +80,15 @@ impl Config {
         Self {
             plane_address: format!("{}:{}", plane.host(), ports::CONTROL),
             pod_ip,
+            other_ip: None,
+            mode: Mode::default(),
+            owns_network: true,
             token_file: [pod::IDENTITY_DIR, pod::TOKEN_FILE].iter().collect(),
             trust_dir: pod::IDENTITY_DIR.into(),
             state_dir: pod::STATE_DIR.into(),
             resolv_conf: "/etc/resolv.conf".into(),
             nameserver_port: ports::DNS,
-            dns_address: (Ipv4Addr::new(127, 127, 0, 53), ports::DNS).into(),
+            dns_address: (pod::PROXY_ADDRESS, ports::DNS).into(),
             capture_range: Ipv4Net::new_assert(Ipv4Addr::new(127, 128, 0, 0), 9),
             access_log: None,
         }
@@ -82,60 +97,33 @@ impl Config {
 
 /// What the data path works with.
 struct Mesh {
-    pod_ip: IpAddr,
+    config: Config,
     keyring: Arc<Keyring>,
     /// What the keyring holds, as the plane is told it.
     held: parking_lot::Mutex<TrustReport>,
     /// `None` until the plane has first answered. It is kept while the plane is away.
     view: ArcSwapOption<View>,
     pool: Pool,
+    balancers: Balancers,
+    ports: Ports,
     admissions: Admissions,
     observer: Observer,
     /// The app's connections that are being carried.
     relays: TaskTracker,
 }
 
-/// What the plane last said.
-#[derive(Debug, Clone, Default)]
-struct View {
-    pod: LocalPod,
-    catalog: Catalog,
-    /// Members whose Services the plane cannot list.
-    unknown_namespaces: Vec<String>,
-    /// When the plane was lost, if it is not back.
-    unconfirmed_since: Option<Instant>,
-}
-
-impl View {
-    fn is_unknown(&self, service: &str) -> bool {
-        ServiceKey::split(service).is_some_and(|key| {
-            key.peer.is_none() && self.unknown_namespaces.iter().any(|it| it == key.namespace)
-        })
-    }
-
-    /// Adds what was last known of the unknown namespaces, but for endpoints that prove no identity.
-    fn with_last_known(mut self, before: &Self) -> Self {
-        for (name, service) in &before.catalog.0 {
-            if self.is_unknown(name) {
-                let mut service = Service::clone(service);
-                service.endpoints.retain(|_, endpoint| !endpoint.spiffe_id.is_empty());
-                self.catalog.0.insert(name.clone(), Arc::new(service));
-            }
-        }
-        self
-    }
-}
-
 impl Mesh {
-    fn new(pod_ip: IpAddr, access_log: Option<AccessLog>) -> Arc<Self> {
+    fn new(config: &Config) -> Arc<Self> {
         Arc::new(Self {
-            pod_ip,
+            config: config.clone(),
             keyring: Arc::default(),
             held: Default::default(),
             view: ArcSwapOption::empty(),
             pool: Pool::default(),
+            balancers: Balancers::default(),
+            ports: Ports::default(),
             admissions: Admissions::default(),
-            observer: Observer::new(access_log),
+            observer: Observer::new(config.access_log.clone()),
             relays: TaskTracker::new(),
         })
     }
@@ -146,11 +134,14 @@ impl Mesh {
 
     fn note_plane_lost(&self) {
         if let Some(view) = self.view.load_full().filter(|view| view.unconfirmed_since.is_none()) {
-            self.view.store(Some(Arc::new(View {
-                unconfirmed_since: Some(Instant::now()),
-                ..View::clone(&view)
-            })));
+            let mut view = View::clone(&view);
+            view.unconfirmed_since = Some(Instant::now());
+            self.view.store(Some(Arc::new(view)));
         }
+    }
+
+    fn pod_ips(&self) -> impl Iterator<Item = IpAddr> {
+        [self.config.pod_ip].into_iter().chain(self.config.other_ip)
     }
 
     fn is_ready(&self) -> bool {
@@ -165,12 +156,16 @@ impl Mesh {
 
 /// Runs a proxy until `stop`, then lets the last bytes and the last report out.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<()> {
-    let mesh = Mesh::new(config.pod_ip, config.access_log.clone());
+    let mesh = Mesh::new(&config);
     let tunnels = listen::bind((config.pod_ip, ports::TUNNEL).into())?;
     let health = listen::bind((config.pod_ip, ports::HEALTH).into())?;
     let capture = Arc::new(Capture::open(&config, mesh.clone())?);
     let dns = capture::dns::Server::bind(&config, capture.clone()).await?;
 
+    let variables = listen::bind((config.dns_address.ip(), ports::OUTBOUND).into())?;
+    let names = dns.names();
+    let _redirected = capture::redirected::listen(&mesh, &capture)?;
+    let takeover = Takeover::open(&mesh, &capture).await?;
     let drained = CancellationToken::new();
     let probed = mesh.clone();
     let mut control = pin!(control::run(&config, &mesh, &capture, &drained));
@@ -180,6 +175,10 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
             never = inbound::serve(tunnels, &mesh) => never,
             never = dns.serve() => never,
             never = mesh.pool.keep_tidy() => never,
+            never = mesh.balancers.keep_tidy() => never,
+            never = capture::variables::serve(variables, &mesh, names) => never,
+            never = takeover.serve() => never,
+            never = takeover::bypass::keep_counting(&mesh) => never,
             never = probes::serve(health, move || probed.is_ready()) => never,
         }
         tracing::info!(connections = mesh.relays.len(), "stopping");

@@ -8,10 +8,11 @@ mod taps;
 
 use std::{
     io,
+    net::IpAddr,
     num::NonZeroU32,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant, SystemTime},
 };
@@ -45,6 +46,9 @@ pub(crate) struct Link {
     series: Arc<Series>,
     taps: Arc<Taps>,
     logged: Option<Box<Logged>>,
+    has_connection: bool,
+    /// Nothing counts while it may be the kubelet's probe.
+    is_tentative: AtomicBool,
 }
 
 /// What the access log will say of a connection.
@@ -61,15 +65,19 @@ pub(crate) struct Exchange {
     response: Option<(u16, Duration)>,
     grpc_status: Option<u32>,
     protocol: Protocol,
+    is_probe: bool,
     /// Made only for a tap or the access log.
     detail: Option<Box<v1::Exchange>>,
 }
 
 /// The parts of a request that a tap may show.
+#[derive(Default)]
 pub(crate) struct Summary<'a> {
     pub(crate) method: &'a str,
     pub(crate) authority: &'a str,
     pub(crate) target: &'a str,
+    /// Only to know a probe by.
+    pub(crate) user_agent: &'a [u8],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,9 +97,28 @@ impl Observer {
     }
 
     pub(crate) fn opened(&self, key: SeriesKey) -> Link {
-        let series = self.stats.series(key);
-        series.connection_opened();
-        let logged = self.access_log.clone().map(|log| {
+        let link = self.tentative(key);
+        link.confirm();
+        link
+    }
+
+    /// For requests that found no server.
+    pub(crate) fn unconnected(&self, key: SeriesKey) -> Link {
+        Link::new(self.stats.series(key), self.taps.clone())
+    }
+
+    /// A connection that the proxy does not carry.
+    pub(crate) fn sighted(&self, key: SeriesKey) -> Link {
+        let mut link = self.unconnected(key);
+        link.has_connection = true;
+        link.series.connection_opened();
+        link
+    }
+
+    /// It counts once its client has sent something other than a probe.
+    pub(crate) fn tentative(&self, key: SeriesKey) -> Link {
+        let mut link = self.unconnected(key);
+        link.logged = self.access_log.clone().map(|log| {
             Box::new(Logged {
                 log,
                 started: SystemTime::now(),
@@ -99,7 +126,8 @@ impl Observer {
                 response_bytes: 0.into(),
             })
         });
-        Link { series, taps: self.taps.clone(), logged }
+        (link.has_connection, link.is_tentative) = (true, true.into());
+        link
     }
 
     /// A connection that could not be made. The app sees only a reset, so the log says why.
@@ -121,7 +149,25 @@ impl Observer {
 }
 
 impl Link {
+    /// For a call that stays within the pod.
+    pub(crate) fn unobserved() -> Self {
+        Self::new(Arc::new(Series::new(SeriesKey::default())), Arc::default())
+    }
+
+    fn new(series: Arc<Series>, taps: Arc<Taps>) -> Self {
+        Self { series, taps, logged: None, has_connection: false, is_tentative: false.into() }
+    }
+
+    pub(crate) fn confirm(&self) {
+        if self.is_tentative.load(Relaxed) && self.is_tentative.swap(false, Relaxed) {
+            self.series.connection_opened();
+        }
+    }
+
     pub(crate) fn count_request_bytes(&self, count: usize) {
+        if self.is_tentative.load(Relaxed) {
+            return;
+        }
         self.series.request_bytes(count);
         if let Some(logged) = &self.logged {
             logged.request_bytes.fetch_add(count as u64, Relaxed);
@@ -129,24 +175,42 @@ impl Link {
     }
 
     pub(crate) fn count_response_bytes(&self, count: usize) {
+        if self.is_tentative.load(Relaxed) {
+            return;
+        }
         self.series.response_bytes(count);
         if let Some(logged) = &self.logged {
             logged.response_bytes.fetch_add(count as u64, Relaxed);
         }
     }
 
-    /// `summary` is called only for a tap or the access log.
+    /// `summary` is called only for a tap, the access log or a tentative link.
     pub(crate) fn begin<'a>(
         &self,
         protocol: Protocol,
-        summary: impl FnOnce() -> Summary<'a>,
+        summary: impl Fn() -> Summary<'a>,
     ) -> Exchange {
+        let is_probe =
+            self.is_tentative.load(Relaxed) && summary().user_agent.starts_with(b"kube-probe/");
+        if !is_probe {
+            self.confirm();
+        }
         let detail = (self.logged.is_some() || self.taps.any_open())
             .then(|| Box::new(detail(protocol, &summary())));
-        Exchange { started: Instant::now(), response: None, grpc_status: None, protocol, detail }
+        Exchange {
+            started: Instant::now(),
+            response: None,
+            grpc_status: None,
+            protocol,
+            is_probe,
+            detail,
+        }
     }
 
     pub(crate) fn end(&self, exchange: Exchange, ending: Ending) {
+        if exchange.is_probe {
+            return;
+        }
         let (success, latency) =
             (exchange.succeeded(ending), exchange.response.map(|(_, latency)| latency));
         self.series.request_ended(success, latency);
@@ -169,6 +233,9 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
+        if !self.has_connection || self.is_tentative.load(Relaxed) {
+            return;
+        }
         self.series.connection_closed();
         if let Some(Logged { log, started, request_bytes, response_bytes }) =
             self.logged.take().map(|it| *it)
@@ -194,7 +261,12 @@ impl Exchange {
         self.grpc_status = Some(status);
     }
 
-    fn succeeded(&self, ending: Ending) -> bool {
+    /// To the head of the response, or until now.
+    pub(crate) fn wait(&self) -> Duration {
+        self.response.map_or_else(|| self.started.elapsed(), |(_, latency)| latency)
+    }
+
+    pub(crate) fn succeeded(&self, ending: Ending) -> bool {
         let answered =
             self.response.is_some_and(|(status, _)| status < 500) && ending != Ending::Broken;
         answered
@@ -203,6 +275,19 @@ impl Exchange {
                 None => self.protocol != Protocol::Grpc || ending == Ending::Cancelled,
             }
     }
+}
+
+/// The key of plaintext with an end that is known only by its address. The world's addresses are
+/// too many to keep apart.
+pub(crate) fn plaintext_key(direction: v1::Direction, address: IpAddr) -> SeriesKey {
+    let is_private = match address {
+        IpAddr::V4(ip) => {
+            ip.is_private() || matches!(ip.octets(), [100, 64..128, ..] | [127 | 240.., ..])
+        }
+        IpAddr::V6(ip) => ip.is_unique_local() || ip.is_loopback(),
+    };
+    let peer_address = if is_private { address.to_string() } else { "public".to_owned() };
+    SeriesKey { direction: direction.into(), peer_address, ..SeriesKey::default() }
 }
 
 /// Query strings and user names in URLs often hold credentials, so they stay in the pod.

@@ -1,27 +1,29 @@
-//! Moves one connection's bytes between its client and its server.
+//! Moves one connection's bytes between its client and a server.
 //!
-//! HTTP/2 is relayed stream by stream. All else goes through unchanged, with [`http1`] looking on.
+//! HTTP/2 is relayed stream by stream. All else goes through unchanged, with [`http1`] deciding when.
 
+mod bytes;
 mod detect;
 mod http1;
 mod http2;
 mod pipe;
 mod replay;
+mod server;
 
-use std::{future::poll_fn, io, task::Poll, time::Duration};
+use std::{io, time::Duration};
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
 };
 
-use self::{
-    detect::Opening,
-    http1::Onlooker,
-    pipe::{Event, Fault, Pipe},
+use self::detect::Opening;
+pub(crate) use self::{
+    replay::Replay,
+    server::{Handling, Meter, Server, Wire},
 };
-use crate::observe::Link;
+use crate::outbound::Dialer;
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -30,34 +32,30 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 /// Finds a peer that vanished under a quiet connection.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
-/// A side that refuses writes may have answered first. Its answer has this long to get out.
-const LAST_WORDS_LIMIT: Duration = Duration::from_secs(2);
+/// Of an HTTP connection with no request. Longer than clients keep theirs, so that they close first.
+pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(3600);
+const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(2);
 
-/// Whether to look into a connection, and who its server is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Handling {
-    Opaque,
-    ToApp,
-    /// Unlike a gRPC server, another proxy does not mind being pinged.
-    ToProxy,
-}
-
-/// Returns when both sides have closed. After an error the caller must [`reset`] them.
+/// Returns when both sides have closed. After an error the caller must [`reset`] the client.
+/// With a `dialer`, requests may go to other servers too.
 pub(crate) async fn relay(
     client: &mut impl Stream,
-    server: &mut impl Stream,
-    link: Link,
-    handling: Handling,
+    mut server: Server,
+    dialer: Option<&Dialer>,
 ) -> io::Result<()> {
-    if handling == Handling::Opaque {
-        return relay_bytes(client, server, Opening::default(), Onlooker::of_bytes(&link)).await;
+    if server.handling == Handling::Opaque {
+        return bytes::relay(client, server, Opening::default(), None).await;
     }
-    let opening = detect::opening(client, server).await?;
+    let mut stream = server.wire.stream();
+    let opening = tokio::select! {
+        opening = detect::opening(client, &mut stream) => opening?,
+        error = server::withdrawal(&mut server.admitted) => return Err(error),
+    };
     if opening.is_http2() {
         // Boxed, so that other connections do not carry its size.
-        Box::pin(http2::relay(client, server, opening, link, handling)).await
+        Box::pin(http2::relay(client, server, opening, dialer)).await
     } else {
-        relay_bytes(client, server, opening, Onlooker::new(&link)).await
+        bytes::relay(client, server, opening, dialer).await
     }
 }
 
@@ -72,36 +70,11 @@ pub(crate) fn reset(stream: TcpStream) {
     let _ = stream.set_zero_linger();
 }
 
-async fn relay_bytes(
-    client: &mut impl Stream,
-    server: &mut impl Stream,
-    opening: Opening,
-    mut onlooker: Onlooker<'_>,
-) -> io::Result<()> {
-    onlooker.of_client(Event::Sent(&opening.from_client));
-    onlooker.of_server(Event::Sent(&opening.from_server));
-    let (mut up, mut down) = (Pipe::new(opening.from_client), Pipe::new(opening.from_server));
-    let (mut up_first, mut last_words) = (false, None);
-    poll_fn(|cx| {
-        // In turns, or a busy direction would use up the task's budget each time.
-        up_first = !up_first;
-        for is_up in [up_first, !up_first] {
-            if is_up {
-                up.drive(cx, client, server, &down, |event| onlooker.of_client(event));
-            } else {
-                down.drive(cx, server, client, &up, |event| onlooker.of_server(event));
-            }
-        }
-        match (up.outcome(), down.outcome()) {
-            (Some(Ok(())), Some(Ok(()))) => Poll::Ready(Ok(())),
-            (Some(Err(Fault::Write(kind))), None) | (None, Some(Err(Fault::Write(kind)))) => {
-                let limit = last_words
-                    .get_or_insert_with(|| Box::pin(tokio::time::sleep(LAST_WORDS_LIMIT)));
-                limit.as_mut().poll(cx).map(|()| Err(kind.into()))
-            }
-            (Some(Err(fault)), _) | (_, Some(Err(fault))) => Poll::Ready(Err(fault.into())),
-            _ => Poll::Pending,
-        }
-    })
-    .await
+/// Closing with bytes unread would reset the connection, and could cost the last response.
+async fn linger(stream: &mut (impl Stream + ?Sized)) -> io::Result<u64> {
+    let drain = async {
+        stream.shutdown().await?;
+        tokio::io::copy(stream, &mut tokio::io::sink()).await
+    };
+    tokio::time::timeout(CLOSE_TIME_LIMIT, drain).await?
 }

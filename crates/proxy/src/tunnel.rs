@@ -43,7 +43,8 @@ const VERDICT_TIME_LIMIT: Duration = Duration::from_secs(5);
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Tunnel {
-    stream: TlsStream<TcpStream>,
+    /// The connection that is being carried.
+    pub(crate) session: Session<TlsStream<TcpStream>>,
     far_end: Arc<Verified>,
 }
 
@@ -121,24 +122,15 @@ impl Tunnel {
 
     /// The caller's next wish, or `None` when the tunnel should close.
     pub(crate) async fn next_open(&mut self, keyring: &Keyring) -> io::Result<Option<Open>> {
-        let Ok(open) = timeout(IDLE_LIMIT, Open::read(&mut self.stream)).await else {
+        let Ok(open) = timeout(IDLE_LIMIT, Open::read(&mut self.session.tunnel)).await else {
             return Ok(None);
         };
         Ok(open?.filter(|_| self.is_still_trusted(keyring)))
     }
 
     pub(crate) async fn answer(&mut self, verdict: Verdict) -> io::Result<()> {
+        self.session.restart();
         self.send(&verdict.encode()).await
-    }
-
-    /// Carries one connection, and says whether it ended both ways.
-    pub(crate) async fn carry(
-        &mut self,
-        relay: impl AsyncFnOnce(&mut Session<'_, TlsStream<TcpStream>>) -> io::Result<()>,
-    ) -> io::Result<bool> {
-        let mut session = Session::new(&mut self.stream);
-        relay(&mut session).await?;
-        Ok(session.is_finished())
     }
 
     /// Tells the caller that the app has taken the connection's last byte.
@@ -148,7 +140,7 @@ impl Tunnel {
 
     /// Until then the far end would not hear an open, however long its app takes to read.
     pub(crate) async fn await_done(&mut self) -> io::Result<()> {
-        match self.stream.read_u8().await? {
+        match self.session.tunnel.read_u8().await? {
             wire::DONE => Ok(()),
             _ => Err(io::ErrorKind::InvalidData.into()),
         }
@@ -181,17 +173,18 @@ impl Tunnel {
             handshake.verified(state, side).filter(|_| state.alpn_protocol() == Some(tls::TUNNEL));
         let far_end = far_end
             .ok_or_else(|| io::Error::other("the peer does not speak Borough's tunnel protocol"))?;
-        Ok(Box::new(Self { stream, far_end: Arc::new(far_end) }))
+        Ok(Box::new(Self { session: Session::new(stream), far_end: Arc::new(far_end) }))
     }
 
     async fn ask(&mut self, open: &Open) -> io::Result<Verdict> {
+        self.session.restart();
         self.send(&open.encode()).await?;
-        timeout(VERDICT_TIME_LIMIT, Verdict::read(&mut self.stream)).await?
+        timeout(VERDICT_TIME_LIMIT, Verdict::read(&mut self.session.tunnel)).await?
     }
 
     async fn send(&mut self, message: &[u8]) -> io::Result<()> {
-        self.stream.write_all(message).await?;
-        self.stream.flush().await
+        self.session.tunnel.write_all(message).await?;
+        self.session.tunnel.flush().await
     }
 
     /// A new connection needs a certificate that is good now, though an open one outlives it.

@@ -9,7 +9,7 @@ HERE=$(dirname "$(readlink -f "$0")")
 source "$HERE/settings.sh"
 source "$HERE/tools.sh"
 source "$HERE/configure.sh"
-source "$HERE/busybox.sh"
+source "$HERE/images.sh"
 
 # The exit status of `status` when no cluster runs.
 STOPPED=3
@@ -31,6 +31,7 @@ up() {
   await "the node's first process" launched
   await_part containerd node_ctr version
   busybox_archive | import_archive
+  runtimes_archive | import_archive
   await_part "the node" inside kubectl wait --for=condition=Ready node/node --timeout=1s
   await_part "the controllers" inside kubectl get serviceaccount default
   await_part "cluster DNS" inside timeout 2 busybox nslookup -type=a kubernetes.default.svc.cluster.local "$NODE_IP"
@@ -56,7 +57,7 @@ run_inside() { # CMD...
   require_running
   # With no route out, a proxy would only swallow the calls to the API server.
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
-  export BOROUGH_E2E_BUSYBOX=$BUSYBOX_IMAGE BOROUGH_E2E_AUDIT_LOG=$AUDIT_LOG
+  export BOROUGH_E2E_BUSYBOX=$BUSYBOX_IMAGE BOROUGH_E2E_RUNTIMES=$RUNTIMES_IMAGE BOROUGH_E2E_AUDIT_LOG=$AUDIT_LOG
   exec nsenter --target "$(<"$STATE/pid")" --net -- "$@"
 }
 

@@ -54,7 +54,8 @@ configure_node() {
   cat >"$STATE/cni/10-bridge.conflist" <<JSON
 {"cniVersion": "1.0.0", "name": "borough-test", "plugins": [{
   "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
-  "ipam": {"type": "host-local", "subnet": "$POD_CIDR", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+  "ipam": {"type": "host-local", "ranges": [[{"subnet": "$POD_CIDR"}], [{"subnet": "$POD_CIDR6"}]],
+    "routes": [{"dst": "0.0.0.0/0"}, {"dst": "::/0"}]}}]}
 JSON
   cat >"$STATE/containerd.toml" <<TOML
 version = 2

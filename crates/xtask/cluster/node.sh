@@ -28,17 +28,19 @@ done
 ip link set lo up
 ip link add node0 type bridge
 ip address add "$NODE_IP/24" dev node0
+ip address add "$NODE_IP6/64" dev node0 nodad
 ip link set node0 up
+ip route add "$SERVICE_CIDR6" dev node0
 ip route add "$SERVICE_CIDR" dev node0
-sysctl -qw net.ipv4.ip_forward=1
-sysctl -qw net.bridge.bridge-nf-call-iptables=1 || fail "Services need bridge filtering; run \`modprobe br_netfilter\`"
+sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0
+sysctl -qw net.bridge.bridge-nf-call-{ip,ip6}tables=1 || fail "Services need bridge filtering; run \`modprobe br_netfilter\`"
 
 start containerd --config "$STATE/containerd.toml"
 start etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
   --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
 # This etcd sends no watch progress, without which the watch cache cannot serve consistent reads.
 start kube-apiserver --etcd-servers http://127.0.0.1:2379 --watch-cache=false \
-  --advertise-address "$NODE_IP" --service-cluster-ip-range "$SERVICE_CIDR" \
+  --advertise-address "$NODE_IP" --service-cluster-ip-range "$SERVICE_CIDR,$SERVICE_CIDR6" \
   --authorization-mode RBAC --allow-privileged --client-ca-file "$PKI/ca.crt" \
   --tls-cert-file "$PKI/apiserver.crt" --tls-private-key-file "$PKI/apiserver.key" \
   --kubelet-client-certificate "$PKI/admin.crt" --kubelet-client-key "$PKI/admin.key" \
@@ -53,8 +55,9 @@ start kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --
   --root-ca-file "$PKI/ca.crt" --service-account-private-key-file "$PKI/service-accounts.key" \
   --cluster-signing-cert-file "$PKI/ca.crt" --cluster-signing-key-file "$PKI/ca.key"
 start kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
-start kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override node --cluster-cidr "$POD_CIDR" \
+start kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override node --cluster-cidr "$POD_CIDR,$POD_CIDR6" \
   --conntrack-max-per-core 0
 start coredns -conf "$STATE/Corefile"
-start kubelet --kubeconfig "$KUBECONFIG" --config "$STATE/kubelet.yaml" --hostname-override node --node-ip "$NODE_IP"
+start kubelet --kubeconfig "$KUBECONFIG" --config "$STATE/kubelet.yaml" --hostname-override node \
+  --node-ip "$NODE_IP,$NODE_IP6"
 wait

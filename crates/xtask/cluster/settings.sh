@@ -4,12 +4,17 @@
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/borough
 CLIENTS=$CACHE/clients
 SERVERS=$CACHE/servers
+RUNTIMES=$CACHE/runtimes
 
 NODE_IP=10.200.0.1
 POD_CIDR=10.244.0.0/24
 SERVICE_CIDR=10.96.0.0/16
+NODE_IP6=fd00:200::1
+POD_CIDR6=fd00:244::/64
+SERVICE_CIDR6=fd00:96::/112
 API_SERVICE_IP=10.96.0.1
 BUSYBOX_IMAGE=borough.test/busybox:1
+RUNTIMES_IMAGE=borough.test/runtimes:1
 CONTAINERD_SOCKET=/run/containerd/containerd.sock
 # The node mounts an empty folder over each, so that it neither sees nor changes the machine's.
 PRIVATE_FOLDERS=(/run /var/log /var/lib/cni /var/lib/kubelet)

@@ -17,7 +17,7 @@ const STOPPED: i32 = 3;
 pub enum Action {
     /// Install the cluster's programs, from Debian and conda-forge
     Tools,
-    /// Start the cluster, with the image borough.test/busybox:1
+    /// Start the cluster, with the images borough.test/busybox:1 and borough.test/runtimes:1
     Up,
     /// Stop the cluster and delete its state
     Down,
@@ -79,7 +79,7 @@ pub fn save_logs(folder: &Path) -> Result<()> {
 }
 
 /// `program` in the cluster's network, with its admin's `KUBECONFIG`, the clients on `PATH`,
-/// `BOROUGH_E2E_BUSYBOX` and `BOROUGH_E2E_AUDIT_LOG`.
+/// `BOROUGH_E2E_BUSYBOX`, `BOROUGH_E2E_RUNTIMES` and `BOROUGH_E2E_AUDIT_LOG`.
 pub fn inside(program: impl AsRef<OsStr>) -> Command {
     let mut command = script();
     command.arg("exec").arg(program);

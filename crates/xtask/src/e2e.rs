@@ -17,6 +17,8 @@ use crate::{cluster, process};
 const TEST_TARGET: &str = "cluster";
 /// Every test that reads the audit log has this in its name.
 const AUDIT_TESTS: &str = "audit_log";
+/// The tests that need the test cluster's second image, and its two address families.
+const RUNTIME_TESTS: &str = "runtimes::";
 /// The tests mostly wait, but each runs a plane and its pods on the one node.
 const TEST_THREADS: &str = "3";
 const PULLABLE_BUSYBOX: &str = "busybox:1.37";
@@ -118,6 +120,7 @@ fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) ->
     };
     let mut tests = cluster::with_clients(cargo::build_test(TEST_TARGET)?);
     tests.env("KUBECONFIG", kubeconfig).env("BOROUGH_E2E_BUSYBOX", &args.busybox_image);
+    tests.args(["--skip", RUNTIME_TESTS]);
     match &args.audit_log {
         Some(file) => tests.env("BOROUGH_E2E_AUDIT_LOG", file),
         None => tests.env_remove("BOROUGH_E2E_AUDIT_LOG").args(["--skip", AUDIT_TESTS]),
@@ -125,6 +128,7 @@ fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) ->
     prepare(&mut tests, args, workspace, &image);
 
     let status = process::status(&mut tests)?;
+    eprintln!("NOT RUN: the tests in `{RUNTIME_TESTS}`, which need the test cluster.");
     if args.audit_log.is_none() {
         eprintln!("NOT RUN: the tests with `{AUDIT_TESTS}` in their name, which need --audit-log.");
     }

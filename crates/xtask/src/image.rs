@@ -62,6 +62,7 @@ pub fn build(workspace: &Workspace, profile: Profile) -> Result<Image> {
         fs::read(&license).with_context(|| format!("cannot read {}", license.display()))?;
     let cli = Program::read(&cargo::build_static_binary("borough", profile)?)?;
     let proxy = Program::read(&cargo::build_static_binary("borough-proxy", profile)?)?;
+    let launcher = Program::read(&cargo::build_static_binary("borough-launcher", profile)?)?;
     let compression = match profile {
         Profile::Dev => Compression::fast(),
         Profile::Release => Compression::default(),
@@ -70,6 +71,7 @@ pub fn build(workspace: &Workspace, profile: Profile) -> Result<Image> {
         &[
             Entry::Program(pod::CLI_PROGRAM, &cli.bytes),
             Entry::Program(pod::PROXY_PROGRAM, &proxy.bytes),
+            Entry::Program(pod::LAUNCHER_PROGRAM, &launcher.bytes),
             Entry::File(LICENSE_PATH, &license),
             Entry::File("/etc/nsswitch.conf", NSSWITCH.as_bytes()),
             Entry::Scratch("/tmp"),
@@ -115,6 +117,7 @@ mod tests {
             format!("ENV {}", config["Env"][0].as_str().unwrap()),
             format!("ENTRYPOINT {}", config["Entrypoint"]),
             format!("/image{}\n", pod::PROXY_PROGRAM),
+            format!("/image{}\n", pod::LAUNCHER_PROGRAM),
             format!("/image{}\n", pod::CLI_PROGRAM),
             format!("/image{LICENSE_PATH}\n"),
             format!("'{}'", NSSWITCH.trim()),

@@ -14,8 +14,8 @@ use kube::{Api, Client, api::ListParams};
 
 use super::finding::Finding;
 
-/// The first release with native sidecars on by default.
-const OLDEST_MINOR: u32 = 29;
+/// The first release with native sidecars and the `sleep` hook on by default.
+const OLDEST_MINOR: u32 = 30;
 
 pub(super) async fn examine(client: &Client, plane: &PlaneRef) -> Vec<Finding> {
     let version = match timed(client.apiserver_version()).await {
@@ -56,7 +56,7 @@ fn version(minor: &str, name: &str) -> Finding {
     match minor.trim_end_matches('+').parse::<u32>() {
         Ok(minor) if minor < OLDEST_MINOR => Finding::failed(
             "cluster",
-            format!("Kubernetes {name} has no native sidecars"),
+            format!("Kubernetes {name} is too old for the pods that `inject` makes"),
             format!("Ask the cluster's admin for Kubernetes 1.{OLDEST_MINOR} or later."),
         ),
         _ => Finding::ok("cluster", format!("Kubernetes {name}")),
@@ -156,9 +156,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cluster_without_native_sidecars_fails() {
+    fn a_cluster_that_is_too_old_fails() {
         assert_eq!(
-            ["28", "28+", "29", "34+"].map(|minor| version(minor, "v").has_failed()),
+            ["29", "29+", "30", "34+"].map(|minor| version(minor, "v").has_failed()),
             [true, true, false, false]
         );
     }

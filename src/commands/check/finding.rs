@@ -12,6 +12,9 @@ pub(super) struct Finding {
     status: Status,
     pub(super) detail: String,
     remedy: Option<String>,
+    /// The pods that it is about, and each of their ports.
+    #[serde(flatten)]
+    pub(super) coverage: Option<serde_json::Value>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -26,7 +29,7 @@ enum Status {
 
 impl Finding {
     pub(super) fn ok(check: &'static str, detail: impl Into<String>) -> Self {
-        Self { check, status: Status::Ok, detail: detail.into(), remedy: None }
+        Self { check, status: Status::Ok, detail: detail.into(), remedy: None, coverage: None }
     }
 
     pub(super) fn skipped(check: &'static str, detail: impl Into<String>) -> Self {

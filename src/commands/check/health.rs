@@ -39,6 +39,12 @@ pub(super) fn examine(
         findings.push(Finding::failed("state", &health.state_error, remedy));
     }
     findings.extend(health.documents.iter().map(document));
+    findings.extend(
+        health
+            .service_flaws
+            .iter()
+            .map(|flaw| Finding::warning("service", flaw, "It has no effect until it is mended.")),
+    );
     findings.push(proxies(health, namespace));
     findings.extend(revoked(health, plane));
 
@@ -131,7 +137,7 @@ fn clashes(health: &HealthResponse) -> Vec<Finding> {
             (false, true) => "calls to it would go in plaintext",
         };
         let detail = format!("Service {service} has port {port}, which is also used in {}; from there {effect}", some_of(&pods));
-        let remedy = "Give the Service a `port` that its callers do not listen on. Its `targetPort` can stay.";
+        let remedy = "Have that port taken over, as `coverage` says. Or give the Service a `port` that its callers do not listen on.";
         if unreachable && !only_possible { Finding::failed("capture", detail, remedy) } else { Finding::warning("capture", detail, remedy) }
     });
     findings.collect()
@@ -172,28 +178,30 @@ fn withdrawn(health: &HealthResponse) -> impl Iterator<Item = Finding> {
 
 fn uncaptured(service: &UncapturedService) -> Finding {
     let (cause, remedy) = match service.reason() {
-        Reason::Headless => {
-            ("is headless", "Call its pods through a Service with a cluster address.".to_owned())
-        }
-        Reason::NotTcp => {
-            ("has a port that is not TCP", "Move that port to a Service of its own.".to_owned())
-        }
+        Reason::NotTcp => (
+            "has a port that is not TCP",
+            "Move that port to a Service of its own, or use nftables capture.".to_owned(),
+        ),
         Reason::OptedOut => (
             "has opted out",
             format!("Remove its annotation {}, unless that is meant.", keys::CAPTURE),
         ),
-        Reason::Unspecified => {
+        Reason::Headless | Reason::Unspecified => {
             ("is not captured", "Use the CLI of the plane's release to see why.".to_owned())
         }
     };
     Finding::warning(
         "capture",
-        format!("Service {} {cause}, so calls to it go in plaintext", service.name),
+        format!(
+            "Service {} {cause}, so calls to it {} in plaintext",
+            service.name,
+            if service.reason() == Reason::NotTcp { "from static binaries go" } else { "go" }
+        ),
         remedy,
     )
 }
 
-fn some_of(names: &[&str]) -> String {
+pub(super) fn some_of(names: &[&str]) -> String {
     match names.split_at_checked(NAMES_SHOWN) {
         Some((shown, rest)) if !rest.is_empty() => {
             format!("{} and {} more", shown.join(", "), rest.len())

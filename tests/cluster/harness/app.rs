@@ -121,6 +121,15 @@ impl App {
         self.with_companions(self.object("apps/v1", "Deployment", spec))
     }
 
+    /// With a headless Service.
+    pub fn stateful_set(&self) -> Value {
+        let mut list = self.deployment();
+        list["items"][1]["spec"]["clusterIP"] = json!("None");
+        list["items"][2]["kind"] = json!("StatefulSet");
+        list["items"][2]["spec"]["serviceName"] = json!(self.name);
+        list
+    }
+
     /// It gets one attempt.
     pub fn job(self) -> Value {
         let app = self.pod("restartPolicy", json!("Never"));
@@ -153,6 +162,11 @@ pub fn example() -> String {
 
 pub fn busybox(name: &str, script: &str) -> Value {
     container(name, environment::busybox(), &["sh", "-c", script])
+}
+
+/// With Java, Node, Python and Postgres, and the programs of `tests/apps` in `/apps`.
+pub fn runtimes(script: &str) -> Value {
+    container("app", environment::runtimes(), &["sh", "-c", script])
 }
 
 pub fn demo_app(name: &str, words: &str) -> Value {

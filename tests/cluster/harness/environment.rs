@@ -18,6 +18,10 @@ pub fn busybox() -> String {
     required("BOROUGH_E2E_BUSYBOX")
 }
 
+pub fn runtimes() -> String {
+    required("BOROUGH_E2E_RUNTIMES")
+}
+
 pub fn audit_log() -> String {
     required("BOROUGH_E2E_AUDIT_LOG")
 }

@@ -259,6 +259,24 @@ impl Tenant {
             .to_vec()
     }
 
+    /// Waits until `edges` has each of these, as `CLIENT SERVER mtls` or `CLIENT SERVER plaintext`, and
+    /// returns all that it has.
+    #[track_caller]
+    pub fn await_edges(&self, query: &str, expected: &[impl AsRef<str>]) -> Vec<String> {
+        let line = |edge: &Value| {
+            let [client, server] =
+                ["client", "server"].map(|end| edge[end]["name"].as_str().unwrap_or("?"));
+            format!("{client} {server} {}", if edge["mtls"] == true { "mtls" } else { "plaintext" })
+        };
+        eventually("`edges` has the expected ones", || {
+            let edges: Vec<_> = self.edges(query).iter().map(line).collect();
+            let missing =
+                expected.iter().map(AsRef::as_ref).find(|it| !edges.iter().any(|edge| edge == it));
+            ensure!(missing.is_none(), "{missing:?} is not among {edges:#?}");
+            Ok(edges)
+        })
+    }
+
     /// Waits until the query's one row has exactly these figures, and returns that row.
     #[track_caller]
     pub fn await_counts(&self, query: &str, requests: u64, failures: u64) -> Value {

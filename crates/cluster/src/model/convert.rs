@@ -6,7 +6,7 @@ use borough_config::{
     PlaneRef,
     document::{DATA_KEY, MAX_DOCUMENT_BYTES},
     keys,
-    pod::PROXY_CONTAINER,
+    pod::{PROXY_CONTAINER, REDIRECT_CONTAINER},
 };
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -75,6 +75,13 @@ impl Followed for core::Pod {
             probed_ports: app().flat_map(probed_ports).collect(),
             loopback_ports: annotated_list(self, keys::LOOPBACK_PORTS),
             opaque_ports: annotated_list(self, keys::OPAQUE_PORTS),
+            has_other_ports: app()
+                .flat_map(|it| it.ports.iter().flatten())
+                .any(|port| !is_tcp(port.protocol.as_deref())),
+            other_address: status
+                .and_then(|status| status.pod_ips.as_ref()?.get(1)?.ip.parse().ok()),
+            on_host_network: spec.host_network == Some(true),
+            is_redirected: containers().any(|container| container.name == REDIRECT_CONTAINER),
         })
     }
 
@@ -91,6 +98,8 @@ impl Followed for core::Service {
             self.spec.as_ref().filter(|spec| spec.type_.as_deref() != Some("ExternalName"))?;
         let (tcp, other): (Vec<_>, Vec<_>) =
             spec.ports.iter().flatten().partition(|port| is_tcp(port.protocol.as_deref()));
+        let (rules, flaws) = super::rules::read(self.annotations());
+        let addresses = spec.cluster_ips.iter().flatten().filter_map(|it| it.parse().ok());
         Some(Service {
             name: self.name_any(),
             selector: spec.selector.clone().unwrap_or_default(),
@@ -103,6 +112,9 @@ impl Followed for core::Service {
                 .is_some_and(|value| value == keys::OFF),
             sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
             export_to: annotated_list(self, keys::EXPORT_TO),
+            addresses: addresses.collect(),
+            rules,
+            flaws,
         })
     }
 
@@ -123,7 +135,12 @@ impl Followed for EndpointSlice {
             // Kubernetes says to read an unknown `ready` as true.
             let ready = conditions.ready.unwrap_or(true);
             let pod_uid = endpoint.target_ref.as_ref()?.uid.as_ref()?.parse().ok()?;
-            (ready || conditions.serving == Some(true)).then_some(SliceEndpoint { pod_uid, ready })
+            let hostname = endpoint.hostname.clone();
+            (ready || conditions.serving == Some(true)).then_some(SliceEndpoint {
+                pod_uid,
+                ready,
+                hostname,
+            })
         });
         Some(Slice {
             service: self.labels().get("kubernetes.io/service-name")?.clone(),

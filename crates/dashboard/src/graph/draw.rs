@@ -74,6 +74,9 @@ fn label(call: &Call, (x, y): Point) -> Markup {
 fn node(end: &End, row: Option<&StatRow>, (x, y): Point, window: Window) -> Markup {
     let (title, place, note) = match &end.0 {
         None => ("deleted pods".to_owned(), String::new(), "no longer running".to_owned()),
+        Some(it) if it.kind == "Outside" => {
+            ("outside".to_owned(), String::new(), "no member's pod".to_owned())
+        }
         Some(it) if !it.peer.is_empty() => (
             it.name.clone(),
             format!("{} · {}", it.namespace, it.kind),
@@ -81,6 +84,7 @@ fn node(end: &End, row: Option<&StatRow>, (x, y): Point, window: Window) -> Mark
         ),
         Some(it) => {
             let note = match row {
+                _ if it.kind == "Service" => "called by address".to_owned(),
                 _ if end.is_identity() => "known by identity".to_owned(),
                 Some(row) if row.meshed_pods == 0 && row.pods > 0 => "no proxy".to_owned(),
                 Some(row) => units::count(row.pods as usize, "pod"),

@@ -67,6 +67,8 @@ pub fn full_name(resource: &Resource) -> String {
     match kind.as_str() {
         "ServiceAccount" => format!("{namespace}/sa/{name}{at}{peer}"),
         "Namespace" => format!("ns/{name}{at}{peer}"),
+        "Service" => format!("{namespace}/svc/{name}"),
+        "Outside" => "outside the mesh".to_owned(),
         _ => format!("{namespace}/{name}"),
     }
 }

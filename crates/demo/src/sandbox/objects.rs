@@ -1,5 +1,7 @@
 //! The manifests of a sandbox, as the API server and its controllers would hold them.
 
+use std::net::Ipv4Addr;
+
 use anyhow::Result;
 use borough_config::{Namespace, PlaneRef, keys};
 use borough_manifest::Inject;
@@ -8,6 +10,7 @@ use serde_json::{Value, json};
 use super::{IMAGE, Pod};
 
 pub(super) const TEMPLATE_HASH: &str = "7c9d5";
+const UNUSED_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 98);
 
 /// A pod of the Deployment `app`, which runs as the account `app`.
 #[derive(Debug, Clone)]
@@ -32,6 +35,9 @@ pub struct ServiceSpec {
     pub ports: Vec<(u16, u16)>,
     /// The peers to which its owner agrees to export it.
     pub export_to: Vec<String>,
+    /// Its cluster address. With none it is headless, and each pod's host name is the pod's name.
+    pub address: Option<Ipv4Addr>,
+    pub annotations: Vec<(String, String)>,
 }
 
 impl PodSpec {
@@ -55,6 +61,8 @@ impl ServiceSpec {
             app: app.into(),
             ports: vec![(port, target_port)],
             export_to: Vec::new(),
+            address: Some(UNUSED_ADDRESS),
+            annotations: Vec::new(),
         }
     }
 }
@@ -124,14 +132,17 @@ fn service(namespace: &Namespace, spec: &ServiceSpec, pods: &[Pod]) -> [Value; 2
     let selected =
         pods.iter().filter(|pod| pod.spec.app == spec.app && pod.namespace == *namespace);
     let endpoints: Vec<_> = selected
-        .map(|pod| json!({"addresses": [pod.address], "targetRef": {"uid": pod.uid}}))
+        .map(|pod| json!({"addresses": [pod.address], "hostname": pod.name, "targetRef": {"uid": pod.uid}}))
         .collect();
+    let mut annotations: Value = spec.annotations.iter().cloned().collect();
+    annotations[keys::EXPORT_TO] = spec.export_to.join(",").into();
+    let address = spec.address.map_or("None".to_owned(), |address| address.to_string());
     [
         json!({
             "apiVersion": "v1",
             "kind": "Service",
-            "metadata": {"name": spec.name, "namespace": namespace, "annotations": {keys::EXPORT_TO: spec.export_to.join(",")}},
-            "spec": {"selector": {"app": spec.app}, "ports": ports},
+            "metadata": {"name": spec.name, "namespace": namespace, "annotations": annotations},
+            "spec": {"selector": {"app": spec.app}, "ports": ports, "clusterIP": address, "clusterIPs": [address]},
         }),
         json!({
             "apiVersion": "discovery.k8s.io/v1",

@@ -46,10 +46,10 @@ impl Pod {
         (self.address, ports::HEALTH).into()
     }
 
-    /// The question that a resolver in this pod asks for `NAME`, `NAME.NAMESPACE` or a peer's name.
+    /// The question that a resolver in this pod asks for `NAME`, `[POD.]NAME.NAMESPACE` or a peer's name.
     pub fn question(&self, service: &str, kind: RecordType) -> Result<Vec<u8>> {
         let name = Name::from_ascii(match service.matches('.').count() {
-            1 => format!("{service}.svc.{CLUSTER_DOMAIN}."),
+            1 | 2 => format!("{service}.svc.{CLUSTER_DOMAIN}."),
             _ => format!("{service}.{}.svc.{CLUSTER_DOMAIN}.", self.namespace),
         })?;
         Ok(Message::query().add_query(Query::query(name, kind)).to_vec()?)

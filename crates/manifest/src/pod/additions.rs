@@ -6,7 +6,9 @@ use borough_config::{keys, pod};
 use serde_json::{Value, json};
 
 use super::{
-    CONTAINER_LISTS, Flaw, Inject, Spellings, Workload, list, obstacles,
+    CONTAINER_LISTS, Flaw, Inject, Spellings, Workload,
+    capture::{self, Capture},
+    list, obstacles,
     record::{self, Record},
     sidecar::{self, IDENTITY_VOLUME, STATE_VOLUME, SYSCTL},
 };
@@ -16,7 +18,7 @@ impl Workload {
     /// `nulls` says how its null places are written.
     pub fn with_proxy(&self, options: &Inject, nulls: &Spellings) -> Result<Self, Flaw> {
         let mut injected = self.clone();
-        let mut record = Record::new();
+        let (mut record, capture) = (Record::new(), Capture::of(self, options)?);
 
         // Writing out what the selector would default to keeps our labels out of it.
         let labels = &self.template["metadata"]["labels"];
@@ -32,9 +34,17 @@ impl Workload {
         let spec = &mut injected.template["spec"];
         for container in containers_mut(spec) {
             push(&mut container["volumeMounts"], sidecar::resolv_conf_mount());
+            capture.fit(container);
+        }
+        for container in spec["containers"].as_array_mut().into_iter().flatten() {
+            record.paused.extend(capture.add_pause(container));
         }
         let others = list(&spec["initContainers"]).iter().cloned();
-        spec["initContainers"] = [options.container(self)?].into_iter().chain(others).collect();
+        let ours = options
+            .redirector(self, capture.mode)?
+            .into_iter()
+            .chain([options.container(self, capture.mode)?]);
+        spec["initContainers"] = ours.chain(others).collect();
         for volume in options.volumes() {
             push(&mut spec["volumes"], volume);
         }
@@ -69,7 +79,11 @@ impl Workload {
         let template = &mut bare.template;
         remove_keys(template, "/metadata/labels", &[keys::PLANE_NAMESPACE, keys::PLANE_NAME]);
         remove_keys(template, "/metadata/annotations", &[record::ANNOTATION]);
-        remove_named(template, "/spec/initContainers", &[pod::PROXY_CONTAINER]);
+        remove_named(
+            template,
+            "/spec/initContainers",
+            &[pod::PROXY_CONTAINER, pod::REDIRECT_CONTAINER],
+        );
         remove_named(template, "/spec/volumes", &[IDENTITY_VOLUME, STATE_VOLUME]);
         remove_named(template, "/spec/imagePullSecrets", &record.pull_secrets);
         if record.sysctl {
@@ -77,6 +91,7 @@ impl Workload {
         }
         for container in containers_mut(&mut template["spec"]) {
             remove_named(container, "/volumeMounts", &[IDENTITY_VOLUME, STATE_VOLUME]);
+            capture::strip(container, &record.paused);
         }
         if record.selector
             && self.selects_by_default
@@ -128,7 +143,7 @@ fn containers_mut(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
     lists.filter_map(|(_, containers)| containers.as_array_mut()).flatten()
 }
 
-fn push(list: &mut Value, item: Value) {
+pub(super) fn push(list: &mut Value, item: Value) {
     match list {
         Value::Array(items) => items.push(item),
         _ => *list = Value::Array(vec![item]),

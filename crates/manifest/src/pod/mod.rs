@@ -1,6 +1,7 @@
 //! Adding the proxy to a workload and taking it out, as values. Text is [`crate::yaml`]'s business.
 
 mod additions;
+mod capture;
 mod obstacles;
 mod record;
 mod shape;
@@ -9,6 +10,7 @@ mod warnings;
 
 use serde_json::Value;
 
+pub use capture::{CaptureMode, Takeover};
 pub(crate) use record::Spellings;
 pub(crate) use shape::Workload;
 pub use sidecar::Inject;

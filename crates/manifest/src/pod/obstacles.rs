@@ -104,7 +104,9 @@ fn name_in_use(metadata: &Value, spec: &Value) -> Option<String> {
         ours.contains(&name).then(|| format!("it has a {what} named {name}, which inject adds"))
     };
     containers(spec)
-        .find_map(|container| taken("container", name(container), &[pod::PROXY_CONTAINER]))
+        .find_map(|container| {
+            taken("container", name(container), &[pod::PROXY_CONTAINER, pod::REDIRECT_CONTAINER])
+        })
         .or(volumes
             .map(name)
             .find_map(|name| taken("volume", name, &[IDENTITY_VOLUME, STATE_VOLUME])))
@@ -119,7 +121,7 @@ fn container_clash(container: &Value) -> Option<String> {
     let name = name(container);
     let declares =
         |port: &u16| list(&container["ports"]).iter().any(|p| p["containerPort"] == *port);
-    if let Some(port) = [ports::DNS, ports::TUNNEL, ports::HEALTH].into_iter().find(declares) {
+    if let Some(port) = ports::OF_PROXY.into_iter().find(declares) {
         return Some(format!("container {name} declares port {port}, which the proxy needs"));
     }
     let covers = |mount: &Value| {

@@ -13,7 +13,8 @@ const FORMAT: u64 = 1;
 /// How empty collections are written (`[]`, `{}` or a way to write null), by the name of the place.
 pub(crate) type Spellings = BTreeMap<String, String>;
 
-/// Format 1 always implies the labels, the proxy's container, the two volumes and their mounts.
+/// Format 1 always implies the labels, our containers, the two volumes and their mounts, and the
+/// variables and the launcher, which are known by their values.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Record {
@@ -24,6 +25,9 @@ pub(crate) struct Record {
     pub(super) selector: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) pull_secrets: Vec<String>,
+    /// The containers that were given a pause before they stop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) paused: Vec<String>,
     /// Collections that were there but empty. Any other goes with its last entry.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub empty: Spellings,
@@ -31,8 +35,8 @@ pub(crate) struct Record {
 
 impl Record {
     pub(super) fn new() -> Self {
-        let (pull_secrets, empty) = Default::default();
-        Self { format: FORMAT, sysctl: false, selector: false, pull_secrets, empty }
+        let (pull_secrets, paused, empty) = Default::default();
+        Self { format: FORMAT, sysctl: false, selector: false, pull_secrets, paused, empty }
     }
 
     pub(super) fn to_annotation(&self) -> Value {

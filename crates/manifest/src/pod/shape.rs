@@ -84,8 +84,12 @@ impl Workload {
         for key in CONTAINER_LISTS {
             for (index, container) in list(&self.template["spec"][key]).iter().enumerate() {
                 let name = container["name"].as_str().unwrap_or_default();
-                let path = format!("spec/{key}/{index}/volumeMounts");
-                places.push(place(format!("spec/{key}/{name}/volumeMounts"), &path, true));
+                for (field, is_list) in
+                    [("volumeMounts", true), ("env", true), ("lifecycle", false)]
+                {
+                    let path = format!("spec/{key}/{index}/{field}");
+                    places.push(place(format!("spec/{key}/{name}/{field}"), &path, is_list));
+                }
             }
         }
         if self.selects_by_default {

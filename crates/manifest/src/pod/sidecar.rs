@@ -1,9 +1,9 @@
 //! The proxy's container and volumes.
 
-use borough_config::{Namespace, PlaneRef, Role, keys, pod, ports};
+use borough_config::{Mode, Namespace, PlaneRef, Role, keys, pod, ports};
 use serde_json::{Value, json};
 
-use super::{Flaw, Workload};
+use super::{CaptureMode, Flaw, Takeover, Workload};
 use crate::{
     ImageRef, LogLevel, ManifestError, PullPolicy, Resources, container, options, resources,
 };
@@ -41,6 +41,10 @@ pub struct Inject {
     pub log_level: Option<LogLevel>,
     /// A pod's annotation wins over this.
     pub access_log: bool,
+    /// The same for these three.
+    pub capture: Option<CaptureMode>,
+    pub takeover: Option<Takeover>,
+    pub proxy_variables: bool,
 }
 
 impl Inject {
@@ -54,6 +58,9 @@ impl Inject {
             resources: Resources::default(),
             log_level: None,
             access_log: false,
+            capture: None,
+            takeover: None,
+            proxy_variables: true,
         }
     }
 
@@ -63,7 +70,28 @@ impl Inject {
         Ok(())
     }
 
-    pub(super) fn container(&self, workload: &Workload) -> Result<Value, Flaw> {
+    /// The one container that needs a privilege, and that only while it runs.
+    pub(super) fn redirector(
+        &self,
+        workload: &Workload,
+        mode: Mode,
+    ) -> Result<Option<Value>, Flaw> {
+        let mut security = container::security_context();
+        security["capabilities"]["add"] = json!(["NET_ADMIN"]);
+        (security["runAsNonRoot"], security["runAsUser"]) = (json!(false), json!(0));
+        let container = container::without_unset(json!({
+            "name": pod::REDIRECT_CONTAINER,
+            "image": self.image.as_str(),
+            "imagePullPolicy": self.image_pull_policy.map(PullPolicy::as_str),
+            "command": [pod::PROXY_PROGRAM, "--redirect"],
+            "resources": self.resources(workload)?,
+            "securityContext": security,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }));
+        Ok((mode == Mode::Nftables).then_some(container))
+    }
+
+    pub(super) fn container(&self, workload: &Workload, mode: Mode) -> Result<Value, Flaw> {
         let mut env = vec![
             json!({"name": pod::PLANE_VARIABLE, "value": self.plane.to_string()}),
             json!({
@@ -77,6 +105,9 @@ impl Inject {
                 .then(|| json!({"name": pod::ACCESS_LOG_VARIABLE, "value": "json"})),
         );
 
+        env.push(json!({"name": pod::POD_IPS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}}));
+        env.push(json!({"name": pod::MODE_VARIABLE, "value": mode.as_str()}));
+
         // The app starts only when this passes, and no restart would bring the plane any sooner.
         let mut startup = container::readiness_probe(1);
         startup["failureThreshold"] = json!(i32::MAX);
@@ -84,7 +115,9 @@ impl Inject {
         // The proxy would inherit UID 0, which the kubelet refuses beside `runAsNonRoot`. A
         // cluster that assigns UIDs would not admit this pod in any case.
         let mut security = container::security_context();
-        if workload.template["spec"]["securityContext"]["runAsUser"] == 0 {
+        if mode == Mode::Nftables {
+            security["runAsUser"] = json!(pod::REDIRECT_EXEMPT_USER);
+        } else if workload.template["spec"]["securityContext"]["runAsUser"] == 0 {
             security["runAsUser"] = json!(IMAGE_USER);
         }
 

@@ -2,10 +2,13 @@
 
 use std::num::NonZeroU16;
 
-use borough_config::keys::{ACCESS_LOG, INJECT, LOOPBACK_PORTS, OFF, OPAQUE_PORTS};
+use borough_config::keys::{
+    ACCESS_LOG, CAPTURE, DRAIN_SECONDS, INJECT, LOOPBACK_PORTS, OFF, OPAQUE_PORTS, PROXY_VARIABLES,
+    TAKEOVER,
+};
 use serde_json::Value;
 
-use super::{Inject, Workload, sidecar::RESOURCE_ANNOTATIONS};
+use super::{Inject, Workload, capture::Capture, sidecar::RESOURCE_ANNOTATIONS};
 
 impl Workload {
     pub fn warnings(&self, options: &Inject) -> Vec<String> {
@@ -20,6 +23,11 @@ impl Workload {
             warnings.push(format!(
                 "its pods do not start unless namespace {other} is part of plane {plane}"
             ));
+        }
+        for name in
+            Capture::of(self, options).iter().flat_map(|it| it.unlaunched(&self.template["spec"]))
+        {
+            warnings.push(format!("container {name} has no command, so the launcher cannot start it: write its image's entrypoint there"));
         }
         match self.annotation(INJECT) {
             Value::Null => {}
@@ -38,9 +46,18 @@ impl Workload {
                 ));
             }
         }
-        for key in [ACCESS_LOG, INJECT, LOOPBACK_PORTS, OPAQUE_PORTS]
-            .into_iter()
-            .chain(RESOURCE_ANNOTATIONS)
+        for key in [
+            ACCESS_LOG,
+            CAPTURE,
+            DRAIN_SECONDS,
+            INJECT,
+            LOOPBACK_PORTS,
+            OPAQUE_PORTS,
+            PROXY_VARIABLES,
+            TAKEOVER,
+        ]
+        .into_iter()
+        .chain(RESOURCE_ANNOTATIONS)
         {
             if !self.object["metadata"]["annotations"][key].is_null()
                 && self.annotation(key).is_null()

@@ -185,7 +185,7 @@ impl Editor<'_> {
     }
 
     /// Edits the items that stay, and finds those that come and go. Every list that grows or
-    /// shrinks is one whose items Kubernetes tells apart by `name`.
+    /// shrinks is a command, or one whose items Kubernetes tells apart by `name`.
     fn sequence<'v>(
         &mut self,
         entries: &[Entry],
@@ -197,7 +197,13 @@ impl Editor<'_> {
         while let Some(value) = want.get(new) {
             let (old_left, new_left) = (entries.len() - old, want.len() - new);
             let same = entries.get(old).filter(|entry| {
-                old_left == new_left || entry.node.value().get("name") == value.get("name")
+                let have = || entry.node.value();
+                old_left == new_left
+                    || if value.is_object() {
+                        have().get("name") == value.get("name")
+                    } else {
+                        have() == *value
+                    }
             });
             if let Some(entry) = same {
                 self.node(&entry.node, Slot { head: entry.head, column }, value)?;

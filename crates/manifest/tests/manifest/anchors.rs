@@ -30,7 +30,7 @@ fn containers_that_share_their_mounts_get_ours_once() {
             first_object(&round_trip(&pod_with_spec(&format!("  containers:\n{containers}"))));
         for index in [0, 1] {
             let mounts = &pod["spec"]["containers"][index]["volumeMounts"];
-            assert_eq!(names(mounts), ["v", "borough-state"]);
+            assert_eq!(names(mounts), ["v", "borough-state", "borough-state", "borough-state"]);
         }
     }
 }
@@ -39,7 +39,7 @@ fn containers_that_share_their_mounts_get_ours_once() {
 fn a_container_that_merges_another_inherits_our_mount() {
     let spec = "  containers:\n  - &a\n    name: a\n  - <<: *a\n    name: b\n";
     let pod = first_object(&round_trip(&pod_with_spec(spec)));
-    assert_eq!(names(&pod["spec"]["containers"][1]["volumeMounts"]), ["borough-state"]);
+    assert_eq!(names(&pod["spec"]["containers"][1]["volumeMounts"]), ["borough-state"; 3]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod anchors;
+mod capture;
 mod fixtures;
 mod install;
 mod layouts;

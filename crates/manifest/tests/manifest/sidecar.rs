@@ -28,14 +28,14 @@ fn even_init_containers_wait_for_the_proxy_and_resolve_through_it() {
     let spec = injected_spec(json!({"spec": {"initContainers": [{"name": "migrate"}]}}));
     assert_eq!(names(&spec["initContainers"]), [names_in_pod::PROXY_CONTAINER, "migrate"]);
     assert_eq!(spec["initContainers"][0]["startupProbe"]["httpGet"]["path"], "/ready");
-    let mounts = json!([{
+    let mount = json!({
         "name": "borough-state",
         "mountPath": "/etc/resolv.conf",
         "subPath": names_in_pod::RESOLV_CONF_FILE,
         "readOnly": true,
-    }]);
-    assert_eq!(spec["initContainers"][1]["volumeMounts"], mounts);
-    assert_eq!(spec["containers"][0]["volumeMounts"], mounts);
+    });
+    assert_eq!(spec["initContainers"][1]["volumeMounts"][0], mount);
+    assert_eq!(spec["containers"][0]["volumeMounts"][0], mount);
 }
 
 #[test]
@@ -62,7 +62,10 @@ fn the_apps_probes_variables_and_dns_settings_stay_as_they_are() {
     let mut spec = injected_spec(json!({"spec": {"containers": [app], "dnsConfig": dns}}));
     assert!(!spec.to_string().contains("cluster.local"));
     assert_eq!(spec["dnsConfig"], dns);
-    spec["containers"][0].as_object_mut().unwrap().remove("volumeMounts");
+    spec["containers"][0]
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| key != "volumeMounts" && key != "lifecycle");
     assert_eq!(spec["containers"][0], app);
 }
 

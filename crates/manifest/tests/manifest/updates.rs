@@ -59,7 +59,7 @@ fn what_the_author_adds_later_survives_and_gets_the_mount() {
         .replace("      volumes:\n", "      volumes:\n      - name: cache\n");
     let updated = first_object(&inject(edited.as_bytes(), &options()).unwrap());
     let spec = &updated["spec"]["template"]["spec"];
-    assert_eq!(names(&spec["containers"][0]["volumeMounts"]), ["borough-state"]);
+    assert_eq!(names(&spec["containers"][0]["volumeMounts"]), ["borough-state"; 3]);
     assert_eq!(names(&uninjected(&edited)["spec"]["template"]["spec"]["volumes"]), ["cache"]);
 }
 

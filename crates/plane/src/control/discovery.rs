@@ -68,8 +68,13 @@ impl Discovery {
             if let Some(dismissal) = disowned.or_else(|| pod.dismissal(&directory)) {
                 return dismiss(dismissal, &directory, out).await;
             }
-            let local = directory.local_pod(pod.pod(&directory)?);
-            for message in sent.advance(trust(&directory), local, &directory.catalog) {
+            let entry = pod.pod(&directory)?;
+            let messages = sent.advance(
+                trust(&directory),
+                directory.local_pod(entry),
+                &directory.catalog_for(entry),
+            );
+            for message in messages {
                 send(out, message).await?;
             }
             drop(directory);

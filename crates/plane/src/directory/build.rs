@@ -9,7 +9,7 @@ use borough_api::{
     catalog,
     v1::{Endpoint, LocalPod, ServiceSpec, UncapturedService, uncaptured_service::Reason},
 };
-use borough_cluster::model::{Pod, Service, Slice, Snapshot};
+use borough_cluster::model::{Pod, Service, ServicePort, Slice, Snapshot};
 use borough_config::{Namespace, PodUid};
 use borough_pki::SpiffeId;
 
@@ -49,6 +49,7 @@ pub(super) fn member(
     member.is_listed = true;
     member.pods =
         pods.values().map(|pod| (pod.uid.clone(), entry(config, pod, &services))).collect();
+    member.every_pod = Arc::new(every_pod(&member.pods));
     member.services = all_services.values().map(|it| (it.name.clone(), it.clone())).collect();
     if all_services.len() > MAX_SERVICES {
         member.watch_errors.push(format!(
@@ -62,7 +63,11 @@ pub(super) fn member(
         let live = member.pods.values().filter(|entry| !entry.pod.finished);
         let selected: Vec<_> = live.filter(|entry| service.selects(&entry.pod)).collect();
         let meshed = selected.iter().any(|entry| entry.has_live_proxy());
-        let obstacle = obstacle(service);
+        let obstacle = obstacle(service, &selected);
+        let is_meshed = meshed || selected.is_empty();
+        member
+            .service_flaws
+            .extend(service.flaws.iter().map(|flaw| format!("Service {}: {flaw}", service.name)));
         if let Some(reason) = obstacle.filter(|_| meshed) {
             member
                 .uncaptured
@@ -71,9 +76,13 @@ pub(super) fn member(
         let mut spec = ServiceSpec {
             ports: service.ports.iter().map(|port| port.port.into()).collect(),
             // A caller that starts before its server may keep its first answer for good.
-            capture: obstacle.is_none() && (meshed || selected.is_empty()),
+            capture: obstacle.is_none() && is_meshed,
             sticky: service.sticky,
             imported: false,
+            headless: service.headless,
+            addresses: service.addresses.iter().map(ToString::to_string).collect(),
+            by_address: is_meshed && !service.opted_out,
+            rules: service.rules.clone(),
         };
         let slices = slices.values().map(Arc::as_ref).filter(|slice| slice.service == service.name);
         let mut endpoints = if bytes > MAX_CATALOG_BYTES {
@@ -97,15 +106,34 @@ pub(super) fn member(
     Some(member)
 }
 
-fn obstacle(service: &Service) -> Option<Reason> {
+fn obstacle(service: &Service, selected: &[&PodEntry]) -> Option<Reason> {
+    // A loopback answer would lose the UDP that is sent to it.
+    let has_other_ports = service.has_other_ports
+        || (service.headless && selected.iter().any(|it| it.pod.has_other_ports));
     if service.opted_out {
         Some(Reason::OptedOut)
-    } else if service.headless {
-        Some(Reason::Headless)
     } else {
-        // A loopback answer would lose the UDP that is sent to it.
-        service.has_other_ports.then_some(Reason::NotTcp)
+        has_other_ports.then_some(Reason::NotTcp)
     }
+}
+
+/// The meshed pods as if they were a headless Service's, ready or not.
+fn every_pod(pods: &Pods) -> catalog::Service {
+    let meshed = pods.values().filter(|entry| entry.has_live_proxy());
+    let endpoints = meshed.filter_map(|entry| endpoint(entry, own_ports(entry).collect()));
+    let mut bytes = 0;
+    let endpoints = endpoints.take_while(|endpoint| {
+        bytes += endpoint.encoded_len();
+        bytes <= MAX_CATALOG_BYTES
+    });
+    catalog::Service {
+        spec: ServiceSpec { headless: true, by_address: true, ..ServiceSpec::default() },
+        endpoints: endpoints.map(|endpoint| (endpoint.pod_uid.clone(), endpoint)).collect(),
+    }
+}
+
+fn own_ports(entry: &PodEntry) -> impl Iterator<Item = (u32, u32)> {
+    entry.local.open_ports.iter().map(|&port| (port, port))
 }
 
 fn entry(config: &Config, pod: &Arc<Pod>, services: &[&Service]) -> PodEntry {
@@ -147,9 +175,11 @@ fn endpoints<'a>(
     let (mut ready, mut terminating) = (BTreeMap::new(), BTreeMap::new());
     for slice in slices {
         for listed in &slice.endpoints {
-            if let Some(endpoint) =
-                pods.get(&listed.pod_uid).and_then(|pod| endpoint(service, slice, pod))
+            let entry = pods.get(&listed.pod_uid);
+            if let Some(mut endpoint) =
+                entry.and_then(|entry| endpoint(entry, target_ports(service, slice, entry)))
             {
+                endpoint.hostname = listed.hostname.clone().unwrap_or_default();
                 let group = if listed.ready { &mut ready } else { &mut terminating };
                 group.insert(endpoint.pod_uid.clone(), endpoint);
             }
@@ -158,19 +188,25 @@ fn endpoints<'a>(
     if ready.is_empty() { terminating } else { ready }
 }
 
-fn endpoint(service: &Service, slice: &Slice, entry: &PodEntry) -> Option<Endpoint> {
-    let targets =
-        || service.ports.iter().filter_map(|port| Some((port.port, *slice.ports.get(&port.name)?)));
+fn target_ports(service: &Service, slice: &Slice, entry: &PodEntry) -> BTreeMap<u32, u32> {
+    if service.headless {
+        return own_ports(entry).collect();
+    }
+    let target =
+        |port: &ServicePort| Some((port.port.into(), (*slice.ports.get(&port.name)?).into()));
+    service.ports.iter().filter_map(target).collect()
+}
+
+fn endpoint(entry: &PodEntry, target_ports: BTreeMap<u32, u32>) -> Option<Endpoint> {
+    let (local, targets) = (&entry.local, || target_ports.values().copied());
     Some(Endpoint {
         pod_uid: entry.pod.uid.to_string(),
         address: entry.pod.address.filter(|_| !entry.pod.finished)?.to_string(),
-        target_ports: targets().map(|(port, target)| (port.into(), target.into())).collect(),
         spiffe_id: entry.identity.as_ref().map(SpiffeId::to_string).unwrap_or_default(),
-        opaque_ports: targets()
-            .map(|(_, target)| target)
-            .filter(|it| entry.pod.opaque_ports.contains(it))
-            .map(u32::from)
-            .collect(),
-        mesh_only: targets().any(|(_, target)| entry.pod.loopback_ports.contains(&target)),
+        opaque_ports: targets().filter(|port| local.opaque_ports.contains(port)).collect(),
+        mesh_only: targets().any(|port| local.loopback_ports.contains(&port)),
+        hostname: String::new(),
+        opens_any_port: entry.pod.is_redirected,
+        target_ports,
     })
 }

@@ -7,7 +7,7 @@ use std::{
 
 use borough_api::{
     catalog::{self, Catalog},
-    v1::{Endpoint, ExportedPorts},
+    v1::{Endpoint, ExportedPorts, ServiceSpec},
 };
 use borough_cluster::model::Service;
 use borough_config::{Namespace, PeerName, PodUid, document::Export};
@@ -125,6 +125,7 @@ impl Chosen<'_> {
                 .retain(|port| endpoint.target_ports.values().any(|it| it == port));
             (uid.clone(), endpoint)
         });
-        catalog::Service { spec: self.entry.spec.clone(), endpoints: endpoints.collect() }
+        let spec = ServiceSpec { addresses: Vec::new(), ..self.entry.spec.clone() };
+        catalog::Service { spec, endpoints: endpoints.collect() }
     }
 }

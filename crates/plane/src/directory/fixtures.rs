@@ -30,6 +30,10 @@ pub(crate) fn pod(name: &str) -> Pod {
         probed_ports: [].into(),
         loopback_ports: [].into(),
         opaque_ports: [].into(),
+        has_other_ports: false,
+        on_host_network: false,
+        other_address: None,
+        is_redirected: false,
     }
 }
 
@@ -45,8 +49,11 @@ pub(crate) fn service(app: &str) -> Service {
 }
 
 pub(crate) fn slice(service: &str, port: u16, pods: &[(&str, bool)]) -> Slice {
-    let endpoints =
-        pods.iter().map(|&(uid, ready)| SliceEndpoint { pod_uid: uid.parse().unwrap(), ready });
+    let endpoints = pods.iter().map(|&(uid, ready)| SliceEndpoint {
+        pod_uid: uid.parse().unwrap(),
+        ready,
+        hostname: None,
+    });
     Slice {
         service: service.into(),
         ports: [(String::new(), port)].into(),

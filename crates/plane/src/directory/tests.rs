@@ -76,11 +76,13 @@ fn a_service_is_captured_when_it_has_a_meshed_pod_or_no_pod_yet() {
 #[test]
 fn a_service_that_cannot_be_captured_is_reported_with_its_reason() {
     for (service, reason) in [
-        (Service { headless: true, ..service("web") }, Reason::Headless),
+        (Service { headless: true, ..service("web") }, Reason::NotTcp),
         (Service { has_other_ports: true, ..service("web") }, Reason::NotTcp),
         (Service { opted_out: true, ..service("web") }, Reason::OptedOut),
     ] {
-        let directory = directory(vec![pod("web-1")], vec![service], vec![]);
+        let gossiping = Pod { has_other_ports: service.headless, ..pod("web-1") };
+        let directory = directory(vec![gossiping], vec![service], vec![]);
+        assert_eq!(directory.catalog.0["shop/web"].spec.by_address, reason == Reason::NotTcp);
         assert!(!directory.catalog.0["shop/web"].spec.capture);
         assert_eq!(
             directory.member(&config().plane.namespace).unwrap().uncaptured[0].reason(),

@@ -4,12 +4,12 @@
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use borough_api::{
-    catalog::Catalog,
+    catalog::{Catalog, rules},
     v1::{Endpoint, ServiceChange, ServiceSpec},
 };
 use borough_cluster::{Cluster, Store};
 use borough_config::{
-    Namespace, PeerName, PodUid, TrustDomain,
+    Namespace, PeerName, PodUid, ServiceName, TrustDomain,
     document::{Export, MAX_EXPORTS},
 };
 use borough_pki::SpiffeId;
@@ -118,7 +118,15 @@ pub(super) fn apply(
                 "an endpoint that is not its own meshed pod in the Service's namespace",
             ));
         }
-        change.spec = change.spec.map(|spec| ServiceSpec { capture: true, imported: true, ..spec });
+        // By address, a peer could claim any dial at all.
+        change.spec = change.spec.map(|spec| ServiceSpec {
+            capture: true,
+            imported: true,
+            by_address: false,
+            addresses: Vec::new(),
+            rules: spec.rules.filter(rules::are_sound),
+            ..spec
+        });
         let is_known = change.removed || catalog.0.contains_key(change.service.as_str());
         if !change.spec.as_ref().map_or(is_known, |spec| are_ports(spec.ports.iter())) {
             return Err(refusal("a Service with no usable ports"));
@@ -138,6 +146,7 @@ fn is_sound(endpoint: &Endpoint, domain: &TrustDomain, namespace: &Namespace) ->
     id.is_ok_and(|id| id.trust_domain == *domain && id.namespace() == Some(namespace))
         && endpoint.pod_uid.parse::<PodUid>().is_ok()
         && endpoint.address.parse::<IpAddr>().is_ok()
+        && (endpoint.hostname.is_empty() || endpoint.hostname.parse::<ServiceName>().is_ok())
         && are_ports(endpoint.target_ports.keys())
         && are_ports(endpoint.target_ports.values())
         && are_ports(endpoint.opaque_ports.iter())
@@ -210,8 +219,16 @@ mod tests {
 
     #[test]
     fn an_import_is_captured_whatever_the_peer_says() {
-        let spec = &applied(change(1)).unwrap().0["bank/api"].spec;
-        assert!(spec.capture && spec.imported);
+        let rules = Some(borough_api::v1::CallRules { retries: 99, ..Default::default() });
+        let greedy = ServiceSpec {
+            by_address: true,
+            addresses: vec!["10.96.0.1".into()],
+            rules,
+            ..ServiceSpec::default()
+        };
+        let spec =
+            &applied(ServiceChange { spec: Some(greedy), ..change(1) }).unwrap().0["bank/api"].spec;
+        assert_eq!(*spec, ServiceSpec { capture: true, imported: true, ..ServiceSpec::default() });
     }
 
     #[test]

@@ -25,6 +25,7 @@ pub(super) fn health(permit: &StatPermit, plane: &Plane, store: &Store) -> Healt
             .map(|Concern { is_failure, detail, remedy }| CaConcern { is_failure, detail, remedy })
             .collect(),
         ca_is_rotating: plane.ca.is_rotating(),
+        service_flaws: member.map(|member| member.service_flaws.clone()).unwrap_or_default(),
         watch_errors: member.map(|member| member.watch_errors.clone()).unwrap_or_default(),
         proxies,
         uncaptured_services: member.map(|member| member.uncaptured.clone()).unwrap_or_default(),

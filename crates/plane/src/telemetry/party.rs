@@ -1,8 +1,10 @@
 //! One end of a call.
 
-use borough_api::v1::{self, Resource, SeriesKey};
+use std::net::IpAddr;
+
+use borough_api::v1::{self, Direction, Resource, SeriesKey};
 use borough_cluster::model::Workload;
-use borough_config::{Namespace, PodUid};
+use borough_config::{Namespace, PodUid, ServiceKey, ServiceName};
 use borough_pki::{Principal, SpiffeId};
 
 use crate::directory::{Directory, PodEntry};
@@ -17,6 +19,16 @@ pub(super) struct Party {
     pub(super) identity: Option<SpiffeId>,
     /// Set for a pod of another namespace or plane, of which there is no `workload` or `pod`.
     pub(super) outsider: Option<Outsider>,
+    /// Set for plaintext with no pod of a member at this end.
+    pub(super) place: Option<Place>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    /// The address only keeps series apart.
+    Outside(Option<IpAddr>),
+    /// It was called at its cluster address, so the pod is not known.
+    Service(Namespace, String),
 }
 
 /// The observer saw an identity. The names behind it are for readers of the other namespace.
@@ -41,6 +53,7 @@ impl Party {
             pod: Some((entry.pod.uid.clone(), entry.pod.name.clone())),
             identity,
             outsider: None,
+            place: None,
         }
     }
 
@@ -57,6 +70,12 @@ impl Party {
         });
         // A peer's CA can put the UID of one of our pods in a certificate.
         let entry = pod_uid.as_ref().filter(|_| peer.is_none()).and_then(|uid| directory.pod(uid));
+        let address = key.peer_address.parse().ok().filter(|_| identity.is_none());
+        let entry = entry.or_else(|| directory.pod_at(address?));
+        let pod_uid = pod_uid.or_else(|| Some(entry?.pod.uid.clone()));
+        if identity.is_none() && pod_uid.is_none() {
+            return Self { place: Place::of(key, address), ..Self::default() };
+        }
         let namespace = identity
             .as_ref()
             .and_then(SpiffeId::namespace)
@@ -121,11 +140,21 @@ impl Party {
     }
 
     fn outsider_resource(&self) -> Option<Resource> {
-        let namespace = self.outsider.as_ref().and(self.namespace.as_ref())?;
+        let Some(namespace) = self.outsider.as_ref().and(self.namespace.as_ref()) else {
+            return self.place_resource();
+        };
         match self.account() {
             Some(account) => self.resource("ServiceAccount", account),
             None => self.resource("Namespace", namespace.as_str()),
         }
+    }
+
+    fn place_resource(&self) -> Option<Resource> {
+        let (kind, namespace, name) = match self.place.clone()? {
+            Place::Outside(_) => ("Outside", String::new(), String::new()),
+            Place::Service(namespace, name) => ("Service", namespace.to_string(), name),
+        };
+        Some(Resource { kind: kind.into(), namespace, name, peer: String::new() })
     }
 
     fn resource(&self, kind: &str, name: &str) -> Option<Resource> {
@@ -135,6 +164,25 @@ impl Party {
             name: name.into(),
             peer: self.peer_name().unwrap_or_default().to_owned(),
         })
+    }
+}
+
+impl Place {
+    /// A socket that was only seen, with a stranger at its end, may well be the kubelet's probe.
+    fn of(key: &SeriesKey, address: Option<IpAddr>) -> Option<Self> {
+        match (key.direction(), key.went_round) {
+            (Direction::Inbound, false) if !key.peer_address.is_empty() => {
+                Some(Self::Outside(address))
+            }
+            (Direction::Outbound, _) if key.went_round || !key.peer_address.is_empty() => {
+                let service = ServiceKey::split(&key.service)?;
+                Some(Self::Service(
+                    service.namespace.parse().ok()?,
+                    service.name.parse::<ServiceName>().ok()?.to_string(),
+                ))
+            }
+            _ => None,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::Range, time::Duration};
 
 use borough_api::{
     text,
-    v1::{CaptureReport, CounterReport, Direction, Hello, PortClash, ProxyHealth},
+    v1::{CaptureReport, CounterReport, Coverage, Direction, Hello, PortClash, ProxyHealth},
 };
 use borough_config::{Namespace, PodUid};
 use parking_lot::Mutex;
@@ -213,6 +213,9 @@ impl Session<'_> {
                     Direction::Outbound
                 };
                 let peer = Party::peer(reported, &self.namespace, directory);
+                if reported.went_round && peer == Party::default() {
+                    continue;
+                }
                 let mut key = Key { direction, peer, service: text::printable(&reported.service) };
                 if record.series.len() >= MAX_SERIES_PER_POD && !record.series.contains_key(&key) {
                     key = Key { direction, peer: Party::default(), service: String::new() };
@@ -243,6 +246,14 @@ impl Session<'_> {
             record.health.clashes = clashes.collect();
             record.health.stale_answers = names(&report.stale_answers);
             record.health.withdrawn = names(&report.withdrawn);
+            record.health.coverage = report.coverage.map(|mut coverage| {
+                coverage.ports.truncate(MAX_NAMES_PER_POD);
+                Coverage {
+                    mode: text::printable(&coverage.mode),
+                    trouble: text::printable(&coverage.trouble),
+                    ..coverage
+                }
+            });
         });
     }
 

@@ -73,6 +73,7 @@ impl Totals {
             let is_gone = |end: &Resource| {
                 end.namespace == namespace.as_str()
                     && end.peer.is_empty()
+                    && end.kind != "Service"
                     && !workloads.contains(&(&end.kind, &end.name))
             };
             flows.retain(|flow, total| {
@@ -95,7 +96,8 @@ impl Flow {
             workload: workload.clone(),
             direction: key.direction,
             far_end: key.peer.workload_resource(),
-            is_mtls: key.peer.namespace.is_some().then(|| key.peer.identity.is_some()),
+            is_mtls: (key.peer.namespace.is_some() || key.peer.place.is_some())
+                .then(|| key.peer.identity.is_some()),
             service: if is_service { key.service.clone() } else { String::new() },
         }
     }

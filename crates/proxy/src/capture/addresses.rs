@@ -1,4 +1,4 @@
-//! Gives each Service a loopback address for the life of the pod.
+//! Gives each meshed name a loopback address for the life of the pod.
 //!
 //! An address is never given to a second name, since apps cache answers for longer than they
 //! should. The book is a file with one name to a line, and the line's number is the address. A
@@ -24,6 +24,7 @@ pub(super) struct AddressBook {
     length: u64,
     range: Ipv4Net,
     assigned: BTreeMap<Arc<str>, Ipv4Addr>,
+    names: BTreeMap<Ipv4Addr, Arc<str>>,
 }
 
 impl AddressBook {
@@ -41,10 +42,16 @@ impl AddressBook {
             .lines()
             .enumerate()
             .filter_map(|(index, name)| Some((name.into(), nth(range, index)?)));
-        Ok(Self { file, length: whole.len() as u64, range, assigned: assigned.collect() })
+        let assigned: BTreeMap<Arc<str>, _> = assigned.collect();
+        let names = assigned.iter().map(|(name, address)| (*address, name.clone())).collect();
+        Ok(Self { file, length: whole.len() as u64, range, assigned, names })
     }
 
-    pub(super) fn services(&self) -> impl Iterator<Item = &Arc<str>> {
+    pub(super) fn name_at(&self, address: Ipv4Addr) -> Option<&str> {
+        self.names.get(&address).map(|name| &**name).filter(|name| !name.ends_with('@'))
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &Arc<str>> {
         self.assigned.keys().filter(|name| !name.ends_with('@'))
     }
 
@@ -74,6 +81,7 @@ impl AddressBook {
         self.file.write_all_at(line.as_bytes(), self.length)?;
         self.length += line.len() as u64;
         self.assigned.insert(service.clone(), address);
+        self.names.insert(address, service.clone());
         Ok(address)
     }
 }

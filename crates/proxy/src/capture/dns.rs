@@ -8,9 +8,8 @@ use std::{
 };
 
 use borough_api::listen;
-use borough_config::{PEER_ZONE, ServiceKey};
 use hickory_proto::{
-    op::{Message, MessageType, Metadata, OpCode, ResponseCode},
+    op::{Message, MessageType, Metadata, OpCode, Query, ResponseCode},
     rr::{DNSClass, Name, RData, Record, RecordType},
 };
 use tokio::{
@@ -20,7 +19,11 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Answer, Capture, resolv::Resolv};
+use super::{
+    Answer, Capture,
+    names::{Names, Zones},
+    resolv::Resolv,
+};
 use crate::Config;
 
 const TTL_SECONDS: u32 = 5;
@@ -37,27 +40,34 @@ pub(crate) struct Server {
 }
 
 struct Resolver {
-    capture: Arc<Capture>,
-    /// `svc.<cluster domain>`.
-    zone: Name,
-    /// The pod's search path.
-    search: Vec<Name>,
+    names: Arc<Names>,
+    has_ipv4: bool,
     upstreams: Vec<SocketAddr>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Transport {
+    Udp,
+    Tcp,
 }
 
 impl Server {
     pub(crate) async fn bind(config: &Config, capture: Arc<Capture>) -> io::Result<Self> {
         let tcp = listen::bind(config.dns_address)?;
         let udp = Arc::new(UdpSocket::bind(config.dns_address).await?);
-        let Resolv { nameservers, cluster_domain, search } = Resolv::take_over(config)?;
-        let zone = Name::from_ascii(format!("svc.{cluster_domain}.")).map_err(io::Error::other)?;
-        let search = search
+        let resolv = Resolv::take_over(config)?;
+        let upstreams = resolv
+            .nameservers
             .iter()
-            .filter_map(|domain| Name::from_ascii(format!("{domain}.")).ok())
+            .map(|&server| (server, config.nameserver_port).into())
             .collect();
-        let upstreams =
-            nameservers.into_iter().map(|server| (server, config.nameserver_port).into()).collect();
-        Ok(Self { udp, tcp, resolver: Arc::new(Resolver { capture, zone, search, upstreams }) })
+        let has_ipv4 = capture.mesh.pod_ips().any(|ip| ip.is_ipv4());
+        let names = Arc::new(Names { capture, zones: Zones::of(&resolv)? });
+        Ok(Self { udp, tcp, resolver: Arc::new(Resolver { names, has_ipv4, upstreams }) })
+    }
+
+    pub(crate) fn names(&self) -> Arc<Names> {
+        self.resolver.names.clone()
     }
 
     pub(crate) async fn serve(self) -> ! {
@@ -68,12 +78,12 @@ impl Server {
             tokio::select! {
                 received = self.udp.recv_from(&mut buffer) => {
                     let Ok((length, client)) = received else { continue };
-                    if let Some(answer) = resolver.own_answer(&buffer[..length]) {
+                    if let Some(answer) = resolver.own_answer(&buffer[..length], Transport::Udp) {
                         let _ = udp.send_to(&answer, client).await;
                     } else if let Ok(permit) = pending.clone().try_acquire_owned() {
                         let query = buffer[..length].to_vec();
                         tokio::spawn(async move {
-                            if let Some(answer) = resolver.forward(&query, ask_by_udp).await {
+                            if let Some(answer) = resolver.forward(&query, Transport::Udp).await {
                                 let _ = udp.send_to(&answer, client).await;
                             }
                             drop(permit);
@@ -93,97 +103,120 @@ impl Server {
 
 impl Resolver {
     /// `None` for what the cluster's DNS should answer, which includes all that cannot be parsed.
-    fn own_answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+    fn own_answer(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
         let query = Message::from_vec(query).ok()?;
-        let [question] = &query.queries[..] else { return None };
-        let is_address_query = query.metadata.message_type == MessageType::Query
-            && query.metadata.op_code == OpCode::Query
-            && question.query_class == DNSClass::IN
-            && question.query_type.is_ip_addr();
-        let service =
-            service_key(&question.name, &self.zone, &self.search).filter(|_| is_address_query)?;
-        match self.capture.answer(&service) {
-            Answer::Real => None,
-            Answer::Withheld => reply(&query, ResponseCode::ServFail, None),
-            Answer::Loopback(address) => {
-                // AAAA gets an empty success: after NXDOMAIN some resolvers drop the A answer too.
-                let record = Record::from_rdata(
-                    question.name.clone(),
-                    TTL_SECONDS,
-                    RData::A(address.into()),
-                );
-                reply(
-                    &query,
-                    ResponseCode::NoError,
-                    Some(record).filter(|_| question.query_type == RecordType::A),
-                )
-            }
-        }
+        self.answer_for(&query, &address_question(&query)?.name, Vec::new(), transport)
     }
 
-    async fn forward<F>(
+    /// An ExternalName, or any other alias, of a meshed name leads to where that name does.
+    fn own_answer_by_alias(
         &self,
         query: &[u8],
-        ask: impl Fn(SocketAddr, Vec<u8>) -> F,
-    ) -> Option<Vec<u8>>
-    where
-        F: Future<Output = io::Result<Vec<u8>>>,
-    {
+        answer: &[u8],
+        transport: Transport,
+    ) -> Option<Vec<u8>> {
+        let (query, mut aliases) =
+            (Message::from_vec(query).ok()?, Message::from_vec(answer).ok()?.answers);
+        aliases.retain(|record| record.record_type() == RecordType::CNAME);
+        let RData::CNAME(name) = aliases.last()?.data.clone() else { return None };
+        self.answer_for(&query, &name, aliases, transport)
+    }
+
+    fn answer_for(
+        &self,
+        query: &Message,
+        name: &Name,
+        mut records: Vec<Record>,
+        transport: Transport,
+    ) -> Option<Vec<u8>> {
+        let kind = address_question(query)?.query_type;
+        let code = match self.names.capture.answer(&self.names.zones.meshed(name)?) {
+            Answer::Real => return None,
+            Answer::Withheld => ResponseCode::ServFail,
+            Answer::Missing => ResponseCode::NXDomain,
+            Answer::Addresses(addresses) => {
+                // The other kind gets an empty success: after NXDOMAIN some resolvers drop both answers.
+                let data = addresses.into_iter().filter_map(|address| match (address, kind) {
+                    (IpAddr::V4(ip), RecordType::A) => Some(RData::A(ip.into())),
+                    (IpAddr::V6(ip), RecordType::AAAA) => Some(RData::AAAA(ip.into())),
+                    // In a pod with no IPv4, many resolvers ask for nothing else.
+                    (IpAddr::V4(ip), _) if !self.has_ipv4 => {
+                        Some(RData::AAAA(ip.to_ipv6_mapped().into()))
+                    }
+                    _ => None,
+                });
+                records
+                    .extend(data.map(|data| Record::from_rdata(name.clone(), TTL_SECONDS, data)));
+                ResponseCode::NoError
+            }
+        };
+        reply(query, code, records, transport)
+    }
+
+    async fn forward(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
         for &upstream in &self.upstreams {
-            if let Ok(Ok(answer)) = timeout(FORWARD_TIME_LIMIT, ask(upstream, query.to_vec())).await
-            {
-                return Some(answer);
+            let asked = async {
+                match transport {
+                    Transport::Udp => ask_by_udp(upstream, query).await,
+                    Transport::Tcp => ask_by_tcp(upstream, query).await,
+                }
+            };
+            if let Ok(Ok(answer)) = timeout(FORWARD_TIME_LIMIT, asked).await {
+                return self.own_answer_by_alias(query, &answer, transport).or(Some(answer));
             }
         }
-        reply(&Message::from_vec(query).ok()?, ResponseCode::ServFail, None)
+        reply(&Message::from_vec(query).ok()?, ResponseCode::ServFail, Vec::new(), transport)
     }
 
     async fn serve_stream(&self, mut stream: TcpStream) -> io::Result<()> {
         loop {
             let query = timeout(TCP_IDLE_LIMIT, read_message(&mut stream)).await??;
-            let answer = match self.own_answer(&query) {
+            let answer = match self.own_answer(&query, Transport::Tcp) {
                 Some(answer) => answer,
-                None => self.forward(&query, ask_by_tcp).await.ok_or(io::ErrorKind::InvalidData)?,
+                None => {
+                    self.forward(&query, Transport::Tcp).await.ok_or(io::ErrorKind::InvalidData)?
+                }
             };
             timeout(TCP_IDLE_LIMIT, write_message(&mut stream, &answer)).await??;
         }
     }
 }
 
-/// The key of the Service that a name stands for: `<name>.<namespace>.svc.<cluster domain>`, or
-/// `<name>.<namespace>.<peer>.borough`. A resolver also tries the latter under each suffix of its
-/// search path, where a wildcard must not answer it.
-fn service_key(name: &Name, zone: &Name, search: &[Name]) -> Option<String> {
-    let labels: Vec<_> =
-        name.iter().map(|label| String::from_utf8_lossy(label).to_ascii_lowercase()).collect();
-    let labels: Vec<_> = labels.iter().map(String::as_str).collect();
-    let follows = |count: usize, suffix: &Name| {
-        suffix.zone_of(name) && labels.len() == count + suffix.iter().len()
-    };
-    let (name, namespace, peer) = match labels[..] {
-        _ if labels.iter().any(|label| label.contains(['/', '@'])) => return None,
-        [name, namespace, ..] if follows(2, zone) => (name, namespace, None),
-        [name, namespace, peer, PEER_ZONE, ..]
-            if labels.len() == 4 || search.iter().any(|suffix| follows(4, suffix)) =>
-        {
-            (name, namespace, Some(peer))
-        }
-        _ => return None,
-    };
-    Some(ServiceKey { namespace, name, peer }.to_string())
+fn address_question(query: &Message) -> Option<&Query> {
+    let [question] = &query.queries[..] else { return None };
+    let is_query = query.metadata.message_type == MessageType::Query
+        && query.metadata.op_code == OpCode::Query;
+    (is_query && question.query_class == DNSClass::IN && question.query_type.is_ip_addr())
+        .then_some(question)
 }
 
-fn reply(query: &Message, code: ResponseCode, record: Option<Record>) -> Option<Vec<u8>> {
+fn reply(
+    query: &Message,
+    code: ResponseCode,
+    records: Vec<Record>,
+    transport: Transport,
+) -> Option<Vec<u8>> {
     let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
     reply.metadata = Metadata::response_from_request(&query.metadata);
     reply.metadata.response_code = code;
     reply.metadata.authoritative = code == ResponseCode::NoError;
     reply.metadata.recursion_available = true;
-    reply.add_queries(query.queries.clone()).add_answers(record).to_vec().ok()
+    reply.add_queries(query.queries.clone()).add_answers(records);
+    // As many as fit, for a resolver that cannot ask again over TCP.
+    loop {
+        let bytes = reply.to_vec().ok()?;
+        if transport == Transport::Tcp
+            || bytes.len() <= query.max_payload().into()
+            || reply.answers.pop().is_none()
+        {
+            return Some(bytes);
+        }
+        reply.metadata.truncation = true;
+    }
 }
 
 /// From a port of its own, so that answers cannot be mixed up.
-async fn ask_by_udp(upstream: SocketAddr, query: Vec<u8>) -> io::Result<Vec<u8>> {
+async fn ask_by_udp(upstream: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
     let any: IpAddr = if upstream.is_ipv4() {
         Ipv4Addr::UNSPECIFIED.into()
     } else {
@@ -191,15 +224,15 @@ async fn ask_by_udp(upstream: SocketAddr, query: Vec<u8>) -> io::Result<Vec<u8>>
     };
     let socket = UdpSocket::bind((any, 0)).await?;
     socket.connect(upstream).await?;
-    socket.send(&query).await?;
+    socket.send(query).await?;
     let mut answer = Vec::with_capacity(MAX_DATAGRAM);
     socket.recv_buf(&mut answer).await?;
     Ok(answer)
 }
 
-async fn ask_by_tcp(upstream: SocketAddr, query: Vec<u8>) -> io::Result<Vec<u8>> {
+async fn ask_by_tcp(upstream: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
     let mut stream = TcpStream::connect(upstream).await?;
-    write_message(&mut stream, &query).await?;
+    write_message(&mut stream, query).await?;
     read_message(&mut stream).await
 }
 
@@ -212,30 +245,4 @@ async fn read_message(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
 async fn write_message(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
     let length = u16::try_from(message.len()).map_err(io::Error::other)?;
     stream.write_all(&[&length.to_be_bytes(), message].concat()).await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_service_has_its_usual_name_and_a_peers_service_has_its_own() {
-        let parse = |name| Name::from_ascii(name).unwrap();
-        let key = |name| {
-            service_key(&parse(name), &parse("svc.k8s."), &["shop.svc.k8s.", "corp."].map(parse))
-        };
-        assert_eq!(key("API.bank.svc.k8s.").unwrap(), "bank/api");
-        for name in [
-            "api.bank.east.borough.",
-            "api.bank.east.borough.shop.svc.k8s.",
-            "api.bank.east.borough.corp.",
-        ] {
-            assert_eq!(key(name).unwrap(), "bank/api@east");
-        }
-        for other in
-            ["api.bank.", "api.bank.east.borough.example.", "db-0.db.borough.svc.k8s.", "svc.k8s."]
-        {
-            assert_eq!(key(other), None);
-        }
-    }
 }

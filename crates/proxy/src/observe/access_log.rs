@@ -109,6 +109,7 @@ fn line(key: &SeriesKey, entry: &Entry) -> Value {
         "direction": if key.direction() == Direction::Inbound { "inbound" } else { "outbound" },
         "remoteId": unless_empty(&key.peer_spiffe_id),
         "remotePodUid": unless_empty(&key.peer_pod_uid),
+        "remoteAddress": unless_empty(&key.peer_address),
         "service": unless_empty(&key.service),
     });
     if let (Some(line), Value::Object(fields)) = (line.as_object_mut(), fields) {

@@ -90,7 +90,7 @@ impl Series {
         if success { &self.successes } else { &self.failures }.fetch_add(1, Relaxed);
     }
 
-    fn new(key: SeriesKey) -> Self {
+    pub(super) fn new(key: SeriesKey) -> Self {
         let zero = AtomicU64::default;
         Self {
             key,

@@ -12,7 +12,8 @@ fn key(peer: &str) -> SeriesKey {
 }
 
 fn call(link: &Link, method: &str, authority: &str, target: &str, status: u16) {
-    let mut exchange = link.begin(Protocol::Http1, || Summary { method, authority, target });
+    let mut exchange =
+        link.begin(Protocol::Http1, || Summary { method, authority, target, user_agent: b"" });
     exchange.responded(status);
     link.end(exchange, Ending::Complete);
 }
@@ -48,8 +49,14 @@ fn success_is_a_whole_response_that_does_not_blame_the_server() {
         (Grpc, Some(200), None, Cancelled, true),
     ] {
         let response = status.map(|status| (status, Duration::ZERO));
-        let exchange =
-            Exchange { started: Instant::now(), response, grpc_status, protocol, detail: None };
+        let exchange = Exchange {
+            started: Instant::now(),
+            response,
+            grpc_status,
+            protocol,
+            detail: None,
+            is_probe: false,
+        };
         assert_eq!(
             exchange.succeeded(ending),
             expected,

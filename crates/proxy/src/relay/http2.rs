@@ -1,18 +1,20 @@
-//! Relays an HTTP/2 connection to one server, stream by stream.
+//! Relays an HTTP/2 connection stream by stream: to one server, or to a Service's endpoints.
 
+mod backend;
+mod backends;
 mod body;
 mod stream;
 
-use std::{future::poll_fn, io, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{future::pending, io, pin::pin, sync::Arc};
 
 use bytes::Bytes;
-use h2::{Ping, PingPong, client::SendRequest, server::Connection};
-use tokio::{io::AsyncWriteExt, sync::Notify, time::timeout};
+use h2::server::Connection;
+use tokio::time::{Instant, interval_at};
+use tokio_util::sync::CancellationToken;
 
-use tokio_util::task::AbortOnDropHandle;
-
-use super::{Handling, Stream, detect::Opening, replay::Replay};
-use crate::observe::Link;
+use self::{backend::Backend, backends::Backends};
+use super::{IDLE_LIMIT, Replay, Server, Stream, detect::Opening, linger};
+use crate::outbound::Dialer;
 
 const STREAM_WINDOW: u32 = 64 * 1024;
 /// Bounds a connection's memory, and lets 64 streams stall before the others do.
@@ -20,68 +22,18 @@ const CONNECTION_WINDOW: u32 = 64 * STREAM_WINDOW;
 /// h2 charges each small frame that waits against this. Streams take theirs at once, so it only has
 /// to hold one burst.
 const SMALL_FRAME_BUDGET: usize = 32 << 20;
-/// The proxy answers the app's pings itself, so it has to notice in turn when the far pod is gone.
-const PING_INTERVAL: Duration = Duration::from_secs(10);
-const PING_TIME_LIMIT: Duration = Duration::from_secs(20);
 const MAX_STREAMS: u32 = 1024;
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
-const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(2);
-
-/// What the streams of one connection share.
-struct Shared {
-    link: Link,
-    /// A stream or a ping found the server's connection broken.
-    server_lost: Notify,
-}
 
 pub(super) async fn relay(
     client: &mut impl Stream,
-    server: &mut impl Stream,
+    server: Server,
     opening: Opening,
-    link: Link,
-    handling: Handling,
+    dialer: Option<&Dialer>,
 ) -> io::Result<()> {
-    let shared = Arc::new(Shared { link, server_lost: Notify::new() });
-    let link = &shared.link;
-    let client_io = Replay {
-        first: opening.from_client.into(),
-        stream: client,
-        count: |n| link.count_request_bytes(n),
-    };
-    let server_io = Replay {
-        first: opening.from_server.into(),
-        stream: server,
-        count: |n| link.count_response_bytes(n),
-    };
-    tokio::select! {
-        biased;
-        // The client sees what it would with no proxy, which for gRPC is UNAVAILABLE.
-        () = shared.server_lost.notified() => return Err(io::ErrorKind::ConnectionReset.into()),
-        relayed = relay_streams(client_io, server_io, &shared, handling) => relayed.map_err(io::Error::other)?,
-    }
-    // Closing with bytes unread would reset the connection, and could cost the last response.
-    let _ = timeout(CLOSE_TIME_LIMIT, async { tokio::join!(linger(client), linger(server)) }).await;
-    Ok(())
-}
-
-async fn relay_streams(
-    client: impl Stream,
-    server: impl Stream,
-    shared: &Arc<Shared>,
-    handling: Handling,
-) -> Result<(), h2::Error> {
-    let (mut requests, mut upstream) = h2::client::Builder::new()
-        .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_send_buffer_size(STREAM_WINDOW as usize)
-        .data_frame_budget(SMALL_FRAME_BUDGET)
-        .max_header_list_size(MAX_HEADER_BYTES)
-        // Until the server has said how many it takes: the least that RFC 9113 recommends.
-        .initial_max_send_streams(100)
-        .enable_push(false)
-        .handshake(server)
-        .await?;
-    let mut downstream: Connection<_, Bytes> = h2::server::Builder::new()
+    let backends =
+        Backends::new(Backend::start(server, opening.from_server).await?, dialer.cloned());
+    let downstream = h2::server::Builder::new()
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(STREAM_WINDOW as usize)
@@ -90,73 +42,66 @@ async fn relay_streams(
         .max_concurrent_streams(MAX_STREAMS)
         // A client may cancel all its calls at once.
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
-        .handshake(client)
-        .await?;
-
-    let pings = upstream.ping_pong().filter(|_| handling == Handling::ToProxy);
-    let _pinging = pings
-        .map(|pings| AbortOnDropHandle::new(tokio::spawn(keep_pinging(pings, shared.clone()))));
-    let mut upstream = pin!(upstream);
-    let (mut server_closed, mut going_away) = (false, false);
-    let served = poll_fn(|cx| {
-        server_closed = server_closed || upstream.as_mut().poll(cx).is_ready();
-        // The server's GOAWAY is passed on, so that the client connects anew.
-        if !going_away && (server_closed || matches!(requests.poll_ready(cx), Poll::Ready(Err(_))))
-        {
-            going_away = true;
-            downstream.graceful_shutdown();
-        }
-        accept_streams(cx, &mut downstream, &requests, shared)
-    });
-    served.await?;
-
-    drop((downstream, requests));
-    if !server_closed {
-        let _ = timeout(CLOSE_TIME_LIMIT, upstream).await;
-    }
+        .handshake(Replay { first: opening.from_client.into(), stream: &mut *client, link: None });
+    serve(downstream.await.map_err(io::Error::other)?, Arc::new(backends)).await?;
+    let _ = linger(client).await;
     Ok(())
 }
 
-fn accept_streams(
-    cx: &mut std::task::Context<'_>,
-    downstream: &mut Connection<impl Stream, Bytes>,
-    requests: &SendRequest<Bytes>,
-    shared: &Arc<Shared>,
-) -> Poll<Result<(), h2::Error>> {
-    while let Some((request, respond)) =
-        std::task::ready!(downstream.poll_accept(cx)).transpose()?
-    {
-        stream::start(request, respond, requests.clone(), shared);
-    }
-    Poll::Ready(Ok(()))
-}
-
-async fn keep_pinging(mut pings: PingPong, shared: Arc<Shared>) {
+/// A client with one server sees that server's GOAWAY or loss, as it would with no proxy.
+async fn serve(
+    mut downstream: Connection<impl Stream, Bytes>,
+    backends: Arc<Backends>,
+) -> io::Result<()> {
+    let only = backends.only().map(|backend| &backend.signs);
+    let (mut lost, mut closing) =
+        (pin!(sign(only.map(|it| &it.lost))), pin!(sign(only.map(|it| &it.closing))));
+    let mut hours = interval_at(Instant::now() + IDLE_LIMIT, IDLE_LIMIT);
+    let (mut is_going_away, mut was_used) = (false, false);
     loop {
-        tokio::time::sleep(PING_INTERVAL).await;
-        match timeout(PING_TIME_LIMIT, pings.ping(Ping::opaque())).await {
-            Ok(Ok(_)) => {}
-            Ok(Err(_closed)) => return,
-            Err(_) => return shared.server_lost.notify_one(),
+        let should_go = tokio::select! {
+            biased;
+            () = &mut lost => return Err(io::ErrorKind::ConnectionReset.into()),
+            () = &mut closing, if !is_going_away => true,
+            _ = hours.tick() => match std::mem::take(&mut was_used) || Arc::strong_count(&backends) > 1 {
+                false if is_going_away => return Err(io::ErrorKind::TimedOut.into()),
+                is_in_use => !is_in_use,
+            },
+            next = downstream.accept() => {
+                let Some((request, respond)) = next.transpose().map_err(io::Error::other)? else { return Ok(()) };
+                tokio::spawn(stream::relay(request, respond, backends.clone()));
+                was_used = true;
+                false
+            }
+        };
+        if should_go && !std::mem::replace(&mut is_going_away, true) {
+            downstream.graceful_shutdown();
         }
     }
 }
 
-async fn linger(stream: &mut impl Stream) -> io::Result<u64> {
-    stream.shutdown().await?;
-    tokio::io::copy(stream, &mut tokio::io::sink()).await
+async fn sign(token: Option<&CancellationToken>) {
+    match token {
+        Some(token) => token.cancelled().await,
+        None => pending().await,
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::duplex;
+    use std::time::Duration;
+
+    use tokio::{io::duplex, time::timeout};
 
     use super::*;
-    use crate::{observe::Observer, relay::relay};
+    use crate::{
+        observe::Link,
+        relay::{Handling, relay},
+    };
 
-    /// Whether a quiet connection is still up after an hour.
-    async fn lasts(handling: Handling, server_answers: bool) -> bool {
-        let ((app, mut client), (mut server, far)) = (duplex(4096), duplex(4096));
+    /// For how many minutes a quiet connection stays up.
+    async fn lasts(handling: Handling, server_answers: bool) -> u64 {
+        let ((app, mut client), (server, far)) = (duplex(4096), duplex(4096));
         let (_requests, app) = h2::client::handshake(app).await.unwrap();
         tokio::spawn(app);
         tokio::spawn(async move {
@@ -164,18 +109,19 @@ mod tests {
             if server_answers {
                 far.accept().await;
             }
-            std::future::pending::<()>().await;
+            pending::<()>().await;
         });
-        let link = Observer::new(None).opened(Default::default());
-        timeout(Duration::from_secs(3600), relay(&mut client, &mut server, link, handling))
-            .await
-            .is_err()
+        let (server, started) =
+            (Server::in_memory(server, Link::unobserved(), handling), Instant::now());
+        let _ =
+            timeout(Duration::from_secs(86_400), relay(&mut client, server, None)).await.unwrap();
+        started.elapsed().as_secs() / 60
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_far_proxy_that_falls_silent_ends_the_connection_and_an_app_is_never_pinged() {
-        assert!(lasts(Handling::ToProxy, true).await);
-        assert!(!lasts(Handling::ToProxy, false).await);
-        assert!(lasts(Handling::ToApp, false).await);
+    async fn a_silent_far_proxy_or_an_idle_hour_ends_the_connection_and_an_app_is_never_pinged() {
+        assert_eq!(lasts(Handling::ToProxy, true).await, 60);
+        assert_eq!(lasts(Handling::ToProxy, false).await, 0);
+        assert_eq!(lasts(Handling::ToApp, false).await, 60);
     }
 }

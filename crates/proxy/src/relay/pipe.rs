@@ -16,6 +16,9 @@ const LARGEST_BUFFER: usize = 64 * 1024;
 pub(super) struct Pipe {
     buffer: Vec<u8>,
     written: usize,
+    /// The gate has let this much of the buffer through.
+    cleared: usize,
+    is_end_cleared: bool,
     last_read: usize,
     unflushed: bool,
     source_was_reset: bool,
@@ -36,11 +39,21 @@ impl From<Fault> for io::Error {
     }
 }
 
-/// What the source did, told before the other side can react to it.
-pub(super) enum Event<'a> {
-    Sent(&'a [u8]),
-    Closed,
-    Failed,
+/// Sees what the source does before the other side can react to it.
+pub(super) trait Gate {
+    /// What it does not pass is offered again.
+    fn admit(&mut self, bytes: &[u8]) -> Admit;
+
+    /// Whether the source's end goes on. Bytes that the gate has not passed are then dropped.
+    fn admit_end(&mut self, is_clean: bool) -> bool;
+}
+
+pub(super) enum Admit {
+    /// One byte or more.
+    Pass(usize),
+    NeedMore,
+    /// Nothing more is read, and the gate's owner must drive the pipe again.
+    Wait,
 }
 
 impl Pipe {
@@ -50,6 +63,8 @@ impl Pipe {
             last_read: first.len(),
             buffer: first,
             written: 0,
+            cleared: 0,
+            is_end_cleared: false,
             unflushed: false,
             source_was_reset: false,
             source_end: None,
@@ -61,19 +76,35 @@ impl Pipe {
         self.outcome
     }
 
+    pub(super) fn unwritten(&self) -> &[u8] {
+        &self.buffer[self.written..self.cleared]
+    }
+
+    /// `again` is offered to the gate anew, before all that waits.
+    pub(super) fn change_destination(&mut self, mut again: Vec<u8>) {
+        again.extend(&self.buffer[self.cleared..]);
+        *self = Self { source_end: self.source_end, ..Self::new(again) };
+    }
+
+    /// Drops what the gate has not passed.
+    pub(super) fn change_source(&mut self) {
+        self.buffer.truncate(self.cleared);
+        self.source_end = None;
+    }
+
     pub(super) fn drive(
         &mut self,
         cx: &mut Context<'_>,
         from: &mut (impl AsyncRead + Unpin),
         to: &mut (impl AsyncWrite + Unpin),
         opposite: &Self,
-        observe: impl FnMut(Event<'_>),
+        gate: &mut impl Gate,
     ) {
         // A socket reports a reset once. After a write has been told, a read sees a clean end.
         self.source_was_reset =
             matches!(opposite.outcome, Some(Err(Fault::Write(io::ErrorKind::ConnectionReset))));
         if self.outcome.is_none()
-            && let Poll::Ready(outcome) = self.poll_copy(cx, Pin::new(from), Pin::new(to), observe)
+            && let Poll::Ready(outcome) = self.poll_copy(cx, Pin::new(from), Pin::new(to), gate)
         {
             self.outcome = Some(outcome.unwrap_or_else(|error| Err(Fault::Write(error.kind()))));
         }
@@ -85,63 +116,70 @@ impl Pipe {
         cx: &mut Context<'_>,
         mut from: Pin<&mut impl AsyncRead>,
         mut to: Pin<&mut impl AsyncWrite>,
-        mut observe: impl FnMut(Event<'_>),
+        gate: &mut impl Gate,
     ) -> Poll<io::Result<Result<(), Fault>>> {
         loop {
-            while self.written < self.buffer.len() {
-                match ready!(to.as_mut().poll_write(cx, &self.buffer[self.written..]))? {
+            let is_open = self.offer(gate);
+            while self.written < self.cleared {
+                match ready!(to.as_mut().poll_write(cx, self.unwritten()))? {
                     0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                     count => self.written += count,
                 }
                 self.unflushed = true;
             }
             match self.source_end {
+                _ if !is_open => break,
                 Some(Ok(())) => return to.poll_shutdown(cx).map_ok(Ok),
                 Some(Err(fault)) => return to.poll_flush(cx).map(|_| Ok(Err(fault))),
                 None => self.recycle_buffer(),
             }
-            let read = match poll_read_buf(from.as_mut(), cx, &mut self.buffer) {
+            match poll_read_buf(from.as_mut(), cx, &mut self.buffer) {
                 Poll::Ready(Ok(0)) if self.source_was_reset => {
-                    Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()))
+                    self.source_end = Some(Err(Fault::Read(io::ErrorKind::ConnectionReset)))
                 }
-                read => read,
-            };
-            match read {
-                Poll::Ready(Ok(0)) => {
-                    observe(Event::Closed);
-                    self.source_end = Some(Ok(()));
-                }
-                Poll::Ready(Ok(count)) => {
-                    observe(Event::Sent(&self.buffer));
-                    self.last_read = count;
-                }
-                Poll::Ready(Err(error)) => {
-                    observe(Event::Failed);
-                    self.source_end = Some(Err(Fault::Read(error.kind())));
-                }
-                Poll::Pending => {
-                    if self.unflushed {
-                        ready!(to.poll_flush(cx))?;
-                        self.unflushed = false;
-                    }
-                    return Poll::Pending;
-                }
+                Poll::Ready(Ok(0)) => self.source_end = Some(Ok(())),
+                Poll::Ready(Ok(count)) => self.last_read = count,
+                Poll::Ready(Err(error)) => self.source_end = Some(Err(Fault::Read(error.kind()))),
+                Poll::Pending => break,
             }
         }
+        if self.unflushed {
+            ready!(to.poll_flush(cx))?;
+            self.unflushed = false;
+        }
+        Poll::Pending
+    }
+
+    /// False if the gate says to wait.
+    fn offer(&mut self, gate: &mut impl Gate) -> bool {
+        while self.cleared < self.buffer.len() && !self.is_end_cleared {
+            match gate.admit(&self.buffer[self.cleared..]) {
+                Admit::Pass(count) => self.cleared += count,
+                Admit::NeedMore => break,
+                Admit::Wait => return false,
+            }
+        }
+        let Some(end) = self.source_end else { return true };
+        self.is_end_cleared = self.is_end_cleared || gate.admit_end(end.is_ok());
+        self.is_end_cleared
     }
 
     fn recycle_buffer(&mut self) {
+        self.buffer.drain(..self.cleared);
+        (self.written, self.cleared) = (0, 0);
+        if !self.buffer.is_empty() {
+            return self.buffer.reserve(FIRST_BUFFER);
+        }
         let capacity = self.buffer.capacity();
         let wanted = match self.last_read {
             filled if filled == capacity => capacity * 4,
             little if little < capacity / 16 => capacity / 4,
             _ => capacity,
         };
-        match wanted.clamp(FIRST_BUFFER, LARGEST_BUFFER) {
-            same if same == capacity => self.buffer.clear(),
-            other => self.buffer = Vec::with_capacity(other),
+        let wanted = wanted.clamp(FIRST_BUFFER, LARGEST_BUFFER);
+        if wanted != capacity {
+            self.buffer = Vec::with_capacity(wanted);
         }
-        self.written = 0;
     }
 }
 
@@ -150,6 +188,18 @@ mod tests {
     use std::task::Waker;
 
     use super::*;
+
+    struct Open;
+
+    impl Gate for Open {
+        fn admit(&mut self, bytes: &[u8]) -> Admit {
+            Admit::Pass(bytes.len())
+        }
+
+        fn admit_end(&mut self, _: bool) -> bool {
+            true
+        }
+    }
 
     #[test]
     fn an_end_is_passed_on_unless_a_write_has_already_found_the_source_reset() {
@@ -163,7 +213,7 @@ mod tests {
                 &mut &b"half"[..],
                 &mut passed,
                 &opposite,
-                |_| (),
+                &mut Open,
             );
             assert_eq!((&passed[..], pipe.outcome().unwrap().is_ok()), (&b"half"[..], is_clean));
         }

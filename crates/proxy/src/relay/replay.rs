@@ -1,4 +1,4 @@
-//! A stream whose first bytes were read ahead, and whose reads are counted.
+//! A stream whose first bytes were read ahead.
 
 use std::{
     io,
@@ -9,13 +9,16 @@ use std::{
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub(super) struct Replay<'a, T, F> {
-    pub(super) first: Bytes,
-    pub(super) stream: &'a mut T,
-    pub(super) count: F,
+use crate::observe::Link;
+
+pub(crate) struct Replay<'a, T> {
+    pub(crate) first: Bytes,
+    pub(crate) stream: T,
+    /// Counts its bytes, as those of a server's connection.
+    pub(crate) link: Option<&'a Link>,
 }
 
-impl<T: AsyncRead + Unpin, F: Fn(usize) + Unpin> AsyncRead for Replay<'_, T, F> {
+impl<T: AsyncRead + Unpin> AsyncRead for Replay<'_, T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -23,30 +26,32 @@ impl<T: AsyncRead + Unpin, F: Fn(usize) + Unpin> AsyncRead for Replay<'_, T, F> 
     ) -> Poll<io::Result<()>> {
         let before = out.filled().len();
         if self.first.is_empty() {
-            ready!(Pin::new(&mut *self.stream).poll_read(cx, out))?;
+            ready!(Pin::new(&mut self.stream).poll_read(cx, out))?;
         } else {
             let count = self.first.len().min(out.remaining());
             out.put_slice(&self.first.split_to(count));
         }
-        (self.count)(out.filled().len() - before);
+        self.link.inspect(|link| link.count_response_bytes(out.filled().len() - before));
         Poll::Ready(Ok(()))
     }
 }
 
-impl<T: AsyncWrite + Unpin, F: Unpin> AsyncWrite for Replay<'_, T, F> {
+impl<T: AsyncWrite + Unpin> AsyncWrite for Replay<'_, T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.stream).poll_write(cx, data)
+        let count = ready!(Pin::new(&mut self.stream).poll_write(cx, data))?;
+        self.link.inspect(|link| link.count_request_bytes(count));
+        Poll::Ready(Ok(count))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.stream).poll_flush(cx)
+        Pin::new(&mut self.stream).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.stream).poll_shutdown(cx)
+        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

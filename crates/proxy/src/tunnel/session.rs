@@ -12,8 +12,8 @@ const HEADER: usize = 2;
 
 /// A write announces its whole length, so a writer must go on to write the rest, as `write_all`
 /// does. One that gives up cannot end the session cleanly.
-pub(crate) struct Session<'a, T> {
-    tunnel: &'a mut T,
+pub(crate) struct Session<T> {
+    pub(super) tunnel: T,
     reading: Frame,
     writing: Frame,
 }
@@ -30,17 +30,23 @@ struct Frame {
     ended: bool,
 }
 
-impl<'a, T> Session<'a, T> {
-    pub(super) fn new(tunnel: &'a mut T) -> Self {
+impl<T> Session<T> {
+    pub(super) fn new(tunnel: T) -> Self {
         Self { tunnel, reading: Frame::default(), writing: Frame::default() }
     }
 
-    pub(super) fn is_finished(&self) -> bool {
+    /// For the tunnel's next connection.
+    pub(super) fn restart(&mut self) {
+        (self.reading, self.writing) = Default::default();
+    }
+
+    /// Whether the connection has ended both ways.
+    pub(crate) fn is_finished(&self) -> bool {
         self.reading.ended && self.writing.ended
     }
 }
 
-impl<T: AsyncBufRead + Unpin> AsyncRead for Session<'_, T> {
+impl<T: AsyncBufRead + Unpin> AsyncRead for Session<T> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -48,18 +54,18 @@ impl<T: AsyncBufRead + Unpin> AsyncRead for Session<'_, T> {
     ) -> Poll<io::Result<()>> {
         let Self { tunnel, reading: frame, .. } = self.get_mut();
         while !frame.ended {
-            let available = ready!(Pin::new(&mut **tunnel).poll_fill_buf(cx))?;
+            let available = ready!(Pin::new(&mut *tunnel).poll_fill_buf(cx))?;
             let Some(&first) = available.first() else {
                 return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
             };
             if frame.left > 0 {
                 let count = available.len().min(frame.left).min(out.remaining());
                 out.put_slice(&available[..count]);
-                Pin::new(&mut **tunnel).consume(count);
+                Pin::new(&mut *tunnel).consume(count);
                 frame.left -= count;
                 break;
             }
-            Pin::new(&mut **tunnel).consume(1);
+            Pin::new(&mut *tunnel).consume(1);
             frame.header[frame.header_done] = first;
             frame.header_done = (frame.header_done + 1) % HEADER;
             if frame.header_done == 0 {
@@ -71,7 +77,7 @@ impl<T: AsyncBufRead + Unpin> AsyncRead for Session<'_, T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> Session<'_, T> {
+impl<T: AsyncWrite + Unpin> Session<T> {
     /// Writes the rest of the header and some of `data`, in one TLS record. Empty `data` is the end.
     fn poll_frame(&mut self, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
         let frame = &mut self.writing;
@@ -84,7 +90,7 @@ impl<T: AsyncWrite + Unpin> Session<'_, T> {
             let (header, data) =
                 (&frame.header[frame.header_done..], &data[..data.len().min(frame.left)]);
             let slices = [IoSlice::new(header), IoSlice::new(data)];
-            let written = ready!(Pin::new(&mut *self.tunnel).poll_write_vectored(cx, &slices))?;
+            let written = ready!(Pin::new(&mut self.tunnel).poll_write_vectored(cx, &slices))?;
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
@@ -99,7 +105,7 @@ impl<T: AsyncWrite + Unpin> Session<'_, T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for Session<'_, T> {
+impl<T: AsyncWrite + Unpin> AsyncWrite for Session<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -113,7 +119,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Session<'_, T> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.tunnel).poll_flush(cx)
+        Pin::new(&mut self.tunnel).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -37,5 +37,6 @@ fn key(direction: Direction, peer: &str) -> SeriesKey {
         peer_pod_uid: peer.into(),
         peer_spiffe_id: identity.map(ToString::to_string).unwrap_or_default(),
         service: "shop/api".into(),
+        ..SeriesKey::default()
     }
 }

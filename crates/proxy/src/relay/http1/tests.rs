@@ -1,34 +1,90 @@
 use borough_api::v1::SeriesKey;
 use proptest::{prelude::*, test_runner::RngSeed};
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+
 use super::*;
-use crate::observe::Observer;
+use crate::{
+    observe::Observer,
+    relay::{Handling, Server, relay},
+};
 
 const GET: &str = ">GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 const OK: &str = "<HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
-/// Successes and failures. A step is `>` and the client's bytes or `<` and the server's; with no
-/// bytes it closes that side.
-fn count_in_pieces(steps: &[&[u8]], piece: usize) -> (u64, u64) {
-    let observer = Observer::new(None);
-    let link = observer.opened(SeriesKey::default());
-    let mut onlooker = Onlooker::new(&link);
-    for (side, bytes) in steps.iter().filter_map(|step| step.split_first()) {
-        let close = bytes.is_empty().then_some(Event::Closed);
-        for event in bytes.chunks(piece).map(Event::Sent).chain(close) {
-            if *side == b'>' { onlooker.of_client(event) } else { onlooker.of_server(event) }
-        }
-    }
-    drop(onlooker);
-    let delta = observer.stats.harvest(false).remove(0);
-    (delta.successes, delta.failures)
+#[derive(Debug, Default, PartialEq)]
+struct Outcome {
+    /// Successes and failures.
+    counts: (u64, u64),
+    connections: u64,
+    at_server: String,
+    at_client: String,
 }
 
+/// A step is `>` and the client's bytes or `<` and the server's; with no bytes it closes that side.
+/// `~` and a number waits that many seconds.
+fn play(steps: &[&[u8]], piece: usize) -> Outcome {
+    let observer = Observer::new(None);
+    let ((mut app, mut client), (server, mut far)) = (duplex(1 << 20), duplex(1 << 20));
+    let server =
+        Server::in_memory(server, observer.tentative(SeriesKey::default()), Handling::ToApp);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    let (at_client, at_server) = runtime.block_on(async {
+        let settle = async || tokio::time::sleep(Duration::from_millis(1)).await;
+        let relaying = tokio::spawn(async move { relay(&mut client, server, None).await });
+        for (side, bytes) in steps.iter().filter_map(|step| step.split_first()) {
+            let stream = if *side == b'>' { &mut app } else { &mut far };
+            if *side == b'~' {
+                tokio::time::sleep(Duration::from_secs(
+                    str::from_utf8(bytes).unwrap().parse().unwrap(),
+                ))
+                .await;
+                continue;
+            }
+            if bytes.is_empty() {
+                stream.shutdown().await.unwrap();
+            }
+            for piece in bytes.chunks(piece) {
+                let _ = stream.write_all(piece).await;
+                settle().await;
+            }
+            settle().await;
+        }
+        relaying.abort();
+        let heard = async |mut stream: DuplexStream| {
+            let mut bytes = Vec::new();
+            stream.read_to_end(&mut bytes).await.unwrap();
+            String::from_utf8_lossy(&bytes).into_owned()
+        };
+        (heard(app).await, heard(far).await)
+    });
+    let delta = observer.stats.harvest(false).pop().unwrap_or_default();
+    Outcome {
+        counts: (delta.successes, delta.failures),
+        connections: delta.connections_opened,
+        at_server,
+        at_client,
+    }
+}
+
+fn in_every_split(steps: &[&str]) -> [Outcome; 6] {
+    [1, 2, 3, 7, 30, usize::MAX]
+        .map(|piece| play(&Vec::from_iter(steps.iter().map(|step| step.as_bytes())), piece))
+}
+
+/// And that every byte arrives.
 #[track_caller]
 fn assert_counts(steps: &[&str], expected: (u64, u64)) {
-    let steps: Vec<_> = steps.iter().map(|step| step.as_bytes()).collect();
-    for piece in [1, 2, 3, 7, 30, usize::MAX] {
-        assert_eq!(count_in_pieces(&steps, piece), expected, "in pieces of {piece}");
+    let sent = |side| steps.iter().filter_map(|step| step.strip_prefix(side)).collect::<String>();
+    for outcome in in_every_split(steps) {
+        assert_eq!(
+            (outcome.counts, outcome.at_server, outcome.at_client),
+            (expected, sent('>'), sent('<'))
+        );
     }
 }
 
@@ -80,12 +136,104 @@ fn other_protocols_and_what_cannot_be_followed_are_not_counted() {
     assert_counts(&[">*1\r\n$4\r\nPING\r\n", "<+PONG\r\n"], (0, 0));
     assert_counts(&["<220 smtp\r\n", GET, OK], (0, 0));
     assert_counts(&[GET, "<nonsense\r\n\r\n", GET, OK], (0, 0));
-    assert_counts(
-        &[">POST / HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", GET, OK, OK],
-        (1, 0),
+    assert_counts(&[">PING", "<PONG", ">GET key\r\n"], (0, 0));
+}
+
+#[test]
+fn a_request_that_could_be_framed_in_two_ways_is_refused_and_nothing_after_it_goes_on() {
+    for headers in [
+        "Content-Length: 1\r\nContent-Length: 2",
+        "Content-Length: 1, 1",
+        "Content-Length: +1",
+        "Content-Length: 4\r\nTransfer-Encoding: chunked",
+        "Transfer-Encoding: chunked, identity",
+        "Transfer-Encoding: xchunked",
+        "Transfer-Encoding : chunked",
+        "A: b\r\n Transfer-Encoding: chunked",
+        "A: b\rContent-Length: 5",
+    ] {
+        let bad = format!(">POST / HTTP/1.1\r\n{headers}\r\n\r\n0\r\n\r\n{}", &GET[1..]);
+        for (before, answered) in [(&[][..], ""), (&[GET, OK], &OK[1..])] {
+            for outcome in in_every_split(&[before, &[&bad]].concat()) {
+                assert!(
+                    outcome.at_client.starts_with(&format!("{answered}HTTP/1.1 400 ")),
+                    "{headers}: {outcome:?}"
+                );
+                assert_eq!(
+                    outcome.at_server.matches('\n').count(),
+                    3 * before.len() / 2,
+                    "{headers}: {outcome:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_malformed_chunk_ends_the_connection_before_it_goes_on() {
+    let head = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
+    for body in [
+        "1\nX",
+        "1;a\nX\r\n",
+        "\r\nX",
+        "0x1\r\nX",
+        "1\r\naX\r\n",
+        "0\r\nX\r\n",
+        "fffffffffffffffff\r\nX",
+    ] {
+        for outcome in in_every_split(&[&format!(">{head}{body}\r\n0\r\n\r\n")]) {
+            assert!(
+                outcome.at_client.contains(" 400 ") && !outcome.at_server.contains('X'),
+                "{outcome:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_response_that_could_be_framed_in_two_ways_becomes_a_502() {
+    for outcome in in_every_split(&[
+        GET,
+        "<HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n",
+    ]) {
+        assert!(
+            outcome.at_client.starts_with("HTTP/1.1 502 ") && outcome.counts == (0, 1),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn a_head_has_limits_of_size_and_time_and_an_idle_connection_one_of_time() {
+    let answer = |steps: &[&str]| {
+        play(&Vec::from_iter(steps.iter().map(|step| step.as_bytes())), 4096).at_client
+    };
+    for headers in [format!("A: {}\r\n", "a".repeat(head::MAX_HEAD)), "A: b\r\n".repeat(257)] {
+        assert!(
+            answer(&[&format!(">GET / HTTP/1.1\r\n{headers}\r\n")]).starts_with("HTTP/1.1 431 ")
+        );
+    }
+    assert_eq!(answer(&[">GET / HTTP/1.1\r\n", "~59"]), "");
+    assert!(
+        answer(&[">GET / HTTP/1.1\r\n", "~59", ">A: b\r\n", "~2"]).starts_with("HTTP/1.1 408 ")
     );
-    let endless = format!(">GET /{} HTTP/1.1\r\n\r\n", "a".repeat(framer::MAX_HEAD));
-    assert_eq!(count_in_pieces(&[endless.as_bytes(), OK.as_bytes()], 4096), (0, 0));
+    assert_eq!(
+        ["~3599", "~3601"]
+            .map(|pause| answer(&[GET, "~9999", OK, pause, GET, OK]).matches("200").count()),
+        [2, 1]
+    );
+    assert_eq!(answer(&[">SELECT 1", "~9999", "<1"]), "1");
+}
+
+#[test]
+fn the_kubelets_probes_are_not_counted() {
+    let probe = ">GET / HTTP/1.1\r\nUser-Agent: kube-probe/1.34\r\n\r\n";
+    for (steps, connections) in
+        [(&[probe, OK][..], 0), (&["<220 smtp\r\n", ">"], 0), (&[probe, OK, GET, OK], 1)]
+    {
+        let [.., outcome] = in_every_split(steps);
+        assert_eq!((outcome.connections, outcome.counts.0), (connections, connections));
+    }
 }
 
 proptest! {
@@ -102,6 +250,6 @@ proptest! {
             steps[step][at] = byte;
         }
         let steps = steps.each_ref().map(Vec::as_slice);
-        prop_assert_eq!(count_in_pieces(&steps, piece), count_in_pieces(&steps, usize::MAX));
+        prop_assert_eq!(play(&steps, piece).counts, play(&steps, usize::MAX).counts);
     }
 }

@@ -9,48 +9,100 @@ use bytes::{Bytes, BytesMut};
 use h2::{RecvStream, SendStream};
 use http::HeaderMap;
 
+use crate::outbound::MAX_REPLAY_BYTES;
+
 /// Which end of a copy gave out.
 pub(super) enum Cut {
     Source(h2::Error),
     Destination,
 }
 
-/// The source gets window back only for bytes that the destination has taken.
-pub(super) async fn copy(
-    mut from: RecvStream,
-    to: &mut SendStream<Bytes>,
-    see_trailers: impl FnOnce(&HeaderMap),
-) -> Result<(), Cut> {
-    let mut backlog = BytesMut::new();
-    loop {
-        let mut data = backlog.split().freeze();
-        if data.is_empty() {
-            match unless_reset(to, |cx| from.poll_data(cx)).await? {
-                Some(next) => data = next.map_err(Cut::Source)?,
-                None => break,
-            }
-        }
-        while !data.is_empty() {
-            to.reserve_capacity(data.len());
-            poll_fn(|cx| poll_room(cx, to, &mut from, &mut backlog)).await?;
-            let part = data.split_to(data.len().min(to.capacity()));
-            let (length, last) =
-                (part.len(), data.is_empty() && backlog.is_empty() && from.is_end_stream());
-            to.send_data(part, last).or(Err(Cut::Destination))?;
-            from.flow_control().release_capacity(length).map_err(Cut::Source)?;
-            if last {
-                return Ok(());
-            }
-        }
+/// A copy that can be broken off at any point and taken up again, also from its start.
+pub(super) struct Pump {
+    from: RecvStream,
+    /// Read and not yet sent: first `data`, then `backlog`.
+    data: Bytes,
+    backlog: BytesMut,
+    /// What has been sent, while it may be needed again.
+    sent: Option<BytesMut>,
+    /// Bytes that are being sent again, whose window the source has had back.
+    repaid: usize,
+    trailers: Option<HeaderMap>,
+    is_done: bool,
+}
+
+impl Pump {
+    pub(super) fn new(from: RecvStream, may_rewind: bool) -> Self {
+        let (data, backlog, sent) = (Bytes::new(), BytesMut::new(), may_rewind.then(BytesMut::new));
+        Self { is_done: from.is_end_stream(), from, data, backlog, sent, repaid: 0, trailers: None }
     }
-    let sent = match unless_reset(to, |cx| from.poll_trailers(cx)).await?.map_err(Cut::Source)? {
-        Some(trailers) => {
-            see_trailers(&trailers);
-            to.send_trailers(trailers)
+
+    pub(super) fn can_rewind(&self) -> bool {
+        self.sent.is_some()
+    }
+
+    pub(super) fn rewind(&mut self) {
+        let mut again = self.sent.replace(BytesMut::new()).unwrap_or_default();
+        self.repaid += again.len();
+        again.extend_from_slice(&self.data);
+        (self.data, self.is_done) = (again.freeze(), false);
+    }
+
+    pub(super) fn commit(&mut self) {
+        self.sent = None;
+    }
+
+    pub(super) fn trailers(&self) -> Option<&HeaderMap> {
+        self.trailers.as_ref()
+    }
+
+    /// The source gets window back only for bytes that the destination has taken.
+    pub(super) async fn copy(&mut self, to: &mut SendStream<Bytes>) -> Result<(), Cut> {
+        while !self.is_done {
+            if self.data.is_empty() {
+                self.data = self.backlog.split().freeze();
+            }
+            if !self.data.is_empty() {
+                self.send_some(to).await?;
+                continue;
+            }
+            match unless_reset(to, |cx| self.from.poll_data(cx)).await? {
+                Some(next) => self.data = next.map_err(Cut::Source)?,
+                None => self.send_end(to).await?,
+            }
         }
-        None => to.send_data(Bytes::new(), true),
-    };
-    sent.or(Err(Cut::Destination))
+        Ok(())
+    }
+
+    async fn send_some(&mut self, to: &mut SendStream<Bytes>) -> Result<(), Cut> {
+        to.reserve_capacity(self.data.len());
+        poll_fn(|cx| poll_room(cx, to, &mut self.from, &mut self.backlog)).await?;
+        let part = self.data.split_to(self.data.len().min(to.capacity()));
+        self.sent.take_if(|sent| sent.len() + part.len() > MAX_REPLAY_BYTES);
+        self.sent.iter_mut().for_each(|sent| sent.extend_from_slice(&part));
+        let owed = part.len().saturating_sub(self.repaid);
+        self.repaid -= part.len() - owed;
+        self.is_done = self.data.is_empty()
+            && self.backlog.is_empty()
+            && self.trailers.is_none()
+            && self.from.is_end_stream();
+        let sent = to.send_data(part, self.is_done);
+        self.from.flow_control().release_capacity(owed).map_err(Cut::Source)?;
+        sent.or(Err(Cut::Destination))
+    }
+
+    async fn send_end(&mut self, to: &mut SendStream<Bytes>) -> Result<(), Cut> {
+        if self.trailers.is_none() {
+            self.trailers =
+                unless_reset(to, |cx| self.from.poll_trailers(cx)).await?.map_err(Cut::Source)?;
+        }
+        self.is_done = true;
+        let sent = match self.trailers.clone() {
+            Some(trailers) => to.send_trailers(trailers),
+            None => to.send_data(Bytes::new(), true),
+        };
+        sent.or(Err(Cut::Destination))
+    }
 }
 
 /// While the destination is full, frames are gathered into `backlog`, which the window bounds. Left

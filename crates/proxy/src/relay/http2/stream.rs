@@ -1,81 +1,255 @@
-//! Relays one HTTP/2 stream: heads, bodies and resets.
+//! Relays one HTTP/2 stream: heads, bodies and resets, and the sending of a request anew.
 
-use std::{future::poll_fn, sync::Arc, task::Poll};
+use std::{
+    future::{pending, poll_fn},
+    sync::Arc,
+    task::Poll,
+};
 
 use borough_api::v1::Protocol;
 use bytes::Bytes;
-use h2::{
-    Reason, RecvStream,
-    client::{ResponseFuture, SendRequest},
-    server::SendResponse,
+use h2::{Reason, RecvStream, SendStream, client::ResponseFuture, server::SendResponse};
+use http::{
+    HeaderMap, HeaderValue, Request, Response, StatusCode, Version, header, request::Parts,
 };
-use http::{HeaderMap, Request, Response, Version, header};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Shared,
-    body::{self, Cut},
+    backend::Backend,
+    backends::Backends,
+    body::{Cut, Pump},
 };
-use crate::observe::{Ending, Exchange, Summary};
+use crate::{
+    observe::{Ending, Summary},
+    outbound::{Allowance, Target},
+    relay::{Meter, server::Attempt},
+};
 
-/// Sends the head on at once, which keeps requests in their order, and spawns the rest.
-pub(super) fn start(
+/// Of a request that servers have not begun on.
+const MAX_REFUSALS: usize = 3;
+const GRPC_STATUS: &str = "grpc-status";
+const DEADLINE_EXCEEDED: u32 = 4;
+const UNAVAILABLE: u32 = 14;
+
+struct Call {
+    head: Parts,
+    protocol: Protocol,
+    is_bodiless: bool,
+    upload: Pump,
+    respond: SendResponse<Bytes>,
+    allowance: Allowance,
+}
+
+/// Why an attempt has no response.
+enum Miss {
+    /// The server saw none of it.
+    Refused,
+    Failed(h2::Error),
+    TimedOut,
+    Cancelled,
+}
+
+pub(super) async fn relay(
     request: Request<RecvStream>,
-    mut respond: SendResponse<Bytes>,
-    mut requests: SendRequest<Bytes>,
-    shared: &Arc<Shared>,
+    respond: SendResponse<Bytes>,
+    backends: Arc<Backends>,
 ) {
     let (mut head, body) = request.into_parts();
-    let mut exchange = shared.link.begin(protocol(&head.headers), || Summary {
-        method: head.method.as_str(),
-        authority: head.uri.authority().map_or("", |authority| authority.as_str()),
-        target: head.uri.path(),
-    });
     if head.uri.authority().is_none() {
         // Only then does h2 send a request with no `:authority`, as the client did.
         head.version = Version::HTTP_11;
     }
-    let bodiless = body.is_end_stream();
-    let Ok((response, mut to_server)) =
-        requests.send_request(Request::from_parts(head, ()), bodiless)
-    else {
-        // The server saw none of it, so the client may try again.
-        respond.send_reset(Reason::REFUSED_STREAM);
-        return shared.link.end(exchange, Ending::Broken);
-    };
+    let allowance = backends
+        .dialer
+        .as_ref()
+        .map(|dialer| dialer.allowance(head.method.as_str()))
+        .unwrap_or_default();
+    let (protocol, is_bodiless) = (protocol(&head.headers), body.is_end_stream());
+    let upload = Pump::new(body, backends.only().is_none() || allowance.has_retries());
+    Call { head, protocol, is_bodiless, upload, respond, allowance }.run(&backends).await;
+}
 
-    let shared = shared.clone();
-    tokio::spawn(async move {
+impl Call {
+    async fn run(&mut self, backends: &Backends) {
+        let (mut tried, mut refusals) = (Vec::new(), 0);
+        while let Some(backend) = self.choose(backends, &tried).await {
+            let mut attempt = self.begin(&backend.meter);
+            let outcome = self.send(&backend).await;
+            if let Ok((response, _)) = &outcome {
+                attempt.exchange.responded(response.status().as_u16());
+                grpc_status(response.headers())
+                    .inspect(|status| attempt.exchange.set_grpc_status(*status));
+            }
+            let is_balanced = backends.only().is_none();
+            let goes_again = self.upload.can_rewind()
+                && match &outcome {
+                    Ok((response, _)) => {
+                        self.allowance.spend_retry(Some(status_to_retry_by(response)))
+                    }
+                    Err(Miss::Refused) => is_balanced && refusals < MAX_REFUSALS,
+                    Err(Miss::Failed(error)) => {
+                        (is_balanced || !error.is_io()) && self.allowance.spend_retry(None)
+                    }
+                    Err(Miss::TimedOut | Miss::Cancelled) => false,
+                };
+            match outcome {
+                Err(Miss::Refused) if goes_again => {
+                    refusals += 1;
+                    attempt.forget();
+                }
+                _ if goes_again => attempt.end(Ending::Broken),
+                Ok((response, to_server)) => {
+                    return self.pass_on(response, to_server, attempt, backends).await;
+                }
+                Err(miss) => return self.fail(miss, attempt, backends),
+            }
+            tried.extend(backend.meter.target.clone());
+            if !self.is_bodiless {
+                self.upload.rewind();
+            }
+        }
+    }
+
+    /// `None` once the client has been told that there is none, or has left.
+    async fn choose(&mut self, backends: &Backends, tried: &[Arc<Target>]) -> Option<Arc<Backend>> {
+        let status = tokio::select! {
+            biased;
+            chosen = backends.choose(tried) => match chosen {
+                Ok(backend) => return Some(backend),
+                Err(_) => StatusCode::SERVICE_UNAVAILABLE,
+            },
+            () = expiry(self.allowance.deadline) => StatusCode::GATEWAY_TIMEOUT,
+            _ = poll_fn(|cx| self.respond.poll_reset(cx)) => return None,
+        };
+        let attempt = self.begin(&backends.dialer.as_ref()?.unconnected());
+        self.answer(status, attempt);
+        None
+    }
+
+    fn begin(&self, meter: &Meter) -> Attempt {
+        let Parts { method, uri, headers, .. } = &self.head;
+        meter.begin(self.protocol, || Summary {
+            method: method.as_str(),
+            authority: uri.authority().map_or("", |authority| authority.as_str()),
+            target: uri.path(),
+            user_agent: headers.get(header::USER_AGENT).map_or(&[], HeaderValue::as_bytes),
+        })
+    }
+
+    /// Up to the head of the final response. Dropping both ends of a stream cancels it.
+    async fn send(
+        &mut self,
+        backend: &Backend,
+    ) -> Result<(Response<RecvStream>, SendStream<Bytes>), Miss> {
+        let request = Request::from_parts(self.head.clone(), ());
+        let (response, mut to_server) = backend
+            .requests
+            .clone()
+            .send_request(request, self.is_bodiless)
+            .or(Err(Miss::Refused))?;
         let upload = async {
             // How the stream ended shows on the response's side.
-            if !bodiless {
-                let _ = body::copy(body, &mut to_server, |_| ()).await;
+            let _ = self.upload.copy(&mut to_server).await;
+            pending().await
+        };
+        let response = tokio::select! {
+            biased;
+            response = final_response(response, &mut self.respond) => response,
+            never = upload => never,
+            () = expiry(self.allowance.deadline) => return Err(Miss::TimedOut),
+        };
+        match response {
+            Ok(response) => Ok((response, to_server)),
+            Err(Cut::Destination) => Err(Miss::Cancelled),
+            Err(Cut::Source(error)) if reset_reason(&error) == Reason::REFUSED_STREAM => {
+                Err(Miss::Refused)
             }
+            Err(Cut::Source(error)) => Err(Miss::Failed(error)),
+        }
+    }
+
+    async fn pass_on(
+        &mut self,
+        response: Response<RecvStream>,
+        mut to_server: SendStream<Bytes>,
+        mut attempt: Attempt,
+        backends: &Backends,
+    ) {
+        let (head, body) = response.into_parts();
+        let Ok(mut to_client) =
+            self.respond.send_response(Response::from_parts(head, ()), body.is_end_stream())
+        else {
+            return attempt.end(Ending::Cancelled);
+        };
+        self.upload.commit();
+        let upload = async {
+            let _ = self.upload.copy(&mut to_server).await;
             Ok(())
         };
         let download = async {
-            let outcome = relay_response(response, &mut respond, &mut exchange).await;
-            let ending = match &outcome {
+            let mut download = Pump::new(body, false);
+            let outcome = download.copy(&mut to_client).await;
+            download
+                .trailers()
+                .and_then(grpc_status)
+                .inspect(|status| attempt.exchange.set_grpc_status(*status));
+            attempt.end(match &outcome {
                 Ok(()) => Ending::Complete,
                 Err(Cut::Destination) => Ending::Cancelled,
                 Err(Cut::Source(_)) => Ending::Broken,
-            };
-            shared.link.end(exchange, ending);
+            });
             outcome
         };
-        match tokio::try_join!(upload, download) {
-            Ok(_) => {}
-            Err(Cut::Destination) => to_server.send_reset(Reason::CANCEL),
-            Err(Cut::Source(error)) if error.is_io() => shared.server_lost.notify_one(),
-            Err(Cut::Source(error)) => respond.send_reset(reset_reason(&error)),
+        match (tokio::try_join!(upload, download), backends.only()) {
+            (Ok(_), _) => {}
+            (Err(Cut::Destination), _) => to_server.send_reset(Reason::CANCEL),
+            (Err(Cut::Source(error)), Some(only)) if error.is_io() => only.signs.lost.cancel(),
+            // What a gRPC client makes of a lost connection, and so knows to try again.
+            (Err(Cut::Source(error)), None) if error.is_io() && self.protocol == Protocol::Grpc => {
+                let _ = to_client.send_trailers(grpc_failure(UNAVAILABLE, StatusCode::BAD_GATEWAY));
+            }
+            (Err(Cut::Source(error)), _) => to_client.send_reset(reset_reason(&error)),
         }
-    });
+    }
+
+    fn fail(&mut self, miss: Miss, attempt: Attempt, backends: &Backends) {
+        match (miss, backends.only()) {
+            (Miss::Cancelled, _) => return attempt.end(Ending::Cancelled),
+            (Miss::TimedOut, _) => return self.answer(StatusCode::GATEWAY_TIMEOUT, attempt),
+            (Miss::Failed(error), None) if error.is_io() => {
+                return self.answer(StatusCode::BAD_GATEWAY, attempt);
+            }
+            (Miss::Failed(error), Some(only)) if error.is_io() => only.signs.lost.cancel(),
+            (Miss::Failed(error), _) => self.respond.send_reset(reset_reason(&error)),
+            (Miss::Refused, _) => self.respond.send_reset(Reason::REFUSED_STREAM),
+        }
+        attempt.end(Ending::Broken);
+    }
+
+    /// The proxy's own answer.
+    fn answer(&mut self, status: StatusCode, mut attempt: Attempt) {
+        let mut response = Response::new(());
+        if self.protocol == Protocol::Grpc {
+            let code =
+                if status == StatusCode::GATEWAY_TIMEOUT { DEADLINE_EXCEEDED } else { UNAVAILABLE };
+            *response.headers_mut() = grpc_failure(code, status);
+            response
+                .headers_mut()
+                .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+            attempt.exchange.set_grpc_status(code);
+        } else {
+            *response.status_mut() = status;
+        }
+        attempt.exchange.responded(response.status().as_u16());
+        attempt.end(Ending::Complete);
+        let _ = self.respond.send_response(response, true);
+    }
 }
 
-async fn relay_response(
+async fn final_response(
     mut response: ResponseFuture,
     respond: &mut SendResponse<Bytes>,
-    exchange: &mut Exchange,
-) -> Result<(), Cut> {
+) -> Result<Response<RecvStream>, Cut> {
     loop {
         let interim = poll_fn(|cx| match respond.poll_reset(cx) {
             Poll::Ready(_) => Poll::Ready(Err(Cut::Destination)),
@@ -83,21 +257,16 @@ async fn relay_response(
                 .poll_informational(cx)
                 .map(|interim| interim.transpose().map_err(Cut::Source)),
         });
-        let Some(interim) = interim.await? else { break };
+        let Some(interim) = interim.await? else { return response.await.map_err(Cut::Source) };
         respond.send_informational(interim).or(Err(Cut::Destination))?;
     }
-    let (head, body) = response.await.map_err(Cut::Source)?.into_parts();
-    exchange.responded(head.status.as_u16());
-    note_grpc_status(&head.headers, exchange);
+}
 
-    let bodiless = body.is_end_stream();
-    let mut to_client = respond
-        .send_response(Response::from_parts(head, ()), bodiless)
-        .or(Err(Cut::Destination))?;
-    if bodiless {
-        return Ok(());
+async fn expiry(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => pending().await,
     }
-    body::copy(body, &mut to_client, |trailers| note_grpc_status(trailers, exchange)).await
 }
 
 fn reset_reason(error: &h2::Error) -> Reason {
@@ -118,10 +287,23 @@ fn protocol(headers: &HeaderMap) -> Protocol {
     }
 }
 
-fn note_grpc_status(headers: &HeaderMap, exchange: &mut Exchange) {
-    if let Some(status) =
-        headers.get("grpc-status").and_then(|value| value.to_str().ok()?.parse().ok())
-    {
-        exchange.set_grpc_status(status);
-    }
+fn grpc_status(headers: &HeaderMap) -> Option<u32> {
+    headers.get(GRPC_STATUS)?.to_str().ok()?.parse().ok()
+}
+
+fn status_to_retry_by(response: &Response<RecvStream>) -> u16 {
+    let is_unavailable = grpc_status(response.headers()) == Some(UNAVAILABLE);
+    if is_unavailable { StatusCode::SERVICE_UNAVAILABLE } else { response.status() }.as_u16()
+}
+
+fn grpc_failure(code: u32, cause: StatusCode) -> HeaderMap {
+    let message = match cause {
+        StatusCode::GATEWAY_TIMEOUT => "borough: the Service's timeout has passed",
+        StatusCode::BAD_GATEWAY => "borough: the connection to the endpoint was lost",
+        _ => "borough: no endpoint can be reached",
+    };
+    let mut headers = HeaderMap::new();
+    headers.insert(GRPC_STATUS, code.into());
+    headers.insert("grpc-message", HeaderValue::from_static(message));
+    headers
 }

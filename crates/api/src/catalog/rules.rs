@@ -1,0 +1,22 @@
+//! The bounds of a Service's [`CallRules`].
+
+use crate::v1::CallRules;
+
+pub const MAX_TIMEOUT_MILLIS: u32 = 3_600_000;
+pub const MAX_RETRIES: u32 = 5;
+pub const MAX_BUDGET_PERCENT: u32 = 100;
+/// Of methods, and of statuses.
+pub const MAX_LISTED: usize = 16;
+
+pub fn is_method(text: &str) -> bool {
+    (1..=16).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-')
+}
+
+pub fn are_sound(rules: &CallRules) -> bool {
+    rules.timeout_millis <= MAX_TIMEOUT_MILLIS
+        && rules.retries <= MAX_RETRIES
+        && rules.retry_budget_percent <= MAX_BUDGET_PERCENT
+        && rules.retry_methods.len().max(rules.retry_statuses.len()) <= MAX_LISTED
+        && rules.retry_methods.iter().all(|method| is_method(method))
+}

@@ -1,0 +1,60 @@
+//! What the proxy says of the calls that it does not capture.
+
+use borough_api::v1::{CaptureReport, PortClash};
+use borough_config::ServiceKey;
+
+use super::{Capture, is_mesh_only, names::Meshed};
+use crate::takeover::coverage;
+
+/// Of each kind of name, so that the report fits one message.
+const MAX_REPORTED: usize = 300;
+
+impl Capture {
+    /// The meshed Services whose calls go round the mesh, or may.
+    pub(crate) fn report(&self) -> CaptureReport {
+        let Some(view) = self.mesh.view.load_full() else { return CaptureReport::default() };
+        let state = self.state.lock();
+        let captured = view.catalog.0.iter().filter(|(_, service)| service.spec.capture);
+        // One with no pod yet is captured too, but nothing calls it.
+        let stale = captured.clone().filter(|(name, service)| {
+            state.forwarded.contains(*name) && !service.endpoints.is_empty()
+        });
+
+        let own = self.mesh.identity();
+        let is_neighbour = |name: &str| {
+            let here = own.as_ref().and_then(|id| id.namespace());
+            ServiceKey::split(name)
+                .zip(here)
+                .is_some_and(|(key, here)| key.peer.is_none() && key.namespace == here.as_str())
+        };
+        let clashes = captured.filter_map(|(name, service)| {
+            let held = state.held.range(Meshed { service: name.clone(), host: None }..);
+            let mut held = held.take_while(|(held, _)| held.service == *name).peekable();
+            let looked_up = held.peek().is_some();
+            let port = match looked_up {
+                true => held.find_map(|(_, held)| held.clash)?,
+                // Few pods call their own Service, or most of those in other namespaces.
+                false
+                    if view.pod.services.iter().any(|own| own == &**name)
+                        || !is_neighbour(name) =>
+                {
+                    return None;
+                }
+                false => *service.spec.ports.iter().find(|port| self.is_reserved(**port, &view))?,
+            };
+            Some(PortClash {
+                service: name.to_string(),
+                port,
+                unreachable: is_mesh_only(service),
+                looked_up,
+            })
+        });
+        let withdrawn = state.book.imported().filter(|name| !view.catalog.0.contains_key(*name));
+        CaptureReport {
+            clashes: clashes.take(MAX_REPORTED).collect(),
+            stale_answers: stale.map(|(name, _)| name.to_string()).take(MAX_REPORTED).collect(),
+            withdrawn: withdrawn.map(Into::into).take(MAX_REPORTED).collect(),
+            coverage: coverage::report(&self.mesh, &view.pod),
+        }
+    }
+}

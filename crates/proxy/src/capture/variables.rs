@@ -1,0 +1,198 @@
+//! The HTTP and CONNECT proxy that the proxy variables name. It needs no listener for a Service, and
+//! so serves an app whose ports clash.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use borough_api::listen;
+use borough_config::ports;
+use http::{Method, Request, Response, StatusCode, Uri, header, uri::Scheme};
+use http_body_util::{Either, Empty};
+use hyper::{
+    body::{Bytes, Incoming},
+    client::conn::http1::{self as client, SendRequest},
+    server::conn::http1 as server,
+    service::service_fn,
+    upgrade::{self, OnUpgrade},
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream, lookup_host};
+
+use super::{Answer, names::Names};
+use crate::{
+    Mesh,
+    outbound::{self, Dialer, Route},
+    relay::{self, IDLE_LIMIT, Replay, Server},
+};
+
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+const MAX_HEADERS: usize = 256;
+/// Servers that one client's connection keeps open.
+const MAX_KEPT: usize = 32;
+const PIPE_BYTES: usize = 64 * 1024;
+
+type Reply = Response<Either<Incoming, Empty<Bytes>>>;
+
+/// One connection of the app.
+struct Client {
+    mesh: Arc<Mesh>,
+    names: Arc<Names>,
+    kept: Mutex<HashMap<(String, u16), SendRequest<Incoming>>>,
+}
+
+pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>, names: Arc<Names>) -> ! {
+    loop {
+        let (stream, _) = listen::accept(&listener).await;
+        let client =
+            Arc::new(Client { mesh: mesh.clone(), names: names.clone(), kept: Mutex::default() });
+        let connection = server::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_LIMIT)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .max_headers(MAX_HEADERS)
+            .preserve_header_case(true)
+            .auto_date_header(false)
+            .serve_connection(
+                TokioIo::new(stream),
+                service_fn(move |request| client.clone().answer(request)),
+            );
+        mesh.relays.spawn(connection.with_upgrades());
+    }
+}
+
+impl Client {
+    /// An error closes the connection, which is how the app would have learnt of a server that is down.
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Reply> {
+        let (uri, is_connect) = (request.uri(), request.method() == Method::CONNECT);
+        // `https://` would leave here in the clear.
+        let port = if is_connect {
+            uri.port_u16()
+        } else {
+            (uri.scheme() == Some(&Scheme::HTTP)).then(|| uri.port_u16().unwrap_or(80))
+        };
+        let Some((host, port)) =
+            uri.host().map(|host| host.trim_matches(['[', ']']).to_owned()).zip(port)
+        else {
+            return Ok(reply(StatusCode::BAD_REQUEST));
+        };
+        if !is_connect {
+            return self.forward(request, (host, port)).await;
+        }
+        let Ok((server, dialer)) = self.connect(&host, port).await else {
+            return Ok(reply(StatusCode::BAD_GATEWAY));
+        };
+        self.mesh.relays.spawn(carry(upgrade::on(request), server, dialer));
+        Ok(reply(StatusCode::OK))
+    }
+
+    async fn forward(
+        &self,
+        mut request: Request<Incoming>,
+        authority: (String, u16),
+    ) -> io::Result<Reply> {
+        let mut kept = self.kept.lock().remove(&authority);
+        if let Some(sender) = &mut kept
+            && sender.ready().await.is_err()
+        {
+            kept = None;
+        }
+        let mut sender = match kept {
+            Some(sender) => sender,
+            None => self.open(&authority.0, authority.1).await?,
+        };
+        *request.uri_mut() =
+            request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
+        request.headers_mut().remove(header::PROXY_AUTHORIZATION);
+        request.headers_mut().remove("proxy-connection");
+        let near = upgrade::on(&mut request);
+        let mut response = sender.send_request(request).await.map_err(io::Error::other)?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            self.mesh.relays.spawn(join(near, upgrade::on(&mut response)));
+        }
+        let mut kept = self.kept.lock();
+        kept.retain(|_, sender| !sender.is_closed());
+        if kept.len() < MAX_KEPT {
+            kept.insert(authority, sender);
+        }
+        Ok(response.map(Either::Left))
+    }
+
+    /// The requests go through a relay like those of any other connection.
+    async fn open(&self, host: &str, port: u16) -> io::Result<SendRequest<Incoming>> {
+        let ((server, dialer), (near, mut far)) =
+            (self.connect(host, port).await?, tokio::io::duplex(PIPE_BYTES));
+        self.mesh
+            .relays
+            .spawn(async move { relay::relay(&mut far, server, dialer.as_ref()).await });
+        let mut builder = client::Builder::new();
+        builder
+            .preserve_header_case(true)
+            .max_headers(MAX_HEADERS)
+            .allow_obsolete_multiline_headers_in_responses(true);
+        let (sender, connection) =
+            builder.handshake(TokioIo::new(near)).await.map_err(io::Error::other)?;
+        tokio::spawn(connection.with_upgrades());
+        Ok(sender)
+    }
+
+    async fn connect(&self, host: &str, port: u16) -> io::Result<(Server, Option<Dialer>)> {
+        let mut outcome = Err(io::ErrorKind::NotFound.into());
+        for route in self.routes(host, port).await? {
+            outcome = Box::pin(outbound::connect(&self.mesh, &route)).await;
+            // The next address of a meshed name must not be its plaintext.
+            if outcome.is_ok() || !matches!(route, Route::Outside(_)) {
+                break;
+            }
+        }
+        outcome
+    }
+
+    async fn routes(&self, host: &str, port: u16) -> io::Result<Vec<Route>> {
+        let Names { capture, zones } = &*self.names;
+        for name in zones.candidates(host).into_iter().filter(|_| host.parse::<IpAddr>().is_err()) {
+            match capture.look_up(&name) {
+                Ok(_) => return Ok(vec![name.route(port)]),
+                Err(Answer::Withheld) => {
+                    return Err(io::Error::other("the name has no address for now"));
+                }
+                Err(_) => {}
+            }
+        }
+        let is_this_port =
+            |address: &SocketAddr| address.port() == ports::OUTBOUND && address.ip().is_loopback();
+        let addresses = lookup_host((host, port))
+            .await?
+            .map(|address| SocketAddr::new(address.ip().to_canonical(), port));
+        let mut routes: Vec<_> = addresses
+            .filter(|it| !is_this_port(it))
+            .filter_map(|address| capture.route_to(address))
+            .collect();
+        routes.sort_by_key(|route| matches!(route, Route::Outside(_)));
+        Ok(routes)
+    }
+}
+
+async fn carry(app: OnUpgrade, server: Server, dialer: Option<Dialer>) -> Option<()> {
+    let parts = app.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
+    let mut app = Replay { first: parts.read_buf, stream: parts.io.into_inner(), link: None };
+    relay::relay(&mut app, server, dialer.as_ref())
+        .await
+        .inspect_err(|_| relay::reset(app.stream))
+        .ok()
+}
+
+async fn join(near: OnUpgrade, far: OnUpgrade) -> Option<(u64, u64)> {
+    let (near, far) = tokio::try_join!(near, far).ok()?;
+    tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await.ok()
+}
+
+fn reply(status: StatusCode) -> Reply {
+    let mut response = Response::new(Either::Right(Empty::new()));
+    *response.status_mut() = status;
+    response
+}

@@ -1,0 +1,77 @@
+//! Counts the connections that went round the proxy, by looking at the pod's sockets now and then.
+//!
+//! The end that closes first stays listed for a minute, so a short connection is seen by one of its
+//! two pods at least, unless it ends in a reset.
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::SocketAddr,
+    time::Duration,
+};
+
+use borough_api::v1::{Direction, SeriesKey};
+use borough_config::{Mode, ports};
+
+use crate::{
+    Mesh, View,
+    kernel::sockets::{self, Socket},
+    observe::{Link, plaintext_key},
+};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+const MAX_SIGHTED: usize = 8192;
+const OF_MESH: [u16; 5] = [ports::TUNNEL, ports::HEALTH, ports::CONTROL, ports::API, ports::DNS];
+
+/// By both ends, with a link while it is established.
+type Sighted = HashMap<(SocketAddr, SocketAddr), Option<Link>>;
+
+pub(crate) async fn keep_counting(mesh: &Mesh) -> ! {
+    let mut sighted = Sighted::new();
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        if let Some(view) = mesh
+            .view
+            .load_full()
+            .filter(|_| mesh.config.owns_network && mesh.config.mode != Mode::Nftables)
+        {
+            sighted = look(mesh, &view, sighted);
+        }
+    }
+}
+
+fn look(mesh: &Mesh, view: &View, mut before: Sighted) -> Sighted {
+    let mut known = mesh.ports.state();
+    let reachable = known.listeners.iter().flatten().filter(|it| !it.ip().is_loopback());
+    let declared = view.pod.reserved_ports.iter().filter_map(|&port| port.try_into().ok());
+    let served: HashSet<u16> = reachable.map(SocketAddr::port).chain(declared).collect();
+    let (mut now, mut own_dials) = (Sighted::new(), HashSet::new());
+
+    // `check` says so if the sockets cannot be listed.
+    let _ = sockets::connections(|Socket { local, remote, is_established }| {
+        let is_within = remote.ip().is_loopback() || mesh.pod_ips().any(|own| own == remote.ip());
+        if known.own_dials.contains(&remote) {
+            own_dials.insert(remote);
+        } else if !is_within
+            && ![local, remote].iter().any(|end| OF_MESH.contains(&end.port()))
+            && !known.is_moved(local.port())
+            && now.len() < MAX_SIGHTED
+        {
+            let direction = if served.contains(&local.port()) {
+                Direction::Inbound
+            } else {
+                Direction::Outbound
+            };
+            let link = before.remove(&(local, remote)).unwrap_or_else(|| {
+                let service = view.service_at(remote.ip()).unwrap_or_default().to_owned();
+                Some(mesh.observer.sighted(SeriesKey {
+                    service,
+                    went_round: true,
+                    ..plaintext_key(direction, remote.ip())
+                }))
+            });
+            now.insert((local, remote), link.filter(|_| is_established));
+        }
+    });
+    known.own_dials = own_dials;
+    now
+}

@@ -1,0 +1,147 @@
+//! What the plane last said.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+    sync::{Arc, OnceLock},
+};
+
+use borough_api::{
+    catalog::{Catalog, Service},
+    v1::LocalPod,
+};
+use borough_config::ServiceKey;
+use tokio::time::Instant;
+
+use crate::outbound::{Route, address_label};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct View {
+    pub(crate) pod: LocalPod,
+    pub(crate) catalog: Catalog,
+    /// Members whose Services the plane cannot list.
+    pub(crate) unknown_namespaces: Vec<String>,
+    /// When the plane was lost, if it is not back.
+    pub(crate) unconfirmed_since: Option<Instant>,
+    /// Made when it is first needed.
+    holders: OnceLock<HashMap<IpAddr, Vec<Holder>>>,
+}
+
+/// A Service that has an address: as its own, or as that of the meshed pod with this UID.
+type Holder = (Arc<str>, Option<String>);
+
+impl View {
+    pub(crate) fn is_unknown(&self, service: &str) -> bool {
+        ServiceKey::split(service).is_some_and(|key| {
+            key.peer.is_none() && self.unknown_namespaces.iter().any(|it| it == key.namespace)
+        })
+    }
+
+    /// Adds what was last known of the unknown namespaces, but for endpoints that prove no identity.
+    pub(crate) fn with_last_known(mut self, before: &Self) -> Self {
+        for (name, service) in &before.catalog.0 {
+            if self.is_unknown(name) {
+                let mut service = Service::clone(service);
+                service.endpoints.retain(|_, endpoint| !endpoint.spiffe_id.is_empty());
+                self.catalog.0.insert(name.clone(), Arc::new(service));
+            }
+        }
+        self
+    }
+
+    /// How the mesh carries a dial of a literal address, if it does.
+    pub(crate) fn route_to(&self, address: SocketAddr) -> Option<Route> {
+        let holders = self.holders().get(&address.ip())?.iter();
+        let mut holders =
+            holders.filter_map(|(key, uid)| Some((key, self.catalog.0.get(key)?, uid)));
+        if holders.clone().any(|(_, service, _)| !service.spec.by_address) {
+            return None;
+        }
+        let port = address.port();
+        holders.find_map(|(key, service, uid)| match uid {
+            None => service
+                .spec
+                .ports
+                .contains(&port.into())
+                .then(|| Route::Service { service: key.clone(), port }),
+            Some(uid) => {
+                let endpoint = service
+                    .endpoints
+                    .get(uid)
+                    .filter(|endpoint| crate::outbound::opens(endpoint, port))?;
+                Some(Route::Pod {
+                    service: key.clone(),
+                    host: address_label(endpoint).into(),
+                    port,
+                })
+            }
+        })
+    }
+
+    /// The Service whose cluster address this is.
+    pub(crate) fn service_at(&self, address: IpAddr) -> Option<&str> {
+        self.holders().get(&address)?.iter().find(|(_, uid)| uid.is_none()).map(|(key, _)| &**key)
+    }
+
+    /// A peer's addresses may be of another network, or claim anyone's calls.
+    fn holders(&self) -> &HashMap<IpAddr, Vec<Holder>> {
+        self.holders.get_or_init(|| {
+            let mut holders = HashMap::<_, Vec<_>>::new();
+            for (key, service) in
+                self.catalog.0.iter().filter(|(_, service)| !service.spec.imported)
+            {
+                let meshed =
+                    service.endpoints.values().filter(|endpoint| !endpoint.spiffe_id.is_empty());
+                let pods =
+                    meshed.map(|endpoint| (&endpoint.address, Some(endpoint.pod_uid.clone())));
+                for (address, uid) in
+                    service.spec.addresses.iter().map(|address| (address, None)).chain(pods)
+                {
+                    if let Ok(address) = address.parse() {
+                        holders.entry(address).or_default().push((key.clone(), uid));
+                    }
+                }
+            }
+            holders
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use borough_api::v1::{Endpoint, ServiceSpec};
+
+    use super::*;
+
+    fn routes(edit: impl Fn(&mut ServiceSpec)) -> [bool; 4] {
+        let (address, spiffe_id) = ("fd00::7".into(), "id".into());
+        let endpoint = Endpoint {
+            pod_uid: "u".into(),
+            address,
+            spiffe_id,
+            target_ports: [(80, 8080)].into(),
+            ..Default::default()
+        };
+        let mut spec = ServiceSpec {
+            ports: vec![80],
+            addresses: vec!["10.96.0.9".into()],
+            by_address: true,
+            ..Default::default()
+        };
+        edit(&mut spec);
+        let mut view = View::default();
+        view.catalog.0.insert(
+            "shop/api".into(),
+            Service { spec, endpoints: [("u".into(), endpoint)].into() }.into(),
+        );
+        ["10.96.0.9:80", "10.96.0.9:8080", "[fd00::7]:8080", "[fd00::7]:80"]
+            .map(|it| view.route_to(it.parse().unwrap()).is_some())
+    }
+
+    #[test]
+    fn an_address_is_carried_at_its_own_ports_unless_it_has_opted_out_or_is_a_peers() {
+        assert_eq!(routes(|_| ()), [true, false, true, false]);
+        assert_eq!(routes(|spec| spec.by_address = false), [false; 4]);
+        assert_eq!(routes(|spec| spec.imported = true), [false; 4]);
+    }
+}

@@ -1,0 +1,36 @@
+/* Answers /NEXT/REST with its own name, and what the Service NEXT answers to /REST. */
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static struct addrinfo *address(const char *host) {
+    struct addrinfo wanted = {.ai_flags = AI_PASSIVE, .ai_family = AF_INET, .ai_socktype = SOCK_STREAM}, *found;
+    if (getaddrinfo(host, "8080", &wanted, &found)) _exit(1);
+    return found;
+}
+
+static void hop(int client) {
+    char text[4096] = "", service[64] = "", rest[256] = "/";
+    if (read(client, text, sizeof text - 1) <= 0) return;
+    sscanf(text, "GET /%63[^/ ]%255[^ ]", service, rest);
+    dprintf(client, "HTTP/1.0 200 OK\r\n\r\nmusl");
+    if (!*service) return;
+
+    struct addrinfo *next = address(service);
+    int server = socket(AF_INET, SOCK_STREAM, 0);
+    if (connect(server, next->ai_addr, next->ai_addrlen)) return;
+    dprintf(server, "GET %s HTTP/1.0\r\nHost: %s\r\n\r\n", rest, service);
+    text[fread(text, 1, sizeof text - 1, fdopen(server, "r"))] = 0;
+    dprintf(client, " %s", strstr(text, "\r\n\r\n") + 4);
+}
+
+int main(void) {
+    struct addrinfo *any = address(NULL);
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(listener, any->ai_addr, any->ai_addrlen) || listen(listener, 16)) return 1;
+    for (int client; (client = accept(listener, NULL, NULL)) >= 0; close(client)) {
+        if (!fork()) return hop(client), 0;
+    }
+    return 1;
+}
