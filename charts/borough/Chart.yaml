@@ -4,5 +4,5 @@ description: A service mesh plane for one tenant of a shared cluster, with nothi
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# Proxies are native sidecars, which are on by default from 1.29.
-kubeVersion: ">=1.29.0-0"
+# Injected pods use native sidecars and the `sleep` hook, which are both on by default from 1.30.
+kubeVersion: ">=1.30.0-0"

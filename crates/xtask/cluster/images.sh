@@ -43,7 +43,7 @@ make_runtimes() {
   install -D -m 644 -t "$root/apps" "$APPS"/*
   GOCACHE=$tools/cache CGO_ENABLED=0 env -u GOROOT "$tools"/usr/lib/go-*/bin/go build -o "$root/apps/hop-go" "$APPS/hop.go"
   cc -nostdinc -isystem "$tools/usr/include/$musl" -nostdlib -o "$root/apps/hop-musl" "$APPS/hop.c" \
-    "$tools/usr/lib/$musl/Scrt1.o" "$(find "$tools" -type f -path "*/$musl/libc.so")" \
+    "$tools/usr/lib/$musl/Scrt1.o" -L "$tools/lib/$musl" -L "$tools/usr/lib/$musl" -l:libc.so \
     "-Wl,--dynamic-linker=/lib/ld-musl-$(uname -m).so.1"
   tar -C "$root" -cf "$RUNTIMES/layer.tar" .
   rm -rf "$root" "$tools"

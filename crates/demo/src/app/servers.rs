@@ -1,10 +1,11 @@
 //! A server for each kind of traffic that the mesh tells apart.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use borough_api::listen;
 use http::{Request, Response, StatusCode};
+use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{io::AsyncWriteExt, net::TcpListener};
@@ -14,7 +15,9 @@ use super::{FAILING_PATH, GREETING};
 
 /// HTTP/1.1. Each request takes a few milliseconds, as if it were work.
 pub async fn serve_http(listener: TcpListener) {
-    async fn answer(request: Request<Incoming>) -> Result<Response<String>, Infallible> {
+    async fn answer(mut request: Request<Incoming>) -> hyper::Result<Response<String>> {
+        // With a body left unread, hyper would close the connection.
+        while request.frame().await.transpose()?.is_some() {}
         tokio::time::sleep(Duration::from_millis(fastrand::u64(1..8))).await;
         let mut response = Response::new(format!("{}\n", request.uri().path()));
         if request.uri().path() == FAILING_PATH {

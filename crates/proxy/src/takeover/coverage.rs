@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
 };
 
 use borough_api::v1::{Coverage, LocalPod, PortCoverage, port_coverage::State};
@@ -24,7 +24,15 @@ pub(crate) fn report(mesh: &Mesh, pod: &LocalPod) -> Option<Coverage> {
         }
         IpAddr::V6(_) => false,
     };
-    let listeners = Vec::from_iter(known.listeners.iter().flatten().filter(|it| !is_proxys(it)));
+    let is_pods = |ip: IpAddr| {
+        config.owns_network
+            || ip.is_unspecified()
+            || ip == Ipv4Addr::LOCALHOST
+            || ip == config.pod_ip
+    };
+    let listeners = Vec::from_iter(
+        known.listeners.iter().flatten().filter(|it| is_pods(it.ip()) && !is_proxys(it)),
+    );
     let listened = listeners.iter().filter(|_| config.owns_network).map(|it| it.port());
     let moved = known.moved_ports().filter(|port| listeners.iter().any(|it| it.port() == *port));
     let declared = pod.open_ports.iter().filter_map(|&port| port.try_into().ok());
