@@ -13,6 +13,7 @@ mod inject;
 mod install;
 mod membership;
 mod plane;
+mod policy;
 mod stat;
 mod tap;
 mod token;
@@ -68,6 +69,9 @@ pub enum Command {
     /// Trust another plane for some of its namespaces
     #[command(subcommand)]
     Federation(federation::Command),
+    /// Write, test and fence the Policies that say who may call a namespace
+    #[command(subcommand)]
+    Policy(policy::Command),
     /// Show, rotate, back up and repair the CA, and revoke identities
     Ca(ca::Args),
     /// Print configuration documents as ConfigMaps, for `kubectl apply`
@@ -76,7 +80,7 @@ pub enum Command {
     Validate(documents::Files),
     /// Print the JSON Schema of a kind of document
     Schema {
-        /// Member, Federation or Bundle
+        /// Member, Federation, Policy or Bundle
         kind: Kind,
     },
     /// Run two planes, proxies and a small app on loopback, with no cluster
@@ -102,6 +106,7 @@ impl Command {
         match self {
             Self::Check(args) => return args.run(scope).await,
             Self::Ca(args) => return args.run(scope).await,
+            Self::Policy(command) => return command.run(scope).await,
             Self::Validate(files) => return files.validate(scope),
             Self::Render(files) => files.render(scope)?,
             Self::Schema { kind } => {

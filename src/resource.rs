@@ -85,7 +85,7 @@ pub fn display(resource: &Resource, here: &str) -> String {
     format!("{place}{short}/{name}{}{peer}", if peer.is_empty() { "" } else { "@" })
 }
 
-fn parse(text: &str) -> Result<Resource, String> {
+pub fn parse(text: &str) -> Result<Resource, String> {
     let (text, peer) = text.split_once('@').unwrap_or((text, ""));
     let (namespace, kind, name) = match text.split('/').collect::<Vec<_>>()[..] {
         [kind] => ("", kind, ""),

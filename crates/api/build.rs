@@ -6,12 +6,12 @@ const PROTO_ROOT: &str = "../../proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={PROTO_ROOT}");
-    let files = ["identity", "discovery", "report", "telemetry", "tenancy", "federation"];
+    let files = ["identity", "discovery", "report", "telemetry", "tenancy", "federation", "policy"];
     let files =
         protox::compile(files.map(|name| format!("borough/v1/{name}.proto")), [PROTO_ROOT])?;
     tonic_prost_build::configure().btree_map(".").build_transport(false).compile_fds(files)?;
 
-    let public = ["telemetry", "tenancy"].map(|name| format!("borough/v1/{name}.proto"));
+    let public = ["telemetry", "tenancy", "policy"].map(|name| format!("borough/v1/{name}.proto"));
     let mut compiler = protox::Compiler::new([PROTO_ROOT])?;
     compiler.include_imports(true).include_source_info(true).open_files(public)?;
     fs::write(

@@ -82,9 +82,7 @@ impl Args {
                 findings.extend(health::examine(&health, client.plane(), client.namespace()));
                 findings.extend(coverage::examine(&health));
                 if let Some(login) = &cluster {
-                    findings.extend(
-                        network::examine(login.client(), client.plane(), client.namespace()).await,
-                    );
+                    findings.extend(network::examine(login.client(), &client, &health).await);
                 }
             }
             Err(error) => {

@@ -77,7 +77,7 @@ impl Shared {
         tokio::select! {
             never = dashboard.serve() => never,
             // Ready with no plane too: its pages then say so.
-            never = probes::serve(health, || true) => never,
+            never = probes::serve(health, |_| true) => never,
             () = stop => Ok(()),
         }
     }

@@ -4,8 +4,8 @@ use std::{path::PathBuf, process::ExitCode, time::SystemTime};
 
 use anyhow::{Result, bail};
 use borough_config::{
-    PlaneName, PlaneRef, TrustDomain,
-    document::{Document, Flaw},
+    Namespace, PlaneName, PlaneRef, TrustDomain,
+    document::{Document, Flaw, Kind, Policy},
 };
 use borough_manifest::Entry;
 use serde_json::{Value, json};
@@ -41,11 +41,6 @@ struct Read {
 impl Files {
     pub fn render(self, scope: &Scope) -> Result<()> {
         let default = scope.offline_at_home();
-        if scope.namespace.is_some()
-            && let Err(error) = default
-        {
-            return Err(error);
-        }
         let reads = self.read(scope, default.as_ref().ok(), true);
         let errors: Vec<_> = reads
             .iter()
@@ -57,6 +52,9 @@ impl Files {
         let mut objects = Vec::new();
         for entry in reads.into_iter().flat_map(|read| read.entries) {
             match (plane_of(&entry, scope, default.as_ref().ok()), entry) {
+                (_, Entry::Document(Document::Policy(policy))) => objects.push(
+                    borough_manifest::render_policy(&namespace_of(&policy, scope)?, &policy)?,
+                ),
                 (Some(plane), Entry::Document(document)) => {
                     objects.extend(borough_manifest::render(&plane, &document)?)
                 }
@@ -72,8 +70,16 @@ impl Files {
     pub fn validate(self, scope: &Scope) -> Result<ExitCode> {
         // With no plane named, the kubeconfig has no say: the verdict must be the same anywhere.
         let named = scope.namespace.is_some() || scope.plane.is_some();
-        let default = named.then(|| scope.offline_at_home()).transpose()?;
-        let reads = self.read(scope, default.as_ref(), false);
+        let default = named.then(|| scope.offline_at_home()).transpose();
+        let reads = self.read(scope, default.as_ref().ok().and_then(Option::as_ref), false);
+        if reads
+            .iter()
+            .flat_map(|read| &read.entries)
+            .filter_map(Entry::document)
+            .any(|it| it.kind() != Kind::Policy)
+        {
+            default?;
+        }
         let valid = reads.iter().flat_map(|read| {
             read.entries.iter().filter_map(Entry::document).map(move |it| (&read.file, it))
         });
@@ -104,7 +110,14 @@ impl Files {
             else {
                 return Ok(());
             };
-            if let Some(plane) =
+            if let Document::Policy(policy) = document {
+                let named = scope
+                    .namespace
+                    .clone()
+                    .filter(|_| matches!(entry, Entry::Document(_)))
+                    .or(policy.metadata.namespace.clone());
+                borough_manifest::render_policy(&named.unwrap_or_else(Namespace::unnamed), policy)?;
+            } else if let Some(plane) =
                 plane.as_ref().filter(|_| to_apply || !matches!(document, Document::Bundle(_)))
             {
                 borough_manifest::render(plane, document)?;
@@ -174,11 +187,23 @@ impl OwnDomain {
 /// As with kubectl, a document's own namespace comes after the flags and before the kubeconfig.
 fn plane_of(entry: &Entry, scope: &Scope, default: Option<&PlaneRef>) -> Option<PlaneRef> {
     match (entry, entry.document()?.namespace()) {
-        (Entry::Carried { plane, .. }, _) => Some(plane.clone()),
+        (Entry::Carried { plane: Some(plane), .. }, _) => Some(plane.clone()),
+        // Only to tell Policies of one name in two namespaces apart.
+        (Entry::Carried { config_map, .. }, _) => Some(PlaneRef {
+            namespace: config_map["metadata"]["namespace"].as_str()?.parse().ok()?,
+            name: PlaneName::default(),
+        }),
         (_, Some(namespace)) if scope.namespace.is_none() && scope.plane.is_none() => {
             Some(PlaneRef { namespace: namespace.clone(), name: PlaneName::default() })
         }
         _ => default.cloned(),
+    }
+}
+
+pub fn namespace_of(policy: &Policy, scope: &Scope) -> Result<Namespace> {
+    match policy.metadata.namespace.clone().filter(|_| scope.namespace.is_none()) {
+        Some(namespace) => Ok(namespace),
+        None => Ok(scope.offline()?.0),
     }
 }
 

@@ -52,6 +52,9 @@ pub struct Selection {
     /// Only requests that failed, by HTTP status, by gRPC status or for want of a response
     #[arg(long)]
     failures: bool,
+    /// Only calls that a Policy refused, or in audit would have
+    #[arg(long)]
+    refused: bool,
 }
 
 impl Selection {
@@ -64,6 +67,7 @@ impl Selection {
                 path_prefix: self.path.unwrap_or_default(),
                 status: self.status,
                 only_failures: self.failures,
+                only_refused: self.refused,
             }),
             max_per_second,
             ..TapRequest::default()

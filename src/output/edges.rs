@@ -10,6 +10,7 @@ pub fn table(edges: &EdgesResponse, namespace: &str) -> String {
     let name = |end: &Option<Resource>| {
         end.as_ref().map_or_else(|| "(deleted)".into(), |end| resource::display(end, namespace))
     };
+    let refusals = units::refusal_columns(edges.edges.iter().flat_map(|edge| &edge.refusals));
     let rows = edges.edges.iter().map(|edge| {
         [
             name(&edge.client),
@@ -19,8 +20,11 @@ pub fn table(edges: &EdgesResponse, namespace: &str) -> String {
             unless_empty(&edge.server_spiffe_id).unwrap_or(NOTHING).to_owned(),
             edge.requests.to_string(),
         ]
+        .into_iter()
+        .chain(units::refusal_cells(&edge.refusals, &refusals))
     });
-    super::table(&["CLIENT", "SERVER", "SECURITY", "CLIENT_ID", "SERVER_ID", "REQUESTS"], 5, rows)
+    let header = ["CLIENT", "SERVER", "SECURITY", "CLIENT_ID", "SERVER_ID", "REQUESTS"].into_iter();
+    super::table(&Vec::from_iter(header.chain(refusals.iter().map(|(name, _)| *name))), 5, rows)
 }
 
 pub fn json(edges: &EdgesResponse) -> Value {
@@ -33,6 +37,7 @@ pub fn json(edges: &EdgesResponse) -> Value {
             "serverId": unless_empty(&edge.server_spiffe_id),
             "requests": edge.requests,
             "tcp": units::tcp_json(edge.tcp.unwrap_or_default()),
+            "refusals": units::refusals_json(&edge.refusals),
         })
     });
     json!({"windowSeconds": units::window_seconds(edges.window), "edges": rows.collect::<Value>()})

@@ -23,6 +23,8 @@ pub fn table(stat: &StatResponse, with_namespace: bool) -> String {
         "TCP_FAILED",
         "BYTES",
     ];
+    let refusals = units::refusal_columns(stat.rows.iter().flat_map(|row| &row.refusals));
+    let header = Vec::from_iter(header.into_iter().chain(refusals.iter().map(|(name, _)| *name)));
     let rows = stat.rows.iter().map(|row| {
         let (resource, tcp) =
             (row.resource.clone().unwrap_or_default(), row.tcp.unwrap_or_default());
@@ -48,7 +50,11 @@ pub fn table(stat: &StatResponse, with_namespace: bool) -> String {
         if row.meshed_pods == 0 && row.requests == 0 && tcp == Default::default() {
             cells[2..].fill(NOTHING.to_owned());
         }
-        [resource.namespace].into_iter().chain(cells).skip(skipped)
+        [resource.namespace]
+            .into_iter()
+            .chain(cells)
+            .chain(units::refusal_cells(&row.refusals, &refusals))
+            .skip(skipped)
     });
     super::table(&header[skipped..], 2 - skipped, rows)
 }
@@ -69,6 +75,7 @@ pub fn json(stat: &StatResponse) -> Value {
             "requestsPerSecond": row.requests_per_second,
             "latencyMs": row.latency.map(|latency| json!({"p50": latency.p50, "p95": latency.p95, "p99": latency.p99})),
             "tcp": units::tcp_json(row.tcp.unwrap_or_default()),
+            "refusals": units::refusals_json(&row.refusals),
         })
     });
     json!({"windowSeconds": units::window_seconds(stat.window), "rows": rows.collect::<Value>()})

@@ -18,8 +18,9 @@ impl Lines {
         let exchange = event.exchange.clone().unwrap_or_default();
         let pod = |party: &Option<Party>| {
             let Party { pod, workload, .. } = party.clone().unwrap_or_default();
-            let outsider =
-                workload.filter(|it| ["ServiceAccount", "Namespace"].contains(&it.kind.as_str()));
+            let outsider = workload.filter(|it| {
+                ["ServiceAccount", "Namespace", "Outside"].contains(&it.kind.as_str())
+            });
             let outsider = outsider.map(|it| resource::display(&it, ""));
             outsider.unwrap_or_else(|| unless_empty(&pod).unwrap_or("(deleted)").to_owned())
         };
@@ -27,7 +28,7 @@ impl Lines {
         self.client_width = self.client_width.max(client.len());
         self.server_width = self.server_width.max(server.len());
         format!(
-            "{time}  {direction:<3}  {client:<client_width$} -> {server:<server_width$}  {security:<5}  {status:<7}  {latency:>7}  {method:<4} {path}",
+            "{time}  {direction:<3}  {client:<client_width$} -> {server:<server_width$}  {security:<5}  {status:<7}  {latency:>7}  {method:<4} {path}{refusal}",
             time = time(&exchange).get(11..23).unwrap_or_default(),
             direction = if event.direction() == Direction::Inbound { "in" } else { "out" },
             client_width = self.client_width,
@@ -36,12 +37,19 @@ impl Lines {
             status = match (exchange.grpc_status, exchange.status) {
                 (Some(code), _) => format!("grpc {code}"),
                 (None, 0) => "none".to_owned(),
-                (None, status @ ..500) if !exchange.success => format!("{status} cut"),
+                (None, status @ ..500) if !exchange.success && exchange.refusal.is_empty() =>
+                    format!("{status} cut"),
                 (None, status) => status.to_string(),
             },
             latency = units::as_millis(exchange.latency)
                 .map_or_else(|| NOTHING.to_owned(), units::millis),
-            method = exchange.method,
+            method =
+                if exchange.protocol() == Protocol::Unspecified { "TCP" } else { &exchange.method },
+            refusal = match (exchange.refusal.as_str(), exchange.refusal_is_audit) {
+                ("", _) => String::new(),
+                (reason, false) => format!("  refused: {reason}"),
+                (reason, true) => format!("  would refuse: {reason}"),
+            },
             path = unless_empty(&exchange.path).unwrap_or(&exchange.authority),
         )
     }
@@ -74,6 +82,7 @@ pub fn json(event: &TapEvent) -> Value {
         "status": (exchange.status != 0).then_some(exchange.status),
         "grpcStatus": exchange.grpc_status,
         "success": exchange.success,
+        "refusal": unless_empty(&exchange.refusal).map(|reason| json!({"reason": reason, "enforced": !exchange.refusal_is_audit})),
         "latencyMs": units::as_millis(exchange.latency),
         "durationMs": units::as_millis(exchange.duration),
     })

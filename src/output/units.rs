@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use borough_api::v1::{Resource, TcpFigures};
+use borough_api::{
+    refusals,
+    v1::{Refusals, Resource, TcpFigures},
+};
 use serde_json::{Value, json};
 
 pub(super) const NOTHING: &str = "-";
@@ -51,6 +54,32 @@ pub(super) fn tcp_json(tcp: TcpFigures) -> Value {
         "requestBytes": tcp.request_bytes,
         "responseBytes": tcp.response_bytes,
     })
+}
+
+pub(super) fn refusals_json(refusals: &[Refusals]) -> Value {
+    refusals
+        .iter()
+        .map(|it| json!({"reason": it.reason, "enforced": it.enforced, "count": it.count}))
+        .collect()
+}
+
+/// The columns for refusals that some row has, each with whether it is of enforced ones.
+pub(super) fn refusal_columns<'a>(
+    all: impl Iterator<Item = &'a Refusals> + Clone,
+) -> Vec<(&'static str, bool)> {
+    [("REFUSED", true), ("WOULD_REFUSE", false)]
+        .into_iter()
+        .filter(|(_, enforced)| all.clone().any(|it| it.enforced == *enforced))
+        .collect()
+}
+
+pub(super) fn refusal_cells(refusals: &[Refusals], columns: &[(&str, bool)]) -> Vec<String> {
+    columns
+        .iter()
+        .map(|(_, enforced)| {
+            refusals::in_words(refusals, *enforced).unwrap_or_else(|| NOTHING.to_owned())
+        })
+        .collect()
 }
 
 /// protobuf's empty string is JSON's null.

@@ -42,7 +42,7 @@ fn the_audit_log_shows_the_plane_asking_only_within_its_namespace() {
         let seen: BTreeSet<_> = requests.iter().map(summary).collect();
         for expected in [
             "plane get /openid/v1/jwks",
-            "plane update secrets",
+            "plane patch secrets",
             "plane create serviceaccounts",
             "agent patch configmaps",
             "agent watch pods",

@@ -101,7 +101,11 @@ fn a_lost_secret_is_a_loud_failure_whose_command_repairs_it() {
     tenant.admin.kubectl("scale statefulset borough-main --replicas 1").succeeds();
     let repair = format!("borough ca rotate --compromised --plane {}", tenant.plane());
     tenant.await_finding("failed", &["cannot be used", "borough ca restore FILE", &repair]);
-    assert!(tenant.admin.kubectl("logs borough-main-0").succeeds().contains(&repair));
+    crate::harness::wait::eventually("the plane's log has the command", || {
+        let log = tenant.admin.kubectl("logs borough-main-0").attempt()?;
+        anyhow::ensure!(log.contains(&repair), "{log}");
+        Ok(())
+    });
     assert_eq!(tenant.roots(), roots);
 
     // No proxy has a stream now, so only the kubelet can bring them the new root.

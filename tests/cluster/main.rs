@@ -30,6 +30,7 @@ mod neighbours;
 mod nftables;
 mod outages;
 mod pod_lifecycle;
+mod policy;
 mod prometheus;
 mod proofs;
 mod revocation;

@@ -39,7 +39,7 @@ fn java_node_python_musl_and_a_static_binary_call_each_other_at_one_port_under_m
     let mut expected = Vec::new();
     for caller in &names {
         for server in &names {
-            let url = format!("http://localhost:8080/{server}");
+            let url = format!("http://127.0.0.1:8080/{server}");
             assert_eq!(
                 eventually("the call is answered", || tenant.fetch(caller, &url).attempt()),
                 format!("{caller} {server}")

@@ -281,6 +281,29 @@ async fn an_annotation_that_cannot_be_used_is_reported() {
 }
 
 #[tokio::test]
+async fn a_request_on_a_connection_that_its_server_has_closed_reaches_no_other() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let (mut mesh, mut servers) = shop(&[], &[Mood::Fine; 2]).await;
+    let (mut stream, request) =
+        (mesh.web.connect("shop", SERVICE_PORT).await.unwrap(), b"POST / HTTP/1.1\r\n\r\n");
+    stream.write_all(request).await.unwrap();
+    soon(stream.read_u8()).await.unwrap();
+    servers.sort_by_key(Server::count);
+    servers[1].serving.abort();
+    soon(stream.read_to_end(&mut Vec::new())).await.unwrap();
+
+    mesh.sandbox.delete_pod(&servers[1].pod).unwrap();
+    mesh.sandbox.put_service(ServiceSpec::of("later", 1, 1)).unwrap();
+    eventually(async || mesh.web.resolve("later").await).await.unwrap();
+    eventually(async || {
+        stream.write_all(request).await.err().ok_or(anyhow::anyhow!("it still takes requests"))
+    })
+    .await
+    .unwrap();
+    assert_eq!(servers[0].count(), 0);
+}
+
+#[tokio::test]
 async fn a_kept_http1_connection_stays_with_its_endpoint_until_that_leaves_the_service() {
     let (mut mesh, mut servers) = shop(&[], &[Mood::Fine; 2]).await;
     let mut client = Client::connect(&mesh, false).await;

@@ -21,8 +21,8 @@ use crate::mesh::*;
 type Accepted = (Request<RecvStream>, SendResponse<Bytes>);
 
 /// Both ends of one connection from web to api.
-struct Ends {
-    client: SendRequest<Bytes>,
+pub struct Ends {
+    pub client: SendRequest<Bytes>,
     client_task: JoinHandle<Result<(), h2::Error>>,
     accepted: mpsc::UnboundedReceiver<Accepted>,
     go_away: Option<oneshot::Sender<()>>,
@@ -30,15 +30,15 @@ struct Ends {
 }
 
 /// One stream, from both ends.
-struct Call {
-    response: ResponseFuture,
+pub struct Call {
+    pub response: ResponseFuture,
     upload: SendStream<Bytes>,
     request: Request<RecvStream>,
-    respond: SendResponse<Bytes>,
+    pub respond: SendResponse<Bytes>,
 }
 
 impl Ends {
-    async fn connect(mesh: &Mesh) -> Self {
+    pub async fn connect(mesh: &Mesh) -> Self {
         let (client, server) = mesh.connection().await;
         Self::over(client, server).await
     }
@@ -76,7 +76,7 @@ impl Ends {
         }
     }
 
-    async fn call(&mut self, content_type: &str) -> Call {
+    pub async fn call(&mut self, content_type: &str) -> Call {
         let request = Request::post("http://api/shop.Stock/Count?q=1")
             .header("content-type", content_type)
             .header("te", "trailers");

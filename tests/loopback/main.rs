@@ -18,6 +18,7 @@ mod membership;
 mod mesh;
 mod metrics;
 mod peer_planes;
+mod policy;
 mod renewal;
 mod takeover;
 mod tcp;

@@ -44,21 +44,30 @@ async fn twins(port: u16) -> Mesh {
     mesh
 }
 
-fn in_pod(pod: &Pod, is_launched: bool, words: &str) -> Command {
+#[derive(Clone, Copy, PartialEq)]
+enum By {
+    Library,
+    Launcher,
+    /// As a dynamically linked app is under the launcher.
+    Both,
+}
+
+fn in_pod(pod: &Pod, by: By, words: &str) -> Command {
+    let is_launched = by != By::Library;
     let folder = pod.proxy.state_dir.join(pod::TAKEOVER_FOLDER);
     let mut command = Command::new(if is_launched { LAUNCHER } else { BOROUGH });
-    match is_launched {
-        true => command.arg(BOROUGH),
-        false => command.env("LD_PRELOAD", folder.join(pod::LIBRARY_FILE)),
-    };
+    command.args(is_launched.then_some(BOROUGH));
+    if by != By::Launcher {
+        command.env("LD_PRELOAD", folder.join(pod::LIBRARY_FILE));
+    }
     command.env("BOROUGH_TAKEOVER_SOCKET", folder.join(pod::SOCKET_FILE));
     command.arg("demo-app").args(words.split(' ')).kill_on_drop(true);
     command
 }
 
 /// HTTP on all addresses.
-fn serve(pod: &Pod, is_launched: bool, port: u16) -> Child {
-    in_pod(pod, is_launched, &format!("serve --http {port} --grpc 0 --greeter 0")).spawn().unwrap()
+fn serve(pod: &Pod, by: By, port: u16) -> Child {
+    in_pod(pod, by, &format!("serve --http {port} --grpc 0 --greeter 0")).spawn().unwrap()
 }
 
 async fn stop(mut child: Child) -> std::process::ExitStatus {
@@ -101,9 +110,9 @@ async fn get(from: Ipv4Addr, to: impl Into<IpAddr>, port: u16) -> anyhow::Result
 
 #[tokio::test]
 async fn an_app_is_moved_so_that_it_can_call_and_be_called_at_one_port() {
-    for (is_launched, port) in [(false, 17_701), (true, 17_702)] {
+    for (by, port) in [(By::Library, 17_701), (By::Launcher, 17_702), (By::Both, 17_708)] {
         let mut mesh = twins(port).await;
-        let (app, api) = (serve(&mesh.web, is_launched, port), listen_in(&mesh.api, port));
+        let (app, api) = (serve(&mesh.web, by, port), listen_in(&mesh.api, port));
         await_state(&mesh, port, State::TakenOver).await;
 
         for _ in ["before", "after a restart of the proxy"] {
@@ -150,10 +159,10 @@ async fn an_app_is_moved_so_that_it_can_call_and_be_called_at_one_port() {
 
 #[tokio::test]
 async fn with_no_answer_from_the_proxy_the_app_binds_as_before_and_is_reported_open() {
-    for (is_launched, port) in [(false, 17_703), (true, 17_704)] {
+    for (by, port) in [(By::Library, 17_703), (By::Launcher, 17_704)] {
         let mut mesh = twins(port).await;
         mesh.web_proxy = None;
-        let app = serve(&mesh.web, is_launched, port);
+        let app = serve(&mesh.web, by, port);
         eventually(async || get(mesh.api.address, mesh.web.address, port).await).await.unwrap();
         mesh.web_proxy = Some(mesh.web.start_proxy().await.unwrap());
         await_state(&mesh, port, State::Open).await;
@@ -163,19 +172,24 @@ async fn with_no_answer_from_the_proxy_the_app_binds_as_before_and_is_reported_o
 
 #[tokio::test]
 async fn a_port_that_the_app_then_binds_to_loopback_itself_is_private_again() {
-    for (is_launched, port) in [(false, 17_705), (true, 17_706)] {
+    for (by, port) in [(By::Library, 17_705), (By::Launcher, 17_706)] {
         let mesh = twins(port).await;
-        let app = serve(&mesh.web, is_launched, port);
+        let app = serve(&mesh.web, by, port);
         await_state(&mesh, port, State::TakenOver).await;
         stop(app).await;
         let app = in_pod(
             &mesh.web,
-            is_launched,
+            by,
             &format!("serve --http {port} --grpc 0 --greeter 0 --address 127.0.0.1"),
         )
         .spawn()
         .unwrap();
         await_state(&mesh, port, State::Private).await;
+        let mut rival = in_pod(&mesh.web, by, &format!("serve --http {port} --grpc 0 --greeter 0"));
+        assert!(
+            !rival.stderr(Stdio::null()).status().await.unwrap().success(),
+            "the port is in use"
+        );
         for (address, port) in [
             (mesh.api.resolve("web").await.unwrap(), SERVICE_PORT),
             (mesh.web.address.into(), port),
@@ -191,7 +205,7 @@ async fn the_library_brings_a_dial_of_a_literal_address_into_the_mesh() {
     let (port, mesh) = (17_707, twins(17_707).await);
     tokio::spawn(app::serve_greeter(listen_in(&mesh.api, port)));
     for address in ["127.0.0.98".to_owned(), mesh.api.address.to_string()] {
-        let greeted = in_pod(&mesh.web, false, &format!("greet {address}:{port}"))
+        let greeted = in_pod(&mesh.web, By::Library, &format!("greet {address}:{port}"))
             .stderr(Stdio::null())
             .status()
             .await

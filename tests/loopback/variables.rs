@@ -18,7 +18,7 @@ async fn send(mesh: &Mesh, request: &str) -> TcpStream {
 }
 
 /// As much of a head as there is.
-async fn head(stream: &mut TcpStream) -> String {
+pub async fn head(stream: &mut TcpStream) -> String {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n")
         && let Ok(byte) = soon(stream.read_u8()).await

@@ -46,7 +46,7 @@ rules:
   verbs: [get]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [{{ $prefix }}.trust]
+  resourceNames: [{{ $prefix }}.trust, {{ $prefix }}.policies]
   verbs: [patch]
 - apiGroups: [""]
   resources: [events]

@@ -5,7 +5,7 @@ kind: Secret
   annotations:
     helm.sh/resource-policy: keep
 type: Opaque
-{{- range $role := list "ca" "trust" "state" "imports" }}
+{{- range $role := list "ca" "trust" "state" "imports" "policies" }}
 ---
 apiVersion: v1
 kind: ConfigMap

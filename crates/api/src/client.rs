@@ -15,8 +15,8 @@ use crate::{
     channel::{self, Transport},
     text,
     v1::{
-        self, stat_service_client::StatServiceClient, tap_service_client::TapServiceClient,
-        tenancy_service_client::TenancyServiceClient,
+        self, policy_service_client::PolicyServiceClient, stat_service_client::StatServiceClient,
+        tap_service_client::TapServiceClient, tenancy_service_client::TenancyServiceClient,
     },
 };
 
@@ -171,6 +171,25 @@ impl Client {
         let request = v1::PeersRequest { namespace: self.namespace.to_string() };
         self.call(Right::Stat, request, |channel, request| async {
             TenancyServiceClient::new(channel).peers(request).await
+        })
+        .await
+    }
+
+    pub async fn policies(&self) -> Result<v1::PoliciesResponse, ClientError> {
+        let request = v1::PoliciesRequest { namespace: self.namespace.to_string() };
+        self.call(Right::Stat, request, |channel, request| async {
+            PolicyServiceClient::new(channel).policies(request).await
+        })
+        .await
+    }
+
+    pub async fn suggest(
+        &self,
+        request: v1::SuggestRequest,
+    ) -> Result<v1::SuggestResponse, ClientError> {
+        let request = v1::SuggestRequest { namespace: self.namespace.to_string(), ..request };
+        self.call(Right::Stat, request, |channel, request| async {
+            PolicyServiceClient::new(channel).suggest(request).await
         })
         .await
     }

@@ -10,6 +10,7 @@ pub mod listen;
 pub mod lobby;
 mod login;
 pub mod probes;
+pub mod refusals;
 mod survey;
 pub mod text;
 mod token;

@@ -1,7 +1,7 @@
 //! The kubelet's probes, which planes and proxies answer alike. The port is open to anyone, so it
 //! gives a status and nothing more.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use http::{Response, StatusCode};
 use hyper::{server::conn::http1, service::service_fn};
@@ -13,10 +13,10 @@ use crate::{listen, lobby::Lobby};
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: usize = 64;
 
-/// Answers `/live` and `/ready` until it is dropped.
+/// Answers `/live` and `/ready` until it is dropped. `is_ready` is told who asks.
 pub async fn serve(
     listener: TcpListener,
-    is_ready: impl Fn() -> bool + Send + Sync + 'static,
+    is_ready: impl Fn(IpAddr) -> bool + Send + Sync + 'static,
 ) -> ! {
     let is_ready = Arc::new(is_ready);
     // The kubelet waits only a second.
@@ -29,7 +29,7 @@ pub async fn serve(
             let mut response = Response::new(String::new());
             *response.status_mut() = match request.uri().path() {
                 "/live" => StatusCode::OK,
-                "/ready" if is_ready() => StatusCode::OK,
+                "/ready" if is_ready(client.ip()) => StatusCode::OK,
                 "/ready" => StatusCode::SERVICE_UNAVAILABLE,
                 _ => StatusCode::NOT_FOUND,
             };

@@ -20,6 +20,8 @@ use self::{
     tokens::SigningKeys,
 };
 
+const POLICIES_KEY: &str = "policies.json";
+
 /// What a plane does as itself.
 #[async_trait::async_trait]
 pub trait Cluster: CaStore {
@@ -61,6 +63,11 @@ pub trait Agent: Send + Sync + 'static {
     async fn read_trust(&self) -> Result<Result<TrustRecord, TrustRecordError>, ClusterError>;
 
     async fn publish_trust(&self, record: &TrustRecord) -> Result<(), ClusterError>;
+
+    /// What the plane has stored of this member's Policies, or `None` while that ConfigMap is empty.
+    async fn read_policies(&self) -> Result<Option<String>, ClusterError>;
+
+    async fn write_policies(&self, text: &str) -> Result<(), ClusterError>;
 
     /// Whether `account` holds `right` in this member.
     async fn review_account(&self, account: &Account, right: Right) -> Result<bool, ClusterError>;

@@ -1,6 +1,7 @@
 //! The little that a plane keeps of Kubernetes objects. A change to any other field wakes nobody.
 
 mod convert;
+mod probes;
 mod rules;
 
 use std::{
@@ -10,7 +11,7 @@ use std::{
     sync::Arc,
 };
 
-use borough_api::v1::CallRules;
+use borough_api::v1::{CallRules, Probe};
 use borough_config::{AccountName, Namespace, PeerName, PlaneRef, PodUid};
 
 use tokio::sync::watch;
@@ -56,6 +57,8 @@ pub struct Pod {
     pub opaque_ports: BTreeSet<u16>,
     /// A dual-stack pod's second.
     pub other_address: Option<IpAddr>,
+    pub node_addresses: Vec<IpAddr>,
+    pub probes: Vec<Probe>,
     /// It declares a port that is not TCP.
     pub has_other_ports: bool,
     /// Its address is its node's.

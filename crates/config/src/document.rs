@@ -4,6 +4,7 @@
 
 mod carrier;
 mod federation;
+mod policy;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -21,8 +22,9 @@ pub use self::{
         BundleSpec, Export, FederationSpec, HostPort, Jwk, Location, MAX_EXPORTS,
         MAX_LISTED_NAMESPACES, SpiffeBundle, holds_private_key,
     },
+    policy::{Cidr, Labels, Method, PolicyMode, PolicySpec, Route, RoutePath, Rule, Source},
 };
-use crate::{InvalidName, Namespace, ObjectUid, PeerName};
+use crate::{InvalidName, Namespace, ObjectUid, PeerName, PolicyName};
 
 pub const API_VERSION: &str = "borough.mesh/v1";
 
@@ -30,6 +32,7 @@ pub const API_VERSION: &str = "borough.mesh/v1";
 pub enum Kind {
     Member,
     Federation,
+    Policy,
     /// A file that one plane's admin hands to another. It is never applied.
     Bundle,
 }
@@ -38,11 +41,13 @@ pub enum Kind {
 pub enum Document {
     Member(Member),
     Federation(Federation),
+    Policy(Policy),
     Bundle(Bundle),
 }
 
 pub type Member = Body<Namespace, MemberSpec>;
 pub type Federation = Body<PeerName, FederationSpec>;
+pub type Policy = Body<PolicyName, PolicySpec>;
 pub type Bundle = Body<PeerName, BundleSpec>;
 
 /// A document less its `apiVersion` and `kind`.
@@ -57,7 +62,7 @@ pub struct Body<Name, Spec> {
 #[serde(deny_unknown_fields, expecting = "a mapping")]
 pub struct Metadata<Name> {
     pub name: Name,
-    /// If it is given, it must be the plane's namespace.
+    /// If it is given, it must be where the document is applied: but for a Policy, the plane's namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Namespace>,
     /// Copied to the ConfigMap.
@@ -87,12 +92,13 @@ pub struct Flaw {
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Member, Self::Federation, Self::Bundle];
+    pub const ALL: [Self; 4] = [Self::Member, Self::Federation, Self::Policy, Self::Bundle];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Member => "Member",
             Self::Federation => "Federation",
+            Self::Policy => "Policy",
             Self::Bundle => "Bundle",
         }
     }
@@ -142,6 +148,12 @@ impl Document {
                 }
                 Self::Member(member)
             }
+            Kind::Policy => {
+                policy::refuse_blanks(&body["spec"], &mut vec!["spec".into()])?;
+                let policy: Policy = typed(&body)?;
+                policy.spec.check()?;
+                Self::Policy(policy)
+            }
             Kind::Bundle => Self::Bundle(typed(&body)?),
             Kind::Federation => {
                 let federation: Federation = typed(&body)?;
@@ -155,6 +167,7 @@ impl Document {
         let body = match self {
             Self::Member(body) => json!(body),
             Self::Federation(body) => json!(body),
+            Self::Policy(body) => json!(body),
             Self::Bundle(body) => json!(body),
         };
         json!({"apiVersion": API_VERSION, "kind": self.kind().as_str(), "metadata": body["metadata"], "spec": body["spec"]})
@@ -164,6 +177,7 @@ impl Document {
         match self {
             Self::Member(_) => Kind::Member,
             Self::Federation(_) => Kind::Federation,
+            Self::Policy(_) => Kind::Policy,
             Self::Bundle(_) => Kind::Bundle,
         }
     }
@@ -172,6 +186,7 @@ impl Document {
         match self {
             Self::Member(body) => body.metadata.name.as_str(),
             Self::Federation(body) => body.metadata.name.as_str(),
+            Self::Policy(body) => body.metadata.name.as_str(),
             Self::Bundle(body) => body.metadata.name.as_str(),
         }
     }
@@ -180,6 +195,7 @@ impl Document {
         match self {
             Self::Member(body) => body.metadata.namespace.as_ref(),
             Self::Federation(body) => body.metadata.namespace.as_ref(),
+            Self::Policy(body) => body.metadata.namespace.as_ref(),
             Self::Bundle(body) => body.metadata.namespace.as_ref(),
         }
     }
@@ -212,7 +228,10 @@ fn typed<T: DeserializeOwned>(body: &Value) -> Result<T, Flaw> {
             Some((found, expected)) if found.starts_with("invalid type") => {
                 format!(
                     "expected {}",
-                    expected.replace("a sequence", "a list").replace("u64", "a whole number")
+                    expected
+                        .replace("a sequence", "a list")
+                        .replace("u64", "a whole number")
+                        .replace("a nonzero u16", "a port number")
                 )
             }
             _ => error.inner().to_string(),
@@ -226,7 +245,7 @@ impl FromStr for Kind {
 
     fn from_str(text: &str) -> Result<Self, InvalidName> {
         let kind = Self::ALL.into_iter().find(|kind| kind.as_str().eq_ignore_ascii_case(text));
-        kind.ok_or_else(|| InvalidName::new(text, "kind", "Member, Federation or Bundle"))
+        kind.ok_or_else(|| InvalidName::new(text, "kind", "Member, Federation, Policy or Bundle"))
     }
 }
 

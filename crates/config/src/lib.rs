@@ -10,6 +10,7 @@ mod mode;
 mod names;
 mod plane;
 pub mod pod;
+pub mod policy;
 pub mod ports;
 mod revocation;
 mod service_key;
@@ -18,8 +19,8 @@ mod trust_record;
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
 pub use names::{
-    AccountName, InvalidName, Namespace, ObjectUid, PeerName, PlaneName, PodUid, PublicHost,
-    SecretName, ServiceName, TrustDomain,
+    AccountName, InvalidName, Namespace, ObjectUid, PeerName, PlaneName, PodUid, PolicyName,
+    PublicHost, SecretName, ServiceName, TrustDomain,
 };
 pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role};
 pub use revocation::{MAX_REVOCATIONS, Revocation};

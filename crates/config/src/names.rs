@@ -165,7 +165,21 @@ name!(
     is_short_label
 );
 
+name!(
+    /// The name of a Policy.
+    PolicyName,
+    "Policy name",
+    "up to 63 lower-case letters, digits and inner hyphens",
+    LABEL,
+    is_short_label
+);
+
 impl Namespace {
+    /// The one that kubectl uses when none is named.
+    pub fn unnamed() -> Self {
+        Self("default".into())
+    }
+
     pub fn is_system(&self) -> bool {
         ["kube-system", "kube-public", "kube-node-lease"].contains(&self.as_str())
     }

@@ -143,6 +143,8 @@ pub enum Role {
     State,
     /// The ConfigMap that holds the last known Services of its peers.
     Imports,
+    /// The ConfigMap in each member that holds the last valid version of its Policies.
+    Policies,
     /// The ConfigMap of a Member document.
     Member,
     /// The ConfigMap of a Federation document.
@@ -163,6 +165,7 @@ impl Role {
             Self::Forward => "forward",
             Self::State => "state",
             Self::Imports => "imports",
+            Self::Policies => "policies",
             Self::Member => "member",
             Self::Federation => "federation",
             Self::Dashboard => "dashboard",

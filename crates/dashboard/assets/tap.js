@@ -50,7 +50,7 @@
     cell(request.security, "", `badge ${request.security.toLowerCase()}`);
     cell(request.method, "method");
     cell(request.path || request.authority, "path").title = request.authority + request.path;
-    cell(request.status, "figure", `mark ${request.success ? "good" : "bad"}`);
+    cell([request.status, request.refusal].filter(Boolean).join(" · "), "figure", `mark ${request.success ? "good" : "bad"}`);
     cell(request.latency, "figure");
     return line;
   }

@@ -140,6 +140,8 @@ fn row(event: TapEvent) -> Value {
             (None, status) => status.to_string(),
         },
         "success": exchange.success,
+        "refusal": (!exchange.refusal.is_empty())
+            .then(|| format!("{}: {}", if exchange.refusal_is_audit { "would refuse" } else { "refused" }, exchange.refusal)),
         "latency": units::latency(latency),
     })
 }

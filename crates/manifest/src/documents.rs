@@ -5,7 +5,10 @@ use std::time::SystemTime;
 
 use borough_config::{
     PlaneRef, TrustDomain,
-    document::{self, Carrier, DATA_KEY, Document, Flaw, MAX_DOCUMENT_BYTES, SpiffeBundle},
+    document::{
+        self, Carrier, DATA_KEY, Document, Flaw, Labels, MAX_DOCUMENT_BYTES, PolicySpec,
+        SpiffeBundle,
+    },
     keys,
 };
 use borough_pki::{BadRoots, Roots};
@@ -20,10 +23,10 @@ use crate::{
 #[derive(Debug, Clone, PartialEq)]
 pub enum Entry {
     Document(Document),
-    /// A ConfigMap that carries a document of this plane.
+    /// A ConfigMap that carries a document, of this plane unless it is a Policy.
     Carried {
         config_map: Value,
-        plane: PlaneRef,
+        plane: Option<PlaneRef>,
         document: Document,
     },
     /// Any other Kubernetes object.
@@ -76,6 +79,27 @@ pub fn read_documents(
 /// The document in the ConfigMap of this name. Whether its roots have expired is left to the
 /// caller: the plane may have followed them to later ones.
 pub fn read_carried(carrier: &Carrier, text: Option<&str>) -> Result<Document, Flaw> {
+    let document = Document::read(&only_object(text)?)?;
+    if (document.kind(), document.name()) != (carrier.kind, &carrier.name) {
+        let Carrier { kind, name, .. } = carrier;
+        return Err(Flaw::new(
+            &[],
+            format!("a ConfigMap of this name must hold the {kind} {name}"),
+        ));
+    }
+    carrier.plane.iter().try_for_each(|plane| check_namespace(&document, plane))?;
+    if let Some((domain, bundle)) = bundle_of(&document) {
+        roots_of(domain, bundle)?;
+    }
+    Ok(document)
+}
+
+/// The pods that an invalid Policy closes.
+pub fn target_of_broken(text: Option<&str>) -> Labels {
+    only_object(text).map(|object| PolicySpec::selector_of(&object)).unwrap_or_default()
+}
+
+fn only_object(text: Option<&str>) -> Result<Value, Flaw> {
     let whole = |problem: &dyn ToString| Flaw::new(&[], problem.to_string());
     let text = text.ok_or_else(|| whole(&format!("the ConfigMap has no key {DATA_KEY}")))?;
     if text.len() > MAX_DOCUMENT_BYTES {
@@ -85,18 +109,9 @@ pub fn read_carried(carrier: &Carrier, text: Option<&str>) -> Result<Document, F
     let source = parse(text.as_bytes()).map_err(|error| whole(&error))?;
     let values: Vec<_> =
         source.documents().map(|root| root.value()).filter(|it| !it.is_null()).collect();
-    let [value] = &values[..] else { return Err(whole(&"a ConfigMap holds exactly one document")) };
-
-    let document = Document::read(value)?;
-    if (document.kind(), document.name()) != (carrier.kind, &carrier.name) {
-        let Carrier { kind, name, .. } = carrier;
-        return Err(whole(&format!("a ConfigMap of this name must hold the {kind} {name}")));
-    }
-    check_namespace(&document, &carrier.plane)?;
-    if let Some((domain, bundle)) = bundle_of(&document) {
-        roots_of(domain, bundle)?;
-    }
-    Ok(document)
+    let [value] =
+        values.try_into().map_err(|_| whole(&"a ConfigMap holds exactly one document"))?;
+    Ok(value)
 }
 
 /// The roots in the `spec` of a Bundle or a Federation.
@@ -136,7 +151,7 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
             &["metadata"],
             format!("the plane sees it only with the label {}", keys::DOCUMENT),
         )),
-        Some(Carrier { plane, .. })
+        Some(Carrier { plane: Some(plane), .. })
             if metadata["namespace"].as_str().is_some_and(|it| it != plane.namespace.as_str()) =>
         {
             Err(Flaw::new(
@@ -154,7 +169,7 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
 
 fn bundle_of(document: &Document) -> Option<(&TrustDomain, &SpiffeBundle)> {
     match document {
-        Document::Member(_) => None,
+        Document::Member(_) | Document::Policy(_) => None,
         Document::Federation(it) => Some((&it.spec.trust_domain, &it.spec.roots)),
         Document::Bundle(it) => Some((&it.spec.trust_domain, &it.spec.roots)),
     }

@@ -23,7 +23,7 @@ pub fn enroll(plane: &PlaneRef, namespace: &Namespace) -> Result<Vec<Value>, Enr
     let planes_account = Objects { plane, namespace: &plane.namespace }.subject(Role::Plane);
     let mut objects =
         Vec::from([Role::Agent, Role::Stat, Role::Tap].map(|role| member.account(role)));
-    objects.push(member.blank("v1", "ConfigMap", Role::Trust));
+    objects.extend([Role::Trust, Role::Policies].map(|role| member.blank("v1", "ConfigMap", role)));
     objects.extend(member_rights(&member));
     objects.extend([
         member.role(Role::Plane, &[member.mint_rule(&[Role::Agent])]),
@@ -39,16 +39,16 @@ pub fn consent_in_words(plane: &PlaneRef, namespace: &Namespace) -> String {
         "With this, namespace {namespace} consents to plane {plane}. The plane, and so every admin of {home}, can then:
   read    every pod, Service, EndpointSlice and ConfigMap of {namespace}, with the environment variables
           that are written in them, and the namespace's own object
-  write   the ConfigMap {trust}, and new Events
+  write   the ConfigMaps {trust} and {policies}, and new Events
   ask     Kubernetes who holds which rights in {namespace}
   issue   certificates in the name of any account of {namespace}
   see     and direct the traffic of the pods that you inject. It names the image that `inject` adds
 It cannot read Secrets, or change workloads.
 The plane's other members, now and later, learn your Services and their pods' addresses and accounts.
-Their pods can call every declared port of the pods that you inject.
+Their pods can call every declared port of the pods that you inject, until a Policy of yours says otherwise.
 It takes effect once an admin of {home} has run: {offer}
 To withdraw, pipe the same output to `kubectl delete -f -`.",
-        offer = plane.offer_command(namespace),
+        offer = plane.offer_command(namespace), policies = plane.object_name(Role::Policies),
     )
 }
 
@@ -70,7 +70,7 @@ pub(crate) fn member_rights(member: &Objects) -> [Value; 4] {
         rule("", &["pods", "services", "configmaps"], &watch),
         rule("discovery.k8s.io", &["endpointslices"], &watch),
         named_rule("namespaces", &[member.namespace.to_string()], &["get"]),
-        trust(&["patch"]),
+        member.own_rule("configmaps", &[Role::Trust, Role::Policies], &["patch"]),
         rule("", &["events"], &["create"]),
         rule("authorization.k8s.io", &["localsubjectaccessreviews"], &["create"]),
     ];

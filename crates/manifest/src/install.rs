@@ -190,12 +190,13 @@ fn rights(own: &Objects, issuer_secret: Option<&SecretName>) -> [Value; 4] {
 }
 
 /// The plane fills these. They have no `data` field, so that no later apply owns or resets it.
-fn state(own: &Objects) -> [Value; 5] {
+fn state(own: &Objects) -> [Value; 6] {
     let mut ca = own.blank("v1", "Secret", Role::Ca);
     ca["type"] = json!("Opaque");
-    let [report, trust, state, imports] = [Role::Ca, Role::Trust, Role::State, Role::Imports]
-        .map(|role| own.blank("v1", "ConfigMap", role));
-    [ca, report, trust, state, imports].map(|mut object| {
+    let [report, trust, state, imports, policies] =
+        [Role::Ca, Role::Trust, Role::State, Role::Imports, Role::Policies]
+            .map(|role| own.blank("v1", "ConfigMap", role));
+    [ca, report, trust, state, imports, policies].map(|mut object| {
         object["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
         object
     })

@@ -11,6 +11,7 @@ mod error;
 mod grant;
 mod install;
 mod limits;
+mod network;
 mod note;
 mod objects;
 mod options;
@@ -22,7 +23,7 @@ mod rewrite;
 mod workload;
 mod yaml;
 
-pub use documents::{Entry, read_carried, read_documents, roots_of};
+pub use documents::{Entry, read_carried, read_documents, roots_of, target_of_broken};
 pub use enroll::{EnrollError, consent_in_words, enroll};
 pub use error::ManifestError;
 pub use grant::{GrantError, Subject, grant};
@@ -30,10 +31,11 @@ pub use install::{CaOptions, Install, InstallError, ca_secret, forward_role};
 pub use limits::{
     MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
 };
+pub use network::network_policy;
 pub use note::{Note, Outcome};
 pub use options::{ImageRef, InvalidOption, LogLevel, PullPolicy};
 pub use pod::{CaptureMode, Inject, Takeover};
 pub use print::{to_json_list, to_yaml};
-pub use render::render;
+pub use render::{render, render_policy};
 pub use resources::{Quantity, RequestAboveLimit, Resources};
 pub use rewrite::{Rewritten, inject, uninject};

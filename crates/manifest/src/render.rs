@@ -1,8 +1,8 @@
 //! Wraps a document in the objects that carry it to its plane.
 
 use borough_config::{
-    PlaneRef, Role,
-    document::{Carrier, DATA_KEY, Document, Flaw, MAX_DOCUMENT_BYTES},
+    Namespace, PlaneRef, Role,
+    document::{Carrier, DATA_KEY, Document, Flaw, MAX_DOCUMENT_BYTES, Policy},
     keys,
 };
 use serde_json::{Value, json};
@@ -12,8 +12,17 @@ use crate::{documents, enroll, objects::Objects, to_yaml};
 /// The document's ConfigMap. For a Member also the binding by which that namespace's CLI reaches
 /// the plane, which only the plane's admin can make.
 pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw> {
-    let carrier =
-        Carrier { plane: plane.clone(), kind: document.kind(), name: document.name().to_owned() };
+    if let Document::Policy(policy) = document {
+        return Ok(vec![render_policy(
+            policy.metadata.namespace.as_ref().unwrap_or(&plane.namespace),
+            policy,
+        )?]);
+    }
+    let carrier = Carrier {
+        plane: Some(plane.clone()),
+        kind: document.kind(),
+        name: document.name().to_owned(),
+    };
     let role = carrier.role().ok_or_else(|| {
         Flaw::new(&["kind"], "a Bundle is not applied; give it to `borough federation trust`")
     })?;
@@ -27,6 +36,35 @@ pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw>
             documents::roots_of(&federation.spec.trust_domain, &federation.spec.roots)?.to_bundle()
         );
     }
+    let config_map = fill(own.blank("v1", "ConfigMap", role), &carrier, value)?;
+
+    let Document::Member(member) = document else { return Ok(vec![config_map]) };
+    let namespace = &member.metadata.name;
+    enroll::check_member(plane, namespace)
+        .map_err(|error| Flaw::new(&["metadata", "name"], error))?;
+    let mut forward = own.binding(Role::Forward, Objects { plane, namespace }.subject(Role::Stat));
+    forward["metadata"]["name"] =
+        json!(format!("{}.{namespace}", plane.object_name(Role::Forward)));
+    Ok(vec![forward, config_map])
+}
+
+/// The ConfigMap of a Policy, which belongs to its namespace and to no plane.
+pub fn render_policy(namespace: &Namespace, policy: &Policy) -> Result<Value, Flaw> {
+    if let Some(own) = policy.metadata.namespace.as_ref().filter(|own| *own != namespace) {
+        return Err(Flaw::new(
+            &["metadata", "namespace"],
+            format!("it is for namespace {own}, and not for {namespace}"),
+        ));
+    }
+    let blank = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "", "namespace": namespace}});
+    fill(
+        blank,
+        &Carrier::of_policy(policy.metadata.name.as_str()),
+        Document::Policy(policy.clone()).to_value(),
+    )
+}
+
+fn fill(mut config_map: Value, carrier: &Carrier, mut value: Value) -> Result<Value, Flaw> {
     let mut take = |field| value["metadata"].as_object_mut().and_then(|it| it.shift_remove(field));
     let (labels, annotations) = (take("labels"), take("annotations"));
     let text = to_yaml(&[value]).split_off("---\n".len());
@@ -34,10 +72,9 @@ pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw>
         return Err(documents::too_large());
     }
 
-    let mut config_map = own.blank("v1", "ConfigMap", role);
     let metadata = &mut config_map["metadata"];
     metadata["name"] = json!(carrier.to_string());
-    metadata["labels"][keys::DOCUMENT] = json!(role.as_str());
+    metadata["labels"][keys::DOCUMENT] = json!(carrier.kind.as_str().to_ascii_lowercase());
     for (key, label) in labels.iter().filter_map(Value::as_object).flatten() {
         if metadata["labels"][key].is_null() {
             metadata["labels"][key] = label.clone();
@@ -48,12 +85,5 @@ pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw>
     }
     config_map["data"] = json!({DATA_KEY: text});
 
-    let Document::Member(member) = document else { return Ok(vec![config_map]) };
-    let namespace = &member.metadata.name;
-    enroll::check_member(plane, namespace)
-        .map_err(|error| Flaw::new(&["metadata", "name"], error))?;
-    let mut forward = own.binding(Role::Forward, Objects { plane, namespace }.subject(Role::Stat));
-    forward["metadata"]["name"] =
-        json!(format!("{}.{namespace}", plane.object_name(Role::Forward)));
-    Ok(vec![forward, config_map])
+    Ok(config_map)
 }

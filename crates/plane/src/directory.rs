@@ -13,10 +13,12 @@ use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use borough_api::{
     catalog::{self, Catalog},
-    v1::{LocalPod, UncapturedService},
+    v1::{LocalPod, PodPolicy, UncapturedService},
 };
 use borough_cluster::model::{Account, ConfigMap, Pod, Service, Snapshot};
-use borough_config::{Namespace, PeerName, PodUid, Revocation, ServiceKey, TrustDomain};
+use borough_config::{
+    Namespace, PeerName, PodUid, Revocation, Role, ServiceKey, TrustDomain, keys,
+};
 use borough_pki::{Principal, SpiffeId};
 use tokio::sync::watch;
 
@@ -24,7 +26,11 @@ pub(crate) use self::{
     exports::{Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS, Obstacle},
     peer::Peer,
 };
-use crate::{Config, ca::Published};
+use crate::{
+    Config,
+    ca::Published,
+    policies::{self, Judged, Policies},
+};
 
 /// The current directory, and word of the next.
 pub(crate) type Current = watch::Receiver<Arc<Directory>>;
@@ -49,6 +55,8 @@ pub(crate) struct Member {
     pub(crate) uncaptured: Vec<UncapturedService>,
     pub(crate) watch_errors: Vec<String>,
     pub(crate) service_flaws: Vec<String>,
+    /// `None` until its documents have been listed.
+    pub(crate) policies: Option<Arc<Policies>>,
     every_pod: Arc<catalog::Service>,
     /// By name.
     services: BTreeMap<String, Arc<Service>>,
@@ -68,6 +76,12 @@ pub(crate) struct PodEntry {
 }
 
 impl PodEntry {
+    /// It is a plane or a dashboard.
+    pub(crate) fn is_boroughs(&self) -> bool {
+        let role = self.pod.labels.get(keys::ROLE).map(String::as_str);
+        [Role::Plane, Role::Dashboard].iter().any(|own| role == Some(own.as_str()))
+    }
+
     /// It has a proxy of this plane, and has not finished.
     pub(crate) fn has_live_proxy(&self) -> bool {
         self.identity.is_some() && !self.pod.finished
@@ -116,7 +130,33 @@ impl Directory {
         let exports = self.peers().filter_map(|(_, peer, exports)| {
             Some((peer.spec.trust_domain.to_string(), exports.ports_of(&entry.pod.uid)?))
         });
-        LocalPod { exports: exports.collect(), ..entry.local.clone() }
+        let exports: BTreeMap<_, _> = exports.collect();
+        let peers = self
+            .peers
+            .iter()
+            .map(|(name, peer)| (peer.spec.trust_domain.to_string(), name.to_string()));
+        let policy = self.policies_of(entry).map(|policies| PodPolicy {
+            policies: policies.map(|it| it.json.clone()).collect(),
+            peer_names: peers.filter(|(domain, _)| exports.contains_key(domain)).collect(),
+            probes: entry.pod.probes.clone(),
+            node_addresses: entry.pod.node_addresses.iter().map(ToString::to_string).collect(),
+        });
+        LocalPod { exports, policy, ..entry.local.clone() }
+    }
+
+    /// `None` while they are not known.
+    pub(crate) fn policies_of<'a>(
+        &'a self,
+        entry: &'a PodEntry,
+    ) -> Option<impl Iterator<Item = &'a Judged> + Clone> {
+        Some(policies::selecting(
+            self.member(&entry.pod.account.namespace)?.policies.as_ref()?,
+            &entry.pod.labels,
+        ))
+    }
+
+    pub(crate) fn is_guarded(&self, entry: &PodEntry) -> bool {
+        self.policies_of(entry).into_iter().flatten().any(|it| it.in_force.is_enforcing())
     }
 
     /// The Services that a pod's proxy is told of.
@@ -244,14 +284,20 @@ pub(crate) async fn keep_current(
     config: &Config,
     namespace: &Namespace,
     mut snapshots: watch::Receiver<Snapshot>,
+    mut policies: watch::Receiver<Option<Arc<Policies>>>,
     publisher: &watch::Sender<Arc<Directory>>,
 ) -> ! {
     loop {
         let member = build::member(config, namespace, &snapshots.borrow_and_update());
+        let policies_now = policies.borrow_and_update().clone();
         if let Some(member) = member {
-            put_member(publisher, namespace, member);
+            put_member(publisher, namespace, Member { policies: policies_now, ..member });
         }
-        snapshots.changed().await.expect("the member's work holds the sender");
+        let changed = tokio::select! {
+            changed = snapshots.changed() => changed,
+            changed = policies.changed() => changed,
+        };
+        changed.expect("the member's work holds the senders");
     }
 }
 

@@ -65,7 +65,7 @@ impl Filed {
 
 pub(crate) fn filings(plane: &PlaneRef, config_maps: &[Arc<ConfigMap>]) -> Vec<Filing> {
     let filing = |config_map: &Arc<ConfigMap>| {
-        let carrier = Carrier::of_config_map(&config_map.name).filter(|it| it.plane == *plane)?;
+        let carrier = Carrier::of_config_map(&config_map.name).filter(|it| it.is_of(plane))?;
         let document = borough_manifest::read_carried(&carrier, config_map.document.as_deref());
         Some(Filing {
             config_map: config_map.clone(),

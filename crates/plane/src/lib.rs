@@ -13,6 +13,7 @@ mod documents;
 mod federation;
 mod ledger;
 mod membership;
+mod policies;
 mod server;
 mod status;
 mod tasks;
@@ -128,7 +129,7 @@ pub async fn run(config: Config, cluster: Arc<dyn Cluster>, listeners: Listeners
     let probed = ready.clone();
     tokio::select! {
         Err(error) = serve(config, cluster, api, control, &ready) => error,
-        never = probes::serve(health, move || probed.load(Ordering::Relaxed)) => never,
+        never = probes::serve(health, move |_| probed.load(Ordering::Relaxed)) => never,
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the plane says of each document, in `check` and in Events alike.
 
 mod events;
+mod policy;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -47,7 +48,9 @@ impl Reporter<'_> {
         let statuses = config_maps.filter_map(|config_map| {
             let mut status = match Carrier::of_config_map(&config_map.name) {
                 None => rejected(Carrier::NAME_RULE, "Make it with `borough render`."),
-                Some(carrier) if carrier.plane != *self.plane => return None,
+                Some(carrier) if carrier.plane.is_some() && !carrier.is_of(self.plane) => {
+                    return None;
+                }
                 Some(carrier) => {
                     let (kind, name) = (carrier.kind.to_string(), carrier.name.clone());
                     DocumentStatus { kind, name, ..self.document(&carrier, config_map)? }
@@ -61,6 +64,9 @@ impl Reporter<'_> {
     }
 
     fn document(&self, carrier: &Carrier, config_map: &Arc<ConfigMap>) -> Option<DocumentStatus> {
+        if carrier.kind == Kind::Policy {
+            return policy::status(self.directory.member(self.reader)?, config_map);
+        }
         let home = &self.plane.namespace;
         if self.reader != home {
             return Some(rejected(

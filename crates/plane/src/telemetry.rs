@@ -1,14 +1,16 @@
-//! The services that people call: stat, edges, health, tap, members, peers and metrics.
+//! The services that people call: stat, edges, health, tap, members, peers, policy and metrics.
 
 mod edges;
 mod health;
 mod history;
 mod metrics;
 mod party;
+mod policy;
 mod selector;
 mod series;
 mod stat;
 mod store;
+mod suggest;
 mod tap_service;
 mod taps;
 mod tenancy;
@@ -22,6 +24,7 @@ use axum::routing::get;
 use borough_api::v1::{
     API_DESCRIPTORS, EdgesRequest, EdgesResponse, HealthRequest, HealthResponse, HistoryResponse,
     StatRequest, StatResponse,
+    policy_service_server::PolicyServiceServer,
     stat_service_server::{StatService, StatServiceServer},
     tap_service_server::TapServiceServer,
     tenancy_service_server::TenancyServiceServer,
@@ -68,6 +71,7 @@ impl Telemetry {
         reporter.set_serving::<StatServiceServer<Self>>().await;
         reporter.set_serving::<TapServiceServer<tap_service::Service>>().await;
         reporter.set_serving::<TenancyServiceServer<Self>>().await;
+        reporter.set_serving::<PolicyServiceServer<Self>>().await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(API_DESCRIPTORS)
@@ -77,6 +81,7 @@ impl Telemetry {
         let routes = Routes::new(limited!(StatServiceServer::from_arc(self.clone())))
             .add_service(limited!(TapServiceServer::new(tap_service::Service(self.clone()))))
             .add_service(limited!(TenancyServiceServer::from_arc(self.clone())))
+            .add_service(limited!(PolicyServiceServer::from_arc(self.clone())))
             .add_service(limited!(health))
             .add_service(limited!(reflection().build_v1().expect(built)))
             .add_service(limited!(reflection().build_v1alpha().expect(built)));

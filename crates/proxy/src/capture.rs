@@ -84,12 +84,16 @@ impl Capture {
     pub(crate) fn follow(&self, view: &View) {
         let State { book, held, forwarded } = &mut *self.state.lock();
         forwarded.retain(|name| view.catalog.0.contains_key(name));
-        for (name, held) in held {
+        for (name, held) in &mut *held {
             match (view.catalog.0.get(&name.service), book.get(&name.line())) {
                 (Some(service), Some(address)) => self.listen(held, name, address, service, view),
                 _ => *held = Held::default(),
             }
         }
+        // A pod's name comes back, and its address label seldom does.
+        held.retain(|name, held| {
+            !name.is_by_address() || !held.listeners.is_empty() || held.clash.is_some()
+        });
     }
 
     /// Where a dial of `address` goes. `None` for a loopback address that stands for nothing.

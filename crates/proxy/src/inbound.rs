@@ -20,7 +20,8 @@ use tokio::net::TcpListener;
 
 use crate::{
     Mesh,
-    relay::{self, Server},
+    guard::Visitor,
+    relay,
     tunnel::{Acceptor, MAX_DIALS_PER_POD, Open, Tunnel, Verdict},
 };
 
@@ -54,20 +55,28 @@ async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
         };
         let handling = app::handling(open.port, &view.pod);
         drop(view);
+        let visitor =
+            mesh.identity().map(|own| Visitor::Meshed(tunnel.peer().id.clone(), own.trust_domain));
+        let Some(guard) = visitor.and_then(|visitor| mesh.guards.post(visitor, open.port)) else {
+            break;
+        };
         let connected = match address {
-            Ok(address) => app::connect(mesh, (address, open.port).into())
-                .await
-                .map_err(|_| Verdict::AppRefused),
+            Ok(address) => {
+                app::receive(mesh, (address, open.port).into(), guard, key.clone(), handling)
+                    .await
+                    .map_err(|_| Verdict::AppRefused)
+            }
             Err(refusal) => Err(refusal),
         };
         let server = match connected {
-            Ok(app) => Server::plain(app, mesh.observer.opened(key), handling),
+            Ok(server) => server,
             Err(refusal) => {
                 mesh.observer.failed(key, &refusal.to_error(open.port));
                 tunnel.answer(refusal).await?;
                 continue;
             }
         };
+        server.meter.link.confirm();
         let admitted = mesh.admit(tunnel.admission(Some(open.port)))?;
         tunnel.answer(Verdict::Accepted).await?;
         tokio::select! {
@@ -90,6 +99,7 @@ fn series_key(peer: &Peer, open: &Open, pod: &LocalPod) -> SeriesKey {
         peer_pod_uid: peer.pod_uid.as_ref().map(ToString::to_string).unwrap_or_default(),
         peer_spiffe_id: peer.id.to_string(),
         service: pod.services.iter().find(|own| **own == open.service).cloned().unwrap_or_default(),
+        port: open.port.into(),
         ..SeriesKey::default()
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! A call goes from [`capture`] through [`outbound`] and a [`tunnel`] to the other pod's
 //! [`inbound`]. At both ends a [`relay`] moves the bytes and tells [`observe`] what it saw.
-//! [`admission`] ends it when trust does. [`takeover`] stands between the app's ports and the network.
+//! [`admission`] ends it when trust does, and a [`guard`] holds it to the Policies.
+//! [`takeover`] stands between the app's ports and the network.
 //! [`control`] talks to the plane, and nothing on the data path waits for it.
 
 mod admission;
 mod capture;
 mod control;
+mod guard;
 mod inbound;
 mod kernel;
 mod observe;
@@ -37,6 +39,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use self::{
     admission::Admissions,
     capture::Capture,
+    guard::Guards,
     observe::Observer,
     outbound::Balancers,
     takeover::{Ports, Takeover},
@@ -107,6 +110,7 @@ struct Mesh {
     balancers: Balancers,
     ports: Ports,
     admissions: Admissions,
+    guards: Arc<Guards>,
     observer: Observer,
     /// The app's connections that are being carried.
     relays: TaskTracker,
@@ -123,6 +127,7 @@ impl Mesh {
             balancers: Balancers::default(),
             ports: Ports::default(),
             admissions: Admissions::default(),
+            guards: Guards::new(config),
             observer: Observer::new(config.access_log.clone()),
             relays: TaskTracker::new(),
         })
@@ -150,7 +155,7 @@ impl Mesh {
             let revocation = self.keyring.trust.load().revocation_of(&own.id, own.pod_uid.as_ref());
             SystemTime::now() < own.not_after && revocation.is_none()
         });
-        certified && self.view.load().is_some()
+        certified && self.view.load().is_some() && self.guards.are_briefed()
     }
 }
 
@@ -168,6 +173,10 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     let takeover = Takeover::open(&mesh, &capture).await?;
     let drained = CancellationToken::new();
     let probed = mesh.clone();
+    let is_ready = move |prober| {
+        probed.guards.note_prober(prober);
+        probed.is_ready()
+    };
     let mut control = pin!(control::run(&config, &mesh, &capture, &drained));
     let until_drained = async {
         tokio::select! {
@@ -179,7 +188,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
             never = capture::variables::serve(variables, &mesh, names) => never,
             never = takeover.serve() => never,
             never = takeover::bypass::keep_counting(&mesh) => never,
-            never = probes::serve(health, move || probed.is_ready()) => never,
+            never = probes::serve(health, is_ready) => never,
         }
         tracing::info!(connections = mesh.relays.len(), "stopping");
         mesh.relays.close();

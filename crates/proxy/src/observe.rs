@@ -21,6 +21,7 @@ use borough_api::{
     text,
     v1::{self, Protocol, SeriesKey},
 };
+use borough_config::policy::Refusal;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
 pub use self::access_log::AccessLog;
@@ -66,6 +67,7 @@ pub(crate) struct Exchange {
     grpc_status: Option<u32>,
     protocol: Protocol,
     is_probe: bool,
+    pub(crate) refusal: Option<Refusal>,
     /// Made only for a tap or the access log.
     detail: Option<Box<v1::Exchange>>,
 }
@@ -102,22 +104,9 @@ impl Observer {
         link
     }
 
-    /// For requests that found no server.
+    /// For calls that reach no server.
     pub(crate) fn unconnected(&self, key: SeriesKey) -> Link {
-        Link::new(self.stats.series(key), self.taps.clone())
-    }
-
-    /// A connection that the proxy does not carry.
-    pub(crate) fn sighted(&self, key: SeriesKey) -> Link {
-        let mut link = self.unconnected(key);
-        link.has_connection = true;
-        link.series.connection_opened();
-        link
-    }
-
-    /// It counts once its client has sent something other than a probe.
-    pub(crate) fn tentative(&self, key: SeriesKey) -> Link {
-        let mut link = self.unconnected(key);
+        let mut link = Link::new(self.stats.series(key), self.taps.clone());
         link.logged = self.access_log.clone().map(|log| {
             Box::new(Logged {
                 log,
@@ -126,6 +115,20 @@ impl Observer {
                 response_bytes: 0.into(),
             })
         });
+        link
+    }
+
+    /// A connection that the proxy does not carry.
+    pub(crate) fn sighted(&self, key: SeriesKey) -> Link {
+        let mut link = self.unconnected(key);
+        (link.has_connection, link.logged) = (true, None);
+        link.series.connection_opened();
+        link
+    }
+
+    /// It counts once its client has sent something other than a probe.
+    pub(crate) fn tentative(&self, key: SeriesKey) -> Link {
+        let mut link = self.unconnected(key);
         (link.has_connection, link.is_tentative) = (true, true.into());
         link
     }
@@ -162,6 +165,16 @@ impl Link {
         if self.is_tentative.load(Relaxed) && self.is_tentative.swap(false, Relaxed) {
             self.series.connection_opened();
         }
+    }
+
+    pub(crate) fn count_refusal(&self, refusal: Refusal) {
+        self.series.refused(refusal);
+    }
+
+    /// For taps and the access log, of a connection that has no request to show it on.
+    pub(crate) fn show_refusal(&self, refusal: Refusal) {
+        let exchange = self.begin(Protocol::Unspecified, Summary::default);
+        self.end(Exchange { refusal: Some(refusal), ..exchange }, Ending::Complete);
     }
 
     pub(crate) fn count_request_bytes(&self, count: usize) {
@@ -203,17 +216,20 @@ impl Link {
             grpc_status: None,
             protocol,
             is_probe,
+            refusal: None,
             detail,
         }
     }
 
     pub(crate) fn end(&self, exchange: Exchange, ending: Ending) {
-        if exchange.is_probe {
+        if exchange.is_probe && exchange.refusal.is_none() {
             return;
         }
         let (success, latency) =
             (exchange.succeeded(ending), exchange.response.map(|(_, latency)| latency));
-        self.series.request_ended(success, latency);
+        if !exchange.is_refused() && exchange.protocol != Protocol::Unspecified {
+            self.series.request_ended(success, latency);
+        }
         if let Some(detail) = exchange.detail {
             let ended = v1::Exchange {
                 status: exchange.response.map_or(0, |(status, _)| status.into()),
@@ -221,6 +237,11 @@ impl Link {
                 success,
                 latency: latency.and_then(|latency| latency.try_into().ok()),
                 duration: exchange.started.elapsed().try_into().ok(),
+                refusal: exchange
+                    .refusal
+                    .map(|it| it.reason.as_str().to_owned())
+                    .unwrap_or_default(),
+                refusal_is_audit: exchange.refusal.is_some_and(|it| !it.is_enforced),
                 ..*detail
             };
             self.taps.offer(&self.series.key, &ended);
@@ -261,6 +282,10 @@ impl Exchange {
         self.grpc_status = Some(status);
     }
 
+    pub(crate) fn is_refused(&self) -> bool {
+        self.refusal.is_some_and(|refusal| refusal.is_enforced)
+    }
+
     /// To the head of the response, or until now.
     pub(crate) fn wait(&self) -> Duration {
         self.response.map_or_else(|| self.started.elapsed(), |(_, latency)| latency)
@@ -270,6 +295,7 @@ impl Exchange {
         let answered =
             self.response.is_some_and(|(status, _)| status < 500) && ending != Ending::Broken;
         answered
+            && !self.is_refused()
             && match self.grpc_status {
                 Some(status) => !GRPC_SERVER_FAULTS.contains(&status),
                 None => self.protocol != Protocol::Grpc || ending == Ending::Cancelled,

@@ -94,5 +94,7 @@ pub(crate) fn address_label(endpoint: &Endpoint) -> String {
 }
 
 pub(crate) fn is_named(endpoint: &Endpoint, host: &str) -> bool {
-    endpoint.hostname == host || address_label(endpoint) == host
+    let dashed =
+        endpoint.address.bytes().map(|byte| if b".:".contains(&byte) { b'-' } else { byte });
+    endpoint.hostname == host || dashed.eq(host.bytes())
 }

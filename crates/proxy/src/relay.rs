@@ -12,10 +12,12 @@ mod server;
 
 use std::{io, time::Duration};
 
+use borough_config::policy::Traffic;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
+    time::timeout,
 };
 
 use self::detect::Opening;
@@ -35,10 +37,23 @@ const KEEPALIVE: TcpKeepalive =
 /// Of an HTTP connection with no request. Longer than clients keep theirs, so that they close first.
 pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(3600);
 const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(2);
+/// How long a caller that is shut out may stay, to be told so in its own protocol.
+const REFUSAL_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// Returns when both sides have closed. After an error the caller must [`reset`] the client.
 /// With a `dialer`, requests may go to other servers too.
 pub(crate) async fn relay(
+    client: &mut impl Stream,
+    server: Server,
+    dialer: Option<&Dialer>,
+) -> io::Result<()> {
+    if server.meter.is_shut() {
+        return Box::pin(timeout(REFUSAL_TIME_LIMIT, carry(client, server, dialer))).await?;
+    }
+    carry(client, server, dialer).await
+}
+
+async fn carry(
     client: &mut impl Stream,
     mut server: Server,
     dialer: Option<&Dialer>,
@@ -50,6 +65,7 @@ pub(crate) async fn relay(
     let opening = tokio::select! {
         opening = detect::opening(client, &mut stream) => opening?,
         error = server::withdrawal(&mut server.admitted) => return Err(error),
+        () = silence(&server.meter) => return Err(io::ErrorKind::PermissionDenied.into()),
     };
     if opening.is_http2() {
         // Boxed, so that other connections do not carry its size.
@@ -57,6 +73,15 @@ pub(crate) async fn relay(
     } else {
         bytes::relay(client, server, opening, dialer).await
     }
+}
+
+/// Ends the wait for a caller that is shut out and says nothing, as one does whose server speaks first.
+async fn silence(meter: &Meter) {
+    if !meter.is_shut() {
+        return std::future::pending().await;
+    }
+    tokio::time::sleep(REFUSAL_TIME_LIMIT / 5).await;
+    meter.refuses_connection(Traffic::Any, &mut None);
 }
 
 /// For a socket to another pod.
@@ -76,5 +101,5 @@ async fn linger(stream: &mut (impl Stream + ?Sized)) -> io::Result<u64> {
         stream.shutdown().await?;
         tokio::io::copy(stream, &mut tokio::io::sink()).await
     };
-    tokio::time::timeout(CLOSE_TIME_LIMIT, drain).await?
+    timeout(CLOSE_TIME_LIMIT, drain).await?
 }

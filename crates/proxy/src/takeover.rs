@@ -68,6 +68,9 @@ impl Takeover {
                 tokio::time::sleep(SURVEY_INTERVAL).await;
                 let mut holds = self.holds.lock().await;
                 self.survey();
+                if self.mesh.ports.state().forget_closed() {
+                    self.publish().ok();
+                }
                 self.align(&mut holds).await;
                 self.capture.close_idle_detours();
             }
@@ -115,7 +118,11 @@ impl Takeover {
         let (mut holds, ports) = (self.holds.lock().await, &self.mesh.ports);
         let has_loopback =
             families != Families::V6 || TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
-        if OF_PROXY.contains(&port) || !has_loopback || !self.survey() {
+        if OF_PROXY.contains(&port)
+            || !has_loopback
+            || !self.survey()
+            || ports.state().is_private(families, port)
+        {
             return None;
         }
         let before = ports.state().note_bind(families, port)?;

@@ -63,7 +63,7 @@ pub unsafe extern "C" fn bind(fd: c_int, address: *const u8, length: u32) -> c_i
     let moved = asked.and_then(|asked| {
         let question = Question::of_bind(asked, || option(fd, IPV6_V6ONLY) != Some(0))?;
         ask_about(fd, question)?;
-        Some(wire::write_address(question.moved_to()?, asked))
+        Some(wire::write_moved(question.moved_to()?, asked))
     });
     match moved {
         Some((bytes, length)) => with_address(BIND, fd, bytes.as_ptr(), length),

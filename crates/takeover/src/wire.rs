@@ -18,6 +18,9 @@ pub const ANSWER_BYTES: usize = 6;
 /// Of a `sockaddr_in6`, the longer of the two.
 pub const ADDRESS_BYTES: usize = 28;
 
+/// In bytes of an address that `bind` ignores. By it the launcher knows what the library has moved, and
+/// memory that the app has not yet put to another use.
+const MARK: [u8; 4] = *b"\xb0\x40\x09\x11";
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 
@@ -136,6 +139,24 @@ pub fn write_address(address: SocketAddr, like: SocketAddr) -> ([u8; ADDRESS_BYT
     bytes[..2].copy_from_slice(&AF_INET6.to_ne_bytes());
     bytes[8..24].copy_from_slice(&as_v6(address.ip()).octets());
     (bytes, ADDRESS_BYTES)
+}
+
+/// Where [`MARK`] goes: `sin_zero`, or `sin6_flowinfo`.
+fn mark_place(like: SocketAddr) -> core::ops::Range<usize> {
+    if like.is_ipv4() { 8..12 } else { 4..8 }
+}
+
+/// As [`write_address`], for a bind that is being moved.
+pub fn write_moved(address: SocketAddr, like: SocketAddr) -> ([u8; ADDRESS_BYTES], usize) {
+    let (mut bytes, length) = write_address(address, like);
+    bytes[mark_place(like)].copy_from_slice(&MARK);
+    (bytes, length)
+}
+
+pub fn is_moved(bytes: &[u8]) -> bool {
+    read_address(bytes).is_some_and(|address| {
+        bytes.get(mark_place(address)).is_some_and(|found| found.iter().eq(&MARK))
+    })
 }
 
 fn as_v6(ip: IpAddr) -> Ipv6Addr {

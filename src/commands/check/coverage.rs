@@ -1,5 +1,7 @@
 //! Whether each port of each pod can be reached only through its proxy.
 
+use std::collections::BTreeMap;
+
 use borough_api::v1::{Coverage, HealthResponse, PortCoverage, port_coverage::State};
 use borough_config::{Mode, keys};
 use serde_json::{Value, json};
@@ -17,7 +19,29 @@ pub(super) fn examine(health: &HealthResponse) -> Vec<Finding> {
             None => groups.push((coverage, vec![pod])),
         }
     }
-    groups.into_iter().map(|(coverage, pods)| finding(coverage, &pods)).collect()
+    groups
+        .into_iter()
+        .map(|(coverage, pods)| finding(coverage, &pods))
+        .chain(unguarded(health))
+        .collect()
+}
+
+/// The ports at which a Policy does not hold for plaintext.
+fn unguarded(health: &HealthResponse) -> Vec<Finding> {
+    let mut pods_by_port = BTreeMap::<_, Vec<_>>::new();
+    for proxy in health.proxies.iter().filter(|proxy| proxy.is_guarded) {
+        let ports = proxy.coverage.iter().flat_map(|coverage| &coverage.ports);
+        for port in ports.filter(|port| {
+            matches!(port.state(), State::Open | State::OpenAtAddress | State::Unspecified)
+        }) {
+            pods_by_port.entry(port.port).or_default().push(proxy.pod.as_str());
+        }
+    }
+    let findings = pods_by_port.into_iter().map(|(port, pods)| {
+        let detail = format!("port {port} of {} can be reached around the proxy, where no Policy holds", some_of(&pods));
+        Finding::warning("policy", detail, "Have it taken over, as `coverage` says. `borough policy network` prints a second fence.")
+    });
+    findings.collect()
 }
 
 fn finding(coverage: &Coverage, pods: &[&str]) -> Finding {

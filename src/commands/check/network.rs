@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use borough_api::v1::HealthResponse;
 use borough_cluster::kubernetes::{describe, has_code, timed};
-use borough_config::{Namespace, PlaneRef, Role, keys, pod::PROXY_CONTAINER, ports};
+use borough_config::{Role, document::Carrier, keys, pod::PROXY_CONTAINER, ports};
 use k8s_openapi::{
     api::{
         core::v1::{ContainerPort, Pod},
-        networking::v1::{NetworkPolicy, NetworkPolicyPort},
+        networking::v1::{NetworkPolicy, NetworkPolicyPeer, NetworkPolicyPort},
     },
     apimachinery::pkg::util::intstr::IntOrString,
 };
@@ -19,11 +20,11 @@ use kube::{
 
 use super::{finding::Finding, health::some_of};
 
-/// What the policies that select one pod allow in one direction, whoever is at the other end.
+/// What the policies that select one pod allow in one direction.
 struct Fence<'a> {
     names: Vec<String>,
-    /// An empty list allows every port.
-    rules: Vec<&'a [NetworkPolicyPort]>,
+    /// An empty list allows every port, or anyone.
+    rules: Vec<(&'a [NetworkPolicyPort], &'a [NetworkPolicyPeer])>,
     pod: &'a Pod,
 }
 
@@ -32,13 +33,16 @@ enum Problem {
     ShutsIn(u16),
     ShutsOut(u16),
     TunnelOpens(BTreeSet<u16>),
+    /// It opens this port, which the fence of a Policy closes.
+    Defeats(u16),
 }
 
 pub(super) async fn examine(
     client: &Client,
-    plane: &PlaneRef,
-    namespace: &Namespace,
+    api: &borough_api::Client,
+    health: &HealthResponse,
 ) -> Vec<Finding> {
+    let (plane, namespace) = (api.plane(), api.namespace());
     let list = async {
         let policies = Api::<NetworkPolicy>::namespaced(client.clone(), namespace.as_str());
         let policies = timed(policies.list(&ListParams::default())).await?.items;
@@ -58,7 +62,11 @@ pub(super) async fn examine(
         kube::Result::Ok((policies, pods))
     };
     match list.await {
-        Ok((policies, pods)) => findings(&policies, &pods),
+        Ok((policies, pods)) => {
+            let mut findings = findings(&policies, &pods, health);
+            findings.extend(outdated(&policies, api).await);
+            findings
+        }
         Err(error) if has_code(&error, 403) => {
             vec![Finding::skipped(
                 "network",
@@ -69,10 +77,53 @@ pub(super) async fn examine(
     }
 }
 
-fn findings(policies: &[NetworkPolicy], pods: &[Pod]) -> Vec<Finding> {
+fn is_ours(policy: &NetworkPolicy) -> bool {
+    Carrier::of_config_map(&policy.name_any()).is_some_and(|carrier| carrier.plane.is_none())
+}
+
+/// A fence that was made for an earlier Policy keeps its new callers from the tunnel.
+async fn outdated(policies: &[NetworkPolicy], api: &borough_api::Client) -> Vec<Finding> {
+    let ours = Vec::from_iter(policies.iter().filter(|policy| is_ours(policy)));
+    if ours.is_empty() {
+        return Vec::new();
+    }
+    let in_force = match async { crate::commands::policy::in_force(&api.policies().await?) }.await {
+        Ok(in_force) => in_force,
+        Err(error) => return vec![Finding::warning("network", error.to_string(), "Try again.")],
+    };
+    let current = in_force.iter().filter_map(borough_manifest::network_policy);
+    let current: Vec<NetworkPolicy> =
+        current.filter_map(|object| serde_json::from_value(object).ok()).collect();
+    let stale = ours.into_iter().filter(|live| {
+        !current.iter().any(|it| it.name_any() == live.name_any() && it.spec == live.spec)
+    });
+    let findings = stale.map(|live| {
+        let remedy = "Apply the output of `borough policy network` again, or delete it if its Policy is gone.";
+        Finding::warning("network", format!("NetworkPolicy {} no longer matches an enforcing Policy", live.name_any()), remedy)
+    });
+    findings.collect()
+}
+
+fn findings(policies: &[NetworkPolicy], pods: &[Pod], health: &HealthResponse) -> Vec<Finding> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for pod in pods {
-        for problem in problems(policies, pod) {
+        let proxy = health.proxies.iter().find(|proxy| proxy.pod == pod.name_any());
+        let covered = |only_meshed: bool| {
+            let ports = proxy
+                .iter()
+                .flat_map(|it| &it.coverage)
+                .flat_map(|it| &it.ports)
+                .filter(|it| it.is_meshed || !only_meshed);
+            Vec::from_iter(ports.filter_map(|it| it.port.try_into().ok()))
+        };
+        let mut problems = problems(policies, pod, &covered(true));
+        // Its Policy decides who comes through the tunnel.
+        problems.retain(|(problem, _)| {
+            !matches!(problem, Problem::TunnelOpens(_)) || !proxy.is_some_and(|it| it.is_guarded)
+        });
+        for problem in
+            problems.into_iter().chain(defeats(policies, pod, covered(false).into_iter().collect()))
+        {
             found
                 .entry(problem)
                 .or_default()
@@ -84,10 +135,13 @@ fn findings(policies: &[NetworkPolicy], pods: &[Pod]) -> Vec<Finding> {
         let (detail, remedy) = match problem {
             Problem::ShutsIn(port) => (format!("{names} keeps the mesh out of {pods}"), format!("Allow ingress to TCP port {port}.")),
             Problem::ShutsOut(port) => (format!("{names} keeps {pods} from the mesh"), format!("Allow egress to TCP port {port}.")),
-            Problem::TunnelOpens(ports) => {
+            Problem::Defeats(port) => (
+format!("{names} defeats Borough's: it opens port {port} of {pods}"),
+"NetworkPolicies add up. Take that port out of it, or list its callers as plaintext in the Policy.".to_owned()),
+Problem::TunnelOpens(ports) => {
                 let ports = ports.iter().map(u16::to_string).collect::<Vec<_>>().join(", ");
-                let detail = format!("{names} closes port {ports} of {pods}, but the tunnel opens it to meshed callers");
-                (detail, "Have the app bind that port to loopback, or do not declare it.".to_owned())
+                let detail = format!("{names} closes port {ports} of {pods}, but the tunnel opens it to more callers");
+                (detail, "Give the pod a Policy, or allow port 7643 only from those who may reach that port.".to_owned())
             }
         };
         Finding::warning("network", detail, remedy)
@@ -95,7 +149,28 @@ fn findings(policies: &[NetworkPolicy], pods: &[Pod]) -> Vec<Finding> {
     findings.collect()
 }
 
-fn problems(policies: &[NetworkPolicy], pod: &Pod) -> Vec<(Problem, Vec<String>)> {
+/// Others that open a port of the app which ours keeps closed.
+fn defeats(
+    policies: &[NetworkPolicy],
+    pod: &Pod,
+    mut ports: BTreeSet<u16>,
+) -> Vec<(Problem, Vec<String>)> {
+    let (ours, others): (Vec<_>, Vec<_>) = policies.iter().cloned().partition(is_ours);
+    let fence = Fence::around(pod, &ours, true);
+    ports.extend(declared(pod, false).filter_map(|port| u16::try_from(port.container_port).ok()));
+    let others = others
+        .chunks(1)
+        .map(|other| Fence::around(pod, other, true))
+        .filter(|other| !other.names.is_empty() && !fence.names.is_empty());
+    let opened = others.flat_map(|other| {
+        let ports = ports.iter().filter(|port| other.allows(**port) && !fence.allows(**port));
+        Vec::from_iter(ports.map(|port| (Problem::Defeats(*port), other.names.clone())))
+    });
+    opened.collect()
+}
+
+/// `meshed` are the ports that its proxy says it opens.
+fn problems(policies: &[NetworkPolicy], pod: &Pod, meshed: &[u16]) -> Vec<(Problem, Vec<String>)> {
     let [ingress, egress] =
         [true, false].map(|is_ingress| Fence::around(pod, policies, is_ingress));
     let mut problems = Vec::new();
@@ -108,9 +183,15 @@ fn problems(policies: &[NetworkPolicy], pod: &Pod) -> Vec<(Problem, Vec<String>)
         None => {
             let declared =
                 declared(pod, false).filter_map(|port| port.container_port.try_into().ok());
-            let closed: BTreeSet<u16> = declared.filter(|port| !ingress.allows(*port)).collect();
+            let closed: BTreeSet<u16> = declared
+                .chain(meshed.iter().copied())
+                .filter(|port| ingress.is_got_round(*port))
+                .collect();
             // A pod that is to take no calls at all needs no tunnel.
-            if !ingress.allows(ports::TUNNEL) && !ingress.rules.is_empty() {
+            let is_fenced = policies
+                .chunks(1)
+                .any(|it| is_ours(&it[0]) && !Fence::around(pod, it, true).names.is_empty());
+            if !ingress.allows(ports::TUNNEL) && !ingress.rules.is_empty() && !is_fenced {
                 note(&ingress, Problem::ShutsIn(ports::TUNNEL));
             } else if ingress.allows(ports::TUNNEL) && !closed.is_empty() {
                 note(&ingress, Problem::TunnelOpens(closed));
@@ -136,20 +217,44 @@ impl<'a> Fence<'a> {
             let governs =
                 spec.policy_types.iter().flatten().any(|it| (it == "Ingress") == is_ingress);
             if governs && selector.is_ok_and(|selector| selector.matches(pod.labels())) {
-                let ingress =
-                    spec.ingress.iter().flatten().filter(|_| is_ingress).map(|rule| &rule.ports);
-                let egress =
-                    spec.egress.iter().flatten().filter(|_| !is_ingress).map(|rule| &rule.ports);
-                fence.rules.extend(
-                    ingress.chain(egress).map(|ports| ports.as_deref().unwrap_or_default()),
-                );
+                let ingress = spec
+                    .ingress
+                    .iter()
+                    .flatten()
+                    .filter(|_| is_ingress)
+                    .map(|rule| (&rule.ports, &rule.from));
+                let egress = spec
+                    .egress
+                    .iter()
+                    .flatten()
+                    .filter(|_| !is_ingress)
+                    .map(|rule| (&rule.ports, &rule.to));
+                fence.rules.extend(ingress.chain(egress).map(|(ports, peers)| {
+                    (ports.as_deref().unwrap_or_default(), peers.as_deref().unwrap_or_default())
+                }));
                 fence.names.push(name);
             }
         }
         fence
     }
 
+    /// To anyone at all.
     fn allows(&self, port: u16) -> bool {
+        self.names.is_empty() || !self.peers_at(port).is_empty()
+    }
+
+    /// Whether someone who may reach the tunnel is not plainly among those who may reach `port`.
+    fn is_got_round(&self, port: u16) -> bool {
+        let at_port = self.peers_at(port);
+        let is_covered = |peers: &[NetworkPolicyPeer]| {
+            !peers.is_empty() && peers.iter().all(|peer| at_port.iter().any(|it| it.contains(peer)))
+        };
+        !at_port.iter().any(|peers| peers.is_empty())
+            && !self.peers_at(ports::TUNNEL).into_iter().all(is_covered)
+    }
+
+    /// Those of each rule that has this port.
+    fn peers_at(&self, port: u16) -> Vec<&'a [NetworkPolicyPeer]> {
         let port = i32::from(port);
         let covers = |listed: &NetworkPolicyPort| {
             listed.protocol.as_deref().is_none_or(|protocol| protocol == "TCP")
@@ -162,8 +267,11 @@ impl<'a> Fence<'a> {
                         .any(|it| it.name.as_ref() == Some(name) && it.container_port == port),
                 }
         };
-        self.names.is_empty()
-            || self.rules.iter().any(|ports| ports.is_empty() || ports.iter().any(covers))
+        self.rules
+            .iter()
+            .filter(|(ports, _)| ports.is_empty() || ports.iter().any(covers))
+            .map(|(_, peers)| *peers)
+            .collect()
     }
 }
 
@@ -189,7 +297,7 @@ mod tests {
             let policy = |spec| serde_saphyr::from_str(&format!("spec: {{{spec}}}")).unwrap();
             let policies: Vec<NetworkPolicy> = specs.iter().map(policy).collect();
             Vec::from_iter(
-                problems(&policies, &serde_saphyr::from_str(pod).unwrap())
+                problems(&policies, &serde_saphyr::from_str(pod).unwrap(), &[])
                     .into_iter()
                     .map(|(problem, _)| problem),
             )
@@ -209,6 +317,17 @@ mod tests {
             ]),
             [Problem::ShutsOut(7643)]
         );
+        let from_api = |port| {
+            format!(
+                "policyTypes: [Ingress], ingress: [{{from: [{{podSelector: {{matchLabels: {{app: api}}}}}}], ports: [{port}]}}]"
+            )
+        };
+        let (app, anyones_tunnel) = (
+            from_api("{port: 80}, {port: 90}"),
+            "policyTypes: [Ingress], ingress: [{ports: [{port: 7643}]}]",
+        );
+        assert_eq!(found(&[&app, anyones_tunnel]), [Problem::TunnelOpens([80, 90].into())]);
+        assert_eq!(found(&[&app, &from_api("{port: 7643}")]), []);
         assert_eq!(found(&[http, "policyTypes: [Ingress], ingress: [{}]"]), []);
         assert_eq!(
             found(&[

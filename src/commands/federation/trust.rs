@@ -105,7 +105,7 @@ impl Args {
             let config_maps = login.documents(&plane.namespace).await?;
             let federations = config_maps.iter().filter_map(|config_map| {
                 let carrier =
-                    Carrier::of_config_map(&config_map.name).filter(|it| it.plane == *plane)?;
+                    Carrier::of_config_map(&config_map.name).filter(|it| it.is_of(plane))?;
                 match borough_manifest::read_carried(&carrier, config_map.document.as_deref()) {
                     Ok(Document::Federation(federation)) => Some(federation),
                     _ => None,

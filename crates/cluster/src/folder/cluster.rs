@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::{Folder, manifests::Objects, read_if_there, replace};
 use crate::{
-    Agent, Cluster, ClusterError, Consent, Event, Review, Store,
+    Agent, Cluster, ClusterError, Consent, Event, POLICIES_KEY, Review, Store,
     model::{self, Account, Followed, Listed, Snapshot, set_error},
     tokens::SigningKeys,
 };
@@ -118,6 +118,19 @@ impl Agent for FolderAgent {
             .iter()
             .rev()
             .try_for_each(|(key, value)| replace(&dir.join(key), value.as_bytes()))
+    }
+
+    async fn read_policies(&self) -> Result<Option<String>, ClusterError> {
+        let stored =
+            read_if_there(&self.folder.trust_dir(&self.plane, &self.namespace).join(POLICIES_KEY))?;
+        Ok(stored.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    async fn write_policies(&self, text: &str) -> Result<(), ClusterError> {
+        replace(
+            &self.folder.trust_dir(&self.plane, &self.namespace).join(POLICIES_KEY),
+            text.as_bytes(),
+        )
     }
 
     async fn review_account(&self, account: &Account, right: Right) -> Result<bool, ClusterError> {

@@ -19,6 +19,7 @@ use kube::{
     api::{ObjectMeta, Patch, PatchParams, PostParams},
     client::{Body, ClientBuilder},
 };
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tower::util::MapRequestLayer;
 
@@ -30,7 +31,7 @@ use super::{
     timed,
 };
 use crate::{
-    Agent, ClusterError, Consent, Event,
+    Agent, ClusterError, Consent, Event, POLICIES_KEY,
     model::{self, Account, Snapshot},
 };
 
@@ -109,6 +110,24 @@ impl KubeAgent {
         Ok(consent)
     }
 
+    fn config_maps(&self) -> Api<ConfigMap> {
+        Api::namespaced(self.client.clone(), self.namespace.as_str())
+    }
+
+    async fn write(&self, role: Role, data: Value) -> Result<(), ClusterError> {
+        let (name, patch, params) = (
+            self.plane.object_name(role),
+            Patch::Merge(json!({"data": data})),
+            PatchParams::default(),
+        );
+        attempt(
+            format!("write the ConfigMap {name}"),
+            self.config_maps().patch(&name, &params, &patch),
+        )
+        .await
+        .map(drop)
+    }
+
     async fn read_namespace(&self, token: &Token) -> kube::Result<core::Namespace> {
         let request = http::Request::get(format!("/api/v1/namespaces/{}", self.namespace))
             .header(http::header::AUTHORIZATION, token.header());
@@ -143,13 +162,17 @@ impl Agent for KubeAgent {
     }
 
     async fn publish_trust(&self, record: &TrustRecord) -> Result<(), ClusterError> {
-        let config_maps =
-            Api::<ConfigMap>::namespaced(self.client.clone(), self.namespace.as_str());
-        let name = self.plane.object_name(Role::Trust);
-        let (patch, params) =
-            (Patch::Merge(serde_json::json!({"data": record.to_data()})), PatchParams::default());
-        let patching = config_maps.patch(&name, &params, &patch);
-        attempt(format!("write the ConfigMap {name}"), patching).await.map(drop)
+        self.write(Role::Trust, json!(record.to_data())).await
+    }
+
+    async fn read_policies(&self) -> Result<Option<String>, ClusterError> {
+        let (name, config_maps) = (self.plane.object_name(Role::Policies), self.config_maps());
+        let stored = attempt(format!("read the ConfigMap {name}"), config_maps.get(&name)).await?;
+        Ok(stored.data.and_then(|mut data| data.remove(POLICIES_KEY)))
+    }
+
+    async fn write_policies(&self, text: &str) -> Result<(), ClusterError> {
+        self.write(Role::Policies, json!({POLICIES_KEY: text})).await
     }
 
     async fn review_account(&self, account: &Account, right: Right) -> Result<bool, ClusterError> {

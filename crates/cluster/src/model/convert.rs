@@ -80,6 +80,12 @@ impl Followed for core::Pod {
                 .any(|port| !is_tcp(port.protocol.as_deref())),
             other_address: status
                 .and_then(|status| status.pod_ips.as_ref()?.get(1)?.ip.parse().ok()),
+            node_addresses: status
+                .iter()
+                .flat_map(|it| it.host_ips.iter().flatten().map(|it| &it.ip).chain(&it.host_ip))
+                .filter_map(|ip| ip.parse().ok())
+                .collect(),
+            probes: app().flat_map(super::probes::of).collect(),
             on_host_network: spec.host_network == Some(true),
             is_redirected: containers().any(|container| container.name == REDIRECT_CONTAINER),
         })

@@ -3,7 +3,7 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{API_VERSION, Bundle, Federation, Flaw, Kind, Member};
+use super::{API_VERSION, Bundle, Federation, Flaw, Kind, Member, Policy};
 
 /// Below this, the nearest name is no better than a guess.
 const LEAST_SIMILARITY: f64 = 0.7;
@@ -13,6 +13,7 @@ impl Kind {
         let body = match self {
             Self::Member => generate::<Member>(),
             Self::Federation => generate::<Federation>(),
+            Self::Policy => generate::<Policy>(),
             Self::Bundle => generate::<Bundle>(),
         };
         let [metadata, spec] = ["metadata", "spec"].map(|field| &body["properties"][field]);

@@ -80,7 +80,7 @@ fn namespace_card(
         @for (row, resource) in stat.rows.iter().filter_map(|row| Some((row, row.resource.as_ref()?))) {
             @let past = history.rows.iter().find(|past| past.resource == row.resource);
             tr {
-                td { (parts::resource(resource, &resource.name, window)) }
+                td { (parts::resource(resource, &resource.name, window)) (parts::refusals(&row.refusals)) }
                 td { (parts::meshed(row)) }
                 td.trend { @if let Some(past) = past { (chart::sparkline(&past.points)) } }
                 (parts::figures(row))

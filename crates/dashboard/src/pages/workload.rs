@@ -2,8 +2,9 @@
 
 use borough_api::{
     Client,
-    v1::{HealthResponse, Resource, StatRow},
+    v1::{EdgesResponse, HealthResponse, Resource, StatRow},
 };
+use borough_config::policy::Reason;
 use maud::{Markup, html};
 
 use crate::{
@@ -52,6 +53,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
             )))
         }
         (totals(row))
+        (refusals_card(workload, &edges, window))
         div.charts {
             @for chart in [chart::RATE, chart::SUCCESS, chart::LATENCY, chart::CONNECTIONS] { (chart.draw(points)) }
         }
@@ -90,6 +92,33 @@ fn calls_card(title: &str, calls: &[&Call], far_end: Column, window: Window, non
         calls => calls::table(calls, &[far_end], window),
     };
     parts::card(title, html! {}, body)
+}
+
+fn refusals_card(workload: &Resource, edges: &EdgesResponse, window: Window) -> Markup {
+    let refused = Vec::from_iter(
+        edges
+            .edges
+            .iter()
+            .filter(|edge| edge.server.as_ref() == Some(workload) && !edge.refusals.is_empty()),
+    );
+    let rows = html! {
+        @for (edge, refusal) in refused.iter().flat_map(|edge| edge.refusals.iter().map(move |it| (edge, it))) {
+            tr {
+                td { @match &edge.client {
+                    Some(client) => (parts::resource(client, &units::full_name(client), window)),
+                    None => span.quiet { "deleted pods" },
+                } }
+                td { (if refusal.enforced { Tone::Bad.mark("Refused") } else { Tone::Warn.mark("Audit would refuse") }) }
+                td { (Reason::named(&refusal.reason).map_or_else(|| refusal.reason.clone(), |reason| reason.to_string())) }
+                td.figure { (refusal.count) }
+            }
+        }
+    };
+    html! {
+        @if !refused.is_empty() {
+            (parts::card("Policy", html! {}, parts::table("Refusals", &["Caller", "Verdict", "Reason"], &["Calls"], rows)))
+        }
+    }
 }
 
 fn pods_table(pods: &[&StatRow], health: &HealthResponse) -> Markup {

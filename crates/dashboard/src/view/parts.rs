@@ -1,8 +1,8 @@
 //! Cards, tables, badges and notices.
 
 use borough_api::{
-    Survey,
-    v1::{Latency, Resource, StatRow},
+    Survey, refusals,
+    v1::{Latency, Refusals, Resource, StatRow},
 };
 use http::StatusCode;
 use maud::{Markup, Render, html};
@@ -90,6 +90,15 @@ pub fn success(requests: u64, failures: u64) -> Markup {
     match units::success(requests, failures) {
         Some(percent) => Tone::of_success(percent).mark(units::percent(percent)),
         None => html! { (NOTHING) },
+    }
+}
+
+/// Nothing, if there are none.
+pub fn refusals(all: &[Refusals]) -> Markup {
+    html! {
+        @for (enforced, tone, words) in [(true, Tone::Bad, "Refused"), (false, Tone::Warn, "Audit would refuse")] {
+            @if let Some(counts) = refusals::in_words(all, enforced) { " " (tone.mark(format!("{words}: {counts}"))) }
+        }
     }
 }
 

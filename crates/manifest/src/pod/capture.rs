@@ -141,6 +141,7 @@ impl Capture {
             .any(sets);
         if self.mode != Mode::Nftables && wants_variables && !has_own_proxy {
             variables.extend(proxy_variables());
+            variables.extend(self.variables.is_none().then(go_only_variable));
         }
         variables.into_iter().for_each(|variable| push(&mut container["env"], variable));
     }
@@ -157,9 +158,14 @@ impl Capture {
 
 /// Takes out all that [`Capture`] put in but the mounts.
 pub(super) fn strip(container: &mut Value, paused: &[String]) {
-    let ours = [preload_variable()].into_iter().chain(proxy_variables()).collect::<Vec<_>>();
+    let ours = [go_only_variable()].into_iter().chain(proxy_variables()).collect::<Vec<_>>();
     if let Some(Value::Array(variables)) = container.get_mut("env") {
-        variables.retain(|variable| !ours.contains(variable) && variable["name"] != LAUNCHER_PORTS);
+        // A pod's own setting may read the same as some of ours, but not as the first.
+        let has_ours = variables.contains(&proxy_variables()[0]);
+        let is_ours = |variable: &Value| {
+            *variable == preload_variable() || (has_ours && ours.contains(variable))
+        };
+        variables.retain(|variable| !is_ours(variable) && variable["name"] != LAUNCHER_PORTS);
     }
     if let Some(Value::Array(command)) = container.get_mut("command")
         && command.first().is_some_and(|first| *first == launcher())
@@ -188,6 +194,12 @@ fn proxy_variables() -> [Value; 3] {
     let proxy = format!("http://{}:{}", pod::PROXY_ADDRESS, ports::OUTBOUND);
     [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", NOT_PROXIED)]
         .map(|(name, value)| json!({"name": name, "value": value}))
+}
+
+/// Go reads `NO_PROXY` first. Python, curl and Node's libraries read this first, and so keep to
+/// direct calls, which the library covers. Some of them would send `https://` URLs to a proxy whole.
+fn go_only_variable() -> Value {
+    json!({"name": "no_proxy", "value": "*"})
 }
 
 impl Workload {

@@ -25,7 +25,11 @@ fn the_pods_own_variables_win_also_where_they_cannot_be_seen() {
         json!({"env": [{"name": "https_proxy", "value": "corp"}]}),
         json!({"envFrom": [{"secretRef": {"name": "a"}}]}),
     );
-    assert_eq!(variables(&[], json!({})), "LD_PRELOAD HTTP_PROXY HTTPS_PROXY NO_PROXY");
+    assert_eq!(variables(&[], json!({})), "LD_PRELOAD HTTP_PROXY HTTPS_PROXY NO_PROXY no_proxy");
+    assert_eq!(
+        variables(&[], json!({"env": [{"name": "no_proxy", "value": "*"}]})),
+        "no_proxy LD_PRELOAD"
+    );
     assert_eq!(variables(&[("proxy-variables", "on")], own), "https_proxy LD_PRELOAD");
     assert_eq!(variables(&[], unseen.clone()), "");
     assert_eq!(variables(&[("takeover", "preload")], unseen.clone()), "LD_PRELOAD");

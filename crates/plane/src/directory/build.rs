@@ -161,6 +161,7 @@ fn entry(config: &Config, pod: &Arc<Pod>, services: &[&Service]) -> PodEntry {
                 .map(|service| format!("{}/{}", pod.account.namespace, service.name))
                 .collect(),
             exports: BTreeMap::new(),
+            policy: None,
         },
     }
 }

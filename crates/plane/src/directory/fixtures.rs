@@ -33,6 +33,8 @@ pub(crate) fn pod(name: &str) -> Pod {
         has_other_ports: false,
         on_host_network: false,
         other_address: None,
+        node_addresses: vec![],
+        probes: vec![],
         is_redirected: false,
     }
 }

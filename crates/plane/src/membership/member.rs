@@ -9,7 +9,7 @@ use borough_cluster::{
 use borough_config::{Namespace, PlaneRef};
 use tokio::sync::watch;
 
-use crate::{Plane, directory, retrying, status};
+use crate::{Plane, directory, policies, retrying, status};
 
 /// How soon a trust ConfigMap that someone emptied or changed is mended.
 const REPUBLISH_INTERVAL: Duration = Duration::from_secs(20);
@@ -39,9 +39,11 @@ impl Work {
     pub(super) async fn run(&self, &Membership { plane, .. }: &Membership<'_>) -> ! {
         let Self { namespace, agent, snapshot } = self;
         plane.agents.write().insert(namespace.clone(), agent.clone());
+        let in_force = watch::Sender::new(None);
 
         tokio::select! {
-            never = directory::keep_current(&plane.config, namespace, snapshot.subscribe(), &plane.directory) => never,
+            never = directory::keep_current(&plane.config, namespace, snapshot.subscribe(), in_force.subscribe(), &plane.directory) => never,
+            never = policies::keep_in_force(namespace, &**agent, snapshot, &in_force) => never,
             never = self.keep_trust_published(plane) => never,
             never = status::keep_recording_events(plane, namespace, &**agent) => never,
             () = agent.follow(snapshot) => unreachable!("an agent follows until it is dropped"),

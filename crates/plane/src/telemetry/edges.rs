@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use borough_api::refusals;
 use borough_api::v1::{Direction, Edge, EdgesRequest, EdgesResponse, Resource};
 use tonic::Status;
 
@@ -32,9 +33,10 @@ pub(super) fn edges(
         let observer = Party::observer(entry, &key.peer);
         let (client, server) = party::ends(key.direction, &observer, &key.peer);
         let wanted = target.matches(client, "") || target.matches(server, &key.service);
-        // A dial that failed proved no identity.
-        let connected = tally.requests > 0 || tally.tcp.open > 0 || tally.tcp.opened > 0;
-        if wanted && connected && key.peer != Party::default() {
+        if wanted
+            && (tally.has_calls() || !tally.refusals.is_empty())
+            && key.peer != Party::default()
+        {
             seen.entry((end(client), end(server)))
                 .or_default()
                 .entry(key.direction)
@@ -50,6 +52,10 @@ pub(super) fn edges(
     let mut edges: Vec<_> = seen
         .into_iter()
         .filter_map(|(((client, client_spiffe_id), (server, server_spiffe_id)), by_direction)| {
+            let refusals = by_direction
+                .get(&Direction::Inbound)
+                .map(|it| refusals::to_messages(&it.refusals))
+                .unwrap_or_default();
             // A call within the namespace was observed twice, or once if a pod has since been deleted.
             let tally = by_direction
                 .into_values()
@@ -63,6 +69,7 @@ pub(super) fn edges(
                 tcp: Some(tally.tcp),
                 failures: tally.failures,
                 latency: tally.latency(),
+                refusals,
             })
         })
         .collect();

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use borough_api::{
-    latency,
+    latency, refusals,
     v1::{Latency, SeriesDelta, TcpFigures},
 };
 use tonic::Status;
@@ -30,6 +30,7 @@ pub(super) struct Tally {
     pub(super) latency: BTreeMap<u32, u64>,
     pub(super) latency_micros: u64,
     pub(super) tcp: TcpFigures,
+    pub(super) refusals: refusals::Counts,
 }
 
 /// The window that a request asks for.
@@ -106,6 +107,7 @@ impl Tally {
             failures: delta.failures,
             latency: known_buckets.map(|(&bucket, &count)| (bucket, count)).collect(),
             latency_micros: delta.latency_micros,
+            refusals: refusals::of_messages(&delta.refusals),
             tcp: TcpFigures {
                 open: 0,
                 opened: delta.connections_opened,
@@ -126,9 +128,17 @@ impl Tally {
         add(&mut self.tcp.failed, other.tcp.failed);
         add(&mut self.tcp.request_bytes, other.tcp.request_bytes);
         add(&mut self.tcp.response_bytes, other.tcp.response_bytes);
+        for (&refusal, &count) in &other.refusals {
+            add(self.refusals.entry(refusal).or_default(), count);
+        }
         for (&bucket, &count) in &other.latency {
             add(self.latency.entry(bucket).or_default(), count);
         }
+    }
+
+    /// Whether a call got through. A dial that failed proved no identity.
+    pub(super) fn has_calls(&self) -> bool {
+        self.requests > 0 || self.tcp.open > 0 || self.tcp.opened > 0
     }
 
     pub(super) fn latency(&self) -> Option<Latency> {

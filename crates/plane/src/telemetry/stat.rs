@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use borough_api::refusals;
 use borough_api::v1::{
     Direction, Resource, StatRequest, StatResponse, StatRow, stat_request::Peer,
 };
-use borough_config::{Role, keys};
 use tonic::Status;
 
 use super::{
@@ -76,6 +76,7 @@ pub(super) fn stat(
         latency: row.tally.latency(),
         tcp: Some(row.tally.tcp),
         workload: row.workload,
+        refusals: refusals::to_messages(&row.tally.refusals),
     });
     Ok(StatResponse { window: figures.covered.try_into().ok(), rows: rows.collect() })
 }
@@ -89,8 +90,7 @@ fn empty_rows<'a>(
     let Some(member) = directory.member(&figures.namespace) else { return rows };
     let mut planes_own = Vec::new();
     for entry in member.pods.values() {
-        let role = entry.pod.labels.get(keys::ROLE).map(String::as_str);
-        if [Role::Plane, Role::Dashboard].iter().any(|own| role == Some(own.as_str())) {
+        if entry.is_boroughs() {
             planes_own.extend(&entry.local.services);
             continue;
         }

@@ -1,6 +1,6 @@
 //! The last hour of what each proxy reported, in memory.
 
-use std::{collections::HashMap, ops::Range, time::Duration};
+use std::{collections::HashMap, net::IpAddr, num::NonZeroU16, ops::Range, time::Duration};
 
 use borough_api::{
     text,
@@ -52,6 +52,9 @@ pub(super) struct Key {
     pub(super) direction: Direction,
     pub(super) peer: Party,
     pub(super) service: String,
+    /// Of a call that was received: the pod's port, and for plaintext a private address that it came from.
+    pub(super) port: Option<NonZeroU16>,
+    pub(super) address: Option<IpAddr>,
 }
 
 /// One connection of one proxy.
@@ -161,7 +164,12 @@ impl Store {
         let proxies = pods.filter(|entry| entry.has_live_proxy()).map(|entry| {
             let health = state.pods.get(&entry.pod.uid).map(|record| record.health.clone());
             let revoked = directory.revocation_of(&entry.pod.account, &entry.pod.uid).is_some();
-            ProxyHealth { pod: entry.pod.name.clone(), revoked, ..health.unwrap_or_default() }
+            ProxyHealth {
+                pod: entry.pod.name.clone(),
+                revoked,
+                is_guarded: directory.is_guarded(entry),
+                ..health.unwrap_or_default()
+            }
         });
         proxies.collect()
     }
@@ -216,9 +224,25 @@ impl Session<'_> {
                 if reported.went_round && peer == Party::default() {
                     continue;
                 }
-                let mut key = Key { direction, peer, service: text::printable(&reported.service) };
+                let (port, address) = (
+                    u16::try_from(reported.port).ok().and_then(NonZeroU16::new),
+                    reported.peer_address.parse().ok(),
+                );
+                let mut key = Key {
+                    direction,
+                    peer,
+                    service: text::printable(&reported.service),
+                    port,
+                    address,
+                };
                 if record.series.len() >= MAX_SERIES_PER_POD && !record.series.contains_key(&key) {
-                    key = Key { direction, peer: Party::default(), service: String::new() };
+                    key = Key {
+                        direction,
+                        peer: Party::default(),
+                        service: String::new(),
+                        port: None,
+                        address: None,
+                    };
                 }
                 if let Some(entry) = directory.pod(&self.pod) {
                     self.store.totals.lock().add(

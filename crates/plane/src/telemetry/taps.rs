@@ -248,6 +248,7 @@ fn event(
             method: text::printable(&exchange.method),
             authority: text::printable(&exchange.authority),
             path: text::printable(&exchange.path),
+            refusal: text::printable(&exchange.refusal),
             ..exchange
         }),
     })

@@ -19,11 +19,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{
-    Answer, Capture,
-    names::{Names, Zones},
-    resolv::Resolv,
-};
+use super::{Answer, Capture, names::Names, resolv::Resolv};
 use crate::Config;
 
 const TTL_SECONDS: u32 = 5;
@@ -62,7 +58,7 @@ impl Server {
             .map(|&server| (server, config.nameserver_port).into())
             .collect();
         let has_ipv4 = capture.mesh.pod_ips().any(|ip| ip.is_ipv4());
-        let names = Arc::new(Names { capture, zones: Zones::of(&resolv)? });
+        let names = Arc::new(Names::new(capture, &resolv)?);
         Ok(Self { udp, tcp, resolver: Arc::new(Resolver { names, has_ipv4, upstreams }) })
     }
 

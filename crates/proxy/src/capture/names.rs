@@ -1,6 +1,6 @@
 //! Which Service, or pod of one, a DNS name stands for.
 
-use std::{io, sync::Arc};
+use std::{collections::HashSet, fs, io, sync::Arc};
 
 use borough_config::{PEER_ZONE, ServiceKey};
 use hickory_proto::rr::Name;
@@ -11,6 +11,8 @@ use crate::outbound::Route;
 pub(crate) struct Names {
     pub(super) capture: Arc<Capture>,
     pub(super) zones: Zones,
+    /// The names in `/etc/hosts`, which a resolver looks at first.
+    pub(super) aliases: HashSet<String>,
 }
 
 pub(super) struct Zones {
@@ -27,6 +29,27 @@ pub(super) struct Meshed {
     pub(super) host: Option<Arc<str>>,
 }
 
+impl Names {
+    pub(super) fn new(capture: Arc<Capture>, resolv: &Resolv) -> io::Result<Self> {
+        let hosts = capture
+            .mesh
+            .config
+            .owns_network
+            .then(|| fs::read_to_string("/etc/hosts").ok())
+            .flatten()
+            .unwrap_or_default();
+        let aliases = hosts
+            .lines()
+            .filter_map(|line| line.split('#').next())
+            .flat_map(|line| line.split_whitespace().skip(1));
+        Ok(Self {
+            capture,
+            zones: Zones::of(resolv)?,
+            aliases: aliases.map(str::to_ascii_lowercase).collect(),
+        })
+    }
+}
+
 impl Meshed {
     /// As the address book has it.
     pub(super) fn line(&self) -> String {
@@ -40,6 +63,14 @@ impl Meshed {
             .split_once('#')
             .map_or((line, None), |(service, host)| (service, Some(host.into())));
         Self { service: service.into(), host }
+    }
+
+    pub(super) fn is_by_address(&self) -> bool {
+        self.host.as_ref().is_some_and(|host| {
+            [".", ":"]
+                .iter()
+                .any(|mark| host.replace('-', mark).parse::<std::net::IpAddr>().is_ok())
+        })
     }
 
     pub(super) fn route(&self, port: u16) -> Route {

@@ -26,7 +26,7 @@ use tokio::net::{TcpListener, TcpStream, lookup_host};
 use super::{Answer, names::Names};
 use crate::{
     Mesh,
-    outbound::{self, Dialer, Route},
+    outbound::{self, Dialer, Route, is_named},
     relay::{self, IDLE_LIMIT, Replay, Server},
 };
 
@@ -153,14 +153,22 @@ impl Client {
     }
 
     async fn routes(&self, host: &str, port: u16) -> io::Result<Vec<Route>> {
-        let Names { capture, zones } = &*self.names;
-        for name in zones.candidates(host).into_iter().filter(|_| host.parse::<IpAddr>().is_err()) {
+        let Names { capture, zones, aliases } = &*self.names;
+        for name in zones.candidates(host).into_iter().filter(|_| {
+            host.parse::<IpAddr>().is_err() && !aliases.contains(&host.to_ascii_lowercase())
+        }) {
             match capture.look_up(&name) {
-                Ok(_) => return Ok(vec![name.route(port)]),
+                Ok((_, service))
+                    if name.host.as_ref().is_none_or(|pod| {
+                        service.endpoints.values().any(|it| is_named(it, pod))
+                    }) =>
+                {
+                    return Ok(vec![name.route(port)]);
+                }
                 Err(Answer::Withheld) => {
                     return Err(io::Error::other("the name has no address for now"));
                 }
-                Err(_) => {}
+                Ok(_) | Err(_) => {}
             }
         }
         let is_this_port =

@@ -51,6 +51,7 @@ pub(super) async fn follow(
             if has_revocations {
                 drop_revoked(&mut view, &mesh.keyring.trust.load());
             }
+            view.pod.policy.iter().for_each(|policy| mesh.guards.brief(policy));
             is_news |= before.pod != view.pod;
             let view = Arc::new(view);
             mesh.view.store(Some(view.clone()));

@@ -6,7 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use borough_api::{listen, v1::Direction};
+use borough_api::{
+    listen,
+    v1::{Direction, SeriesKey},
+};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
@@ -15,6 +18,7 @@ use tokio::{
 use super::app;
 use crate::{
     Mesh,
+    guard::Visitor,
     observe::{Link, plaintext_key},
     relay::{self, Handling, Server},
 };
@@ -22,6 +26,11 @@ use crate::{
 /// Anyone can open these, and they must not use up the memory that meshed calls need.
 const MAX_CONNECTIONS: usize = 8192;
 static ROOM: Semaphore = Semaphore::const_new(MAX_CONNECTIONS);
+
+/// Apart, so that no other pod can crowd the probes out.
+static NODES_ROOM: Semaphore = Semaphore::const_new(MAX_CONNECTIONS);
+/// Callers that a Policy shuts out get so few of them, and past that no answer.
+static REFUSING: Semaphore = Semaphore::const_new(256);
 
 /// `destination` says where the app is, for one connection.
 pub(crate) async fn serve(
@@ -31,8 +40,9 @@ pub(crate) async fn serve(
 ) {
     loop {
         let (mut client, caller) = listen::accept(&listener).await;
+        let room = if mesh.guards.is_kubelet(caller.ip()) { &NODES_ROOM } else { &ROOM };
         let (Some(app), Ok(room), carrier) =
-            (destination(&client), ROOM.try_acquire(), mesh.clone())
+            (destination(&client), room.try_acquire(), mesh.clone())
         else {
             relay::reset(client);
             continue;
@@ -53,6 +63,7 @@ async fn carry(
     app: SocketAddr,
     mesh: &Mesh,
 ) -> io::Result<()> {
+    let _refusing;
     let server = if caller == Ipv6Addr::LOCALHOST {
         // The app's call of `localhost` stays a local one.
         let stream = TcpStream::connect(app).await?;
@@ -67,12 +78,16 @@ async fn carry(
             .load()
             .as_ref()
             .map_or(Handling::Opaque, |view| app::handling(app.port(), &view.pod));
-        let stream = app::connect(mesh, app).await?;
-        Server::plain(
-            stream,
-            mesh.observer.tentative(plaintext_key(Direction::Inbound, caller)),
-            handling,
-        )
+        let guard = mesh
+            .guards
+            .post(Visitor::Plaintext(caller), app.port())
+            .ok_or(io::ErrorKind::PermissionDenied)?;
+        if guard.is_shut() && !guard.is_kubelet() {
+            _refusing = REFUSING.try_acquire().or(Err(io::ErrorKind::PermissionDenied))?;
+        }
+        let key =
+            SeriesKey { port: app.port().into(), ..plaintext_key(Direction::Inbound, caller) };
+        app::receive(mesh, app, guard, key, handling).await?
     };
     relay::relay(client, server, None).await
 }

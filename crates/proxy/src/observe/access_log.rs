@@ -77,7 +77,8 @@ fn line(key: &SeriesKey, entry: &Entry) -> Value {
             let protocol = match it.protocol() {
                 Protocol::Grpc => "grpc",
                 Protocol::Http2 => "http2",
-                Protocol::Http1 | Protocol::Unspecified => "http1",
+                Protocol::Http1 => "http1",
+                Protocol::Unspecified => "unknown",
             };
             (
                 "request",
@@ -90,6 +91,7 @@ fn line(key: &SeriesKey, entry: &Entry) -> Value {
                     "status": (it.status != 0).then_some(it.status),
                     "grpcStatus": it.grpc_status,
                     "success": it.success,
+                    "refusal": (!it.refusal.is_empty()).then(|| json!({"reason": it.refusal, "enforced": !it.refusal_is_audit})),
                     "latencyMs": latency,
                     "durationMs": duration,
                 }),

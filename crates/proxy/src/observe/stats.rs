@@ -10,9 +10,10 @@ use std::{
 };
 
 use borough_api::{
-    latency,
+    latency, refusals,
     v1::{SeriesDelta, SeriesKey},
 };
+use borough_config::policy::Refusal;
 use parking_lot::Mutex;
 
 /// Past this, connections still count, under no peer and no Service.
@@ -36,6 +37,7 @@ pub(super) struct Series {
     response_bytes: AtomicU64,
     open: AtomicU64,
     reported_open: AtomicU64,
+    refusals: Mutex<refusals::Counts>,
 }
 
 impl Stats {
@@ -68,6 +70,10 @@ impl Series {
 
     pub(super) fn connection_closed(&self) {
         self.open.fetch_sub(1, Relaxed);
+    }
+
+    pub(super) fn refused(&self, refusal: Refusal) {
+        *self.refusals.lock().entry(refusal).or_default() += 1;
     }
 
     pub(super) fn connection_failed(&self) {
@@ -104,6 +110,7 @@ impl Series {
             response_bytes: zero(),
             open: zero(),
             reported_open: zero(),
+            refusals: Mutex::default(),
         }
     }
 
@@ -123,6 +130,7 @@ impl Series {
             request_bytes: take(&self.request_bytes),
             response_bytes: take(&self.response_bytes),
             connections_open: self.open.load(Relaxed),
+            refusals: refusals::to_messages(&std::mem::take(&mut self.refusals.lock())),
         };
         let reported = self.reported_open.swap(delta.connections_open, Relaxed);
         let known = SeriesDelta {

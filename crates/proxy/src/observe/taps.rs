@@ -119,6 +119,7 @@ impl Tap {
                     .status
                     .is_none_or(|range| (range.min..=range.max).contains(&exchange.status))
                 && !(filter.only_failures && exchange.success)
+                && !(filter.only_refused && exchange.refusal.is_empty())
         });
         passes_filter
             && [Direction::Unspecified, key.direction()].contains(&self.order.direction())

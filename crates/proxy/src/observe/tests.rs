@@ -56,6 +56,7 @@ fn success_is_a_whole_response_that_does_not_blame_the_server() {
             protocol,
             detail: None,
             is_probe: false,
+            refusal: None,
         };
         assert_eq!(
             exchange.succeeded(ending),

@@ -57,7 +57,7 @@ impl Dialer {
     }
 
     pub(crate) fn unconnected(&self) -> Meter {
-        Meter { link: Arc::new(self.mesh.observer.unconnected(self.key(None))), target: None }
+        Meter::of(self.mesh.observer.unconnected(self.key(None)))
     }
 
     /// To `avoided` only if there is no other.
@@ -137,7 +137,7 @@ impl Dialer {
         Ok(Server {
             admitted: Some(mesh.admit(tunnel.admission(None))?),
             wire: Box::new(Tunnelled { tunnel, mesh: mesh.clone() }),
-            meter: Meter { link: Arc::new(link()), target: None },
+            meter: Meter::of(link()),
             handling: Handling::ToProxy,
         })
     }

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use borough_config::policy::Traffic;
 use http::StatusCode;
 use tokio::{
     io::AsyncWriteExt,
@@ -21,7 +22,7 @@ use super::{
     linger,
     pipe::{Fault, Pipe},
 };
-use crate::outbound::Dialer;
+use crate::{guard::Changes, outbound::Dialer};
 
 /// A side that refuses writes may have answered first. Its answer has this long to get out.
 const LAST_WORDS_LIMIT: Duration = Duration::from_secs(2);
@@ -41,13 +42,29 @@ pub(super) async fn relay(
     opening: Opening,
     dialer: Option<&Dialer>,
 ) -> io::Result<()> {
+    if server.handling == Handling::Opaque
+        && server.meter.is_strict()
+        && !server.meter.guard.as_ref().is_some_and(|it| it.is_kubelet())
+    {
+        server.meter.refuses_connection(Traffic::Any, &mut None);
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
     let conversation =
         Conversation::new(server.meter.clone(), dialer, server.handling == Handling::Opaque);
     let (up, down) = (Pipe::new(opening.from_client), Pipe::new(opening.from_server));
     let mut relay = Relay { server, up, down, conversation, up_first: false, last_words: None };
-    let mut alarm = pin!(sleep(IDLE_LIMIT));
+    let (mut alarm, mut changes) =
+        (pin!(sleep(IDLE_LIMIT)), Changes::of(relay.server.meter.guard.as_deref()));
     loop {
-        let Some(turn) = poll_fn(|cx| relay.poll(cx, client, alarm.as_mut())).await? else {
+        let turn = tokio::select! {
+            biased;
+            () = changes.next() => {
+                relay.conversation.review();
+                continue;
+            }
+            turn = poll_fn(|cx| relay.poll(cx, client, alarm.as_mut())) => turn?,
+        };
+        let Some(turn) = turn else {
             relay.server.wire.finish();
             return Ok(());
         };
@@ -58,7 +75,7 @@ pub(super) async fn relay(
             Turn::Abort => {
                 return Err(io::Error::new(
                     io::ErrorKind::InvalidData,
-                    "an HTTP message is malformed",
+                    "it is malformed, or a Policy refuses it",
                 ));
             }
         }

@@ -1,22 +1,25 @@
 //! Follows the HTTP/1 of a connection, one request at a time, and says which bytes may go on.
 //!
-//! No byte is changed. A head is held until it is whole and sound, and a pipelined request until
+//! A head is held until it is whole and sound, and a pipelined request until
 //! the one before it is answered. What does not begin as HTTP is carried as bytes.
 
 mod body;
 mod head;
+mod screen;
 #[cfg(test)]
 mod tests;
 
 use std::{borrow::Cow, time::Duration};
 
 use borough_api::v1::Protocol;
+use borough_config::policy::Traffic;
 use http::StatusCode;
 use tokio::time::Instant;
 
 use self::{
     body::Body,
     head::{Method, Parsed},
+    screen::Screen,
 };
 use super::{
     IDLE_LIMIT, Meter,
@@ -34,6 +37,7 @@ pub(super) struct Conversation<'a> {
     meter: Meter,
     dialer: Option<&'a Dialer>,
     speech: Speech,
+    screen: Screen,
     upload: Body,
     call: Option<Box<Call>>,
     /// When the connection fell idle, and when the head that is being read began.
@@ -43,6 +47,8 @@ pub(super) struct Conversation<'a> {
     redialled: Option<Option<Allowance>>,
     /// The client gave up before the server did.
     client_left: bool,
+    /// The client has been told that the server has closed.
+    server_left: bool,
     is_holding: bool,
     turn: Option<Turn>,
 }
@@ -83,12 +89,14 @@ impl<'a> Conversation<'a> {
             meter,
             dialer,
             speech: if is_opaque { Speech::Other } else { Speech::Unknown(Vec::new()) },
+            screen: Screen::default(),
             upload: Body::Ended,
             call: None,
             idle_since: Instant::now(),
             head_since: None,
             redialled: None,
             client_left: false,
+            server_left: false,
             is_holding: false,
             turn: None,
         }
@@ -107,7 +115,8 @@ impl<'a> Conversation<'a> {
         match (&self.call, self.head_since) {
             (Some(call), _) => call.allowance.deadline.filter(|_| call.download.is_none()),
             (None, Some(since)) => Some(since + HEAD_TIME_LIMIT),
-            (None, None) => (matches!(self.speech, Speech::Http) && self.upload == Body::Ended)
+            (None, None) => (self.server_left
+                || (matches!(self.speech, Speech::Http) && self.upload == Body::Ended))
                 .then(|| self.idle_since + IDLE_LIMIT),
         }
     }
@@ -139,15 +148,15 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    fn request_head(&mut self, bytes: &[u8]) -> Admit {
+    fn request_head(&mut self, bytes: &mut [u8]) -> Admit {
         let (whole, is_first) = match &self.speech {
             Speech::Unknown(earlier) if !earlier.is_empty() => {
-                (Cow::Owned([earlier, bytes].concat()), true)
+                (Cow::Owned([earlier, &*bytes].concat()), true)
             }
-            speech => (Cow::Borrowed(bytes), matches!(speech, Speech::Unknown(_))),
+            speech => (Cow::Borrowed(&*bytes), matches!(speech, Speech::Unknown(_))),
         };
         let earlier = whole.len() - bytes.len();
-        let may_move = !is_first && self.redialled.is_none();
+        let may_move = !is_first && !self.server_left && self.redialled.is_none();
         if may_move
             && self
                 .dialer
@@ -157,9 +166,21 @@ impl<'a> Conversation<'a> {
             self.turn = Some(Turn::Redial);
             return Admit::Wait;
         }
-        match head::request(&whole, |request| self.begin(&request, &whole[..earlier])) {
-            Parsed::Whole(length) => Admit::Pass(length - earlier),
-            Parsed::Partial { is_http: false } if is_first => {
+        let parsed = head::request(&whole, |request| {
+            (
+                self.begin(&request, &whole[..earlier]),
+                Screen::upgrades_to_undo(&request, &whole, &self.meter),
+            )
+        });
+        match parsed {
+            Parsed::Whole((length, upgrades)) => {
+                upgrades
+                    .into_iter()
+                    .for_each(|offset| screen::undo_upgrade(&mut bytes[offset - earlier..]));
+                self.review();
+                if self.turn.is_some() { Admit::Wait } else { Admit::Pass(length - earlier) }
+            }
+            Parsed::Partial { is_http: false } if is_first && !self.meter.is_strict() => {
                 self.speech = Speech::Unknown(whole.into_owned());
                 Admit::Pass(bytes.len())
             }
@@ -182,6 +203,7 @@ impl<'a> Conversation<'a> {
         let allowance =
             allowance.or_else(|| Some(self.dialer?.allowance(request.method))).unwrap_or_default();
         let attempt = self.meter.begin(Protocol::Http1, || request.summary());
+        self.screen.note_request(request, &self.meter);
         let sent = allowance.has_retries().then(|| gone_on.to_vec());
         self.call = Some(Box::new(Call {
             attempt,
@@ -197,6 +219,11 @@ impl<'a> Conversation<'a> {
     fn response(&mut self, bytes: &[u8]) -> Admit {
         let Some(call) = &mut self.call else {
             let is_padding = matches!(self.speech, Speech::Http) && bytes.trim_ascii().is_empty();
+            // Such as a 408 before it closes. That is no reason to count the caller as refused.
+            if !is_padding && matches!(self.speech, Speech::Http) && self.meter.is_strict() {
+                self.turn = Some(Turn::Close(None));
+                return Admit::Wait;
+            }
             return if is_padding { Admit::Pass(bytes.len()) } else { self.give_up(bytes) };
         };
         let taken = match &mut call.download {
@@ -220,8 +247,9 @@ impl<'a> Conversation<'a> {
 
     fn response_head(
         &mut self,
-        &head::Response { length, status, body }: &head::Response,
+        &head::Response { length, status, body, ref location }: &head::Response,
     ) -> Admit {
+        location.iter().for_each(|location| self.screen.note_redirect(location, &self.meter));
         let Some(call) = self.call.as_mut().filter(|_| status >= 200 || body.is_none()) else {
             return Admit::Pass(length);
         };
@@ -246,6 +274,7 @@ impl<'a> Conversation<'a> {
     /// It is not HTTP after all.
     fn give_up(&mut self, bytes: &[u8]) -> Admit {
         self.call.take().into_iter().for_each(|call| call.attempt.forget());
+        self.screen.note_other_protocol();
         (self.speech, self.head_since) = (Speech::Other, None);
         Admit::Pass(bytes.len())
     }
@@ -281,7 +310,7 @@ impl<'a> Conversation<'a> {
 }
 
 impl Gate for Requests<'_, '_> {
-    fn admit(&mut self, bytes: &[u8]) -> Admit {
+    fn admit(&mut self, bytes: &mut [u8]) -> Admit {
         let it = &mut *self.0;
         let admit = match it.speech {
             _ if it.turn.is_some() => Admit::Wait,
@@ -296,9 +325,13 @@ impl Gate for Requests<'_, '_> {
             }
             _ => it.request_head(bytes),
         };
+        let admit = it.screen_bytes(admit, true);
         if let Admit::Pass(count) = admit {
             if !matches!(it.speech, Speech::Http) {
                 it.meter.link.confirm();
+            }
+            if it.server_left {
+                it.idle_since = Instant::now();
             }
             it.meter.link.count_request_bytes(count);
             if let Some(call) = &mut it.call {
@@ -316,13 +349,14 @@ impl Gate for Requests<'_, '_> {
 }
 
 impl Gate for Responses<'_, '_> {
-    fn admit(&mut self, bytes: &[u8]) -> Admit {
+    fn admit(&mut self, bytes: &mut [u8]) -> Admit {
         let it = &mut *self.0;
         let admit = match it.speech {
             _ if it.turn.is_some() => Admit::Wait,
             Speech::Other => Admit::Pass(bytes.len()),
             _ => it.response(bytes),
         };
+        let admit = it.screen_bytes(admit, false);
         if let Admit::Pass(count) = admit {
             it.meter.link.count_response_bytes(count);
         }
@@ -345,12 +379,17 @@ impl Gate for Responses<'_, '_> {
             }
             _ => it.break_off(),
         }
-        it.turn.is_none()
+        (it.server_left, it.idle_since) = (it.turn.is_none(), Instant::now());
+        it.server_left
     }
 }
 
 impl Drop for Conversation<'_> {
     fn drop(&mut self) {
+        // It began as a request might, and never became one.
+        if self.head_since.is_some() && self.meter.is_shut() {
+            self.meter.refuses_connection(Traffic::Any, &mut None);
+        }
         self.break_off();
     }
 }

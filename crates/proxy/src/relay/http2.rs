@@ -3,6 +3,7 @@
 mod backend;
 mod backends;
 mod body;
+mod grpc;
 mod stream;
 
 use std::{future::pending, io, pin::pin, sync::Arc};
@@ -56,6 +57,7 @@ async fn serve(
     let only = backends.only().map(|backend| &backend.signs);
     let (mut lost, mut closing) =
         (pin!(sign(only.map(|it| &it.lost))), pin!(sign(only.map(|it| &it.closing))));
+    let is_shut = backends.only().is_some_and(|backend| backend.meter.is_shut());
     let mut hours = interval_at(Instant::now() + IDLE_LIMIT, IDLE_LIMIT);
     let (mut is_going_away, mut was_used) = (false, false);
     loop {
@@ -71,7 +73,7 @@ async fn serve(
                 let Some((request, respond)) = next.transpose().map_err(io::Error::other)? else { return Ok(()) };
                 tokio::spawn(stream::relay(request, respond, backends.clone()));
                 was_used = true;
-                false
+                is_shut
             }
         };
         if should_go && !std::mem::replace(&mut is_going_away, true) {

@@ -42,7 +42,7 @@ impl From<Fault> for io::Error {
 /// Sees what the source does before the other side can react to it.
 pub(super) trait Gate {
     /// What it does not pass is offered again.
-    fn admit(&mut self, bytes: &[u8]) -> Admit;
+    fn admit(&mut self, bytes: &mut [u8]) -> Admit;
 
     /// Whether the source's end goes on. Bytes that the gate has not passed are then dropped.
     fn admit_end(&mut self, is_clean: bool) -> bool;
@@ -153,7 +153,7 @@ impl Pipe {
     /// False if the gate says to wait.
     fn offer(&mut self, gate: &mut impl Gate) -> bool {
         while self.cleared < self.buffer.len() && !self.is_end_cleared {
-            match gate.admit(&self.buffer[self.cleared..]) {
+            match gate.admit(&mut self.buffer[self.cleared..]) {
                 Admit::Pass(count) => self.cleared += count,
                 Admit::NeedMore => break,
                 Admit::Wait => return false,
@@ -192,7 +192,7 @@ mod tests {
     struct Open;
 
     impl Gate for Open {
-        fn admit(&mut self, bytes: &[u8]) -> Admit {
+        fn admit(&mut self, bytes: &mut [u8]) -> Admit {
             Admit::Pass(bytes.len())
         }
 

@@ -3,14 +3,22 @@
 use std::{future::pending, io, sync::Arc};
 
 use borough_api::v1::Protocol;
-use tokio::net::TcpStream;
+use borough_config::policy::{Refusal, Traffic};
+use tokio::{
+    io::{DuplexStream, duplex},
+    net::TcpStream,
+};
 
 use super::{Stream, linger};
 use crate::{
     admission::Admitted,
+    guard::Guard,
     observe::{Ending, Exchange, Link, Summary},
     outbound::Target,
 };
+
+/// Room for the opening of HTTP/2.
+const ABSENT_BUFFER: usize = 1024;
 
 /// Dropping it resets the connection.
 pub(crate) struct Server {
@@ -41,6 +49,8 @@ pub(crate) struct Meter {
     pub(crate) link: Arc<Link>,
     /// The endpoint, if a balancer chose it.
     pub(crate) target: Option<Arc<Target>>,
+    /// Set for a call from outside the pod.
+    pub(crate) guard: Option<Arc<Guard>>,
 }
 
 /// One sending of a request. It must be ended.
@@ -54,10 +64,31 @@ struct Plain {
     is_finished: bool,
 }
 
+struct Absent {
+    near: DuplexStream,
+    _far: DuplexStream,
+}
+
 impl Server {
     pub(crate) fn plain(stream: TcpStream, link: Link, handling: Handling) -> Self {
         let wire = Box::new(Plain { stream, is_finished: false });
-        Self { wire, admitted: None, meter: Meter { link: Arc::new(link), target: None }, handling }
+        Self { wire, admitted: None, meter: Meter::of(link), handling }
+    }
+
+    /// Stands in for the app, to a caller that is only to be told no. It never speaks.
+    pub(crate) fn absent(link: Link, handling: Handling) -> Self {
+        let (near, _far) = duplex(ABSENT_BUFFER);
+        Self {
+            wire: Box::new(Absent { near, _far }),
+            admitted: None,
+            meter: Meter::of(link),
+            handling,
+        }
+    }
+
+    pub(crate) fn guarded_by(mut self, guard: Arc<Guard>) -> Self {
+        self.meter.guard = Some(guard);
+        self
     }
 
     /// Closes in good order, with nobody waiting for that.
@@ -78,6 +109,44 @@ pub(super) async fn withdrawal(admitted: &mut Option<Admitted>) -> io::Error {
 }
 
 impl Meter {
+    pub(crate) fn of(link: Link) -> Self {
+        Self { link: Arc::new(link), target: None, guard: None }
+    }
+
+    /// Whether this is refused now. `noted` is what it has been counted as, so that it counts once.
+    pub(super) fn refuses(&self, traffic: Traffic<'_>, noted: &mut Option<Refusal>) -> bool {
+        let Some(refusal) = self.guard.as_ref().and_then(|guard| guard.judge(traffic)) else {
+            return false;
+        };
+        if noted.replace(refusal) != Some(refusal) {
+            self.link.count_refusal(refusal);
+        }
+        refusal.is_enforced
+    }
+
+    /// The same, for a connection that is not one request after another.
+    pub(super) fn refuses_connection(
+        &self,
+        traffic: Traffic<'_>,
+        noted: &mut Option<Refusal>,
+    ) -> bool {
+        let before = *noted;
+        let is_refused = self.refuses(traffic, noted);
+        noted
+            .filter(|now| Some(*now) != before)
+            .into_iter()
+            .for_each(|refusal| self.link.show_refusal(refusal));
+        is_refused
+    }
+
+    pub(super) fn is_strict(&self) -> bool {
+        self.guard.as_ref().is_some_and(|guard| guard.is_strict())
+    }
+
+    pub(super) fn is_shut(&self) -> bool {
+        self.guard.as_ref().is_some_and(|guard| guard.is_shut())
+    }
+
     pub(super) fn begin<'a>(
         &self,
         protocol: Protocol,
@@ -102,6 +171,14 @@ impl Attempt {
     pub(super) fn forget(self) {
         self.meter.target.iter().for_each(|target| target.load().end(self.exchange.wait(), None));
     }
+}
+
+impl Wire for Absent {
+    fn stream(&mut self) -> &mut dyn Stream {
+        &mut self.near
+    }
+
+    fn finish(self: Box<Self>) {}
 }
 
 impl Wire for Plain {
@@ -138,11 +215,6 @@ impl Server {
         link: Link,
         handling: Handling,
     ) -> Self {
-        Self {
-            wire: Box::new(stream),
-            admitted: None,
-            meter: Meter { link: Arc::new(link), target: None },
-            handling,
-        }
+        Self { wire: Box::new(stream), admitted: None, meter: Meter::of(link), handling }
     }
 }

@@ -62,9 +62,11 @@ fn look(mesh: &Mesh, view: &View, mut before: Sighted) -> Sighted {
                 Direction::Outbound
             };
             let link = before.remove(&(local, remote)).unwrap_or_else(|| {
+                let port = if direction == Direction::Inbound { local.port().into() } else { 0 };
                 let service = view.service_at(remote.ip()).unwrap_or_default().to_owned();
                 Some(mesh.observer.sighted(SeriesKey {
                     service,
+                    port,
                     went_round: true,
                     ..plaintext_key(direction, remote.ip())
                 }))

@@ -18,6 +18,8 @@ const MAX_PORTS: usize = 1024;
 const MAX_OWN_DIALS: usize = 8192;
 /// From a bind to its `listen`. If that takes longer, the pod's address is held again once it has come.
 const GRACE: Duration = Duration::from_secs(1);
+/// After this, whatever comes to listen on loopback at a closed port is taken to be private.
+const MEMORY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(crate) struct Ports(Mutex<State>);
@@ -122,6 +124,27 @@ impl State {
         self.yielded.extend(before.map(|moved| (port, moved)));
     }
 
+    /// Whether something listens, of its own choice, where this bind would go. That bind would fail.
+    pub(super) fn is_private(&self, families: Families, port: u16) -> bool {
+        !self.is_moved(port)
+            && self.is_listening(port, &Moved { families: [families].into(), asked: None })
+    }
+
+    /// Says whether there were any.
+    pub(super) fn forget_closed(&mut self) -> bool {
+        let is_closed = |(port, moved): &(&u16, &Moved)| {
+            !moved.families.is_empty()
+                && moved.asked.is_none_or(|asked| asked.elapsed() > MEMORY)
+                && !self.is_listening(**port, moved)
+        };
+        let closed = Vec::from_iter(
+            self.yielded.iter().filter(is_closed).map(|(port, _)| (*port, Moved::default())),
+        );
+        let is_any = !closed.is_empty();
+        self.yielded.extend(closed);
+        is_any
+    }
+
     pub(super) fn forget_unless_listening(&mut self, port: u16) {
         if self.yielded.get(&port).is_some_and(|moved| !self.is_listening(port, moved)) {
             self.yielded.insert(port, Moved::default());
@@ -207,6 +230,9 @@ mod tests {
             assert_eq!(format!("{:?}", Vec::from_iter(state.wanted_holds(&pod_ips))), expected);
             tokio::time::advance(GRACE).await;
             assert!(state.wanted_holds(&pod_ips).is_empty(), "it never listened");
+            assert!(!state.forget_closed());
+            tokio::time::advance(MEMORY).await;
+            assert!(state.forget_closed() && !state.is_moved(80));
         }
     }
 

@@ -15,8 +15,6 @@ use super::{
 use crate::wire::{self, Question};
 
 const MAX_REMEMBERED: usize = 256;
-/// In bytes that the kernel ignores. It shows that the memory has not been put to another use.
-const MARK: [u8; 4] = *b"\xb0\x40\x09\x11";
 /// The family and the port come before this, and are never changed.
 const HEAD: usize = 4;
 
@@ -84,16 +82,15 @@ impl Supervisor {
         memory.read_exact_at(&mut given, call.arguments[1])?;
         let is_v6_only =
             || self.v6_only.iter().rfind(|(inode, _)| *inode == socket).is_some_and(|(_, is)| *is);
-        let moved = wire::read_address(&given).and_then(|asked| {
-            let question = Question::of_bind(asked, is_v6_only)?;
-            ask(question)?;
-            Some((asked, question.moved_to()?))
-        });
+        let moved =
+            wire::read_address(&given).filter(|_| !wire::is_moved(&given)).and_then(|asked| {
+                let question = Question::of_bind(asked, is_v6_only)?;
+                ask(question)?;
+                Some((asked, question.moved_to()?))
+            });
         let Some((asked, moved)) = moved else { return Ok(()) };
 
-        let (mut bytes, length) = wire::write_address(moved, asked);
-        // `sin_zero`, or `sin6_flowinfo`.
-        bytes[if asked.is_ipv4() { 8..12 } else { 4..8 }].copy_from_slice(&MARK);
+        let (bytes, length) = wire::write_moved(moved, asked);
         let changed = HEAD..length.min(given.len());
         let (before, after) = (given[changed.clone()].to_vec(), bytes[changed].to_vec());
         let at = call.arguments[1] + HEAD as u64;

@@ -72,6 +72,11 @@ pub(super) const PEER_EXPIRY: Family =
 pub(super) const STATE_STORED: Family =
     gauge("borough_state_stored", "Whether the plane could store its state");
 
+const REFUSALS: Family = counter(
+    "borough_policy_refusals",
+    "Requests and connections that a Policy refused, or in audit would have",
+);
+
 /// One more label, if any, and the figure.
 type Figure = (Option<(&'static str, &'static str)>, fn(&Tally) -> u64);
 
@@ -134,6 +139,19 @@ impl Collector for Readings {
             });
             family.encode(&mut encoder, samples)?;
         }
+        let refusals = self.flows.iter().flat_map(|(labels, tally)| {
+            tally.refusals.iter().map(move |(it, count)| {
+                let own = [
+                    ("reason", it.reason.as_str()),
+                    ("mode", if it.is_enforced { "enforce" } else { "audit" }),
+                ];
+                (
+                    labels.iter().map(|(key, value)| (*key, value.as_str())).chain(own).collect(),
+                    *count,
+                )
+            })
+        });
+        REFUSALS.encode(&mut encoder, refusals)?;
         for (family, samples) in &self.samples {
             let samples = samples.iter().map(|(labels, value)| {
                 (labels.iter().map(|(key, value)| (*key, value.as_str())).collect(), *value)

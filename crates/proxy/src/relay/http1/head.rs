@@ -28,7 +28,7 @@ pub(super) struct Request<'a> {
     pub(super) length: usize,
     pub(super) body: Body,
     pub(super) method: &'a str,
-    target: &'a str,
+    pub(super) target: &'a str,
     headers: &'a [Header<'a>],
 }
 
@@ -37,6 +37,8 @@ pub(super) struct Response {
     pub(super) status: u16,
     /// `None` when another protocol follows.
     pub(super) body: Option<Body>,
+    /// Of a redirect.
+    pub(super) location: Option<String>,
 }
 
 /// The methods that change how a response is framed.
@@ -59,6 +61,23 @@ pub(super) fn request<T>(bytes: &[u8], with: impl FnOnce(Request<'_>) -> T) -> P
         Ok(Status::Partial) if bytes.len() < MAX_HEAD => return Parsed::Partial { is_http },
         Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
             return refused(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
+        }
+        // Some servers take a first line that this parser does not, so its end has the last word.
+        Err(_) if !is_http && request.method.is_some() => {
+            let start = bytes[..bytes.len().min(MAX_HEAD)].trim_ascii_start();
+            return match start
+                .iter()
+                .position(|&byte| byte == b'\n')
+                .map(|end| start[..end].trim_ascii_end())
+            {
+                None if bytes.len() < MAX_HEAD => Parsed::Partial { is_http },
+                line => {
+                    let is_http = line.is_some_and(|line| {
+                        line.ends_with(b"HTTP/1.1") || line.ends_with(b"HTTP/1.0")
+                    });
+                    Parsed::Refused { is_http, status: StatusCode::BAD_REQUEST }
+                }
+            };
         }
         Err(_) => return refused(StatusCode::BAD_REQUEST),
     };
@@ -100,7 +119,13 @@ pub(super) fn response(bytes: &[u8], method: Method) -> Parsed<Response> {
             Err(_) => return refused,
         },
     };
-    Parsed::Whole(Response { length, status, body })
+    let location = values(response.headers, "location").find(|_| (300..400).contains(&status));
+    Parsed::Whole(Response {
+        length,
+        status,
+        body,
+        location: location.map(|it| String::from_utf8_lossy(it).into_owned()),
+    })
 }
 
 impl<'a> Request<'a> {
@@ -113,6 +138,19 @@ impl<'a> Request<'a> {
             target: self.target,
             user_agent: value("user-agent"),
         }
+    }
+
+    pub(super) fn asks_for_websocket(&self) -> bool {
+        values(self.headers, "upgrade").next().is_some() && self.other_upgrades().next().is_none()
+    }
+
+    /// The names of the `Upgrade` headers that ask for anything else.
+    pub(super) fn other_upgrades(&self) -> impl Iterator<Item = &'a str> {
+        let upgrades =
+            self.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("upgrade"));
+        upgrades
+            .filter(|header| !header.value.eq_ignore_ascii_case(b"websocket"))
+            .map(|header| header.name)
     }
 
     pub(super) fn kind(&self) -> Method {

@@ -170,6 +170,18 @@ fn a_request_that_could_be_framed_in_two_ways_is_refused_and_nothing_after_it_go
 }
 
 #[test]
+fn a_first_line_that_only_a_lenient_server_would_take_does_not_turn_the_checks_off() {
+    for outcome in
+        in_every_split(&[">POST  / HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n"])
+    {
+        assert!(
+            outcome.at_client.contains(" 400 ") && !outcome.at_server.contains('\n'),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
 fn a_malformed_chunk_ends_the_connection_before_it_goes_on() {
     let head = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
     for body in [

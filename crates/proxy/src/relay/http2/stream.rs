@@ -7,19 +7,20 @@ use std::{
 };
 
 use borough_api::v1::Protocol;
+use borough_config::policy::{Refusal, Traffic};
 use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream, client::ResponseFuture, server::SendResponse};
-use http::{
-    HeaderMap, HeaderValue, Request, Response, StatusCode, Version, header, request::Parts,
-};
+use http::{HeaderValue, Request, Response, StatusCode, Version, header, request::Parts};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
     backend::Backend,
     backends::Backends,
     body::{Cut, Pump},
+    grpc::{grpc_failure, grpc_status, protocol, status_to_retry_by},
 };
 use crate::{
+    guard::Changes,
     observe::{Ending, Summary},
     outbound::{Allowance, Target},
     relay::{Meter, server::Attempt},
@@ -27,9 +28,6 @@ use crate::{
 
 /// Of a request that servers have not begun on.
 const MAX_REFUSALS: usize = 3;
-const GRPC_STATUS: &str = "grpc-status";
-const DEADLINE_EXCEEDED: u32 = 4;
-const UNAVAILABLE: u32 = 14;
 
 struct Call {
     head: Parts,
@@ -47,6 +45,7 @@ enum Miss {
     Failed(h2::Error),
     TimedOut,
     Cancelled,
+    Forbidden,
 }
 
 pub(super) async fn relay(
@@ -74,7 +73,7 @@ impl Call {
         let (mut tried, mut refusals) = (Vec::new(), 0);
         while let Some(backend) = self.choose(backends, &tried).await {
             let mut attempt = self.begin(&backend.meter);
-            let outcome = self.send(&backend).await;
+            let outcome = self.send(&backend, &mut attempt.exchange.refusal).await;
             if let Ok((response, _)) = &outcome {
                 attempt.exchange.responded(response.status().as_u16());
                 grpc_status(response.headers())
@@ -90,7 +89,7 @@ impl Call {
                     Err(Miss::Failed(error)) => {
                         (is_balanced || !error.is_io()) && self.allowance.spend_retry(None)
                     }
-                    Err(Miss::TimedOut | Miss::Cancelled) => false,
+                    Err(Miss::TimedOut | Miss::Cancelled | Miss::Forbidden) => false,
                 };
             match outcome {
                 Err(Miss::Refused) if goes_again => {
@@ -99,7 +98,7 @@ impl Call {
                 }
                 _ if goes_again => attempt.end(Ending::Broken),
                 Ok((response, to_server)) => {
-                    return self.pass_on(response, to_server, attempt, backends).await;
+                    return self.pass_on(response, to_server, attempt, &backend, backends).await;
                 }
                 Err(miss) => return self.fail(miss, attempt, backends),
             }
@@ -140,7 +139,11 @@ impl Call {
     async fn send(
         &mut self,
         backend: &Backend,
+        refusal: &mut Option<Refusal>,
     ) -> Result<(Response<RecvStream>, SendStream<Bytes>), Miss> {
+        if backend.meter.refuses(traffic(&self.head), refusal) {
+            return Err(Miss::Forbidden);
+        }
         let request = Request::from_parts(self.head.clone(), ());
         let (response, mut to_server) = backend
             .requests
@@ -156,6 +159,7 @@ impl Call {
             biased;
             response = final_response(response, &mut self.respond) => response,
             never = upload => never,
+            () = until_refused(&backend.meter, &self.head, refusal) => return Err(Miss::Forbidden),
             () = expiry(self.allowance.deadline) => return Err(Miss::TimedOut),
         };
         match response {
@@ -172,7 +176,8 @@ impl Call {
         &mut self,
         response: Response<RecvStream>,
         mut to_server: SendStream<Bytes>,
-        mut attempt: Attempt,
+        attempt: Attempt,
+        backend: &Backend,
         backends: &Backends,
     ) {
         let (head, body) = response.into_parts();
@@ -186,9 +191,11 @@ impl Call {
             let _ = self.upload.copy(&mut to_server).await;
             Ok(())
         };
+        let (mut refusal, mut attempt) = (attempt.exchange.refusal, Some(attempt));
         let download = async {
             let mut download = Pump::new(body, false);
             let outcome = download.copy(&mut to_client).await;
+            let Some(mut attempt) = attempt.take() else { return outcome };
             download
                 .trailers()
                 .and_then(grpc_status)
@@ -200,13 +207,30 @@ impl Call {
             });
             outcome
         };
-        match (tokio::try_join!(upload, download), backends.only()) {
+        let copied = tokio::select! {
+            biased;
+            copied = async { tokio::try_join!(upload, download) } => Some(copied),
+            () = until_refused(&backend.meter, &self.head, &mut refusal) => None,
+        };
+        let Some(copied) = copied else {
+            to_server.send_reset(Reason::CANCEL);
+            if self.protocol != Protocol::Grpc
+                || to_client.send_trailers(grpc_failure(StatusCode::FORBIDDEN)).is_err()
+            {
+                to_client.send_reset(Reason::CANCEL);
+            }
+            return attempt.into_iter().for_each(|mut attempt| {
+                attempt.exchange.refusal = refusal;
+                attempt.end(Ending::Broken);
+            });
+        };
+        match (copied, backends.only()) {
             (Ok(_), _) => {}
             (Err(Cut::Destination), _) => to_server.send_reset(Reason::CANCEL),
             (Err(Cut::Source(error)), Some(only)) if error.is_io() => only.signs.lost.cancel(),
             // What a gRPC client makes of a lost connection, and so knows to try again.
             (Err(Cut::Source(error)), None) if error.is_io() && self.protocol == Protocol::Grpc => {
-                let _ = to_client.send_trailers(grpc_failure(UNAVAILABLE, StatusCode::BAD_GATEWAY));
+                let _ = to_client.send_trailers(grpc_failure(StatusCode::BAD_GATEWAY));
             }
             (Err(Cut::Source(error)), _) => to_client.send_reset(reset_reason(&error)),
         }
@@ -216,6 +240,7 @@ impl Call {
         match (miss, backends.only()) {
             (Miss::Cancelled, _) => return attempt.end(Ending::Cancelled),
             (Miss::TimedOut, _) => return self.answer(StatusCode::GATEWAY_TIMEOUT, attempt),
+            (Miss::Forbidden, _) => return self.answer(StatusCode::FORBIDDEN, attempt),
             (Miss::Failed(error), None) if error.is_io() => {
                 return self.answer(StatusCode::BAD_GATEWAY, attempt);
             }
@@ -230,13 +255,11 @@ impl Call {
     fn answer(&mut self, status: StatusCode, mut attempt: Attempt) {
         let mut response = Response::new(());
         if self.protocol == Protocol::Grpc {
-            let code =
-                if status == StatusCode::GATEWAY_TIMEOUT { DEADLINE_EXCEEDED } else { UNAVAILABLE };
-            *response.headers_mut() = grpc_failure(code, status);
+            *response.headers_mut() = grpc_failure(status);
             response
                 .headers_mut()
                 .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-            attempt.exchange.set_grpc_status(code);
+            grpc_status(response.headers()).inspect(|code| attempt.exchange.set_grpc_status(*code));
         } else {
             *response.status_mut() = status;
         }
@@ -262,6 +285,18 @@ async fn final_response(
     }
 }
 
+fn traffic(head: &Parts) -> Traffic<'_> {
+    Traffic::Request { method: head.method.as_str(), target: head.uri.path() }
+}
+
+/// Returns when a change of the Policies refuses the request.
+async fn until_refused(meter: &Meter, head: &Parts, noted: &mut Option<Refusal>) {
+    let mut changes = Changes::of(meter.guard.as_deref());
+    while !meter.refuses(traffic(head), noted) {
+        changes.next().await;
+    }
+}
+
 async fn expiry(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => sleep_until(deadline).await,
@@ -276,34 +311,4 @@ fn reset_reason(error: &h2::Error) -> Reason {
         Some(reason) if error.is_reset() && error.is_remote() => reason,
         _ => Reason::INTERNAL_ERROR,
     }
-}
-
-/// gRPC-Web has its status in the body, and counts as plain HTTP.
-fn protocol(headers: &HeaderMap) -> Protocol {
-    let content_type = headers.get(header::CONTENT_TYPE).map(|value| value.as_bytes());
-    match content_type.and_then(|value| value.strip_prefix(b"application/grpc")) {
-        Some([] | [b'+' | b';', ..]) => Protocol::Grpc,
-        _ => Protocol::Http2,
-    }
-}
-
-fn grpc_status(headers: &HeaderMap) -> Option<u32> {
-    headers.get(GRPC_STATUS)?.to_str().ok()?.parse().ok()
-}
-
-fn status_to_retry_by(response: &Response<RecvStream>) -> u16 {
-    let is_unavailable = grpc_status(response.headers()) == Some(UNAVAILABLE);
-    if is_unavailable { StatusCode::SERVICE_UNAVAILABLE } else { response.status() }.as_u16()
-}
-
-fn grpc_failure(code: u32, cause: StatusCode) -> HeaderMap {
-    let message = match cause {
-        StatusCode::GATEWAY_TIMEOUT => "borough: the Service's timeout has passed",
-        StatusCode::BAD_GATEWAY => "borough: the connection to the endpoint was lost",
-        _ => "borough: no endpoint can be reached",
-    };
-    let mut headers = HeaderMap::new();
-    headers.insert(GRPC_STATUS, code.into());
-    headers.insert("grpc-message", HeaderValue::from_static(message));
-    headers
 }

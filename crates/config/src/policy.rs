@@ -1,0 +1,212 @@
+//! What the Policies of a pod make of one call. Proxies and `policy explain` both ask here.
+
+mod path;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::path::normal_path;
+use crate::{
+    Namespace,
+    document::{PolicyMode, PolicySpec, Route, Source},
+};
+
+/// A Policy as it counts now. A proxy that meets a field it does not know cannot read it, and refuses all.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct InForce {
+    pub name: String,
+    pub namespace: Namespace,
+    pub spec: PolicySpec,
+    /// It has no valid version, and so allows nothing.
+    pub is_broken: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Call<'a> {
+    pub caller: Caller<'a>,
+    /// The pod's own.
+    pub port: u16,
+    pub traffic: Traffic<'a>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Caller<'a> {
+    /// `peer` is the name of its Federation, and `None` for this plane.
+    Workload {
+        peer: Option<&'a str>,
+        namespace: &'a str,
+        account: &'a str,
+    },
+    Plaintext(IpAddr),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Traffic<'a> {
+    /// Whatever a connection may carry.
+    Any,
+    /// `target` is as it was sent.
+    Request { method: &'a str, target: &'a str },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Decision<'a> {
+    /// No Policy selects the pod.
+    Open,
+    /// By the rule with this index.
+    Allowed(&'a InForce, usize),
+    Refused(Refusal),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// Otherwise the call goes through, and enforcing would refuse it.
+    pub is_enforced: bool,
+}
+
+/// In the order of how far the call got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reason {
+    BrokenPolicy,
+    Caller,
+    Port,
+    NotHttp,
+    AmbiguousPath,
+    Route,
+}
+
+/// `policies` are those that select the pod. Those in audit count only if none is enforcing: beside
+/// one they could only allow more, which they must not.
+pub fn decide<'a>(policies: &'a [InForce], call: &Call<'_>) -> Decision<'a> {
+    let is_enforced = policies.iter().any(InForce::is_enforcing);
+    let mut furthest = None;
+    for policy in policies.iter().filter(|policy| policy.is_enforcing() == is_enforced) {
+        furthest = furthest.max(Some(if policy.is_broken {
+            Reason::BrokenPolicy
+        } else {
+            Reason::Caller
+        }));
+        for (index, rule) in policy.spec.allow.iter().enumerate() {
+            let reason =
+                if !rule.from.iter().any(|source| source.matches(call.caller, &policy.namespace)) {
+                    Some(Reason::Caller)
+                } else if !rule.ports.is_empty()
+                    && !rule.ports.iter().any(|port| port.get() == call.port)
+                {
+                    Some(Reason::Port)
+                } else {
+                    route_refusal(&rule.routes, call.traffic)
+                };
+            if reason.is_none() {
+                return Decision::Allowed(policy, index);
+            }
+            furthest = furthest.max(reason);
+        }
+    }
+    furthest.map_or(Decision::Open, |reason| Decision::Refused(Refusal { reason, is_enforced }))
+}
+
+fn route_refusal(routes: &[Route], traffic: Traffic<'_>) -> Option<Reason> {
+    match traffic {
+        _ if routes.is_empty() => None,
+        Traffic::Any => Some(Reason::NotHttp),
+        Traffic::Request { method, target } => match normal_path(target) {
+            Some(path) => {
+                (!routes.iter().any(|route| route.matches(method, &path))).then_some(Reason::Route)
+            }
+            None => Some(Reason::AmbiguousPath),
+        },
+    }
+}
+
+impl InForce {
+    pub fn broken(name: String, namespace: Namespace, selector: crate::document::Labels) -> Self {
+        Self {
+            name,
+            namespace,
+            spec: PolicySpec { selector, ..PolicySpec::default() },
+            is_broken: true,
+        }
+    }
+
+    pub fn is_enforcing(&self) -> bool {
+        self.spec.mode == PolicyMode::Enforce
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+}
+
+impl Source {
+    fn matches(&self, caller: Caller<'_>, home: &Namespace) -> bool {
+        match (caller, &self.plaintext) {
+            (Caller::Plaintext(address), Some(network)) => {
+                network.0.contains(&address.to_canonical())
+            }
+            (Caller::Workload { peer, namespace, account }, None) => {
+                let wanted = self.namespace.as_ref().or(self.peer.is_none().then_some(home));
+                self.peer.as_ref().map(|it| it.as_str()) == peer
+                    && wanted.is_none_or(|it| it.as_str() == namespace)
+                    && self.service_account.as_ref().is_none_or(|it| it.as_str() == account)
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Route {
+    fn matches(&self, method: &str, path: &str) -> bool {
+        let is_under = |prefix: &str| {
+            path.strip_prefix(prefix).is_some_and(|rest| {
+                prefix.ends_with('/') || rest.is_empty() || rest.starts_with('/')
+            })
+        };
+        (self.methods.is_empty() || self.methods.iter().any(|it| it.0 == method))
+            && self.path.as_ref().is_none_or(|it| it.normal == path)
+            && self.path_prefix.as_ref().is_none_or(|it| is_under(&it.normal))
+    }
+}
+
+impl Reason {
+    pub const ALL: [Self; 6] = [
+        Self::BrokenPolicy,
+        Self::Caller,
+        Self::Port,
+        Self::NotHttp,
+        Self::AmbiguousPath,
+        Self::Route,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::BrokenPolicy => "broken-policy",
+            Self::Caller => "caller",
+            Self::Port => "port",
+            Self::NotHttp => "not-http",
+            Self::AmbiguousPath => "ambiguous-path",
+            Self::Route => "route",
+        }
+    }
+
+    pub fn named(word: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|reason| reason.as_str() == word)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::BrokenPolicy => "its Policy is invalid, and has no earlier version",
+            Self::Caller => "no rule lists the caller",
+            Self::Port => "no rule lists the caller for this port",
+            Self::NotHttp => "the caller may send only the HTTP requests of some routes",
+            Self::AmbiguousPath => "the path could be read in two ways",
+            Self::Route => "no route of the caller's has this method and path",
+        })
+    }
+}

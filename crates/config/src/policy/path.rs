@@ -1,0 +1,47 @@
+//! The one reading of a request's path that routes are matched against.
+//!
+//! The app gets the path as it was sent. So one that some server would resolve to another place is
+//! not tidied, but has no reading at all.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+/// What Unicode normalisation, or a Windows code page, turns into a dot or a slash.
+const LOOKALIKES: [char; 12] = [
+    '\u{2024}', '\u{2025}', '\u{2026}', '\u{2044}', '\u{2215}', '\u{2216}', '\u{fe30}', '\u{fe52}',
+    '\u{fe68}', '\u{ff0e}', '\u{ff0f}', '\u{ff3c}',
+];
+
+/// With no query, and with its escapes decoded. `None` if it is ambiguous.
+pub fn normal_path(target: &str) -> Option<Cow<'_, str>> {
+    let sent = target
+        .split('?')
+        .next()
+        .filter(|path| path.starts_with('/') && !path.contains(['#', ' ']))?;
+    let path = percent_decode_str(sent).decode_utf8().ok()?;
+    let is_plain = escapes(sent).all(|is_whole| is_whole)
+        // A second decoding would change it.
+        && !escapes(&path).any(|is_whole| is_whole)
+        && !path.contains("%u")
+        && path.matches('/').count() == sent.matches('/').count()
+        && !path.contains("//")
+        && !path.contains(|it: char| it.is_control() || it == '\\' || LOOKALIKES.contains(&it))
+        && !path.split('/').any(may_leave);
+    is_plain.then_some(path)
+}
+
+/// For each `%`, whether two hex digits follow.
+fn escapes(text: &str) -> impl Iterator<Item = bool> {
+    text.split('%').skip(1).map(|rest| {
+        rest.as_bytes()
+            .first_chunk::<2>()
+            .is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
+    })
+}
+
+/// Servers drop parameters and spaces from a segment before they look for dots in it.
+fn may_leave(segment: &str) -> bool {
+    let name = segment.split([';', '?', '#']).next().unwrap_or_default();
+    name.contains('.') && name.chars().all(|it| it == '.' || it == '+' || it.is_whitespace())
+}

@@ -1,0 +1,60 @@
+//! The NetworkPolicy that stands behind a Policy, for calls that would go round the proxy.
+
+use std::collections::BTreeSet;
+
+use borough_config::{document::Carrier, policy::InForce, ports};
+use serde_json::{Value, json};
+
+/// It lets in the tunnel from the listed namespaces, and the listed plaintext. `None` for a Policy in
+/// audit, which must change no verdict.
+pub fn network_policy(policy: &InForce) -> Option<Value> {
+    let tcp = |port: u16| json!({"protocol": "TCP", "port": port});
+    let meshed = policy
+        .spec
+        .allow
+        .iter()
+        .flat_map(|rule| &rule.from)
+        .filter(|source| source.plaintext.is_none());
+    let namespaces: BTreeSet<_> = meshed
+        .clone()
+        .map(|source| source.namespace.as_ref().unwrap_or(&policy.namespace))
+        .collect();
+
+    let mut ingress = Vec::new();
+    if meshed.clone().any(|source| source.peer.is_some()) {
+        // A peer may be in another cluster.
+        ingress.push(json!({"ports": [tcp(ports::TUNNEL)]}));
+    } else if !namespaces.is_empty() {
+        let from = namespaces.iter().map(|name| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}));
+        ingress.push(json!({"from": Value::from_iter(from), "ports": [tcp(ports::TUNNEL)]}));
+    }
+    for rule in &policy.spec.allow {
+        let from: Vec<_> = rule
+            .from
+            .iter()
+            .filter_map(|source| Some(json!({"ipBlock": {"cidr": source.plaintext?}})))
+            .collect();
+        let listed: Vec<_> = rule.ports.iter().map(|port| tcp(port.get())).collect();
+        let ports = if listed.is_empty() { json!([{"protocol": "TCP"}]) } else { listed.into() };
+        ingress.extend((!from.is_empty()).then(|| json!({"from": from, "ports": ports})));
+    }
+    // The mesh leaves these alone, and so does its fence.
+    ingress.push(json!({"ports": [{"protocol": "UDP"}, {"protocol": "SCTP"}]}));
+
+    let selector = &policy.spec.selector;
+    let selector =
+        if selector.is_empty() { every_app_pod() } else { json!({"matchLabels": selector}) };
+    policy.is_enforcing().then(|| {
+        json!({
+            "apiVersion": "networking.k8s.io/v1",
+            "kind": "NetworkPolicy",
+            "metadata": {"name": Carrier::of_policy(&policy.name).to_string(), "namespace": policy.namespace},
+            "spec": {"podSelector": selector, "policyTypes": ["Ingress"], "ingress": ingress},
+        })
+    })
+}
+
+/// A plane may run in the namespace, and its proxies must still reach it.
+fn every_app_pod() -> Value {
+    json!({"matchExpressions": [{"key": borough_config::keys::ROLE, "operator": "DoesNotExist"}]})
+}

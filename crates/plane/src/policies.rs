@@ -1,0 +1,231 @@
+//! A member's Policies, as they count. Their last valid versions are stored in that member, so that
+//! a restart opens nothing and no member can use up another's room.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use borough_cluster::{
+    Agent, ClusterError,
+    model::{ConfigMap, Snapshot, set_error},
+};
+use borough_config::{
+    Namespace,
+    document::{Carrier, Document, Flaw, Kind, Labels, PolicySpec},
+    policy::InForce,
+};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::documents::{Rejection, Verdict};
+
+const VERSION: u32 = 1;
+/// Of all valid Policies of a namespace, as JSON. A ConfigMap holds 1 MiB.
+const MAX_BYTES: usize = 512 << 10;
+const RETRY: Duration = Duration::from_secs(2);
+/// How soon a ConfigMap that someone emptied is filled again.
+const MEND_INTERVAL: Duration = Duration::from_secs(60);
+
+/// One for each ConfigMap that is named as a Policy's.
+pub(crate) type Policies = Vec<Judged>;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Judged {
+    pub(crate) in_force: InForce,
+    pub(crate) json: String,
+    pub(crate) verdict: Verdict,
+}
+
+/// By the UID of the ConfigMap, so that deleting one always ends it.
+type Records = BTreeMap<String, PolicySpec>;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    policies: Records,
+}
+
+/// What cannot be read counts as no earlier version, which closes and never opens.
+pub(crate) async fn keep_in_force(
+    namespace: &Namespace,
+    agent: &dyn Agent,
+    snapshot: &watch::Sender<Snapshot>,
+    publisher: &watch::Sender<Option<Arc<Policies>>>,
+) -> ! {
+    let (mut snapshots, mut records, mut has_read) = (snapshot.subscribe(), Records::new(), false);
+    loop {
+        let stored = if has_read { None } else { Some(agent.read_policies().await) };
+        if let Some(Ok(text)) = &stored {
+            records = text
+                .as_deref()
+                .and_then(decode)
+                .unwrap_or_default()
+                .into_iter()
+                .chain(records)
+                .collect();
+            has_read = true;
+        }
+        let listed =
+            snapshots.wait_for(|it| it.config_maps.is_some()).await.map(|it| policy_maps(&it));
+        let config_maps = listed.expect("the member's work holds the sender");
+        let judged = judge(namespace, &config_maps, &mut records);
+        publisher.send_replace(Some(Arc::new(judged)));
+
+        let failure = match stored {
+            Some(Err(error)) => Some(error),
+            _ => store(agent, &records).await.err(),
+        };
+        let pause = if failure.is_some() { RETRY } else { MEND_INTERVAL };
+        set_error(snapshot, "policies", failure.map(|error| error.to_string()));
+        let _ =
+            tokio::time::timeout(pause, snapshots.wait_for(|it| policy_maps(it) != config_maps))
+                .await;
+    }
+}
+
+pub(crate) fn selecting<'a>(
+    policies: &'a Policies,
+    labels: &'a Labels,
+) -> impl Iterator<Item = &'a Judged> + Clone {
+    policies.iter().filter(|it| it.in_force.spec.selects(labels))
+}
+
+/// The oldest first.
+fn policy_maps(snapshot: &Snapshot) -> Vec<Arc<ConfigMap>> {
+    let all = snapshot.config_maps.iter().flat_map(BTreeMap::values);
+    let mut found = Vec::from_iter(
+        all.filter(|it| Carrier::of_config_map(&it.name).is_some_and(|it| it.kind == Kind::Policy))
+            .cloned(),
+    );
+    found.sort_by_key(|config_map| config_map.created);
+    found
+}
+
+fn judge(namespace: &Namespace, config_maps: &[Arc<ConfigMap>], records: &mut Records) -> Policies {
+    records.retain(|uid, _| config_maps.iter().any(|config_map| config_map.uid == *uid));
+    let size = |spec: &PolicySpec| serde_json::json!(spec).to_string().len();
+    let mut bytes: usize = records.values().map(size).sum();
+    let judged = config_maps.iter().filter_map(|config_map| {
+        let (carrier, text) =
+            (Carrier::of_config_map(&config_map.name)?, config_map.document.as_deref());
+        let outcome = read(namespace, &carrier, text).and_then(|spec| {
+            let with_it = bytes - records.get(&config_map.uid).map_or(0, size) + size(&spec);
+            if with_it > MAX_BYTES {
+                return Err(Flaw::new(
+                    &[],
+                    format!("the Policies of a namespace may have {} KiB in all", MAX_BYTES >> 10),
+                ));
+            }
+            bytes = with_it;
+            records.insert(config_map.uid.clone(), spec);
+            Ok(())
+        });
+        let (name, namespace) = (carrier.name, namespace.clone());
+        let in_force = match records.get(&config_map.uid) {
+            Some(spec) => InForce { name, namespace, spec: spec.clone(), is_broken: false },
+            None => InForce::broken(name, namespace, borough_manifest::target_of_broken(text)),
+        };
+        let rejection = outcome
+            .err()
+            .map(|flaw| Rejection { cause: flaw.to_string(), keeps_earlier: !in_force.is_broken });
+        Some(Judged {
+            json: in_force.to_json(),
+            in_force,
+            verdict: Verdict { config_map: config_map.clone(), rejection },
+        })
+    });
+    judged.collect()
+}
+
+fn read(namespace: &Namespace, carrier: &Carrier, text: Option<&str>) -> Result<PolicySpec, Flaw> {
+    match borough_manifest::read_carried(carrier, text)? {
+        Document::Policy(policy)
+            if policy.metadata.namespace.as_ref().is_none_or(|own| own == namespace) =>
+        {
+            Ok(policy.spec)
+        }
+        _ => Err(Flaw::new(&["metadata", "namespace"], format!("its ConfigMap is in {namespace}"))),
+    }
+}
+
+async fn store(agent: &dyn Agent, records: &Records) -> Result<(), ClusterError> {
+    let stored = agent.read_policies().await?;
+    if stored.as_deref().map_or(Some(Records::new()), decode).as_ref() == Some(records) {
+        return Ok(());
+    }
+    agent
+        .write_policies(
+            &serde_json::json!(Stored { version: VERSION, policies: records.clone() }).to_string(),
+        )
+        .await
+}
+
+fn decode(text: &str) -> Option<Records> {
+    serde_json::from_str(text)
+        .ok()
+        .filter(|stored: &Stored| stored.version == VERSION)
+        .map(|stored| stored.policies)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VALID: &str = "{selector: {app: api}, allow: [{from: [{namespace: shop}]}]}";
+
+    fn config_map(uid: &str, spec: &str) -> Arc<ConfigMap> {
+        let document = format!(
+            "{{apiVersion: borough.mesh/v1, kind: Policy, metadata: {{name: api}}, spec: {spec}}}"
+        );
+        Arc::new(ConfigMap {
+            name: "borough.policy.api".into(),
+            uid: uid.into(),
+            created: 0,
+            document: Some(document),
+        })
+    }
+
+    /// Whether it is rejected, and how many labels and rules are in force.
+    fn outcome(uid: &str, spec: &str, records: &mut Records) -> (bool, usize, usize) {
+        let Judged { in_force, verdict, .. } =
+            judge(&"shop".parse().unwrap(), &[config_map(uid, spec)], records).remove(0);
+        assert!(in_force.is_enforcing());
+        (verdict.rejection.is_some(), in_force.spec.selector.len(), in_force.spec.allow.len())
+    }
+
+    #[test]
+    fn a_broken_policy_keeps_its_last_version_or_closes_its_target_or_the_namespace() {
+        let (mut records, misspelt) =
+            (Records::new(), "{selector: {app: api}, mode: audit, alow: []}");
+        assert_eq!(outcome("1", VALID, &mut records), (false, 1, 1));
+        assert_eq!(outcome("1", misspelt, &mut records), (true, 1, 1));
+        assert_eq!(outcome("2", misspelt, &mut records), (true, 1, 0));
+        for unreadable in
+            ["{selector: {app: [api]}}", "{selector: {app: 'a b'}}", "{selector: {app: api"]
+        {
+            assert_eq!(outcome("2", unreadable, &mut records), (true, 0, 0));
+        }
+        assert!(records.is_empty());
+    }
+
+    #[test]
+    fn past_the_limit_the_newest_policies_close_their_targets() {
+        let rules =
+            format!("{{from: [{{namespace: shop}}], routes: [{{path: /{}}}]}},", "a".repeat(1000))
+                .repeat(50);
+        let config_maps = Vec::from_iter((0..12).map(|uid| {
+            config_map(&uid.to_string(), &format!("{{selector: {{}}, allow: [{rules}]}}"))
+        }));
+        let judged = judge(&"shop".parse().unwrap(), &config_maps, &mut Records::new());
+        assert_eq!(judged.iter().position(|it| it.in_force.is_broken), Some(9));
+    }
+
+    #[test]
+    fn version_1_opens_whole_and_a_later_one_is_not_read() {
+        let stored = r#"{"version":1,"policies":{"u":{"selector":{"app":"api"},"mode":"audit","allow":[{"from":[{"peer":"east","namespace":"shop","serviceAccount":"web"},{"plaintext":"10.0.0.0/8"}],"ports":[80],"routes":[{"methods":["GET"],"path":"/a"},{"pathPrefix":"/b"}]}]}}}"#;
+        assert_eq!(
+            serde_json::to_string(&Stored { version: 1, policies: decode(stored).unwrap() })
+                .unwrap(),
+            stored
+        );
+        assert_eq!(decode(&stored.replacen('1', "2", 1)), None);
+    }
+}

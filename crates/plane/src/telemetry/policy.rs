@@ -1,0 +1,101 @@
+//! What `borough policy` asks of the plane.
+
+use borough_api::v1::{
+    GuardedPod, PodExport, PoliciesRequest, PoliciesResponse, ProxyHealth, SuggestRequest,
+    SuggestResponse, policy_service_server::PolicyService, port_coverage::State,
+};
+use borough_config::{Namespace, ServiceKey};
+use tonic::{Request, Response, Status};
+
+use super::{Telemetry, party::Party, series, suggest::suggest};
+use crate::{
+    access::Call,
+    directory::{Directory, PodEntry},
+    policies::Policies,
+};
+
+#[tonic::async_trait]
+impl PolicyService for Telemetry {
+    async fn policies(
+        &self,
+        request: Request<PoliciesRequest>,
+    ) -> Result<Response<PoliciesResponse>, Status> {
+        let permit =
+            self.gate.admit_stat(&Call::of(&request), &request.get_ref().namespace).await?;
+        let directory = self.directory();
+        let (policies, proxies) =
+            (in_force(&directory, permit.namespace())?, self.store.proxies(&permit, &directory));
+        let pods = directory
+            .pods_in(permit.namespace())
+            .filter(|entry| !entry.pod.finished && !entry.is_boroughs());
+        Ok(Response::new(PoliciesResponse {
+            policies: policies.iter().map(|it| it.json.clone()).collect(),
+            pods: pods.map(|entry| guarded(entry, &directory, &proxies)).collect(),
+            members: directory.namespaces().map(ToString::to_string).collect(),
+        }))
+    }
+
+    async fn suggest(
+        &self,
+        request: Request<SuggestRequest>,
+    ) -> Result<Response<SuggestResponse>, Status> {
+        let permit =
+            self.gate.admit_stat(&Call::of(&request), &request.get_ref().namespace).await?;
+        let (request, directory) = (request.into_inner(), self.directory());
+        let figures =
+            self.store.read(&permit, &directory, series::window(request.window)?, self.store.now());
+        suggest(&figures, &directory, in_force(&directory, permit.namespace())?, request.target)
+            .map(Response::new)
+    }
+}
+
+fn in_force<'a>(directory: &'a Directory, namespace: &Namespace) -> Result<&'a Policies, Status> {
+    let policies = directory.member(namespace).and_then(|member| member.policies.as_deref());
+    policies.ok_or_else(|| {
+        Status::failed_precondition(format!(
+            "the plane has not read the Policies of {namespace}; see `borough check`"
+        ))
+    })
+}
+
+fn guarded(entry: &PodEntry, directory: &Directory, proxies: &[ProxyHealth]) -> GuardedPod {
+    let (pod, mut local) = (&entry.pod, directory.local_pod(entry));
+    let exports = directory.peers().filter_map(|(name, peer, _)| {
+        let ports = local.exports.remove(peer.spec.trust_domain.as_str())?.ports;
+        Some(PodExport {
+            peer: name.to_string(),
+            namespaces: peer.trusted.iter().map(ToString::to_string).collect(),
+            ports,
+        })
+    });
+    let coverage = proxies
+        .iter()
+        .filter(|proxy| proxy.pod == pod.name)
+        .flat_map(|proxy| &proxy.coverage)
+        .flat_map(|it| &it.ports);
+    GuardedPod {
+        name: pod.name.clone(),
+        workload: Party::of_pod(entry, None).workload_resource(),
+        service_account: pod.account.name.to_string(),
+        address: pod.address.map(|address| address.to_string()).unwrap_or_default(),
+        is_meshed: entry.has_live_proxy(),
+        exports: exports.collect(),
+        services: local
+            .services
+            .iter()
+            .filter_map(|key| Some(ServiceKey::split(key)?.name.to_owned()))
+            .collect(),
+        policies: directory
+            .policies_of(entry)
+            .into_iter()
+            .flatten()
+            .map(|it| it.in_force.name.clone())
+            .collect(),
+        ports: local.open_ports,
+        opens_any_port: pod.is_redirected,
+        uncovered_ports: coverage
+            .filter(|it| matches!(it.state(), State::Open | State::OpenAtAddress))
+            .map(|it| it.port)
+            .collect(),
+    }
+}

@@ -1,0 +1,250 @@
+//! Writes the least Policies that allow what was observed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    num::NonZeroU16,
+};
+
+use borough_api::v1::{Direction, Resource, SuggestResponse};
+use borough_config::{
+    PolicyName,
+    document::{Body, Cidr, Document, Labels, PolicyMode, PolicySpec, Rule, Source},
+};
+use tonic::Status;
+
+use super::{
+    party::Place,
+    selector::Scope,
+    store::{Figures, Key},
+};
+use crate::{
+    directory::{Directory, PodEntry},
+    policies::Policies,
+};
+
+/// Those that name an app, and so outlast its next release.
+const NAMING_LABELS: [&str; 5] = [
+    "app",
+    "k8s-app",
+    "app.kubernetes.io/name",
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/component",
+];
+/// Parts of the keys of labels that a rollout, or the next run, changes.
+const FLEETING: [&str; 9] = [
+    "hash",
+    "generation",
+    "pod-name",
+    "index",
+    "job-name",
+    "controller-uid",
+    "version",
+    "chart",
+    "borough.mesh/",
+];
+/// As many as one rule can list.
+const MAX_SOURCES: usize = 100;
+
+pub(super) fn suggest(
+    figures: &Figures<'_>,
+    directory: &Directory,
+    policies: &Policies,
+    target: Option<Resource>,
+) -> Result<SuggestResponse, Status> {
+    let Scope { target, .. } = Scope::new(&figures.namespace, target, None)?;
+    target.must_exist(directory)?;
+    let mut workloads = BTreeMap::<_, Vec<&PodEntry>>::new();
+    for entry in directory
+        .pods_in(&figures.namespace)
+        .filter(|entry| !entry.pod.finished && !entry.is_boroughs())
+    {
+        workloads
+            .entry((&entry.pod.workload.name, &entry.pod.workload.kind))
+            .or_default()
+            .push(entry);
+    }
+    // A document in audit that took the name of an enforcing one would end that.
+    let mut taken: BTreeSet<_> = policies
+        .iter()
+        .filter(|it| it.in_force.is_enforcing())
+        .map(|it| it.in_force.name.clone())
+        .collect();
+    let mut response =
+        SuggestResponse { window: figures.covered.try_into().ok(), ..SuggestResponse::default() };
+
+    for ((name, kind), pods) in
+        workloads.iter().filter(|(_, pods)| pods.iter().any(|pod| target.matches_pod(pod)))
+    {
+        let others = Vec::from_iter(
+            workloads
+                .values()
+                .flatten()
+                .copied()
+                .filter(|other| other.pod.workload != pods[0].pod.workload),
+        );
+        let mut note = |text: &str| response.notes.push(format!("{kind} {name} {text}"));
+        let selector = selector(pods, &others);
+        if !pods.iter().any(|pod| pod.has_live_proxy()) {
+            note("has no proxy, and gets no Policy");
+        } else if pods.iter().any(|pod| directory.is_guarded(pod)) {
+            note("has an enforcing Policy already, and gets no other");
+        } else if let Some((selector, name)) = selector.zip(free_name(name, &taken)) {
+            let allow = rules(figures, pods, &mut note);
+            taken.insert(name.to_string());
+            let spec = PolicySpec { selector, mode: PolicyMode::Audit, allow };
+            response.documents.push(Document::Policy(Body::new(name, spec)).to_value().to_string());
+        } else {
+            note("has no lasting label that tells its pods from others, and gets no Policy");
+        }
+    }
+    Ok(response)
+}
+
+fn selector(pods: &[&PodEntry], others: &[&PodEntry]) -> Option<Labels> {
+    let mut shared = pods.first()?.pod.labels.clone();
+    shared.retain(|key, value| {
+        !FLEETING.iter().any(|part| key.contains(part))
+            && pods.iter().all(|it| it.pod.labels.get(key) == Some(value))
+    });
+    let naming = shared
+        .clone()
+        .into_iter()
+        .filter(|(key, _)| NAMING_LABELS.contains(&key.as_str()))
+        .collect();
+    let has = |other: &PodEntry, labels: &Labels| {
+        labels.iter().all(|(key, value)| other.pod.labels.get(key) == Some(value))
+    };
+    let is_own =
+        |labels: &Labels| !labels.is_empty() && !others.iter().any(|other| has(other, labels));
+    // Releases of one app, such as `reviews-v1` and `reviews-v2`, differ in nothing else.
+    let mut versioned = shared.clone();
+    let version = pods[0]
+        .pod
+        .labels
+        .get_key_value("version")
+        .filter(|(key, value)| pods.iter().all(|it| it.pod.labels.get(*key) == Some(value)));
+    versioned.extend(version.map(|(key, value)| (key.clone(), value.clone())));
+    [naming, shared, versioned].into_iter().find(is_own)
+}
+
+fn free_name(workload: &str, taken: &BTreeSet<String>) -> Option<PolicyName> {
+    let stem = workload[..workload.floor_char_boundary(58)].replace('.', "-");
+    let stem = stem.trim_end_matches('-');
+    [stem.to_owned()]
+        .into_iter()
+        .chain((2..).map(|number| format!("{stem}-{number}")))
+        .find(|name| !taken.contains(name))?
+        .parse()
+        .ok()
+}
+
+/// One rule for all the callers that used the same ports.
+fn rules(figures: &Figures<'_>, pods: &[&PodEntry], mut note: impl FnMut(&str)) -> Vec<Rule> {
+    let (mut ports_by_source, mut is_partial) =
+        (BTreeMap::<Source, BTreeSet<NonZeroU16>>::new(), false);
+    for (entry, key, tally) in &figures.observations {
+        if key.direction == Direction::Inbound
+            && tally.has_calls()
+            && entry.pod.workload == pods[0].pod.workload
+        {
+            let sources = key
+                .port
+                .map(|port| (port, sources(key)))
+                .filter(|(_, sources)| !sources.is_empty());
+            is_partial |= sources.is_none();
+            for (port, source) in sources
+                .into_iter()
+                .flat_map(|(port, sources)| sources.into_iter().map(move |it| (port, it)))
+            {
+                ports_by_source.entry(source).or_default().insert(port);
+            }
+        }
+    }
+    if is_partial {
+        note("had calls that cannot be written as a rule; audit will show them");
+    } else if ports_by_source.is_empty() {
+        note("received no call, so its Policy allows none");
+    }
+    if ports_by_source.keys().any(|source| source.plaintext.is_some()) {
+        note(
+            "was called in plaintext. Those addresses change with their pods: widen them, or mesh the callers",
+        );
+    }
+    let mut sources_by_ports = BTreeMap::<_, Vec<_>>::new();
+    for (source, ports) in ports_by_source {
+        sources_by_ports.entry(Vec::from_iter(ports)).or_default().push(source);
+    }
+    let rules = sources_by_ports.iter().flat_map(|(ports, from)| {
+        from.chunks(MAX_SOURCES).map(|from| Rule {
+            from: from.to_vec(),
+            ports: ports.clone(),
+            routes: Vec::new(),
+        })
+    });
+    rules.collect()
+}
+
+fn sources(Key { peer, address, .. }: &Key) -> Vec<Source> {
+    let plaintext = |network: Cidr| Source { plaintext: Some(network), ..Source::default() };
+    let workload = || {
+        let (namespace, service_account) =
+            (peer.namespace.clone(), Some(peer.account()?.parse().ok()?));
+        // A peer that is no longer federated is known by its trust domain, which is no name.
+        Some(Source {
+            peer: peer.peer_name().map(str::parse).transpose().ok()?,
+            namespace,
+            service_account,
+            plaintext: None,
+        })
+    };
+    match (address, &peer.place) {
+        _ if peer.identity.is_some() => workload().into_iter().collect(),
+        (Some(address), _) => vec![plaintext(Cidr(IpAddr::into(*address)))],
+        (None, Some(Place::Outside(None))) => {
+            ["0.0.0.0/0", "::/0"].iter().filter_map(|all| all.parse().ok()).map(plaintext).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::directory::fixtures::*;
+
+    #[test]
+    fn a_selector_has_the_fewest_lasting_labels_that_select_no_other_workload() {
+        let chosen = |own: &str, other: &str| {
+            let labelled = |name, labels: &str| borough_cluster::model::Pod {
+                labels: labels
+                    .split(' ')
+                    .map(|label| {
+                        label
+                            .split_once('=')
+                            .map(|(key, value)| (key.into(), value.into()))
+                            .unwrap()
+                    })
+                    .collect(),
+                ..pod(name)
+            };
+            let directory =
+                directory(vec![labelled("a-1", own), labelled("b-1", other)], vec![], vec![]);
+            let pods = Vec::from_iter(directory.pods());
+            selector(&pods[..1], &pods[1..])
+                .map(|labels| Vec::from_iter(labels.into_keys()).join(" "))
+        };
+        assert_eq!(chosen("app=a tier=web pod-template-hash=1", "app=b").unwrap(), "app");
+        assert_eq!(chosen("app=a tier=web version=1", "app=a tier=db").unwrap(), "app tier");
+        assert_eq!(chosen("app=a version=1", "app=a version=2").unwrap(), "app version");
+        assert_eq!(chosen("app=a pod-template-hash=1", "app=a"), None);
+    }
+
+    #[test]
+    fn a_name_that_is_taken_or_no_label_is_changed() {
+        assert_eq!(
+            free_name("api.v1", &["api-v1".to_owned()].into()).unwrap().as_str(),
+            "api-v1-2"
+        );
+    }
+}

@@ -1,0 +1,151 @@
+//! Tells the kubelet's probes from other plaintext. A header would prove nothing, and the node's
+//! address alone too little, as NodePort traffic comes from there too. So a probe needs that address
+//! and a request that the pod declares.
+
+use std::{
+    collections::VecDeque,
+    fs,
+    net::{IpAddr, Ipv4Addr},
+};
+
+use borough_api::v1::{PodPolicy, Probe};
+use borough_config::policy::{Traffic, normal_path};
+use http::Uri;
+
+use crate::Config;
+
+const MAX_REDIRECTS: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Kubelet {
+    gateways: Vec<IpAddr>,
+    node: Vec<IpAddr>,
+    /// Some networks give it yet another address. The first to probe the proxy is taken for that,
+    /// unless one of the above turns out to probe it.
+    first_prober: Option<IpAddr>,
+    probes: Vec<Probe>,
+    redirects: VecDeque<Probe>,
+}
+
+impl Kubelet {
+    pub(super) fn new(config: &Config) -> Self {
+        let routes =
+            config.owns_network.then(|| fs::read_to_string("/proc/net/route").ok()).flatten();
+        Self { gateways: gateways(&routes.unwrap_or_default()), ..Self::default() }
+    }
+
+    pub(super) fn follow(&mut self, policy: &PodPolicy) {
+        self.node =
+            policy.node_addresses.iter().filter_map(|address| address.parse().ok()).collect();
+        self.probes.clone_from(&policy.probes);
+    }
+
+    pub(super) fn note_prober(&mut self, address: IpAddr) {
+        if self.first_prober.is_none() || self.is_of_node(address) {
+            self.first_prober = Some(address);
+        }
+    }
+
+    pub(super) fn is_at(&self, address: IpAddr) -> bool {
+        self.is_of_node(address) || self.first_prober == Some(address)
+    }
+
+    pub(super) fn sends_requests_to(&self, port: u16) -> bool {
+        self.probes.iter().any(|probe| probe.port == u32::from(port))
+    }
+
+    pub(super) fn sends(&self, port: u16, traffic: Traffic<'_>) -> bool {
+        self.probes.iter().chain(&self.redirects).filter(|probe| probe.port == u32::from(port)).any(
+            |probe| match traffic {
+                Traffic::Any => probe.method.is_empty(),
+                Traffic::Request { method, target } => {
+                    probe.method == method && is_same_path(&probe.path, target)
+                }
+            },
+        )
+    }
+
+    pub(super) fn note_redirect(&mut self, port: u16, request: Traffic<'_>, location: &str) {
+        let Traffic::Request { target, .. } = request else { return };
+        let path = match location.parse::<Uri>() {
+            Ok(uri) if uri.scheme().is_some() || location.starts_with('/') => uri.path().to_owned(),
+            _ => format!(
+                "{}/{}",
+                without_query(target).rsplit_once('/').unwrap_or_default().0,
+                location.trim_start_matches("./")
+            ),
+        };
+        if self.sends(port, request)
+            && !self.sends(port, Traffic::Request { method: "GET", target: &path })
+        {
+            self.redirects.push_front(Probe { port: port.into(), method: "GET".into(), path });
+            self.redirects.truncate(MAX_REDIRECTS);
+        }
+    }
+
+    fn is_of_node(&self, address: IpAddr) -> bool {
+        self.node.contains(&address) || self.gateways.contains(&address)
+    }
+}
+
+fn is_same_path(declared: &str, sent: &str) -> bool {
+    without_query(declared) == without_query(sent)
+        || normal_path(declared).is_some_and(|path| Some(path) == normal_path(sent))
+}
+
+fn without_query(target: &str) -> &str {
+    target.split('?').next().unwrap_or_default()
+}
+
+/// Of the default routes in `/proc/net/route`.
+fn gateways(routes: &str) -> Vec<IpAddr> {
+    let gateways = routes.lines().filter_map(|line| {
+        match line.split_whitespace().take(3).collect::<Vec<_>>()[..] {
+            [_, "00000000", gateway] => {
+                Some(Ipv4Addr::from(u32::from_str_radix(gateway, 16).ok()?.to_ne_bytes()).into())
+            }
+            _ => None,
+        }
+    });
+    gateways.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stranger_that_probes_first_is_believed_only_until_the_node_does() {
+        let routes = "Iface\tDestination\tGateway\neth0\t00000000\t0100F40A\t0003\neth0\t0000F40A\t00000000\t0001\n";
+        let mut kubelet = Kubelet { gateways: gateways(routes), ..Kubelet::default() };
+        let [gateway, first, later] = [1, 2, 3].map(|host| IpAddr::from([10, 244, 0, host]));
+        for (prober, expected) in [
+            (first, [true, true, false]),
+            (later, [true, true, false]),
+            (gateway, [true, false, false]),
+        ] {
+            kubelet.note_prober(prober);
+            assert_eq!([gateway, first, later].map(|address| kubelet.is_at(address)), expected);
+        }
+    }
+
+    #[test]
+    fn a_probe_leads_on_to_where_the_app_sends_it_and_another_request_does_not() {
+        let get = |target| Traffic::Request { method: "GET", target };
+        let mut kubelet = Kubelet {
+            probes: vec![Probe { port: 80, method: "GET".into(), path: "/a/up?full".into() }],
+            ..Kubelet::default()
+        };
+        for (from, location) in
+            [("/a/up", "login?next=1"), ("/a/login", "http://10.0.0.1/b"), ("/other", "/admin")]
+        {
+            kubelet.note_redirect(80, get(from), location);
+        }
+        assert_eq!(
+            ["/a/login?next=1", "/b", "/admin", "/a/up/x"]
+                .map(|target| kubelet.sends(80, get(target))),
+            [true, true, false, false]
+        );
+        assert!(!kubelet.sends(81, get("/b")) && !kubelet.sends(80, Traffic::Any));
+    }
+}

@@ -1,0 +1,132 @@
+//! `borough policy`.
+
+mod explain;
+
+use std::{
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, ensure};
+use borough_api::v1::{PoliciesResponse, SuggestRequest};
+use borough_config::{document::Document, policy::InForce};
+use borough_manifest::Entry;
+
+use super::documents::namespace_of;
+use crate::{
+    input, output,
+    resource::Target,
+    scope::{Access, Scope},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print, in audit mode, the least Policies that allow the calls that were seen
+    #[command(after_help = "Example:
+  borough policy suggest deploy/api > policy.yaml
+  borough render policy.yaml | kubectl apply -f -")]
+    Suggest {
+        #[command(flatten)]
+        target: Target,
+        /// How far back to look, from 5s to 1h
+        #[arg(short = 't', long, value_parser = humantime::parse_duration, default_value = "1h", value_name = "DURATION")]
+        window: Duration,
+        #[command(flatten)]
+        access: Access,
+    },
+    /// Say whether one workload may call another, and by which rule
+    Explain(explain::Args),
+    /// Print the NetworkPolicies that match the enforcing Policies, for `kubectl apply`
+    Network {
+        /// Files with Policies; - is standard input [default: the Policies that are in force]
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        access: Access,
+    },
+}
+
+impl Command {
+    pub async fn run(self, scope: &Scope) -> Result<ExitCode> {
+        match self {
+            Self::Explain(args) => return args.run(scope).await,
+            Self::Suggest { target, window, access } => {
+                let request = SuggestRequest {
+                    target: target.into_resource()?,
+                    window: Some(window.try_into()?),
+                    ..Default::default()
+                };
+                let suggested = access.connect(scope).await?.client.suggest(request).await?;
+                let seconds = suggested.window.unwrap_or_default().seconds.unsigned_abs();
+                let covered = humantime::format_duration(Duration::from_secs(seconds));
+                output::note(&format!(
+                    "These allow the calls of the last {covered}, to the pods that run now. Audit shows the rarer ones."
+                ));
+                suggested.notes.iter().for_each(|note| output::note(note));
+                let documents = suggested
+                    .documents
+                    .iter()
+                    .map(|json| serde_json::from_str(json))
+                    .collect::<Result<Vec<_>, _>>()?;
+                ensure!(!documents.is_empty(), "there is no Policy to suggest");
+                output::objects(scope.output, &documents)?;
+            }
+            Self::Network { files, access } => {
+                let policies = match files.is_empty() {
+                    true => in_force(&access.connect(scope).await?.client.policies().await?)?,
+                    false => read(&files, scope)?,
+                };
+                if let Some(broken) = policies.iter().find(|policy| policy.is_broken) {
+                    anyhow::bail!(
+                        "the Policy {} is invalid; `borough check` says why",
+                        broken.name
+                    );
+                }
+                for audited in policies.iter().filter(|policy| !policy.is_enforcing()) {
+                    output::note(&format!(
+                        "The Policy {} is in audit, and gets no NetworkPolicy.",
+                        audited.name
+                    ));
+                }
+                let objects =
+                    Vec::from_iter(policies.iter().filter_map(borough_manifest::network_policy));
+                ensure!(!objects.is_empty(), "there is no enforcing Policy");
+                output::objects(scope.output, &objects)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub fn in_force(response: &PoliciesResponse) -> Result<Vec<InForce>> {
+    let policies =
+        response.policies.iter().map(|json| serde_json::from_str(json)).collect::<Result<_, _>>();
+    policies.context("cannot read the plane's Policies; use the CLI of its release")
+}
+
+fn read(files: &[PathBuf], scope: &Scope) -> Result<Vec<InForce>> {
+    let mut policies = Vec::new();
+    for file in files {
+        let (name, bytes) = input::read(file)?;
+        for entry in borough_manifest::read_documents(&bytes, SystemTime::now(), |_| Ok(()))
+            .context(name.clone())?
+        {
+            let entry = entry.context(name.clone())?;
+            let Some(Document::Policy(mut policy)) = entry.document().cloned() else { continue };
+            if let Entry::Carried { config_map, .. } = &entry {
+                policy.metadata.namespace =
+                    config_map["metadata"]["namespace"].as_str().and_then(|it| it.parse().ok());
+            }
+            let namespace = namespace_of(&policy, scope)?;
+            borough_manifest::render_policy(&namespace, &policy).context(name.clone())?;
+            policies.push(InForce {
+                name: policy.metadata.name.to_string(),
+                namespace,
+                spec: policy.spec,
+                is_broken: false,
+            });
+        }
+    }
+    Ok(policies)
+}

@@ -1,0 +1,275 @@
+//! `borough policy explain`.
+
+use std::{collections::BTreeMap, net::IpAddr, process::ExitCode};
+
+use anyhow::{Context, Result, bail, ensure};
+use borough_api::{
+    Client,
+    v1::{GuardedPod, PoliciesResponse, Resource},
+};
+use borough_config::{
+    document::Method,
+    policy::{Call, Caller, Decision, InForce, Reason, Traffic, decide},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{
+    output, resource,
+    scope::{Access, Scope},
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits with 1 if a call would be refused. -n is the namespace that is called.
+
+Examples:
+  borough policy explain deploy/web deploy/api
+  borough policy explain bank/sa/teller@east svc/api --method POST --path /v1/orders
+  borough policy explain 10.1.2.3 deploy/api --port 9090"
+)]
+pub struct Args {
+    /// The caller: KIND/NAME, NAMESPACE/KIND/NAME, NAMESPACE/sa/NAME[@PEER], or an address for plaintext
+    #[arg(value_parser = origin)]
+    from: Origin,
+    /// What is called: KIND/NAME
+    #[arg(value_parser = resource::parse)]
+    to: Resource,
+    /// The pod's own port [default: each that it has]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+    /// Ask about one request, with this method [default: GET]
+    #[arg(long)]
+    method: Option<Method>,
+    /// Ask about one request, with this path [default: /]
+    #[arg(long)]
+    path: Option<String>,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(Clone)]
+enum Origin {
+    Address(IpAddr),
+    /// Once resolved, a ServiceAccount with its namespace.
+    Resource(Resource),
+}
+
+#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord, Default)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    port: u16,
+    allowed: bool,
+    /// Also where audit would refuse.
+    reason: Option<&'static str>,
+    policy: Option<String>,
+    rule: Option<usize>,
+    detail: String,
+}
+
+impl Args {
+    pub async fn run(self, scope: &Scope) -> Result<ExitCode> {
+        let client = self.access.connect(scope).await?.client;
+        let (known, here) = (client.policies().await?, client.namespace().as_str());
+        ensure!(
+            ["", here].contains(&self.to.namespace.as_str()) && self.to.peer.is_empty(),
+            "name the namespace that is called with -n"
+        );
+        let (policies, origin) = (super::in_force(&known)?, resolve(self.from, &client).await?);
+        let caller = match &origin {
+            Origin::Address(address) => Caller::Plaintext(*address),
+            Origin::Resource(it) => Caller::Workload {
+                peer: Some(it.peer.as_str()).filter(|peer| !peer.is_empty()),
+                namespace: &it.namespace,
+                account: &it.name,
+            },
+        };
+        let method = self.method.as_ref().map_or("GET".to_owned(), ToString::to_string);
+        let is_request = self.method.is_some() || self.path.is_some();
+        let traffic = if is_request {
+            Traffic::Request { method: &method, target: self.path.as_deref().unwrap_or("/") }
+        } else {
+            Traffic::Any
+        };
+
+        let mut answers = BTreeMap::<_, Vec<_>>::new();
+        for pod in pods(&known, &self.to, here)? {
+            let ports = self.port.map_or_else(
+                || pod.ports.iter().filter_map(|&port| port.try_into().ok()).collect(),
+                |port| vec![port],
+            );
+            ensure!(!ports.is_empty(), "{} declares no port; name one with --port", pod.name);
+            let selecting = Vec::from_iter(
+                policies.iter().filter(|policy| pod.policies.contains(&policy.name)).cloned(),
+            );
+            for port in ports {
+                let call = Call { caller, port, traffic };
+                let answer = before_policy(pod, &call, &known.members)
+                    .unwrap_or_else(|| by_policy(&selecting, &call));
+                answers.entry(Answer { port, ..answer }).or_default().push(pod.name.as_str());
+            }
+        }
+        let allowed = answers.keys().all(|answer| answer.allowed);
+        let with_pods = answers.iter().map(|(answer, pods)| {
+            let mut value = json!(answer);
+            value["pods"] = json!(pods);
+            value
+        });
+        output::report(
+            scope.output,
+            json!({"allowed": allowed, "answers": Value::from_iter(with_pods)}),
+            || {
+                let line = |(answer, pods): (&Answer, &Vec<&str>)| {
+                    let Answer { port, allowed, detail, .. } = answer;
+                    let differs = answers.keys().filter(|other| other.port == *port).count() > 1;
+                    let pods =
+                        if differs { format!(" of {}", pods.join(", ")) } else { String::new() };
+                    format!(
+                        "{}  port {port}{pods}: {detail}\n",
+                        if *allowed { "allowed" } else { "REFUSED" }
+                    )
+                };
+                answers.iter().map(line).collect()
+            },
+        )?;
+        Ok(if allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+fn origin(text: &str) -> Result<Origin, String> {
+    text.parse().map(Origin::Address).or_else(|_| resource::parse(text).map(Origin::Resource))
+}
+
+/// A workload calls as its account, or with no proxy from its address.
+async fn resolve(origin: Origin, client: &Client) -> Result<Origin> {
+    let Origin::Resource(mut named) = origin else { return Ok(origin) };
+    if named.namespace.is_empty() {
+        named.namespace = client.namespace().to_string();
+    }
+    if named.kind == "ServiceAccount" && !named.name.is_empty() {
+        return Ok(Origin::Resource(named));
+    }
+    ensure!(
+        named.peer.is_empty(),
+        "a peer's workloads are known by identity only: write NAMESPACE/sa/NAME@PEER"
+    );
+    let known = client.in_namespace(named.namespace.parse()?).policies().await;
+    let known = known.with_context(|| {
+        format!(
+            "name the caller as {}/sa/NAME, since its pods cannot be looked up",
+            named.namespace
+        )
+    })?;
+    let pods = pods(&known, &named, &named.namespace)?;
+    let GuardedPod { is_meshed, service_account, address, name, .. } = pods[0];
+    if pods
+        .iter()
+        .any(|other| (other.is_meshed, &other.service_account) != (*is_meshed, service_account))
+    {
+        bail!(
+            "the caller's pods differ in their account or their proxy; name one, such as pod/{name}"
+        );
+    }
+    Ok(match is_meshed {
+        true => Origin::Resource(Resource { name: service_account.clone(), ..named }),
+        false => Origin::Address(
+            address.parse().with_context(|| format!("{name} has no proxy, and no address yet"))?,
+        ),
+    })
+}
+
+/// One or more.
+fn pods<'a>(
+    known: &'a PoliciesResponse,
+    named: &Resource,
+    namespace: &str,
+) -> Result<Vec<&'a GuardedPod>> {
+    ensure!(!named.name.is_empty(), "write KIND/NAME, such as deploy/api");
+    let is_named = |pod: &&GuardedPod| match named.kind.as_str() {
+        "Pod" => pod.name == named.name,
+        "Service" => pod.services.contains(&named.name),
+        "ServiceAccount" => pod.service_account == named.name,
+        kind => pod.workload.as_ref().is_some_and(|it| {
+            it.name == named.name && [it.kind.as_str(), "Workload"].contains(&kind)
+        }),
+    };
+    let pods = Vec::from_iter(known.pods.iter().filter(is_named));
+    ensure!(
+        !pods.is_empty(),
+        "{} has no pod in namespace {namespace}",
+        resource::display(&Resource { namespace: namespace.into(), ..named.clone() }, namespace)
+    );
+    Ok(pods)
+}
+
+/// What decides a call before any Policy is asked.
+fn before_policy(pod: &GuardedPod, call: &Call<'_>, members: &[String]) -> Option<Answer> {
+    let port = u32::from(call.port);
+    let passes =
+        |detail: &str| Some(Answer { allowed: true, detail: detail.into(), ..Answer::default() });
+    let fails =
+        |reason, detail: String| Some(Answer { reason: Some(reason), detail, ..Answer::default() });
+    match call.caller {
+        _ if !pod.is_meshed => passes("the pod has no proxy, so no Policy holds for it"),
+        Caller::Plaintext(_) if pod.uncovered_ports.contains(&port) => {
+            passes("plaintext goes round the proxy at this port; see `borough check`")
+        }
+        Caller::Plaintext(_) => None,
+        Caller::Workload { peer: Some(peer), namespace, .. } => {
+            match pod.exports.iter().find(|it| it.peer == peer && it.ports.contains(&port)) {
+                None => fails("not-exported", format!("it is not exported to {peer}")),
+                Some(export) if !export.namespaces.iter().any(|it| it == namespace) => {
+                    fails("not-trusted", format!("{peer} is not trusted for {namespace}"))
+                }
+                Some(_) => None,
+            }
+        }
+        Caller::Workload { namespace, .. } if !members.iter().any(|it| it == namespace) => fails(
+            "not-member",
+            format!("{namespace} is no member; its pods call in plaintext, or as a peer's"),
+        ),
+        Caller::Workload { .. } if !pod.opens_any_port && !pod.ports.contains(&port) => {
+            fails("not-declared", "the pod does not declare it, and no Service targets it".into())
+        }
+        Caller::Workload { .. } => None,
+    }
+}
+
+fn by_policy(policies: &[InForce], call: &Call<'_>) -> Answer {
+    match decide(policies, call) {
+        Decision::Open => Answer {
+            allowed: true,
+            detail: "no Policy selects the pod".into(),
+            ..Answer::default()
+        },
+        Decision::Allowed(policy, rule) => {
+            let mode = if policy.is_enforcing() { "" } else { ", which is in audit" };
+            let detail = format!("by allow[{rule}] of the Policy {}{mode}", policy.name);
+            Answer {
+                allowed: true,
+                policy: Some(policy.name.clone()),
+                rule: Some(rule),
+                detail,
+                ..Answer::default()
+            }
+        }
+        Decision::Refused(refusal) => {
+            let counted =
+                policies.iter().filter(|policy| policy.is_enforcing() == refusal.is_enforced);
+            let names = Vec::from_iter(counted.map(|policy| policy.name.as_str())).join(", ");
+            let audit = if refusal.is_enforced { "" } else { "but enforcing would refuse it: " };
+            let hint = if refusal.reason == Reason::NotHttp {
+                "; ask about one with --method and --path"
+            } else {
+                ""
+            };
+            let detail = format!("{audit}{} (Policy {names}){hint}", refusal.reason);
+            Answer {
+                allowed: !refusal.is_enforced,
+                reason: Some(refusal.reason.as_str()),
+                detail,
+                ..Answer::default()
+            }
+        }
+    }
+}
