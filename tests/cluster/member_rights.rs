@@ -58,7 +58,8 @@ fn a_member_gives_the_plane_what_enroll_says_and_is_seen_by_its_own_people_only(
 }
 
 fn the_plane_has_the_rights_that_enroll_names(home: &Tenant, member: &Tenant) {
-    let (namespace, trust) = (&member.namespace, member.object("trust"));
+    let (namespace, [trust, policies]) =
+        (&member.namespace, ["trust", "policies"].map(|role| member.object(role)));
     let login = |tenant: &Tenant, account: &str| {
         User::with_token(&tenant.kubernetes_token(account), namespace)
     };
@@ -73,7 +74,10 @@ fn the_plane_has_the_rights_that_enroll_names(home: &Tenant, member: &Tenant) {
     let promised = [
         ("every pod, Service, EndpointSlice and ConfigMap", read.collect()),
         ("the namespace's own object", vec![format!("get namespaces {namespace}")]),
-        (&format!("write   the ConfigMap {trust}"), vec![format!("patch configmaps {trust}")]),
+        (
+            &format!("write   the ConfigMaps {trust} and {policies}"),
+            [&trust, &policies].map(|it| format!("patch configmaps {it}")).into(),
+        ),
         ("new Events", vec!["create events".into()]),
         ("who holds which rights", vec!["create localsubjectaccessreviews".into()]),
     ];

@@ -80,6 +80,10 @@ pub(crate) async fn open(
                 let mut tunnel =
                     timeout(HANDSHAKE_TIME_LIMIT, Tunnel::dial(keyring, address, expected.clone()))
                         .await??;
+                // The handshake counts in whole seconds, and so passes in the one after an expiry.
+                if !tunnel.is_still_trusted(keyring) {
+                    return Err(io::Error::other("the far end's certificate has expired"));
+                }
                 let verdict = tunnel.ask(open).await?;
                 Ok((tunnel, verdict))
             };

@@ -156,7 +156,12 @@ impl<'a> Conversation<'a> {
             speech => (Cow::Borrowed(&*bytes), matches!(speech, Speech::Unknown(_))),
         };
         let earlier = whole.len() - bytes.len();
-        let may_move = !is_first && !self.server_left && self.redialled.is_none();
+        // The client has seen the end, so it would not hear the answer of another server.
+        if self.server_left && !is_first {
+            self.turn = Some(Turn::Close(None));
+            return Admit::Wait;
+        }
+        let may_move = !is_first && self.redialled.is_none();
         if may_move
             && self
                 .dialer
