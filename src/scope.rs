@@ -64,6 +64,13 @@ impl Scope {
         Ok((namespace.clone(), self.plane.clone().unwrap_or_else(|| main_plane(namespace))))
     }
 
+    /// For what belongs to no plane, so that `--plane` has no say.
+    pub fn own_namespace(&self) -> Result<Namespace> {
+        self.namespace
+            .clone()
+            .map_or_else(|| self.context_namespace().context("name a namespace with -n"), Ok)
+    }
+
     /// The plane, for a command whose objects go to its own namespace.
     pub fn offline_at_home(&self) -> Result<PlaneRef> {
         let (namespace, plane) = self.offline()?;

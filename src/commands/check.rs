@@ -2,6 +2,7 @@
 
 mod cluster;
 mod coverage;
+mod fence;
 mod finding;
 mod health;
 mod network;

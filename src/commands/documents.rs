@@ -203,7 +203,7 @@ fn plane_of(entry: &Entry, scope: &Scope, default: Option<&PlaneRef>) -> Option<
 pub fn namespace_of(policy: &Policy, scope: &Scope) -> Result<Namespace> {
     match policy.metadata.namespace.clone().filter(|_| scope.namespace.is_none()) {
         Some(namespace) => Ok(namespace),
-        None => Ok(scope.offline()?.0),
+        None => scope.own_namespace(),
     }
 }
 

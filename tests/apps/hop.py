@@ -7,7 +7,7 @@ from urllib.request import urlopen
 class Hop(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def do_GET(self):
+    def do_GET(self) -> None:
         service, _, rest = self.path[1:].partition("/")
         body = b"python"
         if service:

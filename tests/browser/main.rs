@@ -5,5 +5,6 @@
 mod access;
 mod chromium;
 mod pages;
+mod policy;
 mod tap;
 mod town;

@@ -203,8 +203,12 @@ fn every_kind_of_probe_passes_a_policy_that_allows_nothing_else_of_plaintext() {
     );
     let moved =
         moved.container("readinessProbe", probe("httpGet", json!({"port": 8080, "path": "/up"})));
-    let launched =
-        [shop("rootless"), moved].map(|app| app.annotation("borough.mesh/takeover", "launcher"));
+    let launched = [
+        shop("rootless"),
+        shop("opaque").annotation("borough.mesh/opaque-ports", "8080,9090"),
+        moved,
+    ]
+    .map(|app| app.annotation("borough.mesh/takeover", "launcher"));
     tenant.deploy(
         &[&launched[..], &[shop("redirected").annotation("borough.mesh/capture", "nftables")]]
             .concat(),
@@ -229,6 +233,15 @@ fn every_kind_of_probe_passes_a_policy_that_allows_nothing_else_of_plaintext() {
             .fails()
             .assert_says("PermissionDenied");
         till(format!("greet {server}:25")).fails();
+    }
+    let explain =
+        |words| tenant.admin.borough("policy explain deploy/till --path /cart").words(words);
+    explain("svc/rootless --port 8080").succeeds();
+    for (words, expected) in [
+        ("svc/opaque --port 8080", "only the HTTP requests"),
+        ("deploy/rootless --port 1234", "goes in plaintext"),
+    ] {
+        assert!(explain(words).fails().stdout().contains(expected), "{words}");
     }
     tenant.assert_nothing_restarted();
     tenant.await_finding("warning", &["Policy all", "plain-", "has no proxy"]);

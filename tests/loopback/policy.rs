@@ -159,6 +159,11 @@ async fn under_a_route_rule_only_a_websocket_is_an_upgrade() {
     assert_eq!(heard(client).await, "");
 
     let (mut client, mut server) = mesh.connection().await;
+    pass(&mut client, &mut server, &request("websocket").replace("GET", "CONNECT")).await;
+    server.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+    assert_eq!(heard(client).await, "");
+
+    let (mut client, mut server) = mesh.connection().await;
     pass(&mut client, &mut server, &request("websocket")).await;
     pass(&mut server, &mut client, switching).await;
     apply(&mut mesh, &ONLY_V1.replace("/v1/", "/v1"), "Enforcing").await;
@@ -222,6 +227,29 @@ async fn audit_refuses_nothing_and_tap_says_what_enforcing_would() {
         () = calls => unreachable!(),
         () = events => {}
     }
+}
+
+#[tokio::test]
+async fn a_policy_in_audit_beside_an_enforcing_one_allows_nothing_and_says_so() {
+    let mut mesh = Mesh::start().await;
+    let closed = document("{selector: {}}").replace("name: api", "name: all");
+    mesh.sandbox
+        .apply(
+            "all",
+            run("render -n shop -o json -", &closed).json()["items"].as_array().unwrap().clone(),
+        )
+        .unwrap();
+    apply(&mut mesh, &ONLY_V1.replace("allow", "mode: audit, allow"), "Overlaps").await;
+    assert_forbidden(&mut mesh.dial().await, "GET /v1/a HTTP/1.1\r\n\r\n").await;
+    crate::metrics::await_line(
+        &mesh,
+        &[
+            "borough_policy_refusals_total{",
+            r#"remote="web""#,
+            r#"reason="caller",mode="enforce"} 1"#,
+        ],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -298,6 +326,16 @@ fn a_policy_is_rendered_and_fenced_in_any_namespace_with_no_cluster() {
     }
     run("render -n lab -", &example.replace("name: api", "name: api\n  namespace: shop"))
         .fails_with("it is for namespace shop");
+
+    run("render -n lab -", &example.repeat(2)).fails_with("line 14: this key is given twice");
+    let carried =
+        run("render -", &example.replace("name: api", "name: api\n  namespace: shop")).ok();
+    assert!(
+        run("validate -", &carried.replacen("namespace: shop", "namespace: prod", 1))
+            .err
+            .contains("of namespace shop")
+    );
+    run("render --plane mesh/main -", example).fails_with("name a namespace with -n");
 
     let fence = |spec| run("policy network -n lab -o json -", &document(spec));
     let ingress = fence("{selector: {a: b}, allow: [{from: [{serviceAccount: web}, {plaintext: 10.0.0.0/8}], ports: [90]}]}").json()["items"][0]["spec"]["ingress"].take();

@@ -64,7 +64,7 @@ pub trait Agent: Send + Sync + 'static {
 
     async fn publish_trust(&self, record: &TrustRecord) -> Result<(), ClusterError>;
 
-    /// What the plane has stored of this member's Policies, or `None` while that ConfigMap is empty.
+    /// What the plane has stored of this member's Policies. `None` if that ConfigMap is empty or gone.
     async fn read_policies(&self) -> Result<Option<String>, ClusterError>;
 
     async fn write_policies(&self, text: &str) -> Result<(), ClusterError>;

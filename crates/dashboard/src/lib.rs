@@ -59,7 +59,7 @@ impl Dashboard {
         let site = Site::loopback(listener.local_addr()?);
         let door = Local::new(client)?;
         let link = format!("{}{}", site.origin, door.link());
-        Ok((Self { listener, server: Server::new(site, Door::Local(door)) }, link))
+        Ok((Self { listener, server: Server::new(site, Door::Local(door.into())) }, link))
     }
 
     /// Shows each visitor what the token that a login proxy forwards for them may see.

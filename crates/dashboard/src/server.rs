@@ -38,7 +38,7 @@ pub struct Server {
 }
 
 pub enum Door {
-    Local(Local),
+    Local(Box<Local>),
     Shared(Box<Shared>),
 }
 

@@ -19,6 +19,9 @@ use crate::{
     yaml::{self, Fault, Source},
 };
 
+/// kubectl takes the last, which here would drop a Policy or merge two rules.
+const REPEATED_KEY: &str = "this key is given twice; is a `---` or a `-` missing before it?";
+
 /// One object of a file.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Entry {
@@ -52,6 +55,15 @@ pub fn read_documents(
     let mut entries = Vec::new();
     for (index, root) in source.documents().enumerate() {
         workload::visit(&mut root.value(), &mut |object, value| {
+            let node = root.nearest(&object.pointer);
+            if let Some(offset) = node
+                .repeated_key()
+                .filter(|_| node.text(source.text()).contains(document::API_VERSION))
+            {
+                entries
+                    .push(Err(source.error(index, Fault { offset, problem: REPEATED_KEY.into() })));
+                return Ok(());
+            }
             let entry = entry(value.take()).and_then(|entry| {
                 if let Some((domain, bundle)) = entry.document().and_then(bundle_of) {
                     roots_of(domain, bundle)?.check_expiry(now).map_err(in_roots)?;
@@ -107,6 +119,9 @@ fn only_object(text: Option<&str>) -> Result<Value, Flaw> {
     }
     refuse_armour(text).map_err(|_| Flaw::private_key())?;
     let source = parse(text.as_bytes()).map_err(|error| whole(&error))?;
+    if let Some(offset) = source.documents().find_map(|root| root.repeated_key()) {
+        return Err(whole(&source.error(0, Fault { offset, problem: REPEATED_KEY.into() })));
+    }
     let values: Vec<_> =
         source.documents().map(|root| root.value()).filter(|it| !it.is_null()).collect();
     let [value] =
@@ -162,6 +177,16 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
         Some(carrier) => {
             let document = read_carried(&carrier, object["data"][DATA_KEY].as_str());
             let document = document.map_err(|flaw| Flaw::new(&["data"], flaw))?;
+            if let Some((own, other)) = document
+                .namespace()
+                .zip(metadata["namespace"].as_str())
+                .filter(|(own, other)| own.as_str() != *other)
+            {
+                return Err(Flaw::new(
+                    &["metadata", "namespace"],
+                    format!("it carries a document of namespace {own}, and not of {other:?}"),
+                ));
+            }
             Ok(Entry::Carried { config_map: object, plane: carrier.plane, document })
         }
     }

@@ -155,6 +155,17 @@ impl Directory {
         ))
     }
 
+    pub(crate) fn services_of<'a>(
+        &'a self,
+        entry: &'a PodEntry,
+    ) -> impl Iterator<Item = &'a Service> {
+        let services = self
+            .member(&entry.pod.account.namespace)
+            .into_iter()
+            .flat_map(|member| member.services.values());
+        services.map(Arc::as_ref).filter(|service| service.selects(&entry.pod))
+    }
+
     pub(crate) fn is_guarded(&self, entry: &PodEntry) -> bool {
         self.policies_of(entry).into_iter().flatten().any(|it| it.in_force.is_enforcing())
     }

@@ -43,7 +43,7 @@ struct Stored {
     policies: Records,
 }
 
-/// What cannot be read counts as no earlier version, which closes and never opens.
+/// What is missing or damaged counts as no earlier version.
 pub(crate) async fn keep_in_force(
     namespace: &Namespace,
     agent: &dyn Agent,
@@ -52,27 +52,34 @@ pub(crate) async fn keep_in_force(
 ) -> ! {
     let (mut snapshots, mut records, mut has_read) = (snapshot.subscribe(), Records::new(), false);
     loop {
-        let stored = if has_read { None } else { Some(agent.read_policies().await) };
-        if let Some(Ok(text)) = &stored {
-            records = text
-                .as_deref()
-                .and_then(decode)
-                .unwrap_or_default()
-                .into_iter()
-                .chain(records)
-                .collect();
-            has_read = true;
-        }
         let listed =
             snapshots.wait_for(|it| it.config_maps.is_some()).await.map(|it| policy_maps(&it));
         let config_maps = listed.expect("the member's work holds the sender");
+        let mut failure = None;
+        if !has_read {
+            match agent.read_policies().await {
+                Ok(text) => {
+                    (records, has_read) = (
+                        text.as_deref()
+                            .and_then(decode)
+                            .unwrap_or_default()
+                            .into_iter()
+                            .chain(records)
+                            .collect(),
+                        true,
+                    )
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
         let judged = judge(namespace, &config_maps, &mut records);
-        publisher.send_replace(Some(Arc::new(judged)));
-
-        let failure = match stored {
-            Some(Err(error)) => Some(error),
-            _ => store(agent, &records).await.err(),
-        };
+        // A broken Policy's last valid version may select other pods than it seems to.
+        if has_read || !judged.iter().any(|it| it.in_force.is_broken) {
+            publisher.send_replace(Some(Arc::new(judged)));
+        }
+        if has_read {
+            failure = store(agent, &records).await.err();
+        }
         let pause = if failure.is_some() { RETRY } else { MEND_INTERVAL };
         set_error(snapshot, "policies", failure.map(|error| error.to_string()));
         let _ =

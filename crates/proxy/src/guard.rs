@@ -120,6 +120,13 @@ impl Guard {
         matches!(self.visitor, Visitor::Plaintext(address) if self.guards.is_kubelet(address))
     }
 
+    /// Whether this may be a probe that passes only if its request is seen, at an opaque port too.
+    pub(crate) fn must_see_requests(&self) -> bool {
+        self.is_kubelet()
+            && self.guards.kubelet.lock().sends_requests_to(self.port)
+            && self.judge(Traffic::Any).is_some()
+    }
+
     /// The kubelet follows a probe's redirect.
     pub(crate) fn note_redirect(&self, request: Traffic<'_>, location: &str) {
         if self.is_kubelet() {

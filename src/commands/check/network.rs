@@ -4,29 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use borough_api::v1::HealthResponse;
 use borough_cluster::kubernetes::{describe, has_code, timed};
-use borough_config::{Role, document::Carrier, keys, pod::PROXY_CONTAINER, ports};
-use k8s_openapi::{
-    api::{
-        core::v1::{ContainerPort, Pod},
-        networking::v1::{NetworkPolicy, NetworkPolicyPeer, NetworkPolicyPort},
-    },
-    apimachinery::pkg::util::intstr::IntOrString,
-};
-use kube::{
-    Api, Client, ResourceExt,
-    api::ListParams,
-    core::{Selector, SelectorExt},
-};
+use borough_config::{Role, document::Carrier, keys, policy::InForce, ports};
+use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use super::{finding::Finding, health::some_of};
-
-/// What the policies that select one pod allow in one direction.
-struct Fence<'a> {
-    names: Vec<String>,
-    /// An empty list allows every port, or anyone.
-    rules: Vec<(&'a [NetworkPolicyPort], &'a [NetworkPolicyPeer])>,
-    pod: &'a Pod,
-}
+use super::{
+    fence::{Fence, declared},
+    finding::Finding,
+    health::some_of,
+};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Problem {
@@ -35,6 +21,8 @@ enum Problem {
     TunnelOpens(BTreeSet<u16>),
     /// It opens this port, which the fence of a Policy closes.
     Defeats(u16),
+    /// A Policy lists this namespace, which cannot reach the tunnel.
+    KeepsOut(String),
 }
 
 pub(super) async fn examine(
@@ -62,10 +50,15 @@ pub(super) async fn examine(
         kube::Result::Ok((policies, pods))
     };
     match list.await {
+        Ok((policies, _)) if policies.is_empty() => Vec::new(),
         Ok((policies, pods)) => {
-            let mut findings = findings(&policies, &pods, health);
-            findings.extend(outdated(&policies, api).await);
-            findings
+            match async { crate::commands::policy::in_force(&api.policies().await?) }.await {
+                Ok(in_force) => findings(&policies, &pods, health, &in_force)
+                    .into_iter()
+                    .chain(outdated(&policies, &in_force))
+                    .collect(),
+                Err(error) => vec![Finding::warning("network", error.to_string(), "Try again.")],
+            }
         }
         Err(error) if has_code(&error, 403) => {
             vec![Finding::skipped(
@@ -82,19 +75,11 @@ fn is_ours(policy: &NetworkPolicy) -> bool {
 }
 
 /// A fence that was made for an earlier Policy keeps its new callers from the tunnel.
-async fn outdated(policies: &[NetworkPolicy], api: &borough_api::Client) -> Vec<Finding> {
-    let ours = Vec::from_iter(policies.iter().filter(|policy| is_ours(policy)));
-    if ours.is_empty() {
-        return Vec::new();
-    }
-    let in_force = match async { crate::commands::policy::in_force(&api.policies().await?) }.await {
-        Ok(in_force) => in_force,
-        Err(error) => return vec![Finding::warning("network", error.to_string(), "Try again.")],
-    };
+fn outdated(policies: &[NetworkPolicy], in_force: &[InForce]) -> Vec<Finding> {
     let current = in_force.iter().filter_map(borough_manifest::network_policy);
     let current: Vec<NetworkPolicy> =
         current.filter_map(|object| serde_json::from_value(object).ok()).collect();
-    let stale = ours.into_iter().filter(|live| {
+    let stale = policies.iter().filter(|policy| is_ours(policy)).filter(|live| {
         !current.iter().any(|it| it.name_any() == live.name_any() && it.spec == live.spec)
     });
     let findings = stale.map(|live| {
@@ -104,7 +89,12 @@ async fn outdated(policies: &[NetworkPolicy], api: &borough_api::Client) -> Vec<
     findings.collect()
 }
 
-fn findings(policies: &[NetworkPolicy], pods: &[Pod], health: &HealthResponse) -> Vec<Finding> {
+fn findings(
+    policies: &[NetworkPolicy],
+    pods: &[Pod],
+    health: &HealthResponse,
+    in_force: &[InForce],
+) -> Vec<Finding> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for pod in pods {
         let proxy = health.proxies.iter().find(|proxy| proxy.pod == pod.name_any());
@@ -117,6 +107,7 @@ fn findings(policies: &[NetworkPolicy], pods: &[Pod], health: &HealthResponse) -
             Vec::from_iter(ports.filter_map(|it| it.port.try_into().ok()))
         };
         let mut problems = problems(policies, pod, &covered(true));
+        problems.extend(kept_out(policies, pod, in_force));
         // Its Policy decides who comes through the tunnel.
         problems.retain(|(problem, _)| {
             !matches!(problem, Problem::TunnelOpens(_)) || !proxy.is_some_and(|it| it.is_guarded)
@@ -135,7 +126,10 @@ fn findings(policies: &[NetworkPolicy], pods: &[Pod], health: &HealthResponse) -
         let (detail, remedy) = match problem {
             Problem::ShutsIn(port) => (format!("{names} keeps the mesh out of {pods}"), format!("Allow ingress to TCP port {port}.")),
             Problem::ShutsOut(port) => (format!("{names} keeps {pods} from the mesh"), format!("Allow egress to TCP port {port}.")),
-            Problem::Defeats(port) => (
+            Problem::KeepsOut(namespace) => (
+format!("{names} keeps {namespace} from the tunnel of {pods}, though a Policy lists it"),
+"Apply the output of `borough policy network`.".to_owned()),
+Problem::Defeats(port) => (
 format!("{names} defeats Borough's: it opens port {port} of {pods}"),
 "NetworkPolicies add up. Take that port out of it, or list its callers as plaintext in the Policy.".to_owned()),
 Problem::TunnelOpens(ports) => {
@@ -149,7 +143,30 @@ Problem::TunnelOpens(ports) => {
     findings.collect()
 }
 
-/// Others that open a port of the app which ours keeps closed.
+fn kept_out(
+    policies: &[NetworkPolicy],
+    pod: &Pod,
+    in_force: &[InForce],
+) -> Vec<(Problem, Vec<String>)> {
+    let fence = Fence::around(pod, policies, true);
+    let selecting = in_force
+        .iter()
+        .filter(|it| it.spec.selects(pod.labels()) && !pod.labels().contains_key(keys::ROLE));
+    let listed = selecting.flat_map(|policy| {
+        let sources = policy
+            .spec
+            .allow
+            .iter()
+            .flat_map(|rule| &rule.from)
+            .filter(|it| it.plaintext.is_none() && it.peer.is_none());
+        sources.map(|source| source.namespace.as_ref().unwrap_or(&policy.namespace).to_string())
+    });
+    let shut =
+        BTreeSet::from_iter(listed).into_iter().filter(|namespace| fence.keeps_out(namespace));
+    shut.map(|namespace| (Problem::KeepsOut(namespace), fence.names.clone())).collect()
+}
+
+/// Others that open a port of the app to more than ours does.
 fn defeats(
     policies: &[NetworkPolicy],
     pod: &Pod,
@@ -163,7 +180,7 @@ fn defeats(
         .map(|other| Fence::around(pod, other, true))
         .filter(|other| !other.names.is_empty() && !fence.names.is_empty());
     let opened = others.flat_map(|other| {
-        let ports = ports.iter().filter(|port| other.allows(**port) && !fence.allows(**port));
+        let ports = ports.iter().filter(|port| other.opens_more_than(&fence, **port));
         Vec::from_iter(ports.map(|port| (Problem::Defeats(*port), other.names.clone())))
     });
     opened.collect()
@@ -206,89 +223,45 @@ fn problems(policies: &[NetworkPolicy], pod: &Pod, meshed: &[u16]) -> Vec<(Probl
     problems
 }
 
-impl<'a> Fence<'a> {
-    fn around(pod: &'a Pod, policies: &'a [NetworkPolicy], is_ingress: bool) -> Self {
-        let mut fence = Self { names: Vec::new(), rules: Vec::new(), pod };
-        for (name, spec) in
-            policies.iter().filter_map(|it| Some((it.name_any(), it.spec.as_ref()?)))
-        {
-            let selector = Selector::try_from(spec.pod_selector.clone().unwrap_or_default());
-            // The API server fills in the types.
-            let governs =
-                spec.policy_types.iter().flatten().any(|it| (it == "Ingress") == is_ingress);
-            if governs && selector.is_ok_and(|selector| selector.matches(pod.labels())) {
-                let ingress = spec
-                    .ingress
-                    .iter()
-                    .flatten()
-                    .filter(|_| is_ingress)
-                    .map(|rule| (&rule.ports, &rule.from));
-                let egress = spec
-                    .egress
-                    .iter()
-                    .flatten()
-                    .filter(|_| !is_ingress)
-                    .map(|rule| (&rule.ports, &rule.to));
-                fence.rules.extend(ingress.chain(egress).map(|(ports, peers)| {
-                    (ports.as_deref().unwrap_or_default(), peers.as_deref().unwrap_or_default())
-                }));
-                fence.names.push(name);
-            }
-        }
-        fence
-    }
-
-    /// To anyone at all.
-    fn allows(&self, port: u16) -> bool {
-        self.names.is_empty() || !self.peers_at(port).is_empty()
-    }
-
-    /// Whether someone who may reach the tunnel is not plainly among those who may reach `port`.
-    fn is_got_round(&self, port: u16) -> bool {
-        let at_port = self.peers_at(port);
-        let is_covered = |peers: &[NetworkPolicyPeer]| {
-            !peers.is_empty() && peers.iter().all(|peer| at_port.iter().any(|it| it.contains(peer)))
-        };
-        !at_port.iter().any(|peers| peers.is_empty())
-            && !self.peers_at(ports::TUNNEL).into_iter().all(is_covered)
-    }
-
-    /// Those of each rule that has this port.
-    fn peers_at(&self, port: u16) -> Vec<&'a [NetworkPolicyPeer]> {
-        let port = i32::from(port);
-        let covers = |listed: &NetworkPolicyPort| {
-            listed.protocol.as_deref().is_none_or(|protocol| protocol == "TCP")
-                && match &listed.port {
-                    None => true,
-                    Some(IntOrString::Int(first)) => {
-                        (*first..=listed.end_port.unwrap_or(*first)).contains(&port)
-                    }
-                    Some(IntOrString::String(name)) => declared(self.pod, true)
-                        .any(|it| it.name.as_ref() == Some(name) && it.container_port == port),
-                }
-        };
-        self.rules
-            .iter()
-            .filter(|(ports, _)| ports.is_empty() || ports.iter().any(covers))
-            .map(|(_, peers)| *peers)
-            .collect()
-    }
-}
-
-fn declared(pod: &Pod, with_proxys: bool) -> impl Iterator<Item = &ContainerPort> {
-    let containers = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
-    let ports = containers
-        .filter(move |it| with_proxys || it.name != PROXY_CONTAINER)
-        .flat_map(|it| it.ports.iter().flatten());
-    ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_listed_namespace_that_is_kept_out_and_a_port_that_is_opened_wider_are_found() {
+        let pod = serde_saphyr::from_str("{metadata: {namespace: shop}, spec: {containers: []}}")
+            .unwrap();
+        let rule = "{from: [{namespace: shop}, {namespace: bank}, {plaintext: 10.0.0.0/8}]}";
+        let in_force: [InForce; 1] = [serde_saphyr::from_str(&format!("{{name: a, namespace: shop, isBroken: false, spec: {{selector: {{}}, allow: [{rule}]}}}}")).unwrap()];
+        let other = |ingress| {
+            serde_saphyr::from_str(&format!(
+                "spec: {{policyTypes: [Ingress], ingress: [{ingress}]}}"
+            ))
+            .unwrap()
+        };
+        let ours: NetworkPolicy =
+            serde_json::from_value(borough_manifest::network_policy(&in_force[0]).unwrap())
+                .unwrap();
+        let kept = |policies: &[NetworkPolicy]| kept_out(policies, &pod, &in_force).len();
+        assert_eq!(
+            [
+                kept(&[other("")]),
+                kept(&[other("{from: [{podSelector: {}}]}")]),
+                kept(&[other(""), ours.clone()])
+            ],
+            [2, 1, 0]
+        );
+        let opened = |ingress| defeats(&[ours.clone(), other(ingress)], &pod, [90].into()).len();
+        assert_eq!(
+            [
+                "{ports: [{port: 90}]}",
+                "{from: [{ipBlock: {cidr: 10.0.0.0/8}}]}",
+                "{ports: [{port: 91}]}"
+            ]
+            .map(opened),
+            [1, 0, 0]
+        );
+    }
 
     #[test]
     fn policies_add_up_and_each_way_of_being_wrong_is_told_apart() {

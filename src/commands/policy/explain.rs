@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, process::ExitCode};
 use anyhow::{Context, Result, bail, ensure};
 use borough_api::{
     Client,
-    v1::{GuardedPod, PoliciesResponse, Resource},
+    v1::{GuardedPod, PodService, PoliciesResponse, Resource},
 };
 use borough_config::{
     document::Method,
@@ -75,7 +75,8 @@ impl Args {
             ["", here].contains(&self.to.namespace.as_str()) && self.to.peer.is_empty(),
             "name the namespace that is called with -n"
         );
-        let (policies, origin) = (super::in_force(&known)?, resolve(self.from, &client).await?);
+        let (policies, (origin, address)) =
+            (super::in_force(&known)?, resolve(self.from, &client).await?);
         let caller = match &origin {
             Origin::Address(address) => Caller::Plaintext(*address),
             Origin::Resource(it) => Caller::Workload {
@@ -94,8 +95,16 @@ impl Args {
 
         let mut answers = BTreeMap::<_, Vec<_>>::new();
         for pod in pods(&known, &self.to, here)? {
+            let service =
+                pod.services.iter().find(|it| self.to.kind == "Service" && it.name == self.to.name);
             let ports = self.port.map_or_else(
-                || pod.ports.iter().filter_map(|&port| port.try_into().ok()).collect(),
+                || {
+                    service
+                        .map_or(&pod.ports, |it| &it.ports)
+                        .iter()
+                        .filter_map(|&port| port.try_into().ok())
+                        .collect()
+                },
                 |port| vec![port],
             );
             ensure!(!ports.is_empty(), "{} declares no port; name one with --port", pod.name);
@@ -103,9 +112,38 @@ impl Args {
                 policies.iter().filter(|policy| pod.policies.contains(&policy.name)).cloned(),
             );
             for port in ports {
-                let call = Call { caller, port, traffic };
-                let answer = before_policy(pod, &call, &known.members)
-                    .unwrap_or_else(|| by_policy(&selecting, &call));
+                let call = Call {
+                    caller,
+                    port,
+                    traffic: if pod.opaque_ports.contains(&port.into()) {
+                        Traffic::Any
+                    } else {
+                        traffic
+                    },
+                };
+                let judge = |call| {
+                    before_policy(pod, &call, &known.members)
+                        .unwrap_or_else(|| by_policy(&selecting, &call))
+                };
+                let answer = match (why_in_plaintext(pod, service, &call), address) {
+                    (None, _) => judge(call),
+                    (Some(why), Some(address)) => {
+                        let answer = judge(Call { caller: Caller::Plaintext(address), ..call });
+                        Answer {
+                            detail: format!(
+                                "it goes in plaintext, as {why}, and {}",
+                                answer.detail
+                            ),
+                            ..answer
+                        }
+                    }
+                    (Some(why), None) => {
+                        let detail = format!(
+                            "it is not meshed, as {why}; ask again with the caller's address"
+                        );
+                        Answer { reason: Some("not-meshed"), detail, ..Answer::default() }
+                    }
+                };
                 answers.entry(Answer { port, ..answer }).or_default().push(pod.name.as_str());
             }
         }
@@ -140,14 +178,14 @@ fn origin(text: &str) -> Result<Origin, String> {
     text.parse().map(Origin::Address).or_else(|_| resource::parse(text).map(Origin::Resource))
 }
 
-/// A workload calls as its account, or with no proxy from its address.
-async fn resolve(origin: Origin, client: &Client) -> Result<Origin> {
-    let Origin::Resource(mut named) = origin else { return Ok(origin) };
+/// A workload calls as its account, or with no proxy from its address. That comes too, if known.
+async fn resolve(origin: Origin, client: &Client) -> Result<(Origin, Option<IpAddr>)> {
+    let Origin::Resource(mut named) = origin else { return Ok((origin, None)) };
     if named.namespace.is_empty() {
         named.namespace = client.namespace().to_string();
     }
     if named.kind == "ServiceAccount" && !named.name.is_empty() {
-        return Ok(Origin::Resource(named));
+        return Ok((Origin::Resource(named), None));
     }
     ensure!(
         named.peer.is_empty(),
@@ -170,12 +208,13 @@ async fn resolve(origin: Origin, client: &Client) -> Result<Origin> {
             "the caller's pods differ in their account or their proxy; name one, such as pod/{name}"
         );
     }
-    Ok(match is_meshed {
+    let origin = match is_meshed {
         true => Origin::Resource(Resource { name: service_account.clone(), ..named }),
         false => Origin::Address(
             address.parse().with_context(|| format!("{name} has no proxy, and no address yet"))?,
         ),
-    })
+    };
+    Ok((origin, address.parse().ok()))
 }
 
 /// One or more.
@@ -187,7 +226,7 @@ fn pods<'a>(
     ensure!(!named.name.is_empty(), "write KIND/NAME, such as deploy/api");
     let is_named = |pod: &&GuardedPod| match named.kind.as_str() {
         "Pod" => pod.name == named.name,
-        "Service" => pod.services.contains(&named.name),
+        "Service" => pod.services.iter().any(|service| service.name == named.name),
         "ServiceAccount" => pod.service_account == named.name,
         kind => pod.workload.as_ref().is_some_and(|it| {
             it.name == named.name && [it.kind.as_str(), "Workload"].contains(&kind)
@@ -200,6 +239,26 @@ fn pods<'a>(
         resource::display(&Resource { namespace: namespace.into(), ..named.clone() }, namespace)
     );
     Ok(pods)
+}
+
+fn why_in_plaintext(
+    pod: &GuardedPod,
+    service: Option<&PodService>,
+    call: &Call<'_>,
+) -> Option<&'static str> {
+    match call.caller {
+        Caller::Workload { peer: None, .. }
+            if pod.is_meshed && service.is_some_and(|it| it.has_opted_out) =>
+        {
+            Some("the Service has opted out")
+        }
+        Caller::Workload { peer: None, .. }
+            if pod.is_meshed && !pod.opens_any_port && !pod.ports.contains(&call.port.into()) =>
+        {
+            Some("the pod does not declare that port")
+        }
+        _ => None,
+    }
 }
 
 /// What decides a call before any Policy is asked.
@@ -228,9 +287,6 @@ fn before_policy(pod: &GuardedPod, call: &Call<'_>, members: &[String]) -> Optio
             "not-member",
             format!("{namespace} is no member; its pods call in plaintext, or as a peer's"),
         ),
-        Caller::Workload { .. } if !pod.opens_any_port && !pod.ports.contains(&port) => {
-            fails("not-declared", "the pod does not declare it, and no Service targets it".into())
-        }
         Caller::Workload { .. } => None,
     }
 }
@@ -243,8 +299,8 @@ fn by_policy(policies: &[InForce], call: &Call<'_>) -> Answer {
             ..Answer::default()
         },
         Decision::Allowed(policy, rule) => {
-            let mode = if policy.is_enforcing() { "" } else { ", which is in audit" };
-            let detail = format!("by allow[{rule}] of the Policy {}{mode}", policy.name);
+            let mode = if policy.is_enforcing() { "" } else { ", in audit" };
+            let detail = format!("allow[{rule}] of the Policy {} has it{mode}", policy.name);
             Answer {
                 allowed: true,
                 policy: Some(policy.name.clone()),

@@ -167,8 +167,9 @@ impl Agent for KubeAgent {
 
     async fn read_policies(&self) -> Result<Option<String>, ClusterError> {
         let (name, config_maps) = (self.plane.object_name(Role::Policies), self.config_maps());
-        let stored = attempt(format!("read the ConfigMap {name}"), config_maps.get(&name)).await?;
-        Ok(stored.data.and_then(|mut data| data.remove(POLICIES_KEY)))
+        let stored =
+            attempt(format!("read the ConfigMap {name}"), config_maps.get_opt(&name)).await?;
+        Ok(stored.and_then(|stored| stored.data?.remove(POLICIES_KEY)))
     }
 
     async fn write_policies(&self, text: &str) -> Result<(), ClusterError> {

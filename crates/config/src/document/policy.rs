@@ -147,6 +147,7 @@ impl PolicySpec {
 fn impossible_label(selector: &Labels) -> Option<&String> {
     let is_word = |text: &str| {
         text.len() <= 63
+            && text.trim_matches(['-', '_', '.']) == text
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
     };
     let is_key = |key: &str| {

@@ -222,6 +222,7 @@ fn what_could_be_taken_to_allow_more_than_was_meant_is_refused() {
         (json!({}), "selector"),
         (json!({"selector": {"matchLabels": {"a": "b"}}}), "as in a Service"),
         (json!({"selector": {"app": "{{ name }}"}}), "no pod can have"),
+        (json!({"selector": {"app": "api-"}}), "no pod can have"),
     ] {
         assert!(read(spec).unwrap_err().contains(expected));
     }

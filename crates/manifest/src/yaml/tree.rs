@@ -89,6 +89,19 @@ impl Node {
         node
     }
 
+    /// Where a mapping first has a key for the second time. Aliases are looked at where they are anchored.
+    pub fn repeated_key(&self) -> Option<usize> {
+        let Content::Collection(collection) = &self.content else { return None };
+        let mut seen = std::collections::HashSet::new();
+        let repeated = collection
+            .entries
+            .iter()
+            .find(|entry| matches!(&entry.key, Key::Name(name) if !seen.insert(name)));
+        repeated
+            .map(|entry| entry.start)
+            .or_else(|| collection.entries.iter().find_map(|entry| entry.node.repeated_key()))
+    }
+
     fn child(&self, step: &str) -> Option<&Node> {
         let collection = self.collection()?;
         if !collection.mapping {

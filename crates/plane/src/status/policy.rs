@@ -4,9 +4,14 @@ use std::sync::Arc;
 
 use borough_api::v1::DocumentStatus;
 use borough_cluster::model::ConfigMap;
+use borough_config::policy::InForce;
 
 use super::{pending, ready, rejected};
-use crate::{directory::Member, documents::Rejection, policies::Judged};
+use crate::{
+    directory::{Member, PodEntry},
+    documents::Rejection,
+    policies::{Judged, selecting},
+};
 
 pub(super) fn status(member: &Member, config_map: &Arc<ConfigMap>) -> Option<DocumentStatus> {
     let Judged { in_force, verdict, .. } =
@@ -39,6 +44,33 @@ pub(super) fn status(member: &Member, config_map: &Arc<ConfigMap>) -> Option<Doc
             "Inject that workload.",
         ),
         None if in_force.is_enforcing() => ready("Enforcing", format!("it is enforced for {pods}")),
-        None => ready("Auditing", format!("it audits {pods}, and refuses nothing")),
+        None => match overlap(member, selected, &in_force.name) {
+            Some(other) if other.is_enforcing() => pending(
+                "Overlaps",
+                format!(
+                    "it shows and allows nothing for pods that the enforcing Policy {} selects",
+                    other.name
+                ),
+                "Enforce it, or narrow its selector.",
+            ),
+            Some(other) => ready(
+                "Auditing",
+                format!("it audits {pods} together with {}, so enforce them together", other.name),
+            ),
+            None => ready("Auditing", format!("it audits {pods}, and refuses nothing")),
+        },
     })
+}
+
+/// Another Policy of these pods, an enforcing one if there is any.
+fn overlap<'a>(
+    member: &'a Member,
+    pods: impl Iterator<Item = &'a PodEntry>,
+    name: &str,
+) -> Option<&'a InForce> {
+    let all = member.policies.as_ref()?;
+    pods.flat_map(|it| selecting(all, &it.pod.labels))
+        .map(|it| &it.in_force)
+        .filter(|it| it.name != name)
+        .max_by_key(|it| it.is_enforcing())
 }

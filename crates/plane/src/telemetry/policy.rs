@@ -1,10 +1,11 @@
 //! What `borough policy` asks of the plane.
 
 use borough_api::v1::{
-    GuardedPod, PodExport, PoliciesRequest, PoliciesResponse, ProxyHealth, SuggestRequest,
-    SuggestResponse, policy_service_server::PolicyService, port_coverage::State,
+    GuardedPod, PodExport, PodService, PoliciesRequest, PoliciesResponse, ProxyHealth,
+    SuggestRequest, SuggestResponse, policy_service_server::PolicyService, port_coverage::State,
 };
-use borough_config::{Namespace, ServiceKey};
+use borough_cluster::model::Service;
+use borough_config::Namespace;
 use tonic::{Request, Response, Status};
 
 use super::{Telemetry, party::Party, series, suggest::suggest};
@@ -73,6 +74,16 @@ fn guarded(entry: &PodEntry, directory: &Directory, proxies: &[ProxyHealth]) -> 
         .filter(|proxy| proxy.pod == pod.name)
         .flat_map(|proxy| &proxy.coverage)
         .flat_map(|it| &it.ports);
+    let service = |service: &Service| PodService {
+        name: service.name.clone(),
+        ports: service
+            .ports
+            .iter()
+            .filter_map(|port| pod.resolve(&port.target))
+            .map(u32::from)
+            .collect(),
+        has_opted_out: service.opted_out,
+    };
     GuardedPod {
         name: pod.name.clone(),
         workload: Party::of_pod(entry, None).workload_resource(),
@@ -80,11 +91,8 @@ fn guarded(entry: &PodEntry, directory: &Directory, proxies: &[ProxyHealth]) -> 
         address: pod.address.map(|address| address.to_string()).unwrap_or_default(),
         is_meshed: entry.has_live_proxy(),
         exports: exports.collect(),
-        services: local
-            .services
-            .iter()
-            .filter_map(|key| Some(ServiceKey::split(key)?.name.to_owned()))
-            .collect(),
+        services: directory.services_of(entry).map(service).collect(),
+        opaque_ports: local.opaque_ports,
         policies: directory
             .policies_of(entry)
             .into_iter()

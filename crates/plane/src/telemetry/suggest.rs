@@ -10,6 +10,7 @@ use borough_api::v1::{Direction, Resource, SuggestResponse};
 use borough_config::{
     PolicyName,
     document::{Body, Cidr, Document, Labels, PolicyMode, PolicySpec, Rule, Source},
+    policy::InForce,
 };
 use tonic::Status;
 
@@ -64,12 +65,7 @@ pub(super) fn suggest(
             .or_default()
             .push(entry);
     }
-    // A document in audit that took the name of an enforcing one would end that.
-    let mut taken: BTreeSet<_> = policies
-        .iter()
-        .filter(|it| it.in_force.is_enforcing())
-        .map(|it| it.in_force.name.clone())
-        .collect();
+    let mut given = BTreeSet::new();
     let mut response =
         SuggestResponse { window: figures.covered.try_into().ok(), ..SuggestResponse::default() };
 
@@ -89,9 +85,24 @@ pub(super) fn suggest(
             note("has no proxy, and gets no Policy");
         } else if pods.iter().any(|pod| directory.is_guarded(pod)) {
             note("has an enforcing Policy already, and gets no other");
-        } else if let Some((selector, name)) = selector.zip(free_name(name, &taken)) {
+        } else if let Some(selector) = selector {
+            // Applying it must replace no Policy of other pods, or that somebody has written routes for.
+            let is_replaceable = |it: &InForce| {
+                it.spec.selector == selector
+                    && it.spec.allow.iter().all(|rule| rule.routes.is_empty())
+            };
+            let kept = policies
+                .iter()
+                .filter(|it| !is_replaceable(&it.in_force))
+                .map(|it| it.in_force.name.clone());
+            let Some(name) = free_name(name, &kept.chain(given.clone()).collect()) else {
+                continue;
+            };
+            if policies.iter().any(|it| it.in_force.name == name.as_str()) {
+                note(&format!("has the Policy {name} already, which this one would replace"));
+            }
             let allow = rules(figures, pods, &mut note);
-            taken.insert(name.to_string());
+            given.insert(name.to_string());
             let spec = PolicySpec { selector, mode: PolicyMode::Audit, allow };
             response.documents.push(Document::Policy(Body::new(name, spec)).to_value().to_string());
         } else {
@@ -166,7 +177,12 @@ fn rules(figures: &Figures<'_>, pods: &[&PodEntry], mut note: impl FnMut(&str)) 
     } else if ports_by_source.is_empty() {
         note("received no call, so its Policy allows none");
     }
-    if ports_by_source.keys().any(|source| source.plaintext.is_some()) {
+    let networks = || ports_by_source.keys().filter_map(|source| source.plaintext);
+    if networks().any(|network| network.0.prefix_len() == 0) {
+        note(
+            "was called from public addresses, which are not kept apart. Its rule lets in ALL plaintext, of other pods too: narrow it",
+        );
+    } else if networks().next().is_some() {
         note(
             "was called in plaintext. Those addresses change with their pods: widen them, or mesh the callers",
         );

@@ -10,7 +10,7 @@ use std::{
 
 use borough_api::v1::{PodPolicy, Probe};
 use borough_config::policy::{Traffic, normal_path};
-use http::Uri;
+use http::{Uri, uri::Scheme};
 
 use crate::Config;
 
@@ -18,6 +18,7 @@ const MAX_REDIRECTS: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Kubelet {
+    pod_ip: Option<IpAddr>,
     gateways: Vec<IpAddr>,
     node: Vec<IpAddr>,
     /// Some networks give it yet another address. The first to probe the proxy is taken for that,
@@ -31,7 +32,11 @@ impl Kubelet {
     pub(super) fn new(config: &Config) -> Self {
         let routes =
             config.owns_network.then(|| fs::read_to_string("/proc/net/route").ok()).flatten();
-        Self { gateways: gateways(&routes.unwrap_or_default()), ..Self::default() }
+        Self {
+            pod_ip: Some(config.pod_ip),
+            gateways: gateways(&routes.unwrap_or_default()),
+            ..Self::default()
+        }
     }
 
     pub(super) fn follow(&mut self, policy: &PodPolicy) {
@@ -51,7 +56,7 @@ impl Kubelet {
     }
 
     pub(super) fn sends_requests_to(&self, port: u16) -> bool {
-        self.probes.iter().any(|probe| probe.port == u32::from(port))
+        self.probes.iter().chain(&self.redirects).any(|probe| probe.port == u32::from(port))
     }
 
     pub(super) fn sends(&self, port: u16, traffic: Traffic<'_>) -> bool {
@@ -65,20 +70,26 @@ impl Kubelet {
         )
     }
 
+    /// The kubelet follows one to the same host only, at any port.
     pub(super) fn note_redirect(&mut self, port: u16, request: Traffic<'_>, location: &str) {
         let Traffic::Request { target, .. } = request else { return };
-        let path = match location.parse::<Uri>() {
-            Ok(uri) if uri.scheme().is_some() || location.starts_with('/') => uri.path().to_owned(),
-            _ => format!(
-                "{}/{}",
-                without_query(target).rsplit_once('/').unwrap_or_default().0,
-                location.trim_start_matches("./")
-            ),
+        let get = |port: u16, path| Probe { port: port.into(), method: "GET".into(), path };
+        let next = match location.parse::<Uri>().ok().filter(|uri| uri.scheme().is_some()) {
+            Some(uri)
+                if uri.host().and_then(|host| host.trim_matches(['[', ']']).parse().ok())
+                    != self.pod_ip =>
+            {
+                return;
+            }
+            Some(uri) if uri.scheme() == Some(&Scheme::HTTPS) => {
+                Probe { port: uri.port_u16().unwrap_or(443).into(), ..Probe::default() }
+            }
+            Some(uri) => get(uri.port_u16().unwrap_or(80), uri.path().to_owned()),
+            None if location.starts_with("//") => return,
+            None => get(port, resolve(without_query(target), without_query(location))),
         };
-        if self.sends(port, request)
-            && !self.sends(port, Traffic::Request { method: "GET", target: &path })
-        {
-            self.redirects.push_front(Probe { port: port.into(), method: "GET".into(), path });
+        if self.sends(port, request) && !self.redirects.contains(&next) {
+            self.redirects.push_front(next);
             self.redirects.truncate(MAX_REDIRECTS);
         }
     }
@@ -86,6 +97,22 @@ impl Kubelet {
     fn is_of_node(&self, address: IpAddr) -> bool {
         self.node.contains(&address) || self.gateways.contains(&address)
     }
+}
+
+fn resolve(base: &str, reference: &str) -> String {
+    let folder =
+        if reference.starts_with('/') { "" } else { base.rsplit_once('/').unwrap_or_default().0 };
+    let mut segments = Vec::new();
+    for segment in
+        folder.split('/').skip(1).chain(reference.strip_prefix('/').unwrap_or(reference).split('/'))
+    {
+        match segment {
+            "." => {}
+            ".." => drop(segments.pop()),
+            name => segments.push(name),
+        }
+    }
+    format!("/{}", segments.join("/"))
 }
 
 fn is_same_path(declared: &str, sent: &str) -> bool {
@@ -134,11 +161,17 @@ mod tests {
         let get = |target| Traffic::Request { method: "GET", target };
         let mut kubelet = Kubelet {
             probes: vec![Probe { port: 80, method: "GET".into(), path: "/a/up?full".into() }],
+            pod_ip: Some([10, 0, 0, 1].into()),
             ..Kubelet::default()
         };
-        for (from, location) in
-            [("/a/up", "login?next=1"), ("/a/login", "http://10.0.0.1/b"), ("/other", "/admin")]
-        {
+        for (from, location) in [
+            ("/a/up", "login?next=1"),
+            ("/a/login", "http://10.0.0.1/b"),
+            ("/b", "../c/"),
+            ("/c/", "https://10.0.0.1:8443/"),
+            ("/b", "https://sso.example/admin"),
+            ("/other", "/admin"),
+        ] {
             kubelet.note_redirect(80, get(from), location);
         }
         assert_eq!(
@@ -147,5 +180,6 @@ mod tests {
             [true, true, false, false]
         );
         assert!(!kubelet.sends(81, get("/b")) && !kubelet.sends(80, Traffic::Any));
+        assert!(kubelet.sends(8443, Traffic::Any) && !kubelet.sends_requests_to(443));
     }
 }

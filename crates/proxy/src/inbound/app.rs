@@ -36,6 +36,7 @@ pub(super) async fn receive(
     key: SeriesKey,
     handling: Handling,
 ) -> io::Result<Server> {
+    let handling = if guard.must_see_requests() { Handling::ToApp } else { handling };
     let server = match guard.is_shut() {
         true => Server::absent(mesh.observer.unconnected(key), handling),
         false => Server::plain(connect(mesh, app).await?, mesh.observer.tentative(key), handling),

@@ -55,9 +55,8 @@ impl Listener {
         };
         let [on, unused]: [c_ulong; 2] = [1, 0];
         // SAFETY: no pointer is passed.
-        checked(
-            unsafe { libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, unused, unused, unused) }.into(),
-        )?;
+        let outcome = unsafe { libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, unused, unused, unused) };
+        checked(outcome.into())?;
         // From Linux 5.19, a signal need not interrupt a call that is being looked at.
         let fd = install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))?;
         // SAFETY: the descriptor is new, and nothing else owns it.

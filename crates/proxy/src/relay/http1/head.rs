@@ -141,7 +141,9 @@ impl<'a> Request<'a> {
     }
 
     pub(super) fn asks_for_websocket(&self) -> bool {
-        values(self.headers, "upgrade").next().is_some() && self.other_upgrades().next().is_none()
+        self.method == "GET"
+            && values(self.headers, "upgrade").next().is_some()
+            && self.other_upgrades().next().is_none()
     }
 
     /// The names of the `Upgrade` headers that ask for anything else.
