@@ -84,7 +84,12 @@ async fn only_a_peers_plane_may_follow_and_it_may_do_nothing_else() {
     let successor =
         Authority::generate("main.bank.borough".parse().unwrap(), SystemTime::now()).unwrap();
     mesh.sandbox.trust("bank", spec(&successor, "127.0.0.1:1")).unwrap();
-    assert_eq!(soon(updates.message()).await.unwrap_err().code(), Code::PermissionDenied);
+    // A proxy's acknowledgement of the first root can come before the end.
+    let ended = soon(async {
+        while updates.message().await?.is_some() {}
+        Ok::<_, tonic::Status>(())
+    });
+    assert_eq!(ended.await.unwrap_err().code(), Code::PermissionDenied);
 }
 
 fn spec(ca: &Authority, endpoint: &str) -> FederationSpec {
