@@ -5,12 +5,14 @@ mod check;
 mod dashboard;
 mod demo;
 mod demo_app;
+mod diagnose;
 mod documents;
 mod edges;
 mod federation;
 mod grant;
 mod inject;
 mod install;
+mod kustomize;
 mod membership;
 mod plane;
 mod policy;
@@ -18,6 +20,8 @@ mod stat;
 mod tap;
 mod token;
 mod top;
+mod uninstall;
+mod update;
 
 use std::process::ExitCode;
 
@@ -43,6 +47,14 @@ pub enum Command {
     Inject(inject::Args),
     /// Print a manifest with the proxy taken out again
     Uninject(inject::Input),
+    /// Print the workloads whose proxies are outdated, brought up to date, for `kubectl apply`
+    Update(update::Args),
+    /// Inject as a Kustomize function: read a ResourceList, and print it with the proxy added
+    Kustomize,
+    /// List and remove a plane, or a namespace's part in one
+    Uninstall(uninstall::Args),
+    /// Write a support bundle, with no keys or tokens in it
+    Diagnose(diagnose::Args),
     /// Show request rate, success, latency and TCP figures
     Stat(stat::Args),
     /// Show who calls whom, and under which identities
@@ -63,7 +75,7 @@ pub enum Command {
     #[command(
         after_help = "It takes an offer too. To withdraw, pipe the same output to `kubectl delete -f -`."
     )]
-    Enroll,
+    Enroll(membership::Enroll),
     /// List a plane's members, and the offers that wait
     Members(membership::Members),
     /// Trust another plane for some of its namespaces
@@ -113,10 +125,14 @@ impl Command {
                 output::report(scope.output.or(Some(Format::Json)), kind.schema(), String::new)?
             }
             Self::Offer(args) => args.run(scope)?,
-            Self::Enroll => membership::enroll(scope)?,
+            Self::Enroll(args) => args.run(scope).await?,
+            Self::Update(args) => args.run(scope).await?,
+            Self::Kustomize => kustomize::run().await?,
+            Self::Uninstall(args) => args.run(scope).await?,
+            Self::Diagnose(args) => args.run(scope).await?,
             Self::Members(args) => args.run(scope).await?,
             Self::Federation(command) => command.run(scope).await?,
-            Self::Install(args) => args.run(scope)?,
+            Self::Install(args) => args.run(scope).await?,
             Self::Inject(args) => args.run(scope).await?,
             Self::Uninject(input) => input.rewrite(scope, borough_manifest::uninject)?,
             Self::Stat(args) => args.run(scope).await?,

@@ -3,6 +3,7 @@
 mod commands;
 mod daemon;
 mod input;
+mod live;
 mod output;
 mod resource;
 mod routes;
@@ -10,7 +11,7 @@ mod scope;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use self::{commands::Command, scope::Scope};
 
@@ -26,7 +27,8 @@ struct Cli {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Cli { command, scope } = Cli::parse();
+    let Cli { command, scope } =
+        Cli::from_arg_matches(&usage().get_matches()).unwrap_or_else(|error| error.exit());
     match command.run(&scope).await {
         Ok(code) => code,
         // The reader, such as `head`, has had enough.
@@ -36,6 +38,14 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// kubectl runs a program named `kubectl-borough` for `kubectl borough`.
+fn usage() -> clap::Command {
+    let is_plugin = std::env::args_os()
+        .next()
+        .is_some_and(|program| std::path::Path::new(&program).ends_with("kubectl-borough"));
+    Cli::command().bin_name(if is_plugin { "kubectl borough" } else { "borough" })
 }
 
 #[cfg(test)]

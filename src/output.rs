@@ -85,6 +85,12 @@ pub fn objects(format: Option<Format>, objects: &[Value]) -> Result<()> {
     }
 }
 
+/// Says that figures are partial, if they are.
+pub fn partial(unheard_proxies: u32) -> Option<String> {
+    let proxies = if unheard_proxies == 1 { "proxy" } else { "proxies" };
+    (unheard_proxies > 0).then(|| format!("warning: this is partial, as the plane has not heard all reports of {unheard_proxies} {proxies}. `borough check` names any that are away"))
+}
+
 /// The day, in UTC.
 pub fn date(time: SystemTime) -> String {
     k8s_openapi::jiff::Timestamp::try_from(time).unwrap_or_default().strftime("%F").to_string()

@@ -105,6 +105,13 @@ impl Scope {
         Ok((login, namespace, plane))
     }
 
+    /// The same, but that --plane with no -n means the plane's own namespace.
+    pub async fn online_at_home(&self) -> Result<(Arc<KubeLogin>, Namespace, PlaneRef)> {
+        let (login, namespace, plane) = self.online().await?;
+        let is_home = self.namespace.is_none() && self.plane.is_some();
+        Ok((login, if is_home { plane.namespace.clone() } else { namespace }, plane))
+    }
+
     async fn config(&self) -> Result<kube::Config> {
         // kube's own choice between a kubeconfig and a pod's account hides why the first failed.
         let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();

@@ -13,6 +13,12 @@ imagePullSecrets: []
 # Empty stands for <name>.<namespace>.borough.
 trustDomain: ""
 
+# 1 to 3. With two, the loss of either holds up no new pod and loses no figures.
+replicas: 1
+
+# Lets the plane add the proxy to those workloads of this namespace that ask for it.
+autoInject: false
+
 resources:
   requests:
     cpu: 25m

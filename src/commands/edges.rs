@@ -32,6 +32,10 @@ impl Args {
         };
         let client = self.access.connect(scope).await?.client;
         let (edges, namespace) = (client.edges(request).await?, client.namespace());
+        output::partial(edges.unheard_proxies)
+            .iter()
+            .filter(|_| scope.output.is_none())
+            .for_each(|it| output::note(it));
         if edges.edges.is_empty() && scope.output.is_none() {
             output::note(&format!(
                 "No such calls were seen in {namespace}. Try a longer --window, or `borough check`."

@@ -2,11 +2,11 @@
 
 mod trust;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use borough_api::{ClientError, Login, LoginError};
 use borough_config::{
     Namespace, PeerName, PlaneName, PlaneRef, TrustRecord,
-    document::{Body, BundleSpec, Document, HostPort},
+    document::{Body, BundleSpec, Document, FederationSpec, HostPort, Location},
 };
 use borough_pki::Roots;
 
@@ -25,6 +25,19 @@ pub enum Command {
     },
     /// Print a Federation that trusts another plane's bundle, for `kubectl apply`
     Trust(Box<trust::Args>),
+    /// Print the Federations that make two planes of one namespace siblings, for a blue/green move
+    #[command(
+        after_help = "Each then counts the other's workloads as its own, in the members that they share.
+
+Example:
+  borough federation siblings blue green -n team-a | kubectl apply -f -"
+    )]
+    Siblings {
+        /// The name of one plane
+        one: PlaneName,
+        /// The name of the other
+        other: PlaneName,
+    },
     /// Show each peer: what it is trusted for, what is exported, and whether it is followed
     Status {
         #[command(flatten)]
@@ -37,6 +50,7 @@ impl Command {
         match self {
             Self::Bundle { endpoint } => bundle(scope, endpoint).await,
             Self::Trust(args) => args.run(scope).await,
+            Self::Siblings { one, other } => siblings(scope, [one, other]).await,
             Self::Status { access } => {
                 let client = access.connect_to_plane(scope).await?;
                 let peers = client.peers().await?;
@@ -79,6 +93,34 @@ async fn bundle(scope: &Scope, endpoint: Option<HostPort>) -> Result<()> {
     };
     let bundle = Document::Bundle(Body::new(peer_name(&plane)?, spec));
     output::report(scope.output.or(Some(Format::Yaml)), bundle.to_value(), String::new)
+}
+
+/// The roots come from the cluster itself, so there is no bundle to pass on and no fingerprint to compare.
+async fn siblings(scope: &Scope, names: [PlaneName; 2]) -> Result<()> {
+    let (login, (namespace, _)) = (scope.login().await?, scope.offline()?);
+    let [one, other] = names.map(|name| PlaneRef { namespace: namespace.clone(), name });
+    let mut objects = Vec::new();
+    for (plane, sibling) in [(&one, &other), (&other, &one)] {
+        let record = published(&*login, sibling, &namespace).await?;
+        let spec = FederationSpec {
+            roots: Roots::of_record(&record)?.to_bundle(),
+            trust_domain: record.trust_domain,
+            endpoint: HostPort::of_plane(sibling),
+            cluster: Location::Same,
+            sibling: true,
+            namespaces: Default::default(),
+            exports: Default::default(),
+        };
+        let federation =
+            Document::Federation(Body::new(format!("sibling-{}", sibling.name).parse()?, spec));
+        objects.extend(
+            borough_manifest::render(plane, &federation).map_err(|flaw| anyhow!(flaw.problem))?,
+        );
+    }
+    output::note(&format!(
+        "With this, {one} and {other} each count the other's workloads as their own. Move none before `borough check` passes for both."
+    ));
+    output::objects(scope.output, &objects)
 }
 
 async fn published(

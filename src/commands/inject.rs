@@ -20,6 +20,15 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     input: Input,
+    /// Print a strategic merge patch for each workload, to commit for Kustomize, Flux or Argo CD
+    #[arg(long)]
+    patch: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
     /// Do not ask a cluster for the plane and its image
     #[arg(long, requires = "image")]
     offline: bool,
@@ -62,6 +71,21 @@ pub struct Input {
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
+        let options = self.options.resolve(scope).await?;
+        if !self.patch {
+            return self
+                .input
+                .rewrite(scope, |manifest| borough_manifest::inject(manifest, &options));
+        }
+        let (name, bytes) = input::read(&self.input.file)?;
+        let (patches, notes) = borough_manifest::patches(&bytes, &options).context(name)?;
+        notes.iter().for_each(|note| output::note(&note.to_string()));
+        output::objects(scope.output, &patches)
+    }
+}
+
+impl Options {
+    pub async fn resolve(self, scope: &Scope) -> Result<Inject> {
         let (plane, member, image) = match self.image {
             Some(image) if self.offline => (scope.offline()?.1, None, image),
             image => ask_cluster(scope, image).await?,
@@ -73,7 +97,7 @@ impl Args {
             memory_request: self.proxy_memory_request,
             memory_limit: self.proxy_memory_limit,
         };
-        let options = Inject {
+        Ok(Inject {
             plane,
             member,
             image,
@@ -85,13 +109,12 @@ impl Args {
             capture: self.capture,
             takeover: self.takeover,
             proxy_variables: !self.no_proxy_variables,
-        };
-        self.input.rewrite(scope, |manifest| borough_manifest::inject(manifest, &options))
+        })
     }
 }
 
 /// A pod of a namespace that is not part of the plane would wait for ever, so that is an error here.
-async fn ask_cluster(
+pub async fn ask_cluster(
     scope: &Scope,
     image: Option<ImageRef>,
 ) -> Result<(PlaneRef, Option<Namespace>, ImageRef)> {

@@ -1,10 +1,17 @@
 //! `borough install`.
 
-use anyhow::Result;
-use borough_config::{Lifetime, PublicHost, SecretName, TrustDomain};
-use borough_manifest::{CaOptions, ImageRef, Install, LogLevel, PullPolicy, Quantity, Resources};
+use std::time::Duration;
 
-use crate::{output, scope::Scope};
+use anyhow::{Result, bail};
+use borough_config::{Lifetime, Namespace, PlaneRef, PublicHost, SecretName, TrustDomain};
+use borough_manifest::{
+    CaOptions, Consent, ImageRef, Install, LogLevel, PullPolicy, Quantity, Resources,
+};
+use serde_json::Value;
+
+use crate::{live::Live, output, scope::Scope};
+
+const ASKING_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,6 +23,11 @@ pub struct Args {
     /// The host part of identities [default: <name>.<namespace>.borough]
     #[arg(long, value_name = "DOMAIN")]
     trust_domain: Option<TrustDomain>,
+    /// With two, the loss of either holds up no new pod and loses no figures
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    replicas: u32,
+    #[command(flatten)]
+    joining: Joining,
     /// The plane's CPU request
     #[arg(long, value_name = "QUANTITY")]
     cpu_request: Option<Quantity>,
@@ -74,13 +86,58 @@ pub struct ContainerOptions {
     pub log_level: Option<LogLevel>,
 }
 
+/// What `install` and `enroll` have in common.
+#[derive(clap::Args)]
+pub struct Joining {
+    /// Let the plane add the proxy to this namespace's workloads that ask. This amounts to `edit`
+    #[arg(long)]
+    auto_inject: bool,
+    /// Do not ask a cluster whether objects of yours have the names that this needs
+    #[arg(long)]
+    offline: bool,
+}
+
+impl Joining {
+    pub fn consent(&self) -> Consent {
+        Consent { auto_inject: self.auto_inject }
+    }
+
+    /// `kubectl apply` would merge into someone's object without a word. No cluster is needed.
+    pub async fn print(
+        &self,
+        scope: &Scope,
+        plane: &PlaneRef,
+        namespace: &Namespace,
+        objects: &[Value],
+    ) -> Result<()> {
+        let ask = async {
+            let login = scope.login().await.ok()?;
+            Some(Live { client: login.client(), namespace }.taken_names(plane, objects).await)
+        };
+        let taken = if self.offline {
+            None
+        } else {
+            tokio::time::timeout(ASKING_TIME_LIMIT, ask).await.ok().flatten()
+        };
+        if let Some(taken) = taken.filter(|taken| !taken.is_empty()) {
+            bail!(
+                "namespace {namespace} has objects that are not Borough's under names that plane {plane} needs: {}. Rename them, or give the plane another name",
+                taken.join(", ")
+            );
+        }
+        output::objects(scope.output, objects)
+    }
+}
+
 impl Args {
-    pub fn run(self, scope: &Scope) -> Result<()> {
+    pub async fn run(self, scope: &Scope) -> Result<()> {
         let plane = scope.offline_at_home()?;
         let Self {
             image,
             container,
             trust_domain,
+            replicas,
+            joining,
             cpu_request,
             cpu_limit,
             memory_request,
@@ -96,11 +153,13 @@ impl Args {
             image_pull_policy,
             image_pull_secrets,
             trust_domain,
+            replicas,
+            consent: joining.consent(),
             resources,
             log_level,
             dashboard_host,
             ca: ca.into(),
         };
-        output::objects(scope.output, &install.objects()?)
+        joining.print(scope, &install.plane, &install.plane.namespace, &install.objects()?).await
     }
 }

@@ -26,6 +26,12 @@ pub struct Offer {
 }
 
 #[derive(clap::Args)]
+pub struct Enroll {
+    #[command(flatten)]
+    joining: super::install::Joining,
+}
+
+#[derive(clap::Args)]
 pub struct Members {
     #[command(flatten)]
     access: Access,
@@ -43,11 +49,13 @@ impl Offer {
     }
 }
 
-pub fn enroll(scope: &Scope) -> Result<()> {
-    let (namespace, plane) = scope.offline()?;
-    let objects = borough_manifest::enroll(&plane, &namespace)?;
-    output::note(&borough_manifest::consent_in_words(&plane, &namespace));
-    output::objects(scope.output, &objects)
+impl Enroll {
+    pub async fn run(self, scope: &Scope) -> Result<()> {
+        let ((namespace, plane), consent) = (scope.offline()?, self.joining.consent());
+        let objects = borough_manifest::enroll(&plane, &namespace, consent)?;
+        output::note(&borough_manifest::consent_in_words(&plane, &namespace, consent));
+        self.joining.print(scope, &plane, &namespace, &objects).await
+    }
 }
 
 impl Members {

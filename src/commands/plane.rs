@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use borough_api::listen;
 use borough_cluster::kubernetes::Kubernetes;
-use borough_config::{TrustDomain, ports};
+use borough_config::{TrustDomain, pod, ports};
 use borough_plane::{Config, Listeners};
 
 use crate::{daemon, scope::Scope};
@@ -20,6 +20,9 @@ pub struct Args {
     /// The image that `inject` uses by default
     #[arg(long)]
     proxy_image: String,
+    /// The name of this pod
+    #[arg(long, env = pod::REPLICA_VARIABLE)]
+    replica: String,
     #[command(flatten)]
     ca: super::install::CaFlags,
     #[command(flatten)]
@@ -47,14 +50,12 @@ impl Args {
         let ca = borough_manifest::CaOptions::from(self.ca);
         let config = Config {
             plane,
+            replica: self.replica,
             trust_domain: self.trust_domain,
             proxy_image: self.proxy_image,
             lifetimes: ca.lifetimes()?,
             issuer_secret: ca.issuer_secret,
         };
-        tokio::select! {
-            error = borough_plane::run(config, cluster, listeners) => Err(error.into()),
-            () = stop => Ok(()),
-        }
+        Ok(borough_plane::run(config, cluster, listeners, stop).await?)
     }
 }

@@ -130,6 +130,7 @@ async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer
     let stat = StatResponse {
         window: answers.first().and_then(|(_, stat)| stat.window),
         rows: answers.iter().flat_map(|(_, stat)| stat.rows.clone()).collect(),
+        unheard_proxies: answers.iter().map(|(_, stat)| stat.unheard_proxies).sum(),
     };
     let mut answer = Answer::new(
         &stat,
@@ -157,9 +158,11 @@ impl Answer {
         let value = output::stat::json(stat);
         match stat.rows.is_empty() {
             true => Self { value, table: String::new(), notes: vec![if_empty] },
-            false => {
-                Self { value, table: output::stat::table(stat, with_namespace), notes: Vec::new() }
-            }
+            false => Self {
+                value,
+                table: output::stat::table(stat, with_namespace),
+                notes: Vec::from_iter(output::partial(stat.unheard_proxies)),
+            },
         }
     }
 }

@@ -102,6 +102,12 @@ impl Args {
                 (Message::Dropped(count), Some(format)) => {
                     output::record(format, output::tap::dropped_json(count))?
                 }
+                (Message::UnheardProxies(count), None) => output::note(
+                    &output::partial(count).unwrap_or_else(|| "Every proxy is heard again.".into()),
+                ),
+                (Message::UnheardProxies(count), Some(format)) => {
+                    output::record(format, output::tap::unheard_json(count))?
+                }
                 (Message::Event(event), format) => {
                     match format {
                         Some(format) => output::record(format, output::tap::json(&event))?,

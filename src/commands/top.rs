@@ -84,7 +84,10 @@ async fn listen(mut tap: LastingTap, tally: &RefCell<Tally>) -> Result<Infallibl
             Heard::Message(Message::Dropped(count)) => {
                 routes.dropped = routes.dropped.saturating_add(count)
             }
-            Heard::Message(Message::Started(_)) => *gap = None,
+            Heard::Message(Message::Started(_) | Message::UnheardProxies(0)) => *gap = None,
+            Heard::Message(Message::UnheardProxies(count)) => {
+                *gap = Some(format!("the plane does not hear {count} of the proxies"))
+            }
             Heard::Gap(error) => *gap = Some(error.to_string()),
         }
     }

@@ -40,7 +40,7 @@ pub fn json(edges: &EdgesResponse) -> Value {
             "refusals": units::refusals_json(&edge.refusals),
         })
     });
-    json!({"windowSeconds": units::window_seconds(edges.window), "edges": rows.collect::<Value>()})
+    json!({"windowSeconds": units::window_seconds(edges.window), "partial": edges.unheard_proxies > 0, "edges": rows.collect::<Value>()})
 }
 
 fn is_mtls(edge: &Edge) -> bool {

@@ -22,6 +22,7 @@ pub fn json(plane: &PlaneRef, listed: &PeersResponse) -> Value {
             "trustDomain": peer.trust_domain,
             "endpoint": peer.endpoint,
             "cluster": if peer.same_cluster { "same" } else { "other" },
+            "sibling": peer.is_sibling,
             "connected": peer.connected,
             "error": unless_empty(&peer.error),
             "roots": roots.collect::<Value>(),
@@ -79,7 +80,11 @@ fn peer(peer: &Peer) -> String {
                 "{} at {}, in {}",
                 peer.trust_domain,
                 peer.endpoint,
-                cluster(peer.same_cluster)
+                if peer.is_sibling {
+                    "this namespace, as a sibling"
+                } else {
+                    cluster(peer.same_cluster)
+                }
             )],
         ),
         ("state", vec![link]),

@@ -78,7 +78,7 @@ pub fn json(stat: &StatResponse) -> Value {
             "refusals": units::refusals_json(&row.refusals),
         })
     });
-    json!({"windowSeconds": units::window_seconds(stat.window), "rows": rows.collect::<Value>()})
+    json!({"windowSeconds": units::window_seconds(stat.window), "partial": stat.unheard_proxies > 0, "rows": rows.collect::<Value>()})
 }
 
 fn successes(row: &StatRow) -> u64 {

@@ -92,6 +92,10 @@ pub fn dropped_json(count: u64) -> Value {
     json!({"type": "dropped", "count": count})
 }
 
+pub fn unheard_json(proxies: u32) -> Value {
+    json!({"type": "partial", "unheardProxies": proxies})
+}
+
 fn is_mtls(event: &TapEvent) -> bool {
     [&event.client, &event.server]
         .iter()

@@ -25,6 +25,7 @@ fn the_chart_gives_the_same_objects_as_install() {
         ("--memory-request 64Mi", "resources.requests.memory=64Mi"),
         ("--memory-limit 1073741824", "resources.limits.memory=1073741824"),
         ("--log-level debug", "logLevel=debug"),
+        ("--replicas 2 --auto-inject", "replicas=2,autoInject=true"),
         ("--leaf-lifetime 10m --issuer-lifetime 12h", "ca.leafLifetime=10m,ca.issuerLifetime=12h"),
         (
             "--root-lifetime 1d --issuer-secret mesh-ca",
@@ -33,7 +34,8 @@ fn the_chart_gives_the_same_objects_as_install() {
         ("--dashboard-host mesh.example.test:8443", "dashboard.host=mesh.example.test:8443"),
     ];
     for (image, options) in [(IMAGE, &[][..]), (&digest, &every_option)] {
-        let mut install = Command::new(BOROUGH).words("install -n shop --image").arg(image);
+        let mut install =
+            Command::new(BOROUGH).words("install --offline -n shop --image").arg(image);
         let mut chart = template(image);
         for (flags, value) in options {
             (install, chart) = (install.words(flags), chart.arg("--set").arg(value));
@@ -65,8 +67,9 @@ fn the_chart_refuses_the_lifetimes_that_install_refuses() {
     for (role, lifetime) in
         [("leaf", "9m"), ("leaf", "169h"), ("issuer", "71h"), ("root", "179d"), ("root", "7301d")]
     {
-        let install = Command::new(BOROUGH)
-            .words(&format!("install -n shop --image {IMAGE} --{role}-lifetime {lifetime}"));
+        let install = Command::new(BOROUGH).words(&format!(
+            "install --offline -n shop --image {IMAGE} --{role}-lifetime {lifetime}"
+        ));
         let chart = template(IMAGE).words(&format!("--set ca.{role}Lifetime={lifetime}")).fails();
         chart.assert_says(install.fails().stderr().trim().trim_start_matches("error: "));
     }
@@ -83,6 +86,16 @@ fn a_namespace_admin_installs_the_chart_and_the_ca_outlives_the_release() {
         tenant.roots()
     };
     let roots = install();
+    let (pod, ca) =
+        (|| tenant.admin.get("pod borough-main-0")["metadata"]["uid"].take(), tenant.stored_ca());
+    let (before, set) = (pod(), format!("image={}", environment::image()));
+    tenant.admin.helm("upgrade borough").arg(chart()).arg("--set").arg(set).succeeds();
+    tenant.await_check();
+    assert!(
+        pod() == before && tenant.stored_ca() == ca,
+        "the upgrade has changed the pod or the CA"
+    );
+    tenant.admin.borough("uninstall --yes").fails().assert_says("helm uninstall");
     tenant.admin.helm("uninstall borough").succeeds();
     tenant.admin.kubectl("wait --for delete pod/borough-main-0 --timeout 90s").succeeds();
     assert_eq!(install(), roots);

@@ -6,8 +6,11 @@
 
 mod harness;
 
+mod alone;
 mod audit;
+mod auto_inject;
 mod bad_federations;
+mod blue_green;
 mod broken_members;
 mod ca_repair;
 mod ca_rotation;
@@ -15,6 +18,7 @@ mod check;
 mod clients;
 mod coverage;
 mod dashboard;
+mod delivery;
 mod documents;
 mod federation;
 mod federation_outages;
@@ -33,8 +37,11 @@ mod pod_lifecycle;
 mod policy;
 mod prometheus;
 mod proofs;
+mod removal;
+mod replicas;
 mod revocation;
 mod runtimes;
 mod telemetry;
 mod trail;
+mod upgrades;
 mod wrong_server;

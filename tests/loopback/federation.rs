@@ -49,6 +49,10 @@ impl Other {
         .await
     }
 
+    pub async fn of(sandbox: Sandbox) -> Self {
+        Self::start(sandbox, None).await
+    }
+
     /// With the same names as ours, in a cluster of its own.
     async fn in_another_cluster() -> Self {
         let dir = tempfile::tempdir().unwrap();

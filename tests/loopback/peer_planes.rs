@@ -94,6 +94,7 @@ async fn only_a_peers_plane_may_follow_and_it_may_do_nothing_else() {
 
 fn spec(ca: &Authority, endpoint: &str) -> FederationSpec {
     FederationSpec {
+        sibling: false,
         trust_domain: ca.trust_domain().clone(),
         endpoint: endpoint.parse().unwrap(),
         cluster: Location::Other,

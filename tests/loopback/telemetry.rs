@@ -143,6 +143,7 @@ async fn a_tap_accounts_for_every_matching_request_that_it_does_not_show() {
         match soon(tap.next()).await.unwrap() {
             Message::Event(event) => shown += u64::from(event.exchange.unwrap().path == "/wanted"),
             Message::Dropped(count) => dropped += count,
+            Message::UnheardProxies(count) => panic!("{count} are not heard"),
             Message::Started(started) => assert_eq!(started.proxies, 1),
         }
     }

@@ -17,12 +17,22 @@ spec:
   - {name: api, port: 7443}
   - {name: control, port: 7444}
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "borough.metadata" (list . "plane") }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "borough.labels" (list . "plane") | nindent 6 }}
+---
 apiVersion: apps/v1
 kind: StatefulSet
 {{ include "borough.metadata" (list . "plane" $name) }}
 spec:
   serviceName: {{ $name }}
-  replicas: 1
+  replicas: {{ .Values.replicas }}
   podManagementPolicy: Parallel
   selector:
     matchLabels:
@@ -34,6 +44,15 @@ spec:
     spec:
       serviceAccountName: {{ include "borough.prefix" . }}.plane
       enableServiceLinks: false
+      topologySpreadConstraints:
+      {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+      - topologyKey: {{ . }}
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            {{- include "borough.labels" (list $ "plane") | nindent 12 }}
+      {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets:
       {{- range uniq . }}
@@ -61,8 +80,11 @@ spec:
         - {{ quote . }}
         {{- end }}
         {{- end }}
-        {{- with .Values.logLevel }}
         env:
+        - name: BOROUGH_REPLICA
+          valueFrom:
+            fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+        {{- with .Values.logLevel }}
         - {name: BOROUGH_LOG, value: {{ . }}}
         {{- end }}
         ports:

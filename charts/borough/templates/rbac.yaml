@@ -23,6 +23,10 @@ rules:
   resources: [serviceaccounts/token]
   resourceNames: [{{ $prefix }}.agent]
   verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ $prefix }}.plane]
+  verbs: [get, create, patch]
 {{- with .Values.ca.issuerSecret }}
 - apiGroups: [""]
   resources: [secrets]
@@ -54,6 +58,14 @@ rules:
 - apiGroups: [authorization.k8s.io]
   resources: [localsubjectaccessreviews]
   verbs: [create]
+{{- if .Values.autoInject }}
+- apiGroups: [apps]
+  resources: [deployments, statefulsets, daemonsets]
+  verbs: [get, list, watch, update]
+- apiGroups: [batch]
+  resources: [cronjobs]
+  verbs: [get, list, watch, update]
+{{- end }}
 {{- range $role, $tickets := dict "stat" (list "stat") "tap" (list "stat" "tap") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

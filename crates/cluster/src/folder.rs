@@ -97,6 +97,11 @@ impl Folder {
         replace(&self.address_file(plane), api.to_string().as_bytes())
     }
 
+    /// Holds a number that grows, a space, and the replica that writes.
+    pub fn lease_file(&self, plane: &PlaneRef) -> PathBuf {
+        self.object_dir(&plane.namespace, plane.object_name(Role::Plane)).join("lease")
+    }
+
     fn address_file(&self, plane: &PlaneRef) -> PathBuf {
         self.object_dir(&plane.namespace, plane.service_name()).join("address")
     }
@@ -126,6 +131,16 @@ fn stage(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new_in(dir)?;
     file.write_all(content)?;
     Ok(file)
+}
+
+/// Held until the file is dropped.
+fn lock(dir: &Path) -> Result<fs::File, ClusterError> {
+    let lock = || {
+        fs::create_dir_all(dir)?;
+        let lock = fs::File::open(dir)?;
+        lock.lock().map(|()| lock)
+    };
+    lock().map_err(file_error("read", dir))
 }
 
 fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>, ClusterError> {

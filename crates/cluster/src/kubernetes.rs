@@ -4,21 +4,22 @@ mod agent;
 mod ca;
 mod connect;
 mod follow;
+mod forward;
+mod lease;
 mod login;
+mod owned;
 mod requests;
+mod workloads;
 
 use std::{sync::Arc, time::Duration};
 
 use borough_api::Token;
-use borough_config::{Namespace, PlaneRef, Right};
+use borough_config::{Namespace, PlaneRef, Right, document::HostPort};
 use k8s_openapi::{
     ByteString,
     api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap},
 };
-use kube::{
-    Api, Client, Config,
-    api::{Patch, PatchParams, PostParams},
-};
+use kube::{Api, Client, Config, api::PostParams};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
@@ -31,8 +32,9 @@ pub use self::{
     connect::{ConnectError, connect},
     login::KubeLogin,
     requests::{describe, has_code, timed},
+    workloads::dynamic,
 };
-use crate::{Agent, Cluster, ClusterError, Review, Store, tokens::SigningKeys};
+use crate::{Agent, Cluster, ClusterError, Lease, Review, Store, tokens::SigningKeys};
 
 /// A withdrawal must be seen twice, and is then in force well within 15 seconds.
 const CONSENT_INTERVAL: Duration = Duration::from_secs(4);
@@ -116,23 +118,33 @@ impl Cluster for Kubernetes {
     async fn read_store(&self, store: Store) -> Result<Option<Vec<u8>>, ClusterError> {
         let name = self.plane.object_name(store.role());
         let (config_maps, action) = (self.config_maps(), format!("read the ConfigMap {name}"));
-        Ok(content_of(attempt(action, config_maps.get(&name)).await?, store))
+        Ok(content_of(attempt(action, owned::get(&config_maps, &self.plane, &name)).await?, store))
     }
 
     async fn write_store(&self, store: Store, content: &[u8]) -> Result<(), ClusterError> {
-        let patch = Patch::Merge(match store {
+        let patch = match store {
             Store::State | Store::CaReport => {
                 json!({"data": {store.key(): String::from_utf8_lossy(content)}})
             }
             Store::Imports => json!({"binaryData": {store.key(): ByteString(content.to_vec())}}),
-        });
-        let (name, params) = (self.plane.object_name(store.role()), PatchParams::default());
-        attempt(
-            format!("write the ConfigMap {name}"),
-            self.config_maps().patch(&name, &params, &patch),
-        )
-        .await
-        .map(drop)
+        };
+        owned::patch(&self.config_maps(), &self.plane, store.role(), patch).await
+    }
+
+    async fn read_lease(&self) -> Result<Lease, ClusterError> {
+        lease::read(&self.client, &self.plane).await
+    }
+
+    async fn write_lease(&self, read: &Lease, holder: Option<&str>) -> Result<bool, ClusterError> {
+        lease::write(&self.client, &self.plane, read, holder).await
+    }
+
+    fn lease_duration(&self) -> Duration {
+        lease::DURATION
+    }
+
+    fn control_address(&self, plane: &PlaneRef) -> String {
+        HostPort::of_plane(plane).to_string()
     }
 
     fn consent_interval(&self) -> Duration {

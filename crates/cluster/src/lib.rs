@@ -11,12 +11,13 @@ pub mod tokens;
 use std::{sync::Arc, time::Duration};
 
 use borough_api::Token;
-use borough_config::{Namespace, ObjectUid, Right, Role, TrustRecord, TrustRecordError};
+use borough_config::{Namespace, ObjectUid, PlaneRef, Right, Role, TrustRecord, TrustRecordError};
+use serde_json::Value;
 use tokio::sync::watch;
 
 pub use self::ca::{CaAdmin, CaSecret, CaStore, SecretData};
 use self::{
-    model::{Account, ConfigMap, Snapshot},
+    model::{Account, ObjectRef, Snapshot},
     tokens::SigningKeys,
 };
 
@@ -40,6 +41,18 @@ pub trait Cluster: CaStore {
     async fn read_store(&self, store: Store) -> Result<Option<Vec<u8>>, ClusterError>;
 
     async fn write_store(&self, store: Store, content: &[u8]) -> Result<(), ClusterError>;
+
+    /// The Lease of the replica that writes. It is made, with no holder, if it is missing.
+    async fn read_lease(&self) -> Result<Lease, ClusterError>;
+
+    /// False if the Lease has changed since it was `read`.
+    async fn write_lease(&self, read: &Lease, holder: Option<&str>) -> Result<bool, ClusterError>;
+
+    /// How long a Lease counts when it is not renewed.
+    fn lease_duration(&self) -> Duration;
+
+    /// The control port of another plane of this cluster, as `HOST:PORT`.
+    fn control_address(&self, plane: &PlaneRef) -> String;
 
     /// Making an agent sends no request.
     fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError>;
@@ -72,7 +85,34 @@ pub trait Agent: Send + Sync + 'static {
     /// Whether `account` holds `right` in this member.
     async fn review_account(&self, account: &Account, right: Right) -> Result<bool, ClusterError>;
 
-    async fn record_event(&self, about: &ConfigMap, event: &Event) -> Result<(), ClusterError>;
+    async fn record_event(&self, about: &ObjectRef, event: &Event) -> Result<(), ClusterError>;
+
+    /// `None` unless the member lets the plane change its workloads.
+    async fn workloads(&self) -> Result<Option<Arc<dyn Workloads>>, ClusterError>;
+}
+
+/// A member's Deployments, StatefulSets, DaemonSets and CronJobs.
+#[async_trait::async_trait]
+pub trait Workloads: Send + Sync + 'static {
+    /// Keeps [`Snapshot::candidates`] equal to the namespace, until it is dropped.
+    async fn follow(&self, snapshot: &watch::Sender<Snapshot>);
+
+    /// The whole object, with the fields that this release does not know.
+    async fn read(&self, workload: &ObjectRef) -> Result<Value, ClusterError>;
+
+    /// What the API server has stored, or `None` if the workload has changed since it was read.
+    async fn replace(
+        &self,
+        workload: &ObjectRef,
+        object: &Value,
+    ) -> Result<Option<Value>, ClusterError>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Lease {
+    pub holder: Option<String>,
+    /// Changes with each renewal.
+    pub version: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

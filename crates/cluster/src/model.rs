@@ -1,5 +1,6 @@
 //! The little that a plane keeps of Kubernetes objects. A change to any other field wakes nobody.
 
+mod candidates;
 mod convert;
 mod probes;
 mod rules;
@@ -12,7 +13,7 @@ use std::{
 };
 
 use borough_api::v1::{CallRules, Probe};
-use borough_config::{AccountName, Namespace, PeerName, PlaneRef, PodUid};
+use borough_config::{AccountName, Namespace, PeerName, PlaneRef, PodUid, Wish};
 
 use tokio::sync::watch;
 
@@ -28,6 +29,8 @@ pub struct Snapshot {
     pub services: Listed<Service>,
     pub slices: Listed<Slice>,
     pub config_maps: Listed<ConfigMap>,
+    /// By kind, where the plane may inject.
+    pub candidates: BTreeMap<&'static str, Listed<Candidate>>,
     /// What is not being followed now, and why.
     pub errors: BTreeMap<&'static str, String>,
 }
@@ -65,6 +68,25 @@ pub struct Pod {
     pub on_host_network: bool,
     /// Its proxy captures by nftables.
     pub is_redirected: bool,
+    /// It has an address, is not known to be unready, and is not being deleted.
+    pub is_ready: bool,
+    pub proxy_image: Option<String>,
+    pub wish: Option<Wish>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct ObjectRef {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub name: String,
+    pub uid: String,
+}
+
+/// A workload that asks for auto-injection, or has had it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Candidate {
+    pub workload: ObjectRef,
+    pub generation: i64,
 }
 
 /// What controls a pod. A pod with no controller is its own workload.
@@ -143,6 +165,17 @@ impl Snapshot {
             && self.services.is_some()
             && self.slices.is_some()
             && self.config_maps.is_some()
+    }
+}
+
+impl ConfigMap {
+    pub fn to_ref(&self) -> ObjectRef {
+        ObjectRef {
+            api_version: "v1",
+            kind: "ConfigMap",
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+        }
     }
 }
 

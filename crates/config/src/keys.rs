@@ -23,8 +23,11 @@ pub const CAPTURE: &str = "borough.mesh/capture";
 /// Annotation on a Service outside the plane's own namespace: the peers, separated by commas, to
 /// which its owner agrees to export it.
 pub const EXPORT_TO: &str = "borough.mesh/export-to";
-/// Annotation on a pod: [`OFF`] makes `inject` leave it alone.
+/// Annotation on a pod: [`OFF`] makes `inject` leave it alone. [`ON`], or a plane's name, asks for
+/// auto-injection.
 pub const INJECT: &str = "borough.mesh/inject";
+/// Annotation on a workload that a plane has injected: a copy of its pod's record of that.
+pub const AUTO_INJECTED: &str = "borough.mesh/auto-injected";
 /// Annotation on a pod: `json` or [`OFF`], for the access log of its proxy. `inject` reads it.
 pub const ACCESS_LOG: &str = "borough.mesh/access-log";
 /// Annotation on a pod: `preload`, `launcher` or [`OFF`].
@@ -47,3 +50,5 @@ pub const RETRY_BUDGET: &str = "borough.mesh/retry-budget";
 
 /// The value that turns a feature off.
 pub const OFF: &str = "off";
+/// The value that turns one on.
+pub const ON: &str = "on";

@@ -15,6 +15,7 @@ pub mod ports;
 mod revocation;
 mod service_key;
 mod trust_record;
+mod wish;
 
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
@@ -26,6 +27,7 @@ pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role};
 pub use revocation::{MAX_REVOCATIONS, Revocation};
 pub use service_key::{PEER_ZONE, ServiceKey};
 pub use trust_record::{TrustRecord, TrustRecordError};
+pub use wish::Wish;
 
 /// The release that this build belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,8 +1,8 @@
 //! A plane's name, and the names that follow from it.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use crate::{InvalidName, Namespace, PlaneName, TrustDomain};
+use crate::{InvalidName, Namespace, PlaneName, TrustDomain, keys};
 
 /// Starts the audience of every token that is meant for a plane.
 pub const AUDIENCE_PREFIX: &str = "borough.mesh/";
@@ -28,6 +28,31 @@ impl PlaneRef {
     /// The name of one replica's pod.
     pub fn pod_name(&self, ordinal: u32) -> String {
         format!("{}-{ordinal}", self.service_name())
+    }
+
+    /// The ordinal of the replica whose pod has this name.
+    pub fn ordinal_of(&self, pod: &str) -> Option<u32> {
+        pod.rsplit_once('-')?.1.parse().ok().filter(|ordinal| self.pod_name(*ordinal) == pod)
+    }
+
+    /// The name of the shared dashboard's Service and Deployment. A plane's name has no hyphen, so
+    /// this is not the Service of another.
+    pub fn dashboard_name(&self) -> String {
+        format!("{}-dashboard", self.service_name())
+    }
+
+    /// Whether an object with these labels is one of this plane's own, and no user's or injected one.
+    pub fn has_labelled(&self, labels: &BTreeMap<String, String>) -> bool {
+        let label = |key| labels.get(key).map(String::as_str);
+        label(keys::PLANE_NAMESPACE) == Some(self.namespace.as_str())
+            && label(keys::PLANE_NAME) == Some(self.name.as_str())
+            && label(keys::ROLE).is_some()
+    }
+
+    /// Whether this plane could have an object of that name.
+    pub fn may_have_named(&self, name: &str) -> bool {
+        name.starts_with(&format!("borough.{}.{}.", self.namespace, self.name))
+            || [self.service_name(), self.dashboard_name()].iter().any(|own| own == name)
     }
 
     /// The pods that a stat account may port-forward to. RBAC has no wildcard for names.

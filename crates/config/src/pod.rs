@@ -24,6 +24,8 @@ pub const RESOLV_CONF_FILE: &str = "resolv.conf";
 
 /// Variable: the plane, as `NAMESPACE/NAME`.
 pub const PLANE_VARIABLE: &str = "BOROUGH_PLANE";
+/// Variable: the name of a plane's own pod.
+pub const REPLICA_VARIABLE: &str = "BOROUGH_REPLICA";
 /// Variable: the pod's `status.podIP`.
 pub const POD_IP_VARIABLE: &str = "BOROUGH_POD_IP";
 /// Variable: the log level, from `error` to `trace`.

@@ -19,7 +19,7 @@
 
   // The newest requests that are not in the table yet.
   let waiting = [];
-  let [seen, dropped, pods] = [0, 0, 0];
+  let [seen, dropped, pods, unheard] = [0, 0, 0, 0];
   let connection;
 
   function setState(state) {
@@ -31,7 +31,7 @@
       live: pods ? `Tapping ${pods} pod${pods === 1 ? "" : "s"}` : "Waiting for a pod with a proxy",
       paused: `Paused. The newest ${MAX_ROWS} are kept`,
       ended: "Ended",
-    }[state];
+    }[state] + (unheard && state === "live" ? `. Partial: ${unheard} not heard` : "");
     paint();
   }
 
@@ -76,8 +76,11 @@
 
   function receive(event) {
     if (event.type === "started") {
-      pods = event.pods;
+      [pods, unheard] = [event.pods, 0];
       setState("live");
+    } else if (event.type === "unheard") {
+      unheard = event.pods;
+      setState(tap.dataset.state);
     } else if (event.type === "request") {
       seen += 1;
       if (waiting.push(event) > MAX_ROWS) waiting.shift();

@@ -100,6 +100,7 @@ async fn pump(
                 Ok(Message::Started(it)) => drop(send(json!({"type": "started", "pods": it.proxies}))),
                 Ok(Message::Event(event)) => dropped = dropped.saturating_add((!send(row(event))).into()),
                 Ok(Message::Dropped(count)) => dropped = dropped.saturating_add(count),
+                Ok(Message::UnheardProxies(count)) => drop(send(json!({"type": "unheard", "pods": count}))),
                 Err(error) => return last_word.send(ended(&error.into())),
             },
         }

@@ -118,25 +118,46 @@ impl Sandbox {
 
     /// Starts the plane, and waits until it is ready.
     pub async fn start_plane(&self) -> Result<Process> {
-        let mut process = self.spawn_plane()?;
-        process.wait_until_ready(self.plane_address(ports::HEALTH)).await?;
-        Ok(process)
+        self.start_replica(0).await
     }
 
     pub fn spawn_plane(&self) -> Result<Process> {
-        let (config, cluster) = (self.plane.clone(), self.folder.cluster(self.plane.plane.clone()));
-        let [api, control, health] =
-            [ports::API, ports::CONTROL, ports::HEALTH].map(|port| self.plane_address(port));
+        self.spawn_replica(0)
+    }
+
+    /// Gives the plane the pods of so many replicas. Logins and new proxies go to the first.
+    pub fn scale(&self, replicas: u8) -> Result<()> {
+        let pods = (0..replicas).map(|ordinal| {
+            objects::replica(&self.plane.plane, ordinal, self.replica_address(ordinal, 0).ip())
+        });
+        self.write("replicas", &borough_manifest::to_yaml(&Vec::from_iter(pods)))
+    }
+
+    pub fn replica_address(&self, ordinal: u8, port: u16) -> SocketAddr {
+        (self.address(if ordinal == 0 { 1 } else { 100 + ordinal }), port).into()
+    }
+
+    pub async fn start_replica(&self, ordinal: u8) -> Result<Process> {
+        let mut process = self.spawn_replica(ordinal)?;
+        process.wait_until_ready(self.replica_address(ordinal, ports::HEALTH)).await?;
+        Ok(process)
+    }
+
+    fn spawn_replica(&self, ordinal: u8) -> Result<Process> {
+        let config = borough_plane::Config {
+            replica: self.plane.plane.pod_name(ordinal.into()),
+            ..self.plane.clone()
+        };
+        let cluster = self.folder.cluster(self.plane.plane.clone());
+        let [api, control, health] = [ports::API, ports::CONTROL, ports::HEALTH]
+            .map(|port| self.replica_address(ordinal, port));
         Process::spawn("plane", async move |stop| {
             let listeners = Listeners {
                 api: listen::bind(api)?,
                 control: listen::bind(control)?,
                 health: listen::bind(health)?,
             };
-            tokio::select! {
-                error = borough_plane::run(config, cluster, listeners) => Err(error.into()),
-                _ = stop => Ok(()),
-            }
+            Ok(borough_plane::run(config, cluster, listeners, async { drop(stop.await) }).await?)
         })
     }
 

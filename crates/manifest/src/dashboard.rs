@@ -12,8 +12,7 @@ pub(crate) fn objects(
     host: &PublicHost,
 ) -> Result<[Value; 3], InstallError> {
     let (plane, labels) = (&install.plane, own.labels(Role::Dashboard));
-    // A plane's name has no hyphen, so this is not the Service of another.
-    let name = json!(format!("{}-dashboard", plane.service_name()));
+    let name = json!(plane.dashboard_name());
 
     let mut service = own.blank("v1", "Service", Role::Dashboard);
     service["metadata"]["name"] = name.clone();

@@ -144,7 +144,10 @@ pub(crate) fn check_namespace(document: &Document, plane: &PlaneRef) -> Result<(
         let problem = format!("{home} is the namespace of plane {plane}, and so a member already");
         return Err(Flaw::new(&["metadata", "name"], problem));
     }
-    Ok(())
+    match document {
+        Document::Federation(federation) => federation.spec.check_sibling(Some(plane)),
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn too_large() -> Flaw {

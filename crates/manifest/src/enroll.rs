@@ -16,15 +16,25 @@ pub enum EnrollError {
     Home(PlaneRef),
 }
 
+/// What a namespace allows beyond membership.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Consent {
+    pub auto_inject: bool,
+}
+
 /// The consent itself comes last, so that the plane finds all else in place.
-pub fn enroll(plane: &PlaneRef, namespace: &Namespace) -> Result<Vec<Value>, EnrollError> {
+pub fn enroll(
+    plane: &PlaneRef,
+    namespace: &Namespace,
+    consent: Consent,
+) -> Result<Vec<Value>, EnrollError> {
     check_member(plane, namespace)?;
     let member = Objects { plane, namespace };
     let planes_account = Objects { plane, namespace: &plane.namespace }.subject(Role::Plane);
     let mut objects =
         Vec::from([Role::Agent, Role::Stat, Role::Tap].map(|role| member.account(role)));
     objects.extend([Role::Trust, Role::Policies].map(|role| member.blank("v1", "ConfigMap", role)));
-    objects.extend(member_rights(&member));
+    objects.extend(member_rights(&member, consent));
     objects.extend([
         member.role(Role::Plane, &[member.mint_rule(&[Role::Agent])]),
         member.binding(Role::Plane, planes_account),
@@ -33,7 +43,14 @@ pub fn enroll(plane: &PlaneRef, namespace: &Namespace) -> Result<Vec<Value>, Enr
 }
 
 /// What [`enroll`] gives the plane, for the person who is about to apply it.
-pub fn consent_in_words(plane: &PlaneRef, namespace: &Namespace) -> String {
+pub fn consent_in_words(plane: &PlaneRef, namespace: &Namespace, consent: Consent) -> String {
+    let limit = match consent.auto_inject {
+        false => "It cannot read Secrets, or change workloads.".to_owned(),
+        true => format!(
+            "  change  every Deployment, StatefulSet, DaemonSet and CronJob of {namespace}, for --auto-inject
+That amounts to `edit`: whoever can change a workload can run as any account, and read any Secret."
+        ),
+    };
     let (home, trust) = (&plane.namespace, plane.object_name(Role::Trust));
     format!(
         "With this, namespace {namespace} consents to plane {plane}. The plane, and so every admin of {home}, can then:
@@ -43,7 +60,7 @@ pub fn consent_in_words(plane: &PlaneRef, namespace: &Namespace) -> String {
   ask     Kubernetes who holds which rights in {namespace}
   issue   certificates in the name of any account of {namespace}
   see     and direct the traffic of the pods that you inject. It names the image that `inject` adds
-It cannot read Secrets, or change workloads.
+{limit}
 The plane's other members, now and later, learn your Services and their pods' addresses and accounts.
 Their pods can call every declared port of the pods that you inject, until a Policy of yours says otherwise.
 It takes effect once an admin of {home} has run: {offer}
@@ -63,10 +80,10 @@ pub(crate) fn check_member(plane: &PlaneRef, namespace: &Namespace) -> Result<()
 }
 
 /// A change here must be told in [`consent_in_words`].
-pub(crate) fn member_rights(member: &Objects) -> [Value; 4] {
+pub(crate) fn member_rights(member: &Objects, consent: Consent) -> [Value; 4] {
     let trust = |verbs| member.own_rule("configmaps", &[Role::Trust], verbs);
     let watch = ["get", "list", "watch"];
-    let agent = [
+    let mut agent = vec![
         rule("", &["pods", "services", "configmaps"], &watch),
         rule("discovery.k8s.io", &["endpointslices"], &watch),
         named_rule("namespaces", &[member.namespace.to_string()], &["get"]),
@@ -74,6 +91,14 @@ pub(crate) fn member_rights(member: &Objects) -> [Value; 4] {
         rule("", &["events"], &["create"]),
         rule("authorization.k8s.io", &["localsubjectaccessreviews"], &["create"]),
     ];
+    // In the same Role, so that enrolling again without it takes it back.
+    if consent.auto_inject {
+        let change = ["get", "list", "watch", "update"];
+        agent.extend([
+            rule("apps", &["deployments", "statefulsets", "daemonsets"], &change),
+            rule("batch", &["cronjobs"], &change),
+        ]);
+    }
     [
         member.role(Role::Agent, &agent),
         member.binding(Role::Agent, member.subject(Role::Agent)),

@@ -9,10 +9,13 @@ use serde_json::{Value, json};
 use crate::{
     ImageRef, InvalidOption, LogLevel, PullPolicy, RequestAboveLimit, Resources, container,
     dashboard,
-    enroll::member_rights,
+    enroll::{Consent, member_rights},
     objects::{Objects, named_rule},
     options, resources,
 };
+
+/// No replica needs a quorum, and each holds all the figures, so more would only cost.
+pub const MAX_REPLICAS: u32 = 3;
 
 /// A plane to install.
 #[derive(Debug, Clone)]
@@ -24,6 +27,9 @@ pub struct Install {
     pub image_pull_secrets: Vec<String>,
     /// `None` stands for [`PlaneRef::default_trust_domain`].
     pub trust_domain: Option<TrustDomain>,
+    pub replicas: u32,
+    /// Of the plane's own namespace.
+    pub consent: Consent,
     pub resources: Resources,
     pub log_level: Option<LogLevel>,
     /// Adds a shared dashboard, which answers to this host.
@@ -44,6 +50,8 @@ pub struct CaOptions {
 pub enum InstallError {
     #[error("{0} belongs to the cluster, not to a tenant: install the plane in your own namespace")]
     SystemNamespace(Namespace),
+    #[error("a plane has 1 to {MAX_REPLICAS} replicas")]
+    Replicas,
     #[error(transparent)]
     Option(#[from] InvalidOption),
     #[error(transparent)]
@@ -60,6 +68,8 @@ impl Install {
             image_pull_policy: None,
             image_pull_secrets: Vec::new(),
             trust_domain: None,
+            replicas: 1,
+            consent: Consent::default(),
             resources: Resources::default(),
             log_level: None,
             dashboard_host: None,
@@ -73,14 +83,17 @@ impl Install {
         if namespace.is_system() {
             return Err(InstallError::SystemNamespace(namespace.clone()));
         }
+        if !(1..=MAX_REPLICAS).contains(&self.replicas) {
+            return Err(InstallError::Replicas);
+        }
         self.ca.lifetimes()?;
         let own = Objects { plane: &self.plane, namespace };
         let accounts = [Role::Plane, Role::Agent, Role::Stat, Role::Tap];
         let mut objects = Vec::from(accounts.map(|role| own.account(role)));
-        objects.extend(member_rights(&own));
+        objects.extend(member_rights(&own, self.consent));
         objects.extend(rights(&own, self.ca.issuer_secret.as_ref()));
         objects.extend(state(&own));
-        objects.extend([service(&own), self.stateful_set(&own)?]);
+        objects.extend([service(&own), disruption_budget(&own), self.stateful_set(&own)?]);
         if let Some(host) = &self.dashboard_host {
             objects.extend(dashboard::objects(self, &own, host)?);
         }
@@ -97,9 +110,13 @@ impl Install {
     fn stateful_set(&self, own: &Objects) -> Result<Value, InstallError> {
         let mut set = own.blank("apps/v1", "StatefulSet", Role::Plane);
         set["metadata"]["name"] = json!(self.plane.service_name());
+        // A preference, so that a cluster of one node still runs both.
+        let spread = ["kubernetes.io/hostname", "topology.kubernetes.io/zone"].map(|key| {
+            json!({"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": own.labels(Role::Plane)}})
+        });
         set["spec"] = json!({
             "serviceName": self.plane.service_name(),
-            "replicas": 1,
+            "replicas": self.replicas,
             "podManagementPolicy": "Parallel",
             "selector": {"matchLabels": own.labels(Role::Plane)},
             "template": {
@@ -107,6 +124,7 @@ impl Install {
                 "spec": container::without_unset(json!({
                     "serviceAccountName": self.plane.object_name(Role::Plane),
                     "enableServiceLinks": false,
+                    "topologySpreadConstraints": spread,
                     "imagePullSecrets": self.pull_secrets()?,
                     "containers": [self.container()?],
                 })),
@@ -130,13 +148,14 @@ impl Install {
         ] {
             args.extend(value.into_iter().flat_map(|value| [flag.to_owned(), value]));
         }
+        let replica = json!({"name": pod::REPLICA_VARIABLE, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}});
         Ok(container::without_unset(json!({
             "name": "plane",
             "image": self.image.as_str(),
             "imagePullPolicy": self.image_pull_policy.map(PullPolicy::as_str),
             "command": [pod::CLI_PROGRAM],
             "args": args,
-            "env": self.log_level.map(|level| [container::log_variable(level)]),
+            "env": Value::from_iter([replica].into_iter().chain(self.log_level.map(container::log_variable))),
             "ports": [
                 {"name": "api", "containerPort": ports::API},
                 {"name": "control", "containerPort": ports::CONTROL},
@@ -175,10 +194,13 @@ pub fn forward_role(plane: &PlaneRef) -> Value {
 }
 
 fn rights(own: &Objects, issuer_secret: Option<&SecretName>) -> [Value; 4] {
+    let mut lease = own.own_rule("leases", &[Role::Plane], &["get", "create", "patch"]);
+    lease["apiGroups"] = json!(["coordination.k8s.io"]);
     let mut plane = vec![
         own.own_rule("secrets", &[Role::Ca], &["get", "patch"]),
         own.own_rule("configmaps", &[Role::Ca, Role::State, Role::Imports], &["get", "patch"]),
         own.mint_rule(&[Role::Agent]),
+        lease,
     ];
     plane.extend(issuer_secret.map(|name| named_rule("secrets", &[name.to_string()], &["get"])));
     [
@@ -211,4 +233,11 @@ fn service(own: &Objects) -> Value {
         "ports": [{"name": "api", "port": ports::API}, {"name": "control", "port": ports::CONTROL}],
     });
     service
+}
+
+/// With one replica it holds up no drain: proxies keep serving meanwhile.
+fn disruption_budget(own: &Objects) -> Value {
+    let mut budget = own.blank("policy/v1", "PodDisruptionBudget", Role::Plane);
+    budget["spec"] = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": own.labels(Role::Plane)}});
+    budget
 }

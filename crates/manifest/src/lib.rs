@@ -3,6 +3,7 @@
 //! [`Install`], [`enroll`], [`grant`] and [`render`] make objects, which [`to_yaml`] prints.
 //! [`inject`] and [`uninject`] take someone's manifest and change no byte of it but their own.
 
+pub mod auto;
 mod container;
 mod dashboard;
 mod documents;
@@ -15,27 +16,32 @@ mod network;
 mod note;
 mod objects;
 mod options;
+mod patch;
 mod pod;
 mod print;
 mod render;
 mod resources;
 mod rewrite;
+mod update;
 mod workload;
 mod yaml;
 
 pub use documents::{Entry, read_carried, read_documents, roots_of, target_of_broken};
-pub use enroll::{EnrollError, consent_in_words, enroll};
+pub use enroll::{Consent, EnrollError, consent_in_words, enroll};
 pub use error::ManifestError;
 pub use grant::{GrantError, Subject, grant};
-pub use install::{CaOptions, Install, InstallError, ca_secret, forward_role};
+pub use install::{CaOptions, Install, InstallError, MAX_REPLICAS, ca_secret, forward_role};
 pub use limits::{
     MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
 };
 pub use network::network_policy;
 pub use note::{Note, Outcome};
 pub use options::{ImageRef, InvalidOption, LogLevel, PullPolicy};
+pub use patch::patches;
 pub use pod::{CaptureMode, Inject, Takeover};
 pub use print::{to_json_list, to_yaml};
 pub use render::{render, render_policy};
 pub use resources::{Quantity, RequestAboveLimit, Resources};
-pub use rewrite::{Rewritten, inject, uninject};
+pub use rewrite::{Rewritten, inject, only_document, uninject};
+pub use update::{Update, update};
+pub use workload::{LIVE_KINDS, plane_of};

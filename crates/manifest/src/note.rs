@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use borough_config::PlaneRef;
+
 /// One line for standard error.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Note {
@@ -20,6 +22,8 @@ pub enum Outcome {
     Updated,
     /// It was already as asked.
     Unchanged,
+    /// It had the proxy of this other plane. This comes beside another outcome.
+    MovedFrom(PlaneRef),
     Uninjected,
     /// It was left as it was, for this reason.
     Skipped(String),
@@ -33,6 +37,12 @@ impl fmt::Display for Note {
             Outcome::Injected => ("injected", None),
             Outcome::Updated => ("updated", None),
             Outcome::Unchanged => ("unchanged", None),
+            Outcome::MovedFrom(plane) => (
+                "warning",
+                Some(&format!(
+                    "it moves from plane {plane}, which is safe once `borough check` passes for both"
+                )),
+            ),
             Outcome::Uninjected => ("uninjected", None),
             Outcome::Skipped(reason) => ("skipped", Some(reason)),
             Outcome::Warning(warning) => ("warning", Some(warning)),

@@ -55,6 +55,17 @@ pub fn uninject(input: &[u8]) -> Result<Rewritten, ManifestError> {
     rewrite(input, None)
 }
 
+/// The value of a manifest that holds one document, as a list does.
+pub fn only_document(input: &[u8]) -> Result<Value, ManifestError> {
+    let source = Source::parse(yaml::decode(input)?.1)?;
+    let mut documents = source.documents().enumerate().filter(|(_, root)| !root.value().is_null());
+    match (documents.next(), documents.next()) {
+        (_, Some((index, root))) => Err(source
+            .error(index, Fault { offset: root.start, problem: "expected one document".into() })),
+        (only, None) => Ok(only.map(|(_, root)| root.value()).unwrap_or_default()),
+    }
+}
+
 fn rewrite(input: &[u8], options: Option<&Inject>) -> Result<Rewritten, ManifestError> {
     let (mark, text) = yaml::decode(input)?;
     let source = Source::parse(text)?;
@@ -154,6 +165,9 @@ impl Plan<'_> {
         }
         let Some(options) = self.options else { return take_out(&workload) };
         let mut verdict = put_in(&workload, options, written_nulls(&workload, node, text))?;
+        let moved =
+            workload.plane().filter(|plane| *plane != options.plane && verdict.injected.is_some());
+        verdict.outcomes.extend(moved.map(Outcome::MovedFrom));
         verdict.outcomes.extend(workload.warnings(options).into_iter().map(Outcome::Warning));
         Ok(verdict)
     }

@@ -1,6 +1,17 @@
 //! Finding the objects of a document, and the pod template of each.
 
+use borough_config::PlaneRef;
 use serde_json::Value;
+
+use crate::pod::{Flaw, Workload};
+
+/// The kinds whose pod template can be changed in a cluster, with their API versions.
+pub const LIVE_KINDS: [(&str, &str); 4] = [
+    ("apps/v1", "Deployment"),
+    ("apps/v1", "StatefulSet"),
+    ("apps/v1", "DaemonSet"),
+    ("batch/v1", "CronJob"),
+];
 
 /// Where each kind keeps its pod template: API group, kind and JSON pointer.
 const TEMPLATES: [(&str, &str, &str); 9] = [
@@ -25,6 +36,12 @@ pub(crate) struct Object {
 }
 
 impl Object {
+    pub fn of(value: &Value) -> Self {
+        let [api_version, kind] =
+            ["apiVersion", "kind"].map(|key| value[key].as_str().unwrap_or_default().to_owned());
+        Self { pointer: String::new(), api_version, kind }
+    }
+
     /// The JSON pointer from the object to its pod template, if its kind has one.
     pub fn template(&self) -> Option<&'static str> {
         let group = match self.api_version.split_once('/') {
@@ -50,6 +67,17 @@ impl Object {
             None => kind.to_owned(),
         }
     }
+}
+
+/// One object as a workload, if it has a pod template.
+pub(crate) fn open(value: &Value) -> Result<Option<Workload>, Flaw> {
+    let object = Object::of(value);
+    object.template().map_or(Ok(None), |at| Workload::new(value, at, object.selects_by_default()))
+}
+
+/// The plane whose proxy a workload has.
+pub fn plane_of(object: &Value) -> Option<PlaneRef> {
+    open(object).ok()??.plane()
 }
 
 /// Calls `each` with every object of a document, in order, until it fails.

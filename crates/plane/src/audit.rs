@@ -131,7 +131,7 @@ impl Audit {
                 .entry(pod.account().namespace.clone())
                 .or_default()
                 .certificates_issued += 1;
-            self.saw_certificate(pod, leaf.not_after);
+            self.saw_certificate(pod.uid(), leaf.not_after);
         }
         tracing::info!(
             target: AUDIT_TARGET,
@@ -166,9 +166,9 @@ impl Audit {
         );
     }
 
-    pub(crate) fn saw_certificate(&self, pod: &Attested, not_after: SystemTime) {
+    pub(crate) fn saw_certificate(&self, pod: &PodUid, not_after: SystemTime) {
         let mut counts = self.counts.lock();
-        let known = counts.expiries.entry(pod.uid().clone()).or_insert(not_after);
+        let known = counts.expiries.entry(pod.clone()).or_insert(not_after);
         *known = not_after.max(*known);
     }
 

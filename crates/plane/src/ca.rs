@@ -25,11 +25,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use self::keeper::Keeper;
-pub(crate) use self::witnesses::Words;
+pub(crate) use self::witnesses::{Voice, Words};
 use crate::{
     Config, Plane, RETRY,
     audit::{Audit, Origin},
     control::Attested,
+    election::Election,
     federation,
 };
 
@@ -70,11 +71,15 @@ impl Ca {
     pub(crate) async fn open(
         config: &Config,
         cluster: &Arc<dyn Cluster>,
+        election: &Election,
         had_ca: bool,
         audit: Arc<Audit>,
     ) -> (Self, Upkeep) {
         let mut keeper = Keeper::new(config.ca_settings(), cluster.clone(), had_ca);
         loop {
+            // One that holds the Lease has a CA, and may be the only one that can repair it.
+            election.stand_aside().await;
+            keeper.set_writing(!election.another_writes());
             while keeper.step(None, SystemTime::now()).await {}
             let concerns = keeper.report(None, SystemTime::now()).await;
             if let Some(authority) =
@@ -209,6 +214,7 @@ impl Upkeep {
         let Self(mut keeper) = self;
         let witnesses = || ready.load(Ordering::Relaxed).then(|| witnesses::of(plane));
         loop {
+            keeper.set_writing(plane.election.is_writer());
             let may_have_more = keeper.step(witnesses().as_deref(), SystemTime::now()).await;
             if let Some(authority) = keeper.authority() {
                 adopt(plane, authority);

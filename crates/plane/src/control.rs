@@ -1,9 +1,10 @@
-//! The services that proxies and peers call.
+//! The services that proxies, peers and other replicas call.
 
 mod attest;
 mod discovery;
 mod federation;
 mod identity;
+mod replica;
 mod reports;
 
 use std::sync::Arc;
@@ -12,7 +13,8 @@ use borough_api::batch;
 use borough_api::v1::{
     discovery_service_server::DiscoveryServiceServer,
     federation_service_server::FederationServiceServer,
-    identity_service_server::IdentityServiceServer, report_service_server::ReportServiceServer,
+    identity_service_server::IdentityServiceServer, replica_service_server::ReplicaServiceServer,
+    report_service_server::ReportServiceServer,
 };
 use borough_cluster::tokens::TokenVerifier;
 use tokio::sync::mpsc;
@@ -35,6 +37,7 @@ pub(crate) fn routes(
 ) -> Routes {
     let identity = identity::Identity { plane: plane.clone(), tokens };
     let reports = reports::Reports { telemetry: telemetry.clone(), plane: plane.clone() };
+    let replica = replica::Replica { telemetry: telemetry.clone(), plane: plane.clone() };
     Routes::new(IdentityServiceServer::new(identity).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(
             DiscoveryServiceServer::new(discovery::Discovery(plane.clone()))
@@ -44,6 +47,7 @@ pub(crate) fn routes(
             FederationServiceServer::new(federation::Federation(plane.clone()))
                 .max_decoding_message_size(MAX_FOLLOW_BYTES),
         )
+        .add_service(ReplicaServiceServer::new(replica))
         .add_service(
             ReportServiceServer::new(reports).max_decoding_message_size(batch::MAX_MESSAGE_BYTES),
         )

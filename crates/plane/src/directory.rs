@@ -13,7 +13,7 @@ use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use borough_api::{
     catalog::{self, Catalog},
-    v1::{LocalPod, PodPolicy, UncapturedService},
+    v1::{LocalPod, PodPolicy, TrustedDomain, UncapturedService},
 };
 use borough_cluster::model::{Account, ConfigMap, Pod, Service, Snapshot};
 use borough_config::{
@@ -27,8 +27,9 @@ pub(crate) use self::{
     peer::Peer,
 };
 use crate::{
-    Config,
+    Config, Plane,
     ca::Published,
+    ledger::State,
     policies::{self, Judged, Policies},
 };
 
@@ -72,6 +73,8 @@ pub(crate) struct PodEntry {
     pub(crate) pod: Arc<Pod>,
     /// What its proxy must present, if it has a proxy of this plane.
     pub(crate) identity: Option<SpiffeId>,
+    /// The same, if it has a sibling's.
+    pub(crate) sibling_identity: Option<SpiffeId>,
     pub(crate) local: LocalPod,
 }
 
@@ -85,6 +88,15 @@ impl PodEntry {
     /// It has a proxy of this plane, and has not finished.
     pub(crate) fn has_live_proxy(&self) -> bool {
         self.identity.is_some() && !self.pod.finished
+    }
+
+    /// The same, of this plane or a sibling.
+    pub(crate) fn is_meshed(&self) -> bool {
+        self.presents().is_some() && !self.pod.finished
+    }
+
+    fn presents(&self) -> Option<&SpiffeId> {
+        self.identity.as_ref().or(self.sibling_identity.as_ref())
     }
 }
 
@@ -111,6 +123,17 @@ impl Directory {
         self.is_ours(&caller.id) && self.revocation_of(&Account { namespace, name }, uid).is_none()
     }
 
+    pub(crate) fn is_replica(&self, caller: &borough_pki::Peer) -> bool {
+        caller.id.principal == Principal::Plane && caller.id.trust_domain == self.trust_domain
+    }
+
+    /// Its proxy is one that the plane ought to be hearing now.
+    pub(crate) fn expects_reports(&self, entry: &PodEntry) -> bool {
+        entry.has_live_proxy()
+            && entry.pod.is_ready
+            && self.revocation_of(&entry.pod.account, &entry.pod.uid).is_none()
+    }
+
     pub(crate) fn revocation_of(&self, account: &Account, uid: &PodUid) -> Option<Revocation> {
         Revocation::reaching(&account.namespace, &account.name, uid)
             .into_iter()
@@ -123,6 +146,28 @@ impl Directory {
 
     pub(crate) fn peer_of(&self, domain: &TrustDomain) -> Option<(&PeerName, &Peer, &Exports)> {
         self.peers().find(|(_, peer, _)| peer.spec.trust_domain == *domain)
+    }
+
+    pub(crate) fn siblings(&self) -> impl Iterator<Item = &TrustDomain> {
+        self.peers.values().filter(|peer| peer.spec.sibling).map(|peer| &peer.spec.trust_domain)
+    }
+
+    /// The namespaces that a peer may vouch for. A sibling's must be members of both.
+    pub(crate) fn trusted_of<'a>(&'a self, peer: &'a Peer) -> impl Iterator<Item = &'a Namespace> {
+        peer.trusted.iter().filter(|it| !peer.spec.sibling || self.members.contains_key(it))
+    }
+
+    /// What proxies are told of a peer, unless they are to trust none of its workloads.
+    pub(crate) fn trusted_domain(&self, peer: &Peer) -> Option<TrustedDomain> {
+        let namespaces: Vec<_> = self.trusted_of(peer).map(ToString::to_string).collect();
+        let also_revoked = self.ca.revoked.iter().filter(|_| peer.spec.sibling);
+        (!peer.anchors.is_empty() && !namespaces.is_empty()).then(|| TrustedDomain {
+            name: peer.spec.trust_domain.to_string(),
+            roots: peer.anchors.iter().map(|root| root.to_vec()).collect(),
+            namespaces,
+            lineage: peer.lineage.clone(),
+            revoked: peer.revoked.iter().chain(also_revoked).map(ToString::to_string).collect(),
+        })
     }
 
     /// What a pod's proxy is told of it.
@@ -141,7 +186,12 @@ impl Directory {
             probes: entry.pod.probes.clone(),
             node_addresses: entry.pod.node_addresses.iter().map(ToString::to_string).collect(),
         });
-        LocalPod { exports, policy, ..entry.local.clone() }
+        LocalPod {
+            exports,
+            policy,
+            siblings: self.siblings().map(ToString::to_string).collect(),
+            ..entry.local.clone()
+        }
     }
 
     /// `None` while they are not known.
@@ -228,7 +278,7 @@ impl Directory {
     pub(crate) fn pods_in(
         &self,
         namespace: &Namespace,
-    ) -> impl Iterator<Item = &PodEntry> + use<'_> {
+    ) -> impl Iterator<Item = &PodEntry> + Clone + use<'_> {
         self.member(namespace).into_iter().flat_map(|member| member.pods.values())
     }
 
@@ -282,7 +332,12 @@ impl Directory {
         };
         for (name, peer) in &*peers {
             for (service, imported) in &peer.imports.0 {
-                let keys = next.keys_of_import(name, service);
+                let (keys, mut imported) = (next.keys_of_import(name, service), imported.clone());
+                // While a peer moves to its sibling, each exports the pods that it has.
+                let twins = peers.values().filter(|other| peer.is_sibling_of(other));
+                for theirs in twins.filter_map(|twin| twin.imports.0.get(service)) {
+                    Arc::make_mut(&mut imported).endpoints.extend(theirs.endpoints.clone());
+                }
                 next.catalog.0.extend(keys.into_iter().map(|key| (key, imported.clone())));
             }
         }
@@ -292,21 +347,29 @@ impl Directory {
 
 /// Keeps one member's part of the directory current. A burst of changes costs one rebuild.
 pub(crate) async fn keep_current(
-    config: &Config,
+    plane: &Plane,
     namespace: &Namespace,
     mut snapshots: watch::Receiver<Snapshot>,
     mut policies: watch::Receiver<Option<Arc<Policies>>>,
-    publisher: &watch::Sender<Arc<Directory>>,
 ) -> ! {
+    // From the ledger, so that after a restart a sibling's pods are never taken for unmeshed ones.
+    let mut ledger = plane.ledger.subscribe();
+    let siblings_in = |state: &State| -> build::Siblings {
+        let specs = state.peers.values().map(|peer| &peer.spec);
+        specs.filter_map(|spec| Some((spec.sibling_plane()?, spec.trust_domain.clone()))).collect()
+    };
     loop {
-        let member = build::member(config, namespace, &snapshots.borrow_and_update());
+        let siblings = siblings_in(&ledger.borrow_and_update());
+        let member =
+            build::member(&plane.config, &siblings, namespace, &snapshots.borrow_and_update());
         let policies_now = policies.borrow_and_update().clone();
         if let Some(member) = member {
-            put_member(publisher, namespace, Member { policies: policies_now, ..member });
+            put_member(&plane.directory, namespace, Member { policies: policies_now, ..member });
         }
         let changed = tokio::select! {
             changed = snapshots.changed() => changed,
             changed = policies.changed() => changed,
+            changed = async { ledger.wait_for(|state| siblings_in(state) != siblings).await.map(drop) } => changed,
         };
         changed.expect("the member's work holds the senders");
     }

@@ -8,12 +8,16 @@ use borough_config::{
     document::{Carrier, Document, Flaw, Kind},
 };
 
+use tokio::sync::watch;
+
 use crate::{Plane, directory};
 
 /// Follows them.
 pub(crate) struct Filed {
     plane: PlaneRef,
     directory: directory::Current,
+    /// What another replica stored is judged against the documents again.
+    merges: watch::Receiver<u64>,
     seen: Option<Vec<Arc<ConfigMap>>>,
 }
 
@@ -45,6 +49,7 @@ impl Filed {
         Self {
             plane: plane.config.plane.clone(),
             directory: plane.directory.subscribe(),
+            merges: plane.ledger.subscribe_to_merges(),
             seen: None,
         }
     }
@@ -58,7 +63,10 @@ impl Filed {
                 self.seen = Some(home.config_maps.clone());
                 return filings(&self.plane, &home.config_maps);
             }
-            let _ = self.directory.changed().await;
+            tokio::select! {
+                _ = self.directory.changed() => {}
+                _ = self.merges.changed() => self.seen = None,
+            }
         }
     }
 }

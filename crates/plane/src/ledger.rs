@@ -8,14 +8,14 @@ use std::{
 
 use borough_cluster::{Cluster, ClusterError, Store};
 use borough_config::{
-    Namespace, ObjectUid, PeerName, PlaneRef, Revocation,
+    Namespace, ObjectUid, PeerName, PlaneRef, Revocation, TrustDomain,
     document::{Body, Document, FederationSpec, MemberSpec, SpiffeBundle},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::{RETRY, retrying};
+use crate::{RETRY, election::Election, retrying};
 
 const VERSION: u32 = 1;
 /// How soon a ConfigMap that someone emptied is filled again.
@@ -24,6 +24,8 @@ const MEND_INTERVAL: Duration = Duration::from_secs(20);
 pub(crate) struct Ledger {
     state: watch::Sender<State>,
     stored: watch::Sender<State>,
+    /// Counts the times that something was taken over from another replica.
+    merges: watch::Sender<u64>,
     error: Mutex<Option<String>>,
 }
 
@@ -63,6 +65,12 @@ pub(crate) struct PeerRecord {
     /// The peer has said that these roots are compromised.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) disowned: bool,
+    /// The trust domains that the peer calls its siblings.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) siblings: BTreeSet<TrustDomain>,
+    /// Of a sibling that calls this plane one too.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) members: BTreeSet<Namespace>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -94,6 +102,7 @@ impl Ledger {
         Ok(Self {
             state: watch::Sender::new(state.clone()),
             stored: watch::Sender::new(state),
+            merges: watch::Sender::new(0),
             error: Mutex::default(),
         })
     }
@@ -104,6 +113,10 @@ impl Ledger {
 
     pub(crate) fn subscribe_to_stored(&self) -> watch::Receiver<State> {
         self.stored.subscribe()
+    }
+
+    pub(crate) fn subscribe_to_merges(&self) -> watch::Receiver<u64> {
+        self.merges.subscribe()
     }
 
     /// The change counts at once, and is stored soon after.
@@ -123,22 +136,55 @@ impl Ledger {
         self.error.lock().clone()
     }
 
-    pub(crate) async fn keep_stored(&self, cluster: &dyn Cluster) -> ! {
-        let mut states = self.state.subscribe();
+    pub(crate) async fn keep_stored(&self, cluster: &dyn Cluster, election: &Election) -> ! {
+        let (mut states, mut terms) = (self.state.subscribe(), election.subscribe());
         loop {
-            let state = states.borrow_and_update().clone();
-            let error = store(cluster, &state).await.err().map(|error| error.to_string());
+            let error = self
+                .exchange(cluster, election, &mut states)
+                .await
+                .err()
+                .map(|error| error.to_string());
             let before = std::mem::replace(&mut *self.error.lock(), error.clone());
             if let Some(error) = error {
                 if before.is_none() {
                     tracing::warn!("{error}");
                 }
                 tokio::time::sleep(RETRY).await;
-            } else {
-                self.stored.send_replace(state);
-                let _ = tokio::time::timeout(MEND_INTERVAL, states.changed()).await;
+                continue;
+            }
+            let awaits_writer =
+                !election.is_writer() && *self.state.borrow() != *self.stored.borrow();
+            tokio::select! {
+                _ = states.changed() => {}
+                _ = terms.changed() => {}
+                () = tokio::time::sleep(if awaits_writer { cluster.consent_interval() / 4 } else { MEND_INTERVAL }) => {}
             }
         }
+    }
+
+    /// Takes what another replica has stored, and then stores its own state if it is the writer.
+    async fn exchange(
+        &self,
+        cluster: &dyn Cluster,
+        election: &Election,
+        states: &mut watch::Receiver<State>,
+    ) -> Result<(), ClusterError> {
+        let content = cluster.read_store(Store::State).await?;
+        if let Some(Ok(stored)) = content.as_deref().map(State::read) {
+            let before = self.stored.borrow().clone();
+            if self.state.send_if_modified(|state| state.merge(&before, &stored)) {
+                self.merges.send_modify(|merges| *merges += 1);
+            }
+            self.stored.send_if_modified(|known| std::mem::replace(known, stored) != *known);
+        }
+        let state = states.borrow_and_update().clone();
+        let own = serde_json::to_vec(&Versioned { version: VERSION, state: &state })
+            .expect("the keys are text");
+        if election.is_writer() && content.as_ref() != Some(&own) {
+            cluster.write_store(Store::State, &own).await?;
+            self.stored.send_replace(state);
+        }
+        Ok(())
     }
 }
 
@@ -156,16 +202,39 @@ pub fn documents_in_force(stored: &[u8]) -> Result<Vec<Document>, String> {
     Ok(offers.chain(peers).collect())
 }
 
-async fn store(cluster: &dyn Cluster, state: &State) -> Result<(), ClusterError> {
-    let content =
-        serde_json::to_vec(&Versioned { version: VERSION, state }).expect("the keys are text");
-    if cluster.read_store(Store::State).await?.as_ref() == Some(&content) {
-        return Ok(());
-    }
-    cluster.write_store(Store::State, &content).await
-}
-
 impl State {
+    /// Takes what the writer has changed from `before` to `stored`, and this replica may have
+    /// missed: a pin, a valid version that was soon replaced, or what a peer said.
+    fn merge(&mut self, before: &Self, stored: &Self) -> bool {
+        let own = self.clone();
+        for (namespace, offer) in &mut self.offers {
+            let pin = |state: &Self| {
+                state
+                    .offers
+                    .get(namespace)
+                    .filter(|it| it.config_map_uid == offer.config_map_uid)?
+                    .namespace_uid
+                    .clone()
+            };
+            if let Some(new) = pin(stored).filter(|new| {
+                pin(before).as_ref() != Some(new) && offer.namespace_uid.as_ref() != Some(new)
+            }) {
+                (offer.namespace_uid, offer.joined) = (Some(new), false);
+            }
+        }
+        for (name, peer) in &mut self.peers {
+            let is_untouched = before.peers.get(name) == Some(peer);
+            if let Some(new) = stored
+                .peers
+                .get(name)
+                .filter(|new| is_untouched && new.config_map_uid == peer.config_map_uid)
+            {
+                peer.clone_from(new);
+            }
+        }
+        *self != own
+    }
+
     fn read(stored: &[u8]) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Anything {}
@@ -194,6 +263,32 @@ mod tests {
         let state = State::read(VERSION_1.as_bytes()).unwrap();
         let written = serde_json::to_value(Versioned { version: VERSION, state }).unwrap();
         assert_eq!(written, serde_json::from_str::<serde_json::Value>(VERSION_1).unwrap());
+    }
+
+    #[test]
+    fn a_replica_takes_the_writers_pin_and_what_it_missed_but_keeps_its_own_news() {
+        let base = State::read(VERSION_1.as_bytes()).unwrap();
+        let with = |pin: Option<&str>, lineage: &str| {
+            let mut state = base.clone();
+            for offer in state.offers.values_mut() {
+                (offer.namespace_uid, offer.joined) = (pin.map(|it| it.parse().unwrap()), false);
+            }
+            state.peers.values_mut().for_each(|peer| peer.lineage = lineage.into());
+            state
+        };
+        let merged = |mut own: State, before, stored| {
+            own.merge(&before, &stored);
+            own
+        };
+        assert_eq!(
+            merged(with(Some("late"), "a"), with(None, "a"), with(Some("first"), "b")),
+            with(Some("first"), "b")
+        );
+        assert_eq!(
+            merged(with(Some("new"), "c"), with(Some("old"), "a"), with(Some("old"), "b")),
+            with(Some("new"), "c")
+        );
+        assert_eq!(merged(State::default(), State::default(), base.clone()), State::default());
     }
 
     #[test]

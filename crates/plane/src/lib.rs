@@ -2,18 +2,22 @@
 //!
 //! [`control`] serves proxies and peers, and [`telemetry`] serves people. Both read the
 //! [`directory`]. [`membership`] and [`federation`] fill it as the [`documents`] say, and keep what
-//! they have accepted in the [`ledger`].
+//! they have accepted in the [`ledger`]. Of several [`replicas`] each does all of that, and the
+//! [`election`] picks the one that writes.
 
 mod access;
 mod audit;
+mod auto_inject;
 mod ca;
 mod control;
 mod directory;
 mod documents;
+mod election;
 mod federation;
 mod ledger;
 mod membership;
 mod policies;
+mod replicas;
 mod server;
 mod status;
 mod tasks;
@@ -35,13 +39,18 @@ use borough_pki::{
     ca::Settings,
     tls::{ClientCertificate, Keyring},
 };
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::TcpListener,
+    sync::{Notify, watch},
+};
+use tokio_util::sync::CancellationToken;
 
 use self::{
     access::{Agents, Gate},
     audit::Audit,
     ca::Ca,
     directory::Directory,
+    election::Election,
     federation::{Federations, Imports},
     ledger::Ledger,
     membership::Offers,
@@ -54,10 +63,15 @@ pub use self::{
 };
 
 const RETRY: Duration = Duration::from_secs(1);
+/// For the Service to stop sending new connections here, and for calls under way to end.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+const STAND_ASIDE_TIME_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone)]
 pub struct Config {
     pub plane: PlaneRef,
+    /// The name of this replica's pod.
+    pub replica: String,
     pub trust_domain: TrustDomain,
     /// Published for `inject`.
     pub proxy_image: String,
@@ -70,6 +84,7 @@ impl Config {
     pub fn new(plane: PlaneRef, proxy_image: String) -> Self {
         let trust_domain = plane.default_trust_domain();
         Self {
+            replica: plane.pod_name(0),
             plane,
             trust_domain,
             proxy_image,
@@ -105,6 +120,7 @@ pub enum PlaneError {
 struct Plane {
     config: Config,
     cluster: Arc<dyn Cluster>,
+    election: Arc<Election>,
     ca: Ca,
     /// Trusts this plane's own domain, and its peers' planes.
     keyring: Arc<Keyring>,
@@ -122,33 +138,71 @@ impl Plane {
     }
 }
 
-/// Runs a plane until it is dropped, which closes its connections.
-pub async fn run(config: Config, cluster: Arc<dyn Cluster>, listeners: Listeners) -> PlaneError {
+/// Runs a replica until `stop`, and then hands over to any other.
+pub async fn run(
+    config: Config,
+    cluster: Arc<dyn Cluster>,
+    listeners: Listeners,
+    stop: impl Future<Output = ()>,
+) -> Result<(), PlaneError> {
     let Listeners { api, control, health } = listeners;
-    let ready = Arc::new(AtomicBool::new(false));
-    let probed = ready.clone();
+    let (election, stage) =
+        (Arc::new(Election::new(&config.replica, &cluster)), Arc::<Stage>::default());
+    let probed = stage.clone();
+    let is_ready =
+        move |_| probed.has_started.load(Ordering::Relaxed) && !probed.stopping.is_cancelled();
+    let stopped = async {
+        stop.await;
+        tracing::info!("stopping");
+        stage.stopping.cancel();
+        let drain =
+            if stage.has_company.load(Ordering::Relaxed) { DRAIN_TIME } else { Duration::ZERO };
+        let _ = tokio::join!(
+            tokio::time::timeout(STAND_ASIDE_TIME_LIMIT, election.stand_aside()),
+            tokio::time::sleep(drain)
+        );
+    };
     tokio::select! {
-        Err(error) = serve(config, cluster, api, control, &ready) => error,
-        never = probes::serve(health, move |_| probed.load(Ordering::Relaxed)) => never,
+        Err(error) = serve(config, cluster, &election, api, control, &stage) => Err(error),
+        never = probes::serve(health, is_ready) => never,
+        () = stopped => Ok(()),
     }
+}
+
+/// Where a replica is in its life.
+#[derive(Default)]
+struct Stage {
+    /// It knows its members, and has the other replicas' history.
+    has_started: AtomicBool,
+    /// Another replica is ready.
+    has_company: AtomicBool,
+    stopping: CancellationToken,
 }
 
 async fn serve(
     config: Config,
     cluster: Arc<dyn Cluster>,
+    election: &Arc<Election>,
     api: TcpListener,
     control: TcpListener,
-    ready: &AtomicBool,
+    stage: &Stage,
 ) -> Result<std::convert::Infallible, PlaneError> {
     let home = membership::Home::log_in(&config.plane, &*cluster).await?;
     let audit = Arc::<Audit>::default();
     // Trust is read before the CA: a replica that has published it has stored the CA before.
     let had_ca = retrying(|| home.agent().read_trust()).await != Err(TrustRecordError::Empty);
-    let (ca, upkeep) = Ca::open(&config, &cluster, had_ca, audit.clone()).await;
+    let (ca, upkeep) = Ca::open(&config, &cluster, election, had_ca, audit.clone()).await;
     retrying(|| async {
         // The wait for a repair can outlast a login.
         home.renew_login().await?;
-        ca.publish(home.agent()).await.map_err(|error| error.to_string())
+        election.contend().await;
+        match election.error() {
+            _ if election.is_writer() => {
+                ca.publish(home.agent()).await.map_err(|error| error.to_string())
+            }
+            Some(error) if !had_ca => Err(error),
+            _ => Ok(()),
+        }
     })
     .await;
     let keyring = Keyring::anonymous(ca.trust().map_err(CaError::Roots)?);
@@ -162,15 +216,21 @@ async fn serve(
         board: watch::Sender::default(),
         config,
         cluster,
+        election: election.clone(),
         ca,
         keyring,
     });
+    let contend = async {
+        stage.stopping.run_until_cancelled(election.keep_contending()).await;
+        std::future::pending().await
+    };
     tokio::select! {
         never = home.tend(&plane) => never,
-        never = upkeep.run(&plane, ready) => never,
+        never = upkeep.run(&plane, &stage.has_started) => never,
+        never = contend => never,
         never = plane.ca.keep_plane_certified(&plane.keyring) => never,
-        never = plane.ledger.keep_stored(&*plane.cluster) => never,
-        never = govern_and_answer(&plane, api, control, ready) => never,
+        never = plane.ledger.keep_stored(&*plane.cluster, election) => never,
+        never = govern_and_answer(&plane, api, control, stage) => never,
     }
 }
 
@@ -180,7 +240,7 @@ async fn govern_and_answer(
     plane: &Arc<Plane>,
     api: TcpListener,
     control: TcpListener,
-    ready: &AtomicBool,
+    stage: &Stage,
 ) -> ! {
     let mut documents = documents::Filed::of(plane);
     let (mut offers, mut federations) = (Offers::new(plane), Federations::new(plane));
@@ -197,18 +257,17 @@ async fn govern_and_answer(
     };
     let answer = async {
         membership::await_known_members(plane).await;
-        ready.store(true, Ordering::Relaxed);
-        answer(plane, api, control).await
+        answer(plane, api, control, stage).await
     };
     tokio::select! {
         never = govern => never,
         never = answer => never,
         never = federation::keep_published(plane) => never,
-        never = plane.imports.keep_stored(&*plane.cluster) => never,
+        never = plane.imports.keep_stored(&*plane.cluster, &plane.election) => never,
     }
 }
 
-async fn answer(plane: &Arc<Plane>, api: TcpListener, control: TcpListener) -> ! {
+async fn answer(plane: &Arc<Plane>, api: TcpListener, control: TcpListener, stage: &Stage) -> ! {
     let Plane { config, cluster, keyring, agents, audit, .. } = &**plane;
     let tokens = Arc::new(TokenVerifier::new(cluster.clone()));
     let gate = Gate::new(
@@ -222,13 +281,23 @@ async fn answer(plane: &Arc<Plane>, api: TcpListener, control: TcpListener) -> !
     let for_people = telemetry.routes().await;
     let for_proxies = control::routes(plane, tokens, &telemetry);
     let directory = plane.directory.subscribe();
-    let is_ours: server::IsOurs =
-        Arc::new(move |peer: &Peer| directory.borrow().is_in_good_standing(peer));
+    let is_ours: server::IsOurs = Arc::new(move |peer: &Peer| {
+        directory.borrow().is_in_good_standing(peer) || directory.borrow().is_replica(peer)
+    });
 
-    tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, "ready");
+    let caught_up = Notify::new();
+    let listen = async {
+        let _ = tokio::time::timeout(replicas::CATCH_UP_TIME_LIMIT, caught_up.notified()).await;
+        stage.has_started.store(true, Ordering::Relaxed);
+        tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, "ready");
+        tokio::select! {
+            never = server::serve(control, keyring, ClientCertificate::Optional, &is_ours, for_proxies) => never,
+            never = server::serve(api, keyring, ClientCertificate::NotAsked, &is_ours, for_people) => never,
+        }
+    };
     tokio::select! {
-        never = server::serve(control, keyring, ClientCertificate::Optional, &is_ours, for_proxies) => never,
-        never = server::serve(api, keyring, ClientCertificate::NotAsked, &is_ours, for_people) => never,
+        never = listen => never,
+        never = replicas::keep_listening(plane, &telemetry, stage, &caught_up) => never,
         never = telemetry.keep_tidy() => never,
     }
 }

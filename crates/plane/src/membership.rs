@@ -21,7 +21,7 @@ use crate::{
     tasks::Tasks,
 };
 
-const MAX_OFFERS: usize = 100;
+pub(crate) const MAX_OFFERS: usize = 100;
 /// How long a restart waits for a member that does not answer.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(10);
 

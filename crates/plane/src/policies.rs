@@ -15,7 +15,10 @@ use borough_config::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::documents::{Rejection, Verdict};
+use crate::{
+    documents::{Rejection, Verdict},
+    election::Election,
+};
 
 const VERSION: u32 = 1;
 /// Of all valid Policies of a namespace, as JSON. A ConfigMap holds 1 MiB.
@@ -47,44 +50,59 @@ struct Stored {
 pub(crate) async fn keep_in_force(
     namespace: &Namespace,
     agent: &dyn Agent,
+    election: &Election,
     snapshot: &watch::Sender<Snapshot>,
     publisher: &watch::Sender<Option<Arc<Policies>>>,
 ) -> ! {
-    let (mut snapshots, mut records, mut has_read) = (snapshot.subscribe(), Records::new(), false);
+    let (mut snapshots, mut terms) = (snapshot.subscribe(), election.subscribe());
+    let (mut records, mut stored) = (Records::new(), None::<Records>);
     loop {
         let listed =
             snapshots.wait_for(|it| it.config_maps.is_some()).await.map(|it| policy_maps(&it));
         let config_maps = listed.expect("the member's work holds the sender");
-        let mut failure = None;
-        if !has_read {
-            match agent.read_policies().await {
-                Ok(text) => {
-                    (records, has_read) = (
-                        text.as_deref()
-                            .and_then(decode)
-                            .unwrap_or_default()
-                            .into_iter()
-                            .chain(records)
-                            .collect(),
-                        true,
-                    )
-                }
-                Err(error) => failure = Some(error),
+        let publish = |records: &mut Records, has_read: bool| {
+            let judged = judge(namespace, &config_maps, records);
+            let has_rejections = judged.iter().any(|it| it.verdict.rejection.is_some());
+            // A broken Policy's last valid version may select other pods than it seems to.
+            if has_read || !judged.iter().any(|it| it.in_force.is_broken) {
+                publisher.send_replace(Some(Arc::new(judged)));
             }
-        }
-        let judged = judge(namespace, &config_maps, &mut records);
-        // A broken Policy's last valid version may select other pods than it seems to.
-        if has_read || !judged.iter().any(|it| it.in_force.is_broken) {
-            publisher.send_replace(Some(Arc::new(judged)));
-        }
-        if has_read {
-            failure = store(agent, &records).await.err();
-        }
-        let pause = if failure.is_some() { RETRY } else { MEND_INTERVAL };
+            has_rejections
+        };
+        let mut has_rejections = publish(&mut records, stored.is_some());
+        let exchange = async {
+            let text = agent.read_policies().await?;
+            let now = text.as_deref().map_or(Some(Records::new()), decode);
+            merge(&mut records, stored.as_ref(), now.clone().unwrap_or_default());
+            stored = Some(now.clone().unwrap_or_default());
+            has_rejections = publish(&mut records, true);
+            if election.is_writer() && now.as_ref() != Some(&records) {
+                let text =
+                    serde_json::json!(Stored { version: VERSION, policies: records.clone() });
+                agent.write_policies(&text.to_string()).await?;
+                stored = Some(records.clone());
+            }
+            Ok::<_, ClusterError>(())
+        };
+        let failure = exchange.await.err();
+        let awaits_writer = has_rejections && !election.is_writer();
+        let pause = if failure.is_some() || awaits_writer { RETRY } else { MEND_INTERVAL };
         set_error(snapshot, "policies", failure.map(|error| error.to_string()));
-        let _ =
-            tokio::time::timeout(pause, snapshots.wait_for(|it| policy_maps(it) != config_maps))
-                .await;
+        tokio::select! {
+            () = async { drop(snapshots.wait_for(|it| policy_maps(it) != config_maps).await) } => {}
+            _ = terms.changed() => {}
+            () = tokio::time::sleep(pause) => {}
+        }
+    }
+}
+
+/// Takes what was stored before this replica started, and since then by another: that may have seen
+/// a valid version which this one missed.
+fn merge(records: &mut Records, before: Option<&Records>, stored: Records) {
+    for (uid, spec) in stored {
+        if before.map_or(!records.contains_key(&uid), |before| before.get(&uid) != Some(&spec)) {
+            records.insert(uid, spec);
+        }
     }
 }
 
@@ -151,18 +169,6 @@ fn read(namespace: &Namespace, carrier: &Carrier, text: Option<&str>) -> Result<
         }
         _ => Err(Flaw::new(&["metadata", "namespace"], format!("its ConfigMap is in {namespace}"))),
     }
-}
-
-async fn store(agent: &dyn Agent, records: &Records) -> Result<(), ClusterError> {
-    let stored = agent.read_policies().await?;
-    if stored.as_deref().map_or(Some(Records::new()), decode).as_ref() == Some(records) {
-        return Ok(());
-    }
-    agent
-        .write_policies(
-            &serde_json::json!(Stored { version: VERSION, policies: records.clone() }).to_string(),
-        )
-        .await
 }
 
 fn decode(text: &str) -> Option<Records> {

@@ -41,7 +41,7 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 8;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;
 const WINDOW: u32 = 64 * 1024;
 
-/// Whether a caller is a proxy of a member. Any other counts as one with no certificate.
+/// Whether a caller is a proxy of a member, or a replica. Any other counts as one with no certificate.
 pub(crate) type IsOurs = Arc<dyn Fn(&Peer) -> bool + Send + Sync>;
 
 /// Each request carries the caller's [`Origin`] as an extension, and in an `Arc` its

@@ -1,6 +1,7 @@
 //! What the plane says of each document, in `check` and in Events alike.
 
 mod events;
+mod moves;
 mod policy;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -16,8 +17,12 @@ use borough_config::{
     keys,
 };
 
-pub(crate) use self::events::keep_recording_events;
+pub(crate) use self::{
+    events::keep_recording_events,
+    moves::{moves, readiness},
+};
 use crate::{
+    auto_inject,
     directory::{Directory, MAX_EXPORTED_PORTS, Obstacle},
     documents::{Rejection, Verdict},
     federation::Link,
@@ -30,6 +35,10 @@ pub(crate) struct Board {
     pub(crate) verdicts: BTreeMap<Kind, Vec<Verdict>>,
     pub(crate) standings: BTreeMap<Namespace, Standing>,
     pub(crate) links: BTreeMap<PeerName, Link>,
+    /// The other replicas by their pods' names, each with why it is not heard.
+    pub(crate) replicas: BTreeMap<String, Option<String>>,
+    /// Of the members that consent to auto-injection.
+    pub(crate) injections: BTreeMap<Namespace, auto_inject::Troubles>,
 }
 
 /// The plane's state, as someone with rights in one namespace may be told it.
@@ -170,7 +179,14 @@ impl Reporter<'_> {
                 "`borough federation status` lists every export.",
             ));
         }
-        let trusted: Vec<_> = peer.trusted.iter().map(Namespace::as_str).collect();
+        if peer.spec.sibling && !peer.siblings.contains(&self.directory.trust_domain) {
+            return Some(pending(
+                "OneSided",
+                format!("{domain} does not call this plane its sibling"),
+                "Make both Federations with `borough federation siblings`.",
+            ));
+        }
+        let trusted: Vec<_> = self.directory.trusted_of(peer).map(Namespace::as_str).collect();
         let trusted =
             if trusted.is_empty() { "no namespace".to_owned() } else { trusted.join(", ") };
         Some(ready("Federated", format!("{domain} is followed, and trusted for {trusted}")))

@@ -2,7 +2,9 @@
 
 mod edges;
 mod health;
+mod hearing;
 mod history;
+mod hub;
 mod metrics;
 mod party;
 mod policy;
@@ -18,7 +20,10 @@ mod tenancy;
 mod tests;
 mod totals;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use axum::routing::get;
 use borough_api::v1::{
@@ -31,7 +36,8 @@ use borough_api::v1::{
 };
 use tonic::{Request, Response, Status, service::Routes};
 
-use self::{store::Store, taps::Taps};
+pub(crate) use self::store::Speaker;
+use self::{hub::Hub, store::Store, taps::Taps};
 use crate::{
     Plane,
     access::{Call, Gate},
@@ -44,6 +50,7 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(2);
 pub(crate) struct Telemetry {
     pub(crate) store: Store,
     pub(crate) taps: Taps,
+    pub(crate) hub: Hub,
     scrapes: metrics::Scrapes,
     gate: Gate,
     plane: Arc<Plane>,
@@ -52,7 +59,8 @@ pub(crate) struct Telemetry {
 impl Telemetry {
     pub(crate) fn new(gate: Gate, plane: Arc<Plane>) -> Self {
         Self {
-            store: Store::new(),
+            store: Store::aligned_to(SystemTime::now()),
+            hub: Hub::default(),
             taps: Taps::default(),
             scrapes: Default::default(),
             gate,

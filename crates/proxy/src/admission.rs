@@ -71,11 +71,16 @@ impl Mesh {
     /// The plane's own workloads reach every open port, and a peer's only what is exported to it.
     pub(crate) fn may_call(&self, caller: &Peer, port: u16, pod: &LocalPod) -> bool {
         let domain: &TrustDomain = &caller.id.trust_domain;
-        self.identity().is_some_and(|own| own.trust_domain == *domain)
+        self.counts_as_own(domain, pod)
             || pod
                 .exports
                 .get(domain.as_str())
                 .is_some_and(|exported| exported.ports.contains(&port.into()))
+    }
+
+    pub(crate) fn counts_as_own(&self, domain: &TrustDomain, pod: &LocalPod) -> bool {
+        self.identity().is_some_and(|own| own.trust_domain == *domain)
+            || pod.siblings.iter().any(|it| it == domain.as_str())
     }
 
     fn admits(&self, Admission { far_end, called_port }: &Admission) -> bool {

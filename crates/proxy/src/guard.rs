@@ -5,10 +5,7 @@ mod kubelet;
 use std::{future::pending, net::IpAddr, sync::Arc};
 
 use borough_api::v1::PodPolicy;
-use borough_config::{
-    TrustDomain,
-    policy::{self, Call, Caller, Decision, InForce, Reason, Refusal, Traffic},
-};
+use borough_config::policy::{self, Call, Caller, Decision, InForce, Reason, Refusal, Traffic};
 use borough_pki::{Principal, SpiffeId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -39,8 +36,11 @@ pub(crate) struct Guard {
 }
 
 pub(crate) enum Visitor {
-    /// With the plane's own trust domain.
-    Meshed(SpiffeId, TrustDomain),
+    Meshed {
+        id: SpiffeId,
+        /// Of this plane or a sibling.
+        is_own: bool,
+    },
     Plaintext(IpAddr),
 }
 
@@ -142,17 +142,17 @@ impl Guard {
         };
         let caller = match &self.visitor {
             Visitor::Plaintext(address) => Caller::Plaintext(*address),
-            Visitor::Meshed(
-                SpiffeId { trust_domain, principal: Principal::Workload { namespace, account } },
-                own,
-            ) => {
+            Visitor::Meshed {
+                id: SpiffeId { trust_domain, principal: Principal::Workload { namespace, account } },
+                is_own,
+            } => {
                 // No Federation has an empty name.
-                let peer = (trust_domain != own).then(|| {
+                let peer = (!is_own).then(|| {
                     message.peer_names.get(trust_domain.as_str()).map_or("", String::as_str)
                 });
                 Caller::Workload { peer, namespace: namespace.as_str(), account: account.as_str() }
             }
-            Visitor::Meshed(..) => return refusal(Reason::Caller),
+            Visitor::Meshed { .. } => return refusal(Reason::Caller),
         };
         match policy::decide(policies, &Call { caller, port: self.port, traffic }) {
             Decision::Refused(refusal) => Some(refusal),

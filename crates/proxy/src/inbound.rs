@@ -54,12 +54,11 @@ async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
             false => Err(Verdict::NotExported),
         };
         let handling = app::handling(open.port, &view.pod);
-        drop(view);
+        let id = tunnel.peer().id.clone();
         let visitor =
-            mesh.identity().map(|own| Visitor::Meshed(tunnel.peer().id.clone(), own.trust_domain));
-        let Some(guard) = visitor.and_then(|visitor| mesh.guards.post(visitor, open.port)) else {
-            break;
-        };
+            Visitor::Meshed { is_own: mesh.counts_as_own(&id.trust_domain, &view.pod), id };
+        drop(view);
+        let Some(guard) = mesh.guards.post(visitor, open.port) else { break };
         let connected = match address {
             Ok(address) => {
                 app::receive(mesh, (address, open.port).into(), guard, key.clone(), handling)

@@ -58,6 +58,7 @@ run_inside() { # CMD...
   # With no route out, a proxy would only swallow the calls to the API server.
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
   export BOROUGH_E2E_BUSYBOX=$BUSYBOX_IMAGE BOROUGH_E2E_RUNTIMES=$RUNTIMES_IMAGE BOROUGH_E2E_AUDIT_LOG=$AUDIT_LOG
+  export BOROUGH_E2E_API_OUTAGE=$API_OUTAGE
   exec nsenter --target "$(<"$STATE/pid")" --net -- "$@"
 }
 

@@ -9,7 +9,17 @@ use_state "$1"
 PATH=$SERVERS/bin:$PATH
 unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
 
-start() { "$@" >"$STATE/log/$1.log" 2>&1 & }
+start() { "$@" >>"$STATE/log/$1.log" 2>&1 & }
+
+start_but_for_outages() {
+  while true; do
+    start "$@"
+    local server=$!
+    until [[ -e $API_OUTAGE ]]; do sleep 0.5; done
+    kill -KILL "$server"
+    while [[ -e $API_OUTAGE ]]; do sleep 0.5; done
+  done &
+}
 
 mount --make-rshared /
 for folder in "${PRIVATE_FOLDERS[@]}"; do
@@ -39,7 +49,7 @@ start containerd --config "$STATE/containerd.toml"
 start etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
   --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
 # This etcd sends no watch progress, without which the watch cache cannot serve consistent reads.
-start kube-apiserver --etcd-servers http://127.0.0.1:2379 --watch-cache=false \
+start_but_for_outages kube-apiserver --etcd-servers http://127.0.0.1:2379 --watch-cache=false \
   --advertise-address "$NODE_IP" --service-cluster-ip-range "$SERVICE_CIDR,$SERVICE_CIDR6" \
   --authorization-mode RBAC --allow-privileged --client-ca-file "$PKI/ca.crt" \
   --tls-cert-file "$PKI/apiserver.crt" --tls-private-key-file "$PKI/apiserver.key" \

@@ -31,6 +31,8 @@ use_state() { # DIR
   MARKER=$STATE/.borough-cluster
   PKI=$STATE/pki
   AUDIT_LOG=$STATE/log/audit.jsonl
+  # The API server is kept down for as long as this file exists.
+  API_OUTAGE=$STATE/api-outage
   export PATH=$CLIENTS/bin:$PATH:/usr/sbin:/sbin KUBECONFIG=$STATE/admin.kubeconfig
 }
 

@@ -2,7 +2,7 @@
 # Installs the cluster's programs from Debian and conda-forge.
 
 KUBERNETES_VERSION=1.34.3
-CLIENT_PACKAGES=("kubernetes-client=$KUBERNETES_VERSION" kubernetes-helm=4 grpcurl=1 python=3.12 grpcio-tools=1)
+CLIENT_PACKAGES=("kubernetes-client=$KUBERNETES_VERSION" kubernetes-helm=4 kustomize=5 grpcurl=1 python=3.12 grpcio-tools=1)
 SERVER_PACKAGES=("kubernetes-server=$KUBERNETES_VERSION" etcd=3 coredns=1)
 # By program, so that a machine with Docker's containerd keeps it.
 declare -A DEBIAN_PACKAGE_OF=(
@@ -19,7 +19,7 @@ install_tools() {
 
 # For someone else's cluster: needs no root, and nothing at all if the clients are on PATH.
 find_or_install_clients() {
-  hash kubectl helm grpcurl prometheus promtool 2>/dev/null && python3 -c "import grpc_tools" 2>/dev/null && return
+  hash kubectl helm kustomize grpcurl prometheus promtool 2>/dev/null && python3 -c "import grpc_tools" 2>/dev/null && return
   install_conda_packages "$CLIENTS" "${CLIENT_PACKAGES[@]}"
   unpack_prometheus
   export PATH=$CLIENTS/bin:$PATH

@@ -79,7 +79,7 @@ pub fn save_logs(folder: &Path) -> Result<()> {
 }
 
 /// `program` in the cluster's network, with its admin's `KUBECONFIG`, the clients on `PATH`,
-/// `BOROUGH_E2E_BUSYBOX`, `BOROUGH_E2E_RUNTIMES` and `BOROUGH_E2E_AUDIT_LOG`.
+/// and the `BOROUGH_E2E_` variables that describe the cluster.
 pub fn inside(program: impl AsRef<OsStr>) -> Command {
     let mut command = script();
     command.arg("exec").arg(program);

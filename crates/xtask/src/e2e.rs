@@ -19,6 +19,10 @@ const TEST_TARGET: &str = "cluster";
 const AUDIT_TESTS: &str = "audit_log";
 /// The tests that need the test cluster's second image, and its two address families.
 const RUNTIME_TESTS: &str = "runtimes::";
+/// The tests that need the image under a second tag.
+const UPGRADE_TESTS: &str = "upgrades::";
+/// The test that stops the API server, and so runs after all others.
+const SOLITARY_TEST: &str = "alone::";
 /// The tests mostly wait, but each runs a plane and its pods on the one node.
 const TEST_THREADS: &str = "3";
 const PULLABLE_BUSYBOX: &str = "busybox:1.37";
@@ -71,8 +75,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn on_test_cluster(args: &Args, workspace: &Workspace) -> Result<ExitCode> {
     cluster::install_tools()?;
     let image = image::build(workspace, args.profile)?;
-    let mut tests = cluster::inside(cargo::build_test(TEST_TARGET)?);
-    prepare(&mut tests, args, workspace, &tag_of(&image));
+    let program = cargo::build_test(TEST_TARGET)?;
+    let pass = |is_solitary: bool| {
+        let mut tests = cluster::inside(&program);
+        prepare(&mut tests, args, workspace, &tag_of(&image));
+        tests.env("BOROUGH_E2E_NEXT_IMAGE", next_tag_of(&image));
+        // It is marked as ignored, so that no other way of running the tests takes the server down.
+        tests.args(if is_solitary { &["--ignored"][..] } else { &["--skip", SOLITARY_TEST] });
+        tests
+    };
 
     let interrupt = Interrupt::catch()?;
     let reused = cluster::is_running()?;
@@ -82,8 +93,13 @@ fn on_test_cluster(args: &Args, workspace: &Workspace) -> Result<ExitCode> {
         cluster::up()?;
     }
     // No early return from here to `down`.
-    let outcome =
-        with_archive(&image, cluster::load).and_then(|()| interrupt.supervise(&mut tests));
+    let outcome = [tag_of(&image), next_tag_of(&image)]
+        .iter()
+        .try_for_each(|tag| with_archive(&image, tag, cluster::load));
+    let outcome = outcome.and_then(|()| match interrupt.supervise(&mut pass(false))? {
+        status if status.success() => interrupt.supervise(&mut pass(true)),
+        failed => Ok(failed),
+    });
     if !interrupt.is_raised() && !outcome.as_ref().is_ok_and(ExitStatus::success) {
         report_logs(&workspace.target.join("e2e-logs"));
     }
@@ -113,14 +129,15 @@ fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) ->
             let image = image::build(workspace, args.profile)?;
             let mut kind = Command::new("kind");
             kind.args(["load", "image-archive", "--name", name]);
-            with_archive(&image, |archive| process::run(kind.arg(archive)))?;
+            with_archive(&image, &tag_of(&image), |archive| process::run(kind.arg(archive)))?;
             tag_of(&image)
         }
         None => args.image.clone().context("--kubeconfig needs --kind or --image")?,
     };
     let mut tests = cluster::with_clients(cargo::build_test(TEST_TARGET)?);
     tests.env("KUBECONFIG", kubeconfig).env("BOROUGH_E2E_BUSYBOX", &args.busybox_image);
-    tests.args(["--skip", RUNTIME_TESTS]);
+    let own_cluster_only = [RUNTIME_TESTS, UPGRADE_TESTS, SOLITARY_TEST];
+    tests.args(own_cluster_only.iter().flat_map(|tests| ["--skip", tests]));
     match &args.audit_log {
         Some(file) => tests.env("BOROUGH_E2E_AUDIT_LOG", file),
         None => tests.env_remove("BOROUGH_E2E_AUDIT_LOG").args(["--skip", AUDIT_TESTS]),
@@ -128,7 +145,10 @@ fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) ->
     prepare(&mut tests, args, workspace, &image);
 
     let status = process::status(&mut tests)?;
-    eprintln!("NOT RUN: the tests in `{RUNTIME_TESTS}`, which need the test cluster.");
+    eprintln!(
+        "NOT RUN: the tests in {}, which need the test cluster.",
+        own_cluster_only.join(", ")
+    );
     if args.audit_log.is_none() {
         eprintln!("NOT RUN: the tests with `{AUDIT_TESTS}` in their name, which need --audit-log.");
     }
@@ -167,11 +187,15 @@ fn tag_of(image: &Image) -> String {
     format!("borough.test/borough:{:.16}", image.id())
 }
 
+fn next_tag_of(image: &Image) -> String {
+    format!("{}-next", tag_of(image))
+}
+
 /// Hands `load` an archive of this run's own, as two runs may share a cluster.
-fn with_archive(image: &Image, load: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+fn with_archive(image: &Image, tag: &str, load: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let file =
         NamedTempFile::with_prefix("borough-image").context("cannot make a temporary file")?;
-    image::save(image, &tag_of(image).parse()?, file.path())?;
+    image::save(image, &tag.parse()?, file.path())?;
     load(file.path())
 }
 

@@ -38,12 +38,7 @@ impl Desk {
             let (namespace, plane) = demo_scope(scope, ADMIN);
             (DemoDir::locate()?.running_cluster()?.ca_admin(plane.clone()), namespace, plane)
         } else {
-            let (login, namespace, plane) = scope.online().await?;
-            let namespace = if scope.namespace.is_none() && scope.plane.is_some() {
-                plane.namespace.clone()
-            } else {
-                namespace
-            };
+            let (login, namespace, plane) = scope.online_at_home().await?;
             (Box::new(KubeAdmin::new(&login, plane.clone())) as _, namespace, plane)
         };
         Ok(Self { admin, plane, namespace, format: scope.output })

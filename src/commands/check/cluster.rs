@@ -10,37 +10,44 @@ use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{Event, Pod},
 };
-use kube::{Api, Client, api::ListParams};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 
 use super::finding::Finding;
 
 /// The first release with native sidecars and the `sleep` hook on by default.
 const OLDEST_MINOR: u32 = 30;
 
-pub(super) async fn examine(client: &Client, plane: &PlaneRef) -> Vec<Finding> {
-    let version = match timed(client.apiserver_version()).await {
+pub(super) async fn version_of(client: &Client) -> Finding {
+    match timed(client.apiserver_version()).await {
         Ok(info) => version(&info.minor, &info.git_version),
         Err(error) => Finding::failed(
             "cluster",
             describe(&error),
             "See that `kubectl version` works with this kubeconfig.",
         ),
-    };
-    if version.has_failed() {
-        return vec![version];
     }
-    let plane = match plane_pods(client, plane).await {
-        Ok(finding) => finding,
-        Err(error) if has_code(&error, 403) => {
-            Finding::skipped("plane", format!("you may not read the pods of {}", plane.namespace))
-        }
-        Err(error) => Finding::failed(
-            "plane",
-            describe(&error),
-            "Try again, and ask the cluster's admin if it lasts.",
+}
+
+/// Also says whether a replica may be ready to answer.
+pub(super) async fn examine(client: &Client, plane: &PlaneRef) -> (Vec<Finding>, bool) {
+    match replicas(client, plane).await {
+        Ok(found) => found,
+        Err(error) if has_code(&error, 403) => (
+            vec![Finding::skipped(
+                "plane",
+                format!("you may not read the pods of {}", plane.namespace),
+            )],
+            true,
         ),
-    };
-    vec![version, plane]
+        Err(error) => (
+            vec![Finding::failed(
+                "plane",
+                describe(&error),
+                "Try again, and ask the cluster's admin if it lasts.",
+            )],
+            false,
+        ),
+    }
 }
 
 /// A plane with no CA cannot answer, but it can write why.
@@ -63,25 +70,55 @@ fn version(minor: &str, name: &str) -> Finding {
     }
 }
 
-async fn plane_pods(client: &Client, plane: &PlaneRef) -> kube::Result<Finding> {
+async fn replicas(client: &Client, plane: &PlaneRef) -> kube::Result<(Vec<Finding>, bool)> {
     let (namespace, name) = (plane.namespace.as_str(), plane.service_name());
-    let Some(set) =
-        timed(Api::<StatefulSet>::namespaced(client.clone(), namespace).get_opt(&name)).await?
-    else {
+    let set =
+        timed(Api::<StatefulSet>::namespaced(client.clone(), namespace).get_opt(&name)).await?;
+    let Some(set) = set.filter(|set| plane.has_labelled(set.labels())) else {
         let remedy = format!(
             "Install it with: borough install --plane {plane} --image IMAGE | kubectl apply -f -"
         );
-        return Ok(Finding::failed("plane", format!("{plane} is not installed"), remedy));
+        return Ok((
+            vec![Finding::failed("plane", format!("{plane} is not installed"), remedy)],
+            false,
+        ));
     };
-    if set.spec.and_then(|spec| spec.replicas) == Some(0) {
+    let (wanted, status) =
+        (set.spec.and_then(|spec| spec.replicas).unwrap_or(1), set.status.unwrap_or_default());
+    if wanted == 0 {
         let remedy =
             format!("Start it with: kubectl scale -n {namespace} statefulset/{name} --replicas 1");
-        return Ok(Finding::failed("plane", format!("{plane} is scaled to zero"), remedy));
+        return Ok((
+            vec![Finding::failed("plane", format!("{plane} is scaled to zero"), remedy)],
+            false,
+        ));
     }
-    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
-    if let Some(pod) = timed(pods.get_opt(&plane.pod_name(0))).await? {
-        return Ok(pod_state(&pod, plane));
+    let (pods, mut findings) = (Api::<Pod>::namespaced(client.clone(), namespace), Vec::new());
+    for ordinal in 0..wanted.unsigned_abs() {
+        match timed(pods.get_opt(&plane.pod_name(ordinal))).await? {
+            Some(pod) => findings.extend(pod_trouble(&pod, plane)),
+            None => findings.push(missing_pod(client, plane, ordinal).await?),
+        }
     }
+    let may_answer = findings.len() < wanted.unsigned_abs() as usize;
+    let is_updated = status.observed_generation >= set.metadata.generation
+        && status.updated_replicas >= Some(wanted);
+    if findings.is_empty() {
+        findings.push(match wanted {
+            _ if !is_updated => Finding::failed(
+                "plane",
+                format!("{plane} is being updated"),
+                "Wait for it with `borough check --wait 60s`.",
+            ),
+            1 => Finding::ok("plane", format!("{plane} is running")),
+            _ => Finding::ok("plane", format!("{plane} is running, with {wanted} replicas")),
+        });
+    }
+    Ok((findings, may_answer))
+}
+
+async fn missing_pod(client: &Client, plane: &PlaneRef, ordinal: u32) -> kube::Result<Finding> {
+    let (namespace, name) = (plane.namespace.as_str(), plane.service_name());
     let refusals =
         ListParams::default().fields(&format!("involvedObject.name={name},reason=FailedCreate"));
     let events = timed(Api::<Event>::namespaced(client.clone(), namespace).list(&refusals)).await?;
@@ -94,18 +131,18 @@ async fn plane_pods(client: &Client, plane: &PlaneRef) -> kube::Result<Finding> 
         ),
         None => Finding::failed(
             "plane",
-            "its pod does not exist yet",
+            format!("its pod {} does not exist yet", plane.pod_name(ordinal)),
             "Wait for it with `borough check --wait 60s`.",
         ),
     })
 }
 
-fn pod_state(pod: &Pod, plane: &PlaneRef) -> Finding {
-    let (name, status) = (plane.pod_name(0), pod.status.clone().unwrap_or_default());
+fn pod_trouble(pod: &Pod, plane: &PlaneRef) -> Option<Finding> {
+    let (name, status) = (pod.name_any(), pod.status.clone().unwrap_or_default());
     let container =
         status.container_statuses.unwrap_or_default().into_iter().next().unwrap_or_default();
     if container.ready && pod.metadata.deletion_timestamp.is_none() {
-        return Finding::ok("plane", format!("{plane} is running"));
+        return None;
     }
     let (state, before) =
         (container.state.unwrap_or_default(), container.last_state.unwrap_or_default());
@@ -146,7 +183,7 @@ fn pod_state(pod: &Pod, plane: &PlaneRef) -> Finding {
             format!("Wait for it with `borough check --wait 60s`, or read `{logs}`."),
         )
     };
-    Finding::failed("plane", detail, remedy)
+    Some(Finding::failed("plane", detail, remedy))
 }
 
 #[cfg(test)]
@@ -182,7 +219,7 @@ mod tests {
             (container(json!({"running": {}})), "is not ready"),
         ] {
             let pod = serde_json::from_value(json!({"status": status})).unwrap();
-            let finding = pod_state(&pod, &"a/main".parse().unwrap());
+            let finding = pod_trouble(&pod, &"a/main".parse().unwrap()).unwrap();
             assert!(finding.has_failed() && finding.detail.contains(cause), "{finding}");
         }
     }

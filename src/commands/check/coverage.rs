@@ -58,7 +58,7 @@ fn finding(coverage: &Coverage, pods: &[&str]) -> Finding {
         .ports
         .iter()
         .map(|it| json!({"port": it.port, "state": words(it).0, "meshed": it.is_meshed}));
-    finding.coverage =
+    finding.particulars =
         Some(json!({"pods": pods, "mode": coverage.mode, "ports": ports.collect::<Value>()}));
     finding
 }

@@ -8,18 +8,18 @@ use serde::Serialize;
 /// A failure or a warning cannot be made without a remedy.
 #[derive(Debug, Serialize)]
 pub(super) struct Finding {
-    check: &'static str,
-    status: Status,
+    pub(super) check: &'static str,
+    pub(super) status: Status,
     pub(super) detail: String,
-    remedy: Option<String>,
-    /// The pods that it is about, and each of their ports.
+    pub(super) remedy: Option<String>,
+    /// More for programs: the pods that it is about.
     #[serde(flatten)]
-    pub(super) coverage: Option<serde_json::Value>,
+    pub(super) particulars: Option<serde_json::Value>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Status {
+pub(super) enum Status {
     Ok,
     /// The caller may not look.
     Skipped,
@@ -29,7 +29,7 @@ enum Status {
 
 impl Finding {
     pub(super) fn ok(check: &'static str, detail: impl Into<String>) -> Self {
-        Self { check, status: Status::Ok, detail: detail.into(), remedy: None, coverage: None }
+        Self { check, status: Status::Ok, detail: detail.into(), remedy: None, particulars: None }
     }
 
     pub(super) fn skipped(check: &'static str, detail: impl Into<String>) -> Self {

@@ -22,10 +22,7 @@ pub(super) fn examine(
         format!("release {} answers, and you may stat {namespace}", health.version),
     )];
     findings.extend(ca(health));
-    let setup = match *namespace == plane.namespace {
-        true => format!("borough install --plane {plane}"),
-        false => format!("borough enroll -n {namespace} --plane {plane}"),
-    };
+    let setup = setup_command(plane, namespace);
     findings.extend(health.watch_errors.iter().map(|error| {
         Finding::failed(
             "watch",
@@ -60,6 +57,13 @@ pub(super) fn examine(
     }
     findings.extend(capture);
     findings
+}
+
+pub(super) fn setup_command(plane: &PlaneRef, namespace: &Namespace) -> String {
+    match *namespace == plane.namespace {
+        true => format!("borough install --plane {plane}"),
+        false => format!("borough enroll -n {namespace} --plane {plane}"),
+    }
 }
 
 fn ca(health: &HealthResponse) -> Vec<Finding> {

@@ -74,6 +74,7 @@ impl Args {
         let spec = FederationSpec {
             trust_domain: bundle.trust_domain,
             cluster: self.cluster.unwrap_or_else(|| endpoint.implied_location()),
+            sibling: false,
             endpoint,
             namespaces: self.namespaces.iter().flat_map(|list| list.0.clone()).collect(),
             exports: self.exports.iter().flat_map(|list| list.0.clone()).collect(),

@@ -14,6 +14,16 @@ pub fn image() -> String {
     required("BOROUGH_E2E_IMAGE")
 }
 
+/// The same build, under another tag.
+pub fn next_image() -> String {
+    required("BOROUGH_E2E_NEXT_IMAGE")
+}
+
+/// The API server is down while this file exists.
+pub fn api_outage_file() -> String {
+    required("BOROUGH_E2E_API_OUTAGE")
+}
+
 pub fn busybox() -> String {
     required("BOROUGH_E2E_BUSYBOX")
 }

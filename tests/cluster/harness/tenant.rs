@@ -329,6 +329,26 @@ impl Tenant {
         text(&trust["data"]["roots.pem"]).to_owned()
     }
 
+    /// It holds keys, so compare it without printing it.
+    #[track_caller]
+    pub fn stored_ca(&self) -> Value {
+        let data = self.admin.get(&format!("secret {}", self.object("ca")))["data"].take();
+        assert!(data.as_object().is_some_and(|data| !data.is_empty()), "the CA's Secret is empty");
+        data
+    }
+
+    /// Waits until a Deployment has only pods of its latest template, and those that were replaced are gone.
+    #[track_caller]
+    pub fn await_replaced(&self, app: &str) {
+        self.await_rollout(&format!("deploy/{app}"));
+        eventually("the old pods are gone", || {
+            ensure!(
+                self.pods(app).iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+            );
+            Ok(())
+        });
+    }
+
     /// A token that the API server accepts.
     #[track_caller]
     pub fn kubernetes_token(&self, account: &str) -> String {

@@ -75,6 +75,31 @@ impl Held {
     }
 }
 
+/// The outcomes of an [`App::steady_caller`], which outlast its pods.
+#[derive(Default)]
+pub struct Outcomes(Vec<Running>);
+
+impl Outcomes {
+    /// Adds the app's present pod, and waits until that has had some answers.
+    #[track_caller]
+    pub fn follow(&mut self, tenant: &Tenant, app: &str) {
+        let log = tenant.admin.kubectl("logs --follow -c app").arg(tenant.pod_name(app)).spawn();
+        eventually(&format!("{app} gets answers"), || {
+            ensure!(log.stdout().matches("answered").count() >= 5, "{log}");
+            Ok(())
+        });
+        self.0.push(log);
+    }
+
+    #[track_caller]
+    pub fn assert_all_answered(&self) {
+        let all: String = self.0.iter().map(Running::stdout).collect();
+        let failures: Vec<_> = all.lines().filter(|line| *line != "answered").collect();
+        assert!(failures.is_empty(), "{failures:#?}");
+        eprintln!("{} requests, none failed", all.lines().count());
+    }
+}
+
 impl App {
     /// A site that only a tunnel reaches, with a Service at port 80. Tests also call from it.
     pub fn web() -> Self {

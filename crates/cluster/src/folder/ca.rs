@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{cluster::FolderCluster, file_error, login::failed, read_if_there, replace};
+use super::{cluster::FolderCluster, file_error, lock, login::failed, read_if_there, replace};
 use crate::{
     CaAdmin, CaSecret, CaStore, Cluster, ClusterError, SecretData, Store,
     ca::{CA_KEY, ORDER_PREFIX},
@@ -27,13 +27,8 @@ impl FolderCluster {
     /// With a lock that is held until the file is dropped.
     fn locked_ca(&self) -> Result<(CaSecret, File), ClusterError> {
         let dir = self.ca_dir();
-        let lock = || {
-            fs::create_dir_all(&dir)?;
-            let lock = File::open(&dir)?;
-            lock.lock()?;
-            Ok((CaSecret::of(read_files(&dir)?, String::new()), lock))
-        };
-        lock().map_err(file_error("read", &dir))
+        let lock = lock(&dir)?;
+        Ok((CaSecret::of(read_files(&dir).map_err(file_error("read", &dir))?, String::new()), lock))
     }
 }
 

@@ -1,9 +1,15 @@
 //! The folder as a plane sees it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    fs::{self, File},
+    sync::Arc,
+    time::Duration,
+};
 
 use borough_api::Token;
-use borough_config::{Namespace, ObjectUid, PlaneRef, Right, Role, TrustRecord, TrustRecordError};
+use borough_config::{
+    Namespace, ObjectUid, PlaneRef, Right, Role, TrustRecord, TrustRecordError, ports,
+};
 use k8s_openapi::api::{
     core::v1::{self as core, ConfigMap, Pod, Service, ServiceAccount},
     discovery::v1::EndpointSlice,
@@ -11,10 +17,10 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 use tokio::sync::watch;
 
-use super::{Folder, manifests::Objects, read_if_there, replace};
+use super::{Folder, lock, manifests::Objects, read_if_there, replace};
 use crate::{
-    Agent, Cluster, ClusterError, Consent, Event, POLICIES_KEY, Review, Store,
-    model::{self, Account, Followed, Listed, Snapshot, set_error},
+    Agent, Cluster, ClusterError, Consent, Event, Lease, POLICIES_KEY, Review, Store, Workloads,
+    model::{Account, Followed, Listed, ObjectRef, Snapshot, set_error},
     tokens::SigningKeys,
 };
 
@@ -29,6 +35,20 @@ struct FolderAgent {
     folder: Folder,
     plane: PlaneRef,
     namespace: Namespace,
+}
+
+impl FolderCluster {
+    /// With a lock that is held until the file is dropped.
+    fn locked_lease(&self) -> Result<(Lease, File), ClusterError> {
+        let path = self.folder.lease_file(&self.plane);
+        let lock = lock(path.parent().unwrap_or(&path))?;
+        let text = String::from_utf8_lossy(&read_if_there(&path)?.unwrap_or_default()).into_owned();
+        let (version, holder) = text.split_once(' ').unwrap_or_default();
+        Ok((
+            Lease { holder: (!holder.is_empty()).then(|| holder.into()), version: version.into() },
+            lock,
+        ))
+    }
 }
 
 #[async_trait::async_trait]
@@ -54,6 +74,31 @@ impl Cluster for FolderCluster {
 
     async fn write_store(&self, store: Store, content: &[u8]) -> Result<(), ClusterError> {
         replace(&self.folder.store_file(&self.plane, store), content)
+    }
+
+    async fn read_lease(&self) -> Result<Lease, ClusterError> {
+        Ok(self.locked_lease()?.0)
+    }
+
+    async fn write_lease(&self, read: &Lease, holder: Option<&str>) -> Result<bool, ClusterError> {
+        let (current, _lock) = self.locked_lease()?;
+        let next = format!(
+            "{} {}",
+            current.version.parse::<u64>().unwrap_or_default() + 1,
+            holder.unwrap_or_default()
+        );
+        let written = (current == *read)
+            .then(|| replace(&self.folder.lease_file(&self.plane), next.as_bytes()));
+        written.transpose().map(|written| written.is_some())
+    }
+
+    fn lease_duration(&self) -> Duration {
+        30 * POLL_INTERVAL
+    }
+
+    fn control_address(&self, plane: &PlaneRef) -> String {
+        let api = fs::read_to_string(self.folder.address_file(plane)).unwrap_or_default();
+        format!("{}:{}", api.rsplit_once(':').unwrap_or_default().0, ports::CONTROL)
     }
 
     fn consent_interval(&self) -> Duration {
@@ -143,11 +188,12 @@ impl Agent for FolderAgent {
         )
     }
 
-    async fn record_event(
-        &self,
-        about: &model::ConfigMap,
-        event: &Event,
-    ) -> Result<(), ClusterError> {
+    /// No controller would make pods of them.
+    async fn workloads(&self) -> Result<Option<Arc<dyn Workloads>>, ClusterError> {
+        Ok(None)
+    }
+
+    async fn record_event(&self, about: &ObjectRef, event: &Event) -> Result<(), ClusterError> {
         let path = self.folder.events_file(&self.namespace, &about.name);
         let mut lines = read_if_there(&path)?.unwrap_or_default();
         let kind = if event.is_warning { "Warning" } else { "Normal" };
@@ -162,7 +208,7 @@ fn lists(objects: &Objects) -> Result<Snapshot, ClusterError> {
         services: list::<Service>(objects)?,
         slices: list::<EndpointSlice>(objects)?,
         config_maps: list::<ConfigMap>(objects)?,
-        errors: Default::default(),
+        ..Snapshot::default()
     })
 }
 

@@ -16,7 +16,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client, Config,
-    api::{ObjectMeta, Patch, PatchParams, PostParams},
+    api::{ObjectMeta, PostParams},
     client::{Body, ClientBuilder},
 };
 use serde_json::{Value, json};
@@ -26,13 +26,14 @@ use tower::util::MapRequestLayer;
 use super::{
     describe,
     follow::follow,
-    has_code,
+    has_code, owned,
     requests::{self, attempt, mint_attributes, without_login},
     timed,
+    workloads::KubeWorkloads,
 };
 use crate::{
-    Agent, ClusterError, Consent, Event, POLICIES_KEY,
-    model::{self, Account, Snapshot},
+    Agent, ClusterError, Consent, Event, POLICIES_KEY, Workloads,
+    model::{Account, ObjectRef, Snapshot},
 };
 
 pub(super) struct KubeAgent {
@@ -115,17 +116,7 @@ impl KubeAgent {
     }
 
     async fn write(&self, role: Role, data: Value) -> Result<(), ClusterError> {
-        let (name, patch, params) = (
-            self.plane.object_name(role),
-            Patch::Merge(json!({"data": data})),
-            PatchParams::default(),
-        );
-        attempt(
-            format!("write the ConfigMap {name}"),
-            self.config_maps().patch(&name, &params, &patch),
-        )
-        .await
-        .map(drop)
+        owned::patch(&self.config_maps(), &self.plane, role, json!({"data": data})).await
     }
 
     async fn read_namespace(&self, token: &Token) -> kube::Result<core::Namespace> {
@@ -167,8 +158,11 @@ impl Agent for KubeAgent {
 
     async fn read_policies(&self) -> Result<Option<String>, ClusterError> {
         let (name, config_maps) = (self.plane.object_name(Role::Policies), self.config_maps());
-        let stored =
-            attempt(format!("read the ConfigMap {name}"), config_maps.get_opt(&name)).await?;
+        let stored = attempt(
+            format!("read the ConfigMap {name}"),
+            owned::get_opt(&config_maps, &self.plane, &name),
+        )
+        .await?;
         Ok(stored.and_then(|stored| stored.data?.remove(POLICIES_KEY)))
     }
 
@@ -200,12 +194,12 @@ impl Agent for KubeAgent {
         Ok(review.status.is_some_and(|status| status.allowed))
     }
 
+    async fn workloads(&self) -> Result<Option<Arc<dyn Workloads>>, ClusterError> {
+        KubeWorkloads::if_allowed(&self.client, &self.namespace).await
+    }
+
     /// A core Event: a namespace's admin cannot grant those of `events.k8s.io`.
-    async fn record_event(
-        &self,
-        about: &model::ConfigMap,
-        event: &Event,
-    ) -> Result<(), ClusterError> {
+    async fn record_event(&self, about: &ObjectRef, event: &Event) -> Result<(), ClusterError> {
         let now = Some(Time(Timestamp::now()));
         let event = core::Event {
             metadata: ObjectMeta {
@@ -213,8 +207,8 @@ impl Agent for KubeAgent {
                 ..Default::default()
             },
             involved_object: ObjectReference {
-                api_version: Some("v1".into()),
-                kind: Some("ConfigMap".into()),
+                api_version: Some(about.api_version.into()),
+                kind: Some(about.kind.into()),
                 namespace: Some(self.namespace.to_string()),
                 name: Some(about.name.clone()),
                 uid: Some(about.uid.clone()),

@@ -11,14 +11,15 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{
-        ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
-    },
+    api::{ListParams, Patch, PatchParams, PostParams},
     core::NamespaceResourceScope,
 };
 use serde_json::{Value, json};
 
-use super::{KubeLogin, Kubernetes, content_of, has_code, login::failed, requests::attempt, timed};
+use super::{
+    KubeLogin, Kubernetes, content_of, dynamic, has_code, login::failed, owned, requests::attempt,
+    timed,
+};
 use crate::{
     CaAdmin, CaSecret, CaStore, Cluster, ClusterError, SecretData, Store,
     ca::{CA_KEY, ORDER_PREFIX},
@@ -35,7 +36,11 @@ impl CaStore for Kubernetes {
     async fn read_ca(&self) -> Result<Option<CaSecret>, ClusterError> {
         let (secrets, name) =
             (at_home::<Secret>(&self.client, &self.plane), self.plane.object_name(Role::Ca));
-        let secret = attempt(format!("read the Secret {name}"), secrets.get_opt(&name)).await?;
+        let secret = attempt(
+            format!("read the Secret {name}"),
+            owned::get_opt(&secrets, &self.plane, &name),
+        )
+        .await?;
         Ok(secret.map(|secret| {
             let resource_version = secret.resource_version().unwrap_or_default();
             CaSecret::of(data_of(secret), resource_version)
@@ -110,14 +115,8 @@ impl CaAdmin for KubeAdmin {
 
     async fn create(&self, object: &Value) -> Result<bool, LoginError> {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let (group, version) =
-            text("/apiVersion").split_once('/').unwrap_or(("", text("/apiVersion")));
-        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("/kind")));
-        let objects = Api::<DynamicObject>::namespaced_with(
-            self.client.clone(),
-            self.plane.namespace.as_str(),
-            &kind,
-        );
+        let objects =
+            dynamic(&self.client, &self.plane.namespace, text("/apiVersion"), text("/kind"));
         let create = async {
             let object = serde_json::from_value(object.clone()).map_err(kube::Error::SerdeError)?;
             objects.create(&PostParams::default(), &object).await

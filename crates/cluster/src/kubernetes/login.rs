@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt::Debug};
 
 use borough_api::{Login, LoginError, Token, channel::Transport};
-use borough_config::{Namespace, PlaneRef, Right, Role, TrustRecord, keys, ports};
+use borough_config::{Namespace, PlaneRef, Right, Role, TrustRecord, keys};
 use k8s_openapi::api::{
     authentication::v1::SelfSubjectReview,
     authorization::v1::{SelfSubjectRulesReview, SelfSubjectRulesReviewSpec},
@@ -16,7 +16,10 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use super::requests::{self, describe, has_code, timed, without_login};
+use super::{
+    forward,
+    requests::{self, describe, has_code, timed, without_login},
+};
 use crate::model::{self, Followed};
 
 /// Works with any login that a kubeconfig can hold, and sends none of it to a plane.
@@ -153,23 +156,16 @@ impl Login for KubeLogin {
         let client = Client::try_from(config).map_err(failed("use the kubeconfig"))?;
         let pods = Api::<Pod>::namespaced(client, plane.namespace.as_str());
 
-        let mut first_cause = None;
-        for pod in plane.forwarded_pods() {
-            let forward = timed(pods.portforward(&pod, &[ports::API])).await;
-            match forward.map(|mut forward| forward.take_stream(ports::API)) {
-                Ok(Some(stream)) => return Ok(Box::new(stream)),
-                Ok(None) => {}
-                Err(error) if is_forbidden_upgrade(&error) && *namespace != plane.namespace => {
-                    let offer = plane.offer_command(namespace);
-                    first_cause = Some(format!(
-                        "the plane is not offered to {namespace}; its admin does that with: {offer}"
-                    ));
-                }
-                Err(error) => first_cause = first_cause.or(Some(describe(&error))),
-            }
-        }
-        let action = format!("port-forward to the pod {}/{}", plane.namespace, plane.pod_name(0));
-        Err(LoginError::Failed { action, cause: first_cause.unwrap_or_default() })
+        forward::to_ready_replica(&pods, plane).await.map_err(|error| LoginError::Failed {
+            action: format!("port-forward to the pod {}/{}", plane.namespace, plane.pod_name(0)),
+            cause: match is_forbidden_upgrade(&error) && *namespace != plane.namespace {
+                true => format!(
+                    "the plane is not offered to {namespace}; its admin does that with: {}",
+                    plane.offer_command(namespace)
+                ),
+                false => describe(&error),
+            },
+        })
     }
 }
 

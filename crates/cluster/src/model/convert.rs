@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, str::FromStr};
 
 use borough_config::{
-    PlaneRef,
+    PlaneRef, Wish,
     document::{DATA_KEY, MAX_DOCUMENT_BYTES},
     keys,
     pod::{PROXY_CONTAINER, REDIRECT_CONTAINER},
@@ -51,7 +51,8 @@ impl Followed for core::Pod {
         let (spec, status) = (self.spec.as_ref()?, self.status.as_ref());
         let containers = || spec.init_containers.iter().flatten().chain(&spec.containers);
         let app = || containers().filter(|container| container.name != PROXY_CONTAINER);
-        let has_proxy = containers().any(|container| container.name == PROXY_CONTAINER);
+        let proxy = containers().find(|container| container.name == PROXY_CONTAINER);
+        let mut conditions = status.iter().flat_map(|it| it.conditions.iter().flatten());
         let ports = app()
             .flat_map(|container| container.ports.iter().flatten())
             .filter(|port| is_tcp(port.protocol.as_deref()))
@@ -66,7 +67,12 @@ impl Followed for core::Pod {
             workload: workload(self),
             labels: self.labels().clone(),
             address: status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
-            plane: labelled_plane(self).filter(|_| has_proxy),
+            plane: labelled_plane(self).filter(|_| proxy.is_some()),
+            proxy_image: proxy.and_then(|proxy| proxy.image.clone()),
+            wish: self.annotations().get(keys::INJECT).and_then(|it| Wish::read(it)),
+            is_ready: status.is_some_and(|it| it.pod_ip.is_some())
+                && self.metadata.deletion_timestamp.is_none()
+                && !conditions.any(|it| it.type_ == "Ready" && it.status != "True"),
             finished: matches!(
                 status.and_then(|s| s.phase.as_deref()),
                 Some("Succeeded" | "Failed")

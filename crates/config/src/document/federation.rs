@@ -39,6 +39,10 @@ pub struct FederationSpec {
     pub endpoint: HostPort,
     #[serde(default)]
     pub cluster: Location,
+    /// The peer is another plane of this namespace, and its workloads count as this plane's own in
+    /// the members that the two share. An empty `namespaces` then stands for all of those.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sibling: bool,
     /// The namespaces that the peer may vouch for, as callers and as servers. An empty list trusts
     /// nobody.
     #[schemars(length(max = MAX_LISTED_NAMESPACES))]
@@ -110,7 +114,35 @@ impl FederationSpec {
             Some((field, _, limit)) => {
                 Err(Flaw::new(&["spec", field], format!("list {limit} at most")))
             }
-            None => Ok(()),
+            None => self.check_sibling(None),
+        }
+    }
+
+    /// The plane behind the endpoint, if this is a sibling.
+    pub fn sibling_plane(&self) -> Option<PlaneRef> {
+        self.endpoint.plane().filter(|_| self.sibling)
+    }
+
+    /// A sibling is trusted like the plane itself, so it must have the same admins.
+    pub fn check_sibling(&self, own: Option<&PlaneRef>) -> Result<(), Flaw> {
+        let flaw = |field, problem: &str| Err(Flaw::new(&["spec", field], problem));
+        match (self.sibling_plane(), own) {
+            _ if !self.sibling => Ok(()),
+            (None, _) => flaw(
+                "endpoint",
+                "a sibling is reached at its own Service, as borough-NAME.NAMESPACE.svc:7444",
+            ),
+            (Some(other), Some(own)) if other.namespace != own.namespace || other == *own => flaw(
+                "sibling",
+                &format!(
+                    "a sibling is another plane of namespace {}, and {other} is not",
+                    own.namespace
+                ),
+            ),
+            _ if !self.exports.is_empty() => {
+                flaw("exports", "a sibling reaches every Service, and has no exports")
+            }
+            _ => Ok(()),
         }
     }
 
@@ -130,6 +162,12 @@ impl FederationSpec {
     /// Members agree to exports by a peer's name, which a bundle's author suggests.
     pub fn check_replaces(&self, name: &PeerName, earlier: &Self) -> Result<(), Flaw> {
         let domain = &earlier.trust_domain;
+        if self.sibling != earlier.sibling {
+            return Err(Flaw::new(
+                &["spec", "sibling"],
+                format!("this cannot change; delete the Federation {name} first"),
+            ));
+        }
         if self.trust_domain == *domain {
             return Ok(());
         }
@@ -152,6 +190,15 @@ impl HostPort {
     /// Where a plane is reached from its own cluster.
     pub fn of_plane(plane: &PlaneRef) -> Self {
         Self(format!("{}:{}", plane.host(), ports::CONTROL).into())
+    }
+
+    fn plane(&self) -> Option<PlaneRef> {
+        let mut labels = self.0.strip_prefix("borough-")?.split('.');
+        let plane = PlaneRef {
+            name: labels.next()?.parse().ok()?,
+            namespace: labels.next()?.parse().ok()?,
+        };
+        (*self == Self::of_plane(&plane)).then_some(plane)
     }
 
     /// A Service's name resolves in its own cluster only.

@@ -52,6 +52,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
                 target.namespace,
             )))
         }
+        (parts::partial([stat.unheard_proxies]))
         (totals(row))
         (refusals_card(workload, &edges, window))
         div.charts {

@@ -148,6 +148,14 @@ pub fn warning(subject: impl Render, text: &str) -> Markup {
     html! { div.banner.warn { (icon(icons::WARNING)) div { strong { (subject) } (advice(text)) } } }
 }
 
+/// Says that figures are partial, if they are.
+pub fn partial(unheard_proxies: impl IntoIterator<Item = u32>) -> Markup {
+    let count = unheard_proxies.into_iter().fold(0, u32::saturating_add);
+    html! { @if count > 0 {
+        (warning("These figures are partial", &format!("The plane has not heard all reports of {}. See why with: borough check", units::count(count as usize, "pod"))))
+    } }
+}
+
 /// The members that a survey does not show.
 pub fn left_out<T>(survey: &Survey<T>) -> Markup {
     html! {

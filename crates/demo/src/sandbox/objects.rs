@@ -1,9 +1,9 @@
 //! The manifests of a sandbox, as the API server and its controllers would hold them.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
-use borough_config::{Namespace, PlaneRef, keys};
+use borough_config::{Namespace, PlaneRef, Role, keys};
 use borough_manifest::Inject;
 use serde_json::{Value, json};
 
@@ -69,11 +69,7 @@ impl ServiceSpec {
 
 pub(super) fn manifest(plane: &PlaneRef, pods: &[Pod], services: &[ServiceSpec]) -> Result<String> {
     let mut objects: Vec<_> = pods.iter().map(pod).collect();
-    objects.extend(
-        services.iter().flat_map(|spec| {
-            service(spec.namespace.as_ref().unwrap_or(&plane.namespace), spec, pods)
-        }),
-    );
+    objects.extend(services.iter().flat_map(|spec| service(plane, spec, pods)));
     let plain = borough_manifest::to_yaml(&objects);
     Ok(borough_manifest::inject(plain.as_bytes(), &Inject::new(plane.clone(), IMAGE.parse()?))?
         .text)
@@ -86,6 +82,18 @@ pub(super) fn admin_binding(namespace: &Namespace, user: &str) -> Value {
         "metadata": {"name": "admin", "namespace": namespace},
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "admin"},
         "subjects": [{"kind": "User", "name": user}],
+    })
+}
+
+pub(super) fn replica(plane: &PlaneRef, ordinal: u8, address: IpAddr) -> Value {
+    let name = plane.pod_name(ordinal.into());
+    let labels = json!({keys::PLANE_NAMESPACE: plane.namespace, keys::PLANE_NAME: plane.name, keys::ROLE: Role::Plane.as_str()});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": plane.namespace, "uid": name, "labels": labels},
+        "spec": {"containers": [{"name": "plane", "image": IMAGE}]},
+        "status": {"phase": "Running", "podIP": address},
     })
 }
 
@@ -118,7 +126,10 @@ fn pod(pod: &Pod) -> Value {
 }
 
 /// With its EndpointSlice.
-fn service(namespace: &Namespace, spec: &ServiceSpec, pods: &[Pod]) -> [Value; 2] {
+fn service(plane: &PlaneRef, spec: &ServiceSpec, pods: &[Pod]) -> [Value; 2] {
+    let namespace = spec.namespace.as_ref().unwrap_or(&plane.namespace);
+    // Two planes' pods can be behind one Service.
+    let slice = format!("{}-{}", spec.name, plane.name);
     let ports = spec.ports.iter();
     let (ports, targets): (Vec<_>, Vec<_>) = ports
         .map(|(port, target)| {
@@ -147,7 +158,7 @@ fn service(namespace: &Namespace, spec: &ServiceSpec, pods: &[Pod]) -> [Value; 2
         json!({
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",
-            "metadata": {"name": spec.name, "namespace": namespace, "labels": {"kubernetes.io/service-name": spec.name}},
+            "metadata": {"name": slice, "namespace": namespace, "labels": {"kubernetes.io/service-name": spec.name}},
             "addressType": "IPv4",
             "ports": targets,
             "endpoints": endpoints,

@@ -20,7 +20,7 @@ impl Sandbox {
         self.apply(&format!("admin-{namespace}"), vec![objects::admin_binding(namespace, admin)])?;
         self.apply(
             &format!("enroll-{namespace}"),
-            borough_manifest::enroll(&self.plane.plane, namespace)?,
+            borough_manifest::enroll(&self.plane.plane, namespace, Default::default())?,
         )
     }
 
@@ -40,6 +40,7 @@ impl Sandbox {
         Ok(FederationSpec {
             roots: Roots::of_record(&record)?.to_bundle(),
             trust_domain: record.trust_domain,
+            sibling: false,
             endpoint: peer.plane_address(ports::CONTROL).to_string().parse()?,
             cluster: if self.root == peer.root { Location::Same } else { Location::Other },
             namespaces: namespaces.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,

@@ -184,13 +184,13 @@ fn launcher() -> String {
     format!("{}/{}", pod::TAKEOVER_DIR, pod::LAUNCHER_FILE)
 }
 
-fn preload_variable() -> Value {
+pub(super) fn preload_variable() -> Value {
     json!({"name": "LD_PRELOAD", "value": format!("{}/{}", pod::TAKEOVER_DIR, pod::LIBRARY_FILE)})
 }
 
 /// In capitals only, which is what Go reads. BusyBox reads the others, and would send `https://`
 /// URLs to the proxy in the clear.
-fn proxy_variables() -> [Value; 3] {
+pub(super) fn proxy_variables() -> [Value; 3] {
     let proxy = format!("http://{}:{}", pod::PROXY_ADDRESS, ports::OUTBOUND);
     [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", NOT_PROXIED)]
         .map(|(name, value)| json!({"name": name, "value": value}))

@@ -3,6 +3,7 @@
 mod additions;
 mod capture;
 mod obstacles;
+mod options_in_use;
 mod record;
 mod shape;
 mod sidecar;
@@ -11,7 +12,7 @@ mod warnings;
 use serde_json::Value;
 
 pub use capture::{CaptureMode, Takeover};
-pub(crate) use record::Spellings;
+pub(crate) use record::{ANNOTATION as RECORD_ANNOTATION, Spellings};
 pub(crate) use shape::Workload;
 pub use sidecar::Inject;
 
@@ -24,7 +25,7 @@ pub(crate) struct Flaw {
 }
 
 /// The items of a list that may be missing.
-fn list(value: &Value) -> &[Value] {
+pub(crate) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 

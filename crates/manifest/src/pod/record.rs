@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Flaw, Workload};
 
-pub(super) const ANNOTATION: &str = "borough.mesh/injected";
+pub(crate) const ANNOTATION: &str = "borough.mesh/injected";
 const FORMAT: u64 = 1;
 
 /// How empty collections are written (`[]`, `{}` or a way to write null), by the name of the place.
@@ -19,6 +19,9 @@ pub(crate) type Spellings = BTreeMap<String, String>;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Record {
     format: u64,
+    /// A plane did it, and may undo it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub auto: bool,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub(super) sysctl: bool,
     #[serde(default, skip_serializing_if = "Not::not")]
@@ -36,10 +39,18 @@ pub(crate) struct Record {
 impl Record {
     pub(super) fn new() -> Self {
         let (pull_secrets, paused, empty) = Default::default();
-        Self { format: FORMAT, sysctl: false, selector: false, pull_secrets, paused, empty }
+        Self {
+            format: FORMAT,
+            auto: false,
+            sysctl: false,
+            selector: false,
+            pull_secrets,
+            paused,
+            empty,
+        }
     }
 
-    pub(super) fn to_annotation(&self) -> Value {
+    pub fn to_annotation(&self) -> Value {
         serde_json::to_string(self).unwrap_or_default().into()
     }
 }

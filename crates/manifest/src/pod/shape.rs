@@ -64,6 +64,10 @@ impl Workload {
         Ok(Some(workload))
     }
 
+    pub fn template(&self) -> &Value {
+        &self.template
+    }
+
     pub fn value(&self) -> Value {
         let mut object = self.object.clone();
         if let Some(template) = object.pointer_mut(self.at) {
@@ -114,7 +118,7 @@ impl Workload {
         }
     }
 
-    pub(super) fn annotation(&self, key: &str) -> &Value {
+    pub fn annotation(&self, key: &str) -> &Value {
         &self.template["metadata"]["annotations"][key]
     }
 

@@ -2,9 +2,10 @@
 
 use std::num::NonZeroU16;
 
+use borough_config::Wish;
 use borough_config::keys::{
-    ACCESS_LOG, CAPTURE, DRAIN_SECONDS, INJECT, LOOPBACK_PORTS, OFF, OPAQUE_PORTS, PROXY_VARIABLES,
-    TAKEOVER,
+    ACCESS_LOG, CAPTURE, DRAIN_SECONDS, INJECT, LOOPBACK_PORTS, OFF, ON, OPAQUE_PORTS,
+    PROXY_VARIABLES, TAKEOVER,
 };
 use serde_json::Value;
 
@@ -34,8 +35,13 @@ impl Workload {
             Value::Bool(false) => {
                 warnings.push(format!("kubectl refuses a bare {OFF}: write {INJECT}: \"{OFF}\""));
             }
-            value if value == OFF => {}
-            value => warnings.push(format!("{INJECT} is {value}, and only \"{OFF}\" counts")),
+            Value::Bool(true) => {
+                warnings.push(format!("kubectl refuses a bare {ON}: write {INJECT}: \"{ON}\""))
+            }
+            Value::String(text) if text == OFF || Wish::read(text).is_some() => {}
+            value => warnings.push(format!(
+                "{INJECT} is {value}, and only \"{OFF}\", \"{ON}\" and a plane's name count"
+            )),
         }
         for key in [LOOPBACK_PORTS, OPAQUE_PORTS] {
             let ports = self.annotation(key);

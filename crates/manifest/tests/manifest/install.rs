@@ -25,7 +25,7 @@ fn granted(right: Right, subject: Subject) -> Result<Value, GrantError> {
 #[test]
 fn every_object_is_in_the_planes_namespace_and_carries_its_labels() {
     let objects = install("team-a/main").objects().unwrap();
-    assert_eq!(objects.len(), 20);
+    assert_eq!(objects.len(), 21);
     for object in objects {
         let metadata = &object["metadata"];
         assert_eq!(metadata["namespace"], "team-a");
@@ -93,7 +93,7 @@ fn options_reach_the_planes_pod() {
     assert_eq!(container["imagePullPolicy"], "Never");
     assert_eq!(container["args"][4], "shop.example");
     assert_eq!(container["resources"]["limits"], json!({"cpu": "500m", "memory": "1Gi"}));
-    assert_eq!(container["env"][0]["value"], "debug");
+    assert_eq!(container["env"][1]["value"], "debug");
 
     install.image_pull_secrets = vec!["Not a name".into()];
     assert!(matches!(install.objects(), Err(InstallError::Option(_))));

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod anchors;
+mod auto;
 mod capture;
 mod fixtures;
 mod install;

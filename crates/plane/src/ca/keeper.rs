@@ -27,6 +27,8 @@ pub(super) struct Keeper {
     store: Arc<dyn CaStore>,
     /// An empty Secret is then a loss, and not a first start.
     had_ca: bool,
+    /// Else it only follows what another replica stores.
+    is_writing: bool,
     /// The last sound CA, with the document that it was read from.
     known: Option<(Arc<Authority>, Vec<u8>)>,
     followed: Option<(SecretData, Intermediate)>,
@@ -59,6 +61,7 @@ impl Keeper {
             settings,
             store,
             had_ca,
+            is_writing: true,
             known,
             followed,
             faults,
@@ -67,6 +70,13 @@ impl Keeper {
             settled_at: None,
             logged,
             written,
+        }
+    }
+
+    pub(super) fn set_writing(&mut self, is_writing: bool) {
+        self.is_writing = is_writing;
+        if !is_writing {
+            self.written = None;
         }
     }
 
@@ -108,7 +118,7 @@ impl Keeper {
             let observed = std::mem::replace(&mut written.observed, report.observed);
             written == report && now < observed + Report::REFRESH
         });
-        if !is_current {
+        if !is_current && self.is_writing {
             match self.store.write_report(&report.to_bytes()).await {
                 Ok(()) => self.written = Some(report),
                 Err(error) => concerns.push(Concern::warning(error, REINSTALL)),
@@ -136,6 +146,16 @@ impl Keeper {
         let secret = secret.ok_or_else(|| self.explain(&Loss::Missing))?;
         let stored = self.load(secret.ca.as_deref());
         let is_first_start = secret.ca.is_none() && !self.had_ca;
+        if !self.is_writing {
+            self.follow(now).await;
+            if !secret.orders.is_empty() {
+                self.watchful_until = now + WATCHFUL_AFTER_ORDER;
+            }
+            return stored
+                .err()
+                .filter(|_| !is_first_start)
+                .map_or(Ok(false), |loss| Err(self.explain(&loss)));
+        }
 
         let order =
             secret.orders.first_key_value().map(|(id, bytes)| (id, Order::from_bytes(bytes)));

@@ -10,7 +10,7 @@ use borough_pki::{
 };
 use tokio::sync::watch;
 
-use crate::{Plane, control::Attested, federation::MAX_PEERS};
+use crate::{Plane, federation::MAX_PEERS};
 
 /// What each connected proxy has said, with a number for its stream.
 #[derive(Default)]
@@ -24,12 +24,16 @@ pub(crate) struct Voice<'a> {
 }
 
 impl Words {
-    pub(crate) fn voice(&self, pod: &Attested) -> Voice<'_> {
-        Voice { words: self, uid: pod.uid().clone(), stream: fastrand::u64(..) }
+    pub(crate) fn voice(&self, pod: &PodUid) -> Voice<'_> {
+        Voice { words: self, uid: pod.clone(), stream: fastrand::u64(..) }
     }
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<impl Sized + use<>> {
         self.0.subscribe()
+    }
+
+    pub(crate) fn holds(&self, pod: &PodUid, root: &Fingerprint) -> bool {
+        self.0.borrow().get(pod).is_some_and(|(_, word)| word.roots.contains(root))
     }
 
     pub(crate) fn all_hold(&self, root: &Fingerprint) -> bool {

@@ -47,7 +47,7 @@ impl DiscoveryService for Discovery {
         }
         let (pod, caller) =
             (Attested::by_certificate(&request, &directory)?, certified(&request)?.clone());
-        self.0.audit.saw_certificate(&pod, caller.peer.not_after);
+        self.0.audit.saw_certificate(pod.uid(), caller.peer.not_after);
         Ok(respond(async move |out| discovery.stream(pod, &caller, &out).await))
     }
 }
@@ -96,7 +96,10 @@ async fn dismiss(
 
 fn trust(directory: &Directory) -> TrustedDomains {
     TrustedDomains {
-        peers: directory.peers().filter_map(|(_, peer, _)| peer.to_message()).collect(),
+        peers: directory
+            .peers()
+            .filter_map(|(_, peer, _)| directory.trusted_domain(peer))
+            .collect(),
         unknown_namespaces: directory.unknown_namespaces().map(ToString::to_string).collect(),
         ..own_trust(directory, directory.namespaces())
     }

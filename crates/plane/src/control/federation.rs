@@ -15,6 +15,7 @@ use crate::{
     Plane,
     directory::{Directory, Exports, Peer},
     ledger::PeerRecord,
+    status,
 };
 
 #[derive(Clone)]
@@ -53,7 +54,7 @@ impl Federation {
             (None, Catalog::default(), self.0.directory.subscribe());
         let (mut stored, mut words) =
             (self.0.ledger.subscribe_to_stored(), self.0.ca.words.subscribe());
-        let is_listed = |namespace: &str| listed.iter().any(|it| it == namespace);
+        let mut boards = self.0.board.subscribe();
         loop {
             let directory = directories.borrow_and_update().clone();
             let ((name, peer, exports), ca) = (self.peer(caller, &directory)?, &directory.ca);
@@ -63,10 +64,14 @@ impl Federation {
                 send(out, FollowResponse { facts, ..FollowResponse::default() }).await?;
                 return Err(Status::failed_precondition("this plane has replaced its roots"));
             }
+            let is_listed =
+                |namespace: &str| peer.spec.sibling || listed.iter().any(|it| it == namespace);
+            boards.mark_unchanged();
             let held = stored.borrow_and_update().peers.get(name).and_then(PeerRecord::roots);
             let held = held.iter().flat_map(Roots::iter).map(Root::fingerprint);
-            let held =
-                held.filter(|root| peer.to_message().is_none() || self.0.ca.words.all_hold(root));
+            let held = held.filter(|root| {
+                directory.trusted_domain(peer).is_none() || self.0.ca.words.all_hold(root)
+            });
             let revoked = ca.revoked.iter().filter(|it| is_listed(it.namespace().as_str()));
             let facts = PeerFacts {
                 roots: ca.roots.roots.iter().map(|root| root.to_vec()).collect(),
@@ -74,6 +79,8 @@ impl Federation {
                 held_roots: held.map(|root| root.to_string()).collect(),
                 revoked: revoked.map(ToString::to_string).collect(),
                 disowned: false,
+                siblings: directory.siblings().map(ToString::to_string).collect(),
+                readiness: peer.spec.sibling.then(|| status::readiness(&self.0, &directory, peer)),
                 members: directory
                     .namespaces()
                     .map(ToString::to_string)
@@ -104,6 +111,7 @@ impl Federation {
                 _ = directories.changed() => {}
                 _ = stored.changed() => {}
                 _ = words.changed() => {}
+                _ = boards.changed() => {}
             }
         }
     }

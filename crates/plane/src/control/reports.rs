@@ -1,9 +1,12 @@
 //! Takes a proxy's counters and tapped requests, and tells it which taps to serve.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use borough_api::v1::{
-    ReportRequest, ReportResponse, TapOrders, report_request::Message as Said,
+    ProxyArrived, ReportRequest, ReportResponse, TapOrders, report_request::Message as Said,
     report_response::Message as Reply, report_service_server::ReportService,
 };
 
@@ -16,6 +19,8 @@ use super::{
     respond, send,
 };
 use crate::{Plane, telemetry::Telemetry};
+
+const SUPERSEDED_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) struct Reports {
@@ -50,12 +55,17 @@ impl Reports {
         let Some(Said::Hello(hello)) = said.message().await?.and_then(|first| first.message) else {
             return Err(Status::invalid_argument("the first message must be hello"));
         };
-        let Telemetry { store, taps, .. } = &*self.telemetry;
-        let session = store.connect(&pod, &hello);
-        let (voice, mut directories) =
-            (self.plane.ca.words.voice(&pod), self.plane.directory.subscribe());
-        let mut open_taps = taps.subscribe();
-        let mut ordered = TapOrders::default();
+        let Telemetry { taps, hub, .. } = &*self.telemetry;
+        let arrived = ProxyArrived {
+            namespace: pod.account().namespace.to_string(),
+            hello: Some(hello.clone()),
+            expiry: caller.peer.not_after.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
+        };
+        let (hearing, relay) =
+            (self.telemetry.hear((&pod).into(), &hello), hub.relay(pod.uid(), arrived));
+        let (mut directories, mut open_taps) = (self.plane.directory.subscribe(), taps.subscribe());
+        let (mut ordered, mut checks) =
+            (TapOrders::default(), tokio::time::interval(SUPERSEDED_CHECK_INTERVAL));
         open_taps.mark_changed();
         loop {
             let message = tokio::select! {
@@ -66,29 +76,23 @@ impl Reports {
                 },
                 Ok(()) = directories.changed() => None,
                 Ok(()) = open_taps.changed() => None,
+                _ = checks.tick() => None,
             };
             still_holds(caller, &self.plane)?;
             let directory = self.plane.directory();
             let entry = pod.pod(&directory)?;
+            // Another replica has passed on an older connection, late. Connecting anew puts this one first.
+            if hearing.is_superseded() {
+                return Err(Status::aborted("another connection speaks for this pod"));
+            }
             let reply = match message {
-                Some(Said::Counters(report)) => {
-                    session.record(&report, &directory, store.now());
-                    Reply::Acknowledged(report.sequence)
-                }
-                Some(Said::Tap(batch)) => {
-                    taps.deliver(entry, batch, &directory);
-                    continue;
-                }
-                Some(Said::Capture(capture)) => {
-                    session.set_capture(capture);
-                    continue;
-                }
-                Some(Said::Trust(trust)) => {
-                    voice.say(&trust);
-                    continue;
-                }
                 Some(Said::Hello(_)) => {
                     return Err(Status::invalid_argument("hello was said twice"));
+                }
+                Some(said) => {
+                    relay.pass_on(&said);
+                    let Some(sequence) = hearing.take(said, &directory) else { continue };
+                    Reply::Acknowledged(sequence)
                 }
                 None => match taps.orders(entry, &directory) {
                     orders if orders == ordered => continue,

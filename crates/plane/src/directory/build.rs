@@ -10,7 +10,7 @@ use borough_api::{
     v1::{Endpoint, LocalPod, ServiceSpec, UncapturedService, uncaptured_service::Reason},
 };
 use borough_cluster::model::{Pod, Service, ServicePort, Slice, Snapshot};
-use borough_config::{Namespace, PodUid};
+use borough_config::{Namespace, PlaneRef, PodUid, TrustDomain};
 use borough_pki::SpiffeId;
 
 use prost::Message;
@@ -22,11 +22,13 @@ use crate::Config;
 pub(super) const MAX_SERVICES: usize = 1000;
 const MAX_CATALOG_BYTES: usize = 2 << 20;
 
+pub(super) type Siblings = BTreeMap<PlaneRef, TrustDomain>;
 type Pods = BTreeMap<PodUid, PodEntry>;
 
 /// `None` until every kind has been listed, or something has failed.
 pub(super) fn member(
     config: &Config,
+    siblings: &Siblings,
     namespace: &Namespace,
     snapshot: &Snapshot,
 ) -> Option<Member> {
@@ -47,8 +49,10 @@ pub(super) fn member(
     let services: Vec<&Service> =
         all_services.values().take(MAX_SERVICES).map(Arc::as_ref).collect();
     member.is_listed = true;
-    member.pods =
-        pods.values().map(|pod| (pod.uid.clone(), entry(config, pod, &services))).collect();
+    member.pods = pods
+        .values()
+        .map(|pod| (pod.uid.clone(), entry(config, siblings, pod, &services)))
+        .collect();
     member.every_pod = Arc::new(every_pod(&member.pods));
     member.services = all_services.values().map(|it| (it.name.clone(), it.clone())).collect();
     if all_services.len() > MAX_SERVICES {
@@ -62,7 +66,7 @@ pub(super) fn member(
     for service in services.into_iter().filter(|service| !service.selector.is_empty()) {
         let live = member.pods.values().filter(|entry| !entry.pod.finished);
         let selected: Vec<_> = live.filter(|entry| service.selects(&entry.pod)).collect();
-        let meshed = selected.iter().any(|entry| entry.has_live_proxy());
+        let meshed = selected.iter().any(|entry| entry.is_meshed());
         let obstacle = obstacle(service, &selected);
         let is_meshed = meshed || selected.is_empty();
         member
@@ -119,7 +123,7 @@ fn obstacle(service: &Service, selected: &[&PodEntry]) -> Option<Reason> {
 
 /// The meshed pods as if they were a headless Service's, ready or not.
 fn every_pod(pods: &Pods) -> catalog::Service {
-    let meshed = pods.values().filter(|entry| entry.has_live_proxy());
+    let meshed = pods.values().filter(|entry| entry.is_meshed());
     let endpoints = meshed.filter_map(|entry| endpoint(entry, own_ports(entry).collect()));
     let mut bytes = 0;
     let endpoints = endpoints.take_while(|endpoint| {
@@ -136,7 +140,7 @@ fn own_ports(entry: &PodEntry) -> impl Iterator<Item = (u32, u32)> {
     entry.local.open_ports.iter().map(|&port| (port, port))
 }
 
-fn entry(config: &Config, pod: &Arc<Pod>, services: &[&Service]) -> PodEntry {
+fn entry(config: &Config, siblings: &Siblings, pod: &Arc<Pod>, services: &[&Service]) -> PodEntry {
     let services: Vec<_> = services.iter().filter(|service| service.selects(pod)).collect();
     let targeted = services
         .iter()
@@ -146,11 +150,14 @@ fn entry(config: &Config, pod: &Arc<Pod>, services: &[&Service]) -> PodEntry {
     let reserved = &(&open | &pod.probed_ports) | &pod.loopback_ports;
     let numbers = |ports: &BTreeSet<u16>| ports.iter().map(|&port| port.into()).collect();
 
-    let account = pod.account.clone();
-    let identity = SpiffeId::workload(config.trust_domain.clone(), account.namespace, account.name);
+    let identity = |domain: &TrustDomain| {
+        SpiffeId::workload(domain.clone(), pod.account.namespace.clone(), pod.account.name.clone())
+    };
     PodEntry {
         pod: pod.clone(),
-        identity: (pod.plane.as_ref() == Some(&config.plane)).then_some(identity),
+        identity: (pod.plane.as_ref() == Some(&config.plane))
+            .then(|| identity(&config.trust_domain)),
+        sibling_identity: pod.plane.as_ref().and_then(|plane| siblings.get(plane)).map(identity),
         local: LocalPod {
             open_ports: numbers(&open),
             loopback_ports: numbers(&pod.loopback_ports),
@@ -160,8 +167,7 @@ fn entry(config: &Config, pod: &Arc<Pod>, services: &[&Service]) -> PodEntry {
                 .iter()
                 .map(|service| format!("{}/{}", pod.account.namespace, service.name))
                 .collect(),
-            exports: BTreeMap::new(),
-            policy: None,
+            ..LocalPod::default()
         },
     }
 }
@@ -203,7 +209,7 @@ fn endpoint(entry: &PodEntry, target_ports: BTreeMap<u32, u32>) -> Option<Endpoi
     Some(Endpoint {
         pod_uid: entry.pod.uid.to_string(),
         address: entry.pod.address.filter(|_| !entry.pod.finished)?.to_string(),
-        spiffe_id: entry.identity.as_ref().map(SpiffeId::to_string).unwrap_or_default(),
+        spiffe_id: entry.presents().map(SpiffeId::to_string).unwrap_or_default(),
         opaque_ports: targets().filter(|port| local.opaque_ports.contains(port)).collect(),
         mesh_only: targets().any(|port| local.loopback_ports.contains(&port)),
         hostname: String::new(),

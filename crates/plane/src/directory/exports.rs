@@ -12,7 +12,7 @@ use borough_api::{
 use borough_cluster::model::Service;
 use borough_config::{Namespace, PeerName, PodUid, document::Export};
 
-use super::Member;
+use super::{Member, PodEntry};
 
 /// Of all the Services that go to one peer. Each has an equal share.
 pub(crate) const MAX_EXPORTED_ENDPOINTS: usize = 2000;
@@ -115,8 +115,12 @@ fn choose<'a>(
 impl Chosen<'_> {
     /// The spec keeps every port, so that the caller's proxy holds them all and refuses the others.
     fn as_the_peer_sees_it(&self, most_endpoints: usize) -> catalog::Service {
-        let meshed =
-            self.entry.endpoints.iter().filter(|(_, endpoint)| !endpoint.spiffe_id.is_empty());
+        // A sibling exports its own pods.
+        let is_ours = |uid: &str| {
+            uid.parse()
+                .is_ok_and(|uid| self.member.pods.get(&uid).is_some_and(PodEntry::has_live_proxy))
+        };
+        let meshed = self.entry.endpoints.iter().filter(|(uid, _)| is_ours(uid));
         let endpoints = meshed.take(most_endpoints).map(|(uid, endpoint)| {
             let mut endpoint: Endpoint = endpoint.clone();
             endpoint.target_ports.retain(|port, _| self.ports.contains(port));

@@ -36,6 +36,9 @@ pub(crate) fn pod(name: &str) -> Pod {
         node_addresses: vec![],
         probes: vec![],
         is_redirected: false,
+        is_ready: true,
+        proxy_image: None,
+        wish: None,
     }
 }
 
@@ -78,7 +81,7 @@ pub(crate) fn snapshot(pods: Vec<Pod>, services: Vec<Service>, slices: Vec<Slice
         services: listed(services),
         slices: listed(slices),
         config_maps: listed(vec![]),
-        errors: [].into(),
+        ..Snapshot::default()
     }
 }
 
@@ -90,7 +93,7 @@ pub(crate) fn directory(pods: Vec<Pod>, services: Vec<Service>, slices: Vec<Slic
         [("shop", snapshot(home, services, slices)), ("bank", snapshot(away, vec![], vec![]))]
     {
         let namespace = namespace.parse().unwrap();
-        let member = build::member(&config(), &namespace, &snapshot).unwrap();
+        let member = build::member(&config(), &[].into(), &namespace, &snapshot).unwrap();
         directory = directory.with_member(&namespace, member).unwrap();
     }
     directory

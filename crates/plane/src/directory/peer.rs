@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, time::SystemTime};
 
-use borough_api::{catalog::Catalog, v1::TrustedDomain};
+use borough_api::catalog::Catalog;
 use borough_config::{
-    Namespace, Revocation, ServiceKey,
+    Namespace, Revocation, ServiceKey, TrustDomain,
     document::{FederationSpec, Location},
 };
 use borough_pki::{CertificateDer, Roots};
@@ -18,13 +18,16 @@ pub(crate) struct Peer {
     pub(crate) roots: Roots,
     /// Those of them that have not expired, or none if the peer has disowned them.
     pub(crate) anchors: Vec<CertificateDer<'static>>,
-    /// The listed namespaces, less those that the peer says are not its members.
+    /// The listed namespaces, less those that the peer says are not its members. Of a sibling that
+    /// lists none, all its members.
     pub(crate) trusted: BTreeSet<Namespace>,
     /// Its Services in those namespaces, as `NAMESPACE/NAME`.
     pub(crate) imports: Catalog,
     pub(crate) disowned: bool,
     pub(crate) lineage: String,
-    revoked: BTreeSet<Revocation>,
+    pub(crate) revoked: BTreeSet<Revocation>,
+    /// The trust domains that it calls its siblings.
+    pub(crate) siblings: BTreeSet<TrustDomain>,
 }
 
 impl Peer {
@@ -35,25 +38,24 @@ impl Peer {
         now: SystemTime,
     ) -> Self {
         let anchors = record.anchors(now);
-        let PeerRecord { spec, absent, disowned, lineage, revoked, .. } = record;
-        let trusted = &spec.namespaces - &absent;
+        let PeerRecord { spec, absent, disowned, lineage, revoked, siblings, members, .. } = record;
+        let trusted = match spec.sibling {
+            true if spec.namespaces.is_empty() => members,
+            true => &spec.namespaces & &members,
+            false => &spec.namespaces - &absent,
+        };
         imports.0.retain(|key, _| {
             ServiceKey::split(key)
                 .and_then(|key| key.namespace.parse().ok())
                 .is_some_and(|it| trusted.contains(&it))
         });
-        Self { spec, roots, anchors, trusted, imports, disowned, lineage, revoked }
+        Self { spec, roots, anchors, trusted, imports, disowned, lineage, revoked, siblings }
     }
 
-    /// What proxies are told, unless they are to trust none of its workloads.
-    pub(crate) fn to_message(&self) -> Option<TrustedDomain> {
-        (!self.anchors.is_empty() && !self.trusted.is_empty()).then(|| TrustedDomain {
-            name: self.spec.trust_domain.to_string(),
-            roots: self.anchors.iter().map(|root| root.to_vec()).collect(),
-            namespaces: self.trusted.iter().map(ToString::to_string).collect(),
-            lineage: self.lineage.clone(),
-            revoked: self.revoked.iter().map(ToString::to_string).collect(),
-        })
+    /// Each must say so, or one peer could claim another's callers.
+    pub(super) fn is_sibling_of(&self, other: &Self) -> bool {
+        self.siblings.contains(&other.spec.trust_domain)
+            && other.siblings.contains(&self.spec.trust_domain)
     }
 
     pub(super) fn is_in_this_cluster(&self) -> bool {

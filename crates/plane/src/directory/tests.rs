@@ -10,8 +10,11 @@ fn endpoints(directory: &Directory) -> Vec<&str> {
 #[test]
 fn nothing_is_published_before_every_kind_is_listed_or_when_nothing_changed() {
     let (shop, whole) = (config().plane.namespace, snapshot(vec![pod("web-1")], vec![], vec![]));
-    assert!(build::member(&config(), &shop, &Snapshot { slices: None, ..whole.clone() }).is_none());
-    let member = || build::member(&config(), &shop, &whole).unwrap();
+    assert!(
+        build::member(&config(), &[].into(), &shop, &Snapshot { slices: None, ..whole.clone() })
+            .is_none()
+    );
+    let member = || build::member(&config(), &[].into(), &shop, &whole).unwrap();
     let directory =
         Directory::new(&config(), Default::default()).with_member(&shop, member()).unwrap();
     assert!(directory.with_member(&shop, member()).is_none());

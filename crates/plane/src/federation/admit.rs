@@ -82,7 +82,8 @@ fn accept(
     roots.check_expiry(now).map_err(|error| Flaw::new(&["spec", "roots"], error))?;
     let ((followed, superseded, absent, disowned), lineage) =
         (Default::default(), fingerprints(&roots).next().unwrap_or_default());
-    let revoked = earlier.map(|earlier| earlier.revoked.clone()).unwrap_or_default();
+    let (revoked, siblings, members) =
+        earlier.cloned().map(|it| (it.revoked, it.siblings, it.members)).unwrap_or_default();
     Ok(PeerRecord {
         config_map_uid: uid.to_owned(),
         spec,
@@ -92,6 +93,8 @@ fn accept(
         lineage,
         revoked,
         disowned,
+        siblings,
+        members,
     })
 }
 

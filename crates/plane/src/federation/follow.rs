@@ -10,10 +10,10 @@ use borough_api::{
     batch::MAX_MESSAGE_BYTES,
     catalog::Catalog,
     channel, text,
-    v1::{FollowRequest, PeerFacts, federation_service_client::FederationServiceClient},
+    v1::{FollowRequest, PeerFacts, Readiness, federation_service_client::FederationServiceClient},
 };
 use borough_config::{
-    MAX_REVOCATIONS, Namespace, PeerName, Revocation, TrustDomain,
+    MAX_REVOCATIONS, Namespace, PeerName, PlaneRef, Revocation, TrustDomain,
     document::{HostPort, MAX_LISTED_NAMESPACES, SpiffeBundle},
 };
 use borough_pki::{CertificateDer, Fingerprint, MAX_ROOTS, Roots, Trust, tls::Keyring};
@@ -21,8 +21,8 @@ use tokio::time::Instant;
 use tonic::transport::Channel;
 use tower::BoxError;
 
-use super::imports;
-use crate::{Plane, ledger::PeerRecord};
+use super::{MAX_PEERS, imports};
+use crate::{Plane, ledger::PeerRecord, membership::MAX_OFFERS};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(4);
@@ -38,6 +38,7 @@ pub(super) struct Terms {
     pub(super) trust_domain: TrustDomain,
     config_map_uid: String,
     endpoint: HostPort,
+    sibling: Option<PlaneRef>,
     namespaces: BTreeSet<Namespace>,
     roots: SpiffeBundle,
 }
@@ -53,6 +54,8 @@ pub(crate) struct Link {
     pub(crate) sequence: u64,
     /// Our roots that it has acknowledged.
     pub(crate) held_roots: BTreeSet<Fingerprint>,
+    /// Of a sibling.
+    pub(crate) readiness: Option<Readiness>,
 }
 
 pub(super) struct Follower {
@@ -67,6 +70,7 @@ impl Terms {
             trust_domain: spec.trust_domain.clone(),
             config_map_uid: config_map_uid.clone(),
             endpoint: spec.endpoint.clone(),
+            sibling: spec.sibling_plane(),
             namespaces: spec.namespaces.clone(),
             roots: spec.roots.clone(),
         }
@@ -116,7 +120,7 @@ impl Follower {
                 self.take(facts)?;
             }
             imports::apply(&mut catalog, update.services, trust_domain, |namespace| {
-                namespaces.contains(namespace)
+                namespaces.contains(namespace) && self.terms.sibling.is_none()
             })?;
             if update.synced {
                 self.plane.imports.put(&self.name, trust_domain, catalog.clone());
@@ -137,7 +141,10 @@ impl Follower {
         let trust = Trust::default().with_domain(domain.clone(), anchors, []);
         let keyring = Keyring::anonymous(trust.or(Err("none of its roots counts"))?);
         keyring.credential.store(self.plane.keyring.credential.load_full());
-        let address: Arc<str> = self.terms.endpoint.to_string().into();
+        let address: Arc<str> = match &self.terms.sibling {
+            Some(sibling) => self.plane.cluster.control_address(sibling).into(),
+            None => self.terms.endpoint.to_string().into(),
+        };
         Ok(channel::to_plane(&keyring, domain, move || channel::dial_tcp(address.clone())))
     }
 
@@ -156,17 +163,24 @@ impl Follower {
         let revoked =
             facts.revoked.iter().take(MAX_REVOCATIONS).map(|text| text.parse::<Revocation>());
         let mut revoked = revoked.collect::<Result<BTreeSet<_>, _>>()?;
-        revoked.retain(|it| self.terms.namespaces.contains(it.namespace()));
+        let is_sibling = self.terms.sibling.is_some();
+        revoked.retain(|it| is_sibling || self.terms.namespaces.contains(it.namespace()));
+        let siblings: BTreeSet<_> =
+            facts.siblings.iter().take(MAX_PEERS).filter_map(|it| it.parse().ok()).collect();
+        let is_mutual = is_sibling && siblings.contains(&self.plane.config.trust_domain);
+        let members = facts.members.iter().take(MAX_OFFERS + 1).filter(|_| is_mutual);
         self.record(|record| {
             record.follow(&roots);
             record.absent = self.terms.namespaces.iter().filter(is_absent).cloned().collect();
-            record.revoked = revoked;
+            (record.revoked, record.siblings) = (revoked, siblings);
+            record.members = members.filter_map(|it| it.parse().ok()).collect();
         });
         let held = facts.held_roots.iter().take(MAX_ROOTS);
         let accepted = facts.accepted_namespaces.iter().take(MAX_LISTED_NAMESPACES);
         self.note(|link| {
             link.accepted = accepted.filter_map(|name| name.parse().ok()).collect();
             link.sequence = roots.sequence;
+            link.readiness = facts.readiness.filter(|_| is_mutual);
             link.held_roots = held.filter_map(|root| root.parse().ok()).collect();
         });
         Ok(())

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 
 use crate::{
     directory::{MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS},
+    election::Election,
     retrying,
 };
 
@@ -81,10 +82,16 @@ impl Imports {
         });
     }
 
-    pub(crate) async fn keep_stored(&self, cluster: &dyn Cluster) -> ! {
-        let mut catalogs = self.0.subscribe();
+    pub(crate) async fn keep_stored(&self, cluster: &dyn Cluster, election: &Election) -> ! {
+        let (mut catalogs, mut terms) = (self.0.subscribe(), election.subscribe());
         loop {
-            let _ = catalogs.changed().await;
+            tokio::select! {
+                _ = catalogs.changed() => {}
+                _ = terms.changed() => {}
+            }
+            if !election.is_writer() {
+                continue;
+            }
             let content = encode(&catalogs.borrow_and_update());
             if let Err(error) = cluster.write_store(Store::Imports, &content).await {
                 tracing::warn!("{error}");

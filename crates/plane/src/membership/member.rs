@@ -9,7 +9,7 @@ use borough_cluster::{
 use borough_config::{Namespace, PlaneRef};
 use tokio::sync::watch;
 
-use crate::{Plane, directory, policies, retrying, status};
+use crate::{Plane, auto_inject, directory, policies, retrying, status};
 
 /// How soon a trust ConfigMap that someone emptied or changed is mended.
 const REPUBLISH_INTERVAL: Duration = Duration::from_secs(20);
@@ -42,8 +42,9 @@ impl Work {
         let in_force = watch::Sender::new(None);
 
         tokio::select! {
-            never = directory::keep_current(&plane.config, namespace, snapshot.subscribe(), in_force.subscribe(), &plane.directory) => never,
-            never = policies::keep_in_force(namespace, &**agent, snapshot, &in_force) => never,
+            never = directory::keep_current(plane, namespace, snapshot.subscribe(), in_force.subscribe()) => never,
+            never = policies::keep_in_force(namespace, &**agent, &plane.election, snapshot, &in_force) => never,
+            never = auto_inject::keep_injecting(plane, namespace, &**agent) => never,
             never = self.keep_trust_published(plane) => never,
             never = status::keep_recording_events(plane, namespace, &**agent) => never,
             () = agent.follow(snapshot) => unreachable!("an agent follows until it is dropped"),
@@ -55,16 +56,24 @@ impl Work {
     }
 
     async fn keep_trust_published(&self, plane: &Plane) -> ! {
-        let mut authorities = plane.ca.subscribe();
+        let (mut authorities, mut terms) = (plane.ca.subscribe(), plane.election.subscribe());
         loop {
-            let failure = plane.ca.publish(&*self.agent).await.err();
+            let failure = match plane.election.is_writer() {
+                true => plane.ca.publish(&*self.agent).await.err(),
+                // So that `check` shows a missing ConfigMap whichever replica it asks.
+                false => self.agent.read_trust().await.err(),
+            };
             let pause = if failure.is_some() {
                 plane.cluster.consent_interval()
             } else {
                 REPUBLISH_INTERVAL
             };
             set_error(&self.snapshot, "trust", failure.map(|error| error.to_string()));
-            let _ = tokio::time::timeout(pause, authorities.changed()).await;
+            tokio::select! {
+                _ = authorities.changed() => {}
+                _ = terms.changed() => {}
+                () = tokio::time::sleep(pause) => {}
+            }
         }
     }
 }
@@ -87,6 +96,9 @@ impl<'a> Membership<'a> {
 impl Drop for Membership<'_> {
     fn drop(&mut self) {
         self.plane.agents.write().remove(self.namespace);
+        self.plane
+            .board
+            .send_if_modified(|board| board.injections.remove(self.namespace).is_some());
         self.plane.directory.send_modify(|directory| {
             *directory = Arc::new(directory.without_member(self.namespace))
         });

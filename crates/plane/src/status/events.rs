@@ -52,17 +52,20 @@ pub(crate) async fn keep_recording_events(
             let new = || Recorded { last: None, limiter: RateLimiter::direct(QUOTA) };
             let recorded = recorded.entry(config_map.name.clone()).or_insert_with(new);
             let news = Some((config_map.clone(), status.reason.clone()));
+            if !plane.election.is_writer() && plane.election.another_writes() {
+                recorded.last.clone_from(&news);
+            }
             if recorded.last == news {
                 continue;
             }
-            if recorded.limiter.check().is_ok() {
+            if plane.election.is_writer() && recorded.limiter.check().is_ok() {
                 tracing::info!(%namespace, document = config_map.name, reason = status.reason, "{}", status.detail);
                 let message =
                     [status.detail.as_str(), &status.remedy].join(". ").trim_end().to_owned();
                 let is_warning = status.state() != State::Ready && status.reason != "Offered";
                 match agent
                     .record_event(
-                        &config_map,
+                        &config_map.to_ref(),
                         &Event { is_warning, reason: status.reason, message },
                     )
                     .await

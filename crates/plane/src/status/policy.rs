@@ -32,7 +32,7 @@ pub(super) fn status(member: &Member, config_map: &Arc<ConfigMap>) -> Option<Doc
     });
     let count = selected.clone().count();
     let pods = if count == 1 { "1 pod".to_owned() } else { format!("{count} pods") };
-    Some(match selected.clone().find(|it| !it.has_live_proxy()) {
+    Some(match selected.clone().find(|it| !it.is_meshed()) {
         None if count == 0 => pending(
             "NoPods",
             "it selects no pod",

@@ -84,5 +84,9 @@ pub(super) fn edges(
             edge.server_spiffe_id.clone(),
         )
     });
-    Ok(EdgesResponse { window: figures.covered.try_into().ok(), edges })
+    Ok(EdgesResponse {
+        window: figures.covered.try_into().ok(),
+        edges,
+        unheard_proxies: figures.unheard,
+    })
 }

@@ -1,11 +1,16 @@
 //! What `check` asks of the plane.
 
-use borough_api::v1::{CaConcern, HealthResponse};
+use borough_api::v1::{CaConcern, HealthResponse, ReplicaHealth};
 use borough_config::VERSION;
 use borough_pki::ca::Concern;
 
 use super::store::Store;
-use crate::{Plane, access::StatPermit, status::Reporter};
+use crate::{
+    Plane,
+    access::StatPermit,
+    auto_inject,
+    status::{self, Reporter},
+};
 
 pub(super) fn health(permit: &StatPermit, plane: &Plane, store: &Store) -> HealthResponse {
     let (ca, directory, reader) = (plane.ca.authority(), &plane.directory(), permit.namespace());
@@ -16,7 +21,25 @@ pub(super) fn health(permit: &StatPermit, plane: &Plane, store: &Store) -> Healt
     let concerns = plane.ca.concerns().into_iter();
     let mut proxies = store.proxies(permit, directory);
     proxies.sort_by(|a, b| a.pod.cmp(&b.pod));
+    let (others, writer) = (plane.board.borrow().replicas.clone(), plane.election.writer());
+    let replicas = [(plane.config.replica.clone(), None)].into_iter().chain(others);
+    let replicas = replicas.map(|(pod, error)| ReplicaHealth {
+        writes: writer.as_ref() == Some(&pod),
+        pod,
+        error: error.unwrap_or_default(),
+    });
+    let troubles = plane.board.borrow().injections.get(reader).cloned();
     HealthResponse {
+        proxy_image: plane.config.proxy_image.clone(),
+        replicas: replicas.collect(),
+        lease_error: plane.election.error().unwrap_or_default(),
+        moves: status::moves(plane, directory, permit),
+        may_inject: troubles.is_some(),
+        uninjected: auto_inject::uninjected(
+            &plane.config.plane,
+            directory.pods_in(reader),
+            troubles,
+        ),
         version: VERSION.to_owned(),
         trust_domain: ca.trust_domain().to_string(),
         root_expiry: Some(ca.root_expiry().into()),

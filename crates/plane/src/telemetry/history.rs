@@ -50,5 +50,10 @@ pub(super) fn history(
             });
         }
     }
-    Ok(HistoryResponse { window: whole.window, step: step.try_into().ok(), rows })
+    Ok(HistoryResponse {
+        window: whole.window,
+        step: step.try_into().ok(),
+        rows,
+        unheard_proxies: whole.unheard_proxies,
+    })
 }

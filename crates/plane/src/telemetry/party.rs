@@ -1,5 +1,7 @@
 //! One end of a call.
 
+mod kept;
+
 use std::net::IpAddr;
 
 use borough_api::v1::{self, Direction, Resource, SeriesKey};
@@ -61,10 +63,9 @@ impl Party {
     pub(super) fn peer(key: &SeriesKey, here: &Namespace, directory: &Directory) -> Self {
         let (identity, pod_uid) =
             (key.peer_spiffe_id.parse::<SpiffeId>().ok(), key.peer_pod_uid.parse().ok());
-        let domain = identity
-            .as_ref()
-            .map(|id| &id.trust_domain)
-            .filter(|it| **it != directory.trust_domain);
+        let domain = identity.as_ref().map(|id| &id.trust_domain).filter(|it| {
+            **it != directory.trust_domain && directory.siblings().all(|sibling| sibling != *it)
+        });
         let peer = domain.map(|domain| {
             directory.peer_of(domain).map_or(domain.as_str(), |(name, ..)| name.as_str()).to_owned()
         });

@@ -55,7 +55,16 @@ pub(super) fn slot_width(window: Duration) -> Duration {
 impl Series {
     pub(super) fn record(&mut self, delta: &SeriesDelta, at: Duration) {
         self.open = delta.connections_open;
-        self.slots.entry(align(at.as_secs(), TIERS[0].1)).or_default().add(&Tally::of(delta));
+        self.add(&Tally::of(delta), at);
+    }
+
+    pub(super) fn add(&mut self, tally: &Tally, at: Duration) {
+        self.slots.entry(align(at.as_secs(), TIERS[0].1)).or_default().add(tally);
+    }
+
+    /// Each with its start.
+    pub(super) fn slots(&self) -> impl Iterator<Item = (Duration, &Tally)> {
+        self.slots.iter().map(|(&start, tally)| (Duration::from_secs(start), tally))
     }
 
     pub(super) fn since(&self, start: Duration) -> Tally {
@@ -115,6 +124,21 @@ impl Tally {
                 request_bytes: delta.request_bytes,
                 response_bytes: delta.response_bytes,
             },
+        }
+    }
+
+    pub(super) fn to_delta(&self) -> SeriesDelta {
+        SeriesDelta {
+            successes: self.requests.saturating_sub(self.failures),
+            failures: self.failures,
+            latency: self.latency.clone(),
+            latency_micros: self.latency_micros,
+            refusals: refusals::to_messages(&self.refusals),
+            connections_opened: self.tcp.opened,
+            connections_failed: self.tcp.failed,
+            request_bytes: self.tcp.request_bytes,
+            response_bytes: self.tcp.response_bytes,
+            ..SeriesDelta::default()
         }
     }
 

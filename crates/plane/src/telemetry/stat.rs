@@ -78,7 +78,11 @@ pub(super) fn stat(
         workload: row.workload,
         refusals: refusals::to_messages(&row.tally.refusals),
     });
-    Ok(StatResponse { window: figures.covered.try_into().ok(), rows: rows.collect() })
+    Ok(StatResponse {
+        window: figures.covered.try_into().ok(),
+        rows: rows.collect(),
+        unheard_proxies: figures.unheard,
+    })
 }
 
 fn empty_rows<'a>(

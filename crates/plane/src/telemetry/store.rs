@@ -1,6 +1,14 @@
 //! The last hour of what each proxy reported, in memory.
 
-use std::{collections::HashMap, net::IpAddr, num::NonZeroU16, ops::Range, time::Duration};
+mod handover;
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    num::NonZeroU16,
+    ops::Range,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use borough_api::{
     text,
@@ -24,9 +32,13 @@ use crate::{
 /// Past this, a pod's figures still count, under no peer and no Service.
 pub(super) const MAX_SERIES_PER_POD: usize = 4000;
 const MAX_NAMES_PER_POD: usize = 1000;
+/// Within this time of a start, a proxy's earlier reports went to this replica's last life.
+const RECONNECTING_TIME: Duration = Duration::from_secs(60);
 
 pub(crate) struct Store {
     started: Instant,
+    /// What the clock read then.
+    origin: Duration,
     state: Mutex<State>,
     totals: Mutex<Totals>,
 }
@@ -42,6 +54,8 @@ struct Record {
     series: HashMap<Key, Series>,
     instance: u64,
     last_sequence: u64,
+    /// When a report was last found to be missing.
+    missed_at: Option<Duration>,
     /// Counts the proxy's connections. A new one can arrive before the old one is seen to be dead.
     generation: u64,
     health: ProxyHealth,
@@ -57,6 +71,18 @@ pub(super) struct Key {
     pub(super) address: Option<IpAddr>,
 }
 
+/// A pod that was attested, here or by another replica.
+pub(crate) struct Speaker {
+    pub(crate) pod: PodUid,
+    pub(crate) namespace: Namespace,
+}
+
+impl From<&Attested> for Speaker {
+    fn from(pod: &Attested) -> Self {
+        Self { pod: pod.uid().clone(), namespace: pod.account().namespace.clone() }
+    }
+}
+
 /// One connection of one proxy.
 pub(crate) struct Session<'a> {
     store: &'a Store,
@@ -69,26 +95,39 @@ pub(crate) struct Session<'a> {
 pub(super) struct Figures<'a> {
     pub(super) namespace: Namespace,
     pub(super) covered: Duration,
+    /// The proxies whose figures are missing, in whole or in part.
+    pub(super) unheard: u32,
     pub(super) observations: Vec<(&'a PodEntry, Key, Tally)>,
 }
 
 impl Store {
+    #[cfg(test)]
     pub(super) fn new() -> Self {
+        Self::aligned_to(UNIX_EPOCH)
+    }
+
+    /// Slots start at the same moments in every replica, so that one can take another's.
+    pub(super) fn aligned_to(wall_clock: SystemTime) -> Self {
+        let millis = wall_clock.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        let origin = MAX_WINDOW
+            + Duration::from_millis((millis % series::slot_width(MAX_WINDOW).as_millis()) as u64);
         Self {
             started: Instant::now(),
-            state: Mutex::new(State { pods: HashMap::new(), since: MAX_WINDOW }),
+            origin,
+            state: Mutex::new(State { pods: HashMap::new(), since: origin }),
             totals: Mutex::default(),
         }
     }
 
-    /// The clock starts at one hour, as proxies also report what happened before the plane started.
+    /// The clock starts past one hour, as proxies also report what happened before the plane started.
     pub(crate) fn now(&self) -> Duration {
-        MAX_WINDOW + self.started.elapsed()
+        self.origin + self.started.elapsed()
     }
 
-    pub(crate) fn connect(&self, pod: &Attested, hello: &Hello) -> Session<'_> {
+    pub(crate) fn connect(&self, speaker: impl Into<Speaker>, hello: &Hello) -> Session<'_> {
+        let Speaker { pod, namespace } = speaker.into();
         let mut state = self.state.lock();
-        let record = state.pods.entry(pod.uid().clone()).or_default();
+        let record = state.pods.entry(pod.clone()).or_default();
         if record.instance != hello.instance {
             (record.instance, record.last_sequence) = (hello.instance, 0);
         }
@@ -99,12 +138,7 @@ impl Store {
             version: text::printable(&hello.version),
             ..Default::default()
         };
-        Session {
-            store: self,
-            pod: pod.uid().clone(),
-            namespace: pod.account().namespace.clone(),
-            generation: record.generation,
-        }
+        Session { store: self, pod, namespace, generation: record.generation }
     }
 
     pub(super) fn read<'a>(
@@ -139,7 +173,17 @@ impl Store {
             namespace: permit.namespace().clone(),
             covered: span.end.saturating_sub(span.start.max(state.since)),
             observations: observations.collect(),
+            unheard: state.unheard(directory, directory.pods_in(permit.namespace()), span.start),
         }
+    }
+
+    /// How many of these pods' proxies are not being heard now.
+    pub(super) fn unheard<'a>(
+        &self,
+        directory: &Directory,
+        pods: impl Iterator<Item = &'a PodEntry>,
+    ) -> u32 {
+        self.state.lock().unheard(directory, pods, Duration::MAX)
     }
 
     pub(super) fn totals(
@@ -168,6 +212,8 @@ impl Store {
                 pod: entry.pod.name.clone(),
                 revoked,
                 is_guarded: directory.is_guarded(entry),
+                image: entry.pod.proxy_image.clone().unwrap_or_default(),
+                workload: format!("{}/{}", entry.pod.workload.kind, entry.pod.workload.name),
                 ..health.unwrap_or_default()
             }
         });
@@ -178,7 +224,8 @@ impl Store {
     /// totals, under the deleted pod's workload.
     pub(super) fn tidy(&self, directory: &Directory, now: Duration) {
         let mut state = self.state.lock();
-        state.pods.retain(|uid, _| directory.pod(uid).is_some());
+        // Another replica can hear a pod that this one has not listed yet.
+        state.pods.retain(|uid, record| directory.pod(uid).is_some() || record.health.connected);
         self.totals.lock().tidy(directory, now);
         for record in state.pods.values_mut() {
             let orphaned: Vec<_> =
@@ -203,13 +250,42 @@ impl Store {
     }
 }
 
+impl State {
+    fn unheard<'a>(
+        &self,
+        directory: &Directory,
+        pods: impl Iterator<Item = &'a PodEntry>,
+        since: Duration,
+    ) -> u32 {
+        let is_unheard = |entry: &&PodEntry| {
+            let record = self.pods.get(&entry.pod.uid);
+            (directory.expects_reports(entry) && !record.is_some_and(|it| it.health.connected))
+                || record.is_some_and(|it| it.missed_at.is_some_and(|at| at >= since))
+        };
+        pods.filter(is_unheard).count() as u32
+    }
+}
+
 impl Session<'_> {
+    pub(crate) fn is_superseded(&self) -> bool {
+        self.store
+            .state
+            .lock()
+            .pods
+            .get(&self.pod)
+            .is_none_or(|record| record.generation != self.generation)
+    }
+
     pub(crate) fn record(&self, report: &CounterReport, directory: &Directory, now: Duration) {
         let at = now.saturating_sub(Duration::from_millis(report.age_millis));
         self.with_record(|record| {
             // A proxy sends a report again when the acknowledgement was lost.
             if report.sequence <= record.last_sequence {
                 return;
+            }
+            let is_first = record.last_sequence == 0 && now < self.store.origin + RECONNECTING_TIME;
+            if report.sequence - record.last_sequence > 1 && !is_first {
+                record.missed_at = Some(at);
             }
             record.last_sequence = report.sequence;
             for (reported, delta) in

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use borough_api::v1::{
-    RenewRequest, RenewResponse, TapRequest, TapResponse, tap_service_server::TapService,
+    RenewRequest, RenewResponse, TapRequest, TapResponse, tap_response::Message,
+    tap_service_server::TapService,
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
@@ -11,7 +12,7 @@ use tonic::{Request, Response, Status};
 use super::{Telemetry, taps::OpenTap};
 use crate::access::{Call, TapPermit};
 
-const DROP_REPORT_INTERVAL: Duration = Duration::from_secs(1);
+const GAP_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a tap goes on while Kubernetes is asked again. A ticket needs no asking.
 const REVIEW_TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -29,7 +30,7 @@ impl TapService for Service {
         tokio::spawn(async move {
             let refusal = tokio::select! {
                 status = keep_permitted(&telemetry, &tap, permit) => Some(status),
-                never = keep_reporting_drops(&tap) => never,
+                never = keep_reporting_gaps(&telemetry, &tap) => never,
                 () = tap.out.closed() => None,
             };
             telemetry.taps.close(tap.id);
@@ -73,9 +74,15 @@ async fn keep_permitted(telemetry: &Telemetry, tap: &OpenTap, mut permit: TapPer
     }
 }
 
-async fn keep_reporting_drops(tap: &OpenTap) -> ! {
+async fn keep_reporting_gaps(telemetry: &Telemetry, tap: &OpenTap) -> ! {
+    let mut reported = 0;
     loop {
-        tokio::time::sleep(DROP_REPORT_INTERVAL).await;
+        tokio::time::sleep(GAP_REPORT_INTERVAL).await;
         tap.report_dropped();
+        let directory = telemetry.directory();
+        let unheard = telemetry.store.unheard(&directory, tap.pods(&directory));
+        if unheard != reported && tap.offer(Message::UnheardProxies(unheard)) {
+            reported = unheard;
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The open taps: which proxies serve each, and the way from those proxies to its reader.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     num::NonZeroU32,
     sync::{
         Arc,
@@ -12,8 +12,9 @@ use std::{
 use borough_api::{
     text,
     v1::{
-        Direction, Exchange, PodSet, RequestFilter, TapBatch, TapEvent, TapOrder, TapOrders,
-        TapRequest, TapResponse, TappedRequest, tap_request::Peer, tap_response::Message,
+        Direction, Exchange, PodSet, RequestFilter, SharedTap, TapBatch, TapEvent, TapOrder,
+        TapOrders, TapRequest, TapResponse, TappedRequest, tap_request::Peer,
+        tap_response::Message,
     },
 };
 use borough_config::Namespace;
@@ -44,6 +45,28 @@ pub(super) type Reader = mpsc::Receiver<Result<TapResponse, Status>>;
 #[derive(Default)]
 pub(crate) struct Taps {
     open: watch::Sender<BTreeMap<u64, Arc<OpenTap>>>,
+    /// The taps that are open at other replicas. A change is announced through `open`.
+    guests: Mutex<HashMap<u64, Vec<SharedTap>>>,
+}
+
+/// Another replica, whose taps this one's proxies serve until it is dropped.
+pub(crate) struct Guest<'a> {
+    taps: &'a Taps,
+    id: u64,
+}
+
+impl Guest<'_> {
+    pub(crate) fn replace(&self, taps: Vec<SharedTap>) {
+        self.taps.guests.lock().insert(self.id, taps);
+        self.taps.open.send_modify(|_| ());
+    }
+}
+
+impl Drop for Guest<'_> {
+    fn drop(&mut self) {
+        self.taps.guests.lock().remove(&self.id);
+        self.taps.open.send_modify(|_| ());
+    }
 }
 
 pub(crate) struct OpenTap {
@@ -74,8 +97,7 @@ impl Taps {
         let Scope { target, peer } = &tap.scope;
         target.must_exist(directory)?;
         peer.iter().try_for_each(|(_, peer)| peer.must_exist(directory))?;
-        let proxies =
-            directory.pods().filter(|entry| tap.covers(entry) && entry.has_live_proxy()).count();
+        let proxies = tap.pods(directory).count();
         tap.offer(Message::Started(borough_api::v1::TapStarted {
             tap_id: tap.id,
             proxies: proxies as u32,
@@ -125,15 +147,37 @@ impl Taps {
         self.open.subscribe()
     }
 
+    pub(crate) fn guest(&self) -> Guest<'_> {
+        Guest { taps: self, id: fastrand::u64(..) }
+    }
+
+    /// This replica's own taps, for the others.
+    pub(crate) fn shared(&self, directory: &Directory) -> Vec<SharedTap> {
+        let shared = |tap: &Arc<OpenTap>| SharedTap {
+            order: Some(tap.order(directory)),
+            pod_uids: tap.pods(directory).map(|entry| entry.pod.uid.to_string()).collect(),
+        };
+        self.open.borrow().values().map(shared).collect()
+    }
+
     pub(crate) fn orders(&self, proxy: &PodEntry, directory: &Directory) -> TapOrders {
-        let open = self.open.borrow();
-        TapOrders {
-            orders: open
-                .values()
-                .filter(|tap| tap.covers(proxy))
-                .map(|tap| tap.order(directory))
-                .collect(),
-        }
+        let mut orders: Vec<_> = self
+            .open
+            .borrow()
+            .values()
+            .filter(|tap| tap.covers(proxy))
+            .map(|tap| tap.order(directory))
+            .collect();
+        let guests = self.guests.lock();
+        let theirs = guests
+            .values()
+            .flatten()
+            .filter(|tap| tap.pod_uids.iter().any(|uid| uid == proxy.pod.uid.as_str()));
+        orders.extend(theirs.filter_map(|tap| tap.order.clone()));
+        // A replica that has connected anew is a guest twice for a while.
+        orders.sort_by_key(|order| order.id);
+        orders.dedup_by_key(|order| order.id);
+        TapOrders { orders }
     }
 
     pub(crate) fn deliver(&self, proxy: &PodEntry, batch: TapBatch, directory: &Directory) {
@@ -191,7 +235,16 @@ impl OpenTap {
         }
     }
 
-    fn offer(&self, message: Message) -> bool {
+    pub(super) fn pods<'a>(
+        &'a self,
+        directory: &'a Directory,
+    ) -> impl Iterator<Item = &'a PodEntry> {
+        directory
+            .pods_in(&self.namespace)
+            .filter(|entry| self.covers(entry) && entry.has_live_proxy())
+    }
+
+    pub(super) fn offer(&self, message: Message) -> bool {
         self.out.try_send(Ok(TapResponse { message: Some(message) })).is_ok()
     }
 

@@ -130,7 +130,12 @@ fn peer(reporter: &Reporter, name: &PeerName, peer: &Peer, exports: &Exports) ->
         same_cluster: spec.cluster == Location::Same,
         roots: roots.collect(),
         roots_sequence: peer.roots.sequence,
-        namespaces: names(&spec.namespaces),
+        namespaces: if spec.sibling {
+            names(reporter.directory.trusted_of(peer))
+        } else {
+            names(&spec.namespaces)
+        },
+        is_sibling: spec.sibling,
         absent_namespaces: names(spec.namespaces.difference(&peer.trusted)),
         connected: link.failure.is_none(),
         accepted_namespaces: names(&link.accepted),

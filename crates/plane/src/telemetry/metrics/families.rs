@@ -115,6 +115,15 @@ impl Readings {
         self.samples.entry(family).or_default().push((labels, value));
     }
 
+    /// Each replica counts from its own start, so a scraper that changes replica must see new series.
+    pub(super) fn mark_counters(&mut self, replica: u32) {
+        let counters = self.samples.iter_mut().filter(|(family, _)| family.is_counter);
+        let labels = counters.flat_map(|(_, samples)| samples).map(|(labels, _)| labels);
+        for labels in labels.chain(self.flows.iter_mut().map(|(labels, _)| labels)) {
+            labels.push(("replica", replica.to_string()));
+        }
+    }
+
     pub(super) fn encode(self) -> Result<String, fmt::Error> {
         let (mut registry, mut out) = (Registry::default(), String::new());
         registry.register_collector(Box::new(self));

@@ -34,6 +34,9 @@ pub(super) fn take(telemetry: &Telemetry, sight: &Sight) -> Readings {
             of_plane(&mut readings, telemetry, &directory);
         }
     }
+    if let Some(replica @ 1..) = plane.config.plane.ordinal_of(&plane.config.replica) {
+        readings.mark_counters(replica);
+    }
     readings
 }
 

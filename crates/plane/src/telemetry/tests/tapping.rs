@@ -39,7 +39,7 @@ fn drain(tap: &OpenTap, reader: &mut Reader) -> (Vec<String>, u64) {
             match response.unwrap().message.unwrap() {
                 Message::Event(event) => paths.push(event.exchange.unwrap().path),
                 Message::Dropped(count) => dropped += count,
-                Message::Started(_) => {}
+                Message::Started(_) | Message::UnheardProxies(_) => {}
             }
         }
     }

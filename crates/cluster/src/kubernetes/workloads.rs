@@ -1,0 +1,109 @@
+//! The workloads of a member that has consented to auto-injection.
+
+use std::sync::Arc;
+
+use borough_config::Namespace;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, StatefulSet},
+    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
+    batch::v1::CronJob,
+};
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
+};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::{follow::follow, has_code, requests::attempt};
+use crate::{
+    ClusterError, Workloads,
+    model::{ObjectRef, Snapshot},
+};
+
+/// Owns the fields that auto-injection adds, and no others.
+const FIELD_MANAGER: &str = "borough-auto-inject";
+
+pub(super) struct KubeWorkloads {
+    client: Client,
+    namespace: Namespace,
+}
+
+/// The objects of one kind, with all their fields whatever the cluster's version.
+pub fn dynamic(
+    client: &Client,
+    namespace: &Namespace,
+    api_version: &str,
+    kind: &str,
+) -> Api<DynamicObject> {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+    Api::namespaced_with(client.clone(), namespace.as_str(), &resource)
+}
+
+impl KubeWorkloads {
+    /// `client` is the agent's. The consent is its right to update workloads.
+    pub(super) async fn if_allowed(
+        client: &Client,
+        namespace: &Namespace,
+    ) -> Result<Option<Arc<dyn Workloads>>, ClusterError> {
+        let resource_attributes = Some(ResourceAttributes {
+            namespace: Some(namespace.to_string()),
+            verb: Some("update".into()),
+            group: Some("apps".into()),
+            resource: Some("deployments".into()),
+            ..Default::default()
+        });
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+        let (review, params) =
+            (SelfSubjectAccessReview { spec, ..Default::default() }, PostParams::default());
+        let action = format!("ask whether {namespace} lets the plane inject");
+        let status =
+            attempt(action, Api::all(client.clone()).create(&params, &review)).await?.status;
+        let workloads = Self { client: client.clone(), namespace: namespace.clone() };
+        Ok(status.is_some_and(|it| it.allowed).then(|| Arc::new(workloads) as _))
+    }
+
+    fn of_kind(&self, workload: &ObjectRef) -> Api<DynamicObject> {
+        dynamic(&self.client, &self.namespace, workload.api_version, workload.kind)
+    }
+}
+
+#[async_trait::async_trait]
+impl Workloads for KubeWorkloads {
+    async fn follow(&self, snapshot: &watch::Sender<Snapshot>) {
+        let (client, namespace) = (&self.client, &self.namespace);
+        tokio::join!(
+            follow::<Deployment>(client, namespace, snapshot),
+            follow::<StatefulSet>(client, namespace, snapshot),
+            follow::<DaemonSet>(client, namespace, snapshot),
+            follow::<CronJob>(client, namespace, snapshot),
+        );
+    }
+
+    async fn read(
+        &self,
+        workload @ ObjectRef { kind, name, .. }: &ObjectRef,
+    ) -> Result<Value, ClusterError> {
+        Ok(json!(
+            attempt(format!("read the {kind} {name}"), self.of_kind(workload).get(name)).await?
+        ))
+    }
+
+    async fn replace(
+        &self,
+        workload @ ObjectRef { kind, name, .. }: &ObjectRef,
+        object: &Value,
+    ) -> Result<Option<Value>, ClusterError> {
+        let params =
+            PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
+        attempt(format!("update the {kind} {name}"), async {
+            let object = serde_json::from_value(object.clone()).map_err(kube::Error::SerdeError)?;
+            match self.of_kind(workload).replace(name, &params, &object).await {
+                Err(error) if has_code(&error, 409) => Ok(None),
+                stored => Ok(Some(json!(stored?))),
+            }
+        })
+        .await
+    }
+}

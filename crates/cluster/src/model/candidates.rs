@@ -1,0 +1,48 @@
+//! The workloads that auto-injection has to look at.
+
+use borough_config::{Wish, keys};
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, StatefulSet},
+    batch::v1::CronJob,
+    core::v1::PodTemplateSpec,
+};
+use kube::ResourceExt;
+
+use super::{Candidate, Followed, Listed, ObjectRef, Snapshot};
+
+macro_rules! candidate {
+    ($kind:ty, $spec:ident => $template:expr) => {
+        impl Followed for $kind {
+            type Model = Candidate;
+
+            const LIMITS: (u32, usize) = (50, 2000);
+
+            fn to_model(&self) -> Option<Candidate> {
+                let $spec = self.spec.as_ref()?;
+                candidate(self, $template)
+            }
+
+            fn place(snapshot: &mut Snapshot) -> &mut Listed<Candidate> {
+                snapshot.candidates.entry(<Self as k8s_openapi::Resource>::KIND).or_default()
+            }
+        }
+    };
+}
+
+candidate!(Deployment, spec => &spec.template);
+candidate!(StatefulSet, spec => &spec.template);
+candidate!(DaemonSet, spec => &spec.template);
+candidate!(CronJob, spec => &spec.job_template.spec.as_ref()?.template);
+
+fn candidate<K: Followed>(object: &K, template: &PodTemplateSpec) -> Option<Candidate> {
+    let annotations = template.metadata.as_ref().and_then(|it| it.annotations.as_ref());
+    let wish = annotations.and_then(|it| Wish::read(it.get(keys::INJECT)?));
+    let workload = ObjectRef {
+        api_version: K::API_VERSION,
+        kind: K::KIND,
+        name: object.name_any(),
+        uid: object.uid()?,
+    };
+    (wish.is_some() || object.annotations().contains_key(keys::AUTO_INJECTED))
+        .then(|| Candidate { workload, generation: object.meta().generation.unwrap_or_default() })
+}

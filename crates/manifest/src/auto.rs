@@ -1,0 +1,172 @@
+//! What a plane does to a workload that asks for the proxy, given that workload as the API server
+//! holds it.
+//!
+//! It only adds fields, and those survive `kubectl apply` and Helm. It writes nothing while the
+//! workload says the same with other defaults, or in another order.
+
+use borough_config::{PlaneRef, Wish, keys, pod};
+use serde_json::Value;
+
+use crate::{
+    Inject,
+    pod::{Flaw, RECORD_ANNOTATION, Spellings, Workload, list},
+    workload::{self, Object},
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Decision {
+    Leave,
+    /// It asks in vain, for this reason.
+    Skip(String),
+    Write(Value, Change),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    Injected,
+    Mended,
+    Uninjected,
+}
+
+/// A proxy of another image is replaced only when the workload `is_rolling` anyway, so that
+/// upgrading a plane restarts no app.
+pub fn decide(live: &Value, options: &Inject, is_rolling: bool) -> Decision {
+    try_deciding(live, options, is_rolling).unwrap_or_else(|flaw| Decision::Skip(flaw.problem))
+}
+
+/// The workload without the proxy that `plane` has given it, if it has one.
+pub fn undo(live: &Value, plane: &PlaneRef) -> Option<Value> {
+    let workload = open(live).ok()??;
+    let record = workload
+        .record()
+        .ok()?
+        .filter(|it| it.auto && workload::plane_of(live).as_ref() == Some(plane))?;
+    Some(without_copy(workload.without_proxy(&record).value()))
+}
+
+pub fn template_of(object: &Value) -> Option<&Value> {
+    object.pointer(Object::of(object).template()?)
+}
+
+fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Decision, Flaw> {
+    let Some(workload) = open(live)? else { return Ok(Decision::Leave) };
+    let (record, present) = (workload.record()?, workload::plane_of(live));
+    let Some(wish) = workload.annotation(keys::INJECT).as_str().and_then(Wish::read) else {
+        let is_ours = present.as_ref().is_none_or(|it| *it == options.plane);
+        return Ok(match record.filter(|it| it.auto && is_ours) {
+            Some(record) => Decision::Write(
+                without_copy(workload.without_proxy(&record).value()),
+                Change::Uninjected,
+            ),
+            None => Decision::Leave,
+        });
+    };
+    // What `inject` has done belongs to the manifest.
+    if !wish.is_for(&options.plane, present.as_ref()) || record.as_ref().is_some_and(|it| !it.auto)
+    {
+        return Ok(Decision::Leave);
+    }
+    if let Some(owner) =
+        list(&live["metadata"]["ownerReferences"]).iter().find(|it| it["controller"] == true)
+    {
+        return Ok(Decision::Skip(format!(
+            "a {} controls it, and would undo the change",
+            owner["kind"].as_str().unwrap_or_default()
+        )));
+    }
+
+    let bare =
+        record.as_ref().map_or_else(|| workload.clone(), |record| workload.without_proxy(record));
+    if let Some(reason) = bare.obstacle() {
+        return Ok(Decision::Skip(reason));
+    }
+    let wanted = bare.with_proxy(options, &Spellings::new())?;
+    if let Some(field) =
+        overwritten(bare.template(), wanted.template()).filter(|_| record.is_none())
+    {
+        return Ok(Decision::Skip(format!(
+            "injecting would change its own {field}, and each apply would change that back"
+        )));
+    }
+    let is_in_order =
+        leading_containers(workload.template()).eq(leading_containers(wanted.template()));
+    let is_outdated =
+        workload.proxy().is_some_and(|proxy| proxy["image"] != options.image.as_str());
+    let has_record = template_of(live)
+        .is_some_and(|it| !it["metadata"]["annotations"][RECORD_ANNOTATION].is_null());
+    let is_whole = covers(&workload.template()["spec"], &wanted.template()["spec"])
+        || (is_outdated && !is_rolling);
+    if has_record && is_in_order && is_whole && present.as_ref() == Some(&options.plane) {
+        return Ok(Decision::Leave);
+    }
+
+    let mut own = wanted.record()?;
+    own.iter_mut().for_each(|own| own.auto = true);
+    let (mut object, annotation) =
+        (wanted.value(), own.map(|own| own.to_annotation()).unwrap_or_default());
+    set_record(&mut object, &annotation);
+    object["metadata"]["annotations"][keys::AUTO_INJECTED] = annotation;
+    Ok(Decision::Write(object, if record.is_some() { Change::Mended } else { Change::Injected }))
+}
+
+/// `kubectl apply` of a template that has lost its last annotation deletes all the others too, so
+/// the workload itself holds a copy of the record.
+fn open(live: &Value) -> Result<Option<Workload>, Flaw> {
+    let (workload, copy) =
+        (workload::open(live)?, &live["metadata"]["annotations"][keys::AUTO_INJECTED]);
+    if !copy.is_string()
+        || !workload.as_ref().is_some_and(|it| {
+            it.has_proxy_container() && it.annotation(RECORD_ANNOTATION).is_null()
+        })
+    {
+        return Ok(workload);
+    }
+    let mut mended = live.clone();
+    set_record(&mut mended, copy);
+    workload::open(&mended)
+}
+
+fn set_record(object: &mut Value, record: &Value) {
+    if let Some(template) = Object::of(object).template().and_then(|at| object.pointer_mut(at)) {
+        template["metadata"]["annotations"][RECORD_ANNOTATION] = record.clone();
+    }
+}
+
+fn without_copy(mut object: Value) -> Value {
+    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+        annotations.shift_remove(keys::AUTO_INJECTED);
+    }
+    object
+}
+
+/// Kubernetes takes each of these lists as one value, which only one manager can own.
+fn overwritten(bare: &Value, wanted: &Value) -> Option<&'static str> {
+    let sysctls = |template: &Value| list(&template["spec"]["securityContext"]["sysctls"]).len();
+    let commands = |template: &Value| {
+        Vec::from_iter(list(&template["spec"]["containers"]).iter().map(|it| it["command"].clone()))
+    };
+    if sysctls(bare) > 0 && sysctls(bare) != sysctls(wanted) {
+        Some("sysctls")
+    } else {
+        (commands(bare) != commands(wanted)).then_some("command")
+    }
+}
+
+fn leading_containers(template: &Value) -> impl Iterator<Item = &Value> {
+    let names = list(&template["spec"]["initContainers"]).iter().map(|it| &it["name"]);
+    names.take_while(|name| **name == pod::PROXY_CONTAINER || **name == pod::REDIRECT_CONTAINER)
+}
+
+/// Whether `live` is `wanted` with defaults filled in, and its lists of mappings in any order.
+pub(crate) fn covers(live: &Value, wanted: &Value) -> bool {
+    match (live, wanted) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().all(|(key, wanted)| covers(&live[key], wanted))
+        }
+        (Value::Array(live), Value::Array(wanted)) if wanted.iter().all(Value::is_object) => {
+            live.len() == wanted.len()
+                && wanted.iter().all(|wanted| live.iter().any(|live| covers(live, wanted)))
+        }
+        _ => live == wanted,
+    }
+}

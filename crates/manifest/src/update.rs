@@ -1,0 +1,83 @@
+//! Brings the proxy of a workload in a cluster up to date, with the options that it has.
+
+use serde_json::Value;
+
+use crate::{
+    Inject, auto,
+    pod::{Flaw, Spellings},
+    workload,
+};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// What the API server and its controllers write.
+const NOT_APPLIED: [&str; 5] =
+    ["managedFields", "resourceVersion", "uid", "generation", "creationTimestamp"];
+
+#[derive(Debug, PartialEq)]
+pub enum Update {
+    /// It has no proxy of the plane, or has the image already.
+    NotNeeded,
+    /// The plane has injected it, and updates it at its next rollout.
+    ByRollout,
+    /// For `kubectl apply`.
+    Manifest(Value),
+    Impossible(String),
+}
+
+/// `base` has the plane and the image.
+pub fn update(live: &Value, base: &Inject) -> Update {
+    let image =
+        workload::open(live).ok().flatten().and_then(|it| Some(it.proxy()?["image"].clone()));
+    if workload::plane_of(live).as_ref() != Some(&base.plane)
+        || image.is_some_and(|it| it == base.image.as_str())
+    {
+        return Update::NotNeeded;
+    }
+    if auto::undo(live, &base.plane).is_some() {
+        return Update::ByRollout;
+    }
+    // So that applying it changes the proxy alone, and leaves `replicas` to an autoscaler.
+    let applied = live["metadata"]["annotations"][LAST_APPLIED]
+        .as_str()
+        .and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let is_current = |applied: &Value| {
+        let templates = auto::template_of(live).zip(auto::template_of(applied));
+        workload::plane_of(applied).is_some()
+            && templates.is_some_and(|(live, applied)| auto::covers(live, applied))
+    };
+    let source = applied.filter(is_current).unwrap_or_else(|| as_manifest(live.clone()));
+    inject_again(&source, base).unwrap_or_else(|flaw| Update::Impossible(flaw.problem))
+}
+
+fn inject_again(source: &Value, base: &Inject) -> Result<Update, Flaw> {
+    let Some(workload) = workload::open(source)? else { return Ok(Update::NotNeeded) };
+    let Some(record) = workload.record()? else {
+        return Ok(Update::Impossible("it lacks the annotation that inject writes".into()));
+    };
+    let bare = workload.without_proxy(&record);
+    Ok(match bare.obstacle() {
+        Some(reason) => Update::Impossible(reason),
+        None => Update::Manifest(
+            bare.with_proxy(&workload.options_in_use(&record, base), &Spellings::new())?.value(),
+        ),
+    })
+}
+
+fn as_manifest(mut live: Value) -> Value {
+    let mut remove = |pointer: &str, keys: &[&str]| {
+        if let Some(Value::Object(fields)) = live.pointer_mut(pointer) {
+            fields.retain(|key, _| !keys.contains(&key.as_str()));
+        }
+    };
+    remove("", &["status"]);
+    remove("/metadata", &NOT_APPLIED);
+    remove(
+        "/metadata/annotations",
+        &[
+            LAST_APPLIED,
+            "deployment.kubernetes.io/revision",
+            "deprecated.daemonset.template.generation",
+        ],
+    );
+    live
+}

@@ -1,0 +1,165 @@
+//! Which replica writes to Kubernetes. All of them work out the same state, and any of them answers.
+//!
+//! No clock is compared with another's: a Lease has run out when it was seen unchanged for its
+//! whole duration.
+
+use std::sync::Arc;
+
+use borough_cluster::{Cluster, ClusterError, Lease};
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+
+pub(crate) struct Election {
+    replica: String,
+    cluster: Arc<dyn Cluster>,
+    state: Mutex<State>,
+    /// Counts the times that this replica has become the writer.
+    terms: watch::Sender<u64>,
+}
+
+#[derive(Default)]
+struct State {
+    /// With when it was first seen so.
+    seen: Option<(Lease, Instant)>,
+    writes_until: Option<Instant>,
+    error: Option<String>,
+}
+
+impl Election {
+    pub(crate) fn new(replica: &str, cluster: &Arc<dyn Cluster>) -> Self {
+        Self {
+            replica: replica.to_owned(),
+            cluster: cluster.clone(),
+            state: Mutex::default(),
+            terms: watch::Sender::new(0),
+        }
+    }
+
+    pub(crate) fn is_writer(&self) -> bool {
+        self.state.lock().writes_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// The holder of a Lease that has not run out.
+    pub(crate) fn writer(&self) -> Option<String> {
+        let (lease, since) = self.state.lock().seen.clone()?;
+        lease.holder.filter(|_| since.elapsed() < self.cluster.lease_duration())
+    }
+
+    pub(crate) fn another_writes(&self) -> bool {
+        self.writer().is_some_and(|writer| writer != self.replica)
+    }
+
+    pub(crate) fn error(&self) -> Option<String> {
+        self.state.lock().error.clone()
+    }
+
+    /// Changes when this replica becomes the writer.
+    pub(crate) fn subscribe(&self) -> watch::Receiver<u64> {
+        self.terms.subscribe()
+    }
+
+    pub(crate) async fn keep_contending(&self) -> ! {
+        loop {
+            tokio::time::sleep(self.cluster.lease_duration() / 5).await;
+            self.contend().await;
+        }
+    }
+
+    /// Takes the Lease if it is free, or renews it. A replica that restarts finds it under its own name.
+    pub(crate) async fn contend(&self) {
+        let (began, was_writer) = (Instant::now(), self.is_writer());
+        let is_held = self.settle(async {
+            let lease = self.read().await?;
+            Ok(!self.another_writes()
+                && self.cluster.write_lease(&lease, Some(&self.replica)).await?)
+        });
+        let Some(is_held) = is_held.await else { return };
+        let mut state = self.state.lock();
+        // It stops well before another could start.
+        state.writes_until = is_held.then(|| began + self.cluster.lease_duration() * 2 / 3);
+        if is_held {
+            state.seen =
+                Some((Lease { holder: Some(self.replica.clone()), version: String::new() }, began));
+        }
+        if is_held && !was_writer {
+            tracing::info!(replica = self.replica, "this replica writes");
+            self.terms.send_modify(|terms| *terms += 1);
+        }
+    }
+
+    /// Lets another replica take over at once.
+    pub(crate) async fn stand_aside(&self) {
+        self.state.lock().writes_until = None;
+        self.settle(async {
+            let lease = self.read().await?;
+            Ok(lease.holder.as_ref() == Some(&self.replica)
+                && self.cluster.write_lease(&lease, None).await?)
+        })
+        .await;
+    }
+
+    async fn read(&self) -> Result<Lease, ClusterError> {
+        let lease = self.cluster.read_lease().await?;
+        let seen = &mut self.state.lock().seen;
+        if seen.as_ref().is_none_or(|(before, _)| *before != lease) {
+            *seen = Some((lease.clone(), Instant::now()));
+        }
+        Ok(lease)
+    }
+
+    async fn settle(
+        &self,
+        attempt: impl Future<Output = Result<bool, ClusterError>>,
+    ) -> Option<bool> {
+        let outcome = attempt.await.map_err(|error| error.to_string());
+        let before = std::mem::replace(&mut self.state.lock().error, outcome.clone().err());
+        outcome
+            .inspect_err(|error| {
+                if before.is_none() {
+                    tracing::warn!("{error}")
+                }
+            })
+            .ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use borough_cluster::folder::Folder;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_writes_until_it_stands_aside_or_falls_silent_and_never_two() {
+        let dir = tempfile::tempdir().unwrap();
+        let cluster = Folder::create(dir.path()).unwrap().cluster("shop/main".parse().unwrap());
+        let [first, second] = ["first", "second"].map(|name| Election::new(name, &cluster));
+        let (writers, step) =
+            (|| [first.is_writer(), second.is_writer()], cluster.lease_duration() / 5);
+        for _ in 0..20 {
+            first.contend().await;
+            second.contend().await;
+            assert_eq!(writers(), [true, false]);
+            tokio::time::advance(step).await;
+        }
+
+        let mut seen = Vec::new();
+        for _ in 0..6 {
+            second.contend().await;
+            seen.push(writers());
+            tokio::time::advance(step).await;
+        }
+        seen.dedup();
+        assert_eq!(seen, [[true, false], [false, false], [false, true]]);
+        first.contend().await;
+        first.stand_aside().await;
+        assert_eq!((writers(), first.writer()), ([false, true], Some("second".into())));
+
+        second.stand_aside().await;
+        first.contend().await;
+        assert_eq!(writers(), [true, false]);
+        let restarted = Election::new("first", &cluster);
+        restarted.contend().await;
+        assert!(restarted.is_writer());
+    }
+}

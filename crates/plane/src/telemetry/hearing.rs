@@ -1,0 +1,48 @@
+//! Takes in what one proxy says, on its own connection or as another replica passes it on.
+
+use borough_api::v1::{Hello, report_request::Message as Said};
+use borough_config::PodUid;
+
+use super::{
+    Telemetry,
+    store::{Session, Speaker},
+};
+use crate::{ca::Voice, directory::Directory};
+
+/// The proxy counts as connected until this is dropped.
+pub(crate) struct Hearing<'a> {
+    telemetry: &'a Telemetry,
+    pod: PodUid,
+    session: Session<'a>,
+    voice: Voice<'a>,
+}
+
+impl Telemetry {
+    pub(crate) fn hear(&self, speaker: Speaker, hello: &Hello) -> Hearing<'_> {
+        let (pod, voice) = (speaker.pod.clone(), self.plane.ca.words.voice(&speaker.pod));
+        Hearing { telemetry: self, pod, session: self.store.connect(speaker, hello), voice }
+    }
+}
+
+impl Hearing<'_> {
+    pub(crate) fn is_superseded(&self) -> bool {
+        self.session.is_superseded()
+    }
+
+    /// Returns the sequence number to acknowledge, if there is one.
+    pub(crate) fn take(&self, said: Said, directory: &Directory) -> Option<u64> {
+        match said {
+            Said::Counters(report) => {
+                self.session.record(&report, directory, self.telemetry.store.now());
+                return Some(report.sequence);
+            }
+            Said::Tap(batch) => {
+                self.telemetry.taps.deliver(directory.pod(&self.pod)?, batch, directory)
+            }
+            Said::Capture(capture) => self.session.set_capture(capture),
+            Said::Trust(trust) => self.voice.say(&trust),
+            Said::Hello(_) => {}
+        }
+        None
+    }
+}

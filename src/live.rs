@@ -1,0 +1,129 @@
+//! A namespace's objects as they are in the cluster, read with the caller's own rights.
+
+use anyhow::{Result, anyhow};
+use borough_cluster::kubernetes::{describe, dynamic, timed};
+use borough_config::{Namespace, PlaneRef, keys};
+use borough_manifest::LIVE_KINDS;
+use futures::future;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DynamicObject, ListParams},
+};
+use serde_json::{Value, json};
+
+/// An API version and a kind.
+pub type Kind<'a> = (&'a str, &'a str);
+
+pub const CONFIG_MAP: Kind = ("v1", "ConfigMap");
+pub const SECRET: Kind = ("v1", "Secret");
+pub const POD: Kind = ("v1", "Pod");
+/// Of all that a plane can have, with what runs ahead of what it needs.
+pub const OWN_KINDS: [Kind; 10] = [
+    ("apps/v1", "StatefulSet"),
+    ("apps/v1", "Deployment"),
+    ("v1", "Service"),
+    ("policy/v1", "PodDisruptionBudget"),
+    ("rbac.authorization.k8s.io/v1", "RoleBinding"),
+    ("rbac.authorization.k8s.io/v1", "Role"),
+    ("coordination.k8s.io/v1", "Lease"),
+    ("v1", "ServiceAccount"),
+    CONFIG_MAP,
+    SECRET,
+];
+
+#[derive(Clone, Copy)]
+pub struct Live<'a> {
+    pub client: &'a Client,
+    pub namespace: &'a Namespace,
+}
+
+impl Live<'_> {
+    pub fn api(self, (api_version, kind): Kind) -> Api<DynamicObject> {
+        dynamic(self.client, self.namespace, api_version, kind)
+    }
+
+    /// Of a Secret, the metadata alone.
+    pub async fn list(self, kind: Kind<'_>, params: &ListParams) -> Result<Vec<Value>> {
+        let api = self.api(kind);
+        let listed = match kind {
+            SECRET => timed(api.list_metadata(params))
+                .await
+                .map(|all| all.iter().map(|it| json!({"metadata": it.metadata})).collect()),
+            _ => timed(api.list(params))
+                .await
+                .map(|all| Vec::from_iter(all.iter().map(|it| json!(it)))),
+        };
+        let listed = listed.map_err(|error| {
+            anyhow!("cannot list each {} of {}: {}", kind.1, self.namespace, describe(&error))
+        })?;
+        // The items of a list come without their type.
+        let typed = listed.into_iter().map(|object| {
+            let mut typed = json!({"apiVersion": kind.0, "kind": kind.1});
+            object
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(key, _)| !["apiVersion", "kind"].contains(&key.as_str()))
+                .for_each(|(key, value)| typed[key] = value.clone());
+            typed
+        });
+        Ok(typed.collect())
+    }
+
+    /// The objects of one kind that have both the plane's labels and one of its names.
+    pub async fn own(self, kind: Kind<'_>, plane: &PlaneRef) -> Result<Vec<Value>> {
+        let mut found = self
+            .list(
+                kind,
+                &ListParams::default().labels(&format!("{},{}", labels_of(plane), keys::ROLE)),
+            )
+            .await?;
+        found.retain(|object| plane.may_have_named(name_of(object)));
+        Ok(found)
+    }
+
+    pub async fn workloads(self) -> Result<Vec<Value>> {
+        let all = ListParams::default();
+        Ok(future::try_join_all(LIVE_KINDS.map(|kind| self.list(kind, &all))).await?.concat())
+    }
+
+    /// The pods that have a proxy of the plane.
+    pub async fn meshed_pods(self, plane: &PlaneRef) -> Result<Vec<Value>> {
+        self.list(
+            POD,
+            &ListParams::default().labels(&format!("{},!{}", labels_of(plane), keys::ROLE)),
+        )
+        .await
+    }
+
+    /// Those of `wanted` whose names someone else's objects have, as far as the caller can see.
+    pub async fn taken_names(self, plane: &PlaneRef, wanted: &[Value]) -> Vec<String> {
+        let taken = wanted.iter().map(async |object| {
+            let found =
+                timed(self.api(kind_of(object)).get_metadata_opt(name_of(object))).await.ok()??;
+            (!plane.has_labelled(found.labels())).then(|| title_of(object))
+        });
+        future::join_all(taken).await.into_iter().flatten().collect()
+    }
+}
+
+pub fn kind_of(object: &Value) -> Kind<'_> {
+    (object["apiVersion"].as_str().unwrap_or_default(), object["kind"].as_str().unwrap_or_default())
+}
+
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+/// `KIND/NAME`.
+pub fn title_of(object: &Value) -> String {
+    format!("{}/{}", kind_of(object).1, name_of(object))
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn labels_of(plane: &PlaneRef) -> String {
+    format!("{}={},{}={}", keys::PLANE_NAMESPACE, plane.namespace, keys::PLANE_NAME, plane.name)
+}
