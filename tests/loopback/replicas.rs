@@ -143,24 +143,27 @@ async fn a_tap_covers_the_other_replicas_proxies_and_says_when_it_does_not() {
 }
 
 #[tokio::test]
-async fn reports_that_a_replica_has_missed_keep_its_figures_partial() {
+async fn a_replica_makes_up_for_the_last_reports_and_older_ones_keep_its_figures_partial() {
     let pair = Pair::start().await;
-    pair.call(1).await;
-    pair.until_counts([0, 1], 1, 0).await;
-    // Neither lists the other, so neither listens.
-    pair.mesh.sandbox.scale(0).unwrap();
-    pair.until_counts([0], 1, 1).await;
-    pair.call(1).await;
-    pair.until_counts([1], 2, 1).await;
-
+    let go_deaf_for_a_call = async |before| {
+        // Neither lists the other, so neither listens.
+        pair.mesh.sandbox.scale(0).unwrap();
+        pair.until_counts([0], before, 1).await;
+        pair.call(1).await;
+        pair.until_counts([1], before + 1, 1).await;
+    };
+    go_deaf_for_a_call(0).await;
     pair.mesh.sandbox.scale(2).unwrap();
-    let is_heard = eventually(async || {
-        ensure!(pair.client(0).health().await?.proxies.iter().all(|it| it.connected));
-        Ok(())
-    });
-    is_heard.await.unwrap();
+    pair.until_counts([0], 1, 0).await;
+
+    go_deaf_for_a_call(1).await;
+    // Longer than a report is kept for replay.
+    tokio::time::sleep(Duration::from_secs(11)).await;
     pair.call(1).await;
+    pair.until_counts([1], 3, 1).await;
+    pair.mesh.sandbox.scale(2).unwrap();
     let partial = eventually(async || {
+        ensure!(pair.client(0).health().await?.proxies.iter().all(|it| it.connected));
         let stat = pair.stat(0).await?;
         ensure!(stat.rows[0].requests == 2 && stat.unheard_proxies > 0, "{stat:?}");
         Ok(())

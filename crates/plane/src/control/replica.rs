@@ -59,7 +59,7 @@ impl Replica {
         };
         let tell = async {
             // Before the records are read, so that no report falls between. One that comes twice counts once.
-            let (present, mut news) = hub.subscribe();
+            let (present, mut news) = hub.subscribe(!wants_history);
             for message in present {
                 send(out, message).await?;
             }

@@ -1,19 +1,30 @@
 //! Passes what this replica's own proxies say on to the other replicas.
 
-use std::{collections::HashMap, mem::discriminant, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    mem::discriminant,
+    sync::Arc,
+    time::Duration,
+};
 
 use borough_api::v1::{
-    ProxyArrived, ProxyLeft, ReportRequest, ShareResponse, report_request::Message as Said,
-    share_response::Message,
+    CounterReport, ProxyArrived, ProxyLeft, ReportRequest, ShareResponse,
+    report_request::Message as Said, share_response::Message,
 };
 use borough_config::PodUid;
 use parking_lot::Mutex;
 use prost::Message as _;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::Instant,
+};
 
 /// Of what waits for one replica. A proxy never waits for it.
 const MAX_WAITING_BYTES: usize = 16 << 20;
 const OVERHEAD_BYTES: usize = 256;
+/// A proxy can reach a replica that has just started before the other replicas do.
+const REPLAY_TIME: Duration = Duration::from_secs(10);
+const MAX_REPLAY_BYTES_PER_PROXY: usize = 128 << 10;
 
 #[derive(Default)]
 pub(crate) struct Hub(Mutex<State>);
@@ -31,6 +42,8 @@ struct Present {
     arrived: ProxyArrived,
     /// The latest of each kind that replaces the one before.
     standing: Vec<Said>,
+    /// Its last reports, encoded.
+    recent: VecDeque<(Instant, Vec<u8>)>,
 }
 
 /// Encoded, in which form a report is far smaller.
@@ -51,18 +64,23 @@ impl Hub {
         state.last_stream += 1;
         let stream = state.last_stream;
         state.tell(pod, || Message::Arrived(arrived.clone()));
-        state.present.insert(pod.clone(), Present { stream, arrived, standing: Vec::new() });
+        state.present.insert(
+            pod.clone(),
+            Present { stream, arrived, standing: Vec::new(), recent: VecDeque::new() },
+        );
         Relay { hub: self, pod: pod.clone(), stream }
     }
 
-    /// The proxies that are connected now, and all that follows.
-    pub(crate) fn subscribe(&self) -> (Vec<ShareResponse>, News) {
+    /// The proxies that are connected now, and all that follows. A replica that takes the history
+    /// finds their last reports in that, and needs no `replay`.
+    pub(crate) fn subscribe(&self, replay: bool) -> (Vec<ShareResponse>, News) {
         let (mut state, (sender, receiver)) = (self.0.lock(), mpsc::unbounded_channel());
         state.listeners.push((sender, Arc::new(Semaphore::new(MAX_WAITING_BYTES))));
-        let present = state.present.iter().flat_map(|(pod, Present { arrived, standing, .. })| {
-            let messages = [Message::Arrived(arrived.clone())]
+        let present = state.present.iter().flat_map(|(pod, present)| {
+            let messages = [Message::Arrived(present.arrived.clone())]
                 .into_iter()
-                .chain(standing.iter().map(passed_on));
+                .chain(present.standing.iter().map(passed_on))
+                .chain(present.replay().filter(move |_| replay));
             messages
                 .map(|message| ShareResponse { pod_uid: pod.to_string(), message: Some(message) })
         });
@@ -84,6 +102,26 @@ impl State {
     }
 }
 
+impl Present {
+    fn remember(&mut self, report: &CounterReport) {
+        self.recent.push_back((Instant::now(), report.encode_to_vec()));
+        let mut bytes: usize = self.recent.iter().map(|(_, it)| it.len() + OVERHEAD_BYTES).sum();
+        while let Some((_, oldest)) = self.recent.pop_front_if(|(at, _)| {
+            bytes > MAX_REPLAY_BYTES_PER_PROXY || at.elapsed() > REPLAY_TIME
+        }) {
+            bytes -= oldest.len() + OVERHEAD_BYTES;
+        }
+    }
+
+    fn replay(&self) -> impl Iterator<Item = Message> {
+        self.recent.iter().filter_map(|(at, bytes)| {
+            let mut report = CounterReport::decode(&**bytes).ok()?;
+            report.age_millis = report.age_millis.saturating_add(at.elapsed().as_millis() as u64);
+            Some(passed_on(&Said::Counters(report)))
+        })
+    }
+}
+
 impl Relay<'_> {
     pub(crate) fn pass_on(&self, said: &Said) {
         let mut state = self.hub.0.lock();
@@ -94,6 +132,9 @@ impl Relay<'_> {
         if matches!(said, Said::Capture(_) | Said::Trust(_)) {
             present.standing.retain(|earlier| discriminant(earlier) != discriminant(said));
             present.standing.push(said.clone());
+        }
+        if let Said::Counters(report) = said {
+            present.remember(report);
         }
         state.tell(&self.pod, || passed_on(said));
     }
@@ -129,7 +170,8 @@ mod tests {
     #[tokio::test]
     async fn a_replica_that_does_not_read_is_cut_off_and_a_later_one_gets_only_what_stands() {
         let (hub, pod) = (Hub::default(), "web".parse().unwrap());
-        let (relay, (_, mut stalled)) = (hub.relay(&pod, ProxyArrived::default()), hub.subscribe());
+        let (relay, (_, mut stalled)) =
+            (hub.relay(&pod, ProxyArrived::default()), hub.subscribe(true));
         for _ in 0..40 {
             relay.pass_on(&Said::Trust(TrustReport {
                 signed_under: "x".repeat(1 << 20),
@@ -140,8 +182,26 @@ mod tests {
         while stalled.next().await.is_some() {
             heard += 1;
         }
-        assert_eq!((heard, hub.subscribe().0.len()), (15, 2));
+        assert_eq!((heard, hub.subscribe(true).0.len()), (15, 2));
         drop(relay);
-        assert_eq!(hub.subscribe().0, []);
+        assert_eq!(hub.subscribe(true).0, []);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replica_that_comes_late_gets_the_last_reports_with_their_age() {
+        let (hub, pod) = (Hub::default(), "web".parse().unwrap());
+        let relay = hub.relay(&pod, ProxyArrived::default());
+        let report = |sequence, age_millis| {
+            Said::Counters(CounterReport { sequence, age_millis, series: vec![] })
+        };
+        for sequence in 1..=3 {
+            relay.pass_on(&report(sequence, 0));
+            tokio::time::advance(Duration::from_secs(6)).await;
+        }
+        let told = |replay| hub.subscribe(replay).0.into_iter().skip(1).filter_map(|it| it.message);
+        assert!(told(true).eq([report(2, 12_000), report(3, 6000)].iter().map(passed_on)));
+        assert_eq!(told(false).count(), 0);
+        (4..10_000).for_each(|sequence| relay.pass_on(&report(sequence, 0)));
+        assert!(told(true).count() <= MAX_REPLAY_BYTES_PER_PROXY / OVERHEAD_BYTES);
     }
 }
