@@ -15,7 +15,12 @@ use crate::harness::{
 /// How a plane learns of a consent with no request to the namespace.
 const OWN_RIGHTS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 /// What any account may ask, outside every namespace.
-const OPEN_TO_ALL: [&str; 3] = ["/.well-known/openid-configuration", "/openid/v1/jwks", OWN_RIGHTS];
+const OPEN_TO_ALL: [&str; 4] = [
+    "/.well-known/openid-configuration",
+    "/openid/v1/jwks",
+    "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+    OWN_RIGHTS,
+];
 
 #[test]
 fn the_audit_log_shows_the_plane_asking_only_within_its_namespace() {

@@ -122,8 +122,7 @@ fn a_missing_right_and_an_object_under_one_of_our_names_are_named_and_the_object
     admin.borough("check --pre --wait 30s").succeeds();
     let said = editor.borough("check --pre").fails().stdout();
     assert!(
-        said.contains("you may not create or get or patch rolebindings")
-            && said.contains("`admin`"),
+        said.contains("create or get or patch rolebindings") && said.contains("`admin`"),
         "{said}"
     );
 

@@ -19,6 +19,7 @@ use borough_api::{
 use borough_config::{PodUid, ports};
 use tokio::sync::{Notify, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 use tower::BoxError;
 
@@ -31,6 +32,8 @@ use crate::{
 /// How long a replica that starts waits for the others' history.
 pub(crate) const CATCH_UP_TIME_LIMIT: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_millis(500);
+/// A pod that was deleted by force serves on for a moment, and its proxies go on reporting to it.
+const LINGER: Duration = Duration::from_secs(5);
 const NOT_YET: &str = "it has not answered yet";
 
 struct Listener {
@@ -38,6 +41,8 @@ struct Listener {
     telemetry: Arc<Telemetry>,
     pod: String,
     address: SocketAddr,
+    /// The replica's pod is no longer listed, or no longer trusted.
+    unwanted: CancellationToken,
 }
 
 /// `caught_up` fires once each replica that is ready has answered or failed.
@@ -69,7 +74,14 @@ pub(crate) async fn keep_listening(
         stage.has_company.store(!ready.is_empty(), Ordering::Relaxed);
 
         let start = |pod, (address, _)| {
-            Listener { plane: plane.clone(), telemetry: telemetry.clone(), pod, address }.run()
+            let (plane, telemetry, unwanted) =
+                (plane.clone(), telemetry.clone(), CancellationToken::new());
+            let guard = unwanted.clone().drop_guard();
+            tokio::spawn(Listener { plane, telemetry, pod, address, unwanted }.run());
+            async move {
+                let _guard = guard;
+                std::future::pending().await
+            }
         };
         listeners.match_to(wanted.clone(), start).await;
         plane.board.send_if_modified(|board| {
@@ -99,10 +111,24 @@ pub(crate) async fn keep_listening(
 
 impl Listener {
     async fn run(self) {
-        loop {
-            let Err(error) = self.listen().await;
-            self.note(Some(text::printable(&text::root_cause(&*error))));
-            tokio::time::sleep(RETRY).await;
+        let lineage = || self.plane.directory().ca.roots.lineage.clone();
+        let listen = async {
+            while !self.unwanted.is_cancelled() {
+                let Err(error) = self.listen().await;
+                self.note(Some(text::printable(&text::root_cause(&*error))));
+                tokio::time::sleep(RETRY).await;
+            }
+        };
+        let first = lineage();
+        let linger = async {
+            self.unwanted.cancelled().await;
+            if lineage() == first {
+                tokio::time::sleep(LINGER).await;
+            }
+        };
+        tokio::select! {
+            () = listen => {}
+            () = linger => {}
         }
     }
 
@@ -190,7 +216,8 @@ impl Listener {
 
     fn note(&self, failure: Option<String>) {
         self.plane.board.send_if_modified(|board| {
-            board.replicas.insert(self.pod.clone(), failure.clone()) != Some(failure)
+            !self.unwanted.is_cancelled()
+                && board.replicas.insert(self.pod.clone(), failure.clone()) != Some(failure)
         });
     }
 }
