@@ -20,6 +20,11 @@ pub struct Args {
     /// The image that `inject` uses by default
     #[arg(long)]
     proxy_image: String,
+    /// For the proxies that it injects by itself
+    #[arg(long)]
+    image_pull_policy: Option<borough_manifest::PullPolicy>,
+    #[arg(long = "image-pull-secret")]
+    image_pull_secrets: Vec<String>,
     /// The name of this pod
     #[arg(long, env = pod::REPLICA_VARIABLE)]
     replica: String,
@@ -53,6 +58,8 @@ impl Args {
             replica: self.replica,
             trust_domain: self.trust_domain,
             proxy_image: self.proxy_image,
+            image_pull_policy: self.image_pull_policy,
+            image_pull_secrets: self.image_pull_secrets,
             lifetimes: ca.lifetimes()?,
             issuer_secret: ca.issuer_secret,
         };

@@ -80,6 +80,13 @@ spec:
         - {{ quote . }}
         {{- end }}
         {{- end }}
+        {{- with .Values.imagePullPolicy }}
+        - --image-pull-policy
+        - {{ quote . }}
+        {{- end }}
+        {{- range .Values.imagePullSecrets }}
+        - {{ printf "--image-pull-secret=%s" . | quote }}
+        {{- end }}
         env:
         - name: BOROUGH_REPLICA
           valueFrom:

@@ -19,7 +19,10 @@ use k8s_openapi::{
     ByteString,
     api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap},
 };
-use kube::{Api, Client, Config, api::PostParams};
+use kube::{
+    Api, Client, Config,
+    api::{Patch, PatchParams, PostParams},
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
@@ -129,6 +132,23 @@ impl Cluster for Kubernetes {
             Store::Imports => json!({"binaryData": {store.key(): ByteString(content.to_vec())}}),
         };
         owned::patch(&self.config_maps(), &self.plane, store.role(), patch).await
+    }
+
+    async fn swap_state(&self, read: Option<&[u8]>, content: &[u8]) -> Result<bool, ClusterError> {
+        let (name, config_maps) = (self.plane.object_name(Store::State.role()), self.config_maps());
+        attempt(format!("write the ConfigMap {name}"), async {
+            let stored = owned::get(&config_maps, &self.plane, &name).await?;
+            let metadata = json!({"resourceVersion": stored.metadata.resource_version});
+            if content_of(stored, Store::State).as_deref() != read {
+                return Ok(false);
+            }
+            let patch = json!({"metadata": metadata, "data": {Store::State.key(): String::from_utf8_lossy(content)}});
+            match config_maps.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await {
+                Err(error) if has_code(&error, 409) => Ok(false),
+                patched => patched.map(|_| true),
+            }
+        })
+        .await
     }
 
     async fn read_lease(&self) -> Result<Lease, ClusterError> {

@@ -42,6 +42,9 @@ pub trait Cluster: CaStore {
 
     async fn write_store(&self, store: Store, content: &[u8]) -> Result<(), ClusterError>;
 
+    /// Writes [`Store::State`], unless it no longer holds what was `read`. False then.
+    async fn swap_state(&self, read: Option<&[u8]>, content: &[u8]) -> Result<bool, ClusterError>;
+
     /// The Lease of the replica that writes. It is made, with no holder, if it is missing.
     async fn read_lease(&self) -> Result<Lease, ClusterError>;
 

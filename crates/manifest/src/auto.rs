@@ -1,7 +1,7 @@
 //! What a plane does to a workload that asks for the proxy, given that workload as the API server
 //! holds it.
 //!
-//! It only adds fields, and those survive `kubectl apply` and Helm. It writes nothing while the
+//! It only adds fields, which `kubectl apply` and Helm leave in place. It writes nothing while the
 //! workload says the same with other defaults, or in another order.
 
 use borough_config::{PlaneRef, Wish, keys, pod};
@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::{
     Inject,
     pod::{Flaw, RECORD_ANNOTATION, Spellings, Workload, list},
+    resources::same_amount,
     workload::{self, Object},
 };
 
@@ -42,6 +43,10 @@ pub fn undo(live: &Value, plane: &PlaneRef) -> Option<Value> {
         .ok()?
         .filter(|it| it.auto && workload::plane_of(live).as_ref() == Some(plane))?;
     Some(without_copy(workload.without_proxy(&record).value()))
+}
+
+pub fn names_no_plane(live: &Value) -> bool {
+    template_of(live).is_some_and(|it| it["metadata"]["annotations"][keys::INJECT] == keys::ON)
 }
 
 pub fn template_of(object: &Value) -> Option<&Value> {
@@ -77,16 +82,21 @@ fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Deci
 
     let bare =
         record.as_ref().map_or_else(|| workload.clone(), |record| workload.without_proxy(record));
+    // Taking the proxy out would move its calls to plaintext, which only its owner may choose.
+    let skip = |mut reason: String| {
+        if record.is_some() {
+            reason.push_str(". It keeps the proxy that it has, so its new pods may not start");
+        }
+        Ok(Decision::Skip(reason))
+    };
     if let Some(reason) = bare.obstacle() {
-        return Ok(Decision::Skip(reason));
+        return skip(reason);
     }
     let wanted = bare.with_proxy(options, &Spellings::new())?;
-    if let Some(field) =
-        overwritten(bare.template(), wanted.template()).filter(|_| record.is_none())
-    {
-        return Ok(Decision::Skip(format!(
+    if let Some(field) = overwritten(bare.template(), wanted.template()) {
+        return skip(format!(
             "injecting would change its own {field}, and each apply would change that back"
-        )));
+        ));
     }
     let is_in_order =
         leading_containers(workload.template()).eq(leading_containers(wanted.template()));
@@ -161,7 +171,12 @@ fn leading_containers(template: &Value) -> impl Iterator<Item = &Value> {
 pub(crate) fn covers(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (Value::Object(_), Value::Object(fields)) => {
-            fields.iter().all(|(key, wanted)| covers(&live[key], wanted))
+            fields.iter().all(|(key, wanted)| match wanted.as_object() {
+                Some(amounts) if key == "limits" || key == "requests" => {
+                    amounts.iter().all(|(name, wanted)| same_amount(&live[key][name], wanted))
+                }
+                _ => covers(&live[key], wanted),
+            })
         }
         (Value::Array(live), Value::Array(wanted)) if wanted.iter().all(Value::is_object) => {
             live.len() == wanted.len()

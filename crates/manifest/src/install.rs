@@ -145,9 +145,13 @@ impl Install {
             ("--issuer-lifetime", self.ca.issuer_lifetime.as_ref().map(ToString::to_string)),
             ("--root-lifetime", self.ca.root_lifetime.as_ref().map(ToString::to_string)),
             ("--issuer-secret", self.ca.issuer_secret.as_ref().map(ToString::to_string)),
+            ("--image-pull-policy", self.image_pull_policy.map(|it| it.as_str().to_owned())),
         ] {
             args.extend(value.into_iter().flat_map(|value| [flag.to_owned(), value]));
         }
+        args.extend(
+            self.image_pull_secrets.iter().map(|name| format!("--image-pull-secret={name}")),
+        );
         let replica = json!({"name": pod::REPLICA_VARIABLE, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}});
         Ok(container::without_unset(json!({
             "name": "plane",

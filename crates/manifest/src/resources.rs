@@ -89,6 +89,12 @@ impl fmt::Display for Quantity {
     }
 }
 
+/// The API server writes a quantity in a form of its own, such as `500m` for `0.5`.
+pub(crate) fn same_amount(one: &Value, other: &Value) -> bool {
+    let of = |value: &Value| value.as_f64().or_else(|| amount(value.as_str()?));
+    one == other || of(one).is_some_and(|one| of(other) == Some(one))
+}
+
 /// In cores or bytes. Decimal units become exponents, so that `100m` and `0.1` round alike.
 fn amount(text: &str) -> Option<f64> {
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());

@@ -45,7 +45,9 @@ pub fn update(live: &Value, base: &Inject) -> Update {
         workload::plane_of(applied).is_some()
             && templates.is_some_and(|(live, applied)| auto::covers(live, applied))
     };
-    let source = applied.filter(is_current).unwrap_or_else(|| as_manifest(live.clone()));
+    let sets_replicas = applied.as_ref().is_some_and(|it| !it["spec"]["replicas"].is_null());
+    let source =
+        applied.filter(is_current).unwrap_or_else(|| as_manifest(live.clone(), sets_replicas));
     inject_again(&source, base).unwrap_or_else(|flaw| Update::Impossible(flaw.problem))
 }
 
@@ -63,13 +65,17 @@ fn inject_again(source: &Value, base: &Inject) -> Result<Update, Flaw> {
     })
 }
 
-fn as_manifest(mut live: Value) -> Value {
+/// A field that it adds to those last applied would be deleted by the owner's next apply.
+fn as_manifest(mut live: Value, sets_replicas: bool) -> Value {
     let mut remove = |pointer: &str, keys: &[&str]| {
         if let Some(Value::Object(fields)) = live.pointer_mut(pointer) {
             fields.retain(|key, _| !keys.contains(&key.as_str()));
         }
     };
     remove("", &["status"]);
+    if !sets_replicas {
+        remove("/spec", &["replicas"]);
+    }
     remove("/metadata", &NOT_APPLIED);
     remove(
         "/metadata/annotations",

@@ -96,7 +96,10 @@ pub(crate) fn uninjected<'a>(
         }
         let reason = match &*pod.workload.kind {
             _ if !may_inject => "the namespace does not let the plane inject".to_owned(),
-            kind if REACHED.contains(&kind) => continue,
+            kind if REACHED.contains(&kind) => format!(
+                "its pod {} is older than the injection, so finish its rollout or delete that pod",
+                pod.name
+            ),
             "Pod" => "a pod cannot be changed once it exists".to_owned(),
             "Job" => "a Job cannot be changed once it exists".to_owned(),
             kind => format!("its pods are made by a {kind}, which the plane does not change"),
@@ -170,7 +173,11 @@ impl Injector<'_> {
         let config = &self.plane.config;
         let image =
             config.proxy_image.parse().map_err(|error| ClusterError::new("inject", error))?;
-        let options = Inject::new(config.plane.clone(), image);
+        let options = Inject {
+            image_pull_policy: config.image_pull_policy,
+            image_pull_secrets: config.image_pull_secrets.clone(),
+            ..Inject::new(config.plane.clone(), image)
+        };
         let hash =
             |object: &Value| self.hasher.hash_one(auto::template_of(object).map(Value::to_string));
         // Its own controller writes a workload's status many times as it rolls.
@@ -180,6 +187,17 @@ impl Injector<'_> {
             let (stored, trouble) = match auto::decide(&live, &options, is_rolling) {
                 Decision::Leave => (live, None),
                 Decision::Skip(reason) => (live, Some(reason)),
+                Decision::Write(_, Change::Injected)
+                    if auto::names_no_plane(&live) && self.is_newcomer() =>
+                {
+                    (
+                        live,
+                        Some(format!(
+                            "the pods here are another plane's, so its annotation must name {} to get this one",
+                            config.plane
+                        )),
+                    )
+                }
                 Decision::Write(..) if !self.plane.election.is_writer() => return Ok(None),
                 Decision::Write(object, change) => {
                     progress.may_write = progress.may_write || progress.writes.check().is_ok();
@@ -204,6 +222,17 @@ impl Injector<'_> {
             return Ok(trouble);
         }
         Ok(None)
+    }
+
+    /// Until a move to this plane has begun, the other's proxies may not trust it.
+    fn is_newcomer(&self) -> bool {
+        let directory = self.plane.directory();
+        let mut planes = directory
+            .pods_in(self.namespace)
+            .filter(|it| !it.is_boroughs())
+            .filter_map(|it| it.pod.plane.as_ref())
+            .peekable();
+        planes.peek().is_some() && planes.all(|plane| *plane != self.plane.config.plane)
     }
 
     async fn record(&self, workload: &ObjectRef, is_warning: bool, reason: &str, message: &str) {

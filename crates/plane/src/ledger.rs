@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::{RETRY, election::Election, retrying};
+use crate::{RETRY, documents::Filing, election::Election, retrying};
 
 const VERSION: u32 = 1;
 /// How soon a ConfigMap that someone emptied is filled again.
@@ -128,6 +128,14 @@ impl Ledger {
         });
     }
 
+    /// Takes the stored records of documents that this replica has not seen before.
+    pub(crate) fn adopt(&self, filings: &[Filing]) {
+        let stored = self.stored.borrow().clone();
+        self.change(|state| {
+            state.adopt(stored, |uid| filings.iter().any(|it| it.config_map.uid == uid))
+        });
+    }
+
     pub(crate) async fn until_stored(&self, condition: impl Fn(&State) -> bool) {
         let _ = self.stored.subscribe().wait_for(condition).await;
     }
@@ -181,7 +189,10 @@ impl Ledger {
         let own = serde_json::to_vec(&Versioned { version: VERSION, state: &state })
             .expect("the keys are text");
         if election.is_writer() && content.as_ref() != Some(&own) {
-            cluster.write_store(Store::State, &own).await?;
+            // A writer that was deposed meanwhile must not undo its successor's work.
+            if !cluster.swap_state(content.as_deref(), &own).await? {
+                return Err(ClusterError::new("store the plane's state", "it has just changed"));
+            }
             self.stored.send_replace(state);
         }
         Ok(())
@@ -223,7 +234,14 @@ impl State {
             }
         }
         for (name, peer) in &mut self.peers {
-            let is_untouched = before.peers.get(name) == Some(peer);
+            let is_untouched = match before
+                .peers
+                .get(name)
+                .filter(|it| it.config_map_uid == peer.config_map_uid)
+            {
+                Some(earlier) => earlier == peer,
+                None => peer.followed.is_none() && peer.revoked.is_empty() && !peer.disowned,
+            };
             if let Some(new) = stored
                 .peers
                 .get(name)
@@ -233,6 +251,23 @@ impl State {
             }
         }
         *self != own
+    }
+
+    fn adopt(&mut self, stored: Self, is_filed: impl Fn(&str) -> bool) {
+        let is_new = |own: Option<&String>, uid: &String| is_filed(uid) && own != Some(uid);
+        for (namespace, offer) in stored.offers {
+            if is_new(
+                self.offers.get(&namespace).map(|it| &it.config_map_uid),
+                &offer.config_map_uid,
+            ) {
+                self.offers.insert(namespace, offer);
+            }
+        }
+        for (name, peer) in stored.peers {
+            if is_new(self.peers.get(&name).map(|it| &it.config_map_uid), &peer.config_map_uid) {
+                self.peers.insert(name, peer);
+            }
+        }
     }
 
     fn read(stored: &[u8]) -> Result<Self, String> {
@@ -288,6 +323,11 @@ mod tests {
             merged(with(Some("new"), "c"), with(Some("old"), "a"), with(Some("old"), "b")),
             with(Some("new"), "c")
         );
+        let mut late = State::default();
+        late.adopt(base.clone(), |_| false);
+        assert_eq!(late, State::default());
+        late.adopt(base.clone(), |_| true);
+        assert_eq!(late, base);
         assert_eq!(merged(State::default(), State::default(), base.clone()), State::default());
     }
 

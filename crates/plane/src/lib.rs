@@ -75,6 +75,9 @@ pub struct Config {
     pub trust_domain: TrustDomain,
     /// Published for `inject`.
     pub proxy_image: String,
+    /// For auto-injection.
+    pub image_pull_policy: Option<borough_manifest::PullPolicy>,
+    pub image_pull_secrets: Vec<String>,
     pub lifetimes: Lifetimes,
     /// A Secret of the plane's namespace, whose CA is used in place of own roots.
     pub issuer_secret: Option<SecretName>,
@@ -88,6 +91,8 @@ impl Config {
             plane,
             trust_domain,
             proxy_image,
+            image_pull_policy: None,
+            image_pull_secrets: Vec::new(),
             lifetimes: Lifetimes::DEFAULT,
             issuer_secret: None,
         }
@@ -246,6 +251,7 @@ async fn govern_and_answer(
     let (mut offers, mut federations) = (Offers::new(plane), Federations::new(plane));
     let mut apply_next = async || {
         let filed = documents.next().await;
+        plane.ledger.adopt(&filed);
         federations.apply(&filed).await;
         offers.apply(&filed).await;
     };

@@ -23,7 +23,7 @@ pub(super) fn examine(
             true => "Put its manifest through `borough inject`.".to_owned(),
             false => format!("Put its manifest through `borough inject`, or apply the output of `{} --auto-inject`.", setup_command(plane, namespace)),
         };
-        Finding::warning("inject", format!("{} asks for a proxy and has none: {}", it.workload, it.reason), remedy)
+        Finding::warning("inject", format!("{} asks for a proxy in vain: {}", it.workload, it.reason), remedy)
     }));
     if health.may_inject && health.uninjected.is_empty() {
         findings.push(Finding::ok("inject", "the plane injects the workloads that ask"));

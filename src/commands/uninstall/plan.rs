@@ -93,6 +93,12 @@ impl Plan {
         ] {
             warnings.extend((!names.is_empty()).then(|| format!("{warning}: {names}")));
         }
+        let fences =
+            live.list(("networking.k8s.io/v1", "NetworkPolicy"), &ListParams::default()).await?;
+        let fences = Vec::from_iter(
+            fences.iter().map(name_of).filter(|name| Carrier::of_config_map(name).is_some()),
+        );
+        warnings.extend((!fences.is_empty()).then(|| format!("these NetworkPolicies are yours and stay, and block calls that do not come through the mesh: {}", fences.join(", "))));
         let heading = format!("Plane {plane}, in namespace {namespace}:");
         Ok(Self { heading, delete, uninject, keep, still_injected, warnings })
     }

@@ -76,6 +76,13 @@ impl Cluster for FolderCluster {
         replace(&self.folder.store_file(&self.plane, store), content)
     }
 
+    async fn swap_state(&self, read: Option<&[u8]>, content: &[u8]) -> Result<bool, ClusterError> {
+        let path = self.folder.store_file(&self.plane, Store::State);
+        let _lock = lock(path.parent().unwrap_or(&path))?;
+        let written = (read_if_there(&path)?.as_deref() == read).then(|| replace(&path, content));
+        written.transpose().map(|written| written.is_some())
+    }
+
     async fn read_lease(&self) -> Result<Lease, ClusterError> {
         Ok(self.locked_lease()?.0)
     }

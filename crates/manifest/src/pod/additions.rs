@@ -34,11 +34,16 @@ impl Workload {
         let spec = &mut injected.template["spec"];
         for container in containers_mut(spec) {
             push(&mut container["volumeMounts"], sidecar::resolv_conf_mount());
+            record.look_alike.extend(
+                capture::has_look_alike(container)
+                    .then(|| container["name"].as_str().unwrap_or_default().to_owned()),
+            );
             capture.fit(container);
         }
         for container in spec["containers"].as_array_mut().into_iter().flatten() {
             record.paused.extend(capture.add_pause(container));
         }
+        record.pause_seconds = capture.unusual_pause().filter(|_| !record.paused.is_empty());
         let others = list(&spec["initContainers"]).iter().cloned();
         let ours = options
             .redirector(self, capture.mode)?
@@ -91,7 +96,7 @@ impl Workload {
         }
         for container in containers_mut(&mut template["spec"]) {
             remove_named(container, "/volumeMounts", &[IDENTITY_VOLUME, STATE_VOLUME]);
-            capture::strip(container, &record.paused);
+            capture::strip(container, record);
         }
         if record.selector
             && self.selects_by_default

@@ -9,6 +9,7 @@ use super::{
     Flaw, Inject, Workload,
     additions::{is_empty, push},
     containers, list,
+    record::Record,
     sidecar::STATE_VOLUME,
 };
 use crate::{InvalidOption, options::choice};
@@ -146,6 +147,10 @@ impl Capture {
         variables.into_iter().for_each(|variable| push(&mut container["env"], variable));
     }
 
+    pub(super) fn unusual_pause(&self) -> Option<u64> {
+        Some(self.pause_seconds).filter(|seconds| *seconds != DRAIN_SECONDS)
+    }
+
     /// Returns the container's name if it got one.
     pub(super) fn add_pause(&self, container: &mut Value) -> Option<String> {
         if self.pause_seconds == 0 || container["lifecycle"].get("preStop").is_some() {
@@ -156,12 +161,21 @@ impl Capture {
     }
 }
 
+pub(super) fn has_look_alike(container: &Value) -> bool {
+    proxy_variables()
+        .into_iter()
+        .chain([go_only_variable()])
+        .any(|ours| list(&container["env"]).contains(&ours))
+}
+
 /// Takes out all that [`Capture`] put in but the mounts.
-pub(super) fn strip(container: &mut Value, paused: &[String]) {
+pub(super) fn strip(container: &mut Value, record: &Record) {
+    let is_among = |names: &[String]| names.iter().any(|name| container["name"] == *name);
+    let (is_paused, looks_alike) = (is_among(&record.paused), is_among(&record.look_alike));
     let ours = [go_only_variable()].into_iter().chain(proxy_variables()).collect::<Vec<_>>();
     if let Some(Value::Array(variables)) = container.get_mut("env") {
         // A pod's own setting may read the same as some of ours, but not as the first.
-        let has_ours = variables.contains(&proxy_variables()[0]);
+        let has_ours = !looks_alike || variables.contains(&proxy_variables()[0]);
         let is_ours = |variable: &Value| {
             *variable == preload_variable() || (has_ours && ours.contains(variable))
         };
@@ -172,9 +186,10 @@ pub(super) fn strip(container: &mut Value, paused: &[String]) {
     {
         command.remove(0);
     }
-    let is_paused = paused.iter().any(|name| container["name"] == *name);
-    if let Some(Value::Object(hooks)) =
-        container.get_mut("lifecycle").filter(|it| is_paused && it["preStop"]["sleep"].is_object())
+    let seconds = record.pause_seconds.unwrap_or(DRAIN_SECONDS);
+    if let Some(Value::Object(hooks)) = container
+        .get_mut("lifecycle")
+        .filter(|it| is_paused && it["preStop"]["sleep"]["seconds"] == seconds)
     {
         hooks.shift_remove("preStop");
     }

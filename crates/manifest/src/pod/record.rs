@@ -31,6 +31,12 @@ pub(crate) struct Record {
     /// The containers that were given a pause before they stop.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) paused: Vec<String>,
+    /// Its length, if that is not the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) pause_seconds: Option<u64>,
+    /// The containers with a variable of their own that reads the same as one of ours.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) look_alike: Vec<String>,
     /// Collections that were there but empty. Any other goes with its last entry.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub empty: Spellings,
@@ -46,6 +52,8 @@ impl Record {
             selector: false,
             pull_secrets,
             paused,
+            pause_seconds: None,
+            look_alike: Vec::new(),
             empty,
         }
     }

@@ -182,3 +182,51 @@ fn an_update_starts_from_what_was_last_applied_unless_the_template_has_changed_s
         matches!(update(&live, &options()), Update::Manifest(manifest) if manifest.to_string().contains("web:2"))
     );
 }
+
+#[test]
+fn what_its_owner_sets_after_the_injection_stays_the_owners() {
+    let longer = edited(injected(), SPEC, |it| {
+        it["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] = json!(20)
+    });
+    assert_eq!(decide(&longer, &options(), true), Decision::Leave);
+
+    let sysctls = edited(injected(), SPEC, |it| {
+        it["securityContext"]["sysctls"] = json!([{"name": "a", "value": "1"}])
+    });
+    assert!(
+        matches!(decide(&sysctls, &options(), true), Decision::Skip(reason) if reason.contains("keeps the proxy"))
+    );
+
+    let proxied = edited(injected(), SPEC, |it| {
+        let variables = it["containers"][0]["env"].as_array_mut().unwrap();
+        variables.iter_mut().find(|it| it["name"] == "HTTP_PROXY").unwrap()["value"] =
+            json!("http://own:1");
+    });
+    let mended = written(&proxied, &options(), true, Change::Mended);
+    assert_eq!(
+        names(&mended.pointer(SPEC).unwrap()["containers"][0]["env"]),
+        ["OWN", "HTTP_PROXY", "LD_PRELOAD"]
+    );
+}
+
+#[test]
+fn an_update_leaves_the_replicas_to_an_autoscaler() {
+    let mut applied = by_hand(&asking("on"), &with("team-a/main", "example.test/borough:old"));
+    applied["spec"].as_object_mut().unwrap().remove("replicas");
+    applied.pointer_mut(SPEC).unwrap()["containers"][0]["resources"] =
+        json!({"limits": {"cpu": 0.5}});
+    for (cpu, expected) in [("500m", json!(0.5)), ("2", json!("2"))] {
+        let mut live = edited(applied.clone(), SPEC, |it| {
+            it["containers"][0]["resources"]["limits"]["cpu"] = json!(cpu)
+        });
+        live["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"] =
+            json!(applied.to_string());
+        live["spec"]["replicas"] = json!(9);
+        let Update::Manifest(manifest) = update(&live, &options()) else { panic!() };
+        assert_eq!(manifest["spec"]["replicas"], Value::Null);
+        assert_eq!(
+            manifest.pointer(SPEC).unwrap()["containers"][0]["resources"]["limits"]["cpu"],
+            expected
+        );
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    mem::discriminant,
+    mem::{Discriminant, discriminant},
     sync::Arc,
     time::Duration,
 };
@@ -40,8 +40,8 @@ struct State {
 struct Present {
     stream: u64,
     arrived: ProxyArrived,
-    /// The latest of each kind that replaces the one before.
-    standing: Vec<Said>,
+    /// The latest of each kind that replaces the one before, encoded.
+    standing: HashMap<Discriminant<Said>, Vec<u8>>,
     /// Its last reports, encoded.
     recent: VecDeque<(Instant, Vec<u8>)>,
 }
@@ -66,25 +66,27 @@ impl Hub {
         state.tell(pod, || Message::Arrived(arrived.clone()));
         state.present.insert(
             pod.clone(),
-            Present { stream, arrived, standing: Vec::new(), recent: VecDeque::new() },
+            Present { stream, arrived, standing: HashMap::new(), recent: VecDeque::new() },
         );
         Relay { hub: self, pod: pod.clone(), stream }
     }
 
     /// The proxies that are connected now, and all that follows. A replica that takes the history
     /// finds their last reports in that, and needs no `replay`.
-    pub(crate) fn subscribe(&self, replay: bool) -> (Vec<ShareResponse>, News) {
+    pub(crate) fn subscribe(
+        &self,
+        replay: bool,
+    ) -> (impl Iterator<Item = ShareResponse> + use<>, News) {
         let (mut state, (sender, receiver)) = (self.0.lock(), mpsc::unbounded_channel());
         state.listeners.push((sender, Arc::new(Semaphore::new(MAX_WAITING_BYTES))));
         let present = state.present.iter().flat_map(|(pod, present)| {
-            let messages = [Message::Arrived(present.arrived.clone())]
+            [encoded(pod, Message::Arrived(present.arrived.clone()))]
                 .into_iter()
-                .chain(present.standing.iter().map(passed_on))
-                .chain(present.replay().filter(move |_| replay));
-            messages
-                .map(|message| ShareResponse { pod_uid: pod.to_string(), message: Some(message) })
+                .chain(present.standing.values().cloned())
+                .chain(present.replay().filter(move |_| replay).map(|it| encoded(pod, it)))
         });
-        (present.collect(), News(receiver))
+        let present = Vec::from_iter(present).into_iter();
+        (present.filter_map(|bytes| ShareResponse::decode(&*bytes).ok()), News(receiver))
     }
 }
 
@@ -93,8 +95,7 @@ impl State {
         if self.listeners.is_empty() {
             return;
         }
-        let bytes =
-            ShareResponse { pod_uid: pod.to_string(), message: Some(message()) }.encode_to_vec();
+        let bytes = encoded(pod, message());
         self.listeners.retain(|(sender, room)| {
             let taken = room.clone().try_acquire_many_owned((bytes.len() + OVERHEAD_BYTES) as u32);
             taken.is_ok_and(|taken| sender.send((bytes.clone(), taken)).is_ok())
@@ -130,8 +131,7 @@ impl Relay<'_> {
             return;
         };
         if matches!(said, Said::Capture(_) | Said::Trust(_)) {
-            present.standing.retain(|earlier| discriminant(earlier) != discriminant(said));
-            present.standing.push(said.clone());
+            present.standing.insert(discriminant(said), encoded(&self.pod, passed_on(said)));
         }
         if let Said::Counters(report) = said {
             present.remember(report);
@@ -155,6 +155,10 @@ impl News {
     pub(crate) async fn next(&mut self) -> Option<ShareResponse> {
         ShareResponse::decode(&*self.0.recv().await?.0).ok()
     }
+}
+
+fn encoded(pod: &PodUid, message: Message) -> Vec<u8> {
+    ShareResponse { pod_uid: pod.to_string(), message: Some(message) }.encode_to_vec()
 }
 
 fn passed_on(said: &Said) -> Message {
@@ -182,9 +186,9 @@ mod tests {
         while stalled.next().await.is_some() {
             heard += 1;
         }
-        assert_eq!((heard, hub.subscribe(true).0.len()), (15, 2));
+        assert_eq!((heard, hub.subscribe(true).0.count()), (15, 2));
         drop(relay);
-        assert_eq!(hub.subscribe(true).0, []);
+        assert_eq!(hub.subscribe(true).0.count(), 0);
     }
 
     #[tokio::test(start_paused = true)]
@@ -198,7 +202,7 @@ mod tests {
             relay.pass_on(&report(sequence, 0));
             tokio::time::advance(Duration::from_secs(6)).await;
         }
-        let told = |replay| hub.subscribe(replay).0.into_iter().skip(1).filter_map(|it| it.message);
+        let told = |replay| hub.subscribe(replay).0.skip(1).filter_map(|it| it.message);
         assert!(told(true).eq([report(2, 12_000), report(3, 6000)].iter().map(passed_on)));
         assert_eq!(told(false).count(), 0);
         (4..10_000).for_each(|sequence| relay.pass_on(&report(sequence, 0)));
