@@ -17,7 +17,8 @@ use crate::harness::{
 fn the_loss_of_either_replica_fails_no_request_holds_up_no_pod_and_loses_no_figure() {
     let tenant = Tenant::new("replicas");
     let admin = &tenant.admin;
-    tenant.install("--replicas 2");
+    let flags = "--replicas 2 --image-pull-policy IfNotPresent";
+    tenant.install(flags);
     assert_eq!(tenant.roots().matches("BEGIN CERTIFICATE").count(), 1);
     for replica in [0, 1] {
         // The call checks the replica's certificate against that one root.
@@ -77,7 +78,7 @@ fn the_loss_of_either_replica_fails_no_request_holds_up_no_pod_and_loses_no_figu
             .fails()
             .assert_says("disruption budget");
 
-        admin.apply(tenant.install_manifest("--replicas 2 --image-pull-policy IfNotPresent"));
+        admin.apply(tenant.install_manifest(flags));
         admin.kubectl("delete pod").arg(&pod).succeeds();
         tenant.await_check();
     }
