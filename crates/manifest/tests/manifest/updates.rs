@@ -25,7 +25,10 @@ fn uninjected(text: &str) -> Value {
 fn each_run_says_what_it_did() {
     let once = round_trip(DEPLOYMENT).text;
     assert_eq!(outcomes(&inject(once.as_bytes(), &options()).unwrap()), [Outcome::Unchanged]);
-    assert_eq!(outcomes(&inject(once.as_bytes(), &other_options()).unwrap()), [Outcome::Updated]);
+    assert_eq!(
+        outcomes(&inject(once.as_bytes(), &other_options()).unwrap()),
+        [Outcome::Updated, Outcome::MovedFrom(options().plane)]
+    );
     assert_eq!(outcomes(&uninject(once.as_bytes()).unwrap()), [Outcome::Uninjected]);
 }
 
