@@ -9,6 +9,7 @@ mod diagnose;
 mod documents;
 mod edges;
 mod federation;
+mod fleet;
 mod grant;
 mod inject;
 mod install;
@@ -16,6 +17,7 @@ mod kustomize;
 mod membership;
 mod plane;
 mod policy;
+mod preview;
 mod stat;
 mod tap;
 mod token;
@@ -63,6 +65,8 @@ pub enum Command {
     Tap(tap::Args),
     /// Serve a web dashboard on loopback, with your own rights
     Dashboard(dashboard::Args),
+    /// Show the health, versions, expiry and traffic of many planes, in many clusters
+    Fleet(fleet::Args),
     /// Show live requests by route
     Top(top::Args),
     /// Print a ticket, for grpcurl or another client of the API
@@ -88,6 +92,8 @@ pub enum Command {
     Ca(ca::Args),
     /// Print configuration documents as ConfigMaps, for `kubectl apply`
     Render(documents::Files),
+    /// Show what applying a manifest would change, with read-only rights
+    Preview(preview::Args),
     /// Check configuration documents, with no cluster
     Validate(documents::Files),
     /// Print the JSON Schema of a kind of document
@@ -118,6 +124,8 @@ impl Command {
         match self {
             Self::Check(args) => return args.run(scope).await,
             Self::Ca(args) => return args.run(scope).await,
+            Self::Preview(args) => return args.run(scope).await,
+            Self::Fleet(args) => return args.run(scope).await,
             Self::Policy(command) => return command.run(scope).await,
             Self::Validate(files) => return files.validate(scope),
             Self::Render(files) => files.render(scope)?,

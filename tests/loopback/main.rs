@@ -12,6 +12,7 @@ mod dashboard;
 mod delivery;
 mod documents;
 mod federation;
+mod fleet;
 mod floods;
 mod headless;
 mod http2;

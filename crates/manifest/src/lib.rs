@@ -18,6 +18,7 @@ mod objects;
 mod options;
 mod patch;
 mod pod;
+pub mod preview;
 mod print;
 mod render;
 mod resources;

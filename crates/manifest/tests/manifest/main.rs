@@ -9,6 +9,7 @@ mod capture;
 mod fixtures;
 mod install;
 mod layouts;
+mod preview;
 mod properties;
 mod refusals;
 mod sidecar;
