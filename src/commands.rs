@@ -2,6 +2,7 @@
 
 mod ca;
 mod check;
+mod claims;
 mod dashboard;
 mod demo;
 mod demo_app;
@@ -18,6 +19,8 @@ mod membership;
 mod plane;
 mod policy;
 mod preview;
+mod project;
+mod provide;
 mod stat;
 mod tap;
 mod token;
@@ -82,6 +85,13 @@ pub enum Command {
     Enroll(membership::Enroll),
     /// List a plane's members, and the offers that wait
     Members(membership::Members),
+    /// As a Project's owner, offer namespaces and write Policies
+    #[command(subcommand)]
+    Project(project::Command),
+    /// Print a Template with its account and the least rights that it needs, for `kubectl apply`
+    Provide(provide::Args),
+    /// List a namespace's Claims, the Templates open to it, and the instances that it provides
+    Claims(claims::Args),
     /// Trust another plane for some of its namespaces
     #[command(subcommand)]
     Federation(federation::Command),
@@ -98,7 +108,7 @@ pub enum Command {
     Validate(documents::Files),
     /// Print the JSON Schema of a kind of document
     Schema {
-        /// Member, Federation, Policy or Bundle
+        /// Member, Federation, Policy, Project, Template, Claim or Bundle
         kind: Kind,
     },
     /// Run two planes, proxies and a small app on loopback, with no cluster
@@ -139,6 +149,9 @@ impl Command {
             Self::Uninstall(args) => args.run(scope).await?,
             Self::Diagnose(args) => args.run(scope).await?,
             Self::Members(args) => args.run(scope).await?,
+            Self::Project(command) => command.run(scope).await?,
+            Self::Provide(args) => args.run(scope).await?,
+            Self::Claims(args) => args.run(scope).await?,
             Self::Federation(command) => command.run(scope).await?,
             Self::Install(args) => args.run(scope).await?,
             Self::Inject(args) => args.run(scope).await?,

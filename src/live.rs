@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use borough_cluster::kubernetes::{describe, dynamic, timed};
+pub use borough_cluster::objects::{CONFIG_MAP, Kind, SECRET, kind_of, name_of, title_of};
 use borough_config::{Namespace, PlaneRef, keys};
 use borough_manifest::LIVE_KINDS;
 use futures::future;
@@ -11,11 +12,6 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-/// An API version and a kind.
-pub type Kind<'a> = (&'a str, &'a str);
-
-pub const CONFIG_MAP: Kind = ("v1", "ConfigMap");
-pub const SECRET: Kind = ("v1", "Secret");
 pub const POD: Kind = ("v1", "Pod");
 /// Of all that a plane can have, with what runs ahead of what it needs.
 pub const OWN_KINDS: [Kind; 10] = [
@@ -101,23 +97,17 @@ impl Live<'_> {
         let taken = wanted.iter().map(async |object| {
             let found =
                 timed(self.api(kind_of(object)).get_metadata_opt(name_of(object))).await.ok()??;
-            (!plane.has_labelled(found.labels())).then(|| title_of(object))
+            // What planes share has labels of its own.
+            let labels = object["metadata"]["labels"].as_object()?;
+            let is_shared = !labels.contains_key(keys::PLANE_NAME);
+            let is_ours = match is_shared {
+                true => labels.keys().all(|key| found.labels().contains_key(key)),
+                false => plane.has_labelled(found.labels()),
+            };
+            (!is_ours).then(|| title_of(object))
         });
         future::join_all(taken).await.into_iter().flatten().collect()
     }
-}
-
-pub fn kind_of(object: &Value) -> Kind<'_> {
-    (object["apiVersion"].as_str().unwrap_or_default(), object["kind"].as_str().unwrap_or_default())
-}
-
-pub fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
-}
-
-/// `KIND/NAME`.
-pub fn title_of(object: &Value) -> String {
-    format!("{}/{}", kind_of(object).1, name_of(object))
 }
 
 pub fn items(list: &Value) -> &[Value] {

@@ -1,6 +1,7 @@
 //! Standard output and standard error. What is for people is stripped of control characters.
 
 pub mod ca;
+pub mod claims;
 pub mod edges;
 pub mod members;
 pub mod peers;

@@ -1,11 +1,15 @@
 //! `borough render` and `borough validate`.
 
-use std::{path::PathBuf, process::ExitCode, time::SystemTime};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::SystemTime,
+};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use borough_config::{
     Namespace, PlaneName, PlaneRef, TrustDomain,
-    document::{Document, Flaw, Kind, Policy},
+    document::{Document, Flaw, Kind, OWNERS_POLICIES, Policy},
 };
 use borough_manifest::Entry;
 use serde_json::{Value, json};
@@ -52,9 +56,8 @@ impl Files {
         let mut objects = Vec::new();
         for entry in reads.into_iter().flat_map(|read| read.entries) {
             match (plane_of(&entry, scope, default.as_ref().ok()), entry) {
-                (_, Entry::Document(Document::Policy(policy))) => objects.push(
-                    borough_manifest::render_policy(&namespace_of(&policy, scope)?, &policy)?,
-                ),
+                (_, Entry::Document(document)) if document.kind().lives_in_member() => objects
+                    .push(render_in(&member_of(document.namespace(), scope)?, &document, scope)?),
                 (Some(plane), Entry::Document(document)) => {
                     objects.extend(borough_manifest::render(&plane, &document)?)
                 }
@@ -76,7 +79,7 @@ impl Files {
             .iter()
             .flat_map(|read| &read.entries)
             .filter_map(Entry::document)
-            .any(|it| it.kind() != Kind::Policy)
+            .any(|it| !it.kind().lives_in_member())
         {
             default?;
         }
@@ -110,13 +113,21 @@ impl Files {
             else {
                 return Ok(());
             };
-            if let Document::Policy(policy) = document {
+            if document.kind().lives_in_member() {
                 let named = scope
                     .namespace
                     .clone()
                     .filter(|_| matches!(entry, Entry::Document(_)))
-                    .or(policy.metadata.namespace.clone());
-                borough_manifest::render_policy(&named.unwrap_or_else(Namespace::unnamed), policy)?;
+                    .or(document.namespace().cloned());
+                let lacks_plane = document.kind() == Kind::Template && scope.plane.is_none();
+                if lacks_plane && to_apply && matches!(entry, Entry::Document(_)) {
+                    return Err(Flaw::new(
+                        &[],
+                        "a Template belongs to one plane; name it with --plane",
+                    ));
+                } else if !lacks_plane {
+                    render_in(&named.unwrap_or_else(Namespace::unnamed), document, scope)?;
+                }
             } else if let Some(plane) =
                 plane.as_ref().filter(|_| to_apply || !matches!(document, Document::Bundle(_)))
             {
@@ -155,7 +166,8 @@ impl Read {
         let mut errors: Vec<_> =
             outcomes.iter().filter_map(|it| it.as_ref().err().cloned()).collect();
         let entries: Vec<_> = outcomes.into_iter().flatten().collect();
-        if errors.is_empty() && entries.iter().all(|entry| entry.document().is_none()) {
+        let is_foreign = |entry: &Entry| matches!(entry, Entry::Other(it) if it["metadata"]["name"] != OWNERS_POLICIES);
+        if errors.is_empty() && entries.iter().all(is_foreign) {
             errors.push("it holds no Borough document".to_owned());
         }
         if errors.len() > ERRORS_SHOWN {
@@ -187,8 +199,12 @@ impl OwnDomain {
 /// As with kubectl, a document's own namespace comes after the flags and before the kubeconfig.
 fn plane_of(entry: &Entry, scope: &Scope, default: Option<&PlaneRef>) -> Option<PlaneRef> {
     match (entry, entry.document()?.namespace()) {
-        (Entry::Carried { plane: Some(plane), .. }, _) => Some(plane.clone()),
-        // Only to tell Policies of one name in two namespaces apart.
+        (Entry::Carried { plane: Some(plane), document, .. }, _)
+            if !document.kind().lives_in_member() =>
+        {
+            Some(plane.clone())
+        }
+        // Only to tell documents of one name in two members apart.
         (Entry::Carried { config_map, .. }, _) => Some(PlaneRef {
             namespace: config_map["metadata"]["namespace"].as_str()?.parse().ok()?,
             name: PlaneName::default(),
@@ -200,8 +216,40 @@ fn plane_of(entry: &Entry, scope: &Scope, default: Option<&PlaneRef>) -> Option<
     }
 }
 
+/// The documents of a file, which must all be of one kind.
+pub fn read_all(path: &Path, kind: Kind) -> Result<Vec<Document>> {
+    let (file, bytes) = input::read(path)?;
+    let is_of_kind = |entry: &Entry| match entry.document() {
+        Some(document) if document.kind() == kind => Ok(()),
+        _ => Err(Flaw::new(&["kind"], format!("expected a {kind}"))),
+    };
+    let entries = borough_manifest::read_documents(&bytes, SystemTime::now(), is_of_kind);
+    let entries = entries
+        .and_then(|all| all.into_iter().collect::<Result<Vec<_>, _>>())
+        .map_err(|error| anyhow!("{file}: {error}"))?;
+    let documents = Vec::from_iter(entries.iter().filter_map(Entry::document).cloned());
+    ensure!(!documents.is_empty(), "{file}: it holds no {kind}");
+    for (index, document) in documents.iter().enumerate() {
+        documents[..index]
+            .iter()
+            .try_for_each(|other| conflict(document, other))
+            .map_err(|flaw| anyhow!("{file}: {}: {flaw}", document.name()))?;
+    }
+    Ok(documents)
+}
+
 pub fn namespace_of(policy: &Policy, scope: &Scope) -> Result<Namespace> {
-    match policy.metadata.namespace.clone().filter(|_| scope.namespace.is_none()) {
+    member_of(policy.metadata.namespace.as_ref(), scope)
+}
+
+fn render_in(namespace: &Namespace, document: &Document, scope: &Scope) -> Result<Value, Flaw> {
+    let own = || PlaneRef { namespace: namespace.clone(), name: PlaneName::default() };
+    borough_manifest::render_in(&scope.plane.clone().unwrap_or_else(own), namespace, document)
+}
+
+/// Where a document goes that names `own` as its namespace.
+pub fn member_of(own: Option<&Namespace>, scope: &Scope) -> Result<Namespace> {
+    match own.cloned().filter(|_| scope.namespace.is_none()) {
         Some(namespace) => Ok(namespace),
         None => scope.own_namespace(),
     }

@@ -99,10 +99,9 @@ pub struct Joining {
 
 impl Joining {
     pub fn consent(&self) -> Consent {
-        Consent { auto_inject: self.auto_inject }
+        Consent { auto_inject: self.auto_inject, ..Consent::default() }
     }
 
-    /// `kubectl apply` would merge into someone's object without a word. No cluster is needed.
     pub async fn print(
         &self,
         scope: &Scope,
@@ -110,23 +109,32 @@ impl Joining {
         namespace: &Namespace,
         objects: &[Value],
     ) -> Result<()> {
-        let ask = async {
-            let login = scope.login().await.ok()?;
-            Some(Live { client: login.client(), namespace }.taken_names(plane, objects).await)
-        };
-        let taken = if self.offline {
-            None
-        } else {
-            tokio::time::timeout(ASKING_TIME_LIMIT, ask).await.ok().flatten()
-        };
-        if let Some(taken) = taken.filter(|taken| !taken.is_empty()) {
-            bail!(
-                "namespace {namespace} has objects that are not Borough's under names that plane {plane} needs: {}. Rename them, or give the plane another name",
-                taken.join(", ")
-            );
+        if !self.offline {
+            refuse_taken_names(scope, plane, namespace, objects).await?;
         }
         output::objects(scope.output, objects)
     }
+}
+
+/// `kubectl apply` would merge into someone's object without a word. No cluster is needed.
+pub async fn refuse_taken_names(
+    scope: &Scope,
+    plane: &PlaneRef,
+    namespace: &Namespace,
+    objects: &[Value],
+) -> Result<()> {
+    let ask = async {
+        let login = scope.login().await.ok()?;
+        Some(Live { client: login.client(), namespace }.taken_names(plane, objects).await)
+    };
+    let taken = tokio::time::timeout(ASKING_TIME_LIMIT, ask).await.ok().flatten();
+    if let Some(taken) = taken.filter(|taken| !taken.is_empty()) {
+        bail!(
+            "namespace {namespace} has objects that are not Borough's under names that plane {plane} needs: {}. Rename them, or give the plane another name",
+            taken.join(", ")
+        );
+    }
+    Ok(())
 }
 
 impl Args {

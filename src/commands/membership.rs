@@ -2,9 +2,10 @@
 
 use anyhow::{Result, anyhow};
 use borough_config::{
-    Namespace, ObjectUid,
+    Namespace, ObjectUid, ProjectName,
     document::{Body, Document, MemberSpec},
 };
+use borough_manifest::{Consent, OwnersRights, ProjectConsent};
 
 use crate::{
     output,
@@ -29,6 +30,18 @@ pub struct Offer {
 pub struct Enroll {
     #[command(flatten)]
     joining: super::install::Joining,
+    /// Let the plane give this Project's readers and owners their rights here
+    #[arg(long, value_name = "NAME")]
+    project: Option<ProjectName>,
+    /// What owners get: mesh (stat, tap and Policies), or Kubernetes' edit [default: mesh]
+    #[arg(long, value_name = "RIGHTS", requires = "project")]
+    owners: Option<OwnersRights>,
+    /// Let the Project's actAsOwner accounts, of any of its namespaces, be owners here
+    #[arg(long, requires = "project")]
+    accept_act_as_owner: bool,
+    /// Make the Secret in which this namespace's Claims get their outputs
+    #[arg(long)]
+    claims: bool,
 }
 
 #[derive(clap::Args)]
@@ -51,9 +64,15 @@ impl Offer {
 
 impl Enroll {
     pub async fn run(self, scope: &Scope) -> Result<()> {
-        let ((namespace, plane), consent) = (scope.offline()?, self.joining.consent());
-        let objects = borough_manifest::enroll(&plane, &namespace, consent)?;
-        output::note(&borough_manifest::consent_in_words(&plane, &namespace, consent));
+        let (namespace, plane) = scope.offline()?;
+        let project = self.project.map(|project| ProjectConsent {
+            project,
+            owners: self.owners.unwrap_or_default(),
+            accepts_act_as_owner: self.accept_act_as_owner,
+        });
+        let consent = Consent { project, claims: self.claims, ..self.joining.consent() };
+        let objects = borough_manifest::enroll(&plane, &namespace, &consent)?;
+        output::note(&borough_manifest::consent_in_words(&plane, &namespace, &consent));
         self.joining.print(scope, &plane, &namespace, &objects).await
     }
 }

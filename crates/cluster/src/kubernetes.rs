@@ -7,6 +7,7 @@ mod follow;
 mod forward;
 mod lease;
 mod login;
+mod objects;
 mod owned;
 mod requests;
 mod workloads;
@@ -34,6 +35,7 @@ pub use self::{
     ca::KubeAdmin,
     connect::{ConnectError, connect},
     login::KubeLogin,
+    objects::{discover, guess_plural},
     requests::{describe, has_code, timed},
     workloads::dynamic,
 };

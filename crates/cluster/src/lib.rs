@@ -6,18 +6,22 @@ mod ca;
 pub mod folder;
 pub mod kubernetes;
 pub mod model;
+pub mod objects;
 pub mod tokens;
 
 use std::{sync::Arc, time::Duration};
 
 use borough_api::Token;
-use borough_config::{Namespace, ObjectUid, PlaneRef, Right, Role, TrustRecord, TrustRecordError};
+use borough_config::{
+    Namespace, ObjectUid, PlaneRef, Right, Role, TemplateName, TrustRecord, TrustRecordError,
+};
 use serde_json::Value;
 use tokio::sync::watch;
 
 pub use self::ca::{CaAdmin, CaSecret, CaStore, SecretData};
 use self::{
     model::{Account, ObjectRef, Snapshot},
+    objects::{Failure, Objects},
     tokens::SigningKeys,
 };
 
@@ -92,6 +96,12 @@ pub trait Agent: Send + Sync + 'static {
 
     /// `None` unless the member lets the plane change its workloads.
     async fn workloads(&self) -> Result<Option<Arc<dyn Workloads>>, ClusterError>;
+
+    /// The member's objects, with the agent's rights. `None` where nothing can be written.
+    fn objects(&self) -> Option<Arc<dyn Objects>>;
+
+    /// The same with the rights of a Template's account, for some minutes.
+    async fn objects_as(&self, template: &TemplateName) -> Result<Arc<dyn Objects>, Failure>;
 }
 
 /// A member's Deployments, StatefulSets, DaemonSets and CronJobs.

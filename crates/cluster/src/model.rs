@@ -1,6 +1,7 @@
 //! The little that a plane keeps of Kubernetes objects. A change to any other field wakes nobody.
 
 mod candidates;
+mod config_map;
 mod convert;
 mod probes;
 mod rules;
@@ -17,6 +18,7 @@ use borough_config::{AccountName, Namespace, PeerName, PlaneRef, PodUid, Wish};
 
 use tokio::sync::watch;
 
+pub use self::config_map::ConfigMap;
 pub(crate) use self::convert::Followed;
 
 /// Objects by name. `None` until they have been listed once.
@@ -146,18 +148,6 @@ pub struct SliceEndpoint {
     pub hostname: Option<String>,
 }
 
-/// A ConfigMap that is labelled as a document's.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ConfigMap {
-    pub name: String,
-    /// Tells a document that was changed from one that was deleted and made again.
-    pub uid: String,
-    /// In seconds since 1970.
-    pub created: i64,
-    /// Cut just past the limit on its size.
-    pub document: Option<String>,
-}
-
 impl Snapshot {
     /// Whether every kind has been listed.
     pub fn is_whole(&self) -> bool {
@@ -165,17 +155,6 @@ impl Snapshot {
             && self.services.is_some()
             && self.slices.is_some()
             && self.config_maps.is_some()
-    }
-}
-
-impl ConfigMap {
-    pub fn to_ref(&self) -> ObjectRef {
-        ObjectRef {
-            api_version: "v1",
-            kind: "ConfigMap",
-            name: self.name.clone(),
-            uid: self.uid.clone(),
-        }
     }
 }
 

@@ -4,8 +4,12 @@
 
 mod carrier;
 mod federation;
+mod parameters;
+mod placeholders;
 mod policy;
+mod project;
 mod schema;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -17,14 +21,20 @@ use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
 pub use self::{
-    carrier::{Carrier, DATA_KEY, MAX_DOCUMENT_BYTES},
+    carrier::{Carrier, DATA_KEY, MAX_DOCUMENT_BYTES, OWNERS_POLICIES, is_keyed, roster_of},
     federation::{
         BundleSpec, Export, FederationSpec, HostPort, Jwk, Location, MAX_EXPORTS,
         MAX_LISTED_NAMESPACES, SpiffeBundle, holds_private_key,
     },
+    parameters::{Parameter, ParameterType},
+    placeholders::Filling,
     policy::{Cidr, Labels, Method, PolicyMode, PolicySpec, Route, RoutePath, Rule, Source},
+    project::{MayOffer, ProjectAccount, ProjectSpec, Subject, SubjectKind},
+    template::{ClaimSpec, Claimants, Output, TemplateRef, TemplateSpec},
 };
-use crate::{InvalidName, Namespace, ObjectUid, PeerName, PolicyName};
+use crate::{
+    ClaimName, InvalidName, Namespace, ObjectUid, PeerName, PolicyName, ProjectName, TemplateName,
+};
 
 pub const API_VERSION: &str = "borough.mesh/v1";
 
@@ -33,6 +43,9 @@ pub enum Kind {
     Member,
     Federation,
     Policy,
+    Project,
+    Template,
+    Claim,
     /// A file that one plane's admin hands to another. It is never applied.
     Bundle,
 }
@@ -42,12 +55,18 @@ pub enum Document {
     Member(Member),
     Federation(Federation),
     Policy(Policy),
+    Project(Project),
+    Template(Template),
+    Claim(Claim),
     Bundle(Bundle),
 }
 
 pub type Member = Body<Namespace, MemberSpec>;
 pub type Federation = Body<PeerName, FederationSpec>;
 pub type Policy = Body<PolicyName, PolicySpec>;
+pub type Project = Body<ProjectName, ProjectSpec>;
+pub type Template = Body<TemplateName, TemplateSpec>;
+pub type Claim = Body<ClaimName, ClaimSpec>;
 pub type Bundle = Body<PeerName, BundleSpec>;
 
 /// A document less its `apiVersion` and `kind`.
@@ -62,7 +81,7 @@ pub struct Body<Name, Spec> {
 #[serde(deny_unknown_fields, expecting = "a mapping")]
 pub struct Metadata<Name> {
     pub name: Name,
-    /// If it is given, it must be where the document is applied: but for a Policy, the plane's namespace.
+    /// If it is given, it must be where the document is applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Namespace>,
     /// Copied to the ConfigMap.
@@ -92,13 +111,29 @@ pub struct Flaw {
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Member, Self::Federation, Self::Policy, Self::Bundle];
+    pub const ALL: [Self; 7] = [
+        Self::Member,
+        Self::Federation,
+        Self::Policy,
+        Self::Project,
+        Self::Template,
+        Self::Claim,
+        Self::Bundle,
+    ];
+
+    /// Whether it counts in a member, and not in the plane's own namespace alone.
+    pub fn lives_in_member(self) -> bool {
+        matches!(self, Self::Policy | Self::Template | Self::Claim)
+    }
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Member => "Member",
             Self::Federation => "Federation",
             Self::Policy => "Policy",
+            Self::Project => "Project",
+            Self::Template => "Template",
+            Self::Claim => "Claim",
             Self::Bundle => "Bundle",
         }
     }
@@ -154,6 +189,21 @@ impl Document {
                 policy.spec.check()?;
                 Self::Policy(policy)
             }
+            Kind::Project => {
+                let project: Project = typed(&body)?;
+                project.spec.check()?;
+                Self::Project(project)
+            }
+            Kind::Template => {
+                let template: Template = typed(&body)?;
+                template.spec.check()?;
+                Self::Template(template)
+            }
+            Kind::Claim => {
+                let claim: Claim = typed(&body)?;
+                claim.spec.check()?;
+                Self::Claim(claim)
+            }
             Kind::Bundle => Self::Bundle(typed(&body)?),
             Kind::Federation => {
                 let federation: Federation = typed(&body)?;
@@ -168,6 +218,9 @@ impl Document {
             Self::Member(body) => json!(body),
             Self::Federation(body) => json!(body),
             Self::Policy(body) => json!(body),
+            Self::Project(body) => json!(body),
+            Self::Template(body) => json!(body),
+            Self::Claim(body) => json!(body),
             Self::Bundle(body) => json!(body),
         };
         json!({"apiVersion": API_VERSION, "kind": self.kind().as_str(), "metadata": body["metadata"], "spec": body["spec"]})
@@ -178,6 +231,9 @@ impl Document {
             Self::Member(_) => Kind::Member,
             Self::Federation(_) => Kind::Federation,
             Self::Policy(_) => Kind::Policy,
+            Self::Project(_) => Kind::Project,
+            Self::Template(_) => Kind::Template,
+            Self::Claim(_) => Kind::Claim,
             Self::Bundle(_) => Kind::Bundle,
         }
     }
@@ -187,6 +243,9 @@ impl Document {
             Self::Member(body) => body.metadata.name.as_str(),
             Self::Federation(body) => body.metadata.name.as_str(),
             Self::Policy(body) => body.metadata.name.as_str(),
+            Self::Project(body) => body.metadata.name.as_str(),
+            Self::Template(body) => body.metadata.name.as_str(),
+            Self::Claim(body) => body.metadata.name.as_str(),
             Self::Bundle(body) => body.metadata.name.as_str(),
         }
     }
@@ -196,6 +255,9 @@ impl Document {
             Self::Member(body) => body.metadata.namespace.as_ref(),
             Self::Federation(body) => body.metadata.namespace.as_ref(),
             Self::Policy(body) => body.metadata.namespace.as_ref(),
+            Self::Project(body) => body.metadata.namespace.as_ref(),
+            Self::Template(body) => body.metadata.namespace.as_ref(),
+            Self::Claim(body) => body.metadata.namespace.as_ref(),
             Self::Bundle(body) => body.metadata.namespace.as_ref(),
         }
     }
@@ -231,6 +293,8 @@ fn typed<T: DeserializeOwned>(body: &Value) -> Result<T, Flaw> {
                     expected
                         .replace("a sequence", "a list")
                         .replace("u64", "a whole number")
+                        .replace("usize", "a whole number")
+                        .replace("i64", "a whole number")
                         .replace("a nonzero u16", "a port number")
                 )
             }
@@ -245,7 +309,13 @@ impl FromStr for Kind {
 
     fn from_str(text: &str) -> Result<Self, InvalidName> {
         let kind = Self::ALL.into_iter().find(|kind| kind.as_str().eq_ignore_ascii_case(text));
-        kind.ok_or_else(|| InvalidName::new(text, "kind", "Member, Federation, Policy or Bundle"))
+        kind.ok_or_else(|| {
+            InvalidName::new(
+                text,
+                "kind",
+                "Member, Federation, Policy, Project, Template, Claim or Bundle",
+            )
+        })
     }
 }
 

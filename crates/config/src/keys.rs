@@ -11,6 +11,17 @@ pub const ROLE: &str = "borough.mesh/role";
 /// Label on a ConfigMap that carries a document. Its name, not this label, gives the kind.
 pub const DOCUMENT: &str = "borough.mesh/document";
 
+/// Label on the record of a Claim's instance, and on its objects: the instance's name.
+pub const INSTANCE: &str = "borough.mesh/instance";
+/// Annotation on an object of an instance: a hash of what was last applied.
+pub const REVISION: &str = "borough.mesh/revision";
+/// Annotation on a member's binding of owners: the Project that it consents to.
+pub const PROJECT: &str = "borough.mesh/project";
+/// Annotation on a roster: a copy of its Project's `mayOffer`, in JSON, for owners to read.
+pub const MAY_OFFER: &str = "borough.mesh/may-offer";
+/// Annotation on a member's binding of owners: [`ON`] if the member accepts `actAsOwner`.
+pub const ACT_AS_OWNER: &str = "borough.mesh/act-as-owner";
+
 /// Annotation on a pod: ports, separated by commas, that the app binds to loopback and that meshed
 /// callers may reach all the same.
 pub const LOOPBACK_PORTS: &str = "borough.mesh/loopback-ports";

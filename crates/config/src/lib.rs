@@ -20,8 +20,9 @@ mod wish;
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
 pub use names::{
-    AccountName, InvalidName, Namespace, ObjectUid, PeerName, PlaneName, PodUid, PolicyName,
-    PublicHost, SecretName, ServiceName, TrustDomain,
+    AccountName, ClaimName, FieldName, InvalidName, Namespace, ObjectUid, PeerName, PlaneName,
+    PodUid, PolicyName, ProjectName, PublicHost, SecretName, ServiceName, TemplateName,
+    TrustDomain,
 };
 pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role};
 pub use revocation::{MAX_REVOCATIONS, Revocation};

@@ -174,6 +174,43 @@ name!(
     is_short_label
 );
 
+name!(
+    /// The name of a Project.
+    ProjectName,
+    "Project name",
+    "up to 63 lower-case letters, digits and inner hyphens",
+    LABEL,
+    is_short_label
+);
+
+name!(
+    /// The name of a Template. It starts its instances' names, which must suit a StatefulSet.
+    TemplateName,
+    "Template name",
+    "up to 24 lower-case letters, digits and inner hyphens, with a letter first",
+    "[a-z]([-a-z0-9]{0,22}[a-z0-9])?",
+    |text| text.len() <= 24 && is_label(text) && text.starts_with(char::is_alphabetic)
+);
+
+name!(
+    /// The name of a Claim.
+    ClaimName,
+    "Claim name",
+    "up to 63 lower-case letters, digits and inner hyphens",
+    LABEL,
+    is_short_label
+);
+
+name!(
+    /// The name of a Template's parameter, output or generated secret.
+    FieldName,
+    "name",
+    "1 to 63 letters, digits, hyphens and underscores",
+    "[-_a-zA-Z0-9]{1,63}",
+    |text| (1..=63).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+);
+
 impl Namespace {
     /// The one that kubectl uses when none is named.
     pub fn unnamed() -> Self {

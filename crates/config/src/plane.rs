@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use crate::{InvalidName, Namespace, PlaneName, TrustDomain, keys};
+use crate::{InvalidName, Namespace, PlaneName, ProjectName, TemplateName, TrustDomain, keys};
 
 /// Starts the audience of every token that is meant for a plane.
 pub const AUDIENCE_PREFIX: &str = "borough.mesh/";
@@ -63,6 +63,25 @@ impl PlaneRef {
     /// The name of the plane's objects of one role, in any namespace.
     pub fn object_name(&self, role: Role) -> String {
         format!("borough.{}.{}.{}", self.namespace, self.name, role.as_str())
+    }
+
+    /// The name of an object in the plane's namespace that serves one Project.
+    pub fn project_object(&self, role: Role, project: &ProjectName) -> String {
+        match role {
+            // An offer's binding ends in a namespace, which may have a Project's name.
+            Role::Forward => format!("{}.project.{project}", self.object_name(role)),
+            _ => format!("{}.{project}", self.object_name(role)),
+        }
+    }
+
+    /// The account as which a Template's objects are made.
+    pub fn template_account(&self, template: &TemplateName) -> String {
+        format!("{}-{template}", self.object_name(Role::Template))
+    }
+
+    /// The Secret with the outputs of a namespace's Claims. Sibling planes share it.
+    pub fn outputs_secret(&self) -> String {
+        format!("borough.{}.{}", self.namespace, Role::Outputs.as_str())
     }
 
     /// The plane that an object of this role belongs to, going by the object's name alone.
@@ -176,6 +195,20 @@ pub enum Role {
     Federation,
     /// The shared dashboard, and the account with no rights that it runs as.
     Dashboard,
+    /// The ConfigMap of a Project document, and the agent's right to fill in a Project's bindings.
+    Project,
+    /// The ConfigMap in which a Project's owners offer further namespaces, and the right to.
+    Roster,
+    /// The binding of a Project's readers in a member.
+    Readers,
+    /// The binding of a Project's owners in a member, and their rights.
+    Owners,
+    /// The binding by which the agent holds what it grants to owners.
+    Ceiling,
+    /// The ConfigMap of a Template document, and the account that makes its objects.
+    Template,
+    /// The Secret with the outputs of Claims, and the agent's right to write it.
+    Outputs,
 }
 
 impl Role {
@@ -194,6 +227,13 @@ impl Role {
             Self::Member => "member",
             Self::Federation => "federation",
             Self::Dashboard => "dashboard",
+            Self::Project => "project",
+            Self::Roster => "roster",
+            Self::Readers => "readers",
+            Self::Owners => "owners",
+            Self::Ceiling => "ceiling",
+            Self::Template => "template",
+            Self::Outputs => "outputs",
         }
     }
 }

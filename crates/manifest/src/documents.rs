@@ -4,10 +4,10 @@
 use std::time::SystemTime;
 
 use borough_config::{
-    PlaneRef, TrustDomain,
+    Namespace, PlaneRef, TrustDomain,
     document::{
-        self, Carrier, DATA_KEY, Document, Flaw, Labels, MAX_DOCUMENT_BYTES, PolicySpec,
-        SpiffeBundle,
+        self, Carrier, DATA_KEY, Document, Flaw, Kind, Labels, MAX_DOCUMENT_BYTES, OWNERS_POLICIES,
+        Policy, PolicySpec, SpiffeBundle,
     },
     keys,
 };
@@ -26,7 +26,7 @@ const REPEATED_KEY: &str = "this key is given twice; is a `---` or a `-` missing
 #[derive(Debug, Clone, PartialEq)]
 pub enum Entry {
     Document(Document),
-    /// A ConfigMap that carries a document, of this plane unless it is a Policy.
+    /// A ConfigMap that carries a document, of this plane unless it is a Policy or a Claim.
     Carried {
         config_map: Value,
         plane: Option<PlaneRef>,
@@ -106,6 +106,20 @@ pub fn read_carried(carrier: &Carrier, text: Option<&str>) -> Result<Document, F
     Ok(document)
 }
 
+/// The Policies in the ConfigMap that a Project's owners may patch. None for any other object.
+pub fn owners_policies(object: &Value) -> Result<Vec<Policy>, Flaw> {
+    let is_it = object["kind"] == "ConfigMap" && object["metadata"]["name"] == OWNERS_POLICIES;
+    let entries = object["data"].as_object().filter(|_| is_it).into_iter().flatten();
+    let policies = entries.filter_map(|(name, text)| {
+        match read_carried(&Carrier::of_key(name), text.as_str()) {
+            Ok(Document::Policy(policy)) => Some(Ok(policy)),
+            Ok(_) => None,
+            Err(flaw) => Some(Err(Flaw::new(&["data", name], flaw))),
+        }
+    });
+    policies.collect()
+}
+
 /// The pods that an invalid Policy closes.
 pub fn target_of_broken(text: Option<&str>) -> Labels {
     only_object(text).map(|object| PolicySpec::selector_of(&object)).unwrap_or_default()
@@ -136,6 +150,9 @@ pub fn roots_of(domain: &TrustDomain, bundle: &SpiffeBundle) -> Result<Roots, Fl
 
 pub(crate) fn check_namespace(document: &Document, plane: &PlaneRef) -> Result<(), Flaw> {
     let (kind, home) = (document.kind(), &plane.namespace);
+    if kind == Kind::Template {
+        return document.namespace().map_or(Ok(()), |provider| check_provider(plane, provider));
+    }
     if document.namespace().is_some_and(|namespace| namespace != home) {
         let problem = format!("a {kind} of plane {plane} belongs in namespace {home}");
         return Err(Flaw::new(&["metadata", "namespace"], problem));
@@ -146,8 +163,23 @@ pub(crate) fn check_namespace(document: &Document, plane: &PlaneRef) -> Result<(
     }
     match document {
         Document::Federation(federation) => federation.spec.check_sibling(Some(plane)),
+        Document::Project(project) if project.spec.namespaces.contains(home) => Err(Flaw::new(
+            &["spec", "namespaces"],
+            format!("{home} is the namespace of plane {plane}, which no Project may own"),
+        )),
         _ => Ok(()),
     }
+}
+
+/// A Template's account writes ConfigMaps, which in the plane's namespace makes it the plane's admin.
+pub fn check_provider(plane: &PlaneRef, provider: &Namespace) -> Result<(), Flaw> {
+    if *provider == plane.namespace {
+        let problem = format!(
+            "a Template lives in a member other than {provider}, where plane {plane} is installed"
+        );
+        return Err(Flaw::new(&[], problem));
+    }
+    Ok(())
 }
 
 pub(crate) fn too_large() -> Flaw {
@@ -163,14 +195,20 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
     let is_labelled = !metadata["labels"][keys::DOCUMENT].is_null();
     match carrier {
         _ if object["kind"] != "ConfigMap" => Ok(Entry::Other(object)),
+        None if document::is_keyed(metadata["name"].as_str().unwrap_or_default()) => {
+            owners_policies(&object).map(|_| Entry::Other(object))
+        }
         None if is_labelled => Err(Flaw::new(&["metadata", "name"], Carrier::NAME_RULE)),
         None => Ok(Entry::Other(object)),
         Some(_) if !is_labelled => Err(Flaw::new(
             &["metadata"],
             format!("the plane sees it only with the label {}", keys::DOCUMENT),
         )),
-        Some(Carrier { plane: Some(plane), .. })
-            if metadata["namespace"].as_str().is_some_and(|it| it != plane.namespace.as_str()) =>
+        Some(Carrier { plane: Some(plane), kind, .. })
+            if !kind.lives_in_member()
+                && metadata["namespace"]
+                    .as_str()
+                    .is_some_and(|it| it != plane.namespace.as_str()) =>
         {
             Err(Flaw::new(
                 &["metadata", "namespace"],
@@ -197,9 +235,9 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
 
 fn bundle_of(document: &Document) -> Option<(&TrustDomain, &SpiffeBundle)> {
     match document {
-        Document::Member(_) | Document::Policy(_) => None,
         Document::Federation(it) => Some((&it.spec.trust_domain, &it.spec.roots)),
         Document::Bundle(it) => Some((&it.spec.trust_domain, &it.spec.roots)),
+        _ => None,
     }
 }
 

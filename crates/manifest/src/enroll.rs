@@ -4,7 +4,11 @@
 use borough_config::{Namespace, PlaneRef, Role};
 use serde_json::Value;
 
-use crate::objects::{Objects, named_rule, rule};
+use crate::{
+    OwnersRights, ProjectConsent,
+    objects::{Objects, named_rule, rule},
+    project, provide,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum EnrollError {
@@ -17,24 +21,38 @@ pub enum EnrollError {
 }
 
 /// What a namespace allows beyond membership.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Consent {
     pub auto_inject: bool,
+    pub project: Option<ProjectConsent>,
+    pub claims: bool,
+}
+
+impl Consent {
+    /// The plane's own namespace has all else from its install.
+    fn is_for_claims_alone(&self) -> bool {
+        self.claims && !self.auto_inject && self.project.is_none()
+    }
 }
 
 /// The consent itself comes last, so that the plane finds all else in place.
 pub fn enroll(
     plane: &PlaneRef,
     namespace: &Namespace,
-    consent: Consent,
+    consent: &Consent,
 ) -> Result<Vec<Value>, EnrollError> {
-    check_member(plane, namespace)?;
     let member = Objects { plane, namespace };
+    if *namespace == plane.namespace && consent.is_for_claims_alone() {
+        return Ok(provide::for_claims(&member).into());
+    }
+    check_member(plane, namespace)?;
     let planes_account = Objects { plane, namespace: &plane.namespace }.subject(Role::Plane);
     let mut objects =
         Vec::from([Role::Agent, Role::Stat, Role::Tap].map(|role| member.account(role)));
     objects.extend([Role::Trust, Role::Policies].map(|role| member.blank("v1", "ConfigMap", role)));
     objects.extend(member_rights(&member, consent));
+    objects.extend(consent.project.iter().flat_map(|it| project::in_member(&member, it)));
+    objects.extend(consent.claims.then(|| provide::for_claims(&member)).into_iter().flatten());
     objects.extend([
         member.role(Role::Plane, &[member.mint_rule(&[Role::Agent])]),
         member.binding(Role::Plane, planes_account),
@@ -43,8 +61,23 @@ pub fn enroll(
 }
 
 /// What [`enroll`] gives the plane, for the person who is about to apply it.
-pub fn consent_in_words(plane: &PlaneRef, namespace: &Namespace, consent: Consent) -> String {
+pub fn consent_in_words(plane: &PlaneRef, namespace: &Namespace, consent: &Consent) -> String {
+    let claims = format!(
+        "For --claims, the plane reads and writes the Secret {}.\n",
+        plane.outputs_secret()
+    );
+    if *namespace == plane.namespace {
+        return format!(
+            "Plane {plane} is installed in {namespace}, so this adds only one thing. {}",
+            claims.trim_end()
+        );
+    }
+    let project = consent.project.as_ref();
+    let further = project.map(ProjectConsent::in_words).unwrap_or_default()
+        + if consent.claims { &claims } else { "" };
     let limit = match consent.auto_inject {
+        false if project.is_some_and(|it| it.owners == OwnersRights::Edit) => "  change  whatever `edit` may, for --owners edit".to_owned(),
+        false if consent.claims => "It cannot read Secrets but one, or change workloads.".to_owned(),
         false => "It cannot read Secrets, or change workloads.".to_owned(),
         true => format!(
             "  change  every Deployment, StatefulSet, DaemonSet and CronJob of {namespace}, for --auto-inject
@@ -61,11 +94,15 @@ That amounts to `edit`: whoever can change a workload can run as any account, an
   issue   certificates in the name of any account of {namespace}
   see     and direct the traffic of the pods that you inject. It names the image that `inject` adds
 {limit}
-The plane's other members, now and later, learn your Services and their pods' addresses and accounts.
+{further}The plane's other members, now and later, learn your Services and their pods' addresses and accounts.
 Their pods can call every declared port of the pods that you inject, until a Policy of yours says otherwise.
-It takes effect once an admin of {home} has run: {offer}
+It takes effect once {offer}
 To withdraw, pipe the same output to `kubectl delete -f -`.",
-        offer = plane.offer_command(namespace), policies = plane.object_name(Role::Policies),
+        offer = match project {
+            Some(it) => format!("the Project {} lists {namespace}, or an owner has offered it.", it.project),
+            None => format!("an admin of {home} has run: {}", plane.offer_command(namespace)),
+        },
+         policies = plane.object_name(Role::Policies),
     )
 }
 
@@ -80,7 +117,7 @@ pub(crate) fn check_member(plane: &PlaneRef, namespace: &Namespace) -> Result<()
 }
 
 /// A change here must be told in [`consent_in_words`].
-pub(crate) fn member_rights(member: &Objects, consent: Consent) -> [Value; 4] {
+pub(crate) fn member_rights(member: &Objects, consent: &Consent) -> [Value; 4] {
     let trust = |verbs| member.own_rule("configmaps", &[Role::Trust], verbs);
     let watch = ["get", "list", "watch"];
     let mut agent = vec![

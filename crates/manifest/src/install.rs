@@ -90,7 +90,7 @@ impl Install {
         let own = Objects { plane: &self.plane, namespace };
         let accounts = [Role::Plane, Role::Agent, Role::Stat, Role::Tap];
         let mut objects = Vec::from(accounts.map(|role| own.account(role)));
-        objects.extend(member_rights(&own, self.consent));
+        objects.extend(member_rights(&own, &self.consent));
         objects.extend(rights(&own, self.ca.issuer_secret.as_ref()));
         objects.extend(state(&own));
         objects.extend([service(&own), disruption_budget(&own), self.stateful_set(&own)?]);

@@ -20,6 +20,8 @@ mod patch;
 mod pod;
 pub mod preview;
 mod print;
+mod project;
+mod provide;
 mod render;
 mod resources;
 mod rewrite;
@@ -27,7 +29,10 @@ mod update;
 mod workload;
 mod yaml;
 
-pub use documents::{Entry, read_carried, read_documents, roots_of, target_of_broken};
+pub use documents::{
+    Entry, check_provider, owners_policies, read_carried, read_documents, roots_of,
+    target_of_broken,
+};
 pub use enroll::{Consent, EnrollError, consent_in_words, enroll};
 pub use error::ManifestError;
 pub use grant::{GrantError, Subject, grant};
@@ -41,7 +46,9 @@ pub use options::{ImageRef, InvalidOption, LogLevel, PullPolicy};
 pub use patch::patches;
 pub use pod::{CaptureMode, Inject, Takeover};
 pub use print::{to_json_list, to_yaml};
-pub use render::{render, render_policy};
+pub use project::{OwnersRights, ProjectConsent};
+pub use provide::{ObjectKind, needs, provide};
+pub use render::{render, render_in, render_policy};
 pub use resources::{Quantity, RequestAboveLimit, Resources};
 pub use rewrite::{Rewritten, inject, only_document, uninject};
 pub use update::{Update, update};

@@ -47,10 +47,27 @@ impl Objects<'_> {
     }
 
     pub fn binding(&self, role: Role, subject: Value) -> Value {
+        self.binding_to(role, &self.plane.object_name(role), Some(subject))
+    }
+
+    /// A Role and its binding, under a name of their own.
+    pub fn granted(
+        &self,
+        role: Role,
+        name: &str,
+        rules: &[Value],
+        subject: Option<Value>,
+    ) -> [Value; 2] {
+        [named(self.role(role, rules), name), named(self.binding_to(role, name, subject), name)]
+    }
+
+    /// With no subject it has no such field, so that applying it again keeps those filled in.
+    pub fn binding_to(&self, role: Role, target: &str, subject: Option<Value>) -> Value {
         let mut binding = self.blank(&format!("{RBAC_GROUP}/v1"), "RoleBinding", role);
-        binding["roleRef"] =
-            json!({"apiGroup": RBAC_GROUP, "kind": "Role", "name": self.plane.object_name(role)});
-        binding["subjects"] = json!([subject]);
+        binding["roleRef"] = json!({"apiGroup": RBAC_GROUP, "kind": "Role", "name": target});
+        if let Some(subject) = subject {
+            binding["subjects"] = json!([subject]);
+        }
         binding
     }
 
@@ -69,6 +86,11 @@ impl Objects<'_> {
         let names: Vec<_> = roles.iter().map(|role| self.plane.object_name(*role)).collect();
         named_rule(resource, &names, verbs)
     }
+}
+
+pub(crate) fn named(mut object: Value, name: &str) -> Value {
+    object["metadata"]["name"] = json!(name);
+    object
 }
 
 pub(crate) fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {

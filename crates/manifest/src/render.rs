@@ -2,20 +2,21 @@
 
 use borough_config::{
     Namespace, PlaneRef, Role,
-    document::{Carrier, DATA_KEY, Document, Flaw, MAX_DOCUMENT_BYTES, Policy},
+    document::{Carrier, DATA_KEY, Document, Flaw, Kind, MAX_DOCUMENT_BYTES, Policy},
     keys,
 };
 use serde_json::{Value, json};
 
-use crate::{documents, enroll, objects::Objects, to_yaml};
+use crate::{documents, enroll, objects::Objects, project, to_yaml};
 
 /// The document's ConfigMap. For a Member also the binding by which that namespace's CLI reaches
-/// the plane, which only the plane's admin can make.
+/// the plane, which only the plane's admin can make, and for a Project its roster and bindings.
 pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw> {
-    if let Document::Policy(policy) = document {
-        return Ok(vec![render_policy(
-            policy.metadata.namespace.as_ref().unwrap_or(&plane.namespace),
-            policy,
+    if document.kind().lives_in_member() {
+        return Ok(vec![render_in(
+            plane,
+            document.namespace().unwrap_or(&plane.namespace),
+            document,
         )?]);
     }
     let carrier = Carrier {
@@ -38,6 +39,9 @@ pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw>
     }
     let config_map = fill(own.blank("v1", "ConfigMap", role), &carrier, value)?;
 
+    if let Document::Project(project) = document {
+        return Ok([project::at_home(plane, project), vec![config_map]].concat());
+    }
     let Document::Member(member) = document else { return Ok(vec![config_map]) };
     let namespace = &member.metadata.name;
     enroll::check_member(plane, namespace)
@@ -48,20 +52,49 @@ pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw>
     Ok(vec![forward, config_map])
 }
 
+/// The ConfigMap of a document that lives in a member. Only a Template belongs to `plane`.
+pub fn render_in(
+    plane: &PlaneRef,
+    namespace: &Namespace,
+    document: &Document,
+) -> Result<Value, Flaw> {
+    if document.kind() != Kind::Template {
+        return render_for_every_plane(namespace, document);
+    }
+    check_own_namespace(document, namespace)?;
+    documents::check_provider(plane, namespace)?;
+    let carrier = Carrier {
+        plane: Some(plane.clone()),
+        kind: Kind::Template,
+        name: document.name().to_owned(),
+    };
+    fill(
+        Objects { plane, namespace }.blank("v1", "ConfigMap", Role::Template),
+        &carrier,
+        document.to_value(),
+    )
+}
+
 /// The ConfigMap of a Policy, which belongs to its namespace and to no plane.
 pub fn render_policy(namespace: &Namespace, policy: &Policy) -> Result<Value, Flaw> {
-    if let Some(own) = policy.metadata.namespace.as_ref().filter(|own| *own != namespace) {
-        return Err(Flaw::new(
+    render_for_every_plane(namespace, &Document::Policy(policy.clone()))
+}
+
+fn render_for_every_plane(namespace: &Namespace, document: &Document) -> Result<Value, Flaw> {
+    check_own_namespace(document, namespace)?;
+    let blank = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "", "namespace": namespace}});
+    let carrier = Carrier { plane: None, kind: document.kind(), name: document.name().to_owned() };
+    fill(blank, &carrier, document.to_value())
+}
+
+fn check_own_namespace(document: &Document, namespace: &Namespace) -> Result<(), Flaw> {
+    match document.namespace().filter(|own| *own != namespace) {
+        Some(own) => Err(Flaw::new(
             &["metadata", "namespace"],
             format!("it is for namespace {own}, and not for {namespace}"),
-        ));
+        )),
+        None => Ok(()),
     }
-    let blank = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "", "namespace": namespace}});
-    fill(
-        blank,
-        &Carrier::of_policy(policy.metadata.name.as_str()),
-        Document::Policy(policy.clone()).to_value(),
-    )
 }
 
 fn fill(mut config_map: Value, carrier: &Carrier, mut value: Value) -> Result<Value, Flaw> {

@@ -54,6 +54,11 @@ impl Filed {
         }
     }
 
+    /// The ConfigMaps that the last filings came from, and the Projects' rosters among them.
+    pub(crate) fn config_maps(&self) -> &[Arc<ConfigMap>] {
+        self.seen.as_deref().unwrap_or_default()
+    }
+
     /// All of them, the oldest first, once they have been listed and then whenever one has changed.
     pub(crate) async fn next(&mut self) -> Vec<Filing> {
         loop {
@@ -73,7 +78,8 @@ impl Filed {
 
 pub(crate) fn filings(plane: &PlaneRef, config_maps: &[Arc<ConfigMap>]) -> Vec<Filing> {
     let filing = |config_map: &Arc<ConfigMap>| {
-        let carrier = Carrier::of_config_map(&config_map.name).filter(|it| it.is_of(plane))?;
+        let carrier = Carrier::of_config_map(&config_map.name)
+            .filter(|it| it.is_of(plane) && !it.kind.lives_in_member())?;
         let document = borough_manifest::read_carried(&carrier, config_map.document.as_deref());
         Some(Filing {
             config_map: config_map.clone(),
@@ -102,7 +108,7 @@ pub(crate) mod fixtures {
     /// `text`, in the ConfigMap `borough.shop.main.<name>`.
     pub(crate) fn filing(name: &str, uid: &str, text: &str) -> Filing {
         let (name, document) = (format!("borough.shop.main.{name}"), Some(text.to_owned()));
-        let config_map = ConfigMap { name, uid: uid.to_owned(), created: 0, document };
+        let config_map = ConfigMap { name, uid: uid.to_owned(), document, ..ConfigMap::default() };
         filings(&"shop/main".parse().unwrap(), &[Arc::new(config_map)]).remove(0)
     }
 }

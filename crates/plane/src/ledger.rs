@@ -8,8 +8,8 @@ use std::{
 
 use borough_cluster::{Cluster, ClusterError, Store};
 use borough_config::{
-    Namespace, ObjectUid, PeerName, PlaneRef, Revocation, TrustDomain,
-    document::{Body, Document, FederationSpec, MemberSpec, SpiffeBundle},
+    Namespace, ObjectUid, PeerName, PlaneRef, ProjectName, Revocation, TrustDomain,
+    document::{Body, Document, FederationSpec, MemberSpec, ProjectSpec, SpiffeBundle},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,21 @@ pub(crate) struct Ledger {
 pub(crate) struct State {
     pub(crate) offers: BTreeMap<Namespace, OfferRecord>,
     pub(crate) peers: BTreeMap<PeerName, PeerRecord>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) projects: BTreeMap<ProjectName, ProjectRecord>,
+    /// The namespaces whose Project bindings may have subjects, which must be taken out again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) granting: BTreeMap<Namespace, ObjectUid>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ProjectRecord {
+    pub(crate) config_map_uid: String,
+    /// The last valid version.
+    pub(crate) spec: ProjectSpec,
+    /// The namespaces of its roster that were within its limits.
+    pub(crate) offered: BTreeSet<Namespace>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -202,7 +217,7 @@ impl Ledger {
 /// The documents that would bring a new plane to this stored state: each offer with its pin, and
 /// each Federation with the roots that were followed.
 pub fn documents_in_force(stored: &[u8]) -> Result<Vec<Document>, String> {
-    let State { offers, peers } = State::read(stored)?;
+    let State { offers, peers, .. } = State::read(stored)?;
     let offers = offers.into_iter().map(|(namespace, offer)| {
         Document::Member(Body::new(namespace, MemberSpec { uid: offer.namespace_uid }))
     });
@@ -250,6 +265,27 @@ impl State {
                 peer.clone_from(new);
             }
         }
+        for (name, project) in &mut self.projects {
+            let is_same = |it: &&ProjectRecord| it.config_map_uid == project.config_map_uid;
+            if let Some(new) = stored
+                .projects
+                .get(name)
+                .filter(is_same)
+                .filter(|new| before.projects.get(name) != Some(new))
+            {
+                project.clone_from(new);
+            }
+        }
+        let is_news = |(namespace, uid): &(&Namespace, &ObjectUid)| {
+            before.granting.get(namespace) != Some(uid)
+        };
+        self.granting.extend(
+            stored
+                .granting
+                .iter()
+                .filter(is_news)
+                .map(|(namespace, uid)| (namespace.clone(), uid.clone())),
+        );
         *self != own
     }
 
@@ -261,6 +297,14 @@ impl State {
                 &offer.config_map_uid,
             ) {
                 self.offers.insert(namespace, offer);
+            }
+        }
+        for (name, project) in stored.projects {
+            if is_new(
+                self.projects.get(&name).map(|it| &it.config_map_uid),
+                &project.config_map_uid,
+            ) {
+                self.projects.insert(name, project);
             }
         }
         for (name, peer) in stored.peers {

@@ -9,6 +9,7 @@ mod access;
 mod audit;
 mod auto_inject;
 mod ca;
+mod claims;
 mod control;
 mod directory;
 mod documents;
@@ -17,6 +18,7 @@ mod federation;
 mod ledger;
 mod membership;
 mod policies;
+mod projects;
 mod replicas;
 mod server;
 mod status;
@@ -253,7 +255,7 @@ async fn govern_and_answer(
         let filed = documents.next().await;
         plane.ledger.adopt(&filed);
         federations.apply(&filed).await;
-        offers.apply(&filed).await;
+        offers.apply(&filed, documents.config_maps()).await;
     };
     apply_next().await;
     let govern = async {
@@ -269,6 +271,8 @@ async fn govern_and_answer(
         never = govern => never,
         never = answer => never,
         never = federation::keep_published(plane) => never,
+        never = projects::keep_home_bindings(plane) => never,
+        never = projects::keep_clearing_former_members(plane) => never,
         never = plane.imports.keep_stored(&*plane.cluster, &plane.election) => never,
     }
 }

@@ -7,6 +7,7 @@ mod tests;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use borough_cluster::model::ConfigMap;
 use borough_config::{
     Namespace,
     document::{Document, Flaw, Kind},
@@ -18,6 +19,7 @@ use crate::{
     Plane,
     documents::{Filing, Verdict},
     ledger::OfferRecord,
+    projects,
     tasks::Tasks,
 };
 
@@ -50,12 +52,16 @@ impl Offers {
         Self { plane: plane.clone(), tasks: Tasks::new() }
     }
 
-    pub(crate) async fn apply(&mut self, filings: &[Filing]) {
+    pub(crate) async fn apply(&mut self, filings: &[Filing], config_maps: &[Arc<ConfigMap>]) {
         let plane = &self.plane;
-        let (records, verdicts) = admit(filings, &plane.ledger.subscribe().borrow().offers);
+        let before = plane.ledger.subscribe().borrow().clone();
+        let (mut records, verdicts) = admit(filings, &before.offers);
+        let mut projects =
+            projects::admit(&plane.config.plane, filings, config_maps, &before.projects);
+        projects.offer(&mut records, &before);
         let wanted: BTreeMap<_, _> =
             records.keys().map(|namespace| (namespace.clone(), ())).collect();
-        plane.ledger.change(|state| state.offers = records);
+        plane.ledger.change(|state| (state.offers, state.projects) = (records, projects.records));
         self.tasks
             .match_to(wanted.clone(), |namespace, ()| {
                 Offer { plane: plane.clone(), namespace }.pursue()
@@ -64,6 +70,8 @@ impl Offers {
         plane.board.send_modify(|board| {
             board.standings.retain(|namespace, _| wanted.contains_key(namespace));
             board.verdicts.insert(Kind::Member, verdicts);
+            board.verdicts.insert(Kind::Project, projects.verdicts);
+            board.projects.admitted = projects.admitted;
         });
     }
 }

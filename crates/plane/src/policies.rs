@@ -9,7 +9,7 @@ use borough_cluster::{
 };
 use borough_config::{
     Namespace,
-    document::{Carrier, Document, Flaw, Kind, Labels, PolicySpec},
+    document::{Carrier, Document, Flaw, Kind, Labels, OWNERS_POLICIES, PolicySpec},
     policy::InForce,
 };
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,7 @@ pub(crate) struct Judged {
     pub(crate) verdict: Verdict,
 }
 
-/// By the UID of the ConfigMap, so that deleting one always ends it.
+/// By [`ConfigMap::id`], so that deleting one always ends it.
 type Records = BTreeMap<String, PolicySpec>;
 
 #[derive(Serialize, Deserialize)]
@@ -115,9 +115,10 @@ pub(crate) fn selecting<'a>(
 
 /// The oldest first.
 fn policy_maps(snapshot: &Snapshot) -> Vec<Arc<ConfigMap>> {
-    let all = snapshot.config_maps.iter().flat_map(BTreeMap::values);
     let mut found = Vec::from_iter(
-        all.filter(|it| Carrier::of_config_map(&it.name).is_some_and(|it| it.kind == Kind::Policy))
+        snapshot
+            .documents()
+            .filter(|it| it.carrier().is_some_and(|it| it.kind == Kind::Policy))
             .cloned(),
     );
     found.sort_by_key(|config_map| config_map.created);
@@ -125,14 +126,13 @@ fn policy_maps(snapshot: &Snapshot) -> Vec<Arc<ConfigMap>> {
 }
 
 fn judge(namespace: &Namespace, config_maps: &[Arc<ConfigMap>], records: &mut Records) -> Policies {
-    records.retain(|uid, _| config_maps.iter().any(|config_map| config_map.uid == *uid));
+    records.retain(|uid, _| config_maps.iter().any(|config_map| config_map.id() == *uid));
     let size = |spec: &PolicySpec| serde_json::json!(spec).to_string().len();
     let mut bytes: usize = records.values().map(size).sum();
     let judged = config_maps.iter().filter_map(|config_map| {
-        let (carrier, text) =
-            (Carrier::of_config_map(&config_map.name)?, config_map.document.as_deref());
+        let (carrier, text) = (config_map.carrier()?, config_map.document.as_deref());
         let outcome = read(namespace, &carrier, text).and_then(|spec| {
-            let with_it = bytes - records.get(&config_map.uid).map_or(0, size) + size(&spec);
+            let with_it = bytes - records.get(&config_map.id()).map_or(0, size) + size(&spec);
             if with_it > MAX_BYTES {
                 return Err(Flaw::new(
                     &[],
@@ -140,11 +140,11 @@ fn judge(namespace: &Namespace, config_maps: &[Arc<ConfigMap>], records: &mut Re
                 ));
             }
             bytes = with_it;
-            records.insert(config_map.uid.clone(), spec);
+            records.insert(config_map.id(), spec);
             Ok(())
         });
         let (name, namespace) = (carrier.name, namespace.clone());
-        let in_force = match records.get(&config_map.uid) {
+        let in_force = match records.get(&config_map.id()) {
             Some(spec) => InForce { name, namespace, spec: spec.clone(), is_broken: false },
             None => InForce::broken(name, namespace, borough_manifest::target_of_broken(text)),
         };
@@ -161,6 +161,12 @@ fn judge(namespace: &Namespace, config_maps: &[Arc<ConfigMap>], records: &mut Re
 }
 
 fn read(namespace: &Namespace, carrier: &Carrier, text: Option<&str>) -> Result<PolicySpec, Flaw> {
+    if carrier.name == ConfigMap::EXCESS_KEY {
+        return Err(Flaw::new(
+            &[],
+            format!("{OWNERS_POLICIES} may have {} keys", ConfigMap::MAX_KEYS),
+        ));
+    }
     match borough_manifest::read_carried(carrier, text)? {
         Document::Policy(policy)
             if policy.metadata.namespace.as_ref().is_none_or(|own| own == namespace) =>
@@ -191,8 +197,8 @@ mod tests {
         Arc::new(ConfigMap {
             name: "borough.policy.api".into(),
             uid: uid.into(),
-            created: 0,
             document: Some(document),
+            ..ConfigMap::default()
         })
     }
 

@@ -1,8 +1,10 @@
 //! What the plane says of each document, in `check` and in Events alike.
 
+mod claims;
 mod events;
 mod moves;
 mod policy;
+mod project;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,7 +15,7 @@ use borough_api::{
 use borough_cluster::model::ConfigMap;
 use borough_config::{
     Namespace, PeerName, PlaneRef,
-    document::{Carrier, Export, Kind},
+    document::{Carrier, Export, Kind, roster_of},
     keys,
 };
 
@@ -23,10 +25,12 @@ pub(crate) use self::{
 };
 use crate::{
     auto_inject,
+    claims::Provided,
     directory::{Directory, MAX_EXPORTED_PORTS, Obstacle},
     documents::{Rejection, Verdict},
     federation::Link,
     membership::Standing,
+    projects,
 };
 
 /// What the controllers have found. No proxy is told any of it.
@@ -39,6 +43,9 @@ pub(crate) struct Board {
     pub(crate) replicas: BTreeMap<String, Option<String>>,
     /// Of the members that consent to auto-injection.
     pub(crate) injections: BTreeMap<Namespace, auto_inject::Troubles>,
+    pub(crate) projects: projects::Findings,
+    /// Of each member that has been looked at for Templates.
+    pub(crate) providers: BTreeMap<Namespace, Provided>,
 }
 
 /// The plane's state, as someone with rights in one namespace may be told it.
@@ -55,8 +62,12 @@ impl Reporter<'_> {
         let config_maps =
             self.directory.member(self.reader).into_iter().flat_map(|it| &it.config_maps);
         let statuses = config_maps.filter_map(|config_map| {
-            let mut status = match Carrier::of_config_map(&config_map.name) {
-                None => rejected(Carrier::NAME_RULE, "Make it with `borough render`."),
+            let mut status = match config_map.carrier() {
+                None => match roster_of(&config_map.name) {
+                    Some((plane, project)) if plane == *self.plane => self.roster(&project)?,
+                    Some(_) => return None,
+                    None => rejected(Carrier::NAME_RULE, "Make it with `borough render`."),
+                },
                 Some(carrier) if carrier.plane.is_some() && !carrier.is_of(self.plane) => {
                     return None;
                 }
@@ -73,8 +84,11 @@ impl Reporter<'_> {
     }
 
     fn document(&self, carrier: &Carrier, config_map: &Arc<ConfigMap>) -> Option<DocumentStatus> {
-        if carrier.kind == Kind::Policy {
-            return policy::status(self.directory.member(self.reader)?, config_map);
+        match carrier.kind {
+            Kind::Policy => return policy::status(self.directory.member(self.reader)?, config_map),
+            Kind::Template => return self.template(config_map),
+            Kind::Claim => return self.claim(carrier, config_map),
+            _ => {}
         }
         let home = &self.plane.namespace;
         if self.reader != home {
@@ -99,6 +113,7 @@ impl Reporter<'_> {
                 Some(rejected(cause, format!("{effect} Mend it and apply it again, or delete it.")))
             }
             (None, Kind::Member) => self.offer(&carrier.name.parse().ok()?),
+            (None, Kind::Project) => self.project(&carrier.name.parse().ok()?),
             (None, _) => self.federation(&carrier.name.parse().ok()?),
         }
     }

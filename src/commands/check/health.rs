@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use borough_api::v1::{
-    DocumentStatus, HealthResponse, ProxyHealth, UncapturedService, document_status::State,
-    uncaptured_service::Reason,
+    DocumentStatus, HealthResponse, Instance, ProxyHealth, UncapturedService,
+    document_status::State, instance, uncaptured_service::Reason,
 };
 use borough_config::{Namespace, PlaneRef, keys, pod::PROXY_CONTAINER};
 
 use super::finding::Finding;
+use crate::output::claims::instance_state;
 
 const NAMES_SHOWN: usize = 3;
 
@@ -36,6 +37,7 @@ pub(super) fn examine(
         findings.push(Finding::failed("state", &health.state_error, remedy));
     }
     findings.extend(health.documents.iter().map(document));
+    findings.extend(health.instances.iter().filter_map(|it| instance(it, namespace)));
     findings.extend(
         health
             .service_flaws
@@ -91,15 +93,37 @@ fn revoked(health: &HealthResponse, plane: &PlaneRef) -> Option<Finding> {
         .then(|| Finding::warning("proxies", format!("revoked: {}", some_of(&pods)), remedy))
 }
 
+fn instance(it: &Instance, namespace: &Namespace) -> Option<Finding> {
+    let remedy = match it.state() {
+        instance::State::Ready | instance::State::Deleting => return None,
+        instance::State::Orphaned => format!(
+            "If it is no longer wanted, delete it and its data with: kubectl delete configmap -n {namespace} {} --cascade=foreground",
+            it.record
+        ),
+        _ => format!("Its objects have the label {}={}.", keys::INSTANCE, it.name),
+    };
+    let claim = if it.claim.is_empty() { String::new() } else { format!(" of Claim {}", it.claim) };
+    Some(Finding::warning(
+        "instance",
+        format!("{}{claim} is {}: {}", it.name, instance_state(it), it.detail),
+        remedy,
+    ))
+}
+
 fn document(status: &DocumentStatus) -> Finding {
     let DocumentStatus { config_map, kind, name, detail, remedy, .. } = status;
     let title =
         if kind.is_empty() { format!("ConfigMap {config_map}") } else { format!("{kind} {name}") };
     match status.state() {
         State::Ready => Finding::ok("document", format!("{title}: {detail}")),
-        State::Rejected => {
-            Finding::failed("document", format!("{title} is rejected: {detail}"), remedy)
-        }
+        State::Rejected => Finding::failed(
+            "document",
+            format!(
+                "{title} is {}: {detail}",
+                if status.reason == "Refused" { "refused" } else { "rejected" }
+            ),
+            remedy,
+        ),
         State::Pending | State::Unspecified => {
             Finding::warning("document", format!("{title}: {detail}"), remedy)
         }

@@ -74,7 +74,7 @@ pub(super) async fn failures(live: Live<'_>, plane: &PlaneRef) -> Vec<Finding> {
 /// With the Lease, which the plane makes by itself.
 fn objects(live: Live<'_>, plane: &PlaneRef) -> Vec<Value> {
     if *live.namespace != plane.namespace {
-        return borough_manifest::enroll(plane, live.namespace, Consent::default())
+        return borough_manifest::enroll(plane, live.namespace, &Consent::default())
             .unwrap_or_default();
     }
     let image = "borough:any".parse().expect("it is well formed");

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use borough_config::{
-    document::{Carrier, DATA_KEY},
+    document::{Carrier, DATA_KEY, Document},
     keys,
     pod::PROXY_CONTAINER,
 };
@@ -43,7 +43,13 @@ pub(super) fn own(object: &Value) -> Value {
                 borough_manifest::read_carried(&carrier, object["data"][DATA_KEY].as_str());
             kept["document"] = document.map_or_else(
                 |_| "[rejected]".into(),
-                |document| pick(&document.to_value(), &["kind", "spec"]),
+                |document| match document {
+                    // Its objects may be Secrets.
+                    Document::Template(it) => {
+                        json!({"kind": "Template", "spec": {"claimants": it.spec.claimants}})
+                    }
+                    other => pick(&other.to_value(), &["kind", "spec"]),
+                },
             );
         }
         None if object["metadata"]["labels"][keys::DOCUMENT].is_null() => {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use anyhow::{Result, bail};
 use borough_config::{
     PlaneRef, Role,
-    document::{Carrier, DATA_KEY, Document, Kind},
+    document::{Carrier, DATA_KEY, Document, Kind, OWNERS_POLICIES},
     keys,
 };
 use borough_manifest::auto;
@@ -71,7 +71,14 @@ impl Plan {
             ));
         }
         let of_kind = |kind| {
-            let carriers = documents.iter().filter_map(|it| Carrier::of_config_map(name_of(it)));
+            let owners = documents
+                .iter()
+                .filter(|it| name_of(it) == OWNERS_POLICIES)
+                .filter_map(|it| it["data"].as_object());
+            let carriers = documents
+                .iter()
+                .filter_map(|it| Carrier::of_config_map(name_of(it)))
+                .chain(owners.flatten().map(|(key, _)| Carrier::of_key(key)));
             Vec::from_iter(
                 carriers
                     .filter(|it| it.kind == kind && (it.is_of(plane) || it.plane.is_none()))
@@ -85,6 +92,18 @@ impl Plan {
                 format!(
                     "these members lose their plane, and their admins each remove their own part with `borough uninstall -n NAMESPACE --plane {plane}`"
                 ),
+            ),
+            (
+                of_kind(Kind::Project),
+                "the readers and owners of these Projects keep their rights in each member until that removes its part. To take them back, delete the Projects first, and give the plane 15 seconds".to_owned(),
+            ),
+            (
+                of_kind(Kind::Template),
+                format!("the instances of these Templates stay, with their data, and have the label {}", keys::INSTANCE),
+            ),
+            (
+                of_kind(Kind::Claim),
+                format!("these Claims are yours and stay, with their instances and the Secret {}. Delete them first to have the instances removed", plane.outputs_secret()),
             ),
             (
                 of_kind(Kind::Policy),

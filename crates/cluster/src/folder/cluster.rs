@@ -8,7 +8,7 @@ use std::{
 
 use borough_api::Token;
 use borough_config::{
-    Namespace, ObjectUid, PlaneRef, Right, Role, TrustRecord, TrustRecordError, ports,
+    Namespace, ObjectUid, PlaneRef, Right, Role, TemplateName, TrustRecord, TrustRecordError, ports,
 };
 use k8s_openapi::api::{
     core::v1::{self as core, ConfigMap, Pod, Service, ServiceAccount},
@@ -21,6 +21,7 @@ use super::{Folder, lock, manifests::Objects, read_if_there, replace};
 use crate::{
     Agent, Cluster, ClusterError, Consent, Event, Lease, POLICIES_KEY, Review, Store, Workloads,
     model::{Account, Followed, Listed, ObjectRef, Snapshot, set_error},
+    objects::{self, Failure},
     tokens::SigningKeys,
 };
 
@@ -198,6 +199,15 @@ impl Agent for FolderAgent {
     /// No controller would make pods of them.
     async fn workloads(&self) -> Result<Option<Arc<dyn Workloads>>, ClusterError> {
         Ok(None)
+    }
+
+    /// A folder is its owner's to edit, and has no garbage collector.
+    fn objects(&self) -> Option<Arc<dyn objects::Objects>> {
+        None
+    }
+
+    async fn objects_as(&self, _: &TemplateName) -> Result<Arc<dyn objects::Objects>, Failure> {
+        Err(Failure { code: None, message: "a Template needs a real cluster".into() })
     }
 
     async fn record_event(&self, about: &ObjectRef, event: &Event) -> Result<(), ClusterError> {

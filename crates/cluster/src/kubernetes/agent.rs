@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 use borough_api::Token;
-use borough_config::{Namespace, ObjectUid, PlaneRef, Right, Role, TrustRecord, TrustRecordError};
+use borough_config::{
+    Namespace, ObjectUid, PlaneRef, Right, Role, TemplateName, TrustRecord, TrustRecordError,
+};
 use k8s_openapi::{
     api::{
         authorization::v1::{LocalSubjectAccessReview, SubjectAccessReviewSpec},
@@ -26,7 +28,9 @@ use tower::util::MapRequestLayer;
 use super::{
     describe,
     follow::follow,
-    has_code, owned,
+    has_code,
+    objects::KubeObjects,
+    owned,
     requests::{self, attempt, mint_attributes, without_login},
     timed,
     workloads::KubeWorkloads,
@@ -34,6 +38,7 @@ use super::{
 use crate::{
     Agent, ClusterError, Consent, Event, POLICIES_KEY, Workloads,
     model::{Account, ObjectRef, Snapshot},
+    objects::{Failure, Objects},
 };
 
 pub(super) struct KubeAgent {
@@ -44,6 +49,23 @@ pub(super) struct KubeAgent {
     /// `None` until the namespace has first consented.
     token: Arc<ArcSwapOption<Token>>,
     client: Client,
+    objects: Arc<KubeObjects>,
+    /// With no login.
+    config: Config,
+}
+
+/// Sends the token that is current at each request.
+fn client_with(config: &Config, token: Arc<ArcSwapOption<Token>>) -> kube::Result<Client> {
+    let authorize = MapRequestLayer::new(move |mut request: http::Request<Body>| {
+        if let Some(token) = token.load().as_ref() {
+            request
+                .headers_mut()
+                .entry(http::header::AUTHORIZATION)
+                .or_insert_with(|| token.header());
+        }
+        request
+    });
+    Ok(ClientBuilder::try_from(config.clone())?.with_layer(&authorize).build())
 }
 
 impl KubeAgent {
@@ -54,25 +76,17 @@ impl KubeAgent {
         config: &Config,
     ) -> Result<Self, ClusterError> {
         let token = Arc::new(ArcSwapOption::<Token>::empty());
-        let current = token.clone();
-        let authorize = MapRequestLayer::new(move |mut request: http::Request<Body>| {
-            if let Some(token) = current.load().as_ref() {
-                request
-                    .headers_mut()
-                    .entry(http::header::AUTHORIZATION)
-                    .or_insert_with(|| token.header());
-            }
-            request
-        });
-        let builder = ClientBuilder::try_from(without_login(config))
+        let config = without_login(config);
+        let client = client_with(&config, token.clone())
             .map_err(|error| ClusterError::new("configure the agent's client", error))?;
-        let client = builder.with_layer(&authorize).build();
         Ok(Self {
             plane: plane.clone(),
             namespace: namespace.clone(),
             minter: minter.clone(),
             token,
+            objects: Arc::new(KubeObjects::new(client.clone(), namespace)),
             client,
+            config,
         })
     }
 
@@ -196,6 +210,17 @@ impl Agent for KubeAgent {
 
     async fn workloads(&self) -> Result<Option<Arc<dyn Workloads>>, ClusterError> {
         KubeWorkloads::if_allowed(&self.client, &self.namespace).await
+    }
+
+    fn objects(&self) -> Option<Arc<dyn Objects>> {
+        Some(self.objects.clone())
+    }
+
+    async fn objects_as(&self, template: &TemplateName) -> Result<Arc<dyn Objects>, Failure> {
+        let account = self.plane.template_account(template);
+        let token = requests::mint(&self.minter, &self.namespace, &account, None).await?;
+        let client = client_with(&self.config, Arc::new(ArcSwapOption::from_pointee(token)))?;
+        Ok(Arc::new(KubeObjects::new(client, &self.namespace)))
     }
 
     /// A core Event: a namespace's admin cannot grant those of `events.k8s.io`.

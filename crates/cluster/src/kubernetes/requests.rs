@@ -71,6 +71,15 @@ pub(super) fn access_review(
     SelfSubjectAccessReview { spec, ..Default::default() }
 }
 
+/// Asks whether the client's own login may do this.
+pub(super) async fn may(client: &Client, attributes: ResourceAttributes) -> kube::Result<bool> {
+    let spec =
+        SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+    let review = SelfSubjectAccessReview { spec, ..Default::default() };
+    let answer = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
+}
+
 pub(super) async fn read_trust(
     client: &Client,
     plane: &PlaneRef,

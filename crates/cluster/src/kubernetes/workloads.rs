@@ -5,7 +5,7 @@ use std::sync::Arc;
 use borough_config::Namespace;
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, StatefulSet},
-    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
+    authorization::v1::ResourceAttributes,
     batch::v1::CronJob,
 };
 use kube::{
@@ -15,7 +15,11 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{follow::follow, has_code, requests::attempt};
+use super::{
+    follow::follow,
+    has_code,
+    requests::{attempt, may},
+};
 use crate::{
     ClusterError, Workloads,
     model::{ObjectRef, Snapshot},
@@ -47,21 +51,16 @@ impl KubeWorkloads {
         client: &Client,
         namespace: &Namespace,
     ) -> Result<Option<Arc<dyn Workloads>>, ClusterError> {
-        let resource_attributes = Some(ResourceAttributes {
+        let attributes = ResourceAttributes {
             namespace: Some(namespace.to_string()),
             verb: Some("update".into()),
             group: Some("apps".into()),
             resource: Some("deployments".into()),
             ..Default::default()
-        });
-        let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
-        let (review, params) =
-            (SelfSubjectAccessReview { spec, ..Default::default() }, PostParams::default());
+        };
         let action = format!("ask whether {namespace} lets the plane inject");
-        let status =
-            attempt(action, Api::all(client.clone()).create(&params, &review)).await?.status;
         let workloads = Self { client: client.clone(), namespace: namespace.clone() };
-        Ok(status.is_some_and(|it| it.allowed).then(|| Arc::new(workloads) as _))
+        Ok(attempt(action, may(client, attributes)).await?.then(|| Arc::new(workloads) as _))
     }
 
     fn of_kind(&self, workload: &ObjectRef) -> Api<DynamicObject> {

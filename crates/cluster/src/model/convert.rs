@@ -3,9 +3,7 @@
 use std::{collections::BTreeSet, str::FromStr};
 
 use borough_config::{
-    PlaneRef, Wish,
-    document::{DATA_KEY, MAX_DOCUMENT_BYTES},
-    keys,
+    PlaneRef, Wish, keys,
     pod::{PROXY_CONTAINER, REDIRECT_CONTAINER},
 };
 use k8s_openapi::{
@@ -17,8 +15,8 @@ use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Account, ConfigMap, Listed, Pod, Service, ServicePort, Slice, SliceEndpoint, Snapshot,
-    TargetPort, Workload,
+    Account, Listed, Pod, Service, ServicePort, Slice, SliceEndpoint, Snapshot, TargetPort,
+    Workload,
 };
 
 /// A kind of object that a plane follows in each member.
@@ -163,29 +161,6 @@ impl Followed for EndpointSlice {
 
     fn place(snapshot: &mut Snapshot) -> &mut Listed<Slice> {
         &mut snapshot.slices
-    }
-}
-
-impl Followed for core::ConfigMap {
-    type Model = ConfigMap;
-
-    const LABEL: Option<&str> = Some(keys::DOCUMENT);
-    /// Each can have 1 MiB.
-    const LIMITS: (u32, usize) = (16, 512);
-
-    fn to_model(&self) -> Option<ConfigMap> {
-        let text = self.data.as_ref().and_then(|data| data.get(DATA_KEY));
-        Some(ConfigMap {
-            name: self.name_any(),
-            uid: self.uid().unwrap_or_default(),
-            created: self.creation_timestamp().map_or(0, |time| time.0.as_second()),
-            document: text
-                .map(|text| text[..text.ceil_char_boundary(MAX_DOCUMENT_BYTES + 1)].to_owned()),
-        })
-    }
-
-    fn place(snapshot: &mut Snapshot) -> &mut Listed<ConfigMap> {
-        &mut snapshot.config_maps
     }
 }
 

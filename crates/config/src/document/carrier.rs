@@ -4,36 +4,52 @@
 use std::fmt;
 
 use super::Kind;
-use crate::{PlaneRef, Role};
+use crate::{PlaneRef, ProjectName, Role};
 
 /// The key of the ConfigMap that holds the document.
 pub const DATA_KEY: &str = "document.yaml";
 pub const MAX_DOCUMENT_BYTES: usize = 64 << 10;
 
-const POLICY_PREFIX: &str = "borough.policy.";
+/// The one ConfigMap that a Project's owners may patch. Each key is a Policy's name.
+pub const OWNERS_POLICIES: &str = "borough.policies";
 
-/// `borough.<plane namespace>.<plane name>.<kind>.<name>`, or `borough.policy.<name>`.
+/// `borough.<plane namespace>.<plane name>.<kind>.<name>`, or `borough.<policy or claim>.<name>`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Carrier {
-    /// `None` for a Policy, which every plane of its namespace reads.
+    /// `None` for a Policy or a Claim, which every plane of its namespace reads.
     pub plane: Option<PlaneRef>,
     pub kind: Kind,
     pub name: String,
 }
 
-const ROLES: [(Kind, Role); 2] =
-    [(Kind::Member, Role::Member), (Kind::Federation, Role::Federation)];
+const ROLES: [(Kind, Role); 4] = [
+    (Kind::Member, Role::Member),
+    (Kind::Federation, Role::Federation),
+    (Kind::Project, Role::Project),
+    (Kind::Template, Role::Template),
+];
+
+/// The plane and the Project whose roster a ConfigMap is. Each key of it is a namespace.
+pub fn roster_of(config_map: &str) -> Option<(PlaneRef, ProjectName)> {
+    let (prefix, project) = config_map.rsplit_once('.')?;
+    Some((PlaneRef::of_object(prefix, Role::Roster)?, project.parse().ok()?))
+}
+
+/// Whether a ConfigMap has a key for each of several things, and not one document.
+pub fn is_keyed(config_map: &str) -> bool {
+    config_map == OWNERS_POLICIES || roster_of(config_map).is_some()
+}
 
 impl Carrier {
-    pub const NAME_RULE: &str = "a document's ConfigMap is named borough.policy.<name>, or borough.<plane namespace>.<plane name>.<member or federation>.<name>";
+    pub const NAME_RULE: &str = "a document's ConfigMap is named borough.<policy or claim>.<name>, or borough.<plane namespace>.<plane name>.<member, federation, project or template>.<name>";
 
     pub fn of_config_map(config_map: &str) -> Option<Self> {
-        if let Some(name) =
-            config_map.strip_prefix(POLICY_PREFIX).filter(|name| !name.contains('.'))
-        {
-            return Some(Self::of_policy(name));
-        }
         let (prefix, name) = config_map.rsplit_once('.')?;
+        match prefix {
+            "borough.policy" => return Some(Self::of_policy(name)),
+            "borough.claim" => return Some(Self::of_claim(name)),
+            _ => {}
+        }
         ROLES.into_iter().find_map(|(kind, role)| {
             Some(Self {
                 plane: Some(PlaneRef::of_object(prefix, role)?),
@@ -45,6 +61,15 @@ impl Carrier {
 
     pub fn of_policy(name: &str) -> Self {
         Self { plane: None, kind: Kind::Policy, name: name.to_owned() }
+    }
+
+    /// Of the Policy under a key of [`OWNERS_POLICIES`], which may be named as a file is.
+    pub fn of_key(key: &str) -> Self {
+        Self::of_policy(key.strip_suffix(".yaml").unwrap_or(key))
+    }
+
+    pub fn of_claim(name: &str) -> Self {
+        Self { plane: None, kind: Kind::Claim, name: name.to_owned() }
     }
 
     pub fn is_of(&self, plane: &PlaneRef) -> bool {
@@ -60,15 +85,10 @@ impl Carrier {
 impl fmt::Display for Carrier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { plane, kind, name } = self;
+        let kind = kind.as_str().to_ascii_lowercase();
         match plane {
-            Some(plane) => write!(
-                f,
-                "borough.{}.{}.{}.{name}",
-                plane.namespace,
-                plane.name,
-                kind.as_str().to_ascii_lowercase()
-            ),
-            None => write!(f, "{POLICY_PREFIX}{name}"),
+            Some(plane) => write!(f, "borough.{}.{}.{kind}.{name}", plane.namespace, plane.name),
+            None => write!(f, "borough.{kind}.{name}"),
         }
     }
 }

@@ -3,7 +3,9 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{API_VERSION, Bundle, Federation, Flaw, Kind, Member, Policy};
+use super::{
+    API_VERSION, Bundle, Claim, Federation, Flaw, Kind, Member, Policy, Project, Template,
+};
 
 /// Below this, the nearest name is no better than a guess.
 const LEAST_SIMILARITY: f64 = 0.7;
@@ -14,6 +16,9 @@ impl Kind {
             Self::Member => generate::<Member>(),
             Self::Federation => generate::<Federation>(),
             Self::Policy => generate::<Policy>(),
+            Self::Project => generate::<Project>(),
+            Self::Template => generate::<Template>(),
+            Self::Claim => generate::<Claim>(),
             Self::Bundle => generate::<Bundle>(),
         };
         let [metadata, spec] = ["metadata", "spec"].map(|field| &body["properties"][field]);
@@ -61,6 +66,12 @@ pub(super) fn refuse_unknown_fields(value: &Value, schema: &Value) -> Result<(),
                 }
                 None => {}
             }
+        }
+    }
+    let of_any_key = schema["patternProperties"].as_object().and_then(|it| it.values().next());
+    if let (Some(fields), Some(schema)) = (value.as_object(), of_any_key) {
+        for (key, field) in fields {
+            refuse_unknown_fields(field, schema).map_err(under(key.clone()))?;
         }
     }
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {

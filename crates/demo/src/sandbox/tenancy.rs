@@ -20,7 +20,7 @@ impl Sandbox {
         self.apply(&format!("admin-{namespace}"), vec![objects::admin_binding(namespace, admin)])?;
         self.apply(
             &format!("enroll-{namespace}"),
-            borough_manifest::enroll(&self.plane.plane, namespace, Default::default())?,
+            borough_manifest::enroll(&self.plane.plane, namespace, &Default::default())?,
         )
     }
 

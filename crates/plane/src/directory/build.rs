@@ -37,7 +37,7 @@ pub(super) fn member(
     }
     let mut member = Member {
         watch_errors: snapshot.errors.values().cloned().collect(),
-        config_maps: snapshot.config_maps.iter().flat_map(BTreeMap::values).cloned().collect(),
+        config_maps: snapshot.documents().cloned().collect(),
         is_whole: snapshot.is_whole(),
         ..Member::default()
     };

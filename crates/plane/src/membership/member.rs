@@ -9,7 +9,7 @@ use borough_cluster::{
 use borough_config::{Namespace, PlaneRef};
 use tokio::sync::watch;
 
-use crate::{Plane, auto_inject, directory, policies, retrying, status};
+use crate::{Plane, auto_inject, claims, directory, policies, projects, retrying, status};
 
 /// How soon a trust ConfigMap that someone emptied or changed is mended.
 const REPUBLISH_INTERVAL: Duration = Duration::from_secs(20);
@@ -45,6 +45,8 @@ impl Work {
             never = directory::keep_current(plane, namespace, snapshot.subscribe(), in_force.subscribe()) => never,
             never = policies::keep_in_force(namespace, &**agent, &plane.election, snapshot, &in_force) => never,
             never = auto_inject::keep_injecting(plane, namespace, &**agent) => never,
+            never = projects::keep_member_bindings(plane, namespace, &**agent) => never,
+            never = claims::keep_providing(plane, namespace, &**agent) => never,
             never = self.keep_trust_published(plane) => never,
             never = status::keep_recording_events(plane, namespace, &**agent) => never,
             () = agent.follow(snapshot) => unreachable!("an agent follows until it is dropped"),
@@ -96,9 +98,11 @@ impl<'a> Membership<'a> {
 impl Drop for Membership<'_> {
     fn drop(&mut self) {
         self.plane.agents.write().remove(self.namespace);
-        self.plane
-            .board
-            .send_if_modified(|board| board.injections.remove(self.namespace).is_some());
+        self.plane.board.send_if_modified(|board| {
+            board.injections.remove(self.namespace).is_some()
+                | board.projects.members.remove(self.namespace).is_some()
+                | board.providers.remove(self.namespace).is_some()
+        });
         self.plane.directory.send_modify(|directory| {
             *directory = Arc::new(directory.without_member(self.namespace))
         });

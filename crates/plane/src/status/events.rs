@@ -28,7 +28,7 @@ pub(crate) async fn keep_recording_events(
     agent: &dyn Agent,
 ) -> ! {
     let (mut directories, mut boards) = (plane.directory.subscribe(), plane.board.subscribe());
-    let mut recorded = HashMap::<String, Recorded>::new();
+    let mut recorded = HashMap::<(String, Option<String>), Recorded>::new();
     loop {
         tokio::time::sleep(SETTLING_TIME).await;
         let documents = {
@@ -38,7 +38,9 @@ pub(crate) async fn keep_recording_events(
                 .member(namespace)
                 .map(|member| &member.config_maps[..])
                 .unwrap_or_default();
-            recorded.retain(|name, _| present.iter().any(|config_map| config_map.name == *name));
+            recorded.retain(|(name, key), _| {
+                present.iter().any(|it| (&it.name, &it.key) == (name, key))
+            });
             Reporter {
                 plane: &plane.config.plane,
                 reader: namespace,
@@ -50,7 +52,9 @@ pub(crate) async fn keep_recording_events(
         let mut is_behind = false;
         for (config_map, status) in documents {
             let new = || Recorded { last: None, limiter: RateLimiter::direct(QUOTA) };
-            let recorded = recorded.entry(config_map.name.clone()).or_insert_with(new);
+            let recorded = recorded
+                .entry((config_map.name.clone(), config_map.key.clone()))
+                .or_insert_with(new);
             let news = Some((config_map.clone(), status.reason.clone()));
             if !plane.election.is_writer() && plane.election.another_writes() {
                 recorded.last.clone_from(&news);
@@ -62,7 +66,8 @@ pub(crate) async fn keep_recording_events(
                 tracing::info!(%namespace, document = config_map.name, reason = status.reason, "{}", status.detail);
                 let message =
                     [status.detail.as_str(), &status.remedy].join(". ").trim_end().to_owned();
-                let is_warning = status.state() != State::Ready && status.reason != "Offered";
+                let is_warning = status.state() != State::Ready
+                    && !["Offered", "Making"].contains(&status.reason.as_str());
                 match agent
                     .record_event(
                         &config_map.to_ref(),

@@ -14,9 +14,20 @@ use crate::{
 
 pub(super) fn health(permit: &StatPermit, plane: &Plane, store: &Store) -> HealthResponse {
     let (ca, directory, reader) = (plane.ca.authority(), &plane.directory(), permit.namespace());
-    let documents =
-        Reporter { plane: &plane.config.plane, reader, directory, board: &plane.board.borrow() }
-            .documents();
+    let (documents, templates, instances, project_trouble) = {
+        let reporter = Reporter {
+            plane: &plane.config.plane,
+            reader,
+            directory,
+            board: &plane.board.borrow(),
+        };
+        (
+            reporter.documents(),
+            reporter.offered_templates(),
+            reporter.instances(),
+            reporter.project_trouble(),
+        )
+    };
     let member = directory.member(permit.namespace());
     let concerns = plane.ca.concerns().into_iter();
     let mut proxies = store.proxies(permit, directory);
@@ -49,7 +60,13 @@ pub(super) fn health(permit: &StatPermit, plane: &Plane, store: &Store) -> Healt
             .collect(),
         ca_is_rotating: plane.ca.is_rotating(),
         service_flaws: member.map(|member| member.service_flaws.clone()).unwrap_or_default(),
-        watch_errors: member.map(|member| member.watch_errors.clone()).unwrap_or_default(),
+        watch_errors: member
+            .iter()
+            .flat_map(|member| member.watch_errors.clone())
+            .chain(project_trouble)
+            .collect(),
+        templates,
+        instances,
         proxies,
         uncaptured_services: member.map(|member| member.uncaptured.clone()).unwrap_or_default(),
         documents: documents.into_iter().map(|(_, status)| status).collect(),

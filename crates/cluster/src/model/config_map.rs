@@ -1,0 +1,110 @@
+//! The ConfigMaps that are labelled as documents'.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use borough_config::{
+    document::{Carrier, DATA_KEY, MAX_DOCUMENT_BYTES, OWNERS_POLICIES, is_keyed},
+    keys,
+};
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
+
+use super::{Followed, Listed, ObjectRef, Snapshot};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ConfigMap {
+    pub name: String,
+    /// Tells a document that was changed from one that was deleted and made again.
+    pub uid: String,
+    /// In seconds since 1970.
+    pub created: i64,
+    /// Cut just past the limit on its size.
+    pub document: Option<String>,
+    /// Set when this stands for one key of the owners' Policies.
+    pub key: Option<String>,
+    /// Of a ConfigMap that [`is_keyed`], one for each key.
+    pub entries: Vec<Arc<ConfigMap>>,
+}
+
+impl ConfigMap {
+    pub const MAX_KEYS: usize = 100;
+    /// Stands for all keys past the limit. No ConfigMap can have it.
+    pub const EXCESS_KEY: &str = "(too many)";
+
+    pub fn carrier(&self) -> Option<Carrier> {
+        match &self.key {
+            Some(key) => Some(Carrier::of_key(key)),
+            None => Carrier::of_config_map(&self.name),
+        }
+    }
+
+    /// Lasts as long as the document does.
+    pub fn id(&self) -> String {
+        self.key.as_ref().map_or_else(|| self.uid.clone(), |key| format!("{}/{key}", self.uid))
+    }
+
+    pub fn to_ref(&self) -> ObjectRef {
+        ObjectRef {
+            api_version: "v1",
+            kind: "ConfigMap",
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+        }
+    }
+}
+
+impl Snapshot {
+    /// The ConfigMaps, with each of the owners' Policies as if it had its own.
+    pub fn documents(&self) -> impl Iterator<Item = &Arc<ConfigMap>> {
+        self.config_maps.iter().flat_map(BTreeMap::values).flat_map(|config_map| match &*config_map
+            .name
+        {
+            OWNERS_POLICIES => &config_map.entries[..],
+            _ => std::slice::from_ref(config_map),
+        })
+    }
+}
+
+impl Followed for core::ConfigMap {
+    type Model = ConfigMap;
+
+    const LABEL: Option<&str> = Some(keys::DOCUMENT);
+    /// Each can have 1 MiB.
+    const LIMITS: (u32, usize) = (16, 512);
+
+    fn to_model(&self) -> Option<ConfigMap> {
+        let cut =
+            |text: &String| text[..text.ceil_char_boundary(MAX_DOCUMENT_BYTES + 1)].to_owned();
+        let blank = ConfigMap {
+            name: self.name_any(),
+            uid: self.uid().unwrap_or_default(),
+            created: self.creation_timestamp().map_or(0, |time| time.0.as_second()),
+            ..ConfigMap::default()
+        };
+        if !is_keyed(&blank.name) {
+            return Some(ConfigMap {
+                document: self.data.as_ref().and_then(|data| data.get(DATA_KEY)).map(cut),
+                ..blank
+            });
+        }
+        let entry = |key: &str, document| {
+            Arc::new(ConfigMap { key: Some(key.to_owned()), document, ..blank.clone() })
+        };
+        // A Policy that was saved as bytes must not pass for no Policy.
+        let mut all = self
+            .data
+            .iter()
+            .flatten()
+            .map(|(key, text)| (key, Some(text)))
+            .chain(self.binary_data.iter().flatten().map(|(key, _)| (key, None)));
+        let mut entries = Vec::from_iter(
+            all.by_ref().take(ConfigMap::MAX_KEYS).map(|(key, text)| entry(key, text.map(cut))),
+        );
+        entries.extend(all.next().map(|_| entry(ConfigMap::EXCESS_KEY, None)));
+        Some(ConfigMap { entries, ..blank })
+    }
+
+    fn place(snapshot: &mut Snapshot) -> &mut Listed<ConfigMap> {
+        &mut snapshot.config_maps
+    }
+}
