@@ -23,6 +23,7 @@ mod peer_planes;
 mod policy;
 mod renewal;
 mod replicas;
+mod self_service;
 mod siblings;
 mod takeover;
 mod tcp;

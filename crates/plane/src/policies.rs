@@ -238,6 +238,29 @@ mod tests {
     }
 
     #[test]
+    fn each_key_of_the_owners_policies_has_its_own_last_version_and_too_many_close_all() {
+        let under = |key: &str, spec| {
+            Arc::new(ConfigMap {
+                name: OWNERS_POLICIES.into(),
+                key: Some(key.into()),
+                ..(*config_map("1", spec)).clone()
+            })
+        };
+        let mut records = Records::new();
+        let mut judged = |all: &[Arc<ConfigMap>]| {
+            let judged = judge(&"shop".parse().unwrap(), all, &mut records);
+            Vec::from_iter(
+                judged
+                    .iter()
+                    .map(|it| (it.verdict.rejection.is_some(), it.in_force.spec.allow.len())),
+            )
+        };
+        assert_eq!(judged(&[under("api.yaml", VALID)]), [(false, 1)]);
+        assert_eq!(judged(&[under("api.yaml", "{"), under("web", VALID)]), [(true, 1), (true, 0)]);
+        assert_eq!(judged(&[under(ConfigMap::EXCESS_KEY, VALID)]), [(true, 0)]);
+    }
+
+    #[test]
     fn version_1_opens_whole_and_a_later_one_is_not_read() {
         let stored = r#"{"version":1,"policies":{"u":{"selector":{"app":"api"},"mode":"audit","allow":[{"from":[{"peer":"east","namespace":"shop","serviceAccount":"web"},{"plaintext":"10.0.0.0/8"}],"ports":[80],"routes":[{"methods":["GET"],"path":"/a"},{"pathPrefix":"/b"}]}]}}}"#;
         assert_eq!(

@@ -108,3 +108,23 @@ impl Followed for core::ConfigMap {
         &mut snapshot.config_maps
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Map, json};
+
+    use super::*;
+
+    #[test]
+    fn no_key_of_the_owners_policies_is_passed_over_in_silence() {
+        let keys = |count: usize| {
+            let data = Map::from_iter((0..count).map(|index| (format!("p{index}"), json!(""))));
+            let object = json!({"metadata": {"name": OWNERS_POLICIES}, "data": data, "binaryData": {"bytes": ""}});
+            let model =
+                serde_json::from_value::<core::ConfigMap>(object).unwrap().to_model().unwrap();
+            Vec::from_iter(model.entries.iter().map(|it| it.key.clone().unwrap()))
+        };
+        assert_eq!(keys(1), ["p0", "bytes"]);
+        assert_eq!(keys(500)[ConfigMap::MAX_KEYS..], [ConfigMap::EXCESS_KEY]);
+    }
+}

@@ -1,3 +1,6 @@
+mod projects;
+mod templates;
+
 use super::*;
 
 fn federation() -> Value {

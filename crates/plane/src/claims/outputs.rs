@@ -74,7 +74,7 @@ impl<'a> Outputs<'a> {
         is_dry_run: bool,
     ) -> Result<bool, Failure> {
         let (manager, metadata) =
-            (format!("borough-claim-{}", claim.uid), &self.secret["metadata"]);
+            (format!("borough-claim.{}.{}", claim.name, claim.uid), &self.secret["metadata"]);
         let own = metadata["managedFields"]
             .as_array()
             .into_iter()

@@ -1,1 +1,200 @@
-//!
+use borough_cluster::{
+    ClusterError, Consent,
+    objects::{self, Failure, Objects, Write},
+};
+use borough_config::PlaneRef;
+use serde_json::{Value, json};
+
+use super::{
+    plan::{Holdings, Wanted},
+    readiness::Readiness,
+    record::{ClaimRef, Record, Stored},
+    *,
+};
+
+fn plane() -> PlaneRef {
+    "mesh/main".parse().unwrap()
+}
+
+fn carrying(name: &str, uid: &str, kind: &str, spec: &str) -> Arc<ConfigMap> {
+    let own = name.rsplit('.').next().unwrap();
+    let document = Some(format!(
+        "{{apiVersion: borough.mesh/v1, kind: {kind}, metadata: {{name: {own}}}, spec: {spec}}}"
+    ));
+    Arc::new(ConfigMap {
+        name: name.into(),
+        uid: uid.into(),
+        created: uid.parse().unwrap_or(0),
+        document,
+        ..ConfigMap::default()
+    })
+}
+
+fn published(provider: &str) -> BTreeMap<TemplateName, Published> {
+    let spec = "{claimants: {namespaces: [a, a-b], maxEach: 2}, objects: [{apiVersion: v1, kind: Secret, metadata: {name: '${instance}'}}]}";
+    plan::templates(
+        &plane(),
+        &provider.parse().unwrap(),
+        &[carrying("borough.mesh.main.template.db", "t", "Template", spec)],
+    )
+}
+
+/// Each Claim is a namespace, a name, and a UID that is also its age.
+fn planned(claims: &[(&str, &str, &str)], stored: &[Stored]) -> Vec<Wanted> {
+    let mut members = BTreeMap::new();
+    for (namespace, name, uid) in claims {
+        let holdings = members
+            .entry(namespace.parse().unwrap())
+            .or_insert(Holdings { namespace_uid: namespace.parse().ok(), config_maps: Vec::new() });
+        holdings.config_maps.push(carrying(
+            &format!("borough.claim.{name}"),
+            uid,
+            "Claim",
+            "{template: store/db}",
+        ));
+    }
+    plan::wanted(&plane(), &"store".parse().unwrap(), &published("store"), &members, stored)
+}
+
+fn served(wanted: &[Wanted]) -> Vec<&str> {
+    wanted.iter().filter(|it| it.filling.is_ok()).map(|it| it.record.claim.uid.as_str()).collect()
+}
+
+#[test]
+fn the_oldest_claims_of_a_listed_namespace_are_served_and_a_record_keeps_its_place() {
+    let claims = [
+        ("a", "x", "3"),
+        ("a", "y", "2"),
+        ("a", "z", "1"),
+        ("a-b", "x", "4"),
+        ("unlisted", "x", "5"),
+    ];
+    let all = planned(&claims, &[]);
+    assert_eq!((all.len(), served(&all)), (4, vec!["1", "2", "4"]));
+
+    let stored = [Stored::read(&plane(), &all[2].record.to_config_map(&plane()))];
+    assert_eq!(served(&planned(&claims, &stored)), ["1", "3", "4"]);
+    assert_eq!(served(&planned(&claims[1..], &stored)), ["1", "4"]);
+    let damaged = vec![Stored { record: None, ..stored[0].clone() }; plan::MAX_INSTANCES];
+    assert_eq!(served(&planned(&claims, &damaged)), [""; 0]);
+}
+
+#[test]
+fn claims_whose_namespace_and_name_join_alike_do_not_share_an_instance() {
+    let [one, other] = planned(&[("a", "b-c", "1"), ("a-b", "c", "2")], &[]).try_into().unwrap();
+    assert_ne!(one.record.instance(), other.record.instance());
+}
+
+#[test]
+fn a_template_in_the_planes_own_namespace_is_rejected() {
+    assert!(
+        published("mesh")
+            .pop_first()
+            .unwrap()
+            .1
+            .spec
+            .unwrap_err()
+            .problem
+            .contains("a member other than mesh")
+    );
+}
+
+#[test]
+fn a_record_of_version_1_opens_whole_and_no_other_is_acted_on() {
+    let text = r#"{"version":1,"plane":"main","template":"db","claim":{"namespace":"a","namespaceUid":"n1","name":"x","uid":"1"}}"#;
+    let name = "borough.mesh.instance.db-6b86b273ff34fce1";
+    let read = |name: &str, text: &str| {
+        Stored::read(
+            &plane(),
+            &json!({"metadata": {"name": name}, "data": {"instance.json": text}}),
+        )
+        .record
+    };
+    let record: Record = read(name, text).unwrap();
+    assert_eq!(record.to_config_map(&plane())["data"]["instance.json"], text);
+    assert_eq!(
+        (read(name, &text.replacen('1', "2", 1)), read(name, "{"), read("a-copy", text)),
+        (None, None, None)
+    );
+}
+
+/// A namespace that gives one answer to every read.
+struct Answering(Result<Option<Value>, Failure>);
+
+#[async_trait::async_trait]
+impl Objects for Answering {
+    async fn get(&self, _: objects::Kind<'_>, _: &str) -> Result<Option<Value>, Failure> {
+        self.0.clone()
+    }
+
+    async fn list(&self, _: objects::Kind<'_>, _: &str, _: u32) -> Result<Vec<Value>, Failure> {
+        panic!("a list is no direct read")
+    }
+
+    async fn write(&self, _: &Value, _: Write<'_>) -> Result<Value, Failure> {
+        panic!("asking writes nothing")
+    }
+
+    async fn delete(&self, _: objects::Kind<'_>, _: &str, _: &str) -> Result<(), Failure> {
+        panic!("asking deletes nothing")
+    }
+
+    async fn may(&self, _: &str, _: objects::Kind<'_>) -> Result<bool, Failure> {
+        panic!("a review is no direct read")
+    }
+}
+
+#[tokio::test]
+async fn a_claim_is_gone_only_if_its_own_consenting_namespace_says_so() {
+    let claim = ClaimRef {
+        namespace: "a".parse().unwrap(),
+        namespace_uid: None,
+        name: "x".parse().unwrap(),
+        uid: "1".into(),
+    };
+    let is_gone = async |read, consent| {
+        matches!(sweep::ask(&claim, &Answering(read), async { consent }).await, Ok(Some(_)))
+    };
+    let (given, with_uid) = (
+        || Ok(Consent::Given("n1".parse().unwrap())),
+        |uid: Value| Ok(Some(json!({"metadata": {"uid": uid}}))),
+    );
+    assert!(is_gone(Ok(None), given()).await && is_gone(with_uid(json!("2")), given()).await);
+
+    assert!(
+        !is_gone(with_uid(json!("1")), given()).await
+            && !is_gone(with_uid(Value::Null), given()).await
+    );
+    for code in [None, Some(401), Some(403), Some(404), Some(410), Some(429), Some(500), Some(503)]
+    {
+        assert!(!is_gone(Err(Failure { code, message: String::new() }), given()).await, "{code:?}");
+    }
+    for consent in [
+        Ok(Consent::Withheld("it is being deleted")),
+        Ok(Consent::OfAnother),
+        Err(ClusterError::new("log in", "timeout")),
+    ] {
+        assert!(!is_gone(Ok(None), consent).await);
+    }
+}
+
+#[test]
+fn an_object_is_ready_unless_it_says_otherwise() {
+    let of = |version: &str, kind: &str, status| {
+        readiness::of(
+            &json!({"apiVersion": version, "kind": kind, "metadata": {"generation": 2}, "status": status}),
+        )
+    };
+    let with = |condition: &str, status: &str| json!({"conditions": [{"type": condition, "status": status}]});
+    let rolled = |seen: u32, all: u32| json!({"observedGeneration": seen, "replicas": all, "updatedReplicas": 1, "readyReplicas": 1});
+    assert_eq!(of("a.test/v1", "Bucket", Value::Null), Readiness::Ready);
+    assert_eq!(of("a.test/v1", "Bucket", with("Ready", "Unknown")), Readiness::NotYet);
+    assert_eq!(
+        [(2, 1), (1, 1), (2, 2)].map(|(seen, all)| of("apps/v1", "Deployment", rolled(seen, all))),
+        [Readiness::Ready, Readiness::NotYet, Readiness::NotYet]
+    );
+    assert_eq!(
+        ["Complete", "Suspended", "Failed"].map(|it| of("batch/v1", "Job", with(it, "True"))),
+        [Readiness::Ready, Readiness::NotYet, Readiness::Failed]
+    );
+}

@@ -89,8 +89,16 @@ pub(crate) async fn keep_clearing_former_members(plane: &Plane) -> ! {
         for (namespace, uid) in
             granting.iter().filter(|(namespace, _)| !offers.contains_key(*namespace))
         {
-            match clear(plane, namespace, uid).await {
-                Ok(true) => plane.ledger.change(|state| drop(state.granting.remove(namespace))),
+            let mut outcome = clear(plane, namespace, uid).await;
+            // An API server that has just started can refuse what it will allow a moment later.
+            if outcome == Ok(true) {
+                tokio::time::sleep(plane.cluster.consent_interval()).await;
+                outcome = clear(plane, namespace, uid).await;
+            }
+            match outcome {
+                Ok(true) => plane.ledger.change(|state| {
+                    state.granting.retain(|it, _| it != namespace || state.offers.contains_key(it))
+                }),
                 Ok(false) => {}
                 Err(error) => {
                     tracing::warn!(%namespace, "cannot take a Project's rights back: {error}")
