@@ -150,12 +150,16 @@ fn a_gitops_account_brings_in_a_namespace_and_manages_its_policies_and_its_neigh
         new.admin.kubectl("create token").arg(home.object("agent")).succeeds().trim(),
         &new.namespace,
     );
-    let to_admin = json!({"roleRef": {"kind": "ClusterRole", "name": "admin"}}).to_string();
+    let (owners, to_admin) =
+        (home.object("owners"), json!({"roleRef": {"kind": "ClusterRole", "name": "admin"}}));
     agent
         .kubectl("patch rolebinding --type merge -p")
-        .arg(to_admin)
-        .arg(home.object("owners"))
+        .arg(to_admin.to_string())
+        .arg(&owners)
         .fails();
+    // An editor can act as the agent, and that neither changes the consent nor keeps a right.
+    assert!(!may(&agent, &format!("patch rolebinding/{}", home.object("ceiling")), &new));
+    agent.kubectl("label rolebinding").arg(&owners).arg("borough.mesh/role-").succeeds();
 
     // Its offer goes with its line on the roster, and the plane takes back what it granted.
     lead.borough("project remove --project shop").arg(&new.namespace).words(&at(&dev)).succeeds();
@@ -199,10 +203,17 @@ fn a_projects_rights_end_with_the_consent_or_the_project_even_while_the_plane_is
     home.stop_plane();
     prod.admin.kubectl("delete serviceaccount").arg(home.object("agent")).succeeds();
     await_owner(&lead, &prod, false);
-    home.admin.delete(&rendered);
+    home.admin
+        .kubectl("delete configmap")
+        .arg(format!("{}.shop", home.object("project")))
+        .succeeds();
     assert!(may(&lead, "create deployments", &dev));
     home.start_plane();
     await_owner(&lead, &dev, false);
+    eventually("the roster is closed", || {
+        ensure!(!may(&lead, &format!("patch configmap/{}.shop", home.object("roster")), &home));
+        Ok(())
+    });
     assert!(!may(
         &reader,
         &format!("create serviceaccounts/{} --subresource token", home.object("stat")),

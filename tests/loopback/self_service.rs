@@ -62,7 +62,13 @@ fn a_project_is_not_given_more_than_its_flags_say() {
     assert_eq!(owners("--claims"), Value::Null);
     let binding = owners("--project shop");
     assert_eq!((&binding["roleRef"]["kind"], &binding["subjects"]), (&json!("Role"), &Value::Null));
-    assert_eq!(binding["metadata"]["annotations"]["borough.mesh/act-as-owner"], "off");
+    let ceiling = printed(
+        &format!("{ENROLL} --project shop"),
+        "",
+        "RoleBinding",
+        "borough.mesh.main.ceiling",
+    );
+    assert_eq!(ceiling["metadata"]["annotations"]["borough.mesh/act-as-owner"], "off");
     assert_eq!(owners("--project shop --owners edit")["roleRef"]["name"], "edit");
     assert!(
         run(&format!("{ENROLL} --project shop --accept-act-as-owner"), "")

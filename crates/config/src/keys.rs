@@ -15,11 +15,11 @@ pub const DOCUMENT: &str = "borough.mesh/document";
 pub const INSTANCE: &str = "borough.mesh/instance";
 /// Annotation on an object of an instance: a hash of what was last applied.
 pub const REVISION: &str = "borough.mesh/revision";
-/// Annotation on a member's binding of owners: the Project that it consents to.
+/// Annotation on a member's binding `….ceiling`: the Project that it consents to.
 pub const PROJECT: &str = "borough.mesh/project";
 /// Annotation on a roster: a copy of its Project's `mayOffer`, in JSON, for owners to read.
 pub const MAY_OFFER: &str = "borough.mesh/may-offer";
-/// Annotation on a member's binding of owners: [`ON`] if the member accepts `actAsOwner`.
+/// Annotation on a member's binding `….ceiling`: [`ON`] if the member accepts `actAsOwner`.
 pub const ACT_AS_OWNER: &str = "borough.mesh/act-as-owner";
 
 /// Annotation on a pod: ports, separated by commas, that the app binds to loopback and that meshed

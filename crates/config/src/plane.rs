@@ -203,7 +203,7 @@ pub enum Role {
     Readers,
     /// The binding of a Project's owners in a member, and their rights.
     Owners,
-    /// The binding by which the agent holds what it grants to owners.
+    /// The binding by which the agent holds what it grants to owners. It names the Project.
     Ceiling,
     /// The ConfigMap of a Template document, and the account that makes its objects.
     Template,

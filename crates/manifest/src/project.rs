@@ -43,7 +43,7 @@ pub(crate) fn at_home(plane: &PlaneRef, project: &Project) -> Vec<Value> {
     let rules = [
         offer.clone(),
         crate::forward_role(plane)["rules"][0].take(),
-        fill_rule(&[roster.clone(), forward.clone()]),
+        binding_rule(&[roster.clone(), forward.clone()], &["get", "patch"]),
     ];
 
     let mut objects = vec![
@@ -77,28 +77,31 @@ pub(crate) fn in_member(member: &Objects, consent: &ProjectConsent) -> Vec<Value
         }
         binding
     };
-    let mut owners = to_owners_rights(Role::Owners, None);
-    owners["metadata"]["annotations"] = json!({
+    // The agent cannot patch this one, and so neither can an editor, who may act as the agent.
+    let mut ceiling = to_owners_rights(Role::Ceiling, Some(member.subject(Role::Agent)));
+    ceiling["metadata"]["annotations"] = json!({
         keys::PROJECT: consent.project,
         keys::ACT_AS_OWNER: if consent.accepts_act_as_owner { keys::ON } else { keys::OFF },
     });
     let agents = [
-        fill_rule(&[name(Role::Readers), name(Role::Owners)]),
+        // Where owner references are guarded, setting one needs `delete`.
+        binding_rule(&[name(Role::Readers), name(Role::Owners)], &["get", "patch", "delete"]),
+        binding_rule(&[name(Role::Ceiling)], &["get"]),
         member.own_rule("serviceaccounts", &[Role::Agent], &["get"]),
     ];
     vec![
         policies,
         member.role(Role::Owners, &rights),
-        to_owners_rights(Role::Ceiling, Some(member.subject(Role::Agent))),
+        ceiling,
         member.binding_to(Role::Readers, &name(Role::Stat), None),
-        owners,
+        to_owners_rights(Role::Owners, None),
         member.role(Role::Project, &agents),
         member.binding(Role::Project, member.subject(Role::Agent)),
     ]
 }
 
-fn fill_rule(bindings: &[String]) -> Value {
-    let mut rule = named_rule("rolebindings", bindings, &["get", "patch"]);
+fn binding_rule(bindings: &[String], verbs: &[&str]) -> Value {
+    let mut rule = named_rule("rolebindings", bindings, verbs);
     rule["apiGroups"] = json!([RBAC_GROUP]);
     rule
 }

@@ -86,23 +86,25 @@ impl Hitch {
 }
 
 /// The Claim in a ConfigMap of `namespace` that is named as one's.
-pub(crate) fn read_claim(
+pub(crate) fn read_claim<'a>(
     namespace: &Namespace,
     carrier: &Carrier,
-    config_map: &ConfigMap,
-) -> Result<ClaimSpec, Flaw> {
+    config_map: &'a ConfigMap,
+) -> Result<&'a ClaimSpec, Flaw> {
     match read_in(namespace, carrier, config_map)? {
-        Document::Claim(claim) => Ok(claim.spec),
+        Document::Claim(claim) => Ok(&claim.spec),
         _ => Err(Flaw::new(&["kind"], format!("expected {}", Kind::Claim))),
     }
 }
 
-fn read_in(
+fn read_in<'a>(
     namespace: &Namespace,
     carrier: &Carrier,
-    config_map: &ConfigMap,
-) -> Result<Document, Flaw> {
-    let document = borough_manifest::read_carried(carrier, config_map.document.as_deref())?;
+    config_map: &'a ConfigMap,
+) -> Result<&'a Document, Flaw> {
+    let document = config_map
+        .parsed
+        .get(|| borough_manifest::read_carried(carrier, config_map.document.as_deref()))?;
     match document.namespace() {
         Some(own) if own != namespace => {
             Err(Flaw::new(&["metadata", "namespace"], format!("its ConfigMap is in {namespace}")))

@@ -1,9 +1,12 @@
 //! The ConfigMaps that are labelled as documents'.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use borough_config::{
-    document::{Carrier, DATA_KEY, MAX_DOCUMENT_BYTES, OWNERS_POLICIES, is_keyed},
+    document::{Carrier, DATA_KEY, Document, Flaw, MAX_DOCUMENT_BYTES, OWNERS_POLICIES, is_keyed},
     keys,
 };
 use k8s_openapi::api::core::v1 as core;
@@ -24,6 +27,25 @@ pub struct ConfigMap {
     pub key: Option<String>,
     /// Of a ConfigMap that [`is_keyed`], one for each key.
     pub entries: Vec<Arc<ConfigMap>>,
+    pub parsed: Parsed,
+}
+
+/// Keeps what was made of the text, so that one member's documents are not parsed again and again.
+#[derive(Debug, Clone, Default)]
+pub struct Parsed(OnceLock<Result<Document, Flaw>>);
+
+impl Parsed {
+    pub fn get(&self, parse: impl FnOnce() -> Result<Document, Flaw>) -> Result<&Document, Flaw> {
+        self.0.get_or_init(parse).as_ref().map_err(Flaw::clone)
+    }
+}
+
+impl Eq for Parsed {}
+
+impl PartialEq for Parsed {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl ConfigMap {

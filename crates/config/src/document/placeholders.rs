@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::Flaw;
 use crate::{FieldName, Namespace};
 
-/// Of one string, once it is filled.
-const MAX_FILLED_BYTES: usize = 128 << 10;
+/// Of all the strings of one object or output, once they are filled.
+const MAX_FILLED_BYTES: usize = 256 << 10;
 
 /// What the placeholders of one instance stand for.
 #[derive(Debug, Clone, PartialEq)]
@@ -88,29 +88,40 @@ pub(super) fn check_each(
 
 impl Filling {
     /// A parameter that is a whole string keeps its type.
-    pub fn fill(&self, value: &Value) -> Result<Value, String> {
+    pub fn fill(&self, object: &Value) -> Result<Value, String> {
+        self.fill_within(object, &mut { MAX_FILLED_BYTES })
+    }
+
+    pub fn fill_text(&self, text: &str) -> Result<String, String> {
+        self.join(&parse(text)?, &mut { MAX_FILLED_BYTES })
+    }
+
+    fn fill_within(&self, value: &Value, room: &mut usize) -> Result<Value, String> {
         Ok(match value {
-            Value::String(text) => match parse(text)?[..] {
-                [Part::Parameter { name, as_text: false }] => self.parameter(name)?.clone(),
-                _ => json!(self.fill_text(text)?),
+            Value::String(text) => match &parse(text)?[..] {
+                [Part::Parameter { name, as_text: false }]
+                    if !self.parameter(name)?.is_string() =>
+                {
+                    self.parameter(name)?.clone()
+                }
+                parts => json!(self.join(parts, room)?),
             },
             Value::Array(items) => {
-                items.iter().map(|it| self.fill(it)).collect::<Result<_, _>>()?
+                items.iter().map(|it| self.fill_within(it, room)).collect::<Result<_, _>>()?
             }
             Value::Object(fields) => Value::Object(
-                fields.iter().map(|(key, it)| Ok((key.clone(), self.fill(it)?))).collect::<Result<
-                    _,
-                    String,
-                >>(
-                )?,
+                fields
+                    .iter()
+                    .map(|(key, it)| Ok((key.clone(), self.fill_within(it, room)?)))
+                    .collect::<Result<_, String>>()?,
             ),
             other => other.clone(),
         })
     }
 
-    pub fn fill_text(&self, text: &str) -> Result<String, String> {
+    fn join(&self, parts: &[Part], room: &mut usize) -> Result<String, String> {
         let mut filled = String::new();
-        for part in parse(text)? {
+        for part in parts {
             match part {
                 Part::Text(text) => filled += text,
                 Part::Instance => filled += &self.instance,
@@ -121,13 +132,14 @@ impl Filling {
                     other => filled += &other.to_string(),
                 },
             }
-            if filled.len() > MAX_FILLED_BYTES {
+            if filled.len() > *room {
                 return Err(format!(
-                    "a string would have more than {} KiB",
+                    "an object would have more than {} KiB of text",
                     MAX_FILLED_BYTES >> 10
                 ));
             }
         }
+        *room -= filled.len();
         Ok(filled)
     }
 

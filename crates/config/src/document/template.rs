@@ -23,6 +23,9 @@ use crate::{
 const MAX_LISTED: usize = 32;
 /// Of claimants, and of the instances of each.
 const MAX_CLAIMANTS: usize = 100;
+/// As JSON, in which YAML's aliases are written out.
+const MAX_TEMPLATE_BYTES: usize = 64 << 10;
+const MAX_CLAIM_BYTES: usize = 16 << 10;
 const METADATA_FIELDS: [&str; 3] = ["name", "labels", "annotations"];
 
 /// Objects of the provider's namespace, of which each Claim gets a set of its own.
@@ -117,6 +120,7 @@ impl TemplateSpec {
                 return Err(Flaw::new(&["spec", field], format!("{most} is the most")));
             }
         }
+        check_size(self, MAX_TEMPLATE_BYTES)?;
         if self.objects.is_empty() {
             return Err(Flaw::new(&["spec", "objects"], "list at least one"));
         }
@@ -160,8 +164,8 @@ impl TemplateSpec {
             Part::Parameter { .. } if path.iter().any(|key| key == "metadata") => {
                 Err("metadata cannot hold a parameter".to_owned())
             }
-            Part::Parameter { .. } if grants => {
-                Err("a parameter cannot say what is granted, or to whom".to_owned())
+            Part::Parameter { .. } | Part::ClaimName if grants => {
+                Err("a claimant's own words cannot say what is granted, or to whom".to_owned())
             }
             Part::Parameter { name, .. }
                 if !self.parameters.keys().any(|it| it.as_str() == *name) =>
@@ -183,6 +187,13 @@ impl TemplateSpec {
             Output { secret: Some(secret), key: Some(_), value: None } => check_name(secret),
             _ => Err("give either secret and key, or value".into()),
         }
+    }
+}
+
+fn check_size(spec: &impl Serialize, most: usize) -> Result<(), Flaw> {
+    match json!(spec).to_string().len() > most {
+        true => Err(Flaw::new(&["spec"], format!("it may have {} KiB at most", most >> 10))),
+        false => Ok(()),
     }
 }
 
@@ -235,6 +246,7 @@ fn check_name(name: &str) -> Result<(), String> {
 
 impl ClaimSpec {
     pub(super) fn check(&self) -> Result<(), Flaw> {
+        check_size(self, MAX_CLAIM_BYTES)?;
         let is_plain = |value: &Value| value.is_string() || value.is_i64() || value.is_boolean();
         match self.parameters.iter().find(|(_, value)| !is_plain(value)) {
             Some((name, _)) => Err(Flaw::new(

@@ -186,6 +186,10 @@ fn mark(object: &mut Value, filling: &Filling, record: &Stored) {
 
 fn hitch(object: &Value, verb: &str, failure: Failure) -> Hitch {
     let title = title_of(object);
+    // Another replica was quicker, as the next look will show.
+    if failure.code == Some(409) {
+        return HitchKind::Making.because(format!("{title} is being written"));
+    }
     let hitch = match failure.is_invalid() {
         true => HitchKind::Refused.because(format!(
             "Kubernetes does not accept {title} with these parameters, or not as a change"

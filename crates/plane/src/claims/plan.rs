@@ -15,6 +15,7 @@ use super::{
 
 /// Of one provider.
 pub(super) const MAX_INSTANCES: usize = 500;
+const MAX_TEMPLATES: usize = 32;
 
 /// A Claim of a namespace that its Template lists.
 #[derive(Debug, Clone, PartialEq)]
@@ -37,16 +38,27 @@ pub(super) fn templates(
     provider: &Namespace,
     config_maps: &[Arc<ConfigMap>],
 ) -> BTreeMap<TemplateName, Published> {
-    let published = config_maps.iter().filter_map(|config_map| {
-        let carrier =
-            config_map.carrier().filter(|it| it.kind == Kind::Template && it.is_of(plane))?;
-        let spec =
-            borough_manifest::check_provider(plane, provider).and_then(|()| {
-                match read_in(provider, &carrier, config_map)? {
-                    Document::Template(template) => Ok(Arc::new(template.spec)),
-                    _ => Err(Flaw::new(&["kind"], format!("expected {}", Kind::Template))),
-                }
-            });
+    let own = config_maps.iter().filter_map(|config_map| {
+        Some((
+            config_map.carrier().filter(|it| it.kind == Kind::Template && it.is_of(plane))?,
+            config_map,
+        ))
+    });
+    let mut own = Vec::from_iter(own);
+    own.sort_by_key(|(_, config_map)| config_map.created);
+    let published = own.into_iter().enumerate().filter_map(|(index, (carrier, config_map))| {
+        let spec = borough_manifest::check_provider(plane, provider).and_then(|()| {
+            if index >= MAX_TEMPLATES {
+                return Err(Flaw::new(
+                    &[],
+                    format!("a provider can have {MAX_TEMPLATES} Templates"),
+                ));
+            }
+            match read_in(provider, &carrier, config_map)? {
+                Document::Template(template) => Ok(Arc::new(template.spec.clone())),
+                _ => Err(Flaw::new(&["kind"], format!("expected {}", Kind::Template))),
+            }
+        });
         Some((
             carrier.name.parse().ok()?,
             Published { config_map: config_map.clone(), spec, trouble: None },
@@ -94,7 +106,7 @@ pub(super) fn wanted(
     let mut held = Vec::from_iter(stored.iter().filter_map(|it| it.record.clone()));
     let unreadable = stored.len() - held.len();
     let wanted = claims.into_iter().map(|(config_map, record, template, spec)| {
-        let filling = fill(&record, template, &spec).and_then(|filling| {
+        let filling = fill(&record, template, spec).and_then(|filling| {
             let is_sibling = |it: &&Record| {
                 (&it.template, &it.claim.namespace, &it.claim.namespace_uid)
                     == (&record.template, &record.claim.namespace, &record.claim.namespace_uid)
@@ -102,6 +114,16 @@ pub(super) fn wanted(
             let (siblings, most) = (held.iter().filter(is_sibling), template.claimants.max_each);
             if siblings.clone().any(|it| it.claim.uid == record.claim.uid) {
                 return Ok(filling);
+            }
+            let config_maps = &members[&record.claim.namespace].config_maps;
+            let is_claimed =
+                |it: &&Record| config_maps.iter().any(|claim| claim.uid == it.claim.uid);
+            if siblings.clone().count() >= most
+                && siblings.clone().filter(is_claimed).count() < most
+            {
+                return Err(
+                    HitchKind::Making.because("it waits for the instance of a deleted Claim to go")
+                );
             }
             if siblings.count() >= most {
                 return Err(HitchKind::Refused.because(format!(

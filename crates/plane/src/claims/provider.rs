@@ -4,7 +4,7 @@ mod accounts;
 mod tend;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -82,12 +82,15 @@ pub(crate) async fn keep_providing(plane: &Plane, namespace: &Namespace, agent: 
     };
     let (mut directories, mut terms) = (plane.directory.subscribe(), plane.election.subscribe());
     loop {
-        let seen = members(plane, None);
+        let mut seen = members(plane, |_| true);
         let provided = match seen.contains_key(namespace) {
             true => Some(provider.round(&*objects, &seen).await),
             false => None,
         };
         let is_idle = provided.as_ref().is_none_or(|it| *it == Provided::default());
+        // No other member can make it start a round.
+        let concerned = provider.concerned(provided.as_ref());
+        seen.retain(|namespace, _| concerned.contains(namespace));
         let has_failed = provided.as_ref().is_some_and(|it| it.error.is_some());
         if let Some(provided) = provided {
             plane.board.send_if_modified(|board| {
@@ -99,11 +102,7 @@ pub(crate) async fn keep_providing(plane: &Plane, namespace: &Namespace, agent: 
             loop {
                 tokio::time::sleep(LEAST_PAUSE).await;
                 directories.mark_unchanged();
-                let has_changed = match is_idle {
-                    true => members(plane, Some(namespace)).get(namespace) != seen.get(namespace),
-                    false => members(plane, None) != seen,
-                };
-                if has_changed {
+                if members(plane, |it| concerned.contains(it)) != seen {
                     return;
                 }
                 let _ = directories.changed().await;
@@ -117,28 +116,25 @@ pub(crate) async fn keep_providing(plane: &Plane, namespace: &Namespace, agent: 
     }
 }
 
-fn members(plane: &Plane, only: Option<&Namespace>) -> Members {
+fn members(plane: &Plane, is_wanted: impl Fn(&Namespace) -> bool) -> Members {
     let (directory, states) = (plane.directory(), plane.ledger.subscribe());
     let counts = |it: &&Arc<ConfigMap>| {
         it.carrier().is_some_and(|it| [Kind::Template, Kind::Claim].contains(&it.kind))
     };
-    let holdings = directory
-        .namespaces()
-        .filter(|it| only.is_none_or(|only| only == *it))
-        .filter_map(|namespace| {
-            let member = directory.member(namespace).filter(|it| it.is_whole)?;
-            let namespace_uid = match *namespace == plane.config.plane.namespace {
-                true => None,
-                false => Some(states.borrow().offers.get(namespace)?.namespace_uid.clone()?),
-            };
-            Some((
-                namespace.clone(),
-                Holdings {
-                    namespace_uid,
-                    config_maps: member.config_maps.iter().filter(counts).cloned().collect(),
-                },
-            ))
-        });
+    let holdings = directory.namespaces().filter(|it| is_wanted(it)).filter_map(|namespace| {
+        let member = directory.member(namespace).filter(|it| it.is_whole)?;
+        let namespace_uid = match *namespace == plane.config.plane.namespace {
+            true => None,
+            false => Some(states.borrow().offers.get(namespace)?.namespace_uid.clone()?),
+        };
+        Some((
+            namespace.clone(),
+            Holdings {
+                namespace_uid,
+                config_maps: member.config_maps.iter().filter(counts).cloned().collect(),
+            },
+        ))
+    });
     holdings.collect()
 }
 
@@ -295,6 +291,18 @@ impl Provider<'_> {
             }));
         instances.sort_by(|a, b| (&a.claim, &a.name).cmp(&(&b.claim, &b.name)));
         instances
+    }
+
+    /// Itself, and those that may claim from it or have.
+    fn concerned(&self, provided: Option<&Provided>) -> BTreeSet<Namespace> {
+        let templates =
+            provided.iter().flat_map(|it| it.templates.values()).flat_map(|it| &it.spec);
+        let listed = templates.flat_map(|it| it.claimants.namespaces.iter().cloned());
+        let claims = provided
+            .iter()
+            .flat_map(|it| &it.instances)
+            .filter_map(|it| it.claim.split_once('/')?.0.parse().ok());
+        listed.chain(claims).chain([self.namespace.clone()]).collect()
     }
 
     fn next_round(&self, has_failed: bool) -> Instant {

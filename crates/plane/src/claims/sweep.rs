@@ -1,5 +1,7 @@
 //! The one place that deletes an instance. A Claim has no finalizer, so its absence is the order.
 
+use std::sync::Arc;
+
 use borough_cluster::{
     ClusterError, Consent,
     objects::{CONFIG_MAP, Failure, Objects},
@@ -38,16 +40,17 @@ pub(super) async fn ask(
     }
 }
 
-/// The outputs go first, since nothing would remember them afterwards.
+/// The outputs go first, since nothing would remember them afterwards, and even if the provider has
+/// taken its account back.
 pub(super) async fn remove(
     _: Gone,
     plane: &PlaneRef,
     (stored, claim): (&Stored, &ClaimRef),
     claimant: &dyn Objects,
-    provider: &dyn Objects,
+    provider: Result<Arc<dyn Objects>, Failure>,
 ) -> Result<(), Failure> {
     if let Some(outputs) = Outputs::open(plane, claimant).await? {
         outputs.put(claim, &Data::new(), false).await?;
     }
-    provider.delete(CONFIG_MAP, &stored.name, &stored.uid).await
+    provider?.delete(CONFIG_MAP, &stored.name, &stored.uid).await
 }

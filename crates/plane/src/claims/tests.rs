@@ -64,7 +64,7 @@ fn served(wanted: &[Wanted]) -> Vec<&str> {
 fn the_oldest_claims_of_a_listed_namespace_are_served_and_a_record_keeps_its_place() {
     let claims = [
         ("a", "x", "3"),
-        ("a", "y", "2"),
+        ("a", "w", "2"),
         ("a", "z", "1"),
         ("a-b", "x", "4"),
         ("unlisted", "x", "5"),
@@ -75,6 +75,8 @@ fn the_oldest_claims_of_a_listed_namespace_are_served_and_a_record_keeps_its_pla
     let stored = [Stored::read(&plane(), &all[2].record.to_config_map(&plane()))];
     assert_eq!(served(&planned(&claims, &stored)), ["1", "3", "4"]);
     assert_eq!(served(&planned(&claims[1..], &stored)), ["1", "4"]);
+    let hitch = |claims| planned(claims, &stored).remove(1).filling.unwrap_err().kind;
+    assert_eq!((hitch(&claims), hitch(&claims[1..])), (HitchKind::Refused, HitchKind::Making));
     let damaged = vec![Stored { record: None, ..stored[0].clone() }; plan::MAX_INSTANCES];
     assert_eq!(served(&planned(&claims, &damaged)), [""; 0]);
 }
@@ -97,6 +99,28 @@ fn a_template_in_the_planes_own_namespace_is_rejected() {
             .problem
             .contains("a member other than mesh")
     );
+}
+
+#[test]
+fn a_template_past_the_limit_is_rejected_unread() {
+    let all = Vec::from_iter((0..33).map(|index| {
+        carrying(
+            &format!("borough.mesh.main.template.t{index}"),
+            &index.to_string(),
+            "Template",
+            "{}",
+        )
+    }));
+    let templates = plan::templates(&plane(), &"store".parse().unwrap(), &all);
+    let is_past = |name: &str| {
+        templates[&name.parse().unwrap()]
+            .spec
+            .as_ref()
+            .unwrap_err()
+            .problem
+            .contains("32 Templates")
+    };
+    assert!(is_past("t32") && !is_past("t31"));
 }
 
 #[test]

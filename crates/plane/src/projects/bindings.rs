@@ -8,7 +8,7 @@ use borough_cluster::{
 };
 use borough_config::{
     Namespace, ObjectUid, ProjectName, Role,
-    document::{Subject, SubjectKind},
+    document::{Subject, SubjectKind, roster_of},
     keys,
 };
 use serde_json::{Value, json};
@@ -70,7 +70,21 @@ pub(crate) async fn keep_home_bindings(plane: &Plane) -> ! {
         let agent = plane.agents.read().get(&plane.config.plane.namespace).cloned();
         let Some(objects) = agent.and_then(|agent| agent.objects()) else { return };
         let (bindings, mut troubles) = (Bindings { plane, objects: &*objects }, BTreeMap::new());
-        for (name, project) in &state_of(plane).projects {
+        let (own, projects) = (&plane.config.plane, state_of(plane).projects);
+        let config_maps = plane
+            .directory()
+            .member(&own.namespace)
+            .map(|it| it.config_maps.clone())
+            .unwrap_or_default();
+        let rosters = config_maps.iter().filter_map(|it| roster_of(&it.name));
+        let deleted =
+            Vec::from_iter(rosters.filter(|(of, name)| of == own && !projects.contains_key(name)));
+        for (_, name) in &deleted {
+            if let Err(failure) = bindings.clear_home(name).await {
+                tracing::warn!(project = %name, "cannot take a Project's rights back: {failure}");
+            }
+        }
+        for (name, project) in &projects {
             if let Err(failure) = bindings.settle_home(name, project).await {
                 troubles.insert(name.clone(), failure.message);
             }
@@ -147,7 +161,8 @@ fn state_of(plane: &Plane) -> State {
 impl Bindings<'_> {
     async fn settle_member(&self, namespace: &Namespace) -> Result<(), Failure> {
         let (plane, [readers, owners]) = (self.plane, self.of_member().await?);
-        let consent = owners.as_ref().and_then(consent_of);
+        let ceiling = self.read(&plane.config.plane.object_name(Role::Ceiling)).await?;
+        let consent = ceiling.as_ref().and_then(consent_of);
         let members = self.note(namespace, consent.clone());
         let (state, now) = (state_of(plane), owners.as_ref().map(subjects_of).unwrap_or_default());
         let roll = Roll { state: &state, members: &members };
@@ -222,21 +237,29 @@ impl Bindings<'_> {
         self.fill(&forward, &accounts.collect(), None).await.map(drop)
     }
 
+    async fn clear_home(&self, name: &ProjectName) -> Result<(), Failure> {
+        for role in [Role::Roster, Role::Forward] {
+            if let Some(binding) =
+                self.read(&self.plane.config.plane.project_object(role, name)).await?
+            {
+                self.fill(&binding, &Subjects::new(), None).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Those of readers and of owners.
     async fn of_member(&self) -> Result<[Option<Value>; 2], Failure> {
         let name = |role| self.plane.config.plane.object_name(role);
         Ok([self.read(&name(Role::Readers)).await?, self.read(&name(Role::Owners)).await?])
     }
 
-    /// `None` for one that is missing, is not the plane's to read, or is someone else's.
+    /// `None` for one that is missing, or is not the plane's to read. Its labels have no say: whoever
+    /// removed them would keep their rights.
     async fn read(&self, name: &str) -> Result<Option<Value>, Failure> {
-        let is_ours = |it: &Value| {
-            serde_json::from_value(it["metadata"]["labels"].clone())
-                .is_ok_and(|labels| self.plane.config.plane.has_labelled(&labels))
-        };
         match self.objects.get(BINDING, name).await {
             Err(failure) if failure.is_forbidden() => Ok(None),
-            found => Ok(found?.filter(is_ours)),
+            found => found,
         }
     }
 
@@ -288,8 +311,8 @@ impl Bindings<'_> {
     }
 }
 
-fn consent_of(owners: &Value) -> Option<Consent> {
-    let annotations = &owners["metadata"]["annotations"];
+fn consent_of(ceiling: &Value) -> Option<Consent> {
+    let annotations = &ceiling["metadata"]["annotations"];
     Some(Consent {
         project: annotations[keys::PROJECT].as_str()?.parse().ok()?,
         accepts_act_as_owner: annotations[keys::ACT_AS_OWNER] == keys::ON,

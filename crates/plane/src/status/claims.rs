@@ -61,7 +61,7 @@ impl Reporter<'_> {
         config_map: &Arc<ConfigMap>,
     ) -> Option<DocumentStatus> {
         let template = match read_claim(self.reader, carrier, config_map) {
-            Ok(claim) => claim.template,
+            Ok(claim) => claim.template.clone(),
             Err(flaw) => {
                 return Some(rejected(
                     flaw,

@@ -70,13 +70,18 @@ fn a_value_of_the_wrong_type_or_out_of_bounds_is_refused() {
         let error = filled(json!({}), given).unwrap_err();
         assert!(error.contains(words), "{error}");
     }
-    let large = filled(json!("${params.note}".repeat(600)), json!({"note": "a".repeat(253)}));
-    assert!(large.unwrap_err().contains("128 KiB"));
+    for spec in [json!("${params.note}".repeat(1100)), json!(vec!["${params.note}"; 1100])] {
+        assert!(filled(spec, json!({"note": "a".repeat(253)})).unwrap_err().contains("256 KiB"));
+    }
+    let claim = json!({"template": "store/db", "parameters": {"note": "a".repeat(17_000)}});
+    let claim = json!({"apiVersion": API_VERSION, "kind": "Claim", "metadata": {"name": "a"}, "spec": claim});
+    assert!(Document::read(&claim).unwrap_err().problem.contains("16 KiB"));
 }
 
 #[test]
 fn a_template_in_which_a_claimant_could_choose_more_than_a_value_is_refused() {
     let binding = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "${instance}"}, "roleRef": {"name": "${params.note}"}});
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "${instance}"}, "rules": [{"resourceNames": ["${claim.name}"]}]});
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "${instance}"}});
     for (pointer, value, words) in [
         ("/objects/0/metadata/name", json!("shared"), "two claimants would share it"),
@@ -103,6 +108,8 @@ fn a_template_in_which_a_claimant_could_choose_more_than_a_value_is_refused() {
         ("/objects/0/spec", json!("${HOME}"), "unknown placeholder"),
         ("/objects/0/spec", json!("${instance"), "not closed"),
         ("/objects", json!([binding]), "what is granted"),
+        ("/objects", json!([role]), "what is granted"),
+        ("/objects/0/spec", json!("a".repeat(66_000)), "64 KiB at most"),
         ("/objects", json!([secret, secret]), "another object"),
         ("/objects", json!([7]), "needs apiVersion"),
         ("/objects", json!([]), "at least one"),

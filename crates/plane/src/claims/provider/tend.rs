@@ -101,12 +101,14 @@ impl Provider<'_> {
         };
         let undeletable =
             |failure| format!("its Claim is gone, and the plane cannot delete it: {failure}");
-        let provider = self.accounts.log_in(template).await.map_err(undeletable)?;
+        let provider = self.accounts.log_in(template).await;
         if self.plane.election.is_writer() {
-            sweep::remove(gone, &self.plane.config.plane, (stored, claim), &*claimant, &*provider)
+            sweep::remove(gone, &self.plane.config.plane, (stored, claim), &*claimant, provider)
                 .await
                 .map_err(undeletable)?;
             tracing::info!(namespace = %self.namespace, record = stored.name, claimant = %claim.namespace, "deleted an instance, whose Claim is gone");
+        } else {
+            provider.map_err(undeletable)?;
         }
         Ok((State::Deleting, "its Claim is gone".to_owned()))
     }
