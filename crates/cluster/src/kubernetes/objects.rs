@@ -22,6 +22,8 @@ use crate::objects::{Failure, Kind, Method, Objects, Write, kind_of, name_of};
 /// Older than any object. With it an apply makes a new object, and conflicts with one that exists.
 /// A POST would do that too, but leaves fields that no later apply can remove.
 const BEFORE_ALL_VERSIONS: &str = "1";
+/// The kinds that an agent uses, which need no discovery.
+const ALWAYS_THERE: [&str; 4] = ["ConfigMap", "Secret", "ServiceAccount", "RoleBinding"];
 
 pub(super) struct KubeObjects {
     client: Client,
@@ -59,6 +61,11 @@ impl KubeObjects {
     }
 
     async fn resource(&self, kind: Kind<'_>) -> Result<ApiResource, Failure> {
+        if ALWAYS_THERE.contains(&kind.1)
+            && ["v1", "rbac.authorization.k8s.io/v1"].contains(&kind.0)
+        {
+            return Ok(ApiResource::from_gvk(&gvk(kind)));
+        }
         if let Some(known) = self.resources.lock().get(&gvk(kind)) {
             return Ok(known.clone());
         }
