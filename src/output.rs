@@ -3,6 +3,7 @@
 pub mod ca;
 pub mod claims;
 pub mod edges;
+pub mod fleet;
 pub mod members;
 pub mod peers;
 pub mod routes;

@@ -11,7 +11,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::{commands::DemoDir, output::Format};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Scope {
     /// The namespace [default: that of the kubeconfig's context]
@@ -22,7 +22,7 @@ pub struct Scope {
     pub plane: Option<PlaneRef>,
     /// The kubeconfig's context to use
     #[arg(long, global = true)]
-    context: Option<String>,
+    pub context: Option<String>,
     /// The kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -43,7 +43,7 @@ pub struct Access {
     token_file: Option<PathBuf>,
     /// Ask the running `borough demo`, as admin, viewer, neighbour, banker or researcher
     #[arg(long, value_name = "USER", num_args = 0..=1, require_equals = true, default_missing_value = ADMIN)]
-    demo: Option<String>,
+    pub demo: Option<String>,
 }
 
 /// A plane, as one caller can reach it.
@@ -80,6 +80,11 @@ impl Scope {
             plane.namespace
         );
         Ok(plane)
+    }
+
+    /// The same kubeconfig, at another of its contexts.
+    pub fn in_context(&self, context: &str) -> Self {
+        Self { context: Some(context.to_owned()), ..self.clone() }
     }
 
     pub async fn login(&self) -> Result<Arc<KubeLogin>> {
@@ -218,6 +223,9 @@ fn kubeconfig_error(error: kube::config::KubeconfigError) -> anyhow::Error {
     match error {
         kube::config::KubeconfigError::Parse(_) => {
             anyhow::anyhow!("it is malformed; `kubectl config view` shows where")
+        }
+        kube::config::KubeconfigError::LoadContext(name) => {
+            anyhow::anyhow!("it has no context {name:?}")
         }
         other => anyhow::anyhow!("{other}"),
     }

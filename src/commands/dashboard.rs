@@ -6,13 +6,17 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result};
-use borough_api::{listen, probes};
+use anyhow::{Context, Result, anyhow};
+use borough_api::{
+    fleet::{Fleet, Roster},
+    listen, probes,
+};
 use borough_config::{PublicHost, pod, ports};
 use borough_dashboard::{Dashboard, SharedConfig};
 use serde_json::json;
 use tokio::net::TcpListener;
 
+use super::fleet::LocalRoster;
 use crate::{
     daemon, output,
     scope::{Access, Scope},
@@ -23,6 +27,9 @@ pub struct Args {
     /// The port to listen on, on 127.0.0.1 [default: any that is free]
     #[arg(long)]
     port: Option<u16>,
+    /// Start from the fleet's page, with no plane of the current context [default FILE: as for `borough fleet`]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["address", "token_file"])]
+    fleet: Option<Option<PathBuf>>,
     #[command(flatten)]
     access: Access,
 }
@@ -47,14 +54,26 @@ pub struct Shared {
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
-        let client = self.access.connect(scope).await?.client;
-        // A wrong namespace or a missing right is best told in the terminal.
-        client.members().await?;
-        let (stop, plane) = (daemon::stop_signal()?, client.plane().clone());
-        let (dashboard, link) = Dashboard::local(client, self.port.unwrap_or(0))?;
-        output::report(scope.output, json!({"plane": plane.to_string(), "url": link}), || {
+        let file = self.fleet.clone().flatten();
+        let mut roster = LocalRoster::new(scope, file, self.access.demo.as_deref())?;
+        // A wrong list, a wrong namespace or a missing right is best told in the terminal.
+        let client = if self.fleet.is_some() {
+            roster = roster.picking();
+            roster.entries().map_err(|error| anyhow!(error))?;
+            None
+        } else {
+            let client = self.access.connect(scope).await?.client;
+            client.members().await?;
+            Some(client)
+        };
+        let (stop, plane) =
+            (daemon::stop_signal()?, client.as_ref().map(|it| it.plane().to_string()));
+        let (dashboard, link) =
+            Dashboard::with_fleet(client, Fleet::new(roster), self.port.unwrap_or(0))?;
+        output::report(scope.output, json!({"plane": plane, "url": link}), || {
+            let subject = plane.as_deref().unwrap_or("the fleet");
             format!(
-                "The dashboard of {plane} runs until Ctrl-C. This link works once:\n\n    {link}\n"
+                "The dashboard of {subject} runs until Ctrl-C. This link works once:\n\n    {link}\n"
             )
         })?;
         tokio::select! {

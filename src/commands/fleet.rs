@@ -1,14 +1,177 @@
-use std::process::ExitCode;
+//! `borough fleet`.
 
-use anyhow::{Result, bail};
+mod list;
+mod roster;
 
-use crate::scope::Scope;
+use std::{
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Result, anyhow, ensure};
+use borough_api::fleet::{Entry, Fleet, Question, Report, SAMPLE_LIST, Status};
+use borough_demo::ADMIN;
+
+pub use self::roster::LocalRoster;
+use crate::{
+    output::{
+        self, ReaderGone,
+        screen::{Pace, Screen, Wake},
+    },
+    resource::Window,
+    scope::Scope,
+};
+
+const UNHEALTHY: u8 = 1;
+/// As for bad arguments.
+const NOTHING_ASKED: u8 = 2;
+const INCOMPLETE: u8 = 3;
+const WATCH_INTERVAL: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = format!("A list names contexts of your kubeconfig, and their planes:
+
+{SAMPLE_LIST}
+
+--context, --plane and -n pick from the list.
+
+Exits with 1 if a plane is failing, with 2 if the list or the arguments are wrong, and with 3 if \
+none is failing but some could not be asked."))]
+#[command(mut_arg("interval", |it| it.requires("watch")), mut_arg("count", |it| it.requires("watch")))]
+pub struct Args {
+    /// The list, or - for standard input [default: $BOROUGH_FLEET, or ~/.config/borough/fleet.yaml]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    window: Window,
+    /// How long each context has to log in, and then each plane to answer [default: 15s]
+    #[arg(long, value_name = "DURATION", value_parser = time_limit)]
+    timeout: Option<Duration>,
+    /// Exit with 1 for a warning too
+    #[arg(long)]
+    strict: bool,
+    /// Show it again and again. For programs, one result a line
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    pace: Pace,
+    /// Ask the planes of the running `borough demo`. Its users stand for contexts
+    #[arg(long, value_name = "USER", num_args = 0..=1, require_equals = true, default_missing_value = ADMIN)]
+    demo: Option<String>,
+}
 
 impl Args {
-    pub async fn run(self, _: &Scope) -> Result<ExitCode> {
-        bail!("not built yet")
+    pub async fn run(self, scope: &Scope) -> Result<ExitCode> {
+        match self.show(scope).await {
+            Ok(code) => Ok(code.into()),
+            Err(error) if error.is::<ReaderGone>() => Err(error),
+            // The usual 1 would say that a plane is failing.
+            Err(error) => {
+                output::note(&format!("error: {error:#}"));
+                Ok(NOTHING_ASKED.into())
+            }
+        }
+    }
+
+    async fn show(&self, scope: &Scope) -> Result<u8> {
+        let question = self.question()?;
+        let roster = LocalRoster::new(scope, self.file.clone(), self.demo.as_deref())?;
+        let fleet = Fleet::new(roster.picking());
+        let entries = fleet.roster().entries().map_err(|error| anyhow!(error))?;
+        let place = fleet.roster().place();
+        ensure!(
+            !entries.is_empty(),
+            "no planes are listed in {place}. A list looks like this:\n\n{SAMPLE_LIST}"
+        );
+
+        let reports = fleet.survey(&entries, question).await;
+        if self.watch {
+            let screen = Screen::open(scope.output, &self.pace, WATCH_INTERVAL)?;
+            let last = watch(screen, &fleet, &entries, question, reports).await?;
+            return Ok(exit_code(&last, self.strict));
+        }
+        let text = || output::fleet::text(&reports, SystemTime::now());
+        match output::report(scope.output, output::fleet::json(&reports), text) {
+            // `| head` must not turn a failing fleet into a success.
+            Err(error) if !error.is::<ReaderGone>() => Err(error),
+            _ => Ok(exit_code(&reports, self.strict)),
+        }
+    }
+
+    fn question(&self) -> Result<Question> {
+        let window = self.window.to_message()?;
+        // Else every plane would refuse it, and look broken.
+        ensure!(
+            window.is_none_or(|it| ((5, 0)..=(3600, 0)).contains(&(it.seconds, it.nanos))),
+            "the window is from 5 seconds to 1 hour"
+        );
+        let time_limit = self.timeout.unwrap_or(borough_api::fleet::DEFAULT_TIME_LIMIT);
+        Ok(Question { window, time_limit })
+    }
+}
+
+/// Returns what it showed last.
+async fn watch(
+    mut screen: Screen,
+    fleet: &Fleet,
+    entries: &[Entry],
+    question: Question,
+    mut reports: Vec<Report>,
+) -> Result<Vec<Report>> {
+    loop {
+        let hint = if screen.is_interactive() { "\nq quits" } else { "" };
+        let text = output::fleet::text(&reports, SystemTime::now()) + hint;
+        screen.show(output::fleet::json(&reports), &text)?;
+        let next = match screen.wake().await? {
+            Wake::Quit => None,
+            Wake::Input(_) => continue,
+            Wake::Tick => screen.unless_quit(fleet.survey(entries, question)).await?,
+        };
+        match next {
+            Some(next) => reports = next,
+            None => return Ok(reports),
+        }
+    }
+}
+
+fn exit_code(reports: &[Report], is_strict: bool) -> u8 {
+    let any_is = |status| reports.iter().any(|report| report.status == status);
+    if any_is(Status::Failing) || (is_strict && any_is(Status::Warning)) {
+        UNHEALTHY
+    } else if reports.iter().all(Report::is_complete) {
+        0
+    } else {
+        INCOMPLETE
+    }
+}
+
+fn time_limit(text: &str) -> Result<Duration, String> {
+    let limit = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let range = Duration::from_secs(1)..=Duration::from_secs(600);
+    range.contains(&limit).then_some(limit).ok_or_else(|| "it is from 1s to 10m".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use borough_api::fleet::Sight;
+
+    use super::*;
+
+    #[test]
+    fn a_failure_outranks_a_plane_that_was_not_heard_and_a_warning_counts_only_if_asked() {
+        use Status::{Failing, Healthy, Refused, Warning};
+        let report = |status, unanswered| Report {
+            entry: Entry::new("eu", "shop/main".parse().unwrap()),
+            status,
+            findings: Vec::new(),
+            sight: (status != Refused).then(|| Sight { unanswered, ..Sight::default() }),
+        };
+        let codes = |reports: &[Report]| [false, true].map(|strict| exit_code(reports, strict));
+        assert_eq!(codes(&[report(Healthy, 0)]), [0, 0]);
+        assert_eq!(codes(&[report(Healthy, 0), report(Warning, 0)]), [0, 1]);
+        assert_eq!(codes(&[report(Warning, 1)]), [3, 1]);
+        assert_eq!(codes(&[report(Healthy, 0), report(Refused, 0)]), [3, 3]);
+        assert_eq!(codes(&[report(Refused, 0), report(Failing, 0)]), [1, 1]);
     }
 }

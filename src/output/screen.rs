@@ -27,7 +27,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct Pace {
-    /// How often to show it [default: 1s for top, 2s for stat]
+    /// How often to show it [default: 1s for top, 2s for stat, 15s for fleet]
     #[arg(long, value_name = "DURATION", value_parser = interval)]
     interval: Option<Duration>,
     /// Exit after showing it this many times

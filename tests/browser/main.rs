@@ -4,6 +4,7 @@
 
 mod access;
 mod chromium;
+mod fleet;
 mod pages;
 mod policy;
 mod tap;

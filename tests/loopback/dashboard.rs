@@ -1,15 +1,17 @@
 //! The dashboard's guards, on the wire. `tests/browser` has what takes a browser.
 
 use anyhow::ensure;
-use borough_api::listen;
+use borough_api::{fleet::Fleet, listen};
 use borough_config::ports;
 use borough_dashboard::{Dashboard, SharedConfig};
 use borough_demo::sandbox::{Process, Sandbox, eventually};
 use tempfile::TempDir;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
 };
+
+use crate::fleet::Folders;
 
 struct Site {
     address: String,
@@ -19,7 +21,7 @@ struct Site {
 /// A response's head, and its connection.
 struct Answer {
     head: String,
-    _open: BufReader<TcpStream>,
+    open: BufReader<TcpStream>,
 }
 
 async fn plane() -> (Sandbox, Process, TempDir) {
@@ -32,7 +34,10 @@ async fn plane() -> (Sandbox, Process, TempDir) {
 impl Site {
     /// With the path of its link.
     fn local(sandbox: &Sandbox) -> (Self, String) {
-        let (dashboard, link) = Dashboard::local(sandbox.client("ann"), 0).unwrap();
+        Self::serving(Dashboard::local(sandbox.client("ann"), 0).unwrap())
+    }
+
+    fn serving((dashboard, link): (Dashboard, String)) -> (Self, String) {
         tokio::spawn(dashboard.serve());
         let (port, path) = link.strip_prefix("http://127.0.0.1:").unwrap().split_once('/').unwrap();
         let address = format!("127.0.0.1:{port}");
@@ -59,7 +64,14 @@ impl Site {
         stream.write_all(request.as_bytes()).await.unwrap();
         let mut head = String::new();
         while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
-        Answer { head, _open: stream }
+        Answer { head, open: stream }
+    }
+
+    async fn body(&self, path: &str, header: &str) -> String {
+        let (mut answer, mut body) =
+            (self.get(path, &[header, "connection: close"]).await, String::new());
+        answer.open.read_to_string(&mut body).await.unwrap();
+        body
     }
 
     async fn status(&self, path: &str, headers: &[&str]) -> u16 {
@@ -144,6 +156,52 @@ async fn a_shared_dashboard_has_only_each_requests_rights_and_guards_every_answe
     let crowd = Vec::from_iter((0..200).map(|number| format!("x-{number}: 1")));
     assert_eq!(site.status("/", &Vec::from_iter(crowd.iter().map(String::as_str))).await, 431);
     assert_eq!(site.status("/", &[&format!("x: {}", "x".repeat(64 * 1024))]).await, 431);
+}
+
+#[tokio::test]
+async fn a_shared_dashboard_offers_no_fleet() {
+    let (sandbox, _plane, _root) = plane().await;
+    let (site, ann) = (Site::shared(&sandbox), bearer(&sandbox, "ann"));
+    for path in ["/fleet", "/plane-0/", "/plane-0/events?target=shop"] {
+        assert_eq!(site.status(path, &[&ann]).await, 404, "{path}");
+    }
+    assert!(site.body("/fleet", &ann).await.contains("borough dashboard --fleet"));
+    let overview = site.body("/", &ann).await;
+    assert!(overview.contains("./trust") && !overview.contains("fleet"), "{overview}");
+}
+
+#[tokio::test]
+async fn the_fleet_and_its_planes_pages_take_the_cookie_and_lead_to_listed_planes_only() {
+    let (sandbox, _plane, _root) = plane().await;
+    let fleet = Fleet::new(Folders::default().with("east", &sandbox, "ann"));
+    let (site, link) = Site::serving(Dashboard::with_fleet(None, fleet, 0).unwrap());
+    let (root, _) = link.rsplit_once('/').unwrap();
+    let opened = site.get(&link, &[]).await;
+    let cookie = format!("cookie: {}", opened.header("set-cookie").split_once(';').unwrap().0);
+    let folder = eventually(async || {
+        let page = site.body(&format!("{root}/"), &cookie).await;
+        let folder = page.split('"').find_map(|value| value.strip_prefix("./plane-"));
+        folder.map(|it| format!("plane-{it}")).ok_or_else(|| anyhow::anyhow!("{page}"))
+    });
+    let folder = folder.await.unwrap();
+
+    for (page, status) in [
+        ("fleet".to_owned(), 200),
+        (folder.clone(), 200),
+        (format!("{folder}trust"), 200),
+        (format!("{folder}events?target=shop"), 200),
+        (format!("{folder}fleet"), 404),
+        (format!("{folder}open"), 404),
+        ("plane-0/".to_owned(), 404),
+        ("graph".to_owned(), 404),
+    ] {
+        let page = format!("{root}/{page}");
+        assert_eq!(
+            [site.status(&page, &[&cookie]).await, site.status(&page, &[]).await],
+            [status, 401],
+            "{page}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -1,7 +1,8 @@
 //! Borough's web dashboard: a client of `borough-api` like any other.
 //!
 //! It keeps no figures. Each page is rendered from what the plane answers to that visitor, at that
-//! moment. A small script fetches the page again to keep it live, and reads the tap.
+//! moment; only the fleet's answers outlast their request. A small script fetches the page again
+//! to keep it live, and reads the tap.
 
 mod graph;
 mod guard;
@@ -10,6 +11,7 @@ mod pages;
 mod problem;
 mod query;
 mod reply;
+mod rounds;
 mod server;
 mod shared;
 mod tap;
@@ -17,7 +19,7 @@ mod view;
 
 use std::{io, net::Ipv4Addr, path::PathBuf, sync::Arc};
 
-use borough_api::{Client, listen};
+use borough_api::{Client, fleet::Fleet, listen};
 use borough_config::{PlaneRef, PublicHost};
 use tokio::net::TcpListener;
 
@@ -47,6 +49,8 @@ pub struct SharedConfig {
 /// Who a request is from. Only a [`Door`] makes one.
 struct Visitor {
     client: Client,
+    /// The plane's context, if it was opened from the fleet's page.
+    context: Option<String>,
     /// Tells visitors apart, to count their taps.
     key: Vec<u8>,
 }
@@ -55,9 +59,22 @@ impl Dashboard {
     /// Shows what `client` may see, on loopback, to the first browser that opens the returned link.
     /// Port 0 stands for any that is free.
     pub fn local(client: Client, port: u16) -> io::Result<(Self, String)> {
+        Self::on_loopback(Local::new(Some(client), None)?, port)
+    }
+
+    /// The same, with a page for the fleet that leads to the pages of each of its planes. With no
+    /// `client`, that page is the first.
+    pub fn with_fleet(
+        client: Option<Client>,
+        fleet: Fleet,
+        port: u16,
+    ) -> io::Result<(Self, String)> {
+        Self::on_loopback(Local::new(client, Some(fleet))?, port)
+    }
+
+    fn on_loopback(door: Local, port: u16) -> io::Result<(Self, String)> {
         let listener = listen::bind((Ipv4Addr::LOCALHOST, port).into())?;
         let site = Site::loopback(listener.local_addr()?);
-        let door = Local::new(client)?;
         let link = format!("{}{}", site.origin, door.link());
         Ok((Self { listener, server: Server::new(site, Door::Local(door.into())) }, link))
     }

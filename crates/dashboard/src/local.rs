@@ -8,7 +8,8 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use borough_api::Client;
+use borough_api::{Client, fleet::Fleet};
+use borough_config::PlaneRef;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use ring::rand::{SecureRandom, SystemRandom};
 use subtle::ConstantTimeEq;
@@ -17,6 +18,7 @@ use crate::{
     Visitor,
     problem::Problem,
     reply::{self, Reply},
+    rounds::Rounds,
 };
 
 const COOKIE: &str = "borough-session";
@@ -24,7 +26,9 @@ const COOKIE: &str = "borough-session";
 pub const LINK_PAGE: &str = "open";
 
 pub struct Local {
-    client: Client,
+    /// `None` if there is only the fleet.
+    client: Option<Client>,
+    fleet: Option<Rounds>,
     folder: Secret,
     key: Secret,
     session: Secret,
@@ -35,12 +39,21 @@ pub struct Local {
 struct Secret(String);
 
 impl Local {
-    pub fn new(client: Client) -> io::Result<Self> {
+    pub fn new(client: Option<Client>, fleet: Option<Fleet>) -> io::Result<Self> {
         let (folder, key, session) = (Secret::new()?, Secret::new()?, Secret::new()?);
         let cookie =
             format!("{COOKIE}={}; Path=/{}/; HttpOnly; SameSite=Strict", session.0, folder.0);
         let set_cookie = cookie.try_into().map_err(io::Error::other)?;
-        Ok(Self { client, folder, key, session, set_cookie, redeemed: AtomicBool::new(false) })
+        let fleet = fleet.map(Rounds::new);
+        Ok(Self {
+            client,
+            fleet,
+            folder,
+            key,
+            session,
+            set_cookie,
+            redeemed: AtomicBool::new(false),
+        })
     }
 
     pub fn link(&self) -> String {
@@ -56,7 +69,7 @@ impl Local {
     pub fn redeem(&self, key: &str, headers: &HeaderMap) -> Result<Reply, Problem> {
         let is_first = self.key.is(key) && !self.redeemed.swap(true, Ordering::SeqCst);
         if !is_first {
-            self.admit(headers)?;
+            self.check_cookie(headers)?;
         }
         let mut reply = reply::text(StatusCode::SEE_OTHER, "Opening the dashboard.");
         reply.headers_mut().insert(header::LOCATION, HeaderValue::from_static("./"));
@@ -64,7 +77,39 @@ impl Local {
         Ok(reply)
     }
 
-    pub fn admit(&self, headers: &HeaderMap) -> Result<Visitor, Problem> {
+    pub fn has_fleet(&self) -> bool {
+        self.fleet.is_some()
+    }
+
+    pub fn own_plane(&self) -> Option<&PlaneRef> {
+        self.client.as_ref().map(Client::plane)
+    }
+
+    pub fn admit_to_fleet(&self, headers: &HeaderMap) -> Result<&Rounds, Problem> {
+        self.check_cookie(headers)?;
+        self.fleet.as_ref().ok_or_else(Problem::no_fleet)
+    }
+
+    /// To the dashboard's own plane, or to the listed one whose pages are in `folder`.
+    pub async fn admit(
+        &self,
+        headers: &HeaderMap,
+        folder: Option<&str>,
+    ) -> Result<Visitor, Problem> {
+        let (context, client) = match folder {
+            Some(folder) => {
+                let (entry, client) = self.admit_to_fleet(headers)?.open(folder).await?;
+                (Some(entry.context), client)
+            }
+            None => {
+                self.check_cookie(headers)?;
+                (None, self.client.clone().ok_or_else(Problem::no_page)?)
+            }
+        };
+        Ok(Visitor { client, context, key: Vec::new() })
+    }
+
+    fn check_cookie(&self, headers: &HeaderMap) -> Result<(), Problem> {
         let lines = headers.get_all(header::COOKIE).iter();
         // Another program's cookie need not be ASCII.
         let lines: Vec<_> = lines.map(|line| String::from_utf8_lossy(line.as_bytes())).collect();
@@ -73,7 +118,7 @@ impl Local {
             .flat_map(|line| line.split(';'))
             .filter_map(|it| it.trim().split_once('='));
         if cookies.any(|(name, value)| name == COOKIE && self.session.is(value)) {
-            return Ok(Visitor { client: self.client.clone(), key: Vec::new() });
+            return Ok(());
         }
         Err(Problem::new(
             StatusCode::UNAUTHORIZED,

@@ -1,5 +1,6 @@
 //! The pages. Each asks the plane with the visitor's client, and renders what it is told.
 
+pub mod fleet;
 mod graph;
 mod overview;
 mod tap;
@@ -18,11 +19,13 @@ pub enum Page {
     Workload,
     Tap,
     Trust,
+    Fleet,
 }
 
 impl Page {
     pub fn named(name: &str) -> Option<Self> {
-        let all = [Self::Overview, Self::Graph, Self::Workload, Self::Tap, Self::Trust];
+        let all =
+            [Self::Overview, Self::Graph, Self::Workload, Self::Tap, Self::Trust, Self::Fleet];
         all.into_iter().find(|page| page.name() == name)
     }
 
@@ -34,6 +37,7 @@ impl Page {
             Self::Workload => "workload",
             Self::Tap => "tap",
             Self::Trust => "trust",
+            Self::Fleet => "fleet",
         }
     }
 
@@ -44,11 +48,12 @@ impl Page {
             Self::Workload => "Workload",
             Self::Tap => "Tap",
             Self::Trust => "Trust",
+            Self::Fleet => "Fleet",
         }
     }
 
     pub fn has_window(self) -> bool {
-        matches!(self, Self::Overview | Self::Graph | Self::Workload)
+        matches!(self, Self::Overview | Self::Graph | Self::Workload | Self::Fleet)
     }
 
     pub async fn render(self, client: &Client, query: &Query) -> Result<Content, Problem> {
@@ -58,6 +63,8 @@ impl Page {
             Self::Workload => workload::render(client, query).await,
             Self::Tap => tap::render(client, query).await,
             Self::Trust => trust::render(client).await,
+            // It is of no one plane, and takes more than a client.
+            Self::Fleet => Err(Problem::no_fleet()),
         }
     }
 }

@@ -20,6 +20,15 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "This address is not valid", advice)
     }
 
+    pub fn no_page() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "There is no such page", "Start from the first page.")
+    }
+
+    pub fn no_fleet() -> Self {
+        let advice = "The fleet is asked with your own logins. On your own machine, run: borough dashboard --fleet";
+        Self::new(StatusCode::NOT_FOUND, "This dashboard has no fleet", advice)
+    }
+
     pub fn refused(advice: impl AsRef<str>) -> Self {
         Self::new(StatusCode::FORBIDDEN, "You lack the right to see this", advice)
     }
@@ -70,7 +79,7 @@ impl From<ClientError> for Problem {
 }
 
 /// Errors are written in lower case.
-fn capitalised(text: &str) -> String {
+pub fn capitalised(text: &str) -> String {
     let mut letters = text.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }

@@ -96,7 +96,7 @@ impl Window {
         EdgesRequest { target, window: self.message(), ..Default::default() }
     }
 
-    fn message(self) -> Option<prost_types::Duration> {
+    pub fn message(self) -> Option<prost_types::Duration> {
         Some(prost_types::Duration { seconds: self.seconds, nanos: 0 })
     }
 }

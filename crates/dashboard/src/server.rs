@@ -12,13 +12,14 @@ use crate::{
     Visitor,
     guard::Site,
     local::{LINK_PAGE, Local},
-    pages::Page,
+    pages::{Page, fleet},
     problem::Problem,
     query::Query,
     reply::{self, Reply},
+    rounds::PLANE_FOLDER,
     shared::Shared,
     tap::{self, Slots},
-    view::shell::{self, Frame},
+    view::shell::{self, Content, Frame},
 };
 
 const MAX_CONNECTIONS: usize = 256;
@@ -40,6 +41,14 @@ pub struct Server {
 pub enum Door {
     Local(Box<Local>),
     Shared(Box<Shared>),
+}
+
+/// What a path names.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    /// That of a plane of the fleet.
+    folder: Option<&'a str>,
+    name: &'a str,
 }
 
 impl Server {
@@ -73,7 +82,7 @@ impl Server {
             return reply;
         }
         let (Parts { uri, headers, .. }, _) = request.into_parts();
-        let Some(name) = self.door.page_of(uri.path()) else {
+        let Some(place) = self.door.place_of(uri.path()) else {
             return reply::text(
                 StatusCode::NOT_FOUND,
                 "There is no such page. Open the dashboard by its link.",
@@ -81,34 +90,59 @@ impl Server {
         };
         let query = uri.query().unwrap_or_default();
         let refuse = |problem: Problem| reply::html(problem.status, shell::bare(&problem));
-        match (name, &self.door, reply::asset(name)) {
+        match (place.name, &self.door, reply::asset(place.name)) {
             (.., Some(asset)) => asset,
-            (LINK_PAGE, Door::Local(local), _) => {
+            (LINK_PAGE, Door::Local(local), _) if place.folder.is_none() => {
                 local.redeem(query, &headers).unwrap_or_else(refuse)
             }
             (tap::STREAM, ..) => {
                 let opening = async {
-                    tap::open(self.door.admit(&headers)?, Query::parse(query)?, &self.taps).await
+                    let visitor = self.door.admit(&headers, place.folder).await?;
+                    tap::open(visitor, Query::parse(query)?, &self.taps).await
                 };
                 opening.await.unwrap_or_else(|problem| tap::refusal(&problem))
             }
-            _ => self.page(name, query, &headers).await.unwrap_or_else(refuse),
+            _ => self.page(place, query, &headers).await.unwrap_or_else(refuse),
         }
     }
 
-    async fn page(&self, name: &str, query: &str, headers: &HeaderMap) -> Result<Reply, Problem> {
-        let Visitor { client, .. } = self.door.admit(headers)?;
-        let page = Page::named(name).ok_or_else(|| {
-            Problem::new(StatusCode::NOT_FOUND, "There is no such page", "Start from the overview.")
-        })?;
-        let query = Query::parse(query)?;
-        let content = within_limits(&self.pages, page.render(&client, &query)).await;
-        let (status, content) = match content {
+    async fn page(
+        &self,
+        place: Place<'_>,
+        query: &str,
+        headers: &HeaderMap,
+    ) -> Result<Reply, Problem> {
+        let page = Page::named(place.name);
+        if let (Door::Local(local), None) = (&self.door, place.folder)
+            && (page == Some(Page::Fleet) || (place.name.is_empty() && local.own_plane().is_none()))
+        {
+            let (rounds, query) = (local.admit_to_fleet(headers)?, &Query::parse(query)?);
+            let (page, plane) = (Page::Fleet, local.own_plane());
+            let frame = Frame { page, plane, context: None, has_fleet: true, query };
+            return Ok(self.show(frame, fleet::render(rounds, query.window)).await);
+        }
+        let Visitor { client, context, .. } = self.door.admit(headers, place.folder).await?;
+        let page = match page {
+            Some(Page::Fleet) if place.folder.is_none() => return Err(Problem::no_fleet()),
+            Some(Page::Fleet) | None => return Err(Problem::no_page()),
+            Some(page) => page,
+        };
+        let (query, has_fleet) = (&Query::parse(query)?, self.door.has_fleet());
+        let (plane, context) = (Some(client.plane()), context.as_deref());
+        let frame = Frame { page, plane, context, has_fleet, query };
+        Ok(self.show(frame, page.render(&client, query)).await)
+    }
+
+    async fn show(
+        &self,
+        frame: Frame<'_>,
+        render: impl Future<Output = Result<Content, Problem>>,
+    ) -> Reply {
+        let (status, content) = match within_limits(&self.pages, render).await {
             Ok(content) => (StatusCode::OK, content),
             Err(problem) => (problem.status, problem.into()),
         };
-        let frame = Frame { page, plane: client.plane(), query: &query };
-        Ok(reply::html(status, frame.around(content)))
+        reply::html(status, frame.around(content))
     }
 }
 
@@ -128,17 +162,27 @@ async fn within_limits<T>(
 
 impl Door {
     /// Pages lie side by side and link by relative addresses, so they work under any folder.
-    fn page_of<'a>(&self, path: &'a str) -> Option<&'a str> {
-        match self {
+    fn place_of<'a>(&self, path: &'a str) -> Option<Place<'a>> {
+        let name = match self {
             Self::Local(local) => local.page_of(path),
             Self::Shared(_) => path.strip_prefix('/'),
-        }
-        .filter(|page| !page.contains('/'))
+        }?;
+        let Some((folder, name)) = name.split_once('/') else {
+            return Some(Place { folder: None, name });
+        };
+        let is_a_planes =
+            self.has_fleet() && folder.starts_with(PLANE_FOLDER) && !name.contains('/');
+        is_a_planes.then_some(Place { folder: Some(folder), name })
     }
 
-    fn admit(&self, headers: &HeaderMap) -> Result<Visitor, Problem> {
+    /// A shared dashboard has no logins of its own to ask a fleet with.
+    fn has_fleet(&self) -> bool {
+        matches!(self, Self::Local(local) if local.has_fleet())
+    }
+
+    async fn admit(&self, headers: &HeaderMap, folder: Option<&str>) -> Result<Visitor, Problem> {
         match self {
-            Self::Local(local) => local.admit(headers),
+            Self::Local(local) => local.admit(headers, folder).await,
             Self::Shared(shared) => shared.admit(headers),
         }
     }

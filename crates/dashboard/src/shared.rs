@@ -52,7 +52,7 @@ impl Shared {
             )
         })?;
         let key = digest(&SHA256, token.expose().as_bytes()).as_ref().to_vec();
-        Ok(Visitor { client: self.lane().with_token(token), key })
+        Ok(Visitor { client: self.lane().with_token(token), context: None, key })
     }
 
     fn lane(&self) -> Client {

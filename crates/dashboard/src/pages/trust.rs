@@ -17,7 +17,7 @@ use crate::{
     problem::Problem,
     view::{
         icons,
-        parts::{self, Tone},
+        parts::{self, Tone, time_left},
         shell::{Content, refresh_after},
         units::{self, NOTHING},
     },
@@ -179,17 +179,6 @@ fn documents_table(survey: &Answers) -> Markup {
     parts::table("Documents", &["Document", "Namespace", "State", "Detail"], &[], rows)
 }
 
-fn time_left(expiry: Option<Timestamp>, now: SystemTime) -> Markup {
-    let Some(expiry) = expiry.and_then(|it| SystemTime::try_from(it).ok()) else {
-        return html! { (NOTHING) };
-    };
-    match expiry.duration_since(now).map(|left| left.as_secs() as usize / 3600) {
-        Err(_) => Tone::Bad.mark("Expired"),
-        Ok(hours @ ..48) => Tone::Good.mark(units::count(hours, "hour")),
-        Ok(hours) => Tone::Good.mark(units::count(hours / 24, "day")),
-    }
-}
-
 fn until(expiry: Option<Timestamp>) -> String {
     expiry.map(|time| format!("until {:.10}", time.to_string())).unwrap_or_default()
 }
@@ -206,7 +195,7 @@ mod tests {
         for (today, shown) in
             [(1, r#"good">99 days"#), (99, r#"good">24 hours"#), (101, r#"bad">Expired"#)]
         {
-            assert!(time_left(Some(day(100).into()), day(today)).into_string().contains(shown));
+            assert!(time_left(Some(day(100)), day(today)).into_string().contains(shown));
         }
         assert_eq!(until(Some(day(100).into())), "until 1970-04-11");
     }

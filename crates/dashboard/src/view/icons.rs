@@ -7,6 +7,7 @@ pub const GRAPH: &str =
     "M3 9.5h5v5H3zM16 4h5v5h-5zM16 15h5v5h-5zM8 12c5 0 3-5.5 8-5.5M8 12c5 0 3 5.5 8 5.5";
 pub const TAP: &str = "M3 12h4l3-7 4 14 3-7h4";
 pub const TRUST: &str = "M12 3l8 3v6c0 4-3 7.5-8 9-5-1.5-8-5-8-9V6zM9 12l2 2 4-4";
+pub const FLEET: &str = "M12 3l9 4.5-9 4.5-9-4.5zM3 12l9 4.5 9-4.5M3 16.5l9 4.5 9-4.5";
 pub const LOCK: &str = "M5 11h14v9H5zM8 11V8a4 4 0 018 0v3";
 pub const UNLOCKED: &str = "M3 11h14v9H3zM13 11V8a4 4 0 018 0v1";
 pub const PEER: &str =

@@ -1,5 +1,7 @@
 //! Cards, tables, badges and notices.
 
+use std::time::SystemTime;
+
 use borough_api::{
     Survey, refusals,
     v1::{Latency, Refusals, Resource, StatRow},
@@ -97,7 +99,7 @@ pub fn success(requests: u64, failures: u64) -> Markup {
 pub fn refusals(all: &[Refusals]) -> Markup {
     html! {
         @for (enforced, tone, words) in [(true, Tone::Bad, "Refused"), (false, Tone::Warn, "Audit would refuse")] {
-            @if let Some(counts) = refusals::in_words(all, enforced) { " " (tone.mark(format!("{words}: {counts}"))) }
+            @if let Some(counts) = refusals::in_words(all, enforced) { " " span.refusals { (tone.mark(format!("{words}: {counts}"))) } }
         }
     }
 }
@@ -126,11 +128,15 @@ pub fn resource(resource: &Resource, name: &str, window: Window) -> Markup {
 /// Words with `code` in them, and perhaps a command at the end.
 pub fn advice(text: &str) -> Markup {
     let (words, command) = split_command(text);
+    html! { (prose(&words)) @if let Some(command) = command { pre.command { (command) } } }
+}
+
+/// Words with `code` in them.
+pub fn prose(words: &str) -> Markup {
     html! {
         p { @for (index, part) in words.split('`').enumerate() {
             @if index % 2 == 1 { code { (part) } } @else { (part) }
         } }
-        @if let Some(command) = command { pre.command { (command) } }
     }
 }
 
@@ -162,14 +168,32 @@ pub fn left_out<T>(survey: &Survey<T>) -> Markup {
         @for (namespace, error) in &survey.failed {
             (warning(format!("{namespace} did not answer"), &error.to_string()))
         }
-        @if !survey.refused.is_empty() {
+        (unseen(survey.refused.len()))
+    }
+}
+
+/// Says how many namespaces the visitor may not read, if any.
+pub fn unseen(namespaces: usize) -> Markup {
+    html! {
+        @if namespaces > 0 {
             div #left-out .banner {
                 (icon(icons::LOCK))
                 p {
-                    strong { (units::count(survey.refused.len(), "namespace")) " left out. " }
+                    strong { (units::count(namespaces, "namespace")) " left out. " }
                     "A namespace shows here once its admin has run " code { "borough grant stat" } " for you."
                 }
             }
         }
+    }
+}
+
+pub fn time_left(expiry: Option<impl TryInto<SystemTime>>, now: SystemTime) -> Markup {
+    let Some(expiry) = expiry.and_then(|it| it.try_into().ok()) else {
+        return html! { (NOTHING) };
+    };
+    match expiry.duration_since(now).map(|left| left.as_secs() as usize / 3600) {
+        Err(_) => Tone::Bad.mark("Expired"),
+        Ok(hours @ ..48) => Tone::Good.mark(units::count(hours, "hour")),
+        Ok(hours) => Tone::Good.mark(units::count(hours / 24, "day")),
     }
 }

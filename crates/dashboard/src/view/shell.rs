@@ -27,7 +27,11 @@ pub struct Content {
 
 pub struct Frame<'a> {
     pub page: Page,
-    pub plane: &'a PlaneRef,
+    /// `None` if there is only the fleet.
+    pub plane: Option<&'a PlaneRef>,
+    /// The plane's context, if it was opened from the fleet's page.
+    pub context: Option<&'a str>,
+    pub has_fleet: bool,
     pub query: &'a Query,
 }
 
@@ -92,17 +96,26 @@ impl Frame<'_> {
             (Page::Tap, icons::TAP),
             (Page::Trust, icons::TRUST),
         ];
+        // A listed plane's pages lie in a folder below the fleet's.
+        let up = if self.context.is_some() { "../" } else { "" };
+        let link = |page: Page, picture: &str, up: &str| {
+            html! {
+                a href=(self.query.window.link(&format!("{up}{}", page.name()), None))
+                    aria-current=[(page == here).then_some("page")] { (icon(picture)) (page.title()) }
+            }
+        };
         html! {
             aside.sidebar {
                 (brand())
-                div.plane { span { "Plane" } strong { (self.plane) } }
-                nav aria-label="Pages" {
-                    @for (page, picture) in links {
-                        a href=(self.query.window.link(page.name(), None))
-                            aria-current=[(page == here).then_some("page")] {
-                            (icon(picture)) (page.title())
-                        }
+                @if let Some(plane) = self.plane {
+                    div.plane {
+                        span { "Plane" } strong { (plane) }
+                        @if let Some(context) = self.context { small.context { (context) } }
                     }
+                }
+                nav aria-label="Pages" {
+                    @if self.plane.is_some() { @for (page, picture) in links { (link(page, picture, "")) } }
+                    @if self.has_fleet { (link(Page::Fleet, icons::FLEET, up)) }
                 }
                 footer {
                     button #theme type="button" aria-pressed="false" { (icon(icons::THEME)) span { "Dark theme" } }

@@ -1,0 +1,205 @@
+//! What `fleet` prints.
+
+use std::time::SystemTime;
+
+use borough_api::fleet::{Figures, Finding, Report, Sight, Status, Summary};
+use serde_json::{Map, Value, json};
+
+use super::units::{self, NOTHING};
+
+const HEADER: [&str; 11] = [
+    "CONTEXT",
+    "PLANE",
+    "STATUS",
+    "VERSION",
+    "MEMBERS",
+    "PROXIES",
+    "ROOT",
+    "ISSUER",
+    "RPS",
+    "SUCCESS",
+    "WORST_P99",
+];
+/// For each plane. JSON has all.
+const FINDINGS_SHOWN: usize = 5;
+
+pub fn text(reports: &[Report], now: SystemTime) -> String {
+    let rows = reports.iter().map(|Report { entry, status, sight, .. }| {
+        let names = [entry.context.clone(), entry.plane.to_string(), status.as_str().to_owned()];
+        let unknown = || std::array::from_fn(|_| NOTHING.to_owned());
+        names.into_iter().chain(sight.as_ref().map_or_else(unknown, |sight| cells(sight, now)))
+    });
+    let mut paragraphs = vec![super::table(&HEADER, 4, rows)];
+    paragraphs.extend(reports.iter().filter(|it| !it.findings.is_empty()).map(trouble));
+    paragraphs.push(summary(reports));
+    paragraphs.join("\n\n") + "\n"
+}
+
+fn cells(sight: &Sight, now: SystemTime) -> [String; 8] {
+    let (total, read) = (&sight.total, sight.namespaces.len());
+    [
+        sight.version.clone(),
+        format!("{read}/{}", read + sight.left_out + sight.unanswered),
+        format!("{}/{}", total.connected, total.proxies),
+        time_left(sight.root_expiry, now),
+        time_left(sight.issuer_expiry, now),
+        format!("{:.1}", total.requests_per_second),
+        units::percent(total.successes(), total.requests),
+        total.worst_p99.map_or_else(|| NOTHING.to_owned(), units::millis),
+    ]
+}
+
+/// Rounded down.
+fn time_left(expiry: Option<SystemTime>, now: SystemTime) -> String {
+    match expiry.map(|it| it.duration_since(now).map(|left| left.as_secs() / 60)) {
+        None => NOTHING.to_owned(),
+        Some(Err(_)) => "expired".to_owned(),
+        Some(Ok(minutes @ ..120)) => format!("{minutes}m"),
+        Some(Ok(minutes @ ..2880)) => format!("{}h", minutes / 60),
+        Some(Ok(minutes)) => format!("{}d", minutes / 1440),
+    }
+}
+
+fn trouble(Report { entry, findings, .. }: &Report) -> String {
+    let mut lines = vec![format!("{} in {}:", entry.plane, entry.context)];
+    let shown = &findings[..findings.len().min(FINDINGS_SHOWN)];
+    for alike in shown.chunk_by(|one, other| one.command == other.command) {
+        for Finding { is_failure, namespace, detail, .. } in alike {
+            let place = namespace.as_ref().map(|it| format!("{it}: ")).unwrap_or_default();
+            lines.push(format!(
+                "  {:<8} {place}{detail}",
+                if *is_failure { "FAILED" } else { "warning" }
+            ));
+        }
+        lines.push(format!("  {:<8} {}: {}", "", alike[0].remedy, alike[0].command));
+    }
+    if findings.len() > shown.len() {
+        lines.push(format!("  and {} more, which -o json lists", findings.len() - shown.len()));
+    }
+    lines.join("\n")
+}
+
+fn summary(reports: &[Report]) -> String {
+    let summary = Summary::of(reports);
+    let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let statuses =
+        summary.statuses.iter().map(|(status, count)| format!("{count} {}", status.as_str()));
+    let mut text =
+        format!("{}: {}.", count(reports.len(), "plane"), Vec::from_iter(statuses).join(", "));
+    if summary.left_out > 0 {
+        text +=
+            &format!(" Left out {} that you may not read.", count(summary.left_out, "namespace"));
+    }
+    let sights = reports.iter().filter_map(|report| report.sight.as_ref());
+    match sights.filter(|sight| sight.total.is_partial).count() {
+        0 => text,
+        partial => format!("{text} The traffic of {} is partial.", count(partial, "plane")),
+    }
+}
+
+pub fn json(reports: &[Report]) -> Value {
+    let summary = Summary::of(reports);
+    let statuses = Status::ALL.map(|it| (it.as_str().to_owned(), json!(summary.count(it))));
+    json!({
+        "planes": reports.iter().map(plane_json).collect::<Value>(),
+        "summary": {
+            "planes": reports.len(),
+            "statuses": Map::from_iter(statuses),
+            "versions": summary.versions,
+            "firstExpiry": summary.first_expiry.map(|(expiry, _)| time_json(expiry)),
+            "leftOut": summary.left_out,
+            "proxies": proxies_json(&summary.total),
+            "traffic": traffic_json(&summary.total),
+        },
+    })
+}
+
+/// Every plane has every key. What is not known is null, and never 0.
+fn plane_json(Report { entry, status, findings, sight }: &Report) -> Value {
+    let findings = findings.iter().map(|it| {
+        json!({
+            "severity": if it.is_failure { "failed" } else { "warning" },
+            "namespace": it.namespace,
+            "detail": it.detail,
+            "remedy": it.remedy,
+            "command": it.command,
+        })
+    });
+    let member = |(namespace, figures): &(_, Figures)| json!({"namespace": namespace, "proxies": proxies_json(figures), "traffic": traffic_json(figures)});
+    let sight = sight.as_ref();
+    json!({
+        "context": entry.context,
+        "plane": entry.plane.to_string(),
+        "status": status.as_str(),
+        "findings": findings.collect::<Value>(),
+        "version": sight.map(|it| &it.version),
+        "trustDomain": sight.map(|it| &it.trust_domain),
+        "replicas": sight.map(|it| it.replicas),
+        "ca": sight.map(|it| json!({
+            "rootExpiry": it.root_expiry.map(time_json),
+            "issuerExpiry": it.issuer_expiry.map(time_json),
+            "rotating": it.is_rotating,
+        })),
+        "windowSeconds": sight.map(|it| it.window.as_millis() as f64 / 1000.0),
+        "proxies": sight.map(|it| proxies_json(&it.total)),
+        "traffic": sight.map(|it| traffic_json(&it.total)),
+        "members": sight.map(|it| it.namespaces.iter().map(member).collect::<Value>()),
+        "leftOut": sight.map(|it| it.left_out),
+        "unanswered": sight.map(|it| it.unanswered),
+    })
+}
+
+fn proxies_json(it: &Figures) -> Value {
+    json!({"total": it.proxies, "connected": it.connected, "outdated": it.outdated, "versions": it.versions})
+}
+
+fn traffic_json(it: &Figures) -> Value {
+    json!({
+        "requests": it.requests,
+        "failures": it.failures,
+        "successRate": (it.requests > 0).then(|| it.successes() as f64 / it.requests as f64),
+        "requestsPerSecond": it.requests_per_second,
+        "worstP99Ms": it.worst_p99,
+        "tcpOpen": it.open_connections,
+        "refused": it.refused,
+        "partial": it.is_partial,
+    })
+}
+
+fn time_json(time: SystemTime) -> String {
+    prost_types::Timestamp::from(time).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use borough_api::fleet::Entry;
+
+    use super::*;
+
+    #[test]
+    fn time_left_never_flatters() {
+        let at = |minutes: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(minutes * 60);
+        let left = |minutes| time_left(Some(at(minutes)), at(1));
+        assert_eq!([0, 120, 121, 2880, 4320].map(left), ["expired", "119m", "2h", "47h", "2d"]);
+    }
+
+    #[test]
+    fn findings_share_their_remedy_and_many_are_cut_short() {
+        let finding = |number: usize| Finding {
+            is_failure: number == 0,
+            namespace: None,
+            detail: format!("trouble {number}"),
+            remedy: "Run".into(),
+            command: "borough check".into(),
+        };
+        let entry = Entry::new("eu", "shop/main".parse().unwrap());
+        let findings = (0..7).map(finding).collect();
+        let text = trouble(&Report { entry, status: Status::Failing, findings, sight: None });
+        assert!(text.starts_with("shop/main in eu:\n  FAILED   trouble 0\n  warning  trouble 1\n"));
+        assert!(
+            text.ends_with("4\n           Run: borough check\n  and 2 more, which -o json lists")
+        );
+    }
+}
