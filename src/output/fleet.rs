@@ -30,7 +30,7 @@ pub fn text(reports: &[Report], now: SystemTime) -> String {
         names.into_iter().chain(sight.as_ref().map_or_else(unknown, |sight| cells(sight, now)))
     });
     let mut paragraphs = vec![super::table(&HEADER, 4, rows)];
-    paragraphs.extend(reports.iter().filter(|it| !it.findings.is_empty()).map(trouble));
+    paragraphs.extend(troubles(reports));
     paragraphs.push(summary(reports));
     paragraphs.join("\n\n") + "\n"
 }
@@ -60,8 +60,23 @@ fn time_left(expiry: Option<SystemTime>, now: SystemTime) -> String {
     }
 }
 
-fn trouble(Report { entry, findings, .. }: &Report) -> String {
-    let mut lines = vec![format!("{} in {}:", entry.plane, entry.context)];
+/// A context that does not work is told of once, for all its planes.
+fn troubles(reports: &[Report]) -> Vec<String> {
+    let mut groups = Vec::<(&Report, Vec<String>)>::new();
+    for report in reports.iter().filter(|it| !it.findings.is_empty()) {
+        let plane = report.entry.plane.to_string();
+        match groups.iter_mut().find(|(first, _)| {
+            first.findings == report.findings && first.entry.context == report.entry.context
+        }) {
+            Some((_, planes)) => planes.push(plane),
+            None => groups.push((report, vec![plane])),
+        }
+    }
+    groups.iter().map(|(report, planes)| trouble(report, &planes.join(", "))).collect()
+}
+
+fn trouble(Report { entry, findings, .. }: &Report, planes: &str) -> String {
+    let mut lines = vec![format!("{planes} in {}:", entry.context)];
     let shown = &findings[..findings.len().min(FINDINGS_SHOWN)];
     for alike in shown.chunk_by(|one, other| one.command == other.command) {
         for Finding { is_failure, namespace, detail, .. } in alike {
@@ -71,7 +86,7 @@ fn trouble(Report { entry, findings, .. }: &Report) -> String {
                 if *is_failure { "FAILED" } else { "warning" }
             ));
         }
-        lines.push(format!("  {:<8} {}: {}", "", alike[0].remedy, alike[0].command));
+        lines.push(format!("{0:<11}{1}:\n{0:<13}{2}", "", alike[0].remedy, alike[0].command));
     }
     if findings.len() > shown.len() {
         lines.push(format!("  and {} more, which -o json lists", findings.len() - shown.len()));
@@ -186,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn findings_share_their_remedy_and_many_are_cut_short() {
+    fn what_repeats_is_said_once_and_many_findings_are_cut_short() {
         let finding = |number: usize| Finding {
             is_failure: number == 0,
             namespace: None,
@@ -194,12 +209,18 @@ mod tests {
             remedy: "Run".into(),
             command: "borough check".into(),
         };
-        let entry = Entry::new("eu", "shop/main".parse().unwrap());
-        let findings = (0..7).map(finding).collect();
-        let text = trouble(&Report { entry, status: Status::Failing, findings, sight: None });
-        assert!(text.starts_with("shop/main in eu:\n  FAILED   trouble 0\n  warning  trouble 1\n"));
-        assert!(
-            text.ends_with("4\n           Run: borough check\n  and 2 more, which -o json lists")
+        let report = |plane: &str| Report {
+            entry: Entry::new("eu", plane.parse().unwrap()),
+            status: Status::Failing,
+            findings: (0..7).map(finding).collect(),
+            sight: None,
+        };
+        let [text] = troubles(&["a/main", "b/main"].map(report)).try_into().unwrap();
+        let lines = Vec::from_iter(text.lines().map(str::trim));
+        assert_eq!(
+            lines[..3],
+            ["a/main, b/main in eu:", "FAILED   trouble 0", "warning  trouble 1"]
         );
+        assert_eq!(lines[6..], ["Run:", "borough check", "and 2 more, which -o json lists"]);
     }
 }

@@ -67,8 +67,9 @@ async fn the_page_follows_the_list_waits_for_no_plane_and_leads_to_each_by_keybo
     browser.press(ENTER).await;
     browser.until_shown(".namespace", "bank").await;
     assert_eq!(browser.texts(".plane .context").await, ["banker"]);
+    browser.until_shown(".elsewhere", "--context banker").await;
     browser.screenshot("fleet-plane").await;
-    browser.tab_to(".sidebar [href='../fleet']").await;
+    browser.tab_to(".sidebar [href$='/fleet']").await;
     browser.press(ENTER).await;
     browser.until_shown(".why", "Unreachable").await;
     browser.tab_to(".why").await;

@@ -23,7 +23,7 @@ pub use self::{
     findings::Finding,
     report::{Report, Sight, Status, Summary},
 };
-use crate::{Client, ClientError, Login, text};
+use crate::{Client, Login, LoginError, text};
 
 /// Longer than a request to Kubernetes may take, so that its own account of a delay is the one told.
 pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(15);
@@ -152,8 +152,10 @@ impl Fleet {
                 return Ok(login);
             }
             // A cluster may keep from a caller who they are. A ticket tells that from an outage.
-            match first.client(login.clone()).ticket(Right::Stat).await {
-                Err(ClientError::Login(cause)) => Err(cause),
+            match login.ticket(&first.plane, &first.namespace, Right::Stat).await {
+                Err(LoginError::Failed { cause, .. }) => {
+                    Err(format!("cannot ask the cluster: {cause}"))
+                }
                 _ => Ok(login),
             }
         };

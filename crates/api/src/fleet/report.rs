@@ -162,7 +162,9 @@ impl Report {
                 let grant = refusal.find("borough grant").unwrap_or_default();
                 finding.command = text::printable(&refusal[grant..]);
                 finding.detail = format!("you may not stat namespace {namespace}");
-                finding.remedy = "If your right is in another member, give that as `namespace` in the list. Else its admin can run, in that cluster".to_owned();
+                finding.remedy = format!(
+                    "Give a member that you may stat as `namespace` in the list, or have the admin of {namespace} run"
+                );
                 Status::Refused
             }
             ClientError::NoPlane { .. } => {

@@ -101,7 +101,7 @@ fn totals(summary: &Summary, planes: usize, now: SystemTime) -> Markup {
         dl.tiles.fleet {
             (parts::tile("Healthy planes", format!("{healthy} of {planes}"), others))
             (parts::tile("Release", releases, html! { @if is_heard { (total.outdated) " of " (total.proxies) " proxies outdated" } }))
-            (parts::tile("First certificate to expire", parts::time_left(expiry, now), whose))
+            (parts::tile("First expiry", parts::time_left(expiry, now), whose))
             (parts::tile("Requests", if is_heard { units::rate(total.requests_per_second) } else { NOTHING.into() }, html! {
                 @if is_heard { (total.failures) " of " (total.requests) " failed" @if total.is_partial || waiting > 0 { "; partial" } }
             }))

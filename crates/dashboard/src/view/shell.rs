@@ -1,5 +1,6 @@
 //! What surrounds every page: the head, the navigation and the title.
 
+use borough_api::text::shell_word;
 use borough_config::{PlaneRef, VERSION};
 use maud::{DOCTYPE, Markup, html};
 
@@ -83,6 +84,7 @@ impl Frame<'_> {
                     }
                 }
                 div.content { (body) }
+                @if let Some(context) = self.context { (elsewhere(context)) }
             }
         };
         document(title, body)
@@ -141,6 +143,14 @@ impl Frame<'_> {
 /// For someone who may be a stranger: it says nothing of the plane.
 pub fn bare(problem: &Problem) -> Markup {
     document(problem.title, html! { main #main .bare { (brand()) (parts::problem(problem)) } })
+}
+
+/// A command that is pasted as it stands goes to the current context, which may be another cluster.
+fn elsewhere(context: &str) -> Markup {
+    html! { div.banner.elsewhere {
+        (icon(icons::INFO))
+        p { "Run this page's commands, kubectl too, with " code { "--context " (shell_word(context)) } "." }
+    } }
 }
 
 fn brand() -> Markup {
