@@ -89,7 +89,7 @@ impl Rounds {
 
     fn entries(&self) -> Result<Vec<Entry>, Problem> {
         self.roster().entries().map_err(|error| {
-            let advice = format!("This page follows the file, once it is mended: {error}");
+            let advice = format!("Mend it, and this page follows. The error is: {error}");
             Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "The list cannot be read", advice)
         })
     }
