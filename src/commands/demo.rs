@@ -99,6 +99,7 @@ In another terminal, try:
     {program} edges --demo
     {program} tap deploy/web --demo
     {program} federation status --demo
+    {program} fleet --demo
     {program} ca rotate --demo --wait 1m
     {program} stat -A --demo={BANKER}
     {program} dashboard --demo={BANKER}

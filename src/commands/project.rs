@@ -133,7 +133,8 @@ impl Roster {
         let report = json!({"plane": plane.to_string(), "project": project, "namespace": member, "offered": is_offered});
         output::report(scope.output, report, || match is_offered {
             true => format!(
-                "An admin of {member} consents with: borough enroll -n {member} --plane {plane} --project {project} | kubectl apply -f -"
+                "An admin of {member} consents with: {}",
+                plane.project_enroll_command(member.as_str(), &project)
             ),
             false => format!("{member} is off the roster of {project}."),
         })

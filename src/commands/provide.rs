@@ -64,7 +64,7 @@ impl Args {
             }
             let kinds = Vec::from_iter(borough_manifest::needs(&template.spec).into_iter().map(
                 |(kind, verbs)| {
-                    format!("  {:<18} {}", plural(kind), Vec::from_iter(verbs).join(", "))
+                    format!("  {:<24} {}", plural(kind), Vec::from_iter(verbs).join(", "))
                 },
             ));
             output::note(&format!(

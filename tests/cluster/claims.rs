@@ -181,3 +181,49 @@ fn an_instance_goes_with_its_claim_even_after_downtime_and_never_for_an_error_or
     market.await_objects("secrets", 2);
     assert!(!has(&kept));
 }
+
+#[test]
+fn a_second_plane_takes_an_instance_over_with_its_secrets_once_the_first_has_no_template() {
+    let market = Market::open("handover", "");
+    let Market { home, store, shop, user } = &market;
+    let (template, green) =
+        (note_template(&market, "{a: b}"), format!("--plane {}/green", home.namespace));
+    market.enroll_for_claims();
+    market.provide(&template);
+    market.claim(user, "kept", "note", json!({}));
+    let (instance, outputs) = (await_claim(user, "kept", "ready", ""), market.outputs());
+
+    home.admin.apply(home.install_manifest(&green));
+    for member in [store, shop] {
+        home.admin
+            .apply(home.admin.borough("offer").arg(&member.namespace).words(&green).succeeds());
+        member.admin.apply(
+            member
+                .admin
+                .borough("enroll --claims -n")
+                .arg(&member.namespace)
+                .words(&green)
+                .succeeds(),
+        );
+    }
+    store.admin.apply(store.admin.borough("provide -").words(&green).input(&template).succeeds());
+    let await_in_green = |words: &str| {
+        eventually(&format!("green says {words:?}"), || {
+            let listed = user.borough("claims -n").arg(&shop.namespace).words(&green).attempt()?;
+            ensure!(listed.contains(words) && !listed.contains("refused"), "{listed}");
+            Ok(())
+        })
+    };
+    await_in_green("plane main has its instance");
+    store
+        .admin
+        .kubectl("delete configmap")
+        .arg(format!("{}.note", home.object("template")))
+        .succeeds();
+    await_in_green(&format!("ready   {instance}"));
+    assert_eq!(market.outputs(), outputs);
+
+    home.stop_plane();
+    market.unclaim("kept");
+    market.await_objects("secrets,configmaps", 0);
+}

@@ -23,7 +23,7 @@ pub use self::{
     findings::Finding,
     report::{Report, Sight, Status, Summary},
 };
-use crate::{Client, Login, LoginError, text};
+use crate::{Client, Login, LoginError};
 
 /// Longer than a request to Kubernetes may take, so that its own account of a delay is the one told.
 pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(15);
@@ -182,9 +182,11 @@ impl Entry {
 
     /// The command that has all the details, and the remedies.
     fn check_command(&self, namespace: &Namespace) -> String {
-        let (context, plane) = (text::shell_word(&self.context), &self.plane);
-        let address =
-            self.address.as_ref().map(|it| format!(" --address {}", text::shell_word(it)));
+        let (context, plane) = (borough_config::shell_word(&self.context), &self.plane);
+        let address = self
+            .address
+            .as_ref()
+            .map(|it| format!(" --address {}", borough_config::shell_word(it)));
         let address = address.unwrap_or_default();
         format!("borough check --context {context} -n {namespace} --plane {plane}{address}")
     }

@@ -15,15 +15,6 @@ pub fn without_controls(text: &str) -> String {
     text.chars().filter(|&c| !c.is_control() && !reorders(c)).collect()
 }
 
-/// `text` as one word of a command that someone may paste into a shell.
-pub fn shell_word(text: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
-    match !text.is_empty() && text.chars().all(is_plain) {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
-    }
-}
-
 /// The innermost cause of an error. The layers above it mostly say "transport error".
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let innermost = std::iter::successors(Some(error), |&error| error.source()).last();

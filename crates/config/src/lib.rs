@@ -24,7 +24,7 @@ pub use names::{
     PodUid, PolicyName, ProjectName, PublicHost, SecretName, ServiceName, TemplateName,
     TrustDomain,
 };
-pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role};
+pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role, shell_word};
 pub use revocation::{MAX_REVOCATIONS, Revocation};
 pub use service_key::{PEER_ZONE, ServiceKey};
 pub use trust_record::{TrustRecord, TrustRecordError};

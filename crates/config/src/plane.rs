@@ -129,6 +129,13 @@ impl PlaneRef {
         format!("borough enroll -n {namespace} --plane {self} | kubectl apply -f -")
     }
 
+    /// The same, with its consent to a Project.
+    pub fn project_enroll_command(&self, namespace: &str, project: &ProjectName) -> String {
+        format!(
+            "borough enroll -n {namespace} --plane {self} --project {project} | kubectl apply -f -"
+        )
+    }
+
     /// The command with which an admin of `namespace` gives `user` a right.
     fn grant_command(&self, right: Right, namespace: &Namespace, user: Option<&str>) -> String {
         let account = user.and_then(|user| user.strip_prefix("system:serviceaccount:"));
@@ -143,8 +150,8 @@ impl PlaneRef {
     }
 }
 
-/// User names come from identity providers, and the command is meant to be pasted into a shell.
-fn shell_word(text: &str) -> String {
+/// Someone else's text, as one word of a command that is meant to be pasted into a shell.
+pub fn shell_word(text: &str) -> String {
     let printable: String = text.chars().filter(|c| !c.is_control()).collect();
     shlex::try_quote(&printable).unwrap_or_default().into_owned()
 }

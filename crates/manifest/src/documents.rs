@@ -88,6 +88,22 @@ pub fn read_documents(
     Ok(entries)
 }
 
+/// The one value of a file that is Borough's own, and is not for a cluster. Null if it is empty.
+pub fn read_own_file(input: &[u8]) -> Result<Value, ManifestError> {
+    let source = parse(input)?;
+    refuse_armour(source.text())?;
+    let repeated = source
+        .documents()
+        .enumerate()
+        .find_map(|(index, root)| Some((index, root.repeated_key()?)));
+    match repeated {
+        Some((index, offset)) => {
+            Err(source.error(index, Fault { offset, problem: REPEATED_KEY.into() }))
+        }
+        None => crate::only_document(input),
+    }
+}
+
 /// The document in the ConfigMap of this name. Whether its roots have expired is left to the
 /// caller: the plane may have followed them to later ones.
 pub fn read_carried(carrier: &Carrier, text: Option<&str>) -> Result<Document, Flaw> {

@@ -30,7 +30,7 @@ mod workload;
 mod yaml;
 
 pub use documents::{
-    Entry, check_provider, owners_policies, read_carried, read_documents, roots_of,
+    Entry, check_provider, owners_policies, read_carried, read_documents, read_own_file, roots_of,
     target_of_broken,
 };
 pub use enroll::{Consent, EnrollError, consent_in_words, enroll};

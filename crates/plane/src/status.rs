@@ -121,8 +121,13 @@ impl Reporter<'_> {
     /// What is broken in a member is for its own admin to read.
     pub(crate) fn offer(&self, namespace: &Namespace) -> Option<DocumentStatus> {
         let plane = self.plane;
-        let enroll =
-            format!("An admin of {namespace} consents with: {}", plane.enroll_command(namespace));
+        let project =
+            self.board.projects.admitted.iter().find(|(_, it)| it.namespaces.contains(namespace));
+        let command = match project {
+            Some((project, _)) => plane.project_enroll_command(namespace.as_str(), project),
+            None => plane.enroll_command(namespace),
+        };
+        let enroll = format!("An admin of {namespace} consents with: {command}");
         Some(match self.board.standings.get(namespace)? {
             Standing::Member if self.directory.member(namespace)?.watch_errors.is_empty() => {
                 ready("Joined", format!("{namespace} is a member"))

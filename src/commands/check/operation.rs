@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use borough_api::v1::{HealthResponse, Move, ProxyHealth};
+use borough_api::{
+    release::{are_too_far_apart, is_outdated},
+    v1::{HealthResponse, Move, ProxyHealth},
+};
 use borough_config::{Namespace, PlaneRef, VERSION};
 
 use super::{
@@ -70,13 +73,10 @@ fn versions(health: &HealthResponse, plane: &PlaneRef, namespace: &Namespace) ->
         &health.version,
         format!("borough update -n {namespace} --plane {plane} | kubectl apply -f -"),
     );
-    let is_outdated = |it: &&ProxyHealth| {
-        it.image != health.proxy_image || !["", release].contains(&it.version.as_str())
-    };
     let (too_far, outdated): (Vec<_>, Vec<_>) = health
         .proxies
         .iter()
-        .filter(is_outdated)
+        .filter(|it| is_outdated(it, health))
         .partition(|it| are_too_far_apart(&it.version, release));
     let listed = |proxies: &[&ProxyHealth]| {
         some_of(&Vec::from_iter(BTreeSet::from_iter(proxies.iter().map(|it| it.workload.as_str()))))
@@ -120,17 +120,6 @@ fn versions(health: &HealthResponse, plane: &PlaneRef, namespace: &Namespace) ->
         ));
     }
     findings
-}
-
-/// Adjacent minor versions work together, and so does a major version's first with what came before.
-fn are_too_far_apart(one: &str, other: &str) -> bool {
-    let parts = |version: &str| {
-        let mut numbers = version.split('.').map(str::parse::<u64>);
-        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
-    };
-    let Some((one, other)) = parts(one).zip(parts(other)) else { return false };
-    let (older, newer) = (one.min(other), one.max(other));
-    if older.0 == newer.0 { newer.1 - older.1 > 1 } else { newer.0 - older.0 > 1 || newer.1 > 0 }
 }
 
 fn moving(status: &Move, plane: &PlaneRef, namespace: &Namespace) -> Vec<Finding> {

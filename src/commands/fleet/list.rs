@@ -1,6 +1,6 @@
 //! The list of planes, as it is stored. `apiVersion` is the version of its format.
 
-use std::{str::FromStr, time::SystemTime};
+use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use borough_api::{fleet::Entry, text::without_controls};
@@ -8,7 +8,6 @@ use borough_config::{
     InvalidName,
     document::{API_VERSION, Flaw, HostPort},
 };
-use borough_manifest::ManifestError;
 use serde_json::Value;
 
 const KIND: &str = "Fleet";
@@ -25,13 +24,12 @@ struct Field<'a> {
 /// An empty file lists nothing.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>> {
     ensure!(bytes.len() <= MAX_BYTES, "a list may have {} MiB at most", MAX_BYTES >> 20);
-    let value = borough_manifest::only_document(bytes)?;
+    let value = borough_manifest::read_own_file(bytes)?;
     if value.is_null() {
         return Ok(Vec::new());
     }
     let root = Field { value: &value, path: Vec::new() };
     check_kind(&root)?;
-    refuse_repeated_keys(bytes)?;
     Ok(entries(&root)?)
 }
 
@@ -46,18 +44,6 @@ fn check_kind(root: &Field) -> Result<(), Flaw> {
     } else {
         Ok(())
     }
-}
-
-/// A forgotten `-` would merge two entries, and drop a plane unseen. The reader of documents finds
-/// that, and a pasted key, before it objects that a Fleet is no document for a cluster.
-fn refuse_repeated_keys(bytes: &[u8]) -> Result<(), ManifestError> {
-    for entry in borough_manifest::read_documents(bytes, SystemTime::now(), |_| Ok(()))? {
-        match entry {
-            Err(ManifestError::At { problem, .. }) if problem.starts_with("kind:") => {}
-            other => drop(other?),
-        }
-    }
-    Ok(())
 }
 
 fn entries(root: &Field) -> Result<Vec<Entry>, Flaw> {

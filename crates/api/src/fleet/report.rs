@@ -182,7 +182,10 @@ impl Report {
     pub(super) fn of_lost_context(entry: &Entry, cause: &str) -> Self {
         let finding = Finding {
             remedy: "Try the login by itself, with".to_owned(),
-            command: format!("kubectl --context {} auth whoami", text::shell_word(&entry.context)),
+            command: format!(
+                "kubectl --context {} auth whoami",
+                borough_config::shell_word(&entry.context)
+            ),
             ..Finding::new(entry, None, true, cause)
         };
         Self {

@@ -1,6 +1,6 @@
 //! What surrounds every page: the head, the navigation and the title.
 
-use borough_api::text::shell_word;
+use borough_config::shell_word;
 use borough_config::{PlaneRef, VERSION};
 use maud::{DOCTYPE, Markup, html};
 

@@ -64,8 +64,8 @@ pub(crate) async fn keep_recording_events(
             }
             if plane.election.is_writer() && recorded.limiter.check().is_ok() {
                 tracing::info!(%namespace, document = config_map.name, reason = status.reason, "{}", status.detail);
-                let message =
-                    [status.detail.as_str(), &status.remedy].join(". ").trim_end().to_owned();
+                let key = config_map.key.as_ref().map(|key| format!("{key}: ")).unwrap_or_default();
+                let message = key + [status.detail.as_str(), &status.remedy].join(". ").trim_end();
                 let is_warning = status.state() != State::Ready
                     && !["Offered", "Making"].contains(&status.reason.as_str());
                 match agent

@@ -51,7 +51,8 @@ impl Reporter<'_> {
                 "Offered",
                 format!("these have not consented to it: {absent}"),
                 format!(
-                    "The admin of each consents with: borough enroll -n NAMESPACE --plane {plane} --project {name} | kubectl apply -f -"
+                    "The admin of each consents with: {}",
+                    plane.project_enroll_command("NAMESPACE", name)
                 ),
             )
         } else if namespaces.is_empty() {
