@@ -14,9 +14,11 @@ const LOGIN_TIME: Duration = Duration::from_secs(10);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(4);
 
+type Login = Result<Arc<dyn Objects>, Failure>;
+
 pub(super) struct Accounts<'a> {
     agent: &'a dyn Agent,
-    logins: BTreeMap<TemplateName, (Instant, Result<Arc<dyn Objects>, Failure>)>,
+    logins: BTreeMap<TemplateName, (Instant, Login)>,
     reviews: BTreeMap<TemplateName, Review>,
 }
 
@@ -31,10 +33,7 @@ impl<'a> Accounts<'a> {
         Self { agent, logins: BTreeMap::new(), reviews: BTreeMap::new() }
     }
 
-    pub(super) async fn log_in(
-        &mut self,
-        template: &TemplateName,
-    ) -> Result<Arc<dyn Objects>, Failure> {
+    pub(super) async fn log_in(&mut self, template: &TemplateName) -> Login {
         self.logins.retain(|_, (until, _)| Instant::now() < *until);
         if let Some((_, login)) = self.logins.get(template) {
             return login.clone();
