@@ -19,11 +19,20 @@ pub(crate) struct Layout {
     pub json: bool,
     /// Text of several lines may be a literal block. Not among a user's text, which it might swallow.
     pub literals: bool,
+    /// It is only for people to read, so any text of several lines is a block.
+    pub for_reading: bool,
 }
 
 impl Default for Layout {
     fn default() -> Self {
-        Self { newline: "\n", mapping_indent: 2, sequence_indent: 0, json: false, literals: false }
+        Self {
+            newline: "\n",
+            mapping_indent: 2,
+            sequence_indent: 0,
+            json: false,
+            literals: false,
+            for_reading: false,
+        }
     }
 }
 
@@ -59,13 +68,16 @@ impl Layout {
 
     /// Whole lines of plain text as a literal block, which people can read and compare.
     fn literal(&self, value: &Value, column: usize) -> Option<String> {
+        let margin = format!("{}{}", self.newline, " ".repeat(column + self.mapping_indent));
+        let block = |lines: &str| format!("|{margin}{}", lines.replace('\n', &margin));
+        if let Some(text) = value.as_str().filter(|text| self.for_reading && text.contains('\n')) {
+            return Some(block(text.strip_suffix('\n').unwrap_or(text)));
+        }
         let lines = value.as_str().filter(|_| self.literals)?.strip_suffix('\n')?;
         let is_plain = |line: &str| {
             line.bytes().all(|byte| matches!(byte, b' '..=b'~')) && line.ends_with(|c| c != ' ')
         };
-        let margin = format!("{}{}", self.newline, " ".repeat(column + self.mapping_indent));
-        (lines.split('\n').all(is_plain) && !lines.starts_with(' '))
-            .then(|| format!("|{margin}{}", lines.replace('\n', &margin)))
+        (lines.split('\n').all(is_plain) && !lines.starts_with(' ')).then(|| block(lines))
     }
 
     /// The value on one line.

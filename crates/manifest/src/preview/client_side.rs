@@ -1,0 +1,118 @@
+//! Client-side apply: kubectl's three-way merge of the last applied, the live and the new.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Value, json};
+
+use super::{
+    Failure, LAST_APPLIED, Reason, entries, fields::Path, items, remove, schema::Shape,
+    stored::Findings,
+};
+
+/// Of all the annotations of an object together.
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+
+pub(super) fn last_applied(live: &Value) -> Option<Value> {
+    let text = live["metadata"]["annotations"][LAST_APPLIED].as_str()?;
+    serde_json::from_str(text).ok().filter(Value::is_object)
+}
+
+/// kubectl copies the whole manifest into an annotation.
+pub(super) fn check_size(manifest: &Value, findings: &mut Findings) {
+    if manifest.to_string().len() > MAX_ANNOTATION_BYTES {
+        let problem = "it is too large for the last-applied annotation: apply it server-side";
+        findings.failures.push(Failure::new(Reason::Invalid, &Path::default(), problem));
+    }
+}
+
+/// `live` is whole, and `before` is the part of it that applying can change.
+pub(super) fn apply(
+    live: &Value,
+    before: &Value,
+    manifest: &Value,
+    shape: Shape,
+    findings: &mut Findings,
+) -> Value {
+    // kubectl's own annotation is always there, so the others' never go with the mapping.
+    let mut manifest = manifest.clone();
+    if manifest["metadata"]["annotations"].is_null() {
+        manifest["metadata"]["annotations"] = json!({});
+    }
+    let last = last_applied(live).unwrap_or_default();
+    let sides = Sides { last: &last, live: before, new: &manifest };
+    merge(sides, shape, false, &Path::default(), findings)
+}
+
+#[derive(Clone, Copy)]
+struct Sides<'a> {
+    last: &'a Value,
+    live: &'a Value,
+    new: &'a Value,
+}
+
+/// `is_union` marks a mapping, such as a volume, of which a change leaves only the keys listed.
+fn merge(sides: Sides, shape: Shape, is_union: bool, at: &Path, findings: &mut Findings) -> Value {
+    let Sides { last, live, new } = sides;
+    if let Some(keys) = shape.patch_keys().filter(|_| live.is_array() && new.is_array()) {
+        return list(sides, shape, &keys, at, findings);
+    }
+    let Some(mut merged) = live.as_object().filter(|_| new.is_object()).cloned() else {
+        return new.clone();
+    };
+    if shape.has_patch_strategy("replace") {
+        return new.clone();
+    }
+    merged.retain(|key, _| last.get(key).is_none() || new.get(key).is_some());
+    for (key, value) in entries(new) {
+        let (sides, shape) =
+            (Sides { last: &last[key], live: &live[key], new: value }, shape.field(key));
+        let is_union = shape.has_patch_strategy("retainKeys");
+        merged.insert(key.clone(), merge(sides, shape, is_union, &at.field(key), findings));
+    }
+    merged.retain(|key, _| !new.get(key).is_some_and(Value::is_null));
+    let mut merged = Value::Object(merged);
+    if is_union && merged != *live {
+        for (key, _) in entries(live).filter(|(key, _)| new.get(key).is_none()) {
+            remove(&mut merged, key);
+        }
+    }
+    merged
+}
+
+fn list(sides: Sides, shape: Shape, keys: &[&str], at: &Path, findings: &mut Findings) -> Value {
+    let [last, live, new] = [sides.last, sides.live, sides.new].map(items);
+    let [last_ids, live_ids, new_ids] = [last, live, new].map(|it| shape.identities(keys, it));
+    let listed: HashSet<_> = new_ids.iter().collect();
+    let places: HashMap<_, _> = live_ids.iter().zip(0_usize..).collect();
+    if listed.len() < new.len() || places.len() < live.len() {
+        if last == new {
+            return sides.live.clone();
+        }
+        findings.unknown(format!(
+            "what becomes of {at}: two items have one {}, and kubectl may mix them up",
+            keys.first().unwrap_or(&"value")
+        ));
+        return sides.new.clone();
+    }
+    let earlier: HashMap<_, _> = last_ids.iter().zip(last).collect();
+    let is_foreign = |id| !listed.contains(id) && !earlier.contains_key(id);
+    let mut foreign = (0..live.len()).filter(|place| is_foreign(&live_ids[*place])).peekable();
+    let is_union = shape.has_patch_strategy("retainKeys");
+    let mut merged = Vec::new();
+    for (id, item) in new_ids.iter().zip(new) {
+        // A new item comes before the others' items that are left, and so even before the proxy.
+        let Some(place) = places.get(id) else {
+            merged.push(item.clone());
+            continue;
+        };
+        while let Some(other) = foreign.next_if(|other| other < place) {
+            merged.push(live[other].clone());
+        }
+        let last = earlier.get(id).copied().unwrap_or(&Value::Null);
+        let (sides, at) =
+            (Sides { last, live: &live[*place], new: item }, at.item(&shape.identity(keys, item)));
+        merged.push(merge(sides, shape.item(), is_union, &at, findings));
+    }
+    merged.extend(foreign.map(|other| live[other].clone()));
+    merged.into()
+}

@@ -1,0 +1,235 @@
+//! The callers that Policies let in or shut out. They add up, so a rule that another repeats is no
+//! gain, and no loss.
+
+use std::{collections::BTreeSet, num::NonZeroU16};
+
+use borough_config::{
+    Namespace,
+    document::{Document, Labels, PolicyMode, PolicySpec, Route, RoutePath, Rule, Source},
+    policy::normal_path,
+};
+
+use super::{Direction, Effect, Topic, documents::Documents};
+
+/// Who may call a pod that no Policy selects.
+const ANYONE: &str = "every member's workloads, and callers in plaintext";
+
+/// A change for one caller: its direction, the caller, and the ports and routes.
+type Shift = (Direction, String, String);
+
+pub(super) fn of(before: &Documents, after: &Documents) -> Vec<Effect> {
+    let all = before.held.iter().chain(&after.held);
+    let mut effects = Vec::new();
+    for home in all.map(|it| &it.namespace).collect::<BTreeSet<_>>() {
+        let (old, new) = (policies(before, home), policies(after, home));
+        let added = || new.iter().filter(|it| !old.contains(it));
+        for policy in added().filter(|it| it.mode == PolicyMode::Audit) {
+            let target = target(&policy.selector, home);
+            let message =
+                format!("a Policy in audit refuses nothing at {target}, and shows what it would");
+            effects.push(Effect::new(Topic::Callers, Direction::Changed, target, message));
+        }
+        let changed = added().chain(old.iter().filter(|it| !new.contains(it)));
+        let selectors: BTreeSet<_> = changed.map(|it| &it.selector).collect();
+        let mut told = BTreeSet::new();
+        for selector in selectors {
+            let general = shifts(selector, &old, &new, home);
+            // Pods that another Policy selects too are told apart, if they fare otherwise.
+            let narrower = old.iter().chain(&new).filter_map(|it| both(selector, &it.selector));
+            for labels in [selector.clone()].into_iter().chain(narrower) {
+                if told.contains(&labels) {
+                    continue;
+                }
+                let own = shifts(&labels, &old, &new, home);
+                if labels == *selector || own != general {
+                    effects.extend(tell(own, &target(&labels, home), labels != *selector));
+                    told.insert(labels);
+                }
+            }
+        }
+    }
+    effects
+}
+
+fn tell(shifts: BTreeSet<Shift>, target: &str, is_exception: bool) -> Vec<Effect> {
+    if shifts.is_empty() && is_exception {
+        let message = format!("the callers of {target} stay as they are");
+        return vec![Effect::new(Topic::Callers, Direction::Kept, target, message)];
+    }
+    let effect = |(change, caller, how): Shift| {
+        let message = format!("calls to {target} from {caller}{how}");
+        Effect::new(Topic::Callers, change, caller, message)
+    };
+    shifts.into_iter().map(effect).collect()
+}
+
+fn policies<'a>(documents: &'a Documents, home: &Namespace) -> Vec<&'a PolicySpec> {
+    let here = documents.held.iter().filter(|it| it.namespace == *home);
+    here.filter_map(|it| match &it.document {
+        Document::Policy(policy) => Some(&policy.spec),
+        _ => None,
+    })
+    .collect()
+}
+
+/// The labels of a pod that two selectors select, if there can be one.
+fn both(one: &Labels, other: &Labels) -> Option<Labels> {
+    let agree = other.iter().all(|(key, value)| one.get(key).is_none_or(|it| it == value));
+    agree.then(|| one.clone().into_iter().chain(other.clone()).collect())
+}
+
+fn shifts(
+    labels: &Labels,
+    old: &[&PolicySpec],
+    new: &[&PolicySpec],
+    home: &Namespace,
+) -> BTreeSet<Shift> {
+    let others =
+        |change| (change, ANYONE.to_owned(), ", but for those that a Policy lists".to_owned());
+    match (rules(old, labels), rules(new, labels)) {
+        (None, None) => BTreeSet::new(),
+        (None, Some(new)) => {
+            let mut shifts = beyond(&new, &[], home, Direction::Kept);
+            shifts.insert(others(Direction::Lost));
+            shifts
+        }
+        (Some(_), None) => [(Direction::Gained, ANYONE.to_owned(), String::new())].into(),
+        (Some(old), Some(new)) => {
+            &beyond(&new, &old, home, Direction::Gained)
+                | &beyond(&old, &new, home, Direction::Lost)
+        }
+    }
+}
+
+/// `None` if no enforcing Policy selects such a pod.
+fn rules<'a>(policies: &[&'a PolicySpec], labels: &Labels) -> Option<Vec<&'a Rule>> {
+    let enforcing = |it: &&&PolicySpec| it.mode == PolicyMode::Enforce && it.selects(labels);
+    let mut selecting = policies.iter().filter(enforcing).peekable();
+    selecting.peek()?;
+    Some(selecting.flat_map(|it| &it.allow).collect())
+}
+
+/// What `rules` allow and `others` do not.
+fn beyond(
+    rules: &[&Rule],
+    others: &[&Rule],
+    home: &Namespace,
+    change: Direction,
+) -> BTreeSet<Shift> {
+    let mut shifts = BTreeSet::new();
+    for rule in rules.iter().filter(|it| !others.contains(it)) {
+        let ports: Vec<_> = or_all(&rule.ports).collect();
+        let requests: Vec<_> = or_all(&rule.routes).flat_map(by_method).collect();
+        for source in &rule.from {
+            let lists = |it: &&&Rule| it.from.iter().any(|wide| includes(wide, source, home));
+            let listing: Vec<_> = others.iter().filter(lists).collect();
+            // The ports at which the same requests are new are told together.
+            let mut groups = Vec::<(Vec<Option<&NonZeroU16>>, Vec<&Option<Route>>)>::new();
+            for port in &ports {
+                let has_port = |it: &Rule| {
+                    it.ports.is_empty() || port.is_some_and(|port| it.ports.contains(port))
+                };
+                let is_new = |request: &&Option<Route>| {
+                    !listing.iter().any(|it| has_port(it) && allows(&it.routes, request.as_ref()))
+                };
+                let new: Vec<_> = requests.iter().filter(is_new).collect();
+                match groups.iter_mut().find(|(_, same)| *same == new) {
+                    Some((ports, _)) => ports.push(*port),
+                    None if new.is_empty() => {}
+                    None => groups.push((vec![*port], new)),
+                }
+            }
+            let caller = caller(source, home);
+            shifts.extend(
+                groups.iter().map(|(ports, new)| (change, caller.clone(), reach(ports, new))),
+            );
+        }
+    }
+    shifts
+}
+
+/// `None` stands for all, as an empty list does.
+fn or_all<T>(list: &[T]) -> impl Iterator<Item = Option<&T>> {
+    list.iter().map(Some).chain(list.is_empty().then_some(None))
+}
+
+fn by_method(route: Option<&Route>) -> Vec<Option<Route>> {
+    let Some(route) = route else { return vec![None] };
+    let one = |method: Option<_>| Route {
+        methods: method.into_iter().cloned().collect(),
+        ..route.clone()
+    };
+    or_all(&route.methods).map(one).map(Some).collect()
+}
+
+fn includes(wide: &Source, narrow: &Source, home: &Namespace) -> bool {
+    let namespace = |it: &Source| it.namespace.clone().or(it.peer.is_none().then(|| home.clone()));
+    match (&wide.plaintext, &narrow.plaintext) {
+        (Some(wide), Some(narrow)) => wide.0.contains(&narrow.0),
+        (None, None) => {
+            wide.peer == narrow.peer
+                && (namespace(wide).is_none() || namespace(wide) == namespace(narrow))
+                && (wide.service_account.is_none()
+                    || wide.service_account == narrow.service_account)
+        }
+        _ => false,
+    }
+}
+
+fn allows(routes: &[Route], request: Option<&Route>) -> bool {
+    let Some(request) = request.filter(|_| !routes.is_empty()) else { return routes.is_empty() };
+    let normal = |path: &RoutePath| normal_path(&path.to_string()).unwrap_or_default().into_owned();
+    let start = request.path.as_ref().or(request.path_prefix.as_ref()).map(normal);
+    routes.iter().any(|route| {
+        let has_method = route.methods.is_empty()
+            || request.methods.first().is_some_and(|it| route.methods.contains(it));
+        let is_under = |prefix: String| {
+            let rest = start.as_ref().and_then(|it| it.strip_prefix(&prefix));
+            rest.is_some_and(|it| prefix.ends_with('/') || it.is_empty() || it.starts_with('/'))
+        };
+        has_method
+            && route
+                .path
+                .as_ref()
+                .is_none_or(|it| request.path.is_some() && start == Some(normal(it)))
+            && route.path_prefix.as_ref().map(normal).is_none_or(is_under)
+    })
+}
+
+fn target(labels: &Labels, home: &Namespace) -> String {
+    let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    match labels.join(",") {
+        none if none.is_empty() => format!("the pods of {home}"),
+        labels => format!("the pods of {home} with {labels}"),
+    }
+}
+
+fn caller(source: &Source, home: &Namespace) -> String {
+    let namespace = source.namespace.as_ref().unwrap_or(home);
+    let of_peer = source.peer.as_ref().map(|it| format!(" of peer {it}")).unwrap_or_default();
+    match source {
+        Source { plaintext: Some(network), .. } => format!("plaintext {network}"),
+        Source { peer: Some(peer), namespace: None, .. } => format!("peer {peer}"),
+        Source { service_account: Some(it), .. } => format!("account {namespace}/{it}{of_peer}"),
+        _ => format!("namespace {namespace}{of_peer}"),
+    }
+}
+
+fn reach(ports: &[Option<&NonZeroU16>], requests: &[&Option<Route>]) -> String {
+    let ports: Vec<_> = ports.iter().flatten().map(ToString::to_string).collect();
+    let request = |route: &Route| {
+        let method = route.methods.first().map_or("any method".to_owned(), ToString::to_string);
+        match (&route.path, &route.path_prefix) {
+            (Some(path), _) => format!("{method} {path}"),
+            (_, Some(prefix)) => format!("{method} under {prefix}"),
+            _ => method,
+        }
+    };
+    let requests: Vec<_> = requests.iter().copied().flatten().map(request).collect();
+    let ports = match ports.len() {
+        0 => ", at every port".to_owned(),
+        1 => format!(", at port {}", ports[0]),
+        _ => format!(", at ports {}", ports.join(", ")),
+    };
+    if requests.is_empty() { ports } else { format!("{ports}, for {}", requests.join(", ")) }
+}

@@ -1,0 +1,182 @@
+//! Who gains or loses by a Project, a Template or a Claim.
+
+use borough_config::{
+    Namespace, PlaneRef, Role,
+    document::{Claim, Document, Flaw, MayOffer, Project, TemplateSpec},
+};
+use serde_json::json;
+
+use super::{
+    Direction, Effect, Facts, Topic,
+    documents::{Documents, Held},
+    person,
+};
+use crate::preview::{Cluster, entries};
+
+/// `documents` may be `before` itself.
+pub(super) fn facts(before: &Documents, documents: &Documents, facts: &mut Facts) {
+    for Held { namespace, plane, document, .. } in &documents.held {
+        let name = document.name();
+        match (plane, document) {
+            (Some(plane), Document::Project(project)) => {
+                of_project(plane, project, &offered(plane, project, [before, documents]), facts)
+            }
+            (_, Document::Template(template)) => {
+                let claimants = &template.spec.claimants;
+                for claimant in claimants.namespaces.iter().filter(|_| claimants.max_each > 0) {
+                    let statement = format!(
+                        "anyone with edit in {claimant} may claim Template {namespace}/{name}"
+                    );
+                    facts.add(Topic::Access, claimant, statement);
+                }
+            }
+            (_, Document::Claim(claim)) => {
+                let (claim, template) = (format!("{namespace}/{name}"), &claim.spec.template);
+                let statement = format!(
+                    "Claim {claim} has an instance of Template {template}, and all that is in it"
+                );
+                facts.add(Topic::Instances, claim, statement);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn of_project(plane: &PlaneRef, project: &Project, offered: &[Namespace], facts: &mut Facts) {
+    let spec = &project.spec;
+    let name = format!("Project {} of plane {plane}", project.metadata.name);
+    for namespace in spec.namespaces.iter().chain(offered) {
+        facts.offer(plane, namespace);
+        let statement = format!(
+            "the readers and owners of {name} have their rights in {namespace}, if it consents"
+        );
+        facts.add(Topic::Access, namespace, statement);
+    }
+    for (people, rights) in [
+        (&spec.readers, "a reader, who may stat,"),
+        (&spec.owners, "an owner, who may tap and write Policies,"),
+    ] {
+        for who in people.iter().map(|subject| person(&json!(subject), "")) {
+            facts.add(Topic::Access, &who, format!("{who} is {rights} of {name}"));
+        }
+    }
+    for account in spec.service_accounts.iter().filter(|it| it.act_as_owner).map(|it| &it.name) {
+        let statement = format!(
+            "account {account} of each namespace that accepts actAsOwner, and so anyone with edit there, is an owner of {name}"
+        );
+        facts.add(Topic::Access, format!("account {account}"), statement);
+    }
+    if let Some(limit) = spec.may_offer.as_ref().filter(|it| it.max > 0) {
+        let (max, prefix) = (limit.max, &limit.prefix);
+        let statement = format!(
+            "the owners of {name} may offer up to {max} namespaces that start with {prefix}"
+        );
+        facts.add(Topic::Access, &project.metadata.name, statement);
+    }
+}
+
+/// The namespaces of its roster that are within its limits. A newcomer takes no other's place.
+fn offered(plane: &PlaneRef, project: &Project, sides: [&Documents; 2]) -> Vec<Namespace> {
+    let (spec, name) = (&project.spec, plane.project_object(Role::Roster, &project.metadata.name));
+    let [earlier, mut listed] = sides.map(|documents| {
+        let roster = documents.config_maps.get(&(plane.namespace.to_string(), name.clone()));
+        let keys = roster.into_iter().flat_map(|it| entries(&it["data"]));
+        keys.filter_map(|(key, _)| key.parse().ok()).collect::<Vec<Namespace>>()
+    });
+    listed.sort_by_key(|it| (!earlier.contains(it), it.clone()));
+    let mut offered = Vec::new();
+    for namespace in listed {
+        let is_further = namespace != plane.namespace && !spec.namespaces.contains(&namespace);
+        let refusal = MayOffer::refusal(spec.may_offer.as_ref(), &namespace, offered.len());
+        offered.extend((is_further && refusal.is_none()).then_some(namespace));
+    }
+    offered
+}
+
+/// What changes in a document that stays.
+pub(super) fn changes(old: &Held, new: &Held) -> Vec<Effect> {
+    let name = format!("{}/{}", new.namespace, new.document.name());
+    let mut messages = Vec::new();
+    match (&old.document, &new.document) {
+        (Document::Template(old), Document::Template(new)) => {
+            let (old, new) = (&old.spec, &new.spec);
+            let (was, is) = (old.claimants.max_each, new.claimants.max_each);
+            messages.extend((was != is).then(|| {
+                format!("each claimant may have {is} instances of Template {name}, and not {was}")
+            }));
+            let is_same = TemplateSpec { claimants: new.claimants.clone(), ..old.clone() } == *new;
+            messages.extend((!is_same).then(|| {
+                format!("every instance of Template {name} follows its new objects, parameters and outputs")
+            }));
+        }
+        (Document::Claim(old), Document::Claim(new)) if old.spec.template == new.spec.template => {
+            let (old, new) = (&old.spec.parameters, &new.spec.parameters);
+            let all = old.keys().chain(new.keys().filter(|key| !old.contains_key(*key)));
+            let changed: Vec<_> =
+                all.filter(|key| old.get(*key) != new.get(*key)).map(|key| key.as_str()).collect();
+            messages.extend((!changed.is_empty()).then(|| {
+                format!("the instance of Claim {name} is updated, for {}", changed.join(", "))
+            }));
+        }
+        _ => {}
+    }
+    let effect = |message| Effect::new(Topic::Instances, Direction::Changed, &name, message);
+    messages.into_iter().map(effect).collect()
+}
+
+/// A Claim whose Template cannot be seen passes here, and [`doubts`] says so.
+pub(super) fn check_claim(
+    held: &Held,
+    claim: &Claim,
+    before: &Documents,
+    after: &Documents,
+) -> Result<(), Flaw> {
+    let (namespace, wanted) = (&held.namespace, &claim.spec.template);
+    let refuse = |problem| Err(Flaw::new(&["spec", "template"], problem));
+    if let Some(Held { document: Document::Claim(old), .. }) = before.counterpart(held)
+        && old.spec.template != *wanted
+    {
+        return refuse(format!("its instance is of {}: delete the Claim first", old.spec.template));
+    }
+    let Some(template) = template_of(claim, after) else { return Ok(()) };
+    if !template.claimants.namespaces.contains(namespace) {
+        return refuse(format!("{wanted} does not list {namespace} among its claimants"));
+    }
+    template.resolve(&claim.spec).map(drop)
+}
+
+pub(super) fn doubts(before: &Documents, after: &Documents, cluster: &Cluster) -> Vec<Effect> {
+    let mut doubts = Vec::new();
+    for held in after.held.iter().filter(|it| before.counterpart(it) != Some(it)) {
+        let Document::Claim(claim) = &held.document else { continue };
+        let wanted = &claim.spec.template;
+        let is_rival = |it: &&Held| {
+            it.namespace == held.namespace
+                && matches!(&it.document, Document::Claim(it) if it.spec.template == *wanted)
+        };
+        let why = match template_of(claim, after).map(|it| it.claimants.max_each) {
+            Some(most) if after.held.iter().filter(is_rival).count() <= most => continue,
+            Some(most) => {
+                format!("its namespace has more Claims on {wanted} than the {most} allowed")
+            }
+            None if cluster.config_maps.contains_key(wanted.provider.as_str()) => {
+                format!("there is no Template {wanted} yet")
+            }
+            None => format!("you may not read Template {wanted}"),
+        };
+        let name = format!("{}/{}", held.namespace, claim.metadata.name);
+        let message = format!("whether Claim {name} is granted, as {why}");
+        doubts.push(Effect::new(Topic::Instances, Direction::Unknown, name, message));
+    }
+    doubts
+}
+
+fn template_of<'a>(claim: &Claim, documents: &'a Documents) -> Option<&'a TemplateSpec> {
+    let wanted = &claim.spec.template;
+    documents.held.iter().filter(|it| it.namespace == wanted.provider).find_map(|it| {
+        match &it.document {
+            Document::Template(it) if it.metadata.name == wanted.name => Some(&it.spec),
+            _ => None,
+        }
+    })
+}

@@ -1,0 +1,105 @@
+//! The namespaces that a plane is offered to, the peers that it trusts, and what they may call.
+
+use std::collections::BTreeSet;
+
+use borough_config::{
+    document::{Document, FederationSpec},
+    keys,
+};
+use serde_json::Value;
+
+use super::{
+    Direction, Effect, Facts, Topic,
+    documents::{Documents, Held},
+    namespace_of,
+};
+use crate::{
+    preview::{ObjectId, text},
+    roots_of,
+};
+
+pub(super) fn facts(documents: &Documents, facts: &mut Facts) {
+    for Held { plane, document, .. } in &documents.held {
+        match (plane, document) {
+            (Some(plane), Document::Member(member)) => facts.offer(plane, &member.metadata.name),
+            (Some(plane), Document::Federation(peer)) => {
+                let (name, spec) = (&peer.metadata.name, &peer.spec);
+                let role = if spec.sibling { "sibling" } else { "peer" };
+                let trusts = format!("plane {plane} trusts {role} {name} ({})", spec.trust_domain);
+                for namespace in &spec.namespaces {
+                    facts.add(Topic::Trust, name, format!("{trusts} for namespace {namespace}"));
+                }
+                if spec.sibling && spec.namespaces.is_empty() {
+                    facts.add(Topic::Trust, name, format!("{trusts} for every shared member"));
+                }
+                // With no namespace, none of its workloads can call.
+                for export in spec.exports.iter().filter(|_| !spec.namespaces.is_empty()) {
+                    let condition = match export.namespace == plane.namespace {
+                        true => "",
+                        false => ", if the Service agrees",
+                    };
+                    let statement = format!(
+                        "peer {name} of plane {plane} may call Service {export}{condition}"
+                    );
+                    facts.add(Topic::Callers, name, statement);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Facts {
+    /// A Member, a Project and its roster all say the same, so moving between them loses nothing.
+    pub(super) fn offer(&mut self, plane: &impl ToString, namespace: &impl ToString) {
+        let (plane, namespace) = (plane.to_string(), namespace.to_string());
+        let statement =
+            format!("namespace {namespace} is a member of plane {plane}, if it consents");
+        self.add(Topic::Members, namespace, statement);
+    }
+}
+
+pub(super) fn consents_to_export(id: &ObjectId, object: &Value, facts: &mut Facts) {
+    let peers = text(&object["metadata"]["annotations"][keys::EXPORT_TO]).split(',').map(str::trim);
+    for peer in peers.filter(|peer| !peer.is_empty() && id.of_type() == ("", "Service")) {
+        let service = format!("{}/{}", namespace_of(id), id.name);
+        let statement = format!("peer {peer} may call Service {service}, if the plane exports it");
+        facts.add(Topic::Callers, peer, statement);
+    }
+}
+
+/// What changes in a document that stays.
+pub(super) fn changes(old: &Held, new: &Held) -> Vec<Effect> {
+    let name = new.document.name();
+    match (&old.document, &new.document) {
+        (Document::Member(old), Document::Member(new)) if old.spec.uid != new.spec.uid => {
+            let message = match &new.spec.uid {
+                Some(uid) => format!("the offer to {name} is for the namespace with UID {uid}"),
+                None => format!("the offer to {name} no longer names a UID"),
+            };
+            vec![Effect::new(Topic::Members, Direction::Changed, name, message)]
+        }
+        (Document::Federation(old), Document::Federation(new)) => {
+            let effect = |change, message| Effect::new(Topic::Trust, change, name, message);
+            let (old_roots, new_roots) = (fingerprints(&old.spec), fingerprints(&new.spec));
+            let root = |it| format!("the document of peer {name} has the root {it}");
+            let gained =
+                new_roots.difference(&old_roots).map(|it| effect(Direction::Gained, root(it)));
+            let lost = old_roots.difference(&new_roots).map(|it| effect(Direction::Lost, root(it)));
+            let (endpoint, cluster) = (&new.spec.endpoint, new.spec.cluster);
+            let moved =
+                ((&old.spec.endpoint, old.spec.cluster) != (endpoint, cluster)).then(|| {
+                    let place =
+                        format!("peer {name} is at {endpoint}, with cluster: {}", cluster.as_str());
+                    effect(Direction::Changed, place)
+                });
+            gained.chain(lost).chain(moved).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn fingerprints(peer: &FederationSpec) -> BTreeSet<String> {
+    let roots = roots_of(&peer.trust_domain, &peer.roots).ok();
+    roots.iter().flat_map(|roots| roots.iter()).map(|root| root.fingerprint().to_string()).collect()
+}

@@ -1,0 +1,129 @@
+//! Which objects a change is about, and where the cluster keeps them.
+
+use std::{collections::BTreeMap, fmt};
+
+use borough_config::document::Carrier;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Cluster, Destination, remove, text};
+
+/// In the manifest, and again in the base. Each costs a request.
+pub const MAX_OBJECTS: usize = 2_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectId {
+    pub api_version: String,
+    pub kind: String,
+    /// `None` for a kind that has none.
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+/// One object, as the manifest and the base have it.
+#[derive(Debug, Clone)]
+pub struct Wanted {
+    pub id: ObjectId,
+    /// The path of the objects of its kind, if the server has that kind.
+    pub collection: Option<String>,
+    /// `None` if only the base has it.
+    pub(super) manifest: Option<Value>,
+    /// `None` if no base was given, and then whether the base has it.
+    pub(super) base: Option<Option<Value>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum PairError {
+    #[error("the manifest holds no object")]
+    Empty,
+    #[error("there are more than {MAX_OBJECTS} objects: preview them in parts")]
+    TooMany,
+    #[error("{0} is given twice, and the two differ")]
+    Twice(ObjectId),
+    #[error("{0} is not in the namespace that -n names: leave -n out, as with kubectl")]
+    Elsewhere(ObjectId),
+}
+
+/// The manifest's objects in their order, and then those that only the base has.
+pub fn pair(
+    manifest: Vec<Value>,
+    base: Option<Vec<Value>>,
+    cluster: &Cluster,
+    to: &Destination,
+) -> Result<Vec<Wanted>, PairError> {
+    let has_base = base.is_some();
+    let base = base.unwrap_or_default();
+    match manifest.len().max(base.len()) {
+        0 => return Err(PairError::Empty),
+        count if count > MAX_OBJECTS => return Err(PairError::TooMany),
+        _ => {}
+    }
+    let (mut all, mut places) = (Vec::<Wanted>::new(), BTreeMap::new());
+    let sides = manifest.into_iter().map(|it| (it, true));
+    for (mut object, is_new) in sides.chain(base.into_iter().map(|it| (it, false))) {
+        let (id, collection) = locate(&mut object, cluster, to);
+        let is_elsewhere = id.namespace.as_ref().is_some_and(|it| it != to.namespace.as_str());
+        if is_new && to.is_named && is_elsewhere {
+            return Err(PairError::Elsewhere(id));
+        }
+        let key = (id.group().to_owned(), id.kind.clone(), id.namespace.clone(), id.name.clone());
+        let place = *places.entry(key).or_insert(all.len());
+        if place == all.len() {
+            all.push(Wanted { id, collection, manifest: None, base: has_base.then_some(None) });
+        }
+        let wanted = &mut all[place];
+        if !is_new {
+            wanted.base = Some(Some(object));
+        } else if *wanted.manifest.get_or_insert_with(|| object.clone()) != object {
+            return Err(PairError::Twice(wanted.id.clone()));
+        }
+    }
+    Ok(all)
+}
+
+/// Also writes the namespace into the object, or takes it out, as kubectl does.
+fn locate(object: &mut Value, cluster: &Cluster, to: &Destination) -> (ObjectId, Option<String>) {
+    let [api_version, kind] = ["apiVersion", "kind"].map(|key| text(&object[key]).to_owned());
+    let resource = cluster.apis.get(&api_version).and_then(|api| api.resource(&kind));
+    let metadata = &mut object["metadata"];
+    let own = remove(metadata, "namespace");
+    let own = own.as_ref().map(text).filter(|it| !it.is_empty());
+    let namespace = resource
+        .is_none_or(|it| it["namespaced"] == true)
+        .then(|| own.unwrap_or(to.namespace.as_str()).to_owned());
+    let mut within = String::new();
+    if let Some(namespace) = &namespace {
+        metadata["namespace"] = namespace.as_str().into();
+        within = format!("/namespaces/{namespace}");
+    }
+    let root = super::Api::path_of(&api_version);
+    let collection = resource.map(|it| format!("{root}{within}/{}", text(&it["name"])));
+    let name = text(&metadata["name"]).to_owned();
+    (ObjectId { api_version, kind, namespace, name }, collection)
+}
+
+impl ObjectId {
+    pub(super) fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Its API group and its kind, to match on.
+    pub(super) fn of_type(&self) -> (&str, &str) {
+        (self.group(), &self.kind)
+    }
+
+    /// The document that it carries, going by its name.
+    pub fn carrier(&self) -> Option<Carrier> {
+        Carrier::of_config_map(&self.name).filter(|_| self.of_type() == ("", "ConfigMap"))
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}

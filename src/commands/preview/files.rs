@@ -1,0 +1,59 @@
+//! The objects of the files and folders that were named.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, ensure};
+use borough_manifest::preview::{self, Destination, MAX_OBJECTS, PairError};
+use serde_json::Value;
+
+use crate::input;
+
+/// More would bury the first, which is often the cause of the others.
+const ERRORS_SHOWN: usize = 20;
+/// Those that kubectl reads in a folder.
+const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+
+#[derive(Default)]
+pub struct Read {
+    pub objects: Vec<Value>,
+    /// What is wrong with the other objects.
+    pub errors: Vec<String>,
+}
+
+pub fn read(paths: &[PathBuf], to: &Destination) -> Result<Read> {
+    let mut read = Read::default();
+    for path in paths {
+        for file in files_of(path).with_context(|| format!("cannot read {}", path.display()))? {
+            let (name, bytes) = input::read(&file)?;
+            for object in preview::read(&bytes, SystemTime::now(), to).context(name.clone())? {
+                match object {
+                    Ok(object) => read.objects.push(object),
+                    Err(error) => read.errors.push(format!("{name}: {error}")),
+                }
+            }
+            ensure!(read.objects.len() <= MAX_OBJECTS, PairError::TooMany);
+        }
+    }
+    if read.errors.len() > ERRORS_SHOWN {
+        let more = read.errors.split_off(ERRORS_SHOWN).len();
+        read.errors.push(format!("and {more} more"));
+    }
+    Ok(read)
+}
+
+fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
+    let mut files = entries.collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| {
+        file.is_file() && file.extension().is_some_and(|own| EXTENSIONS.iter().any(|it| own == *it))
+    });
+    files.sort();
+    Ok(files)
+}
