@@ -82,17 +82,15 @@ impl Args {
             return Ok(Report { errors: manifest.errors, ..Report::default() });
         }
         let base = files::read(&self.base, &to)?;
-        // The change may be what mends it.
-        for error in &base.errors {
-            output::note(&format!("warning: left out of the base: {}", preview::visible(error)));
-        }
-
         let reader = Reader::new(login.client());
         let mut cluster = reader.apis(manifest.objects.iter().chain(&base.objects)).await?;
-        let base = (!self.base.is_empty()).then_some(base.objects);
-        let wanted = preview::pair(manifest.objects, base, &cluster, &to)?;
+        let in_base = (!self.base.is_empty()).then_some(base.objects);
+        let wanted = preview::pair(manifest.objects, in_base, &cluster, &to)?;
         cluster.config_maps = reader.neighbours(&wanted).await?;
-        Ok(preview::preview(&reader.objects(wanted).await?, &cluster, &self.options()))
+        let mut report =
+            preview::preview(&reader.objects(wanted).await?, &cluster, &self.options());
+        report.doubt_base(&base.errors);
+        Ok(report)
     }
 
     fn options(&self) -> Options {

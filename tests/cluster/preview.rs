@@ -156,7 +156,8 @@ fn it_exits_with_0_for_no_change_1_for_a_change_and_2_for_a_failure_or_an_error(
         json!({"apiVersion": "none.example.test/v1", "kind": "Thing", "metadata": {"name": "a"}});
     let stranger = User::with_token("no-such-token", &tenant.namespace);
     for (user, flags, manifest, code, words) in [
-        (&viewer, "", old.to_string(), 0, "1 unchanged"),
+        (&viewer, "--field-manager ci", old.to_string(), 0, "1 unchanged"),
+        (&viewer, "", old.to_string(), 1, "kubectl has never applied it"),
         (&viewer, "--field-manager ci", new.to_string(), 1, "@@ data.a @@\n- \"1\"\n+ \"2\"\n"),
         (
             &viewer,

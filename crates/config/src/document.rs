@@ -21,7 +21,9 @@ use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
 pub use self::{
-    carrier::{Carrier, DATA_KEY, MAX_DOCUMENT_BYTES, OWNERS_POLICIES, is_keyed, roster_of},
+    carrier::{
+        Carrier, DATA_KEY, MAX_DOCUMENT_BYTES, MAX_KEYS, OWNERS_POLICIES, is_keyed, roster_of,
+    },
     federation::{
         BundleSpec, Export, FederationSpec, HostPort, Jwk, Location, MAX_EXPORTS,
         MAX_LISTED_NAMESPACES, SpiffeBundle, holds_private_key,

@@ -9,7 +9,7 @@ use borough_cluster::{
 };
 use borough_config::{
     Namespace,
-    document::{Carrier, Document, Flaw, Kind, Labels, OWNERS_POLICIES, PolicySpec},
+    document::{Carrier, Document, Flaw, Kind, Labels, MAX_KEYS, OWNERS_POLICIES, PolicySpec},
     policy::InForce,
 };
 use serde::{Deserialize, Serialize};
@@ -162,10 +162,7 @@ fn judge(namespace: &Namespace, config_maps: &[Arc<ConfigMap>], records: &mut Re
 
 fn read(namespace: &Namespace, carrier: &Carrier, text: Option<&str>) -> Result<PolicySpec, Flaw> {
     if carrier.name == ConfigMap::EXCESS_KEY {
-        return Err(Flaw::new(
-            &[],
-            format!("{OWNERS_POLICIES} may have {} keys", ConfigMap::MAX_KEYS),
-        ));
+        return Err(Flaw::new(&[], format!("{OWNERS_POLICIES} may have {MAX_KEYS} keys")));
     }
     match borough_manifest::read_carried(carrier, text)? {
         Document::Policy(policy)

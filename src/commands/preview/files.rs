@@ -29,7 +29,9 @@ pub fn read(paths: &[PathBuf], to: &Destination) -> Result<Read> {
     for path in paths {
         for file in files_of(path).with_context(|| format!("cannot read {}", path.display()))? {
             let (name, bytes) = input::read(&file)?;
-            for object in preview::read(&bytes, SystemTime::now(), to).context(name.clone())? {
+            for object in preview::read(&bytes, SystemTime::now(), to)
+                .unwrap_or_else(|error| vec![Err(error)])
+            {
                 match object {
                     Ok(object) => read.objects.push(object),
                     Err(error) => read.errors.push(format!("{name}: {error}")),

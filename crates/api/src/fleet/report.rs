@@ -271,7 +271,7 @@ mod tests {
         assert_eq!((partial.status, partial.is_complete()), (Status::Warning, false));
         assert_eq!(
             partial.findings[0].command,
-            r"borough check --context 'it'\''s east' -n slow --plane shop/main"
+            r#"borough check --context "it's east" -n slow --plane shop/main"#
         );
         let total = Summary::of([&whole, &partial]);
         assert_eq!((total.total.requests, total.total.is_partial, total.left_out), (14, true, 2));

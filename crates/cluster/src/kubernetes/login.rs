@@ -1,6 +1,6 @@
 //! A caller's own access to a real cluster.
 
-use std::{collections::BTreeSet, error::Error, fmt::Debug, iter};
+use std::{collections::BTreeSet, fmt::Debug};
 
 use borough_api::{Login, LoginError, Token, channel::Transport};
 use borough_config::{Namespace, PlaneRef, Right, Role, TrustRecord, keys};
@@ -12,7 +12,6 @@ use k8s_openapi::api::{
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
     api::{ListParams, PostParams},
-    client::AuthError,
     core::NamespaceResourceScope,
 };
 use serde::de::DeserializeOwned;
@@ -180,22 +179,6 @@ pub(super) fn failed(action: impl Into<String>) -> impl FnOnce(kube::Error) -> L
     move |error| match action.into() {
         action if has_code(&error, 403) => LoginError::Forbidden(action),
         action if has_code(&error, 404) => LoginError::NotFound(action),
-        action => {
-            let cause = plugin_failure(&error).unwrap_or_else(|| describe(&error));
-            LoginError::Failed { action, cause }
-        }
+        action => LoginError::Failed { action, cause: describe(&error) },
     }
-}
-
-/// kube quotes what a login plugin printed, which may be a token or a key.
-fn plugin_failure(error: &kube::Error) -> Option<String> {
-    let mut causes = iter::successors(Some(error as &(dyn Error + 'static)), |&it| it.source());
-    Some(match causes.find_map(|cause| cause.downcast_ref::<AuthError>())? {
-        AuthError::AuthExecStart(error) => format!("its login plugin does not start: {error}"),
-        AuthError::AuthExecRun { out, .. } => {
-            format!("its login plugin failed, with {}", out.status)
-        }
-        AuthError::AuthExecParse(_) => "its login plugin printed no credential".to_owned(),
-        _ => return None,
-    })
 }

@@ -1,6 +1,6 @@
 //! The requests that planes and callers both make, and their errors.
 
-use std::{io, time::Duration};
+use std::{error::Error, io, iter, time::Duration};
 
 use borough_api::{Token, text};
 use borough_config::{Namespace, PlaneRef, Role, TrustRecord, TrustRecordError};
@@ -9,7 +9,7 @@ use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     core::v1::{ConfigMap, ServiceAccount},
 };
-use kube::{Api, Client, Config, api::PostParams};
+use kube::{Api, Client, Config, api::PostParams, client::AuthError};
 use serde_json::json;
 
 use crate::ClusterError;
@@ -119,6 +119,19 @@ pub fn describe(error: &kube::Error) -> String {
         kube::Error::Api(status) => text::printable(&status.message),
         // serde quotes what it could not read, which may be a token or a key.
         kube::Error::SerdeError(_) => "the API server's answer could not be read".to_owned(),
-        other => text::printable(&text::root_cause(other)),
+        other => text::printable(&plugin_failure(other).unwrap_or_else(|| text::root_cause(other))),
     }
+}
+
+/// kube quotes what a login plugin printed, which may be a token or a key.
+fn plugin_failure(error: &kube::Error) -> Option<String> {
+    let mut causes = iter::successors(Some(error as &(dyn Error + 'static)), |&it| it.source());
+    Some(match causes.find_map(|cause| cause.downcast_ref::<AuthError>())? {
+        AuthError::AuthExecStart(error) => format!("its login plugin does not start: {error}"),
+        AuthError::AuthExecRun { out, .. } => {
+            format!("its login plugin failed, with {}", out.status)
+        }
+        AuthError::AuthExecParse(_) => "its login plugin printed no credential".to_owned(),
+        _ => return None,
+    })
 }

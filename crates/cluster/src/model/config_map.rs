@@ -6,7 +6,9 @@ use std::{
 };
 
 use borough_config::{
-    document::{Carrier, DATA_KEY, Document, Flaw, MAX_DOCUMENT_BYTES, OWNERS_POLICIES, is_keyed},
+    document::{
+        Carrier, DATA_KEY, Document, Flaw, MAX_DOCUMENT_BYTES, MAX_KEYS, OWNERS_POLICIES, is_keyed,
+    },
     keys,
 };
 use k8s_openapi::api::core::v1 as core;
@@ -49,7 +51,6 @@ impl PartialEq for Parsed {
 }
 
 impl ConfigMap {
-    pub const MAX_KEYS: usize = 100;
     /// Stands for all keys past the limit. No ConfigMap can have it.
     pub const EXCESS_KEY: &str = "(too many)";
 
@@ -120,7 +121,7 @@ impl Followed for core::ConfigMap {
             .map(|(key, text)| (key, Some(text)))
             .chain(self.binary_data.iter().flatten().map(|(key, _)| (key, None)));
         let mut entries = Vec::from_iter(
-            all.by_ref().take(ConfigMap::MAX_KEYS).map(|(key, text)| entry(key, text.map(cut))),
+            all.by_ref().take(MAX_KEYS).map(|(key, text)| entry(key, text.map(cut))),
         );
         entries.extend(all.next().map(|_| entry(ConfigMap::EXCESS_KEY, None)));
         Some(ConfigMap { entries, ..blank })
@@ -147,6 +148,6 @@ mod tests {
             Vec::from_iter(model.entries.iter().map(|it| it.key.clone().unwrap()))
         };
         assert_eq!(keys(1), ["p0", "bytes"]);
-        assert_eq!(keys(500)[ConfigMap::MAX_KEYS..], [ConfigMap::EXCESS_KEY]);
+        assert_eq!(keys(500)[MAX_KEYS..], [ConfigMap::EXCESS_KEY]);
     }
 }

@@ -31,6 +31,8 @@ pub struct Effect {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Topic {
+    /// What could not be read of the base.
+    Base,
     Pods,
     Members,
     Trust,

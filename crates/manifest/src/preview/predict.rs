@@ -179,12 +179,17 @@ impl Step<'_> {
         }
     }
 
-    fn last_method(&self, options: &Options) -> Method {
+    fn last_method(&mut self, options: &Options) -> Method {
         let managers = owners::managers(self.live, &options.field_manager);
         let has_applied = managers.iter().any(|it| it.standing == Standing::Deployer);
         match client_side::last_applied(self.live) {
-            Some(_) if !has_applied => Method::ClientSide,
-            _ => Method::ServerSide,
+            _ if has_applied => Method::ServerSide,
+            Some(_) => Method::ClientSide,
+            // Helm 3 keeps what it last wrote in a Secret, and another deployer under another name.
+            None => {
+                self.findings.unknown(format!("whether fields that the manifest leaves out would go, as {} has never applied it", options.field_manager));
+                Method::ServerSide
+            }
         }
     }
 

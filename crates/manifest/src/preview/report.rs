@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Effect, FieldChange, Method, ObjectId, fields::Path};
+use super::{Direction, Effect, FieldChange, Method, ObjectId, Topic, fields::Path};
 
 /// What no preview can tell.
 pub const NOT_CHECKED: &str = "Admission, quota and the deployer's rights were not checked, and the server's validation only in part.";
@@ -88,6 +88,17 @@ pub enum Verdict {
 }
 
 impl Report {
+    /// The change may be what mends the base, so that is no error. But it may also delete what is at fault.
+    pub fn doubt_base(&mut self, errors: &[String]) {
+        let doubts = errors.iter().map(|error| Effect {
+            topic: Topic::Base,
+            change: Direction::Unknown,
+            subject: "base".to_owned(),
+            message: format!("whether something goes that cannot be read in the base: {error}"),
+        });
+        self.effects.splice(..0, doubts);
+    }
+
     pub fn verdict(&self) -> Verdict {
         let verdicts = self.objects.iter().map(|object| match object.action {
             Action::Unchanged if object.unknowns.is_empty() => Verdict::Unchanged,
@@ -96,7 +107,12 @@ impl Report {
             Action::Fail => Verdict::Failed,
         });
         let error = (!self.errors.is_empty()).then_some(Verdict::Error);
-        verdicts.chain(error).max().unwrap_or(Verdict::Unchanged)
+        let doubt = self
+            .effects
+            .iter()
+            .any(|it| it.change == Direction::Unknown)
+            .then_some(Verdict::Unknown);
+        verdicts.chain(error).chain(doubt).max().unwrap_or(Verdict::Unchanged)
     }
 
     /// One sentence, with no text of the user's in it.

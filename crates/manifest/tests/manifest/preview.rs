@@ -171,3 +171,30 @@ fn a_manifest_too_large_for_its_annotation_fails_client_side() {
     let large = config_map("a", json!({"a": "a".repeat(256 << 10)}));
     assert_eq!(reasons(&report("", &large)), [Reason::Invalid]);
 }
+
+#[test]
+fn what_may_hide_a_removal_is_not_called_unchanged() {
+    let manifest = config_map("a", json!({"a": "1"}));
+    let mut unchanged = report(&manifest, &manifest);
+    assert_eq!(unchanged.verdict(), Verdict::Unchanged);
+    unchanged.doubt_base(&["policy.yaml: line 3".into()]);
+    assert_eq!(unchanged.verdict(), Verdict::Unknown);
+
+    let mut by_helm = objects(&config_map("a", json!({"a": "1", "dropped": "2"}))).remove(0);
+    by_helm["metadata"]["namespace"] = json!("team-a");
+    by_helm["metadata"]["managedFields"] = json!([{"manager": "helm", "operation": "Update", "apiVersion": "v1", "fieldsV1": {"f:data": {"f:a": {}, "f:dropped": {}}}}]);
+    let wanted =
+        preview::pair(objects(&manifest), None, &cluster(), &destination()).unwrap().remove(0);
+    let verdict = |method| {
+        preview::preview(
+            &[(wanted.clone(), Live::Found(by_helm.clone()))],
+            &cluster(),
+            &Options { method, ..Options::default() },
+        )
+        .verdict()
+    };
+    assert_eq!(
+        [verdict(None), verdict(Some(Method::ServerSide))],
+        [Verdict::Unknown, Verdict::Unchanged]
+    );
+}

@@ -14,6 +14,9 @@ use super::{Direction, Effect, Topic, documents::Documents};
 /// Who may call a pod that no Policy selects.
 const ANYONE: &str = "every member's workloads, and callers in plaintext";
 
+/// Of changed selectors times Policies, in one namespace. Each pair is held against all Policies.
+const MAX_PAIRS: usize = 10_000;
+
 /// A change for one caller: its direction, the caller, and the ports and routes.
 type Shift = (Direction, String, String);
 
@@ -31,6 +34,13 @@ pub(super) fn of(before: &Documents, after: &Documents) -> Vec<Effect> {
         }
         let changed = added().chain(old.iter().filter(|it| !new.contains(it)));
         let selectors: BTreeSet<_> = changed.map(|it| &it.selector).collect();
+        if selectors.len() * (old.len() + new.len()) > MAX_PAIRS {
+            let message = format!(
+                "which callers of {home} change, as too many of its Policies do: preview them in parts"
+            );
+            effects.push(Effect::new(Topic::Callers, Direction::Unknown, home, message));
+            continue;
+        }
         let mut told = BTreeSet::new();
         for selector in selectors {
             let general = shifts(selector, &old, &new, home);

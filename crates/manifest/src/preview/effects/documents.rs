@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use borough_config::{
     Namespace, PlaneRef, Role, TrustRecord,
-    document::{Carrier, DATA_KEY, Document, Federation, Flaw, Kind, OWNERS_POLICIES, is_keyed},
+    document::{
+        Carrier, DATA_KEY, Document, Federation, Flaw, Kind, MAX_KEYS, OWNERS_POLICIES, is_keyed,
+    },
     keys,
 };
 use serde_json::Value;
@@ -70,29 +72,36 @@ impl Documents {
             if let Ok(namespace) = namespace.parse()
                 && !config_map["metadata"]["labels"][keys::DOCUMENT].is_null()
             {
-                documents.take(&namespace, name, &config_map["data"]);
+                documents.take(&namespace, name, config_map);
             }
         }
         Self { config_maps, ..documents }
     }
 
-    fn take(&mut self, namespace: &Namespace, name: &str, data: &Value) {
+    fn take(&mut self, namespace: &Namespace, name: &str, config_map: &Value) {
+        let data = &config_map["data"];
         let counts = |it: &Carrier| {
             it.kind.lives_in_member()
                 || it.plane.as_ref().is_some_and(|it| it.namespace == *namespace)
         };
         let own = Carrier::of_config_map(name).filter(counts).map(|it| (it, &data[DATA_KEY]));
+        let is_unreadable =
+            entries(data).count() > MAX_KEYS || entries(&config_map["binaryData"]).count() > 0;
+        if name == OWNERS_POLICIES && is_unreadable {
+            self.broken.push((namespace.to_string(), name.to_owned()));
+        }
         let owners = entries(data).filter(|_| name == OWNERS_POLICIES);
-        for (carrier, body) in owners.map(|(key, body)| (Carrier::of_policy(key), body)).chain(own)
-        {
+        for (carrier, body) in owners.map(|(key, body)| (Carrier::of_key(key), body)).chain(own) {
             match read_carried(&carrier, body.as_str()) {
-                Ok(document) => self.held.push(Held {
-                    namespace: namespace.clone(),
-                    plane: carrier.plane,
-                    config_map: name.to_owned(),
-                    document,
-                }),
-                Err(_) => self.broken.push((namespace.to_string(), name.to_owned())),
+                Ok(document) if document.namespace().is_none_or(|own| own == namespace) => {
+                    self.held.push(Held {
+                        namespace: namespace.clone(),
+                        plane: carrier.plane,
+                        config_map: name.to_owned(),
+                        document,
+                    })
+                }
+                _ => self.broken.push((namespace.to_string(), name.to_owned())),
             }
         }
     }
@@ -116,14 +125,18 @@ impl Documents {
 pub(in crate::preview) fn reject_documents(steps: &mut [Step], cluster: &Cluster) {
     let [before, after] = [Side::Before, Side::After].map(|it| Documents::on(it, steps, cluster));
     for step in steps.iter_mut().filter(|it| it.is_change() && !it.after.is_null()) {
-        let Some(carrier) = step.id.carrier() else { continue };
         let place = (namespace_of(step.id), step.id.name.as_str());
+        if step.id.of_type() == ("", "ConfigMap")
+            && place.1 == OWNERS_POLICIES
+            && after.broken.iter().any(|(namespace, name)| (&**namespace, &**name) == place)
+        {
+            step.fail(Reason::Rejected, format!("it may have {MAX_KEYS} keys under data, each a valid Policy of this namespace. Any other closes pods"));
+        }
+        let Some(carrier) = step.id.carrier() else { continue };
         let held = after.held.iter().find(|it| (it.namespace.as_str(), &*it.config_map) == place);
         let checked = match held.map(|held| (held, &held.document)) {
             Some((held, Document::Federation(new))) => check_peer(held, new, &before, &after),
-            Some((held, Document::Claim(claim))) => {
-                tenancy::check_claim(held, claim, &before, &after)
-            }
+            Some((held, Document::Claim(claim))) => tenancy::check_claim(held, claim, &after),
             Some(_) => Ok(()),
             None => {
                 Err(Flaw::new(&[], format!("a {} does not count in this namespace", carrier.kind)))

@@ -31,7 +31,18 @@ pub(super) fn facts(before: &Documents, documents: &Documents, facts: &mut Facts
                 }
             }
             (_, Document::Claim(claim)) => {
-                let (claim, template) = (format!("{namespace}/{name}"), &claim.spec.template);
+                let earlier =
+                    before.held.iter().filter(|it| it.namespace == *namespace).find_map(|it| {
+                        match &it.document {
+                            Document::Claim(it) if it.metadata.name == claim.metadata.name => {
+                                Some(it)
+                            }
+                            _ => None,
+                        }
+                    });
+                // Naming another Template loses nothing.
+                let (claim, template) =
+                    (format!("{namespace}/{name}"), &earlier.unwrap_or(claim).spec.template);
                 let statement = format!(
                     "Claim {claim} has an instance of Template {template}, and all that is in it"
                 );
@@ -54,7 +65,10 @@ fn of_project(plane: &PlaneRef, project: &Project, offered: &[Namespace], facts:
     }
     for (people, rights) in [
         (&spec.readers, "a reader, who may stat,"),
-        (&spec.owners, "an owner, who may tap and write Policies,"),
+        (
+            &spec.owners,
+            "an owner, who may tap and write Policies, and has edit where a member gives it,",
+        ),
     ] {
         for who in people.iter().map(|subject| person(&json!(subject), "")) {
             facts.add(Topic::Access, &who, format!("{who} is {rights} of {name}"));
@@ -65,6 +79,14 @@ fn of_project(plane: &PlaneRef, project: &Project, offered: &[Namespace], facts:
             "account {account} of each namespace that accepts actAsOwner, and so anyone with edit there, is an owner of {name}"
         );
         facts.add(Topic::Access, format!("account {account}"), statement);
+        for namespace in spec.namespaces.iter().chain(offered) {
+            let who = format!("account {namespace}/{account}");
+            facts.add(
+                Topic::Access,
+                &who,
+                format!("{who} is an owner of {name}, if {namespace} accepts actAsOwner"),
+            );
+        }
     }
     if let Some(limit) = spec.may_offer.as_ref().filter(|it| it.max > 0) {
         let (max, prefix) = (limit.max, &limit.prefix);
@@ -118,6 +140,10 @@ pub(super) fn changes(old: &Held, new: &Held) -> Vec<Effect> {
                 format!("the instance of Claim {name} is updated, for {}", changed.join(", "))
             }));
         }
+        (Document::Claim(old), Document::Claim(new)) => messages.push(format!(
+            "Claim {name} gets a new instance, of Template {}. Any of {} stays until the Claim is deleted",
+            new.spec.template, old.spec.template
+        )),
         _ => {}
     }
     let effect = |message| Effect::new(Topic::Instances, Direction::Changed, &name, message);
@@ -125,19 +151,9 @@ pub(super) fn changes(old: &Held, new: &Held) -> Vec<Effect> {
 }
 
 /// A Claim whose Template cannot be seen passes here, and [`doubts`] says so.
-pub(super) fn check_claim(
-    held: &Held,
-    claim: &Claim,
-    before: &Documents,
-    after: &Documents,
-) -> Result<(), Flaw> {
+pub(super) fn check_claim(held: &Held, claim: &Claim, after: &Documents) -> Result<(), Flaw> {
     let (namespace, wanted) = (&held.namespace, &claim.spec.template);
     let refuse = |problem| Err(Flaw::new(&["spec", "template"], problem));
-    if let Some(Held { document: Document::Claim(old), .. }) = before.counterpart(held)
-        && old.spec.template != *wanted
-    {
-        return refuse(format!("its instance is of {}: delete the Claim first", old.spec.template));
-    }
     let Some(template) = template_of(claim, after) else { return Ok(()) };
     if !template.claimants.namespaces.contains(namespace) {
         return refuse(format!("{wanted} does not list {namespace} among its claimants"));

@@ -7,6 +7,8 @@ use borough_manifest::{
     to_yaml,
 };
 
+use serde_json::json;
+
 use super::{reasons, report, report_with};
 
 const DOCUMENTS: &str = include_str!("../../../../../examples/documents.yaml");
@@ -201,6 +203,8 @@ fn a_project_says_who_gains_and_loses() {
     let expected = [
         "gained namespace shop-prod is a member…",
         "gained account gitops…is an owner",
+        "gained account shop-dev/gitops is an owner…",
+        "gained account shop-prod/gitops is an owner…",
         "gained …may offer up to 2 namespaces that start with shop-",
         "gained …have their rights in shop-prod",
         "gained user ann is a reader…",
@@ -211,7 +215,11 @@ fn a_project_says_who_gains_and_loses() {
     let roster = "{apiVersion: v1, kind: ConfigMap, metadata: {name: borough.team-a.main.roster.shop}, data: {shop-new: '', bank: ''}}";
     assert_means(
         &report(&new, roster),
-        &["gained namespace shop-new…", "gained …rights in shop-new"],
+        &[
+            "gained namespace shop-new…",
+            "gained account shop-new/gitops is an owner…",
+            "gained …rights in shop-new",
+        ],
     );
 }
 
@@ -249,8 +257,37 @@ fn templates_and_claims_say_who_may_claim_and_which_instances_change() {
     );
     assert_means(&report("", &claim("a", 1)), &["gained …", "cannot know …no Template store/db"]);
     let elsewhere = claim("a", 1).replace("store/db", "store/cache");
-    assert_eq!(reasons(&report(&claimed, &elsewhere)), [Reason::Rejected]);
+    assert_means(
+        &report(&claimed, &elsewhere),
+        &["changed …Any of store/db stays", "cannot know …no Template store/cache"],
+    );
     for (live, size) in [(&template, 6), (&moved, 1)] {
         assert_eq!(reasons(&report(live, &claim("a", size))), [Reason::Rejected]);
     }
+}
+
+#[test]
+fn the_owners_policies_are_read_as_the_plane_reads_them() {
+    let holding = |text: &str, bytes| {
+        let metadata =
+            json!({"name": "borough.policies", "labels": {"borough.mesh/document": "policies"}});
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"api.yaml": text}, "binaryData": bytes}).to_string()
+    };
+    let (closed, open) = (
+        policy("api", "app: api", ""),
+        policy("api", "app: api", "{from: [{plaintext: 0.0.0.0/0}]}"),
+    );
+    let live = holding(&closed, json!({}));
+    assert_means(&report(&live, &holding(&open, json!({}))), &["gained …0.0.0.0/0"]);
+    let foreign = open.replace("name: api", "name: api, namespace: bank");
+    for manifest in [holding(&foreign, json!({})), holding(&open, json!({"more": "YQ=="}))] {
+        assert_eq!(reasons(&report(&live, &manifest)), [Reason::Rejected]);
+    }
+}
+
+#[test]
+fn too_many_changed_policies_are_not_weighed_against_each_other() {
+    let many: String =
+        (0..101).map(|index| policy(&format!("p{index}"), &format!("k{index}: a"), "")).collect();
+    assert_means(&report("", &many), &["cannot know …too many of its Policies"]);
 }
