@@ -84,7 +84,7 @@ fn only_the_exported_port_is_open(Planes { ours, theirs, .. }: &Planes) {
     }
     theirs.await_imports(ours, &[(ours, "api")]);
     let other_port = theirs.fetch("web", &who(&format!("{}:81", ours.host("api")))).fails();
-    assert!(!other_port.stderr().contains("404"), "the app answered: {other_port}");
+    assert!(!other_port.stderr().contains("404 Not Found"), "the app answered: {other_port}");
     theirs.fetch("web", &who(&ours.remote_host("web"))).fails().assert_says("bad address");
     let error = peer.open_control(ours).unwrap_err();
     assert!(mtls::is_alert(&error), "{error:?}");

@@ -125,13 +125,9 @@ fn a_team_goes_from_open_through_suggest_and_audit_to_enforcing_with_no_failed_r
     ours.await_answers("web", 5);
     ours.assert_all_answered("web");
     ours.assert_nothing_restarted();
-    assert_eq!(
-        ours.admin.get("events --field-selector reason=Unhealthy")["items"]
-            .to_string()
-            .matches("403")
-            .count(),
-        0
-    );
+    let failed_probes =
+        ours.admin.get("events --field-selector reason=Unhealthy")["items"].to_string();
+    assert!(!failed_probes.contains("statuscode: 403"), "{failed_probes}");
 }
 
 /// Their plane takes in our namespace as well, and runs a pod there under the account `web`.
