@@ -60,8 +60,10 @@ start_but_for_outages kube-apiserver --etcd-servers http://127.0.0.1:2379 --watc
   --service-account-signing-key-file "$PKI/service-accounts.key" \
   --audit-policy-file "$STATE/audit.yaml" --audit-log-path "$AUDIT_LOG"
 await "the API server" kubectl get --raw /readyz
-# The tests make their users with CertificateSigningRequests.
+# The tests make their users with CertificateSigningRequests. With no Lease to lose, this outlives an
+# outage of the API server, and after the usual grace would take the node and all its pods for dead.
 start kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \
+  --node-monitor-grace-period 5m \
   --root-ca-file "$PKI/ca.crt" --service-account-private-key-file "$PKI/service-accounts.key" \
   --cluster-signing-cert-file "$PKI/ca.crt" --cluster-signing-key-file "$PKI/ca.key"
 start kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
