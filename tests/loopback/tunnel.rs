@@ -156,3 +156,24 @@ async fn a_tunnel_carries_the_next_connection_after_an_end_each_way_and_done() {
         assert_eq!((heard.as_str(), &answer), ("hi", b"\0\0\x02ho\0\0\0"));
     }
 }
+
+#[tokio::test]
+async fn a_connection_goes_on_through_key_updates_and_ends_at_a_forged_record() {
+    let mesh = Mesh::start().await;
+    let mut tunnel = mesh.raw_tunnel(&mesh.keyring_of(&mesh.web).await, tls::TUNNEL).await.unwrap();
+    tunnel.write_all(&open_message(APP_PORT, "shop/api")).await.unwrap();
+    let mut server = soon(mesh.app.accept()).await.unwrap().0;
+    assert_eq!(soon(tunnel.read_u8()).await.unwrap(), 0);
+    for round in 1..=3 {
+        tunnel.get_mut().1.refresh_traffic_keys().unwrap();
+        tunnel.write_all(&[0, 1, round]).await.unwrap();
+        assert_eq!(soon(server.read_u8()).await.unwrap(), round);
+        server.write_u8(round).await.unwrap();
+        let mut frame = [9; 3];
+        soon(tunnel.read_exact(&mut frame)).await.unwrap();
+        assert_eq!(frame, [0, 1, round]);
+    }
+    let forged = [&b"\x17\x03\x03\0\x20"[..], &[0; 0x20]].concat();
+    tunnel.get_mut().0.write_all(&forged).await.unwrap();
+    assert_reset(server).await;
+}

@@ -40,7 +40,7 @@ pub struct Verified {
 }
 
 /// The end of a TLS connection that presented a certificate.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     Client,
     Server,
@@ -191,6 +191,12 @@ impl Trust {
 }
 
 impl Verified {
+    /// Whether the same certificates passed the same check, so that either can stand for both.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.side, &self.chain) == (other.side, &other.chain)
+            && Arc::ptr_eq(&self.under, &other.under)
+    }
+
     /// Whether an open connection may go on under `trust`. It outlives its certificate, and a
     /// root that was retired in good order.
     pub fn holds_under(&self, trust: &Trust) -> Result<(), Distrust> {

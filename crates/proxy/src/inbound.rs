@@ -19,9 +19,10 @@ use borough_pki::Peer;
 use tokio::net::TcpListener;
 
 use crate::{
-    Mesh,
+    Mesh, View,
+    admission::Admitted,
     guard::Visitor,
-    relay,
+    relay::{self, Server},
     tunnel::{Acceptor, MAX_DIALS_PER_POD, Open, Tunnel, Verdict},
 };
 
@@ -48,40 +49,16 @@ async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
     while let Some(open) = tunnel.next_open(&mesh.keyring).await? {
         let Some(view) = mesh.view.load_full().filter(|_| !mesh.relays.is_closed()) else { break };
         let _carrying = mesh.relays.token();
-        let key = series_key(tunnel.peer(), &open, &view.pod);
-        let address = match mesh.may_call(tunnel.peer(), open.port, &view.pod) {
-            true => app_address(open.port, &view.pod, mesh).ok_or(Verdict::PortClosed),
-            false => Err(Verdict::NotExported),
+        // Boxed, so that an open connection does not keep the memory of its dial.
+        let Some((server, admitted)) = Box::pin(receive(&mut tunnel, open, view, mesh)).await?
+        else {
+            continue;
         };
-        let handling = app::handling(open.port, &view.pod);
-        let id = tunnel.peer().id.clone();
-        let visitor =
-            Visitor::Meshed { is_own: mesh.counts_as_own(&id.trust_domain, &view.pod), id };
-        drop(view);
-        let Some(guard) = mesh.guards.post(visitor, open.port) else { break };
-        let connected = match address {
-            Ok(address) => {
-                app::receive(mesh, (address, open.port).into(), guard, key.clone(), handling)
-                    .await
-                    .map_err(|_| Verdict::AppRefused)
-            }
-            Err(refusal) => Err(refusal),
-        };
-        let server = match connected {
-            Ok(server) => server,
-            Err(refusal) => {
-                mesh.observer.failed(key, &refusal.to_error(open.port));
-                tunnel.answer(refusal).await?;
-                continue;
-            }
-        };
-        server.meter.link.confirm();
-        let admitted = mesh.admit(tunnel.admission(Some(open.port)))?;
-        tunnel.answer(Verdict::Accepted).await?;
+        let relaying = relay::relay(&mut tunnel.session, server, None);
         tokio::select! {
             biased;
             error = admitted => return Err(error),
-            relayed = relay::relay(&mut tunnel.session, server, None) => relayed?,
+            relayed = relaying => relayed?,
         }
         if !tunnel.session.is_finished() {
             break;
@@ -89,6 +66,45 @@ async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
         tunnel.say_done().await?;
     }
     Ok(())
+}
+
+/// Dials the app and gives the caller its verdict. `None` if that is a refusal.
+async fn receive(
+    tunnel: &mut Tunnel,
+    open: Open,
+    view: Arc<View>,
+    mesh: &Mesh,
+) -> io::Result<Option<(Server, Admitted)>> {
+    let key = series_key(tunnel.peer(), &open, &view.pod);
+    let address = match mesh.may_call(tunnel.peer(), open.port, &view.pod) {
+        true => app_address(open.port, &view.pod, mesh).ok_or(Verdict::PortClosed),
+        false => Err(Verdict::NotExported),
+    };
+    let handling = app::handling(open.port, &view.pod);
+    let id = tunnel.peer().id.clone();
+    let visitor = Visitor::Meshed { is_own: mesh.counts_as_own(&id.trust_domain, &view.pod), id };
+    drop(view);
+    let guard = mesh.guards.post(visitor, open.port).ok_or(io::ErrorKind::PermissionDenied)?;
+    let connected = match address {
+        Ok(address) => {
+            app::receive(mesh, (address, open.port).into(), guard, key.clone(), handling)
+                .await
+                .map_err(|_| Verdict::AppRefused)
+        }
+        Err(refusal) => Err(refusal),
+    };
+    let server = match connected {
+        Ok(server) => server,
+        Err(refusal) => {
+            mesh.observer.failed(key, &refusal.to_error(open.port));
+            tunnel.answer(refusal).await?;
+            return Ok(None);
+        }
+    };
+    server.meter.link.confirm();
+    let admitted = mesh.admit(tunnel.admission(Some(open.port)))?;
+    tunnel.answer(Verdict::Accepted).await?;
+    Ok(Some((server, admitted)))
 }
 
 /// The Service's name is the caller's claim, and counts only if that Service selects this pod.

@@ -15,6 +15,7 @@ mod kernel;
 mod observe;
 mod outbound;
 mod relay;
+mod spare;
 mod takeover;
 mod tunnel;
 mod view;

@@ -10,7 +10,7 @@ mod pipe;
 mod replay;
 mod server;
 
-use std::{io, time::Duration};
+use std::{io, pin::Pin, time::Duration};
 
 use borough_config::policy::Traffic;
 use socket2::{SockRef, TcpKeepalive};
@@ -42,36 +42,44 @@ const REFUSAL_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// Returns when both sides have closed. After an error the caller must [`reset`] the client.
 /// With a `dialer`, requests may go to other servers too.
-pub(crate) async fn relay(
-    client: &mut impl Stream,
+///
+/// Each stage is boxed, so that an open connection has the size of its last stage alone.
+pub(crate) fn relay<'a>(
+    client: &'a mut dyn Stream,
     server: Server,
-    dialer: Option<&Dialer>,
-) -> io::Result<()> {
-    if server.meter.is_shut() {
-        return Box::pin(timeout(REFUSAL_TIME_LIMIT, carry(client, server, dialer))).await?;
+    dialer: Option<&'a Dialer>,
+) -> impl Future<Output = io::Result<()>> + Send {
+    let limit = server.meter.is_shut().then_some(REFUSAL_TIME_LIMIT);
+    let choosing = Box::pin(choose(client, server, dialer));
+    async move {
+        let carrying = async { choosing.await?.await };
+        match limit {
+            Some(limit) => Box::pin(timeout(limit, carrying)).await?,
+            None => carrying.await,
+        }
     }
-    carry(client, server, dialer).await
 }
 
-async fn carry(
-    client: &mut impl Stream,
+type Carrying<'a> = Pin<Box<dyn Future<Output = io::Result<()>> + Send + 'a>>;
+
+async fn choose<'a>(
+    mut client: &'a mut dyn Stream,
     mut server: Server,
-    dialer: Option<&Dialer>,
-) -> io::Result<()> {
+    dialer: Option<&'a Dialer>,
+) -> io::Result<Carrying<'a>> {
     if server.handling == Handling::Opaque {
-        return bytes::relay(client, server, Opening::default(), None).await;
+        return bytes::relay(client, server, Opening::default(), None);
     }
     let mut stream = server.wire.stream();
     let opening = tokio::select! {
-        opening = detect::opening(client, &mut stream) => opening?,
+        opening = detect::opening(&mut client, &mut stream) => opening?,
         error = server::withdrawal(&mut server.admitted) => return Err(error),
         () = silence(&server.meter) => return Err(io::ErrorKind::PermissionDenied.into()),
     };
     if opening.is_http2() {
-        // Boxed, so that other connections do not carry its size.
-        Box::pin(http2::relay(client, server, opening, dialer)).await
+        Ok(Box::pin(http2::relay(client, server, opening, dialer)))
     } else {
-        bytes::relay(client, server, opening, dialer).await
+        bytes::relay(client, server, opening, dialer)
     }
 }
 

@@ -5,6 +5,8 @@
 
 mod pool;
 mod session;
+mod shared;
+mod stream;
 mod wire;
 
 use std::{
@@ -19,20 +21,18 @@ use borough_pki::{
     Peer, Side, Verified,
     tls::{self, ClientCertificate, Expected, Handshake, Keyring},
 };
-
+use rustls::ServerConfig;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
-use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use self::session::Session;
 pub(crate) use self::{
     pool::Pool,
     wire::{Open, Verdict},
 };
-
+use self::{session::Session, shared::Shared, stream::TlsStream};
 use crate::admission::Admission;
 
 /// A burst of connections queues behind this many handshakes, which the far end makes room for.
@@ -44,14 +44,15 @@ const IDLE_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Tunnel {
     /// The connection that is being carried.
-    pub(crate) session: Session<TlsStream<TcpStream>>,
+    pub(crate) session: Session<TlsStream>,
     far_end: Arc<Verified>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Acceptor {
     keyring: Arc<Keyring>,
-    tls: TlsAcceptor,
+    tls: Arc<ServerConfig>,
+    callers: Arc<Shared<Verified>>,
 }
 
 /// A tunnel to `expected` whose far end has connected to its app.
@@ -77,9 +78,11 @@ pub(crate) async fn open(
         Some(answered) => answered,
         None => {
             let dial = async {
-                let mut tunnel =
-                    timeout(HANDSHAKE_TIME_LIMIT, Tunnel::dial(keyring, address, expected.clone()))
-                        .await??;
+                let mut tunnel = timeout(
+                    HANDSHAKE_TIME_LIMIT,
+                    Tunnel::dial(keyring, pool, address, expected.clone()),
+                )
+                .await??;
                 // The handshake counts in whole seconds, and so passes in the one after an expiry.
                 if !tunnel.is_still_trusted(keyring) {
                     return Err(io::Error::other("the far end's certificate has expired"));
@@ -87,7 +90,8 @@ pub(crate) async fn open(
                 let verdict = tunnel.ask(open).await?;
                 Ok((tunnel, verdict))
             };
-            pool.in_turn(&expected, dial).await?
+            // Boxed, so that a connection which finds a tunnel does not carry a handshake's size.
+            Box::pin(pool.in_turn(&expected, dial)).await?
         }
     };
     if verdict == Verdict::Accepted {
@@ -101,17 +105,16 @@ impl Acceptor {
     pub(crate) fn new(keyring: &Arc<Keyring>) -> Self {
         Self {
             keyring: keyring.clone(),
-            tls: keyring.server_config(ClientCertificate::Required, tls::TUNNEL).into(),
+            tls: keyring.server_config(ClientCertificate::Required, tls::TUNNEL),
+            callers: Arc::default(),
         }
     }
 
     pub(crate) async fn accept(self, stream: TcpStream) -> io::Result<Box<Tunnel>> {
+        crate::relay::tune_for_network(&stream)?;
         let handshake = self.keyring.begin_handshake(SystemTime::now());
-        Tunnel::new(
-            timeout(HANDSHAKE_TIME_LIMIT, self.tls.accept(stream)).await??.into(),
-            handshake,
-            Side::Client,
-        )
+        let stream = timeout(HANDSHAKE_TIME_LIMIT, TlsStream::accept(stream, self.tls)).await??;
+        Tunnel::new(stream, handshake, Side::Client, &self.callers)
     }
 }
 
@@ -152,32 +155,32 @@ impl Tunnel {
 
     async fn dial(
         keyring: &Arc<Keyring>,
+        pool: &Pool,
         address: IpAddr,
         expected: Expected,
     ) -> io::Result<Box<Self>> {
         let stream = TcpStream::connect((address, ports::TUNNEL)).await?;
-
+        crate::relay::tune_for_network(&stream)?;
         let handshake = keyring.begin_handshake(SystemTime::now());
-        let connector = TlsConnector::from(keyring.client_config(expected, tls::TUNNEL));
-        Self::new(
-            connector.connect(tls::unused_server_name(), stream).await?.into(),
-            handshake,
-            Side::Server,
-        )
+        let config = keyring.client_config(expected.clone(), tls::TUNNEL);
+        // Each handshake reads the keyring anew, so a configuration does not grow old.
+        let config = pool.configs.or(expected, config, |_, _| true);
+        Self::new(TlsStream::connect(stream, config).await?, handshake, Side::Server, &pool.servers)
     }
 
     fn new(
-        stream: TlsStream<TcpStream>,
+        stream: TlsStream,
         handshake: Handshake<'_>,
         side: Side,
+        known: &Shared<Verified>,
     ) -> io::Result<Box<Self>> {
-        let (socket, state) = stream.get_ref();
-        crate::relay::tune_for_network(socket)?;
+        let state = stream.state();
         let far_end =
             handshake.verified(state, side).filter(|_| state.alpn_protocol() == Some(tls::TUNNEL));
         let far_end = far_end
             .ok_or_else(|| io::Error::other("the peer does not speak Borough's tunnel protocol"))?;
-        Ok(Box::new(Self { session: Session::new(stream), far_end: Arc::new(far_end) }))
+        let far_end = known.or(pod_of(&far_end.peer), Arc::new(far_end), Verified::is_same_as);
+        Ok(Box::new(Self { session: Session::new(stream), far_end }))
     }
 
     async fn ask(&mut self, open: &Open) -> io::Result<Verdict> {
@@ -195,4 +198,8 @@ impl Tunnel {
     fn is_still_trusted(&self, keyring: &Keyring) -> bool {
         self.far_end.would_pass(&keyring.trust.load(), SystemTime::now()).is_ok()
     }
+}
+
+fn pod_of(peer: &Peer) -> Expected {
+    Expected { id: peer.id.clone(), pod_uid: peer.pod_uid.clone() }
 }

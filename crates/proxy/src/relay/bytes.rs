@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    CLOSE_TIME_LIMIT, Handling, IDLE_LIMIT, Server, Stream,
+    CLOSE_TIME_LIMIT, Carrying, Handling, IDLE_LIMIT, Server, Stream,
     detect::Opening,
     http1::{Conversation, Requests, Responses, Turn},
     linger,
@@ -36,12 +36,12 @@ struct Relay<'a> {
     last_words: Option<Pin<Box<Sleep>>>,
 }
 
-pub(super) async fn relay(
-    client: &mut impl Stream,
+pub(super) fn relay<'a>(
+    client: &'a mut dyn Stream,
     server: Server,
     opening: Opening,
-    dialer: Option<&Dialer>,
-) -> io::Result<()> {
+    dialer: Option<&'a Dialer>,
+) -> io::Result<Carrying<'a>> {
     if server.handling == Handling::Opaque
         && server.meter.is_strict()
         && !server.meter.guard.as_ref().is_some_and(|it| it.is_kubelet())
@@ -52,37 +52,47 @@ pub(super) async fn relay(
     let conversation =
         Conversation::new(server.meter.clone(), dialer, server.handling == Handling::Opaque);
     let (up, down) = (Pipe::new(opening.from_client), Pipe::new(opening.from_server));
-    let mut relay = Relay { server, up, down, conversation, up_first: false, last_words: None };
-    let (mut alarm, mut changes) =
-        (pin!(sleep(IDLE_LIMIT)), Changes::of(relay.server.meter.guard.as_deref()));
-    loop {
-        let turn = tokio::select! {
-            biased;
-            () = changes.next() => {
-                relay.conversation.review();
-                continue;
-            }
-            turn = poll_fn(|cx| relay.poll(cx, client, alarm.as_mut())) => turn?,
-        };
-        let Some(turn) = turn else {
-            relay.server.wire.finish();
-            return Ok(());
-        };
-        match turn {
-            // Boxed, so that an open connection does not keep the memory of a handshake.
-            Turn::Redial => Box::pin(relay.redial(dialer)).await,
-            Turn::Close(status) => return Box::pin(relay.close(client, status)).await,
-            Turn::Abort => {
-                return Err(io::Error::new(
-                    io::ErrorKind::InvalidData,
-                    "it is malformed, or a Policy refuses it",
-                ));
-            }
-        }
-    }
+    let relay =
+        Box::new(Relay { server, up, down, conversation, up_first: false, last_words: None });
+    Ok(Box::pin(relay.run(client, dialer)))
 }
 
 impl Relay<'_> {
+    /// Boxed, as an async function has room for each of its arguments twice.
+    async fn run(
+        mut self: Box<Self>,
+        mut client: &mut dyn Stream,
+        dialer: Option<&Dialer>,
+    ) -> io::Result<()> {
+        let (mut alarm, mut changes) =
+            (pin!(sleep(IDLE_LIMIT)), Changes::of(self.server.meter.guard.as_deref()));
+        loop {
+            let turn = tokio::select! {
+                biased;
+                () = changes.next() => {
+                    self.conversation.review();
+                    continue;
+                }
+                turn = poll_fn(|cx| self.poll(cx, &mut client, alarm.as_mut())) => turn?,
+            };
+            let Some(turn) = turn else {
+                self.server.wire.finish();
+                return Ok(());
+            };
+            match turn {
+                // Boxed, so that an open connection does not keep the memory of a handshake.
+                Turn::Redial => Box::pin(self.redial(dialer)).await,
+                Turn::Close(status) => return Box::pin(self.close(&mut client, status)).await,
+                Turn::Abort => {
+                    return Err(io::Error::new(
+                        io::ErrorKind::InvalidData,
+                        "it is malformed, or a Policy refuses it",
+                    ));
+                }
+            }
+        }
+    }
+
     /// `None` when both sides have closed.
     fn poll(
         &mut self,

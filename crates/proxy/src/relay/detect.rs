@@ -4,8 +4,9 @@ use std::{io, time::Duration};
 
 use tokio::io::AsyncReadExt;
 
-use super::{Stream, pipe::FIRST_BUFFER};
+use super::Stream;
 
+const FIRST_BUFFER: usize = 1024;
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// Fewer bytes of the preface could be all that another protocol has to say.
 const TELLING_PREFIX: usize = 4;

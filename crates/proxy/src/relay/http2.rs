@@ -27,7 +27,7 @@ const MAX_STREAMS: u32 = 1024;
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
 
 pub(super) async fn relay(
-    client: &mut impl Stream,
+    client: &mut dyn Stream,
     server: Server,
     opening: Opening,
     dialer: Option<&Dialer>,
@@ -71,7 +71,7 @@ async fn serve(
             },
             next = downstream.accept() => {
                 let Some((request, respond)) = next.transpose().map_err(io::Error::other)? else { return Ok(()) };
-                tokio::spawn(stream::relay(request, respond, backends.clone()));
+                stream::spawn(request, respond, backends.clone());
                 was_used = true;
                 is_shut
             }

@@ -6,12 +6,11 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::poll_read_buf;
 
-/// A buffer starts small, grows while reads fill it, and shrinks when they no longer do.
-pub(super) const FIRST_BUFFER: usize = 1024;
-const LARGEST_BUFFER: usize = 64 * 1024;
+use crate::spare;
 
 pub(super) struct Pipe {
     buffer: Vec<u8>,
@@ -19,7 +18,6 @@ pub(super) struct Pipe {
     /// The gate has let this much of the buffer through.
     cleared: usize,
     is_end_cleared: bool,
-    last_read: usize,
     unflushed: bool,
     source_was_reset: bool,
     /// How the source ended. What was read before is still written out.
@@ -60,7 +58,6 @@ impl Pipe {
     /// `first` has been read from the source already.
     pub(super) fn new(first: Vec<u8>) -> Self {
         Self {
-            last_read: first.len(),
             buffer: first,
             written: 0,
             cleared: 0,
@@ -108,6 +105,7 @@ impl Pipe {
         {
             self.outcome = Some(outcome.unwrap_or_else(|error| Err(Fault::Write(error.kind()))));
         }
+        spare::give_back(&mut self.buffer);
     }
 
     /// The outer error is the destination's.
@@ -133,12 +131,13 @@ impl Pipe {
                 Some(Err(fault)) => return to.poll_flush(cx).map(|_| Ok(Err(fault))),
                 None => self.recycle_buffer(),
             }
-            match poll_read_buf(from.as_mut(), cx, &mut self.buffer) {
+            let room = spare::CHUNK.min(self.buffer.capacity() - self.buffer.len());
+            match poll_read_buf(from.as_mut(), cx, &mut (&mut self.buffer).limit(room)) {
                 Poll::Ready(Ok(0)) if self.source_was_reset => {
                     self.source_end = Some(Err(Fault::Read(io::ErrorKind::ConnectionReset)))
                 }
                 Poll::Ready(Ok(0)) => self.source_end = Some(Ok(())),
-                Poll::Ready(Ok(count)) => self.last_read = count,
+                Poll::Ready(Ok(_)) => {}
                 Poll::Ready(Err(error)) => self.source_end = Some(Err(Fault::Read(error.kind()))),
                 Poll::Pending => break,
             }
@@ -167,19 +166,9 @@ impl Pipe {
     fn recycle_buffer(&mut self) {
         self.buffer.drain(..self.cleared);
         (self.written, self.cleared) = (0, 0);
-        if !self.buffer.is_empty() {
-            return self.buffer.reserve(FIRST_BUFFER);
-        }
-        let capacity = self.buffer.capacity();
-        let wanted = match self.last_read {
-            filled if filled == capacity => capacity * 4,
-            little if little < capacity / 16 => capacity / 4,
-            _ => capacity,
-        };
-        let wanted = wanted.clamp(FIRST_BUFFER, LARGEST_BUFFER);
-        if wanted != capacity {
-            self.buffer = Vec::with_capacity(wanted);
-        }
+        spare::borrow(&mut self.buffer);
+        // A read with no room would look like the end.
+        self.buffer.reserve(1);
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
-use borough_pki::tls::Expected;
+use borough_pki::{Verified, tls::Expected};
 use parking_lot::Mutex;
+use rustls::ClientConfig;
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::{MAX_DIALS_PER_POD, Tunnel};
+use super::{MAX_DIALS_PER_POD, Shared, Tunnel, pod_of};
 
 const IDLE_LIMIT: Duration = Duration::from_secs(20);
 const MAX_IDLE_PER_POD: usize = 128;
@@ -16,6 +17,8 @@ const MAX_IDLE_PER_POD: usize = 128;
 pub(crate) struct Pool {
     idle: Mutex<HashMap<Expected, Vec<Idle>>>,
     dials: Mutex<HashMap<Expected, Arc<Semaphore>>>,
+    pub(super) configs: Shared<ClientConfig>,
+    pub(super) servers: Shared<Verified>,
 }
 
 struct Idle {
@@ -25,10 +28,8 @@ struct Idle {
 
 impl Pool {
     pub(crate) fn put(&self, tunnel: Box<Tunnel>) {
-        let peer =
-            Expected { id: tunnel.peer().id.clone(), pod_uid: tunnel.peer().pod_uid.clone() };
         let mut idle = self.idle.lock();
-        let tunnels = idle.entry(peer).or_default();
+        let tunnels = idle.entry(pod_of(tunnel.peer())).or_default();
         if tunnels.len() < MAX_IDLE_PER_POD {
             tunnels.push(Idle { tunnel, since: Instant::now() });
         }

@@ -53,20 +53,26 @@ impl<T: AsyncBufRead + Unpin> AsyncRead for Session<T> {
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let Self { tunnel, reading: frame, .. } = self.get_mut();
-        while !frame.ended {
-            let available = ready!(Pin::new(&mut *tunnel).poll_fill_buf(cx))?;
-            let Some(&first) = available.first() else {
-                return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
+        let room = out.remaining();
+        while !frame.ended && out.remaining() > 0 {
+            let available = match Pin::new(&mut *tunnel).poll_fill_buf(cx) {
+                Poll::Ready(Ok(available)) if !available.is_empty() => available,
+                // A tunnel that has failed fails the next read too.
+                _ if out.remaining() < room => break,
+                Poll::Ready(Ok(_)) => {
+                    return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
+                }
+                other => return other.map_ok(drop),
             };
             if frame.left > 0 {
                 let count = available.len().min(frame.left).min(out.remaining());
                 out.put_slice(&available[..count]);
                 Pin::new(&mut *tunnel).consume(count);
                 frame.left -= count;
-                break;
+                continue;
             }
+            frame.header[frame.header_done] = available[0];
             Pin::new(&mut *tunnel).consume(1);
-            frame.header[frame.header_done] = first;
             frame.header_done = (frame.header_done + 1) % HEADER;
             if frame.header_done == 0 {
                 frame.left = u16::from_be_bytes(frame.header).into();
@@ -78,7 +84,7 @@ impl<T: AsyncBufRead + Unpin> AsyncRead for Session<T> {
 }
 
 impl<T: AsyncWrite + Unpin> Session<T> {
-    /// Writes the rest of the header and some of `data`, in one TLS record. Empty `data` is the end.
+    /// Writes the rest of the header and some of `data`. Empty `data` is the end.
     fn poll_frame(&mut self, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
         let frame = &mut self.writing;
         loop {

@@ -36,6 +36,8 @@ struct Call {
     upload: Pump,
     respond: SendResponse<Bytes>,
     allowance: Allowance,
+    /// Of the Policies, since the request was last judged.
+    changes: Changes,
 }
 
 /// Why an attempt has no response.
@@ -48,7 +50,7 @@ enum Miss {
     Forbidden,
 }
 
-pub(super) async fn relay(
+pub(super) fn spawn(
     request: Request<RecvStream>,
     respond: SendResponse<Bytes>,
     backends: Arc<Backends>,
@@ -65,7 +67,11 @@ pub(super) async fn relay(
         .unwrap_or_default();
     let (protocol, is_bodiless) = (protocol(&head.headers), body.is_end_stream());
     let upload = Pump::new(body, backends.only().is_none() || allowance.has_retries());
-    Call { head, protocol, is_bodiless, upload, respond, allowance }.run(&backends).await;
+    let changes = Changes::of(None);
+    let mut call =
+        Box::new(Call { head, protocol, is_bodiless, upload, respond, allowance, changes });
+    // Boxed, or the task's whole state would be copied as it is handed on and as it ends.
+    tokio::spawn(Box::pin(async move { call.run(&backends).await }));
 }
 
 impl Call {
@@ -141,10 +147,16 @@ impl Call {
         backend: &Backend,
         refusal: &mut Option<Refusal>,
     ) -> Result<(Response<RecvStream>, SendStream<Bytes>), Miss> {
+        self.changes = Changes::of(backend.meter.guard.as_deref());
         if backend.meter.refuses(traffic(&self.head), refusal) {
             return Err(Miss::Forbidden);
         }
-        let request = Request::from_parts(self.head.clone(), ());
+        let headers = std::mem::take(&mut self.head.headers);
+        let mut request = Request::from_parts(self.head.clone(), ());
+        if self.upload.can_rewind() {
+            self.head.headers = headers.clone();
+        }
+        *request.headers_mut() = headers;
         let (response, mut to_server) = backend
             .requests
             .clone()
@@ -159,7 +171,7 @@ impl Call {
             biased;
             response = final_response(response, &mut self.respond) => response,
             never = upload => never,
-            () = until_refused(&backend.meter, &self.head, refusal) => return Err(Miss::Forbidden),
+            () = until_refused(&mut self.changes, &backend.meter, &self.head, refusal) => return Err(Miss::Forbidden),
             () = expiry(self.allowance.deadline) => return Err(Miss::TimedOut),
         };
         match response {
@@ -210,7 +222,7 @@ impl Call {
         let copied = tokio::select! {
             biased;
             copied = async { tokio::try_join!(upload, download) } => Some(copied),
-            () = until_refused(&backend.meter, &self.head, &mut refusal) => None,
+            () = until_refused(&mut self.changes, &backend.meter, &self.head, &mut refusal) => None,
         };
         let Some(copied) = copied else {
             to_server.send_reset(Reason::CANCEL);
@@ -290,8 +302,13 @@ fn traffic(head: &Parts) -> Traffic<'_> {
 }
 
 /// Returns when a change of the Policies refuses the request.
-async fn until_refused(meter: &Meter, head: &Parts, noted: &mut Option<Refusal>) {
-    let mut changes = Changes::of(meter.guard.as_deref());
+async fn until_refused(
+    changes: &mut Changes,
+    meter: &Meter,
+    head: &Parts,
+    noted: &mut Option<Refusal>,
+) {
+    changes.next().await;
     while !meter.refuses(traffic(head), noted) {
         changes.next().await;
     }
