@@ -18,7 +18,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     ];
     let files =
         protox::compile(files.map(|name| format!("borough/v1/{name}.proto")), [PROTO_ROOT])?;
-    tonic_prost_build::configure().btree_map(".").build_transport(false).compile_fds(files)?;
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .build_transport(false)
+        .codec_path("crate::codec::Frugal")
+        .compile_fds(files)?;
 
     let public = ["telemetry", "tenancy", "policy"].map(|name| format!("borough/v1/{name}.proto"));
     let mut compiler = protox::Compiler::new([PROTO_ROOT])?;

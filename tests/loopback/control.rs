@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use borough_api::{
     Token,
     v1::{
-        CertifyRequest, ReportRequest, WatchRequest,
+        CertifyRequest, ReportRequest, WatchRequest, WatchResponse,
         discovery_service_client::DiscoveryServiceClient,
         identity_service_client::IdentityServiceClient, report_service_client::ReportServiceClient,
     },
@@ -17,7 +17,7 @@ use borough_cluster::{
 use borough_config::ports;
 use borough_demo::sandbox::ServiceSpec;
 use borough_pki::tls::Keyring;
-use tonic::Code;
+use tonic::{Code, Streaming};
 
 use crate::mesh::*;
 
@@ -110,6 +110,18 @@ async fn discovery_and_reports_need_a_certificate_and_are_not_on_the_api_port() 
     );
 }
 
+/// The messages up to the next that is synced, as one.
+async fn next_state(updates: &mut Streaming<WatchResponse>) -> WatchResponse {
+    let mut all = WatchResponse::default();
+    while !all.synced {
+        let WatchResponse { trust, pod, services, synced, .. } =
+            soon(updates.message()).await.unwrap().unwrap();
+        (all.trust, all.pod, all.synced) = (trust.or(all.trust), pod.or(all.pod), synced);
+        all.services.extend(services);
+    }
+    all
+}
+
 #[tokio::test]
 async fn discovery_sends_only_what_changed_and_ends_when_the_pod_is_deleted() {
     let mut mesh =
@@ -119,13 +131,13 @@ async fn discovery_sends_only_what_changed_and_ends_when_the_pod_is_deleted() {
         mesh.channel(&mesh.keyring_of(&mesh.web).await, ports::CONTROL),
     );
     let mut updates = discovery.watch(WatchRequest {}).await.unwrap().into_inner();
-    let first = soon(updates.message()).await.unwrap().unwrap();
-    assert!(first.synced && first.trust.is_some() && first.pod.is_some());
+    let first = next_state(&mut updates).await;
+    assert!(first.trust.is_some() && first.pod.is_some());
     let names: Vec<_> = first.services.iter().map(|change| change.service.as_str()).collect();
     assert_eq!(names, ["shop/api", "shop/borough-main", "shop/db"]);
 
     let added = mesh.sandbox.add_pod(mesh.api.spec.clone()).unwrap();
-    let update = soon(updates.message()).await.unwrap().unwrap();
+    let update = next_state(&mut updates).await;
     let [change] = &update.services[..] else { panic!("{update:?}") };
     let [endpoint] = &change.put[..] else { panic!("{update:?}") };
     assert_eq!((&update.trust, &update.pod, &change.spec), (&None, &None, &None));
@@ -135,10 +147,7 @@ async fn discovery_sends_only_what_changed_and_ends_when_the_pod_is_deleted() {
     );
 
     mesh.sandbox.delete_pod(&added).unwrap();
-    assert_eq!(
-        soon(updates.message()).await.unwrap().unwrap().services[0].dropped,
-        [added.uid.as_str()]
-    );
+    assert_eq!(next_state(&mut updates).await.services[0].dropped, [added.uid.as_str()]);
 
     mesh.sandbox.delete_pod(&mesh.web).unwrap();
     assert_eq!(soon(updates.message()).await.unwrap_err().code(), Code::PermissionDenied);

@@ -5,6 +5,7 @@ pub mod batch;
 pub mod catalog;
 pub mod channel;
 mod client;
+mod codec;
 pub mod fleet;
 pub mod latency;
 pub mod listen;

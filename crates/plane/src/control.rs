@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use borough_api::batch;
 use borough_api::v1::{
-    discovery_service_server::DiscoveryServiceServer,
     federation_service_server::FederationServiceServer,
     identity_service_server::IdentityServiceServer, replica_service_server::ReplicaServiceServer,
     report_service_server::ReportServiceServer,
@@ -38,10 +37,9 @@ pub(crate) fn routes(
     let identity = identity::Identity { plane: plane.clone(), tokens };
     let reports = reports::Reports { telemetry: telemetry.clone(), plane: plane.clone() };
     let replica = replica::Replica { telemetry: telemetry.clone(), plane: plane.clone() };
-    Routes::new(IdentityServiceServer::new(identity).max_decoding_message_size(MAX_REQUEST_BYTES))
+    Routes::from(discovery::router(plane))
         .add_service(
-            DiscoveryServiceServer::new(discovery::Discovery(plane.clone()))
-                .max_decoding_message_size(MAX_REQUEST_BYTES),
+            IdentityServiceServer::new(identity).max_decoding_message_size(MAX_REQUEST_BYTES),
         )
         .add_service(
             FederationServiceServer::new(federation::Federation(plane.clone()))
@@ -59,7 +57,8 @@ where
     F: Future<Output = Result<(), Status>> + Send + 'static,
 {
     let (out, stream) = mpsc::channel(1);
-    let producing = produce(out.clone());
+    // Boxed, or the task would have room for it twice.
+    let producing = Box::pin(produce(out.clone()));
     tokio::spawn(async move {
         tokio::select! {
             biased;

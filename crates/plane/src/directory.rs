@@ -9,7 +9,7 @@ mod peer;
 #[cfg(test)]
 mod tests;
 
-use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use borough_api::{
     catalog::{self, Catalog},
@@ -52,6 +52,8 @@ pub(crate) struct Directory {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Member {
     pub(crate) pods: BTreeMap<PodUid, PodEntry>,
+    /// The live pod that has each address.
+    holders: BTreeMap<IpAddr, PodUid>,
     pub(crate) catalog: Catalog,
     pub(crate) uncaptured: Vec<UncapturedService>,
     pub(crate) watch_errors: Vec<String>,
@@ -221,10 +223,10 @@ impl Directory {
     }
 
     /// The Services that a pod's proxy is told of.
-    pub(crate) fn catalog_for(&self, entry: &PodEntry) -> Cow<'_, Catalog> {
-        let mut catalog = Cow::Borrowed(&self.catalog);
+    pub(crate) fn catalog_for(&self, entry: &PodEntry) -> Catalog {
+        let mut catalog = self.catalog.clone();
         for (namespace, member) in self.members.iter().filter(|_| entry.pod.is_redirected) {
-            catalog.to_mut().0.insert(
+            catalog.0.insert(
                 format!("{namespace}/{}", ServiceKey::EVERY_POD).into(),
                 member.every_pod.clone(),
             );
@@ -233,11 +235,7 @@ impl Directory {
     }
 
     pub(crate) fn pod_at(&self, address: IpAddr) -> Option<&PodEntry> {
-        self.pods().find(|PodEntry { pod, .. }| {
-            [pod.address, pod.other_address].contains(&Some(address))
-                && !pod.finished
-                && !pod.on_host_network
-        })
+        self.members.values().find_map(|member| member.pods.get(member.holders.get(&address)?))
     }
 
     /// The keys under which proxies know a peer's Service. Its usual name is never taken from a
@@ -271,6 +269,10 @@ impl Directory {
         self.members.values().find_map(|member| member.pods.get(uid))
     }
 
+    pub(crate) fn pod_in(&self, namespace: &Namespace, uid: &PodUid) -> Option<&PodEntry> {
+        self.member(namespace)?.pods.get(uid)
+    }
+
     pub(crate) fn pods(&self) -> impl Iterator<Item = &PodEntry> {
         self.members.values().flat_map(|member| member.pods.values())
     }
@@ -287,7 +289,7 @@ impl Directory {
         if self.member(namespace) == Some(&member) {
             return None;
         }
-        // Each proxy's stream compares catalogs, which is quick for the Services that they share.
+        // Comparing two catalogs is quick for the Services that they share.
         for (name, service) in &mut member.catalog.0 {
             if let Some(same) = self.catalog.0.get(name).filter(|before| *before == service) {
                 *service = same.clone();

@@ -54,6 +54,7 @@ pub(crate) async fn keep_listening(
 ) -> ! {
     let (mut directories, mut boards, mut listeners) =
         (plane.directory.subscribe(), plane.board.subscribe(), Tasks::new());
+    let mut was_always_alone = true;
     loop {
         let (directory, own) = (directories.borrow_and_update().clone(), &plane.config.plane);
         let others = directory.pods_in(&own.namespace).map(|entry| &entry.pod).filter(|pod| {
@@ -70,6 +71,9 @@ pub(crate) async fn keep_listening(
             .clone()
             .filter_map(|pod| Some((pod.name.clone(), reach(pod.address?))))
             .collect();
+        // One that is no longer listed may still run, and come back with a gap.
+        was_always_alone &= others.clone().next().is_none();
+        telemetry.hub.set_alone(was_always_alone);
         let ready: Vec<_> = others.filter(|pod| pod.is_ready).map(|pod| pod.name.clone()).collect();
         stage.has_company.store(!ready.is_empty(), Ordering::Relaxed);
 

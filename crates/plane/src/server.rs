@@ -17,6 +17,7 @@ use borough_pki::{
     Peer, Side,
     tls::{self, ClientCertificate, Keyring},
 };
+use futures::future::BoxFuture;
 use hyper::{Request, body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -65,30 +66,32 @@ pub(crate) async fn serve(
         let (stream, client) = listen::accept(&listener).await;
         while connections.try_join_next().is_some() {}
         let seat = lobby.enter(client.ip()).await;
-        let connection = serve_connection(
+        // Each stage is boxed, so that an open connection has the size of the last alone.
+        let greeting = Box::pin(greet(
             stream,
             seat,
             acceptor.clone(),
             keyring.clone(),
             is_ours.clone(),
             routes.clone(),
-        );
+        ));
         connections.spawn(async move {
-            if let Err(error) = connection.await {
+            if let Err(error) = async { greeting.await?.await }.await {
                 tracing::debug!(%client, %error, "a connection failed");
             }
         });
     }
 }
 
-async fn serve_connection(
+/// Shakes hands, and returns the serving of the connection.
+async fn greet(
     stream: TcpStream,
     mut seat: Seat,
     acceptor: TlsAcceptor,
     keyring: Arc<Keyring>,
     is_ours: IsOurs,
     routes: Routes,
-) -> Result<(), BoxError> {
+) -> Result<BoxFuture<'static, Result<(), BoxError>>, BoxError> {
     let source = stream.peer_addr()?;
     let handshake = keyring.begin_handshake(SystemTime::now());
     let stream = seat
@@ -115,9 +118,9 @@ async fn serve_connection(
         .initial_stream_window_size(WINDOW)
         .initial_connection_window_size(WINDOW)
         .max_send_buf_size(WINDOW as usize);
-    let connection = builder.serve_connection(TokioIo::new(stream), service);
-    match seat {
-        Some(mut seat) => seat.during(connection).await?,
-        None => connection.await,
-    }
+    let connection = builder.serve_connection(TokioIo::new(Box::new(stream)), service).into_owned();
+    Ok(match seat {
+        Some(mut seat) => Box::pin(async move { seat.during(connection).await? }),
+        None => Box::pin(connection),
+    })
 }

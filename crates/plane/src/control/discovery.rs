@@ -3,83 +3,127 @@
 //! Each stream remembers what it last sent and sends the difference, so a slow proxy gets fewer,
 //! larger changes and never a queue.
 
-use std::sync::Arc;
+mod edition;
+mod wire;
 
-use borough_api::{
-    catalog::Catalog,
-    v1::{
-        LocalPod, TrustedDomain, TrustedDomains, WatchRequest, WatchResponse,
-        discovery_service_server::DiscoveryService,
-    },
-};
+use std::sync::{Arc, OnceLock};
+
+use axum::{Router, body::Body, extract::State, routing::post};
+use borough_api::v1::{LocalPod, TrustedDomain, TrustedDomains, WatchResponse};
 use borough_config::Namespace;
 use borough_pki::Verified;
-use tonic::{Request, Response, Status};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tonic::{Request, Response, Status, service::Routes};
 
+use self::edition::Edition;
 use super::{
     Attested, Out, Stream,
     attest::{Dismissal, certified, still_holds},
     if_changed, respond, send,
 };
-use crate::{Plane, directory::Directory};
+use crate::{
+    Plane,
+    directory::{Directory, PodEntry},
+};
 
-#[derive(Clone)]
-pub(super) struct Discovery(pub(super) Arc<Plane>);
+struct Discovery {
+    plane: Arc<Plane>,
+    latest: Mutex<Arc<Common>>,
+}
+
+/// What is the same for all proxies, worked out once for each directory.
+struct Common {
+    directory: Arc<Directory>,
+    trust: Arc<TrustedDomains>,
+    /// Without and with every pod.
+    editions: [OnceLock<Arc<Edition>>; 2],
+}
 
 #[derive(Default)]
 struct Sent {
-    trust: Option<TrustedDomains>,
+    trust: Option<Arc<TrustedDomains>>,
     pod: Option<LocalPod>,
-    catalog: Catalog,
+    edition: Option<Arc<Edition>>,
 }
 
-#[tonic::async_trait]
-impl DiscoveryService for Discovery {
-    type WatchStream = Stream<WatchResponse>;
-
-    async fn watch(
-        &self,
-        request: Request<WatchRequest>,
-    ) -> Result<Response<Self::WatchStream>, Status> {
-        let (discovery, directory) = (self.clone(), self.0.directory());
-        if let Some(dismissal) = Attested::dismissal_of_caller(&request, &directory) {
-            return Ok(respond(async move |out| dismiss(dismissal, &directory, &out).await));
-        }
-        let (pod, caller) =
-            (Attested::by_certificate(&request, &directory)?, certified(&request)?.clone());
-        self.0.audit.saw_certificate(pod.uid(), caller.peer.not_after);
-        Ok(respond(async move |out| discovery.stream(pod, &caller, &out).await))
-    }
+pub(super) fn router(plane: &Arc<Plane>) -> Router {
+    let latest = Mutex::new(Common::of(plane.directory()));
+    let watch = async |State(discovery): State<Arc<Discovery>>, request: hyper::Request<Body>| {
+        wire::response(discovery.watch(&Request::from_http(request)))
+    };
+    let watch = post(watch).with_state(Arc::new(Discovery { plane: plane.clone(), latest }));
+    Routes::default().into_axum_router().route(wire::WATCH, watch)
 }
 
 impl Discovery {
+    fn watch(self: Arc<Self>, request: &Request<Body>) -> Result<Response<Stream<Bytes>>, Status> {
+        let directory = self.plane.directory();
+        if let Some(dismissal) = Attested::dismissal_of_caller(request, &directory) {
+            return Ok(respond(async move |out| dismiss(dismissal, &directory, &out).await));
+        }
+        let (pod, caller) =
+            (Attested::by_certificate(request, &directory)?, certified(request)?.clone());
+        self.plane.audit.saw_certificate(pod.uid(), caller.peer.not_after);
+        Ok(respond(async move |out| self.stream(pod, &caller, &out).await))
+    }
+
     async fn stream(
         &self,
         pod: Attested,
         caller: &Verified,
-        out: &Out<WatchResponse>,
+        out: &Out<Bytes>,
     ) -> Result<(), Status> {
-        let (mut sent, mut directories) = (Sent::default(), self.0.directory.subscribe());
+        let (mut sent, mut directories) = (Sent::default(), self.plane.directory.subscribe());
         loop {
             let directory = directories.borrow_and_update().clone();
-            let disowned = still_holds(caller, &self.0)
+            let disowned = still_holds(caller, &self.plane)
                 .err()
                 .map(|status| Dismissal { status, left_with: None });
             if let Some(dismissal) = disowned.or_else(|| pod.dismissal(&directory)) {
                 return dismiss(dismissal, &directory, out).await;
             }
-            let entry = pod.pod(&directory)?;
-            let messages = sent.advance(
-                trust(&directory),
-                directory.local_pod(entry),
-                &directory.catalog_for(entry),
-            );
+            let messages = self.common(&directory).advance(&mut sent, pod.pod(&directory)?);
+            drop(directory);
             for message in messages {
                 send(out, message).await?;
             }
-            drop(directory);
             let _ = directories.changed().await;
         }
+    }
+
+    fn common(&self, directory: &Arc<Directory>) -> Arc<Common> {
+        let mut latest = self.latest.lock();
+        if !Arc::ptr_eq(&latest.directory, directory) {
+            *latest = Common::of(directory.clone());
+        }
+        latest.clone()
+    }
+}
+
+impl Common {
+    fn of(directory: Arc<Directory>) -> Arc<Self> {
+        Arc::new(Self {
+            trust: Arc::new(trust(&directory)),
+            directory,
+            editions: Default::default(),
+        })
+    }
+
+    /// The messages that bring a proxy to this state. None, if it is there.
+    fn advance(&self, sent: &mut Sent, entry: &PodEntry) -> Vec<Bytes> {
+        let edition = self.editions[usize::from(entry.pod.is_redirected)]
+            .get_or_init(|| Edition::of(self.directory.catalog_for(entry)));
+        let mut messages = edition.since(sent.edition.replace(edition.clone()).as_ref());
+        let last = WatchResponse {
+            trust: if_changed(&mut sent.trust, self.trust.clone()).map(Arc::unwrap_or_clone),
+            pod: if_changed(&mut sent.pod, self.directory.local_pod(entry)),
+            ..WatchResponse::default()
+        };
+        if !messages.is_empty() || last != WatchResponse::default() {
+            messages.push(wire::framed(&WatchResponse { synced: true, ..last }));
+        }
+        messages
     }
 }
 
@@ -87,10 +131,11 @@ impl Discovery {
 async fn dismiss(
     dismissal: Dismissal,
     directory: &Directory,
-    out: &Out<WatchResponse>,
+    out: &Out<Bytes>,
 ) -> Result<(), Status> {
     let trust = Some(own_trust(directory, &dismissal.left_with));
-    send(out, WatchResponse { trust, left: true, ..WatchResponse::default() }).await?;
+    send(out, wire::framed(&WatchResponse { trust, left: true, ..WatchResponse::default() }))
+        .await?;
     Err(dismissal.status)
 }
 
@@ -125,48 +170,47 @@ fn own_trust<'a>(
     }
 }
 
-impl Sent {
-    /// The messages that bring the proxy to this state. None, if it is there.
-    fn advance(
-        &mut self,
-        trust: TrustedDomains,
-        pod: LocalPod,
-        catalog: &Catalog,
-    ) -> Vec<WatchResponse> {
-        let groups = self.catalog.advance_to(catalog).into_iter();
-        let mut messages: Vec<_> =
-            groups.map(|services| WatchResponse { services, ..WatchResponse::default() }).collect();
-
-        let mut last = messages.pop().unwrap_or_default();
-        last.trust = if_changed(&mut self.trust, trust);
-        last.pod = if_changed(&mut self.pod, pod);
-        if last != WatchResponse::default() {
-            messages.push(WatchResponse { synced: true, ..last });
-        }
-        messages
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use prost::Message;
+
     use super::*;
     use crate::directory::fixtures::*;
 
+    fn common(count: usize) -> Arc<Common> {
+        let services = (0..count).map(|index| service(&format!("s{index:062}")));
+        Common::of(Arc::new(directory(vec![pod("lone-0")], services.collect(), vec![])))
+    }
+
+    fn advance(common: &Common, sent: &mut Sent) -> Vec<Bytes> {
+        common.advance(sent, common.directory.pods().next().unwrap())
+    }
+
     #[test]
     fn the_first_state_comes_in_parts_and_later_only_what_changed() {
-        let catalog = |count| {
-            let services = (0..count).map(|index| service(&format!("s{index:062}"))).collect();
-            directory(vec![], services, vec![]).catalog
+        let (mut sent, first) = (Sent::default(), common(900));
+        let mut shapes = |common: &Common| -> Vec<_> {
+            let messages = advance(common, &mut sent).into_iter();
+            let messages = messages.map(|it| WatchResponse::decode(&it[5..]).unwrap());
+            messages.map(|it| (it.services.len().min(2), it.trust.is_some(), it.synced)).collect()
         };
-        let mut sent = Sent::default();
-        let mut advance =
-            |count| sent.advance(TrustedDomains::default(), LocalPod::default(), &catalog(count));
+        assert_eq!(shapes(&first), [(2, false, false), (2, false, false), (0, true, true)]);
+        assert_eq!(shapes(&first), []);
 
-        let shape: Vec<_> = advance(900).iter().map(|m| (m.trust.is_some(), m.synced)).collect();
-        assert_eq!(shape, [(false, false), (true, true)]);
-        assert_eq!(advance(900), []);
+        let mut next = Directory::clone(&first.directory);
+        next.catalog = common(901).directory.catalog.clone();
+        assert_eq!(shapes(&Common::of(Arc::new(next))), [(1, false, false), (0, false, true)]);
+    }
 
-        let [change] = &advance(901)[..] else { panic!("one message") };
-        assert_eq!((change.services.len(), &change.trust, &change.pod), (1, &None, &None));
+    #[test]
+    fn proxies_that_are_equally_far_share_their_messages_and_one_that_is_behind_gets_its_own() {
+        let [mut one, mut two, mut late]: [Sent; 3] = Default::default();
+        let states = [1, 2, 3].map(common);
+        advance(&states[0], &mut late);
+        for state in &states[1..] {
+            assert_eq!(advance(state, &mut one)[0].as_ptr(), advance(state, &mut two)[0].as_ptr());
+        }
+        let changes = WatchResponse::decode(&advance(&states[2], &mut late)[0][5..]).unwrap();
+        assert_eq!(changes.services.len(), 2);
     }
 }

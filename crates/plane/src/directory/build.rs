@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::Arc,
 };
 
@@ -53,6 +54,7 @@ pub(super) fn member(
         .values()
         .map(|pod| (pod.uid.clone(), entry(config, siblings, pod, &services)))
         .collect();
+    member.holders = holders(&member.pods);
     member.every_pod = Arc::new(every_pod(&member.pods));
     member.services = all_services.values().map(|it| (it.name.clone(), it.clone())).collect();
     if all_services.len() > MAX_SERVICES {
@@ -119,6 +121,15 @@ fn obstacle(service: &Service, selected: &[&PodEntry]) -> Option<Reason> {
     } else {
         has_other_ports.then_some(Reason::NotTcp)
     }
+}
+
+fn holders(pods: &Pods) -> BTreeMap<IpAddr, PodUid> {
+    let pods = pods.values().map(|entry| &entry.pod);
+    pods.filter(|pod| !pod.finished && !pod.on_host_network)
+        .flat_map(|pod| {
+            pod.address.into_iter().chain(pod.other_address).map(|ip| (ip, pod.uid.clone()))
+        })
+        .collect()
 }
 
 /// The meshed pods as if they were a headless Service's, ready or not.

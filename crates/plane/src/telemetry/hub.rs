@@ -34,6 +34,7 @@ struct State {
     last_stream: u64,
     present: HashMap<PodUid, Present>,
     listeners: Vec<(mpsc::UnboundedSender<Waiting>, Arc<Semaphore>)>,
+    is_alone: bool,
 }
 
 /// What a replica that comes later must be told of a proxy.
@@ -69,6 +70,11 @@ impl Hub {
             Present { stream, arrived, standing: HashMap::new(), recent: VecDeque::new() },
         );
         Relay { hub: self, pod: pod.clone(), stream }
+    }
+
+    /// With no other replica nobody can ask for a replay: one that comes later takes the history.
+    pub(crate) fn set_alone(&self, is_alone: bool) {
+        self.0.lock().is_alone = is_alone;
     }
 
     /// The proxies that are connected now, and all that follows. A replica that takes the history
@@ -126,6 +132,7 @@ impl Present {
 impl Relay<'_> {
     pub(crate) fn pass_on(&self, said: &Said) {
         let mut state = self.hub.0.lock();
+        let is_alone = state.is_alone;
         let Some(present) = state.present.get_mut(&self.pod).filter(|it| it.stream == self.stream)
         else {
             return;
@@ -133,8 +140,10 @@ impl Relay<'_> {
         if matches!(said, Said::Capture(_) | Said::Trust(_)) {
             present.standing.insert(discriminant(said), encoded(&self.pod, passed_on(said)));
         }
-        if let Said::Counters(report) = said {
-            present.remember(report);
+        match said {
+            Said::Counters(_) if is_alone => present.recent = VecDeque::new(),
+            Said::Counters(report) => present.remember(report),
+            _ => {}
         }
         state.tell(&self.pod, || passed_on(said));
     }
@@ -207,5 +216,9 @@ mod tests {
         assert_eq!(told(false).count(), 0);
         (4..10_000).for_each(|sequence| relay.pass_on(&report(sequence, 0)));
         assert!(told(true).count() <= MAX_REPLAY_BYTES_PER_PROXY / OVERHEAD_BYTES);
+
+        hub.set_alone(true);
+        relay.pass_on(&report(10_000, 0));
+        assert_eq!(told(true).count(), 0);
     }
 }

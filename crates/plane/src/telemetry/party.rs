@@ -70,7 +70,12 @@ impl Party {
             directory.peer_of(domain).map_or(domain.as_str(), |(name, ..)| name.as_str()).to_owned()
         });
         // A peer's CA can put the UID of one of our pods in a certificate.
-        let entry = pod_uid.as_ref().filter(|_| peer.is_none()).and_then(|uid| directory.pod(uid));
+        let entry = pod_uid.as_ref().filter(|_| peer.is_none()).and_then(|uid| {
+            match identity.as_ref().and_then(SpiffeId::namespace) {
+                Some(namespace) => directory.pod_in(namespace, uid),
+                None => directory.pod(uid),
+            }
+        });
         let address = key.peer_address.parse().ok().filter(|_| identity.is_none());
         let entry = entry.or_else(|| directory.pod_at(address?));
         let pod_uid = pod_uid.or_else(|| Some(entry?.pod.uid.clone()));
@@ -106,7 +111,8 @@ impl Party {
     }
 
     pub(super) fn pod_is_gone(&self, directory: &Directory) -> bool {
-        self.pod.as_ref().is_some_and(|(uid, _)| directory.pod(uid).is_none())
+        let pod = self.pod.as_ref().zip(self.namespace.as_ref());
+        pod.is_some_and(|((uid, _), namespace)| directory.pod_in(namespace, uid).is_none())
     }
 
     /// What is left to say once the pod is gone.

@@ -1,5 +1,7 @@
 //! Counts over time. Slots widen with age, so an hour of one series takes under 70 of them.
 
+mod slots;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use borough_api::{
@@ -7,6 +9,8 @@ use borough_api::{
     v1::{Latency, SeriesDelta, TcpFigures},
 };
 use tonic::Status;
+
+use self::slots::Slots;
 
 pub(super) const MAX_WINDOW: Duration = Duration::from_secs(3600);
 const MIN_WINDOW: Duration = Duration::from_secs(5);
@@ -18,7 +22,7 @@ const TIERS: [(u64, u64); 3] = [(120, 5), (900, 60), (MAX_WINDOW.as_secs(), 300)
 /// Times are on the store's own clock.
 #[derive(Debug, Default)]
 pub(super) struct Series {
-    slots: BTreeMap<u64, Tally>,
+    slots: Slots,
     pub(super) open: u64,
 }
 
@@ -53,38 +57,31 @@ pub(super) fn slot_width(window: Duration) -> Duration {
 }
 
 impl Series {
-    pub(super) fn record(&mut self, delta: &SeriesDelta, at: Duration) {
-        self.open = delta.connections_open;
-        self.add(&Tally::of(delta), at);
-    }
-
     pub(super) fn add(&mut self, tally: &Tally, at: Duration) {
-        self.slots.entry(align(at.as_secs(), TIERS[0].1)).or_default().add(tally);
+        self.slots.add(align(at.as_secs(), TIERS[0].1), tally);
     }
 
     /// Each with its start.
-    pub(super) fn slots(&self) -> impl Iterator<Item = (Duration, &Tally)> {
-        self.slots.iter().map(|(&start, tally)| (Duration::from_secs(start), tally))
+    pub(super) fn slots(&self) -> impl Iterator<Item = (Duration, Tally)> {
+        self.slots.iter().map(|slot| (Duration::from_secs(slot.start), slot.tally()))
     }
 
     pub(super) fn since(&self, start: Duration) -> Tally {
-        let mut sum = Tally::default();
+        let mut sum = self.between(start, Duration::MAX);
         sum.tcp.open = self.open;
-        self.slots.range(start.as_secs()..).for_each(|(_, slot)| sum.add(slot));
         sum
     }
 
     pub(super) fn between(&self, start: Duration, end: Duration) -> Tally {
-        let mut sum = Tally::default();
-        self.slots.range(start.as_secs()..end.as_secs()).for_each(|(_, slot)| sum.add(slot));
+        let (mut sum, span) = (Tally::default(), start.as_secs()..end.as_secs());
+        let slots = self.slots.iter().filter(|slot| span.contains(&slot.start));
+        slots.for_each(|slot| slot.add_to(&mut sum));
         sum
     }
 
     /// Takes over the history of another series.
     pub(super) fn absorb(&mut self, other: Self) {
-        for (start, slot) in other.slots {
-            self.slots.entry(start).or_default().add(&slot);
-        }
+        other.slots.iter().for_each(|slot| self.slots.add(slot.start, &slot.tally()));
     }
 
     /// Merges the slots that no window can split any more, and drops those that none can reach.
@@ -92,18 +89,17 @@ impl Series {
         let out_of_reach =
             |reach: u64, width: u64| align(now.as_secs().saturating_sub(reach), width);
         for (&(reach, _), &(_, width)) in TIERS.iter().zip(&TIERS[1..]) {
-            let old =
-                self.slots.extract_if(..out_of_reach(reach, width), |start, _| start % width != 0);
-            for (start, slot) in old.collect::<Vec<_>>() {
-                self.slots.entry(align(start, width)).or_default().add(&slot);
+            let end = out_of_reach(reach, width);
+            for (start, tally) in self.slots.take_out(|start| start < end && start % width != 0) {
+                self.slots.add(align(start, width), &tally);
             }
         }
         let oldest = window_start(MAX_WINDOW, now).as_secs();
-        self.slots.retain(|&start, _| start >= oldest);
+        self.slots.take_out(|start| start < oldest);
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.slots.is_empty() && self.open == 0
+        self.slots.iter().next().is_none() && self.open == 0
     }
 }
 
@@ -185,9 +181,9 @@ mod tests {
             (Series::default(), SeriesDelta { successes: 1, ..Default::default() });
         for second in 0..9000 {
             let now = Duration::from_secs(second);
-            series.record(&one, now);
+            series.add(&Tally::of(&one), now);
             series.compact(now);
-            assert!(series.slots.len() < 70, "{} slots", series.slots.len());
+            assert!(series.slots.iter().count() < 70, "at {second} s");
             for window in [5, 60, 120, 121, 900, 901, 3600].map(Duration::from_secs) {
                 let start = window_start(window, now);
                 assert_eq!(series.since(start).requests, second - start.as_secs() + 1);
@@ -212,8 +208,8 @@ mod tests {
             ..Default::default()
         };
         let mut series = Series::default();
-        series.record(&absurd, Duration::ZERO);
-        series.record(&absurd, Duration::ZERO);
+        series.add(&Tally::of(&absurd), Duration::ZERO);
+        series.add(&Tally::of(&absurd), Duration::ZERO);
         let sum = series.since(Duration::ZERO);
         assert_eq!((sum.requests, sum.latency()), (u64::MAX, None));
     }

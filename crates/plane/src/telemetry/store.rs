@@ -225,7 +225,7 @@ impl Store {
     pub(super) fn tidy(&self, directory: &Directory, now: Duration) {
         let mut state = self.state.lock();
         // Another replica can hear a pod that this one has not listed yet.
-        state.pods.retain(|uid, record| directory.pod(uid).is_some() || record.health.connected);
+        state.pods.retain(|uid, record| record.health.connected || directory.pod(uid).is_some());
         self.totals.lock().tidy(directory, now);
         for record in state.pods.values_mut() {
             let orphaned: Vec<_> =
@@ -320,15 +320,18 @@ impl Session<'_> {
                         address: None,
                     };
                 }
-                if let Some(entry) = directory.pod(&self.pod) {
+                let tally = Tally::of(delta);
+                if let Some(entry) = directory.pod_in(&self.namespace, &self.pod) {
                     self.store.totals.lock().add(
                         &self.namespace,
                         Flow::new(&entry.pod.workload, &key),
-                        &Tally::of(delta),
+                        &tally,
                         now,
                     );
                 }
-                record.series.entry(key).or_default().record(delta, at);
+                let series = record.series.entry(key).or_default();
+                series.open = delta.connections_open;
+                series.add(&tally, at);
             }
         });
         let mut state = self.store.state.lock();
