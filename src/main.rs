@@ -15,6 +15,11 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use self::{commands::Command, scope::Scope};
 
+/// Most of a plane's heap is buffers of which only the start is used. This allocator keeps blocks of
+/// one size together, so that their other pages are never touched.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A service mesh that the admin of one namespace can install.
 #[derive(Parser)]
 #[command(name = "borough", version, max_term_width = 100)]
