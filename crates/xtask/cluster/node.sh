@@ -6,10 +6,8 @@ set -euo pipefail
 source "$(dirname "$0")/settings.sh"
 (($$ == 1)) || fail "this changes mounts and routes, so only \`cargo xtask cluster up\` may start it"
 use_state "$1"
-PATH=$SERVERS/bin:$PATH
-unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
-
-start() { "$@" >>"$STATE/log/$1.log" 2>&1 & }
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/servers.sh"
 
 start_but_for_outages() {
   while true; do
@@ -46,19 +44,8 @@ sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv6.conf.de
 sysctl -qw net.bridge.bridge-nf-call-{ip,ip6}tables=1 || fail "Services need bridge filtering; run \`modprobe br_netfilter\`"
 
 start containerd --config "$STATE/containerd.toml"
-start etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
-  --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
-# This etcd sends no watch progress, without which the watch cache cannot serve consistent reads.
-start_but_for_outages kube-apiserver --etcd-servers http://127.0.0.1:2379 --watch-cache=false \
-  --advertise-address "$NODE_IP" --service-cluster-ip-range "$SERVICE_CIDR,$SERVICE_CIDR6" \
-  --authorization-mode RBAC --allow-privileged --client-ca-file "$PKI/ca.crt" \
-  --tls-cert-file "$PKI/apiserver.crt" --tls-private-key-file "$PKI/apiserver.key" \
-  --kubelet-client-certificate "$PKI/admin.crt" --kubelet-client-key "$PKI/admin.key" \
-  --kubelet-preferred-address-types InternalIP \
-  --service-account-issuer https://kubernetes.default.svc.cluster.local \
-  --service-account-key-file "$PKI/service-accounts.key" \
-  --service-account-signing-key-file "$PKI/service-accounts.key" \
-  --audit-policy-file "$STATE/audit.yaml" --audit-log-path "$AUDIT_LOG"
+start "${ETCD[@]}"
+start_but_for_outages "${API_SERVER[@]}"
 await "the API server" kubectl get --raw /readyz
 # The tests make their users with CertificateSigningRequests. With no Lease to lose, this outlives an
 # outage of the API server, and after the usual grace would take the node and all its pods for dead.

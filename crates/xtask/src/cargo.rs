@@ -50,6 +50,13 @@ pub fn build_static_binary(name: &str, profile: Profile) -> Result<PathBuf> {
     executable(&process::read(&mut command)?, "bin", name)
 }
 
+/// The root package is named too, so that the two share their dependencies' features.
+pub fn build_bench_driver() -> Result<PathBuf> {
+    let (mut command, name) = (build("build"), "borough-bench");
+    command.args(["--release", "--package", "borough", "--package", name, "--bin", name]);
+    executable(&process::read(&mut command)?, "bin", name)
+}
+
 /// Builds an integration test, with the features of `cargo test --workspace` to share its work.
 pub fn build_test(name: &str) -> Result<PathBuf> {
     let mut command = build("test");

@@ -1,5 +1,6 @@
-//! Borough's development tasks: the container image, the test cluster and the tests that use it.
+//! Borough's development tasks: the container image, the test cluster, its tests and the benchmark.
 
+mod bench;
 mod cargo;
 mod cluster;
 mod e2e;
@@ -26,6 +27,10 @@ enum Task {
     Cluster(cluster::Action),
     /// Run the cluster tests, on the test cluster or on one that exists
     E2e(e2e::Args),
+    /// Measure Borough beside HAProxy, nginx and cfssl (needs root, Debian and two idle cores)
+    ///
+    /// It writes results.md, results.json and results.svg to target/bench.
+    Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +45,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Image(args) => image::run(&args),
         Task::Cluster(action) => cluster::run(&action),
         Task::E2e(args) => e2e::run(&args),
+        Task::Bench(args) => bench::run(&args),
     }
 }
 

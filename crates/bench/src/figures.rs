@@ -1,0 +1,88 @@
+//! What is measured, and of whom.
+
+use serde::Serialize;
+
+pub const BOROUGH: &str = "Borough";
+pub const BOROUGH_TAPPED: &str = "Borough, tapped";
+pub const HAPROXY_TCP: &str = "HAProxy tcp";
+pub const HAPROXY_HTTP: &str = "HAProxy http";
+pub const HAPROXY_H2: &str = "HAProxy h2";
+pub const NGINX_STREAM: &str = "nginx stream";
+pub const NGINX_HTTP: &str = "nginx http";
+pub const CFSSL: &str = "cfssl";
+
+/// The plane at scale is measured with so many proxies.
+pub const NO_PROXIES: &str = "No proxies";
+pub const SIZES: [(usize, &str); 3] = [(100, "100"), (1000, "1,000"), (10_000, "10,000")];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Figure {
+    Http1Rate,
+    Http2Rate,
+    CpuPerRequest,
+    LatencyP50,
+    LatencyP99,
+    ConnectionRate,
+    Bulk,
+    IdleMemory,
+    BusyMemory,
+    CertificateRate,
+    PlaneMemory,
+    PlanePeakMemory,
+    PlaneCpu,
+    EndpointChange,
+    Stat,
+    Reconnect,
+    ApiRequests,
+    ApiWatches,
+}
+
+impl Figure {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Http1Rate => "HTTP/1.1, requests/s",
+            Self::Http2Rate => "HTTP/2, requests/s",
+            Self::CpuPerRequest => "CPU per request, µs",
+            Self::LatencyP50 => "p50, µs",
+            Self::LatencyP99 => "p99, µs",
+            Self::ConnectionRate => "New connections/s",
+            Self::Bulk => "Bulk TCP, Gbit/s",
+            Self::IdleMemory => "Idle, MiB",
+            Self::BusyMemory => "1,000 connections, MiB",
+            Self::CertificateRate => "Certificates/s",
+            Self::PlaneMemory => "Plane's memory, MiB",
+            Self::PlanePeakMemory => "Plane's peak memory, MiB",
+            Self::PlaneCpu => "Plane's CPU, millicores",
+            Self::EndpointChange => "Endpoint change at p99, ms",
+            Self::Stat => "stat of all namespaces, ms",
+            Self::Reconnect => "All reconnect at once, s",
+            Self::ApiRequests => "API requests a minute per member",
+            Self::ApiWatches => "API watches per member",
+        }
+    }
+
+    pub fn is_more_better(self) -> bool {
+        matches!(
+            self,
+            Self::Http1Rate
+                | Self::Http2Rate
+                | Self::ConnectionRate
+                | Self::Bulk
+                | Self::CertificateRate
+        )
+    }
+
+    /// Figures of one table have the same columns.
+    pub fn table(self) -> &'static str {
+        match self {
+            _ if self < Self::CertificateRate => "Two proxies",
+            Self::CertificateRate => "One core",
+            _ => "Proxies",
+        }
+    }
+
+    pub fn is_beside_peers(self) -> bool {
+        self <= Self::CertificateRate
+    }
+}

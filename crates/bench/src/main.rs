@@ -1,0 +1,112 @@
+//! The benchmark's driver. `cargo xtask bench` runs it in namespaces of its own, beside an API server.
+//!
+//! Each suite ([`path`], [`issuing`], [`scale`]) adds samples to the [`results`], which are held
+//! against the [`targets`]. A run in which a request fails gives no figures.
+
+mod chart;
+mod cluster;
+mod figures;
+mod issuing;
+mod path;
+mod plane;
+mod process;
+mod report;
+mod results;
+mod scale;
+mod targets;
+
+use std::{
+    fs,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+
+use self::{cluster::Cluster, results::Results};
+
+#[derive(Parser)]
+enum Task {
+    Run(Options),
+    /// Keep connections open, after one request each, until standard input ends
+    Hold {
+        address: SocketAddr,
+        count: usize,
+    },
+}
+
+#[derive(clap::Args)]
+struct Options {
+    #[arg(long)]
+    borough: PathBuf,
+    #[arg(long)]
+    borough_proxy: PathBuf,
+    /// Where Debian's packages were unpacked
+    #[arg(long)]
+    peers: PathBuf,
+    /// The API server's keys and logs, and room for ours
+    #[arg(long)]
+    state: PathBuf,
+    /// This namespace's address on the bridge node0
+    #[arg(long)]
+    node: Ipv4Addr,
+    #[arg(long)]
+    out: PathBuf,
+    #[arg(long = "suite")]
+    suites: Vec<Suite>,
+    #[arg(long)]
+    rounds: usize,
+    #[arg(long)]
+    seconds: u64,
+    #[arg(long)]
+    check: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Suite {
+    Path,
+    Issuing,
+    Scale,
+}
+
+/// What every suite works with.
+struct Bench {
+    options: Options,
+    cluster: Cluster,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Run(options) => run(options),
+        Task::Hold { address, count } => path::hold(address, count).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run(options: Options) -> Result<ExitCode> {
+    let (bench, mut results) =
+        (Bench { options, cluster: Cluster::connect().await? }, Results::default());
+    let Options { suites, state, out, check, .. } = &bench.options;
+    for suite in suites {
+        let outcome = match suite {
+            Suite::Path => path::run(&bench, &mut results).await,
+            Suite::Issuing => issuing::run(&bench, &mut results).await,
+            Suite::Scale => scale::run(&bench, &mut results).await,
+        };
+        outcome.with_context(|| format!("no figures; the logs are in {}/log", state.display()))?;
+    }
+    let (setting, verdicts) = (report::setting(&bench).await?, targets::judge(&results));
+    let tables = report::tables(&setting, &results, &verdicts);
+    fs::write(out.join("results.md"), &tables)?;
+    fs::write(out.join("results.json"), report::json(&setting, &results, &verdicts))?;
+    fs::write(out.join("results.svg"), chart::draw(&results))?;
+    println!("{tables}");
+    let has_missed = verdicts.iter().any(|verdict| !verdict.is_met);
+    Ok(if *check && has_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

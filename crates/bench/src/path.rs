@@ -1,0 +1,128 @@
+//! The data path: load generator, client proxy, mutual TLS, server proxy, app. Each contender gets new
+//! namespaces, proxies and apps for each of its turns.
+
+mod load;
+mod mesh;
+mod network;
+mod peers;
+
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tokio::time::sleep;
+
+pub use self::load::hold;
+use self::{load::Load, mesh::Mesh, network::Network, peers::Peer};
+use crate::{
+    Bench,
+    figures::{BOROUGH, BOROUGH_TAPPED, Figure},
+    process::{self, Daemon},
+    results::Results,
+};
+
+const HTTP1_PORT: u16 = 8080;
+const HTTP2_PORT: u16 = 8081;
+const BULK_PORT: u16 = 5201;
+const CONNECTIONS: usize = 32;
+const HELD_CONNECTIONS: usize = 1000;
+/// Memory hardly varies, and a thousand handshakes take some peers long.
+const MEMORY_ROUNDS: usize = 3;
+const WARM_UP: Duration = Duration::from_millis(300);
+
+/// Two proxies that have started.
+struct Pair {
+    name: &'static str,
+    proxies: [Daemon; 2],
+    /// Where the client's proxy listens, at the app's own ports.
+    entrance: IpAddr,
+    carries_http2: bool,
+    carries_tcp: bool,
+}
+
+pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
+    let mesh = Mesh::install(bench).await?;
+    for round in 0..bench.options.rounds {
+        for peer in [None].into_iter().chain(Peer::ALL.map(Some)) {
+            let network = Network::create().await?;
+            let _apps = peers::start_apps(bench).await?;
+            let pair = match peer {
+                Some(peer) => peer.start(bench).await?,
+                None => mesh.start().await?,
+            };
+            let load = Load::new(bench, pair.entrance)?;
+            if round < MEMORY_ROUNDS {
+                measure_memory(&pair, &load, results).await?;
+            }
+            measure_http1(&pair, &load, results).await?;
+            if pair.name == BOROUGH {
+                results.add(Figure::Http1Rate, BOROUGH_TAPPED, mesh.tapped_rate(&load).await?);
+            }
+            measure_the_rest(&pair, &load, results).await?;
+            if pair.name == BOROUGH {
+                mesh.assert_counted(&load).await?;
+                mesh.assert_policy(&load).await?;
+            }
+            drop(pair);
+            network.remove().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn measure_memory(pair: &Pair, load: &Load, results: &mut Results) -> Result<()> {
+    for (figure, count) in [(Figure::IdleMemory, 1), (Figure::BusyMemory, HELD_CONNECTIONS)] {
+        let held = load.hold(count).await?;
+        sleep(Duration::from_secs(1)).await;
+        results.add(figure, pair.name, pair.memory()?);
+        held.release().await?;
+    }
+    Ok(())
+}
+
+async fn measure_http1(pair: &Pair, load: &Load, results: &mut Results) -> Result<()> {
+    let mut add = |figure, value| results.add(figure, pair.name, value);
+    process::await_quiet().await?;
+    let single = load.http1(1).await?;
+    add(Figure::LatencyP50, single.p50);
+    add(Figure::LatencyP99, single.p99);
+
+    let (busy, cores) = tokio::try_join!(load.http1(CONNECTIONS), pair.cores_used(load.time()))?;
+    add(Figure::CpuPerRequest, cores * 1e6 / busy.rate);
+    add(Figure::Http1Rate, busy.rate);
+    Ok(())
+}
+
+/// New connections come last, as they leave sockets in TIME_WAIT.
+async fn measure_the_rest(pair: &Pair, load: &Load, results: &mut Results) -> Result<()> {
+    let mut add = |figure, value| results.add(figure, pair.name, value);
+    if pair.carries_http2 {
+        add(Figure::Http2Rate, load.http2().await?);
+    }
+    if pair.carries_tcp {
+        add(Figure::Bulk, load.bulk().await?);
+    }
+    add(Figure::ConnectionRate, load.new_connections().await?);
+    Ok(())
+}
+
+impl Pair {
+    /// Of the larger of the two.
+    fn memory(&self) -> Result<f64> {
+        Ok(self.proxies[0].memory("VmRSS")?.max(self.proxies[1].memory("VmRSS")?))
+    }
+
+    fn cpu_time(&self) -> Result<Duration> {
+        self.proxies.iter().map(Daemon::cpu_time).sum()
+    }
+
+    /// By both, over the next `time` but for its first handshakes.
+    async fn cores_used(&self, time: Duration) -> Result<f64> {
+        sleep(WARM_UP).await;
+        let (started, before) = (Instant::now(), self.cpu_time()?);
+        sleep(time - WARM_UP).await;
+        Ok((self.cpu_time()? - before).div_duration_f64(started.elapsed()))
+    }
+}

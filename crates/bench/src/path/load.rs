@@ -1,0 +1,199 @@
+//! The load generators, on the client's side. A failed request is an error, and never a figure.
+
+use std::{
+    cell::Cell,
+    fs,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{IpAddr, SocketAddr, TcpStream},
+    path::PathBuf,
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::{io::AsyncReadExt, process::Child};
+
+use super::{BULK_PORT, CONNECTIONS, HTTP1_PORT, HTTP2_PORT, network::CLIENT};
+use crate::{Bench, process};
+
+pub const PATH: &str = "/v1/items";
+pub const BODY: &str = "Hello, world!";
+const HTTP2_CONNECTIONS: usize = 4;
+const WRK_SCRIPT: &str = r#"done = function(run, latency, rates)
+  local failed = run.errors
+  io.write(string.format('{"requests": %d, "rate": %d, "p50": %d, "p99": %d, "failures": %d}\n',
+    run.requests, rates:percentile(50), latency:percentile(50), latency:percentile(99),
+    failed.connect + failed.read + failed.write + failed.status + failed.timeout))
+end
+"#;
+
+pub struct Load {
+    address: IpAddr,
+    seconds: u64,
+    script: PathBuf,
+    /// The requests that were seen to succeed.
+    pub answered: Cell<u64>,
+}
+
+/// Latencies are in microseconds.
+#[derive(Deserialize)]
+pub struct Wrk {
+    pub requests: u64,
+    /// The median of its tenths of a second, so that no peer pays for its first handshakes.
+    pub rate: f64,
+    pub p50: f64,
+    pub p99: f64,
+    failures: u64,
+}
+
+pub struct Held(Child);
+
+impl Load {
+    pub fn new(bench: &Bench, address: IpAddr) -> Result<Self> {
+        let script = bench.options.state.join("wrk.lua");
+        fs::write(&script, WRK_SCRIPT)?;
+        Ok(Self { address, seconds: bench.options.seconds, script, answered: Cell::new(0) })
+    }
+
+    pub fn time(&self) -> Duration {
+        Duration::from_secs(self.seconds)
+    }
+
+    pub async fn http1(&self, connections: usize) -> Result<Wrk> {
+        self.wrk(&format!("-c {connections}")).await
+    }
+
+    pub async fn new_connections(&self) -> Result<f64> {
+        Ok(self.wrk(&format!("-c {CONNECTIONS} -H Connection:close")).await?.rate)
+    }
+
+    pub async fn http2(&self) -> Result<f64> {
+        let (seconds, streams) = (self.seconds, CONNECTIONS / HTTP2_CONNECTIONS);
+        let options = format!("-c {HTTP2_CONNECTIONS} -m {streams} -D {seconds}");
+        let output = self.h2load_at(PATH, &options).await?;
+        let successes = h2load_figure(&output, " succeeded,")?;
+        self.answered.update(|sum| sum + successes as u64);
+        h2load_rate(&output)
+    }
+
+    /// In Gbit/s.
+    pub async fn bulk(&self) -> Result<f64> {
+        let words = format!("iperf3 --json -c {} -p {BULK_PORT} -t {}", self.address, self.seconds);
+        let report: Value = serde_json::from_str(&process::output(CLIENT.command(&words)).await?)?;
+        let bits = report["end"]["sum_received"]["bits_per_second"].as_f64();
+        Ok(bits.with_context(|| format!("iperf3 failed: {}", report["error"]))? / 1e9)
+    }
+
+    pub async fn hold(&self, count: usize) -> Result<Held> {
+        let mut command = tokio::process::Command::from(CLIENT.command(""));
+        command.arg(std::env::current_exe()?).arg("hold");
+        command.args([format!("{}:{HTTP1_PORT}", self.address), count.to_string()]);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let mut word = child.stdout.take().context("it has no standard output")?;
+        word.read_u8().await.context("the connections could not be opened")?;
+        self.answered.update(|sum| sum + count as u64);
+        Ok(Held(child))
+    }
+
+    /// Whether every request for `path` is refused, in either version of HTTP.
+    pub async fn is_refused(&self, path: &str) -> Result<bool> {
+        let run = self.wrk_at(path, "-c 1 -d 1").await?;
+        let refused_streams = h2load_figure(&self.h2load_at(path, "-n 1").await?, " 4xx,")?;
+        Ok(run.requests > 0 && run.failures >= run.requests && refused_streams == 1.0)
+    }
+
+    async fn h2load_at(&self, path: &str, options: &str) -> Result<String> {
+        let words = format!("h2load {options} http://{}:{HTTP2_PORT}{path}", self.address);
+        process::output(CLIENT.command(&words)).await
+    }
+
+    async fn wrk(&self, options: &str) -> Result<Wrk> {
+        let run = self.wrk_at(PATH, &format!("{options} -d {}", self.seconds)).await?;
+        ensure!(
+            run.failures == 0 && run.requests > 0,
+            "{} of {} requests failed",
+            run.failures,
+            run.requests
+        );
+        self.answered.update(|sum| sum + run.requests);
+        Ok(run)
+    }
+
+    async fn wrk_at(&self, path: &str, options: &str) -> Result<Wrk> {
+        let mut command = CLIENT.command("wrk -t 1 -s");
+        // wrk drops a header with no space after its colon.
+        command.arg(&self.script).args(options.split(' ').map(|word| word.replace(':', ": ")));
+        command.arg(format!("http://{}:{HTTP1_PORT}{path}", self.address));
+        let output = process::output(command).await?;
+        serde_json::from_str(output.lines().last().unwrap_or_default())
+            .with_context(|| format!("wrk said {output}"))
+    }
+}
+
+impl Held {
+    /// Fails if any connection was closed meanwhile.
+    pub async fn release(mut self) -> Result<()> {
+        ensure!(self.0.wait().await?.success(), "not all connections stayed open");
+        Ok(())
+    }
+}
+
+/// The other end of [`Load::hold`], in the client's network.
+pub fn hold(address: SocketAddr, count: usize) -> Result<()> {
+    let open = |_| {
+        let mut stream = TcpStream::connect(address)?;
+        stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+        stream.write_all(format!("GET {PATH} HTTP/1.1\r\nHost: app\r\n\r\n").as_bytes())?;
+        let (mut reader, mut line, mut body) =
+            (BufReader::new(&stream), String::new(), [0; BODY.len()]);
+        while reader.read_line(&mut line)? > "\r\n".len() {}
+        reader.read_exact(&mut body)?;
+        ensure!(body == BODY.as_bytes(), "the answer is not the app's: {line}");
+        Ok(stream)
+    };
+    let streams: Vec<_> = (0..count).map(open).collect::<Result<_>>()?;
+    println!("open");
+    io::stdin().read_to_end(&mut Vec::new())?;
+    for stream in streams {
+        stream.set_nonblocking(true)?;
+        let is_quiet =
+            stream.peek(&mut [0]).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+        ensure!(is_quiet, "a connection was closed");
+    }
+    Ok(())
+}
+
+/// The number before `label`.
+fn h2load_figure(output: &str, label: &str) -> Result<f64> {
+    let (earlier, _) = output.split_once(label).with_context(|| format!("h2load said {output}"))?;
+    Ok(earlier.split_whitespace().last().unwrap_or_default().parse()?)
+}
+
+fn h2load_rate(output: &str) -> Result<f64> {
+    let before = |label| h2load_figure(output, label);
+    ensure!(before(" failed,")? == 0.0 && before(" 2xx,")? > 0.0, "requests failed: {output}");
+    before(" req/s,")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_of_h2load_counts_only_if_no_request_failed() {
+        let output = |failed: u32, good: u32| {
+            format!(
+                "finished in 3.00s, 41234.67 req/s, 1.5MB/s\n\
+                 requests: 9 total, 9 started, 9 done, {good} succeeded, {failed} failed, 0 errored\n\
+                 status codes: {good} 2xx, 0 3xx"
+            )
+        };
+        assert_eq!(h2load_rate(&output(0, 9)).unwrap(), 41234.67);
+        for bad in [output(1, 8), output(0, 0), "no such host".into()] {
+            assert!(h2load_rate(&bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Borough on the path, as shipped: the release proxy, a real plane, an enforced Policy with a route,
+//! and statistics. Each turn shows that those were on.
+
+use std::{cell::Cell, fs, process::Command, time::Instant};
+
+use anyhow::{Context, Result, ensure};
+use borough_api::v1::{Resource, StatRequest, TapRequest, tap_response::Message};
+use borough_config::{pod, ports};
+
+use super::{
+    BULK_PORT, CONNECTIONS, HTTP1_PORT, HTTP2_PORT, Pair,
+    load::Load,
+    network::{CLIENT, SERVER, Side},
+};
+use crate::{
+    Bench,
+    cluster::Pod,
+    figures::BOROUGH,
+    plane::{Installation, Running},
+    process::{self, Daemon},
+};
+
+const NAMESPACE: &str = "path";
+const PORTS: [u16; 3] = [HTTP1_PORT, HTTP2_PORT, BULK_PORT];
+
+pub struct Mesh<'a> {
+    bench: &'a Bench,
+    installation: Installation<'a>,
+    plane: Running,
+    client: Pod,
+    server: Pod,
+    turn_began: Cell<Instant>,
+}
+
+impl<'a> Mesh<'a> {
+    pub async fn install(bench: &'a Bench) -> Result<Self> {
+        let installation = Installation::new(bench, NAMESPACE).await?;
+        let plane = installation.start().await?;
+        let add = async |side: Side, ports| {
+            let (cluster, template) = (&bench.cluster, installation.pod_template(ports).await?);
+            cluster.add_account(NAMESPACE, side.name).await?;
+            cluster
+                .add_pod(&installation.plane, &template, (NAMESPACE, side.name), side.address)
+                .await
+        };
+        let (client, server) = (add(CLIENT, &[]).await?, add(SERVER, &PORTS).await?);
+        bench.cluster.add_service(std::slice::from_ref(&server), &PORTS).await?;
+        let policy = format!(
+            "{{apiVersion: borough.mesh/v1, kind: Policy, metadata: {{name: server}}, spec: {{
+                selector: {{app: server}},
+                allow: [
+                  {{from: [{{serviceAccount: client}}], ports: [{HTTP1_PORT}, {HTTP2_PORT}],
+                    routes: [{{methods: [GET], pathPrefix: /v1/}}]}},
+                  {{from: [{{serviceAccount: client}}], ports: [{BULK_PORT}]}}]}}}}"
+        );
+        installation.apply(&format!("render -n {NAMESPACE} -"), &policy).await?;
+        Ok(Self {
+            bench,
+            installation,
+            plane,
+            client,
+            server,
+            turn_began: Cell::new(Instant::now()),
+        })
+    }
+
+    pub async fn start(&self) -> Result<Pair> {
+        let proxies =
+            [self.start_proxy(CLIENT, &self.client)?, self.start_proxy(SERVER, &self.server)?];
+        process::eventually("both proxies", async || {
+            let proxies = self.installation.client.health().await?.proxies;
+            ensure!(
+                proxies.iter().filter(|it| it.connected).count() == 2,
+                "they have not connected"
+            );
+            ensure!(proxies.iter().any(|it| it.is_guarded), "the Policy is not in force");
+            Ok(())
+        })
+        .await?;
+        SERVER.await_listener(ports::TUNNEL).await?;
+        let entrance = process::eventually("the server's name", async || {
+            let script =
+                "mount --bind $0/state/resolv.conf /etc/resolv.conf && getent hosts server";
+            let answer = process::output(self.shell(CLIENT, script)).await?;
+            Ok(answer.split(' ').next().unwrap_or_default().parse()?)
+        })
+        .await?;
+        self.turn_began.set(Instant::now());
+        Ok(Pair { name: BOROUGH, proxies, entrance, carries_http2: true, carries_tcp: true })
+    }
+
+    pub async fn assert_policy(&self, load: &Load) -> Result<()> {
+        ensure!(
+            load.is_refused("/admin").await?,
+            "the Policy let a request off its routes through"
+        );
+        Ok(())
+    }
+
+    pub async fn assert_counted(&self, load: &Load) -> Result<()> {
+        process::eventually("stat", async || {
+            let (counted, answered) = (self.counted().await?, load.answered.get());
+            ensure!(counted >= answered, "it has {counted} of {answered} requests");
+            Ok(())
+        })
+        .await
+    }
+
+    /// With both proxies tapped, as `borough tap` does by default.
+    pub async fn tapped_rate(&self, load: &Load) -> Result<f64> {
+        let (mut tap, mut seen) = (self.installation.client.tap(TapRequest::default()).await?, 0);
+        tap.next().await?;
+        let read = async {
+            loop {
+                match tap.next().await {
+                    Ok(message) => seen += u32::from(matches!(message, Message::Event(_))),
+                    Err(error) => return error,
+                }
+            }
+        };
+        let run = tokio::select! {
+            run = load.http1(CONNECTIONS) => run?,
+            error = read => return Err(error).context("the tap ended"),
+        };
+        ensure!(seen > 0, "the tap showed nothing");
+        Ok(run.rate)
+    }
+
+    /// The successes of this turn. The peers' turns keep the one before out of the window.
+    async fn counted(&self) -> Result<u64> {
+        let target =
+            Resource { kind: "Deployment".into(), name: SERVER.name.into(), ..Default::default() };
+        let window = self.turn_began.get().elapsed().try_into().ok();
+        let request = StatRequest { target: Some(target), window, ..Default::default() };
+        let rows = self.installation.client.stat(request).await?.rows;
+        Ok(rows.iter().map(|row| row.requests - row.failures).sum())
+    }
+
+    fn start_proxy(&self, side: Side, pod: &Pod) -> Result<Daemon> {
+        let state = &self.bench.options.state;
+        let identity = state.join(side.name).join("identity");
+        fs::create_dir_all(&identity)?;
+        fs::create_dir_all(state.join(side.name).join("state"))?;
+        fs::write(identity.join(pod::TOKEN_FILE), pod.token.expose())?;
+        for (key, value) in self.plane.record.to_data() {
+            fs::write(identity.join(key), value)?;
+        }
+        let mut command = self.shell(side, r#"mount --bind $0 /run/borough && exec "$1""#);
+        command.arg(&self.bench.options.borough_proxy).envs([
+            (pod::PLANE_VARIABLE, self.installation.plane.to_string()),
+            (pod::POD_IP_VARIABLE, side.address.to_string()),
+        ]);
+        Daemon::start(command, &state.join(format!("log/borough-{}.log", side.name)))
+    }
+
+    /// `$0` is the folder of that side's volumes.
+    fn shell(&self, side: Side, script: &str) -> Command {
+        let mut command = side.command("sh -c");
+        command.arg(script).arg(self.bench.options.state.join(side.name));
+        command
+    }
+}

@@ -1,0 +1,201 @@
+//! HAProxy and nginx as the two proxies, and the apps behind them.
+//!
+//! Each is one process with one thread, logs no request, verifies the other's certificate over TLS 1.3
+//! with Borough's cipher, may resume sessions, and keeps connections wherever it can.
+
+use std::{fs, net::Ipv4Addr};
+
+use anyhow::Result;
+
+use super::{
+    BULK_PORT, HTTP1_PORT, HTTP2_PORT, Pair,
+    load::BODY,
+    network::{CLIENT, SERVER, Side},
+};
+use crate::{Bench, figures, process::Daemon};
+
+const ENTRANCE: Ipv4Addr = Ipv4Addr::LOCALHOST;
+/// The server's proxy listens this far above each port of the app.
+const TLS_OFFSET: u16 = 1000;
+const CIPHER: &str = "TLS_AES_128_GCM_SHA256";
+const KEEP_ALIVE: &str = "keepalive_requests 1000000000; keepalive_timeout 300s;";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Peer {
+    HaproxyTcp,
+    HaproxyHttp,
+    HaproxyH2,
+    NginxStream,
+    NginxHttp,
+}
+
+impl Peer {
+    pub const ALL: [Self; 5] =
+        [Self::HaproxyTcp, Self::HaproxyHttp, Self::HaproxyH2, Self::NginxStream, Self::NginxHttp];
+
+    pub async fn start(self, bench: &Bench) -> Result<Pair> {
+        let (name, ports): (_, &[u16]) = match self {
+            Self::HaproxyTcp => (figures::HAPROXY_TCP, &[HTTP1_PORT, HTTP2_PORT, BULK_PORT]),
+            Self::HaproxyHttp => (figures::HAPROXY_HTTP, &[HTTP1_PORT]),
+            Self::HaproxyH2 => (figures::HAPROXY_H2, &[HTTP1_PORT, HTTP2_PORT]),
+            Self::NginxStream => (figures::NGINX_STREAM, &[HTTP1_PORT, HTTP2_PORT, BULK_PORT]),
+            Self::NginxHttp => (figures::NGINX_HTTP, &[HTTP1_PORT]),
+        };
+        let start = |side: Side| {
+            let hops = ports.iter().map(|&port| Hop::new(side, port));
+            match self {
+                Self::NginxStream => {
+                    let module =
+                        bench.options.peers.join("usr/lib/nginx/modules/ngx_stream_module.so");
+                    let servers: String = hops.map(nginx_stream).collect();
+                    let config =
+                        format!("load_module {}; {NGINX} stream {{ {servers} }}", module.display());
+                    nginx(bench, side, side.name, &config)
+                }
+                Self::NginxHttp => {
+                    nginx(bench, side, side.name, &nginx_serving(hops.map(nginx_http).collect()))
+                }
+                _ => {
+                    let config = hops
+                        .fold(self.haproxy_head(), |all, hop| all + &self.haproxy_listener(hop));
+                    launch(bench, side, side.name, "haproxy -db -f", &config)
+                }
+            }
+        };
+        let proxies = [start(CLIENT)?, start(SERVER)?];
+        CLIENT.await_listener(HTTP1_PORT).await?;
+        SERVER.await_listener(HTTP1_PORT + TLS_OFFSET).await?;
+        let (carries_http2, carries_tcp) =
+            (ports.contains(&HTTP2_PORT), ports.contains(&BULK_PORT));
+        Ok(Pair { name, proxies, entrance: ENTRANCE.into(), carries_http2, carries_tcp })
+    }
+
+    fn haproxy_head(self) -> String {
+        let buffer = if self == Self::HaproxyTcp { "tune.bufsize 65536" } else { "" };
+        format!(
+            "global
+  nbthread 1
+  maxconn 2000
+  {buffer}
+  ssl-default-bind-options ssl-min-ver TLSv1.3
+  ssl-default-bind-ciphersuites {CIPHER}
+  ssl-default-server-options ssl-min-ver TLSv1.3
+  ssl-default-server-ciphersuites {CIPHER}
+defaults
+  timeout connect 5s
+  timeout client 300s
+  timeout server 300s
+"
+        )
+    }
+
+    fn haproxy_listener(self, Hop { port, from, to, is_client }: Hop) -> String {
+        let mode = if self == Self::HaproxyTcp { "tcp" } else { "http\n  http-reuse always" };
+        let alpn = if self == Self::HaproxyH2 { "alpn h2" } else { "" };
+        let tls = format!("ssl crt pki/peer.pem ca-file pki/ca.crt verify required {alpn}");
+        let plain = if port == HTTP2_PORT && self == Self::HaproxyH2 { "proto h2" } else { "" };
+        let (bind, server) = if is_client { (plain, &*tls) } else { (&*tls, plain) };
+        let name = if is_client { "verifyhost peer" } else { "" };
+        format!(
+            "listen port{port}\n  mode {mode}\n  bind {from} {bind}\n  server next {to} {server} {name}\n"
+        )
+    }
+}
+
+/// One port of the app, at one proxy.
+struct Hop {
+    port: u16,
+    from: String,
+    to: String,
+    is_client: bool,
+}
+
+impl Hop {
+    fn new(side: Side, port: u16) -> Self {
+        let (is_client, tls) =
+            (side.name == CLIENT.name, format!("{}:{}", SERVER.address, port + TLS_OFFSET));
+        let (from, to) = match is_client {
+            true => (format!("{ENTRANCE}:{port}"), tls),
+            false => (tls, format!("{}:{port}", SERVER.address)),
+        };
+        Self { port, from, to, is_client }
+    }
+
+    fn nginx_listener(&self) -> String {
+        let from = &self.from;
+        let own = |it| {
+            format!(
+                "{it}_certificate pki/peer.crt; {it}_certificate_key pki/peer.key; {it}_protocols TLSv1.3;
+                 {it}_conf_command Ciphersuites {CIPHER};"
+            )
+        };
+        match self.is_client {
+            true => format!(
+                "listen {from} backlog=4096; {} proxy_ssl_trusted_certificate pki/ca.crt; proxy_ssl_verify on;
+                 proxy_ssl_name peer;",
+                own("proxy_ssl")
+            ),
+            false => format!(
+                "listen {from} ssl backlog=4096; {} ssl_client_certificate pki/ca.crt; ssl_verify_client on;",
+                own("ssl")
+            ),
+        }
+    }
+}
+
+/// nginx for HTTP/1 and HTTP/2, and iperf3.
+pub async fn start_apps(bench: &Bench) -> Result<[Daemon; 2]> {
+    let address = SERVER.address;
+    let server = format!(
+        "server {{ listen {address}:{HTTP1_PORT} backlog=4096; listen {address}:{HTTP2_PORT} http2; return 200 '{BODY}'; }}"
+    );
+    let iperf = SERVER.command(&format!("iperf3 -s -B {address} -p {BULK_PORT}"));
+    let apps = [
+        nginx(bench, SERVER, "app", &nginx_serving(server))?,
+        Daemon::start(iperf, &bench.options.state.join("log/iperf3.log"))?,
+    ];
+    SERVER.await_listener(HTTP1_PORT).await?;
+    SERVER.await_listener(BULK_PORT).await?;
+    Ok(apps)
+}
+
+const NGINX: &str =
+    "daemon off; master_process off; error_log stderr warn; events { worker_connections 2560; }";
+
+fn nginx_serving(servers: String) -> String {
+    let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|it| format!("{it}_temp_path /run/{it};"));
+    format!("{NGINX} http {{ access_log off; {KEEP_ALIVE} {} {servers} }}", folders.concat())
+}
+
+fn nginx_stream(hop: Hop) -> String {
+    let tls = if hop.is_client { "on" } else { "off" };
+    let buffer = if hop.port == BULK_PORT { "proxy_buffer_size 64k;" } else { "" };
+    format!(
+        "server {{ {} proxy_ssl {tls}; {buffer} proxy_pass {}; }}",
+        hop.nginx_listener(),
+        hop.to
+    )
+}
+
+fn nginx_http(hop: Hop) -> String {
+    let scheme = if hop.is_client { "https" } else { "http" };
+    format!(
+        "upstream next {{ server {}; keepalive 128; {KEEP_ALIVE} }}
+         server {{ {} location / {{ proxy_http_version 1.1; proxy_set_header Connection ''; proxy_pass {scheme}://next; }} }}",
+        hop.to,
+        hop.nginx_listener()
+    )
+}
+
+fn nginx(bench: &Bench, side: Side, name: &str, config: &str) -> Result<Daemon> {
+    launch(bench, side, name, "nginx -e stderr -c", &format!("{config} pid /run/{name}.pid;"))
+}
+
+fn launch(bench: &Bench, side: Side, name: &str, words: &str, config: &str) -> Result<Daemon> {
+    let (state, mut command) = (&bench.options.state, side.command(words));
+    let file = state.join(format!("{name}.conf"));
+    fs::write(&file, config)?;
+    command.arg(file).current_dir(state);
+    Daemon::start(command, &state.join(format!("log/{name}.log")))
+}

@@ -1,0 +1,159 @@
+//! A real plane: installed with the CLI, and run from the release program with its own account.
+
+use std::{fs, path::PathBuf, process::Command, sync::Arc, time::SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use borough_api::{
+    Client, channel,
+    v1::{CertifyRequest, identity_service_client::IdentityServiceClient, member::State},
+};
+use borough_cluster::kubernetes::KubeLogin;
+use borough_config::{PlaneRef, TrustRecord, ports};
+use borough_pki::{PendingKey, Trust, tls::Keyring};
+use serde_json::{Value, json};
+use tonic::transport::Channel;
+
+use crate::{
+    Bench,
+    cluster::{IMAGE, Pod, text},
+    process::{self, Daemon, SERVER_CORE},
+};
+
+pub struct Installation<'a> {
+    bench: &'a Bench,
+    pub plane: PlaneRef,
+    /// The admin's, in the plane's own namespace.
+    pub client: Client,
+    arguments: Vec<String>,
+    members: usize,
+}
+
+pub struct Running {
+    pub daemon: Daemon,
+    pub record: TrustRecord,
+    pub trust: Trust,
+}
+
+impl<'a> Installation<'a> {
+    pub async fn new(bench: &'a Bench, namespace: &str) -> Result<Self> {
+        let plane: PlaneRef = format!("{namespace}/main").parse()?;
+        let login = Arc::new(KubeLogin::new(bench.cluster.config.clone())?);
+        let client = Client::new(login, plane.clone(), plane.namespace.clone())
+            .with_address(&format!("127.0.0.1:{}", ports::API));
+        let mut installation = Self { bench, plane, client, arguments: Vec::new(), members: 1 };
+        bench.cluster.add_namespace(namespace).await?;
+        let objects = installation.apply(&format!("install --image {IMAGE}"), "").await?;
+        let workload = objects.iter().find(|object| object["kind"] == "StatefulSet");
+        let pod = &workload.context("`borough install` printed no StatefulSet")?["spec"]["template"]
+            ["spec"];
+        installation.arguments = serde_json::from_value(pod["containers"][0]["args"].clone())?;
+
+        let Bench { options, cluster } = bench;
+        let token = cluster.token(namespace, text(&pod["serviceAccountName"]), json!({})).await?;
+        fs::write(options.state.join("serviceaccount/token"), token.expose())?;
+        fs::write(options.state.join("serviceaccount/namespace"), namespace)?;
+        fs::write(
+            options.state.join("hosts"),
+            format!("{} {}\n", options.node, installation.plane.host()),
+        )?;
+        Ok(installation)
+    }
+
+    pub async fn add_member(&mut self, namespace: &str) -> Result<()> {
+        self.bench.cluster.add_namespace(namespace).await?;
+        self.apply(&format!("offer {namespace}"), "").await?;
+        self.apply(&format!("enroll -n {namespace}"), "").await?;
+        self.members += 1;
+        Ok(())
+    }
+
+    /// Applies what a command of the CLI prints.
+    pub async fn apply(&self, words: &str, input: &str) -> Result<Vec<Value>> {
+        let objects = self.printed(words, input).await?;
+        for object in &objects {
+            self.bench.cluster.apply(object).await?;
+        }
+        Ok(objects)
+    }
+
+    /// The plane must have run once.
+    pub async fn pod_template(&self, ports: &[u16]) -> Result<Value> {
+        let ports = Value::from_iter(ports.iter().map(|port| json!({"containerPort": port})));
+        let pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": "template"},
+            "spec": {"containers": [{"name": "app", "image": IMAGE, "ports": ports}]},
+        });
+        let words = format!("inject -n {} -", self.plane.namespace);
+        self.printed(&words, &pod.to_string())
+            .await?
+            .pop()
+            .context("`borough inject` printed nothing")
+    }
+
+    /// On one core. Returns once it serves all its members.
+    pub async fn start(&self) -> Result<Running> {
+        let mut command = process::command(&format!("taskset -c {SERVER_CORE}"));
+        command.arg(&self.bench.options.borough).args(&self.arguments).envs([
+            ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+            ("KUBERNETES_SERVICE_PORT", "6443"),
+            (borough_config::pod::REPLICA_VARIABLE, &self.plane.pod_name(0)),
+        ]);
+        let daemon = Daemon::start(command, &self.log())?;
+        process::eventually("the plane", async || {
+            let members = self.client.members().await?.members;
+            let joined = members.iter().filter(|member| member.state() == State::Member).count();
+            ensure!(joined == self.members, "it has {joined} members");
+            Ok(())
+        })
+        .await?;
+        let record = self.client.trust_record().await?;
+        Ok(Running { daemon, trust: Trust::of_record(&record, [])?, record })
+    }
+
+    /// Of its latest start.
+    pub fn log(&self) -> PathBuf {
+        self.bench.options.state.join(format!("log/plane-{}.log", self.plane.namespace))
+    }
+
+    async fn printed(&self, words: &str, input: &str) -> Result<Vec<Value>> {
+        let mut command = Command::new(&self.bench.options.borough);
+        command.args(words.split(' ')).arg(format!("--plane={}", self.plane));
+        Ok(serde_saphyr::from_multiple(&process::filter(command, input).await?)?)
+    }
+}
+
+impl Running {
+    /// A connection with no certificate.
+    pub fn identity_service(&self) -> IdentityServiceClient<Channel> {
+        let (keyring, address) = (
+            Keyring::anonymous(self.trust.clone()),
+            Arc::<str>::from(format!("127.0.0.1:{}", ports::CONTROL)),
+        );
+        let dial = move || channel::dial_tcp(address.clone());
+        IdentityServiceClient::new(channel::to_plane(
+            &keyring,
+            self.record.trust_domain.clone(),
+            dial,
+        ))
+    }
+
+    /// What the pod's proxy would hold.
+    pub async fn keyring_of(
+        &self,
+        pod: &Pod,
+        mut service: IdentityServiceClient<Channel>,
+    ) -> Result<Arc<Keyring>> {
+        let (key, keyring) = (PendingKey::generate()?, Keyring::anonymous(self.trust.clone()));
+        let answer =
+            service.certify(pod.token.request(CertifyRequest { csr: key.csr().into() })).await?;
+        let chain = answer.into_inner().chain.into_iter().map(Into::into).collect();
+        keyring.credential.store(Some(Arc::new(key.certified(
+            chain,
+            &self.trust,
+            SystemTime::now(),
+        )?)));
+        Ok(keyring)
+    }
+}

@@ -1,0 +1,261 @@
+//! Proxies that carry nothing, and speak to the plane as real ones do: each has its own certificate,
+//! address and connection, follows discovery, and reports four busy series every second.
+
+use std::{
+    convert::Infallible,
+    net::Ipv4Addr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use borough_api::{
+    channel,
+    v1::{
+        CounterReport, Direction, Hello, ReportRequest, SeriesDelta, SeriesKey, WatchRequest,
+        report_request::Message as Say, report_response::Message as Reply,
+        report_service_client::ReportServiceClient,
+    },
+};
+use borough_config::{TrustDomain, VERSION, ports};
+use borough_pki::tls::Keyring;
+use bytes::Bytes;
+use tokio::{
+    net::TcpSocket,
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::{MissedTickBehavior, interval_at, sleep, timeout},
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Streaming, client::Grpc, transport::Channel};
+use tonic_prost::ProstCodec;
+
+use super::PORT;
+use crate::{cluster::Pod, plane::Running};
+
+const PATIENCE: Duration = Duration::from_secs(300);
+const SECOND: Duration = Duration::from_secs(1);
+/// Requests a second by latency bucket: 105 in all, from 2 to 8 ms.
+const LATENCIES: [u64; 16] = [1, 3, 8, 14, 18, 17, 13, 10, 7, 5, 3, 2, 1, 1, 1, 1];
+const FIRST_BUCKET: u32 = 57;
+
+pub struct Simulated {
+    keyring: Arc<Keyring>,
+    trust_domain: TrustDomain,
+    source: Ipv4Addr,
+    keys: Vec<SeriesKey>,
+    last_sequence: AtomicU64,
+}
+
+/// All the proxies, connected.
+pub struct Crowd {
+    tasks: JoinSet<Result<Infallible>>,
+    news: mpsc::UnboundedReceiver<(News, Instant)>,
+    backfill: watch::Sender<()>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum News {
+    /// It has the whole catalog, and the plane has acknowledged a report.
+    Served,
+    Changed,
+    Backfilled,
+}
+
+/// A `WatchResponse` whose Services stay encoded: real proxies would decode them on other machines.
+#[derive(prost::Message)]
+struct Outline {
+    #[prost(bytes = "bytes", repeated, tag = 3)]
+    services: Vec<Bytes>,
+    #[prost(bool, tag = 4)]
+    synced: bool,
+}
+
+impl Crowd {
+    /// All at once. Returns when all are served.
+    pub async fn connect(proxies: &[Arc<Simulated>]) -> Result<Self> {
+        let ((tell, news), backfill, mut tasks) =
+            (mpsc::unbounded_channel(), watch::Sender::new(()), JoinSet::new());
+        for (index, proxy) in proxies.iter().enumerate() {
+            let (proxy, tell, backfill) = (proxy.clone(), tell.clone(), backfill.subscribe());
+            // Real proxies started at different times, so their reports are spread over the second.
+            let phase = SECOND.mul_f64(index as f64 / proxies.len() as f64);
+            tasks.spawn(async move {
+                proxy.run(phase, &move |news| _ = tell.send((news, Instant::now())), backfill).await
+            });
+        }
+        let mut crowd = Self { tasks, news, backfill };
+        crowd.await_all(News::Served).await?;
+        Ok(crowd)
+    }
+
+    pub async fn disconnect(mut self) {
+        self.tasks.shutdown().await;
+    }
+
+    /// Leaves the plane with what an hour of the same traffic would.
+    pub async fn report_the_last_hour(&mut self) -> Result<()> {
+        self.backfill.send_replace(());
+        self.await_all(News::Backfilled).await.map(drop)
+    }
+
+    /// When each proxy had the next change of a Service, earliest first.
+    pub async fn await_change(&mut self) -> Result<Vec<Instant>> {
+        self.await_all(News::Changed).await
+    }
+
+    async fn await_all(&mut self, wanted: News) -> Result<Vec<Instant>> {
+        let (mut times, count) = (Vec::new(), self.tasks.len());
+        while times.len() < count {
+            tokio::select! {
+                news = timeout(PATIENCE, self.news.recv()) => match news {
+                    Ok(Some((news, at))) if news == wanted => times.push(at),
+                    other => bail!("{} of {count} proxies were {wanted:?}, and then came {other:?}", times.len()),
+                },
+                Some(ended) = self.tasks.join_next() => match ended?.context("a proxy lost the plane")? {},
+            }
+        }
+        Ok(times)
+    }
+}
+
+impl Simulated {
+    pub fn new(
+        plane: &Running,
+        keyring: Arc<Keyring>,
+        pod: &Pod,
+        callers: [&Pod; 2],
+        called: [&Pod; 2],
+    ) -> Self {
+        let trust_domain = plane.record.trust_domain.clone();
+        let key = |direction: Direction, peer: &Pod, server: &Pod, port: u16| SeriesKey {
+            direction: direction.into(),
+            peer_pod_uid: peer.uid.clone(),
+            peer_spiffe_id: format!(
+                "spiffe://{trust_domain}/ns/{}/sa/{}",
+                peer.namespace, peer.app
+            ),
+            service: format!("{}/{}", server.namespace, server.app),
+            port: port.into(),
+            ..SeriesKey::default()
+        };
+        let keys = [
+            callers.map(|peer| key(Direction::Inbound, peer, pod, PORT)),
+            called.map(|peer| key(Direction::Outbound, peer, peer, 0)),
+        ];
+        let [_, b, c, d] = pod.address.octets();
+        Self {
+            keyring,
+            trust_domain,
+            source: [127, b, c, d].into(),
+            keys: keys.concat(),
+            last_sequence: 0.into(),
+        }
+    }
+
+    async fn run(
+        &self,
+        phase: Duration,
+        tell: &(impl Fn(News) + Sync),
+        mut backfill: watch::Receiver<()>,
+    ) -> Result<Infallible> {
+        let (channel, mut updates) = loop {
+            match self.discover().await {
+                Ok(connected) => break connected,
+                // In a crowd the plane drops handshakes that take long, and a real proxy tries again.
+                Err(_) => sleep(SECOND / 2 + phase / 2).await,
+            }
+        };
+        let (outbox, said) = mpsc::channel(4);
+        let say = async |message| outbox.send(ReportRequest { message: Some(message) }).await;
+        say(Say::Hello(Hello { version: VERSION.into(), instance: 1 })).await?;
+        let mut replies =
+            ReportServiceClient::new(channel).report(ReceiverStream::new(said)).await?.into_inner();
+        let report = self.report(0, 1);
+        let (mut awaited, mut has_changes) = (Some((report.sequence, News::Served)), false);
+        say(Say::Counters(report)).await?;
+        let mut ticks = interval_at(tokio::time::Instant::now() + SECOND + phase, SECOND);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut history = Vec::new();
+        loop {
+            tokio::select! {
+                update = updates.message() => {
+                    let update = update?.context("discovery ended")?;
+                    has_changes |= !update.services.is_empty();
+                    if update.synced && std::mem::take(&mut has_changes) {
+                        tell(News::Changed);
+                    }
+                }
+                reply = replies.message() => {
+                    let Some(Reply::Acknowledged(sequence)) = reply?.context("the reports ended")?.message else { continue };
+                    awaited.take_if(|(awaited, _)| *awaited == sequence).inspect(|(_, news)| tell(*news));
+                    if let Some((age, seconds)) = history.pop() {
+                        let report = self.report(age, seconds);
+                        awaited = history.is_empty().then_some((report.sequence, News::Backfilled));
+                        say(Say::Counters(report)).await?;
+                    }
+                }
+                _ = ticks.tick(), if history.is_empty() => say(Say::Counters(self.report(0, 1))).await?,
+                Ok(()) = backfill.changed() => {
+                    say(Say::Counters(self.report(0, 1))).await?;
+                    history = last_hour();
+                }
+            }
+        }
+    }
+
+    /// Returns once it has the whole catalog.
+    async fn discover(&self) -> Result<(Channel, Streaming<Outline>)> {
+        let channel = self.channel();
+        let mut discovery = Grpc::new(channel.clone());
+        discovery.ready().await?;
+        let method = http::uri::PathAndQuery::from_static("/borough.v1.DiscoveryService/Watch");
+        let updates = discovery.server_streaming(
+            Request::new(WatchRequest {}),
+            method,
+            ProstCodec::default(),
+        );
+        let mut updates: Streaming<Outline> = updates.await?.into_inner();
+        while !updates.message().await?.context("discovery ended")?.synced {}
+        Ok((channel, updates))
+    }
+
+    fn channel(&self) -> Channel {
+        let source = self.source;
+        channel::to_plane(&self.keyring, self.trust_domain.clone(), move || async move {
+            let socket = TcpSocket::new_v4()?;
+            socket.set_nodelay(true)?;
+            socket.bind((source, 0).into())?;
+            socket.connect((Ipv4Addr::LOCALHOST, ports::CONTROL).into()).await
+        })
+    }
+
+    /// Of so many `seconds` of traffic, `age` seconds ago.
+    fn report(&self, age: u64, seconds: u64) -> CounterReport {
+        let requests = seconds * LATENCIES.iter().sum::<u64>();
+        let series = self.keys.iter().map(|key| SeriesDelta {
+            key: Some(key.clone()),
+            successes: requests,
+            latency: (FIRST_BUCKET..).zip(LATENCIES.map(|count| count * seconds)).collect(),
+            latency_micros: requests * 3500,
+            request_bytes: requests * 300,
+            response_bytes: requests * 2000,
+            connections_open: 4,
+            ..SeriesDelta::default()
+        });
+        let sequence = self.last_sequence.fetch_add(1, Relaxed) + 1;
+        CounterReport { sequence, age_millis: age * 1000, series: series.collect() }
+    }
+}
+
+/// The age and the length of each stretch that the plane keeps apart.
+fn last_hour() -> Vec<(u64, u64)> {
+    let tiers = [(5..120, 5), (120..900, 60), (900..3600, 300)];
+    tiers
+        .into_iter()
+        .flat_map(|(ages, width)| ages.step_by(width).map(move |age| (age, width as u64)))
+        .collect()
+}

@@ -1,0 +1,95 @@
+//! What Borough aims for, and whether a run met it.
+
+use serde::Serialize;
+
+use crate::{
+    figures::{Figure::*, *},
+    results::{Results, rounded},
+};
+
+const PARSING: &[&str] = &[HAPROXY_HTTP, HAPROXY_H2, NGINX_HTTP];
+const NOT_PARSING: &[&str] = &[HAPROXY_TCP, NGINX_STREAM];
+const ALL: &[&str] = &[HAPROXY_TCP, HAPROXY_HTTP, HAPROXY_H2, NGINX_STREAM, NGINX_HTTP];
+const HUNDRED: &str = SIZES[0].1;
+const THOUSAND: &str = SIZES[1].1;
+const TEN_THOUSAND: &str = SIZES[2].1;
+
+/// A subject's median must be no worse than this times the best of those, or with none, than this.
+const TARGETS: &[(Figure, &str, f64, &[&str])] = &[
+    (Http1Rate, BOROUGH, 1.4, PARSING),
+    (Http1Rate, BOROUGH, 1.15, NOT_PARSING),
+    (Http1Rate, BOROUGH_TAPPED, 0.95, &[BOROUGH]),
+    (Http2Rate, BOROUGH, 1.1, &[HAPROXY_H2]),
+    (CpuPerRequest, BOROUGH, 1.0, ALL),
+    (LatencyP50, BOROUGH, 0.8, PARSING),
+    (LatencyP99, BOROUGH, 0.8, PARSING),
+    (ConnectionRate, BOROUGH, 1.0, ALL),
+    (Bulk, BOROUGH, 1.4, ALL),
+    (IdleMemory, BOROUGH, 0.6, ALL),
+    (BusyMemory, BOROUGH, 1.3, ALL),
+    (CertificateRate, BOROUGH, 2.0, &[CFSSL]),
+    (PlaneMemory, NO_PROXIES, 20.0, &[]),
+    (PlaneMemory, THOUSAND, 100.0, &[]),
+    (PlaneMemory, THOUSAND, 10.0, &[HUNDRED]),
+    (PlaneMemory, TEN_THOUSAND, 10.0, &[THOUSAND]),
+    (PlaneCpu, THOUSAND, 10.0, &[HUNDRED]),
+    (PlaneCpu, TEN_THOUSAND, 10.0, &[THOUSAND]),
+    (EndpointChange, THOUSAND, 250.0, &[]),
+    (Stat, THOUSAND, 100.0, &[]),
+    (Reconnect, THOUSAND, 10.0, &[]),
+];
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    pub figure: Figure,
+    pub subject: &'static str,
+    pub target: String,
+    /// A ratio, if the target is one.
+    pub measured: f64,
+    pub is_met: bool,
+}
+
+/// Of the targets whose figures were measured.
+pub fn judge(results: &Results) -> Vec<Verdict> {
+    let verdicts = TARGETS.iter().filter_map(|&(figure, subject, bound, rivals)| {
+        let (own, sign) = (
+            results.get(figure, subject)?.median,
+            if figure.is_more_better() { 1.0 } else { -1.0 },
+        );
+        let measured_rivals = rivals.iter().filter_map(|rival| results.get(figure, rival));
+        let best = measured_rivals.max_by(|a, b| (sign * a.median).total_cmp(&(sign * b.median)));
+        let relation = if figure.is_more_better() { "≥" } else { "≤" };
+        let (measured, target) = match rivals {
+            [] => (own, format!("{relation} {}", rounded(bound))),
+            _ => (own / best?.median, format!("{relation} {bound} × {}", best?.subject)),
+        };
+        Some(Verdict { figure, subject, target, measured, is_met: sign * measured >= sign * bound })
+    });
+    verdicts.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdicts(figure: Figure, samples: &[(&'static str, f64)]) -> Vec<(String, bool)> {
+        let mut results = Results::default();
+        samples.iter().for_each(|&(subject, value)| results.add(figure, subject, value));
+        judge(&results).into_iter().map(|it| (it.target, it.is_met)).collect()
+    }
+
+    #[test]
+    fn a_target_is_held_against_the_best_of_its_rivals_whichever_way_is_better() {
+        let rates = [(BOROUGH, 30.0), (HAPROXY_H2, 21.0), (NGINX_HTTP, 9.0), (NGINX_STREAM, 27.0)];
+        assert_eq!(
+            verdicts(Http1Rate, &rates),
+            [("≥ 1.4 × HAProxy h2".into(), true), ("≥ 1.15 × nginx stream".into(), false)]
+        );
+        for (own, is_met) in [(5.9, true), (6.1, false)] {
+            let memory = [(BOROUGH, own), (HAPROXY_TCP, 20.0), (NGINX_HTTP, 10.0)];
+            assert_eq!(verdicts(IdleMemory, &memory), [("≤ 0.6 × nginx http".into(), is_met)]);
+        }
+        assert_eq!(verdicts(Stat, &[(THOUSAND, 101.0)]), [("≤ 100".into(), false)]);
+    }
+}

@@ -1,0 +1,48 @@
+//! Builds the release programs and the benchmark's driver, and has `cluster/bench.sh` run them.
+
+use std::fs;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+use crate::cargo::{self, Profile, Workspace};
+use crate::interrupt::Interrupt;
+use crate::process;
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/bench.sh");
+const SUITES: [&str; 3] = ["path", "issuing", "scale"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit with 1 if a target is missed
+    #[arg(long)]
+    check: bool,
+    /// The suites to run
+    #[arg(long, value_delimiter = ',', value_parser = SUITES, default_values = SUITES)]
+    only: Vec<String>,
+    /// How often each contender takes its turn
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..=20))]
+    rounds: u32,
+    /// How long each load lasts
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=30))]
+    seconds: u32,
+}
+
+pub fn run(Args { check, only, rounds, seconds }: &Args) -> Result<ExitCode> {
+    crate::require_linux("the benchmark", "run it in a Debian virtual machine")?;
+    let out = Workspace::locate()?.target.join("bench");
+    let state = out.join("state");
+    if state.exists() {
+        fs::remove_dir_all(&state).with_context(|| format!("cannot clear {}", state.display()))?;
+    }
+    let mut command = Command::new("bash");
+    command.arg(SCRIPT).arg(state).arg(cargo::build_bench_driver()?).arg("run");
+    for program in ["borough", "borough-proxy"] {
+        let built = cargo::build_static_binary(program, Profile::Release)?;
+        command.arg(format!("--{program}")).arg(built);
+    }
+    command.arg("--out").arg(out).args(check.then_some("--check"));
+    command.args(only.iter().map(|suite| format!("--suite={suite}")));
+    command.args([format!("--rounds={rounds}"), format!("--seconds={seconds}")]);
+    Ok(process::exit_code(Interrupt::catch()?.supervise(&mut command)?))
+}
