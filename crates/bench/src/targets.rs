@@ -34,6 +34,8 @@ const TARGETS: &[(Figure, &str, f64, &[&str])] = &[
     (PlaneMemory, TEN_THOUSAND, 10.0, &[THOUSAND]),
     (PlaneCpu, THOUSAND, 10.0, &[HUNDRED]),
     (PlaneCpu, TEN_THOUSAND, 10.0, &[THOUSAND]),
+    // A full core would pass the ratio above, whatever the plane needed.
+    (PlaneCpu, TEN_THOUSAND, 900.0, &[]),
     (EndpointChange, THOUSAND, 250.0, &[]),
     (Stat, THOUSAND, 100.0, &[]),
     (Reconnect, THOUSAND, 10.0, &[]),
