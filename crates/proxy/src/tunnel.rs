@@ -162,9 +162,12 @@ impl Tunnel {
         let stream = TcpStream::connect((address, ports::TUNNEL)).await?;
         crate::relay::tune_for_network(&stream)?;
         let handshake = keyring.begin_handshake(SystemTime::now());
-        let config = keyring.client_config(expected.clone(), tls::TUNNEL);
         // Each handshake reads the keyring anew, so a configuration does not grow old.
-        let config = pool.configs.or(expected, config, |_, _| true);
+        let config = pool.configs.or_else(
+            expected.clone(),
+            |_| true,
+            || keyring.client_config(expected, tls::TUNNEL),
+        );
         Self::new(TlsStream::connect(stream, config).await?, handshake, Side::Server, &pool.servers)
     }
 
@@ -179,7 +182,8 @@ impl Tunnel {
             handshake.verified(state, side).filter(|_| state.alpn_protocol() == Some(tls::TUNNEL));
         let far_end = far_end
             .ok_or_else(|| io::Error::other("the peer does not speak Borough's tunnel protocol"))?;
-        let far_end = known.or(pod_of(&far_end.peer), Arc::new(far_end), Verified::is_same_as);
+        let new = Arc::new(far_end);
+        let far_end = known.or_else(pod_of(&new.peer), |old| old.is_same_as(&new), || new.clone());
         Ok(Box::new(Self { session: Session::new(stream), far_end }))
     }
 

@@ -18,16 +18,21 @@ impl<T> Default for Shared<T> {
 }
 
 impl<T> Shared<T> {
-    /// The one in use, if it `is_same` as `new`.
-    pub(super) fn or(&self, pod: Expected, new: Arc<T>, is_same: fn(&T, &T) -> bool) -> Arc<T> {
+    /// The one in use, if it `fits`.
+    pub(super) fn or_else(
+        &self,
+        pod: Expected,
+        fits: impl FnOnce(&T) -> bool,
+        make: impl FnOnce() -> Arc<T>,
+    ) -> Arc<T> {
         let mut known = self.0.lock();
-        if let Some(old) = known.get(&pod).and_then(Weak::upgrade).filter(|old| is_same(old, &new))
-        {
+        if let Some(old) = known.get(&pod).and_then(Weak::upgrade).filter(|old| fits(old)) {
             return old;
         }
         if known.len() == known.capacity() {
             known.retain(|_, value| value.strong_count() > 0);
         }
+        let new = make();
         known.insert(pod, Arc::downgrade(&new));
         new
     }
@@ -41,7 +46,8 @@ mod tests {
     fn only_the_same_value_of_the_same_pod_is_shared_and_pods_that_have_gone_leave_nothing() {
         let shared = Shared::default();
         let share = |pod: u32, value: u8| {
-            shared.or(Expected::plane(format!("p{pod}").parse().unwrap()), Arc::new(value), u8::eq)
+            let pod = Expected::plane(format!("p{pod}").parse().unwrap());
+            shared.or_else(pod, |old| *old == value, || Arc::new(value))
         };
         let first = share(1, 7);
         let others = [share(1, 7), share(2, 7), share(1, 8)];
