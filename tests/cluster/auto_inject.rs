@@ -85,6 +85,8 @@ fn it_needs_consent_does_not_fight_kubectl_or_helm_and_says_what_it_cannot_reach
 
         let app = app.pod("initContainers", json!([app::busybox("first", "true")]));
         apply(app.deployment());
+        // A server-side apply has both names in place before the plane has seen the new container.
+        await_plane(&tenant, &format!("with-first-{name}"));
         let mended = await_init_containers(&tenant, &workload, &["borough-proxy", "first"]);
         apply(app.deployment());
         await_plane(&tenant, &format!("again-{name}"));
