@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use borough_api::{
-    Token,
+    Token, channel,
     v1::{
         CertifyRequest, ReportRequest, WatchRequest, WatchResponse,
         discovery_service_client::DiscoveryServiceClient,
@@ -108,6 +108,24 @@ async fn discovery_and_reports_need_a_certificate_and_are_not_on_the_api_port() 
         DiscoveryServiceClient::new(api_port).watch(WatchRequest {}).await.unwrap_err().code(),
         Code::Unimplemented
     );
+}
+
+#[tokio::test]
+async fn a_certificate_that_is_turned_down_is_always_told_from_a_plane_that_is_away() {
+    let (mut mesh, other) = (Mesh::start().await, Mesh::start().await);
+    let stranger = other.keyring_of(&other.web).await;
+    stranger.trust.store(mesh.trust().await.into());
+    let refusal = async |mesh: &Mesh| {
+        let mut discovery = DiscoveryServiceClient::new(mesh.channel(&stranger, ports::CONTROL));
+        discovery.watch(WatchRequest {}).await.unwrap_err()
+    };
+    // The refusal races with the caller's first write, so one attempt would show little.
+    for _ in 0..100 {
+        let refusal = refusal(&mesh).await;
+        assert!(channel::is_turned_down(&refusal), "{refusal:?}");
+    }
+    mesh.plane = None;
+    assert!(!channel::is_turned_down(&refusal(&mesh).await));
 }
 
 /// The messages up to the next that is synced, as one.

@@ -1,15 +1,15 @@
 //! gRPC connections to a plane.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{error::Error, io, sync::Arc, time::Duration};
 
 use borough_config::TrustDomain;
 use borough_pki::tls::{self, Expected, Keyring};
 use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncBufReadExt, AsyncRead, AsyncWrite},
     net::TcpStream,
 };
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsConnector, rustls};
 use tonic::transport::{Channel, Endpoint};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -43,10 +43,22 @@ where
         .connect_with_connector_lazy(tower::service_fn(move |_| {
             let (dialling, connector) = (dial(), connector.clone());
             async move {
-                let stream = connector.connect(tls::unused_server_name(), dialling.await?).await?;
+                let mut stream =
+                    connector.connect(tls::unused_server_name(), dialling.await?).await?;
+                // In TLS 1.3 a client is done before its certificate is judged. Were it to write
+                // first, a refusal would often show as no more than a broken pipe.
+                stream.fill_buf().await?;
                 io::Result::Ok(TokioIo::new(stream))
             }
         }))
+}
+
+/// Whether a call failed because the plane refused the handshake, as it does a certificate under a
+/// root that it does not know.
+pub fn is_turned_down(error: &(dyn Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |&error| error.source())
+        .filter_map(|error| error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
+        .any(|error| matches!(error, rustls::Error::AlertReceived(_)))
 }
 
 /// Dials `HOST:PORT`.

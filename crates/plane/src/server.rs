@@ -108,6 +108,10 @@ async fn greet(
         routes.clone().oneshot(request)
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
+    // The plane then speaks first, which tells a client that its certificate was accepted.
+    if stream.get_ref().1.alpn_protocol() == Some(tls::H2) {
+        builder = builder.http2_only();
+    }
     builder.http1().timer(TokioTimer::new()).max_buf_size(2 * MAX_HEADER_BYTES as usize);
     builder
         .http2()

@@ -122,8 +122,7 @@ async fn stay_connected(
                 }
             },
         };
-        // By the time that h2 reports it, rustls's error is only text.
-        if text::root_cause(&*failure).contains("received fatal alert") {
+        if channel::is_turned_down(&*failure) {
             signals.turned_down.notify_waiters();
         }
         mesh.note_plane_lost();

@@ -57,8 +57,8 @@ pub(super) async fn keep_certified(
             }
         };
         tokio::select! {
-                    () = wall_clock_reaches(credential.renewal_time(fastrand::f64()), SystemTime::now) => {}
-                    () = superseded => {}
+            () = wall_clock_reaches(credential.renewal_time(fastrand::f64()), SystemTime::now) => {}
+            () = superseded => {}
             () = turned_down => {}
         }
     }
