@@ -2,6 +2,7 @@
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr},
+    num::NonZeroU32,
     sync::Arc,
 };
 
@@ -28,6 +29,9 @@ pub struct Args {
     /// The name of this pod
     #[arg(long, env = pod::REPLICA_VARIABLE)]
     replica: String,
+    /// The most that one member is issued, and a hundred times what one pod is
+    #[arg(long, default_value_t = Config::CERTIFICATES_PER_SECOND)]
+    certificates_per_second: NonZeroU32,
     #[command(flatten)]
     ca: super::install::CaFlags,
     #[command(flatten)]
@@ -62,6 +66,7 @@ impl Args {
             image_pull_secrets: self.image_pull_secrets,
             lifetimes: ca.lifetimes()?,
             issuer_secret: ca.issuer_secret,
+            certificates_per_second: self.certificates_per_second,
         };
         Ok(borough_plane::run(config, cluster, listeners, stop).await?)
     }

@@ -1,4 +1,4 @@
-//! Callers that nobody knows can hold only so much, and cannot shut others out.
+//! A caller, known or not, can hold only so much, and cannot shut others out.
 
 use std::net::SocketAddr;
 
@@ -7,13 +7,13 @@ use borough_demo::app;
 use borough_pki::tls::{self, Expected, Keyring};
 use hickory_proto::rr::RecordType;
 use tokio::{
-    io::AsyncReadExt,
+    io::{AsyncBufReadExt, AsyncReadExt},
     net::{TcpStream, UdpSocket},
     task::JoinSet,
 };
 use tokio_rustls::TlsConnector;
 
-use crate::{mesh::*, tcp::pass};
+use crate::{mesh::*, tcp::pass, tunnel};
 
 #[tokio::test]
 async fn the_plane_drops_the_oldest_of_too_many_connections_with_no_certificate_and_serves_on() {
@@ -85,9 +85,8 @@ async fn a_silent_name_server_ties_up_few_queries_and_meshed_names_still_resolve
     assert!((1..=520).contains(&forwarded), "{forwarded}");
 }
 
-/// Each needs a tunnel of its own, and there are more than the far proxy has room for at once.
 #[tokio::test]
-async fn an_honest_burst_of_connections_all_get_through() {
+async fn an_honest_burst_of_connections_all_get_through_on_as_few_tunnels_as_hold_them() {
     const BURST: usize = 400;
     let mesh = Mesh::start().await;
     let address = mesh.web.resolve("api").await.unwrap();
@@ -100,5 +99,57 @@ async fn an_honest_burst_of_connections_all_get_through() {
         servers.push(soon(mesh.app.accept()).await.unwrap());
     }
     let row = mesh.api_row(|row| row.tcp.is_some_and(|tcp| tcp.open == BURST as u64)).await;
-    assert_eq!(row.tcp.unwrap().failed, 0);
+    assert_eq!((row.tcp.unwrap().failed, crate::tcp::tunnels_to_api(&mesh)), (0, 2));
+}
+
+#[tokio::test]
+async fn a_pod_s_connections_to_the_plane_past_its_share_count_as_a_stranger_s() {
+    let mesh = Mesh::start().await;
+    let expected = Expected::plane(mesh.sandbox.plane.trust_domain.clone());
+    let connector =
+        TlsConnector::from(mesh.keyring_of(&mesh.web).await.client_config(expected, tls::H2));
+    let (mut idle, mut handles) = (JoinSet::new(), Vec::new());
+    for number in 0..140 {
+        let stream = TcpStream::connect(mesh.sandbox.plane_address(ports::CONTROL)).await.unwrap();
+        let mut stream = connector.connect(tls::unused_server_name(), stream).await.unwrap();
+        soon(stream.fill_buf()).await.unwrap();
+        let (handle, connection) = h2::client::handshake(stream).await.unwrap();
+        idle.spawn(async move { (number, connection.await) });
+        handles.push(handle);
+    }
+    // Its proxy has one of the eight.
+    assert!((7..13).contains(&soon(idle.join_next()).await.unwrap().unwrap().0));
+    assert!(mesh.admin().health().await.unwrap().proxies.iter().all(|proxy| proxy.connected));
+}
+
+#[tokio::test]
+async fn a_pod_that_asks_for_certificates_without_end_is_refused_and_another_is_not() {
+    let mesh = Mesh::start_with(|sandbox, _, _| {
+        sandbox.plane.certificates_per_second = 100.try_into().unwrap();
+    })
+    .await;
+    let token = mesh.sandbox.folder.mint(mesh.sandbox.token_spec(&mesh.web).unwrap()).unwrap();
+    let refusal = soon(async {
+        loop {
+            if let Err(status) = mesh.certify(&token).await {
+                break status;
+            }
+        }
+    })
+    .await;
+    assert_eq!(refusal.code(), tonic::Code::ResourceExhausted, "{refusal}");
+    mesh.keyring_of(&mesh.api).await;
+}
+
+#[tokio::test]
+async fn a_pod_has_only_so_many_tunnels_to_another_and_a_third_pod_still_gets_one() {
+    let (mesh, mut tunnels) = (Mesh::start().await, Vec::new());
+    let keyring = mesh.keyring_of(&mesh.web).await;
+    while tunnels.len() < 200
+        && let Some((tunnel, _)) = tunnel::opened(&mesh, &keyring, tls::TUNNEL, 1).await
+    {
+        tunnels.push(tunnel);
+    }
+    assert_eq!(tunnels.len(), 128);
+    assert!(tunnel::open(&mesh, &mesh.keyring_of(&mesh.api).await, tls::TUNNEL, 1).await.is_some());
 }

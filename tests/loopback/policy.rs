@@ -104,6 +104,30 @@ async fn an_unlisted_caller_is_refused_in_its_own_protocol_and_the_app_hears_not
 }
 
 #[tokio::test]
+async fn an_unlisted_caller_keeps_only_so_many_connections_waiting_for_their_refusal() {
+    let mut mesh = Mesh::start().await;
+    apply(&mut mesh, "{selector: {app: api}}", "Enforcing").await;
+    let keyring = mesh.keyring_of(&mesh.web).await;
+    let opens =
+        (0..=255).flat_map(|session| crate::tunnel::frame(0, session, &APP_PORT.to_be_bytes()));
+    let (opens, mut tunnels) = (Vec::from_iter(opens), Vec::new());
+    // Those that wait are let go after a second, so a slow machine may need more than two tunnels.
+    let refused = soon(async {
+        loop {
+            tunnels.push(mesh.raw_tunnel(&keyring, borough_pki::tls::TUNNEL).await.unwrap());
+            let tunnel = tunnels.last_mut().unwrap();
+            tunnel.write_all(&opens).await.unwrap();
+            match tunnel.read_u32().await.unwrap() as u8 {
+                0 => {}
+                refusal => break refusal,
+            }
+        }
+    });
+    assert_eq!(refused.await, 2);
+    assert!(tunnels.len() > 1);
+}
+
+#[tokio::test]
 async fn no_request_gets_past_a_route_rule() {
     let mut mesh = Mesh::start().await;
     apply(&mut mesh, ONLY_V1, "Enforcing").await;

@@ -1,6 +1,6 @@
 //! Any TCP goes through as it would with no mesh.
 
-use std::{io::ErrorKind, time::Duration};
+use std::{collections::BTreeSet, io::ErrorKind, time::Duration};
 
 use anyhow::ensure;
 use borough_api::v1::{EdgesRequest, StatRequest, stat_request::Peer};
@@ -123,21 +123,51 @@ async fn http1_passes_byte_for_byte_through_a_continue_and_an_upgrade() {
     assert_eq!((row.requests, row.failures, row.tcp.unwrap().open), (2, 1, 1));
 }
 
-#[tokio::test]
-async fn connections_one_after_another_share_tunnels() {
-    let mesh = Mesh::start().await;
-    for _ in 0..50 {
-        let (mut client, mut server) = mesh.connection().await;
-        pass(&mut client, &mut server, "x").await;
-        drop(client);
-        soon(server.read_to_end(&mut Vec::new())).await.unwrap();
-    }
-    // Closed sockets are listed too, for a minute.
-    let tunnel_end =
+/// Those that have closed are listed too, for a minute.
+pub fn tunnels_to_api(mesh: &Mesh) -> usize {
+    let far_end =
         format!("{:08X}:{:04X}", u32::from_ne_bytes(mesh.api.address.octets()), ports::TUNNEL);
     let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
-    let count = sockets.lines().filter(|socket| socket.contains(&tunnel_end)).count();
-    assert!((2..25).contains(&count), "{count} sockets");
+    let fields =
+        sockets.lines().map(|socket| Vec::from_iter(socket.split_whitespace().skip(1).take(2)));
+    fields.filter(|ends| ends[1] == far_end).collect::<BTreeSet<_>>().len()
+}
+
+#[tokio::test]
+async fn connections_share_a_tunnel_and_those_that_stall_or_are_reset_disturb_no_other() {
+    let mesh = Mesh::start().await;
+    let ((mut client, mut server), mut stalled) = (mesh.connection().await, Vec::new());
+    for _ in 0..20 {
+        stalled.push(mesh.connection().await);
+    }
+    assert_eq!(tunnels_to_api(&mesh), 1);
+    let fill = async |stream: &mut TcpStream| {
+        while tokio::time::timeout(Duration::from_secs(1), stream.write_all(&[0; 65_536]))
+            .await
+            .is_ok()
+        {}
+    };
+    let ends = stalled[..3].iter_mut().flat_map(|(client, server)| [client, server]);
+    futures::future::join_all(ends.map(fill)).await;
+    loop {
+        pass(&mut client, &mut server, "up").await;
+        pass(&mut server, &mut client, "down").await;
+        let Some((reset, _server)) = stalled.pop() else { break };
+        reset.set_zero_linger().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_upload_arrives_whole_though_its_client_and_that_proxy_are_gone_before_the_app_reads() {
+    let mut mesh = Mesh::start().await;
+    let (mut client, mut server) = mesh.connection().await;
+    server.shutdown().await.unwrap();
+    client.write_all(&[7; 50_000]).await.unwrap();
+    soon(client.read_to_end(&mut Vec::new())).await.unwrap();
+    drop(client);
+    mesh.api_row(|row| row.tcp.is_some_and(|tcp| tcp.opened == 1 && tcp.open == 0)).await;
+    mesh.web_proxy = None;
+    assert_eq!(soon(server.read_to_end(&mut Vec::new())).await.unwrap(), 50_000);
 }
 
 #[tokio::test]

@@ -9,14 +9,30 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
 };
+use tokio_rustls::client::TlsStream;
 
 use crate::{
     mesh::*,
     tcp::{assert_reset, pass},
 };
 
+const DATA: u8 = 2;
+const END: u8 = 3;
+const CLOSE: u8 = 4;
+const ACCEPTED: [u8; 4] = [1, 0, 0, 0];
+
+pub fn frame(kind: u8, session: u8, rest: &[u8]) -> Vec<u8> {
+    [&[kind, session], &(rest.len() as u16).to_be_bytes(), rest].concat()
+}
+
 fn open_message(port: u16, service: &str) -> Vec<u8> {
-    [&port.to_be_bytes()[..], &[service.len() as u8], service.as_bytes()].concat()
+    frame(0, 0, &[&port.to_be_bytes(), service.as_bytes()].concat())
+}
+
+async fn expect(tunnel: &mut (impl AsyncReadExt + Unpin), bytes: &[u8]) {
+    let mut heard = vec![9; bytes.len()];
+    soon(tunnel.read_exact(&mut heard)).await.unwrap();
+    assert_eq!(heard, bytes);
 }
 
 /// The far proxy's verdict, if it gives one.
@@ -26,9 +42,20 @@ pub async fn open(
     alpn: &[u8],
     port: u16,
 ) -> Option<u8> {
+    Some(opened(mesh, keyring, alpn, port).await?.1)
+}
+
+/// The same, with the tunnel.
+pub async fn opened(
+    mesh: &Mesh,
+    keyring: &std::sync::Arc<Keyring>,
+    alpn: &[u8],
+    port: u16,
+) -> Option<(TlsStream<TcpStream>, u8)> {
     let mut tunnel = mesh.raw_tunnel(keyring, alpn).await.ok()?;
     tunnel.write_all(&open_message(port, "shop/api")).await.ok()?;
-    soon(tunnel.read_u8()).await.ok()
+    let verdict = soon(tunnel.read_u32()).await.ok()?;
+    Some((tunnel, verdict as u8))
 }
 
 /// Dials api, and expects the proxy to reset the connection.
@@ -139,21 +166,39 @@ async fn a_caller_cannot_book_its_traffic_to_a_service_that_does_not_select_the_
 }
 
 #[tokio::test]
-async fn a_tunnel_carries_the_next_connection_after_an_end_each_way_and_done() {
+async fn a_session_s_number_is_used_again_after_a_close_each_way() {
     let mesh = Mesh::start().await;
     let mut tunnel = mesh.raw_tunnel(&mesh.keyring_of(&mesh.web).await, tls::TUNNEL).await.unwrap();
     for _ in 0..2 {
-        tunnel
-            .write_all(&[&open_message(APP_PORT, "shop/api")[..], b"\0\x02hi\0\0"].concat())
-            .await
-            .unwrap();
+        let call = [open_message(APP_PORT, "shop/api"), frame(DATA, 0, b"hi"), frame(END, 0, b"")];
+        tunnel.write_all(&call.concat()).await.unwrap();
         let (mut server, mut heard) = (soon(mesh.app.accept()).await.unwrap().0, String::new());
         soon(server.read_to_string(&mut heard)).await.unwrap();
+        assert_eq!(heard, "hi");
         server.write_all(b"ho").await.unwrap();
         drop(server);
-        let mut answer = [9; 8];
-        soon(tunnel.read_exact(&mut answer)).await.unwrap();
-        assert_eq!((heard.as_str(), &answer), ("hi", b"\0\0\x02ho\0\0\0"));
+        let answer =
+            [ACCEPTED.into(), frame(DATA, 0, b"ho"), frame(END, 0, b""), frame(CLOSE, 0, b"")];
+        expect(&mut tunnel, &answer.concat()).await;
+        tunnel.write_all(&frame(CLOSE, 0, b"")).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_caller_that_breaks_the_protocol_loses_its_tunnel_and_no_other_caller_does() {
+    let mesh = Mesh::start().await;
+    let ((mut client, mut bystander), keyring) =
+        (mesh.connection().await, mesh.keyring_of(&mesh.web).await);
+    let more_than_it_had = vec![7, 0, 0, 65];
+    for breach in [more_than_it_had, open_message(APP_PORT, ""), frame(DATA, 1, b"x"), vec![99; 4]]
+    {
+        let mut tunnel = mesh.raw_tunnel(&keyring, tls::TUNNEL).await.unwrap();
+        tunnel.write_all(&open_message(APP_PORT, "shop/api")).await.unwrap();
+        let server = soon(mesh.app.accept()).await.unwrap().0;
+        expect(&mut tunnel, &ACCEPTED).await;
+        tunnel.write_all(&breach).await.unwrap();
+        assert_reset(server).await;
+        pass(&mut client, &mut bystander, "x").await;
     }
 }
 
@@ -163,15 +208,13 @@ async fn a_connection_goes_on_through_key_updates_and_ends_at_a_forged_record() 
     let mut tunnel = mesh.raw_tunnel(&mesh.keyring_of(&mesh.web).await, tls::TUNNEL).await.unwrap();
     tunnel.write_all(&open_message(APP_PORT, "shop/api")).await.unwrap();
     let mut server = soon(mesh.app.accept()).await.unwrap().0;
-    assert_eq!(soon(tunnel.read_u8()).await.unwrap(), 0);
+    expect(&mut tunnel, &ACCEPTED).await;
     for round in 1..=3 {
         tunnel.get_mut().1.refresh_traffic_keys().unwrap();
-        tunnel.write_all(&[0, 1, round]).await.unwrap();
+        tunnel.write_all(&frame(DATA, 0, &[round])).await.unwrap();
         assert_eq!(soon(server.read_u8()).await.unwrap(), round);
         server.write_u8(round).await.unwrap();
-        let mut frame = [9; 3];
-        soon(tunnel.read_exact(&mut frame)).await.unwrap();
-        assert_eq!(frame, [0, 1, round]);
+        expect(&mut tunnel, &frame(DATA, 0, &[round])).await;
     }
     let forged = [&b"\x17\x03\x03\0\x20"[..], &[0; 0x20]].concat();
     tunnel.get_mut().0.write_all(&forged).await.unwrap();

@@ -20,3 +20,7 @@ pub fn by_size<T: Message>(items: impl IntoIterator<Item = T>) -> Vec<Vec<T>> {
     }
     groups
 }
+
+/// A busy proxy asks for the acknowledgement of only one report in so many, which spares the plane a write
+/// for each of the others.
+pub const REPORTS_PER_ANSWER: u64 = 5;

@@ -11,6 +11,7 @@ pub mod latency;
 pub mod listen;
 pub mod lobby;
 mod login;
+pub mod places;
 pub mod probes;
 pub mod refusals;
 pub mod release;

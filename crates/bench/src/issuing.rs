@@ -34,7 +34,9 @@ const CONNECTIONS: usize = 16;
 const CFSSL_PORT: u16 = 8888;
 
 pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
-    let installation = Installation::new(bench, "issuing").await?;
+    let mut installation = Installation::new(bench, "issuing").await?;
+    // One pod asks for all of them. Its share is still checked each time.
+    installation.arguments.push("--certificates-per-second=10000000".into());
     let plane = installation.start().await?;
     bench.cluster.add_account("issuing", "app").await?;
     let template = installation.pod_template(&[]).await?;

@@ -62,6 +62,8 @@ struct Options {
     seconds: u64,
     #[arg(long)]
     check: bool,
+    #[arg(long)]
+    quick: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

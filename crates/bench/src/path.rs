@@ -44,8 +44,9 @@ struct Pair {
 
 pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
     let mesh = Mesh::install(bench).await?;
+    let peers = Peer::ALL.into_iter().filter(|_| !bench.options.quick);
     for round in 0..bench.options.rounds {
-        for peer in [None].into_iter().chain(Peer::ALL.map(Some)) {
+        for peer in [None].into_iter().chain(peers.clone().map(Some)) {
             let network = Network::create().await?;
             let _apps = peers::start_apps(bench).await?;
             let pair = match peer {

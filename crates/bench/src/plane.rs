@@ -24,7 +24,8 @@ pub struct Installation<'a> {
     pub plane: PlaneRef,
     /// The admin's, in the plane's own namespace.
     pub client: Client,
-    arguments: Vec<String>,
+    /// Of the plane's program.
+    pub arguments: Vec<String>,
     members: usize,
 }
 

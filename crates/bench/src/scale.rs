@@ -54,7 +54,7 @@ pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
     let (template, pods) =
         (installation.pod_template(&[PORT]).await?, (0..NAMESPACES).map(|_| Vec::new()).collect());
     let mut scale = Scale { bench, installation, template, pods };
-    for (size, subject) in SIZES {
+    for &(size, subject) in &SIZES[..SIZES.len() - usize::from(bench.options.quick)] {
         eprintln!("Making {subject} pods");
         scale.grow_to(size / NAMESPACES).await?;
         scale.measure(size, |figure, value| results.add(figure, subject, value)).await?;

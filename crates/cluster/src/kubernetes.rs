@@ -1,6 +1,7 @@
 //! A real cluster. Nothing here lists, watches or writes outside one namespace.
 
 mod agent;
+mod agent_client;
 mod ca;
 mod connect;
 mod follow;

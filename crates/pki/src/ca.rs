@@ -31,7 +31,7 @@ pub use self::{
     rotation::{Change, Holdout, Party, Reason, Witness, Word},
     stored::StoredCaError,
 };
-use crate::{Fingerprint, RootSet, Roots};
+use crate::{Fingerprint, Issued, RootSet, Roots};
 
 /// The CA. It has no `Debug`, so that its keys cannot reach a log.
 #[derive(Clone)]
@@ -158,16 +158,28 @@ impl Authority {
         lifetime: Duration,
         now: SystemTime,
     ) -> Result<Vec<CertificateDer<'static>>, IssueError> {
+        Ok(self.issue_on_record(subject, csr, lifetime, now)?.0)
+    }
+
+    /// The same, with what to put on record of it.
+    pub fn issue_on_record(
+        &self,
+        subject: &Subject,
+        csr: &[u8],
+        lifetime: Duration,
+        now: SystemTime,
+    ) -> Result<(Vec<CertificateDer<'static>>, Issued), IssueError> {
         let expiry = self.issuer_expiry();
         if now >= expiry {
             return Err(IssueError::IssuerExpired { expired: expiry, now });
         }
         let key = signer::key_of_csr(csr).ok_or(IssueError::Csr)?;
-        let leaf = profile::leaf(&self.trust_domain, subject, now, expiry.min(now + lifetime))?;
+        let (leaf, issued) =
+            profile::leaf(&self.trust_domain, subject, now, expiry.min(now + lifetime))?;
         let leaf = self.signer().sign(&leaf, &key, None)?;
         let bridges = self.bridges.iter().filter(|bridge| now < bridge.not_after);
         let above = self.issuer.iter().map(|issuer| &issuer.certificate).chain(bridges);
-        Ok([leaf].into_iter().chain(above.map(|it| it.der.clone())).collect())
+        Ok(([leaf].into_iter().chain(above.map(|it| it.der.clone())).collect(), issued))
     }
 
     pub fn trust_domain(&self) -> &TrustDomain {

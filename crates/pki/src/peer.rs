@@ -39,10 +39,6 @@ impl Peer {
     pub(crate) fn claimed_by(leaf: &CertificateDer<'_>) -> Result<Self, NotAnSvid> {
         let (_, leaf) =
             X509Certificate::from_der(leaf).map_err(|_| NotAnSvid("it is malformed"))?;
-        Self::of_parsed(&leaf)
-    }
-
-    fn of_parsed(leaf: &X509Certificate<'_>) -> Result<Self, NotAnSvid> {
         // webpki does not look at key usage.
         let usage = leaf.key_usage().ok().flatten().ok_or(NotAnSvid("it has no key usage"))?.value;
         if leaf.is_ca() || usage.key_cert_sign() || usage.crl_sign() {
@@ -52,23 +48,15 @@ impl Peer {
             return Err(NotAnSvid("it may not make signatures"));
         }
 
-        let id = only_uri(leaf)
+        let id = only_uri(&leaf)
             .ok_or(NotAnSvid("it must have exactly one URI"))?
             .parse::<SpiffeId>()
             .map_err(|_| NotAnSvid("its URI names no plane or workload"))?;
-        let pod_uid = pod_uid(leaf);
+        let pod_uid = pod_uid(&leaf);
         if pod_uid.is_some() != id.namespace().is_some() {
             return Err(NotAnSvid("a workload must name its pod, and a plane must not"));
         }
-        Ok(Self { id, pod_uid, not_after: not_after(leaf) })
-    }
-}
-
-impl Issued {
-    pub fn of(leaf: &CertificateDer<'_>) -> Option<Self> {
-        let (_, leaf) = X509Certificate::from_der(leaf).ok()?;
-        let Peer { id, not_after, .. } = Peer::of_parsed(&leaf).ok()?;
-        Some(Self { id, serial: leaf.serial.to_str_radix(16), not_after })
+        Ok(Self { id, pod_uid, not_after: not_after(&leaf) })
     }
 }
 

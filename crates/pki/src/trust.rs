@@ -191,12 +191,6 @@ impl Trust {
 }
 
 impl Verified {
-    /// Whether the same certificates passed the same check, so that either can stand for both.
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        (self.side, &self.chain) == (other.side, &other.chain)
-            && Arc::ptr_eq(&self.under, &other.under)
-    }
-
     /// Whether an open connection may go on under `trust`. It outlives its certificate, and a
     /// root that was retired in good order.
     pub fn holds_under(&self, trust: &Trust) -> Result<(), Distrust> {

@@ -184,10 +184,13 @@ impl Ca {
         record: impl FnOnce(&Issued),
     ) -> Result<(Vec<CertificateDer<'static>>, String), IssueError> {
         let authority = self.authority();
-        let chain = authority.issue(subject, csr, self.config.lifetimes.leaf, SystemTime::now())?;
-        if let Some(leaf) = chain.first().and_then(Issued::of) {
-            record(&leaf);
-        }
+        let (chain, leaf) = authority.issue_on_record(
+            subject,
+            csr,
+            self.config.lifetimes.leaf,
+            SystemTime::now(),
+        )?;
+        record(&leaf);
         Ok((chain, authority.signing_root().to_string()))
     }
 

@@ -4,6 +4,7 @@ mod attest;
 mod discovery;
 mod federation;
 mod identity;
+mod ration;
 mod replica;
 mod reports;
 
@@ -34,7 +35,8 @@ pub(crate) fn routes(
     tokens: Arc<TokenVerifier>,
     telemetry: &Arc<Telemetry>,
 ) -> Routes {
-    let identity = identity::Identity { plane: plane.clone(), tokens };
+    let ration = ration::Ration::new(plane.config.certificates_per_second);
+    let identity = identity::Identity { plane: plane.clone(), tokens, ration };
     let reports = reports::Reports { telemetry: telemetry.clone(), plane: plane.clone() };
     let replica = replica::Replica { telemetry: telemetry.clone(), plane: plane.clone() };
     Routes::from(discovery::router(plane))

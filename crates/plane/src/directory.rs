@@ -115,14 +115,16 @@ impl Directory {
             && id.namespace().is_some_and(|it| self.members.contains_key(it))
     }
 
-    /// Whether a caller is a member's workload that is not revoked.
+    /// Whether a caller is a member's pod that exists and is not revoked.
     pub(crate) fn is_in_good_standing(&self, caller: &borough_pki::Peer) -> bool {
         let (Principal::Workload { namespace, account: name }, Some(uid)) =
             (caller.id.principal.clone(), &caller.pod_uid)
         else {
             return false;
         };
-        self.is_ours(&caller.id) && self.revocation_of(&Account { namespace, name }, uid).is_none()
+        self.is_ours(&caller.id)
+            && self.pod_in(&namespace, uid).is_some()
+            && self.revocation_of(&Account { namespace, name }, uid).is_none()
     }
 
     pub(crate) fn is_replica(&self, caller: &borough_pki::Peer) -> bool {

@@ -26,6 +26,7 @@ mod tasks;
 mod telemetry;
 
 use std::{
+    num::NonZeroU32,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -37,7 +38,6 @@ use borough_api::probes;
 use borough_cluster::{Cluster, ClusterError, tokens::TokenVerifier};
 use borough_config::{Lifetimes, PlaneRef, SecretName, TrustDomain, TrustRecordError};
 use borough_pki::{
-    Peer,
     ca::Settings,
     tls::{ClientCertificate, Keyring},
 };
@@ -83,9 +83,13 @@ pub struct Config {
     pub lifetimes: Lifetimes,
     /// A Secret of the plane's namespace, whose CA is used in place of own roots.
     pub issuer_secret: Option<SecretName>,
+    /// For each member.
+    pub certificates_per_second: NonZeroU32,
 }
 
 impl Config {
+    pub const CERTIFICATES_PER_SECOND: NonZeroU32 = NonZeroU32::new(200).expect("not zero");
+
     pub fn new(plane: PlaneRef, proxy_image: String) -> Self {
         let trust_domain = plane.default_trust_domain();
         Self {
@@ -97,6 +101,7 @@ impl Config {
             image_pull_secrets: Vec::new(),
             lifetimes: Lifetimes::DEFAULT,
             issuer_secret: None,
+            certificates_per_second: Self::CERTIFICATES_PER_SECOND,
         }
     }
 
@@ -290,10 +295,7 @@ async fn answer(plane: &Arc<Plane>, api: TcpListener, control: TcpListener, stag
     let telemetry = Arc::new(Telemetry::new(gate, plane.clone()));
     let for_people = telemetry.routes().await;
     let for_proxies = control::routes(plane, tokens, &telemetry);
-    let directory = plane.directory.subscribe();
-    let is_ours: server::IsOurs = Arc::new(move |peer: &Peer| {
-        directory.borrow().is_in_good_standing(peer) || directory.borrow().is_replica(peer)
-    });
+    let regulars = Arc::new(server::Regulars::of(plane.directory.subscribe()));
 
     let caught_up = Notify::new();
     let listen = async {
@@ -301,8 +303,8 @@ async fn answer(plane: &Arc<Plane>, api: TcpListener, control: TcpListener, stag
         stage.has_started.store(true, Ordering::Relaxed);
         tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, "ready");
         tokio::select! {
-            never = server::serve(control, keyring, ClientCertificate::Optional, &is_ours, for_proxies) => never,
-            never = server::serve(api, keyring, ClientCertificate::NotAsked, &is_ours, for_people) => never,
+            never = server::serve(control, keyring, ClientCertificate::Optional, &regulars, for_proxies) => never,
+            never = server::serve(api, keyring, ClientCertificate::NotAsked, &regulars, for_people) => never,
         }
     };
     tokio::select! {

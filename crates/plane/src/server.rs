@@ -12,12 +12,14 @@ use borough_api::{
     channel::PING_INTERVAL,
     listen,
     lobby::{Lobby, Seat},
+    places::{Place, Places},
 };
+use borough_config::PodUid;
 use borough_pki::{
     Peer, Side,
     tls::{self, ClientCertificate, Keyring},
 };
-use futures::future::BoxFuture;
+use futures::{FutureExt, future::BoxFuture};
 use hyper::{Request, body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -31,19 +33,37 @@ use tokio_rustls::TlsAcceptor;
 use tonic::service::Routes;
 use tower::{BoxError, ServiceExt};
 
-use crate::audit::Origin;
+use crate::{audit::Origin, directory::Current};
 
 /// For every method that a caller with no certificate may call.
 pub(crate) const MAX_REQUEST_BYTES: usize = 4096;
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS_WITHOUT_CERTIFICATE: usize = 128;
 const FAIR_SHARE_OF_CONNECTIONS: usize = 4;
+/// A proxy needs one, and the replicas one for each other.
+const MAX_CONNECTIONS_PER_POD: usize = 8;
 const MAX_STREAMS_PER_CONNECTION: u32 = 8;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;
 const WINDOW: u32 = 64 * 1024;
 
-/// Whether a caller is a proxy of a member, or a replica. Any other counts as one with no certificate.
-pub(crate) type IsOurs = Arc<dyn Fn(&Peer) -> bool + Send + Sync>;
+/// The members' proxies and the replicas. Any other caller counts as one with no certificate.
+pub(crate) struct Regulars {
+    directory: Current,
+    /// A replica's certificate names no pod.
+    places: Places<Option<PodUid>>,
+}
+
+impl Regulars {
+    pub(crate) fn of(directory: Current) -> Self {
+        Self { directory, places: Places::new(MAX_CONNECTIONS_PER_POD) }
+    }
+
+    fn place_of(&self, peer: &Peer) -> Option<Place> {
+        let directory = self.directory.borrow();
+        let is_regular = directory.is_in_good_standing(peer) || directory.is_replica(peer);
+        is_regular.then(|| self.places.take(peer.pod_uid.clone()))?
+    }
+}
 
 /// Each request carries the caller's [`Origin`] as an extension, and in an `Arc` its
 /// [`Verified`](borough_pki::Verified), if any.
@@ -51,7 +71,7 @@ pub(crate) async fn serve(
     listener: TcpListener,
     keyring: &Arc<Keyring>,
     asks: ClientCertificate,
-    is_ours: &IsOurs,
+    regulars: &Arc<Regulars>,
     routes: Routes,
 ) -> ! {
     let mut config = Arc::unwrap_or_clone(keyring.server_config(asks, tls::H2));
@@ -72,7 +92,7 @@ pub(crate) async fn serve(
             seat,
             acceptor.clone(),
             keyring.clone(),
-            is_ours.clone(),
+            regulars.clone(),
             routes.clone(),
         ));
         connections.spawn(async move {
@@ -89,7 +109,7 @@ async fn greet(
     mut seat: Seat,
     acceptor: TlsAcceptor,
     keyring: Arc<Keyring>,
-    is_ours: IsOurs,
+    regulars: Arc<Regulars>,
     routes: Routes,
 ) -> Result<BoxFuture<'static, Result<(), BoxError>>, BoxError> {
     let source = stream.peer_addr()?;
@@ -98,7 +118,7 @@ async fn greet(
         .during(tokio::time::timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream)))
         .await???;
     let peer = handshake.verified(stream.get_ref().1, Side::Client).map(Arc::new);
-    let seat = peer.as_ref().is_none_or(|verified| !is_ours(&verified.peer)).then_some(seat);
+    let place = peer.as_ref().and_then(|verified| regulars.place_of(&verified.peer));
     let service = service_fn(move |mut request: Request<Incoming>| {
         let method = request.uri().path().rsplit('/').next().unwrap_or_default().into();
         request.extensions_mut().insert(Origin { source, method });
@@ -123,8 +143,8 @@ async fn greet(
         .initial_connection_window_size(WINDOW)
         .max_send_buf_size(WINDOW as usize);
     let connection = builder.serve_connection(TokioIo::new(Box::new(stream)), service).into_owned();
-    Ok(match seat {
-        Some(mut seat) => Box::pin(async move { seat.during(connection).await? }),
-        None => Box::pin(connection),
+    Ok(match place {
+        Some(place) => Box::pin(connection.inspect(|_| drop(place))),
+        None => Box::pin(async move { seat.during(connection).await? }),
     })
 }

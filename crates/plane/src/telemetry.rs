@@ -26,6 +26,7 @@ use std::{
 };
 
 use axum::routing::get;
+use borough_api::places::Places;
 use borough_api::v1::{
     API_DESCRIPTORS, EdgesRequest, EdgesResponse, HealthRequest, HealthResponse, HistoryResponse,
     StatRequest, StatResponse,
@@ -34,6 +35,7 @@ use borough_api::v1::{
     tap_service_server::TapServiceServer,
     tenancy_service_server::TenancyServiceServer,
 };
+use borough_config::Namespace;
 use tonic::{Request, Response, Status, service::Routes};
 
 pub(crate) use self::store::Speaker;
@@ -51,7 +53,7 @@ pub(crate) struct Telemetry {
     pub(crate) store: Store,
     pub(crate) taps: Taps,
     pub(crate) hub: Hub,
-    scrapes: metrics::Scrapes,
+    scrapes: Places<Namespace>,
     gate: Gate,
     plane: Arc<Plane>,
 }
@@ -62,7 +64,7 @@ impl Telemetry {
             store: Store::aligned_to(SystemTime::now()),
             hub: Hub::default(),
             taps: Taps::default(),
-            scrapes: Default::default(),
+            scrapes: metrics::scrapes(),
             gate,
             plane,
         }
@@ -102,7 +104,10 @@ impl Telemetry {
     pub(crate) async fn keep_tidy(&self) -> ! {
         loop {
             tokio::time::sleep(TIDY_INTERVAL).await;
-            self.store.tidy(&self.directory(), self.store.now());
+            let directory = self.directory();
+            for () in self.store.tidy(&directory, self.store.now()) {
+                tokio::task::yield_now().await;
+            }
             self.plane.audit.tidy(&self.directory());
         }
     }

@@ -12,10 +12,11 @@ use std::{
 use borough_api::{
     listen,
     lobby::Lobby,
+    places::{Place, Places},
     v1::{Direction, LocalPod, SeriesKey},
 };
-use borough_config::{Mode, ports};
-use borough_pki::Peer;
+use borough_config::{Mode, PodUid, ports};
+use borough_pki::{Peer, SpiffeId};
 use tokio::net::TcpListener;
 
 use crate::{
@@ -23,58 +24,92 @@ use crate::{
     admission::Admitted,
     guard::Visitor,
     relay::{self, Server},
-    tunnel::{Acceptor, MAX_DIALS_PER_POD, Open, Tunnel, Verdict},
+    tunnel::{Acceptor, Open, SERVER_IDLE_LIMIT, Session, Verdict},
 };
 
 const MAX_HANDSHAKES: usize = 256;
+/// A proxy dials once at a time, but those of another cluster may share an address.
+const FAIR_SHARE_OF_HANDSHAKES: usize = 16;
+
+/// Room for 32,768 connections.
+const MAX_TUNNELS_PER_CALLER: usize = 128;
+/// Of connections that are held only to be told no in their own protocol.
+const MAX_REFUSALS_PER_CALLER: usize = 256;
+
+/// What each calling pod has of this proxy.
+struct Callers {
+    mesh: Arc<Mesh>,
+    tunnels: Places<Caller>,
+    refusals: Places<Caller>,
+}
+
+type Caller = (SpiffeId, Option<PodUid>);
 
 pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>) -> ! {
-    let (acceptor, mut lobby) =
-        (Acceptor::new(&mesh.keyring), Lobby::new(MAX_HANDSHAKES, MAX_DIALS_PER_POD));
+    let acceptor = Acceptor::new(&mesh.keyring, mesh.pool.commons.clone());
+    let mut lobby = Lobby::new(MAX_HANDSHAKES, FAIR_SHARE_OF_HANDSHAKES);
+    let callers = Arc::new(Callers {
+        mesh: mesh.clone(),
+        tunnels: Places::new(MAX_TUNNELS_PER_CALLER),
+        refusals: Places::new(MAX_REFUSALS_PER_CALLER),
+    });
     loop {
         let (stream, client) = listen::accept(&listener).await;
-        let (mut seat, acceptor, mesh) =
-            (lobby.enter(client.ip()).await, acceptor.clone(), mesh.clone());
+        let (mut seat, acceptor, callers) =
+            (lobby.enter(client.ip()).await, acceptor.clone(), callers.clone());
         // Boxed, so that an open tunnel does not keep the memory of its handshake.
         let accepting = Box::pin(async move { seat.during(acceptor.accept(stream)).await? });
         tokio::spawn(async move {
-            if let Err(error) = async { serve_tunnel(accepting.await?, &mesh).await }.await {
+            let serve = async {
+                let carrier = accepting.await?;
+                let place = callers.tunnels.take(caller(carrier.tunnel.peer()));
+                let _place = place.ok_or_else(|| io::Error::other("its caller has too many"))?;
+                carrier.run(SERVER_IDLE_LIMIT, |session, open| spawn(session, open, &callers)).await
+            };
+            if let Err(error) = serve.await {
                 tracing::debug!(%client, %error, "a tunnel failed");
             }
         });
     }
 }
 
-async fn serve_tunnel(mut tunnel: Box<Tunnel>, mesh: &Mesh) -> io::Result<()> {
-    while let Some(open) = tunnel.next_open(&mesh.keyring).await? {
-        let Some(view) = mesh.view.load_full().filter(|_| !mesh.relays.is_closed()) else { break };
-        let _carrying = mesh.relays.token();
-        // Boxed, so that an open connection does not keep the memory of its dial.
-        let Some((server, admitted)) = Box::pin(receive(&mut tunnel, open, view, mesh)).await?
-        else {
-            continue;
+fn spawn(mut session: Session, open: Open, callers: &Arc<Callers>) {
+    let Callers { mesh, .. } = &**callers;
+    let is_welcome = !mesh.relays.is_closed() && session.tunnel().is_still_trusted(&mesh.keyring);
+    let Some(view) = mesh.view.load_full().filter(|_| is_welcome) else {
+        return session.answer(Verdict::Retired);
+    };
+    let callers = callers.clone();
+    tokio::spawn(async move {
+        let carry = async {
+            // Boxed, so that an open connection does not keep the memory of its dial.
+            let receiving = Box::pin(receive(&session, open, view, &callers));
+            let Some((server, admitted, _place)) = receiving.await? else { return Ok(()) };
+            tokio::select! {
+                biased;
+                error = admitted => Err(error),
+                relayed = relay::relay(&mut session, server, None) => relayed,
+            }
         };
-        let relaying = relay::relay(&mut tunnel.session, server, None);
-        tokio::select! {
-            biased;
-            error = admitted => return Err(error),
-            relayed = relaying => relayed?,
+        if let Err(error) = carry.await {
+            let caller = &session.tunnel().peer().id;
+            tracing::debug!(%caller, %error, "an inbound connection failed");
         }
-        if !tunnel.session.is_finished() {
-            break;
-        }
-        tunnel.say_done().await?;
-    }
-    Ok(())
+    });
+}
+
+fn caller(peer: &Peer) -> Caller {
+    (peer.id.clone(), peer.pod_uid.clone())
 }
 
 /// Dials the app and gives the caller its verdict. `None` if that is a refusal.
 async fn receive(
-    tunnel: &mut Tunnel,
+    session: &Session,
     open: Open,
     view: Arc<View>,
-    mesh: &Mesh,
-) -> io::Result<Option<(Server, Admitted)>> {
+    Callers { mesh, refusals, .. }: &Callers,
+) -> io::Result<Option<(Server, Admitted, Option<Place>)>> {
+    let tunnel = session.tunnel();
     let key = series_key(tunnel.peer(), &open, &view.pod);
     let address = match mesh.may_call(tunnel.peer(), open.port, &view.pod) {
         true => app_address(open.port, &view.pod, mesh).ok_or(Verdict::PortClosed),
@@ -85,7 +120,9 @@ async fn receive(
     let visitor = Visitor::Meshed { is_own: mesh.counts_as_own(&id.trust_domain, &view.pod), id };
     drop(view);
     let guard = mesh.guards.post(visitor, open.port).ok_or(io::ErrorKind::PermissionDenied)?;
+    let place = guard.is_shut().then(|| refusals.take(caller(tunnel.peer())));
     let connected = match address {
+        Ok(_) if matches!(place, Some(None)) => Err(Verdict::AppRefused),
         Ok(address) => {
             app::receive(mesh, (address, open.port).into(), guard, key.clone(), handling)
                 .await
@@ -97,14 +134,14 @@ async fn receive(
         Ok(server) => server,
         Err(refusal) => {
             mesh.observer.failed(key, &refusal.to_error(open.port));
-            tunnel.answer(refusal).await?;
+            session.answer(refusal);
             return Ok(None);
         }
     };
     server.meter.link.confirm();
     let admitted = mesh.admit(tunnel.admission(Some(open.port)))?;
-    tunnel.answer(Verdict::Accepted).await?;
-    Ok(Some((server, admitted)))
+    session.answer(Verdict::Accepted);
+    Ok(Some((server, admitted, place.flatten())))
 }
 
 /// The Service's name is the caller's claim, and counts only if that Service selects this pod.

@@ -7,6 +7,7 @@
 //! [`control`] talks to the plane, and nothing on the data path waits for it.
 
 mod admission;
+mod alarm;
 mod capture;
 mod control;
 mod guard;
@@ -119,18 +120,19 @@ struct Mesh {
 
 impl Mesh {
     fn new(config: &Config) -> Arc<Self> {
+        let commons = tunnel::Commons::default();
         Arc::new(Self {
             config: config.clone(),
             keyring: Arc::default(),
             held: Default::default(),
             view: ArcSwapOption::empty(),
-            pool: Pool::default(),
+            pool: Pool::new(commons.clone()),
             balancers: Balancers::default(),
             ports: Ports::default(),
             admissions: Admissions::default(),
             guards: Guards::new(config),
             observer: Observer::new(config.access_log.clone()),
-            relays: TaskTracker::new(),
+            relays: commons.relays,
         })
     }
 

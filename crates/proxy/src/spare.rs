@@ -2,12 +2,12 @@
 
 use std::cell::RefCell;
 
-/// The most that is read, or sealed, in one go.
-pub(crate) const CHUNK: usize = 64 * 1024;
-/// A chunk, with the headers of its frames and TLS records.
-pub(crate) const CAPACITY: usize = CHUNK + 1024;
+/// The most that is read, or sealed, in one go. Sealed, it still fits one of the kernel's 64 KiB packets.
+pub(crate) const CHUNK: usize = 63 * 1024;
+/// The longest HTTP/1 head, or a chunk with the headers of its frames and TLS records.
+pub(crate) const CAPACITY: usize = 65 * 1024;
 /// A rest of up to this is copied out, so that the buffer can go back.
-const SMALL_REST: usize = CHUNK / 8;
+pub(crate) const SMALL_REST: usize = CHUNK / 8;
 /// Bytes pass through three at a time.
 const MAX_SPARES: usize = 4;
 

@@ -1,12 +1,16 @@
 //! A mutual TLS connection between two proxies.
 //!
-//! It carries the app's connections one after another, whatever their protocol, so that a new
-//! connection seldom costs a handshake. [`wire`] has the format.
+//! It carries up to 256 of the app's connections at once, whatever their protocol, each as a
+//! [`Session`]. So a new connection seldom costs a handshake, and many small messages leave in one
+//! write. [`wire`] has the format, [`switch`] the rules, and [`carrier`] the task that moves the bytes.
 
+mod carrier;
+mod outbox;
 mod pool;
 mod session;
-mod shared;
 mod stream;
+mod switch;
+mod window;
 mod wire;
 
 use std::{
@@ -21,30 +25,28 @@ use borough_pki::{
     Peer, Side, Verified,
     tls::{self, ClientCertificate, Expected, Handshake, Keyring},
 };
+use parking_lot::Mutex;
 use rustls::ServerConfig;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    time::timeout,
-};
+use tokio::{net::TcpStream, time::timeout};
 
+use self::{carrier::Carrier, stream::TlsStream, switch::Switch};
 pub(crate) use self::{
     pool::Pool,
+    session::Session,
+    switch::Commons,
     wire::{Open, Verdict},
 };
-use self::{session::Session, shared::Shared, stream::TlsStream};
 use crate::admission::Admission;
 
-/// A burst of connections queues behind this many handshakes, which the far end makes room for.
-pub(crate) const MAX_DIALS_PER_POD: usize = 16;
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
-const VERDICT_TIME_LIMIT: Duration = Duration::from_secs(5);
-/// Longer than a caller keeps an idle tunnel, so that the caller is the one to close it.
-const IDLE_LIMIT: Duration = Duration::from_secs(60);
+const CALLER_IDLE_LIMIT: Duration = Duration::from_secs(20);
+/// Longer, so that the caller is the one to close it.
+pub(crate) const SERVER_IDLE_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Tunnel {
-    /// The connection that is being carried.
-    pub(crate) session: Session<TlsStream>,
+    switch: Mutex<Switch>,
+    /// Locked after the switch. `None` once its carrier has gone.
+    stream: Mutex<Option<TlsStream>>,
     far_end: Arc<Verified>,
 }
 
@@ -52,69 +54,82 @@ pub(crate) struct Tunnel {
 pub(crate) struct Acceptor {
     keyring: Arc<Keyring>,
     tls: Arc<ServerConfig>,
-    callers: Arc<Shared<Verified>>,
+    commons: Commons,
 }
 
-/// A tunnel to `expected` whose far end has connected to its app.
+/// A session with `expected`, whose proxy has connected to its app.
 pub(crate) async fn open(
     keyring: &Arc<Keyring>,
     pool: &Pool,
     address: IpAddr,
     expected: Expected,
     open: &Open,
-) -> io::Result<Box<Tunnel>> {
-    // An idle tunnel may have died unseen. No data has been sent yet, so a new one can take over.
-    let mut reused = None;
-    if let Some(mut tunnel) = pool.take(&expected) {
-        if tunnel.is_still_trusted(keyring)
-            && let Ok(verdict) = tunnel.ask(open).await
-        {
-            reused = Some((tunnel, verdict));
-        } else {
-            pool.forget(&expected);
-        }
-    }
-    let (tunnel, verdict) = match reused {
-        Some(answered) => answered,
-        None => {
-            let dial = async {
-                let mut tunnel = timeout(
-                    HANDSHAKE_TIME_LIMIT,
-                    Tunnel::dial(keyring, pool, address, expected.clone()),
-                )
-                .await??;
-                // The handshake counts in whole seconds, and so passes in the one after an expiry.
-                if !tunnel.is_still_trusted(keyring) {
-                    return Err(io::Error::other("the far end's certificate has expired"));
-                }
-                let verdict = tunnel.ask(open).await?;
-                Ok((tunnel, verdict))
-            };
-            // Boxed, so that a connection which finds a tunnel does not carry a handshake's size.
-            Box::pin(pool.in_turn(&expected, dial)).await?
+) -> io::Result<Session> {
+    let ask = async |session: Session| match session.verdict(open.port).await {
+        Ok(verdict) => Ok(verdict.map(|()| session)),
+        Err(error) => {
+            pool.give_up(&expected, &session.tunnel);
+            Err(error)
         }
     };
-    if verdict == Verdict::Accepted {
-        return Ok(tunnel);
+    // A tunnel may have died unseen. No data has been sent yet, so a new one can take over.
+    if let Some(session) = pool.open(&expected, keyring, open)
+        && let Ok(answered) = ask(session).await
+    {
+        return answered;
     }
-    pool.put(tunnel);
-    Err(verdict.to_error(open.port))
+    let dial = async {
+        match pool.open(&expected, keyring, open) {
+            Some(on_a_tunnel_dialled_meanwhile) => Ok(on_a_tunnel_dialled_meanwhile),
+            None => {
+                timeout(HANDSHAKE_TIME_LIMIT, dial(keyring, pool, address, &expected, open)).await?
+            }
+        }
+    };
+    // Boxed, so that a connection which finds a tunnel does not carry a handshake's size.
+    ask(Box::pin(pool.in_turn(&expected, dial)).await?).await?
+}
+
+async fn dial(
+    keyring: &Arc<Keyring>,
+    pool: &Pool,
+    address: IpAddr,
+    expected: &Expected,
+    open: &Open,
+) -> io::Result<Session> {
+    let socket = TcpStream::connect((address, ports::TUNNEL)).await?;
+    tune(&socket)?;
+    let handshake = keyring.begin_handshake(SystemTime::now());
+    let config = keyring.client_config(expected.clone(), tls::TUNNEL);
+    let stream = TlsStream::connect(socket, config).await?;
+    let carrier = Tunnel::over(stream, handshake, Side::Server, pool.commons.clone())?;
+    let tunnel = carrier.tunnel.clone();
+    // The handshake counts in whole seconds, and so passes in the one after an expiry.
+    let session = tunnel.open(open).filter(|_| tunnel.is_still_trusted(keyring));
+    let session =
+        session.ok_or_else(|| io::Error::other("the far end's certificate has expired"))?;
+    tokio::spawn(async move {
+        // Only the one who dialled may call.
+        let refuse = |session: Session, _| session.answer(Verdict::Retired);
+        if let Err(error) = carrier.run(CALLER_IDLE_LIMIT, refuse).await {
+            tracing::debug!(%address, %error, "a tunnel failed");
+        }
+    });
+    pool.add(expected.clone(), tunnel);
+    Ok(session)
 }
 
 impl Acceptor {
-    pub(crate) fn new(keyring: &Arc<Keyring>) -> Self {
-        Self {
-            keyring: keyring.clone(),
-            tls: keyring.server_config(ClientCertificate::Required, tls::TUNNEL),
-            callers: Arc::default(),
-        }
+    pub(crate) fn new(keyring: &Arc<Keyring>, commons: Commons) -> Self {
+        let tls = keyring.server_config(ClientCertificate::Required, tls::TUNNEL);
+        Self { keyring: keyring.clone(), tls, commons }
     }
 
-    pub(crate) async fn accept(self, stream: TcpStream) -> io::Result<Box<Tunnel>> {
-        crate::relay::tune_for_network(&stream)?;
+    pub(crate) async fn accept(self, socket: TcpStream) -> io::Result<Box<Carrier>> {
+        tune(&socket)?;
         let handshake = self.keyring.begin_handshake(SystemTime::now());
-        let stream = timeout(HANDSHAKE_TIME_LIMIT, TlsStream::accept(stream, self.tls)).await??;
-        Tunnel::new(stream, handshake, Side::Client, &self.callers)
+        let stream = timeout(HANDSHAKE_TIME_LIMIT, TlsStream::accept(socket, self.tls)).await??;
+        Tunnel::over(stream, handshake, Side::Client, self.commons)
     }
 }
 
@@ -127,83 +142,41 @@ impl Tunnel {
         Admission { far_end: self.far_end.clone(), called_port }
     }
 
-    /// The caller's next wish, or `None` when the tunnel should close.
-    pub(crate) async fn next_open(&mut self, keyring: &Keyring) -> io::Result<Option<Open>> {
-        let Ok(open) = timeout(IDLE_LIMIT, Open::read(&mut self.session.tunnel)).await else {
-            return Ok(None);
-        };
-        Ok(open?.filter(|_| self.is_still_trusted(keyring)))
+    /// A new connection needs a certificate that is good now, though an open one outlives it.
+    pub(crate) fn is_still_trusted(&self, keyring: &Keyring) -> bool {
+        self.far_end.would_pass(&keyring.trust.load(), SystemTime::now()).is_ok()
     }
 
-    pub(crate) async fn answer(&mut self, verdict: Verdict) -> io::Result<()> {
-        self.session.restart();
-        self.send(&verdict.encode()).await
-    }
-
-    /// Tells the caller that the app has taken the connection's last byte.
-    pub(crate) async fn say_done(&mut self) -> io::Result<()> {
-        self.send(&[wire::DONE]).await
-    }
-
-    /// Until then the far end would not hear an open, however long its app takes to read.
-    pub(crate) async fn await_done(&mut self) -> io::Result<()> {
-        match self.session.tunnel.read_u8().await? {
-            wire::DONE => Ok(()),
-            _ => Err(io::ErrorKind::InvalidData.into()),
-        }
-    }
-
-    async fn dial(
-        keyring: &Arc<Keyring>,
-        pool: &Pool,
-        address: IpAddr,
-        expected: Expected,
-    ) -> io::Result<Box<Self>> {
-        let stream = TcpStream::connect((address, ports::TUNNEL)).await?;
-        crate::relay::tune_for_network(&stream)?;
-        let handshake = keyring.begin_handshake(SystemTime::now());
-        // Each handshake reads the keyring anew, so a configuration does not grow old.
-        let config = pool.configs.or_else(
-            expected.clone(),
-            |_| true,
-            || keyring.client_config(expected, tls::TUNNEL),
-        );
-        Self::new(TlsStream::connect(stream, config).await?, handshake, Side::Server, &pool.servers)
-    }
-
-    fn new(
+    fn over(
         stream: TlsStream,
         handshake: Handshake<'_>,
         side: Side,
-        known: &Shared<Verified>,
-    ) -> io::Result<Box<Self>> {
+        commons: Commons,
+    ) -> io::Result<Box<Carrier>> {
         let state = stream.state();
         let far_end =
             handshake.verified(state, side).filter(|_| state.alpn_protocol() == Some(tls::TUNNEL));
         let far_end = far_end
             .ok_or_else(|| io::Error::other("the peer does not speak Borough's tunnel protocol"))?;
-        let new = Arc::new(far_end);
-        let far_end = known.or_else(pod_of(&new.peer), |old| old.is_same_as(&new), || new.clone());
-        Ok(Box::new(Self { session: Session::new(stream), far_end }))
+        let (switch, stream) = (Mutex::new(Switch::new(commons)), Mutex::new(Some(stream)));
+        Ok(Carrier::new(Arc::new(Self { switch, stream, far_end: Arc::new(far_end) })))
     }
 
-    async fn ask(&mut self, open: &Open) -> io::Result<Verdict> {
-        self.session.restart();
-        self.send(&open.encode()).await?;
-        timeout(VERDICT_TIME_LIMIT, Verdict::read(&mut self.session.tunnel)).await?
-    }
-
-    async fn send(&mut self, message: &[u8]) -> io::Result<()> {
-        self.session.tunnel.write_all(message).await?;
-        self.session.tunnel.flush().await
-    }
-
-    /// A new connection needs a certificate that is good now, though an open one outlives it.
-    fn is_still_trusted(&self, keyring: &Keyring) -> bool {
-        self.far_end.would_pass(&keyring.trust.load(), SystemTime::now()).is_ok()
+    fn open(self: &Arc<Self>, open: &Open) -> Option<Session> {
+        let id = self.switch.lock().open(open)?;
+        Some(Session { tunnel: self.clone(), id })
     }
 }
 
-fn pod_of(peer: &Peer) -> Expected {
-    Expected { id: peer.id.clone(), pod_uid: peer.pod_uid.clone() }
+fn tune(socket: &TcpStream) -> io::Result<()> {
+    crate::relay::tune_for_network(socket)?;
+    #[cfg(target_os = "linux")]
+    {
+        let socket = socket2::SockRef::from(socket);
+        // More would wait in the kernel, where sessions do not take turns.
+        socket.set_tcp_notsent_lowat(4 * crate::spare::CHUNK as u32)?;
+        // As long as keepalives take, which pause while any session's data is unacknowledged.
+        socket.set_tcp_user_timeout(Some(Duration::from_secs(120)))?;
+    }
+    Ok(())
 }

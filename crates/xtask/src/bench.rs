@@ -26,9 +26,12 @@ pub struct Args {
     /// How long each load lasts
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=30))]
     seconds: u32,
+    /// Leave out the path's peers and the stage with 10,000 proxies, to try a change
+    #[arg(long, conflicts_with = "check")]
+    quick: bool,
 }
 
-pub fn run(Args { check, only, rounds, seconds }: &Args) -> Result<ExitCode> {
+pub fn run(Args { check, only, rounds, seconds, quick }: &Args) -> Result<ExitCode> {
     crate::require_linux("the benchmark", "run it in a Debian virtual machine")?;
     let out = Workspace::locate()?.target.join("bench");
     let state = out.join("state");
@@ -41,7 +44,7 @@ pub fn run(Args { check, only, rounds, seconds }: &Args) -> Result<ExitCode> {
         let built = cargo::build_static_binary(program, Profile::Release)?;
         command.arg(format!("--{program}")).arg(built);
     }
-    command.arg("--out").arg(out).args(check.then_some("--check"));
+    command.arg("--out").arg(out).args(check.then_some("--check")).args(quick.then_some("--quick"));
     command.args(only.iter().map(|suite| format!("--suite={suite}")));
     command.args([format!("--rounds={rounds}"), format!("--seconds={seconds}")]);
     Ok(process::exit_code(Interrupt::catch()?.supervise(&mut command)?))

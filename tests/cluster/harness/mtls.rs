@@ -25,6 +25,8 @@ use super::{
     wait::eventually,
 };
 
+const OPEN_WITH_NO_SERVICE: [u8; 4] = [0, 0, 0, 2];
+const DATA: u8 = 2;
 /// A proxy's verdicts.
 pub const ACCEPTED: u8 = 0;
 pub const NOT_EXPORTED: u8 = 3;
@@ -40,10 +42,14 @@ type Stream = StreamOwned<ClientConnection, Pipe>;
 /// A pod to dial from, and a certificate that it keeps whatever its plane says later.
 pub struct Caller<'a> {
     from: End<'a>,
-    credential: Arc<Credential>,
+    credential: Option<Arc<Credential>>,
 }
 
 impl<'a> Caller<'a> {
+    pub fn holding(from: End<'a>, credential: Option<Arc<Credential>>) -> Self {
+        Self { from, credential }
+    }
+
     /// With the certificate that the plane of `home` gives that pod.
     #[track_caller]
     pub fn certified(home: &Tenant, from @ (tenant, app): End<'a>) -> Self {
@@ -52,7 +58,7 @@ impl<'a> Caller<'a> {
         let answer = Call::certify(home, key.csr()).token(&token).answer().unwrap();
         let chain = grpc::chain(&answer).into_iter().map(Into::into).collect();
         let credential = key.certified(chain, &trust(tenant), SystemTime::now()).unwrap();
-        Self { from, credential: Arc::new(credential) }
+        Self { from, credential: Some(credential.into()) }
     }
 
     /// With a certificate that names the pod `claimed`, which the admin of a plane signs with the
@@ -72,7 +78,7 @@ impl<'a> Caller<'a> {
         let (key, now) = (PendingKey::generate().unwrap(), SystemTime::now());
         let chain = ca.issue(&subject, key.csr(), Duration::from_secs(3600), now).unwrap();
         let trust = Trust::default().with_domain(ca.trust_domain().clone(), &ca.roots(), []);
-        Self { from, credential: Arc::new(key.certified(chain, &trust.unwrap(), now).unwrap()) }
+        Self { from, credential: Some(key.certified(chain, &trust.unwrap(), now).unwrap().into()) }
     }
 
     /// Asks for `port` of the server's pod, and returns the proxy's verdict.
@@ -85,7 +91,8 @@ impl<'a> Caller<'a> {
         let expected = Expected::plane(owner.trust_domain().parse().unwrap());
         let host = format!("borough-main.{}.svc", owner.namespace);
         let mut stream = self.dial(owner, expected, tls::H2, (&host, ports::CONTROL));
-        first_byte(&mut stream, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").map(drop)
+        stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")?;
+        stream.read_exact(&mut [0])
     }
 
     /// Waits until a site lets this caller in, and keeps that connection open.
@@ -97,8 +104,12 @@ impl<'a> Caller<'a> {
             Ok(stream)
         });
         let request = b"GET /cgi-bin/ticks HTTP/1.1\r\nHost: site\r\n\r\n";
-        stream.write_all(&[&(request.len() as u16).to_be_bytes()[..], request].concat()).unwrap();
-        Held::reading(stream)
+        stream.write_all(&[&[DATA, 0, 0, request.len() as u8][..], request].concat()).unwrap();
+        Held::reading(move || {
+            let [kind, _, high, low] = header(&mut stream).ok()?;
+            let mut data = vec![0; u16::from_be_bytes([high, low]).into()];
+            (kind == DATA && stream.read_exact(&mut data).is_ok()).then_some(data.len())
+        })
     }
 
     #[track_caller]
@@ -119,9 +130,8 @@ impl<'a> Caller<'a> {
         let expected = Expected { id: owner.spiffe_id(server).parse().unwrap(), pod_uid };
         let address = (text(&pod["status"]["podIP"]), ports::TUNNEL);
         let mut stream = self.dial(owner, expected, tls::TUNNEL, address);
-        let no_service = [0];
-        let open = [&port.to_be_bytes()[..], &no_service].concat();
-        Ok((first_byte(&mut stream, &open)?, stream))
+        stream.write_all(&[&OPEN_WITH_NO_SERVICE[..], &port.to_be_bytes()].concat())?;
+        Ok((header(&mut stream)?[3], stream))
     }
 
     /// A port-forward would not do: it reaches loopback, and a proxy listens on its pod's address.
@@ -133,7 +143,7 @@ impl<'a> Caller<'a> {
         (host, port): (&str, u16),
     ) -> Stream {
         let keyring = Keyring::anonymous(trust(owner));
-        keyring.credential.store(Some(self.credential.clone()));
+        keyring.credential.store(self.credential.clone());
         let config = keyring.client_config(expected, alpn);
         let (tenant, app) = self.from;
         let nc = format!("exec -i deploy/{app} -c app -- timeout {} nc {host} {port}", Held::LIMIT);
@@ -150,14 +160,12 @@ pub fn is_alert(error: &io::Error) -> bool {
     matches!(cause, Some(rustls::Error::AlertReceived(_)))
 }
 
-fn first_byte(stream: &mut Stream, request: &[u8]) -> io::Result<u8> {
-    stream.write_all(request)?;
-    let mut answer = [0];
-    stream.read_exact(&mut answer)?;
-    Ok(answer[0])
+fn header(stream: &mut Stream) -> io::Result<[u8; 4]> {
+    let mut header = [0; 4];
+    stream.read_exact(&mut header).map(|()| header)
 }
 
-fn trust(tenant: &Tenant) -> Trust {
+pub fn trust(tenant: &Tenant) -> Trust {
     let map = tenant.admin.get(&format!("configmap {}", tenant.object("trust")));
     let record = TrustRecord::read(|key| map["data"][key].as_str().map(str::to_owned)).unwrap();
     Trust::of_record(&record, [tenant.namespace.parse().unwrap()]).unwrap()

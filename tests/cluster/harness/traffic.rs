@@ -1,7 +1,6 @@
 //! Calls that go on while a test changes something.
 
 use std::{
-    io::Read,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -23,13 +22,12 @@ impl Held {
     /// Seconds until its client gives up: longer than any test waits for it to close.
     pub const LIMIT: u32 = 600;
 
-    pub(super) fn reading(mut stream: impl Read + Send + 'static) -> Self {
+    /// `next` gives the size of the next piece, until the connection has closed.
+    pub(super) fn reading(mut next: impl FnMut() -> Option<usize> + Send + 'static) -> Self {
         let bytes = Arc::new(AtomicUsize::new(0));
         let counter = Arc::downgrade(&bytes);
         let reader = thread::spawn(move || {
-            while let (Ok(read @ 1..), Some(bytes)) =
-                (stream.read(&mut [0; 4096]), counter.upgrade())
-            {
+            while let (Some(read), Some(bytes)) = (next(), counter.upgrade()) {
                 bytes.fetch_add(read, Ordering::Relaxed);
             }
         });

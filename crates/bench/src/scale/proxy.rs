@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use borough_api::{
-    channel,
+    batch, channel,
     v1::{
         CounterReport, Direction, Hello, ReportRequest, SeriesDelta, SeriesKey, WatchRequest,
         report_request::Message as Say, report_response::Message as Reply,
@@ -198,7 +198,11 @@ impl Simulated {
                         say(Say::Counters(report)).await?;
                     }
                 }
-                _ = ticks.tick(), if history.is_empty() => say(Say::Counters(self.report(0, 1))).await?,
+                _ = ticks.tick(), if history.is_empty() => {
+                    let mut report = self.report(0, 1);
+                    report.needs_no_answer = !report.sequence.is_multiple_of(batch::REPORTS_PER_ANSWER);
+                    say(Say::Counters(report)).await?;
+                }
                 Ok(()) = backfill.changed() => {
                     say(Say::Counters(self.report(0, 1))).await?;
                     history = last_hour();
@@ -247,7 +251,12 @@ impl Simulated {
             ..SeriesDelta::default()
         });
         let sequence = self.last_sequence.fetch_add(1, Relaxed) + 1;
-        CounterReport { sequence, age_millis: age * 1000, series: series.collect() }
+        CounterReport {
+            sequence,
+            age_millis: age * 1000,
+            series: series.collect(),
+            needs_no_answer: false,
+        }
     }
 }
 

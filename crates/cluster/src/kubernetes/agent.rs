@@ -19,13 +19,12 @@ use k8s_openapi::{
 use kube::{
     Api, Client, Config,
     api::{ObjectMeta, PostParams},
-    client::{Body, ClientBuilder},
 };
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tower::util::MapRequestLayer;
 
 use super::{
+    agent_client::client_with,
     describe,
     follow::follow,
     has_code,
@@ -52,20 +51,6 @@ pub(super) struct KubeAgent {
     objects: Arc<KubeObjects>,
     /// With no login.
     config: Config,
-}
-
-/// Sends the token that is current at each request.
-fn client_with(config: &Config, token: Arc<ArcSwapOption<Token>>) -> kube::Result<Client> {
-    let authorize = MapRequestLayer::new(move |mut request: http::Request<Body>| {
-        if let Some(token) = token.load().as_ref() {
-            request
-                .headers_mut()
-                .entry(http::header::AUTHORIZATION)
-                .or_insert_with(|| token.header());
-        }
-        request
-    });
-    Ok(ClientBuilder::try_from(config.clone())?.with_layer(&authorize).build())
 }
 
 impl KubeAgent {

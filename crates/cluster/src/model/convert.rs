@@ -34,7 +34,7 @@ pub(crate) trait Followed:
     /// Only objects with this label are followed.
     const LABEL: Option<&str> = None;
     /// How many are read at once, and how many a namespace may have.
-    const LIMITS: (u32, usize) = (500, usize::MAX);
+    const LIMITS: (u32, usize) = (100, usize::MAX);
 
     /// `None` for an object that is of no use to the mesh.
     fn to_model(&self) -> Option<Self::Model>;

@@ -10,7 +10,7 @@ use rcgen::{
 use ring::rand::SystemRandom;
 
 use super::{Subject, certificate::Certificate};
-use crate::{SpiffeId, peer};
+use crate::{Issued, SpiffeId, peer};
 
 /// Certificates start this early, for peers whose clocks are behind.
 pub(super) const BACKDATING: Duration = Duration::from_secs(5 * 60);
@@ -45,8 +45,9 @@ pub(super) fn leaf(
     subject: &Subject,
     now: SystemTime,
     until: SystemTime,
-) -> Params {
-    let mut leaf = base(now, until)?;
+) -> Result<(CertificateParams, Issued), rcgen::Error> {
+    let serial = new_serial()?;
+    let mut leaf = base(serial, now, until);
     leaf.is_ca = IsCa::ExplicitNoCa;
     leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     leaf.extended_key_usages =
@@ -64,7 +65,8 @@ pub(super) fn leaf(
         }
     };
     leaf.subject_alt_names.push(SanType::URI(id.to_string().try_into()?));
-    Ok(leaf)
+    let not_after = until - Duration::from_nanos(leaf.not_after.nanosecond().into());
+    Ok((leaf, Issued { id, serial: format!("{serial:x}"), not_after }))
 }
 
 fn ca(
@@ -74,7 +76,7 @@ fn ca(
     now: SystemTime,
     until: SystemTime,
 ) -> Params {
-    let mut ca = base(now, until)?;
+    let mut ca = base(new_serial()?, now, until);
     ca.distinguished_name.push(DnType::CommonName, format!("Borough {role}"));
     // CAs with one name would look to a verifier like candidates for each other's chains.
     let serial = ca.serial_number.as_ref().map(|serial| serial.to_string().replace(':', ""));
@@ -85,15 +87,18 @@ fn ca(
     Ok(ca)
 }
 
-fn base(now: SystemTime, until: SystemTime) -> Params {
-    let serial = ring::rand::generate::<[u8; 16]>(&SystemRandom::new());
-    let serial = serial.or(Err(rcgen::Error::RingUnspecified))?.expose();
+fn new_serial() -> Result<u128, rcgen::Error> {
+    let serial = ring::rand::generate(&SystemRandom::new());
+    Ok(u128::from_be_bytes(serial.or(Err(rcgen::Error::RingUnspecified))?.expose()))
+}
+
+fn base(serial: u128, now: SystemTime, until: SystemTime) -> CertificateParams {
     let mut params = CertificateParams::default();
-    params.serial_number = Some(SerialNumber::from_slice(&serial));
+    params.serial_number = Some(SerialNumber::from_slice(&serial.to_be_bytes()));
     params.not_before = (now - BACKDATING).into();
     params.not_after = until.into();
     params.use_authority_key_identifier_extension = true;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "Borough");
-    Ok(params)
+    params
 }

@@ -30,6 +30,22 @@ fn a_leaf_conforms_to_the_svid_standard_whatever_its_csr_asks_for() {
 }
 
 #[test]
+fn the_record_of_a_leaf_is_what_the_leaf_says() {
+    let (ca, key) = (authority("a.borough"), PendingKey::generate().unwrap());
+    for _ in 0..50 {
+        let (chain, issued) = ca
+            .issue_on_record(&pod("shop", "web", "u1"), key.csr(), HOUR, SystemTime::now())
+            .unwrap();
+        let ((_, leaf), peer) =
+            (X509Certificate::from_der(&chain[0]).unwrap(), Peer::claimed_by(&chain[0]).unwrap());
+        assert_eq!(
+            (issued.id, issued.serial, issued.not_after),
+            (peer.id, leaf.serial.to_str_radix(16), peer.not_after)
+        );
+    }
+}
+
+#[test]
 fn a_csr_that_is_garbage_or_not_signed_by_its_key_is_refused() {
     let ca = authority("a.borough");
     let mut forged = PendingKey::generate().unwrap().csr().to_vec();

@@ -7,12 +7,13 @@ use borough_cluster::tokens::TokenVerifier;
 use borough_pki::IssueError;
 use tonic::{Request, Response, Status};
 
-use super::Attested;
+use super::{Attested, ration::Ration};
 use crate::{Plane, access};
 
 pub(super) struct Identity {
     pub(super) plane: Arc<Plane>,
     pub(super) tokens: Arc<TokenVerifier>,
+    pub(super) ration: Ration,
 }
 
 #[tonic::async_trait]
@@ -32,6 +33,7 @@ impl IdentityService for Identity {
                 .map_err(access::token_status)?;
             caller = Some(verified.account.to_string());
             let pod = Attested::by_token(verified, &self.plane.directory())?;
+            self.ration.draw(&pod)?;
             self.plane.ca.certify_pod(&pod, &request.get_ref().csr, origin).map_err(|error| {
                 match error {
                     IssueError::Csr => Status::invalid_argument(error.to_string()),

@@ -34,7 +34,7 @@ impl Hearing<'_> {
         match said {
             Said::Counters(report) => {
                 self.session.record(&report, directory, self.telemetry.store.now());
-                return Some(report.sequence);
+                return (!report.needs_no_answer).then_some(report.sequence);
             }
             Said::Tap(batch) => {
                 self.telemetry.taps.deliver(directory.pod(&self.pod)?, batch, directory)

@@ -205,7 +205,7 @@ mod tests {
         let (hub, pod) = (Hub::default(), "web".parse().unwrap());
         let relay = hub.relay(&pod, ProxyArrived::default());
         let report = |sequence, age_millis| {
-            Said::Counters(CounterReport { sequence, age_millis, series: vec![] })
+            Said::Counters(CounterReport { sequence, age_millis, ..Default::default() })
         };
         for sequence in 1..=3 {
             relay.pass_on(&report(sequence, 0));

@@ -3,7 +3,7 @@
 mod families;
 mod readings;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     body::Body,
@@ -11,9 +11,9 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+use borough_api::places::{Place, Places};
 use borough_config::Namespace;
 use bytes::Bytes;
-use parking_lot::Mutex;
 use tonic::{Code, Status};
 
 use super::Telemetry;
@@ -25,13 +25,14 @@ const MAX_UNREAD_PER_NAMESPACE: usize = 4;
 const MAX_FLOWS: usize = 5000;
 const MAX_NAMED: usize = 101;
 
-/// A token for each namespace, of which each unread answer about it holds a clone.
-#[derive(Default)]
-pub(super) struct Scrapes(Mutex<HashMap<Namespace, Arc<()>>>);
+/// Each unread answer holds a place of each namespace that it is about.
+pub(super) fn scrapes() -> Places<Namespace> {
+    Places::new(MAX_UNREAD_PER_NAMESPACE)
+}
 
 struct Answer {
     text: String,
-    _places: Vec<Arc<()>>,
+    _places: Vec<Place>,
 }
 
 pub(super) async fn serve(State(telemetry): State<Arc<Telemetry>>, request: Request) -> Response {
@@ -57,7 +58,7 @@ async fn scrape(telemetry: &Telemetry, call: &Call, query: &str) -> Result<Answe
     let mut sight = telemetry.gate.admit_stat_where_allowed(call, &namespaces).await?;
     let mut places = Vec::new();
     sight.permits.retain(|permit| {
-        let place = telemetry.scrapes.take_place(permit.namespace());
+        let place = telemetry.scrapes.take(permit.namespace().clone());
         sight.in_doubt += usize::from(place.is_none());
         place.map(|place| places.push(place)).is_some()
     });
@@ -105,34 +106,8 @@ fn refusal(status: &Status) -> Response {
     (code, challenge, format!("{}\n", status.message())).into_response()
 }
 
-impl Scrapes {
-    fn take_place(&self, namespace: &Namespace) -> Option<Arc<()>> {
-        let mut places = self.0.lock();
-        places.retain(|_, place| Arc::strong_count(place) > 1);
-        let place = places.entry(namespace.clone()).or_default();
-        (Arc::strong_count(place) <= MAX_UNREAD_PER_NAMESPACE).then(|| place.clone())
-    }
-}
-
 impl AsRef<[u8]> for Answer {
     fn as_ref(&self) -> &[u8] {
         self.text.as_bytes()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn unread_answers_use_up_their_own_namespaces_places_until_they_are_dropped() {
-        let (scrapes, [shop, bank]) =
-            (Scrapes::default(), ["shop", "bank"].map(|name| name.parse().unwrap()));
-        let mut unread: Vec<_> =
-            std::iter::from_fn(|| scrapes.take_place(&shop)).take(99).collect();
-        assert_eq!(unread.len(), MAX_UNREAD_PER_NAMESPACE);
-        assert!(scrapes.take_place(&bank).is_some());
-        unread.pop();
-        assert!(scrapes.take_place(&shop).is_some());
     }
 }

@@ -24,6 +24,8 @@ const TIERS: [(u64, u64); 3] = [(120, 5), (900, 60), (MAX_WINDOW.as_secs(), 300)
 pub(super) struct Series {
     slots: Slots,
     pub(super) open: u64,
+    /// When it was last compacted, rounded down. `None` if an older slot may have come since.
+    compacted: Option<u64>,
 }
 
 /// Sums saturate, since a proxy can report any number.
@@ -58,6 +60,7 @@ pub(super) fn slot_width(window: Duration) -> Duration {
 
 impl Series {
     pub(super) fn add(&mut self, tally: &Tally, at: Duration) {
+        self.compacted.take_if(|compacted| at.as_secs() + TIERS[0].0 < *compacted);
         self.slots.add(align(at.as_secs(), TIERS[0].1), tally);
     }
 
@@ -81,11 +84,17 @@ impl Series {
 
     /// Takes over the history of another series.
     pub(super) fn absorb(&mut self, other: Self) {
+        self.compacted = None;
         other.slots.iter().for_each(|slot| self.slots.add(slot.start, &slot.tally()));
     }
 
     /// Merges the slots that no window can split any more, and drops those that none can reach.
     pub(super) fn compact(&mut self, now: Duration) {
+        // Every reach and wider slot is a multiple of this, so nothing changes in between.
+        let period = align(now.as_secs(), TIERS[1].1);
+        if self.compacted.replace(period) == Some(period) {
+            return;
+        }
         let out_of_reach =
             |reach: u64, width: u64| align(now.as_secs().saturating_sub(reach), width);
         for (&(reach, _), &(_, width)) in TIERS.iter().zip(&TIERS[1..]) {
@@ -96,6 +105,10 @@ impl Series {
         }
         let oldest = window_start(MAX_WINDOW, now).as_secs();
         self.slots.take_out(|start| start < oldest);
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.slots.bytes()
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -1,25 +1,24 @@
 //! The last hour of what each proxy reported, in memory.
 
 mod handover;
+mod key;
 
 use std::{
     collections::HashMap,
-    net::IpAddr,
-    num::NonZeroU16,
     ops::Range,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use borough_api::{
     text,
-    v1::{CaptureReport, CounterReport, Coverage, Direction, Hello, PortClash, ProxyHealth},
+    v1::{CaptureReport, CounterReport, Coverage, Hello, PortClash, ProxyHealth},
 };
 use borough_config::{Namespace, PodUid};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub(super) use self::key::Key;
 use super::{
-    party::Party,
     series::{self, MAX_WINDOW, Series, Tally},
     totals::{Flow, Totals},
 };
@@ -31,7 +30,10 @@ use crate::{
 
 /// Past this, a pod's figures still count, under no peer and no Service.
 pub(super) const MAX_SERIES_PER_POD: usize = 4000;
+/// The same, for what a member's series take in memory: about 15,000 busy ones.
+pub(super) const MAX_BYTES_PER_MEMBER: usize = 64 << 20;
 const MAX_NAMES_PER_POD: usize = 1000;
+const PODS_PER_TIDY_STEP: usize = 64;
 /// Within this time of a start, a proxy's earlier reports went to this replica's last life.
 const RECONNECTING_TIME: Duration = Duration::from_secs(60);
 
@@ -47,11 +49,15 @@ struct State {
     pods: HashMap<PodUid, Record>,
     /// The earliest time of which anything is known.
     since: Duration,
+    /// What each member's series took at the last tidying, and what they have grown by.
+    bytes: HashMap<Namespace, usize>,
 }
 
 #[derive(Default)]
 struct Record {
     series: HashMap<Key, Series>,
+    /// What they take in memory.
+    bytes: usize,
     instance: u64,
     last_sequence: u64,
     /// When a report was last found to be missing.
@@ -59,16 +65,6 @@ struct Record {
     /// Counts the proxy's connections. A new one can arrive before the old one is seen to be dead.
     generation: u64,
     health: ProxyHealth,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key {
-    pub(super) direction: Direction,
-    pub(super) peer: Party,
-    pub(super) service: String,
-    /// Of a call that was received: the pod's port, and for plaintext a private address that it came from.
-    pub(super) port: Option<NonZeroU16>,
-    pub(super) address: Option<IpAddr>,
 }
 
 /// A pod that was attested, here or by another replica.
@@ -114,7 +110,7 @@ impl Store {
         Self {
             started: Instant::now(),
             origin,
-            state: Mutex::new(State { pods: HashMap::new(), since: origin }),
+            state: Mutex::new(State { pods: HashMap::new(), since: origin, bytes: HashMap::new() }),
             totals: Mutex::default(),
         }
     }
@@ -220,28 +216,24 @@ impl Store {
         proxies.collect()
     }
 
-    /// Forgets deleted pods and old slots. What a live pod observed of a deleted one stays in its
-    /// totals, under the deleted pod's workload.
-    pub(super) fn tidy(&self, directory: &Directory, now: Duration) {
+    /// Forgets deleted pods and old slots, a few pods for each step of the iterator. What a live pod
+    /// observed of a deleted one stays in its totals, under the deleted pod's workload.
+    pub(super) fn tidy(&self, directory: &Directory, now: Duration) -> impl Iterator<Item = ()> {
         let mut state = self.state.lock();
         // Another replica can hear a pod that this one has not listed yet.
         state.pods.retain(|uid, record| record.health.connected || directory.pod(uid).is_some());
         self.totals.lock().tidy(directory, now);
-        for record in state.pods.values_mut() {
-            let orphaned: Vec<_> =
-                record.series.extract_if(|key, _| key.peer.pod_is_gone(directory)).collect();
-            for (key, series) in orphaned {
-                record
-                    .series
-                    .entry(Key { peer: key.peer.without_pod(), ..key })
-                    .or_default()
-                    .absorb(series);
+        let bytes_of = |entry: &PodEntry| state.pods.get(&entry.pod.uid).map_or(0, |it| it.bytes);
+        let members = directory.namespaces();
+        state.bytes =
+            members.map(|it| (it.clone(), directory.pods_in(it).map(bytes_of).sum())).collect();
+        let pods = Vec::from_iter(state.pods.keys().cloned());
+        (0..pods.len()).step_by(PODS_PER_TIDY_STEP).map(move |first| {
+            let mut state = self.state.lock();
+            for pod in pods[first..].iter().take(PODS_PER_TIDY_STEP) {
+                state.pods.get_mut(pod).into_iter().for_each(|record| record.tidy(directory, now));
             }
-            record.series.retain(|_, series| {
-                series.compact(now);
-                !series.is_empty()
-            });
-        }
+        })
     }
 
     #[cfg(test)]
@@ -278,64 +270,33 @@ impl Session<'_> {
 
     pub(crate) fn record(&self, report: &CounterReport, directory: &Directory, now: Duration) {
         let at = now.saturating_sub(Duration::from_millis(report.age_millis));
-        self.with_record(|record| {
-            // A proxy sends a report again when the acknowledgement was lost.
-            if report.sequence <= record.last_sequence {
-                return;
+        let State { pods, since, bytes } = &mut *self.store.state.lock();
+        *since = at.min(*since);
+        let record = pods.get_mut(&self.pod).filter(|record| record.generation == self.generation);
+        // A proxy sends a report again until it hears that the plane has it.
+        let Some(record) = record.filter(|record| report.sequence > record.last_sequence) else {
+            return;
+        };
+        let is_first = record.last_sequence == 0 && now < self.store.origin + RECONNECTING_TIME;
+        if report.sequence - record.last_sequence > 1 && !is_first {
+            record.missed_at = Some(at);
+        }
+        record.last_sequence = report.sequence;
+        let (members_bytes, entry) = (
+            bytes.entry(self.namespace.clone()).or_default(),
+            directory.pod_in(&self.namespace, &self.pod),
+        );
+        for delta in &report.series {
+            let key = delta.key.as_ref().and_then(|key| Key::of(key, &self.namespace, directory));
+            let Some(key) = key else { continue };
+            let tally = Tally::of(delta);
+            if let Some(entry) = entry {
+                let flow = Flow::new(&entry.pod.workload, &key);
+                self.store.totals.lock().add(&self.namespace, flow, &tally, now);
             }
-            let is_first = record.last_sequence == 0 && now < self.store.origin + RECONNECTING_TIME;
-            if report.sequence - record.last_sequence > 1 && !is_first {
-                record.missed_at = Some(at);
-            }
-            record.last_sequence = report.sequence;
-            for (reported, delta) in
-                report.series.iter().filter_map(|delta| Some((delta.key.as_ref()?, delta)))
-            {
-                let direction = if reported.direction() == Direction::Inbound {
-                    Direction::Inbound
-                } else {
-                    Direction::Outbound
-                };
-                let peer = Party::peer(reported, &self.namespace, directory);
-                if reported.went_round && peer == Party::default() {
-                    continue;
-                }
-                let (port, address) = (
-                    u16::try_from(reported.port).ok().and_then(NonZeroU16::new),
-                    reported.peer_address.parse().ok(),
-                );
-                let mut key = Key {
-                    direction,
-                    peer,
-                    service: text::printable(&reported.service),
-                    port,
-                    address,
-                };
-                if record.series.len() >= MAX_SERIES_PER_POD && !record.series.contains_key(&key) {
-                    key = Key {
-                        direction,
-                        peer: Party::default(),
-                        service: String::new(),
-                        port: None,
-                        address: None,
-                    };
-                }
-                let tally = Tally::of(delta);
-                if let Some(entry) = directory.pod_in(&self.namespace, &self.pod) {
-                    self.store.totals.lock().add(
-                        &self.namespace,
-                        Flow::new(&entry.pod.workload, &key),
-                        &tally,
-                        now,
-                    );
-                }
-                let series = record.series.entry(key).or_default();
-                series.open = delta.connections_open;
-                series.add(&tally, at);
-            }
-        });
-        let mut state = self.store.state.lock();
-        state.since = state.since.min(at);
+            let is_member_full = *members_bytes >= MAX_BYTES_PER_MEMBER;
+            *members_bytes += record.add(key, &tally, delta.connections_open, at, is_member_full);
+        }
     }
 
     pub(crate) fn set_capture(&self, report: CaptureReport) {
@@ -380,6 +341,54 @@ impl Drop for Session<'_> {
 }
 
 impl Record {
+    /// Returns by how many bytes it has grown.
+    fn add(
+        &mut self,
+        key: Key,
+        tally: &Tally,
+        open: u64,
+        at: Duration,
+        is_member_full: bool,
+    ) -> usize {
+        let is_full = is_member_full || self.series.len() >= MAX_SERIES_PER_POD;
+        let (key, open) = match is_full.then(|| self.series.get_mut(&key)) {
+            Some(None) => (key.lumped(), Some(open)),
+            Some(Some(known)) if is_member_full => {
+                known.open = open;
+                (key.lumped(), None)
+            }
+            _ => (key, Some(open)),
+        };
+        let mut grown = 0;
+        let series = self.series.entry(key).or_insert_with_key(|key| {
+            grown = key.bytes();
+            Series::default()
+        });
+        let before = series.bytes();
+        series.open = open.unwrap_or(series.open);
+        series.add(tally, at);
+        grown += series.bytes() - before;
+        self.bytes += grown;
+        grown
+    }
+
+    fn tidy(&mut self, directory: &Directory, now: Duration) {
+        let orphaned: Vec<_> =
+            self.series.extract_if(|key, _| key.peer.pod_is_gone(directory)).collect();
+        for (key, series) in orphaned {
+            let key = Key { peer: key.peer.without_pod(), ..key };
+            self.series.entry(key).or_default().absorb(series);
+        }
+        self.series.retain(|_, series| {
+            series.compact(now);
+            !series.is_empty()
+        });
+        if self.series.len() < self.series.capacity() / 4 {
+            self.series.shrink_to_fit();
+        }
+        self.bytes = self.series.iter().map(|(key, series)| key.bytes() + series.bytes()).sum();
+    }
+
     /// A proxy that connects says again which are open.
     fn close_connections(&mut self) {
         self.series.values_mut().for_each(|series| series.open = 0);

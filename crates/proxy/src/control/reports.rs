@@ -52,6 +52,7 @@ pub(super) async fn send(
         ReportServiceClient::new(channel).report(ReceiverStream::new(requests)).await?.into_inner();
 
     backlog.add(observer.stats.harvest(true));
+    backlog.ask_for_answer();
     let mut ticks = tokio::time::interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut sent, mut reported, mut last_harvest_done) = (0, CaptureReport::default(), false);
@@ -90,6 +91,7 @@ pub(super) async fn send(
             }
             () = drained.cancelled(), if !last_harvest_done => {
                 backlog.add(observer.stats.harvest(false));
+                backlog.ask_for_answer();
                 last_harvest_done = true;
             }
         }
@@ -102,10 +104,12 @@ impl Backlog {
     }
 
     pub(super) fn add(&mut self, series: Vec<SeriesDelta>) {
+        if series.is_empty() {
+            return self.ask_for_answer();
+        }
         for series in batch::by_size(series) {
-            self.last_sequence += 1;
-            let report = CounterReport { sequence: self.last_sequence, age_millis: 0, series };
-            self.reports.push_back((Instant::now(), report));
+            let is_due = (self.last_sequence + 1).is_multiple_of(batch::REPORTS_PER_ANSWER);
+            self.push(series, !is_due);
         }
         let mut waiting: usize = self.reports.iter().map(|(_, report)| report.series.len()).sum();
         while waiting > MAX_WAITING_SERIES
@@ -113,6 +117,20 @@ impl Backlog {
         {
             waiting -= oldest.series.len();
         }
+    }
+
+    /// So that nothing waits that the plane has, when no later report may come.
+    fn ask_for_answer(&mut self) {
+        if self.reports.back().is_some_and(|(_, last)| last.needs_no_answer) {
+            self.push(Vec::new(), false);
+        }
+    }
+
+    fn push(&mut self, series: Vec<SeriesDelta>, needs_no_answer: bool) {
+        self.last_sequence += 1;
+        let sequence = self.last_sequence;
+        let report = CounterReport { sequence, age_millis: 0, series, needs_no_answer };
+        self.reports.push_back((Instant::now(), report));
     }
 
     fn next_after(&self, sequence: u64) -> Option<CounterReport> {
@@ -144,5 +162,15 @@ mod tests {
         assert_eq!(oldest(&backlog), Some((3, 1000)));
         backlog.acknowledge(3);
         assert_eq!(oldest(&backlog), None);
+    }
+
+    #[test]
+    fn a_busy_proxy_asks_for_few_answers_and_one_that_falls_quiet_asks_once() {
+        let mut backlog = Backlog::new();
+        [1, 1, 1, 1, 1, 1, 0, 0]
+            .into_iter()
+            .for_each(|count| backlog.add(vec![SeriesDelta::default(); count]));
+        let asking = backlog.reports.iter().filter(|(_, report)| !report.needs_no_answer);
+        assert_eq!(Vec::from_iter(asking.map(|(_, report)| report.sequence)), [5, 7]);
     }
 }

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     Mesh,
-    relay::{Handling, Meter, Server, Stream, Wire},
-    tunnel::{self, Open, Tunnel},
+    relay::{Handling, Meter, Server},
+    tunnel::{self, Open},
 };
 
 /// How many endpoints one connection tries. Nothing has been sent when an attempt fails.
@@ -26,11 +26,6 @@ const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(5);
 pub(crate) struct Dialer {
     mesh: Arc<Mesh>,
     balancer: Arc<Balancer>,
-}
-
-struct Tunnelled {
-    tunnel: Box<Tunnel>,
-    mesh: Arc<Mesh>,
 }
 
 impl Dialer {
@@ -126,7 +121,7 @@ impl Dialer {
             pod_uid: Some(endpoint.pod_uid.parse().map_err(io::Error::other)?),
         };
         let service = self.service().map(|key| key.at_home().to_string()).unwrap_or_default();
-        let tunnel = tunnel::open(
+        let session = tunnel::open(
             &mesh.keyring,
             &mesh.pool,
             address,
@@ -135,8 +130,8 @@ impl Dialer {
         )
         .await?;
         Ok(Server {
-            admitted: Some(mesh.admit(tunnel.admission(None))?),
-            wire: Box::new(Tunnelled { tunnel, mesh: mesh.clone() }),
+            admitted: Some(mesh.admit(session.tunnel().admission(None))?),
+            wire: Box::new(session),
             meter: Meter::of(link()),
             handling: Handling::ToProxy,
         })
@@ -161,20 +156,5 @@ impl Dialer {
             service: self.service().map(|key| key.to_string()).unwrap_or_default(),
             ..SeriesKey::default()
         }
-    }
-}
-
-impl Wire for Tunnelled {
-    fn stream(&mut self) -> &mut dyn Stream {
-        &mut self.tunnel.session
-    }
-
-    fn finish(self: Box<Self>) {
-        let Self { mut tunnel, mesh } = *self;
-        mesh.relays.clone().spawn(async move {
-            if tunnel.session.is_finished() && tunnel.await_done().await.is_ok() {
-                mesh.pool.put(tunnel);
-            }
-        });
     }
 }

@@ -22,7 +22,7 @@ use super::{
     linger,
     pipe::{Fault, Pipe},
 };
-use crate::{guard::Changes, outbound::Dialer};
+use crate::{alarm::has_come, guard::Changes, outbound::Dialer};
 
 /// A side that refuses writes may have answered first. Its answer has this long to get out.
 const LAST_WORDS_LIMIT: Duration = Duration::from_secs(2);
@@ -166,18 +166,4 @@ impl Relay<'_> {
         let _ = linger(client).await;
         Ok(())
     }
-}
-
-/// The alarm is set anew only when it would be late or has rung, and so not for each request.
-fn has_come(deadline: Instant, mut alarm: Pin<&mut Sleep>, cx: &mut Context<'_>) -> bool {
-    if deadline < alarm.deadline() {
-        alarm.as_mut().reset(deadline);
-    }
-    while alarm.as_mut().poll(cx).is_ready() {
-        if alarm.deadline() >= deadline {
-            return true;
-        }
-        alarm.as_mut().reset(deadline);
-    }
-    false
 }

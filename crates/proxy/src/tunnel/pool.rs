@@ -1,64 +1,72 @@
-//! Idle tunnels, by the identity and the pod that they were verified to reach.
+//! A proxy's tunnels to others, by the identity and the pod that they were verified to reach.
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
-use borough_pki::{Verified, tls::Expected};
+use borough_pki::tls::{Expected, Keyring};
 use parking_lot::Mutex;
-use rustls::ClientConfig;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::sync::Semaphore;
 
-use super::{MAX_DIALS_PER_POD, Shared, Tunnel, pod_of};
+use super::{Commons, Open, Session, Tunnel};
 
-const IDLE_LIMIT: Duration = Duration::from_secs(20);
-const MAX_IDLE_PER_POD: usize = 128;
+const TIDY_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Locked when a connection opens or closes, and never for a request.
+/// Locked when a connection opens, and never for a request.
 #[derive(Default)]
 pub(crate) struct Pool {
-    idle: Mutex<HashMap<Expected, Vec<Idle>>>,
+    pub(crate) commons: Commons,
+    tunnels: Mutex<HashMap<Expected, Vec<Arc<Tunnel>>>>,
     dials: Mutex<HashMap<Expected, Arc<Semaphore>>>,
-    pub(super) configs: Shared<ClientConfig>,
-    pub(super) servers: Shared<Verified>,
-}
-
-struct Idle {
-    tunnel: Box<Tunnel>,
-    since: Instant,
 }
 
 impl Pool {
-    pub(crate) fn put(&self, tunnel: Box<Tunnel>) {
-        let mut idle = self.idle.lock();
-        let tunnels = idle.entry(pod_of(tunnel.peer())).or_default();
-        if tunnels.len() < MAX_IDLE_PER_POD {
-            tunnels.push(Idle { tunnel, since: Instant::now() });
-        }
+    pub(crate) fn new(commons: Commons) -> Self {
+        Self { commons, ..Self::default() }
     }
 
     pub(crate) async fn keep_tidy(&self) -> ! {
         loop {
-            tokio::time::sleep(IDLE_LIMIT / 2).await;
+            tokio::time::sleep(TIDY_INTERVAL).await;
             self.dials.lock().retain(|_, dials| Arc::strong_count(dials) > 1);
-            self.idle.lock().retain(|_, tunnels| {
-                tunnels.retain(|idle| idle.since.elapsed() < IDLE_LIMIT);
+            self.tunnels.lock().retain(|_, tunnels| {
+                tunnels.retain(|tunnel| tunnel.switch.lock().is_open());
                 !tunnels.is_empty()
             });
         }
     }
 
-    /// The most recently used, so that the surplus of a burst grows old and closes.
-    pub(super) fn take(&self, peer: &Expected) -> Option<Box<Tunnel>> {
-        Some(self.idle.lock().get_mut(peer)?.pop()?.tunnel)
+    pub(super) fn add(&self, peer: Expected, tunnel: Arc<Tunnel>) {
+        self.tunnels.lock().entry(peer).or_default().push(tunnel);
     }
 
-    /// Runs `dial` once few others to that pod are under way. When one fails, so do those that wait,
-    /// and their connections go on to another endpoint.
+    /// On the oldest that has room, so that the surplus of a burst falls idle and closes.
+    pub(super) fn open(&self, peer: &Expected, keyring: &Keyring, open: &Open) -> Option<Session> {
+        let mut tunnels = self.tunnels.lock();
+        let tunnels = tunnels.get_mut(peer)?;
+        for distrusted in tunnels.extract_if(.., |tunnel| !tunnel.is_still_trusted(keyring)) {
+            distrusted.switch.lock().retire();
+        }
+        let mut calm = tunnels.iter().filter(|tunnel| !tunnel.switch.lock().moves_bulk());
+        calm.find_map(|tunnel| tunnel.open(open))
+    }
+
+    /// When one is no good, those that are as old are no better.
+    pub(super) fn give_up(&self, peer: &Expected, failed: &Arc<Tunnel>) {
+        let mut tunnels = self.tunnels.lock();
+        let is_news = |all: &&mut Vec<_>| all.iter().any(|it| Arc::ptr_eq(it, failed));
+        for tunnel in tunnels.get_mut(peer).filter(is_news).map(std::mem::take).unwrap_or_default()
+        {
+            tunnel.switch.lock().retire();
+        }
+    }
+
+    /// Runs `dial` once no other to that pod is under way. When one fails, so do those that wait, and
+    /// their connections go on to another endpoint.
     pub(super) async fn in_turn<T>(
         &self,
         peer: &Expected,
         dial: impl Future<Output = io::Result<T>>,
     ) -> io::Result<T> {
-        let new = || Arc::new(Semaphore::new(MAX_DIALS_PER_POD));
+        let new = || Arc::new(Semaphore::new(1));
         let turns = self.dials.lock().entry(peer.clone()).or_insert_with(new).clone();
         let _turn = turns
             .acquire()
@@ -69,18 +77,13 @@ impl Pool {
             turns.close();
         })
     }
-
-    /// When the newest is no good, the older ones are no better.
-    pub(super) fn forget(&self, peer: &Expected) {
-        self.idle.lock().remove(peer);
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-    use tokio::task::JoinSet;
+    use tokio::{task::JoinSet, time::Instant};
 
     use super::*;
 
@@ -106,7 +109,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn dials_take_turns_and_a_dead_pod_fails_its_whole_queue_at_once_and_no_later_one() {
         let pool = Arc::default();
-        assert_eq!(burst(&pool, Err(io::ErrorKind::TimedOut)).await, (MAX_DIALS_PER_POD, 1));
-        assert_eq!(burst(&pool, Ok(())).await, (100, 7));
+        assert_eq!(burst(&pool, Err(io::ErrorKind::TimedOut)).await, (1, 1));
+        assert_eq!(burst(&pool, Ok(())).await, (100, 100));
     }
 }

@@ -1,12 +1,11 @@
 //! A socket under rustls, with [borrowed](crate::spare) buffers.
 //!
-//! tokio-rustls would keep 4 KiB for each quiet connection, and read no more than that in one system
-//! call. Here writes wait for a flush, and the end of the socket is a plain end: the tunnel's own
-//! frames say whether a connection was whole.
+//! tokio-rustls would read no more than 4 KiB in one system call, and copy each byte once more. The end
+//! of the socket is a plain end here: the tunnel's own frames say whether a connection was whole.
 
 use std::{
     future::poll_fn,
-    io::{self, IoSlice},
+    io,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -19,25 +18,19 @@ use rustls::{
     server::UnbufferedServerConnection,
     unbuffered::{ConnectionState, EncodeError, EncryptError, UnbufferedStatus},
 };
-use tokio::{
-    io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
-};
+use tokio::{io::AsyncWrite, net::TcpStream};
 use tokio_util::io::poll_read_buf;
 
 use crate::spare;
 
-/// Of plaintext that waits to be sealed: a chunk, and the headers of its frames.
-const MAX_STAGED: usize = spare::CHUNK + 64;
-
-pub(crate) struct TlsStream {
+pub(super) struct TlsStream {
     socket: TcpStream,
     engine: Engine,
     /// From the socket, and not yet a whole record or message.
     incoming: Vec<u8>,
+    /// The plaintext that came with the end of the handshake.
+    early: Vec<u8>,
     queues: Queues,
-    /// How much of the received plaintext has been read.
-    taken: usize,
     /// rustls does not remember every kind.
     failure: Option<Box<rustls::Error>>,
 }
@@ -49,12 +42,12 @@ enum Engine {
 
 #[derive(Default)]
 struct Queues {
-    received: Vec<u8>,
-    staged: Vec<u8>,
     /// For the socket.
     outgoing: Vec<u8>,
     has_ended: bool,
 }
+
+type Sink<'a> = &'a mut dyn FnMut(&[u8]);
 
 impl TlsStream {
     pub(super) async fn connect(socket: TcpStream, config: Arc<ClientConfig>) -> io::Result<Self> {
@@ -74,49 +67,44 @@ impl TlsStream {
         }
     }
 
-    async fn handshake(socket: TcpStream, engine: Engine) -> io::Result<Self> {
-        let (incoming, queues) = Default::default();
-        let mut stream = Self { socket, engine, incoming, queues, taken: 0, failure: None };
-        stream.process();
-        loop {
-            // After a failure this is the alert, which tells the far end why.
-            let sent = poll_fn(|cx| stream.poll_send(cx)).await;
-            stream.check().and(sent)?;
-            if !stream.state().is_handshaking() {
-                return Ok(stream);
+    /// Gives `sink` what one read brings, and has the task polled again when there is more. False
+    /// once the far end has closed.
+    pub(super) fn receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut sink: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<bool> {
+        let mut taken = sink(&std::mem::take(&mut self.early));
+        let read = self.poll_receive(cx, &mut |bytes| {
+            if taken.is_ok() {
+                taken = sink(bytes);
             }
-            if stream.queues.has_ended {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-            poll_fn(|cx| stream.poll_receive(cx)).await?;
+        })?;
+        if read.is_ready() && self.socket.poll_read_ready(cx).is_ready() {
+            cx.waker().wake_by_ref();
         }
+        taken.and(self.check()).map(|()| !self.queues.has_ended)
     }
 
-    fn check(&self) -> io::Result<()> {
-        match &self.failure {
-            Some(error) => Err(io::Error::new(io::ErrorKind::InvalidData, error.clone())),
-            None => Ok(()),
-        }
+    /// For [`poll_send`](Self::poll_send).
+    pub(super) fn seal(&mut self, mut plaintext: &[u8]) -> io::Result<()> {
+        // Every whole record was opened when it came, so there is nothing for a sink.
+        self.process(&mut plaintext, &mut |_| {});
+        self.check()?;
+        if plaintext.is_empty() { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
     }
 
-    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // A handshake message stays here until it is whole, in however many records it comes.
-        if self.incoming.len() >= spare::CAPACITY {
-            return Poll::Ready(Err(io::Error::other("a TLS handshake message is too large")));
-        }
-        ready!(self.socket.poll_read_ready(cx))?;
-        spare::borrow(&mut self.incoming);
-        let read = poll_read_buf(Pin::new(&mut self.socket), cx, &mut self.incoming);
-        match read {
-            Poll::Ready(Ok(0)) => self.queues.has_ended = true,
-            Poll::Ready(Ok(_)) => self.process(),
-            _ => {}
-        }
-        spare::give_back(&mut self.incoming);
-        read.map_ok(drop)
+    pub(super) fn has_sent_all(&self) -> bool {
+        self.queues.outgoing.is_empty()
     }
 
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    /// What the socket does not take at once stays.
+    pub(super) fn try_send(&mut self) {
+        let outgoing = &mut self.queues.outgoing;
+        outgoing.drain(..self.socket.try_write(outgoing).unwrap_or(0));
+    }
+
+    pub(super) fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let outgoing = &mut self.queues.outgoing;
         while !outgoing.is_empty() {
             match ready!(Pin::new(&mut self.socket).poll_write(cx, outgoing))? {
@@ -128,14 +116,61 @@ impl TlsStream {
         Poll::Ready(Ok(()))
     }
 
-    /// Opens every whole record that has come, and seals what is staged.
-    fn process(&mut self) {
+    async fn handshake(socket: TcpStream, engine: Engine) -> io::Result<Self> {
+        let (incoming, queues, mut early) = (Vec::new(), Queues::default(), Vec::new());
+        let mut stream =
+            Self { socket, engine, incoming, early: Vec::new(), queues, failure: None };
+        stream.process(&mut &[][..], &mut |_| {});
+        loop {
+            // After a failure this is the alert, which tells the far end why.
+            let sent = poll_fn(|cx| stream.poll_send(cx)).await;
+            stream.check().and(sent)?;
+            if !stream.state().is_handshaking() {
+                return Ok(Self { early, ..stream });
+            }
+            if stream.queues.has_ended {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            poll_fn(|cx| stream.poll_receive(cx, &mut |bytes| early.extend(bytes))).await?;
+        }
+    }
+
+    fn check(&self) -> io::Result<()> {
+        match &self.failure {
+            Some(error) => Err(io::Error::new(io::ErrorKind::InvalidData, error.clone())),
+            None => Ok(()),
+        }
+    }
+
+    fn poll_receive(&mut self, cx: &mut Context<'_>, sink: Sink<'_>) -> Poll<io::Result<()>> {
+        // A handshake message stays here until it is whole, in however many records it comes.
+        if self.incoming.len() >= spare::CAPACITY {
+            return Poll::Ready(Err(io::Error::other("a TLS handshake message is too large")));
+        }
+        ready!(self.socket.poll_read_ready(cx))?;
+        spare::borrow(&mut self.incoming);
+        let read = poll_read_buf(Pin::new(&mut self.socket), cx, &mut self.incoming);
+        match read {
+            Poll::Ready(Ok(0)) => self.queues.has_ended = true,
+            Poll::Ready(Ok(_)) => self.process(&mut &[][..], sink),
+            _ => {}
+        }
+        spare::give_back(&mut self.incoming);
+        read.map_ok(drop)
+    }
+
+    /// Opens every whole record that has come, and takes and seals `plaintext` if it can.
+    fn process(&mut self, plaintext: &mut &[u8], sink: Sink<'_>) {
         let mut done = 0;
         while self.failure.is_none() || self.state().wants_write() {
-            let records = &mut self.incoming[done..];
+            let (records, queues) = (&mut self.incoming[done..], &mut self.queues);
             let (discard, outcome) = match &mut self.engine {
-                Engine::Client(engine) => self.queues.serve(engine.process_tls_records(records)),
-                Engine::Server(engine) => self.queues.serve(engine.process_tls_records(records)),
+                Engine::Client(it) => {
+                    queues.serve(it.process_tls_records(records), plaintext, sink)
+                }
+                Engine::Server(it) => {
+                    queues.serve(it.process_tls_records(records), plaintext, sink)
+                }
             };
             done += discard;
             match outcome {
@@ -153,14 +188,15 @@ impl Queues {
     fn serve<Side>(
         &mut self,
         UnbufferedStatus { mut discard, state }: UnbufferedStatus<'_, '_, Side>,
+        plaintext: &mut &[u8],
+        sink: Sink<'_>,
     ) -> (usize, Result<bool, rustls::Error>) {
         let has_more = state.and_then(|state| {
             match state {
                 ConnectionState::ReadTraffic(mut traffic) => {
-                    spare::borrow(&mut self.received);
                     while let Some(record) = traffic.next_record().transpose()? {
                         discard += record.discard;
-                        self.received.extend_from_slice(record.payload);
+                        sink(record.payload);
                     }
                 }
                 ConnectionState::EncodeTlsData(mut data) => {
@@ -171,13 +207,12 @@ impl Queues {
                 }
                 ConnectionState::TransmitTlsData(data) => data.done(),
                 ConnectionState::PeerClosed => self.has_ended = true,
-                ConnectionState::WriteTraffic(mut traffic) if !self.staged.is_empty() => {
-                    append(&mut self.outgoing, |room| match traffic.encrypt(&self.staged, room) {
+                ConnectionState::WriteTraffic(mut traffic) if !plaintext.is_empty() => {
+                    append(&mut self.outgoing, |room| match traffic.encrypt(plaintext, room) {
                         Err(EncryptError::InsufficientSize(lack)) => Ok(lack.required_size),
                         size => size.or(Err(rustls::Error::EncryptError)),
                     })?;
-                    self.staged.clear();
-                    spare::give_back(&mut self.staged);
+                    *plaintext = &[];
                     return Ok(false);
                 }
                 _ => return Ok(false),
@@ -202,84 +237,6 @@ fn append(
         if has_fitted {
             return Ok(());
         }
-    }
-}
-
-impl AsyncBufRead for TlsStream {
-    fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
-        let stream = self.get_mut();
-        while stream.queues.received.is_empty() && !stream.queues.has_ended {
-            stream.check()?;
-            ready!(stream.poll_receive(cx))?;
-        }
-        Poll::Ready(Ok(&stream.queues.received[stream.taken..]))
-    }
-
-    fn consume(mut self: Pin<&mut Self>, count: usize) {
-        self.taken += count;
-        if self.taken == self.queues.received.len() {
-            self.taken = 0;
-            self.queues.received.clear();
-            spare::give_back(&mut self.queues.received);
-        }
-    }
-}
-
-impl AsyncRead for TlsStream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        out: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let available = ready!(self.as_mut().poll_fill_buf(cx))?;
-        let count = available.len().min(out.remaining());
-        out.put_slice(&available[..count]);
-        self.consume(count);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for TlsStream {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        data: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(data)])
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let size: usize = slices.iter().map(|slice| slice.len()).sum();
-        if !self.queues.outgoing.is_empty() || self.queues.staged.len() + size > MAX_STAGED {
-            ready!(self.as_mut().poll_flush(cx))?;
-        }
-        let staged = &mut self.queues.staged;
-        spare::borrow(staged);
-        let before = staged.len();
-        for slice in slices {
-            staged.extend_from_slice(&slice[..slice.len().min(MAX_STAGED - staged.len())]);
-        }
-        Poll::Ready(Ok(staged.len() - before))
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if !self.queues.staged.is_empty() {
-            self.process();
-        }
-        self.check()?;
-        if !self.queues.staged.is_empty() {
-            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
-        }
-        self.poll_send(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.as_mut().poll_flush(cx))?;
-        Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }
 

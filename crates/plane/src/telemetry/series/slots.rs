@@ -9,7 +9,11 @@ const ONLY_OURS: &str = "the buffer holds only what was encoded here";
 
 /// In order of time, each as its start, its length and a [`Packed`].
 #[derive(Debug, Default)]
-pub(super) struct Slots(Vec<u8>);
+pub(super) struct Slots {
+    bytes: Vec<u8>,
+    /// Where a late slot begins. Nearly every report is for that or a later one.
+    recent: usize,
+}
 
 pub(super) struct Slot<'a> {
     /// In seconds.
@@ -20,7 +24,7 @@ pub(super) struct Slot<'a> {
 
 #[derive(Message)]
 struct Packed {
-    /// [`sums`], and then each latency bucket with its count.
+    /// [`sums`], and then for each run of latency buckets its first, its length and their counts.
     #[prost(uint64, repeated, tag = 1)]
     numbers: Vec<u64>,
     #[prost(message, repeated, tag = 2)]
@@ -29,7 +33,15 @@ struct Packed {
 
 impl Slots {
     pub(super) fn iter(&self) -> impl Iterator<Item = Slot<'_>> {
-        let mut rest = &self.0[..];
+        self.iter_from(0)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    fn iter_from(&self, offset: usize) -> impl Iterator<Item = Slot<'_>> {
+        let mut rest = &self.bytes[offset..];
         std::iter::from_fn(move || {
             let (start, mut after) = rest.split_first_chunk()?;
             let length = prost::decode_length_delimiter(&mut after).expect(ONLY_OURS);
@@ -39,8 +51,10 @@ impl Slots {
     }
 
     pub(super) fn add(&mut self, start: u64, more: &Tally) {
-        let (mut tally, mut place) = (more.clone(), 0..0);
-        for slot in self.iter().take_while(|slot| slot.start <= start) {
+        let is_late = self.iter_from(self.recent).next().is_none_or(|slot| slot.start > start);
+        let from = if is_late { 0 } else { self.recent };
+        let (mut tally, mut place) = (more.clone(), from..from);
+        for slot in self.iter_from(from).take_while(|slot| slot.start <= start) {
             place.end += slot.whole.len();
             if slot.start == start {
                 slot.add_to(&mut tally);
@@ -49,13 +63,17 @@ impl Slots {
             }
         }
         let mut numbers = Vec::from(sums(&mut tally).map(|sum| *sum));
-        numbers.extend(tally.latency.iter().flat_map(|(&bucket, &count)| [bucket.into(), count]));
+        for run in Vec::from_iter(tally.latency).chunk_by(|(one, _), (next, _)| one + 1 == *next) {
+            numbers.extend([run[0].0.into(), run.len() as u64]);
+            numbers.extend(run.iter().map(|(_, count)| count));
+        }
         let packed = Packed { numbers, refusals: refusals::to_messages(&tally.refusals) };
         // The store's clock counts from the plane's start, so this is over a century.
         let start = u32::try_from(start).unwrap_or(u32::MAX).to_le_bytes();
         let whole = [&start[..], &packed.encode_length_delimited_to_vec()].concat();
-        self.0.reserve_exact(whole.len().saturating_sub(place.len()));
-        self.0.splice(place, whole);
+        self.bytes.reserve_exact(whole.len().saturating_sub(place.len()));
+        self.recent = place.start;
+        self.bytes.splice(place, whole);
     }
 
     /// Those that are `wanted`, by their start.
@@ -64,7 +82,7 @@ impl Slots {
         let taken = Vec::from_iter(taken.map(|slot| (slot.start, slot.tally())));
         if !taken.is_empty() {
             let kept = self.iter().filter(|slot| !wanted(slot.start)).map(|slot| slot.whole);
-            self.0 = Vec::from_iter(kept).concat();
+            *self = Self { bytes: Vec::from_iter(kept).concat(), recent: 0 };
         }
         taken
     }
@@ -84,8 +102,10 @@ impl Slot<'_> {
         let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
         let mut numbers = packed.numbers.into_iter();
         sums(tally).into_iter().zip(&mut numbers).for_each(|(sum, more)| add(sum, more));
-        while let Some((bucket, count)) = numbers.next().zip(numbers.next()) {
-            add(tally.latency.entry(bucket as u32).or_default(), count);
+        while let Some((first, length)) = numbers.next().zip(numbers.next()) {
+            for (bucket, count) in (first..first + length).zip(&mut numbers) {
+                add(tally.latency.entry(bucket as u32).or_default(), count);
+            }
         }
         for (refusal, count) in refusals::of_messages(&packed.refusals) {
             add(tally.refusals.entry(refusal).or_default(), count);
@@ -121,7 +141,10 @@ mod tests {
         let tally = Tally {
             requests: u64::MAX - 1,
             failures: 2,
-            latency: (0..185).map(|bucket| (bucket, 100)).collect(),
+            latency: (0..185)
+                .filter(|bucket| bucket % 7 != 3)
+                .map(|bucket| (bucket, bucket.into()))
+                .collect(),
             latency_micros: 5,
             tcp: TcpFigures { open: 6, opened: 7, failed: 8, request_bytes: 9, response_bytes: 10 },
             refusals: [(Refusal { reason: Reason::Caller, is_enforced: true }, 11)].into(),

@@ -26,7 +26,11 @@ fn calls(key: SeriesKey, successes: u64) -> SeriesDelta {
 
 fn report(store: &Store, pod: &str, series: Vec<SeriesDelta>) {
     let session = store.connect(&Attested::assume(&shop(), pod), &Hello::default());
-    session.record(&CounterReport { sequence: 1, age_millis: 0, series }, &shop(), store.now());
+    session.record(
+        &CounterReport { sequence: 1, series, ..Default::default() },
+        &shop(),
+        store.now(),
+    );
 }
 
 fn busy_store() -> Store {
@@ -153,13 +157,13 @@ fn a_dial_that_failed_is_no_edge() {
 fn series_for_a_deleted_pod_go_away_and_its_servers_keep_their_totals() {
     let store = busy_store();
     let later = directory(vec![pod("api-1"), pod("api-2")], vec![], vec![]);
-    store.tidy(&later, store.now());
+    store.tidy(&later, store.now()).for_each(drop);
     assert_eq!(store.series_count(), 3);
     assert_eq!(rows(&store, &later, "pod", None).unwrap(), "api-1=13 api-2=4");
     assert_eq!(edge_list(&store, &later, "workload"), "teller>api=10 web>api=7");
     assert!(!edge_list(&store, &later, "pod").contains("web-1"));
 
-    store.tidy(&later, store.now() + 70 * MINUTE);
+    store.tidy(&later, store.now() + 70 * MINUTE).for_each(drop);
     assert_eq!(store.series_count(), 0);
 }
 
@@ -175,13 +179,47 @@ fn a_proxy_that_invents_series_stays_under_the_cap_and_is_still_counted() {
 }
 
 #[test]
+fn a_member_that_fills_its_room_loses_detail_until_it_has_some_and_no_other_member_does() {
+    let (store, shop) = (Store::new(), shop());
+    let session = store.connect(&Attested::assume(&shop, "api-1"), &Hello::default());
+    let heavy = |n| SeriesDelta {
+        latency: (0..185).map(|bucket| (bucket, u64::MAX)).collect(),
+        ..calls(SeriesKey { service: format!("shop/s{n}"), ..key(Inbound, "web-1") }, 1)
+    };
+    let series: Vec<_> = (0..2000).map(heavy).collect();
+    for sequence in 1..=22 {
+        let (age_millis, series) = (sequence * 5000, series.clone());
+        let report = CounterReport { sequence, age_millis, series, ..Default::default() };
+        session.record(&report, &shop, store.now());
+    }
+    assert_eq!(store.series_count(), 2001);
+
+    let from_web = Some(Peer::From(resource("deployment/web")));
+    report(&store, "api-2", vec![calls(key(Inbound, "web-1"), 5)]);
+    assert_eq!(rows(&store, &shop, "pod/api-2", None).unwrap(), "api-2=5");
+    assert_eq!(rows(&store, &shop, "pod/api-2", from_web).unwrap(), "api-2=0");
+    let hour =
+        |namespace| store.read(&StatPermit::assume(namespace), &shop, 60 * MINUTE, store.now());
+    report(&store, "teller-1", vec![calls(key(Outbound, "api-1"), 1)]);
+    assert_eq!(hour("bank").observations[0].1.service, "shop/api");
+
+    (0..2).for_each(|_| store.tidy(&shop, store.now() + 70 * MINUTE).for_each(drop));
+    report(&store, "web-1", vec![calls(key(Outbound, "api-1"), 1)]);
+    assert_eq!(hour("shop").observations[0].1.service, "shop/api");
+}
+
+#[test]
 fn a_report_that_is_sent_again_counts_once_and_one_that_waited_counts_for_its_own_time() {
     let (store, shop) = (Store::new(), shop());
     let deliver = |instance, sequence, age_millis| {
         let session = store
             .connect(&Attested::assume(&shop, "api-1"), &Hello { instance, ..Hello::default() });
         let series = vec![calls(key(Inbound, "web-1"), 1)];
-        session.record(&CounterReport { sequence, age_millis, series }, &shop, store.now());
+        session.record(
+            &CounterReport { sequence, age_millis, series, ..Default::default() },
+            &shop,
+            store.now(),
+        );
         rows(&store, &shop, "pod/api-1", None).unwrap()
     };
     assert_eq!(deliver(7, 1, 0), "api-1=1");
@@ -233,16 +271,16 @@ fn totals_outlast_a_pod_and_go_with_its_workload_or_after_an_idle_hour() {
         (own.to_owned(), Some(far.to_owned()), requests)
     });
     let rolled = directory(vec![pod("web-2"), pod("api-2")], vec![], vec![]);
-    store.tidy(&rolled, store.now());
+    store.tidy(&rolled, store.now()).for_each(drop);
     assert_eq!(
         totals(&store, &rolled),
         [flow("api", "teller", 10), flow("api", "web", 7), flow("web", "api", 7)]
     );
 
     let without_web = directory(vec![pod("api-2")], vec![], vec![]);
-    store.tidy(&without_web, store.now());
+    store.tidy(&without_web, store.now()).for_each(drop);
     assert_eq!(totals(&store, &without_web), [flow("api", "teller", 10)]);
-    store.tidy(&without_web, store.now() + 60 * MINUTE);
+    store.tidy(&without_web, store.now() + 60 * MINUTE).for_each(drop);
     assert_eq!(totals(&store, &without_web), []);
 }
 

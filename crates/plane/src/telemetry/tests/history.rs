@@ -25,7 +25,7 @@ fn store_of(reports: &[(u64, &str, u64)]) -> Store {
     for (&(second, caller, calls), sequence) in reports.iter().zip(1..) {
         let key = Some(key(Inbound, caller));
         let delta = SeriesDelta { key, successes: calls - 1, failures: 1, ..Default::default() };
-        let report = CounterReport { sequence, age_millis: 0, series: vec![delta] };
+        let report = CounterReport { sequence, series: vec![delta], ..Default::default() };
         session.record(&report, &shop(), after(second));
     }
     drop(session);
@@ -65,7 +65,7 @@ fn every_row_has_a_point_for_each_slot_since_the_plane_started() {
 #[test]
 fn longer_windows_have_wider_slots_which_add_up_to_stat() {
     let store = store_of(&Vec::from_iter((0..1000).map(|second| (second, "web-1", 2))));
-    store.tidy(&shop(), after(999));
+    store.tidy(&shop(), after(999)).for_each(drop);
     for (window, step, points) in [(120, 5, 25), (900, 60, 16), (3600, 300, 4)] {
         let request = ask("deployment/api", None, window);
         let answer = answer(&store, request.clone(), 999).unwrap();

@@ -1,0 +1,83 @@
+//! The frames that wait to be sealed. Those of many sessions leave in one write.
+
+use std::{collections::VecDeque, task::Waker};
+
+use super::wire::{Frame, SessionId};
+use crate::spare;
+
+/// Data waits for its turn past this: a chunk, and a few frames that have none.
+const ROOM: usize = spare::CHUNK + 256;
+/// Larger batches cost less CPU, but then the two pods work by turns and not at once.
+const BATCH: usize = 3;
+/// Of frames that cannot wait. A far end that asks for so many and reads none is cut off.
+const MAX_SIGNAL_BYTES: usize = 256 * 1024;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    staged: Vec<u8>,
+    signal_bytes: usize,
+    writes: usize,
+    /// The sessions that found no room, with how much they have to send.
+    queue: VecDeque<(SessionId, usize)>,
+    /// Set while the tunnel's task sleeps.
+    pub(super) carrier: Option<Waker>,
+}
+
+impl Outbox {
+    pub(super) fn put(&mut self, session: SessionId, frame: &Frame<'_>) {
+        spare::borrow(&mut self.staged);
+        let before = self.staged.len();
+        frame.encode(session, &mut self.staged);
+        match frame {
+            Frame::Data(_) => self.writes += 1,
+            _ => self.signal_bytes += self.staged.len() - before,
+        }
+        self.rouse();
+    }
+
+    pub(super) fn rouse(&mut self) {
+        self.carrier.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Whether a batch of small writes is whole. Large ones wait for the carrier, and so take turns.
+    pub(super) fn is_ripe(&self) -> bool {
+        self.writes >= BATCH && self.staged.len() < spare::SMALL_REST
+    }
+
+    pub(super) fn has_room_for(&self, count: usize) -> bool {
+        self.queue.is_empty() && self.staged.len() + count <= ROOM
+    }
+
+    pub(super) fn enqueue(&mut self, session: SessionId, count: usize) {
+        self.queue.push_back((session, count));
+    }
+
+    pub(super) fn dequeue(&mut self, session: SessionId) {
+        self.queue.retain(|(other, _)| *other != session);
+    }
+
+    pub(super) fn is_clogged(&self) -> bool {
+        self.signal_bytes > MAX_SIGNAL_BYTES
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.staged.is_empty() && self.queue.is_empty()
+    }
+
+    pub(super) fn staged(&self) -> &[u8] {
+        &self.staged
+    }
+
+    /// Forgets what is staged, and says whose turn it is to fill the room.
+    pub(super) fn clear(&mut self) -> impl Iterator<Item = SessionId> {
+        self.staged.clear();
+        spare::give_back(&mut self.staged);
+        (self.signal_bytes, self.writes) = (0, 0);
+        let mut room = ROOM;
+        std::iter::from_fn(move || {
+            let (session, count) = self.queue.pop_front_if(|(_, count)| *count <= room)?;
+            room -= count;
+            Some(session)
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! How much of a session's data may be under way. A tunnel is always read, so that no session can stall
+//! another, and these windows are what bounds its memory.
+
+use std::{io, sync::Arc};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::wire::breach;
+
+pub(super) const FIRST_WINDOW: usize = 64 * KIB;
+/// The most that Linux gives a socket by default.
+const MAX_WINDOW: usize = 4096 * KIB;
+/// For all windows of a proxy, beyond their first size.
+const RESERVE: usize = 24 * 1024 * KIB;
+/// A session with such a window moves bulk.
+const WIDE: usize = 1024 * KIB;
+const KIB: usize = 1024;
+
+#[derive(Clone)]
+pub(crate) struct Reserve(Arc<Semaphore>);
+
+/// The receiver's side.
+pub(super) struct Window {
+    /// What the far end may still send.
+    open: usize,
+    /// By how much it has grown.
+    loan: Option<OwnedSemaphorePermit>,
+    is_too_small: bool,
+}
+
+/// The sender's side.
+pub(super) struct Credit {
+    left: usize,
+    spent_lately: usize,
+    has_starved: bool,
+}
+
+impl Default for Reserve {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(RESERVE)))
+    }
+}
+
+impl Window {
+    pub(super) fn new() -> Self {
+        Self { open: FIRST_WINDOW, loan: None, is_too_small: false }
+    }
+
+    pub(super) fn is_wide(&self) -> bool {
+        self.size() >= WIDE
+    }
+
+    pub(super) fn take(&mut self, count: usize) -> io::Result<()> {
+        self.open = self.open.checked_sub(count).ok_or_else(|| breach("more than its credit"))?;
+        Ok(())
+    }
+
+    pub(super) fn note_starved(&mut self) {
+        self.is_too_small = true;
+    }
+
+    /// The credit to send now, in KiB, if it is worth a frame. It grows only for a reader that keeps up.
+    pub(super) fn grant(&mut self, unread: usize, reserve: &Reserve) -> Option<u16> {
+        if unread == 0 && std::mem::take(&mut self.is_too_small) {
+            self.grow(reserve);
+        }
+        let free = self.size() - self.open - unread;
+        (free >= self.size() / 4).then(|| {
+            self.open += free - free % KIB;
+            (free / KIB) as u16
+        })
+    }
+
+    pub(super) fn take_back(&mut self, kib: u16, unread: usize) -> io::Result<()> {
+        self.take(usize::from(kib) * KIB)?;
+        let needed = (self.open + unread).saturating_sub(FIRST_WINDOW);
+        self.loan = self.loan.take().and_then(|mut loan| loan.split(needed));
+        Ok(())
+    }
+
+    fn size(&self) -> usize {
+        FIRST_WINDOW + self.loan.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
+    }
+
+    /// To twice its size. Each step leaves most of the reserve to others.
+    fn grow(&mut self, Reserve(reserve): &Reserve) {
+        let more = self.size().min(MAX_WINDOW - self.size());
+        if self.size() > reserve.available_permits() / 8 {
+            return;
+        }
+        match (reserve.clone().try_acquire_many_owned(more as u32).ok(), &mut self.loan) {
+            (Some(more), Some(loan)) => loan.merge(more),
+            (more, loan @ None) => *loan = more,
+            (None, _) => {}
+        }
+    }
+}
+
+impl Credit {
+    pub(super) fn new() -> Self {
+        Self { left: FIRST_WINDOW, spent_lately: 0, has_starved: false }
+    }
+
+    pub(super) fn left(&self) -> usize {
+        self.left
+    }
+
+    pub(super) fn is_wide(&self) -> bool {
+        self.left + self.spent_lately >= WIDE
+    }
+
+    pub(super) fn has_surplus(&self) -> bool {
+        self.left >= FIRST_WINDOW + KIB
+    }
+
+    pub(super) fn add(&mut self, kib: u16) -> io::Result<()> {
+        (self.left, self.has_starved) = (self.left + usize::from(kib) * KIB, false);
+        // A later release may grant more than this one does.
+        if self.left > usize::from(u16::MAX) * KIB { Err(breach("absurd credit")) } else { Ok(()) }
+    }
+
+    pub(super) fn spend(&mut self, count: usize) {
+        self.left -= count;
+        // Only a session with a surplus is reviewed, so any other's sum would never start anew.
+        if self.has_surplus() {
+            self.spent_lately += count;
+        }
+    }
+
+    /// True once for each time that it runs out.
+    pub(super) fn starve(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_starved, true)
+    }
+
+    /// The KiB to give back, if the first window would have done since the last review.
+    pub(super) fn review(&mut self) -> Option<u16> {
+        let is_quiet = std::mem::take(&mut self.spent_lately) < FIRST_WINDOW;
+        (is_quiet && self.has_surplus()).then(|| {
+            let kib = (self.left - FIRST_WINDOW) / KIB;
+            self.left -= kib * KIB;
+            kib as u16
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A sender that always has more, and a reader that leaves `unread` waiting.
+    fn pressed(unread: usize, reserve: &Reserve) -> Window {
+        let mut window = Window::new();
+        for _ in 0..20 {
+            window.take(window.open).unwrap();
+            window.note_starved();
+            window.grant(unread, reserve).unwrap();
+        }
+        window
+    }
+
+    #[test]
+    fn windows_grow_only_for_readers_that_keep_up_and_never_past_the_reserve() {
+        let reserve = Reserve::default();
+        assert_eq!(pressed(1, &reserve).size(), FIRST_WINDOW);
+        let windows: Vec<_> = (0..500).map(|_| pressed(0, &reserve)).collect();
+        assert_eq!([0, 499].map(|index| windows[index].size()), [MAX_WINDOW, FIRST_WINDOW]);
+        assert!(windows[12].size() > FIRST_WINDOW);
+        assert!(windows.iter().map(|it| it.size() - FIRST_WINDOW).sum::<usize>() <= RESERVE);
+        drop(windows);
+        assert_eq!(reserve.0.available_permits(), RESERVE);
+    }
+
+    #[test]
+    fn a_sender_that_falls_quiet_gives_the_reserve_back() {
+        let (reserve, mut credit) = (Reserve::default(), Credit::new());
+        let mut window = pressed(0, &reserve);
+        credit.add(((window.open - FIRST_WINDOW) / KIB) as u16).unwrap();
+        credit.spend(FIRST_WINDOW);
+        window.take(FIRST_WINDOW).unwrap();
+        assert_eq!(credit.review(), None);
+        window.take_back(credit.review().unwrap(), 0).unwrap();
+        assert_eq!((credit.left(), window.open), (FIRST_WINDOW, FIRST_WINDOW));
+        assert_eq!(reserve.0.available_permits(), RESERVE);
+        assert!(window.take_back(65, 0).is_err());
+    }
+}
