@@ -28,6 +28,7 @@ mod grants;
 mod helm;
 mod identity;
 mod interface;
+mod isolation;
 mod main_job;
 mod member_rights;
 mod membership;
