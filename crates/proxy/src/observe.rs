@@ -208,8 +208,12 @@ impl Link {
         if !is_probe {
             self.confirm();
         }
-        let detail = (self.logged.is_some() || self.taps.any_open())
-            .then(|| Box::new(detail(protocol, &summary())));
+        let detail = (self.logged.is_some() || self.taps.any_open()).then(|| {
+            match self.logged.is_none() && self.taps.are_spent() {
+                true => Box::default(),
+                false => Box::new(detail(protocol, &summary())),
+            }
+        });
         Exchange {
             started: Instant::now(),
             response: None,

@@ -22,11 +22,13 @@ use tokio::sync::Notify;
 
 const MAX_WAITING: usize = 512;
 /// Requests gather for this long, so that a busy tap costs few messages.
-const BATCH_DELAY: Duration = Duration::from_millis(20);
+const BATCH_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Taps {
     any_open: AtomicBool,
+    /// Until the next batch, each tap only counts what it drops.
+    are_spent: AtomicBool,
     open: ArcSwap<Vec<Tap>>,
     waiting: Notify,
 }
@@ -64,6 +66,7 @@ impl Taps {
         });
         let taps: Vec<_> = taps.collect();
         self.any_open.store(!taps.is_empty(), Relaxed);
+        self.are_spent.store(false, Relaxed);
         self.open.store(Arc::new(taps));
     }
 
@@ -75,6 +78,7 @@ impl Taps {
     }
 
     pub(crate) fn take_batches(&self) -> Vec<TapBatch> {
+        self.are_spent.store(false, Relaxed);
         let open = self.open.load();
         let batches = open.iter().flat_map(|tap| {
             let (id, TapBatch { requests, dropped, .. }) =
@@ -93,23 +97,43 @@ impl Taps {
         self.any_open.load(Relaxed)
     }
 
+    /// Whether nobody would read a request's start, method, host or path.
+    pub(super) fn are_spent(&self) -> bool {
+        self.are_spent.load(Relaxed)
+    }
+
+    /// An `exchange` with no start began while the taps were spent.
     pub(super) fn offer(&self, key: &SeriesKey, exchange: &Exchange) {
-        for Tap { outlet, .. } in self.open.load().iter().filter(|tap| tap.wants(key, exchange)) {
+        let (open, mut is_first_drop) = (self.open.load(), false);
+        for Tap { outlet, .. } in open.iter().filter(|tap| tap.wants(key, exchange)) {
             let mut batch = outlet.batch.lock();
-            if batch.requests.len() < MAX_WAITING && outlet.limiter.check().is_ok() {
+            let has_room = exchange.started.is_some() && batch.requests.len() < MAX_WAITING;
+            if has_room && outlet.limiter.check().is_ok() {
                 batch.requests.push(TappedRequest {
                     key: Some(key.clone()),
                     exchange: Some(exchange.clone()),
                 });
                 self.waiting.notify_one();
             } else {
+                is_first_drop |= batch.dropped == 0 && exchange.started.is_some();
                 batch.dropped += 1;
             }
+        }
+        if is_first_drop && open.iter().all(Tap::is_spent) {
+            self.are_spent.store(true, Relaxed);
+            self.waiting.notify_one();
         }
     }
 }
 
 impl Tap {
+    /// One that filters by method or path needs those even to count.
+    fn is_spent(&self) -> bool {
+        let filter = self.order.filter.as_ref();
+        filter.is_none_or(|it| it.method.is_empty() && it.path_prefix.is_empty())
+            && self.outlet.batch.lock().dropped > 0
+    }
+
     fn wants(&self, key: &SeriesKey, exchange: &Exchange) -> bool {
         let TapOrder { filter, service, identity, .. } = &self.order;
         let passes_filter = filter.as_ref().is_none_or(|filter| {

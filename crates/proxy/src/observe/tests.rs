@@ -146,3 +146,25 @@ fn a_tap_that_nobody_reads_holds_little_and_counts_the_rest() {
         assert_eq!(kept as u64 + batches.iter().map(|batch| batch.dropped).sum::<u64>(), 5000);
     }
 }
+
+#[test]
+fn a_spent_tap_counts_just_what_it_would_have_shown_and_shows_again_after_a_batch() {
+    let by_path = RequestFilter { path_prefix: "/a".into(), ..Default::default() };
+    let failures = RequestFilter { only_failures: true, ..Default::default() };
+    for filter in [by_path, failures] {
+        let observer = tapping(TapOrder {
+            max_per_second: u32::MAX,
+            filter: Some(filter),
+            ..Default::default()
+        });
+        let link = observer.opened(key("u1"));
+        for _ in 0..1000 {
+            call(&link, "GET", "", "/a", 500);
+            call(&link, "GET", "", "/b", 200);
+        }
+        let batches = observer.taps.take_batches();
+        assert_eq!(batches.iter().map(|batch| batch.dropped).sum::<u64>(), 1000 - 512);
+        call(&link, "GET", "", "/a/again", 500);
+        assert_eq!(tapped(&observer), ["/a/again"]);
+    }
+}
