@@ -1,6 +1,6 @@
 //! Which cluster, namespace and plane a command is about, by kubectl's rules.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use borough_api::{Client, Token};
@@ -188,11 +188,9 @@ impl Access {
             client = client.with_address(address);
         }
         if let Some(path) = &self.token_file {
-            let text = fs::read_to_string(path)
-                .with_context(|| format!("cannot read {}", path.display()))?;
-            client = client.with_token(
-                Token::new(&text).with_context(|| format!("{} holds no token", path.display()))?,
-            );
+            let (name, text) = crate::input::read_text(path)?;
+            client = client
+                .with_token(Token::new(&text).with_context(|| format!("{name} holds no token"))?);
         }
         Ok(Connection { client, cluster })
     }

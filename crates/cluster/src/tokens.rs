@@ -23,6 +23,8 @@ use tokio::{sync::Mutex, time::Instant};
 pub(crate) use self::provider::install_provider;
 use crate::{Cluster, ClusterError, model::Account};
 
+/// Kubernetes can also sign with ES512, which ring does not have.
+const ALGORITHMS: [Algorithm; 3] = [Algorithm::RS256, Algorithm::ES256, Algorithm::ES384];
 /// Anyone can present an unknown key ID, and so make the plane ask the API server.
 const MIN_REFETCH_INTERVAL: Duration = Duration::from_secs(5);
 /// A key that the cluster has withdrawn counts for no longer than this.
@@ -52,10 +54,12 @@ pub struct VerifiedToken {
 /// No case quotes the token.
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
-    #[error("the token is not a ServiceAccount token signed with RS256 or ES256")]
+    #[error("the token is not a ServiceAccount token signed with RS256, ES256 or ES384")]
     Malformed,
     #[error("the token was not signed by this cluster")]
     Signature,
+    #[error("the token is not of the cluster's current issuer, {0}")]
+    Issuer(String),
     #[error("the token is not for the audience {0}")]
     Audience(String),
     #[error("the token has expired")]
@@ -98,33 +102,37 @@ impl TokenVerifier {
         now: SystemTime,
     ) -> Result<VerifiedToken, TokenError> {
         let header = jsonwebtoken::decode_header(token.expose()).or(Err(TokenError::Malformed))?;
-        let (Algorithm::RS256 | Algorithm::ES256, Some(key_id)) = (header.alg, header.kid) else {
-            return Err(TokenError::Malformed);
-        };
-        let keys = self.keys_for(&key_id).await?;
+        let key_id = header.kid.filter(|_| ALGORITHMS.contains(&header.alg));
+        let key_id = key_id.ok_or(TokenError::Malformed)?;
+        let keys = self.keys_with(|keys| keys.by_id.contains_key(&key_id)).await?;
         let key = keys.by_id.get(&key_id).ok_or(TokenError::Signature)?;
 
         let mut validation = Validation::new(header.alg);
-        validation.set_issuer(&[&keys.issuer]);
         validation.set_audience(&[audience]);
-        validation.set_required_spec_claims(&["iss", "aud", "exp"]);
+        validation.set_required_spec_claims(&["aud", "exp"]);
         // Checked below, against `now` and with no leeway after the expiry.
         validation.validate_exp = false;
         let claims = jsonwebtoken::decode::<Claims>(token.expose(), key, &validation);
         let claims = claims.map_err(|error| match error.kind() {
             ErrorKind::InvalidAudience => TokenError::Audience(audience.to_owned()),
-            ErrorKind::InvalidSignature | ErrorKind::InvalidIssuer => TokenError::Signature,
+            ErrorKind::InvalidSignature => TokenError::Signature,
             _ => TokenError::Malformed,
         })?;
+        // A cluster can change its issuer and keep its key.
+        let keys = self.keys_with(|keys| keys.issuer == claims.claims.iss).await?;
+        if keys.issuer != claims.claims.iss {
+            return Err(TokenError::Issuer(keys.issuer.clone()));
+        }
         claims.claims.valid_at(now)
     }
 
-    async fn keys_for(&self, key_id: &str) -> Result<Arc<SigningKeys>, ClusterError> {
+    /// Fetches them again if they are old or do not `suit`, as far as the rate allows.
+    async fn keys_with(
+        &self,
+        suit: impl Fn(&SigningKeys) -> bool,
+    ) -> Result<Arc<SigningKeys>, ClusterError> {
         let current = || {
-            let keys = self.keys.load_full();
-            keys.filter(|keys| {
-                keys.by_id.contains_key(key_id) && keys.fetched.elapsed() < MAX_KEY_AGE
-            })
+            self.keys.load_full().filter(|keys| suit(keys) && keys.fetched.elapsed() < MAX_KEY_AGE)
         };
         if let Some(keys) = current() {
             return Ok(keys);
@@ -140,7 +148,12 @@ impl TokenVerifier {
                 Err(error) => tracing::warn!(%error, "keeping the last known signing keys"),
             }
         }
-        let never = || ClusterError::new("verify tokens", "the cluster has not given its keys yet");
+        let never = || {
+            ClusterError::new(
+                "verify tokens",
+                "the cluster has not given its keys yet; the plane's log says why",
+            )
+        };
         self.keys.load_full().ok_or_else(never)
     }
 }

@@ -1,4 +1,4 @@
-//! ring as jsonwebtoken's backend, for the two algorithms that Kubernetes signs with.
+//! ring as jsonwebtoken's backend, for the algorithms that Kubernetes signs with.
 
 use jsonwebtoken::{
     Algorithm, DecodingKey, DecodingKeyKind, EncodingKey,
@@ -9,8 +9,8 @@ use jsonwebtoken::{
 use ring::{
     rand::SystemRandom,
     signature::{
-        ECDSA_P256_SHA256_FIXED, ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair,
-        RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents, UnparsedPublicKey,
+        ECDSA_P256_SHA256_FIXED, ECDSA_P256_SHA256_FIXED_SIGNING, ECDSA_P384_SHA384_FIXED,
+        EcdsaKeyPair, RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents, UnparsedPublicKey,
     },
 };
 
@@ -27,7 +27,7 @@ pub(crate) fn install_provider() {
 
 enum PublicKey {
     Rs256(RsaPublicKeyComponents<Vec<u8>>),
-    Es256(UnparsedPublicKey<Vec<u8>>),
+    Ecdsa(Algorithm, UnparsedPublicKey<Vec<u8>>),
 }
 
 struct Es256Signer(EcdsaKeyPair);
@@ -37,9 +37,14 @@ fn verifier(algorithm: &Algorithm, key: &DecodingKey) -> Result<Box<dyn JwtVerif
         (Algorithm::RS256, DecodingKeyKind::RsaModulusExponent { n, e }) => {
             PublicKey::Rs256(RsaPublicKeyComponents { n: n.clone(), e: e.clone() })
         }
-        (Algorithm::ES256, DecodingKeyKind::SecretOrDer(point)) => {
-            PublicKey::Es256(UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point.clone()))
-        }
+        (Algorithm::ES256, DecodingKeyKind::SecretOrDer(point)) => PublicKey::Ecdsa(
+            *algorithm,
+            UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point.clone()),
+        ),
+        (Algorithm::ES384, DecodingKeyKind::SecretOrDer(point)) => PublicKey::Ecdsa(
+            *algorithm,
+            UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, point.clone()),
+        ),
         _ => return Err(ErrorKind::InvalidAlgorithm.into()),
     }))
 }
@@ -60,7 +65,7 @@ impl Verifier<Vec<u8>> for PublicKey {
     fn verify(&self, message: &[u8], signature: &Vec<u8>) -> std::result::Result<(), Error> {
         match self {
             Self::Rs256(key) => key.verify(&RSA_PKCS1_2048_8192_SHA256, message, signature),
-            Self::Es256(key) => key.verify(message, signature),
+            Self::Ecdsa(_, key) => key.verify(message, signature),
         }
         .map_err(|_| Error::new())
     }
@@ -70,7 +75,7 @@ impl JwtVerifier for PublicKey {
     fn algorithm(&self) -> Algorithm {
         match self {
             Self::Rs256(_) => Algorithm::RS256,
-            Self::Es256(_) => Algorithm::ES256,
+            Self::Ecdsa(algorithm, _) => *algorithm,
         }
     }
 }

@@ -52,9 +52,9 @@ async fn forged_unsigned_and_garbled_tokens_are_refused() {
     for (token, cause) in [
         (foreign.expose().to_owned(), "not signed by this cluster"),
         (format!("{header}.{claims}.{foreign_signature}"), "not signed by this cluster"),
-        (format!("{none}.{claims}."), "RS256 or ES256"),
-        (format!("{hs256}.{claims}.{signature}"), "RS256 or ES256"),
-        ("junk".to_owned(), "RS256 or ES256"),
+        (format!("{none}.{claims}."), "RS256, ES256 or ES384"),
+        (format!("{hs256}.{claims}.{signature}"), "RS256, ES256 or ES384"),
+        ("junk".to_owned(), "RS256, ES256 or ES384"),
     ] {
         let verified =
             verifier.verify(&Token::new(&token).unwrap(), AUDIENCE, SystemTime::now()).await;
@@ -81,4 +81,48 @@ async fn a_new_key_is_fetched_at_a_limited_rate_and_a_withdrawn_one_stops_counti
     assert!(accepts(&second).await);
     tokio::time::advance(MAX_KEY_AGE).await;
     assert!(!accepts(&second).await);
+}
+
+/// A cluster with a P-384 key, and a token of its, as they are on the wire.
+fn p384(issuer: &str) -> (SigningKeys, Token) {
+    use data_encoding::BASE64URL_NOPAD as BASE64;
+    use ring::signature::{ECDSA_P384_SHA384_FIXED_SIGNING as P384, EcdsaKeyPair, KeyPair};
+    use serde_json::json;
+
+    let random = ring::rand::SystemRandom::new();
+    let key = EcdsaKeyPair::generate_pkcs8(&P384, &random).unwrap();
+    let key = EcdsaKeyPair::from_pkcs8(&P384, key.as_ref(), &random).unwrap();
+    let (x, y) = key.public_key().as_ref()[1..].split_at(48);
+    let jwk = json!({"kty": "EC", "crv": "P-384", "kid": "k", "x": BASE64.encode(x), "y": BASE64.encode(y)});
+    let unusable =
+        json!({"kty": "EC", "crv": "P-521", "alg": "ES512", "kid": "l", "x": "AA", "y": "AA"});
+    let jwks = serde_json::from_value(json!({"keys": [unusable, jwk]})).unwrap();
+    let bound = json!({"namespace": "shop", "serviceaccount": {"name": "web"}});
+    let claims =
+        json!({"iss": issuer, "aud": [AUDIENCE], "iat": 0, "exp": 9, "kubernetes.io": bound});
+    let signed = [json!({"alg": "ES384", "kid": "k"}), claims];
+    let signed = signed.map(|part| BASE64.encode(part.to_string().as_bytes())).join(".");
+    let signature = BASE64.encode(key.sign(&random, signed.as_bytes()).unwrap().as_ref());
+    (SigningKeys::new("now".into(), &jwks), Token::new(&format!("{signed}.{signature}")).unwrap())
+}
+
+#[tokio::test]
+async fn a_p384_key_counts_beside_one_that_cannot_be_used_and_another_issuer_does_not() {
+    let verifier = verifier(&folder().1);
+    let verify = async |issuer| {
+        let (keys, token) = p384(issuer);
+        verifier.keys.store(Some(Arc::new(keys)));
+        verifier.verify(&token, AUDIENCE, UNIX_EPOCH).await
+    };
+    verify("now").await.unwrap();
+    assert!(matches!(verify("before").await, Err(TokenError::Issuer(current)) if current == "now"));
+}
+
+#[tokio::test]
+async fn a_new_issuer_with_the_same_key_counts_at_once() {
+    let (_dir, folder) = folder();
+    let verifier = verifier(&folder);
+    let keys = verifier.cluster.signing_keys().await.unwrap();
+    verifier.keys.store(Some(Arc::new(SigningKeys { issuer: "before".into(), ..keys })));
+    verifier.verify(&folder.mint(spec()).unwrap(), AUDIENCE, SystemTime::now()).await.unwrap();
 }
