@@ -20,6 +20,25 @@ pub(super) struct Offer {
     pub(super) namespace: Namespace,
 }
 
+/// An API server that has just started refuses what it will allow once it has read the Roles.
+#[derive(Default)]
+struct Patience {
+    refusals: u32,
+    was_away: bool,
+}
+
+impl Patience {
+    /// `None` is a question that got no answer.
+    fn ends_with(&mut self, answer: Option<&Consent>) -> bool {
+        match answer {
+            None => self.was_away = true,
+            Some(Consent::Withheld(_)) => self.refusals += 1,
+            Some(_) => *self = Self::default(),
+        }
+        self.refusals >= if self.was_away { 6 } else { 2 }
+    }
+}
+
 impl Offer {
     pub(super) async fn pursue(self) {
         loop {
@@ -89,23 +108,22 @@ impl Offer {
         self.plane.ledger.until_stored(|state| self.pin(state).as_ref() == Some(uid)).await;
         let (work, logged_in) = (Work::new(&self.namespace, agent.clone()), Notify::new());
         let poll = async {
-            let mut refused_before = false;
+            let mut patience = Patience::default();
             loop {
                 let consent = agent.log_in(Some(uid)).await;
                 work.note_login(consent.as_ref().err());
-                // An API server that has just started can refuse what it will allow a moment later.
+                if patience.ends_with(consent.as_ref().ok()) {
+                    return Standing::Left;
+                }
                 match consent {
                     Ok(Consent::OfAnother) => return Standing::Replaced,
-                    Ok(Consent::Withheld(_)) if refused_before => return Standing::Left,
-                    Ok(Consent::Withheld(_)) => refused_before = true,
                     Ok(Consent::Given(_)) => {
-                        refused_before = false;
                         self.record(|offer| {
                             offer.joined = offer.namespace_uid.as_ref() == Some(uid)
                         });
                         logged_in.notify_one();
                     }
-                    Err(_) => {}
+                    Ok(Consent::Withheld(_)) | Err(_) => {}
                 }
                 self.pause().await;
             }
@@ -145,5 +163,24 @@ impl Offer {
 
     async fn pause(&self) {
         tokio::time::sleep(self.plane.cluster.consent_interval()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_withdrawal_is_believed_at_the_second_refusal_or_after_an_outage_at_the_sixth() {
+        let ends_at = |answers: &str| {
+            let (mut patience, given) = (Patience::default(), Consent::Given("u".parse().unwrap()));
+            answers.chars().position(|answer| match answer {
+                '+' => patience.ends_with(Some(&given)),
+                '-' => patience.ends_with(Some(&Consent::NO_ROLE)),
+                _ => patience.ends_with(None),
+            })
+        };
+        let answers = ["+-+--", "??-----+", "?-----+--", "?-?-?-?-?-?-"];
+        assert_eq!(answers.map(ends_at), [Some(4), None, Some(8), Some(11)]);
     }
 }
