@@ -1,21 +1,8 @@
 //! What disturbs the whole cluster. `cargo xtask e2e` runs it after all else.
 
-use std::{fs, thread, time::Duration};
+use std::time::Duration;
 
-use anyhow::ensure;
-
-use crate::harness::{
-    app::App, environment, tenant::Tenant, traffic::who, user::operator, wait::eventually,
-};
-
-/// The API server is down until this is dropped.
-struct Outage;
-
-impl Drop for Outage {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(environment::api_outage_file());
-    }
-}
+use crate::harness::{app::App, outage, tenant::Tenant, traffic::who, wait::eventually};
 
 #[test]
 #[ignore = "it stops the API server, so `cargo xtask e2e` runs it by itself"]
@@ -31,17 +18,7 @@ fn a_minute_without_the_api_server_fails_no_request_and_restarts_nothing() {
         || member.admin.kubectl("logs deploy/load -c app").attempt().map(|log| log.lines().count());
     let before = answers().unwrap();
 
-    let outage = Outage;
-    fs::write(environment::api_outage_file(), "").unwrap();
-    let is_up = || operator("get --raw /readyz --request-timeout 2s").attempt().is_ok();
-    eventually("the API server is down", || {
-        ensure!(!is_up());
-        Ok(())
-    });
-    thread::sleep(Duration::from_secs(60));
-    assert!(!is_up());
-    drop(outage);
-
+    outage::without_api_server(Duration::from_secs(60));
     let during = eventually("the API server is back", answers) - before;
     assert!(during > 30, "the load made only {during} requests");
     eprintln!("{during} requests while the API server was away");

@@ -8,6 +8,7 @@ pub mod forward;
 pub mod grpc;
 pub mod membership;
 pub mod mtls;
+pub mod outage;
 pub mod tenant;
 pub mod traffic;
 pub mod user;

@@ -23,6 +23,8 @@ use borough_api::{Client, fleet::Fleet, listen};
 use borough_config::{PlaneRef, PublicHost};
 use tokio::net::TcpListener;
 
+#[cfg(feature = "fuzz")]
+pub use self::query::fuzz as fuzz_query;
 use self::{
     guard::Site,
     local::Local,

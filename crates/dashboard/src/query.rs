@@ -147,6 +147,16 @@ impl fmt::Display for Target {
     }
 }
 
+/// Returns whether the query names a target, which its link must then name too.
+#[cfg(feature = "fuzz")]
+pub fn fuzz(text: &str) -> bool {
+    let Ok(Query { window, target: Some(target), .. }) = Query::parse(text) else { return false };
+    let link = window.link("", Some(&target));
+    assert!(!link.contains(['<', '"', '\'', '#']));
+    assert_eq!(Query::parse(&link["./?".len()..]).ok().and_then(|it| it.target), Some(target));
+    true
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

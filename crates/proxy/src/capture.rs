@@ -9,6 +9,8 @@
 mod addresses;
 mod detours;
 pub(crate) mod dns;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod names;
 pub(crate) mod redirected;
 mod report;

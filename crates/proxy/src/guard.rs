@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use self::kubelet::Kubelet;
+#[cfg(feature = "fuzz")]
+pub(crate) use self::kubelet::fuzz as fuzz_kubelet;
 use crate::Config;
 
 /// What the guards of all connections share.

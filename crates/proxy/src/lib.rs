@@ -50,6 +50,11 @@ use self::{
 };
 pub use self::{kernel::nftables::redirect, observe::AccessLog};
 
+#[cfg(feature = "fuzz")]
+pub mod fuzz {
+    pub use crate::{capture::fuzz::pod_files, relay::fuzz::http, tunnel::fuzz::tunnel};
+}
+
 /// The kubelet stops a sidecar after the app, so only the last bytes are still under way.
 const DRAIN_TIME_LIMIT: Duration = Duration::from_secs(3);
 const LAST_REPORT_TIME_LIMIT: Duration = Duration::from_secs(2);

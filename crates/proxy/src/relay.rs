@@ -21,6 +21,8 @@ use tokio::{
 };
 
 use self::detect::Opening;
+#[cfg(feature = "fuzz")]
+pub(crate) use self::http1::fuzz;
 pub(crate) use self::{
     replay::Replay,
     server::{Handling, Meter, Server, Wire},

@@ -5,6 +5,8 @@
 //! write. [`wire`] has the format, [`switch`] the rules, and [`carrier`] the task that moves the bytes.
 
 mod carrier;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod outbox;
 mod pool;
 mod session;

@@ -64,6 +64,13 @@ pub fn build_test(name: &str) -> Result<PathBuf> {
     executable(&process::read(&mut command)?, "test", name)
 }
 
+/// The same for the fuzzer, with `wrapper` in place of rustc for the workspace's own crates.
+pub fn build_fuzzer(wrapper: &str) -> Result<PathBuf> {
+    let mut command = build("test");
+    command.args(["--workspace", "--features=borough-fuzz/libfuzzer", "--test=fuzzer", "--no-run"]);
+    executable(&process::read(command.env("RUSTC_WORKSPACE_WRAPPER", wrapper))?, "test", "fuzzer")
+}
+
 fn build(subcommand: &str) -> Command {
     let mut command = cargo();
     command.args([subcommand, "--locked", "--message-format=json-render-diagnostics"]);

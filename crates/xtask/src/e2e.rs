@@ -1,4 +1,4 @@
-//! `cargo xtask e2e`: builds the image and the cluster tests, and runs them on a cluster.
+//! `cargo xtask e2e` and `soak`: builds the image and the cluster tests, and runs them on a cluster.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -23,6 +23,7 @@ const RUNTIME_TESTS: &str = "runtimes::";
 const UPGRADE_TESTS: &str = "upgrades::";
 /// The test that stops the API server, and so runs after all others.
 const SOLITARY_TEST: &str = "alone::";
+const SOAK_TEST: &str = "soak::";
 /// The tests mostly wait, but each runs a plane and its pods on the one node.
 const TEST_THREADS: &str = "3";
 const PULLABLE_BUSYBOX: &str = "busybox:1.37";
@@ -64,24 +65,53 @@ pub struct Args {
     audit_log: Option<PathBuf>,
 }
 
+#[derive(clap::Args)]
+pub struct SoakArgs {
+    /// The profile of the image's programs
+    #[arg(long, value_enum, default_value = "dev")]
+    profile: Profile,
+    /// How long it lasts
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(9..=45))]
+    minutes: u32,
+}
+
+/// One run of the tests' program: its arguments, and its variables.
+type Pass<'a> = (&'a [&'a str], &'a [(&'a str, String)]);
+
+pub fn soak(&SoakArgs { profile, minutes }: &SoakArgs) -> Result<ExitCode> {
+    let minutes = [("BOROUGH_SOAK_MINUTES", minutes.to_string())];
+    let pass: Pass = (&["--ignored", "--nocapture", SOAK_TEST], &minutes);
+    on_test_cluster(&Workspace::locate()?, profile, false, &[], &[pass])
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let workspace = Workspace::locate()?;
     match &args.kubeconfig {
         Some(kubeconfig) => on_existing_cluster(args, &workspace, kubeconfig),
-        None => on_test_cluster(args, &workspace),
+        None => {
+            // These are marked as ignored, so that no other way of running the tests takes the server down.
+            let solitary: Pass = (&["--ignored", "--skip", SOAK_TEST], &[]);
+            let passes = [(&["--skip", SOLITARY_TEST][..], &[][..]), solitary];
+            on_test_cluster(&workspace, args.profile, args.keep, &args.test_args, &passes)
+        }
     }
 }
 
-fn on_test_cluster(args: &Args, workspace: &Workspace) -> Result<ExitCode> {
+fn on_test_cluster(
+    workspace: &Workspace,
+    profile: Profile,
+    keep: bool,
+    test_args: &[OsString],
+    passes: &[Pass],
+) -> Result<ExitCode> {
     cluster::install_tools()?;
-    let image = image::build(workspace, args.profile)?;
+    let image = image::build(workspace, profile)?;
     let program = cargo::build_test(TEST_TARGET)?;
-    let pass = |is_solitary: bool| {
+    let command = |(words, variables): &Pass| {
         let mut tests = cluster::inside(&program);
-        prepare(&mut tests, args, workspace, &tag_of(&image));
+        prepare(&mut tests, test_args, workspace, &tag_of(&image));
         tests.env("BOROUGH_E2E_NEXT_IMAGE", next_tag_of(&image));
-        // It is marked as ignored, so that no other way of running the tests takes the server down.
-        tests.args(if is_solitary { &["--ignored"][..] } else { &["--skip", SOLITARY_TEST] });
+        tests.args(*words).envs(variables.iter().cloned());
         tests
     };
 
@@ -96,14 +126,15 @@ fn on_test_cluster(args: &Args, workspace: &Workspace) -> Result<ExitCode> {
     let outcome = [tag_of(&image), next_tag_of(&image)]
         .iter()
         .try_for_each(|tag| with_archive(&image, tag, cluster::load));
-    let outcome = outcome.and_then(|()| match interrupt.supervise(&mut pass(false))? {
-        status if status.success() => interrupt.supervise(&mut pass(true)),
-        failed => Ok(failed),
+    let outcome = outcome.and_then(|()| {
+        let mut statuses = passes.iter().map(|pass| interrupt.supervise(&mut command(pass)));
+        let failure = statuses.find(|status| !status.as_ref().is_ok_and(ExitStatus::success));
+        failure.unwrap_or(Ok(ExitStatus::default()))
     });
     if !interrupt.is_raised() && !outcome.as_ref().is_ok_and(ExitStatus::success) {
         report_logs(&workspace.target.join("e2e-logs"));
     }
-    if reused || args.keep {
+    if reused || keep {
         eprintln!("The cluster is still up; stop it with `cargo xtask cluster down`.");
     } else {
         cluster::down()?;
@@ -142,7 +173,7 @@ fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) ->
         Some(file) => tests.env("BOROUGH_E2E_AUDIT_LOG", file),
         None => tests.env_remove("BOROUGH_E2E_AUDIT_LOG").args(["--skip", AUDIT_TESTS]),
     };
-    prepare(&mut tests, args, workspace, &image);
+    prepare(&mut tests, &args.test_args, workspace, &image);
 
     let status = process::status(&mut tests)?;
     eprintln!(
@@ -156,10 +187,10 @@ fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) ->
 }
 
 /// Adds what the tests get on any cluster.
-fn prepare(tests: &mut Command, args: &Args, workspace: &Workspace, image: &str) {
+fn prepare(tests: &mut Command, test_args: &[OsString], workspace: &Workspace, image: &str) {
     // As `cargo test` would run them.
     tests.current_dir(&workspace.root).env("CARGO_MANIFEST_DIR", &workspace.root);
-    tests.env("BOROUGH_E2E_IMAGE", image).args(&args.test_args);
+    tests.env("BOROUGH_E2E_IMAGE", image).args(test_args);
     // The variable gives way to `--test-threads`, where a second flag would be an error.
     if env::var_os("RUST_TEST_THREADS").is_none() {
         tests.env("RUST_TEST_THREADS", TEST_THREADS);

@@ -1,9 +1,11 @@
-//! Borough's development tasks: the container image, the test cluster, its tests and the benchmark.
+//! Borough's development tasks: the container image, the test cluster and its tests, the benchmark and
+//! the fuzzers.
 
 mod bench;
 mod cargo;
 mod cluster;
 mod e2e;
+mod fuzz;
 mod image;
 mod interrupt;
 mod process;
@@ -31,6 +33,12 @@ enum Task {
     ///
     /// It writes results.md, results.json and results.svg to target/bench.
     Bench(bench::Args),
+    /// Keep a mesh under load on the test cluster, while its parts are killed (needs root)
+    Soak(e2e::SoakArgs),
+    /// Run the fuzz targets, one after the other (needs a C++ compiler)
+    ///
+    /// Their logs, corpora and findings are in target/fuzz.
+    Fuzz(fuzz::Args),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +54,8 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Cluster(action) => cluster::run(&action),
         Task::E2e(args) => e2e::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Soak(args) => e2e::soak(&args),
+        Task::Fuzz(args) => fuzz::run(&args),
     }
 }
 

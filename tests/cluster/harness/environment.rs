@@ -24,6 +24,10 @@ pub fn api_outage_file() -> String {
     required("BOROUGH_E2E_API_OUTAGE")
 }
 
+pub fn soak_minutes() -> u64 {
+    required("BOROUGH_SOAK_MINUTES").parse().unwrap()
+}
+
 pub fn busybox() -> String {
     required("BOROUGH_E2E_BUSYBOX")
 }

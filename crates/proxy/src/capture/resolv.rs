@@ -34,7 +34,7 @@ impl Resolv {
         Ok(resolv)
     }
 
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
         // Resolvers skip the options that they do not know, and so does this.
         let (config, _) = resolv_conf::Config::parse_with_errors(text.as_bytes());
         let nameservers: Vec<IpAddr> = config.nameservers.iter().map(Into::into).collect();
@@ -58,7 +58,7 @@ impl Resolv {
     }
 }
 
-fn redirected(real: &str, proxy: IpAddr) -> String {
+pub(super) fn redirected(real: &str, proxy: IpAddr) -> String {
     let kept = real.lines().filter(|line| line.split_whitespace().next() != Some("nameserver"));
     kept.fold(format!("nameserver {proxy}\n"), |text, line| text + line + "\n")
 }

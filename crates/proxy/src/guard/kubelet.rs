@@ -137,6 +137,17 @@ fn gateways(routes: &str) -> Vec<IpAddr> {
     gateways.collect()
 }
 
+/// `text` is a table of routes, and where a redirect leads. No redirect opens another method.
+#[cfg(feature = "fuzz")]
+pub(crate) fn fuzz(text: &str) {
+    let probes = vec![Probe { port: 80, method: "GET".into(), path: "/a/b".into() }];
+    let pod_ip = Some([10, 0, 0, 1].into());
+    let mut kubelet = Kubelet { pod_ip, gateways: gateways(text), probes, ..Kubelet::default() };
+    kubelet.note_redirect(80, Traffic::Request { method: "GET", target: "/a/b" }, text);
+    let is_open = |port| kubelet.sends(port, Traffic::Request { method: "POST", target: text });
+    assert!(kubelet.redirects.len() <= 1 && !is_open(80));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,11 @@
 //! the one before it is answered. What does not begin as HTTP is carried as bytes.
 
 mod body;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod head;
+#[cfg(any(test, feature = "fuzz"))]
+mod play;
 mod screen;
 #[cfg(test)]
 mod tests;

@@ -208,7 +208,7 @@ impl Wire for tokio::io::DuplexStream {
     fn finish(self: Box<Self>) {}
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
 impl Server {
     pub(super) fn in_memory(
         stream: tokio::io::DuplexStream,

@@ -1,75 +1,9 @@
-use borough_api::v1::SeriesKey;
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
-
-use super::*;
-use crate::{
-    observe::Observer,
-    relay::{Handling, Server, relay},
-};
+use super::{play::*, *};
 
 const GET: &str = ">GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 const OK: &str = "<HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
-
-#[derive(Debug, Default, PartialEq)]
-struct Outcome {
-    /// Successes and failures.
-    counts: (u64, u64),
-    connections: u64,
-    at_server: String,
-    at_client: String,
-}
-
-/// A step is `>` and the client's bytes or `<` and the server's; with no bytes it closes that side.
-/// `~` and a number waits that many seconds.
-fn play(steps: &[&[u8]], piece: usize) -> Outcome {
-    let observer = Observer::new(None);
-    let ((mut app, mut client), (server, mut far)) = (duplex(1 << 20), duplex(1 << 20));
-    let server =
-        Server::in_memory(server, observer.tentative(SeriesKey::default()), Handling::ToApp);
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap();
-    let (at_client, at_server) = runtime.block_on(async {
-        let settle = async || tokio::time::sleep(Duration::from_millis(1)).await;
-        let relaying = tokio::spawn(async move { relay(&mut client, server, None).await });
-        for (side, bytes) in steps.iter().filter_map(|step| step.split_first()) {
-            let stream = if *side == b'>' { &mut app } else { &mut far };
-            if *side == b'~' {
-                tokio::time::sleep(Duration::from_secs(
-                    str::from_utf8(bytes).unwrap().parse().unwrap(),
-                ))
-                .await;
-                continue;
-            }
-            if bytes.is_empty() {
-                stream.shutdown().await.unwrap();
-            }
-            for piece in bytes.chunks(piece) {
-                let _ = stream.write_all(piece).await;
-                settle().await;
-            }
-            settle().await;
-        }
-        relaying.abort();
-        let heard = async |mut stream: DuplexStream| {
-            let mut bytes = Vec::new();
-            stream.read_to_end(&mut bytes).await.unwrap();
-            String::from_utf8_lossy(&bytes).into_owned()
-        };
-        (heard(app).await, heard(far).await)
-    });
-    let delta = observer.stats.harvest(false).pop().unwrap_or_default();
-    Outcome {
-        counts: (delta.successes, delta.failures),
-        connections: delta.connections_opened,
-        at_server,
-        at_client,
-    }
-}
 
 fn in_every_split(steps: &[&str]) -> [Outcome; 6] {
     [1, 2, 3, 7, 30, usize::MAX]

@@ -1,0 +1,53 @@
+//! Each target panics if its input breaks a rule that holds for all input.
+
+#![allow(clippy::unwrap_used, reason = "a panic is a finding")]
+
+mod documents;
+mod manifests;
+mod pki;
+mod preview;
+mod words;
+
+use std::time::{Duration, SystemTime};
+
+pub struct Target {
+    pub name: &'static str,
+    /// Returns whether the input was accepted.
+    pub run: fn(&[u8]) -> bool,
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+/// `cargo xtask fuzz` lists the same names.
+pub static ALL: [Target; 7] = [
+    Target { name: "tunnel", run: borough_proxy::fuzz::tunnel, seeds: || owned(TUNNEL) },
+    Target { name: "http", run: borough_proxy::fuzz::http, seeds: || owned(HTTP) },
+    Target { name: "words", run: words::run, seeds: words::seeds },
+    Target { name: "manifests", run: manifests::run, seeds: manifests::seeds },
+    Target { name: "documents", run: documents::run, seeds: documents::seeds },
+    Target { name: "preview", run: preview::run, seeds: preview::seeds },
+    Target { name: "pki", run: pki::run, seeds: pki::seeds },
+];
+
+const TUNNEL: &[&[u8]] = &[
+    b"\x0c\0\x01\0\x05\0\x50a/b\x06\x02\x01\0\x02hi\x81\x91\x04\x03\x01\0\0\xa1\xb1\x04\x04\x01\0\0",
+    b"\xc0\x08\x01\0\0\0\x05\0\x04\0\x90\x90\xd0\x04\x06\0\0\0\xe0\xe0\x04\x07\0\0\x01\xf0\xb0",
+];
+const HTTP: &[&[u8]] = &[
+    b"GET /a?b HTTP/1.1\r\nHost: a\r\n\r\n\xffHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok",
+    b"POST / HTTP/1.1\r\nTransfer-Encoding: gzip, chunked\r\n\r\n1;x=y\r\na\r\n0\r\nA: b\r\n\r\n\
+      PUT / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\nx\
+      \xffHTTP/1.1 100 Go\r\n\r\nHTTP/1.1 302 No\r\nLocation: /b\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    b"GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n\xffHTTP/1.1 101 Go\r\n\r\nx\xffy",
+    b"HEAD / HTTP/1.0\r\nUser-Agent: kube-probe/1\r\n\r\nCONNECT a:1 HTTP/1.1\r\n\r\n\xffHTTP/1.0 200 OK\r\n\r\n",
+    b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a\
+      \xff\0\0\0\x04\0\0\0\0\0\0\0\0\x04\x01\0\0\0\0\xff\xff\0\0\x01\x01\x05\0\0\0\x01\x88",
+];
+
+fn owned(seeds: &[impl AsRef<[u8]>]) -> Vec<Vec<u8>> {
+    seeds.iter().map(|seed| seed.as_ref().to_vec()).collect()
+}
+
+/// Always the same, so that a finding can be run again.
+fn now() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_810_000_000)
+}

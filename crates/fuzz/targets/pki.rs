@@ -1,0 +1,70 @@
+//! The stored CA, orders, imported keys, CSRs and leaves.
+
+use std::{sync::LazyLock, time::Duration};
+
+use borough_config::Lifetimes;
+use borough_pki::{
+    Authority, PendingKey, Roots, Side, Subject, Trust,
+    ca::{Intermediate, Order, Settings},
+};
+
+use super::now;
+
+const STORED: &[u8] = include_bytes!("../../pki/src/tests/ca-v2.json");
+const CORPORATE: &str = concat!(
+    include_str!("../../pki/src/tests/corporate/p256.crt"),
+    include_str!("../../pki/src/tests/corporate/p256.sec1.key"),
+);
+const HOUR: Duration = Duration::from_secs(3600);
+
+static CA: LazyLock<Authority> = LazyLock::new(|| Authority::from_stored(STORED).unwrap());
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let key = PendingKey::generate().unwrap();
+    let leaf = CA.issue(&subject(), key.csr(), HOUR, now()).unwrap().remove(0);
+    let order = Order::Rotate { force: true, own_root: true }.to_bytes();
+    super::owned(&[STORED, CORPORATE.as_bytes(), key.csr(), &leaf, &CA.roots()[0], &order])
+}
+
+pub fn run(input: &[u8]) -> bool {
+    let (domain, text) = (CA.trust_domain(), String::from_utf8_lossy(input));
+    let settings = Settings {
+        plane: "a/main".parse().unwrap(),
+        trust_domain: domain.clone(),
+        lifetimes: Lifetimes::DEFAULT,
+        issuer_secret: None,
+    };
+    let stored = Authority::from_stored(input).inspect(|ca| {
+        assert!(Authority::from_stored(&ca.to_stored()).unwrap().to_stored() == ca.to_stored());
+        let _ = ca.advance(&settings, None, Some(&[]), now());
+    });
+    let order = Order::from_bytes(input)
+        .map(|order| order.carry_out("id", Some(&CA), true, &settings, now()));
+    let trust = Trust::default().with_domain(domain.clone(), &CA.roots(), ["a".parse().unwrap()]);
+    let trust = trust.unwrap();
+    // Whatever a CSR asks for, and whatever a leaf says, the CA has signed one name only.
+    let is_trusted = |chain: &[_]| {
+        let peer = trust.verify(chain, Side::Client, now());
+        peer.inspect(|peer| assert!(peer.id.to_string().ends_with("/ns/a/sa/web"))).is_ok()
+    };
+    static ISSUERS: LazyLock<Vec<borough_pki::CertificateDer>> = LazyLock::new(|| {
+        CA.issue(&subject(), PendingKey::generate().unwrap().csr(), HOUR, now())
+            .unwrap()
+            .split_off(1)
+    });
+    let issued = CA.issue(&subject(), input, HOUR, now()).inspect(|it| assert!(is_trusted(it)));
+    [
+        stored.is_ok(),
+        order.is_ok(),
+        issued.is_ok(),
+        is_trusted(&[&[input.to_vec().into()], &ISSUERS[..]].concat()),
+        Roots::new(domain, Roots::FIRST_SEQUENCE, [input.to_vec()]).is_ok(),
+        Intermediate::read(&text, &text, domain, now()).is_ok(),
+    ]
+    .contains(&true)
+}
+
+fn subject() -> Subject {
+    let (namespace, account, uid) = ("a".parse(), "web".parse(), "u".parse());
+    Subject::Pod { namespace: namespace.unwrap(), account: account.unwrap(), uid: uid.unwrap() }
+}

@@ -1,0 +1,108 @@
+//! The small parsers: names, paths, addresses, annotations and the files of a pod.
+
+#[path = "../../../src/resource.rs"]
+#[allow(dead_code, reason = "only its parser is called")]
+mod resource;
+
+use std::{
+    fmt::{Debug, Display},
+    str::FromStr,
+};
+
+use borough_api::{Token, release, text};
+use borough_cluster::model::Followed;
+use borough_config::{document::*, policy::normal_path, *};
+use borough_manifest::{ImageRef, Quantity};
+use borough_pki::{Fingerprint, SpiffeId};
+use borough_takeover::wire::Question;
+use k8s_openapi::api::core::v1::Service;
+use serde_json::json;
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    super::owned(&[
+        "team-a/main",
+        "spiffe://main.a.borough/ns/a/sa/web.v1",
+        "/v1/a%20b;x=y/.well?q=/../",
+        "example.test:5000/a/borough:1.0",
+        "borough.a.main.federation.b",
+        "[fd00::1]:7444",
+        "10.0.0.0/8",
+        "1.5Gi",
+        "90d",
+        "bank/sa/teller@peer",
+        "window=15m&target=a/Deployment/web&status=5xx&path=/a&limit=10",
+        "search a.svc.cluster.local svc.cluster.local\nnameserver 10.0.0.1\n#\tweb-0.web.a",
+    ])
+}
+
+pub fn run(input: &[u8]) -> bool {
+    if let Some(question) = input.first_chunk().copied().and_then(Question::decode) {
+        assert_eq!(Question::decode(question.encode()), Some(question));
+    }
+    let Ok(word) = str::from_utf8(input) else { return false };
+    assert!(!text::printable(word).contains(char::is_control));
+    assert!(Token::new(word).is_none_or(|token| token.header().is_sensitive()));
+    let _ = (Wish::read(word), ServiceKey::split(word), release::are_too_far_apart(word, "0.1.0"));
+    annotate(word);
+    [
+        reads_back::<Namespace>,
+        reads_back::<AccountName>,
+        reads_back::<PodUid>,
+        reads_back::<TrustDomain>,
+        reads_back::<PublicHost>,
+        reads_back::<PlaneRef>,
+        reads_back::<Revocation>,
+        reads_back::<Lifetime>,
+        reads_back::<SpiffeId>,
+        reads_back::<Fingerprint>,
+        reads_back::<Cidr>,
+        reads_back::<RoutePath>,
+        reads_back::<Export>,
+        reads_back::<HostPort>,
+        reads_back::<TemplateRef>,
+        reads_back::<ImageRef>,
+        reads_back::<Quantity>,
+        path,
+        |word| {
+            Carrier::of_config_map(word).inspect(|it| assert_eq!(it.to_string(), word)).is_some()
+        },
+        |word| resource::parse(word).is_ok(),
+        borough_dashboard::fuzz_query,
+        borough_proxy::fuzz::pod_files,
+    ]
+    .map(|parse| parse(word))
+    .contains(&true)
+}
+
+fn reads_back<T: FromStr + Display + PartialEq + Debug>(word: &str) -> bool {
+    let Ok(value) = word.parse::<T>() else { return false };
+    let printed = value.to_string();
+    assert!(!printed.contains(char::is_control), "{printed:?}");
+    assert_eq!(printed.parse::<T>().ok(), Some(value));
+    true
+}
+
+/// No path that a route may match leads elsewhere, however often a server decodes it.
+fn path(target: &str) -> bool {
+    let Some(path) = normal_path(target) else { return false };
+    let lower = path.to_lowercase();
+    assert!(
+        path.starts_with('/') && !["%2e", "%2f", "%5c", "\\"].iter().any(|it| lower.contains(it))
+    );
+    assert!(path.split('/').all(|segment| ![".", ".."].contains(&segment)));
+    true
+}
+
+fn annotate(word: &str) {
+    let keys = [
+        keys::TIMEOUT,
+        keys::RETRIES,
+        keys::RETRY_METHODS,
+        keys::RETRY_STATUSES,
+        keys::RETRY_BUDGET,
+    ];
+    let annotations = serde_json::Value::from_iter(keys.map(|key| (key, word)));
+    let metadata = json!({"name": "a", "namespace": "a", "annotations": annotations});
+    let service = json!({"metadata": metadata, "spec": {"ports": [{"port": 80}]}});
+    serde_json::from_value::<Service>(service).unwrap().to_model();
+}
