@@ -5,6 +5,8 @@ mod daemon;
 mod input;
 mod live;
 mod output;
+#[cfg(test)]
+mod reference;
 mod resource;
 mod routes;
 mod scope;

@@ -91,6 +91,7 @@ spec:
         - name: BOROUGH_REPLICA
           valueFrom:
             fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+        - {name: MIMALLOC_PURGE_DELAY, value: "0"}
         {{- with .Values.logLevel }}
         - {name: BOROUGH_LOG, value: {{ . }}}
         {{- end }}

@@ -26,6 +26,7 @@ pub struct Installation<'a> {
     pub client: Client,
     /// Of the plane's program.
     pub arguments: Vec<String>,
+    variables: Vec<(String, String)>,
     members: usize,
 }
 
@@ -41,13 +42,18 @@ impl<'a> Installation<'a> {
         let login = Arc::new(KubeLogin::new(bench.cluster.config.clone())?);
         let client = Client::new(login, plane.clone(), plane.namespace.clone())
             .with_address(&format!("127.0.0.1:{}", ports::API));
-        let mut installation = Self { bench, plane, client, arguments: Vec::new(), members: 1 };
+        let (arguments, variables) = Default::default();
+        let mut installation = Self { bench, plane, client, arguments, variables, members: 1 };
         bench.cluster.add_namespace(namespace).await?;
         let objects = installation.apply(&format!("install --image {IMAGE}"), "").await?;
         let workload = objects.iter().find(|object| object["kind"] == "StatefulSet");
         let pod = &workload.context("`borough install` printed no StatefulSet")?["spec"]["template"]
             ["spec"];
         installation.arguments = serde_json::from_value(pod["containers"][0]["args"].clone())?;
+        let variables = pod["containers"][0]["env"].as_array().into_iter().flatten();
+        installation.variables = variables
+            .filter_map(|it| Some((text(&it["name"]).into(), it["value"].as_str()?.into())))
+            .collect();
 
         let Bench { options, cluster } = bench;
         let token = cluster.token(namespace, text(&pod["serviceAccountName"]), json!({})).await?;
@@ -101,6 +107,7 @@ impl<'a> Installation<'a> {
             ("KUBERNETES_SERVICE_PORT", "6443"),
             (borough_config::pod::REPLICA_VARIABLE, &self.plane.pod_name(0)),
         ]);
+        command.envs(self.variables.clone());
         let daemon = Daemon::start(command, &self.log())?;
         process::eventually("the plane", async || {
             let members = self.client.members().await?.members;

@@ -20,6 +20,8 @@ use tokio::sync::watch;
 
 pub use self::config_map::ConfigMap;
 pub(crate) use self::convert::Followed;
+#[cfg(feature = "fuzz")]
+pub use self::rules::fuzz as fuzz_annotations;
 
 /// Objects by name. `None` until they have been listed once.
 pub type Listed<T> = Option<BTreeMap<String, Arc<T>>>;

@@ -1,7 +1,7 @@
 //! The small parsers: names, paths, addresses, annotations and the files of a pod.
 
 #[path = "../../../src/resource.rs"]
-#[allow(dead_code, reason = "only its parser is called")]
+#[allow(dead_code, unused_imports, reason = "only its parser is called")]
 mod resource;
 
 use std::{
@@ -10,13 +10,10 @@ use std::{
 };
 
 use borough_api::{Token, release, text};
-use borough_cluster::model::Followed;
 use borough_config::{document::*, policy::normal_path, *};
 use borough_manifest::{ImageRef, Quantity};
 use borough_pki::{Fingerprint, SpiffeId};
 use borough_takeover::wire::Question;
-use k8s_openapi::api::core::v1::Service;
-use serde_json::json;
 
 pub fn seeds() -> Vec<Vec<u8>> {
     super::owned(&[
@@ -43,8 +40,7 @@ pub fn run(input: &[u8]) -> bool {
     assert!(!text::printable(word).contains(char::is_control));
     assert!(Token::new(word).is_none_or(|token| token.header().is_sensitive()));
     let _ = (Wish::read(word), ServiceKey::split(word), release::are_too_far_apart(word, "0.1.0"));
-    annotate(word);
-    [
+    let parsers: [fn(&str) -> bool; _] = [
         reads_back::<Namespace>,
         reads_back::<AccountName>,
         reads_back::<PodUid>,
@@ -69,9 +65,9 @@ pub fn run(input: &[u8]) -> bool {
         |word| resource::parse(word).is_ok(),
         borough_dashboard::fuzz_query,
         borough_proxy::fuzz::pod_files,
-    ]
-    .map(|parse| parse(word))
-    .contains(&true)
+        borough_cluster::model::fuzz_annotations,
+    ];
+    parsers.map(|parse| parse(word)).contains(&true)
 }
 
 fn reads_back<T: FromStr + Display + PartialEq + Debug>(word: &str) -> bool {
@@ -91,18 +87,4 @@ fn path(target: &str) -> bool {
     );
     assert!(path.split('/').all(|segment| ![".", ".."].contains(&segment)));
     true
-}
-
-fn annotate(word: &str) {
-    let keys = [
-        keys::TIMEOUT,
-        keys::RETRIES,
-        keys::RETRY_METHODS,
-        keys::RETRY_STATUSES,
-        keys::RETRY_BUDGET,
-    ];
-    let annotations = serde_json::Value::from_iter(keys.map(|key| (key, word)));
-    let metadata = json!({"name": "a", "namespace": "a", "annotations": annotations});
-    let service = json!({"metadata": metadata, "spec": {"ports": [{"port": 80}]}});
-    serde_json::from_value::<Service>(service).unwrap().to_model();
 }

@@ -153,13 +153,15 @@ impl Install {
             self.image_pull_secrets.iter().map(|name| format!("--image-pull-secret={name}")),
         );
         let replica = json!({"name": pod::REPLICA_VARIABLE, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}});
+        // Freed pages would otherwise be handed out again for buffers that never touch them.
+        let allocator = json!({"name": "MIMALLOC_PURGE_DELAY", "value": "0"});
         Ok(container::without_unset(json!({
             "name": "plane",
             "image": self.image.as_str(),
             "imagePullPolicy": self.image_pull_policy.map(PullPolicy::as_str),
             "command": [pod::CLI_PROGRAM],
             "args": args,
-            "env": Value::from_iter([replica].into_iter().chain(self.log_level.map(container::log_variable))),
+            "env": Value::from_iter([replica, allocator].into_iter().chain(self.log_level.map(container::log_variable))),
             "ports": [
                 {"name": "api", "containerPort": ports::API},
                 {"name": "control", "containerPort": ports::CONTROL},

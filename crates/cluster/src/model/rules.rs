@@ -85,6 +85,22 @@ fn list<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
     (items.len() <= MAX_LISTED).then_some(items)
 }
 
+/// `text` is the value of each annotation in turn. Returns whether one of them takes it.
+#[cfg(feature = "fuzz")]
+pub fn fuzz(text: &str) -> bool {
+    let takes = |key: &str| {
+        let annotations = [(keys::RETRIES, "1"), (key, text)].map(|it| (it.0.into(), it.1.into()));
+        let (rules, flaws) = read(&annotations.into());
+        let rules = rules.unwrap_or_default();
+        assert!(rules.retries <= MAX_RETRIES && rules.timeout_millis <= MAX_TIMEOUT_MILLIS);
+        assert!(flaws.is_empty() || key == keys::TIMEOUT || rules.retries == 0);
+        flaws.is_empty()
+    };
+    [keys::TIMEOUT, keys::RETRIES, keys::RETRY_METHODS, keys::RETRY_STATUSES, keys::RETRY_BUDGET]
+        .map(takes)
+        .contains(&true)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

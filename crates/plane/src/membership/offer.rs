@@ -176,7 +176,7 @@ mod tests {
             let (mut patience, given) = (Patience::default(), Consent::Given("u".parse().unwrap()));
             answers.chars().position(|answer| match answer {
                 '+' => patience.ends_with(Some(&given)),
-                '-' => patience.ends_with(Some(&Consent::NO_ROLE)),
+                '-' => patience.ends_with(Some(&Consent::Withheld("no"))),
                 _ => patience.ends_with(None),
             })
         };

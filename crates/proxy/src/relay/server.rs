@@ -199,7 +199,7 @@ impl Drop for Plain {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
 impl Wire for tokio::io::DuplexStream {
     fn stream(&mut self) -> &mut dyn Stream {
         self
