@@ -11,11 +11,13 @@ use borough_api::v1::{
 };
 
 use borough_pki::Verified;
+use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
     Attested, Out, Stream,
     attest::{certified, still_holds},
+    ration::Pace,
     respond, send,
 };
 use crate::{Plane, telemetry::Telemetry};
@@ -26,6 +28,7 @@ const SUPERSEDED_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct Reports {
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) plane: Arc<Plane>,
+    pub(super) pace: Arc<Pace>,
 }
 
 #[tonic::async_trait]
@@ -69,11 +72,11 @@ impl Reports {
         open_taps.mark_changed();
         loop {
             let message = tokio::select! {
-                message = said.message() => match message? {
-                    Some(ReportRequest { message: None }) => continue,
-                    Some(ReportRequest { message }) => message,
-                    None => return Ok(()),
-                },
+                message = said.message() => {
+                    let Some(request) = message? else { return Ok(()) };
+                    self.pace.await_turn(&pod, request.encoded_len()).await;
+                    request.message
+                }
                 Ok(()) = directories.changed() => None,
                 Ok(()) = open_taps.changed() => None,
                 _ = checks.tick() => None,
