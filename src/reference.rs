@@ -50,7 +50,10 @@ fn table<'a>(args: impl Iterator<Item = &'a Arg>) -> String {
             let choices = Vec::from_iter(choices.iter().map(|it| it.get_name())).join(", ");
             help.extend((!choices.is_empty()).then(|| format!(" ({choices})")));
         }
-        let cells = [format!("`{short}{arg}`"), default, help.trim().replace('\n', " ")];
+        let parts = help.trim().split('`').zip(["\\<", "<"].into_iter().cycle());
+        let help =
+            Vec::from_iter(parts.map(|(part, bracket)| part.replace('<', bracket))).join("`");
+        let cells = [format!("`{short}{arg}`"), default, help.replace('\n', " ")];
         format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
     });
     match rows.collect::<String>() {

@@ -49,5 +49,5 @@ fn owned(seeds: &[impl AsRef<[u8]>]) -> Vec<Vec<u8>> {
 
 /// Always the same, so that a finding can be run again.
 fn now() -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_secs(1_810_000_000)
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000)
 }

@@ -5,7 +5,9 @@
 
 use std::{collections::HashMap, ops::Range, rc::Rc};
 
-use granit_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput, StructureStyle};
+use granit_parser::{
+    ErrorKind, Event, Marker, Parser, ScalarStyle, Span, StrInput, StructureStyle,
+};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -131,6 +133,10 @@ impl<'a> Builder<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Span), Fault> {
         match self.parser.next_event() {
             Some(Ok(event)) => Ok(event),
+            // It looks ahead through brackets, and so meets its own limit before this reader's.
+            Some(Err(error)) if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) => {
+                Err(Fault::new(self.offset(*error.marker()), too_deep()))
+            }
             Some(Err(error)) => Err(Fault::new(self.offset(*error.marker()), error.info())),
             None => Err(Fault::new(self.cursor, "the document breaks off")),
         }
@@ -223,7 +229,7 @@ impl<'a> Builder<'a> {
 
     fn check_limits(&mut self, offset: usize) -> Result<(), Fault> {
         let problem = if self.deepest > MAX_DEPTH {
-            format!("values nest more than {MAX_DEPTH} deep")
+            too_deep()
         } else if self.aliased.nodes > MAX_ALIASED_NODES {
             format!("aliases repeat more than {MAX_ALIASED_NODES} keys and values")
         } else if self.aliased.bytes > MAX_ALIASED_BYTES {
@@ -321,4 +327,8 @@ impl<'a> Builder<'a> {
     fn skip(&mut self, indicator: char) {
         self.cursor = lines::past(self.text, self.cursor, indicator).unwrap_or(self.cursor);
     }
+}
+
+fn too_deep() -> String {
+    format!("values nest more than {MAX_DEPTH} deep")
 }
