@@ -83,7 +83,11 @@ impl<'a> Cast<'a> {
 
     fn grant(&self, account: &str, right: &str) -> String {
         let (subject, outside) = (&self.world.subject, &self.outside.namespace);
-        let flags = format!("--plane {} --service-account {outside}:{account}", subject.plane());
+        let flags = format!(
+            "-n {} --plane {} --service-account {outside}:{account}",
+            subject.namespace,
+            subject.plane()
+        );
         let grant = subject.admin.borough("grant").arg(right).words(&flags).succeeds();
         subject.admin.apply(&grant);
         self.enlist(
