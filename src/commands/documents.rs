@@ -1,6 +1,7 @@
 //! `borough render` and `borough validate`.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     process::ExitCode,
     time::SystemTime,
@@ -8,7 +9,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail, ensure};
 use borough_config::{
-    Namespace, PlaneName, PlaneRef, TrustDomain,
+    Namespace, PeerName, PlaneName, PlaneRef, TrustDomain,
     document::{Document, Flaw, Kind, OWNERS_POLICIES, Policy},
 };
 use borough_manifest::Entry;
@@ -107,7 +108,7 @@ impl Files {
     }
 
     fn read(&self, scope: &Scope, default: Option<&PlaneRef>, to_apply: bool) -> Vec<Read> {
-        let mut seen = Vec::<(Option<PlaneRef>, Document)>::new();
+        let mut taken = BTreeMap::<Option<PlaneRef>, Taken>::new();
         let mut check = |entry: &Entry| {
             let (plane, Some(document)) = (plane_of(entry, scope, default), entry.document())
             else {
@@ -134,11 +135,7 @@ impl Files {
                 borough_manifest::render(plane, document)?;
             }
             self.own.check(plane.as_ref(), document)?;
-            seen.iter()
-                .filter(|(of, _)| *of == plane)
-                .try_for_each(|(_, other)| conflict(document, other))?;
-            seen.push((plane, document.clone()));
-            Ok(())
+            taken.entry(plane).or_default().claim(document)
         };
         let reads = self.files.iter().map(|path| {
             let (file, bytes) = match input::read(path) {
@@ -229,11 +226,9 @@ pub fn read_all(path: &Path, kind: Kind) -> Result<Vec<Document>> {
         .map_err(|error| anyhow!("{file}: {error}"))?;
     let documents = Vec::from_iter(entries.iter().filter_map(Entry::document).cloned());
     ensure!(!documents.is_empty(), "{file}: it holds no {kind}");
-    for (index, document) in documents.iter().enumerate() {
-        documents[..index]
-            .iter()
-            .try_for_each(|other| conflict(document, other))
-            .map_err(|flaw| anyhow!("{file}: {}: {flaw}", document.name()))?;
+    let mut taken = Taken::default();
+    for document in &documents {
+        taken.claim(document).map_err(|flaw| anyhow!("{file}: {}: {flaw}", document.name()))?;
     }
     Ok(documents)
 }
@@ -255,18 +250,31 @@ pub fn member_of(own: Option<&Namespace>, scope: &Scope) -> Result<Namespace> {
     }
 }
 
-fn conflict(document: &Document, other: &Document) -> Result<(), Flaw> {
-    match (document, other) {
-        (Document::Bundle(_), _) => Ok(()),
-        _ if (document.kind(), document.name()) == (other.kind(), other.name()) => Err(Flaw::new(
-            &["metadata", "name"],
-            format!("an earlier {} has this name", other.kind()),
-        )),
-        (Document::Federation(this), Document::Federation(other))
-            if this.spec.trust_domain == other.spec.trust_domain =>
-        {
-            Err(this.spec.taken_by(&other.metadata.name))
+/// What no two documents of one plane may share.
+#[derive(Default)]
+struct Taken {
+    names: BTreeSet<(Kind, String)>,
+    domains: BTreeMap<TrustDomain, PeerName>,
+}
+
+impl Taken {
+    fn claim(&mut self, document: &Document) -> Result<(), Flaw> {
+        let name = (document.kind(), document.name().to_owned());
+        match document {
+            Document::Bundle(_) => return Ok(()),
+            _ if self.names.contains(&name) => {
+                let problem = format!("an earlier {} has this name", document.kind());
+                return Err(Flaw::new(&["metadata", "name"], problem));
+            }
+            Document::Federation(it) => {
+                if let Some(holder) = self.domains.get(&it.spec.trust_domain) {
+                    return Err(it.spec.taken_by(holder));
+                }
+                self.domains.insert(it.spec.trust_domain.clone(), it.metadata.name.clone());
+            }
+            _ => {}
         }
-        _ => Ok(()),
+        self.names.insert(name);
+        Ok(())
     }
 }

@@ -14,7 +14,14 @@ pub(super) fn after(text: &str, offset: usize) -> &str {
 
 /// The line that holds `offset`, from 1.
 pub(super) fn number(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    number_from(text, 0, 1, offset)
+}
+
+/// The same, counted forwards or back from `known`, which is on `line`.
+pub(super) fn number_from(text: &str, known: usize, line: usize, offset: usize) -> usize {
+    let between = text.bytes().take(known.max(offset)).skip(known.min(offset));
+    let breaks = between.filter(|byte| *byte == b'\n').count();
+    if offset < known { line - breaks } else { line + breaks }
 }
 
 pub(super) fn column(text: &str, offset: usize) -> usize {
@@ -70,5 +77,20 @@ pub(super) fn end_with_comments(text: &str, offset: usize, column: usize) -> usi
             return last;
         }
         last = end(text, text.len() - comment.len());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_has_the_same_number_from_wherever_it_is_counted() {
+        let text = "é\r\n\nb\n";
+        let lines = [1, 1, 1, 1, 2, 3, 3, 4, 4];
+        for (known, line) in lines.into_iter().enumerate() {
+            let counted = std::array::from_fn(|offset| number_from(text, known, line, offset));
+            assert_eq!(counted, lines, "from {known}");
+        }
     }
 }

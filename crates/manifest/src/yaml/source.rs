@@ -1,6 +1,6 @@
 //! A manifest's text together with its documents, and checked changes to both.
 
-use std::{collections::BTreeMap, ops::Range, rc::Rc};
+use std::{cell::Cell, collections::BTreeMap, ops::Range, rc::Rc};
 
 use serde_json::Value;
 
@@ -19,6 +19,8 @@ pub(crate) struct Source {
     documents: Vec<Rc<Node>>,
     /// The text that this one was made from, so that errors name the line that the user wrote.
     origin: Option<Origin>,
+    /// The offset and the line of the last error, so that many errors count the lines only once.
+    last_error: Cell<(usize, usize)>,
 }
 
 struct Origin {
@@ -28,8 +30,12 @@ struct Origin {
 }
 
 impl Source {
+    fn new(text: String, documents: Vec<Rc<Node>>, origin: Option<Origin>) -> Self {
+        Self { text, documents, origin, last_error: Cell::new((0, 1)) }
+    }
+
     pub fn parse(text: String) -> Result<Self, ManifestError> {
-        let mut source = Self { text, documents: Vec::new(), origin: None };
+        let mut source = Self::new(text, Vec::new(), None);
         source.documents = parse(&source.text).map_err(|e| source.error(e.document, e.fault))?;
         Ok(source)
     }
@@ -45,7 +51,12 @@ impl Source {
     /// An error in the document of this index.
     pub fn error(&self, document: usize, Fault { offset, problem }: Fault) -> ManifestError {
         let line = match &self.origin {
-            None => lines::number(&self.text, offset),
+            None => {
+                let (from, line) = self.last_error.get();
+                let line = lines::number_from(&self.text, from, line, offset);
+                self.last_error.set((offset, line));
+                line
+            }
             Some(Origin { text, kept }) => {
                 let run = kept.iter().rfind(|(start, _)| *start <= offset);
                 let old = run.map(|(start, old)| old.end.min(old.start + offset - start));
@@ -87,7 +98,7 @@ impl Source {
             false => self.cannot_edit(failure.document),
         })?;
         self.verify(&documents, changes)?;
-        Ok(Self { text, documents, origin: Some(Origin { text: self.text, kept }) })
+        Ok(Self::new(text, documents, Some(Origin { text: self.text, kept })))
     }
 
     fn verify(
