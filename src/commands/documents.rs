@@ -17,9 +17,6 @@ use serde_json::{Value, json};
 
 use crate::{input, output, scope::Scope};
 
-/// More would bury the first, which is often the cause of the others.
-const ERRORS_SHOWN: usize = 20;
-
 #[derive(clap::Args)]
 pub struct Files {
     /// YAML or JSON with documents, or with ConfigMaps that carry them; - is standard input
@@ -108,7 +105,7 @@ impl Files {
     }
 
     fn read(&self, scope: &Scope, default: Option<&PlaneRef>, to_apply: bool) -> Vec<Read> {
-        let mut taken = BTreeMap::<Option<PlaneRef>, Taken>::new();
+        let mut taken = BTreeMap::<Home, Taken>::new();
         let mut check = |entry: &Entry| {
             let (plane, Some(document)) = (plane_of(entry, scope, default), entry.document())
             else {
@@ -135,7 +132,7 @@ impl Files {
                 borough_manifest::render(plane, document)?;
             }
             self.own.check(plane.as_ref(), document)?;
-            taken.entry(plane).or_default().claim(document)
+            taken.entry(Home::of(entry, plane, scope, to_apply)).or_default().claim(document)
         };
         let reads = self.files.iter().map(|path| {
             let (file, bytes) = match input::read(path) {
@@ -167,10 +164,7 @@ impl Read {
         if errors.is_empty() && entries.iter().all(is_foreign) {
             errors.push("it holds no Borough document".to_owned());
         }
-        if errors.len() > ERRORS_SHOWN {
-            let more = errors.split_off(ERRORS_SHOWN).len();
-            errors.push(format!("and {more} more"));
-        }
+        input::shorten(&mut errors);
         Self { file, entries, errors }
     }
 }
@@ -196,16 +190,7 @@ impl OwnDomain {
 /// As with kubectl, a document's own namespace comes after the flags and before the kubeconfig.
 fn plane_of(entry: &Entry, scope: &Scope, default: Option<&PlaneRef>) -> Option<PlaneRef> {
     match (entry, entry.document()?.namespace()) {
-        (Entry::Carried { plane: Some(plane), document, .. }, _)
-            if !document.kind().lives_in_member() =>
-        {
-            Some(plane.clone())
-        }
-        // Only to tell documents of one name in two members apart.
-        (Entry::Carried { config_map, .. }, _) => Some(PlaneRef {
-            namespace: config_map["metadata"]["namespace"].as_str()?.parse().ok()?,
-            name: PlaneName::default(),
-        }),
+        (Entry::Carried { plane, .. }, _) => plane.clone(),
         (_, Some(namespace)) if scope.namespace.is_none() && scope.plane.is_none() => {
             Some(PlaneRef { namespace: namespace.clone(), name: PlaneName::default() })
         }
@@ -250,7 +235,33 @@ pub fn member_of(own: Option<&Namespace>, scope: &Scope) -> Result<Namespace> {
     }
 }
 
-/// What no two documents of one plane may share.
+/// Where a document goes, as far as that is known.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Home {
+    plane: Option<PlaneRef>,
+    member: Option<Namespace>,
+}
+
+impl Home {
+    fn of(entry: &Entry, plane: Option<PlaneRef>, scope: &Scope, to_apply: bool) -> Self {
+        match entry {
+            Entry::Carried { config_map, document, .. } if document.kind().lives_in_member() => {
+                let member = config_map["metadata"]["namespace"].as_str();
+                Self { plane, member: member.and_then(|it| it.parse().ok()) }
+            }
+            Entry::Document(document) if document.kind().lives_in_member() => Self {
+                plane: scope.plane.clone().filter(|_| document.kind() == Kind::Template),
+                member: match to_apply {
+                    true => member_of(document.namespace(), scope).ok(),
+                    false => scope.namespace.as_ref().or(document.namespace()).cloned(),
+                },
+            },
+            _ => Self { plane, member: None },
+        }
+    }
+}
+
+/// What no two documents of one home may share.
 #[derive(Default)]
 struct Taken {
     names: BTreeSet<(Kind, String)>,

@@ -120,6 +120,22 @@ fn validate_names_every_fault_with_its_line() {
 }
 
 #[test]
+fn a_policys_name_is_taken_in_its_own_namespace_only_whether_it_is_rendered_or_not() {
+    let [dev, prod] = ["dev", "prod"].map(|namespace| {
+        format!(
+            "---\napiVersion: borough.mesh/v1\nkind: Policy\n\
+             metadata: {{name: api, namespace: {namespace}}}\nspec: {{selector: {{}}}}\n"
+        )
+    });
+    let rendered = run("render -", &dev).ok();
+    for line in ["validate -", "render -", "validate - --plane a/main", "render - --plane a/main"] {
+        run(line, &format!("{dev}{prod}")).ok();
+        let twice = run(line, &format!("{dev}{rendered}"));
+        assert!(twice.code == 1 && twice.err.contains("an earlier Policy has this name"));
+    }
+}
+
+#[test]
 fn documents_that_cannot_stand_together_or_where_they_are_put_are_refused() {
     let federation = &EXAMPLE[EXAMPLE.rfind("---").unwrap()..];
     let offer = run("offer lab --plane shop/main", "").ok();

@@ -12,8 +12,6 @@ use serde_json::Value;
 
 use crate::input;
 
-/// More would bury the first, which is often the cause of the others.
-const ERRORS_SHOWN: usize = 20;
 /// Those that kubectl reads in a folder.
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 
@@ -40,10 +38,7 @@ pub fn read(paths: &[PathBuf], to: &Destination) -> Result<Read> {
             ensure!(read.objects.len() <= MAX_OBJECTS, PairError::TooMany);
         }
     }
-    if read.errors.len() > ERRORS_SHOWN {
-        let more = read.errors.split_off(ERRORS_SHOWN).len();
-        read.errors.push(format!("and {more} more"));
-    }
+    input::shorten(&mut read.errors);
     Ok(read)
 }
 
