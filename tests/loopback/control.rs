@@ -111,6 +111,23 @@ async fn discovery_and_reports_need_a_certificate_and_are_not_on_the_api_port() 
 }
 
 #[tokio::test]
+async fn a_pod_holds_only_a_few_streams_of_reports_and_another_pod_has_its_own() {
+    let mesh = Mesh::start().await;
+    let (web, api) = (mesh.keyring_of(&mesh.web).await, mesh.keyring_of(&mesh.api).await);
+    let open = async |keyring| {
+        let mut reports = ReportServiceClient::new(mesh.channel(keyring, ports::CONTROL));
+        reports.report(tokio_stream::pending::<ReportRequest>()).await
+    };
+    let mut held = Vec::new();
+    for keyring in [&web, &web, &web, &web, &web, &api] {
+        held.push(open(keyring).await.map_err(|status| status.code()));
+    }
+    // The pod's own proxy may have the fourth.
+    let refusals = [0, 1, 2, 4, 5].map(|index| held[index].as_ref().err().copied());
+    assert_eq!(refusals, [None, None, None, Some(Code::ResourceExhausted), None]);
+}
+
+#[tokio::test]
 async fn a_certificate_that_is_turned_down_is_always_told_from_a_plane_that_is_away() {
     let (mut mesh, other) = (Mesh::start().await, Mesh::start().await);
     let stranger = other.keyring_of(&other.web).await;

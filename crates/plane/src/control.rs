@@ -37,11 +37,7 @@ pub(crate) fn routes(
 ) -> Routes {
     let ration = ration::Ration::new(plane.config.certificates_per_second);
     let identity = identity::Identity { plane: plane.clone(), tokens, ration };
-    let reports = reports::Reports {
-        pace: Arc::new(ration::Pace::new()),
-        telemetry: telemetry.clone(),
-        plane: plane.clone(),
-    };
+    let reports = reports::Reports::new(telemetry.clone(), plane.clone());
     let replica = replica::Replica { telemetry: telemetry.clone(), plane: plane.clone() };
     Routes::from(discovery::router(plane))
         .add_service(

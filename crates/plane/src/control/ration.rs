@@ -1,9 +1,11 @@
 //! How fast certificates are issued and reports are read. No member can use up another's share.
 
-use std::num::NonZeroU32;
+use std::{collections::HashMap, num::NonZeroU32, time::Duration};
 
 use borough_config::{Namespace, PodUid};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use tonic::Status;
 
 use super::Attested;
@@ -13,8 +15,9 @@ const TIDY_PAST: usize = 4096;
 
 /// About 25,000 busy series a second, which is more than a member has room for.
 const REPORTED_BYTES_PER_SECOND: u32 = 4 << 20;
-/// What the smallest message counts as.
-const MESSAGE_BYTES: NonZeroU32 = NonZeroU32::new(256).expect("not zero");
+const REPORTS_AT_ONCE: Duration = Duration::from_secs(10);
+/// What a message counts as, beyond its size.
+const MESSAGE_BYTES: usize = 256;
 
 /// Of certificates.
 pub(super) struct Ration {
@@ -22,8 +25,10 @@ pub(super) struct Ration {
     members: DefaultKeyedRateLimiter<Namespace>,
 }
 
-/// Of reports, in units of [`MESSAGE_BYTES`].
-pub(super) struct Pace(DefaultKeyedRateLimiter<Namespace>);
+/// Of reports: when each member will have paid for what was read. A message is paid for afterwards,
+/// so that none waits in its decoded form, and hanging up forgives nothing.
+#[derive(Default)]
+pub(super) struct Pace(Mutex<HashMap<Namespace, Instant>>);
 
 impl Ration {
     /// A pod has a hundredth of its member's rate. Either may have many seconds' worth at once.
@@ -49,18 +54,20 @@ impl Ration {
 }
 
 impl Pace {
-    pub(super) fn new() -> Self {
-        Self(RateLimiter::keyed(quota(REPORTED_BYTES_PER_SECOND / MESSAGE_BYTES, 10)))
+    /// It waits and does not refuse, since a proxy would send the same again.
+    pub(super) async fn await_turn(&self, pod: &Attested) {
+        let paid = self.0.lock().get(&pod.account().namespace).copied();
+        if let Some(paid) = paid.filter(|paid| *paid > Instant::now() + REPORTS_AT_ONCE) {
+            // Boxed, so that a stream which never waits has no room for a timer.
+            Box::pin(tokio::time::sleep_until(paid - REPORTS_AT_ONCE)).await;
+        }
     }
 
-    /// It waits and does not refuse, since a proxy would send the same again.
-    pub(super) async fn await_turn(&self, pod: &Attested, bytes: usize) {
-        let units = NonZeroU32::MIN.saturating_add(bytes as u32 / MESSAGE_BYTES);
-        // Boxed, so that a stream which never waits has no room for a timer.
-        let member = &pod.account().namespace;
-        if self.0.check_key_n(member, units) != Ok(Ok(())) {
-            let _ = Box::pin(self.0.until_key_n_ready(member, units)).await;
-        }
+    pub(super) fn charge(&self, pod: &Attested, bytes: usize) {
+        let cost = Duration::from_secs((bytes + MESSAGE_BYTES) as u64) / REPORTED_BYTES_PER_SECOND;
+        let (mut members, now) = (self.0.lock(), Instant::now());
+        let paid = members.entry(pod.account().namespace.clone()).or_insert(now);
+        *paid = now.max(*paid) + cost;
     }
 }
 
@@ -75,16 +82,20 @@ mod tests {
     use super::*;
     use crate::directory::fixtures::*;
 
-    #[test]
-    fn a_member_that_floods_with_reports_waits_and_another_does_not() {
+    #[tokio::test(start_paused = true)]
+    async fn a_member_that_floods_with_reports_waits_and_another_does_not() {
         use futures::FutureExt;
         let (directory, pace) =
-            (directory(vec![pod("web-0"), bank_pod("teller-1")], vec![], vec![]), Pace::new());
-        let is_read = |uid| {
-            pace.await_turn(&Attested::assume(&directory, uid), 256 << 10).now_or_never().is_some()
+            (directory(vec![pod("web-0"), bank_pod("teller-1")], vec![], vec![]), Pace::default());
+        let [web, teller] = ["web-0", "teller-1"].map(|uid| Attested::assume(&directory, uid));
+        let flood = || {
+            let turns = std::iter::from_fn(|| pace.await_turn(&web).now_or_never()).take(10_000);
+            turns.map(|()| pace.charge(&web, 256 << 10)).count()
         };
-        assert!((150..10_000).contains(&(0..10_000).take_while(|_| is_read("web-0")).count()));
-        assert!(is_read("teller-1"));
+        assert_eq!([flood(), flood()], [160, 0]);
+        assert!(pace.await_turn(&teller).now_or_never().is_some());
+        tokio::time::advance(Duration::from_secs(1)).await;
+        assert_eq!(flood(), 16);
     }
 
     #[test]

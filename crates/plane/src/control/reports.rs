@@ -5,11 +5,15 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use borough_api::v1::{
-    ProxyArrived, ReportRequest, ReportResponse, TapOrders, report_request::Message as Said,
-    report_response::Message as Reply, report_service_server::ReportService,
+use borough_api::{
+    places::Places,
+    text,
+    v1::{
+        ProxyArrived, ReportRequest, ReportResponse, TapOrders, report_request::Message as Said,
+        report_response::Message as Reply, report_service_server::ReportService,
+    },
 };
-
+use borough_config::PodUid;
 use borough_pki::Verified;
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
@@ -23,12 +27,15 @@ use super::{
 use crate::{Plane, telemetry::Telemetry};
 
 const SUPERSEDED_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// Each can hold part of a message. A proxy needs one, and its earlier ones end when they are superseded.
+const MAX_STREAMS_PER_POD: usize = 4;
 
 #[derive(Clone)]
 pub(super) struct Reports {
-    pub(super) telemetry: Arc<Telemetry>,
-    pub(super) plane: Arc<Plane>,
-    pub(super) pace: Arc<Pace>,
+    telemetry: Arc<Telemetry>,
+    plane: Arc<Plane>,
+    pace: Arc<Pace>,
+    streams: Arc<Places<PodUid>>,
 }
 
 #[tonic::async_trait]
@@ -41,13 +48,33 @@ impl ReportService for Reports {
     ) -> Result<Response<Self::ReportStream>, Status> {
         let pod = Attested::by_certificate(&request, &self.plane.directory())?;
         let (reports, caller) = (self.clone(), certified(&request)?.clone());
+        let place = self.streams.take(pod.uid().clone()).ok_or_else(|| {
+            Status::resource_exhausted(format!(
+                "a pod may have {MAX_STREAMS_PER_POD} streams of reports open"
+            ))
+        })?;
         Ok(respond(async move |replies| {
+            let _place = place;
             reports.converse(pod, &caller, request.into_inner(), &replies).await
         }))
     }
 }
 
 impl Reports {
+    pub(super) fn new(telemetry: Arc<Telemetry>, plane: Arc<Plane>) -> Self {
+        let streams = Arc::new(Places::new(MAX_STREAMS_PER_POD));
+        Self { telemetry, plane, pace: Arc::default(), streams }
+    }
+
+    async fn next(
+        &self,
+        pod: &Attested,
+        said: &mut Streaming<ReportRequest>,
+    ) -> Result<Option<ReportRequest>, Status> {
+        self.pace.await_turn(pod).await;
+        Ok(said.message().await?.inspect(|request| self.pace.charge(pod, request.encoded_len())))
+    }
+
     async fn converse(
         self,
         pod: Attested,
@@ -55,9 +82,12 @@ impl Reports {
         mut said: Streaming<ReportRequest>,
         replies: &Out<ReportResponse>,
     ) -> Result<(), Status> {
-        let Some(Said::Hello(hello)) = said.message().await?.and_then(|first| first.message) else {
+        let Some(Said::Hello(mut hello)) =
+            self.next(&pod, &mut said).await?.and_then(|first| first.message)
+        else {
             return Err(Status::invalid_argument("the first message must be hello"));
         };
+        hello.version = text::printable(&hello.version);
         let Telemetry { taps, hub, .. } = &*self.telemetry;
         let arrived = ProxyArrived {
             namespace: pod.account().namespace.to_string(),
@@ -72,9 +102,8 @@ impl Reports {
         open_taps.mark_changed();
         loop {
             let message = tokio::select! {
-                message = said.message() => {
+                message = self.next(&pod, &mut said) => {
                     let Some(request) = message? else { return Ok(()) };
-                    self.pace.await_turn(&pod, request.encoded_len()).await;
                     request.message
                 }
                 Ok(()) = directories.changed() => None,

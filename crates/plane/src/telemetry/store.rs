@@ -45,10 +45,13 @@ pub(crate) struct Store {
     totals: Mutex<Totals>,
 }
 
+#[derive(Default)]
 struct State {
     pods: HashMap<PodUid, Record>,
-    /// The earliest time of which anything is known.
+    /// Since when this replica, or the one whose history it took, has listened.
     since: Duration,
+    /// How far before that a member's reports reach. Proxies say this, so it counts for their own member only.
+    earlier: HashMap<Namespace, Duration>,
     /// What each member's series took at the last tidying, and what they have grown by.
     bytes: HashMap<Namespace, usize>,
 }
@@ -110,7 +113,7 @@ impl Store {
         Self {
             started: Instant::now(),
             origin,
-            state: Mutex::new(State { pods: HashMap::new(), since: origin, bytes: HashMap::new() }),
+            state: Mutex::new(State { since: origin, ..State::default() }),
             totals: Mutex::default(),
         }
     }
@@ -167,7 +170,7 @@ impl Store {
             .map(|(entry, key, tally)| (entry, key.clone(), tally));
         Figures {
             namespace: permit.namespace().clone(),
-            covered: span.end.saturating_sub(span.start.max(state.since)),
+            covered: span.end.saturating_sub(span.start.max(state.known_since(permit.namespace()))),
             observations: observations.collect(),
             unheard: state.unheard(directory, directory.pods_in(permit.namespace()), span.start),
         }
@@ -243,6 +246,16 @@ impl Store {
 }
 
 impl State {
+    fn known_since(&self, member: &Namespace) -> Duration {
+        self.earlier.get(member).map_or(self.since, |at| self.since.min(*at))
+    }
+
+    fn reach_back(&mut self, member: &Namespace, at: Duration) {
+        if at < self.known_since(member) {
+            self.earlier.insert(member.clone(), at);
+        }
+    }
+
     fn unheard<'a>(
         &self,
         directory: &Directory,
@@ -270,8 +283,9 @@ impl Session<'_> {
 
     pub(crate) fn record(&self, report: &CounterReport, directory: &Directory, now: Duration) {
         let at = now.saturating_sub(Duration::from_millis(report.age_millis));
-        let State { pods, since, bytes } = &mut *self.store.state.lock();
-        *since = at.min(*since);
+        let mut state = self.store.state.lock();
+        state.reach_back(&self.namespace, at);
+        let State { pods, bytes, .. } = &mut *state;
         let record = pods.get_mut(&self.pod).filter(|record| record.generation == self.generation);
         // A proxy sends a report again until it hears that the plane has it.
         let Some(record) = record.filter(|record| report.sequence > record.last_sequence) else {
@@ -300,9 +314,9 @@ impl Session<'_> {
     }
 
     pub(crate) fn set_capture(&self, report: CaptureReport) {
-        let clashes = report.clashes.into_iter().take(MAX_NAMES_PER_POD);
+        let clashes = report.clashes.iter().take(MAX_NAMES_PER_POD);
         let clashes =
-            clashes.map(|clash| PortClash { service: text::printable(&clash.service), ..clash });
+            clashes.map(|clash| PortClash { service: text::printable(&clash.service), ..*clash });
         let names = |services: &[String]| {
             services.iter().take(MAX_NAMES_PER_POD).map(|it| text::printable(it)).collect()
         };
@@ -312,6 +326,7 @@ impl Session<'_> {
             record.health.withdrawn = names(&report.withdrawn);
             record.health.coverage = report.coverage.map(|mut coverage| {
                 coverage.ports.truncate(MAX_NAMES_PER_POD);
+                coverage.ports.shrink_to_fit();
                 Coverage {
                     mode: text::printable(&coverage.mode),
                     trouble: text::printable(&coverage.trouble),

@@ -52,7 +52,9 @@ impl Store {
     }
 
     pub(crate) fn synced(&self) -> Synced {
-        Synced { covered_millis: age(self.now(), self.state.lock().since) }
+        let (state, now) = (self.state.lock(), self.now());
+        let earlier = state.earlier.iter().map(|(member, at)| (member.to_string(), age(now, *at)));
+        Synced { covered_millis: age(now, state.since), member_covered_millis: earlier.collect() }
     }
 
     /// Says whether to take the slots that follow: only if nothing of the pod was counted here.
@@ -116,8 +118,12 @@ impl Store {
     }
 
     pub(crate) fn take_synced(&self, synced: &Synced) {
-        let mut state = self.state.lock();
-        state.since = state.since.min(before(self.now(), synced.covered_millis));
+        let (mut state, now) = (self.state.lock(), self.now());
+        state.since = state.since.min(before(now, synced.covered_millis));
+        for (member, millis) in &synced.member_covered_millis {
+            let Ok(member) = member.parse() else { continue };
+            state.reach_back(&member, before(now, *millis));
+        }
     }
 }
 

@@ -186,11 +186,11 @@ fn a_member_that_fills_its_room_loses_detail_until_it_has_some_and_no_other_memb
         latency: (0..185).map(|bucket| (bucket, u64::MAX)).collect(),
         ..calls(SeriesKey { service: format!("shop/s{n}"), ..key(Inbound, "web-1") }, 1)
     };
-    let series: Vec<_> = (0..2000).map(heavy).collect();
+    let (series, now) = (Vec::from_iter((0..2000).map(heavy)), store.now());
     for sequence in 1..=22 {
         let (age_millis, series) = (sequence * 5000, series.clone());
         let report = CounterReport { sequence, age_millis, series, ..Default::default() };
-        session.record(&report, &shop, store.now());
+        session.record(&report, &shop, now);
     }
     assert_eq!(store.series_count(), 2001);
 
@@ -226,6 +226,21 @@ fn a_report_that_is_sent_again_counts_once_and_one_that_waited_counts_for_its_ow
     assert_eq!(deliver(7, 1, 0), "api-1=1");
     assert_eq!(deliver(7, 2, 600_000), "api-1=1");
     assert_eq!(deliver(8, 1, 30_000), "api-1=2");
+}
+
+#[test]
+fn an_old_report_lengthens_the_window_of_its_own_member_only_in_the_next_replica_too() {
+    let (store, next, shop) = (Store::new(), Store::new(), shop());
+    let report = CounterReport { sequence: 1, age_millis: 1_800_000, ..Default::default() };
+    let session = store.connect(&Attested::assume(&shop, "teller-1"), &Hello::default());
+    session.record(&report, &shop, store.now());
+    next.take_synced(&store.synced());
+    for store in [&store, &next] {
+        let [bank, shop] = ["bank", "shop"].map(|member| {
+            store.read(&StatPermit::assume(member), &shop, 60 * MINUTE, store.now()).covered
+        });
+        assert!(bank > shop + 29 * MINUTE, "{bank:?} and {shop:?}");
+    }
 }
 
 #[test]
