@@ -40,6 +40,8 @@ fn listing(namespace: &str) -> FollowRequest {
 #[tokio::test]
 async fn only_a_peers_plane_may_follow_and_it_may_do_nothing_else() {
     let (mesh, bank, _) = federated().await;
+    // With our own namespace's name listed for it, its twin of our pod gets past the handshake.
+    trust(&mesh.sandbox, "bank", &bank.sandbox, &["bank", "shop"], &["shop/api"]).await;
     let stranger = Other::beside(&mesh, "third").await;
     let follow = async |keyring: &Arc<Keyring>, namespace| {
         FederationServiceClient::new(mesh.channel(keyring, ports::CONTROL))
@@ -58,12 +60,13 @@ async fn only_a_peers_plane_may_follow_and_it_may_do_nothing_else() {
         assert!(follow(keyring, "shop").await.is_err());
     }
     for keyring in [&peers_workload, &peers_plane] {
-        assert!(
-            DiscoveryServiceClient::new(mesh.channel(keyring, ports::CONTROL))
-                .watch(WatchRequest {})
-                .await
-                .is_err()
-        );
+        let refused = eventually(async || {
+            let mut discovery = DiscoveryServiceClient::new(mesh.channel(keyring, ports::CONTROL));
+            let refusal = discovery.watch(WatchRequest {}).await.unwrap_err();
+            ensure!(refusal.message().contains("for the plane's own proxies"), "{refusal}");
+            Ok(())
+        });
+        refused.await.unwrap();
     }
 
     let long = FollowRequest { namespaces: vec!["a".into(); 101] };

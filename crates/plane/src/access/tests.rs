@@ -82,6 +82,11 @@ async fn a_ticket_proves_one_right_in_one_namespace() {
     assert_eq!(bench.ask(&tap, Right::Tap, "shop").await, Code::Ok);
     assert_eq!(bench.ask(&stat, Right::Tap, "shop").await, Code::PermissionDenied);
     assert_eq!(bench.ask(&stat, Right::Stat, "bank").await, Code::PermissionDenied);
+    let bank: Namespace = "bank".parse().unwrap();
+    bench.gate.agents.write().insert(bank.clone(), bench.gate.cluster.agent(&bank).unwrap());
+    let banks = bench.folder.mint(spec("bank", STAT)).unwrap();
+    assert_eq!(bench.ask(&banks, Right::Stat, "bank").await, Code::Ok);
+    assert_eq!(bench.ask(&stat, Right::Stat, "bank").await, Code::PermissionDenied);
     assert_eq!(bench.ask(&stat, Right::Stat, "").await, Code::InvalidArgument);
 }
 
