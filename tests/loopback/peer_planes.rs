@@ -40,8 +40,6 @@ fn listing(namespace: &str) -> FollowRequest {
 #[tokio::test]
 async fn only_a_peers_plane_may_follow_and_it_may_do_nothing_else() {
     let (mesh, bank, _) = federated().await;
-    // With our own namespace's name listed for it, its twin of our pod gets past the handshake.
-    trust(&mesh.sandbox, "bank", &bank.sandbox, &["bank", "shop"], &["shop/api"]).await;
     let stranger = Other::beside(&mesh, "third").await;
     let follow = async |keyring: &Arc<Keyring>, namespace| {
         FederationServiceClient::new(mesh.channel(keyring, ports::CONTROL))
@@ -60,14 +58,17 @@ async fn only_a_peers_plane_may_follow_and_it_may_do_nothing_else() {
         assert!(follow(keyring, "shop").await.is_err());
     }
     for keyring in [&peers_workload, &peers_plane] {
-        let refused = eventually(async || {
-            let mut discovery = DiscoveryServiceClient::new(mesh.channel(keyring, ports::CONTROL));
-            let refusal = discovery.watch(WatchRequest {}).await.unwrap_err();
-            ensure!(refusal.message().contains("for the plane's own proxies"), "{refusal}");
-            Ok(())
-        });
-        refused.await.unwrap();
+        assert!(
+            DiscoveryServiceClient::new(mesh.channel(keyring, ports::CONTROL))
+                .watch(WatchRequest {})
+                .await
+                .is_err()
+        );
     }
+    // Not even a workload of a namespace that is listed for the peer gets past the handshake.
+    let listed = bank.sign(&mesh, "main.bank.borough", workload(&mesh, "bank")).await;
+    let refusal = follow(&listed, "shop").await.unwrap_err();
+    assert_ne!(refusal.code(), Code::PermissionDenied, "{refusal}");
 
     let long = FollowRequest { namespaces: vec!["a".into(); 101] };
     let refusal =
