@@ -37,6 +37,17 @@ pub const ACCESS_LOG_VARIABLE: &str = "BOROUGH_ACCESS_LOG";
 pub const POD_IPS_VARIABLE: &str = "BOROUGH_POD_IPS";
 /// Variable: how the proxy captures, as [`Mode`](crate::Mode) names it.
 pub const MODE_VARIABLE: &str = "BOROUGH_MODE";
+/// Variable: the names of the app's containers that run for as long as the pod, with commas between
+/// them. A proxy that has it opens any port at which the app listens.
+pub const CONTAINERS_VARIABLE: &str = "BOROUGH_CONTAINERS";
+/// Variable of each of the app's containers: its name, which the launcher tells the proxy.
+pub const CONTAINER_VARIABLE: &str = "BOROUGH_CONTAINER";
+/// Variable of a container whose command was read from its image: that image.
+pub const ENTRYPOINT_IMAGE_VARIABLE: &str = "BOROUGH_ENTRYPOINT_IMAGE";
+
+/// The proxy's readiness probe. Unlike its startup probe, which the app waits for, it fails while a
+/// new pod's enforcing Policy would not hold.
+pub const ENFORCED_PATH: &str = "/enforced";
 
 /// Where the proxy serves its own pod: DNS, and the proxy variables.
 pub const PROXY_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 127, 0, 53);

@@ -224,6 +224,7 @@ fn endpoint(entry: &PodEntry, target_ports: BTreeMap<u32, u32>) -> Option<Endpoi
         opaque_ports: targets().filter(|port| local.opaque_ports.contains(port)).collect(),
         mesh_only: targets().any(|port| local.loopback_ports.contains(&port)),
         hostname: String::new(),
+        other_address: entry.pod.other_address.map(|it| it.to_string()).unwrap_or_default(),
         opens_any_port: entry.pod.is_redirected,
         target_ports,
     })

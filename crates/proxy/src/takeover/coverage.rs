@@ -63,5 +63,10 @@ pub(crate) fn report(mesh: &Mesh, pod: &LocalPod) -> Option<Coverage> {
         ports.sort_by_key(|port| !matches!(port.state(), State::Open | State::OpenAtAddress));
         ports.truncate(MAX_REPORTED);
     }
-    Some(Coverage { mode: config.mode.to_string(), trouble: known.trouble.clone(), ports })
+    Some(Coverage {
+        mode: config.mode.to_string(),
+        trouble: known.trouble.clone(),
+        ports,
+        ..Coverage::default()
+    })
 }
