@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 #[cfg(target_os = "linux")]
 fn main() -> ExitCode {
-    borough_takeover::launcher::run(&std::env::args_os().skip(1).collect::<Vec<_>>())
+    borough_takeover::launcher::run(&Vec::from_iter(std::env::args_os()))
 }
 
 #[cfg(not(target_os = "linux"))]

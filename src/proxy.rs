@@ -24,6 +24,9 @@ struct Args {
     /// preload, launcher, off or nftables
     #[arg(long, env = pod::MODE_VARIABLE, default_value = "off")]
     mode: Mode,
+    /// The app's containers that run for as long as the pod
+    #[arg(long, env = pod::CONTAINERS_VARIABLE, value_delimiter = ',')]
+    containers: Vec<String>,
     /// Print a line for each request and connection
     #[arg(long, env = pod::ACCESS_LOG_VARIABLE, value_parser = ["json"], value_name = "FORMAT")]
     access_log: Option<String>,
@@ -48,12 +51,13 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(Args { plane, pod_ip, pod_ips, mode, access_log, .. }: Args) -> io::Result<()> {
+async fn run(args: Args) -> io::Result<()> {
+    let Args { plane, pod_ip, pod_ips, mode, containers, access_log, .. } = args;
     let Some((plane, pod_ip)) = plane.zip(pod_ip) else { return borough_proxy::redirect() };
     let access_log = access_log.map(|_| AccessLog::to(io::stdout())).transpose()?;
     let other_ip = pod_ips.into_iter().find(|ip| *ip != pod_ip);
     borough_proxy::run(
-        Config { access_log, other_ip, mode, ..Config::in_pod(&plane, pod_ip) },
+        Config { access_log, other_ip, mode, containers, ..Config::in_pod(&plane, pod_ip) },
         daemon::stop_signal()?,
     )
     .await

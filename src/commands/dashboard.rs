@@ -96,7 +96,7 @@ impl Shared {
         tokio::select! {
             never = dashboard.serve() => never,
             // Ready with no plane too: its pages then say so.
-            never = probes::serve(health, |_| true) => never,
+            never = probes::serve(health, || true) => never,
             () = stop => Ok(()),
         }
     }

@@ -8,11 +8,20 @@ const BACKLOG: u32 = 4096;
 
 /// Listens on `address`. The error names it.
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    bind_with(address, |_| Ok(()))
+}
+
+/// The same, with options that must be set before the bind.
+pub fn bind_with(
+    address: SocketAddr,
+    prepare: impl FnOnce(&TcpSocket) -> io::Result<()>,
+) -> io::Result<TcpListener> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         // Accepted sockets inherit this.
         socket.set_nodelay(true)?;
+        prepare(&socket)?;
         socket.bind(address)?;
         socket.listen(BACKLOG)
     };

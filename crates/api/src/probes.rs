@@ -13,25 +13,37 @@ use crate::{listen, lobby::Lobby};
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: usize = 64;
 
-/// Answers `/live` and `/ready` until it is dropped. `is_ready` is told who asks.
+pub const READY_PATH: &str = "/ready";
+
+/// Answers `/live` and `/ready` until it is dropped.
 pub async fn serve(
     listener: TcpListener,
-    is_ready: impl Fn(IpAddr) -> bool + Send + Sync + 'static,
+    is_ready: impl Fn() -> bool + Send + Sync + 'static,
 ) -> ! {
-    let is_ready = Arc::new(is_ready);
+    serve_paths(listener, move |path, _| (path == READY_PATH).then(&is_ready)).await
+}
+
+/// Answers `/live`, and each other path for which `passes` has a verdict. That is told who asks.
+pub async fn serve_paths(
+    listener: TcpListener,
+    passes: impl Fn(&str, IpAddr) -> Option<bool> + Send + Sync + 'static,
+) -> ! {
+    let passes = Arc::new(passes);
     // The kubelet waits only a second.
     let mut lobby = Lobby::new(MAX_CONNECTIONS, 0);
     loop {
         let (stream, client) = listen::accept(&listener).await;
         let mut seat = lobby.enter(client.ip()).await;
-        let is_ready = is_ready.clone();
+        let passes = passes.clone();
         let service = service_fn(move |request| {
             let mut response = Response::new(String::new());
             *response.status_mut() = match request.uri().path() {
                 "/live" => StatusCode::OK,
-                "/ready" if is_ready(client.ip()) => StatusCode::OK,
-                "/ready" => StatusCode::SERVICE_UNAVAILABLE,
-                _ => StatusCode::NOT_FOUND,
+                path => match passes(path, client.ip()) {
+                    Some(true) => StatusCode::OK,
+                    Some(false) => StatusCode::SERVICE_UNAVAILABLE,
+                    None => StatusCode::NOT_FOUND,
+                },
             };
             async { Ok::<_, Infallible>(response) }
         });

@@ -178,6 +178,7 @@ impl Sandbox {
             pod_ip: address.into(),
             other_ip: None,
             mode: Mode::Off,
+            containers: Vec::new(),
             owns_network: false,
             token_file: dir.join("token"),
             trust_dir: self.folder.trust_dir(plane, &namespace),

@@ -13,7 +13,7 @@ use borough_api::{Token, release, text};
 use borough_config::{document::*, policy::normal_path, *};
 use borough_manifest::{ImageRef, Quantity};
 use borough_pki::{Fingerprint, SpiffeId};
-use borough_takeover::wire::Question;
+use borough_takeover::channel::{self, Question};
 
 pub fn seeds() -> Vec<Vec<u8>> {
     super::owned(&[
@@ -24,6 +24,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "borough.a.main.federation.b",
         "[fd00::1]:7444",
         "10.0.0.0/8",
+        r#"{"Dial":"10.0.0.1:80"}"#,
         "1.5Gi",
         "90d",
         "bank/sa/teller@peer",
@@ -33,8 +34,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn run(input: &[u8]) -> bool {
-    if let Some(question) = input.first_chunk().copied().and_then(Question::decode) {
-        assert_eq!(Question::decode(question.encode()), Some(question));
+    if let Ok(question) = serde_json::from_slice::<Question>(input) {
+        let line = channel::encode(&question).expect("a question is plain data");
+        assert_eq!(serde_json::from_slice(&line).ok(), Some(question));
     }
     let Ok(word) = str::from_utf8(input) else { return false };
     assert!(!text::printable(word).contains(char::is_control));

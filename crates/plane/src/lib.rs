@@ -162,7 +162,7 @@ pub async fn run(
         (Arc::new(Election::new(&config.replica, &cluster)), Arc::<Stage>::default());
     let probed = stage.clone();
     let is_ready =
-        move |_| probed.has_started.load(Ordering::Relaxed) && !probed.stopping.is_cancelled();
+        move || probed.has_started.load(Ordering::Relaxed) && !probed.stopping.is_cancelled();
     let stopped = async {
         stop.await;
         tracing::info!("stopping");

@@ -1,13 +1,14 @@
-//! How the app's calls reach the proxy. Without privilege, a meshed name resolves to a loopback
-//! address on which the proxy listens.
+//! Which of the app's dials are for the mesh, and the names that lead there.
 //!
-//! While the app listens on all addresses at some port, a dial of any loopback address at that port
-//! reaches the app itself, and a proxy that got there first would crash the app. So the proxy binds
-//! no port that the app may want, unless that was taken over, and gives a loopback answer only while
-//! it holds every port of the name there.
+//! A program under the launcher gets real addresses from DNS, since the launcher brings its dials here.
+//! Any other gets a *stand-in* for each meshed name: a loopback address on which the proxy listens.
+//! So does every program for a peer's Service, whose own address may be of another network.
+//!
+//! While the app listens on all addresses at some port, a dial of a stand-in at that port reaches the
+//! app's listener. A launcher hands such a dial over. With none, the port *clashes*: the proxy binds no
+//! port that the app may want, and gives a stand-in only while it has every port of the name there.
 
 mod addresses;
-mod detours;
 pub(crate) mod dns;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
@@ -15,6 +16,7 @@ mod names;
 pub(crate) mod redirected;
 mod report;
 mod resolv;
+pub(crate) mod snapshot;
 pub(crate) mod variables;
 
 use std::{
@@ -29,7 +31,7 @@ use borough_config::Mode;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{addresses::AddressBook, detours::Detours, names::Meshed};
+use self::{addresses::AddressBook, names::Meshed};
 use crate::{
     Config, Mesh, View,
     outbound::{self, Route, address_label, is_named},
@@ -41,7 +43,6 @@ const MAX_ANSWERED: usize = 256;
 pub(crate) struct Capture {
     mesh: Arc<Mesh>,
     state: Mutex<State>,
-    detours: Mutex<Detours>,
 }
 
 struct State {
@@ -68,6 +69,15 @@ enum Answer {
     Missing,
     /// Any address would be wrong.
     Withheld,
+    /// The plane has not said. The cluster's DNS answers, unless that could lead into the mesh.
+    Unsure,
+}
+
+/// Who looks a name up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Asker {
+    Launched,
+    Other,
 }
 
 impl Capture {
@@ -75,11 +85,7 @@ impl Capture {
         let book = AddressBook::open(&config.state_dir, config.capture_range)?;
         // The app may still hold answers from before a restart.
         let held = book.names().map(|line| (Meshed::of_line(line), Held::default())).collect();
-        Ok(Self {
-            mesh,
-            state: Mutex::new(State { book, held, forwarded: BTreeSet::new() }),
-            detours: Mutex::default(),
-        })
+        Ok(Self { mesh, state: Mutex::new(State { book, held, forwarded: BTreeSet::new() }) })
     }
 
     /// Brings the listeners in line with a new view, or with a port that was taken over.
@@ -98,8 +104,18 @@ impl Capture {
         });
     }
 
+    /// Returns once the port is free for the app.
+    pub(crate) async fn close_listeners_at(&self, port: u16) {
+        let take = |held: &mut Held| held.listeners.remove(&port.into());
+        let listeners = Vec::from_iter(self.state.lock().held.values_mut().filter_map(take));
+        for listener in listeners {
+            listener.abort();
+            let _ = listener.await;
+        }
+    }
+
     /// Where a dial of `address` goes. `None` for a loopback address that stands for nothing.
-    fn route_to(&self, address: SocketAddr) -> Option<Route> {
+    pub(crate) fn route_to(&self, address: SocketAddr) -> Option<Route> {
         match address.ip() {
             IpAddr::V4(ip) if self.mesh.config.capture_range.contains(&ip) => {
                 Some(Meshed::of_line(self.state.lock().book.name_at(ip)?).route(address.port()))
@@ -117,15 +133,25 @@ impl Capture {
     }
 
     /// The Service behind a name, or else the answer for that name.
-    fn look_up(&self, name: &Meshed) -> Result<(Arc<View>, Arc<Service>), Answer> {
-        // Until the plane has spoken, the real address could mean plaintext to a meshed Service.
-        let view = self.mesh.view.load_full().ok_or(Answer::Withheld)?;
-        let (State { book, forwarded, .. }, key) = (&mut *self.state.lock(), &name.service);
-        let Some(service) = view.catalog.0.get(key).cloned() else {
+    fn look_up(&self, name: &Meshed, asker: Asker) -> Result<(Arc<View>, Arc<Service>), Answer> {
+        let State { book, forwarded, .. } = &mut *self.state.lock();
+        let key = &name.service;
+        let view = self.mesh.view.load_full();
+        let service = view.as_ref().and_then(|view| view.catalog.0.get(key).cloned());
+        let is_unknown = view.as_ref().is_none_or(|view| view.is_unknown(key));
+        let Some((view, service)) = view.zip(service) else {
             // When trust ends, an app reconnects at once, and must not then go on in plaintext.
-            let is_meshed = key.contains('@') || book.was_imported(key) || view.is_unknown(key);
-            return Err(if is_meshed { Answer::Withheld } else { Answer::Real });
+            return Err(if key.contains('@') || book.was_imported(key) {
+                Answer::Withheld
+            } else if is_unknown {
+                Answer::Unsure
+            } else {
+                Answer::Real
+            });
         };
+        if asker == Asker::Launched && !service.spec.imported {
+            return Err(if is_unknown { Answer::Unsure } else { Answer::Real });
+        }
         if name.host.is_some() && !service.spec.headless {
             return Err(if service.spec.imported { Answer::Missing } else { Answer::Real });
         }
@@ -143,12 +169,12 @@ impl Capture {
         Ok((view, service))
     }
 
-    fn answer(&self, name: &Meshed) -> Answer {
-        let answer = self.look_up(name).and_then(|(view, service)| {
+    fn answer(&self, name: &Meshed, asker: Asker) -> Answer {
+        let answer = self.look_up(name, asker).and_then(|(view, service)| {
             if service.spec.headless {
-                return self.answer_with_pods(name, &service, &view);
+                return self.answer_with_pods(name, &service, &view, asker);
             }
-            Ok(match self.hold(name, &service, &view)? {
+            Ok(match self.hold(name, &service, &view, asker)? {
                 Some(address) => Answer::Addresses(vec![address.into()]),
                 None if is_mesh_only(&service) => Answer::Withheld,
                 None => Answer::Real,
@@ -163,6 +189,7 @@ impl Capture {
         name: &Meshed,
         service: &Service,
         view: &View,
+        asker: Asker,
     ) -> Result<Answer, Answer> {
         let named = service
             .endpoints
@@ -176,7 +203,7 @@ impl Capture {
             let held = if is_own || endpoint.spiffe_id.is_empty() {
                 Some(real)
             } else {
-                self.hold(&pod, service, view)?.map(IpAddr::V4)
+                self.hold(&pod, service, view, asker)?.map(IpAddr::V4)
             };
             addresses
                 .push(held.or((!is_mesh_only(service)).then_some(real)).ok_or(Answer::Withheld)?);
@@ -194,9 +221,13 @@ impl Capture {
         name: &Meshed,
         service: &Service,
         view: &View,
+        asker: Asker,
     ) -> Result<Option<Ipv4Addr>, Answer> {
         let State { book, held, .. } = &mut *self.state.lock();
         let address = book.assign(&name.line().into()).map_err(unrecorded)?;
+        if asker == Asker::Launched {
+            return Ok(Some(address));
+        }
         let held = held.entry(name.clone()).or_default();
         self.listen(held, name, address, service, view);
         Ok(held.clash.is_none().then_some(address))
@@ -222,7 +253,10 @@ impl Capture {
                     .collect()
             }
         };
-        let allowed = |port: &u32| ports.contains(port) && !self.is_reserved(*port, view);
+        let is_handed_over = |port: &u32| self.mesh.ports.is_handed_over(*port);
+        let allowed = |port: &u32| {
+            ports.contains(port) && !self.is_reserved(*port, view) && !is_handed_over(port)
+        };
         held.listeners.retain(|port, _| allowed(port));
         for &port in ports.iter().filter(|port| allowed(port)) {
             // The bind fails when the app already listens at a port that it never declared.
@@ -234,7 +268,8 @@ impl Capture {
                 held.listeners.insert(port, AbortOnDropHandle::new(tokio::spawn(serving)));
             }
         }
-        // A pod can be called at any port, and one that this pod has not declared, its twin has not either.
+        // A pod may be called at a port that it does not declare. If this pod listens at one, that is
+        // likely the port at which it will call the other replicas.
         let is_open_ended =
             name.host.is_some() && !ports.is_empty() && self.mesh.config.owns_network;
         let undeclared = || {
@@ -244,18 +279,26 @@ impl Capture {
                 .into_iter()
                 .find(|port| !view.pod.reserved_ports.contains(port))
         };
-        let clash = ports.iter().copied().find(|port| !held.listeners.contains_key(port));
+        let clash = ports
+            .iter()
+            .copied()
+            .find(|port| !held.listeners.contains_key(port) && !is_handed_over(port));
         let clash = clash.or_else(|| is_open_ended.then(undeclared).flatten());
         if let Some(port) = clash.filter(|_| clash != held.clash) {
             tracing::warn!(service = %name.service, port, "not capturing a Service whose port this pod uses");
         }
         held.clash = clash;
+        // So that a dial fails when there is no server.
+        if service.endpoints.is_empty() {
+            held.listeners.clear();
+        }
     }
 
     fn is_reserved(&self, port: u32, view: &View) -> bool {
         self.mesh.config.mode != Mode::Nftables
             && view.pod.reserved_ports.contains(&port)
-            && !self.mesh.ports.is_yielded(port)
+            && !self.mesh.ports.are_all_watched()
+            && !self.mesh.ports.is_handed_over(port)
     }
 }
 

@@ -58,6 +58,13 @@ impl Guards {
         self.orders.borrow().is_some()
     }
 
+    /// A Policy that cannot be read refuses every call, and so counts.
+    pub(crate) fn is_enforcing(&self) -> bool {
+        let orders = self.orders.borrow();
+        let policies = orders.as_ref().and_then(|orders| orders.policies.as_ref());
+        policies.is_none_or(|policies| policies.iter().any(InForce::is_enforcing))
+    }
+
     pub(crate) fn brief(&self, message: &PodPolicy) {
         if self.orders.borrow().as_ref().is_some_and(|orders| orders.message == *message) {
             return;

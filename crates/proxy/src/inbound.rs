@@ -3,11 +3,7 @@
 mod app;
 pub(crate) mod plaintext;
 
-use std::{
-    io,
-    net::{IpAddr, Ipv4Addr},
-    sync::Arc,
-};
+use std::{io, net::IpAddr, sync::Arc};
 
 use borough_api::{
     listen,
@@ -15,7 +11,7 @@ use borough_api::{
     places::{Place, Places},
     v1::{Direction, LocalPod, SeriesKey},
 };
-use borough_config::{Mode, PodUid, ports};
+use borough_config::{PodUid, ports};
 use borough_pki::{Peer, SpiffeId};
 use tokio::net::TcpListener;
 
@@ -64,7 +60,8 @@ pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>) -> ! {
                 let carrier = accepting.await?;
                 let place = callers.tunnels.take(caller(carrier.tunnel.peer()));
                 let _place = place.ok_or_else(|| io::Error::other("its caller has too many"))?;
-                carrier.run(SERVER_IDLE_LIMIT, |session, open| spawn(session, open, &callers)).await
+                let carry = |session, open| spawn(session, open, client.ip(), &callers);
+                carrier.run(SERVER_IDLE_LIMIT, carry).await
             };
             if let Err(error) = serve.await {
                 tracing::debug!(%client, %error, "a tunnel failed");
@@ -73,7 +70,7 @@ pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>) -> ! {
     }
 }
 
-fn spawn(mut session: Session, open: Open, callers: &Arc<Callers>) {
+fn spawn(mut session: Session, open: Open, from: IpAddr, callers: &Arc<Callers>) {
     let Callers { mesh, .. } = &**callers;
     let is_welcome = !mesh.relays.is_closed() && session.tunnel().is_still_trusted(&mesh.keyring);
     let Some(view) = mesh.view.load_full().filter(|_| is_welcome) else {
@@ -83,7 +80,7 @@ fn spawn(mut session: Session, open: Open, callers: &Arc<Callers>) {
     tokio::spawn(async move {
         let carry = async {
             // Boxed, so that an open connection does not keep the memory of its dial.
-            let receiving = Box::pin(receive(&session, open, view, &callers));
+            let receiving = Box::pin(receive(&session, open, from, view, &callers));
             let Some((server, admitted, _place)) = receiving.await? else { return Ok(()) };
             tokio::select! {
                 biased;
@@ -106,14 +103,16 @@ fn caller(peer: &Peer) -> Caller {
 async fn receive(
     session: &Session,
     open: Open,
+    from: IpAddr,
     view: Arc<View>,
     Callers { mesh, refusals, .. }: &Callers,
 ) -> io::Result<Option<(Server, Admitted, Option<Place>)>> {
     let tunnel = session.tunnel();
     let key = series_key(tunnel.peer(), &open, &view.pod);
-    let address = match mesh.may_call(tunnel.peer(), open.port, &view.pod) {
-        true => app_address(open.port, &view.pod, mesh).ok_or(Verdict::PortClosed),
-        false => Err(Verdict::NotExported),
+    let call = if mesh.may_call(tunnel.peer(), open.port, &view.pod) {
+        app_call(from, open.port, &view.pod, mesh).ok_or(Verdict::PortClosed)
+    } else {
+        Err(Verdict::NotExported)
     };
     let handling = app::handling(open.port, &view.pod);
     let id = tunnel.peer().id.clone();
@@ -121,13 +120,11 @@ async fn receive(
     drop(view);
     let guard = mesh.guards.post(visitor, open.port).ok_or(io::ErrorKind::PermissionDenied)?;
     let place = guard.is_shut().then(|| refusals.take(caller(tunnel.peer())));
-    let connected = match address {
+    let connected = match call {
         Ok(_) if matches!(place, Some(None)) => Err(Verdict::AppRefused),
-        Ok(address) => {
-            app::receive(mesh, (address, open.port).into(), guard, key.clone(), handling)
-                .await
-                .map_err(|_| Verdict::AppRefused)
-        }
+        Ok(call) => app::receive(mesh, call, guard, key.clone(), handling)
+            .await
+            .map_err(|_| Verdict::AppRefused),
         Err(refusal) => Err(refusal),
     };
     let server = match connected {
@@ -158,10 +155,12 @@ fn series_key(peer: &Peer, open: &Open, pod: &LocalPod) -> SeriesKey {
 
 /// A port that the app bound to loopback refuses a dial of the pod's address, and so stays private
 /// unless the pod lists it.
-fn app_address(port: u16, pod: &LocalPod, mesh: &Mesh) -> Option<IpAddr> {
-    let opens_any = mesh.config.mode == Mode::Nftables && !ports::OF_PROXY.contains(&port);
-    let listed = pod.loopback_ports.contains(&port.into()).then_some(Ipv4Addr::LOCALHOST.into());
-    let pod_ip = mesh.config.pod_ip;
-    (opens_any || pod.open_ports.contains(&port.into()))
-        .then(|| mesh.ports.moved_to(port, pod_ip).or(listed).unwrap_or(pod_ip))
+fn app_call(caller: IpAddr, port: u16, pod: &LocalPod, mesh: &Mesh) -> Option<app::Call> {
+    let served = mesh.pod_ips().find(|ip| mesh.ports.is_served((*ip, port).into()));
+    (!ports::OF_PROXY.contains(&port)).then(|| app::Call {
+        caller,
+        caller_port: None,
+        local: (served.unwrap_or(mesh.config.pod_ip), port).into(),
+        is_for_loopback: pod.loopback_ports.contains(&port.into()),
+    })
 }

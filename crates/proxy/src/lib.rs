@@ -3,7 +3,7 @@
 //! A call goes from [`capture`] through [`outbound`] and a [`tunnel`] to the other pod's
 //! [`inbound`]. At both ends a [`relay`] moves the bytes and tells [`observe`] what it saw.
 //! [`admission`] ends it when trust does, and a [`guard`] holds it to the Policies.
-//! [`takeover`] stands between the app's ports and the network.
+//! [`takeover`] works with the launcher, which brings the app's ports and dials here.
 //! [`control`] talks to the plane, and nothing on the data path waits for it.
 
 mod admission;
@@ -26,7 +26,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, SystemTime},
 };
 
@@ -34,6 +34,7 @@ use arc_swap::ArcSwapOption;
 use borough_api::{listen, probes, v1::TrustReport};
 use borough_config::{Mode, PlaneRef, pod, ports};
 use borough_pki::{SpiffeId, tls::Keyring};
+use borough_takeover::callers::CallerTable;
 use ipnet::Ipv4Net;
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -44,7 +45,7 @@ use self::{
     guard::Guards,
     observe::Observer,
     outbound::Balancers,
-    takeover::{Ports, Takeover},
+    takeover::{Ports, Takeover, readiness::Readiness},
     tunnel::Pool,
     view::View,
 };
@@ -67,6 +68,8 @@ pub struct Config {
     /// A dual-stack pod's second address.
     pub other_ip: Option<IpAddr>,
     pub mode: Mode,
+    /// The app's containers that run for as long as the pod.
+    pub containers: Vec<String>,
     /// Whether every socket that the proxy can see is its own pod's.
     pub owns_network: bool,
     pub token_file: PathBuf,
@@ -92,6 +95,7 @@ impl Config {
             pod_ip,
             other_ip: None,
             mode: Mode::default(),
+            containers: Vec::new(),
             owns_network: true,
             token_file: [pod::IDENTITY_DIR, pod::TOKEN_FILE].iter().collect(),
             trust_dir: pod::IDENTITY_DIR.into(),
@@ -116,6 +120,9 @@ struct Mesh {
     pool: Pool,
     balancers: Balancers,
     ports: Ports,
+    /// Set in a pod with a launcher.
+    callers: OnceLock<CallerTable>,
+    readiness: Readiness,
     admissions: Admissions,
     guards: Arc<Guards>,
     observer: Observer,
@@ -134,6 +141,8 @@ impl Mesh {
             pool: Pool::new(commons.clone()),
             balancers: Balancers::default(),
             ports: Ports::default(),
+            callers: OnceLock::new(),
+            readiness: Readiness::new(config),
             admissions: Admissions::default(),
             guards: Guards::new(config),
             observer: Observer::new(config.access_log.clone()),
@@ -157,6 +166,14 @@ impl Mesh {
         [self.config.pod_ip].into_iter().chain(self.config.other_ip)
     }
 
+    fn passes_probe(&self, path: &str, prober: IpAddr) -> Option<bool> {
+        if ![probes::READY_PATH, pod::ENFORCED_PATH].contains(&path) {
+            return None;
+        }
+        self.guards.note_prober(prober);
+        Some(self.is_ready() && (path == probes::READY_PATH || self.readiness.passes(self)))
+    }
+
     fn is_ready(&self) -> bool {
         let credential = self.keyring.credential.load();
         let certified = credential.as_ref().map(|own| own.holder()).is_some_and(|own| {
@@ -173,7 +190,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     let tunnels = listen::bind((config.pod_ip, ports::TUNNEL).into())?;
     let health = listen::bind((config.pod_ip, ports::HEALTH).into())?;
     let capture = Arc::new(Capture::open(&config, mesh.clone())?);
-    let dns = capture::dns::Server::bind(&config, capture.clone()).await?;
+    let dns = capture::dns::Server::bind(&config, capture.clone())?;
 
     let variables = listen::bind((config.dns_address.ip(), ports::OUTBOUND).into())?;
     let names = dns.names();
@@ -181,10 +198,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     let takeover = Takeover::open(&mesh, &capture).await?;
     let drained = CancellationToken::new();
     let probed = mesh.clone();
-    let is_ready = move |prober| {
-        probed.guards.note_prober(prober);
-        probed.is_ready()
-    };
+    let passes = move |path: &str, prober| probed.passes_probe(path, prober);
     let mut control = pin!(control::run(&config, &mesh, &capture, &drained));
     let until_drained = async {
         tokio::select! {
@@ -193,10 +207,11 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
             never = dns.serve() => never,
             never = mesh.pool.keep_tidy() => never,
             never = mesh.balancers.keep_tidy() => never,
-            never = capture::variables::serve(variables, &mesh, names) => never,
+            never = capture::variables::serve(variables, &mesh, names.clone()) => never,
+            never = capture::snapshot::keep_current(&names) => never,
             never = takeover.serve() => never,
             never = takeover::bypass::keep_counting(&mesh) => never,
-            never = probes::serve(health, is_ready) => never,
+            never = probes::serve_paths(health, passes) => never,
         }
         tracing::info!(connections = mesh.relays.len(), "stopping");
         mesh.relays.close();

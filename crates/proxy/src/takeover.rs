@@ -1,35 +1,33 @@
-//! Answers the preloaded library and the launcher, and holds the pod's address at the ports that
-//! they have moved to loopback, for as long as the app listens there.
+//! The proxy's side of the launcher: it answers the launcher's questions, and holds the pod's addresses
+//! at each port that the launcher has closed to the network, for as long as the app listens there.
 
 pub(crate) mod bypass;
 pub(crate) mod coverage;
-mod files;
+mod dials;
+pub(crate) mod files;
+mod holds;
+mod launchers;
 mod ports;
+pub(crate) mod readiness;
 
-use std::{
-    collections::BTreeMap,
-    io,
-    net::{Ipv6Addr, SocketAddr, SocketAddrV4, TcpListener},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
-use borough_api::listen;
-use borough_config::ports::OF_PROXY;
-use borough_takeover::wire::{self, Families, Question};
+use borough_takeover::channel::{self, Answer, Question};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
     sync::Mutex,
     time::timeout,
 };
-use tokio_util::task::AbortOnDropHandle;
 
+use self::holds::Holds;
 pub(crate) use self::ports::Ports;
-use crate::{Mesh, capture::Capture, inbound::plaintext, kernel::sockets};
+use crate::{Mesh, capture::Capture, kernel::sockets};
 
-/// For this long after the app has closed a port, a TCP probe of it still passes.
+/// The launcher says when a listener opens or closes, unless it has died or there is none.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(500);
+/// For the launcher's next message.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Takeover {
     mesh: Arc<Mesh>,
@@ -39,17 +37,19 @@ pub(crate) struct Takeover {
     holds: Mutex<Holds>,
 }
 
-type Holds = BTreeMap<SocketAddr, AbortOnDropHandle<()>>;
-
 impl Takeover {
     pub(crate) async fn open(mesh: &Arc<Mesh>, capture: &Arc<Capture>) -> io::Result<Arc<Self>> {
         let config = &mesh.config;
-        let socket = config.mode.takes_ports_over().then(|| files::install(config)).transpose()?;
-        mesh.ports.state().restore(&config.state_dir)?;
+        let mut socket = None;
+        if config.mode.takes_ports_over() {
+            let (listener, callers) = files::install(config)?;
+            socket = Some(listener);
+            mesh.callers.get_or_init(|| callers);
+        }
+        mesh.ports.state().launchers = launchers::Launchers::restore(config);
         let takeover =
             Self { mesh: mesh.clone(), capture: capture.clone(), socket, holds: Mutex::default() };
-        takeover.survey();
-        takeover.align(&mut *takeover.holds.lock().await).await;
+        takeover.survey().await;
         Ok(Arc::new(takeover))
     }
 
@@ -58,7 +58,7 @@ impl Takeover {
             let Some(socket) = &self.socket else { return std::future::pending().await };
             loop {
                 match socket.accept().await {
-                    Ok((asker, _)) => drop(tokio::spawn(self.clone().converse(asker))),
+                    Ok((launcher, _)) => drop(tokio::spawn(self.clone().converse(launcher))),
                     Err(_) => tokio::time::sleep(SURVEY_INTERVAL).await,
                 }
             }
@@ -66,13 +66,7 @@ impl Takeover {
         let follow = async {
             loop {
                 tokio::time::sleep(SURVEY_INTERVAL).await;
-                let mut holds = self.holds.lock().await;
-                self.survey();
-                if self.mesh.ports.state().forget_closed() {
-                    self.publish().ok();
-                }
-                self.align(&mut holds).await;
-                self.capture.close_idle_detours();
+                self.survey().await;
             }
         };
         tokio::select! {
@@ -81,108 +75,54 @@ impl Takeover {
         }
     }
 
-    async fn converse(self: Arc<Self>, mut asker: UnixStream) -> io::Result<()> {
-        let mut question = [0; wire::QUESTION_BYTES];
-        timeout(Duration::from_secs(wire::TIME_LIMIT_SECONDS), asker.read_exact(&mut question))
-            .await??;
-        let answer =
-            self.answer(Question::decode(question).ok_or(io::ErrorKind::InvalidData)?).await;
-        asker.write_all(&wire::encode_answer(answer)).await
-    }
-
-    async fn answer(&self, question: Question) -> Option<SocketAddrV4> {
-        let ports = &self.mesh.ports;
-        match question {
-            Question::Connect(address) => return self.capture.detour(address),
-            Question::Bind(families, port) => return self.take_over(families, port).await,
-            Question::Promise(port) => ports.state().promise(port),
-            Question::Reclaim(port) if ports.state().is_moved(port) => {
-                let mut holds = self.holds.lock().await;
-                self.survey();
-                ports.state().forget_unless_listening(port);
-                self.align(&mut holds).await;
+    async fn converse(self: Arc<Self>, mut launcher: UnixStream) -> io::Result<()> {
+        let mut line = Vec::new();
+        let mut reader =
+            BufReader::with_capacity(128, (&mut launcher).take(channel::MAX_MESSAGE_BYTES));
+        timeout(TIME_LIMIT, reader.read_until(b'\n', &mut line)).await??;
+        match serde_json::from_slice(&line)? {
+            Question::Ping => {}
+            Question::Launched { container, trouble } => {
+                self.mesh.ports.state().launchers.note(&container, trouble);
+                self.follow_view();
             }
-            Question::Reclaim(_) => return None,
-            Question::NoFilter => {
-                ports.state().trouble =
-                    "the kernel or the pod's seccomp profile refuses the launcher's filter".into()
+            Question::ListenersChanged => self.survey().await,
+            Question::Release(port) => {
+                self.mesh.ports.state().release(port);
+                self.survey().await;
+                self.capture.close_listeners_at(port).await;
             }
-            Question::NoAccess => ports.state().note_no_access(),
+            Question::Dial(address) => {
+                return dials::dial(launcher, address, &self.mesh, &self.capture).await;
+            }
+            Question::HandOver => return dials::take(launcher, &self.mesh, &self.capture).await,
         }
-        self.publish().ok();
-        None
+        say(&mut launcher, Answer::Done).await
     }
 
-    /// Agrees only once it holds the pod's addresses, so that a refusal leaves the app as it was.
-    async fn take_over(&self, families: Families, port: u16) -> Option<SocketAddrV4> {
-        let (mut holds, ports) = (self.holds.lock().await, &self.mesh.ports);
-        let has_loopback =
-            families != Families::V6 || TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
-        if OF_PROXY.contains(&port)
-            || !has_loopback
-            || !self.survey()
-            || ports.state().is_private(families, port)
-        {
-            return None;
-        }
-        let before = ports.state().note_bind(families, port)?;
-        let is_held = !self.align(&mut holds).await.contains(&port);
-        if is_held && self.publish().is_ok() {
-            return Some(SocketAddrV4::new([127, 0, 0, 1].into(), port));
-        }
-        ports.state().take_back(port, before);
-        self.align(&mut holds).await;
-        None
-    }
-
-    /// Tells a later proxy, and the listeners for Services.
-    fn publish(&self) -> io::Result<()> {
-        let stored = self.mesh.ports.state().store(&self.mesh.config.state_dir);
-        stored.inspect_err(|error| tracing::error!(%error, "cannot record the app's ports"))?;
-        self.mesh.view.load_full().inspect(|view| self.capture.follow(view));
-        Ok(())
-    }
-
-    /// Says whether the listeners could be listed.
-    fn survey(&self) -> bool {
+    /// Lists the pod's listeners, and brings the proxy's own in line with them.
+    async fn survey(&self) {
         if !self.mesh.config.owns_network && self.socket.is_none() {
-            return false;
+            return;
         }
-        let (listeners, mut state) = (sockets::listeners(), self.mesh.ports.state());
-        if let Err(error) = &listeners {
-            state.trouble = format!("the proxy cannot list the pod's sockets: {error}");
+        let mut holds = self.holds.lock().await;
+        let is_news = self.mesh.ports.state().update(sockets::listeners());
+        if self.mesh.config.owns_network {
+            holds.align(&self.mesh).await;
         }
-        state.listeners = listeners.ok();
-        state.listeners.is_some()
+        if is_news {
+            self.follow_view();
+        }
     }
 
-    /// Returns the ports at which an address of the pod cannot be held.
-    async fn align(&self, holds: &mut Holds) -> Vec<u16> {
-        let wanted = self.mesh.ports.state().wanted_holds(&Vec::from_iter(self.mesh.pod_ips()));
-        for (_, hold) in
-            Vec::from_iter(holds.extract_if(.., |address, _| !wanted.contains(address)))
-        {
-            hold.abort();
-            let _ = hold.await;
+    /// Which ports the proxy may use for stand-in addresses depends on the app's.
+    fn follow_view(&self) {
+        if let Some(view) = self.mesh.view.load_full() {
+            self.capture.follow(&view);
         }
-        let mut refused = Vec::new();
-        for address in
-            Vec::from_iter(wanted.into_iter().filter(|address| !holds.contains_key(address)))
-        {
-            let (mesh, port) = (self.mesh.clone(), address.port());
-            let destination =
-                move |_: &_| Some((mesh.ports.moved_to(port, address.ip())?, port).into());
-            match listen::bind(address) {
-                Ok(listener) => {
-                    let serving = plaintext::serve(listener, self.mesh.clone(), destination);
-                    holds.insert(address, AbortOnDropHandle::new(tokio::spawn(serving)));
-                }
-                // A pod may have no IPv6 at all.
-                Err(_) if address.ip() == Ipv6Addr::LOCALHOST => {}
-                Err(_) => refused.push(port),
-            }
-        }
-        self.mesh.ports.state().held = holds.keys().copied().collect();
-        refused
     }
+}
+
+async fn say(launcher: &mut UnixStream, answer: Answer) -> io::Result<()> {
+    launcher.write_all(&channel::encode(&answer)?).await
 }

@@ -11,6 +11,7 @@ use borough_api::{
     v1::LocalPod,
 };
 use borough_config::ServiceKey;
+use borough_takeover::snapshot::MeshSnapshot;
 use tokio::time::Instant;
 
 use crate::outbound::{Route, address_label};
@@ -78,6 +79,23 @@ impl View {
         })
     }
 
+    /// Adds each address that a member's Service or endpoint has.
+    pub(crate) fn describe_in(&self, snapshot: &mut MeshSnapshot) {
+        let services = self.catalog.0.values().filter(|service| !service.spec.imported);
+        let endpoints = services.flat_map(|service| service.endpoints.values());
+        let plain = endpoints.filter(|endpoint| endpoint.spiffe_id.is_empty());
+        snapshot.unmeshed.extend(plain.filter_map(|it| it.address.parse::<IpAddr>().ok()));
+        for (address, holders) in self.holders() {
+            let is_meshed = |(key, _): &Holder| self.catalog.0[key].spec.by_address;
+            let set = match holders.first() {
+                _ if !holders.iter().all(is_meshed) => &mut snapshot.unmeshed,
+                Some((_, Some(_))) => &mut snapshot.pods,
+                _ => &mut snapshot.services,
+            };
+            set.insert(*address);
+        }
+    }
+
     /// The Service whose cluster address this is.
     pub(crate) fn service_at(&self, address: IpAddr) -> Option<&str> {
         self.holders().get(&address)?.iter().find(|(_, uid)| uid.is_none()).map(|(key, _)| &**key)
@@ -87,13 +105,17 @@ impl View {
     fn holders(&self) -> &HashMap<IpAddr, Vec<Holder>> {
         self.holders.get_or_init(|| {
             let mut holders = HashMap::<_, Vec<_>>::new();
-            for (key, service) in
-                self.catalog.0.iter().filter(|(_, service)| !service.spec.imported)
-            {
+            let own = self.catalog.0.iter().filter(|(_, service)| !service.spec.imported);
+            let mut own = Vec::from_iter(own);
+            // A dial of a pod's address counts for the Service whose name it may have come from.
+            own.sort_by_key(|(key, it)| (key.ends_with(ServiceKey::EVERY_POD), !it.spec.headless));
+            for (key, service) in own {
                 let meshed =
                     service.endpoints.values().filter(|endpoint| !endpoint.spiffe_id.is_empty());
-                let pods =
-                    meshed.map(|endpoint| (&endpoint.address, Some(endpoint.pod_uid.clone())));
+                let pods = meshed.flat_map(|endpoint| {
+                    [&endpoint.address, &endpoint.other_address]
+                        .map(|address| (address, Some(endpoint.pod_uid.clone())))
+                });
                 for (address, uid) in
                     service.spec.addresses.iter().map(|address| (address, None)).chain(pods)
                 {

@@ -1,66 +1,188 @@
-//! The launcher: runs a command, and moves its binds by seccomp notification, which works for a
-//! static binary too. It stays as the parent, and passes signals and the exit status through.
+//! The launcher's processes. It starts the app under the [`filter`], and stays as its parent, since
+//! Yama lets only an ancestor read a process's memory. Signals and the exit status pass through it.
+//! The [`supervisor`] answers the system calls that the filter holds.
 
-mod binds;
+mod accept;
+mod addresses;
+mod app;
+mod dial;
+mod filter;
+mod helpers;
+mod listen;
+mod processes;
+mod proxy;
+mod rendezvous;
+mod sockets;
+mod standby_dns;
+mod supervisor;
 mod sys;
+mod wait;
 
 use std::{
-    env,
-    ffi::{OsStr, OsString},
+    ffi::OsString,
+    fs::File,
     io::{self, Read, Write},
-    net::SocketAddrV4,
-    os::unix::{ffi::OsStrExt, net::UnixStream, process::CommandExt},
-    process::{Command, ExitCode},
+    os::unix::{net::UnixStream, process::CommandExt},
+    process::{self, ExitCode},
     thread,
-    time::Duration,
 };
 
-use crate::wire::{self, Question};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
-/// `words` are the command and its arguments.
-pub fn run(words: &[OsString]) -> ExitCode {
-    let Some((program, arguments)) = words.split_first() else {
+use self::{
+    app::App,
+    proxy::Proxy,
+    supervisor::Supervisor,
+    sys::{Notifier, Signals},
+};
+use crate::channel::{self, Trouble};
+
+/// `arguments` are the launcher's own, with its name.
+pub fn run(arguments: &[OsString]) -> ExitCode {
+    if helpers::is_placeholder() {
+        return exit_with(helpers::run_placeholder(arguments));
+    }
+    let Some(app) = App::of(arguments) else {
         eprintln!("borough-launcher: give a command to run");
         return ExitCode::from(2);
     };
-    let mut command = Command::new(program);
-    command.args(arguments);
-    let signals = sys::Signals::hold(&mut command);
-
-    // A filter binds only the thread that installs it and what that starts, so the others stay free.
-    let start = || {
-        let listener = sys::Listener::install().ok()?;
-        let ports = env::var(wire::PORTS_VARIABLE).unwrap_or_default();
-        for port in ports.split(',').filter_map(|port| port.parse().ok()) {
-            ask(Question::Promise(port));
-        }
-        Some((listener, command.spawn()))
-    };
-    let failure = match thread::scope(|scope| scope.spawn(start).join()) {
-        Ok(Some((listener, Ok(app)))) => {
-            thread::spawn(move || binds::supervise(&listener));
-            return ExitCode::from(signals.pass_on_until_end(app.id()));
-        }
-        Ok(Some((_, Err(error)))) => error,
-        Ok(None) | Err(_) => {
-            ask(Question::NoFilter);
-            command.exec()
-        }
-    };
-    eprintln!("borough-launcher: cannot run {}: {failure}", program.display());
-    // As a shell would.
-    ExitCode::from(if failure.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+    let signals = Signals::hold();
+    exit_with(if process::id() != 1 {
+        run_in_child(&app, &signals)
+    } else if app.is_init() {
+        run_in_place(&app, &signals)
+    } else {
+        run_as_parent(&app, &signals, None)
+    })
 }
 
-/// `None` too whenever the proxy does not answer.
-fn ask(question: Question) -> Option<SocketAddrV4> {
-    let named = env::var_os(OsStr::from_bytes(wire::SOCKET_VARIABLE.to_bytes()));
-    let mut proxy =
-        UnixStream::connect(named.as_deref().unwrap_or(OsStr::from_bytes(wire::SOCKET.to_bytes())))
-            .ok()?;
-    proxy.set_read_timeout(Some(Duration::from_secs(wire::TIME_LIMIT_SECONDS))).ok()?;
-    proxy.write_all(&question.encode()).ok()?;
-    let mut answer = [0; wire::ANSWER_BYTES];
-    proxy.read_exact(&mut answer).ok()?;
-    wire::decode_answer(answer)
+fn exit_with(status: io::Result<u8>) -> ExitCode {
+    ExitCode::from(status.unwrap_or_else(|error| {
+        eprintln!("borough-launcher: {error}");
+        126
+    }))
+}
+
+/// The app is killed if the other end of `lifeline` closes first.
+fn run_as_parent(app: &App, signals: &Signals, lifeline: Option<UnixStream>) -> io::Result<u8> {
+    let proxy = Proxy::new(app.container());
+    let mut command = app.command(signals);
+    // A filter binds only the thread that installs it and what that starts, so the others stay free.
+    let (to_supervisor, notifiers) = std::sync::mpsc::channel();
+    let started = thread::scope(|scope| {
+        let starting = scope.spawn(|| {
+            let to_supervisor = to_supervisor;
+            to_supervisor.send(filter::install().ok()?).ok()?;
+            Some(command.spawn())
+        });
+        if let Ok(notifier) = notifiers.recv() {
+            Supervisor::start(notifier, proxy.clone())?;
+        }
+        io::Result::Ok(starting.join().ok().flatten())
+    })?;
+    let child = match started {
+        Some(Ok(child)) => Pid::from_child(&child),
+        Some(Err(error)) => return Ok(app.explain(&error)),
+        None => {
+            proxy.report_once(Trouble::FilterRefused);
+            return Ok(app.explain(&command.exec()));
+        }
+    };
+    allow_many_descriptors();
+    if let Some(mut lifeline) = lifeline {
+        thread::spawn(move || {
+            if let Ok(0) = lifeline.read(&mut [0]) {
+                let _ = rustix::process::kill_process(child, Signal::KILL);
+            }
+        });
+    }
+    Ok(pass_on_until_end(signals, child))
+}
+
+/// Outside a container's first process, as in `kubectl exec`, the app may leave daemons behind. Their
+/// system calls need a supervisor after the launcher has ended, so that is a process of its own.
+fn run_in_child(app: &App, signals: &Signals) -> io::Result<u8> {
+    let (mut to_child, mut to_parent) = UnixStream::pair()?;
+    if let Some(child) = sys::fork()? {
+        drop(to_parent);
+        thread::spawn(move || {
+            let mut status = [0];
+            if to_child.read_exact(&mut status).is_ok() {
+                let _ = to_child.write_all(&status);
+                process::exit(status[0].into());
+            }
+        });
+        return Ok(pass_on_until_end(signals, child));
+    }
+    drop(to_child);
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    let status = run_as_parent(app, signals, Some(to_parent.try_clone()?))?;
+    // Whoever reads the app's output waits until every copy of it is closed.
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&nothing)?;
+    rustix::stdio::dup2_stdout(&nothing)?;
+    rustix::stdio::dup2_stderr(&nothing)?;
+    let _ = to_parent.write_all(&[status]);
+    while reap(None).is_ok() {
+        signals.next();
+    }
+    Ok(status)
+}
+
+/// An init system runs only as process 1, so the launcher becomes it, and a child supervises.
+fn run_in_place(app: &App, signals: &Signals) -> io::Result<u8> {
+    let proxy = Proxy::new(app.container());
+    let (to_child, to_parent) = UnixStream::pair()?;
+    if sys::fork()?.is_some() {
+        match filter::install() {
+            Ok(notifier) => channel::send_descriptor(&to_child, notifier.descriptor())?,
+            Err(_) => proxy.report_once(Trouble::FilterRefused),
+        }
+        return Ok(app.explain(&app.command(signals).exec()));
+    }
+    drop(to_child);
+    let Ok(descriptor) = channel::receive_descriptor(&to_parent) else { return Ok(0) };
+    allow_many_descriptors();
+    Supervisor::start(Notifier::new(descriptor), proxy)?;
+    loop {
+        let _ = reap(None);
+        signals.next();
+    }
+}
+
+/// The launcher holds a copy of each socket that is being set up. The app keeps its own limit.
+fn allow_many_descriptors() {
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let _ =
+        rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+fn pass_on_until_end(signals: &Signals, child: Pid) -> u8 {
+    loop {
+        match signals.next() {
+            libc::SIGCHLD => {
+                if let Ok(Some(status)) = reap(Some(child)) {
+                    return status;
+                }
+            }
+            signal => sys::kill(child, signal),
+        }
+    }
+}
+
+/// Collects every child that has ended, orphans too, and fails if there is no child at all. Returns
+/// the exit status of `wanted`, or 128 and the signal that killed it, as a runtime reports it.
+fn reap(wanted: Option<Pid>) -> io::Result<Option<u8>> {
+    let mut helpers = helpers::RUNNING.lock();
+    while let Some((child, status)) = rustix::process::wait(WaitOptions::NOHANG)? {
+        let signalled = status.terminating_signal().map(|signal| 128 + signal);
+        let Some(status) = status.exit_status().or(signalled) else { continue };
+        if Some(child) == wanted {
+            return Ok(Some(status as u8));
+        }
+        if let Some(mut placeholder) = helpers.remove(&child.as_raw_pid()) {
+            let _ = placeholder.write_all(&[status as u8]);
+        }
+    }
+    Ok(None)
 }

@@ -1,15 +1,19 @@
-//! Port takeover: an app's wildcard `bind` is moved to loopback, so that its proxy can listen for
-//! Services at the same port, and hold the pod's address there.
+//! The launcher, and what it shares with the proxy.
 //!
-//! The preloaded library does it for dynamically linked programs, and the launcher for any. Both ask
-//! the proxy first, and leave the call as it was if that does not agree.
+//! The launcher runs an app under a seccomp filter, and so sees the few system calls by which any
+//! program listens and dials. It closes the app's listeners to the network, so that the proxy can
+//! stand in front of them, hands the app's dials to the proxy, and shows the app the addresses that
+//! it would have seen with no mesh.
 
+pub mod callers;
+pub mod channel;
 #[cfg(target_os = "linux")]
 pub mod launcher;
 // build.rs compiles it. This shows it to clippy and rustfmt.
-#[cfg(clippy)]
-mod preload;
-pub mod wire;
+#[cfg(all(clippy, target_os = "linux"))]
+mod library;
+pub mod marks;
+pub mod snapshot;
 
-/// One file for glibc and musl alike.
+/// Starts the program that loads it anew, under the launcher. One file serves every C library.
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library.so"));

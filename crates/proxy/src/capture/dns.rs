@@ -1,5 +1,7 @@
 //! The pod's name server: it answers for captured Services and forwards the rest unchanged.
 
+mod datagrams;
+
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -8,6 +10,7 @@ use std::{
 };
 
 use borough_api::listen;
+use borough_takeover::marks;
 use hickory_proto::{
     op::{Message, MessageType, Metadata, OpCode, Query, ResponseCode},
     rr::{DNSClass, Name, RData, Record, RecordType},
@@ -16,17 +19,20 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream, UdpSocket},
     sync::Semaphore,
+    task::JoinSet,
     time::timeout,
 };
 
-use super::{Answer, Capture, names::Names, resolv::Resolv};
+use super::{Answer, Asker, Capture, names::Names, resolv::Resolv};
 use crate::Config;
 
 const TTL_SECONDS: u32 = 5;
 const MAX_DATAGRAM: usize = 4096;
 /// Forwarded queries and TCP connections under way. Past this they are dropped, and resolvers retry.
 const MAX_PENDING: usize = 512;
-const FORWARD_TIME_LIMIT: Duration = Duration::from_secs(2);
+/// After this the next name server is asked too, and the first answer counts.
+const FAILOVER_TIME: Duration = Duration::from_secs(2);
+const MAX_PATIENCE: Duration = Duration::from_secs(60);
 const TCP_IDLE_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Server {
@@ -38,7 +44,13 @@ pub(crate) struct Server {
 struct Resolver {
     names: Arc<Names>,
     has_ipv4: bool,
-    upstreams: Vec<SocketAddr>,
+    patience: Duration,
+}
+
+#[derive(Clone, Copy)]
+struct Lookup {
+    asker: Asker,
+    transport: Transport,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,18 +60,14 @@ enum Transport {
 }
 
 impl Server {
-    pub(crate) async fn bind(config: &Config, capture: Arc<Capture>) -> io::Result<Self> {
+    pub(crate) fn bind(config: &Config, capture: Arc<Capture>) -> io::Result<Self> {
         let tcp = listen::bind(config.dns_address)?;
-        let udp = Arc::new(UdpSocket::bind(config.dns_address).await?);
+        let udp = Arc::new(datagrams::bind(config.dns_address)?);
         let resolv = Resolv::take_over(config)?;
-        let upstreams = resolv
-            .nameservers
-            .iter()
-            .map(|&server| (server, config.nameserver_port).into())
-            .collect();
+        let patience = resolv.patience.clamp(FAILOVER_TIME, MAX_PATIENCE);
         let has_ipv4 = capture.mesh.pod_ips().any(|ip| ip.is_ipv4());
         let names = Arc::new(Names::new(capture, &resolv)?);
-        Ok(Self { udp, tcp, resolver: Arc::new(Resolver { names, has_ipv4, upstreams }) })
+        Ok(Self { udp, tcp, resolver: Arc::new(Resolver { names, has_ipv4, patience }) })
     }
 
     pub(crate) fn names(&self) -> Arc<Names> {
@@ -72,14 +80,15 @@ impl Server {
         loop {
             let (udp, resolver) = (self.udp.clone(), self.resolver.clone());
             tokio::select! {
-                received = self.udp.recv_from(&mut buffer) => {
-                    let Ok((length, client)) = received else { continue };
-                    if let Some(answer) = resolver.own_answer(&buffer[..length], Transport::Udp) {
+                received = datagrams::receive(&self.udp, &mut buffer) => {
+                    let Ok((length, client, asker)) = received else { continue };
+                    let lookup = Lookup { asker, transport: Transport::Udp };
+                    if let Some(answer) = resolver.own_answer(&buffer[..length], lookup) {
                         let _ = udp.send_to(&answer, client).await;
                     } else if let Ok(permit) = pending.clone().try_acquire_owned() {
                         let query = buffer[..length].to_vec();
                         tokio::spawn(async move {
-                            if let Some(answer) = resolver.forward(&query, Transport::Udp).await {
+                            if let Some(answer) = resolver.forward(&query, lookup).await {
                                 let _ = udp.send_to(&answer, client).await;
                             }
                             drop(permit);
@@ -99,36 +108,45 @@ impl Server {
 
 impl Resolver {
     /// `None` for what the cluster's DNS should answer, which includes all that cannot be parsed.
-    fn own_answer(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
+    fn own_answer(&self, query: &[u8], lookup: Lookup) -> Option<Vec<u8>> {
         let query = Message::from_vec(query).ok()?;
-        self.answer_for(&query, &address_question(&query)?.name, Vec::new(), transport)
+        self.answer_for(&query, &address_question(&query)?.name, None, lookup)
     }
 
-    /// An ExternalName, or any other alias, of a meshed name leads to where that name does.
-    fn own_answer_by_alias(
-        &self,
-        query: &[u8],
-        answer: &[u8],
-        transport: Transport,
-    ) -> Option<Vec<u8>> {
-        let (query, mut aliases) =
-            (Message::from_vec(query).ok()?, Message::from_vec(answer).ok()?.answers);
-        aliases.retain(|record| record.record_type() == RecordType::CNAME);
-        let RData::CNAME(name) = aliases.last()?.data.clone() else { return None };
-        self.answer_for(&query, &name, aliases, transport)
+    /// What to say in place of the cluster's answer. An ExternalName, or any other alias, of a meshed
+    /// name leads to where that name does.
+    fn correction(&self, query: &[u8], answer: &[u8], lookup: Lookup) -> Option<Vec<u8>> {
+        let query = Message::from_vec(query).ok()?;
+        let answer = Message::from_vec(answer).ok()?;
+        let target = answer.answers.iter().rev().find_map(|record| match &record.data {
+            RData::CNAME(name) => Some(&name.0),
+            _ => None,
+        });
+        self.answer_for(
+            &query,
+            target.unwrap_or(&address_question(&query)?.name),
+            Some(&answer),
+            lookup,
+        )
     }
 
     fn answer_for(
         &self,
         query: &Message,
         name: &Name,
-        mut records: Vec<Record>,
-        transport: Transport,
+        clusters: Option<&Message>,
+        Lookup { asker, transport }: Lookup,
     ) -> Option<Vec<u8>> {
         let kind = address_question(query)?.query_type;
-        let code = match self.names.capture.answer(&self.names.zones.meshed(name)?) {
+        let mut records = clusters.map(|answer| answer.answers.clone()).unwrap_or_default();
+        records.retain(|record| record.record_type() == RecordType::CNAME);
+        let code = match self.names.capture.answer(&self.names.zones.meshed(name)?, asker) {
             Answer::Real => return None,
-            Answer::Withheld => ResponseCode::ServFail,
+            // musl ends its search at a failure, so a name that does not exist must be said not to.
+            Answer::Unsure if !clusters.is_some_and(|it| self.names.capture.withholds(it)) => {
+                return None;
+            }
+            Answer::Unsure | Answer::Withheld => ResponseCode::ServFail,
             Answer::Missing => ResponseCode::NXDomain,
             Answer::Addresses(addresses) => {
                 // The other kind gets an empty success: after NXDOMAIN some resolvers drop both answers.
@@ -149,29 +167,46 @@ impl Resolver {
         reply(query, code, records, transport)
     }
 
-    async fn forward(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
-        for &upstream in &self.upstreams {
-            let asked = async {
-                match transport {
-                    Transport::Udp => ask_by_udp(upstream, query).await,
-                    Transport::Tcp => ask_by_tcp(upstream, query).await,
-                }
-            };
-            if let Ok(Ok(answer)) = timeout(FORWARD_TIME_LIMIT, asked).await {
-                return self.own_answer_by_alias(query, &answer, transport).or(Some(answer));
+    async fn forward(&self, query: &[u8], lookup: Lookup) -> Option<Vec<u8>> {
+        match timeout(self.patience, self.first_answer(query, lookup.transport)).await {
+            Ok(Some(answer)) => self.correction(query, &answer, lookup).or(Some(answer)),
+            _ => {
+                let query = Message::from_vec(query).ok()?;
+                reply(&query, ResponseCode::ServFail, Vec::new(), lookup.transport)
             }
         }
-        reply(&Message::from_vec(query).ok()?, ResponseCode::ServFail, Vec::new(), transport)
+    }
+
+    async fn first_answer(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
+        let mut asking = JoinSet::new();
+        for &upstream in &self.names.nameservers {
+            let query = query.to_vec();
+            asking.spawn(async move {
+                match transport {
+                    Transport::Udp => ask_by_udp(upstream, &query).await,
+                    Transport::Tcp => ask_by_tcp(upstream, &query).await,
+                }
+            });
+            if let Ok(Some(Ok(Ok(answer)))) = timeout(FAILOVER_TIME, asking.join_next()).await {
+                return Some(answer);
+            }
+        }
+        loop {
+            if let Ok(Ok(answer)) = asking.join_next().await? {
+                return Some(answer);
+            }
+        }
     }
 
     async fn serve_stream(&self, mut stream: TcpStream) -> io::Result<()> {
+        let is_launched = stream.peer_addr()?.ip() == marks::LAUNCHER_ADDRESS;
+        let asker = if is_launched { Asker::Launched } else { Asker::Other };
+        let lookup = Lookup { asker, transport: Transport::Tcp };
         loop {
             let query = timeout(TCP_IDLE_LIMIT, read_message(&mut stream)).await??;
-            let answer = match self.own_answer(&query, Transport::Tcp) {
+            let answer = match self.own_answer(&query, lookup) {
                 Some(answer) => answer,
-                None => {
-                    self.forward(&query, Transport::Tcp).await.ok_or(io::ErrorKind::InvalidData)?
-                }
+                None => self.forward(&query, lookup).await.ok_or(io::ErrorKind::InvalidData)?,
             };
             timeout(TCP_IDLE_LIMIT, write_message(&mut stream, &answer)).await??;
         }

@@ -1,6 +1,6 @@
 //! Which Service, or pod of one, a DNS name stands for.
 
-use std::{collections::HashSet, fs, io, sync::Arc};
+use std::{collections::HashSet, fs, io, net::SocketAddr, sync::Arc};
 
 use borough_config::{PEER_ZONE, ServiceKey};
 use hickory_proto::rr::Name;
@@ -13,11 +13,13 @@ pub(crate) struct Names {
     pub(super) zones: Zones,
     /// The names in `/etc/hosts`, which a resolver looks at first.
     pub(super) aliases: HashSet<String>,
+    /// The cluster's.
+    pub(super) nameservers: Vec<SocketAddr>,
 }
 
 pub(super) struct Zones {
     /// `svc.<cluster domain>`.
-    services: Name,
+    pub(super) services: Name,
     /// The pod's search path.
     search: Vec<Name>,
 }
@@ -42,8 +44,10 @@ impl Names {
             .lines()
             .filter_map(|line| line.split('#').next())
             .flat_map(|line| line.split_whitespace().skip(1));
+        let port = capture.mesh.config.nameserver_port;
         Ok(Self {
             capture,
+            nameservers: resolv.nameservers.iter().map(|&ip| (ip, port).into()).collect(),
             zones: Zones::of(resolv)?,
             aliases: aliases.map(str::to_ascii_lowercase).collect(),
         })
@@ -138,7 +142,9 @@ mod tests {
 
     fn zones() -> Zones {
         let search = ["shop.svc.k8s", "svc.k8s", "corp"].map(String::from).into();
-        Zones::of(&Resolv { nameservers: vec![], cluster_domain: "k8s".into(), search }).unwrap()
+        let cluster_domain = "k8s".into();
+        let patience = Default::default();
+        Zones::of(&Resolv { nameservers: vec![], cluster_domain, search, patience }).unwrap()
     }
 
     #[test]

@@ -27,6 +27,9 @@ impl Capture {
                 .zip(here)
                 .is_some_and(|(key, here)| key.peer.is_none() && key.namespace == here.as_str())
         };
+        let coverage = coverage::report(&self.mesh, &view.pod);
+        let lacks_launcher = !self.mesh.config.mode.takes_ports_over()
+            || coverage.as_ref().is_some_and(|it| !it.unlaunched.is_empty());
         let clashes = captured.filter_map(|(name, service)| {
             let held = state.held.range(Meshed { service: name.clone(), host: None }..);
             let mut held = held.take_while(|(held, _)| held.service == *name).peekable();
@@ -35,7 +38,8 @@ impl Capture {
                 true => held.find_map(|(_, held)| held.clash)?,
                 // Few pods call their own Service, or most of those in other namespaces.
                 false
-                    if view.pod.services.iter().any(|own| own == &**name)
+                    if !lacks_launcher
+                        || view.pod.services.iter().any(|own| own == &**name)
                         || !is_neighbour(name) =>
                 {
                     return None;
@@ -54,7 +58,7 @@ impl Capture {
             clashes: clashes.take(MAX_REPORTED).collect(),
             stale_answers: stale.map(|(name, _)| name.to_string()).take(MAX_REPORTED).collect(),
             withdrawn: withdrawn.map(Into::into).take(MAX_REPORTED).collect(),
-            coverage: coverage::report(&self.mesh, &view.pod),
+            coverage,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads the pod's real `resolv.conf`, and writes the one that the app sees.
 
-use std::{fs, io, net::IpAddr};
+use std::{fs, io, net::IpAddr, time::Duration};
 
 use borough_config::pod::RESOLV_CONF_FILE;
 
@@ -11,6 +11,8 @@ pub(super) struct Resolv {
     pub(super) nameservers: Vec<IpAddr>,
     pub(super) cluster_domain: String,
     pub(super) search: Vec<String>,
+    /// How long a resolver waits for an answer, over all its attempts.
+    pub(super) patience: Duration,
 }
 
 impl Resolv {
@@ -54,6 +56,7 @@ impl Resolv {
             nameservers,
             cluster_domain: cluster_domain.to_ascii_lowercase(),
             search: search.iter().map(ToString::to_string).collect(),
+            patience: Duration::from_secs(u64::from(config.timeout) * u64::from(config.attempts)),
         })
     }
 }

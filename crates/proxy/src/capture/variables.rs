@@ -1,11 +1,12 @@
-//! The HTTP and CONNECT proxy that the proxy variables name. It needs no listener for a Service, and
-//! so serves an app whose ports clash.
+//! The HTTP and CONNECT proxy that the proxy variables name, for a pod that asks for them. It carries
+//! the calls of a Go program outside the launcher, by address and through a port clash too.
 
 use std::{
     collections::HashMap,
     io,
     net::{IpAddr, SocketAddr},
     sync::Arc,
+    time::Duration,
 };
 
 use borough_api::listen;
@@ -21,9 +22,16 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream, lookup_host};
+use socket2::SockRef;
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpListener, TcpStream, lookup_host},
+    sync::mpsc,
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::io::StreamReader;
 
-use super::{Answer, names::Names};
+use super::{Answer, Asker, names::Names};
 use crate::{
     Mesh,
     outbound::{self, Dialer, Route, is_named},
@@ -50,6 +58,7 @@ pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>, names: Arc<Na
         let (stream, _) = listen::accept(&listener).await;
         let client =
             Arc::new(Client { mesh: mesh.clone(), names: names.clone(), kept: Mutex::default() });
+        let Ok(socket) = SockRef::from(&stream).try_clone() else { continue };
         let connection = server::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_LIMIT)
@@ -61,7 +70,12 @@ pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>, names: Arc<Na
                 TokioIo::new(stream),
                 service_fn(move |request| client.clone().answer(request)),
             );
-        mesh.relays.spawn(connection.with_upgrades());
+        mesh.relays.spawn(async move {
+            // A response that ends with its connection must not seem whole when it was cut.
+            if connection.with_upgrades().await.is_err_and(|error| error.is_user()) {
+                let _ = socket.set_linger(Some(Duration::ZERO));
+            }
+        });
     }
 }
 
@@ -126,9 +140,16 @@ impl Client {
     async fn open(&self, host: &str, port: u16) -> io::Result<SendRequest<Incoming>> {
         let ((server, dialer), (near, mut far)) =
             (self.connect(host, port).await?, tokio::io::duplex(PIPE_BYTES));
-        self.mesh
-            .relays
-            .spawn(async move { relay::relay(&mut far, server, dialer.as_ref()).await });
+        let (failed, failures) = mpsc::channel::<io::Result<Bytes>>(1);
+        self.mesh.relays.spawn(async move {
+            if let Err(error) = relay::relay(&mut far, server, dialer.as_ref()).await {
+                let _ = failed.try_send(Err(error));
+            }
+        });
+        // The pipe itself can only end in good order, so the relay's failure is read after it.
+        let (reader, writer) = tokio::io::split(near);
+        let reader = reader.chain(StreamReader::new(ReceiverStream::new(failures)));
+        let near = tokio::io::join(reader, writer);
         let mut builder = client::Builder::new();
         builder
             .preserve_header_case(true)
@@ -153,11 +174,11 @@ impl Client {
     }
 
     async fn routes(&self, host: &str, port: u16) -> io::Result<Vec<Route>> {
-        let Names { capture, zones, aliases } = &*self.names;
+        let Names { capture, zones, aliases, .. } = &*self.names;
         for name in zones.candidates(host).into_iter().filter(|_| {
             host.parse::<IpAddr>().is_err() && !aliases.contains(&host.to_ascii_lowercase())
         }) {
-            match capture.look_up(&name) {
+            match capture.look_up(&name, Asker::Other) {
                 Ok((_, service))
                     if name.host.as_ref().is_none_or(|pod| {
                         service.endpoints.values().any(|it| is_named(it, pod))
@@ -165,7 +186,7 @@ impl Client {
                 {
                     return Ok(vec![name.route(port)]);
                 }
-                Err(Answer::Withheld) => {
+                Err(Answer::Withheld | Answer::Unsure) => {
                     return Err(io::Error::other("the name has no address for now"));
                 }
                 Ok(_) | Err(_) => {}

@@ -13,9 +13,10 @@
 //! A port with no socket is left to refuse, so a TCP probe of it fails. The numbers are those of
 //! Linux's `nf_tables.h`.
 
-use std::io;
+use std::{io, net::IpAddr};
 
 use borough_config::{pod::REDIRECT_EXEMPT_USER, ports};
+use borough_takeover::marks;
 
 const NETLINK_NETFILTER: i32 = 12;
 const SUBSYSTEM: u16 = 10;
@@ -32,6 +33,7 @@ const NESTED: u16 = 0x8000;
 const TABLE: &str = "borough";
 const INET: u8 = 1;
 const IPV4: u8 = 2;
+const IPV6: u8 = 10;
 const TCP: u8 = 6;
 const LOOPBACK_INDEX: u32 = 1;
 const PRIORITY: i32 = -100;
@@ -104,10 +106,30 @@ pub fn redirect() -> io::Result<()> {
         rule("inbound", ACKNOWLEDGE, &inbound),
         bracket(BATCH_END),
     ];
-    super::ask(NETLINK_NETFILTER, &batch.concat(), |_| ()).map_err(|error| {
+    // A pod may have no IPv6 at all.
+    let _ = add_to_loopback(marks::unknown_caller(false));
+    let added = add_to_loopback(marks::unknown_caller(true));
+    added.and_then(|()| super::ask(NETLINK_NETFILTER, &batch.concat(), |_| ())).map_err(|error| {
         let needs = "NET_ADMIN, and a kernel with nftables' nat, redir and socket modules";
         io::Error::new(error.kind(), format!("cannot set nftables up: {error}; this needs {needs}"))
     })
+}
+
+/// The proxy dials the app from there, so that the app takes no caller for its own pod.
+fn add_to_loopback(address: IpAddr) -> io::Result<()> {
+    const NETLINK_ROUTE: i32 = 0;
+    const NEW_ADDRESS: u16 = 20;
+    const CREATE_OR_REPLACE: u16 = 0x500;
+    const SCOPE_HOST: u8 = 254;
+    const LOCAL_ADDRESS: u16 = 2;
+    let (family, octets) = match address {
+        IpAddr::V4(ip) => (IPV4, ip.octets().to_vec()),
+        IpAddr::V6(ip) => (IPV6, ip.octets().to_vec()),
+    };
+    let head = [family, 8 * octets.len() as u8, 0, SCOPE_HOST];
+    let body = [&head[..], &LOOPBACK_INDEX.to_ne_bytes(), &attribute(LOCAL_ADDRESS, &octets)];
+    let request = super::message(NEW_ADDRESS, CREATE_OR_REPLACE | ACKNOWLEDGE, &body.concat());
+    super::ask(NETLINK_ROUTE, &request, |_| ())
 }
 
 fn command(kind: u16, flags: u16, attributes: &[Vec<u8>]) -> Vec<u8> {

@@ -41,9 +41,10 @@ pub(crate) async fn keep_counting(mesh: &Mesh) -> ! {
 
 fn look(mesh: &Mesh, view: &View, mut before: Sighted) -> Sighted {
     let mut known = mesh.ports.state();
-    let reachable = known.listeners.iter().flatten().filter(|it| !it.ip().is_loopback());
+    let reachable = known.listeners.iter().flatten().map(|it| it.address);
+    let reachable = reachable.filter(|address| !address.ip().is_loopback());
     let declared = view.pod.reserved_ports.iter().filter_map(|&port| port.try_into().ok());
-    let served: HashSet<u16> = reachable.map(SocketAddr::port).chain(declared).collect();
+    let served: HashSet<u16> = reachable.map(|it| it.port()).chain(declared).collect();
     let (mut now, mut own_dials) = (Sighted::new(), HashSet::new());
 
     // `check` says so if the sockets cannot be listed.
@@ -53,7 +54,7 @@ fn look(mesh: &Mesh, view: &View, mut before: Sighted) -> Sighted {
             own_dials.insert(remote);
         } else if !is_within
             && ![local, remote].iter().any(|end| OF_MESH.contains(&end.port()))
-            && !known.is_moved(local.port())
+            && !known.is_taken_over(local.port())
             && now.len() < MAX_SIGHTED
         {
             let direction = if served.contains(&local.port()) {

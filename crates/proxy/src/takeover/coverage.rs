@@ -2,27 +2,32 @@
 
 use std::{
     collections::BTreeSet,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr},
 };
 
 use borough_api::v1::{Coverage, LocalPod, PortCoverage, port_coverage::State};
-use borough_config::{Mode, ports::OF_PROXY};
+use borough_config::{Mode, pod::PROXY_ADDRESS, ports::OF_PROXY};
+use borough_takeover::marks;
 
-use crate::Mesh;
+use super::ports::{is_on_loopback_device, is_taken_over};
+use crate::{Mesh, kernel::sockets::Listener};
 
 const MAX_REPORTED: usize = 100;
 
 pub(crate) fn report(mesh: &Mesh, pod: &LocalPod) -> Option<Coverage> {
-    let (config, known) = (&mesh.config, mesh.ports.state());
+    let config = &mesh.config;
     if !config.owns_network && !config.mode.takes_ports_over() {
         return None;
     }
-    let is_proxys = |address: &SocketAddr| match address.ip() {
-        _ if known.held.contains(address) || OF_PROXY.contains(&address.port()) => true,
+    let known = mesh.ports.state();
+    let is_the_meshs = |listener: &Listener| match listener.address.ip() {
+        _ if OF_PROXY.contains(&listener.address.port()) => true,
+        _ if known.held.contains(&listener.address) && !is_taken_over(listener) => true,
         IpAddr::V4(ip) => {
-            config.capture_range.contains(&ip) || ip == borough_config::pod::PROXY_ADDRESS
+            config.capture_range.contains(&ip)
+                || [PROXY_ADDRESS, marks::LAUNCHER_ADDRESS].contains(&ip)
         }
-        IpAddr::V6(_) => false,
+        IpAddr::V6(ip) => ip.is_loopback() && listener.backlog == 0 && !is_taken_over(listener),
     };
     let is_pods = |ip: IpAddr| {
         config.owns_network
@@ -30,43 +35,63 @@ pub(crate) fn report(mesh: &Mesh, pod: &LocalPod) -> Option<Coverage> {
             || ip == Ipv4Addr::LOCALHOST
             || ip == config.pod_ip
     };
-    let listeners = Vec::from_iter(
-        known.listeners.iter().flatten().filter(|it| is_pods(it.ip()) && !is_proxys(it)),
-    );
-    let listened = listeners.iter().filter(|_| config.owns_network).map(|it| it.port());
-    let moved = known.moved_ports().filter(|port| listeners.iter().any(|it| it.port() == *port));
+    let listeners = known.listeners.iter().flatten();
+    let listeners =
+        Vec::from_iter(listeners.filter(|it| is_pods(it.address.ip()) && !is_the_meshs(it)));
+    let listened = listeners.iter().filter(|_| config.owns_network).map(|it| it.address.port());
     let declared = pod.open_ports.iter().filter_map(|&port| port.try_into().ok());
 
     let cover = |port: u16| {
-        let ips = || listeners.iter().filter(|it| it.port() == port).map(|it| it.ip());
-        let (on_all, on_pods) = (
-            ips().any(|ip| ip.is_unspecified()),
-            ips().any(|ip| mesh.pod_ips().any(|own| own == ip)),
-        );
-        let state = match () {
-            () if known.listeners.is_none() && config.mode != Mode::Nftables => State::Unspecified,
-            () if (on_all || on_pods) && config.mode == Mode::Nftables => State::Redirected,
-            () if on_all => State::Open,
-            () if on_pods => State::OpenAtAddress,
-            () if ips().next().is_none() => State::NotListening,
-            () if known.is_moved(port) => State::TakenOver,
-            () if pod.loopback_ports.contains(&port.into()) => State::MeshOnly,
-            () => State::Private,
+        let here = Vec::from_iter(listeners.iter().copied().filter(|it| it.address.port() == port));
+        let state = match state_of(&here, mesh) {
+            State::Open | State::OpenAtAddress if config.mode == Mode::Nftables => {
+                State::Redirected
+            }
+            _ if known.listeners.is_none() && config.mode != Mode::Nftables => State::Unspecified,
+            State::Private if pod.loopback_ports.contains(&port.into()) => State::MeshOnly,
+            state => state,
         };
-        let is_meshed = state == State::Redirected
-            || (state != State::Private && pod.open_ports.contains(&port.into()));
-        PortCoverage { port: port.into(), state: state.into(), is_meshed }
+        PortCoverage { port: port.into(), state: state.into(), is_meshed: state != State::Private }
     };
-    let mut ports: Vec<_> =
-        BTreeSet::from_iter(declared.chain(listened).chain(moved)).into_iter().map(cover).collect();
+    let mut ports =
+        Vec::from_iter(BTreeSet::from_iter(declared.chain(listened)).into_iter().map(cover));
     if ports.len() > MAX_REPORTED {
-        ports.sort_by_key(|port| !matches!(port.state(), State::Open | State::OpenAtAddress));
+        ports.sort_by_key(|port| !is_open(port));
         ports.truncate(MAX_REPORTED);
     }
+    let listing_error = known
+        .listing_error
+        .as_ref()
+        .map(|error| format!("the proxy cannot list the pod's sockets: {error}"));
+    let lacks_launcher = config.mode != Mode::Nftables && pod.is_running;
     Some(Coverage {
         mode: config.mode.to_string(),
-        trouble: known.trouble.clone(),
+        trouble: listing_error.or_else(|| known.launchers.trouble()).unwrap_or_default(),
         ports,
-        ..Coverage::default()
+        unlaunched: known.launchers.unlaunched().filter(|_| lacks_launcher).cloned().collect(),
+        holds_readiness: mesh.readiness.is_holding(),
     })
+}
+
+/// Or may be, for all that the proxy knows.
+pub(super) fn is_open(port: &PortCoverage) -> bool {
+    matches!(port.state(), State::Open | State::OpenAtAddress | State::Unspecified)
+}
+
+/// Of the listeners at one port.
+fn state_of(listeners: &[&Listener], mesh: &Mesh) -> State {
+    let exposed =
+        listeners.iter().filter(|it| !is_on_loopback_device(it)).map(|it| it.address.ip());
+    let is_reachable = |ip: IpAddr| !ip.is_loopback() || mesh.pod_ips().any(|own| own == ip);
+    if exposed.clone().any(|ip| ip.is_unspecified()) {
+        State::Open
+    } else if exposed.into_iter().any(is_reachable) {
+        State::OpenAtAddress
+    } else if listeners.iter().any(|it| is_taken_over(it)) {
+        State::TakenOver
+    } else if listeners.is_empty() {
+        State::NotListening
+    } else {
+        State::Private
+    }
 }

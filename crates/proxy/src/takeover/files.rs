@@ -1,35 +1,41 @@
 //! What the proxy leaves for the pod's other containers, which start after it.
 
 use std::{
-    fs::{self, Permissions},
+    fs::{self, File, Permissions},
     io,
     os::unix::fs::PermissionsExt,
     path::Path,
 };
 
-use borough_config::{Mode, pod};
+use borough_config::pod;
+use borough_takeover::callers::{self, CallerTable};
 use tokio::net::UnixListener;
 
 use crate::Config;
 
-/// Returns the socket that they ask by. They may run as any user.
-pub(super) fn install(config: &Config) -> io::Result<UnixListener> {
+/// Returns the socket that they ask by, and the table that they read. They may run as any user.
+pub(super) fn install(config: &Config) -> io::Result<(UnixListener, CallerTable)> {
     let folder = config.state_dir.join(pod::TAKEOVER_FOLDER);
     let install = || {
         fs::create_dir_all(&folder)?;
         fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
         put(&folder.join(pod::LIBRARY_FILE), borough_takeover::LIBRARY)?;
-        if config.mode == Mode::Launcher {
-            put(&folder.join(pod::LAUNCHER_FILE), &fs::read(pod::LAUNCHER_PROGRAM)?)?;
+        match fs::read(pod::LAUNCHER_PROGRAM) {
+            // Outside the image, as in tests, the launcher is run from where it was built.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            program => put(&folder.join(pod::LAUNCHER_FILE), &program?)?,
         }
-        let list = format!("{}/{}\n", pod::TAKEOVER_DIR, pod::LIBRARY_FILE);
-        put(&config.state_dir.join(pod::PRELOAD_LIST_FILE), list.as_bytes())?;
+        // Emptied and not replaced, as a launcher may have it open.
+        let mut options = File::options();
+        options.read(true).write(true).create(true).truncate(true);
+        let table = options.open(folder.join(callers::FILE))?;
+        table.set_permissions(Permissions::from_mode(0o644))?;
 
         let path = folder.join(pod::SOCKET_FILE);
         let _ = fs::remove_file(&path);
         let socket = UnixListener::bind(&path)?;
         fs::set_permissions(&path, Permissions::from_mode(0o666))?;
-        io::Result::Ok(socket)
+        io::Result::Ok((socket, CallerTable(table)))
     };
     install().map_err(|error| {
         io::Error::new(error.kind(), format!("cannot fill {}: {error}", folder.display()))
@@ -37,7 +43,7 @@ pub(super) fn install(config: &Config) -> io::Result<UnixListener> {
 }
 
 /// Whole or not at all, and never into a file that an app has mapped.
-pub(super) fn put(path: &Path, content: &[u8]) -> io::Result<()> {
+pub(crate) fn put(path: &Path, content: &[u8]) -> io::Result<()> {
     if fs::read(path).is_ok_and(|there| there == content) {
         return Ok(());
     }

@@ -149,9 +149,7 @@ pub(super) fn breach(what: &str) -> io::Error {
 impl Verdict {
     pub(crate) fn to_error(self, port: u16) -> io::Error {
         let reason = match self {
-            Self::PortClosed => {
-                format!("the pod does not declare port {port}, and no Service targets it")
-            }
+            Self::PortClosed => format!("the pod's proxy does not open port {port}"),
             Self::NotExported => format!("port {port} is not exported to the caller's plane"),
             Self::Retired => "the far proxy is stopping, or does not trust this one".to_owned(),
             _ => format!("the app does not accept connections at port {port}"),

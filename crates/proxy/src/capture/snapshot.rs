@@ -1,0 +1,76 @@
+//! Keeps the mesh's addresses in a file, for the launcher and for a proxy that restarts.
+
+use std::{
+    io,
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use borough_config::{ServiceKey, pod};
+use borough_takeover::snapshot::{self, MeshSnapshot};
+use hickory_proto::op::Message;
+
+use super::{Capture, names::Names};
+use crate::{View, takeover::files};
+
+/// A burst of changes costs one write.
+const INTERVAL: Duration = Duration::from_millis(250);
+
+pub(crate) async fn keep_current(names: &Names) -> ! {
+    let mesh = &names.capture.mesh;
+    if !mesh.config.mode.takes_ports_over() {
+        std::future::pending::<()>().await;
+    }
+    let mut written = Weak::new();
+    loop {
+        let view = mesh.view.load_full().filter(|view| !written.ptr_eq(&Arc::downgrade(view)));
+        if let Some(view) = view {
+            written = Arc::downgrade(&view);
+            if let Err(error) = write(names, &view) {
+                tracing::error!(%error, "cannot record the mesh's addresses");
+            }
+        }
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+fn write(names: &Names, view: &View) -> io::Result<()> {
+    let folder = names.capture.folder();
+    // While the plane cannot list a member, what was known of that is all there is.
+    let earlier = (!view.unknown_namespaces.is_empty()).then(|| MeshSnapshot::read(&folder));
+    let mut snapshot =
+        MeshSnapshot { unmeshed: Default::default(), ..earlier.flatten().unwrap_or_default() };
+    snapshot.nameservers.clone_from(&names.nameservers);
+    view.describe_in(&mut snapshot);
+
+    let services = names.zones.services.to_ascii();
+    let zone = |key: &str, is_imported: bool| {
+        let ServiceKey { namespace, name, .. } =
+            ServiceKey::split(key).filter(|it| it.peer.is_none())?;
+        let host = if is_imported { format!("{name}.") } else { String::new() };
+        Some(format!("{host}{namespace}.{services}"))
+    };
+    let current = view.catalog.0.iter().filter_map(|(key, it)| zone(key, it.spec.imported));
+    snapshot.zones.extend(current);
+    snapshot.zones.extend(view.unknown_namespaces.iter().map(|it| format!("{it}.{services}")));
+    snapshot
+        .zones
+        .extend(names.capture.state.lock().book.imported().filter_map(|it| zone(it, true)));
+    files::put(&folder.join(snapshot::FILE), &serde_json::to_vec(&snapshot)?)
+}
+
+impl Capture {
+    /// For the cluster's answer to a name of which the plane has said nothing.
+    pub(super) fn withholds(&self, answer: &Message) -> bool {
+        let earlier = self.mesh.view.load().is_none().then(|| MeshSnapshot::read(&self.folder()));
+        match earlier.flatten() {
+            Some(snapshot) => snapshot.withholds(answer),
+            None => answer.answers.iter().any(|record| record.data.ip_addr().is_some()),
+        }
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.mesh.config.state_dir.join(pod::TAKEOVER_FOLDER)
+    }
+}

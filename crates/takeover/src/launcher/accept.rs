@@ -1,0 +1,172 @@
+//! `accept`: the launcher takes the connection, and gives it to the app with its real caller's address.
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::SocketAddr,
+    thread,
+    time::{Duration, Instant},
+};
+
+use libc::c_int;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+};
+use socket2::Socket;
+
+use super::{
+    addresses,
+    processes::{Holder, Memory},
+    sockets::{self, Held, Shown},
+    supervisor::{self, Outcome, Supervisor},
+    sys::{Call, Placement},
+    wait::Wait,
+};
+use crate::{callers::Ends, channel::Question, marks};
+
+/// The proxy names the caller just after it has connected, and may be off its core in between.
+const CALLER_TIME_LIMIT: Duration = Duration::from_millis(500);
+const FIRST_PAUSE: Duration = Duration::from_micros(20);
+
+type Backlog = VecDeque<(Socket, SocketAddr)>;
+
+pub(super) fn accept(
+    supervisor: &'static Supervisor,
+    call: &Call,
+    flags: c_int,
+) -> io::Result<Outcome> {
+    let held = supervisor.held(call).filter(|held| held.is_listener());
+    let Some(held) = held else { return Ok(Outcome::Resume) };
+    if flags & !(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) != 0 {
+        return Err(Errno::INVAL.into());
+    }
+    if !held.socket.nonblocking()? {
+        return Ok(Outcome::later(move |call| wait_for_caller(supervisor, call, &held, flags)));
+    }
+    // The lock is taken only if a thread has been waiting since the socket was a blocking one.
+    let mut none = Backlog::new();
+    let mut backlog = held.backlog.try_lock();
+    let backlog = backlog.as_deref_mut().unwrap_or(&mut none);
+    take(supervisor, call, &held, backlog, flags, Duration::ZERO)?.ok_or(Errno::AGAIN.into())
+}
+
+fn wait_for_caller(
+    supervisor: &'static Supervisor,
+    call: &Call,
+    held: &Held,
+    flags: c_int,
+) -> io::Result<Outcome> {
+    let mut wait = Wait::new(call, held.socket.read_timeout()?, libc::EAGAIN);
+    loop {
+        // One waiting thread at a time watches the socket, so a caller wakes no more than that.
+        if let Some(mut backlog) = held.backlog.try_lock_for(wait.pause())
+            && call.is_waiting()
+            && let Some(outcome) = take(supervisor, call, held, &mut backlog, flags, wait.pause())?
+        {
+            return Ok(outcome);
+        }
+        if wait.is_over() {
+            return Ok(Outcome::Succeed);
+        }
+    }
+}
+
+/// `None` if no caller comes within `patience`.
+fn take(
+    supervisor: &'static Supervisor,
+    call: &Call,
+    held: &Held,
+    backlog: &mut Backlog,
+    flags: c_int,
+    patience: Duration,
+) -> io::Result<Option<Outcome>> {
+    let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
+    while backlog.is_empty() {
+        if poll(&mut [PollFd::new(&held.socket, PollFlags::IN)], Some(&patience))? == 0 {
+            return Ok(None);
+        }
+        let Some(memory) = supervisor.memory(call)? else { return Ok(Some(Outcome::Resume)) };
+        let (socket, peer) = held.socket.accept4(flags | libc::SOCK_CLOEXEC)?;
+        let peer = addresses::of_internet(&peer)?;
+        let local = addresses::of_internet(&socket.local_addr()?)?;
+        if marks::is_stand_in(local.ip()) {
+            hand_over(supervisor, socket);
+            continue;
+        }
+        let shown = real_ends(supervisor, &socket, peer, local);
+        if let Some(shown) = shown {
+            supervisor.sockets.show(sockets::inode_of(&socket)?, shown);
+        }
+        backlog.push_back((socket, shown.and_then(|shown| shown.peer).unwrap_or(peer)));
+        return give(supervisor, call, Some(memory), backlog, flags).map(Some);
+    }
+    give(supervisor, call, supervisor.memory(call)?, backlog, flags).map(Some)
+}
+
+/// The connection stays in the backlog if the app cannot take it now.
+fn give(
+    supervisor: &Supervisor,
+    call: &Call,
+    memory: Option<Memory>,
+    backlog: &mut Backlog,
+    flags: c_int,
+) -> io::Result<Outcome> {
+    let Some(((socket, peer), memory)) = backlog.front().zip(memory) else {
+        return Ok(Outcome::Resume);
+    };
+    let [_, at, length_at, ..] = call.arguments;
+    if at != 0 {
+        addresses::write(&memory, at, length_at, *peer)?;
+    }
+    let descriptor = call.give(socket, Placement::AsResult, flags & libc::SOCK_CLOEXEC != 0)?;
+    let holder = Holder { thread: call.thread, descriptor };
+    supervisor.processes.note_descriptor(holder, || sockets::inode_of(socket).ok());
+    backlog.pop_front();
+    Ok(Outcome::Succeed)
+}
+
+/// `None` for a caller within the pod, of which the kernel knows the truth.
+fn real_ends(
+    supervisor: &Supervisor,
+    socket: &Socket,
+    peer: SocketAddr,
+    local: SocketAddr,
+) -> Option<Shown> {
+    let source = peer.ip().to_canonical();
+    if source.is_loopback() && source != marks::PROXY_SOURCE {
+        return None;
+    }
+    let ends = await_ends(supervisor, socket, peer.port(), local.port());
+    let unknown = SocketAddr::new(marks::unknown_caller(source.is_ipv4()), peer.port());
+    let caller = ends.and_then(|ends| addresses::in_family_of(peer, ends.caller));
+    Some(Shown {
+        peer: caller.or(addresses::in_family_of(peer, unknown)),
+        local: ends.and_then(|ends| addresses::in_family_of(peer, ends.local)),
+        dial: None,
+    })
+}
+
+fn await_ends(supervisor: &Supervisor, socket: &Socket, source: u16, port: u16) -> Option<Ends> {
+    let callers = supervisor.proxy.callers()?;
+    let start = Instant::now();
+    loop {
+        let ends = callers.get(source, port);
+        // The proxy has forgotten a connection that it has reset.
+        if ends.is_some() || socket.peer_addr().is_err() || start.elapsed() > CALLER_TIME_LIMIT {
+            return ends;
+        }
+        thread::sleep(FIRST_PAUSE + start.elapsed() / 4);
+    }
+}
+
+/// A program outside the launcher has dialled a Service at a port that the app has on all addresses.
+/// That call is for the Service, and must not reach the app.
+fn hand_over(supervisor: &'static Supervisor, socket: Socket) {
+    let _ = supervisor::spawn(move || {
+        let passed = supervisor.proxy.tell(&Question::HandOver).map(|proxy| proxy.pass(&socket));
+        if !matches!(passed, Some(Ok(()))) {
+            let _ = socket.set_linger(Some(Duration::ZERO));
+        }
+    });
+}

@@ -1,0 +1,171 @@
+//! What the launcher knows of the app's TCP sockets.
+//!
+//! The launcher makes each of them itself and keeps a copy, because the runtime's seccomp profile
+//! refuses the call that would fetch one later. It lets go once the socket is connected. A listener's
+//! copy stays, so the launcher looks now and then whether the app still has that socket.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+};
+
+use libc::c_int;
+use parking_lot::Mutex;
+use socket2::Socket;
+
+use super::processes::{self, Holder, Inode, Processes};
+
+/// Closed connections are forgotten when there are this many, and twice as many as were last open.
+const FIRST_CLEAN_UP: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Sockets {
+    held: Mutex<HashMap<Inode, Arc<Held>>>,
+    shown: Mutex<HashMap<Inode, Shown>>,
+    last_open: Mutex<usize>,
+}
+
+/// The launcher's copy of a socket.
+pub(super) struct Held {
+    pub(super) socket: Socket,
+    pub(super) inode: Inode,
+    /// Where the app had it when the launcher last looked.
+    holder: Mutex<Holder>,
+    pub(super) binding: OnceLock<Binding>,
+    /// Connections that a thread of the app was interrupted in taking. Locked while one accepts.
+    pub(super) backlog: Mutex<VecDeque<(Socket, SocketAddr)>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Binding {
+    pub(super) asked: SocketAddr,
+    /// The launcher has moved it to loopback, or tied it to that device, so it cannot dial out.
+    pub(super) is_confined: bool,
+}
+
+/// What the app is told of a socket, in place of what the kernel would say.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Shown {
+    pub(super) peer: Option<SocketAddr>,
+    pub(super) local: Option<SocketAddr>,
+    pub(super) dial: Option<Dial>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dial {
+    Pending {
+        is_blocking: bool,
+    },
+    /// The first `connect` after that succeeds, and later ones say that it is connected.
+    Connected {
+        is_known: bool,
+    },
+    Failed(c_int),
+}
+
+impl Sockets {
+    /// `holder` is where the app has it.
+    pub(super) fn hold(&self, socket: Socket, inode: Inode, holder: Holder) -> Arc<Held> {
+        let held = Arc::new(Held {
+            socket,
+            inode,
+            holder: Mutex::new(holder),
+            binding: OnceLock::new(),
+            backlog: Mutex::default(),
+        });
+        self.held.lock().insert(inode, held.clone());
+        held
+    }
+
+    pub(super) fn held(&self, inode: Inode) -> Option<Arc<Held>> {
+        self.held.lock().get(&inode).cloned()
+    }
+
+    pub(super) fn release(&self, inode: Inode) -> Option<Arc<Held>> {
+        self.held.lock().remove(&inode)
+    }
+
+    pub(super) fn shown(&self, inode: Inode) -> Shown {
+        self.shown.lock().get(&inode).copied().unwrap_or_default()
+    }
+
+    pub(super) fn show(&self, inode: Inode, shown: Shown) {
+        self.shown.lock().insert(inode, shown);
+    }
+
+    pub(super) fn set_dial(&self, inode: Inode, dial: Dial) {
+        self.shown.lock().entry(inode).and_modify(|shown| shown.dial = Some(dial));
+    }
+
+    pub(super) fn forget(&self, inode: Inode) {
+        self.shown.lock().remove(&inode);
+    }
+
+    /// Closes the copies that the app has closed, among those that are `of_interest`. Says whether a
+    /// listener was among them.
+    pub(super) fn close_abandoned(
+        &self,
+        processes: &Processes,
+        of_interest: impl Fn(&Held) -> bool,
+    ) -> bool {
+        // No copy is kept alive meanwhile, so that each closes the moment it is let go.
+        let mut missing = {
+            let all = self.held.lock();
+            let chosen = all.values().filter(|held| of_interest(held));
+            Vec::from_iter(chosen.map(|held| (held.inode, *held.holder.lock())))
+        };
+        missing.retain(|(inode, holder)| processes.inode(*holder) != Some(*inode));
+        // A daemon's socket can pass to a new child during one look, but not during two.
+        for _ in 0..2 {
+            missing.retain(|(inode, _)| self.held.lock().contains_key(inode));
+            if missing.is_empty() {
+                return false;
+            }
+            let Ok(open) = processes.open_sockets() else { return false };
+            missing.retain(|(inode, _)| {
+                if let Some((held, holder)) = self.held(*inode).zip(open.get(inode)) {
+                    *held.holder.lock() = *holder;
+                }
+                !open.contains_key(inode)
+            });
+        }
+        let mut had_listener = false;
+        for (inode, _) in missing {
+            let mut all = self.held.lock();
+            had_listener |= all.remove(&inode).is_some_and(|held| held.is_listener());
+            self.forget(inode);
+        }
+        had_listener
+    }
+
+    pub(super) fn forget_closed(&self, processes: &Processes) {
+        let mut last_open = self.last_open.lock();
+        if self.shown.lock().len() < FIRST_CLEAN_UP.max(2 * *last_open) {
+            return;
+        }
+        let known = Vec::from_iter(self.shown.lock().keys().copied());
+        // The launcher's own count: a connection may be on its way to the app.
+        let ours = processes::own_sockets();
+        let Ok(open) = processes.open_sockets() else { return };
+        let mut shown = self.shown.lock();
+        for inode in known.iter().filter(|it| !open.contains_key(it) && !ours.contains(it)) {
+            shown.remove(inode);
+        }
+        *last_open = shown.len();
+    }
+}
+
+impl Held {
+    pub(super) fn is_listener(&self) -> bool {
+        self.socket.is_listener().unwrap_or(false)
+    }
+
+    pub(super) fn port(&self) -> Option<u16> {
+        Some(self.socket.local_addr().ok()?.as_socket()?.port())
+    }
+}
+
+pub(super) fn inode_of(socket: &Socket) -> std::io::Result<Inode> {
+    Ok(rustix::fs::fstat(socket)?.st_ino)
+}

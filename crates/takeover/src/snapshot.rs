@@ -1,0 +1,108 @@
+//! What the proxy last knew of the mesh's addresses. It is kept in a file, so that calls to the
+//! outside can go on, and calls into the mesh can be refused, while the proxy or its plane is away.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
+
+use borough_config::PEER_ZONE;
+use hickory_proto::{op::Message, rr::Name};
+use serde::{Deserialize, Serialize};
+
+pub const FILE: &str = "mesh.json";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct MeshSnapshot {
+    /// Of meshed Services.
+    pub services: BTreeSet<IpAddr>,
+    /// Of meshed pods.
+    pub pods: BTreeSet<IpAddr>,
+    /// Of the members' Services and endpoints that are not meshed.
+    pub unmeshed: BTreeSet<IpAddr>,
+    /// The DNS zones of the members and of imported Services. A new name there may be meshed.
+    pub zones: BTreeSet<String>,
+    /// The cluster's own.
+    pub nameservers: Vec<SocketAddr>,
+}
+
+impl MeshSnapshot {
+    pub fn read(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(folder.join(FILE)).ok()?).ok()
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.services.contains(&address) || self.pods.contains(&address)
+    }
+
+    /// Whether this may be a meshed pod that has started since: it is new, and in their network.
+    pub fn may_be_new_pod(&self, address: IpAddr) -> bool {
+        let is_near = |pod: &IpAddr| match (pod, address) {
+            (IpAddr::V4(pod), IpAddr::V4(other)) => pod.octets()[..2] == other.octets()[..2],
+            (IpAddr::V6(pod), IpAddr::V6(other)) => pod.octets()[..6] == other.octets()[..6],
+            _ => false,
+        };
+        !self.unmeshed.contains(&address) && self.pods.iter().any(is_near)
+    }
+
+    /// Whether an answer of the cluster's DNS could lead a program into the mesh in plaintext.
+    pub fn withholds(&self, answer: &Message) -> bool {
+        answer.answers.iter().any(|record| {
+            record.data.ip_addr().is_some_and(|address| {
+                self.contains(address)
+                    || (self.has_zone_of(&record.name) && !self.unmeshed.contains(&address))
+            })
+        })
+    }
+
+    fn has_zone_of(&self, name: &Name) -> bool {
+        let name = name.to_lowercase();
+        // A resolver tries a peer's name under each suffix of its search path.
+        let is_peers = name.iter().skip(3).any(|label| label == PEER_ZONE.as_bytes());
+        let mut suffixes = (1..=name.num_labels()).map(|count| name.trim_to(count.into()));
+        is_peers || suffixes.any(|suffix| self.zones.contains(&suffix.to_ascii()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hickory_proto::rr::{RData, Record};
+
+    use super::*;
+
+    fn snapshot() -> MeshSnapshot {
+        MeshSnapshot {
+            services: [[10, 96, 0, 9].into()].into(),
+            pods: [[10, 244, 0, 9].into()].into(),
+            unmeshed: [[10, 96, 0, 8].into(), [10, 244, 0, 8].into()].into(),
+            zones: ["shop.svc.k8s.".to_owned()].into(),
+            nameservers: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn an_answer_is_withheld_if_it_is_meshed_or_new_in_a_member() {
+        for (name, address, is_withheld) in [
+            ("alias.example.", "10.96.0.9", true),
+            ("New.Shop.svc.k8s.", "10.96.0.77", true),
+            ("api.bank.east.borough.corp.", "192.0.2.1", true),
+            ("plain.shop.svc.k8s.", "10.96.0.8", false),
+            ("db.other.svc.k8s.", "10.96.0.77", false),
+            ("api.example.", "192.0.2.1", false),
+        ] {
+            let data = RData::A(address.parse::<std::net::Ipv4Addr>().unwrap().into());
+            let mut answer = Message::query().into_response();
+            answer.add_answer(Record::from_rdata(Name::from_ascii(name).unwrap(), 5, data));
+            assert_eq!(snapshot().withholds(&answer), is_withheld, "{name}");
+        }
+    }
+
+    #[test]
+    fn only_an_unknown_address_among_the_pods_may_be_a_new_one() {
+        let may_be = |address: [u8; 4]| snapshot().may_be_new_pod(address.into());
+        assert!(may_be([10, 244, 3, 1]));
+        assert!(!may_be([10, 244, 0, 8]) && !may_be([10, 96, 0, 1]) && !may_be([192, 0, 2, 1]));
+    }
+}
