@@ -169,11 +169,12 @@ async fn discovery_sends_only_what_changed_and_ends_when_the_pod_is_deleted() {
     let first = next_state(&mut updates).await;
     assert!(first.trust.is_some() && first.pod.is_some());
     let names: Vec<_> = first.services.iter().map(|change| change.service.as_str()).collect();
-    assert_eq!(names, ["shop/api", "shop/borough-main", "shop/db"]);
+    assert_eq!(names, ["shop/*", "shop/api", "shop/borough-main", "shop/db"]);
 
     let added = mesh.sandbox.add_pod(mesh.api.spec.clone()).unwrap();
     let update = next_state(&mut updates).await;
-    let [change] = &update.services[..] else { panic!("{update:?}") };
+    let [every_pod, change] = &update.services[..] else { panic!("{update:?}") };
+    assert_eq!((every_pod.service.as_str(), every_pod.put.len()), ("shop/*", 1));
     let [endpoint] = &change.put[..] else { panic!("{update:?}") };
     assert_eq!((&update.trust, &update.pod, &change.spec), (&None, &None, &None));
     assert_eq!(

@@ -70,8 +70,10 @@ pub struct Pod {
     pub has_other_ports: bool,
     /// Its address is its node's.
     pub on_host_network: bool,
-    /// Its proxy captures by nftables.
-    pub is_redirected: bool,
+    /// Its proxy opens any port at which the app listens, declared or not.
+    pub opens_any_port: bool,
+    /// Every one of the app's containers has started, though it may have stopped since.
+    pub has_started: bool,
     /// It has an address, is not known to be unready, and is not being deleted.
     pub is_ready: bool,
     pub proxy_image: Option<String>,
@@ -138,13 +140,16 @@ pub struct Slice {
     pub service: String,
     /// The pods' own port, by the name of the Service's port.
     pub ports: BTreeMap<String, u16>,
-    /// The pods that can take traffic.
+    /// Those that can take traffic.
     pub endpoints: Vec<SliceEndpoint>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SliceEndpoint {
-    pub pod_uid: PodUid,
+    /// An EndpointSlice that someone wrote for a Service with no selector may name no pod.
+    pub pod_uid: Option<PodUid>,
+    /// `None` for a host name.
+    pub address: Option<IpAddr>,
     /// False for a pod that is terminating and still serves.
     pub ready: bool,
     pub hostname: Option<String>,
@@ -168,6 +173,14 @@ impl Service {
 }
 
 impl Pod {
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.address.into_iter().chain(self.other_address)
+    }
+
+    pub fn to_ref(&self) -> ObjectRef {
+        ObjectRef { api_version: "v1", kind: "Pod", name: self.name.clone(), uid: self.uid.to_string() }
+    }
+
     pub fn resolve(&self, target: &TargetPort) -> Option<u16> {
         match target {
             TargetPort::Number(port) => Some(*port),

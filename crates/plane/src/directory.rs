@@ -6,6 +6,7 @@ mod exports;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod peer;
+mod selectorless;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +27,7 @@ pub(crate) use self::{
     exports::{Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS, Obstacle},
     peer::Peer,
 };
+use self::selectorless::Selectorless;
 use crate::{
     Config, Plane,
     ca::Published,
@@ -61,6 +63,8 @@ pub(crate) struct Member {
     /// `None` until its documents have been listed.
     pub(crate) policies: Option<Arc<Policies>>,
     every_pod: Arc<catalog::Service>,
+    /// They are not in its `catalog`, as their endpoints depend on other members' pods.
+    selectorless: Vec<Selectorless>,
     /// By name.
     services: BTreeMap<String, Arc<Service>>,
     pub(crate) config_maps: Vec<Arc<ConfigMap>>,
@@ -224,10 +228,10 @@ impl Directory {
         self.policies_of(entry).into_iter().flatten().any(|it| it.in_force.is_enforcing())
     }
 
-    /// The Services that a pod's proxy is told of.
-    pub(crate) fn catalog_for(&self, entry: &PodEntry) -> Catalog {
+    /// What every proxy is told of: the Services, and each member's meshed pods.
+    pub(crate) fn catalog_for_proxies(&self) -> Catalog {
         let mut catalog = self.catalog.clone();
-        for (namespace, member) in self.members.iter().filter(|_| entry.pod.is_redirected) {
+        for (namespace, member) in &self.members {
             catalog.0.insert(
                 format!("{namespace}/{}", ServiceKey::EVERY_POD).into(),
                 member.every_pod.clone(),
@@ -293,10 +297,9 @@ impl Directory {
         }
         // Comparing two catalogs is quick for the Services that they share.
         for (name, service) in &mut member.catalog.0 {
-            if let Some(same) = self.catalog.0.get(name).filter(|before| *before == service) {
-                *service = same.clone();
-            }
+            share_if_equal(service, self.catalog.0.get(name));
         }
+        share_if_equal(&mut member.every_pod, self.member(namespace).map(|it| &it.every_pod));
         let mut members = self.members.clone();
         members.insert(namespace.clone(), Arc::new(member));
         Some(self.assemble(members, self.peers.clone()))
@@ -334,6 +337,13 @@ impl Directory {
             exports,
             catalog,
         };
+        for member in next.members.values() {
+            for service in &member.selectorless {
+                let mut resolved = Arc::new(service.resolve(&next));
+                share_if_equal(&mut resolved, self.catalog.0.get(&service.key));
+                next.catalog.0.insert(service.key.clone(), resolved);
+            }
+        }
         for (name, peer) in &*peers {
             for (service, imported) in &peer.imports.0 {
                 let (keys, mut imported) = (next.keys_of_import(name, service), imported.clone());
@@ -346,6 +356,12 @@ impl Directory {
             }
         }
         next
+    }
+}
+
+fn share_if_equal(service: &mut Arc<catalog::Service>, before: Option<&Arc<catalog::Service>>) {
+    if let Some(same) = before.filter(|before| *before == service) {
+        *service = same.clone();
     }
 }
 

@@ -223,6 +223,7 @@ impl Reporter<'_> {
             Obstacle::NoService => "there is no such Service".to_owned(),
             Obstacle::NotAgreed => format!("it lacks {annotation}"),
             Obstacle::NotMeshed => "the Service is not meshed".to_owned(),
+            Obstacle::NoSelector => "the Service has no selector".to_owned(),
             Obstacle::NoPort => "the Service has no such TCP port".to_owned(),
             Obstacle::TooManyPorts => {
                 format!("the Service has more than {MAX_EXPORTED_PORTS} ports")

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, str::FromStr};
 
 use borough_config::{
     PlaneRef, Wish, keys,
-    pod::{PROXY_CONTAINER, REDIRECT_CONTAINER},
+    pod::{CONTAINERS_VARIABLE, PROXY_CONTAINER, REDIRECT_CONTAINER},
 };
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -91,7 +91,9 @@ impl Followed for core::Pod {
                 .collect(),
             probes: app().flat_map(super::probes::of).collect(),
             on_host_network: spec.host_network == Some(true),
-            is_redirected: containers().any(|container| container.name == REDIRECT_CONTAINER),
+            opens_any_port: containers().any(|container| container.name == REDIRECT_CONTAINER)
+                || proxy.is_some_and(|proxy| has_variable(proxy, CONTAINERS_VARIABLE)),
+            has_started: app_has_started(spec, status),
         })
     }
 
@@ -144,10 +146,13 @@ impl Followed for EndpointSlice {
             let conditions = endpoint.conditions.clone().unwrap_or_default();
             // Kubernetes says to read an unknown `ready` as true.
             let ready = conditions.ready.unwrap_or(true);
-            let pod_uid = endpoint.target_ref.as_ref()?.uid.as_ref()?.parse().ok()?;
+            let pod_uid = endpoint.target_ref.as_ref().and_then(|it| it.uid.as_ref()?.parse().ok());
+            // kube-proxy too uses only the first.
+            let address = endpoint.addresses.first().and_then(|it| it.parse().ok());
             let hostname = endpoint.hostname.clone();
             (ready || conditions.serving == Some(true)).then_some(SliceEndpoint {
                 pod_uid,
+                address,
                 ready,
                 hostname,
             })
@@ -172,6 +177,22 @@ fn annotated_list<T: FromStr + Ord>(object: &impl ResourceExt, key: &str) -> BTr
 
 fn is_tcp(protocol: Option<&str>) -> bool {
     protocol.is_none_or(|protocol| protocol == "TCP")
+}
+
+fn has_variable(container: &core::Container, name: &str) -> bool {
+    container.env.iter().flatten().any(|variable| variable.name == name)
+}
+
+/// Sidecars start before the other containers, so those tell it for all.
+fn app_has_started(spec: &core::PodSpec, status: Option<&core::PodStatus>) -> bool {
+    let statuses = status.and_then(|it| it.container_statuses.as_deref()).unwrap_or_default();
+    let has_started = |status: &core::ContainerStatus| {
+        let mut states = status.state.iter().chain(&status.last_state);
+        states.any(|state| state.running.is_some() || state.terminated.is_some())
+    };
+    spec.containers
+        .iter()
+        .all(|container| statuses.iter().any(|it| it.name == container.name && has_started(it)))
 }
 
 fn labelled_plane(pod: &core::Pod) -> Option<PlaneRef> {
@@ -283,11 +304,37 @@ mod tests {
             addressType: IPv4
             endpoints:
             - {addresses: [], targetRef: {uid: a}}
+            - {addresses: [10.0.0.7]}
             - {addresses: [], targetRef: {uid: b}, conditions: {ready: false, serving: true}}
             - {addresses: [], targetRef: {uid: c}, conditions: {ready: false, serving: false}}",
         );
         let endpoints = slice.unwrap().endpoints;
-        let kept: Vec<_> = endpoints.iter().map(|e| (e.pod_uid.as_str(), e.ready)).collect();
-        assert_eq!(kept, [("a", true), ("b", false)]);
+        let kept: Vec<_> = endpoints.iter().map(|e| (e.pod_uid.as_ref().map(|uid| uid.as_str()), e.ready)).collect();
+        assert_eq!(kept, [(Some("a"), true), (None, true), (Some("b"), false)]);
+        assert_eq!(endpoints[1].address, Some([10, 0, 0, 7].into()));
+    }
+
+    #[test]
+    fn a_pod_opens_any_port_if_it_is_redirected_or_its_proxy_knows_its_containers() {
+        let opens = |container: &str| {
+            pod("", &format!("{{initContainers: [{container}], containers: []}}")).opens_any_port
+        };
+        assert!(opens("{name: borough-proxy, env: [{name: BOROUGH_CONTAINERS, value: a}]}"));
+        assert!(opens("{name: borough-redirect}"));
+        assert!(!opens("{name: borough-proxy}"));
+        assert!(!opens("{name: other, env: [{name: BOROUGH_CONTAINERS, value: a}]}"));
+    }
+
+    #[test]
+    fn a_pod_has_started_once_each_of_its_containers_has() {
+        let has_started = |second: &str| {
+            let statuses = format!("[{{name: a, state: {{running: {{}}}}}}, {second}]");
+            let spec = "{containers: [{name: a}, {name: b}]}";
+            pod("", &format!("{spec}\nstatus: {{containerStatuses: {statuses}}}")).has_started
+        };
+        assert!(has_started("{name: b, state: {running: {}}}"));
+        assert!(has_started("{name: b, state: {waiting: {}}, lastState: {terminated: {exitCode: 1}}}"));
+        assert!(!has_started("{name: b, state: {waiting: {}}}"));
+        assert!(!has_started(""));
     }
 }

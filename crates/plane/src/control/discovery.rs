@@ -6,7 +6,7 @@
 mod edition;
 mod wire;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use axum::{Router, body::Body, extract::State, routing::post};
 use borough_api::v1::{LocalPod, TrustedDomain, TrustedDomains, WatchResponse};
@@ -36,8 +36,7 @@ struct Discovery {
 struct Common {
     directory: Arc<Directory>,
     trust: Arc<TrustedDomains>,
-    /// Without and with every pod.
-    editions: [OnceLock<Arc<Edition>>; 2],
+    edition: Arc<Edition>,
 }
 
 #[derive(Default)]
@@ -105,16 +104,14 @@ impl Common {
     fn of(directory: Arc<Directory>) -> Arc<Self> {
         Arc::new(Self {
             trust: Arc::new(trust(&directory)),
+            edition: Edition::of(directory.catalog_for_proxies()),
             directory,
-            editions: Default::default(),
         })
     }
 
     /// The messages that bring a proxy to this state. None, if it is there.
     fn advance(&self, sent: &mut Sent, entry: &PodEntry) -> Vec<Bytes> {
-        let edition = self.editions[usize::from(entry.pod.is_redirected)]
-            .get_or_init(|| Edition::of(self.directory.catalog_for(entry)));
-        let mut messages = edition.since(sent.edition.replace(edition.clone()).as_ref());
+        let mut messages = self.edition.since(sent.edition.replace(self.edition.clone()).as_ref());
         let last = WatchResponse {
             trust: if_changed(&mut sent.trust, self.trust.clone()).map(Arc::unwrap_or_clone),
             pod: if_changed(&mut sent.pod, self.directory.local_pod(entry)),

@@ -16,7 +16,7 @@ use borough_pki::SpiffeId;
 
 use prost::Message;
 
-use super::{MAX_EXPORTED_PORTS, Member, PodEntry};
+use super::{MAX_EXPORTED_PORTS, Member, PodEntry, Selectorless};
 use crate::Config;
 
 /// Every proxy of the plane holds each member's Services, so no member may have them without limit.
@@ -50,12 +50,28 @@ pub(super) fn member(
     let services: Vec<&Service> =
         all_services.values().take(MAX_SERVICES).map(Arc::as_ref).collect();
     member.is_listed = true;
+    let slices_of = |service: &Service| {
+        Vec::from_iter(slices.values().map(Arc::as_ref).filter(|it| it.service == service.name))
+    };
+    // One that has opted out is left out. In the catalog it would take the pods that it names out of
+    // the mesh for all their callers, and those pods may be another member's.
+    let selectorless = services.iter().filter(|it| it.selector.is_empty() && !it.opted_out);
+    let mut selectorless =
+        Vec::from_iter(selectorless.map(|it| Selectorless::new(namespace, it, &slices_of(it))));
     member.pods = pods
         .values()
-        .map(|pod| (pod.uid.clone(), entry(config, siblings, pod, &services)))
+        .map(|pod| (pod.uid.clone(), entry(config, siblings, pod, &services, &selectorless)))
         .collect();
     member.holders = holders(&member.pods);
-    member.every_pod = Arc::new(every_pod(&member.pods));
+    let (every_pod, left_out) = every_pod(&member.pods);
+    member.every_pod = Arc::new(every_pod);
+    if let Some(first) = left_out.first() {
+        member.watch_errors.push(format!(
+            "the meshed pods of {namespace} take over {} MiB, so calls by address to {} of them, such as {first}, may go in plaintext",
+            MAX_CATALOG_BYTES >> 20,
+            left_out.len()
+        ));
+    }
     member.services = all_services.values().map(|it| (it.name.clone(), it.clone())).collect();
     if all_services.len() > MAX_SERVICES {
         member.watch_errors.push(format!(
@@ -64,37 +80,33 @@ pub(super) fn member(
     }
 
     let mut bytes = 0;
-    // Without a selector a Service's endpoints are not pods, and its name is best left alone.
-    for service in services.into_iter().filter(|service| !service.selector.is_empty()) {
+    for service in services {
+        member
+            .service_flaws
+            .extend(service.flaws.iter().map(|flaw| format!("Service {}: {flaw}", service.name)));
+        if service.selector.is_empty() {
+            continue;
+        }
         let live = member.pods.values().filter(|entry| !entry.pod.finished);
         let selected: Vec<_> = live.filter(|entry| service.selects(&entry.pod)).collect();
         let meshed = selected.iter().any(|entry| entry.is_meshed());
         let obstacle = obstacle(service, &selected);
         let is_meshed = meshed || selected.is_empty();
-        member
-            .service_flaws
-            .extend(service.flaws.iter().map(|flaw| format!("Service {}: {flaw}", service.name)));
         if let Some(reason) = obstacle.filter(|_| meshed) {
             member
                 .uncaptured
                 .push(UncapturedService { name: service.name.clone(), reason: reason.into() });
         }
         let mut spec = ServiceSpec {
-            ports: service.ports.iter().map(|port| port.port.into()).collect(),
             // A caller that starts before its server may keep its first answer for good.
             capture: obstacle.is_none() && is_meshed,
-            sticky: service.sticky,
-            imported: false,
-            headless: service.headless,
-            addresses: service.addresses.iter().map(ToString::to_string).collect(),
             by_address: is_meshed && !service.opted_out,
-            rules: service.rules.clone(),
+            ..unmeshed_spec(service)
         };
-        let slices = slices.values().map(Arc::as_ref).filter(|slice| slice.service == service.name);
         let mut endpoints = if bytes > MAX_CATALOG_BYTES {
             BTreeMap::new()
         } else {
-            endpoints(service, slices, &member.pods)
+            endpoints(service, &slices_of(service), &member.pods)
         };
         bytes += spec.encoded_len() + endpoints.values().map(Message::encoded_len).sum::<usize>();
         // Its name stays captured, so that its callers fail and do not go on in plaintext.
@@ -105,11 +117,27 @@ pub(super) fn member(
         let name = format!("{namespace}/{}", service.name);
         member.catalog.0.insert(name.into(), Arc::new(catalog::Service { spec, endpoints }));
     }
+    selectorless.retain(|service| {
+        bytes += service.most_bytes();
+        bytes <= MAX_CATALOG_BYTES
+    });
+    member.selectorless = selectorless;
     if bytes > MAX_CATALOG_BYTES {
         let limit = MAX_CATALOG_BYTES >> 20;
-        member.watch_errors.push(format!("the endpoints of {namespace} take over {limit} MiB, so its last Services, by name, have none"));
+        member.watch_errors.push(format!("the endpoints of {namespace} take over {limit} MiB, so its last Services, by name, have none, and those with no selector may not be meshed"));
     }
     Some(member)
+}
+
+pub(super) fn unmeshed_spec(service: &Service) -> ServiceSpec {
+    ServiceSpec {
+        ports: service.ports.iter().map(|port| port.port.into()).collect(),
+        sticky: service.sticky,
+        headless: service.headless,
+        addresses: service.addresses.iter().map(ToString::to_string).collect(),
+        rules: service.rules.clone(),
+        ..ServiceSpec::default()
+    }
 }
 
 fn obstacle(service: &Service, selected: &[&PodEntry]) -> Option<Reason> {
@@ -126,37 +154,45 @@ fn obstacle(service: &Service, selected: &[&PodEntry]) -> Option<Reason> {
 fn holders(pods: &Pods) -> BTreeMap<IpAddr, PodUid> {
     let pods = pods.values().map(|entry| &entry.pod);
     pods.filter(|pod| !pod.finished && !pod.on_host_network)
-        .flat_map(|pod| {
-            pod.address.into_iter().chain(pod.other_address).map(|ip| (ip, pod.uid.clone()))
-        })
+        .flat_map(|pod| pod.addresses().map(|ip| (ip, pod.uid.clone())))
         .collect()
 }
 
-/// The meshed pods as if they were a headless Service's, ready or not.
-fn every_pod(pods: &Pods) -> catalog::Service {
-    let meshed = pods.values().filter(|entry| entry.is_meshed());
-    let endpoints = meshed.filter_map(|entry| endpoint(entry, own_ports(entry).collect()));
-    let mut bytes = 0;
-    let endpoints = endpoints.take_while(|endpoint| {
-        bytes += endpoint.encoded_len();
-        bytes <= MAX_CATALOG_BYTES
-    });
-    catalog::Service {
-        spec: ServiceSpec { headless: true, by_address: true, ..ServiceSpec::default() },
-        endpoints: endpoints.map(|endpoint| (endpoint.pod_uid.clone(), endpoint)).collect(),
+/// The meshed pods as if they were a headless Service's, ready or not, and the names of those for
+/// which there is no room.
+fn every_pod(pods: &Pods) -> (catalog::Service, Vec<&str>) {
+    let spec = ServiceSpec { headless: true, by_address: true, ..ServiceSpec::default() };
+    let mut service = catalog::Service { spec, endpoints: BTreeMap::new() };
+    let mut left_out = Vec::new();
+    let mut room = MAX_CATALOG_BYTES;
+    for entry in pods.values().filter(|entry| entry.is_meshed()) {
+        let Some(endpoint) = at_own_ports(entry) else { continue };
+        if let Some(rest) = room.checked_sub(endpoint.encoded_len()) {
+            room = rest;
+            service.endpoints.insert(endpoint.pod_uid.clone(), endpoint);
+        } else {
+            left_out.push(entry.pod.name.as_str());
+        }
     }
+    (service, left_out)
 }
 
-fn own_ports(entry: &PodEntry) -> impl Iterator<Item = (u32, u32)> {
-    entry.local.open_ports.iter().map(|&port| (port, port))
+/// The pod as it is dialled by its own name or address.
+fn at_own_ports(entry: &PodEntry) -> Option<Endpoint> {
+    let ports = entry.local.open_ports.iter().map(|&port| (port, port));
+    let endpoint = endpoint(entry, ports.collect())?;
+    // A port that is not declared can be opaque too.
+    Some(Endpoint { opaque_ports: entry.local.opaque_ports.clone(), ..endpoint })
 }
 
-fn entry(config: &Config, siblings: &Siblings, pod: &Arc<Pod>, services: &[&Service]) -> PodEntry {
+fn entry(config: &Config, siblings: &Siblings, pod: &Arc<Pod>, services: &[&Service], selectorless: &[Selectorless]) -> PodEntry {
+    let listing = Vec::from_iter(selectorless.iter().filter(|service| service.lists(pod)));
     let services: Vec<_> = services.iter().filter(|service| service.selects(pod)).collect();
     let targeted = services
         .iter()
         .flat_map(|service| &service.ports)
-        .filter_map(|port| pod.resolve(&port.target));
+        .filter_map(|port| pod.resolve(&port.target))
+        .chain(listing.iter().flat_map(|service| service.ports_of(pod)));
     let open: BTreeSet<u16> = pod.ports.iter().map(|(_, port)| *port).chain(targeted).collect();
     let reserved = &(&open | &pod.probed_ports) | &pod.loopback_ports;
     let numbers = |ports: &BTreeSet<u16>| ports.iter().map(|&port| port.into()).collect();
@@ -177,7 +213,9 @@ fn entry(config: &Config, siblings: &Siblings, pod: &Arc<Pod>, services: &[&Serv
             services: services
                 .iter()
                 .map(|service| format!("{}/{}", pod.account.namespace, service.name))
+                .chain(listing.iter().map(|service| service.key.to_string()))
                 .collect(),
+            is_running: pod.has_started,
             ..LocalPod::default()
         },
     }
@@ -185,18 +223,23 @@ fn entry(config: &Config, siblings: &Siblings, pod: &Arc<Pod>, services: &[&Serv
 
 /// The ready pods or, as with kube-proxy, those that are terminating when none is ready. A pod
 /// that the pod watch has not shown yet is left out: it might be dialled in plaintext by mistake.
-fn endpoints<'a>(
+fn endpoints(
     service: &Service,
-    slices: impl Iterator<Item = &'a Slice>,
+    slices: &[&Slice],
     pods: &Pods,
 ) -> BTreeMap<String, Endpoint> {
     let (mut ready, mut terminating) = (BTreeMap::new(), BTreeMap::new());
     for slice in slices {
         for listed in &slice.endpoints {
-            let entry = pods.get(&listed.pod_uid);
-            if let Some(mut endpoint) =
-                entry.and_then(|entry| endpoint(entry, target_ports(service, slice, entry)))
-            {
+            let entry = listed.pod_uid.as_ref().and_then(|uid| pods.get(uid));
+            let found = entry.and_then(|entry| {
+                if service.headless {
+                    at_own_ports(entry)
+                } else {
+                    endpoint(entry, target_ports(service, slice))
+                }
+            });
+            if let Some(mut endpoint) = found {
                 endpoint.hostname = listed.hostname.clone().unwrap_or_default();
                 let group = if listed.ready { &mut ready } else { &mut terminating };
                 group.insert(endpoint.pod_uid.clone(), endpoint);
@@ -206,16 +249,13 @@ fn endpoints<'a>(
     if ready.is_empty() { terminating } else { ready }
 }
 
-fn target_ports(service: &Service, slice: &Slice, entry: &PodEntry) -> BTreeMap<u32, u32> {
-    if service.headless {
-        return own_ports(entry).collect();
-    }
+pub(super) fn target_ports(service: &Service, slice: &Slice) -> BTreeMap<u32, u32> {
     let target =
         |port: &ServicePort| Some((port.port.into(), (*slice.ports.get(&port.name)?).into()));
     service.ports.iter().filter_map(target).collect()
 }
 
-fn endpoint(entry: &PodEntry, target_ports: BTreeMap<u32, u32>) -> Option<Endpoint> {
+pub(super) fn endpoint(entry: &PodEntry, target_ports: BTreeMap<u32, u32>) -> Option<Endpoint> {
     let (local, targets) = (&entry.local, || target_ports.values().copied());
     Some(Endpoint {
         pod_uid: entry.pod.uid.to_string(),
@@ -225,7 +265,7 @@ fn endpoint(entry: &PodEntry, target_ports: BTreeMap<u32, u32>) -> Option<Endpoi
         mesh_only: targets().any(|port| local.loopback_ports.contains(&port)),
         hostname: String::new(),
         other_address: entry.pod.other_address.map(|it| it.to_string()).unwrap_or_default(),
-        opens_any_port: entry.pod.is_redirected,
+        opens_any_port: entry.pod.opens_any_port,
         target_ports,
     })
 }

@@ -33,6 +33,7 @@ pub(crate) enum Obstacle {
     NoService,
     NotAgreed,
     NotMeshed,
+    NoSelector,
     NoPort,
     TooManyPorts,
 }
@@ -101,6 +102,10 @@ fn choose<'a>(
     if must_name.is_some_and(|peer| !service.export_to.contains(peer)) {
         return Err(Obstacle::NotAgreed);
     }
+    // Its endpoints can be the pods of a member that has agreed to nothing.
+    if service.selector.is_empty() {
+        return Err(Obstacle::NoSelector);
+    }
     let entry =
         member.catalog.0.get(key).filter(|entry| entry.spec.capture).ok_or(Obstacle::NotMeshed)?;
     let is_wanted = |port: &u32| export.port.is_none_or(|wanted| *port == u32::from(wanted.get()));
@@ -122,7 +127,7 @@ impl Chosen<'_> {
         };
         let meshed = self.entry.endpoints.iter().filter(|(uid, _)| is_ours(uid));
         let endpoints = meshed.take(most_endpoints).map(|(uid, endpoint)| {
-            let mut endpoint: Endpoint = endpoint.clone();
+            let mut endpoint = Endpoint { opens_any_port: false, ..endpoint.clone() };
             endpoint.target_ports.retain(|port, _| self.ports.contains(port));
             endpoint
                 .opaque_ports

@@ -35,7 +35,8 @@ pub(crate) fn pod(name: &str) -> Pod {
         other_address: None,
         node_addresses: vec![],
         probes: vec![],
-        is_redirected: false,
+        opens_any_port: true,
+        has_started: true,
         is_ready: true,
         proxy_image: None,
         wish: None,
@@ -55,7 +56,8 @@ pub(crate) fn service(app: &str) -> Service {
 
 pub(crate) fn slice(service: &str, port: u16, pods: &[(&str, bool)]) -> Slice {
     let endpoints = pods.iter().map(|&(uid, ready)| SliceEndpoint {
-        pod_uid: uid.parse().unwrap(),
+        pod_uid: uid.parse().ok(),
+        address: None,
         ready,
         hostname: None,
     });

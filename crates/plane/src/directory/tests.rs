@@ -66,6 +66,7 @@ fn a_pod_opens_its_declared_and_targeted_ports_and_reserves_its_probed_ones_too(
     assert_eq!(local.open_ports, [7000, 8080]);
     assert_eq!(local.reserved_ports, [7000, 8080, 9000]);
     assert_eq!(local.services, ["shop/web"]);
+    assert!(local.is_running);
 }
 
 #[test]
@@ -139,6 +140,7 @@ fn an_export_holds_meshed_endpoints_only_and_opens_only_its_services_pods() {
     let (_, _, exports) = directory.peers().next().unwrap();
     assert_eq!(exports.catalog.0.len(), 1);
     assert_eq!(exports.catalog.0["shop/web"].endpoints.keys().collect::<Vec<_>>(), ["web-1"]);
+    assert!(!exports.catalog.0["shop/web"].endpoints["web-1"].opens_any_port);
     let obstacles =
         [Obstacle::NotMember, Obstacle::NoPort, Obstacle::NoService, Obstacle::NotMeshed];
     assert_eq!(exports.obstacles.values().copied().collect::<Vec<_>>(), obstacles);
@@ -165,4 +167,69 @@ fn a_member_cannot_fill_the_other_members_proxies() {
     assert_eq!(directory.catalog.0.len(), build::MAX_SERVICES);
     assert_eq!(directory.catalog.0["shop/s0"].endpoints["web-0"].opaque_ports, [8080]);
     assert!(directory.catalog.0.values().any(|it| it.endpoints.is_empty() && it.spec.capture));
+}
+
+#[test]
+fn proxies_are_told_of_every_members_meshed_pods_ready_or_not() {
+    let unready = Pod {
+        is_ready: false,
+        other_address: "fd00::1".parse().ok(),
+        opaque_ports: [7000].into(),
+        ..pod("web-1")
+    };
+    let pods = vec![
+        unready,
+        Pod { plane: None, ..pod("plain-1") },
+        Pod { finished: true, ..pod("job-1") },
+        bank_pod("vault-1"),
+    ];
+    let catalog = directory(pods, vec![], vec![]).catalog_for_proxies();
+    let uids = |key: &str| Vec::from_iter(catalog.0[key].endpoints.keys().map(String::as_str));
+    assert_eq!(["shop/*", "bank/*"].map(uids), [["web-1"], ["vault-1"]]);
+    let web = &catalog.0["shop/*"].endpoints["web-1"];
+    assert!(web.opens_any_port);
+    assert_eq!(web.other_address, "fd00::1");
+    assert_eq!(web.opaque_ports, [7000]);
+}
+
+#[test]
+fn what_has_not_changed_is_shared_with_the_directory_before() {
+    let services = vec![service("web"), Service { selector: [].into(), ..service("db") }];
+    let before = directory(vec![pod("web-1")], services.clone(), vec![]);
+    let shop = config().plane.namespace;
+    let unready = snapshot(vec![Pod { is_ready: false, ..pod("web-1") }], services, vec![]);
+    let member = build::member(&config(), &[].into(), &shop, &unready).unwrap();
+    let after = before.with_member(&shop, member).unwrap().catalog_for_proxies();
+    for key in ["shop/*", "shop/web", "shop/db"] {
+        assert!(Arc::ptr_eq(&before.catalog_for_proxies().0[key], &after.0[key]), "{key}");
+    }
+}
+
+#[test]
+fn pods_for_which_there_is_no_room_are_reported() {
+    let ports = Vec::from_iter((1..=30_000).map(|port| (None, port)));
+    let large = (0..10).map(|index| Pod { ports: ports.clone(), ..pod(&format!("large-{index}")) });
+    let directory = directory(large.chain([pod("web-1")]).collect(), vec![], vec![]);
+    let told = &directory.catalog_for_proxies().0["shop/*"].endpoints;
+    assert!(told.contains_key("web-1") && !told.contains_key("large-9"));
+    let [error] = &directory.member(&config().plane.namespace).unwrap().watch_errors[..] else {
+        panic!("expected one error")
+    };
+    assert!(error.contains(&format!("{} of them, such as large-", 11 - told.len())), "{error}");
+}
+
+#[test]
+fn a_service_with_no_selector_exports_no_pod_that_it_names() {
+    let mut listing = slice("web", 8080, &[("vault-1", true)]);
+    listing.endpoints[0].address = bank_pod("vault-1").address;
+    let selectorless = Service { selector: [].into(), ..service("web") };
+    let directory = directory(vec![bank_pod("vault-1")], vec![selectorless], vec![listing]);
+    let peers = [("east".parse().unwrap(), peer("same", &["shop/web"]))];
+    let directory = directory.with_peers(peers.into()).unwrap();
+
+    assert_eq!(endpoints(&directory), ["vault-1"]);
+    let (_, _, exports) = directory.peers().next().unwrap();
+    assert!(exports.catalog.0.is_empty());
+    assert_eq!(Vec::from_iter(exports.obstacles.values()), [&Obstacle::NoSelector]);
+    assert!(directory.local_pod(directory.pods().next().unwrap()).exports.is_empty());
 }

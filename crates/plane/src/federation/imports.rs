@@ -125,6 +125,10 @@ pub(super) fn apply(
                 "an endpoint that is not its own meshed pod in the Service's namespace",
             ));
         }
+        // A peer opens only the ports that it exports.
+        for endpoint in &mut change.put {
+            endpoint.opens_any_port = false;
+        }
         // By address, a peer could claim any dial at all.
         change.spec = change.spec.map(|spec| ServiceSpec {
             capture: true,
@@ -153,6 +157,7 @@ fn is_sound(endpoint: &Endpoint, domain: &TrustDomain, namespace: &Namespace) ->
     id.is_ok_and(|id| id.trust_domain == *domain && id.namespace() == Some(namespace))
         && endpoint.pod_uid.parse::<PodUid>().is_ok()
         && endpoint.address.parse::<IpAddr>().is_ok()
+        && (endpoint.other_address.is_empty() || endpoint.other_address.parse::<IpAddr>().is_ok())
         && (endpoint.hostname.is_empty() || endpoint.hostname.parse::<ServiceName>().is_ok())
         && are_ports(endpoint.target_ports.keys())
         && are_ports(endpoint.target_ports.values())
@@ -239,11 +244,18 @@ mod tests {
     }
 
     #[test]
+    fn an_imported_endpoint_is_dialled_at_its_listed_ports_only() {
+        let mut change = change(1);
+        change.put[0].opens_any_port = true;
+        assert!(!applied(change).unwrap().0["bank/api"].endpoints["u0"].opens_any_port);
+    }
+
+    #[test]
     fn a_peer_cannot_speak_for_others_or_ask_for_plaintext_or_exceed_the_limits() {
         let id = |id: &'static str| {
             move |change: &mut ServiceChange| change.put[0].spiffe_id = id.into()
         };
-        let edits: [&dyn Fn(&mut ServiceChange); 12] = [
+        let edits: [&dyn Fn(&mut ServiceChange); 13] = [
             &id(""),
             &id("spiffe://main.shop.borough/ns/bank/sa/api"),
             &id("spiffe://main.bank.borough/ns/other/sa/api"),
@@ -251,6 +263,7 @@ mod tests {
             &|it| *it = ServiceChange { service: "lab/api".into(), ..change(0) },
             &|it| it.service = "bank/api@other".into(),
             &|it| it.put[0].address = "example.test".into(),
+            &|it| it.put[0].other_address = "example.test".into(),
             &|it| it.put[0].pod_uid = "\x1b".into(),
             &|it| it.put[0].target_ports = [(80, 70_000)].into(),
             &|it| it.spec = None,

@@ -100,7 +100,7 @@ fn guarded(entry: &PodEntry, directory: &Directory, proxies: &[ProxyHealth]) -> 
             .map(|it| it.in_force.name.clone())
             .collect(),
         ports: local.open_ports,
-        opens_any_port: pod.is_redirected,
+        opens_any_port: pod.opens_any_port,
         uncovered_ports: coverage
             .filter(|it| matches!(it.state(), State::Open | State::OpenAtAddress))
             .map(|it| it.port)
