@@ -13,6 +13,7 @@ tests:
       - {series: 'borough_watch_errors{namespace="shop"}', values: 0x40}
       - {series: 'borough_state_stored', values: 1x40}
       - {series: 'borough_documents{namespace="shop", state="rejected"}', values: 0x40}
+      - {series: 'borough_documents{namespace="shop", state="not_in_force"}', values: 0x40}
       - {series: 'borough_peer_connected{peer="bank"}', values: 1x40}
       - {series: 'borough_certificates_refused_total{code="PermissionDenied"}', values: 0+1x40}
       - {series: 'borough_requests_total{namespace="shop", workload="api", direction="inbound", result="success"}', values: 0+600x40}
@@ -33,6 +34,7 @@ tests:
       - {series: 'borough_watch_errors{namespace="shop"}', values: 1x40}
       - {series: 'borough_state_stored', values: 0x40}
       - {series: 'borough_documents{namespace="shop", state="rejected"}', values: 1x40}
+      - {series: 'borough_documents{namespace="shop", state="not_in_force"}', values: 1x40}
       - {series: 'borough_peer_connected{peer="bank"}', values: 0x40}
       - {series: 'borough_certificates_refused_total{code="PermissionDenied"}', values: 0+60x40}
       - {series: 'borough_requests_total{namespace="shop", workload="api", direction="inbound", result="success"}', values: 0+600x40}
@@ -49,6 +51,7 @@ tests:
           - {labels: '{alertname="BoroughWatchFailing"}', value: 1}
           - {labels: '{alertname="BoroughStateNotStored"}', value: 1}
           - {labels: '{alertname="BoroughDocumentRejected"}', value: 1}
+          - {labels: '{alertname="BoroughPolicyNotInForce"}', value: 1}
           - {labels: '{alertname="BoroughPeerDisconnected"}', value: 1}
           - {labels: '{alertname="BoroughCertificatesRefused"}', value: 1}
           - {labels: '{alertname="BoroughRequestsFailing"}', value: 1}

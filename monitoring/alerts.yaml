@@ -57,6 +57,13 @@ groups:
         annotations:
           summary: A document in {{ $labels.namespace }} is rejected
           description: Run `borough check -n {{ $labels.namespace }}`.
+      - alert: BoroughPolicyNotInForce
+        expr: borough_documents{state="not_in_force"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A pod in {{ $labels.namespace }} can be called round its enforcing Policy
+          description: Run `borough check -n {{ $labels.namespace }}`.
       - alert: BoroughPeerDisconnected
         expr: borough_peer_connected == 0
         for: 15m

@@ -13,12 +13,13 @@ mod prerequisites;
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use borough_api::{Client, ClientError};
+use borough_api::{Client, ClientError, v1::HealthResponse};
 use borough_cluster::kubernetes::KubeLogin;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use self::finding::Finding;
+use super::policy::vacant::{self, Vacant};
 use crate::{
     live::Live,
     output,
@@ -107,7 +108,11 @@ async fn examine(access: &Access, scope: &Scope, is_before_install: bool) -> Vec
     }
     match client.health().await {
         Ok(health) => {
-            findings.extend(health::examine(&health, client.plane(), client.namespace()));
+            let vacant = vacant_policies(&client, &health, live).await.unwrap_or_else(|error| {
+                findings.push(Finding::warning("policy", format!("{error:#}"), "Try again."));
+                Vec::new()
+            });
+            findings.extend(health::examine(&health, client.plane(), client.namespace(), &vacant));
             findings.extend(operation::examine(&health, client.plane(), client.namespace()));
             findings.extend(coverage::examine(&health));
             if let Some(live) = live {
@@ -143,6 +148,17 @@ async fn examine(access: &Access, scope: &Scope, is_before_install: bool) -> Vec
         }
     }
     findings
+}
+
+async fn vacant_policies(
+    client: &Client,
+    health: &HealthResponse,
+    live: Option<Live<'_>>,
+) -> Result<Vec<Vacant>> {
+    if !health.documents.iter().any(|status| status.reason == "NoPods") {
+        return Ok(Vec::new());
+    }
+    vacant::find(&client.policies().await?, live).await
 }
 
 /// What Kubernetes can tell of a plane that does not answer.

@@ -1,6 +1,8 @@
 //! `borough policy`.
 
 mod explain;
+mod lapse;
+pub mod vacant;
 
 use std::{
     path::PathBuf,

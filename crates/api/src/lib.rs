@@ -6,6 +6,7 @@ pub mod catalog;
 pub mod channel;
 mod client;
 mod codec;
+pub mod coverage;
 pub mod fleet;
 pub mod latency;
 pub mod listen;

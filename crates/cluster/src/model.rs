@@ -178,7 +178,12 @@ impl Pod {
     }
 
     pub fn to_ref(&self) -> ObjectRef {
-        ObjectRef { api_version: "v1", kind: "Pod", name: self.name.clone(), uid: self.uid.to_string() }
+        ObjectRef {
+            api_version: "v1",
+            kind: "Pod",
+            name: self.name.clone(),
+            uid: self.uid.to_string(),
+        }
     }
 
     pub fn resolve(&self, target: &TargetPort) -> Option<u16> {

@@ -23,11 +23,11 @@ use borough_config::{
 use borough_pki::{Principal, SpiffeId};
 use tokio::sync::watch;
 
+use self::selectorless::Selectorless;
 pub(crate) use self::{
     exports::{Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS, Obstacle},
     peer::Peer,
 };
-use self::selectorless::Selectorless;
 use crate::{
     Config, Plane,
     ca::Published,

@@ -2,6 +2,8 @@
 
 mod claims;
 mod events;
+mod exposure;
+mod held_pods;
 mod moves;
 mod policy;
 mod project;
@@ -14,13 +16,15 @@ use borough_api::{
 };
 use borough_cluster::model::ConfigMap;
 use borough_config::{
-    Namespace, PeerName, PlaneRef,
+    Namespace, PeerName, PlaneRef, PodUid,
     document::{Carrier, Export, Kind, roster_of},
     keys,
 };
 
 pub(crate) use self::{
     events::keep_recording_events,
+    exposure::Exposure,
+    held_pods::keep_reporting_held_pods,
     moves::{moves, readiness},
 };
 use crate::{
@@ -46,6 +50,7 @@ pub(crate) struct Board {
     pub(crate) projects: projects::Findings,
     /// Of each member that has been looked at for Templates.
     pub(crate) providers: BTreeMap<Namespace, Provided>,
+    pub(crate) exposures: BTreeMap<PodUid, Exposure>,
 }
 
 /// The plane's state, as someone with rights in one namespace may be told it.
@@ -85,7 +90,9 @@ impl Reporter<'_> {
 
     fn document(&self, carrier: &Carrier, config_map: &Arc<ConfigMap>) -> Option<DocumentStatus> {
         match carrier.kind {
-            Kind::Policy => return policy::status(self.directory.member(self.reader)?, config_map),
+            Kind::Policy => {
+                return policy::status(self.directory.member(self.reader)?, self.board, config_map);
+            }
             Kind::Template => return self.template(config_map),
             Kind::Claim => return self.claim(carrier, config_map),
             _ => {}
@@ -238,6 +245,11 @@ fn ready(reason: &str, detail: String) -> DocumentStatus {
 
 fn rejected(detail: impl ToString, remedy: impl ToString) -> DocumentStatus {
     DocumentStatus { state: State::Rejected.into(), ..pending("Rejected", detail, remedy) }
+}
+
+fn not_in_force(cause: &str, remedy: &str) -> DocumentStatus {
+    let status = pending("NotInForce", format!("it is not in force: {cause}"), remedy);
+    DocumentStatus { state: State::NotInForce.into(), ..status }
 }
 
 fn pending(reason: &str, detail: impl ToString, remedy: impl ToString) -> DocumentStatus {

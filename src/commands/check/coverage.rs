@@ -1,56 +1,47 @@
-//! Whether each port of each pod can be reached only through its proxy.
+//! Whether each pod's calls, in and out, all pass through its proxy.
 
-use std::collections::BTreeMap;
-
-use borough_api::v1::{Coverage, HealthResponse, PortCoverage, port_coverage::State};
-use borough_config::{Mode, keys};
+use borough_api::{
+    coverage::{containers_in_words, ports_in_words},
+    v1::{Coverage, HealthResponse, PortCoverage, port_coverage::State},
+};
 use serde_json::{Value, json};
 
 use super::{finding::Finding, health::some_of};
 
-/// One finding for all the pods that fare alike.
+/// Pods that fare alike.
+struct Group<'a> {
+    coverage: &'a Coverage,
+    /// An enforcing Policy selects them.
+    is_guarded: bool,
+    pods: Vec<&'a str>,
+}
+
 pub(super) fn examine(health: &HealthResponse) -> Vec<Finding> {
-    let mut groups: Vec<(&Coverage, Vec<&str>)> = Vec::new();
-    for (pod, coverage) in
-        health.proxies.iter().filter_map(|it| Some((it.pod.as_str(), it.coverage.as_ref()?)))
-    {
-        match groups.iter_mut().find(|(known, _)| *known == coverage) {
-            Some((_, pods)) => pods.push(pod),
-            None => groups.push((coverage, vec![pod])),
+    let mut groups = Vec::<Group>::new();
+    for proxy in &health.proxies {
+        let Some(coverage) = &proxy.coverage else { continue };
+        let is_guarded = proxy.is_guarded;
+        match groups.iter_mut().find(|it| it.coverage == coverage && it.is_guarded == is_guarded) {
+            Some(group) => group.pods.push(&proxy.pod),
+            None => groups.push(Group { coverage, is_guarded, pods: vec![&proxy.pod] }),
         }
     }
-    groups
-        .into_iter()
-        .map(|(coverage, pods)| finding(coverage, &pods))
-        .chain(unguarded(health))
-        .collect()
+    groups.iter().map(of_coverage).chain(groups.iter().filter_map(of_policy)).collect()
 }
 
-/// The ports at which a Policy does not hold for plaintext.
-fn unguarded(health: &HealthResponse) -> Vec<Finding> {
-    let mut pods_by_port = BTreeMap::<_, Vec<_>>::new();
-    for proxy in health.proxies.iter().filter(|proxy| proxy.is_guarded) {
-        let ports = proxy.coverage.iter().flat_map(|coverage| &coverage.ports);
-        for port in ports.filter(|port| {
-            matches!(port.state(), State::Open | State::OpenAtAddress | State::Unspecified)
-        }) {
-            pods_by_port.entry(port.port).or_default().push(proxy.pod.as_str());
-        }
-    }
-    let findings = pods_by_port.into_iter().map(|(port, pods)| {
-        let detail = format!("port {port} of {} can be reached around the proxy, where no Policy holds", some_of(&pods));
-        Finding::warning("policy", detail, "Have it taken over, as `coverage` says. `borough policy network` prints a second fence.")
-    });
-    findings.collect()
-}
-
-fn finding(coverage: &Coverage, pods: &[&str]) -> Finding {
+fn of_coverage(Group { coverage, pods, .. }: &Group) -> Finding {
     let ports = Vec::from_iter(
         coverage.ports.iter().map(|port| format!("{} {}", port.port, words(port).1)),
     );
     let ports = if ports.is_empty() { "no port".to_owned() } else { ports.join(", ") };
-    let detail = format!("{}: {ports}", some_of(pods));
-    let mut finding = match coverage.ports.iter().find_map(|port| remedy(port, coverage)) {
+    let mut detail = format!("{}: {ports}", some_of(pods));
+    if !coverage.unlaunched.is_empty() {
+        detail += &format!("; no launcher runs in {}", containers_in_words(&coverage.unlaunched));
+    }
+    if coverage.has_unlaunched_programs() {
+        detail += "; dials by address can go in plaintext";
+    }
+    let mut finding = match coverage.remedy() {
         Some(remedy) => Finding::warning("coverage", detail, remedy),
         None => Finding::ok("coverage", detail),
     };
@@ -58,15 +49,40 @@ fn finding(coverage: &Coverage, pods: &[&str]) -> Finding {
         .ports
         .iter()
         .map(|it| json!({"port": it.port, "state": words(it).0, "meshed": it.is_meshed}));
-    finding.particulars =
-        Some(json!({"pods": pods, "mode": coverage.mode, "ports": ports.collect::<Value>()}));
+    finding.particulars = Some(json!({
+        "pods": pods,
+        "mode": coverage.mode,
+        "ports": ports.collect::<Value>(),
+        "unlaunched": coverage.unlaunched,
+        "holdsReadiness": coverage.holds_readiness,
+    }));
     finding
+}
+
+/// `None` if nothing keeps an enforcing Policy from holding.
+fn of_policy(Group { coverage, is_guarded, pods }: &Group) -> Option<Finding> {
+    let remedy = coverage.remedy().filter(|_| *is_guarded)?;
+    let open = coverage.open_ports();
+    let pods = some_of(pods);
+    if open.is_empty() {
+        let detail = format!(
+            "the proxy keeps {pods} from becoming Ready, until it has seen which ports the app opens"
+        );
+        return coverage.holds_readiness.then(|| Finding::warning("policy", detail, remedy));
+    }
+    let mut detail = format!(
+        "a Policy is not in force: {} of {pods} can be reached around the proxy",
+        ports_in_words(&open)
+    );
+    if coverage.holds_readiness {
+        detail += ", which therefore keeps the pod from becoming Ready";
+    }
+    Some(Finding::failed("policy", detail, remedy))
 }
 
 /// For programs, and for people.
 fn words(port: &PortCoverage) -> (&'static str, &'static str) {
     match port.state() {
-        State::TakenOver if !port.is_meshed => ("takenOver", "taken over but not declared"),
         State::TakenOver => ("takenOver", "taken over"),
         State::Redirected => ("redirected", "redirected"),
         State::MeshOnly => ("meshOnly", "for the mesh only"),
@@ -77,32 +93,56 @@ fn words(port: &PortCoverage) -> (&'static str, &'static str) {
     }
 }
 
-fn remedy(port: &PortCoverage, Coverage { mode, trouble, .. }: &Coverage) -> Option<String> {
-    let (number, takeover) = (port.port, keys::TAKEOVER);
-    Some(match (port.state(), mode.parse()) {
-        (State::TakenOver, _) if !port.is_meshed => {
-            format!("Meshed callers reach port {number} in plaintext. Declare it in the pod.")
+#[cfg(test)]
+mod tests {
+    use borough_api::v1::ProxyHealth;
+
+    use super::{super::finding::Status, *};
+
+    fn unlaunched(state: State) -> Coverage {
+        Coverage {
+            mode: "launcher".into(),
+            ports: vec![PortCoverage { port: 80, state: state.into(), is_meshed: true }],
+            unlaunched: vec!["db".into()],
+            ..Coverage::default()
         }
-        (State::OpenAtAddress, _) => {
-            format!(
-                "The app binds port {number} at the pod's own address. Have it bind all addresses, or use nftables capture."
-            )
+    }
+
+    fn findings(coverage: Coverage, is_guarded: bool) -> Vec<Finding> {
+        let coverage = Some(coverage);
+        let proxy = ProxyHealth { pod: "db-0".into(), coverage, is_guarded, ..Default::default() };
+        examine(&HealthResponse { proxies: vec![proxy], ..Default::default() })
+    }
+
+    fn statuses(coverage: Coverage, is_guarded: bool) -> Vec<Status> {
+        findings(coverage, is_guarded).iter().map(|finding| finding.status).collect()
+    }
+
+    #[test]
+    fn an_open_port_fails_only_under_an_enforcing_policy() {
+        assert_eq!(statuses(unlaunched(State::Open), false), [Status::Warning]);
+        assert_eq!(statuses(unlaunched(State::Open), true), [Status::Warning, Status::Failed]);
+        let covered = Coverage { unlaunched: vec![], ..unlaunched(State::TakenOver) };
+        assert_eq!(statuses(covered, true), [Status::Ok]);
+    }
+
+    #[test]
+    fn an_unlaunched_container_is_a_warning_with_no_open_port_too() {
+        let [finding] = findings(unlaunched(State::NotListening), true).try_into().unwrap();
+        assert_eq!(finding.status, Status::Warning);
+        assert!(finding.detail.contains("no launcher runs in container db"), "{finding}");
+        assert_eq!(finding.particulars.unwrap()["unlaunched"], json!(["db"]));
+    }
+
+    #[test]
+    fn a_pod_that_is_kept_from_becoming_ready_is_named() {
+        for (state, status) in
+            [(State::Open, Status::Failed), (State::NotListening, Status::Warning)]
+        {
+            let held = Coverage { holds_readiness: true, ..unlaunched(state) };
+            let finding = findings(held, true).remove(1);
+            assert_eq!(finding.status, status);
+            assert!(finding.detail.contains("from becoming Ready"), "{finding}");
         }
-        (State::Open | State::Unspecified, _) if !trouble.is_empty() => {
-            format!("Port {number} cannot be taken over: {trouble}.")
-        }
-        (State::Open, Ok(Mode::Off)) => {
-            format!("Takeover is off. Inject the pod again without that, to cover port {number}.")
-        }
-        (State::Open, Ok(Mode::Launcher)) => {
-            format!(
-                "Port {number} was bound without the launcher. Give its container a `command`, and inject it again."
-            )
-        }
-        (State::Open, _) => format!(
-            "The library did not see port {number} bound. For a static or Go binary, annotate the pod {takeover}: launcher; \
-             for musl with envFrom, {takeover}: preload. Then inject it again."
-        ),
-        _ => return None,
-    })
+    }
 }

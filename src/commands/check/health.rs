@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use borough_api::v1::{
-    DocumentStatus, HealthResponse, Instance, ProxyHealth, UncapturedService,
+    Coverage, DocumentStatus, HealthResponse, Instance, ProxyHealth, UncapturedService,
     document_status::State, instance, uncaptured_service::Reason,
 };
 use borough_config::{Namespace, PlaneRef, keys, pod::PROXY_CONTAINER};
 
 use super::finding::Finding;
-use crate::output::claims::instance_state;
+use crate::{
+    commands::policy::vacant::{Vacant, Workloads},
+    output::claims::instance_state,
+};
 
 const NAMES_SHOWN: usize = 3;
 
@@ -17,6 +20,7 @@ pub(super) fn examine(
     health: &HealthResponse,
     plane: &PlaneRef,
     namespace: &Namespace,
+    vacant: &[Vacant],
 ) -> Vec<Finding> {
     let mut findings = vec![Finding::ok(
         "api",
@@ -36,7 +40,10 @@ pub(super) fn examine(
             format!("No namespace can join until then. Apply the output of `{setup}` again.");
         findings.push(Finding::failed("state", &health.state_error, remedy));
     }
-    findings.extend(health.documents.iter().map(document));
+    findings.extend(health.documents.iter().map(|status| {
+        let is_its = |it: &&Vacant| status.reason == "NoPods" && it.policy == status.name;
+        vacant.iter().find(is_its).map_or_else(|| document(status), vacant_policy)
+    }));
     findings.extend(health.instances.iter().filter_map(|it| instance(it, namespace)));
     findings.extend(
         health
@@ -50,7 +57,7 @@ pub(super) fn examine(
     let mut capture = clashes(health);
     capture.extend(stale_answers(health));
     capture.extend(withdrawn(health));
-    capture.extend(health.uncaptured_services.iter().map(uncaptured));
+    capture.extend(health.uncaptured_services.iter().filter_map(|it| uncaptured(it, health)));
     if capture.is_empty() && !health.proxies.is_empty() {
         capture.push(Finding::ok(
             "capture",
@@ -124,8 +131,20 @@ fn document(status: &DocumentStatus) -> Finding {
             ),
             remedy,
         ),
+        State::NotInForce => Finding::failed("document", format!("{title}: {detail}"), remedy),
         State::Pending | State::Unspecified => {
             Finding::warning("document", format!("{title}: {detail}"), remedy)
+        }
+    }
+}
+
+fn vacant_policy(vacant: &Vacant) -> Finding {
+    let detail = format!("Policy {}: {}", vacant.policy, vacant.detail());
+    match vacant.workloads {
+        Workloads::Injected(_) => Finding::ok("document", detail),
+        Workloads::None => Finding::failed("document", detail, vacant.remedy()),
+        Workloads::NotInjected(_) | Workloads::Unknown(_) => {
+            Finding::warning("document", detail, vacant.remedy())
         }
     }
 }
@@ -146,11 +165,19 @@ fn proxies(health: &HealthResponse, namespace: &Namespace) -> Finding {
     }
 }
 
+/// Only such a pod depends on what its proxy answers for a name. A launched program gets real
+/// addresses, and is meshed as it dials them.
+fn has_unlaunched_programs(proxy: &ProxyHealth) -> bool {
+    proxy.connected && proxy.coverage.as_ref().is_none_or(Coverage::has_unlaunched_programs)
+}
+
 /// One finding for each Service, however many pods it concerns.
 fn clashes(health: &HealthResponse) -> Vec<Finding> {
     let mut pods_by_clash = BTreeMap::<_, Vec<&str>>::new();
     for proxy in &health.proxies {
-        for clash in &proxy.clashes {
+        for clash in
+            proxy.clashes.iter().filter(|it| it.looked_up || has_unlaunched_programs(proxy))
+        {
             pods_by_clash
                 .entry((&clash.service, clash.port, clash.unreachable, !clash.looked_up))
                 .or_default()
@@ -165,7 +192,7 @@ fn clashes(health: &HealthResponse) -> Vec<Finding> {
             (false, true) => "calls to it would go in plaintext",
         };
         let detail = format!("Service {service} has port {port}, which is also used in {}; from there {effect}", some_of(&pods));
-        let remedy = "Have that port taken over, as `coverage` says. Or give the Service a `port` that its callers do not listen on.";
+        let remedy = "Run the caller behind the launcher, as `coverage` says. Or give the Service a `port` that its callers do not listen on.";
         if unreachable && !only_possible { Finding::failed("capture", detail, remedy) } else { Finding::warning("capture", detail, remedy) }
     });
     findings.collect()
@@ -185,7 +212,11 @@ fn pods_by_service(
 }
 
 fn stale_answers(health: &HealthResponse) -> impl Iterator<Item = Finding> {
-    pods_by_service(health, |proxy| &proxy.stale_answers).map(|(service, pods)| {
+    pods_by_service(
+        health,
+        |proxy| if has_unlaunched_programs(proxy) { &proxy.stale_answers } else { &[] },
+    )
+    .map(|(service, pods)| {
         Finding::warning(
             "capture",
             format!("Service {service} was not meshed when it was last looked up in {pods}"),
@@ -204,12 +235,20 @@ fn withdrawn(health: &HealthResponse) -> impl Iterator<Item = Finding> {
     })
 }
 
-fn uncaptured(service: &UncapturedService) -> Finding {
+/// `None` if no call of this namespace goes in plaintext for it.
+fn uncaptured(service: &UncapturedService, health: &HealthResponse) -> Option<Finding> {
+    let mut calls = "calls to it".to_owned();
     let (cause, remedy) = match service.reason() {
-        Reason::NotTcp => (
-            "has a port that is not TCP",
-            "Move that port to a Service of its own, or use nftables capture.".to_owned(),
-        ),
+        Reason::NotTcp => {
+            let callers = health.proxies.iter().filter(|proxy| has_unlaunched_programs(proxy));
+            let callers = Vec::from_iter(callers.map(|proxy| proxy.pod.as_str()));
+            if callers.is_empty() {
+                return None;
+            }
+            calls += &format!(" from outside the launcher, in {},", some_of(&callers));
+            let remedy = "Run those callers behind the launcher, as `coverage` says. Or move that port to a Service of its own.";
+            ("has a port that is not TCP", remedy.to_owned())
+        }
         Reason::OptedOut => (
             "has opted out",
             format!("Remove its annotation {}, unless that is meant.", keys::CAPTURE),
@@ -218,15 +257,8 @@ fn uncaptured(service: &UncapturedService) -> Finding {
             ("is not captured", "Use the CLI of the plane's release to see why.".to_owned())
         }
     };
-    Finding::warning(
-        "capture",
-        format!(
-            "Service {} {cause}, so calls to it {} in plaintext",
-            service.name,
-            if service.reason() == Reason::NotTcp { "from static binaries go" } else { "go" }
-        ),
-        remedy,
-    )
+    let detail = format!("Service {} {cause}, so {calls} go in plaintext", service.name);
+    Some(Finding::warning("capture", detail, remedy))
 }
 
 pub(super) fn some_of(names: &[&str]) -> String {
@@ -245,11 +277,43 @@ mod tests {
     use super::*;
 
     #[test]
+    fn names_that_are_not_captured_matter_only_to_programs_outside_the_launcher() {
+        let warnings = |mode: &str, unlaunched: &[&str]| {
+            let unlaunched = unlaunched.iter().map(ToString::to_string).collect();
+            let proxy = ProxyHealth {
+                connected: true,
+                clashes: vec![PortClash { service: "a/db".into(), ..Default::default() }],
+                stale_answers: vec!["a/db".into()],
+                coverage: Some(Coverage { mode: mode.into(), unlaunched, ..Default::default() }),
+                ..Default::default()
+            };
+            let health = HealthResponse { proxies: vec![proxy], ..Default::default() };
+            let dns = UncapturedService { name: "dns".into(), reason: Reason::NotTcp.into() };
+            clashes(&health).len()
+                + stale_answers(&health).count()
+                + uncaptured(&dns, &health).iter().count()
+        };
+        assert_eq!(warnings("launcher", &[]), 0);
+        assert_eq!(warnings("launcher", &["app"]), 3);
+        assert_eq!(warnings("off", &[]), 3);
+    }
+
+    #[test]
+    fn a_policy_with_no_pod_fails_only_if_it_matches_no_workload() {
+        let fails =
+            |workloads| vacant_policy(&Vacant { policy: "a".into(), workloads }).has_failed();
+        assert!(fails(Workloads::None));
+        assert!(!fails(Workloads::Injected("CronJob/a".into())));
+        assert!(!fails(Workloads::Unknown("forbidden".into())));
+    }
+
+    #[test]
     fn a_clash_is_one_finding_and_fails_only_when_a_lookup_got_no_answer() {
         let clashing = |unreachable, looked_up| {
             let clash = PortClash { service: "a/db".into(), port: 80, unreachable, looked_up };
             let proxies = (1..=5).map(|n| ProxyHealth {
                 pod: format!("p{n}"),
+                connected: true,
                 clashes: vec![clash.clone()],
                 ..Default::default()
             });

@@ -1,6 +1,10 @@
 //! `borough policy explain`.
 
-use std::{collections::BTreeMap, net::IpAddr, process::ExitCode};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    process::ExitCode,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use borough_api::{
@@ -14,9 +18,11 @@ use borough_config::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::lapse::{self, Lapse};
 use crate::{
+    live::Live,
     output, resource,
-    scope::{Access, Scope},
+    scope::{Access, Connection, Scope},
 };
 
 #[derive(clap::Args)]
@@ -65,11 +71,13 @@ struct Answer {
     policy: Option<String>,
     rule: Option<usize>,
     detail: String,
+    /// An enforcing Policy selects the pod, and any caller can get round it at this port.
+    not_in_force: bool,
 }
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<ExitCode> {
-        let client = self.access.connect(scope).await?.client;
+        let Connection { client, cluster } = self.access.connect(scope).await?;
         let (known, here) = (client.policies().await?, client.namespace().as_str());
         ensure!(
             ["", here].contains(&self.to.namespace.as_str()) && self.to.peer.is_empty(),
@@ -94,23 +102,21 @@ impl Args {
         };
 
         let mut answers = BTreeMap::<_, Vec<_>>::new();
-        for pod in pods(&known, &self.to, here)? {
+        let mut lapses = Vec::new();
+        for pod in of_this_plane(pods(&known, &self.to, here)?)? {
             let service =
                 pod.services.iter().find(|it| self.to.kind == "Service" && it.name == self.to.name);
-            let ports = self.port.map_or_else(
-                || {
-                    service
-                        .map_or(&pod.ports, |it| &it.ports)
-                        .iter()
-                        .filter_map(|&port| port.try_into().ok())
-                        .collect()
-                },
-                |port| vec![port],
+            let ports = self.port.map_or_else(|| ports_of(pod, service), |port| [port].into());
+            ensure!(
+                !ports.is_empty(),
+                "{} has no port that is known; name one with --port",
+                pod.name
             );
-            ensure!(!ports.is_empty(), "{} declares no port; name one with --port", pod.name);
             let selecting = Vec::from_iter(
                 policies.iter().filter(|policy| pod.policies.contains(&policy.name)).cloned(),
             );
+            lapses.extend(lapse::of_pod(pod, &selecting));
+            let is_guarded = selecting.iter().any(InForce::is_enforcing);
             for port in ports {
                 let call = Call {
                     caller,
@@ -144,9 +150,14 @@ impl Args {
                         Answer { reason: Some("not-meshed"), detail, ..Answer::default() }
                     }
                 };
+                let answer = if is_guarded { with_way_round(answer, pod, port) } else { answer };
                 answers.entry(Answer { port, ..answer }).or_default().push(pod.name.as_str());
             }
         }
+        let live = cluster
+            .as_ref()
+            .map(|login| Live { client: login.client(), namespace: client.namespace() });
+        lapses.extend(lapse::of_vacant_policies(&known, live).await?);
         let allowed = answers.keys().all(|answer| answer.allowed);
         let with_pods = answers.iter().map(|(answer, pods)| {
             let mut value = json!(answer);
@@ -155,7 +166,7 @@ impl Args {
         });
         output::report(
             scope.output,
-            json!({"allowed": allowed, "answers": Value::from_iter(with_pods)}),
+            json!({"allowed": allowed, "answers": Value::from_iter(with_pods), "notInForce": lapses}),
             || {
                 let line = |(answer, pods): (&Answer, &Vec<&str>)| {
                     let Answer { port, allowed, detail, .. } = answer;
@@ -167,7 +178,7 @@ impl Args {
                         if *allowed { "allowed" } else { "REFUSED" }
                     )
                 };
-                answers.iter().map(line).collect()
+                answers.iter().map(line).chain(lapses.iter().map(Lapse::to_string)).collect()
             },
         )?;
         Ok(if allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -239,6 +250,48 @@ fn pods<'a>(
         resource::display(&Resource { namespace: namespace.into(), ..named.clone() }, namespace)
     );
     Ok(pods)
+}
+
+/// Another plane has its own members and peers, and alone hears from its proxies.
+fn of_this_plane(pods: Vec<&GuardedPod>) -> Result<Vec<&GuardedPod>> {
+    let (own, others): (Vec<_>, Vec<_>) =
+        pods.into_iter().partition(|pod| pod.other_plane.is_empty());
+    if let Some(GuardedPod { name, other_plane, .. }) = others.first() {
+        let advice = format!("{name} has another plane's proxy; ask with --plane {other_plane}");
+        ensure!(!own.is_empty(), advice);
+        output::note(&advice);
+    }
+    Ok(own)
+}
+
+/// Those of the Service, or else all that the pod declares or serves.
+fn ports_of(pod: &GuardedPod, service: Option<&PodService>) -> BTreeSet<u16> {
+    let ports = match service {
+        Some(service) => service.ports.clone(),
+        None => [&pod.ports[..], &pod.served_ports, &pod.uncovered_ports].concat(),
+    };
+    ports.into_iter().filter_map(|port| port.try_into().ok()).collect()
+}
+
+/// Whoever the proxy would refuse can call in plaintext where there is a way round it.
+fn with_way_round(answer: Answer, pod: &GuardedPod, port: u16) -> Answer {
+    let way = if !pod.is_meshed {
+        "the pod has no proxy"
+    } else if pod.uncovered_ports.contains(&port.into()) {
+        "plaintext goes round the proxy at this port"
+    } else {
+        return answer;
+    };
+    if answer.rule.is_some() {
+        return Answer { not_in_force: true, ..answer };
+    }
+    Answer {
+        allowed: true,
+        reason: Some("not-in-force"),
+        detail: format!("the Policy is not in force: {way}, so any caller that reaches it gets in"),
+        not_in_force: true,
+        ..Answer::default()
+    }
 }
 
 fn why_in_plaintext(
@@ -327,5 +380,19 @@ fn by_policy(policies: &[InForce], call: &Call<'_>) -> Answer {
                 ..Answer::default()
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_of_another_plane_is_left_to_that_plane() {
+        let own = GuardedPod::default();
+        let other = GuardedPod { other_plane: "shop/green".into(), ..GuardedPod::default() };
+        assert_eq!(of_this_plane(vec![&own, &other]).unwrap(), [&own]);
+        let refusal = of_this_plane(vec![&other]).unwrap_err().to_string();
+        assert!(refusal.contains("--plane shop/green"), "{refusal}");
     }
 }

@@ -103,6 +103,7 @@ pub(super) fn of_member(health: &HealthResponse) -> Found {
     let documents = |state| health.documents.iter().filter(|it| it.state() == state).count();
     let are = ["document is", "documents are"];
     tally(true, documents(State::Rejected), are, "rejected");
+    tally(true, documents(State::NotInForce), ["Policy is", "Policies are"], "not in force");
     tally(false, documents(State::Pending) + documents(State::Unspecified), are, "pending");
     let blocked = health.moves.iter().filter(|it| it.is_sibling && !it.obstacles.is_empty());
     tally(true, blocked.count(), ["sibling is", "siblings are"], "not ready for a move");
@@ -150,7 +151,7 @@ mod tests {
             proxy("", false, true),
         ]);
         health.proxies.extend([proxy("0.2.9", true, false), proxy("0.1.0", true, false)]);
-        health.documents.extend([document(State::Rejected), document(State::Pending)]);
+        health.documents.extend([State::Rejected, State::NotInForce, State::Pending].map(document));
         health.watch_errors.push("cannot watch pods".into());
         assert_eq!(
             lines(of_member(&health)),
@@ -161,6 +162,7 @@ mod tests {
                 "! 1 proxy is more than one minor version from the plane",
                 "1 proxy is outdated",
                 "! 1 document is rejected",
+                "! 1 Policy is not in force",
                 "1 document is pending",
             ]
         );

@@ -309,7 +309,10 @@ mod tests {
             - {addresses: [], targetRef: {uid: c}, conditions: {ready: false, serving: false}}",
         );
         let endpoints = slice.unwrap().endpoints;
-        let kept: Vec<_> = endpoints.iter().map(|e| (e.pod_uid.as_ref().map(|uid| uid.as_str()), e.ready)).collect();
+        let kept: Vec<_> = endpoints
+            .iter()
+            .map(|e| (e.pod_uid.as_ref().map(|uid| uid.as_str()), e.ready))
+            .collect();
         assert_eq!(kept, [(Some("a"), true), (None, true), (Some("b"), false)]);
         assert_eq!(endpoints[1].address, Some([10, 0, 0, 7].into()));
     }
@@ -333,7 +336,9 @@ mod tests {
             pod("", &format!("{spec}\nstatus: {{containerStatuses: {statuses}}}")).has_started
         };
         assert!(has_started("{name: b, state: {running: {}}}"));
-        assert!(has_started("{name: b, state: {waiting: {}}, lastState: {terminated: {exitCode: 1}}}"));
+        assert!(has_started(
+            "{name: b, state: {waiting: {}}, lastState: {terminated: {exitCode: 1}}}"
+        ));
         assert!(!has_started("{name: b, state: {waiting: {}}}"));
         assert!(!has_started(""));
     }

@@ -165,6 +165,7 @@ fn documents_table(survey: &Answers) -> Markup {
                 td { (match document.state() {
                     DocumentState::Ready => Tone::Good.mark("Ready"),
                     DocumentState::Rejected => Tone::Bad.mark("Rejected"),
+                    DocumentState::NotInForce => Tone::Bad.mark("Not in force"),
                     DocumentState::Pending | DocumentState::Unspecified => Tone::Warn.mark("Pending"),
                 }) }
                 td.prose { @for text in [&document.detail, &document.remedy] {

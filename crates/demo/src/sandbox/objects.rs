@@ -121,7 +121,11 @@ fn pod(pod: &Pod) -> Value {
             "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner, "controller": true}],
         },
         "spec": {"serviceAccountName": app, "containers": [{"name": app, "image": IMAGE, "ports": ports}]},
-        "status": {"phase": "Running", "podIP": pod.address},
+        "status": {
+            "phase": "Running",
+            "podIP": pod.address,
+            "containerStatuses": [{"name": app, "state": {"running": {}}}],
+        },
     })
 }
 

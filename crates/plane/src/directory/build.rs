@@ -185,7 +185,13 @@ fn at_own_ports(entry: &PodEntry) -> Option<Endpoint> {
     Some(Endpoint { opaque_ports: entry.local.opaque_ports.clone(), ..endpoint })
 }
 
-fn entry(config: &Config, siblings: &Siblings, pod: &Arc<Pod>, services: &[&Service], selectorless: &[Selectorless]) -> PodEntry {
+fn entry(
+    config: &Config,
+    siblings: &Siblings,
+    pod: &Arc<Pod>,
+    services: &[&Service],
+    selectorless: &[Selectorless],
+) -> PodEntry {
     let listing = Vec::from_iter(selectorless.iter().filter(|service| service.lists(pod)));
     let services: Vec<_> = services.iter().filter(|service| service.selects(pod)).collect();
     let targeted = services
@@ -223,11 +229,7 @@ fn entry(config: &Config, siblings: &Siblings, pod: &Arc<Pod>, services: &[&Serv
 
 /// The ready pods or, as with kube-proxy, those that are terminating when none is ready. A pod
 /// that the pod watch has not shown yet is left out: it might be dialled in plaintext by mistake.
-fn endpoints(
-    service: &Service,
-    slices: &[&Slice],
-    pods: &Pods,
-) -> BTreeMap<String, Endpoint> {
+fn endpoints(service: &Service, slices: &[&Slice], pods: &Pods) -> BTreeMap<String, Endpoint> {
     let (mut ready, mut terminating) = (BTreeMap::new(), BTreeMap::new());
     for slice in slices {
         for listed in &slice.endpoints {

@@ -49,6 +49,7 @@ impl Work {
             never = claims::keep_providing(plane, namespace, &**agent) => never,
             never = self.keep_trust_published(plane) => never,
             never = status::keep_recording_events(plane, namespace, &**agent) => never,
+            never = status::keep_reporting_held_pods(plane, namespace, &**agent) => never,
             () = agent.follow(snapshot) => unreachable!("an agent follows until it is dropped"),
         }
     }

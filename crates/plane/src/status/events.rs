@@ -11,10 +11,10 @@ use super::Reporter;
 use crate::Plane;
 
 /// What passes within this time, such as the wait for a first answer, gets no Event.
-const SETTLING_TIME: Duration = Duration::from_millis(500);
-const RETRY: Duration = Duration::from_secs(10);
+pub(super) const SETTLING_TIME: Duration = Duration::from_millis(500);
+pub(super) const RETRY: Duration = Duration::from_secs(10);
 /// A peer that comes and goes must not fill the cluster with Events.
-const QUOTA: Quota =
+pub(super) const QUOTA: Quota =
     Quota::per_minute(NonZeroU32::MIN).allow_burst(NonZeroU32::new(10).expect("not zero"));
 
 struct Recorded {

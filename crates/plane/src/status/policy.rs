@@ -2,18 +2,22 @@
 
 use std::sync::Arc;
 
-use borough_api::v1::DocumentStatus;
+use borough_api::{coverage::INJECT_REMEDY, v1::DocumentStatus};
 use borough_cluster::model::ConfigMap;
 use borough_config::policy::InForce;
 
-use super::{pending, ready, rejected};
+use super::{Board, not_in_force, pending, ready, rejected};
 use crate::{
     directory::{Member, PodEntry},
     documents::Rejection,
     policies::{Judged, selecting},
 };
 
-pub(super) fn status(member: &Member, config_map: &Arc<ConfigMap>) -> Option<DocumentStatus> {
+pub(super) fn status(
+    member: &Member,
+    board: &Board,
+    config_map: &Arc<ConfigMap>,
+) -> Option<DocumentStatus> {
     let Judged { in_force, verdict, .. } =
         member.policies.as_ref()?.iter().find(|it| it.verdict.config_map == *config_map)?;
     if let Some(Rejection { cause, keeps_earlier }) = &verdict.rejection {
@@ -32,33 +36,49 @@ pub(super) fn status(member: &Member, config_map: &Arc<ConfigMap>) -> Option<Doc
     });
     let count = selected.clone().count();
     let pods = if count == 1 { "1 pod".to_owned() } else { format!("{count} pods") };
-    Some(match selected.clone().find(|it| !it.is_meshed()) {
-        None if count == 0 => pending(
-            "NoPods",
-            "it selects no pod",
-            "Compare its selector with `kubectl get pods --show-labels`.",
-        ),
-        Some(bare) => pending(
-            "NotMeshed",
-            format!("it does not hold for {}, which has no proxy", bare.pod.name),
-            "Inject that workload.",
-        ),
-        None if in_force.is_enforcing() => ready("Enforcing", format!("it is enforced for {pods}")),
-        None => match overlap(member, selected, &in_force.name) {
-            Some(other) if other.is_enforcing() => pending(
-                "Overlaps",
-                format!(
-                    "it shows and allows nothing for pods that the enforcing Policy {} selects",
-                    other.name
-                ),
-                "Enforce it, or narrow its selector.",
+    if count == 0 {
+        let detail = if in_force.is_enforcing() {
+            "it is not in force: it selects no pod"
+        } else {
+            "it selects no pod"
+        };
+        let remedy = "Compare its selector with `kubectl get pods --show-labels`.";
+        return Some(pending("NoPods", detail, remedy));
+    }
+    // Every plane of a namespace reads its Policies, so any plane's proxy will do.
+    let bare = selected.clone().find(|it| it.pod.plane.is_none());
+    if in_force.is_enforcing() {
+        let mut exposed =
+            selected.filter_map(|it| Some((&it.pod.name, board.exposures.get(&it.pod.uid)?)));
+        return Some(match (bare, exposed.next()) {
+            (Some(bare), _) => {
+                not_in_force(&format!("{} has no proxy", bare.pod.name), INJECT_REMEDY)
+            }
+            (None, Some((pod, exposure))) => not_in_force(
+                &format!("{pod} has {} open around its proxy", exposure.ports_in_words()),
+                &exposure.remedy,
             ),
-            Some(other) => ready(
-                "Auditing",
-                format!("it audits {pods} together with {}, so enforce them together", other.name),
+            (None, None) => ready("Enforcing", format!("it is enforced for {pods}")),
+        });
+    }
+    if let Some(bare) = bare {
+        let detail = format!("it does not hold for {}, which has no proxy", bare.pod.name);
+        return Some(pending("NotMeshed", detail, INJECT_REMEDY));
+    }
+    Some(match overlap(member, selected, &in_force.name) {
+        Some(other) if other.is_enforcing() => pending(
+            "Overlaps",
+            format!(
+                "it shows and allows nothing for pods that the enforcing Policy {} selects",
+                other.name
             ),
-            None => ready("Auditing", format!("it audits {pods}, and refuses nothing")),
-        },
+            "Enforce it, or narrow its selector.",
+        ),
+        Some(other) => ready(
+            "Auditing",
+            format!("it audits {pods} together with {}, so enforce them together", other.name),
+        ),
+        None => ready("Auditing", format!("it audits {pods}, and refuses nothing")),
     })
 }
 

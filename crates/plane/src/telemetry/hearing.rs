@@ -1,13 +1,13 @@
 //! Takes in what one proxy says, on its own connection or as another replica passes it on.
 
-use borough_api::v1::{Hello, report_request::Message as Said};
+use borough_api::v1::{CaptureReport, Hello, report_request::Message as Said};
 use borough_config::PodUid;
 
 use super::{
     Telemetry,
     store::{Session, Speaker},
 };
-use crate::{ca::Voice, directory::Directory};
+use crate::{ca::Voice, directory::Directory, status::Exposure};
 
 /// The proxy counts as connected until this is dropped.
 pub(crate) struct Hearing<'a> {
@@ -39,10 +39,19 @@ impl Hearing<'_> {
             Said::Tap(batch) => {
                 self.telemetry.taps.deliver(directory.pod(&self.pod)?, batch, directory)
             }
-            Said::Capture(capture) => self.session.set_capture(capture),
+            Said::Capture(capture) => self.take_capture(capture),
             Said::Trust(trust) => self.voice.say(&trust),
             Said::Hello(_) => {}
         }
         None
+    }
+
+    fn take_capture(&self, capture: CaptureReport) {
+        // A proxy that has just started reports no coverage, and that closes no port.
+        let Some(coverage) = self.session.set_capture(capture) else { return };
+        if !self.is_superseded() {
+            let board = &self.telemetry.plane.board;
+            board.send_if_modified(|board| board.set_exposure(&self.pod, Exposure::of(&coverage)));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use borough_api::v1::{
     GuardedPod, PodExport, PodService, PoliciesRequest, PoliciesResponse, ProxyHealth,
-    SuggestRequest, SuggestResponse, policy_service_server::PolicyService, port_coverage::State,
+    SuggestRequest, SuggestResponse, policy_service_server::PolicyService,
 };
 use borough_cluster::model::Service;
 use borough_config::Namespace;
@@ -13,6 +13,7 @@ use crate::{
     access::Call,
     directory::{Directory, PodEntry},
     policies::Policies,
+    status::Exposure,
 };
 
 #[tonic::async_trait]
@@ -29,9 +30,11 @@ impl PolicyService for Telemetry {
         let pods = directory
             .pods_in(permit.namespace())
             .filter(|entry| !entry.pod.finished && !entry.is_boroughs());
+        let board = self.plane.board.borrow();
+        let exposure = |entry: &PodEntry| board.exposures.get(&entry.pod.uid);
         Ok(Response::new(PoliciesResponse {
             policies: policies.iter().map(|it| it.json.clone()).collect(),
-            pods: pods.map(|entry| guarded(entry, &directory, &proxies)).collect(),
+            pods: pods.map(|entry| guarded(entry, &directory, &proxies, exposure(entry))).collect(),
             members: directory.namespaces().map(ToString::to_string).collect(),
         }))
     }
@@ -59,7 +62,12 @@ fn in_force<'a>(directory: &'a Directory, namespace: &Namespace) -> Result<&'a P
     })
 }
 
-fn guarded(entry: &PodEntry, directory: &Directory, proxies: &[ProxyHealth]) -> GuardedPod {
+fn guarded(
+    entry: &PodEntry,
+    directory: &Directory,
+    proxies: &[ProxyHealth],
+    exposure: Option<&Exposure>,
+) -> GuardedPod {
     let (pod, mut local) = (&entry.pod, directory.local_pod(entry));
     let exports = directory.peers().filter_map(|(name, peer, _)| {
         let ports = local.exports.remove(peer.spec.trust_domain.as_str())?.ports;
@@ -101,9 +109,14 @@ fn guarded(entry: &PodEntry, directory: &Directory, proxies: &[ProxyHealth]) -> 
             .collect(),
         ports: local.open_ports,
         opens_any_port: pod.opens_any_port,
-        uncovered_ports: coverage
-            .filter(|it| matches!(it.state(), State::Open | State::OpenAtAddress))
-            .map(|it| it.port)
+        served_ports: coverage.filter(|it| it.is_served()).map(|it| it.port).collect(),
+        uncovered_ports: exposure.map(|it| it.ports.clone()).unwrap_or_default(),
+        remedy: exposure.map(|it| it.remedy.clone()).unwrap_or_default(),
+        other_plane: pod
+            .plane
+            .iter()
+            .filter(|_| entry.identity.is_none())
+            .map(ToString::to_string)
             .collect(),
     }
 }

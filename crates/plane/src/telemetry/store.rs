@@ -33,6 +33,7 @@ pub(super) const MAX_SERIES_PER_POD: usize = 4000;
 /// The same, for what a member's series take in memory: about 15,000 busy ones.
 pub(super) const MAX_BYTES_PER_MEMBER: usize = 64 << 20;
 const MAX_NAMES_PER_POD: usize = 1000;
+const MAX_CONTAINERS_PER_POD: usize = 100;
 const PODS_PER_TIDY_STEP: usize = 64;
 /// Within this time of a start, a proxy's earlier reports went to this replica's last life.
 const RECONNECTING_TIME: Duration = Duration::from_secs(60);
@@ -239,6 +240,11 @@ impl Store {
         })
     }
 
+    /// False once [`Self::tidy`] has forgotten the pod.
+    pub(super) fn knows(&self, pod: &PodUid) -> bool {
+        self.state.lock().pods.contains_key(pod)
+    }
+
     #[cfg(test)]
     pub(super) fn series_count(&self) -> usize {
         self.state.lock().pods.values().map(|record| record.series.len()).sum()
@@ -313,7 +319,9 @@ impl Session<'_> {
         }
     }
 
-    pub(crate) fn set_capture(&self, report: CaptureReport) {
+    /// Returns the coverage as it is kept, bounded and safe to print.
+    pub(crate) fn set_capture(&self, report: CaptureReport) -> Option<Coverage> {
+        let coverage = report.coverage.map(bounded);
         let clashes = report.clashes.iter().take(MAX_NAMES_PER_POD);
         let clashes =
             clashes.map(|clash| PortClash { service: text::printable(&clash.service), ..*clash });
@@ -324,16 +332,9 @@ impl Session<'_> {
             record.health.clashes = clashes.collect();
             record.health.stale_answers = names(&report.stale_answers);
             record.health.withdrawn = names(&report.withdrawn);
-            record.health.coverage = report.coverage.map(|mut coverage| {
-                coverage.ports.truncate(MAX_NAMES_PER_POD);
-                coverage.ports.shrink_to_fit();
-                Coverage {
-                    mode: text::printable(&coverage.mode),
-                    trouble: text::printable(&coverage.trouble),
-                    ..coverage
-                }
-            });
+            record.health.coverage.clone_from(&coverage);
         });
+        coverage
     }
 
     fn with_record(&self, change: impl FnOnce(&mut Record)) {
@@ -343,6 +344,19 @@ impl Session<'_> {
         {
             change(record);
         }
+    }
+}
+
+fn bounded(mut coverage: Coverage) -> Coverage {
+    coverage.ports.truncate(MAX_NAMES_PER_POD);
+    coverage.ports.shrink_to_fit();
+    let unlaunched = coverage.unlaunched.iter().take(MAX_CONTAINERS_PER_POD);
+    Coverage {
+        mode: text::printable(&coverage.mode),
+        trouble: text::printable(&coverage.trouble),
+        unlaunched: unlaunched.map(|name| text::printable(name)).collect(),
+        ports: coverage.ports,
+        holds_readiness: coverage.holds_readiness,
     }
 }
 

@@ -67,9 +67,12 @@ fn of_member(
     let documents =
         Reporter { plane: &plane.config.plane, reader, directory, board: &plane.board.borrow() }
             .documents();
-    for (name, state) in
-        [("ready", State::Ready), ("pending", State::Pending), ("rejected", State::Rejected)]
-    {
+    for (name, state) in [
+        ("ready", State::Ready),
+        ("pending", State::Pending),
+        ("rejected", State::Rejected),
+        ("not_in_force", State::NotInForce),
+    ] {
         put(
             DOCUMENTS,
             &[("state", name)],

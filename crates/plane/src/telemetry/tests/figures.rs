@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use borough_api::v1::{
-    CounterReport,
+    CaptureReport, CounterReport, Coverage,
     Direction::{Inbound, Outbound},
     EdgesRequest, Hello, SeriesDelta, StatRequest,
     stat_request::Peer,
@@ -309,4 +309,15 @@ fn ten_thousand_callers_leave_the_totals_under_their_cap_and_lose_no_request() {
     let totals = totals(&store, &shop());
     assert_eq!(totals.len(), crate::telemetry::totals::MAX_FLOWS_PER_NAMESPACE + 1);
     assert_eq!(totals.iter().map(|(.., requests)| requests).sum::<u64>(), 10_000);
+}
+
+#[test]
+fn the_containers_that_a_proxy_names_are_bounded_and_safe_to_print() {
+    let store = Store::new();
+    let session = store.connect(&Attested::assume(&shop(), "api-1"), &Hello::default());
+    let unlaunched = vec![format!("\x1b{}", "a".repeat(600)); 500];
+    let coverage = Some(Coverage { unlaunched, holds_readiness: true, ..Default::default() });
+    let kept = session.set_capture(CaptureReport { coverage, ..Default::default() }).unwrap();
+    assert_eq!(kept.unlaunched, vec!["a".repeat(511); 100]);
+    assert!(kept.holds_readiness);
 }
