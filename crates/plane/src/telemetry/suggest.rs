@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     num::NonZeroU16,
+    ops::RangeInclusive,
 };
 
 use borough_api::v1::{Direction, Resource, SuggestResponse};
@@ -46,6 +47,9 @@ const FLEETING: [&str; 9] = [
 ];
 /// As many as one rule can list.
 const MAX_SOURCES: usize = 100;
+const MAX_PORTS: usize = 100;
+/// Those from which Linux chooses, by default, for a program that asks for any.
+const KERNELS_PORTS: RangeInclusive<u16> = 32_768..=60_999;
 
 pub(super) fn suggest(
     figures: &Figures<'_>,
@@ -189,7 +193,12 @@ fn rules(figures: &Figures<'_>, pods: &[&PodEntry], mut note: impl FnMut(&str)) 
     }
     let mut sources_by_ports = BTreeMap::<_, Vec<_>>::new();
     for (source, ports) in ports_by_source {
-        sources_by_ports.entry(Vec::from_iter(ports)).or_default().push(source);
+        sources_by_ports.entry(ports_to_list(ports, pods)).or_default().push(source);
+    }
+    if sources_by_ports.contains_key(&Vec::new()) {
+        note(
+            "was called at ports that the kernel seems to have chosen, or at too many to list. Those callers get every port: if a port is fixed, declare it in the pod",
+        );
     }
     let rules = sources_by_ports.iter().flat_map(|(ports, from)| {
         from.chunks(MAX_SOURCES).map(|from| Rule {
@@ -199,6 +208,17 @@ fn rules(figures: &Figures<'_>, pods: &[&PodEntry], mut note: impl FnMut(&str)) 
         })
     });
     rules.collect()
+}
+
+/// Empty for every port. A port that the kernel chose is another after a restart.
+fn ports_to_list(called: BTreeSet<NonZeroU16>, pods: &[&PodEntry]) -> Vec<NonZeroU16> {
+    let is_declared =
+        |port: u16| pods.iter().any(|entry| entry.local.open_ports.contains(&port.into()));
+    let is_kernels = |port: u16| KERNELS_PORTS.contains(&port) && !is_declared(port);
+    if called.len() > MAX_PORTS || called.iter().any(|port| is_kernels(port.get())) {
+        return Vec::new();
+    }
+    Vec::from_iter(called)
 }
 
 fn sources(Key { peer, address, .. }: &Key) -> Vec<Source> {
@@ -254,6 +274,19 @@ mod tests {
         assert_eq!(chosen("app=a tier=web version=1", "app=a tier=db").unwrap(), "app tier");
         assert_eq!(chosen("app=a version=1", "app=a version=2").unwrap(), "app version");
         assert_eq!(chosen("app=a pod-template-hash=1", "app=a"), None);
+    }
+
+    #[test]
+    fn an_undeclared_port_is_listed_unless_the_kernel_may_have_chosen_it() {
+        let grpc = borough_cluster::model::Pod { ports: vec![(None, 50_051)], ..pod("a-1") };
+        let directory = directory(vec![grpc], vec![], vec![]);
+        let listed = |ports: &[u16]| {
+            let called = ports.iter().copied().filter_map(NonZeroU16::new).collect();
+            ports_to_list(called, &Vec::from_iter(directory.pods())).len()
+        };
+        assert_eq!(listed(&[2380, 50_051]), 2);
+        assert_eq!(listed(&[2380, 41_873]), 0);
+        assert_eq!(listed(&Vec::from_iter(1..=101)), 0);
     }
 
     #[test]
