@@ -101,7 +101,7 @@ pub enum Command {
     /// Show, rotate, back up and repair the CA, and revoke identities
     Ca(ca::Args),
     /// Print configuration documents as ConfigMaps, for `kubectl apply`
-    Render(documents::Files),
+    Render(documents::Render),
     /// Show what applying a manifest would change, with read-only rights
     Preview(preview::Args),
     /// Check configuration documents, with no cluster
@@ -138,7 +138,7 @@ impl Command {
             Self::Fleet(args) => return args.run(scope).await,
             Self::Policy(command) => return command.run(scope).await,
             Self::Validate(files) => return files.validate(scope),
-            Self::Render(files) => files.render(scope)?,
+            Self::Render(args) => args.run(scope)?,
             Self::Schema { kind } => {
                 output::report(scope.output.or(Some(Format::Json)), kind.schema(), String::new)?
             }

@@ -15,7 +15,16 @@ use borough_config::{
 use borough_manifest::Entry;
 use serde_json::{Value, json};
 
-use crate::{input, output, scope::Scope};
+use crate::{input, live::name_of, output, scope::Scope};
+
+#[derive(clap::Args)]
+pub struct Render {
+    #[command(flatten)]
+    files: Files,
+    /// Leave out the NetworkPolicy that closes an enforcing Policy's pods while they have no proxy
+    #[arg(long)]
+    no_network_policy: bool,
+}
 
 #[derive(clap::Args)]
 pub struct Files {
@@ -40,10 +49,10 @@ struct Read {
     errors: Vec<String>,
 }
 
-impl Files {
-    pub fn render(self, scope: &Scope) -> Result<()> {
+impl Render {
+    pub fn run(self, scope: &Scope) -> Result<()> {
         let default = scope.offline_at_home();
-        let reads = self.read(scope, default.as_ref().ok(), true);
+        let reads = self.files.read(scope, default.as_ref().ok(), true);
         let errors: Vec<_> = reads
             .iter()
             .flat_map(|read| read.errors.iter().map(|error| format!("{}: {error}", read.file)))
@@ -54,8 +63,19 @@ impl Files {
         let mut objects = Vec::new();
         for entry in reads.into_iter().flat_map(|read| read.entries) {
             match (plane_of(&entry, scope, default.as_ref().ok()), entry) {
-                (_, Entry::Document(document)) if document.kind().lives_in_member() => objects
-                    .push(render_in(&member_of(document.namespace(), scope)?, &document, scope)?),
+                (_, Entry::Document(document)) if document.kind().lives_in_member() => {
+                    let namespace = member_of(document.namespace(), scope)?;
+                    objects.push(render_in(&namespace, &document, scope)?);
+                    let fence = borough_manifest::render_fence(&namespace, &document);
+                    if let Some(fence) = fence.filter(|_| !self.no_network_policy) {
+                        output::note(&format!(
+                            "The Policy {} is enforcing, so the NetworkPolicy {} closes those of its pods that have no proxy. Delete that when you stop enforcing; --no-network-policy leaves it out.",
+                            document.name(),
+                            name_of(&fence)
+                        ));
+                        objects.push(fence);
+                    }
+                }
                 (Some(plane), Entry::Document(document)) => {
                     objects.extend(borough_manifest::render(&plane, &document)?)
                 }
@@ -67,7 +87,9 @@ impl Files {
         }
         output::objects(scope.output, &objects)
     }
+}
 
+impl Files {
     pub fn validate(self, scope: &Scope) -> Result<ExitCode> {
         // With no plane named, the kubeconfig has no say: the verdict must be the same anywhere.
         let named = scope.namespace.is_some() || scope.plane.is_some();

@@ -39,6 +39,9 @@ pub struct Args {
     /// The deployer applies server-side, and takes over other managers' fields
     #[arg(long)]
     force_conflicts: bool,
+    /// The deployer renders Policies with this flag, and so without their NetworkPolicies
+    #[arg(long)]
+    no_network_policy: bool,
     #[command(flatten)]
     style: Style,
 }
@@ -73,6 +76,7 @@ impl Args {
             namespace,
             is_named: scope.namespace.is_some(),
             plane: scope.plane.clone(),
+            has_fences: !self.no_network_policy,
         };
         let stdin = self.files.iter().chain(&self.base).filter(|path| path.as_os_str() == "-");
         anyhow::ensure!(stdin.count() <= 1, "standard input can be read only once");

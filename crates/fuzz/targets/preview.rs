@@ -45,7 +45,7 @@ pub fn run(input: &[u8]) -> bool {
     let mut halves = input.splitn(2, |byte| *byte == 0);
     let (live, manifest) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
     let (namespace, plane) = ("a".parse().unwrap(), "a/main".parse().ok());
-    let destination = Destination { namespace, is_named: false, plane };
+    let destination = Destination { namespace, is_named: false, plane, has_fences: true };
     let (Ok(live), Ok(objects)) =
         (only_document(live), preview::read(manifest, super::now(), &destination))
     else {

@@ -40,7 +40,7 @@ pub use install::{CaOptions, Install, InstallError, MAX_REPLICAS, ca_secret, for
 pub use limits::{
     MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
 };
-pub use network::network_policy;
+pub use network::{UNMESHED_FENCE_PREFIX, network_policy, unmeshed_fence};
 pub use note::{Note, Outcome};
 pub use options::{ImageRef, InvalidOption, LogLevel, PullPolicy};
 pub use patch::patches;
@@ -48,7 +48,7 @@ pub use pod::{CaptureMode, Inject, Takeover};
 pub use print::{to_json_list, to_yaml};
 pub use project::{OwnersRights, ProjectConsent};
 pub use provide::{ObjectKind, needs, provide};
-pub use render::{render, render_in, render_policy};
+pub use render::{render, render_fence, render_in, render_policy};
 pub use resources::{Quantity, RequestAboveLimit, Resources};
 pub use rewrite::{Rewritten, inject, only_document, uninject};
 pub use update::{Update, update};

@@ -1,9 +1,37 @@
-//! The NetworkPolicy that stands behind a Policy, for calls that would go round the proxy.
+//! The NetworkPolicies that stand behind a Policy, for calls that would go round the proxy.
 
 use std::collections::BTreeSet;
 
-use borough_config::{document::Carrier, policy::InForce, ports};
+use borough_config::{
+    Namespace,
+    document::{Carrier, PolicyMode, PolicySpec},
+    keys,
+    policy::InForce,
+    ports,
+};
 use serde_json::{Value, json};
+
+/// With the Policy's name after it, the name of its [`unmeshed_fence`].
+pub const UNMESHED_FENCE_PREFIX: &str = "borough.unmeshed.";
+
+/// Closes the pods that a Policy selects and that have no proxy to enforce it. It has no rule, so it
+/// opens nothing that another NetworkPolicy closes. `None` for a Policy in audit.
+pub fn unmeshed_fence(namespace: &Namespace, policy: &str, spec: &PolicySpec) -> Option<Value> {
+    let lacks = |key| json!({"key": key, "operator": "DoesNotExist"});
+    let mut selector = json!({"matchExpressions": [lacks(keys::PLANE_NAME), lacks(keys::ROLE)]});
+    // The API server drops an empty map, and the next apply would count that as a change.
+    if !spec.selector.is_empty() {
+        selector["matchLabels"] = json!(spec.selector);
+    }
+    (spec.mode == PolicyMode::Enforce).then(|| {
+        json!({
+            "apiVersion": "networking.k8s.io/v1",
+            "kind": "NetworkPolicy",
+            "metadata": {"name": format!("{UNMESHED_FENCE_PREFIX}{policy}"), "namespace": namespace},
+            "spec": {"podSelector": selector, "policyTypes": ["Ingress"]},
+        })
+    })
+}
 
 /// It lets in the tunnel from the listed namespaces, and the listed plaintext. `None` for a Policy in
 /// audit, which must change no verdict.
@@ -56,5 +84,5 @@ pub fn network_policy(policy: &InForce) -> Option<Value> {
 
 /// A plane may run in the namespace, and its proxies must still reach it.
 fn every_app_pod() -> Value {
-    json!({"matchExpressions": [{"key": borough_config::keys::ROLE, "operator": "DoesNotExist"}]})
+    json!({"matchExpressions": [{"key": keys::ROLE, "operator": "DoesNotExist"}]})
 }

@@ -7,7 +7,7 @@ use borough_config::{
 };
 use serde_json::{Value, json};
 
-use crate::{documents, enroll, objects::Objects, project, to_yaml};
+use crate::{documents, enroll, objects::Objects, project, to_yaml, unmeshed_fence};
 
 /// The document's ConfigMap. For a Member also the binding by which that namespace's CLI reaches
 /// the plane, which only the plane's admin can make, and for a Project its roster and bindings.
@@ -78,6 +78,17 @@ pub fn render_in(
 /// The ConfigMap of a Policy, which belongs to its namespace and to no plane.
 pub fn render_policy(namespace: &Namespace, policy: &Policy) -> Result<Value, Flaw> {
     render_for_every_plane(namespace, &Document::Policy(policy.clone()))
+}
+
+/// The NetworkPolicy that goes with a document, if that is an enforcing Policy. It has the document's
+/// labels, so that whatever prunes the ConfigMap by them prunes it too.
+pub fn render_fence(namespace: &Namespace, document: &Document) -> Option<Value> {
+    let Document::Policy(policy) = document else { return None };
+    let mut fence = unmeshed_fence(namespace, document.name(), &policy.spec)?;
+    if let Some(labels) = document.to_value()["metadata"].get("labels") {
+        fence["metadata"]["labels"] = labels.clone();
+    }
+    Some(fence)
 }
 
 fn render_for_every_plane(namespace: &Namespace, document: &Document) -> Result<Value, Flaw> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use borough_api::v1::HealthResponse;
 use borough_cluster::kubernetes::{describe, has_code, timed};
 use borough_config::{Role, document::Carrier, keys, policy::InForce, ports};
+use borough_manifest::{UNMESHED_FENCE_PREFIX, unmeshed_fence};
 use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
@@ -56,6 +57,7 @@ pub(super) async fn examine(
                 Ok(in_force) => findings(&policies, &pods, health, &in_force)
                     .into_iter()
                     .chain(outdated(&policies, &in_force))
+                    .chain(stale_fences(&policies, &in_force))
                     .collect(),
                 Err(error) => vec![Finding::warning("network", error.to_string(), "Try again.")],
             }
@@ -89,6 +91,36 @@ fn outdated(policies: &[NetworkPolicy], in_force: &[InForce]) -> Vec<Finding> {
     findings.collect()
 }
 
+/// `kubectl apply` deletes nothing, so what `render` printed for an enforcing Policy outlasts it.
+fn stale_fences(policies: &[NetworkPolicy], in_force: &[InForce]) -> Vec<Finding> {
+    let findings = policies.iter().filter_map(|live| {
+        let name = live.name_any();
+        let policy = name.strip_prefix(UNMESHED_FENCE_PREFIX)?;
+        let wanted = in_force
+            .iter()
+            .filter(|it| it.name == policy)
+            .filter_map(|it| unmeshed_fence(&it.namespace, &it.name, &it.spec))
+            .filter_map(|it| serde_json::from_value::<NetworkPolicy>(it).ok());
+        let wanted = Vec::from_iter(wanted);
+        if wanted.is_empty() {
+            let namespace = live.namespace().unwrap_or_default();
+            return Some(Finding::warning(
+                "network",
+                format!("NetworkPolicy {name} still closes pods that have no proxy, though no Policy {policy} is enforcing"),
+                format!("Delete it with: kubectl delete networkpolicy -n {namespace} {name}"),
+            ));
+        }
+        wanted.iter().all(|it| it.spec != live.spec).then(|| {
+            Finding::warning(
+                "network",
+                format!("NetworkPolicy {name} no longer matches the Policy {policy}"),
+                "Apply all that `borough render` prints for that Policy.",
+            )
+        })
+    });
+    findings.collect()
+}
+
 fn findings(
     policies: &[NetworkPolicy],
     pods: &[Pod],
@@ -98,22 +130,18 @@ fn findings(
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for pod in pods {
         let proxy = health.proxies.iter().find(|proxy| proxy.pod == pod.name_any());
-        let covered = |only_meshed: bool| {
-            let ports = proxy
-                .iter()
-                .flat_map(|it| &it.coverage)
-                .flat_map(|it| &it.ports)
-                .filter(|it| it.is_meshed || !only_meshed);
-            Vec::from_iter(ports.filter_map(|it| it.port.try_into().ok()))
-        };
-        let mut problems = problems(policies, pod, &covered(true));
+        // The tunnel opens each port at which the app listens, whether or not the pod declares it.
+        let reported = proxy.iter().flat_map(|it| &it.coverage).flat_map(|it| &it.ports);
+        let served = reported.filter(|it| it.is_meshed || it.is_served());
+        let served = Vec::from_iter(served.filter_map(|it| it.port.try_into().ok()));
+        let mut problems = problems(policies, pod, &served);
         problems.extend(kept_out(policies, pod, in_force));
         // Its Policy decides who comes through the tunnel.
         problems.retain(|(problem, _)| {
             !matches!(problem, Problem::TunnelOpens(_)) || !proxy.is_some_and(|it| it.is_guarded)
         });
         for problem in
-            problems.into_iter().chain(defeats(policies, pod, covered(false).into_iter().collect()))
+            problems.into_iter().chain(defeats(policies, pod, served.into_iter().collect()))
         {
             found
                 .entry(problem)
@@ -225,7 +253,50 @@ fn problems(policies: &[NetworkPolicy], pod: &Pod, meshed: &[u16]) -> Vec<(Probl
 
 #[cfg(test)]
 mod tests {
+    use borough_api::v1::{Coverage, PortCoverage, ProxyHealth, port_coverage::State};
+
     use super::*;
+
+    fn parsed<T: serde::de::DeserializeOwned>(yaml: &str) -> T {
+        serde_saphyr::from_str(yaml).unwrap()
+    }
+
+    #[test]
+    fn the_tunnel_gets_round_at_an_undeclared_port_that_the_app_serves() {
+        let pod = parsed("{metadata: {name: web}, spec: {containers: []}}");
+        let pods = [pod];
+        let policies =
+            [parsed("spec: {policyTypes: [Ingress], ingress: [{ports: [{port: 7643}]}]}")];
+        let found = |state: State| {
+            let port = PortCoverage { port: 9090, state: state.into(), is_meshed: false };
+            let coverage = Some(Coverage { ports: vec![port], ..Coverage::default() });
+            let proxy = ProxyHealth { pod: "web".into(), coverage, ..ProxyHealth::default() };
+            let health = HealthResponse { proxies: vec![proxy], ..HealthResponse::default() };
+            findings(&policies, &pods, &health, &[])
+        };
+        assert!(found(State::TakenOver)[0].detail.contains("closes port 9090 of web"));
+        assert!(found(State::Private).is_empty());
+    }
+
+    #[test]
+    fn a_fence_from_render_is_named_once_its_policy_is_in_audit_changed_or_gone() {
+        let policy = |spec: &str| -> InForce {
+            parsed(&format!("{{name: api, namespace: shop, isBroken: false, spec: {spec}}}"))
+        };
+        let enforcing = policy("{selector: {app: api}}");
+        let fence = unmeshed_fence(&enforcing.namespace, "api", &enforcing.spec).unwrap();
+        let live = [serde_json::from_value(fence).unwrap()];
+        let said = |in_force: &[InForce]| -> String {
+            let findings =
+                stale_fences(&live, in_force).into_iter().chain(outdated(&live, in_force));
+            findings.map(|it| it.to_string()).collect()
+        };
+        assert_eq!(said(&[enforcing]), "");
+        let delete = "kubectl delete networkpolicy -n shop borough.unmeshed.api";
+        assert!(said(&[]).contains(delete));
+        assert!(said(&[policy("{selector: {app: api}, mode: audit}")]).contains(delete));
+        assert!(said(&[policy("{selector: {app: web}}")]).contains("no longer matches"));
+    }
 
     #[test]
     fn a_listed_namespace_that_is_kept_out_and_a_port_that_is_opened_wider_are_found() {

@@ -8,7 +8,7 @@ use borough_config::{
     document::{Carrier, DATA_KEY, Document, Kind, OWNERS_POLICIES},
     keys,
 };
-use borough_manifest::auto;
+use borough_manifest::{UNMESHED_FENCE_PREFIX, auto};
 use kube::api::ListParams;
 use serde_json::Value;
 
@@ -114,6 +114,13 @@ impl Plan {
         }
         let fences =
             live.list(("networking.k8s.io/v1", "NetworkPolicy"), &ListParams::default()).await?;
+        let closing = fences.iter().map(name_of).filter(|it| it.starts_with(UNMESHED_FENCE_PREFIX));
+        let closing = Vec::from_iter(closing).join(" ");
+        if !closing.is_empty() {
+            warnings.push(format!(
+                "once the pods of enforcing Policies have no proxy, NetworkPolicies of yours close them to all callers. To open them: kubectl delete networkpolicy -n {namespace} {closing}"
+            ));
+        }
         let fences = Vec::from_iter(
             fences.iter().map(name_of).filter(|name| Carrier::of_config_map(name).is_some()),
         );

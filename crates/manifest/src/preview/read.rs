@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::text;
 use crate::{
-    Entry, ManifestError, read_documents, render, render_in, workload,
+    Entry, ManifestError, read_documents, render, render_fence, render_in, workload,
     yaml::{self, Fault, Source},
 };
 
@@ -24,6 +24,8 @@ pub struct Destination {
     /// It was given as a flag, so an object that names another is a mistake.
     pub is_named: bool,
     pub plane: Option<PlaneRef>,
+    /// An enforcing Policy comes with its NetworkPolicy.
+    pub has_fences: bool,
 }
 
 /// Each object of a file, or what is wrong with it.
@@ -66,7 +68,11 @@ impl Destination {
             Kind::Template if self.plane.is_none() => {
                 Err(Flaw::new(&[], "a Template belongs to one plane; name it with --plane"))
             }
-            kind if kind.lives_in_member() => Ok(vec![render_in(&plane, namespace, document)?]),
+            kind if kind.lives_in_member() => {
+                let mut objects = vec![render_in(&plane, namespace, document)?];
+                objects.extend(render_fence(namespace, document).filter(|_| self.has_fences));
+                Ok(objects)
+            }
             _ => render(&plane, document),
         }
     }

@@ -21,7 +21,7 @@ const KINDS: [(&str, &[&str]); 4] = [
 
 fn destination() -> Destination {
     let plane = "team-a/main".parse().ok();
-    Destination { namespace: "team-a".parse().unwrap(), is_named: false, plane }
+    Destination { namespace: "team-a".parse().unwrap(), is_named: false, plane, has_fences: true }
 }
 
 fn objects(text: &str) -> Vec<Value> {
@@ -197,4 +197,18 @@ fn what_may_hide_a_removal_is_not_called_unchanged() {
         [verdict(None), verdict(Some(Method::ServerSide))],
         [Verdict::Unknown, Verdict::Unchanged]
     );
+}
+
+#[test]
+fn an_enforcing_policy_comes_with_its_network_policy_unless_the_deployer_leaves_that_out() {
+    let policy =
+        "{apiVersion: borough.mesh/v1, kind: Policy, metadata: {name: a}, spec: {selector: {}}}";
+    let kinds = |has_fences| {
+        let to = Destination { has_fences, ..destination() };
+        let objects =
+            borough_manifest::preview::read(policy.as_bytes(), std::time::SystemTime::now(), &to);
+        Vec::from_iter(objects.unwrap().into_iter().map(|it| it.unwrap()["kind"].take()))
+    };
+    assert_eq!(kinds(true), ["ConfigMap", "NetworkPolicy"]);
+    assert_eq!(kinds(false), ["ConfigMap"]);
 }
