@@ -42,9 +42,7 @@ fn refusals(tenant: &Tenant, enforced: bool) -> Vec<String> {
 }
 
 fn site(name: &str) -> App {
-    App::site(name, "0.0.0.0:8080")
-        .annotation("borough.mesh/takeover", "launcher")
-        .service(80, 8080)
+    App::site(name, "0.0.0.0:8080").service(80, 8080)
 }
 
 #[test]
@@ -178,7 +176,7 @@ fn every_kind_of_probe_passes_a_policy_that_allows_nothing_else_of_plaintext() {
         json!([{"pathPrefix": "/grpc.health.v1.Health/"}, {"methods": ["GET"], "path": "/cart"}]);
     let allow = json!([{"from": [{"serviceAccount": "till"}], "routes": routes}, {"from": [{"plaintext": "0.0.0.0/0"}], "ports": [8080], "routes": [{"path": "/metrics"}]}]);
     apply(&tenant, policy("all", json!({"selector": {}, "allow": allow})));
-    tenant.await_finding("warning", &["Policy all", "selects no pod"]);
+    tenant.await_finding("failed", &["Policy all", "not in force", "selects no pod"]);
 
     let probe =
         |kind: &str, how: Value| json!({kind: how, "periodSeconds": 1, "timeoutSeconds": 5});
@@ -203,8 +201,7 @@ fn every_kind_of_probe_passes_a_policy_that_allows_nothing_else_of_plaintext() {
         shop("rootless"),
         shop("opaque").annotation("borough.mesh/opaque-ports", "8080,9090"),
         moved,
-    ]
-    .map(|app| app.annotation("borough.mesh/takeover", "launcher"));
+    ];
     tenant.deploy(
         &[&launched[..], &[shop("redirected").annotation("borough.mesh/capture", "nftables")]]
             .concat(),
@@ -235,12 +232,12 @@ fn every_kind_of_probe_passes_a_policy_that_allows_nothing_else_of_plaintext() {
     explain("svc/rootless --port 8080").succeeds();
     for (words, expected) in [
         ("svc/opaque --port 8080", "only the HTTP requests"),
-        ("deploy/rootless --port 1234", "goes in plaintext"),
+        ("deploy/rootless --port 1234 --method DELETE", "REFUSED  port 1234"),
     ] {
         assert!(explain(words).fails().stdout().contains(expected), "{words}");
     }
     tenant.assert_nothing_restarted();
-    tenant.await_finding("warning", &["Policy all", "plain-", "has no proxy"]);
+    tenant.await_finding("failed", &["Policy all", "not in force", "plain-", "has no proxy"]);
 }
 
 #[test]
@@ -248,15 +245,13 @@ fn a_members_broken_policy_opens_nothing_through_a_restart_and_check_finds_the_w
     let home = Tenant::with_plane("fenced");
     let tenant = home.candidate("fenced-lab");
     home.admit(&[&tenant]);
-    tenant.deploy(&[App::site("api", "0.0.0.0:8080").service(80, 8080)]);
+    tenant.deploy(&[site("api").annotation("borough.mesh/takeover", "off")]);
     tenant.deploy(&["web", "job"].map(App::idle));
     let spec = |account| json!({"selector": {"app": "api"}, "allow": [{"from": [account]}]});
     apply(&tenant, policy("api", spec(json!({"serviceAccount": "web"}))));
     await_forbidden(&tenant, "job", &who("api"));
-    tenant.await_finding(
-        "warning",
-        &["port 8080 of api-", "around the proxy, where no Policy holds"],
-    );
+    tenant.await_finding("failed", &["not in force", "port 8080 of api-", "Takeover is off"]);
+    tenant.await_event("borough.policy.api", "Warning NotInForce", "port 8080 open");
     assert!(
         tenant
             .admin
@@ -269,6 +264,18 @@ fn a_members_broken_policy_opens_nothing_through_a_restart_and_check_finds_the_w
         .arg(&tenant.namespace)
         .fails()
         .assert_says("may not stat");
+
+    tenant.admin.kubectl("rollout restart deploy/api").succeeds();
+    eventually("the rollout stops, with an Event that names the fix", || {
+        let events =
+            tenant.admin.get("events --field-selector reason=PortOpen")["items"].to_string();
+        ensure!(events.contains("port 8080") && events.contains("Takeover is off"), "{events}");
+        Ok(())
+    });
+    tenant.await_finding("failed", &["port 8080 of api-", "from becoming Ready"]);
+    tenant.deploy(&[site("api")]);
+    tenant.await_replaced("api");
+    tenant.await_check();
 
     tenant.admin.apply(tenant.admin.borough("policy network").succeeds());
     let findings = tenant.admin.borough("check").succeeds();
@@ -294,4 +301,101 @@ fn a_members_broken_policy_opens_nothing_through_a_restart_and_check_finds_the_w
     tenant.await_finding("failed", &["Policy api is rejected", "last valid version stays"]);
     tenant.await_call("web", "api");
     await_forbidden(&tenant, "job", &who("api"));
+}
+
+fn only_from_web(app: &str) -> Value {
+    json!({"selector": {"app": app}, "allow": [{"from": [{"serviceAccount": "web"}]}]})
+}
+
+#[test]
+fn an_editor_applies_a_policy_with_its_fence_and_check_names_the_fence_that_outlasts_it() {
+    let tenant = Tenant::with_plane("render-fence");
+    tenant.deploy(&[site("api"), App::idle("other").unmeshed()]);
+    let editor = tenant.stranger("editor");
+    tenant.bind(&editor, "edit");
+    let enforce =
+        |spec| editor.apply(editor.borough("render -").input(policy("all", spec)).succeeds());
+    enforce(json!({"selector": {}}));
+
+    // The cluster enforces no NetworkPolicy, so ask it which pods this one selects.
+    let fence = editor.get("networkpolicy borough.unmeshed.all")["spec"].take();
+    assert_eq!((&fence["policyTypes"], &fence["ingress"]), (&json!(["Ingress"]), &Value::Null));
+    let lacked = fence["podSelector"]["matchExpressions"].as_array().unwrap().iter();
+    let selector = Vec::from_iter(lacked.map(|it| format!("!{}", text(&it["key"])))).join(",");
+    let closed = editor.kubectl("get pods -o name -l").arg(selector).succeeds();
+    assert_eq!(closed.trim(), format!("pod/{}", tenant.pod_name("other")));
+    let plan = tenant.admin.borough("uninstall --dry-run -o json").json();
+    assert!(plan["warnings"].to_string().contains("borough.unmeshed.all"), "{plan}");
+
+    enforce(only_from_web("api"));
+    tenant.await_finding("ok", &["Policy all", "enforced for 1 pod"]);
+    let findings = tenant.admin.borough("check").succeeds();
+    assert!(!findings.contains("NetworkPolicy"), "{findings}");
+
+    enforce(json!({"selector": {"app": "api"}, "mode": "audit"}));
+    tenant.await_finding("warning", &["borough.unmeshed.all still closes", "kubectl delete"]);
+    editor.kubectl("delete networkpolicy borough.unmeshed.all").succeeds();
+    assert!(!tenant.admin.borough("check").succeeds().contains("NetworkPolicy"));
+}
+
+#[test]
+fn applying_the_original_manifest_of_a_protected_workload_makes_check_fail() {
+    let tenant = Tenant::with_plane("reapplied");
+    let api = site("api");
+    tenant.deploy(&[api.clone(), App::idle("job")]);
+    apply(&tenant, policy("api", only_from_web("api")));
+    await_forbidden(&tenant, "job", &who("api"));
+    tenant.await_check();
+
+    tenant.admin.apply(api.deployment());
+    tenant.await_replaced("api");
+    tenant
+        .await_finding("failed", &["Policy api", "not in force", "has no proxy", "borough inject"]);
+    tenant.await_event("borough.policy.api", "Warning NotInForce", "has no proxy");
+    let explained = tenant.admin.borough("policy explain deploy/job svc/api").succeeds();
+    assert!(explained.contains("not in force") && !explained.contains("REFUSED"), "{explained}");
+    tenant.admin.borough("check").fails();
+}
+
+#[test]
+fn a_policy_with_no_pod_fails_check_unless_its_workload_is_scaled_to_zero() {
+    let tenant = Tenant::with_plane("vacant");
+    tenant.inject(site("api").replicas(0).deployment(), "");
+    apply(&tenant, policy("api", only_from_web("apii")));
+    tenant.await_finding("failed", &["Policy api", "not in force", "no workload"]);
+
+    apply(&tenant, policy("api", only_from_web("api")));
+    tenant.await_finding("ok", &["Policy api", "Deployment/api, which has no pod now"]);
+    tenant.await_check();
+}
+
+#[test]
+fn a_service_with_no_selector_is_meshed_to_the_pod_of_another_member_that_its_slice_names() {
+    let home = Tenant::with_plane("by-hand");
+    let lab = home.candidate("by-hand-lab");
+    home.admit(&[&lab]);
+    lab.deploy(&[App::site("api", "0.0.0.0:8080")]);
+    home.deploy(&["web", "job"].map(App::idle));
+    let web = json!({"namespace": home.namespace, "serviceAccount": "web"});
+    apply(&lab, policy("api", json!({"selector": {"app": "api"}, "allow": [{"from": [web]}]})));
+
+    home.admin.apply(json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": "by-hand"},
+        "spec": {"ports": [{"port": 80}]},
+    }));
+    // A namespace's admin may not write EndpointSlices.
+    let slice = json!({
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {"name": "by-hand", "labels": {"kubernetes.io/service-name": "by-hand"}},
+        "addressType": "IPv4",
+        "ports": [{"port": 8080}],
+        "endpoints": [{"addresses": [lab.pod_ip("api")]}],
+    });
+    operator("create -f - -n").arg(&home.namespace).input(slice).succeeds();
+
+    await_forbidden(&home, "job", &who("by-hand"));
+    assert_eq!(home.await_call("web", "by-hand"), lab.pod_name("api"));
 }

@@ -42,7 +42,8 @@ pub struct Mesh {
     /// Where api's app listens. The test plays the app.
     pub app: TcpListener,
     pub sandbox: Sandbox,
-    _dir: TempDir,
+    /// The folder that stands for the cluster.
+    pub dir: TempDir,
 }
 
 impl Mesh {
@@ -70,7 +71,7 @@ impl Mesh {
         adjust(&mut sandbox, &mut web, &mut api);
         let (web, api) = (sandbox.add_pod(web).unwrap(), sandbox.add_pod(api).unwrap());
         let app = listen_in(&api, APP_PORT);
-        Self { web, api, web_proxy: None, api_proxy: None, plane: None, app, sandbox, _dir: dir }
+        Self { web, api, web_proxy: None, api_proxy: None, plane: None, app, sandbox, dir }
     }
 
     pub async fn dial(&self) -> TcpStream {

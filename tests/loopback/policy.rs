@@ -27,18 +27,23 @@ use crate::{
 const OK: &str = "HTTP/1.1 204 Done\r\n\r\n";
 const ONLY_V1: &str = "{selector: {app: api}, allow: [{from: [{serviceAccount: web}], routes: [{pathPrefix: /v1/}]}]}";
 
-fn document(spec: &str) -> String {
+pub fn document(spec: &str) -> String {
     format!("{{apiVersion: borough.mesh/v1, kind: Policy, metadata: {{name: api}}, spec: {spec}}}")
 }
 
 /// Returns once the plane has judged it, and api's proxy has heard.
-async fn apply(mesh: &mut Mesh, spec: &str, reason: &str) {
-    let metadata = json!({"name": "borough.policy.api", "namespace": "shop", "labels": {keys::DOCUMENT: "policy"}});
-    let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"document.yaml": document(spec)}});
-    mesh.sandbox.apply("policy", vec![config_map]).unwrap();
+pub async fn apply(mesh: &mut Mesh, spec: &str, reason: &str) {
+    put(mesh, spec);
     await_proxy(mesh).await;
     document_status(&mesh.sandbox, "api", reason).await;
     await_proxy(mesh).await;
+}
+
+/// As the Policy `api`.
+pub fn put(mesh: &Mesh, spec: &str) {
+    let metadata = json!({"name": "borough.policy.api", "namespace": "shop", "labels": {keys::DOCUMENT: "policy"}});
+    let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"document.yaml": document(spec)}});
+    mesh.sandbox.apply("policy", vec![config_map]).unwrap();
 }
 
 /// Discovery keeps its order, so a later Service shows that all before it has arrived.
@@ -55,7 +60,7 @@ async fn await_refusals(mesh: &Mesh, enforced: bool, expected: &str) -> u64 {
         .requests
 }
 
-async fn assert_forbidden(client: &mut TcpStream, request: &str) {
+pub async fn assert_forbidden(client: &mut TcpStream, request: &str) {
     client.write_all(request.as_bytes()).await.unwrap();
     assert!(head(client).await.starts_with("HTTP/1.1 403 "), "{request}");
 }
