@@ -29,8 +29,6 @@ spec:
   template:
     metadata:
       labels: {app: api}
-      # This BusyBox may be linked statically, where the preloaded library cannot take its port over.
-      annotations: {borough.mesh/takeover: launcher}
     spec:
       serviceAccountName: api
       terminationGracePeriodSeconds: 5

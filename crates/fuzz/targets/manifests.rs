@@ -1,6 +1,8 @@
 //! The YAML reader and writer, under `inject` and `uninject`.
 
-use borough_manifest::{Inject, Outcome, inject, only_document, patches, to_yaml, uninject};
+use borough_manifest::{
+    Image, ImageConfig, Inject, Outcome, inject, only_document, patches, to_yaml, uninject,
+};
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let pod = "apiVersion: v1\r\nkind: Pod\r\nmetadata: &m {name: p, labels: {a: 'b'}}\r\nspec:\r\n  containers:\r\n  \
@@ -8,8 +10,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let list = r#"{"apiVersion":"v1","kind":"List","items":[{"apiVersion":"batch/v1","kind":"Job",
         "metadata":{"name":"j"},"spec":{"template":{"metadata":{"annotations":{"borough.mesh/takeover":"launcher"}},
         "spec":{"containers":[{"name":"a","command":["x"],"ports":[{"containerPort":80}]}]}}}}]}"#;
+    let shared = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - &a\n    name: a\n    image: i\n    env: &e\n    \
+                  - name: V\n  - {name: b, image: i, args: [], env: *e}\n  - {<<: *a, name: c}\n";
     let injected = inject(pod.as_bytes(), &options()).unwrap().text;
-    super::owned(&[include_str!("../../../examples/app.yaml"), pod, list, &injected])
+    super::owned(&[include_str!("../../../examples/app.yaml"), pod, list, shared, &injected])
 }
 
 pub fn run(input: &[u8]) -> bool {
@@ -29,5 +33,13 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 fn options() -> Inject {
-    Inject::new("a/main".parse().unwrap(), "example.test/borough:1".parse().unwrap())
+    let mut options =
+        Inject::new("a/main".parse().unwrap(), "example.test/borough:1".parse().unwrap());
+    let config = ImageConfig {
+        entrypoint: vec!["sh".into(), "-c".into()],
+        cmd: vec!["echo \"$(x)\"\n".into()],
+        ..ImageConfig::default()
+    };
+    options.image_configs.insert(Image { name: "i".into(), architecture: None }, config);
+    options
 }

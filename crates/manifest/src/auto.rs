@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     Inject,
-    pod::{Flaw, RECORD_ANNOTATION, Spellings, Workload, list},
+    pod::{Flaw, RECORD_ANNOTATION, Record, Workload, Written, list},
     resources::same_amount,
     workload::{self, Object},
 };
@@ -29,10 +29,11 @@ pub enum Change {
     Uninjected,
 }
 
-/// A proxy of another image is replaced only when the workload `is_rolling` anyway, so that
+/// A proxy of another image or record format is replaced only when the workload `is_rolling` anyway, so that
 /// upgrading a plane restarts no app.
 pub fn decide(live: &Value, options: &Inject, is_rolling: bool) -> Decision {
-    try_deciding(live, options, is_rolling).unwrap_or_else(|flaw| Decision::Skip(flaw.problem))
+    let options = Inject { auto: true, ..options.clone() };
+    try_deciding(live, &options, is_rolling).unwrap_or_else(|flaw| Decision::Skip(flaw.problem))
 }
 
 /// The workload without the proxy that `plane` has given it, if it has one.
@@ -92,8 +93,8 @@ fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Deci
     if let Some(reason) = bare.obstacle() {
         return skip(reason);
     }
-    let wanted = bare.with_proxy(options, &Spellings::new())?;
-    if let Some(field) = overwritten(bare.template(), wanted.template()) {
+    let wanted = bare.with_proxy(options, &Written::default())?;
+    if let Some(field) = overwritten(&bare, &wanted) {
         return skip(format!(
             "injecting would change its own {field}, and each apply would change that back"
         ));
@@ -101,7 +102,8 @@ fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Deci
     let is_in_order =
         leading_containers(workload.template()).eq(leading_containers(wanted.template()));
     let is_outdated =
-        workload.proxy().is_some_and(|proxy| proxy["image"] != options.image.as_str());
+        workload.proxy().is_some_and(|proxy| proxy["image"] != options.image.as_str())
+            || record.as_ref().is_some_and(Record::has_earlier_format);
     let has_record = template_of(live)
         .is_some_and(|it| !it["metadata"]["annotations"][RECORD_ANNOTATION].is_null());
     let is_whole = covers(&workload.template()["spec"], &wanted.template()["spec"])
@@ -110,11 +112,8 @@ fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Deci
         return Ok(Decision::Leave);
     }
 
-    let mut own = wanted.record()?;
-    own.iter_mut().for_each(|own| own.auto = true);
-    let (mut object, annotation) =
-        (wanted.value(), own.map(|own| own.to_annotation()).unwrap_or_default());
-    set_record(&mut object, &annotation);
+    let mut object = wanted.value();
+    let annotation = wanted.annotation(RECORD_ANNOTATION).clone();
     object["metadata"]["annotations"][keys::AUTO_INJECTED] = annotation;
     Ok(Decision::Write(object, if record.is_some() { Change::Mended } else { Change::Injected }))
 }
@@ -150,15 +149,12 @@ fn without_copy(mut object: Value) -> Value {
 }
 
 /// Kubernetes takes each of these lists as one value, which only one manager can own.
-fn overwritten(bare: &Value, wanted: &Value) -> Option<&'static str> {
-    let sysctls = |template: &Value| list(&template["spec"]["securityContext"]["sysctls"]).len();
-    let commands = |template: &Value| {
-        Vec::from_iter(list(&template["spec"]["containers"]).iter().map(|it| it["command"].clone()))
-    };
+fn overwritten(bare: &Workload, wanted: &Workload) -> Option<&'static str> {
+    let sysctls = |it: &Workload| list(&it.template()["spec"]["securityContext"]["sysctls"]).len();
     if sysctls(bare) > 0 && sysctls(bare) != sysctls(wanted) {
         Some("sysctls")
     } else {
-        (commands(bare) != commands(wanted)).then_some("command")
+        (bare.launched() != wanted.launched()).then_some("command")
     }
 }
 

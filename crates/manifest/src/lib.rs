@@ -10,6 +10,7 @@ mod documents;
 mod enroll;
 mod error;
 mod grant;
+mod images;
 mod install;
 mod limits;
 mod network;
@@ -36,6 +37,10 @@ pub use documents::{
 pub use enroll::{Consent, EnrollError, consent_in_words, enroll};
 pub use error::ManifestError;
 pub use grant::{GrantError, Subject, grant};
+pub use images::{
+    CommandSource, Image, ImageConfig, ImageConfigs, ImageUse, command_sources, coverage_warnings,
+    images_to_inject,
+};
 pub use install::{CaOptions, Install, InstallError, MAX_REPLICAS, ca_secret, forward_role};
 pub use limits::{
     MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
@@ -50,6 +55,6 @@ pub use project::{OwnersRights, ProjectConsent};
 pub use provide::{ObjectKind, needs, provide};
 pub use render::{render, render_in, render_policy};
 pub use resources::{Quantity, RequestAboveLimit, Resources};
-pub use rewrite::{Rewritten, inject, only_document, uninject};
-pub use update::{Update, update};
+pub use rewrite::{Rewritten, inject, objects_in, only_document, uninject};
+pub use update::{LAST_APPLIED, Update, images_to_update, update};
 pub use workload::{LIVE_KINDS, plane_of};

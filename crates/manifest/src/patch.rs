@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{Inject, ManifestError, Note, inject, uninject};
+use crate::{Inject, ManifestError, Note, inject, objects_in, uninject, workload};
 
 /// The lists that injection adds to and that merge, with the field that names an item.
 const MERGE_KEYS: [(&str, &str); 6] = [
@@ -17,7 +17,15 @@ const MERGE_KEYS: [(&str, &str); 6] = [
 /// One for each workload that takes the proxy. They apply to the manifest with no proxy in it.
 pub fn patches(input: &[u8], options: &Inject) -> Result<(Vec<Value>, Vec<Note>), ManifestError> {
     let bare = uninject(input)?;
-    let injected = inject(bare.text.as_bytes(), options)?;
+    let mut options = options.clone();
+    for object in objects_in(input)? {
+        if let Ok(Some(workload)) = workload::open(&object)
+            && let Ok(Some(record)) = workload.record()
+        {
+            record.recall_images(&mut options);
+        }
+    }
+    let injected = inject(bare.text.as_bytes(), &options)?;
     let patches = bare
         .objects()?
         .into_iter()

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     Inject, MAX_PODS, ManifestError, Note, Outcome,
-    pod::{Flaw, Spellings, Workload},
+    pod::{Flaw, Record, Spellings, Workload, Written},
     workload::{self, Object},
     yaml::{self, Change, Fault, Node, Source},
 };
@@ -25,23 +25,31 @@ pub struct Rewritten {
 impl Rewritten {
     /// The objects as kubectl would read them, with lists unpacked and empty documents left out.
     pub fn objects(&self) -> Result<Vec<Value>, ManifestError> {
-        let source = Source::parse(self.text.trim_start_matches('\u{feff}').to_owned())?;
-        let mut objects = Vec::new();
-        for root in source.documents() {
-            workload::visit(&mut root.value(), &mut |object, value| {
-                // The items of a typed list need their type once they are out of it.
-                if let Value::Object(fields) = value
-                    && !object.kind.is_empty()
-                {
-                    fields.entry("apiVersion").or_insert(object.api_version.as_str().into());
-                    fields.entry("kind").or_insert(object.kind.as_str().into());
-                }
-                objects.push(value.take());
-                Ok::<_, ManifestError>(())
-            })?;
-        }
-        Ok(objects)
+        objects_of(&Source::parse(self.text.trim_start_matches('\u{feff}').to_owned())?)
     }
+}
+
+/// The objects of a manifest, as [`Rewritten::objects`] gives them.
+pub fn objects_in(input: &[u8]) -> Result<Vec<Value>, ManifestError> {
+    objects_of(&Source::parse(yaml::decode(input)?.1)?)
+}
+
+fn objects_of(source: &Source) -> Result<Vec<Value>, ManifestError> {
+    let mut objects = Vec::new();
+    for root in source.documents() {
+        workload::visit(&mut root.value(), &mut |object, value| {
+            // The items of a typed list need their type once they are out of it.
+            if let Value::Object(fields) = value
+                && !object.kind.is_empty()
+            {
+                fields.entry("apiVersion").or_insert(object.api_version.as_str().into());
+                fields.entry("kind").or_insert(object.kind.as_str().into());
+            }
+            objects.push(value.take());
+            Ok::<_, ManifestError>(())
+        })?;
+    }
+    Ok(objects)
 }
 
 /// Adds the proxy to every pod template that can take it, or brings it up to date.
@@ -94,14 +102,15 @@ struct Plan<'a> {
 struct Verdict {
     outcomes: Vec<Outcome>,
     bare: Option<Change>,
-    injected: Option<Value>,
+    injected: Option<Change>,
 }
 
 impl Plan<'_> {
     fn document(&mut self, index: usize, root: &Node, text: &str) -> Result<(), Fault> {
-        let mut bare = Change { value: root.value(), nulls: Vec::new() };
+        let mut document = root.value();
+        let mut bare = Change::default();
         let (mut injected, mut removes) = (Vec::new(), false);
-        workload::visit(&mut bare.value, &mut |object, value| {
+        workload::visit(&mut document, &mut |object, value| {
             let node = root.nearest(&object.pointer);
             let verdict = self.object(object, value, node, text).map_err(|flaw| Fault {
                 offset: node.nearest(&flaw.pointer).start,
@@ -113,21 +122,23 @@ impl Plan<'_> {
                 outcome,
             }));
             if let Some(change) = verdict.bare {
-                let nulls = change.nulls.into_iter();
-                bare.nulls.extend(nulls.map(|(at, word)| (object.pointer.clone() + &at, word)));
-                (*value, removes) = (change.value, true);
+                bare.adopt_spellings(&object.pointer, &change);
+                *value = change.value;
+                removes = true;
             }
-            injected.extend(verdict.injected.map(|value| (object.pointer.clone(), value)));
+            injected.extend(verdict.injected.map(|change| (object.pointer.clone(), change)));
             Ok(())
         })?;
+        bare.value = document;
         if !injected.is_empty() {
-            let mut value = bare.value.clone();
-            for (pointer, object) in injected {
-                if let Some(old) = value.pointer_mut(&pointer) {
-                    *old = object;
+            let mut whole = Change { value: bare.value.clone(), ..Change::default() };
+            for (pointer, change) in injected {
+                whole.adopt_spellings(&pointer, &change);
+                if let Some(old) = whole.value.pointer_mut(&pointer) {
+                    *old = change.value;
                 }
             }
-            self.additions.insert(index, Change { value, nulls: Vec::new() });
+            self.additions.insert(index, whole);
         }
         if removes {
             self.removals.insert(index, bare);
@@ -164,7 +175,7 @@ impl Plan<'_> {
             return Err(flaw(format!("the manifest has more than {MAX_PODS} workloads: split it")));
         }
         let Some(options) = self.options else { return take_out(&workload) };
-        let mut verdict = put_in(&workload, options, written_nulls(&workload, node, text))?;
+        let mut verdict = put_in(&workload, options, written(&workload, node, text))?;
         let moved =
             workload.plane().filter(|plane| *plane != options.plane && verdict.injected.is_some());
         verdict.outcomes.extend(moved.map(Outcome::MovedFrom));
@@ -179,7 +190,7 @@ impl Verdict {
     }
 }
 
-fn put_in(workload: &Workload, options: &Inject, mut nulls: Spellings) -> Result<Verdict, Flaw> {
+fn put_in(workload: &Workload, options: &Inject, mut written: Written) -> Result<Verdict, Flaw> {
     let record = workload.record()?;
     let stripped = record.as_ref().map(|record| workload.without_proxy(record));
     let bare = stripped.as_ref().unwrap_or(workload);
@@ -189,24 +200,37 @@ fn put_in(workload: &Workload, options: &Inject, mut nulls: Spellings) -> Result
         }
         return Ok(Verdict::skipped(reason));
     }
-    let Some(record) = record else {
-        let injected = Some(bare.with_proxy(options, &nulls)?.value());
-        return Ok(Verdict { outcomes: vec![Outcome::Injected], bare: None, injected });
+    let mut options = options.clone();
+    if let Some(record) = &record {
+        record.recall_images(&mut options);
+        written.nulls.extend(record.empty.clone());
+        written.shared.extend(record.shared.clone());
+    }
+    let injected = bare.with_proxy(&options, &written)?;
+    let addition = Change {
+        value: injected.value(),
+        shared: by_pointer(bare, &written.shared),
+        ..Change::default()
     };
-    nulls.extend(record.empty.clone());
-    let injected = bare.with_proxy(options, &nulls)?.value();
-    Ok(if injected == workload.value() {
-        Verdict { outcomes: vec![Outcome::Unchanged], ..Verdict::default() }
-    } else {
-        let bare = Some(removal(workload, bare, &record.empty));
-        Verdict { outcomes: vec![Outcome::Updated], bare, injected: Some(injected) }
-    })
+    let mut verdict = match record {
+        None => Verdict { outcomes: vec![Outcome::Injected], bare: None, injected: Some(addition) },
+        Some(_) if addition.value == workload.value() => {
+            Verdict { outcomes: vec![Outcome::Unchanged], ..Verdict::default() }
+        }
+        Some(record) => Verdict {
+            outcomes: vec![Outcome::Updated],
+            bare: Some(removal(workload, bare, &record)),
+            injected: Some(addition),
+        },
+    };
+    verdict.outcomes.extend(injected.coverage_warnings().into_iter().map(Outcome::Warning));
+    Ok(verdict)
 }
 
 fn take_out(workload: &Workload) -> Result<Verdict, Flaw> {
     Ok(match workload.record()? {
         Some(record) => {
-            let bare = Some(removal(workload, &workload.without_proxy(&record), &record.empty));
+            let bare = Some(removal(workload, &workload.without_proxy(&record), &record));
             Verdict { outcomes: vec![Outcome::Uninjected], bare, injected: None }
         }
         None if workload.has_proxy_container() => Verdict::skipped(
@@ -217,15 +241,30 @@ fn take_out(workload: &Workload) -> Result<Verdict, Flaw> {
     })
 }
 
-fn removal(injected: &Workload, bare: &Workload, empty: &Spellings) -> Change {
-    let places = injected.places().into_iter();
-    let nulls = places.filter_map(|place| Some((place.pointer, empty.get(&place.name)?.clone())));
-    Change { value: bare.value(), nulls: nulls.collect() }
+fn removal(injected: &Workload, bare: &Workload, record: &Record) -> Change {
+    Change {
+        value: bare.value(),
+        nulls: by_pointer(injected, &record.empty),
+        restored: by_pointer(injected, &record.shared),
+        shared: Vec::new(),
+    }
 }
 
-/// The text of each of the workload's places that is null.
-fn written_nulls(workload: &Workload, node: &Node, text: &str) -> Spellings {
+fn by_pointer(workload: &Workload, spellings: &Spellings) -> Vec<(String, String)> {
     let places = workload.places().into_iter();
-    let nulls = places.filter(|place| workload.get(&place.pointer).is_some_and(Value::is_null));
-    nulls.map(|place| (place.name, node.nearest(&place.pointer).text(text).to_owned())).collect()
+    places.filter_map(|place| Some((place.pointer, spellings.get(&place.name)?.clone()))).collect()
+}
+
+fn written(workload: &Workload, node: &Node, text: &str) -> Written {
+    let mut written = Written::default();
+    for place in workload.places() {
+        if workload.get(&place.pointer).is_some_and(Value::is_null) {
+            written.nulls.insert(place.name, node.nearest(&place.pointer).text(text).to_owned());
+        } else if place.differs_by_container()
+            && let Some(spelling) = node.sharing(&place.pointer, text)
+        {
+            written.shared.insert(place.name, spelling.to_owned());
+        }
+    }
+    written
 }

@@ -3,19 +3,20 @@
 use serde_json::Value;
 
 use crate::{
-    Inject, auto,
-    pod::{Flaw, Spellings},
+    ImageUse, Inject, auto,
+    pod::{Flaw, Workload, Written},
     workload,
 };
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The annotation in which `kubectl apply` keeps what it was given.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// What the API server and its controllers write.
 const NOT_APPLIED: [&str; 5] =
     ["managedFields", "resourceVersion", "uid", "generation", "creationTimestamp"];
 
 #[derive(Debug, PartialEq)]
 pub enum Update {
-    /// It has no proxy of the plane, or has the image already.
+    /// It has no proxy of the plane, or is up to date.
     NotNeeded,
     /// The plane has injected it, and updates it at its next rollout.
     ByRollout,
@@ -24,13 +25,22 @@ pub enum Update {
     Impossible(String),
 }
 
-/// `base` has the plane and the image.
-pub fn update(live: &Value, base: &Inject) -> Update {
-    let image =
-        workload::open(live).ok().flatten().and_then(|it| Some(it.proxy()?["image"].clone()));
-    if workload::plane_of(live).as_ref() != Some(&base.plane)
-        || image.is_some_and(|it| it == base.image.as_str())
+/// The images whose configs [`update`] would use for this workload.
+pub fn images_to_update(live: &Value, base: &Inject) -> Vec<ImageUse> {
+    if let Some(workload) = open_own(live, base)
+        && let Ok(Some(record)) = workload.record()
+        && !record.auto
     {
+        return workload
+            .images_to_read(&workload.options_in_use(&record, base))
+            .unwrap_or_default();
+    }
+    Vec::new()
+}
+
+/// `base` has the plane, the proxy's image and the image configs.
+pub fn update(live: &Value, base: &Inject) -> Update {
+    if open_own(live, base).is_none_or(|workload| is_up_to_date(&workload, base)) {
         return Update::NotNeeded;
     }
     if auto::undo(live, &base.plane).is_some() {
@@ -51,6 +61,27 @@ pub fn update(live: &Value, base: &Inject) -> Update {
     inject_again(&source, base).unwrap_or_else(|flaw| Update::Impossible(flaw.problem))
 }
 
+fn open_own(live: &Value, base: &Inject) -> Option<Workload> {
+    workload::open(live).ok()?.filter(|it| it.plane().as_ref() == Some(&base.plane))
+}
+
+fn is_up_to_date(workload: &Workload, base: &Inject) -> bool {
+    if workload.proxy().is_some_and(|proxy| proxy["image"] != base.image.as_str()) {
+        return false;
+    }
+    let Ok(Some(record)) = workload.record() else { return true };
+    if record.has_earlier_format() {
+        return false;
+    }
+    let options = workload.options_in_use(&record, base);
+    let again = workload.without_proxy(&record).with_proxy(&options, &Written::default());
+    record.auto
+        || again.is_ok_and(|again| {
+            again.launched() == workload.launched()
+                && again.command_sources() == workload.command_sources()
+        })
+}
+
 fn inject_again(source: &Value, base: &Inject) -> Result<Update, Flaw> {
     let Some(workload) = workload::open(source)? else { return Ok(Update::NotNeeded) };
     let Some(record) = workload.record()? else {
@@ -60,7 +91,7 @@ fn inject_again(source: &Value, base: &Inject) -> Result<Update, Flaw> {
     Ok(match bare.obstacle() {
         Some(reason) => Update::Impossible(reason),
         None => Update::Manifest(
-            bare.with_proxy(&workload.options_in_use(&record, base), &Spellings::new())?.value(),
+            bare.with_proxy(&workload.options_in_use(&record, base), &Written::default())?.value(),
         ),
     })
 }

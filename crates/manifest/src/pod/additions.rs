@@ -2,23 +2,24 @@
 
 use std::collections::HashSet;
 
-use borough_config::{keys, pod};
+use borough_config::{Mode, keys, pod};
 use serde_json::{Value, json};
 
 use super::{
-    CONTAINER_LISTS, Flaw, Inject, Spellings, Workload,
+    CONTAINER_LISTS, Flaw, Inject, Workload, Written,
     capture::{self, Capture},
-    list, obstacles,
+    launcher, list, name, obstacles,
     record::{self, Record},
     sidecar::{self, IDENTITY_VOLUME, STATE_VOLUME, SYSCTL},
 };
 
 impl Workload {
     /// The workload with the proxy. It must have none, and no [`obstacle`](Self::obstacle).
-    /// `nulls` says how its null places are written.
-    pub fn with_proxy(&self, options: &Inject, nulls: &Spellings) -> Result<Self, Flaw> {
+    pub fn with_proxy(&self, options: &Inject, written: &Written) -> Result<Self, Flaw> {
         let mut injected = self.clone();
-        let (mut record, capture) = (Record::new(), Capture::of(self, options)?);
+        let capture = Capture::of(self, options)?;
+        let mut record = Record::new();
+        record.auto = options.auto;
 
         // Writing out what the selector would default to keeps our labels out of it.
         let labels = &self.template["metadata"]["labels"];
@@ -34,11 +35,13 @@ impl Workload {
         let spec = &mut injected.template["spec"];
         for container in containers_mut(spec) {
             push(&mut container["volumeMounts"], sidecar::resolv_conf_mount());
-            record.look_alike.extend(
-                capture::has_look_alike(container)
-                    .then(|| container["name"].as_str().unwrap_or_default().to_owned()),
-            );
-            capture.fit(container);
+            let name = name(container).to_owned();
+            record.look_alike.extend(capture::has_look_alike(container).then(|| name.clone()));
+            let wants_launcher = capture.mode == Mode::Launcher;
+            let entrypoint = self.entrypoint_of(container, options).filter(|_| wants_launcher);
+            let is_launched = wants_launcher && launcher::add(container, entrypoint.as_ref());
+            capture.fit(container, is_launched, entrypoint.as_ref().map(|it| &it.image));
+            record.entrypoints.extend(entrypoint.map(|it| (name, it)));
         }
         for container in spec["containers"].as_array_mut().into_iter().flatten() {
             record.paused.extend(capture.add_pause(container));
@@ -66,8 +69,11 @@ impl Workload {
 
         let filled = injected.filled_places();
         for place in self.places().into_iter().filter(|place| filled.contains(&place.name)) {
+            if let Some(spelling) = written.shared.get(&place.name) {
+                record.shared.insert(place.name.clone(), spelling.clone());
+            }
             let spelling = match self.get(&place.pointer) {
-                Some(Value::Null) => nulls.get(&place.name).cloned().unwrap_or_default(),
+                Some(Value::Null) => written.nulls.get(&place.name).cloned().unwrap_or_default(),
                 Some(value) if is_empty(value) => value.to_string(),
                 _ => continue,
             };
@@ -97,6 +103,10 @@ impl Workload {
         for container in containers_mut(&mut template["spec"]) {
             remove_named(container, "/volumeMounts", &[IDENTITY_VOLUME, STATE_VOLUME]);
             capture::strip(container, record);
+            // A plane changes no command, though with format 1 it may have changed an init container's.
+            if !record.auto || record.has_earlier_format() {
+                launcher::remove(container, record);
+            }
         }
         if record.selector
             && self.selects_by_default

@@ -8,14 +8,16 @@ use serde_json::{Value, json};
 use super::{
     Flaw, Inject, Workload,
     additions::{is_empty, push},
-    containers, list,
+    containers, list, name,
     record::Record,
     sidecar::STATE_VOLUME,
 };
-use crate::{InvalidOption, options::choice};
+use crate::{Image, InvalidOption, options::choice};
 
-const PRELOAD_LIST: &str = "/etc/ld.so.preload";
-const LAUNCHER_PORTS: &str = "BOROUGH_LAUNCHER_PORTS";
+/// glibc's loader reads it, and leaves `LD_PRELOAD` to the image.
+const AUDIT: &str = "LD_AUDIT";
+/// musl's loader knows no other.
+pub(super) const PRELOAD: &str = "LD_PRELOAD";
 const NOT_PROXIED: &str = "localhost,127.0.0.1,127.0.0.0/8,::1,169.254.169.254,kubernetes.default.svc,$(KUBERNETES_SERVICE_HOST)";
 /// Long enough for every caller's proxy to have heard that the pod is going.
 const DRAIN_SECONDS: u64 = 3;
@@ -28,7 +30,7 @@ choice!(
 );
 choice!(
     /// How a rootless proxy takes the app's ports over.
-    Takeover, "takeover", "preload, launcher or off",
+    Takeover, "takeover", "launcher, preload or off",
     Preload = "preload", Launcher = "launcher", Off = "off"
 );
 choice!(Switch, "setting", "on or off", On = "on", Off = "off");
@@ -38,7 +40,7 @@ pub(super) struct Capture {
     pub(super) mode: Mode,
     /// Asked for by name, and so also where `envFrom` may hold a setting of the pod's own.
     insists_on_preload: bool,
-    variables: Option<Switch>,
+    wants_proxy_variables: bool,
     pause_seconds: u64,
 }
 
@@ -48,8 +50,9 @@ impl Capture {
         let takeover = workload.setting(keys::TAKEOVER)?.or(options.takeover);
         let mode = match (workload.setting(keys::CAPTURE)?.or(options.capture), takeover) {
             (Some(CaptureMode::Nftables), _) => Mode::Nftables,
-            (_, None | Some(Takeover::Preload)) => Mode::Preload,
-            (_, Some(Takeover::Launcher)) => Mode::Launcher,
+            (_, None) if options.auto => Mode::Preload,
+            (_, Some(Takeover::Preload)) => Mode::Preload,
+            (_, None | Some(Takeover::Launcher)) => Mode::Launcher,
             (_, Some(Takeover::Off)) => Mode::Off,
         };
         let is_exempt =
@@ -76,75 +79,46 @@ impl Capture {
             None if is_server => DRAIN_SECONDS.min(grace / 2),
             None => 0,
         };
-        let switched_off = (!options.proxy_variables).then_some(Switch::Off);
-        let variables = workload.setting(keys::PROXY_VARIABLES)?.or(switched_off);
         Ok(Self {
             mode,
             insists_on_preload: takeover == Some(Takeover::Preload),
-            variables,
+            wants_proxy_variables: workload.setting(keys::PROXY_VARIABLES)? == Some(Switch::On),
             pause_seconds,
         })
     }
 
-    /// The containers that the launcher was asked for and cannot start.
-    pub(super) fn unlaunched<'a>(&self, spec: &'a Value) -> Vec<&'a str> {
-        let unknown = list(&spec["containers"])
-            .iter()
-            .filter(|it| self.mode == Mode::Launcher && is_empty(&it["command"]));
-        unknown.filter_map(|container| container["name"].as_str()).collect()
-    }
-
-    pub(super) fn fit(&self, container: &mut Value) {
-        let own = container.clone();
-        let sets = |wanted: &str| {
-            list(&own["env"])
-                .iter()
-                .any(|it| it["name"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(wanted)))
-        };
-        let mounts =
-            |path: &str| list(&own["volumeMounts"]).iter().any(|mount| mount["mountPath"] == path);
-        let has_unseen_variables = !is_empty(&own["envFrom"]);
+    /// Adds the mount and the variables. `read_from` is the image that its command came from.
+    pub(super) fn fit(&self, container: &mut Value, is_launched: bool, read_from: Option<&Image>) {
+        let own = Vec::from_iter(list(&container["env"]).iter().map(|it| name(it).to_owned()));
+        let sets = |wanted: &str| own.iter().any(|name| name == wanted);
         let mut variables = Vec::new();
 
         if self.mode.takes_ports_over() {
-            // glibc reads this file whatever becomes of LD_PRELOAD. musl knows only the variable.
-            for (path, source) in
-                [(pod::TAKEOVER_DIR, pod::TAKEOVER_FOLDER), (PRELOAD_LIST, pod::PRELOAD_LIST_FILE)]
-            {
-                if !mounts(path) {
-                    push(
-                        &mut container["volumeMounts"],
-                        json!({"name": STATE_VOLUME, "mountPath": path, "subPath": source, "readOnly": true}),
-                    );
-                }
+            push(
+                &mut container["volumeMounts"],
+                json!({"name": STATE_VOLUME, "mountPath": pod::TAKEOVER_DIR, "subPath": pod::TAKEOVER_FOLDER, "readOnly": true}),
+            );
+            variables.push(variable(pod::CONTAINER_VARIABLE, name(container)));
+            variables
+                .extend(read_from.map(|it| variable(pod::ENTRYPOINT_IMAGE_VARIABLE, &it.name)));
+            // Also behind the launcher: `kubectl exec`, hooks and probes do not descend from it.
+            if !sets(AUDIT) {
+                variables.push(library_in(AUDIT));
             }
-            variables.extend(
-                (!sets("LD_PRELOAD") && (self.insists_on_preload || !has_unseen_variables))
-                    .then(preload_variable),
-            );
+            let may_preload = self.insists_on_preload || is_empty(&container["envFrom"]);
+            if !is_launched && !sets(PRELOAD) && may_preload {
+                variables.push(library_in(PRELOAD));
+            }
         }
-        if self.mode == Mode::Launcher
-            && let Some(Value::Array(command)) =
-                container.get_mut("command").filter(|it| !is_empty(it))
-        {
-            command.insert(0, launcher().into());
-            let declared =
-                list(&own["ports"]).iter().filter_map(|port| port["containerPort"].as_u64());
-            let declared = declared.map(|port| port.to_string()).collect::<Vec<_>>().join(",");
-            variables.extend(
-                (!declared.is_empty() && !sets(LAUNCHER_PORTS))
-                    .then(|| json!({"name": LAUNCHER_PORTS, "value": declared})),
-            );
-        }
-        let wants_variables = self.variables.map_or(!has_unseen_variables, |it| it == Switch::On);
         let has_own_proxy = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "GRPC_PROXY"]
             .into_iter()
-            .any(sets);
-        if self.mode != Mode::Nftables && wants_variables && !has_own_proxy {
+            .any(|wanted| own.iter().any(|name| name.eq_ignore_ascii_case(wanted)));
+        if self.mode != Mode::Nftables && self.wants_proxy_variables && !has_own_proxy {
             variables.extend(proxy_variables());
-            variables.extend(self.variables.is_none().then(go_only_variable));
         }
-        variables.into_iter().for_each(|variable| push(&mut container["env"], variable));
+        for variable in variables {
+            push(&mut container["env"], variable);
+        }
     }
 
     pub(super) fn unusual_pause(&self) -> Option<u64> {
@@ -162,29 +136,25 @@ impl Capture {
 }
 
 pub(super) fn has_look_alike(container: &Value) -> bool {
-    proxy_variables()
-        .into_iter()
-        .chain([go_only_variable()])
-        .any(|ours| list(&container["env"]).contains(&ours))
+    proxy_variables().iter().any(|ours| list(&container["env"]).contains(ours))
 }
 
 /// Takes out all that [`Capture`] put in but the mounts.
 pub(super) fn strip(container: &mut Value, record: &Record) {
     let is_among = |names: &[String]| names.iter().any(|name| container["name"] == *name);
-    let (is_paused, looks_alike) = (is_among(&record.paused), is_among(&record.look_alike));
-    let ours = [go_only_variable()].into_iter().chain(proxy_variables()).collect::<Vec<_>>();
-    if let Some(Value::Array(variables)) = container.get_mut("env") {
-        // A pod's own setting may read the same as some of ours, but not as the first.
-        let has_ours = !looks_alike || variables.contains(&proxy_variables()[0]);
-        let is_ours = |variable: &Value| {
-            *variable == preload_variable() || (has_ours && ours.contains(variable))
-        };
-        variables.retain(|variable| !is_ours(variable) && variable["name"] != LAUNCHER_PORTS);
+    let is_paused = is_among(&record.paused);
+    let mut values = vec![library_in(AUDIT), library_in(PRELOAD)];
+    let mut names = vec![pod::CONTAINER_VARIABLE, pod::ENTRYPOINT_IMAGE_VARIABLE];
+    if record.has_earlier_format() {
+        names.push("BOROUGH_LAUNCHER_PORTS");
     }
-    if let Some(Value::Array(command)) = container.get_mut("command")
-        && command.first().is_some_and(|first| *first == launcher())
-    {
-        command.remove(0);
+    // A pod's own setting may read the same as some of ours, but not as the first.
+    if !is_among(&record.look_alike) || list(&container["env"]).contains(&proxy_variables()[0]) {
+        values.extend(proxy_variables());
+        values.extend(record.has_earlier_format().then(|| variable("no_proxy", "*")));
+    }
+    if let Some(Value::Array(variables)) = container.get_mut("env") {
+        variables.retain(|it| !values.contains(it) && !names.contains(&name(it)));
     }
     let seconds = record.pause_seconds.unwrap_or(DRAIN_SECONDS);
     if let Some(Value::Object(hooks)) = container
@@ -195,26 +165,20 @@ pub(super) fn strip(container: &mut Value, record: &Record) {
     }
 }
 
-fn launcher() -> String {
-    format!("{}/{}", pod::TAKEOVER_DIR, pod::LAUNCHER_FILE)
+fn variable(name: &str, value: &str) -> Value {
+    json!({"name": name, "value": value})
 }
 
-pub(super) fn preload_variable() -> Value {
-    json!({"name": "LD_PRELOAD", "value": format!("{}/{}", pod::TAKEOVER_DIR, pod::LIBRARY_FILE)})
+pub(super) fn library_in(name: &str) -> Value {
+    variable(name, &format!("{}/{}", pod::TAKEOVER_DIR, pod::LIBRARY_FILE))
 }
 
 /// In capitals only, which is what Go reads. BusyBox reads the others, and would send `https://`
 /// URLs to the proxy in the clear.
-pub(super) fn proxy_variables() -> [Value; 3] {
+fn proxy_variables() -> [Value; 3] {
     let proxy = format!("http://{}:{}", pod::PROXY_ADDRESS, ports::OUTBOUND);
     [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", NOT_PROXIED)]
-        .map(|(name, value)| json!({"name": name, "value": value}))
-}
-
-/// Go reads `NO_PROXY` first. Python, curl and Node's libraries read this first, and so keep to
-/// direct calls, which the library covers. Some of them would send `https://` URLs to a proxy whole.
-fn go_only_variable() -> Value {
-    json!({"name": "no_proxy", "value": "*"})
+        .map(|(name, value)| variable(name, value))
 }
 
 impl Workload {

@@ -2,6 +2,7 @@
 
 mod additions;
 mod capture;
+mod launcher;
 mod obstacles;
 mod options_in_use;
 mod record;
@@ -12,7 +13,7 @@ mod warnings;
 use serde_json::Value;
 
 pub use capture::{CaptureMode, Takeover};
-pub(crate) use record::{ANNOTATION as RECORD_ANNOTATION, Spellings};
+pub(crate) use record::{ANNOTATION as RECORD_ANNOTATION, Record, Spellings, Written};
 pub(crate) use shape::Workload;
 pub use sidecar::Inject;
 
@@ -27,6 +28,11 @@ pub(crate) struct Flaw {
 /// The items of a list that may be missing.
 pub(crate) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The name of a container, a volume or the like.
+fn name(item: &Value) -> &str {
+    item["name"].as_str().unwrap_or_default()
 }
 
 /// The init containers and the others.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{
     Workload,
     additions::is_empty,
-    containers, list,
+    containers, list, name,
     sidecar::{
         HEALTH_PORT_NAME, IDENTITY_VOLUME, RESOLV_CONF, STATE_VOLUME, SYSCTL, TUNNEL_PORT_NAME,
     },
@@ -112,6 +112,9 @@ fn name_in_use(metadata: &Value, spec: &Value) -> Option<String> {
             .find_map(|name| taken("volume", name, &[IDENTITY_VOLUME, STATE_VOLUME])))
         .or(all("ports")
             .find_map(|port| taken("port", name(port), &[TUNNEL_PORT_NAME, HEALTH_PORT_NAME])))
+        .or(all("env").map(name).find_map(|name| {
+            taken("variable", name, &[pod::CONTAINER_VARIABLE, pod::ENTRYPOINT_IMAGE_VARIABLE])
+        }))
         .or(labels
             .map(String::as_str)
             .find_map(|key| taken("label", key, &[keys::PLANE_NAMESPACE, keys::PLANE_NAME])))
@@ -124,10 +127,17 @@ fn container_clash(container: &Value) -> Option<String> {
     if let Some(port) = ports::OF_PROXY.into_iter().find(declares) {
         return Some(format!("container {name} declares port {port}, which the proxy needs"));
     }
-    let covers = |mount: &Value| {
-        mount["mountPath"].as_str().is_some_and(|path| segments(path).eq(segments(RESOLV_CONF)))
+    let mounts = |ours: &str| {
+        let mut paths = list(&container["volumeMounts"]).iter().map(|it| it["mountPath"].as_str());
+        paths.any(|path| path.is_some_and(|path| segments(path).eq(segments(ours))))
     };
-    list(&container["volumeMounts"]).iter().any(covers).then(|| {
+    if mounts(pod::TAKEOVER_DIR) {
+        return Some(format!(
+            "container {name} mounts its own {}, where the launcher goes",
+            pod::TAKEOVER_DIR
+        ));
+    }
+    mounts(RESOLV_CONF).then(|| {
         format!("container {name} mounts its own {RESOLV_CONF}, so the proxy would see no calls")
     })
 }
@@ -138,10 +148,6 @@ fn sysctl_clash(spec: &Value) -> Option<String> {
     port.is_none_or(|port| port > ports::DNS).then(|| {
         format!("its sysctl {SYSCTL} is {value}, and the proxy needs \"{}\" or lower", ports::DNS)
     })
-}
-
-fn name(item: &Value) -> &str {
-    item["name"].as_str().unwrap_or_default()
 }
 
 fn segments(path: &str) -> impl Iterator<Item = &str> {

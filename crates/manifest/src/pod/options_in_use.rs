@@ -20,24 +20,29 @@ impl Workload {
         })
     }
 
-    /// With the plane and the image of `base`.
+    /// How its proxy captures.
+    pub(super) fn mode(&self) -> Option<Mode> {
+        self.proxy_variable(pod::MODE_VARIABLE)?.parse().ok()
+    }
+
+    fn proxy_variable(&self, name: &str) -> Option<&str> {
+        list(&self.proxy()?["env"]).iter().find(|it| it["name"] == name)?["value"].as_str()
+    }
+
+    /// With the plane, the image and the image configs of `base`.
     pub fn options_in_use(&self, record: &Record, base: &Inject) -> Inject {
         let proxy = self.proxy().unwrap_or(&Value::Null);
-        let variable = |name: &str| {
-            list(&proxy["env"])
-                .iter()
-                .find(|it| it["name"] == name)
-                .and_then(|it| it["value"].as_str())
-        };
         let figure = |bound: &str, resource: &str| {
             proxy["resources"][bound][resource].as_str().and_then(|it| it.parse().ok())
         };
-        let sets = |container: &Value, variable: &Value| list(&container["env"]).contains(variable);
-        let all = || containers(&self.template["spec"]);
-        let insists_on_preload = all()
-            .any(|it| !list(&it["envFrom"]).is_empty() && sets(it, &capture::preload_variable()));
-        let mode = variable(pod::MODE_VARIABLE).and_then(|mode| mode.parse().ok());
-        Inject {
+        // In format 1 it was the default, and asking for it by name shows only beside `envFrom`.
+        let asked_for_preload = !record.has_earlier_format()
+            || containers(&self.template["spec"]).any(|it| {
+                !list(&it["envFrom"]).is_empty()
+                    && list(&it["env"]).contains(&capture::library_in(capture::PRELOAD))
+            });
+        let mode = self.mode();
+        let mut options = Inject {
             image_pull_policy: proxy["imagePullPolicy"].as_str().and_then(|it| it.parse().ok()),
             image_pull_secrets: record.pull_secrets.clone(),
             resources: Resources {
@@ -46,16 +51,17 @@ impl Workload {
                 memory_request: figure("requests", "memory"),
                 memory_limit: figure("limits", "memory"),
             },
-            log_level: variable(pod::LOG_VARIABLE).and_then(|level| level.parse().ok()),
-            access_log: variable(pod::ACCESS_LOG_VARIABLE).is_some(),
+            log_level: self.proxy_variable(pod::LOG_VARIABLE).and_then(|level| level.parse().ok()),
+            access_log: self.proxy_variable(pod::ACCESS_LOG_VARIABLE).is_some(),
             capture: (mode == Some(Mode::Nftables)).then_some(CaptureMode::Nftables),
             takeover: match mode {
-                Some(Mode::Launcher) => Some(Takeover::Launcher),
+                Some(Mode::Preload) if asked_for_preload => Some(Takeover::Preload),
                 Some(Mode::Off) => Some(Takeover::Off),
-                _ => insists_on_preload.then_some(Takeover::Preload),
+                _ => None,
             },
-            proxy_variables: all().any(|it| sets(it, &capture::proxy_variables()[0])),
             ..base.clone()
-        }
+        };
+        record.recall_images(&mut options);
+        options
     }
 }

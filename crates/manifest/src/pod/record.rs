@@ -5,17 +5,28 @@ use std::{collections::BTreeMap, ops::Not};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Flaw, Workload};
+use super::{Flaw, Inject, Workload};
+use crate::{Image, ImageConfig};
 
 pub(crate) const ANNOTATION: &str = "borough.mesh/injected";
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 
-/// How empty collections are written (`[]`, `{}` or a way to write null), by the name of the place.
+/// How something is written, by the name of the place.
 pub(crate) type Spellings = BTreeMap<String, String>;
 
-/// Format 1 always implies the labels, our containers, the two volumes and their mounts, and the
+/// What a workload's text says that its value does not.
+#[derive(Debug, Default)]
+pub(crate) struct Written {
+    pub nulls: Spellings,
+    /// The lists that a container takes from elsewhere: `*name` for an alias, or `<<` for a merge.
+    pub shared: Spellings,
+}
+
+/// It always implies the labels, our containers, the two volumes and their mounts, and the
 /// variables and the launcher, which are known by their values.
-#[derive(Debug, Serialize, Deserialize)]
+///
+/// Format 1 has no `entrypoints` and no `shared`, and implies two more variables.
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Record {
     format: u64,
@@ -40,21 +51,38 @@ pub(crate) struct Record {
     /// Collections that were there but empty. Any other goes with its last entry.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub empty: Spellings,
+    /// Lists that are written out only while injection makes them differ from their anchors.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shared: Spellings,
+    /// By the name of the container.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) entrypoints: BTreeMap<String, Entrypoint>,
+}
+
+/// Where the command of a container that had none came from.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Entrypoint {
+    pub(super) image: Image,
+    pub(super) config: ImageConfig,
+    /// The container had no `args` either, and got the image's CMD there.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(super) wrote_args: bool,
 }
 
 impl Record {
     pub(super) fn new() -> Self {
-        let (pull_secrets, paused, empty) = Default::default();
-        Self {
-            format: FORMAT,
-            auto: false,
-            sysctl: false,
-            selector: false,
-            pull_secrets,
-            paused,
-            pause_seconds: None,
-            look_alike: Vec::new(),
-            empty,
+        Self { format: FORMAT, ..Self::default() }
+    }
+
+    pub fn has_earlier_format(&self) -> bool {
+        self.format < FORMAT
+    }
+
+    /// Fills in the images that no registry has been asked about with what was read before.
+    pub fn recall_images(&self, options: &mut Inject) {
+        for Entrypoint { image, config, .. } in self.entrypoints.values() {
+            options.image_configs.entry(image.clone()).or_insert_with(|| config.clone());
         }
     }
 
@@ -73,7 +101,7 @@ impl Workload {
         let text = annotation.as_str().unwrap_or_default();
         let fields: Value = serde_json::from_str(text).unwrap_or_default();
         let problem = match (fields["format"].as_u64(), Record::deserialize(&fields)) {
-            (Some(FORMAT), Ok(record)) => return Ok(Some(record)),
+            (Some(1..=FORMAT), Ok(record)) => return Ok(Some(record)),
             (Some(format), _) if format > FORMAT => {
                 format!("it has format {format}, and this release reads {FORMAT}: upgrade Borough")
             }

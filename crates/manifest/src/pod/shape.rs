@@ -6,18 +6,35 @@ use serde_json::Value;
 
 use super::{CONTAINER_LISTS, Flaw, list};
 
-/// The collections of a pod template that injection may add to, each after its parent, and
-/// whether it is a list.
-const COLLECTIONS: [(&str, bool); 8] = [
-    ("metadata", false),
-    ("metadata/labels", false),
-    ("metadata/annotations", false),
-    ("spec/initContainers", true),
-    ("spec/volumes", true),
-    ("spec/imagePullSecrets", true),
-    ("spec/securityContext", false),
-    ("spec/securityContext/sysctls", true),
+/// The collections of a pod template that injection may add to, each after its parent.
+const COLLECTIONS: [(&str, Shape); 8] = [
+    ("metadata", Shape::Mapping),
+    ("metadata/labels", Shape::Mapping),
+    ("metadata/annotations", Shape::Mapping),
+    ("spec/initContainers", Shape::Mappings),
+    ("spec/volumes", Shape::Mappings),
+    ("spec/imagePullSecrets", Shape::Mappings),
+    ("spec/securityContext", Shape::Mapping),
+    ("spec/securityContext/sysctls", Shape::Mappings),
 ];
+
+/// The same for each container.
+const CONTAINER_COLLECTIONS: [(&str, Shape); 5] = [
+    ("volumeMounts", Shape::Mappings),
+    ("env", Shape::Mappings),
+    ("lifecycle", Shape::Mapping),
+    ("command", Shape::Words),
+    ("args", Shape::Words),
+];
+
+#[derive(Clone, Copy)]
+enum Shape {
+    Mapping,
+    /// A list of mappings.
+    Mappings,
+    /// Any list.
+    Words,
+}
 
 /// Proof that each of its [`places`](Self::places) is missing, null or of the right type, so that
 /// code which edits them may index freely.
@@ -37,7 +54,14 @@ pub(crate) struct Place {
     pub name: String,
     /// A JSON pointer from the workload.
     pub pointer: String,
-    pub(super) is_list: bool,
+    shape: Shape,
+}
+
+impl Place {
+    /// Whether two containers that have the same here may get different additions.
+    pub fn differs_by_container(&self) -> bool {
+        matches!(self.name.rsplit('/').next(), Some("env" | "command" | "args"))
+    }
 }
 
 impl Workload {
@@ -49,7 +73,7 @@ impl Workload {
     ) -> Result<Option<Self>, Flaw> {
         let spec = format!("{at}/spec");
         for (end, _) in spec.match_indices('/').skip(1).chain([(spec.len(), "")]) {
-            expect(object, &spec[..end], false)?;
+            expect(object, &spec[..end], Shape::Mapping)?;
         }
         if object.pointer(&spec).is_none_or(Value::is_null) {
             return Ok(None);
@@ -59,13 +83,19 @@ impl Workload {
         let template = rest.pointer_mut(at).map(Value::take).unwrap_or_default();
         let workload = Self { object: rest, template, at, selects_by_default };
         for place in workload.places() {
-            expect(object, &place.pointer, place.is_list)?;
+            expect(object, &place.pointer, place.shape)?;
         }
         Ok(Some(workload))
     }
 
     pub fn template(&self) -> &Value {
         &self.template
+    }
+
+    pub(super) fn namespace(&self) -> Option<&str> {
+        // A Pod is its own template.
+        let whole = if self.at.is_empty() { &self.template } else { &self.object };
+        whole["metadata"]["namespace"].as_str().filter(|name| !name.is_empty())
     }
 
     pub fn value(&self) -> Value {
@@ -78,27 +108,25 @@ impl Workload {
 
     /// Each after its parent.
     pub fn places(&self) -> Vec<Place> {
-        let place = |name: String, path: &str, is_list| Place {
+        let place = |name: String, path: &str, shape| Place {
             name,
             pointer: format!("{}/{path}", self.at),
-            is_list,
+            shape,
         };
         let mut places: Vec<_> =
-            COLLECTIONS.iter().map(|(path, list)| place(path.to_string(), path, *list)).collect();
+            COLLECTIONS.iter().map(|(path, shape)| place(path.to_string(), path, *shape)).collect();
         for key in CONTAINER_LISTS {
             for (index, container) in list(&self.template["spec"][key]).iter().enumerate() {
                 let name = container["name"].as_str().unwrap_or_default();
-                for (field, is_list) in
-                    [("volumeMounts", true), ("env", true), ("lifecycle", false)]
-                {
+                for (field, shape) in CONTAINER_COLLECTIONS {
                     let path = format!("spec/{key}/{index}/{field}");
-                    places.push(place(format!("spec/{key}/{name}/{field}"), &path, is_list));
+                    places.push(place(format!("spec/{key}/{name}/{field}"), &path, shape));
                 }
             }
         }
         if self.selects_by_default {
             let (name, pointer) = ("selector".into(), "/spec/selector".into());
-            places.push(Place { name, pointer, is_list: false });
+            places.push(Place { name, pointer, shape: Shape::Mapping });
         }
         places
     }
@@ -134,7 +162,7 @@ fn check_containers(object: &Value, spec: &str) -> Result<(), Flaw> {
     let mut names = HashSet::new();
     for key in CONTAINER_LISTS {
         let pointer = format!("{spec}/{key}");
-        expect(object, &pointer, true)?;
+        expect(object, &pointer, Shape::Mappings)?;
         let containers = object.pointer(&pointer).map_or(&[][..], list);
         if containers.is_empty() && key == "containers" {
             return Err(flaw(&pointer, "must list at least one container"));
@@ -151,16 +179,20 @@ fn check_containers(object: &Value, spec: &str) -> Result<(), Flaw> {
     Ok(())
 }
 
-/// A mapping, or a list of mappings, unless it is missing or null.
-fn expect(object: &Value, pointer: &str, is_list: bool) -> Result<(), Flaw> {
-    match (object.pointer(pointer), is_list) {
-        (None | Some(Value::Null), _) | (Some(Value::Object(_)), false) => Ok(()),
-        (Some(Value::Array(items)), true) => match items.iter().position(|i| !i.is_object()) {
-            Some(index) => Err(flaw(&format!("{pointer}/{index}"), "must be a mapping")),
-            None => Ok(()),
-        },
-        (_, true) => Err(flaw(pointer, "must be a list")),
-        (_, false) => Err(flaw(pointer, "must be a mapping")),
+/// What is missing or null has every shape.
+fn expect(object: &Value, pointer: &str, shape: Shape) -> Result<(), Flaw> {
+    match (object.pointer(pointer), shape) {
+        (None | Some(Value::Null), _)
+        | (Some(Value::Object(_)), Shape::Mapping)
+        | (Some(Value::Array(_)), Shape::Words) => Ok(()),
+        (Some(Value::Array(items)), Shape::Mappings) => {
+            match items.iter().position(|i| !i.is_object()) {
+                Some(index) => Err(flaw(&format!("{pointer}/{index}"), "must be a mapping")),
+                None => Ok(()),
+            }
+        }
+        (_, Shape::Mapping) => Err(flaw(pointer, "must be a mapping")),
+        _ => Err(flaw(pointer, "must be a list")),
     }
 }
 

@@ -3,9 +3,10 @@
 use borough_config::{Mode, Namespace, PlaneRef, Role, keys, pod, ports};
 use serde_json::{Value, json};
 
-use super::{CaptureMode, Flaw, Takeover, Workload};
+use super::{CaptureMode, Flaw, Takeover, Workload, list, name};
 use crate::{
-    ImageRef, LogLevel, ManifestError, PullPolicy, Resources, container, options, resources,
+    ImageConfigs, ImageRef, LogLevel, ManifestError, PullPolicy, Resources, container, options,
+    resources,
 };
 
 pub(super) const IDENTITY_VOLUME: &str = "borough-identity";
@@ -41,10 +42,13 @@ pub struct Inject {
     pub log_level: Option<LogLevel>,
     /// A pod's annotation wins over this.
     pub access_log: bool,
-    /// The same for these three.
+    /// The same for these two.
     pub capture: Option<CaptureMode>,
     pub takeover: Option<Takeover>,
-    pub proxy_variables: bool,
+    /// What the registries have said of [these images](crate::images_to_inject).
+    pub image_configs: ImageConfigs,
+    /// A plane does it, which by default leaves commands alone.
+    pub auto: bool,
 }
 
 impl Inject {
@@ -60,7 +64,8 @@ impl Inject {
             access_log: false,
             capture: None,
             takeover: None,
-            proxy_variables: true,
+            image_configs: ImageConfigs::new(),
+            auto: false,
         }
     }
 
@@ -107,6 +112,10 @@ impl Inject {
 
         env.push(json!({"name": pod::POD_IPS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}}));
         env.push(json!({"name": pod::MODE_VARIABLE, "value": mode.as_str()}));
+        env.push(json!({"name": pod::CONTAINERS_VARIABLE, "value": lasting_containers(workload)}));
+
+        let mut readiness = container::readiness_probe(2);
+        readiness["httpGet"]["path"] = json!(pod::ENFORCED_PATH);
 
         // The app starts only when this passes, and no restart would bring the plane any sooner.
         let mut startup = container::readiness_probe(1);
@@ -133,7 +142,7 @@ impl Inject {
                 {"name": HEALTH_PORT_NAME, "containerPort": ports::HEALTH},
             ],
             "startupProbe": startup,
-            "readinessProbe": container::readiness_probe(5),
+            "readinessProbe": readiness,
             "livenessProbe": container::liveness_probe(),
             "resources": self.resources(workload)?,
             "securityContext": security,
@@ -190,9 +199,21 @@ impl Inject {
         let sources = json!([{"serviceAccountToken": token}, {"configMap": trust}]);
         [
             json!({"name": IDENTITY_VOLUME, "projected": {"sources": sources}}),
-            json!({"name": STATE_VOLUME, "emptyDir": {}}),
+            // The proxy writes to it for each connection.
+            json!({"name": STATE_VOLUME, "emptyDir": {"medium": "Memory"}}),
         ]
     }
+}
+
+/// The app's containers that run for as long as the pod. They are sorted, since other tools may
+/// change their order.
+fn lasting_containers(workload: &Workload) -> String {
+    let spec = &workload.template["spec"];
+    let sidecars =
+        list(&spec["initContainers"]).iter().filter(|it| it["restartPolicy"] == "Always");
+    let mut names = Vec::from_iter(sidecars.chain(list(&spec["containers"])).map(name));
+    names.sort_unstable();
+    names.join(",")
 }
 
 /// Makes a container ask the proxy for names.

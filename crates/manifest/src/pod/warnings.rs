@@ -1,4 +1,4 @@
-//! Annotations that will not do what their author meant.
+//! What in a workload will not work as its author meant.
 
 use std::num::NonZeroU16;
 
@@ -9,26 +9,19 @@ use borough_config::keys::{
 };
 use serde_json::Value;
 
-use super::{Inject, Workload, capture::Capture, sidecar::RESOURCE_ANNOTATIONS};
+use super::{Inject, Workload, sidecar::RESOURCE_ANNOTATIONS};
 
 impl Workload {
     pub fn warnings(&self, options: &Inject) -> Vec<String> {
         let (plane, mut warnings) = (&options.plane, Vec::new());
         let member = options.member.as_ref().unwrap_or(&plane.namespace);
-        // A Pod is its own template.
-        let whole = if self.at.is_empty() { &self.template } else { &self.object };
-        let namespace = whole["metadata"]["namespace"].as_str();
-        if let Some(other) =
-            namespace.filter(|name| !["", plane.namespace.as_str(), member.as_str()].contains(name))
+        if let Some(other) = self
+            .namespace()
+            .filter(|name| ![plane.namespace.as_str(), member.as_str()].contains(name))
         {
             warnings.push(format!(
                 "its pods do not start unless namespace {other} is part of plane {plane}"
             ));
-        }
-        for name in
-            Capture::of(self, options).iter().flat_map(|it| it.unlaunched(&self.template["spec"]))
-        {
-            warnings.push(format!("container {name} has no command, so the launcher cannot start it: write its image's entrypoint there"));
         }
         match self.annotation(INJECT) {
             Value::Null => {}
@@ -72,6 +65,17 @@ impl Workload {
             }
         }
         warnings
+    }
+
+    /// For an injected workload: one for each container that could not get the launcher.
+    pub fn coverage_warnings(&self) -> Vec<String> {
+        let warning = |name| {
+            format!(
+                "container {name} has no command and its image was not read, so it is not covered \
+                 if its entrypoint is linked statically: write its command, or leave out --offline"
+            )
+        };
+        self.unlaunched().into_iter().map(warning).collect()
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     Change, Fault,
     emit::{Item, Layout},
     lines, scalar,
-    tree::{Collection, Content, Edited, Entry, Key, Node},
+    tree::{Collection, Content, Edited, Entry, Key, MERGE, Node},
 };
 
 /// Text to put in place of a range.
@@ -30,6 +30,9 @@ pub(super) fn splices(text: &str, root: &Node, change: &Change) -> Result<Vec<Sp
     let nulls = change.nulls.iter().filter(|(_, word)| scalar::NULLS.contains(&word.as_str()));
     let mut editor = Editor {
         text,
+        root,
+        shared: by_field(root, &change.shared),
+        restored: by_field(root, &change.restored),
         layout: root.layout(text),
         nulls: nulls.map(|(pointer, word)| (root.nearest(pointer).start, word.as_str())).collect(),
         edited: Edited::new(),
@@ -37,6 +40,17 @@ pub(super) fn splices(text: &str, root: &Node, change: &Change) -> Result<Vec<Sp
     };
     editor.node(root, Slot { head: root.start, column: None }, &change.value)?;
     Ok(editor.splices)
+}
+
+/// Spellings, by the start of a mapping and one of its keys.
+type Fields<'a> = HashMap<(usize, &'a str), &'a str>;
+
+fn by_field<'a>(root: &Node, spellings: &'a [(String, String)]) -> Fields<'a> {
+    let fields = spellings.iter().filter_map(|(pointer, spelling)| {
+        let (parent, key) = pointer.rsplit_once('/')?;
+        Some(((root.nearest(parent).start, key), spelling.as_str()))
+    });
+    fields.collect()
 }
 
 /// Where a node stands in its parent.
@@ -57,6 +71,9 @@ struct Difference<'v> {
 
 struct Editor<'a> {
     text: &'a str,
+    root: &'a Node,
+    shared: Fields<'a>,
+    restored: Fields<'a>,
     layout: Layout,
     /// How to write null, by the start of the node that becomes it.
     nulls: HashMap<usize, &'a str>,
@@ -118,7 +135,7 @@ impl Editor<'_> {
         let entries = &collection.entries;
         let column = (!collection.flow).then(|| collection.column(self.text));
         let difference = match want {
-            Value::Object(want) => self.mapping(entries, column, want)?,
+            Value::Object(want) => self.mapping(node.start, entries, column, want)?,
             Value::Array(want) => self.sequence(entries, column, want)?,
             _ if collection.flow => {
                 let word = self.nulls.get(&node.start).filter(|_| !self.layout.json);
@@ -142,6 +159,7 @@ impl Editor<'_> {
     /// Edits the values that stay, and finds the keys that come and go.
     fn mapping<'v>(
         &mut self,
+        start: usize,
         entries: &[Entry],
         column: Option<usize>,
         want: &'v Map<String, Value>,
@@ -151,16 +169,24 @@ impl Editor<'_> {
             winners.extend(entry.fields(&self.edited).into_iter().map(|(key, _)| (key, index)));
         }
         let mut difference = Difference::default();
-        let mut have = HashMap::new();
+        let mut have = HashMap::<String, (&Entry, Value)>::new();
         for (index, entry) in entries.iter().enumerate() {
             let slot = Slot { head: entry.head, column };
             let wanted = |key: &String| want.get(key).filter(|_| winners.get(key) == Some(&index));
-            let removed = matches!(&entry.key, Key::Name(key) if !want.contains_key(key));
+            // A key that was added to override a merge goes once the merge has the right value.
+            let is_merged = |key: &String| {
+                self.restored.get(&(start, key.as_str())) == Some(&MERGE)
+                    && have.get(key).map(|(_, value)| value) == want.get(key)
+            };
+            let removed =
+                matches!(&entry.key, Key::Name(key) if !want.contains_key(key) || is_merged(key));
             difference.removed.push(removed);
             match (&entry.key, &entry.node.content) {
                 _ if removed => continue,
                 (Key::Name(key), _) => {
-                    wanted(key).map(|value| self.node(&entry.node, slot, value)).transpose()?;
+                    if let Some(value) = wanted(key) {
+                        self.field((start, key), &entry.node, slot, value)?;
+                    }
                 }
                 // A mapping that is merged where it is written can be edited there.
                 (_, Content::Collection(source)) if source.mapping => {
@@ -175,6 +201,11 @@ impl Editor<'_> {
             }
             have.extend(entry.fields(&self.edited).into_iter().map(|(k, v)| (k, (entry, v))));
         }
+        // What counts as missing is added, and so overrides what is merged.
+        have.retain(|key, (_, value)| {
+            let may_override = self.shared.get(&(start, key.as_str())) == Some(&MERGE);
+            !may_override || want.get(key).is_none_or(|wanted| wanted == value)
+        });
         let wrong = have.iter().filter(|(key, (_, value))| want.get(*key) != Some(value));
         if let Some(entry) = wrong.map(|(_, (entry, _))| entry).min_by_key(|entry| entry.start) {
             return Err(shared(entry.start, "what << merges"));
@@ -182,6 +213,35 @@ impl Editor<'_> {
         let added = want.iter().filter(|(key, _)| !have.contains_key(*key));
         difference.added = added.map(|(k, v)| (entries.len(), (Some(k.as_str()), v))).collect();
         Ok(difference)
+    }
+
+    /// Edits a mapping's value, which may stop being an alias, or become one again.
+    fn field(
+        &mut self,
+        field: (usize, &str),
+        node: &Node,
+        slot: Slot,
+        want: &Value,
+    ) -> Result<(), Fault> {
+        if node.value_after(&self.edited) == *want {
+            return Ok(());
+        }
+        let text = match &node.content {
+            Content::Alias(_) if self.shared.contains_key(&field) => Some(self.layout.flow(want)),
+            Content::Collection(list) if list.flow => self.former_alias(field, node, want),
+            _ => None,
+        };
+        let Some(text) = text else { return self.node(node, slot, want) };
+        self.replace(node.start..node.end, text);
+        self.edited.insert(node, want.clone());
+        Ok(())
+    }
+
+    /// The alias that a field was, unless its anchor has gone or has another value by now.
+    fn former_alias(&self, field: (usize, &str), node: &Node, want: &Value) -> Option<String> {
+        let alias = self.restored.get(&field)?;
+        let anchored = self.root.anchored(alias.strip_prefix('*')?, node.start, self.text)?;
+        (anchored.value_after(&self.edited) == *want).then(|| (*alias).to_owned())
     }
 
     /// Edits the items that stay, and finds those that come and go. Every list that grows or

@@ -48,6 +48,8 @@ pub(super) enum Key {
     Name(String),
 }
 
+pub(super) const MERGE: &str = "<<";
+
 /// The new values of edited nodes, which their aliases repeat.
 pub(super) type Edited = HashMap<*const Node, Value>;
 
@@ -87,6 +89,31 @@ impl Node {
             }
         }
         node
+    }
+
+    /// How the field at a JSON pointer gets its value from elsewhere, if it does or could: by the
+    /// alias that is returned, or by [`MERGE`].
+    pub fn sharing<'a>(&self, pointer: &str, source: &'a str) -> Option<&'a str> {
+        let (parent, field) = pointer.rsplit_once('/')?;
+        let entries = &self.nearest(parent).collection()?.entries;
+        match entries.iter().rfind(|it| matches!(&it.key, Key::Name(name) if name == field)) {
+            Some(own) => {
+                matches!(own.node.content, Content::Alias(_)).then(|| own.node.text(source))
+            }
+            None => entries.iter().any(|it| it.key == Key::Merge).then_some(MERGE),
+        }
+    }
+
+    /// The node that an alias would stand for at `offset`, if that is a value in a collection.
+    pub(super) fn anchored(&self, name: &str, offset: usize, source: &str) -> Option<&Node> {
+        let Content::Collection(collection) = &self.content else { return None };
+        collection.entries.iter().rev().filter(|it| it.start < offset).find_map(|entry| {
+            let mut words =
+                source.get(entry.start..entry.head).unwrap_or_default().split_whitespace();
+            let has_anchor = words.any(|word| word.strip_prefix('&') == Some(name));
+            let inner = entry.node.anchored(name, offset, source);
+            inner.or((has_anchor && entry.node.end <= offset).then_some(&*entry.node))
+        })
     }
 
     /// Where a mapping first has a key for the second time. Aliases are looked at where they are anchored.

@@ -39,7 +39,7 @@ fn injected() -> Value {
 }
 
 fn with(plane: &str, image: &str) -> Inject {
-    Inject::new(plane.parse().unwrap(), image.parse().unwrap())
+    Inject { plane: plane.parse().unwrap(), image: image.parse().unwrap(), ..options() }
 }
 
 fn by_hand(live: &Value, options: &Inject) -> Value {
@@ -64,6 +64,22 @@ fn defaults_and_another_order_cause_no_write_but_a_proxy_that_is_not_first_or_wh
         assert_eq!(names(&mended.pointer(SPEC).unwrap()["initContainers"])[0], "borough-proxy");
         assert_eq!(decide(&mended, &options(), true), Decision::Leave);
     }
+}
+
+#[test]
+fn a_plane_leaves_commands_alone_and_uses_the_library() {
+    let original =
+        edited(asking("on"), SPEC, |it| it["initContainers"][0]["command"] = json!(["migrate"]));
+    let live = written(&original, &options(), false, Change::Injected);
+    let spec = live.pointer(SPEC).unwrap();
+    assert_eq!(spec["initContainers"][1]["command"], json!(["migrate"]));
+    assert_eq!(spec["containers"][0].get("command"), None);
+    assert_eq!(
+        names(&spec["containers"][0]["env"]),
+        ["OWN", "BOROUGH_CONTAINER", "LD_AUDIT", "LD_PRELOAD"]
+    );
+    assert_eq!(borough_manifest::images_to_update(&live, &options()), []);
+    assert_eq!(update(&live, &options()), Update::NotNeeded);
 }
 
 #[test]
@@ -147,13 +163,10 @@ fn what_would_be_fought_over_or_cannot_work_is_skipped_with_its_reason() {
 
 #[test]
 fn an_update_changes_the_image_alone_whatever_the_options_were() {
-    let mut chosen = Inject {
-        plane: options().plane,
-        access_log: true,
-        proxy_variables: false,
-        ..other_options()
-    };
-    for (capture, takeover) in [(None, "off"), (None, "launcher"), (Some("nftables"), "preload")] {
+    let mut chosen = Inject { plane: options().plane, access_log: true, ..other_options() };
+    for (capture, takeover) in
+        [(None, "off"), (None, "launcher"), (None, "preload"), (Some("nftables"), "preload")]
+    {
         (chosen.capture, chosen.takeover) =
             (capture.map(|it| it.parse().unwrap()), takeover.parse().ok());
         let mut live = by_hand(&asking("on"), &chosen);
@@ -197,15 +210,19 @@ fn what_its_owner_sets_after_the_injection_stays_the_owners() {
         matches!(decide(&sysctls, &options(), true), Decision::Skip(reason) if reason.contains("keeps the proxy"))
     );
 
-    let proxied = edited(injected(), SPEC, |it| {
-        let variables = it["containers"][0]["env"].as_array_mut().unwrap();
-        variables.iter_mut().find(|it| it["name"] == "HTTP_PROXY").unwrap()["value"] =
-            json!("http://own:1");
-    });
+    let mut with_variables = asking("on");
+    with_variables["spec"]["template"]["metadata"]["annotations"][keys::PROXY_VARIABLES] =
+        json!("on");
+    let proxied =
+        edited(written(&with_variables, &options(), false, Change::Injected), SPEC, |it| {
+            let variables = it["containers"][0]["env"].as_array_mut().unwrap();
+            variables.iter_mut().find(|it| it["name"] == "HTTP_PROXY").unwrap()["value"] =
+                json!("http://own:1");
+        });
     let mended = written(&proxied, &options(), true, Change::Mended);
     assert_eq!(
         names(&mended.pointer(SPEC).unwrap()["containers"][0]["env"]),
-        ["OWN", "HTTP_PROXY", "LD_PRELOAD"]
+        ["OWN", "HTTP_PROXY", "BOROUGH_CONTAINER", "LD_AUDIT", "LD_PRELOAD"]
     );
 }
 

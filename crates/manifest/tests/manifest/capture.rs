@@ -20,34 +20,90 @@ fn variables(annotations: &[(&str, &str)], app: Value) -> String {
 }
 
 #[test]
-fn the_pods_own_variables_win_also_where_they_cannot_be_seen() {
-    let (own, unseen) = (
-        json!({"env": [{"name": "https_proxy", "value": "corp"}]}),
-        json!({"envFrom": [{"secretRef": {"name": "a"}}]}),
-    );
-    assert_eq!(variables(&[], json!({})), "LD_PRELOAD HTTP_PROXY HTTPS_PROXY NO_PROXY no_proxy");
+fn by_default_the_launcher_goes_before_a_command_and_the_images_own_settings_still_apply() {
+    let spec = injected(&[], json!({"command": ["sh", "sh"]}));
+    let app = &spec["containers"][0];
+    assert_eq!(app["command"], json!(["/.borough/launcher", "sh", "sh"]));
     assert_eq!(
-        variables(&[], json!({"env": [{"name": "no_proxy", "value": "*"}]})),
-        "no_proxy LD_PRELOAD"
+        app["env"],
+        json!([
+            {"name": "BOROUGH_CONTAINER", "value": "app"},
+            {"name": "LD_AUDIT", "value": "/.borough/takeover.so"},
+        ])
     );
-    assert_eq!(variables(&[("proxy-variables", "on")], own), "https_proxy LD_PRELOAD");
-    assert_eq!(variables(&[], unseen.clone()), "");
-    assert_eq!(variables(&[("takeover", "preload")], unseen.clone()), "LD_PRELOAD");
-    assert_eq!(variables(&[("proxy-variables", "on")], unseen), "HTTP_PROXY HTTPS_PROXY NO_PROXY");
-    assert_eq!(variables(&[("takeover", "off"), ("proxy-variables", "off")], json!({})), "");
+    let mounts = app["volumeMounts"].as_array().unwrap().iter().map(|it| &it["mountPath"]);
+    assert_eq!(Vec::from_iter(mounts), ["/etc/resolv.conf", "/.borough"]);
 }
 
 #[test]
-fn the_launcher_goes_before_a_command_and_a_missing_one_is_named() {
-    let launcher = [("takeover", "launcher")];
-    let app = &injected(
-        &launcher,
-        json!({"command": ["sh", "sh"], "ports": [{"containerPort": 80}]}),
-    )["containers"][0];
-    assert_eq!(app["command"], json!(["/.borough/launcher", "sh", "sh"]));
-    assert_eq!(app["env"][1], json!({"name": "BOROUGH_LAUNCHER_PORTS", "value": "80"}));
-    let notes = round_trip(&manifest(&launcher, json!({}))).notes;
-    assert!(notes[1].to_string().contains("container app has no command"));
+fn only_a_container_with_no_launcher_gets_the_library_preloaded() {
+    let preload = [("takeover", "preload")];
+    let all = "BOROUGH_CONTAINER LD_AUDIT LD_PRELOAD";
+    assert_eq!(variables(&[], json!({})), all);
+    assert_eq!(variables(&preload, json!({"command": ["sh"]})), all);
+    assert_eq!(
+        injected(&preload, json!({"command": ["sh"]}))["containers"][0]["command"],
+        json!(["sh"])
+    );
+    assert_eq!(injected(&preload, json!({"image": "app:1"}))["containers"][0].get("command"), None);
+    assert_eq!(variables(&[("takeover", "off")], json!({})), "");
+}
+
+#[test]
+fn the_pods_own_variables_win_also_where_they_cannot_be_seen() {
+    let own = json!({"env": [{"name": "LD_AUDIT", "value": "/a"}, {"name": "LD_PRELOAD", "value": "/b"}]});
+    assert_eq!(variables(&[], own), "LD_AUDIT LD_PRELOAD BOROUGH_CONTAINER");
+    let unseen = json!({"envFrom": [{"secretRef": {"name": "a"}}]});
+    assert_eq!(variables(&[], unseen.clone()), "BOROUGH_CONTAINER LD_AUDIT");
+    assert_eq!(
+        variables(&[("takeover", "preload")], unseen),
+        "BOROUGH_CONTAINER LD_AUDIT LD_PRELOAD"
+    );
+}
+
+#[test]
+fn proxy_variables_are_set_only_when_asked_for_and_never_beside_the_pods_own() {
+    let on = [("proxy-variables", "on"), ("takeover", "off")];
+    let unseen = json!({"envFrom": [{"secretRef": {"name": "a"}}]});
+    assert_eq!(variables(&on, unseen), "HTTP_PROXY HTTPS_PROXY NO_PROXY");
+    assert_eq!(
+        variables(&on, json!({"env": [{"name": "https_proxy", "value": "corp"}]})),
+        "https_proxy"
+    );
+    assert_eq!(variables(&on, json!({"env": [{"name": "no_proxy", "value": "*"}]})), "no_proxy");
+    assert_eq!(variables(&[("proxy-variables", "off"), ("takeover", "off")], json!({})), "");
+}
+
+#[test]
+fn the_proxy_is_told_the_containers_that_last_in_every_mode() {
+    let spec = json!({
+        "initContainers": [{"name": "migrate"}, {"name": "logs", "restartPolicy": "Always"}],
+        "containers": [{"name": "web"}, {"name": "cache"}],
+    });
+    let expected = json!({"name": "BOROUGH_CONTAINERS", "value": "cache,logs,web"});
+    for annotation in [("takeover", "launcher"), ("takeover", "off"), ("capture", "nftables")] {
+        let pod = first_object(&round_trip(&manifest(&[annotation], spec.clone())));
+        let mut containers = pod["spec"]["initContainers"].as_array().unwrap().iter();
+        let proxy = containers.find(|it| it["name"] == "borough-proxy").unwrap();
+        assert!(proxy["env"].as_array().unwrap().contains(&expected));
+        assert_eq!(proxy["readinessProbe"]["httpGet"]["path"], "/enforced");
+    }
+}
+
+#[test]
+fn a_container_that_has_the_launchers_place_or_variables_is_skipped() {
+    for (app, cause) in [
+        (
+            json!({"name": "app", "volumeMounts": [{"name": "v", "mountPath": "/.borough/"}]}),
+            "its own /.borough",
+        ),
+        (json!({"name": "app", "env": [{"name": "BOROUGH_CONTAINER"}]}), "a variable named"),
+    ] {
+        let original = manifest(&[], json!({"containers": [app]}));
+        let result = borough_manifest::inject(original.as_bytes(), &options()).unwrap();
+        assert_eq!(result.text, original);
+        assert!(result.notes[0].to_string().contains(cause), "{:?}", result.notes);
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Manifests, and the checks that every injection must pass.
 
-use borough_manifest::{Inject, Outcome, Rewritten, inject, uninject};
+use borough_manifest::{Image, ImageConfig, Inject, Outcome, Rewritten, inject, uninject};
 use serde_json::{Value, json};
 
 pub const DEPLOYMENT: &str = r#"# The shop's front.
@@ -30,11 +30,32 @@ spec:
           serve
 "#;
 
+/// The images `web:1` and `app:1` have been read.
 pub fn options() -> Inject {
+    let mut options = offline();
+    read(&mut options, "web:1", &["/entry"], &["web", "--port=80"]);
+    read(&mut options, "app:1", &["app"], &[]);
+    options
+}
+
+/// No image has been read.
+pub fn offline() -> Inject {
     Inject::new("team-a/main".parse().unwrap(), "example.test/borough:dev".parse().unwrap())
 }
 
-/// Differs from [`options`] in every field.
+/// As if a registry had said this of an image.
+pub fn read(options: &mut Inject, image: &str, entrypoint: &[&str], cmd: &[&str]) {
+    let words = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect();
+    let config = ImageConfig {
+        digest: "sha256:1".into(),
+        platform_digests: Vec::new(),
+        entrypoint: words(entrypoint),
+        cmd: words(cmd),
+    };
+    options.image_configs.insert(Image { name: image.into(), architecture: None }, config);
+}
+
+/// Differs from [`options`] in every field but the images that were read.
 pub fn other_options() -> Inject {
     let image = format!("example.test/borough@sha256:{}", "0".repeat(64));
     let mut options = Inject::new("0123/on".parse().unwrap(), image.parse().unwrap());
@@ -42,6 +63,7 @@ pub fn other_options() -> Inject {
     options.image_pull_secrets = vec!["registry".into(), "no".into()];
     options.resources.cpu_limit = "2".parse().ok();
     options.log_level = "debug".parse().ok();
+    options.image_configs = self::options().image_configs;
     options
 }
 
@@ -82,7 +104,8 @@ pub fn round_trip_with(original: &str, options: &Inject) -> Rewritten {
     let text = once.text.as_bytes();
     assert_eq!(inject(text, options).unwrap().text, once.text, "twice differs from once");
     assert_eq!(uninject(text).unwrap().text, original, "uninject differs:\n{}", once.text);
-    let other = |input| inject(input, &other_options()).unwrap().text;
+    let others = Inject { image_configs: options.image_configs.clone(), ..other_options() };
+    let other = |input| inject(input, &others).unwrap().text;
     assert_eq!(other(text), other(original.as_bytes()), "an update differs from a fresh start");
     once
 }

@@ -6,12 +6,14 @@
 mod anchors;
 mod auto;
 mod capture;
+mod entrypoints;
 mod fixtures;
 mod install;
 mod layouts;
 mod preview;
 mod properties;
 mod refusals;
+mod released;
 mod sidecar;
 mod skips;
 mod updates;

@@ -66,6 +66,7 @@ fn the_apps_probes_variables_and_dns_settings_stay_as_they_are() {
         .as_object_mut()
         .unwrap()
         .retain(|key, _| key != "volumeMounts" && key != "lifecycle");
+    spec["containers"][0]["env"].as_array_mut().unwrap().truncate(2);
     assert_eq!(spec["containers"][0], app);
 }
 
@@ -73,7 +74,7 @@ fn the_apps_probes_variables_and_dns_settings_stay_as_they_are() {
 fn no_empty_field_appears() {
     let text = round_trip(DEPLOYMENT).text;
     let empty = |line: &&str| ["{}", "[]", "null", "\"\""].iter().any(|end| line.ends_with(end));
-    assert_eq!(text.lines().filter(empty).map(str::trim).collect::<Vec<_>>(), ["emptyDir: {}"]);
+    assert_eq!(text.lines().find(empty), None);
 }
 
 #[test]

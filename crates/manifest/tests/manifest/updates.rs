@@ -62,7 +62,7 @@ fn what_the_author_adds_later_survives_and_gets_the_mount() {
         .replace("      volumes:\n", "      volumes:\n      - name: cache\n");
     let updated = first_object(&inject(edited.as_bytes(), &options()).unwrap());
     let spec = &updated["spec"]["template"]["spec"];
-    assert_eq!(names(&spec["containers"][0]["volumeMounts"]), ["borough-state"; 3]);
+    assert_eq!(names(&spec["containers"][0]["volumeMounts"]), ["borough-state"; 2]);
     assert_eq!(names(&uninjected(&edited)["spec"]["template"]["spec"]["volumes"]), ["cache"]);
 }
 
@@ -88,8 +88,8 @@ fn an_injected_pod_that_opts_out_keeps_its_proxy_until_it_is_uninjected() {
 #[test]
 fn a_record_that_is_damaged_or_from_a_later_release_is_refused() {
     let text = round_trip(DEPLOYMENT).text;
-    assert!(refusal(text.replace("\"format\":1", "\"format\":2")).ends_with("upgrade Borough"));
-    assert!(refusal(text.replace("\"format\":1", "")).ends_with("the original manifest"));
+    assert!(refusal(text.replace("\"format\":2", "\"format\":3")).ends_with("upgrade Borough"));
+    assert!(refusal(text.replace("\"format\":2", "")).ends_with("the original manifest"));
 }
 
 #[test]
