@@ -155,7 +155,7 @@ impl Command {
             Self::Federation(command) => command.run(scope).await?,
             Self::Install(args) => args.run(scope).await?,
             Self::Inject(args) => args.run(scope).await?,
-            Self::Uninject(input) => input.rewrite(scope, borough_manifest::uninject)?,
+            Self::Uninject(input) => input.uninject(scope)?,
             Self::Stat(args) => args.run(scope).await?,
             Self::Edges(args) => args.run(scope).await?,
             Self::Tap(args) => args.run(scope).await?,

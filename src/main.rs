@@ -7,6 +7,7 @@ mod live;
 mod output;
 #[cfg(test)]
 mod reference;
+mod registry;
 mod resource;
 mod routes;
 mod scope;

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod coverage;
+mod entrypoints;
 mod fence;
 mod finding;
 mod health;

@@ -1,18 +1,19 @@
 //! `borough inject` and `borough uninject`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 use borough_api::{ClientError, Login, LoginError};
+use borough_cluster::kubernetes::KubeLogin;
 use borough_config::{Namespace, PlaneRef};
-use borough_manifest::{
-    CaptureMode, ImageRef, Inject, ManifestError, Quantity, Resources, Rewritten, Takeover,
-};
+use borough_manifest::{CaptureMode, ImageRef, Inject, Quantity, Resources, Rewritten, Takeover};
 
 use super::install::ContainerOptions;
 use crate::{
     input,
+    live::Live,
     output::{self, Format},
+    registry,
     scope::Scope,
 };
 
@@ -29,7 +30,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Do not ask a cluster for the plane and its image
+    /// Ask no cluster for the plane and its image, and no registry for entrypoints
     #[arg(long, requires = "image")]
     offline: bool,
     /// The proxy's image, with a tag or a digest [default: the plane's]
@@ -43,10 +44,10 @@ pub struct Options {
     /// rootless, or nftables where pods may have NET_ADMIN [default: rootless]
     #[arg(long, value_name = "MODE")]
     capture: Option<CaptureMode>,
-    /// preload, launcher for static binaries, or off [default: preload]
+    /// launcher, preload to leave commands alone, or off [default: launcher]
     #[arg(long, value_name = "HOW")]
     takeover: Option<Takeover>,
-    /// Do not set HTTP_PROXY, HTTPS_PROXY and NO_PROXY
+    /// Has no effect: only the annotation borough.mesh/proxy-variables sets those
     #[arg(long)]
     no_proxy_variables: bool,
     /// The proxy's CPU request
@@ -71,13 +72,11 @@ pub struct Input {
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
-        let options = self.options.resolve(scope).await?;
-        if !self.patch {
-            return self
-                .input
-                .rewrite(scope, |manifest| borough_manifest::inject(manifest, &options));
-        }
         let (name, bytes) = input::read(&self.input.file)?;
+        let options = self.options.resolve(scope, &name, &bytes).await?;
+        if !self.patch {
+            return print(scope, &borough_manifest::inject(&bytes, &options).context(name)?);
+        }
         let (patches, notes) = borough_manifest::patches(&bytes, &options).context(name)?;
         notes.iter().for_each(|note| output::note(&note.to_string()));
         output::objects(scope.output, &patches)
@@ -85,11 +84,22 @@ impl Args {
 }
 
 impl Options {
-    pub async fn resolve(self, scope: &Scope) -> Result<Inject> {
-        let (plane, member, image) = match self.image {
-            Some(image) if self.offline => (scope.offline()?.1, None, image),
+    /// All that it takes to inject this manifest, which messages call `name`.
+    pub async fn resolve(mut self, scope: &Scope, name: &str, manifest: &[u8]) -> Result<Inject> {
+        let Target { login, namespace, plane, image } = match self.image.take() {
+            Some(image) if self.offline => return Ok(self.for_plane(scope.offline()?.1, image)),
             image => ask_cluster(scope, image).await?,
         };
+        let mut options = self.for_plane(plane, image);
+        let objects = borough_manifest::objects_in(manifest).with_context(|| name.to_owned())?;
+        let uses = borough_manifest::images_to_inject(&objects, &options);
+        let live = Live { client: login.client(), namespace: &namespace };
+        options.image_configs = registry::read(&uses, &objects, live).await?;
+        options.member = Some(namespace);
+        Ok(options)
+    }
+
+    fn for_plane(self, plane: PlaneRef, image: ImageRef) -> Inject {
         let ContainerOptions { image_pull_policy, image_pull_secrets, log_level } = self.container;
         let resources = Resources {
             cpu_request: self.proxy_cpu_request,
@@ -97,10 +107,7 @@ impl Options {
             memory_request: self.proxy_memory_request,
             memory_limit: self.proxy_memory_limit,
         };
-        Ok(Inject {
-            plane,
-            member,
-            image,
+        Inject {
             image_pull_policy,
             image_pull_secrets,
             resources,
@@ -108,16 +115,21 @@ impl Options {
             access_log: self.access_log,
             capture: self.capture,
             takeover: self.takeover,
-            proxy_variables: !self.no_proxy_variables,
-        })
+            ..Inject::new(plane, image)
+        }
     }
 }
 
+/// A namespace of a cluster, with the plane that it is part of and the image for its proxies.
+pub struct Target {
+    pub login: Arc<KubeLogin>,
+    pub namespace: Namespace,
+    pub plane: PlaneRef,
+    pub image: ImageRef,
+}
+
 /// A pod of a namespace that is not part of the plane would wait for ever, so that is an error here.
-pub async fn ask_cluster(
-    scope: &Scope,
-    image: Option<ImageRef>,
-) -> Result<(PlaneRef, Option<Namespace>, ImageRef)> {
+pub async fn ask_cluster(scope: &Scope, image: Option<ImageRef>) -> Result<Target> {
     let hint = "to inject with no plane at hand, use --offline and --image";
     let (login, namespace, plane) =
         scope.online().await.map_err(|error| anyhow::anyhow!("{error:#}\n{hint}"))?;
@@ -128,21 +140,21 @@ pub async fn ask_cluster(
         }
         Err(error) => anyhow::bail!("{error}\nRun `borough check --wait 60s`, or {hint}"),
     };
-    Ok((plane, Some(namespace), image.map_or_else(|| record.proxy_image.parse(), Ok)?))
+    let image = image.map_or_else(|| record.proxy_image.parse(), Ok)?;
+    Ok(Target { login, namespace, plane, image })
 }
 
 impl Input {
-    pub fn rewrite(
-        &self,
-        scope: &Scope,
-        rewrite: impl FnOnce(&[u8]) -> Result<Rewritten, ManifestError>,
-    ) -> Result<()> {
+    pub fn uninject(&self, scope: &Scope) -> Result<()> {
         let (name, bytes) = input::read(&self.file)?;
-        let rewritten = rewrite(&bytes).context(name)?;
-        rewritten.notes.iter().for_each(|note| output::note(&note.to_string()));
-        match scope.output {
-            Some(Format::Json) => output::objects(scope.output, &rewritten.objects()?),
-            _ => output::print(&rewritten.text),
-        }
+        print(scope, &borough_manifest::uninject(&bytes).context(name)?)
+    }
+}
+
+fn print(scope: &Scope, rewritten: &Rewritten) -> Result<()> {
+    rewritten.notes.iter().for_each(|note| output::note(&note.to_string()));
+    match scope.output {
+        Some(Format::Json) => output::objects(scope.output, &rewritten.objects()?),
+        _ => output::print(&rewritten.text),
     }
 }

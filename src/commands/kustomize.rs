@@ -30,8 +30,8 @@ pub async fn run() -> Result<()> {
     }
     let Settings { options, scope } =
         settings(&list["functionConfig"]["spec"]).context("the function's spec")?;
-    let rewritten =
-        borough_manifest::inject(&bytes, &options.resolve(&scope).await?).context(name)?;
+    let options = options.resolve(&scope, &name, &bytes).await?;
+    let rewritten = borough_manifest::inject(&bytes, &options).context(name)?;
     rewritten.notes.iter().for_each(|note| output::note(&note.to_string()));
     output::print(&rewritten.text)
 }

@@ -1,17 +1,22 @@
 //! `borough update`.
 
 use anyhow::Result;
-use borough_manifest::{ImageRef, Inject, Update};
+use borough_manifest::{ImageRef, Inject, LAST_APPLIED, Update};
+use serde_json::Value;
 
+use super::{
+    inject::{Target, ask_cluster},
+    uninstall::HELM_RELEASE,
+};
 use crate::{
     live::{Live, kind_of, name_of, title_of},
-    output,
+    output, registry,
     scope::Scope,
 };
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Each proxy keeps the options that it was injected with. Applying the output restarts those workloads.
+    after_help = "Each proxy keeps the options that it was injected with, and entrypoints are read again from their images. Applying the output restarts those workloads.
 
 Example:
   borough update -n team-a | kubectl apply -f -"
@@ -20,14 +25,25 @@ pub struct Args {
     /// The proxy's image, with a tag or a digest [default: the plane's]
     #[arg(long)]
     image: Option<ImageRef>,
+    /// Ask no registry for entrypoints. The cluster is still asked
+    #[arg(long)]
+    offline: bool,
 }
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
-        let (login, namespace, _) = scope.online().await?;
-        let (plane, _, image) = super::inject::ask_cluster(scope, self.image).await?;
-        let (base, mut manifests, mut is_current) = (Inject::new(plane, image), Vec::new(), true);
-        for live in (Live { client: login.client(), namespace: &namespace }).workloads().await? {
+        let Target { login, namespace, plane, image } = ask_cluster(scope, self.image).await?;
+        let cluster = Live { client: login.client(), namespace: &namespace };
+        let workloads = cluster.workloads().await?;
+        let mut base = Inject::new(plane, image);
+        if !self.offline {
+            let uses =
+                workloads.iter().flat_map(|it| borough_manifest::images_to_update(it, &base));
+            base.image_configs = registry::read(&Vec::from_iter(uses), &[], cluster).await?;
+        }
+        let mut manifests = Vec::new();
+        let mut is_current = true;
+        for live in workloads {
             let outcome = match borough_manifest::update(&live, &base) {
                 Update::NotNeeded => continue,
                 Update::ByRollout if kind_of(&live).1 == "CronJob" => "skipped: the plane injected it, and updates it with your next change of its template".to_owned(),
@@ -38,11 +54,11 @@ impl Args {
                 ),
                 Update::Impossible(reason) => format!("skipped: {reason}"),
                 Update::Manifest(manifest) => {
-                    manifests.push(manifest);
-                    match live["metadata"]["annotations"][super::uninstall::HELM_RELEASE].as_str() {
-                        Some(release) => format!("updated, though the Helm release {release} has it: `helm upgrade` with the post-renderer is the better way"),
-                        None => "updated".to_owned(),
+                    for warning in borough_manifest::coverage_warnings(&manifest) {
+                        output::note(&format!("{} warning: {warning}", title_of(&live)));
                     }
+                    manifests.push(manifest);
+                    updated(&live)
                 }
             };
             is_current = false;
@@ -55,5 +71,21 @@ impl Args {
             ));
         }
         output::objects(scope.output, &manifests)
+    }
+}
+
+/// `kubectl apply` removes only the fields that an earlier apply has set.
+fn updated(live: &Value) -> String {
+    let annotations = &live["metadata"]["annotations"];
+    if let Some(release) = annotations[HELM_RELEASE].as_str() {
+        format!(
+            "updated, though the Helm release {release} has it: `helm upgrade` with the post-renderer is the better way"
+        )
+    } else if annotations[LAST_APPLIED].is_null() {
+        "updated, though `kubectl apply` did not make it, and so removes none of its fields: \
+         `kubectl get -o yaml`, `borough inject` and `kubectl replace` are the better way"
+            .to_owned()
+    } else {
+        "updated".to_owned()
     }
 }

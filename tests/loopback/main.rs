@@ -23,6 +23,7 @@ mod mesh;
 mod metrics;
 mod peer_planes;
 mod policy;
+mod registry;
 mod renewal;
 mod replicas;
 mod self_service;

@@ -8,7 +8,7 @@ use borough_config::{PlaneRef, pod};
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::{finding::Finding, health::some_of};
+use super::{entrypoints, finding::Finding, health::some_of};
 use crate::live::{Live, items, kind_of, name_of, title_of};
 
 /// Each costs a request.
@@ -21,6 +21,7 @@ pub(super) async fn examine(
     health: &HealthResponse,
 ) -> Vec<Finding> {
     let mut findings = refused(live, plane).await;
+    findings.extend(entrypoints::examine(live, plane).await);
     if health.proxies.iter().any(|proxy| !proxy.connected) {
         findings.extend(unpulled(&live.meshed_pods(plane).await.unwrap_or_default()));
     }
