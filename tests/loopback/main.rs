@@ -25,6 +25,7 @@ mod mesh;
 mod metrics;
 mod peer_planes;
 mod policy;
+mod registry;
 mod renewal;
 mod replicas;
 mod selectorless;
