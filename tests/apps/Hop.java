@@ -3,7 +3,7 @@ import java.net.InetSocketAddress;
 import java.net.URI;
 import java.util.concurrent.Executors;
 
-/** Answers /NEXT/REST with its own name, and what the Service NEXT answers to /REST. */
+/** Answers /NEXT/REST?QUERY with its own name, and what NEXT answers to /REST?QUERY. */
 public class Hop {
     public static void main(String[] arguments) throws Exception {
         HttpServer server = HttpServer.create(new InetSocketAddress(8080), 0);
@@ -12,7 +12,9 @@ public class Hop {
             String[] path = (exchange.getRequestURI().getPath() + "/").split("/", 3);
             String body = "java";
             if (!path[1].isEmpty()) {
-                URI next = URI.create("http://" + path[1] + ":8080/" + path[2].replaceAll("/$", ""));
+                String query = exchange.getRequestURI().getRawQuery();
+                String rest = path[2].replaceAll("/$", "") + (query == null ? "" : "?" + query);
+                URI next = URI.create("http://" + path[1] + ":8080/" + rest);
                 body += " " + new String(next.toURL().openStream().readAllBytes());
             }
             exchange.sendResponseHeaders(200, body.length());

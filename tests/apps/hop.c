@@ -1,5 +1,6 @@
-/* Answers /NEXT/REST with its own name, and what the Service NEXT answers to /REST. */
+/* Answers /NEXT/REST?QUERY with its own name, and what NEXT answers to /REST?QUERY. */
 #include <netdb.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,7 +14,7 @@ static struct addrinfo *address(const char *host) {
 static void hop(int client) {
     char text[4096] = "", service[64] = "", rest[256] = "/";
     if (read(client, text, sizeof text - 1) <= 0) return;
-    sscanf(text, "GET /%63[^/ ]%255[^ ]", service, rest);
+    sscanf(text, "GET /%63[^/? ]%255[^ ]", service, rest);
     dprintf(client, "HTTP/1.0 200 OK\r\n\r\nmusl");
     if (!*service) return;
 
@@ -28,6 +29,9 @@ static void hop(int client) {
 int main(void) {
     struct addrinfo *any = address(NULL);
     int listener = socket(AF_INET, SOCK_STREAM, 0);
+    /* A restarted server must not wait for its old connections, and no child is waited for. */
+    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    signal(SIGCHLD, SIG_IGN);
     if (bind(listener, any->ai_addr, any->ai_addrlen) || listen(listener, 16)) return 1;
     for (int client; (client = accept(listener, NULL, NULL)) >= 0; close(client)) {
         if (!fork()) return hop(client), 0;

@@ -1,9 +1,10 @@
-// Answers /NEXT/REST with its own name, and what the Service NEXT answers to /REST.
+// Answers /NEXT/REST?QUERY with its own name, and what NEXT answers to /REST?QUERY.
 package main
 
 import (
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 )
 
@@ -13,9 +14,11 @@ func hop(answer http.ResponseWriter, request *http.Request) {
 	if service == "" {
 		return
 	}
-	next, err := http.Get("http://" + service + ":8080/" + rest)
+	target := url.URL{Scheme: "http", Host: service + ":8080", Path: "/" + rest, RawQuery: request.URL.RawQuery}
+	next, err := http.Get(target.String())
 	if err != nil {
-		panic(err)
+		io.WriteString(answer, " failed: "+err.Error())
+		return
 	}
 	defer next.Body.Close()
 	io.WriteString(answer, " ")

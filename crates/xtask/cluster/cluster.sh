@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A real one-node Kubernetes cluster that needs no Docker and no image registry. It lives in
+# A real one-node Kubernetes cluster that needs no Docker, and has its own image registry. It lives in
 # network, mount and PID namespaces of its own with no route out, so ending one process removes it.
 # `cargo xtask` checks the arguments and calls this.
 # shellcheck source-path=SCRIPTDIR
@@ -9,7 +9,9 @@ HERE=$(dirname "$(readlink -f "$0")")
 source "$HERE/settings.sh"
 source "$HERE/tools.sh"
 source "$HERE/configure.sh"
+source "$HERE/layers.sh"
 source "$HERE/images.sh"
+source "$HERE/registry.sh"
 
 # The exit status of `status` when no cluster runs.
 STOPPED=3
@@ -17,6 +19,7 @@ STOPPED=3
 up() {
   running && fail "a cluster already runs in $STATE; stop it with \`cargo xtask cluster down\`"
   install_tools
+  make_layers
   remove_state
   mkdir -p "$(dirname "$STATE")"
   mkdir -m 700 "$STATE"
@@ -31,7 +34,11 @@ up() {
   await "the node's first process" launched
   await_part containerd node_ctr version
   busybox_archive | import_archive
-  runtimes_archive | import_archive
+  await_part "the registry" ask_registry "https://$PUBLIC_REGISTRY/v2/"
+  await_part "the private registry" ask_registry "https://$PRIVATE_REGISTRY/v2/"
+  push_images
+  # Now, so that no test waits for the large layer. The kubelet pulls the other images.
+  node_ctr --namespace k8s.io images pull --tlscacert "$PKI/ca.crt" "$PUBLIC_REGISTRY/$REPOSITORY:runtimes" >/dev/null
   await_part "the node" inside kubectl wait --for=condition=Ready node/node --timeout=1s
   await_part "the controllers" inside kubectl get serviceaccount default
   await_part "cluster DNS" inside timeout 2 busybox nslookup -type=a kubernetes.default.svc.cluster.local "$NODE_IP"
@@ -57,8 +64,13 @@ run_inside() { # CMD...
   require_running
   # With no route out, a proxy would only swallow the calls to the API server.
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
-  export BOROUGH_E2E_BUSYBOX=$BUSYBOX_IMAGE BOROUGH_E2E_RUNTIMES=$RUNTIMES_IMAGE BOROUGH_E2E_AUDIT_LOG=$AUDIT_LOG
-  export BOROUGH_E2E_API_OUTAGE=$API_OUTAGE
+  export BOROUGH_E2E_BUSYBOX=$BUSYBOX_IMAGE BOROUGH_E2E_AUDIT_LOG=$AUDIT_LOG BOROUGH_E2E_API_OUTAGE=$API_OUTAGE
+  export BOROUGH_E2E_PROGRAMS=$PUBLIC_REGISTRY/$REPOSITORY BOROUGH_E2E_PRIVATE_PROGRAMS=$PRIVATE_REGISTRY/$REPOSITORY
+  export BOROUGH_E2E_REGISTRY_LOGIN=$REGISTRY_LOGIN BOROUGH_E2E_OUTSIDE=$OUTSIDE_HOST
+  BOROUGH_E2E_CONTAINERD=/proc/$(<"$STATE/pid")/root$CONTAINERD_SOCKET
+  export BOROUGH_E2E_CONTAINERD
+  # `borough inject` trusts the cluster's registries, and has none of this user's own credentials.
+  export SSL_CERT_FILE=$PKI/ca.crt DOCKER_CONFIG=$STATE/docker
   exec nsenter --target "$(<"$STATE/pid")" --net -- "$@"
 }
 
@@ -107,7 +119,10 @@ require_running() { running || fail "no cluster runs in $STATE; start one with \
 inside() { (run_inside "$@"); }
 
 # containerd's socket is in the node's own /run, where its path is short whatever the state folder.
-node_ctr() { nsenter --target "$(<"$STATE/pid")" --mount -- ctr --address "$CONTAINERD_SOCKET" --connect-timeout 1s "$@"; }
+node_ctr() {
+  NO_PROXY=$NODE_IP no_proxy=$NODE_IP nsenter --target "$(<"$STATE/pid")" --mount --net -- \
+    ctr --address "$CONTAINERD_SOCKET" --connect-timeout 1s "$@"
+}
 import_archive() { node_ctr --namespace k8s.io images import --no-unpack - >/dev/null; }
 
 command=$1
@@ -120,7 +135,10 @@ fi
 ((EUID == 0)) || fail "the test cluster needs root; without it, run \`cargo xtask e2e --kubeconfig FILE\` on another cluster"
 use_state "${BOROUGH_CLUSTER_STATE:-$CACHE/cluster}"
 case $command in
-  tools) install_tools ;;
+  tools)
+    install_tools
+    make_layers
+    ;;
   up) up ;;
   down) down ;;
   exec) run_inside "$@" ;;

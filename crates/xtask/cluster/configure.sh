@@ -6,6 +6,7 @@ configure() {
   make_keys
   configure_api
   configure_node
+  configure_registries
 }
 
 make_keys() {
@@ -14,6 +15,7 @@ make_keys() {
   certificate admin /CN=admin/O=system:masters "${leaf[@]}"
   certificate apiserver /CN=apiserver "${leaf[@]}" -addext \
     "subjectAltName=IP:127.0.0.1,IP:$NODE_IP,IP:$API_SERVICE_IP,DNS:kubernetes.default.svc"
+  certificate registry /CN=registry "${leaf[@]}" -addext "subjectAltName=IP:$NODE_IP"
   openssl genrsa -out "$PKI/service-accounts.key" 2048 2>>"$STATE/log/openssl.log"
 }
 
@@ -70,6 +72,7 @@ disable_apparmor = true
 disable_hugetlb_controller = true
 restrict_oom_score_adj = true
 cni = {bin_dir = "/usr/lib/cni", conf_dir = "$STATE/cni"}
+registry.config_path = "$STATE/certs.d"
 TOML
   cat >"$STATE/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -86,6 +89,8 @@ enforceNodeAllocatable: []
 failSwapOn: false
 evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
+# Several tests wait for a volume to be refreshed, which takes a minute or more by default.
+syncFrequency: 5s
 YAML
   cat >"$STATE/Corefile" <<CORE
 cluster.local:53 in-addr.arpa:53 {
@@ -95,5 +100,12 @@ cluster.local:53 in-addr.arpa:53 {
     pods insecure
   }
 }
+$OUTSIDE_HOST:53 {
+  bind $NODE_IP
+  hosts /dev/null {
+    $NODE_IP $OUTSIDE_HOST
+  }
+}
 CORE
+  install -D -m 644 <(echo -n outside) "$STATE/outside/index.html"
 }

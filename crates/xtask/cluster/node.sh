@@ -44,6 +44,10 @@ sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv6.conf.de
 sysctl -qw net.bridge.bridge-nf-call-{ip,ip6}tables=1 || fail "Services need bridge filtering; run \`modprobe br_netfilter\`"
 
 start containerd --config "$STATE/containerd.toml"
+for registry in public private; do
+  PATH=$PATH:$REGISTRY/usr/bin start docker-registry serve "$STATE/registry-$registry.yaml"
+done
+start busybox httpd -f -p "$NODE_IP:8080" -h "$STATE/outside"
 start "${ETCD[@]}"
 start_but_for_outages "${API_SERVER[@]}"
 await "the API server" kubectl get --raw /readyz

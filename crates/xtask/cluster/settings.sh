@@ -4,7 +4,10 @@
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/borough
 CLIENTS=$CACHE/clients
 SERVERS=$CACHE/servers
-RUNTIMES=$CACHE/runtimes
+REGISTRY=$CACHE/registry
+COMPILERS=$CACHE/compilers
+PROGRAMS=$CACHE/programs
+LAYERS=$CACHE/layers
 
 NODE_IP=10.200.0.1
 POD_CIDR=10.244.0.0/24
@@ -14,7 +17,13 @@ POD_CIDR6=fd00:244::/64
 SERVICE_CIDR6=fd00:96::/112
 API_SERVICE_IP=10.96.0.1
 BUSYBOX_IMAGE=borough.test/busybox:1
-RUNTIMES_IMAGE=borough.test/runtimes:1
+PUBLIC_REGISTRY=$NODE_IP:5000
+PRIVATE_REGISTRY=$NODE_IP:5001
+REGISTRY_LOGIN=tester:open-sesame-7f3a
+REPOSITORY=programs
+PLATFORM="\"os\": \"linux\", \"architecture\": \"$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')\""
+# The node answers HTTP at port 8080 under this name, which is no name of the cluster's.
+OUTSIDE_HOST=outside.test
 CONTAINERD_SOCKET=/run/containerd/containerd.sock
 # The node mounts an empty folder over each, so that it neither sees nor changes the machine's.
 PRIVATE_FOLDERS=(/run /var/log /var/lib/cni /var/lib/kubelet)

@@ -8,6 +8,7 @@ SERVER_PACKAGES=("kubernetes-server=$KUBERNETES_VERSION" etcd=3 coredns=1)
 declare -A DEBIAN_PACKAGE_OF=(
   [containerd]=containerd [runc]=runc [/usr/lib/cni/bridge]=containernetworking-plugins
   [iptables]=iptables [nft]=nftables [conntrack]=conntrack [ip]=iproute2 [pgrep]=procps [openssl]=openssl
+  [curl]=curl [tcpdump]=tcpdump
 )
 
 install_tools() {
@@ -15,6 +16,8 @@ install_tools() {
   install_conda_packages "$CLIENTS" "${CLIENT_PACKAGES[@]}"
   install_conda_packages "$SERVERS" "${SERVER_PACKAGES[@]}"
   unpack_prometheus
+  # Installing it would start a server on this machine.
+  unpack_once "$REGISTRY" docker-registry
 }
 
 # For someone else's cluster: needs no root, and nothing at all if the clients are on PATH.
@@ -55,6 +58,28 @@ install_debian_packages() {
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
     -o DPkg::Lock::Timeout=300 "${missing[@]}" >&2
+}
+
+unpack_once() { # FOLDER PACKAGE...
+  local receipt=$1/.unpacked
+  [[ -f $receipt && $(<"$receipt") == "${*:2}" ]] && return
+  echo "Unpacking ${*:2} into $1" >&2
+  rm -rf "$1"
+  unpack_debian "$@" >&2
+  echo "${*:2}" >"$receipt"
+}
+
+# With all that they depend on, and with nothing installed on this machine.
+unpack_debian() { # FOLDER PACKAGE...
+  local packages=$1.packages file
+  install -d -m 755 "$1" "$packages/partial"
+  apt-get update -qq
+  apt-get install -qq -y --download-only --no-install-recommends -o APT::Sandbox::User=root \
+    -o Dir::State::status=/dev/null -o "Dir::Cache::archives=$packages" "${@:2}"
+  for file in "$packages"/*.deb; do
+    dpkg-deb --fsys-tarfile "$file" | tar -C "$1" --keep-directory-symlink -x
+  done
+  rm -rf "$packages"
 }
 
 install_conda_packages() { # PREFIX PACKAGE...

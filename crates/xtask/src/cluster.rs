@@ -15,9 +15,9 @@ const STOPPED: i32 = 3;
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Install the cluster's programs, from Debian and conda-forge
+    /// Install the cluster's programs and make its images' layers, from Debian and conda-forge
     Tools,
-    /// Start the cluster, with the images borough.test/busybox:1 and borough.test/runtimes:1
+    /// Start the cluster, with the image borough.test/busybox:1 and a registry of programs
     Up,
     /// Stop the cluster and delete its state
     Down,
@@ -26,7 +26,7 @@ pub enum Action {
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
-    /// Load an image archive (OCI or `docker save`), as the cluster cannot pull
+    /// Load an image archive (OCI or `docker save`), as the cluster pulls only from its own registry
     Load { file: PathBuf },
 }
 

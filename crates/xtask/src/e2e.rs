@@ -17,8 +17,8 @@ use crate::{cluster, process};
 const TEST_TARGET: &str = "cluster";
 /// Every test that reads the audit log has this in its name.
 const AUDIT_TESTS: &str = "audit_log";
-/// The tests that need the test cluster's second image, and its two address families.
-const RUNTIME_TESTS: &str = "runtimes::";
+/// The tests that need the test cluster's registry, its node, or its two address families.
+const PROGRAM_TESTS: [&str; 3] = ["runtimes::", "programs::", "capture::"];
 /// The tests that need the image under a second tag.
 const UPGRADE_TESTS: &str = "upgrades::";
 /// The test that stops the API server, and so runs after all others.
@@ -167,7 +167,7 @@ fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) ->
     };
     let mut tests = cluster::with_clients(cargo::build_test(TEST_TARGET)?);
     tests.env("KUBECONFIG", kubeconfig).env("BOROUGH_E2E_BUSYBOX", &args.busybox_image);
-    let own_cluster_only = [RUNTIME_TESTS, UPGRADE_TESTS, SOLITARY_TEST];
+    let own_cluster_only = [&PROGRAM_TESTS[..], &[UPGRADE_TESTS, SOLITARY_TEST]].concat();
     tests.args(own_cluster_only.iter().flat_map(|tests| ["--skip", tests]));
     match &args.audit_log {
         Some(file) => tests.env("BOROUGH_E2E_AUDIT_LOG", file),
