@@ -29,7 +29,8 @@ push_private() { push_to "$PRIVATE_REGISTRY" "$@"; }
 
 # The tag names an index of platforms, as most real tags do. All are in one repository, to share layers.
 push_to() { # REGISTRY TAG MORE-VARIABLES FIELDS LAYER...
-  local api=https://$1/v2/$REPOSITORY config=$STATE/config.json manifest=$STATE/manifest.json layer layers=()
+  local api=https://$1/v2/$REPOSITORY config=$STATE/config.json manifest=$STATE/manifest.json
+  local digest layer layers=()
   for layer in "${@:5}"; do
     push_blob "$api" "$(layer_file "$layer")" "$(layer_digest "$layer")"
     layers+=("{$(descriptor layer.v1.tar "$(layer_file "$layer")" "$(layer_digest "$layer")")}")
@@ -40,10 +41,11 @@ push_to() { # REGISTRY TAG MORE-VARIABLES FIELDS LAYER...
 {"schemaVersion": 2, "mediaType": "$OCI.manifest.v1+json", "layers": [$(with_commas "${layers[@]}")],
  "config": {$(descriptor config.v1+json "$config" "$(digest_of "$config")")}}
 JSON
-  put_manifest "$api/manifests/$(digest_of "$manifest")" manifest <"$manifest"
+  digest=$(digest_of "$manifest")
+  put_manifest "$api/manifests/$digest" manifest <"$manifest"
   put_manifest "$api/manifests/$2" index <<JSON
 {"schemaVersion": 2, "mediaType": "$OCI.index.v1+json", "manifests": [
- {$(descriptor manifest.v1+json "$manifest" "$(digest_of "$manifest")"), "platform": {$PLATFORM}}]}
+ {$(descriptor manifest.v1+json "$manifest" "$digest"), "platform": {$PLATFORM}}]}
 JSON
 }
 

@@ -178,10 +178,16 @@ pub fn demo_app(name: &str, words: &str) -> Value {
 fn container(name: &str, image: String, command: &[&str]) -> Value {
     // Kubernetes expands `$(NAME)` in a command, and reads `$$` as `$`.
     let command: Vec<_> = command.iter().map(|word| word.replace('$', "$$")).collect();
+    let mut container = with_own_entrypoint(name, &image);
+    container["command"] = json!(command);
+    container
+}
+
+/// A container with no `command`.
+pub fn with_own_entrypoint(name: &str, image: &str) -> Value {
     json!({
         "name": name,
         "image": image,
-        "command": command,
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     })
 }

@@ -126,6 +126,12 @@ impl Running {
         serde_json::Deserializer::from_str(&text).into_iter().map_while(Result::ok).collect()
     }
 
+    /// Lets it finish its output, which dropping it does not.
+    pub fn terminate(&mut self) -> ExitStatus {
+        Command::new("kill").arg(self.child.id().to_string()).succeeds();
+        self.wait()
+    }
+
     pub fn status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().unwrap()
     }

@@ -33,7 +33,31 @@ pub fn busybox() -> String {
 }
 
 pub fn runtimes() -> String {
-    required("BOROUGH_E2E_RUNTIMES")
+    program("runtimes")
+}
+
+/// An image of the cluster's registry. `crates/xtask/cluster/images.sh` lists the tags.
+pub fn program(tag: &str) -> String {
+    format!("{}:{tag}", required("BOROUGH_E2E_PROGRAMS"))
+}
+
+/// An image of the registry that asks for [`registry_login`].
+pub fn private_program(tag: &str) -> String {
+    format!("{}:{tag}", required("BOROUGH_E2E_PRIVATE_PROGRAMS"))
+}
+
+/// As `USER:PASSWORD`.
+pub fn registry_login() -> String {
+    required("BOROUGH_E2E_REGISTRY_LOGIN")
+}
+
+/// A name outside the cluster's domain, whose port 8080 answers `outside`.
+pub fn outside_host() -> String {
+    required("BOROUGH_E2E_OUTSIDE")
+}
+
+pub fn containerd_socket() -> String {
+    required("BOROUGH_E2E_CONTAINERD")
 }
 
 pub fn audit_log() -> String {

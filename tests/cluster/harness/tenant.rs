@@ -54,6 +54,12 @@ impl Tenant {
         self.bind(&self.admin, "admin");
     }
 
+    /// Holds the namespace to another level of Pod Security than `restricted`.
+    pub fn set_pod_security(&self, level: &str) {
+        let label = format!("pod-security.kubernetes.io/enforce={level}");
+        operator("label --overwrite namespace").arg(&self.namespace).arg(label).succeeds();
+    }
+
     pub fn with_plane(stem: &str) -> Self {
         let tenant = Self::new(stem);
         tenant.install("");
@@ -242,6 +248,23 @@ impl Tenant {
     }
 
     #[track_caller]
+    pub fn cluster_ip(&self, service: &str) -> String {
+        text(&self.admin.get(&format!("service {service}"))["spec"]["clusterIP"]).to_owned()
+    }
+
+    /// Lets only the namespace's own meshed pods call those with these labels.
+    #[track_caller]
+    pub fn enforce_policy(&self, name: &str, selector: Value) {
+        let policy = json!({
+            "apiVersion": "borough.mesh/v1",
+            "kind": "Policy",
+            "metadata": {"name": name},
+            "spec": {"selector": selector, "allow": [{"from": [{"namespace": self.namespace}]}]},
+        });
+        self.admin.apply(self.admin.borough("render -").input(policy).succeeds());
+    }
+
+    #[track_caller]
     pub fn assert_nothing_restarted(&self) {
         let counts = self.admin.kubectl("get pods -o jsonpath={..restartCount}").succeeds();
         assert!(!counts.is_empty() && counts.split(' ').all(|count| count == "0"), "{counts}");
@@ -391,6 +414,12 @@ impl Drop for Tenant {
             operator("delete namespace --wait=false").arg(namespace).succeeds();
         }
     }
+}
+
+/// A pod's IPv4 address, and then its IPv6 address.
+#[track_caller]
+pub fn addresses(pod: &Value) -> [String; 2] {
+    [0, 1].map(|family| text(&pod["status"]["podIPs"][family]["ip"]).to_owned())
 }
 
 #[track_caller]

@@ -7,7 +7,7 @@ use std::{
 
 /// For what takes seconds on an idle machine. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
-/// For what waits on the kubelet to refresh a volume, which it does every 60 to 90 seconds.
+/// For what waits on the kubelet to refresh a volume, which by default it does every 60 to 90 seconds.
 pub const KUBELET_PATIENCE: Duration = Duration::from_secs(200);
 
 const PAUSE: Duration = Duration::from_millis(400);
