@@ -10,6 +10,8 @@ pub const HAPROXY_H2: &str = "HAProxy h2";
 pub const NGINX_STREAM: &str = "nginx stream";
 pub const NGINX_HTTP: &str = "nginx http";
 pub const CFSSL: &str = "cfssl";
+pub const NOT_LAUNCHED: &str = "No launcher";
+pub const LAUNCHED: &str = "Launcher";
 
 /// The plane at scale is measured with so many proxies.
 pub const NO_PROXIES: &str = "No proxies";
@@ -28,6 +30,8 @@ pub enum Figure {
     IdleMemory,
     BusyMemory,
     CertificateRate,
+    GoRate,
+    GoConnectionRate,
     PlaneMemory,
     PlanePeakMemory,
     PlaneCpu,
@@ -51,6 +55,8 @@ impl Figure {
             Self::IdleMemory => "Idle, MiB",
             Self::BusyMemory => "1,000 connections, MiB",
             Self::CertificateRate => "Certificates/s",
+            Self::GoRate => "Open connections, requests/s",
+            Self::GoConnectionRate => "New connections/s",
             Self::PlaneMemory => "Plane's memory, MiB",
             Self::PlanePeakMemory => "Plane's peak memory, MiB",
             Self::PlaneCpu => "Plane's CPU, millicores",
@@ -70,6 +76,8 @@ impl Figure {
                 | Self::ConnectionRate
                 | Self::Bulk
                 | Self::CertificateRate
+                | Self::GoRate
+                | Self::GoConnectionRate
         )
     }
 
@@ -78,6 +86,7 @@ impl Figure {
         match self {
             _ if self < Self::CertificateRate => "Two proxies",
             Self::CertificateRate => "One core",
+            Self::GoRate | Self::GoConnectionRate => "A Go server",
             _ => "Proxies",
         }
     }

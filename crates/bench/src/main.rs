@@ -1,7 +1,7 @@
 //! The benchmark's driver. `cargo xtask bench` runs it in namespaces of its own, beside an API server.
 //!
-//! Each suite ([`path`], [`issuing`], [`scale`]) adds samples to the [`results`], which are held
-//! against the [`targets`]. A run in which a request fails gives no figures.
+//! Each suite ([`path`], [`path::launcher`], [`issuing`], [`scale`]) adds samples to the [`results`],
+//! which are held against the [`targets`]. A run in which a request fails gives no figures.
 
 mod chart;
 mod cluster;
@@ -43,6 +43,11 @@ struct Options {
     borough: PathBuf,
     #[arg(long)]
     borough_proxy: PathBuf,
+    #[arg(long)]
+    borough_launcher: PathBuf,
+    /// The program of `server.go`
+    #[arg(long)]
+    go_server: PathBuf,
     /// Where Debian's packages were unpacked
     #[arg(long)]
     peers: PathBuf,
@@ -69,6 +74,7 @@ struct Options {
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
     Path,
+    Launcher,
     Issuing,
     Scale,
 }
@@ -98,6 +104,7 @@ async fn run(options: Options) -> Result<ExitCode> {
     for suite in suites {
         let outcome = match suite {
             Suite::Path => path::run(&bench, &mut results).await,
+            Suite::Launcher => path::launcher::run(&bench, &mut results).await,
             Suite::Issuing => issuing::run(&bench, &mut results).await,
             Suite::Scale => scale::run(&bench, &mut results).await,
         };

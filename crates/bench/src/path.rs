@@ -1,6 +1,7 @@
 //! The data path: load generator, client proxy, mutual TLS, server proxy, app. Each contender gets new
 //! namespaces, proxies and apps for each of its turns.
 
+pub mod launcher;
 mod load;
 mod mesh;
 mod network;
@@ -43,7 +44,7 @@ struct Pair {
 }
 
 pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
-    let mesh = Mesh::install(bench).await?;
+    let mesh = Mesh::install(bench, "path").await?;
     let peers = Peer::ALL.into_iter().filter(|_| !bench.options.quick);
     for round in 0..bench.options.rounds {
         for peer in [None].into_iter().chain(peers.clone().map(Some)) {
@@ -51,7 +52,7 @@ pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
             let _apps = peers::start_apps(bench).await?;
             let pair = match peer {
                 Some(peer) => peer.start(bench).await?,
-                None => mesh.start().await?,
+                None => mesh.start(None).await?,
             };
             let load = Load::new(bench, pair.entrance)?;
             if round < MEMORY_ROUNDS {

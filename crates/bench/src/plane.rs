@@ -86,11 +86,12 @@ impl<'a> Installation<'a> {
     /// The plane must have run once.
     pub async fn pod_template(&self, ports: &[u16]) -> Result<Value> {
         let ports = Value::from_iter(ports.iter().map(|port| json!({"containerPort": port})));
+        // With a command, `inject` asks no registry.
         let pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {"name": "template"},
-            "spec": {"containers": [{"name": "app", "image": IMAGE, "ports": ports}]},
+            "spec": {"containers": [{"name": "app", "image": IMAGE, "command": ["app"], "ports": ports}]},
         });
         let words = format!("inject -n {} -", self.plane.namespace);
         self.printed(&words, &pod.to_string())

@@ -28,6 +28,8 @@ const TARGETS: &[(Figure, &str, f64, &[&str])] = &[
     (IdleMemory, BOROUGH, 0.6, ALL),
     (BusyMemory, BOROUGH, 1.3, ALL),
     (CertificateRate, BOROUGH, 2.0, &[CFSSL]),
+    // A connection that costs a quarter more.
+    (GoConnectionRate, LAUNCHED, 0.8, &[NOT_LAUNCHED]),
     (PlaneMemory, NO_PROXIES, 20.0, &[]),
     (PlaneMemory, THOUSAND, 100.0, &[]),
     (PlaneMemory, THOUSAND, 10.0, &[HUNDRED]),
@@ -68,7 +70,16 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
         };
         Some(Verdict { figure, subject, target, measured, is_met: sign * measured >= sign * bound })
     });
-    verdicts.collect()
+    verdicts.chain(judge_open_connections(results)).collect()
+}
+
+/// The launcher may cost nothing here but the run's noise, which is the spread of the turns without it.
+fn judge_open_connections(results: &Results) -> Option<Verdict> {
+    let (with, without) = (results.get(GoRate, LAUNCHED)?, results.get(GoRate, NOT_LAUNCHED)?);
+    let bound = 1.0 - without.spread() / 100.0;
+    let measured = with.median / without.median;
+    let target = format!("≥ {bound:.2} × {NOT_LAUNCHED}");
+    Some(Verdict { figure: GoRate, subject: LAUNCHED, target, measured, is_met: measured >= bound })
 }
 
 #[cfg(test)]
@@ -93,5 +104,13 @@ mod tests {
             assert_eq!(verdicts(IdleMemory, &memory), [("≤ 0.6 × nginx http".into(), is_met)]);
         }
         assert_eq!(verdicts(Stat, &[(THOUSAND, 101.0)]), [("≤ 100".into(), false)]);
+    }
+
+    #[test]
+    fn the_launcher_may_slow_open_connections_only_by_the_noise_of_the_run() {
+        for (own, is_met) in [(91.0, true), (89.0, false)] {
+            let rates = [(LAUNCHED, own), (NOT_LAUNCHED, 90.0), (NOT_LAUNCHED, 110.0)];
+            assert_eq!(verdicts(GoRate, &rates), [("≥ 0.90 × No launcher".into(), is_met)]);
+        }
     }
 }

@@ -8,6 +8,7 @@ HERE=$(dirname "$(readlink -f "$0")")
 source "$HERE/settings.sh"
 source "$HERE/tools.sh"
 source "$HERE/configure.sh"
+source "$HERE/layers.sh"
 
 PEERS=$CACHE/peers
 PEER_PACKAGES=(haproxy nginx libnginx-mod-stream golang-cfssl wrk nghttp2-client iperf3)
@@ -58,7 +59,7 @@ enter() { # DRIVER ARGUMENT...
   local libraries
   libraries=$(uname -m)-linux-gnu
   PATH=$PEERS/usr/sbin:$PEERS/usr/bin:$PATH LD_LIBRARY_PATH=$PEERS/usr/lib/$libraries:$PEERS/lib/$libraries \
-    "$@" --state "$STATE" --peers "$PEERS" --node "$NODE_IP"
+    "$@" --state "$STATE" --peers "$PEERS" --node "$NODE_IP" --go-server "$STATE/go-server"
 }
 
 ((EUID == 0)) || fail "the benchmark makes network namespaces, so it needs root"
@@ -70,5 +71,7 @@ else
   install_tools
   unpack_peers
   prepare
+  install_compilers
+  go_build -o "$STATE/go-server" "$HERE/../../bench/server.go"
   exec unshare --net --mount --pid --fork --kill-child --mount-proc bash "$0" "$@"
 fi

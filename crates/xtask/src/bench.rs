@@ -10,7 +10,7 @@ use crate::interrupt::Interrupt;
 use crate::process;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/bench.sh");
-const SUITES: [&str; 3] = ["path", "issuing", "scale"];
+const SUITES: [&str; 4] = ["path", "launcher", "issuing", "scale"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +40,7 @@ pub fn run(Args { check, only, rounds, seconds, quick }: &Args) -> Result<ExitCo
     }
     let mut command = Command::new("bash");
     command.arg(SCRIPT).arg(state).arg(cargo::build_bench_driver()?).arg("run");
-    for program in ["borough", "borough-proxy"] {
+    for program in ["borough", "borough-proxy", "borough-launcher"] {
         let built = cargo::build_static_binary(program, Profile::Release)?;
         command.arg(format!("--{program}")).arg(built);
     }

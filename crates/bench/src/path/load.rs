@@ -105,6 +105,12 @@ impl Load {
         Ok(run.requests > 0 && run.failures >= run.requests && refused_streams == 1.0)
     }
 
+    /// Whether one request gets the app's answer.
+    pub async fn is_answered(&self) -> bool {
+        let words = format!("curl -s -m 10 http://{}:{HTTP1_PORT}{PATH}", self.address);
+        process::output(CLIENT.command(&words)).await.is_ok_and(|body| body == BODY)
+    }
+
     async fn h2load_at(&self, path: &str, options: &str) -> Result<String> {
         let words = format!("h2load {options} http://{}:{HTTP2_PORT}{path}", self.address);
         process::output(CLIENT.command(&words)).await

@@ -5,7 +5,7 @@ use std::{cell::Cell, fs, process::Command, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use borough_api::v1::{Resource, StatRequest, TapRequest, tap_response::Message};
-use borough_config::{pod, ports};
+use borough_config::{Mode, pod, ports};
 
 use super::{
     BULK_PORT, CONNECTIONS, HTTP1_PORT, HTTP2_PORT, Pair,
@@ -20,7 +20,6 @@ use crate::{
     process::{self, Daemon},
 };
 
-const NAMESPACE: &str = "path";
 const PORTS: [u16; 3] = [HTTP1_PORT, HTTP2_PORT, BULK_PORT];
 
 pub struct Mesh<'a> {
@@ -33,14 +32,14 @@ pub struct Mesh<'a> {
 }
 
 impl<'a> Mesh<'a> {
-    pub async fn install(bench: &'a Bench) -> Result<Self> {
-        let installation = Installation::new(bench, NAMESPACE).await?;
+    pub async fn install(bench: &'a Bench, namespace: &str) -> Result<Self> {
+        let installation = Installation::new(bench, namespace).await?;
         let plane = installation.start().await?;
         let add = async |side: Side, ports| {
             let (cluster, template) = (&bench.cluster, installation.pod_template(ports).await?);
-            cluster.add_account(NAMESPACE, side.name).await?;
+            cluster.add_account(namespace, side.name).await?;
             cluster
-                .add_pod(&installation.plane, &template, (NAMESPACE, side.name), side.address)
+                .add_pod(&installation.plane, &template, (namespace, side.name), side.address)
                 .await
         };
         let (client, server) = (add(CLIENT, &[]).await?, add(SERVER, &PORTS).await?);
@@ -53,7 +52,7 @@ impl<'a> Mesh<'a> {
                     routes: [{{methods: [GET], pathPrefix: /v1/}}]}},
                   {{from: [{{serviceAccount: client}}], ports: [{BULK_PORT}]}}]}}}}"
         );
-        installation.apply(&format!("render -n {NAMESPACE} -"), &policy).await?;
+        installation.apply(&format!("render -n {namespace} -"), &policy).await?;
         Ok(Self {
             bench,
             installation,
@@ -64,9 +63,12 @@ impl<'a> Mesh<'a> {
         })
     }
 
-    pub async fn start(&self) -> Result<Pair> {
-        let proxies =
-            [self.start_proxy(CLIENT, &self.client)?, self.start_proxy(SERVER, &self.server)?];
+    /// Only the server's proxy is given `mode`.
+    pub async fn start(&self, mode: Option<Mode>) -> Result<Pair> {
+        let proxies = [
+            self.start_proxy(CLIENT, &self.client, None)?,
+            self.start_proxy(SERVER, &self.server, mode)?,
+        ];
         process::eventually("both proxies", async || {
             let proxies = self.installation.client.health().await?.proxies;
             ensure!(
@@ -79,9 +81,11 @@ impl<'a> Mesh<'a> {
         .await?;
         SERVER.await_listener(ports::TUNNEL).await?;
         let entrance = process::eventually("the server's name", async || {
-            let script =
-                "mount --bind $0/state/resolv.conf /etc/resolv.conf && getent hosts server";
-            let answer = process::output(self.shell(CLIENT, script)).await?;
+            let name = format!("server.{}.svc.cluster.local.", self.server.namespace);
+            let script = format!(
+                "mount --bind $0/state/resolv.conf /etc/resolv.conf && getent hosts {name}"
+            );
+            let answer = process::output(self.shell(CLIENT, &script)).await?;
             Ok(answer.split(' ').next().unwrap_or_default().parse()?)
         })
         .await?;
@@ -126,6 +130,11 @@ impl<'a> Mesh<'a> {
         Ok(run.rate)
     }
 
+    /// Runs its arguments with that side's volumes where a pod has them.
+    pub fn with_volumes(&self, side: Side) -> Command {
+        self.shell(side, r#"mount --bind $0 /run/borough && exec "$@""#)
+    }
+
     /// The successes of this turn. The peers' turns keep the one before out of the window.
     async fn counted(&self) -> Result<u64> {
         let target =
@@ -136,16 +145,21 @@ impl<'a> Mesh<'a> {
         Ok(rows.iter().map(|row| row.requests - row.failures).sum())
     }
 
-    fn start_proxy(&self, side: Side, pod: &Pod) -> Result<Daemon> {
+    fn start_proxy(&self, side: Side, pod: &Pod, mode: Option<Mode>) -> Result<Daemon> {
         let state = &self.bench.options.state;
         let identity = state.join(side.name).join("identity");
+        // Each turn is a new pod, with empty volumes.
+        if identity.exists() {
+            fs::remove_dir_all(state.join(side.name))?;
+        }
         fs::create_dir_all(&identity)?;
         fs::create_dir_all(state.join(side.name).join("state"))?;
         fs::write(identity.join(pod::TOKEN_FILE), pod.token.expose())?;
         for (key, value) in self.plane.record.to_data() {
             fs::write(identity.join(key), value)?;
         }
-        let mut command = self.shell(side, r#"mount --bind $0 /run/borough && exec "$1""#);
+        let mut command = self.with_volumes(side);
+        command.envs(mode.map(|mode| (pod::MODE_VARIABLE, mode.as_str())));
         command.arg(&self.bench.options.borough_proxy).envs([
             (pod::PLANE_VARIABLE, self.installation.plane.to_string()),
             (pod::POD_IP_VARIABLE, side.address.to_string()),
