@@ -9,9 +9,11 @@ use crate::harness::{
 };
 
 #[test]
-fn a_static_binarys_dial_of_an_address_shows_as_plaintext_and_an_alias_is_meshed() {
+fn an_unlaunched_programs_dial_of_an_address_shows_as_plaintext_and_an_alias_is_meshed() {
     let tenant = Tenant::with_plane("round");
-    tenant.deploy(&[App::site("api", "0.0.0.0:8080").service(80, 8080)]);
+    let api = App::site("api", "0.0.0.0:8080").annotation("borough.mesh/takeover", "off");
+    tenant.deploy(&[api.service(80, 8080)]);
+    // `kubectl exec` runs the static wget outside the launcher.
     tenant.deploy(&["by-pod", "by-service", "by-alias"].map(App::idle));
     let cluster_ip = text(&tenant.admin.get("service api")["spec"]["clusterIP"]).to_owned();
     tenant.fetch("by-pod", &format!("http://{}:8080/cgi-bin/who", tenant.pod_ip("api"))).succeeds();

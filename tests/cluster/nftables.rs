@@ -24,8 +24,7 @@ fn literal_addresses_and_undeclared_ports_are_meshed_and_the_two_modes_talk_to_e
         .arg("pod-security.kubernetes.io/enforce=privileged")
         .succeeds();
 
-    let rootless =
-        App::site("rootless", "0.0.0.0:8080").annotation("borough.mesh/takeover", "launcher");
+    let rootless = App::site("rootless", "0.0.0.0:8080");
     let probe = json!({"tcpSocket": {"port": 8080}, "periodSeconds": 1});
     tenant.deploy(&[
         redirected("api").container("readinessProbe", probe).service(8080, 8080),
@@ -46,6 +45,8 @@ fn literal_addresses_and_undeclared_ports_are_meshed_and_the_two_modes_talk_to_e
             .for_each(|host| call("web", host, server));
         tenant.await_counts(&format!("deploy/{server} --from deploy/web"), 3, 0);
     }
+    let seen = tenant.fetch("web", "http://api:8080/cgi-bin/who").succeeds();
+    assert!(seen.ends_with(" 192.0.0.8\n"), "no rule for the pod itself may match: {seen}");
     call("web", &tenant.pod_ip("unlisted"), "unlisted");
     call("web", "localhost", "web");
     call("rootless", "api", "api");

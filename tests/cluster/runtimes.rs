@@ -25,13 +25,11 @@ fn hop(name: &str, command: &str) -> App {
 #[test]
 fn java_node_python_musl_and_a_static_binary_call_each_other_at_one_port_under_mtls() {
     let tenant = Tenant::with_plane("one-port");
-    let launched = hop("go", "/apps/hop-go").annotation("borough.mesh/takeover", "launcher");
     let apps = [
         hop("java", "java -XX:TieredStopAtLevel=1 /apps/Hop.java"),
         hop("node", "node /apps/hop.js"),
-        // Each of these two has to do without the variables.
-        hop("python", "python3 /apps/hop.py").annotation("borough.mesh/proxy-variables", "off"),
-        launched.annotation("borough.mesh/proxy-variables", "off"),
+        hop("python", "python3 /apps/hop.py"),
+        hop("go", "/apps/hop-go"),
         hop("musl", "/apps/hop-musl"),
     ];
     tenant.deploy(&apps);
@@ -53,11 +51,28 @@ fn java_node_python_musl_and_a_static_binary_call_each_other_at_one_port_under_m
     // The probes and the calls of localhost are not among them.
     assert_eq!(tenant.await_edges("", &expected).len(), expected.len());
 
-    // Static, with no launcher: only the variables can carry its calls.
-    tenant.deploy(&[hop("bare", "/apps/hop-go")]);
+    // With its command left alone, the library brings a dynamically linked program to the launcher.
+    // A static one has only the variables for its calls.
+    let left_alone = |name, program: &str| {
+        let app = hop(name, "").container("command", json!(Vec::from_iter(program.split(' '))));
+        app.annotation("borough.mesh/takeover", "preload")
+    };
+    tenant.deploy(&[
+        left_alone("glibc", "python3 /apps/hop.py"),
+        left_alone("relaunched-musl", "/apps/hop-musl"),
+        left_alone("bare", "/apps/hop-go").annotation("borough.mesh/proxy-variables", "on"),
+    ]);
+    for (app, answer) in [("glibc", "python go"), ("relaunched-musl", "musl go")] {
+        let url = format!("http://localhost:8080/{}", tenant.pod_ip("go"));
+        assert_eq!(tenant.fetch(app, &url).succeeds(), answer);
+        tenant.assert_meshed(app, "go");
+    }
     assert_eq!(tenant.fetch("bare", "http://localhost:8080/node/java").succeeds(), "go node java");
     tenant.await_edges("", &["bare node mtls"]);
-    tenant.await_finding("warning", &["bare-", "8080 open around the proxy", "takeover: launcher"]);
+    tenant.await_finding("warning", &["bare-", "8080 open around the proxy", "no launcher runs"]);
+    let check = tenant.admin.borough("check -o json").json();
+    let uncovered = items(&check["checks"]).iter().filter(|it| it["unlaunched"] == json!(["app"]));
+    assert_eq!(Vec::from_iter(uncovered.map(|it| &it["pods"])), [&json!([tenant.pod_name("bare")])]);
     tenant.assert_nothing_restarted();
 }
 
@@ -134,7 +149,7 @@ while True:
 #[test]
 fn one_grpc_channel_spreads_over_three_pods_and_a_rolling_update_under_load_loses_no_request() {
     let tenant = Tenant::with_plane("rolling");
-    tenant.deploy(&[App::shop("shop").replicas(3).annotation("borough.mesh/takeover", "launcher")]);
+    tenant.deploy(&[App::shop("shop").replicas(3)]);
     let grpc = format!("call-grpc shop:{SHOP_GRPC} --succeeding 1000000 --pause-millis 20");
     let served_by_each = || {
         eventually("each of three pods has gRPC calls", || {
@@ -179,8 +194,7 @@ fn ipv6_services_and_addresses_are_carried_in_both_modes() {
     );
     let redirected =
         hop("redirected", "node /apps/hop.js").annotation("borough.mesh/capture", "nftables");
-    let python =
-        hop("python", "python3 /apps/hop.py").annotation("borough.mesh/proxy-variables", "off");
+    let python = hop("python", "python3 /apps/hop.py");
     tenant.deploy(&[
         hop("node", "node /apps/hop.js"),
         redirected,

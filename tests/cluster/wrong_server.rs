@@ -10,16 +10,17 @@ use crate::harness::{
 };
 
 #[test]
-fn a_caller_that_listens_on_the_services_port_reaches_the_right_server_and_check_says_so() {
+fn with_no_launcher_a_caller_that_listens_on_the_services_port_reaches_the_right_server_and_check_says_so() {
     let tenant = Tenant::with_plane("clash");
     tenant.deploy(&[App::site("api", "0.0.0.0:8080").service(8080, 8080)]);
     let declared = json!([{"containerPort": 8080}]);
-    tenant.deploy(&[
+    let callers = [
         App::site("declared", "0.0.0.0:8080").container("ports", declared.clone()),
         App::site("undeclared", "0.0.0.0:8080"),
         App::idle("late").container("ports", declared),
         App::idle("free"),
-    ]);
+    ];
+    tenant.deploy(&callers.map(unlaunched));
     let api = tenant.pod_name("api");
     let call_api = |caller| {
         assert_eq!(who(&tenant, caller, "api:8080").0, api, "from {caller}");
@@ -52,6 +53,7 @@ fn a_loopback_port_opens_to_the_mesh_alone_and_only_if_listed_and_no_caller_seem
     let tenant = Tenant::with_plane("loopback");
     tenant.deploy(&[
         App::site("open", "0.0.0.0:8080").service(8080, 8080),
+        unlaunched(App::site("bare", "0.0.0.0:8080").service(8080, 8080)),
         App::mesh_only_site("listed").service(8080, 8080),
         App::site("private", "127.0.0.1:8080").service(8080, 8080),
     ]);
@@ -60,8 +62,9 @@ fn a_loopback_port_opens_to_the_mesh_alone_and_only_if_listed_and_no_caller_seem
 
     for server in ["open", "listed"] {
         let seen = who(&tenant, "web", &format!("{server}:8080"));
-        assert_eq!(seen, (tenant.pod_name(server), tenant.pod_ip(server)));
+        assert_eq!(seen, (tenant.pod_name(server), tenant.pod_ip("web")));
     }
+    assert_eq!(who(&tenant, "web", "bare:8080").1, tenant.pod_ip("bare"));
 
     assert_eq!(who(&tenant, "plain", "open:8080").0, tenant.pod_name("open"));
     for host in ["listed", &tenant.pod_ip("listed"), "private", &tenant.pod_ip("private")] {
@@ -76,13 +79,19 @@ fn a_loopback_port_opens_to_the_mesh_alone_and_only_if_listed_and_no_caller_seem
         Ok(())
     });
 
-    // From a pod that holds the port, a loopback answer would be that pod and the real one is shut.
-    tenant.fetch("open", &url("listed")).fails().assert_says("bad address");
+    // `kubectl exec` runs this outside the launcher, which hands the dial over to the proxy.
+    assert_eq!(who(&tenant, "open", "listed:8080").0, tenant.pod_name("listed"));
+    // With no launcher, a stand-in would lead to the caller's own app, and the real address is shut.
+    tenant.fetch("bare", &url("listed")).fails().assert_says("bad address");
     eventually("check fails on the name that got no answer", || {
         let finding = capture_finding(&tenant, "listed")?;
         ensure!(finding["status"] == "failed", "{finding}");
         Ok(())
     });
+}
+
+fn unlaunched(app: App) -> App {
+    app.annotation("borough.mesh/takeover", "off")
 }
 
 /// The pod that answers, and the address from which it saw the call come.

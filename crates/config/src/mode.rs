@@ -4,15 +4,15 @@ use std::{fmt, str::FromStr};
 
 use crate::InvalidName;
 
-/// All but the last need no privilege, and capture calls by DNS.
+/// All but the last need no privilege.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
-    /// The app's ports are taken over by the preloaded library.
+    /// The launcher stands before each container's command.
     #[default]
-    Preload,
-    /// By the launcher too.
     Launcher,
-    /// They are left to the app.
+    /// Commands are left alone, and the library restarts a program under the launcher.
+    Preload,
+    /// There is no launcher, so only calls by name are meshed.
     Off,
     Nftables,
 }

@@ -56,7 +56,7 @@ pub(crate) fn report(mesh: &Mesh, pod: &LocalPod) -> Option<Coverage> {
     let mut ports =
         Vec::from_iter(BTreeSet::from_iter(declared.chain(listened)).into_iter().map(cover));
     if ports.len() > MAX_REPORTED {
-        ports.sort_by_key(|port| !is_open(port));
+        ports.sort_by_key(|port| !port.is_open());
         ports.truncate(MAX_REPORTED);
     }
     let listing_error = known
@@ -71,11 +71,6 @@ pub(crate) fn report(mesh: &Mesh, pod: &LocalPod) -> Option<Coverage> {
         unlaunched: known.launchers.unlaunched().filter(|_| lacks_launcher).cloned().collect(),
         holds_readiness: mesh.readiness.is_holding(),
     })
-}
-
-/// Or may be, for all that the proxy knows.
-pub(super) fn is_open(port: &PortCoverage) -> bool {
-    matches!(port.state(), State::Open | State::OpenAtAddress | State::Unspecified)
 }
 
 /// Of the listeners at one port.
