@@ -72,7 +72,10 @@ fn java_node_python_musl_and_a_static_binary_call_each_other_at_one_port_under_m
     tenant.await_finding("warning", &["bare-", "8080 open around the proxy", "no launcher runs"]);
     let check = tenant.admin.borough("check -o json").json();
     let uncovered = items(&check["checks"]).iter().filter(|it| it["unlaunched"] == json!(["app"]));
-    assert_eq!(Vec::from_iter(uncovered.map(|it| &it["pods"])), [&json!([tenant.pod_name("bare")])]);
+    assert_eq!(
+        Vec::from_iter(uncovered.map(|it| &it["pods"])),
+        [&json!([tenant.pod_name("bare")])]
+    );
     tenant.assert_nothing_restarted();
 }
 

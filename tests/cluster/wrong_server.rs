@@ -10,7 +10,8 @@ use crate::harness::{
 };
 
 #[test]
-fn with_no_launcher_a_caller_that_listens_on_the_services_port_reaches_the_right_server_and_check_says_so() {
+fn with_no_launcher_a_caller_that_listens_on_the_services_port_reaches_the_right_server_and_check_says_so()
+ {
     let tenant = Tenant::with_plane("clash");
     tenant.deploy(&[App::site("api", "0.0.0.0:8080").service(8080, 8080)]);
     let declared = json!([{"containerPort": 8080}]);

@@ -65,5 +65,3 @@ pub const TAKEOVER_DIR: &str = "/.borough";
 pub const LIBRARY_FILE: &str = "takeover.so";
 pub const LAUNCHER_FILE: &str = "launcher";
 pub const SOCKET_FILE: &str = "socket";
-/// The file in [`STATE_DIR`] that the other containers mount over `/etc/ld.so.preload`.
-pub const PRELOAD_LIST_FILE: &str = "ld.so.preload";

@@ -110,8 +110,11 @@ impl View {
             // A dial of a pod's address counts for the Service whose name it may have come from.
             own.sort_by_key(|(key, it)| (key.ends_with(ServiceKey::EVERY_POD), !it.spec.headless));
             for (key, service) in own {
+                // A Service with no selector can name another member's pod, and must not get its dials.
+                let namespace = ServiceKey::split(key).map(|key| key.namespace).unwrap_or_default();
+                let of_namespace = format!("/ns/{namespace}/sa/");
                 let meshed =
-                    service.endpoints.values().filter(|endpoint| !endpoint.spiffe_id.is_empty());
+                    service.endpoints.values().filter(|it| it.spiffe_id.contains(&of_namespace));
                 let pods = meshed.flat_map(|endpoint| {
                     [&endpoint.address, &endpoint.other_address]
                         .map(|address| (address, Some(endpoint.pod_uid.clone())))
@@ -136,7 +139,12 @@ mod tests {
     use super::*;
 
     fn routes(edit: impl Fn(&mut ServiceSpec)) -> [bool; 4] {
-        let (address, spiffe_id) = ("fd00::7".into(), "id".into());
+        routes_in("shop/api", edit)
+    }
+
+    fn routes_in(service: &str, edit: impl Fn(&mut ServiceSpec)) -> [bool; 4] {
+        let address = "fd00::7".into();
+        let spiffe_id = "spiffe://main.shop.borough/ns/shop/sa/api".into();
         let endpoint = Endpoint {
             pod_uid: "u".into(),
             address,
@@ -153,11 +161,16 @@ mod tests {
         edit(&mut spec);
         let mut view = View::default();
         view.catalog.0.insert(
-            "shop/api".into(),
+            service.into(),
             Service { spec, endpoints: [("u".into(), endpoint)].into() }.into(),
         );
         ["10.96.0.9:80", "10.96.0.9:8080", "[fd00::7]:8080", "[fd00::7]:80"]
             .map(|it| view.route_to(it.parse().unwrap()).is_some())
+    }
+
+    #[test]
+    fn another_members_service_does_not_get_the_dials_of_a_pods_address() {
+        assert_eq!(routes_in("bank/api", |_| ()), [true, false, false, false]);
     }
 
     #[test]

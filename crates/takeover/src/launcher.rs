@@ -39,6 +39,11 @@ use crate::channel::{self, Trouble};
 
 /// `arguments` are the launcher's own, with its name.
 pub fn run(arguments: &[OsString]) -> ExitCode {
+    // Were one thread to end alone, the app's system calls would wait for ever.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("borough-launcher: {panic}");
+        process::abort();
+    }));
     if helpers::is_placeholder() {
         return exit_with(helpers::run_placeholder(arguments));
     }

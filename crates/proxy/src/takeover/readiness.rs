@@ -63,8 +63,7 @@ impl Readiness {
 
 fn is_covered(coverage: &Coverage, are_all_launched: bool, has_settled: bool) -> bool {
     let is_port_to_come = coverage.ports.iter().any(|port| port.state() == State::NotListening);
-    coverage.open_ports().is_empty()
-        && (are_all_launched || (has_settled && !is_port_to_come))
+    coverage.open_ports().is_empty() && (are_all_launched || (has_settled && !is_port_to_come))
 }
 
 #[cfg(test)]
