@@ -1,6 +1,9 @@
 //! The proxy's DNS, and the rule that a name never leads to the wrong server.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    time::Duration,
+};
 
 use anyhow::ensure;
 use borough_api::{listen, v1::PortClash};
@@ -246,4 +249,47 @@ async fn an_answer_from_before_a_service_was_meshed_is_named_until_the_pod_asks_
     eventually(async || reports(&["shop/db"]).await).await.unwrap();
     assert_ne!(mesh.web.resolve("db").await.unwrap(), REAL);
     eventually(async || reports(&[]).await).await.unwrap();
+}
+
+/// The code that web gets for `name`, when the cluster's DNS takes this long to say that it is unknown.
+async fn ask_of_unknown(mesh: &Mesh, name: &str, delay: Duration) -> ResponseCode {
+    let cluster_dns = UdpSocket::bind(mesh.sandbox.cluster_dns()).await.unwrap();
+    let answering = tokio::spawn(async move {
+        let mut query = [0; 512];
+        while let Ok((length, client)) = cluster_dns.recv_from(&mut query).await {
+            let mut answer = Message::from_vec(&query[..length]).unwrap().into_response();
+            answer.metadata.response_code = ResponseCode::NXDomain;
+            tokio::time::sleep(delay).await;
+            cluster_dns.send_to(&answer.to_vec().unwrap(), client).await.unwrap();
+        }
+    });
+    let answer = eventually(async || mesh.web.ask(name, RecordType::A).await).await.unwrap();
+    answering.abort();
+    answer.metadata.response_code
+}
+
+#[tokio::test]
+async fn a_slow_answer_of_the_cluster_is_waited_for() {
+    let mesh = Mesh::start().await;
+    let code = ask_of_unknown(&mesh, "unknown", Duration::from_secs(3)).await;
+    assert_eq!(code, ResponseCode::NXDomain);
+}
+
+#[tokio::test]
+async fn before_the_plane_has_spoken_an_unknown_name_is_still_said_not_to_exist() {
+    let mesh = Mesh::lay_out(|_, _, _| ());
+    let _proxy = mesh.web.spawn_proxy().unwrap();
+    let code = ask_of_unknown(&mesh, "api.example.com", Duration::ZERO).await;
+    assert_eq!(code, ResponseCode::NXDomain);
+}
+
+#[tokio::test]
+async fn a_dial_of_the_stand_in_of_a_service_with_no_pod_is_refused() {
+    let mesh = Mesh::start_with(|sandbox, _, _| {
+        sandbox.put_service(ServiceSpec::of("db", SERVICE_PORT, APP_PORT)).unwrap();
+    })
+    .await;
+    let db = mesh.web.resolve("db").await.unwrap();
+    let refused = TcpStream::connect((db, SERVICE_PORT)).await.unwrap_err();
+    assert_eq!(refused.kind(), std::io::ErrorKind::ConnectionRefused);
 }

@@ -98,3 +98,20 @@ async fn what_cannot_be_carried_safely_is_refused() {
     }
     assert!(!has_caller(&mesh.app).await);
 }
+
+#[tokio::test]
+async fn a_response_that_is_cut_short_does_not_seem_whole() {
+    let mesh = Mesh::start().await;
+    for version in ["1.0", "1.1"] {
+        let request = format!("GET http://api:{SERVICE_PORT}/ HTTP/{version}\r\nHost: api\r\n\r\n");
+        let mut client = send(&mesh, &request).await;
+        let mut server = soon(mesh.app.accept()).await.unwrap().0;
+        head(&mut server).await;
+        server.write_all(b"HTTP/1.1 200 OK\r\n\r\nhalf").await.unwrap();
+        assert!(head(&mut client).await.contains(" 200 "));
+        server.set_zero_linger().unwrap();
+        drop(server);
+        let cut = soon(client.read_to_end(&mut Vec::new())).await.unwrap_err();
+        assert_eq!(cut.kind(), std::io::ErrorKind::ConnectionReset, "HTTP/{version}");
+    }
+}

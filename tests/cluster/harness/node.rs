@@ -50,7 +50,7 @@ impl Tenant {
         let _ = kill(&status).attempt();
         eventually("the proxy is down", || {
             let status = self.container_status(&proxy.pod, PROXY_CONTAINER);
-            ensure!(status["state"]["waiting"].is_object(), "{status}");
+            ensure!(status["state"]["running"].is_null(), "{status}");
             Ok(())
         });
         proxy

@@ -78,6 +78,11 @@ pub(super) async fn connect(
     let taken_over = mesh.ports.taken_over(call.local);
     let app = SocketAddr::new(app_ip(mesh, call, taken_over), call.local.port());
     let socket = socket_for(mesh, app)?;
+    // Only a socket that is tied as well reaches a listener that is tied to the loopback device.
+    #[cfg(target_os = "linux")]
+    if taken_over.is_some_and(|ip| !ip.is_loopback()) {
+        socket.bind_device_by_index_v4(marks::LOOPBACK_DEVICE.try_into().ok())?;
+    }
     match socket.connect(&app.into()) {
         Err(error) if error.raw_os_error() == Some(Errno::INPROGRESS.raw_os_error()) => {}
         begun => begun?,
@@ -128,19 +133,14 @@ fn socket_for(mesh: &Mesh, app: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(app), Type::STREAM, None)?;
     socket.set_nonblocking(true)?;
     socket.set_tcp_nodelay(true)?;
-    #[cfg(target_os = "linux")]
-    {
-        // Otherwise the dial would come back to the proxy's own listener.
-        if app.is_ipv4() && config.mode.takes_ports_over() {
-            socket.bind_device_by_index_v4(marks::LOOPBACK_DEVICE.try_into().ok())?;
-        }
-        // A port that is chosen at the bind is lost for a minute, which would use them all up.
-        if source.is_some() {
-            use nix::sys::socket::{setsockopt, sockopt::IpBindAddressNoPort};
-            setsockopt(&socket, IpBindAddressNoPort, &true)?;
-        }
-    }
     if let Some(source) = source {
+        // A port that is chosen at the bind is lost for a minute, which would use them all up.
+        #[cfg(target_os = "linux")]
+        nix::sys::socket::setsockopt(
+            &socket,
+            nix::sys::socket::sockopt::IpBindAddressNoPort,
+            &true,
+        )?;
         socket.bind(&SocketAddr::new(source, 0).into())?;
     }
     Ok(socket)

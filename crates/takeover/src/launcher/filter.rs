@@ -79,7 +79,9 @@ fn rules() -> Vec<Rule> {
         hold(libc::SYS_getsockopt, [is(1, libc::SOL_SOCKET), is(2, libc::SO_ERROR)]),
         hold(libc::SYS_prctl, [is(0, libc::PR_SET_DUMPABLE), is(1, 0)]),
     ];
-    rules.extend(CHANGES_OF_USER.map(|call| hold(call, [])));
+    if rustix::process::geteuid().is_root() {
+        rules.extend(CHANGES_OF_USER.map(|call| hold(call, [])));
+    }
     // With IPv4 alone, the kernel's own answer is always the right one.
     if addresses::pod_has_ipv6() {
         rules.push(hold(libc::SYS_getsockname, []));

@@ -11,13 +11,16 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use socket2::{Domain, SockFilter, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
 use super::{addresses, sys};
 use crate::marks;
 
 /// Both ends are in one kernel, so this passes only if the app has closed its socket just then.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
+
+/// The silent listeners drop each packet whose TTL is below this.
+const MAX_TTL: u32 = 255;
 
 /// The listeners that drop every packet, for IPv4 and for IPv6.
 #[derive(Default)]
@@ -40,6 +43,12 @@ impl Rendezvous {
         if bound.port() == 0 && bound.ip().is_unspecified() {
             sys::set_bind_address_no_port(socket)?;
             socket.bind(&in_family((source_for(server)?, 0).into())?.into())?;
+        }
+        if socket.ttl_v4()? == MAX_TTL {
+            socket.set_ttl_v4(MAX_TTL - 1)?;
+        }
+        if far.is_ipv6() && socket.unicast_hops_v6()? == MAX_TTL {
+            socket.set_unicast_hops_v6(MAX_TTL - 1)?;
         }
         // That would put the dial off until the first write.
         let _ = sys::set_tcp_option(socket, libc::TCP_FASTOPEN_CONNECT, false);
@@ -80,7 +89,8 @@ impl Unfinished {
 fn silent_listener(is_ipv4: bool) -> io::Result<Socket> {
     let ip = if is_ipv4 { IpAddr::V4(marks::LAUNCHER_ADDRESS) } else { Ipv6Addr::LOCALHOST.into() };
     let listener = Socket::new(Domain::for_address((ip, 0).into()), Type::STREAM, None)?;
-    listener.attach_filter(&[SockFilter::new(libc::BPF_RET as u16, 0, 0, 0)])?;
+    // A socket filter would say it more plainly, but newer kernels keep those for the privileged.
+    sys::set_min_ttl(&listener, is_ipv4, MAX_TTL)?;
     // Set only after the bind, or the kernel could choose the port of another launcher's listener.
     listener.bind(&SocketAddr::new(ip, 0).into())?;
     listener.set_reuse_port(true)?;

@@ -57,6 +57,14 @@ pub(super) fn set_bind_address_no_port(socket: &Socket) -> io::Result<()> {
     set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)
 }
 
+pub(super) fn set_min_ttl(socket: &Socket, is_ipv4: bool, ttl: u32) -> io::Result<()> {
+    if is_ipv4 {
+        set_option(socket, libc::IPPROTO_IP, libc::IP_MINTTL, ttl as c_int)
+    } else {
+        set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_MINHOPCOUNT, ttl as c_int)
+    }
+}
+
 fn set_option(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
     let length = size_of::<c_int>() as u32;
     // SAFETY: the kernel reads one number.
