@@ -139,11 +139,12 @@ impl Capture {
         let view = self.mesh.view.load_full();
         let service = view.as_ref().and_then(|view| view.catalog.0.get(key).cloned());
         let is_unknown = view.as_ref().is_none_or(|view| view.is_unknown(key));
+        let may_be_new = view.as_ref().is_some_and(|view| view.unconfirmed_since.is_some());
         let Some((view, service)) = view.zip(service) else {
             // When trust ends, an app reconnects at once, and must not then go on in plaintext.
             return Err(if key.contains('@') || book.was_imported(key) {
                 Answer::Withheld
-            } else if is_unknown {
+            } else if is_unknown || may_be_new {
                 Answer::Unsure
             } else {
                 Answer::Real

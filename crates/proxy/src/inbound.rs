@@ -110,7 +110,7 @@ async fn receive(
     let tunnel = session.tunnel();
     let key = series_key(tunnel.peer(), &open, &view.pod);
     let call = if mesh.may_call(tunnel.peer(), open.port, &view.pod) {
-        app_call(from, open.port, &view.pod, mesh).ok_or(Verdict::PortClosed)
+        app_call(from, &open, &view, mesh).ok_or(Verdict::PortClosed)
     } else {
         Err(Verdict::NotExported)
     };
@@ -155,12 +155,16 @@ fn series_key(peer: &Peer, open: &Open, pod: &LocalPod) -> SeriesKey {
 
 /// A port that the app bound to loopback refuses a dial of the pod's address, and so stays private
 /// unless the pod lists it.
-fn app_call(caller: IpAddr, port: u16, pod: &LocalPod, mesh: &Mesh) -> Option<app::Call> {
-    let served = mesh.pod_ips().find(|ip| mesh.ports.is_served((*ip, port).into()));
+fn app_call(from: IpAddr, open: &Open, view: &View, mesh: &Mesh) -> Option<app::Call> {
+    let (config, port) = (&mesh.config, open.port);
+    let wanted = config.other_ip.filter(|_| open.is_for_other_address).unwrap_or(config.pod_ip);
+    let mut own = [wanted].into_iter().chain(mesh.pod_ips());
+    let local = own.find(|ip| mesh.ports.is_served((*ip, port).into())).unwrap_or(wanted);
+    let is_same_family = from.is_ipv4() == local.is_ipv4();
     (!ports::OF_PROXY.contains(&port)).then(|| app::Call {
-        caller,
+        caller: if is_same_family { from } else { view.other_address_of(from).unwrap_or(from) },
         caller_port: None,
-        local: (served.unwrap_or(mesh.config.pod_ip), port).into(),
-        is_for_loopback: pod.loopback_ports.contains(&port.into()),
+        local: (local, port).into(),
+        is_for_loopback: view.pod.loopback_ports.contains(&port.into()),
     })
 }

@@ -5,7 +5,12 @@ mod dialer;
 mod load;
 mod rules;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use borough_api::{
     listen,
@@ -50,7 +55,7 @@ pub(crate) fn spawn(mut app: TcpStream, mesh: &Arc<Mesh>, route: Route) {
     mesh.relays.spawn(async move {
         let carry = async {
             // Boxed, so that an open connection does not keep the memory of a handshake.
-            let (server, dialer) = Box::pin(connect(&carrier, &route)).await?;
+            let (server, dialer) = Box::pin(connect(&carrier, &route, None)).await?;
             relay::relay(&mut app, server, dialer.as_ref()).await
         };
         if let Err(error) = carry.await {
@@ -60,12 +65,14 @@ pub(crate) fn spawn(mut app: TcpStream, mesh: &Arc<Mesh>, route: Route) {
     });
 }
 
+/// `dialled` is the address that the app asked for, unless that was a stand-in.
 pub(crate) async fn connect(
     mesh: &Arc<Mesh>,
     route: &Route,
+    dialled: Option<IpAddr>,
 ) -> io::Result<(Server, Option<Dialer>)> {
     let Route::Outside(address) = *route else {
-        let dialer = Dialer::new(mesh, route);
+        let dialer = Dialer::new(mesh, route, dialled.map(|ip| ip.is_ipv6()));
         return Ok((dialer.connect(None).await?, Some(dialer)));
     };
     let mut key = plaintext_key(Direction::Outbound, address.ip());

@@ -38,6 +38,17 @@ impl View {
         })
     }
 
+    /// If not, an address that it lacks may be meshed all the same.
+    pub(crate) fn is_whole_and_current(&self) -> bool {
+        self.unknown_namespaces.is_empty() && self.unconfirmed_since.is_none()
+    }
+
+    /// The address in the other family, of the meshed pod that has this one.
+    pub(crate) fn other_address_of(&self, address: IpAddr) -> Option<IpAddr> {
+        let endpoint = |(key, uid): &Holder| self.catalog.0.get(key)?.endpoints.get(uid.as_ref()?);
+        self.holders().get(&address)?.iter().find_map(endpoint)?.other_address.parse().ok()
+    }
+
     /// Adds what was last known of the unknown namespaces, but for endpoints that prove no identity.
     pub(crate) fn with_last_known(mut self, before: &Self) -> Self {
         for (name, service) in &before.catalog.0 {

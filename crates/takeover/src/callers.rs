@@ -42,9 +42,9 @@ impl CallerTable {
         self.0.write_all_at(&slot, offset(source_port))
     }
 
-    /// Connections to different ports can share a source port, so the slot may be another's by now.
+    /// The slot may be another connection's by now.
     pub fn remove(&self, source_port: u16, ends: Ends) -> io::Result<()> {
-        if self.get(source_port, ends.local.port()).is_none() {
+        if self.get(source_port, ends.local.port()) != Some(ends) {
             return Ok(());
         }
         self.0.write_all_at(&[0; SLOT_BYTES], offset(source_port))

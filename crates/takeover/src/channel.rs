@@ -54,6 +54,8 @@ pub enum Answer {
 pub enum Trouble {
     /// The kernel, or the pod's seccomp profile, refuses the filter. The app runs without it.
     FilterRefused,
+    /// The command is an init system that may need a setuid bit. It runs without the filter.
+    SetuidInit,
     /// The kernel does not let the launcher read a process that uses TCP.
     HiddenProcess,
 }

@@ -24,6 +24,7 @@ use std::{
     io::{self, Read, Write},
     os::unix::{net::UnixStream, process::CommandExt},
     process::{self, ExitCode},
+    sync::mpsc,
     thread,
 };
 
@@ -73,15 +74,21 @@ fn run_as_parent(app: &App, signals: &Signals, lifeline: Option<UnixStream>) -> 
     let proxy = Proxy::new(app.container());
     let mut command = app.command(signals);
     // A filter binds only the thread that installs it and what that starts, so the others stay free.
-    let (to_supervisor, notifiers) = std::sync::mpsc::channel();
+    let (to_supervisor, notifiers) = mpsc::channel();
+    let (to_starter, supervised) = mpsc::channel();
     let started = thread::scope(|scope| {
         let starting = scope.spawn(|| {
-            let to_supervisor = to_supervisor;
+            let (to_supervisor, supervised) = (to_supervisor, supervised);
             to_supervisor.send(filter::install().ok()?).ok()?;
+            // The app then gets the same process ID at each start. Otherwise the PID file that it left
+            // behind could name one of the launcher's threads, and Postgres would refuse to start.
+            supervised.recv().ok()?;
             Some(command.spawn())
         });
+        let to_starter = to_starter;
         if let Ok(notifier) = notifiers.recv() {
             Supervisor::start(notifier, proxy.clone())?;
+            let _ = to_starter.send(());
         }
         io::Result::Ok(starting.join().ok().flatten())
     })?;
@@ -137,6 +144,11 @@ fn run_in_child(app: &App, signals: &Signals) -> io::Result<u8> {
 /// An init system runs only as process 1, so the launcher becomes it, and a child supervises.
 fn run_in_place(app: &App, signals: &Signals) -> io::Result<u8> {
     let proxy = Proxy::new(app.container());
+    // With no root, it starts by a setuid program that must be process 1, and so cannot be a helper.
+    if !rustix::process::geteuid().is_root() && !rustix::thread::no_new_privs()? {
+        proxy.report_once(Trouble::SetuidInit);
+        return Ok(app.explain(&app.command(signals).exec()));
+    }
     let (to_child, to_parent) = UnixStream::pair()?;
     if sys::fork()?.is_some() {
         match filter::install() {

@@ -140,10 +140,13 @@ impl Resolver {
         let kind = address_question(query)?.query_type;
         let mut records = clusters.map(|answer| answer.answers.clone()).unwrap_or_default();
         records.retain(|record| record.record_type() == RecordType::CNAME);
-        let code = match self.names.capture.answer(&self.names.zones.meshed(name)?, asker) {
+        let (capture, meshed) = (&self.names.capture, self.names.zones.meshed(name)?);
+        let code = match capture.answer(&meshed, asker) {
             Answer::Real => return None,
             // musl ends its search at a failure, so a name that does not exist must be said not to.
-            Answer::Unsure if !clusters.is_some_and(|it| self.names.capture.withholds(it)) => {
+            Answer::Unsure
+                if !clusters.is_some_and(|it| capture.withholds(&meshed.service, it)) =>
+            {
                 return None;
             }
             Answer::Unsure | Answer::Withheld => ResponseCode::ServFail,

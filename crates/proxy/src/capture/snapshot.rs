@@ -62,12 +62,13 @@ fn write(names: &Names, view: &View) -> io::Result<()> {
 
 impl Capture {
     /// For the cluster's answer to a name of which the plane has said nothing.
-    pub(super) fn withholds(&self, answer: &Message) -> bool {
-        let earlier = self.mesh.view.load().is_none().then(|| MeshSnapshot::read(&self.folder()));
-        match earlier.flatten() {
-            Some(snapshot) => snapshot.withholds(answer),
-            None => answer.answers.iter().any(|record| record.data.ip_addr().is_some()),
+    pub(super) fn withholds(&self, service: &str, answer: &Message) -> bool {
+        if !answer.answers.iter().any(|record| record.data.ip_addr().is_some()) {
+            return false;
         }
+        let view = self.mesh.view.load_full();
+        view.as_ref().is_some_and(|view| view.is_unknown(service))
+            || MeshSnapshot::read(&self.folder()).map_or(view.is_none(), |it| it.withholds(answer))
     }
 
     fn folder(&self) -> PathBuf {

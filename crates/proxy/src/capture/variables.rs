@@ -164,7 +164,7 @@ impl Client {
     async fn connect(&self, host: &str, port: u16) -> io::Result<(Server, Option<Dialer>)> {
         let mut outcome = Err(io::ErrorKind::NotFound.into());
         for route in self.routes(host, port).await? {
-            outcome = Box::pin(outbound::connect(&self.mesh, &route)).await;
+            outcome = Box::pin(outbound::connect(&self.mesh, &route, None)).await;
             // The next address of a meshed name must not be its plaintext.
             if outcome.is_ok() || !matches!(route, Route::Outside(_)) {
                 break;

@@ -26,11 +26,13 @@ const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(5);
 pub(crate) struct Dialer {
     mesh: Arc<Mesh>,
     balancer: Arc<Balancer>,
+    /// The family of the address that the app dialled, if it had a real one.
+    is_ipv6: Option<bool>,
 }
 
 impl Dialer {
-    pub(super) fn new(mesh: &Arc<Mesh>, route: &Route) -> Self {
-        Self { mesh: mesh.clone(), balancer: mesh.balancers.of(route) }
+    pub(super) fn new(mesh: &Arc<Mesh>, route: &Route, is_ipv6: Option<bool>) -> Self {
+        Self { mesh: mesh.clone(), balancer: mesh.balancers.of(route), is_ipv6 }
     }
 
     pub(crate) fn allowance(&self, method: &str) -> Allowance {
@@ -121,12 +123,15 @@ impl Dialer {
             pod_uid: Some(endpoint.pod_uid.parse().map_err(io::Error::other)?),
         };
         let service = self.service().map(|key| key.at_home().to_string()).unwrap_or_default();
+        let is_for_other_address = endpoint.opens_any_port
+            && !endpoint.other_address.is_empty()
+            && self.is_ipv6 == Some(address.is_ipv4());
         let session = tunnel::open(
             &mesh.keyring,
             &mesh.pool,
             address,
             expected,
-            &Open { port: *port, service },
+            &Open { port: *port, service, is_for_other_address },
         )
         .await?;
         Ok(Server {

@@ -28,7 +28,7 @@ pub(super) async fn dial(
         return say(&mut launcher, Answer::Unknown).await;
     };
     let route = match capture.route_to(address) {
-        Some(Route::Outside(_)) if view.unknown_namespaces.is_empty() => Err(Answer::Outside),
+        Some(Route::Outside(_)) if view.is_whole_and_current() => Err(Answer::Outside),
         Some(Route::Outside(_)) => Err(Answer::Unknown),
         Some(route) => Ok(route),
         None => Err(Answer::Refused),
@@ -39,7 +39,8 @@ pub(super) async fn dial(
         Err(answer) => return say(&mut launcher, answer).await,
     };
 
-    let mut connecting = Box::pin(outbound::connect(mesh, &route));
+    let dialled = Some(address.ip()).filter(|ip| !ip.is_loopback());
+    let mut connecting = Box::pin(outbound::connect(mesh, &route, dialled));
     // A Service with no endpoint refuses at once.
     let at_once = tokio::select! {
         biased;

@@ -37,7 +37,9 @@ impl Launchers {
 
     pub(super) fn unlaunched(&self) -> impl Iterator<Item = &String> {
         self.expected.iter().filter(|container| {
-            self.heard.get(*container).is_none_or(|it| *it == Some(Trouble::FilterRefused))
+            self.heard
+                .get(*container)
+                .is_none_or(|it| matches!(it, Some(Trouble::FilterRefused | Trouble::SetuidInit)))
         })
     }
 
@@ -57,9 +59,13 @@ impl Launchers {
                     "the node refuses the launcher's filter in container {container}; that needs \
                      Linux 5.14, and a runtime that allows seccomp notification"
                 ),
+                Trouble::SetuidInit => format!(
+                    "the init system of container {container} may need a setuid bit, which the \
+                     launcher's filter would take away; set allowPrivilegeEscalation: false if it does not"
+                ),
                 Trouble::HiddenProcess => format!(
                     "the kernel hides a process of container {container} from the launcher; run the \
-                     container as the user that the app changes to, on a node with ptrace_scope below 2"
+                     container as the user that the app changes to, with no init system, and with ptrace_scope below 2"
                 ),
             })
         })

@@ -41,7 +41,11 @@ pub fn tunnel(mut input: &[u8]) -> bool {
                 held.retain(|it| *it != id);
                 switch.close(id);
             }
-            (12, _) => held.extend(switch.open(&Open { port: 80, service: "a/b".into() })),
+            (12, _) => held.extend(switch.open(&Open {
+                port: 80,
+                service: "a/b".into(),
+                is_for_other_address: false,
+            })),
             (13, _) => {
                 let (mut staged, mut own) = (switch.outbox.staged(), Decoder::default());
                 while own.next(&mut staged).expect("this end's frames are sound").is_some() {}

@@ -3,7 +3,8 @@
 //! ```text
 //! frame: kind: u8, session: u8, number: u16
 //!
-//! 0 open     caller  then `number` bytes: port: u16, and the Service as NAMESPACE/NAME
+//! 0 open     caller  then `number` bytes: port: u16, and the Service as NAMESPACE/NAME.
+//!                    A `+` after that says that the call is for the pod's second address
 //! 1 verdict  server  `number` is a Verdict
 //! 2 data             then `number` bytes
 //! 3 end              the app has closed its write side
@@ -41,6 +42,8 @@ pub(crate) struct Open {
     /// The pod's own port, not the Service's.
     pub(crate) port: u16,
     pub(crate) service: String,
+    /// The app dialled in the family of the pod's second address, and the tunnel goes to its first.
+    pub(crate) is_for_other_address: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,10 +73,11 @@ impl Frame<'_> {
             out.extend_from_slice(rest);
         };
         match self {
-            Self::Open(Open { port, service }) => {
+            Self::Open(Open { port, service, is_for_other_address }) => {
                 // Two DNS labels and a slash always fit. The name is only a label for statistics.
-                let service = if service.len() <= MAX_SERVICE_BYTES { service } else { "" };
-                let rest = [&port.to_be_bytes(), service.as_bytes()].concat();
+                let service = if service.len() < MAX_SERVICE_BYTES { service } else { "" };
+                let mark = if *is_for_other_address { "+" } else { "" };
+                let rest = [&port.to_be_bytes(), service.as_bytes(), mark.as_bytes()].concat();
                 put(0, rest.len() as u16, &rest);
             }
             Self::Verdict(verdict) => put(1, *verdict as u16, &[]),
@@ -108,7 +112,9 @@ impl Decoder {
                     let (port, service) = whole[HEADER..].split_at(2);
                     let service = str::from_utf8(service).or(Err(breach("a garbled open")))?;
                     let port = u16::from_be_bytes([port[0], port[1]]);
-                    Frame::Open(Open { port, service: service.to_owned() })
+                    let unmarked = service.strip_suffix('+');
+                    let service = unmarked.unwrap_or(service).to_owned();
+                    Frame::Open(Open { port, service, is_for_other_address: unmarked.is_some() })
                 }
                 1 => Frame::Verdict(Verdict::of(number)),
                 2 => {
@@ -186,9 +192,12 @@ mod tests {
 
     #[test]
     fn frames_keep_their_bytes_however_those_are_split() {
-        let open = Frame::Open(Open { port: 8080, service: "a/b".into() });
+        let open = |is_for_other_address| {
+            Frame::Open(Open { port: 8080, service: "a/b".into(), is_for_other_address })
+        };
         let cases: [(Frame, &[u8]); _] = [
-            (open, b"\0\x09\0\x05\x1f\x90a/b"),
+            (open(false), b"\0\x09\0\x05\x1f\x90a/b"),
+            (open(true), b"\0\x09\0\x06\x1f\x90a/b+"),
             (Frame::Verdict(Verdict::Accepted), b"\x01\x09\0\0"),
             (Frame::Verdict(Verdict::PortClosed), b"\x01\x09\0\x01"),
             (Frame::Verdict(Verdict::AppRefused), b"\x01\x09\0\x02"),

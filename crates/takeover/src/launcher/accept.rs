@@ -4,7 +4,6 @@ use std::{
     collections::VecDeque,
     io,
     net::SocketAddr,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -27,9 +26,19 @@ use crate::{callers::Ends, channel::Question, marks};
 
 /// The proxy names the caller just after it has connected, and may be off its core in between.
 const CALLER_TIME_LIMIT: Duration = Duration::from_millis(500);
+const FIRST_PATIENCE: Duration = Duration::from_micros(500);
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
 
 type Backlog = VecDeque<(Socket, SocketAddr)>;
+
+/// A connection that the launcher has taken, with its ends as the kernel has them.
+struct Arrival {
+    socket: Socket,
+    peer: SocketAddr,
+    local: SocketAddr,
+    /// As the proxy has named them.
+    ends: Option<Ends>,
+}
 
 pub(super) fn accept(
     supervisor: &'static Supervisor,
@@ -94,12 +103,17 @@ fn take(
             hand_over(supervisor, socket);
             continue;
         }
-        let shown = real_ends(supervisor, &socket, peer, local);
-        if let Some(shown) = shown {
-            supervisor.sockets.show(sockets::inode_of(&socket)?, shown);
+        let mut arrival = Arrival { socket, peer, local, ends: None };
+        if arrival.settle(supervisor, FIRST_PATIENCE) {
+            backlog.push_back(arrival.named(supervisor)?);
+            return give(supervisor, call, Some(memory), backlog, flags).map(Some);
         }
-        backlog.push_back((socket, shown.and_then(|shown| shown.peer).unwrap_or(peer)));
-        return give(supervisor, call, Some(memory), backlog, flags).map(Some);
+        // A longer wait must not hold up the app's other calls.
+        return Ok(Some(Outcome::later(move |call| {
+            arrival.settle(supervisor, CALLER_TIME_LIMIT);
+            let mut alone = Backlog::from([arrival.named(supervisor)?]);
+            give(supervisor, call, supervisor.memory(call)?, &mut alone, flags)
+        })));
     }
     give(supervisor, call, supervisor.memory(call)?, backlog, flags).map(Some)
 }
@@ -126,37 +140,51 @@ fn give(
     Ok(Outcome::Succeed)
 }
 
-/// `None` for a caller within the pod, of which the kernel knows the truth.
-fn real_ends(
-    supervisor: &Supervisor,
-    socket: &Socket,
-    peer: SocketAddr,
-    local: SocketAddr,
-) -> Option<Shown> {
-    let source = peer.ip().to_canonical();
-    if source.is_loopback() && source != marks::PROXY_SOURCE {
-        return None;
+impl Arrival {
+    /// Of any other caller, the kernel knows the truth.
+    fn is_from_proxy(&self) -> bool {
+        let source = self.peer.ip().to_canonical();
+        !source.is_loopback() || source == marks::PROXY_SOURCE
     }
-    let ends = await_ends(supervisor, socket, peer.port(), local.port());
-    let unknown = SocketAddr::new(marks::unknown_caller(source.is_ipv4()), peer.port());
-    let caller = ends.and_then(|ends| addresses::in_family_of(peer, ends.caller));
-    Some(Shown {
-        peer: caller.or(addresses::in_family_of(peer, unknown)),
-        local: ends.and_then(|ends| addresses::in_family_of(peer, ends.local)),
-        dial: None,
-    })
-}
 
-fn await_ends(supervisor: &Supervisor, socket: &Socket, source: u16, port: u16) -> Option<Ends> {
-    let callers = supervisor.proxy.callers()?;
-    let start = Instant::now();
-    loop {
-        let ends = callers.get(source, port);
-        // The proxy has forgotten a connection that it has reset.
-        if ends.is_some() || socket.peer_addr().is_err() || start.elapsed() > CALLER_TIME_LIMIT {
-            return ends;
+    /// Waits until the proxy has named the caller, or never will. It does so before it sends anything.
+    fn settle(&mut self, supervisor: &Supervisor, patience: Duration) -> bool {
+        if !self.is_from_proxy() {
+            return true;
         }
-        thread::sleep(FIRST_PAUSE + start.elapsed() / 4);
+        let start = Instant::now();
+        let mut has_ended = false;
+        loop {
+            let callers = supervisor.proxy.callers();
+            self.ends = callers.and_then(|table| table.get(self.peer.port(), self.local.port()));
+            if self.ends.is_some() || has_ended {
+                return true;
+            }
+            if start.elapsed() > patience {
+                return false;
+            }
+            let pause = Timespec::try_from(FIRST_PAUSE + start.elapsed() / 4).unwrap_or_default();
+            has_ended =
+                poll(&mut [PollFd::new(&self.socket, PollFlags::RDHUP)], Some(&pause)) != Ok(0);
+        }
+    }
+
+    /// With the caller that the app is to see.
+    fn named(self, supervisor: &Supervisor) -> io::Result<(Socket, SocketAddr)> {
+        if !self.is_from_proxy() {
+            return Ok((self.socket, self.peer));
+        }
+        let ends = self.ends;
+        let in_family = |address| addresses::in_family_of(self.peer, address);
+        let unknown = marks::unknown_caller(self.peer.ip().to_canonical().is_ipv4());
+        let peer = ends
+            .and_then(|ends| in_family(ends.caller))
+            .or_else(|| in_family((unknown, self.peer.port()).into()))
+            .ok_or(Errno::CONNABORTED)?;
+        let local = ends.and_then(|ends| in_family(ends.local));
+        let shown = Shown { peer: Some(peer), local, dial: None };
+        supervisor.sockets.show(sockets::inode_of(&self.socket)?, shown);
+        Ok((self.socket, peer))
     }
 }
 

@@ -23,7 +23,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::{
-    fs::Mode,
+    fs::{Access, Mode, StatVfsMountFlags},
     process::{Gid, Pid, Uid},
 };
 use serde::{Deserialize, Serialize};
@@ -35,8 +35,8 @@ use super::{
 };
 use crate::channel;
 
-/// Where the placeholder finds its channel to the launcher. It is below the usual limit.
-const CHANNEL: RawFd = 1000;
+/// Where the placeholder finds its channel to the launcher. It is below any usual limit.
+const CHANNEL: RawFd = 250;
 /// The pod's sysctl lets anyone bind a low port, so a server with just this stays under the filter.
 const CAP_NET_BIND_SERVICE: u32 = 1 << 10;
 const MAX_REQUEST_BYTES: u64 = 64 << 20;
@@ -80,10 +80,13 @@ impl Helpers {
             return Outcome::Resume;
         };
         Outcome::later(move |call| {
-            if let Ok(placeholder) = become_user(&caller).and_then(|()| redirect(call, end_of_path))
-            {
-                let _ = run_helper(&program, &caller, placeholder);
-            }
+            let run = || {
+                become_user(&caller)?;
+                rustix::fs::access(&program, Access::EXEC_OK)?;
+                let limits = sys::Limits::of(call.thread)?;
+                run_helper(&program, &caller, limits, redirect(call, end_of_path)?)
+            };
+            let _ = run();
             Ok(Outcome::Resume)
         })
     }
@@ -113,7 +116,18 @@ fn privileged_program(thread: u32, path: OsString) -> Option<(PathBuf, Status)> 
     let is_unconfined = caller.bits("CapBnd") == launcher.bits("CapBnd")
         && caller.number("Seccomp_filters") == launcher.number("Seccomp_filters").map(|n| n + 1)
         && ["root", "ns/mnt", "ns/net", "ns/user", "ns/pid"].into_iter().all(is_shared);
-    (file.is_file() && gains && is_unconfined).then_some((program, caller))
+    (file.is_file() && gains && is_unconfined && can_be_privileged(&program))
+        .then_some((program, caller))
+}
+
+/// The kernel ignores the bits of a script, and all on a mount that says `nosuid`.
+fn can_be_privileged(program: &Path) -> bool {
+    let mut start = [0; 2];
+    // A setuid program need not be readable, and a script must be.
+    let _ = File::open(program).and_then(|mut file| file.read_exact(&mut start));
+    start != *b"#!"
+        && rustix::fs::statvfs(program)
+            .is_ok_and(|it| !it.f_flag.contains(StatVfsMountFlags::NOSUID))
 }
 
 fn has_capabilities(program: &Path) -> bool {
@@ -154,7 +168,12 @@ fn redirect(call: &Call, empty: u64) -> io::Result<UnixStream> {
     Ok(ours)
 }
 
-fn run_helper(program: &Path, caller: &Status, mut placeholder: UnixStream) -> io::Result<()> {
+fn run_helper(
+    program: &Path,
+    caller: &Status,
+    limits: sys::Limits,
+    mut placeholder: UnixStream,
+) -> io::Result<()> {
     let request: Request = {
         let mut length = [0; 8];
         placeholder.read_exact(&mut length)?;
@@ -181,6 +200,7 @@ fn run_helper(program: &Path, caller: &Status, mut placeholder: UnixStream) -> i
     }
     Signals::release_all_in(&mut command);
     sys::give_descriptors(&mut command, &descriptors, request.umask)?;
+    limits.apply_in(&mut command);
 
     let mut running = RUNNING.lock();
     let helper = Pid::from_child(&command.spawn()?);

@@ -12,6 +12,7 @@ use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr},
     num::NonZeroU32,
     sync::Arc,
+    thread,
 };
 
 use socket2::{Domain, Socket, Type};
@@ -21,6 +22,7 @@ use super::{
     sockets::{Binding, Held, Shown},
     supervisor::{self, Outcome, Supervisor},
     sys::{self, Call},
+    wait,
 };
 use crate::{channel::Question, marks};
 
@@ -80,13 +82,19 @@ fn bind_past_the_mesh(
     held: &Arc<Held>,
     asked: SocketAddr,
 ) -> io::Result<Outcome> {
-    supervisor.close_abandoned(|other| other.port() == Some(asked.port()));
+    let is_in_the_way = |other: &Held| other.port() == Some(asked.port());
+    supervisor.close_abandoned(is_in_the_way);
+    thread::sleep(wait::time_to_notice_deaths());
     supervisor.proxy.tell(&Question::Release(asked.port()));
     match try_bind(supervisor, held, asked, false) {
         // The proxy stands in for another listener of the app's, or still has connections there.
         Err(_) if would_bind_if_tied(&held.socket, asked).is_ok() => {
             tie_to_loopback(&held.socket)?;
             try_bind(supervisor, held, asked, true)?;
+        }
+        // Nothing shows whether a hidden process still has its listener, but that it binds again.
+        Err(_) if supervisor.sockets.release_hidden(is_in_the_way) => {
+            return bind_past_the_mesh(supervisor, held, asked);
         }
         bound => bound?,
     }

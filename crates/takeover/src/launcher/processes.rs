@@ -78,7 +78,7 @@ impl Processes {
     /// The launcher has put a TCP socket there, or with `None` something else is there now.
     pub(super) fn note_descriptor(&self, holder: Holder, inode: impl FnOnce() -> Option<Inode>) {
         let may_be_hidden = !self.hidden.lock().is_empty();
-        if may_be_hidden && holder.look().is_err_and(|error| is_denied(&error)) {
+        if may_be_hidden && holder.is_hidden() {
             self.with_hidden(holder.thread, |hidden| match inode() {
                 Some(inode) => hidden.tcp_sockets.insert(holder.descriptor, inode),
                 None => hidden.tcp_sockets.remove(&holder.descriptor),
@@ -162,6 +162,10 @@ impl Holder {
         let info = Status(as_owner(self.thread, || fs::read_to_string(&path))?);
         let flags = info.field("flags").and_then(|flags| i32::from_str_radix(flags, 8).ok());
         flags.ok_or_else(|| Errno::BADF.into())
+    }
+
+    pub(super) fn is_hidden(self) -> bool {
+        self.look().is_err_and(|error| is_denied(&error))
     }
 
     fn path(self) -> String {
@@ -262,7 +266,7 @@ pub(super) fn own_sockets() -> HashSet<Inode> {
 /// `None` if the process is hidden, or has ended.
 fn sockets_of(process: u32) -> Option<Vec<(Holder, Inode)>> {
     let mut sockets = Vec::new();
-    for descriptor in numbered(&format!("/proc/{process}/fd")).ok()? {
+    for descriptor in as_owner(process, || numbered(&format!("/proc/{process}/fd"))).ok()? {
         let holder = Holder { thread: process, descriptor: descriptor as RawFd };
         match holder.look() {
             Ok(inode) => sockets.push((holder, inode)),

@@ -86,6 +86,14 @@ impl Sockets {
         self.held.lock().remove(&inode)
     }
 
+    /// Lets go of the listeners of hidden processes that are `of_interest`. Says whether there was one.
+    pub(super) fn release_hidden(&self, of_interest: impl Fn(&Held) -> bool) -> bool {
+        let is_chosen = |_: &Inode, held: &mut Arc<Held>| {
+            of_interest(held) && held.is_listener() && held.holder.lock().is_hidden()
+        };
+        self.held.lock().extract_if(is_chosen).count() > 0
+    }
+
     pub(super) fn shown(&self, inode: Inode) -> Shown {
         self.shown.lock().get(&inode).copied().unwrap_or_default()
     }

@@ -40,8 +40,11 @@ pub(super) enum Outcome {
     /// The kernel makes it as the app asked.
     Resume,
     Succeed,
-    Later(Box<dyn FnOnce(&Call) -> io::Result<Outcome> + Send>),
+    /// It may have to wait, and so goes on in a thread of its own.
+    Later(Work),
 }
+
+type Work = Box<dyn FnOnce(&Call) -> io::Result<Outcome> + Send>;
 
 impl Outcome {
     pub(super) fn later(work: impl FnOnce(&Call) -> io::Result<Self> + Send + 'static) -> Self {

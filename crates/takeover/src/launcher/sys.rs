@@ -119,6 +119,34 @@ pub(super) fn give_descriptors(
     Ok(())
 }
 
+/// The resource limits of a process.
+pub(super) struct Limits([libc::rlimit; 16]);
+
+impl Limits {
+    pub(super) fn of(thread: u32) -> io::Result<Self> {
+        let mut limits = [libc::rlimit { rlim_cur: 0, rlim_max: 0 }; 16];
+        for (resource, limit) in limits.iter_mut().enumerate() {
+            // SAFETY: the kernel writes one limit.
+            let outcome =
+                unsafe { libc::prlimit(thread as i32, resource as _, std::ptr::null(), limit) };
+            checked(outcome.into())?;
+        }
+        Ok(Self(limits))
+    }
+
+    pub(super) fn apply_in(self, command: &mut Command) {
+        let apply = move || {
+            for (resource, limit) in self.0.iter().enumerate() {
+                // SAFETY: the kernel reads one limit.
+                checked(unsafe { libc::setrlimit(resource as _, limit) }.into())?;
+            }
+            Ok(())
+        };
+        // SAFETY: the closure allocates nothing and takes no lock.
+        unsafe { command.pre_exec(apply) };
+    }
+}
+
 fn checked(outcome: c_long) -> io::Result<c_long> {
     if outcome < 0 { Err(io::Error::last_os_error()) } else { Ok(outcome) }
 }

@@ -11,7 +11,7 @@ const CX: Context<'_> = Context::from_waker(Waker::noop());
 struct Pair([Switch; 2]);
 
 fn wish() -> Open {
-    Open { port: 80, service: "a/b".into() }
+    Open { port: 80, service: "a/b".into(), is_for_other_address: false }
 }
 
 fn write(switch: &mut Switch, id: SessionId, data: &[u8]) -> usize {
