@@ -63,7 +63,7 @@ fn java_node_python_musl_and_a_static_binary_call_each_other_at_one_port_under_m
         left_alone("bare", "/apps/hop-go").annotation("borough.mesh/proxy-variables", "on"),
     ]);
     for (app, answer) in [("glibc", "python go"), ("relaunched-musl", "musl go")] {
-        let url = format!("http://localhost:8080/{}", tenant.pod_ip("go"));
+        let url = format!("http://127.0.0.1:8080/{}", tenant.pod_ip("go"));
         assert_eq!(tenant.fetch(app, &url).succeeds(), answer);
         tenant.assert_meshed(app, "go");
     }

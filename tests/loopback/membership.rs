@@ -159,8 +159,9 @@ async fn a_member_that_cannot_be_listed_after_a_restart_stays_trusted_and_is_not
     restart_plane(&mut mesh).await;
     document_status(&mesh.sandbox, "lab", "Degraded").await;
     let (late, _proxy) = start_pod(&mut mesh.sandbox, "shop", "late", &[]).await;
-    let cluster_dns = tokio::net::UdpSocket::bind(mesh.sandbox.cluster_dns()).await.unwrap();
-    assert!(late.resolve("job.lab").await.is_err() && cluster_dns.try_recv(&mut [0; 512]).is_err());
+    crate::capture::serve_cluster_dns(&mesh).await;
+    let withheld = late.resolve("job.lab").await.unwrap_err().to_string();
+    assert!(withheld.contains("Server Failure"), "{withheld}");
     let reconnected = eventually(async || {
         ensure!(mesh.admin().health().await?.proxies.iter().all(|proxy| proxy.connected));
         Ok(())

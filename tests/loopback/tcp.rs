@@ -196,26 +196,6 @@ async fn an_endpoint_that_cannot_be_reached_is_passed_over() {
 }
 
 #[tokio::test]
-async fn a_service_with_no_endpoint_resets_and_counts_as_a_failed_connection() {
-    let mesh = Mesh::start_with(|sandbox, _, _| {
-        sandbox.put_service(ServiceSpec::of("db", SERVICE_PORT, 1)).unwrap()
-    })
-    .await;
-    if let Ok(stream) = mesh.web.connect("db", SERVICE_PORT).await {
-        assert_reset(stream).await;
-    }
-    let to = borough_api::v1::Resource {
-        kind: "Service".into(),
-        name: "db".into(),
-        ..Default::default()
-    };
-    let request =
-        StatRequest { target: deployment("web"), peer: Some(Peer::To(to)), ..Default::default() };
-    let row = mesh.row(request, |row| row.tcp.is_some_and(|tcp| tcp.failed == 1)).await;
-    assert_eq!(row.tcp.unwrap().opened, 0);
-}
-
-#[tokio::test]
 async fn a_pod_with_no_proxy_behind_a_meshed_service_is_called_in_plaintext_and_edges_says_so() {
     let mut mesh = Mesh::start().await;
     let address = mesh.web.resolve("api").await.unwrap();

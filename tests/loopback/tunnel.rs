@@ -89,13 +89,15 @@ async fn a_tunnel_needs_a_certificate_of_this_plane_and_a_known_protocol() {
 }
 
 #[tokio::test]
-async fn a_tunnel_opens_only_the_ports_that_the_pod_declares_or_a_service_targets() {
+async fn a_tunnel_opens_any_port_of_the_app_and_none_of_the_proxys() {
     let mesh = Mesh::start().await;
-    let (keyring, private) = (mesh.keyring_of(&mesh.web).await, listen_in(&mesh.api, APP_PORT + 1));
-    for port in [APP_PORT + 1, ports::TUNNEL, ports::HEALTH, 0] {
+    let keyring = mesh.keyring_of(&mesh.web).await;
+    for port in [ports::TUNNEL, ports::HEALTH] {
         assert_eq!(open(&mesh, &keyring, tls::TUNNEL, port).await, Some(1), "port {port}");
     }
-    assert!(!has_caller(&private).await);
+    assert_eq!(open(&mesh, &keyring, tls::TUNNEL, 0).await, Some(2));
+    let _undeclared = listen_in(&mesh.api, APP_PORT + 1);
+    assert_eq!(open(&mesh, &keyring, tls::TUNNEL, APP_PORT + 1).await, Some(0));
 }
 
 #[tokio::test]

@@ -37,6 +37,7 @@ pub fn run(input: &[u8]) -> bool {
     if let Ok(question) = serde_json::from_slice::<Question>(input) {
         let line = channel::encode(&question).expect("a question is plain data");
         assert_eq!(serde_json::from_slice(&line).ok(), Some(question));
+        return true;
     }
     let Ok(word) = str::from_utf8(input) else { return false };
     assert!(!text::printable(word).contains(char::is_control));

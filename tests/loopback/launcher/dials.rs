@@ -2,10 +2,14 @@
 
 use std::{
     io::{ErrorKind, Read, Write},
-    net::{SocketAddr, TcpStream},
+    net::{Ipv4Addr, SocketAddr, TcpStream},
 };
 
-use borough_api::listen;
+use borough_api::{
+    listen,
+    v1::{Resource, StatRequest, stat_request::Peer},
+};
+use borough_demo::sandbox::ServiceSpec;
 use borough_takeover::snapshot::MeshSnapshot;
 use hickory_proto::{op::Message, rr::RecordType};
 use tokio::io::AsyncWriteExt;
@@ -54,6 +58,25 @@ async fn a_dial_with_no_server_is_refused() {
     assert_passes(launch_self(&mesh.web, format!("{}:17720", mesh.api.address))).await;
     let failed = |row: &borough_api::v1::StatRow| row.tcp.is_some_and(|tcp| tcp.failed == 2);
     mesh.api_row(failed).await;
+}
+
+#[tokio::test]
+async fn a_dial_of_a_service_with_no_endpoint_is_refused_and_counted() {
+    let address = Ipv4Addr::new(127, 1, 0, 98);
+    if orders().is_some() {
+        for stream in dial_both_ways((address, SERVICE_PORT).into()).await {
+            assert_eq!(stream.unwrap_err().kind(), ErrorKind::ConnectionRefused);
+        }
+        return;
+    }
+    let db = ServiceSpec { address: Some(address), ..ServiceSpec::of("db", SERVICE_PORT, 1) };
+    let mesh = mesh_with(|sandbox, _, _| sandbox.put_service(db).unwrap()).await;
+    assert_passes(launch_self(&mesh.web, "")).await;
+    let to = Resource { kind: "Service".into(), name: "db".into(), ..Default::default() };
+    let request =
+        StatRequest { target: deployment("web"), peer: Some(Peer::To(to)), ..Default::default() };
+    let row = mesh.row(request, |row| row.tcp.is_some_and(|tcp| tcp.failed == 2)).await;
+    assert_eq!(row.tcp.unwrap().opened, 0);
 }
 
 #[tokio::test]
