@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, io::ErrorKind, time::Duration};
 
 use anyhow::ensure;
-use borough_api::v1::{EdgesRequest, StatRequest, stat_request::Peer};
+use borough_api::v1::EdgesRequest;
 use borough_config::ports;
 use borough_demo::sandbox::{PodSpec, ServiceSpec, eventually};
 use tokio::{
