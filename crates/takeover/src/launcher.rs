@@ -9,6 +9,7 @@ mod dial;
 mod filter;
 mod helpers;
 mod listen;
+mod memory;
 mod processes;
 mod proxy;
 mod rendezvous;

@@ -1,7 +1,13 @@
 //! Borough on the path, as shipped: the release proxy, a real plane, an enforced Policy with a route,
 //! and statistics. Each turn shows that those were on.
 
-use std::{cell::Cell, fs, process::Command, time::Instant};
+use std::{
+    cell::Cell,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Instant,
+};
 
 use anyhow::{Context, Result, ensure};
 use borough_api::v1::{Resource, StatRequest, TapRequest, tap_response::Message};
@@ -52,7 +58,9 @@ impl<'a> Mesh<'a> {
                     routes: [{{methods: [GET], pathPrefix: /v1/}}]}},
                   {{from: [{{serviceAccount: client}}], ports: [{BULK_PORT}]}}]}}}}"
         );
-        installation.apply(&format!("render -n {namespace} -"), &policy).await?;
+        installation
+            .apply(&format!("render -n {namespace} --no-network-policy -"), &policy)
+            .await?;
         Ok(Self {
             bench,
             installation,
@@ -147,13 +155,13 @@ impl<'a> Mesh<'a> {
 
     fn start_proxy(&self, side: Side, pod: &Pod, mode: Option<Mode>) -> Result<Daemon> {
         let state = &self.bench.options.state;
-        let identity = state.join(side.name).join("identity");
+        let identity = volumes(side).join("identity");
         // Each turn is a new pod, with empty volumes.
         if identity.exists() {
-            fs::remove_dir_all(state.join(side.name))?;
+            fs::remove_dir_all(volumes(side))?;
         }
         fs::create_dir_all(&identity)?;
-        fs::create_dir_all(state.join(side.name).join("state"))?;
+        fs::create_dir_all(volumes(side).join("state"))?;
         fs::write(identity.join(pod::TOKEN_FILE), pod.token.expose())?;
         for (key, value) in self.plane.record.to_data() {
             fs::write(identity.join(key), value)?;
@@ -170,7 +178,12 @@ impl<'a> Mesh<'a> {
     /// `$0` is the folder of that side's volumes.
     fn shell(&self, side: Side, script: &str) -> Command {
         let mut command = side.command("sh -c");
-        command.arg(script).arg(self.bench.options.state.join(side.name));
+        command.arg(script).arg(volumes(side));
         command
     }
+}
+
+/// In memory, as a pod's are.
+fn volumes(side: Side) -> PathBuf {
+    Path::new("/run/pods").join(side.name)
 }

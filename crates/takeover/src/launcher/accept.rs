@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     io,
     net::SocketAddr,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -16,7 +17,8 @@ use socket2::Socket;
 
 use super::{
     addresses,
-    processes::{Holder, Memory},
+    memory::Memory,
+    processes::Holder,
     sockets::{self, Held, Shown},
     supervisor::{self, Outcome, Supervisor},
     sys::{Call, Placement},
@@ -27,6 +29,7 @@ use crate::{callers::Ends, channel::Question, marks};
 /// The proxy names the caller just after it has connected, and may be off its core in between.
 const CALLER_TIME_LIMIT: Duration = Duration::from_millis(500);
 const FIRST_PATIENCE: Duration = Duration::from_micros(500);
+const MAX_YIELDS: u32 = 2;
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
 
 type Backlog = VecDeque<(Socket, SocketAddr)>;
@@ -154,6 +157,7 @@ impl Arrival {
         }
         let start = Instant::now();
         let mut has_ended = false;
+        let mut yields = 0;
         loop {
             let callers = supervisor.proxy.callers();
             self.ends = callers.and_then(|table| table.get(self.peer.port(), self.local.port()));
@@ -162,6 +166,12 @@ impl Arrival {
             }
             if start.elapsed() > patience {
                 return false;
+            }
+            // On one core, the proxy has most likely lost its turn to the app that it woke.
+            if yields < MAX_YIELDS {
+                yields += 1;
+                thread::yield_now();
+                continue;
             }
             let pause = Timespec::try_from(FIRST_PAUSE + start.elapsed() / 4).unwrap_or_default();
             has_ended =

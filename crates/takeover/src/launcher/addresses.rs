@@ -8,7 +8,7 @@ use std::{
 
 use socket2::SockAddr;
 
-use super::processes::Memory;
+use super::memory::Memory;
 
 /// Of a `sockaddr_in6`, the longer of the two.
 const MAX_BYTES: usize = 28;

@@ -6,19 +6,14 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fs::{self, File},
-    io,
-    os::{
-        fd::RawFd,
-        unix::fs::{FileExt, MetadataExt},
-    },
-    sync::Arc,
+    fs, io,
+    os::{fd::RawFd, unix::fs::MetadataExt},
 };
 
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::sys;
+use super::{memory::Memory, sys};
 
 /// A socket's number in the kernel's file system of sockets.
 pub(super) type Inode = u64;
@@ -43,9 +38,6 @@ struct Hidden {
     tcp_sockets: HashMap<RawFd, Inode>,
 }
 
-#[derive(Clone)]
-pub(super) struct Memory(Arc<File>);
-
 /// `/proc/PID/status`, which the kernel never hides.
 pub(super) struct Status(String);
 
@@ -67,7 +59,10 @@ impl Processes {
 
     /// `None` if the kernel hides it.
     pub(super) fn memory(&self, thread: u32) -> io::Result<Option<Memory>> {
-        match Memory::open(thread) {
+        if let Some(memory) = Memory::direct(thread) {
+            return Ok(Some(memory));
+        }
+        match as_owner(thread, || Memory::open(thread)) {
             Err(error) if is_denied(&error) => {
                 Ok(self.with_hidden(thread, |hidden| hidden.memory.clone()).flatten())
             }
@@ -106,7 +101,7 @@ impl Processes {
                 let is_tcp = |(holder, _): &(Holder, Inode)| holder.is_tcp().unwrap_or(false);
                 let sockets = sockets.into_iter().filter(is_tcp);
                 let hidden = Hidden {
-                    memory: Memory::open(process).ok(),
+                    memory: as_owner(process, || Memory::open(process)).ok(),
                     tcp_sockets: sockets.map(|(at, inode)| (at.descriptor, inode)).collect(),
                 };
                 self.hidden.lock().insert(process, hidden);
@@ -190,30 +185,6 @@ impl Holder {
     /// Root sees which descriptors a hidden process has, though not what they are.
     fn may_be_open(self) -> bool {
         fs::symlink_metadata(self.path()).map_or_else(|error| is_denied(&error), |_| true)
-    }
-}
-
-impl Memory {
-    fn open(thread: u32) -> io::Result<Self> {
-        let path = format!("/proc/{thread}/mem");
-        let file = as_owner(thread, || File::options().read(true).write(true).open(&path))?;
-        Ok(Self(Arc::new(file)))
-    }
-
-    pub(super) fn read(&self, at: u64, bytes: &mut [u8]) -> io::Result<()> {
-        self.0.read_exact_at(bytes, at).map_err(|_| Errno::FAULT.into())
-    }
-
-    pub(super) fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all_at(bytes, at).map_err(|_| Errno::FAULT.into())
-    }
-
-    /// A path, without the zero that ends it.
-    pub(super) fn read_path(&self, at: u64) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; libc::PATH_MAX as usize];
-        let count = self.0.read_at(&mut bytes, at).ok()?;
-        bytes.truncate(bytes[..count].iter().position(|byte| *byte == 0)?);
-        Some(bytes)
     }
 }
 

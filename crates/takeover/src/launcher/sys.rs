@@ -74,6 +74,24 @@ fn set_option(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::R
     checked(outcome.into()).map(drop)
 }
 
+pub(super) fn read_memory(thread: u32, at: u64, bytes: &mut [u8]) -> io::Result<usize> {
+    let [ours, theirs] = places(bytes.as_mut_ptr(), at, bytes.len());
+    // SAFETY: the kernel writes no more than `bytes` holds.
+    let count = unsafe { libc::process_vm_readv(thread as i32, &ours, 1, &theirs, 1, 0) };
+    Ok(checked(count as c_long)? as usize)
+}
+
+pub(super) fn write_memory(thread: u32, at: u64, bytes: &[u8]) -> io::Result<usize> {
+    let [ours, theirs] = places(bytes.as_ptr().cast_mut(), at, bytes.len());
+    // SAFETY: the kernel only reads `bytes`, and writes to another process.
+    let count = unsafe { libc::process_vm_writev(thread as i32, &ours, 1, &theirs, 1, 0) };
+    Ok(checked(count as c_long)? as usize)
+}
+
+fn places(ours: *mut u8, theirs: u64, iov_len: usize) -> [libc::iovec; 2] {
+    [ours, theirs as *mut u8].map(|start| libc::iovec { iov_base: start.cast(), iov_len })
+}
+
 /// The path by which the kernel was asked to run this program.
 pub(super) fn started_as() -> &'static [u8] {
     // SAFETY: every kernel with seccomp notification leaves a C string there, on the first stack.
