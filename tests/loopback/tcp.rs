@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, io::ErrorKind, time::Duration};
 use anyhow::ensure;
 use borough_api::v1::EdgesRequest;
 use borough_config::ports;
-use borough_demo::sandbox::{PodSpec, ServiceSpec, eventually};
+use borough_demo::sandbox::{PodSpec, eventually};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
