@@ -258,15 +258,21 @@ impl Capture {
         let allowed = |port: &u32| {
             ports.contains(port) && !self.is_reserved(*port, view) && !is_handed_over(port)
         };
-        held.listeners.retain(|port, _| allowed(port));
+        // With no listener, a dial fails when there is no server.
+        let has_server = !service.endpoints.is_empty();
+        held.listeners.retain(|port, _| has_server && allowed(port));
+        let mut available = BTreeSet::from_iter(held.listeners.keys().copied());
         for &port in ports.iter().filter(|port| allowed(port)) {
             // The bind fails when the app already listens at a port that it never declared.
-            if !held.listeners.contains_key(&port)
+            if !available.contains(&port)
                 && let Ok(number) = u16::try_from(port)
                 && let Ok(listener) = listen::bind((address, number).into())
             {
-                let serving = outbound::serve(listener, self.mesh.clone(), name.route(number));
-                held.listeners.insert(port, AbortOnDropHandle::new(tokio::spawn(serving)));
+                available.insert(port);
+                if has_server {
+                    let serving = outbound::serve(listener, self.mesh.clone(), name.route(number));
+                    held.listeners.insert(port, AbortOnDropHandle::new(tokio::spawn(serving)));
+                }
             }
         }
         // A pod may be called at a port that it does not declare. If this pod listens at one, that is
@@ -280,19 +286,13 @@ impl Capture {
                 .into_iter()
                 .find(|port| !view.pod.reserved_ports.contains(port))
         };
-        let clash = ports
-            .iter()
-            .copied()
-            .find(|port| !held.listeners.contains_key(port) && !is_handed_over(port));
+        let clash =
+            ports.iter().copied().find(|port| !available.contains(port) && !is_handed_over(port));
         let clash = clash.or_else(|| is_open_ended.then(undeclared).flatten());
         if let Some(port) = clash.filter(|_| clash != held.clash) {
             tracing::warn!(service = %name.service, port, "not capturing a Service whose port this pod uses");
         }
         held.clash = clash;
-        // So that a dial fails when there is no server.
-        if service.endpoints.is_empty() {
-            held.listeners.clear();
-        }
     }
 
     fn is_reserved(&self, port: u32, view: &View) -> bool {
