@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use borough_pki::ca::{Intermediate, Order, Party, Summary};
+use borough_pki::ca::{AdminCommand, Intermediate, Party, Summary};
 
 use self::desk::Desk;
 use crate::{input, output, scope::Scope};
@@ -110,14 +110,18 @@ impl Rotate {
         if compromised {
             return after_compromise(desk, wait).await;
         }
-        let order = if issuer { Order::RotateIssuer } else { Order::Rotate { force, own_root } };
+        let order = if issuer {
+            AdminCommand::RotateIssuer
+        } else {
+            AdminCommand::Rotate { force, own_root }
+        };
         let report = desk.order(&order).await?;
         desk.show(&desk.follow(report, wait.wait, |ca| ca.rotation.is_none()).await?).await
     }
 }
 
 async fn after_compromise(desk: &Desk, Wait { wait }: Wait) -> Result<()> {
-    let report = desk.order(&Order::Compromised).await?;
+    let report = desk.order(&AdminCommand::Compromised).await?;
     let peers = desk.peers().await?;
     if !peers.is_empty() {
         output::note(&format!(
@@ -151,7 +155,7 @@ impl Import {
         let (certificates, key) = intermediate
             .with_context(|| format!("cannot import {cert_name} with {key_name}"))?
             .to_pem();
-        let report = desk.order(&Order::Import { certificates, key }).await?;
+        let report = desk.order(&AdminCommand::Import { certificates, key }).await?;
         desk.show(&desk.follow(report, self.wait.wait, |ca| ca.rotation.is_none()).await?).await
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use borough_config::{PlaneRef, PodUid};
-use borough_pki::ca::{Holdout, Party, Report, Source, Step, Summary};
+use borough_pki::ca::{Party, PendingAck, Report, Source, Step, Summary};
 use humantime::{format_duration, format_rfc3339_seconds as rfc3339};
 use serde_json::{Value, json};
 
@@ -75,7 +75,7 @@ pub fn progress(ca: &Summary, names: &PodNames) -> String {
     lines.join("\n")
 }
 
-pub fn holdout(Holdout { party, reason }: &Holdout, names: &PodNames) -> String {
+pub fn holdout(PendingAck { party, reason }: &PendingAck, names: &PodNames) -> String {
     match party {
         Party::Peer { name } => format!("peer {name} {reason}"),
         Party::Namespace { namespace } => format!("the pods of {namespace} cannot be listed"),

@@ -8,13 +8,13 @@ use borough_config::Lifetimes;
 use borough_demo::sandbox::{Pod, Sandbox, eventually};
 use borough_pki::{
     Authority, Subject,
-    ca::{Order, Party, Reason, Report, Settings, Source, Step, Summary},
+    ca::{AdminCommand, Party, Reason, Report, Settings, Source, Step, Summary},
     tls,
 };
 
 use crate::{federation::*, mesh::*, tcp::pass};
 
-pub const ROTATE: Order = Order::Rotate { force: false, own_root: false };
+pub const ROTATE: AdminCommand = AdminCommand::Rotate { force: false, own_root: false };
 
 pub async fn report_where(sandbox: &Sandbox, condition: impl Fn(&Report) -> bool) -> Report {
     let found = eventually(async || {
@@ -31,7 +31,7 @@ pub async fn ca_where(sandbox: &Sandbox, condition: impl Fn(&Summary) -> bool) -
 }
 
 /// Returns the cause if the plane refuses.
-pub async fn order(sandbox: &Sandbox, order: Order) -> Result<(), String> {
+pub async fn order(sandbox: &Sandbox, order: AdminCommand) -> Result<(), String> {
     let id = format!("{:?}", SystemTime::UNIX_EPOCH.elapsed().unwrap());
     sandbox
         .folder
@@ -140,7 +140,7 @@ async fn an_absent_proxy_and_peer_are_named_hold_it_up_until_forced_and_then_cat
             && mesh.admin().health().await.unwrap().ca_is_rotating
     );
 
-    order(&mesh.sandbox, Order::Rotate { force: true, own_root: false }).await.unwrap();
+    order(&mesh.sandbox, AdminCommand::Rotate { force: true, own_root: false }).await.unwrap();
     ca_where(&mesh.sandbox, |ca| ca.rotation.is_none()).await;
     assert!(!stored(&mesh.sandbox).roots().contains(&before[0]));
     call(&mesh, &bank.teller, "api.shop").await;
@@ -194,7 +194,7 @@ async fn planes_under_one_corporate_root_trust_each_other_no_more_than_any_two()
     for (sandbox, name) in [(&mesh.sandbox, "p256"), (&bank.sandbox, "p384")] {
         let [own, root, key] = [&format!("{name}.crt"), "root.crt", &format!("{name}.pkcs8.key")]
             .map(|file| fs::read_to_string(corporate(file)).unwrap());
-        order(sandbox, Order::Import { certificates: own + &root, key }).await.unwrap();
+        order(sandbox, AdminCommand::Import { certificates: own + &root, key }).await.unwrap();
         ca_where(sandbox, |ca| ca.rotation.is_none() && ca.source == Source::Imported).await;
     }
     until_verdict(&mesh, &mesh.keyring_of(&mesh.web).await, APP_PORT, Some(0)).await;
@@ -208,7 +208,7 @@ async fn planes_under_one_corporate_root_trust_each_other_no_more_than_any_two()
 async fn a_running_plane_that_loses_its_secret_goes_on_says_so_and_writes_it_back_when_told() {
     let mesh = Mesh::start().await;
     let roots = stored(&mesh.sandbox).roots();
-    assert!(order(&mesh.sandbox, Order::WriteBack).await.unwrap_err().contains("is sound"));
+    assert!(order(&mesh.sandbox, AdminCommand::WriteBack).await.unwrap_err().contains("is sound"));
     fs::write(mesh.sandbox.folder.ca_file(&mesh.sandbox.plane.plane), "{").unwrap();
     let told =
         eventually(async || mesh.admin().health().await?.ca_concerns.pop().context("no concern"))
@@ -219,7 +219,7 @@ async fn a_running_plane_that_loses_its_secret_goes_on_says_so_and_writes_it_bac
             && told.remedy.ends_with("borough ca restore --from-plane --plane shop/main")
     );
     mesh.keyring_of(&mesh.web).await;
-    order(&mesh.sandbox, Order::WriteBack).await.unwrap();
+    order(&mesh.sandbox, AdminCommand::WriteBack).await.unwrap();
     assert_eq!(stored(&mesh.sandbox).roots(), roots);
 }
 
@@ -295,7 +295,7 @@ async fn a_proxy_whose_root_was_retired_while_it_could_not_connect_gets_a_new_ce
     let rotated = rotated(&stored(&mesh.sandbox));
     fs::write(mesh.sandbox.folder.ca_file(&mesh.sandbox.plane.plane), rotated.to_stored()).unwrap();
     mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
-    order(&mesh.sandbox, Order::RotateIssuer).await.unwrap();
+    order(&mesh.sandbox, AdminCommand::RotateIssuer).await.unwrap();
     ca_where(&mesh.sandbox, |ca| ca.behind_count == Some(0)).await;
     call(&mesh, &mesh.web, "api").await;
 }

@@ -4,7 +4,7 @@ use std::{fs, time::SystemTime};
 
 use anyhow::ensure;
 use borough_demo::{app, sandbox::eventually};
-use borough_pki::{Authority, ca::Order};
+use borough_pki::{Authority, ca::AdminCommand};
 use tokio::net::TcpStream;
 use tonic::Code;
 
@@ -15,8 +15,8 @@ use crate::{
     tcp::{assert_reset, pass},
 };
 
-fn revoke(text: &str) -> Order {
-    Order::Revoke { revocation: text.parse().unwrap(), pod: None }
+fn revoke(text: &str) -> AdminCommand {
+    AdminCommand::Revoke { revocation: text.parse().unwrap(), pod: None }
 }
 
 #[tokio::test]
@@ -53,7 +53,7 @@ async fn a_revoked_pod_or_account_is_cut_off_through_a_restart_and_until_it_is_l
     let proxies = mesh.admin().health().await.unwrap().proxies;
     assert!(proxies.iter().all(|it| it.revoked == (it.pod == mesh.web.name)));
 
-    order(&mesh.sandbox, Order::Lift { revocation: of_pod.parse().unwrap() }).await.unwrap();
+    order(&mesh.sandbox, AdminCommand::Lift { revocation: of_pod.parse().unwrap() }).await.unwrap();
     until_verdict(&mesh, &stolen, APP_PORT, Some(0)).await;
     connection(&mesh.web, "api", &mesh.app).await;
     order(&mesh.sandbox, revoke("shop/sa/web")).await.unwrap();
@@ -92,7 +92,7 @@ async fn after_a_compromise_the_old_key_opens_nothing_and_the_peer_must_trust_ag
     let open = [mesh.connection().await, connection(&bank.teller, "api.shop", &mesh.app).await];
     document_status(&bank.sandbox, "shop", "Federated").await;
 
-    order(&mesh.sandbox, Order::Compromised).await.unwrap();
+    order(&mesh.sandbox, AdminCommand::Compromised).await.unwrap();
     for (client, _server) in open {
         assert_reset(client).await;
     }

@@ -15,7 +15,7 @@ use borough_demo::{
     app,
     sandbox::{PodSpec, Process, eventually},
 };
-use borough_pki::{Subject, ca::Order, tls::Keyring};
+use borough_pki::{Subject, ca::AdminCommand, tls::Keyring};
 use tonic::Code;
 
 use crate::{
@@ -198,7 +198,7 @@ async fn only_the_writer_stores_and_when_it_dies_the_other_does() {
     sandbox
         .folder
         .ca_admin(sandbox.plane.plane.clone())
-        .submit("1", &Order::Revoke { revocation, pod: None }.to_bytes())
+        .submit("1", &AdminCommand::Revoke { revocation, pod: None }.to_bytes())
         .await
         .unwrap();
     let revoked = eventually(async || {
@@ -219,7 +219,7 @@ async fn a_rotation_completes_with_the_acknowledgements_of_both_replicas_proxies
     sandbox
         .folder
         .ca_admin(sandbox.plane.plane.clone())
-        .submit("1", &Order::Rotate { force: false, own_root: false }.to_bytes())
+        .submit("1", &AdminCommand::Rotate { force: false, own_root: false }.to_bytes())
         .await
         .unwrap();
     let rotated = eventually(async || {

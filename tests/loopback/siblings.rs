@@ -9,7 +9,7 @@ use borough_demo::{
     ADMIN,
     sandbox::{Process, Sandbox, ServiceSpec, eventually},
 };
-use borough_pki::{Subject, ca::Order, tls};
+use borough_pki::{Subject, ca::AdminCommand, tls};
 use serde_json::json;
 
 use crate::{
@@ -135,7 +135,7 @@ async fn a_sibling_counts_only_if_it_agrees_only_in_shared_members_and_not_for_a
     join(&mesh.sandbox);
     until_verdict(&mesh, &in_lab, APP_PORT, Some(0)).await;
 
-    let order = Order::Revoke { revocation: "lab/sa/web".parse().unwrap(), pod: None };
+    let order = AdminCommand::Revoke { revocation: "lab/sa/web".parse().unwrap(), pod: None };
     mesh.sandbox
         .folder
         .ca_admin(mesh.sandbox.plane.plane.clone())

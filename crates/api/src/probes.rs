@@ -8,7 +8,7 @@ use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 
-use crate::{listen, lobby::Lobby};
+use crate::{handshake_limiter::HandshakeLimiter, listen};
 
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: usize = 64;
@@ -30,10 +30,10 @@ pub async fn serve_paths(
 ) -> ! {
     let passes = Arc::new(passes);
     // The kubelet waits only a second.
-    let mut lobby = Lobby::new(MAX_CONNECTIONS, 0);
+    let mut limiter = HandshakeLimiter::new(MAX_CONNECTIONS, 0);
     loop {
         let (stream, client) = listen::accept(&listener).await;
-        let mut seat = lobby.enter(client.ip()).await;
+        let mut permit = limiter.acquire(client.ip()).await;
         let passes = passes.clone();
         let service = service_fn(move |request| {
             let mut response = Response::new(String::new());
@@ -51,8 +51,6 @@ pub async fn serve_paths(
             .keep_alive(false)
             .max_buf_size(8192)
             .serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(
-            async move { seat.during(tokio::time::timeout(TIME_LIMIT, connection)).await },
-        );
+        tokio::spawn(async move { permit.run(tokio::time::timeout(TIME_LIMIT, connection)).await });
     }
 }

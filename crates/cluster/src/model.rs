@@ -14,7 +14,7 @@ use std::{
 };
 
 use borough_api::v1::{CallRules, Probe};
-use borough_config::{AccountName, Namespace, PeerName, PlaneRef, PodUid, Wish};
+use borough_config::{AccountName, InjectRequest, Namespace, PeerName, PlaneRef, PodUid};
 
 use tokio::sync::watch;
 
@@ -77,7 +77,7 @@ pub struct Pod {
     /// It has an address, is not known to be unready, and is not being deleted.
     pub is_ready: bool,
     pub proxy_image: Option<String>,
-    pub wish: Option<Wish>,
+    pub wish: Option<InjectRequest>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

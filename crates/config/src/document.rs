@@ -2,12 +2,12 @@
 //!
 //! `apiVersion` is the version of the stored format.
 
-mod carrier;
 mod federation;
 mod parameters;
 mod placeholders;
 mod policy;
 mod project;
+mod reference;
 mod schema;
 mod template;
 #[cfg(test)]
@@ -21,9 +21,6 @@ use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
 pub use self::{
-    carrier::{
-        Carrier, DATA_KEY, MAX_DOCUMENT_BYTES, MAX_KEYS, OWNERS_POLICIES, is_keyed, roster_of,
-    },
     federation::{
         BundleSpec, Export, FederationSpec, HostPort, Jwk, Location, MAX_EXPORTS,
         MAX_LISTED_NAMESPACES, SpiffeBundle, holds_private_key,
@@ -32,6 +29,9 @@ pub use self::{
     placeholders::Filling,
     policy::{Cidr, Labels, Method, PolicyMode, PolicySpec, Route, RoutePath, Rule, Source},
     project::{MayOffer, ProjectAccount, ProjectSpec, Subject, SubjectKind},
+    reference::{
+        DATA_KEY, DocumentRef, MAX_DOCUMENT_BYTES, MAX_KEYS, OWNERS_POLICIES, is_keyed, roster_of,
+    },
     template::{ClaimSpec, Claimants, Output, TemplateRef, TemplateSpec},
 };
 use crate::{

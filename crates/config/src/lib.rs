@@ -4,6 +4,7 @@
 //! an object name, a URI or a command without checking again.
 
 pub mod document;
+mod inject_request;
 pub mod keys;
 mod lifetimes;
 mod mode;
@@ -15,8 +16,8 @@ pub mod ports;
 mod revocation;
 mod service_key;
 mod trust_record;
-mod wish;
 
+pub use inject_request::InjectRequest;
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
 pub use names::{
@@ -28,7 +29,6 @@ pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role, shell_word};
 pub use revocation::{MAX_REVOCATIONS, Revocation};
 pub use service_key::{PEER_ZONE, ServiceKey};
 pub use trust_record::{TrustRecord, TrustRecordError};
-pub use wish::Wish;
 
 /// The release that this build belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

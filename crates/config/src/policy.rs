@@ -26,7 +26,7 @@ pub struct InForce {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Call<'a> {
+pub struct CallAttributes<'a> {
     pub caller: Caller<'a>,
     /// The pod's own.
     pub port: u16,
@@ -81,7 +81,7 @@ pub enum Reason {
 
 /// `policies` are those that select the pod. Those in audit count only if none is enforcing: beside
 /// one they could only allow more, which they must not.
-pub fn decide<'a>(policies: &'a [InForce], call: &Call<'_>) -> Decision<'a> {
+pub fn decide<'a>(policies: &'a [InForce], call: &CallAttributes<'_>) -> Decision<'a> {
     let is_enforced = policies.iter().any(InForce::is_enforcing);
     let mut furthest = None;
     for policy in policies.iter().filter(|policy| policy.is_enforcing() == is_enforced) {

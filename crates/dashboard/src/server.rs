@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use borough_api::{listen, lobby::Lobby};
+use borough_api::{handshake_limiter::HandshakeLimiter, listen};
 use http::{HeaderMap, HeaderValue, Request, StatusCode, header, request::Parts};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -58,10 +58,11 @@ impl Server {
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> ! {
-        let mut lobby = Lobby::new(MAX_CONNECTIONS, 0);
+        let mut limiter = HandshakeLimiter::new(MAX_CONNECTIONS, 0);
         loop {
             let (stream, client) = listen::accept(&listener).await;
-            let (mut seat, server) = (lobby.enter(client.ip()).await, self.clone());
+            let mut permit = limiter.acquire(client.ip()).await;
+            let server = self.clone();
             let service = service_fn(move |request| {
                 let server = server.clone();
                 async move { Ok::<_, Infallible>(server.answer(request).await) }
@@ -71,7 +72,7 @@ impl Server {
                 .header_read_timeout(HEAD_TIME_LIMIT)
                 .max_header_size(MAX_HEAD_BYTES)
                 .serve_connection(TokioIo::new(stream), service);
-            tokio::spawn(async move { seat.during(connection).await });
+            tokio::spawn(async move { permit.run(connection).await });
         }
     }
 

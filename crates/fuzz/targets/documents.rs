@@ -1,6 +1,6 @@
 //! Documents: what the CLI accepts, the plane reads the same from its ConfigMap.
 
-use borough_config::document::{Carrier, DATA_KEY, Document, Filling};
+use borough_config::document::{DATA_KEY, Document, DocumentRef, Filling};
 use borough_manifest::{read_carried, read_documents, read_own_file, render, target_of_broken};
 use serde_json::json;
 
@@ -24,7 +24,8 @@ pub fn run(input: &[u8]) -> bool {
 fn check(document: &Document) {
     for object in render(&"a/main".parse().unwrap(), document).unwrap_or_default() {
         let Some(text) = object["data"][DATA_KEY].as_str() else { continue };
-        let carrier = Carrier::of_config_map(object["metadata"]["name"].as_str().unwrap()).unwrap();
+        let carrier =
+            DocumentRef::of_config_map(object["metadata"]["name"].as_str().unwrap()).unwrap();
         let carried = read_carried(&carrier, Some(text)).unwrap();
         // Roots are written anew, in their one spelling.
         let [read, meant] = [&carried, document].map(|it| {

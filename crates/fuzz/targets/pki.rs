@@ -5,7 +5,7 @@ use std::{sync::LazyLock, time::Duration};
 use borough_config::Lifetimes;
 use borough_pki::{
     Authority, PendingKey, Roots, Side, Subject, Trust,
-    ca::{Intermediate, Order, Settings},
+    ca::{AdminCommand, Intermediate, Settings},
 };
 
 use super::now;
@@ -22,7 +22,7 @@ static CA: LazyLock<Authority> = LazyLock::new(|| Authority::from_stored(STORED)
 pub fn seeds() -> Vec<Vec<u8>> {
     let key = PendingKey::generate().unwrap();
     let leaf = CA.issue(&subject(), key.csr(), HOUR, now()).unwrap().remove(0);
-    let order = Order::Rotate { force: true, own_root: true }.to_bytes();
+    let order = AdminCommand::Rotate { force: true, own_root: true }.to_bytes();
     super::owned(&[STORED, CORPORATE.as_bytes(), key.csr(), &leaf, &CA.roots()[0], &order])
 }
 
@@ -38,7 +38,7 @@ pub fn run(input: &[u8]) -> bool {
         assert!(Authority::from_stored(&ca.to_stored()).unwrap().to_stored() == ca.to_stored());
         let _ = ca.advance(&settings, None, Some(&[]), now());
     });
-    let order = Order::from_bytes(input)
+    let order = AdminCommand::from_bytes(input)
         .map(|order| order.carry_out("id", Some(&CA), true, &settings, now()));
     let trust = Trust::default().with_domain(domain.clone(), &CA.roots(), ["a".parse().unwrap()]);
     let trust = trust.unwrap();

@@ -42,7 +42,11 @@ pub fn run(input: &[u8]) -> bool {
     let Ok(word) = str::from_utf8(input) else { return false };
     assert!(!text::printable(word).contains(char::is_control));
     assert!(Token::new(word).is_none_or(|token| token.header().is_sensitive()));
-    let _ = (Wish::read(word), ServiceKey::split(word), release::are_too_far_apart(word, "0.1.0"));
+    let _ = (
+        InjectRequest::read(word),
+        ServiceKey::split(word),
+        release::are_too_far_apart(word, "0.1.0"),
+    );
     let parsers: [fn(&str) -> bool; _] = [
         reads_back::<Namespace>,
         reads_back::<AccountName>,
@@ -63,7 +67,9 @@ pub fn run(input: &[u8]) -> bool {
         reads_back::<Quantity>,
         path,
         |word| {
-            Carrier::of_config_map(word).inspect(|it| assert_eq!(it.to_string(), word)).is_some()
+            DocumentRef::of_config_map(word)
+                .inspect(|it| assert_eq!(it.to_string(), word))
+                .is_some()
         },
         |word| resource::parse(word).is_ok(),
         borough_dashboard::fuzz_query,

@@ -4,7 +4,7 @@
 //! It only adds fields, which `kubectl apply` and Helm leave in place. It writes nothing while the
 //! workload says the same with other defaults, or in another order.
 
-use borough_config::{PlaneRef, Wish, keys, pod};
+use borough_config::{InjectRequest, PlaneRef, keys, pod};
 use serde_json::Value;
 
 use crate::{
@@ -57,7 +57,8 @@ pub fn template_of(object: &Value) -> Option<&Value> {
 fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Decision, Flaw> {
     let Some(workload) = open(live)? else { return Ok(Decision::Leave) };
     let (record, present) = (workload.record()?, workload::plane_of(live));
-    let Some(wish) = workload.annotation(keys::INJECT).as_str().and_then(Wish::read) else {
+    let Some(wish) = workload.annotation(keys::INJECT).as_str().and_then(InjectRequest::read)
+    else {
         let is_ours = present.as_ref().is_none_or(|it| *it == options.plane);
         return Ok(match record.filter(|it| it.auto && is_ours) {
             Some(record) => Decision::Write(

@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use borough_config::{
     Namespace, PlaneRef, TrustDomain,
     document::{
-        self, Carrier, DATA_KEY, Document, Flaw, Kind, Labels, MAX_DOCUMENT_BYTES, OWNERS_POLICIES,
-        Policy, PolicySpec, SpiffeBundle,
+        self, DATA_KEY, Document, DocumentRef, Flaw, Kind, Labels, MAX_DOCUMENT_BYTES,
+        OWNERS_POLICIES, Policy, PolicySpec, SpiffeBundle,
     },
     keys,
 };
@@ -106,10 +106,10 @@ pub fn read_own_file(input: &[u8]) -> Result<Value, ManifestError> {
 
 /// The document in the ConfigMap of this name. Whether its roots have expired is left to the
 /// caller: the plane may have followed them to later ones.
-pub fn read_carried(carrier: &Carrier, text: Option<&str>) -> Result<Document, Flaw> {
+pub fn read_carried(carrier: &DocumentRef, text: Option<&str>) -> Result<Document, Flaw> {
     let document = Document::read(&only_object(text)?)?;
     if (document.kind(), document.name()) != (carrier.kind, &carrier.name) {
-        let Carrier { kind, name, .. } = carrier;
+        let DocumentRef { kind, name, .. } = carrier;
         return Err(Flaw::new(
             &[],
             format!("a ConfigMap of this name must hold the {kind} {name}"),
@@ -127,7 +127,7 @@ pub fn owners_policies(object: &Value) -> Result<Vec<Policy>, Flaw> {
     let is_it = object["kind"] == "ConfigMap" && object["metadata"]["name"] == OWNERS_POLICIES;
     let entries = object["data"].as_object().filter(|_| is_it).into_iter().flatten();
     let policies = entries.filter_map(|(name, text)| {
-        match read_carried(&Carrier::of_key(name), text.as_str()) {
+        match read_carried(&DocumentRef::of_key(name), text.as_str()) {
             Ok(Document::Policy(policy)) => Some(Ok(policy)),
             Ok(_) => None,
             Err(flaw) => Some(Err(Flaw::new(&["data", name], flaw))),
@@ -207,20 +207,20 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
         return Document::read(&object).map(Entry::Document);
     }
     let metadata = &object["metadata"];
-    let carrier = Carrier::of_config_map(metadata["name"].as_str().unwrap_or_default());
+    let carrier = DocumentRef::of_config_map(metadata["name"].as_str().unwrap_or_default());
     let is_labelled = !metadata["labels"][keys::DOCUMENT].is_null();
     match carrier {
         _ if object["kind"] != "ConfigMap" => Ok(Entry::Other(object)),
         None if document::is_keyed(metadata["name"].as_str().unwrap_or_default()) => {
             owners_policies(&object).map(|_| Entry::Other(object))
         }
-        None if is_labelled => Err(Flaw::new(&["metadata", "name"], Carrier::NAME_RULE)),
+        None if is_labelled => Err(Flaw::new(&["metadata", "name"], DocumentRef::NAME_RULE)),
         None => Ok(Entry::Other(object)),
         Some(_) if !is_labelled => Err(Flaw::new(
             &["metadata"],
             format!("the plane sees it only with the label {}", keys::DOCUMENT),
         )),
-        Some(Carrier { plane: Some(plane), kind, .. })
+        Some(DocumentRef { plane: Some(plane), kind, .. })
             if !kind.lives_in_member()
                 && metadata["namespace"]
                     .as_str()

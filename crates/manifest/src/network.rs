@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use borough_config::{
     Namespace,
-    document::{Carrier, PolicyMode, PolicySpec},
+    document::{DocumentRef, PolicyMode, PolicySpec},
     keys,
     policy::InForce,
     ports,
@@ -76,7 +76,7 @@ pub fn network_policy(policy: &InForce) -> Option<Value> {
         json!({
             "apiVersion": "networking.k8s.io/v1",
             "kind": "NetworkPolicy",
-            "metadata": {"name": Carrier::of_policy(&policy.name).to_string(), "namespace": policy.namespace},
+            "metadata": {"name": DocumentRef::of_policy(&policy.name).to_string(), "namespace": policy.namespace},
             "spec": {"podSelector": selector, "policyTypes": ["Ingress"], "ingress": ingress},
         })
     })

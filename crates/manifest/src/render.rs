@@ -2,7 +2,7 @@
 
 use borough_config::{
     Namespace, PlaneRef, Role,
-    document::{Carrier, DATA_KEY, Document, Flaw, Kind, MAX_DOCUMENT_BYTES, Policy},
+    document::{DATA_KEY, Document, DocumentRef, Flaw, Kind, MAX_DOCUMENT_BYTES, Policy},
     keys,
 };
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw>
             document,
         )?]);
     }
-    let carrier = Carrier {
+    let carrier = DocumentRef {
         plane: Some(plane.clone()),
         kind: document.kind(),
         name: document.name().to_owned(),
@@ -63,7 +63,7 @@ pub fn render_in(
     }
     check_own_namespace(document, namespace)?;
     documents::check_provider(plane, namespace)?;
-    let carrier = Carrier {
+    let carrier = DocumentRef {
         plane: Some(plane.clone()),
         kind: Kind::Template,
         name: document.name().to_owned(),
@@ -94,7 +94,8 @@ pub fn render_fence(namespace: &Namespace, document: &Document) -> Option<Value>
 fn render_for_every_plane(namespace: &Namespace, document: &Document) -> Result<Value, Flaw> {
     check_own_namespace(document, namespace)?;
     let blank = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "", "namespace": namespace}});
-    let carrier = Carrier { plane: None, kind: document.kind(), name: document.name().to_owned() };
+    let carrier =
+        DocumentRef { plane: None, kind: document.kind(), name: document.name().to_owned() };
     fill(blank, &carrier, document.to_value())
 }
 
@@ -108,7 +109,7 @@ fn check_own_namespace(document: &Document, namespace: &Namespace) -> Result<(),
     }
 }
 
-fn fill(mut config_map: Value, carrier: &Carrier, mut value: Value) -> Result<Value, Flaw> {
+fn fill(mut config_map: Value, carrier: &DocumentRef, mut value: Value) -> Result<Value, Flaw> {
     let mut take = |field| value["metadata"].as_object_mut().and_then(|it| it.shift_remove(field));
     let (labels, annotations) = (take("labels"), take("annotations"));
     let text = to_yaml(&[value]).split_off("---\n".len());

@@ -1,10 +1,10 @@
 //! A plane's CA, as a value: each change makes a new one, which the plane stores before it uses it.
 //!
-//! [`rotation`] moves it on by itself, and an [`Order`] at its admin's word.
+//! [`rotation`] moves it on by itself, and an [`AdminCommand`] at its admin's word.
 
 mod certificate;
+mod commands;
 mod import;
-mod orders;
 mod profile;
 mod report;
 mod rotation;
@@ -25,10 +25,10 @@ use rustls::pki_types::CertificateDer;
 pub(crate) use self::signer::new_key;
 use self::{certificate::Certificate, signer::Signer};
 pub use self::{
+    commands::{AdminCommand, CommandError, Revoked},
     import::{ImportError, Intermediate},
-    orders::{Order, Refusal, Revoked},
     report::{Concern, Described, Report, Rotation, Source, Step, Summary},
-    rotation::{Change, Holdout, Party, Reason, Witness, Word},
+    rotation::{AckStatus, Change, Party, PendingAck, Reason, TrustAck},
     stored::StoredCaError,
 };
 use crate::{Fingerprint, Issued, RootSet, Roots};

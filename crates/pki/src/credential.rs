@@ -11,7 +11,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::{Distrust, Peer, Side, Trust, ca, tls};
+use crate::{Distrust, PeerIdentity, Side, Trust, ca, tls};
 
 /// A new key that waits for its certificate.
 pub struct PendingKey {
@@ -23,7 +23,7 @@ pub struct PendingKey {
 #[derive(Debug)]
 pub struct Credential {
     pub(crate) certified: Arc<CertifiedKey>,
-    holder: Peer,
+    holder: PeerIdentity,
     received: SystemTime,
 }
 
@@ -64,7 +64,7 @@ impl PendingKey {
 }
 
 impl Credential {
-    pub fn holder(&self) -> &Peer {
+    pub fn holder(&self) -> &PeerIdentity {
         &self.holder
     }
 

@@ -13,7 +13,7 @@ pub(crate) const POD_UID_OID: [u64; 7] = [0, 9, 2342, 19200300, 100, 1, 1];
 
 /// The holder of a leaf certificate.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Peer {
+pub struct PeerIdentity {
     pub id: SpiffeId,
     /// Every workload has one, and a plane has none.
     pub pod_uid: Option<PodUid>,
@@ -34,7 +34,7 @@ pub struct Issued {
 #[error("the certificate is not an X.509-SVID: {0}")]
 pub struct NotAnSvid(pub(crate) &'static str);
 
-impl Peer {
+impl PeerIdentity {
     /// Reads a leaf without verifying it. [`Trust::verify`](crate::Trust::verify) does both.
     pub(crate) fn claimed_by(leaf: &CertificateDer<'_>) -> Result<Self, NotAnSvid> {
         let (_, leaf) =

@@ -22,7 +22,7 @@ use rustls::{
 };
 
 use self::verifier::{ClientVerifier, ServerVerifier};
-use crate::{Credential, Peer, Side, SpiffeId, Trust, Verified};
+use crate::{Credential, PeerIdentity, Side, SpiffeId, Trust, Verified};
 
 /// The ALPN name of gRPC connections.
 pub const H2: &[u8] = b"h2";
@@ -149,8 +149,8 @@ pub fn unused_server_name() -> ServerName<'static> {
 }
 
 /// The peer that the handshake of a connection made from a [`Keyring`] verified.
-pub fn verified_peer(connection: &CommonState) -> Option<Peer> {
-    Peer::claimed_by(connection.peer_certificates()?.first()?).ok()
+pub fn verified_peer(connection: &CommonState) -> Option<PeerIdentity> {
+    PeerIdentity::claimed_by(connection.peer_certificates()?.first()?).ok()
 }
 
 impl ResolvesServerCert for Keyring {

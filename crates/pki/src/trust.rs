@@ -10,7 +10,7 @@ use borough_config::{Namespace, PodUid, Revocation, TrustDomain, TrustRecord};
 use rustls::pki_types::{CertificateDer, TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, KeyUsage};
 
-use crate::{NotAnSvid, Peer, Principal, RootSet, SpiffeId, tls};
+use crate::{NotAnSvid, PeerIdentity, Principal, RootSet, SpiffeId, tls};
 
 /// Which roots count for which trust domain, and for which of its namespaces.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -31,7 +31,7 @@ struct Domain {
 /// The far end of a connection, with what it takes to ask about it again when trust changes.
 #[derive(Debug, Clone)]
 pub struct Verified {
-    pub peer: Peer,
+    pub peer: PeerIdentity,
     pub(crate) chain: Vec<CertificateDer<'static>>,
     pub(crate) side: Side,
     pub(crate) at: SystemTime,
@@ -134,14 +134,14 @@ impl Trust {
         chain: &[CertificateDer<'_>],
         side: Side,
         now: SystemTime,
-    ) -> Result<Peer, Distrust> {
+    ) -> Result<PeerIdentity, Distrust> {
         let peer = self.verify_chain(chain, side, now)?;
         self.still_accepts(&peer, now)?;
         Ok(peer)
     }
 
     /// The cheap part of [`verify`](Self::verify), for a connection that is used again.
-    pub fn still_accepts(&self, peer: &Peer, now: SystemTime) -> Result<(), Distrust> {
+    pub fn still_accepts(&self, peer: &PeerIdentity, now: SystemTime) -> Result<(), Distrust> {
         let listed = &self.domain_of(peer)?.namespaces;
         if peer
             .id
@@ -165,9 +165,9 @@ impl Trust {
         chain: &[CertificateDer<'_>],
         side: Side,
         now: SystemTime,
-    ) -> Result<Peer, Distrust> {
+    ) -> Result<PeerIdentity, Distrust> {
         let (leaf, issuers) = chain.split_first().ok_or(NotAnSvid("there is none"))?;
-        let peer = Peer::claimed_by(leaf)?;
+        let peer = PeerIdentity::claimed_by(leaf)?;
         let anchors = &self.domain_of(&peer)?.anchors;
         let usage = match side {
             Side::Client => KeyUsage::client_auth(),
@@ -184,7 +184,7 @@ impl Trust {
         Ok(peer)
     }
 
-    fn domain_of(&self, peer: &Peer) -> Result<&Domain, Distrust> {
+    fn domain_of(&self, peer: &PeerIdentity) -> Result<&Domain, Distrust> {
         let domain = self.domains.get(&peer.id.trust_domain);
         domain.ok_or_else(|| Distrust::UnknownDomain(peer.id.clone()))
     }

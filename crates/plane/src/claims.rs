@@ -19,7 +19,7 @@ use borough_api::v1::Instance;
 use borough_cluster::model::ConfigMap;
 use borough_config::{
     Namespace, TemplateName,
-    document::{Carrier, ClaimSpec, Document, Flaw, Kind, TemplateSpec},
+    document::{ClaimSpec, Document, DocumentRef, Flaw, Kind, TemplateSpec},
 };
 
 pub(crate) use self::provider::keep_providing;
@@ -88,7 +88,7 @@ impl Hitch {
 /// The Claim in a ConfigMap of `namespace` that is named as one's.
 pub(crate) fn read_claim<'a>(
     namespace: &Namespace,
-    carrier: &Carrier,
+    carrier: &DocumentRef,
     config_map: &'a ConfigMap,
 ) -> Result<&'a ClaimSpec, Flaw> {
     match read_in(namespace, carrier, config_map)? {
@@ -99,7 +99,7 @@ pub(crate) fn read_claim<'a>(
 
 fn read_in<'a>(
     namespace: &Namespace,
-    carrier: &Carrier,
+    carrier: &DocumentRef,
     config_map: &'a ConfigMap,
 ) -> Result<&'a Document, Flaw> {
     let document = config_map

@@ -120,7 +120,7 @@ impl Directory {
     }
 
     /// Whether a caller is a member's pod that exists and is not revoked.
-    pub(crate) fn is_in_good_standing(&self, caller: &borough_pki::Peer) -> bool {
+    pub(crate) fn is_in_good_standing(&self, caller: &borough_pki::PeerIdentity) -> bool {
         let (Principal::Workload { namespace, account: name }, Some(uid)) =
             (caller.id.principal.clone(), &caller.pod_uid)
         else {
@@ -131,7 +131,7 @@ impl Directory {
             && self.revocation_of(&Account { namespace, name }, uid).is_none()
     }
 
-    pub(crate) fn is_replica(&self, caller: &borough_pki::Peer) -> bool {
+    pub(crate) fn is_replica(&self, caller: &borough_pki::PeerIdentity) -> bool {
         caller.id.principal == Principal::Plane && caller.id.trust_domain == self.trust_domain
     }
 

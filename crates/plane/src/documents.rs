@@ -5,7 +5,7 @@ use std::sync::Arc;
 use borough_cluster::model::ConfigMap;
 use borough_config::{
     PlaneRef,
-    document::{Carrier, Document, Flaw, Kind},
+    document::{Document, DocumentRef, Flaw, Kind},
 };
 
 use tokio::sync::watch;
@@ -78,7 +78,7 @@ impl Filed {
 
 pub(crate) fn filings(plane: &PlaneRef, config_maps: &[Arc<ConfigMap>]) -> Vec<Filing> {
     let filing = |config_map: &Arc<ConfigMap>| {
-        let carrier = Carrier::of_config_map(&config_map.name)
+        let carrier = DocumentRef::of_config_map(&config_map.name)
             .filter(|it| it.is_of(plane) && !it.kind.lives_in_member())?;
         let document = borough_manifest::read_carried(&carrier, config_map.document.as_deref());
         Some(Filing {

@@ -9,7 +9,7 @@ use borough_cluster::{
 };
 use borough_config::{
     Namespace,
-    document::{Carrier, Document, Flaw, Kind, Labels, MAX_KEYS, OWNERS_POLICIES, PolicySpec},
+    document::{Document, DocumentRef, Flaw, Kind, Labels, MAX_KEYS, OWNERS_POLICIES, PolicySpec},
     policy::InForce,
 };
 use serde::{Deserialize, Serialize};
@@ -160,7 +160,11 @@ fn judge(namespace: &Namespace, config_maps: &[Arc<ConfigMap>], records: &mut Re
     judged.collect()
 }
 
-fn read(namespace: &Namespace, carrier: &Carrier, text: Option<&str>) -> Result<PolicySpec, Flaw> {
+fn read(
+    namespace: &Namespace,
+    carrier: &DocumentRef,
+    text: Option<&str>,
+) -> Result<PolicySpec, Flaw> {
     if carrier.name == ConfigMap::EXCESS_KEY {
         return Err(Flaw::new(&[], format!("{OWNERS_POLICIES} may have {MAX_KEYS} keys")));
     }

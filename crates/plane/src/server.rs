@@ -10,13 +10,13 @@ use std::{
 
 use borough_api::{
     channel::PING_INTERVAL,
+    handshake_limiter::{HandshakeLimiter, HandshakePermit},
+    keyed_semaphore::{KeyedPermit, KeyedSemaphore},
     listen,
-    lobby::{Lobby, Seat},
-    places::{Place, Places},
 };
 use borough_config::PodUid;
 use borough_pki::{
-    Peer, Side,
+    PeerIdentity, Side,
     tls::{self, ClientCertificate, Keyring},
 };
 use futures::{FutureExt, future::BoxFuture};
@@ -50,18 +50,18 @@ const WINDOW: u32 = 64 * 1024;
 pub(crate) struct Regulars {
     directory: Current,
     /// A replica's certificate names no pod.
-    places: Places<Option<PodUid>>,
+    places: KeyedSemaphore<Option<PodUid>>,
 }
 
 impl Regulars {
     pub(crate) fn of(directory: Current) -> Self {
-        Self { directory, places: Places::new(MAX_CONNECTIONS_PER_POD) }
+        Self { directory, places: KeyedSemaphore::new(MAX_CONNECTIONS_PER_POD) }
     }
 
-    fn place_of(&self, peer: &Peer) -> Option<Place> {
+    fn place_of(&self, peer: &PeerIdentity) -> Option<KeyedPermit> {
         let directory = self.directory.borrow();
         let is_regular = directory.is_in_good_standing(peer) || directory.is_replica(peer);
-        is_regular.then(|| self.places.take(peer.pod_uid.clone()))?
+        is_regular.then(|| self.places.try_acquire(peer.pod_uid.clone()))?
     }
 }
 
@@ -79,13 +79,13 @@ pub(crate) async fn serve(
     let acceptor = TlsAcceptor::from(Arc::new(config));
     let routes = routes.prepare();
     let (mut lobby, mut connections) = (
-        Lobby::new(MAX_CONNECTIONS_WITHOUT_CERTIFICATE, FAIR_SHARE_OF_CONNECTIONS),
+        HandshakeLimiter::new(MAX_CONNECTIONS_WITHOUT_CERTIFICATE, FAIR_SHARE_OF_CONNECTIONS),
         JoinSet::new(),
     );
     loop {
         let (stream, client) = listen::accept(&listener).await;
         while connections.try_join_next().is_some() {}
-        let seat = lobby.enter(client.ip()).await;
+        let seat = lobby.acquire(client.ip()).await;
         // Each stage is boxed, so that an open connection has the size of the last alone.
         let greeting = Box::pin(greet(
             stream,
@@ -106,7 +106,7 @@ pub(crate) async fn serve(
 /// Shakes hands, and returns the serving of the connection.
 async fn greet(
     stream: TcpStream,
-    mut seat: Seat,
+    mut seat: HandshakePermit,
     acceptor: TlsAcceptor,
     keyring: Arc<Keyring>,
     regulars: Arc<Regulars>,
@@ -114,9 +114,8 @@ async fn greet(
 ) -> Result<BoxFuture<'static, Result<(), BoxError>>, BoxError> {
     let source = stream.peer_addr()?;
     let handshake = keyring.begin_handshake(SystemTime::now());
-    let stream = seat
-        .during(tokio::time::timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream)))
-        .await???;
+    let stream =
+        seat.run(tokio::time::timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream))).await???;
     let peer = handshake.verified(stream.get_ref().1, Side::Client).map(Arc::new);
     let place = peer.as_ref().and_then(|verified| regulars.place_of(&verified.peer));
     let service = service_fn(move |mut request: Request<Incoming>| {
@@ -145,6 +144,6 @@ async fn greet(
     let connection = builder.serve_connection(TokioIo::new(Box::new(stream)), service).into_owned();
     Ok(match place {
         Some(place) => Box::pin(connection.inspect(|_| drop(place))),
-        None => Box::pin(async move { seat.during(connection).await? }),
+        None => Box::pin(async move { seat.run(connection).await? }),
     })
 }

@@ -17,7 +17,7 @@ use borough_api::{
 use borough_cluster::model::ConfigMap;
 use borough_config::{
     Namespace, PeerName, PlaneRef, PodUid,
-    document::{Carrier, Export, Kind, roster_of},
+    document::{DocumentRef, Export, Kind, roster_of},
     keys,
 };
 
@@ -71,7 +71,7 @@ impl Reporter<'_> {
                 None => match roster_of(&config_map.name) {
                     Some((plane, project)) if plane == *self.plane => self.roster(&project)?,
                     Some(_) => return None,
-                    None => rejected(Carrier::NAME_RULE, "Make it with `borough render`."),
+                    None => rejected(DocumentRef::NAME_RULE, "Make it with `borough render`."),
                 },
                 Some(carrier) if carrier.plane.is_some() && !carrier.is_of(self.plane) => {
                     return None;
@@ -88,7 +88,11 @@ impl Reporter<'_> {
         statuses.collect()
     }
 
-    fn document(&self, carrier: &Carrier, config_map: &Arc<ConfigMap>) -> Option<DocumentStatus> {
+    fn document(
+        &self,
+        carrier: &DocumentRef,
+        config_map: &Arc<ConfigMap>,
+    ) -> Option<DocumentStatus> {
         match carrier.kind {
             Kind::Policy => {
                 return policy::status(self.directory.member(self.reader)?, self.board, config_map);

@@ -26,7 +26,7 @@ use std::{
 };
 
 use axum::routing::get;
-use borough_api::places::Places;
+use borough_api::keyed_semaphore::KeyedSemaphore;
 use borough_api::v1::{
     API_DESCRIPTORS, EdgesRequest, EdgesResponse, HealthRequest, HealthResponse, HistoryResponse,
     StatRequest, StatResponse,
@@ -53,7 +53,7 @@ pub(crate) struct Telemetry {
     pub(crate) store: Store,
     pub(crate) taps: Taps,
     pub(crate) hub: Hub,
-    scrapes: Places<Namespace>,
+    scrapes: KeyedSemaphore<Namespace>,
     gate: Gate,
     plane: Arc<Plane>,
 }

@@ -11,7 +11,7 @@ use std::{
 
 use borough_api::v1::LocalPod;
 use borough_config::TrustDomain;
-use borough_pki::{Peer, Verified};
+use borough_pki::{PeerIdentity, Verified};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -69,7 +69,7 @@ impl Mesh {
     }
 
     /// The plane's own workloads reach every open port, and a peer's only what is exported to it.
-    pub(crate) fn may_call(&self, caller: &Peer, port: u16, pod: &LocalPod) -> bool {
+    pub(crate) fn may_call(&self, caller: &PeerIdentity, port: u16, pod: &LocalPod) -> bool {
         let domain: &TrustDomain = &caller.id.trust_domain;
         self.counts_as_own(domain, pod)
             || pod

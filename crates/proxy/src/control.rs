@@ -8,7 +8,7 @@ use std::{fs, path::Path, pin::pin, sync::Arc, time::Duration};
 
 use borough_api::{channel, text};
 use borough_config::{TrustDomain, TrustRecord};
-use borough_pki::{Anchoring, Credential, RootSet, Trust, tls::Keyring};
+use borough_pki::{Credential, RootSet, Trust, TrustAnchors, tls::Keyring};
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
@@ -33,7 +33,7 @@ const DISOWNED: &str = "the roots that verified it count no longer";
 struct Plane {
     address: Arc<str>,
     trust_domain: TrustDomain,
-    anchoring: Anchoring,
+    anchoring: TrustAnchors,
     /// The fingerprint of the root that it signs under. Empty until it has said.
     signing_root: String,
 }
@@ -62,7 +62,7 @@ pub(crate) async fn run(
     let plane = watch::Sender::new(Plane {
         address: config.plane_address.as_str().into(),
         trust_domain,
-        anchoring: Anchoring::new(roots),
+        anchoring: TrustAnchors::new(roots),
         signing_root: String::new(),
     });
     let signals = Signals::default();
@@ -78,7 +78,7 @@ async fn follow_trust(config: &Config, plane: &watch::Sender<Plane>, mesh: &Mesh
         tokio::time::sleep(TRUST_POLL_INTERVAL).await;
         let Ok((trust_domain, roots)) = read_mounted(&config.trust_dir) else { continue };
         let mut next = Plane { trust_domain, ..plane.borrow().clone() };
-        if next.anchoring.mount(roots) {
+        if next.anchoring.update_from_config_map(roots) {
             tracing::warn!(
                 "the plane's roots were replaced; trusting nobody until it answers under the new ones"
             );
@@ -105,12 +105,14 @@ async fn stay_connected(
     loop {
         let mut changes = plane.subscribe();
         let current = changes.borrow().clone();
-        let (channel, grounds) =
-            (current.channel(mesh.keyring.credential.load_full()), current.anchoring.grounds());
+        let (channel, grounds) = (
+            current.channel(mesh.keyring.credential.load_full()),
+            current.anchoring.verified_roots(),
+        );
         let mut following =
             pin!(discovery::follow(channel.clone(), plane, &grounds, mesh, capture));
         let disowned =
-            async { drop(changes.wait_for(|plane| !plane.anchoring.believes(&grounds)).await) };
+            async { drop(changes.wait_for(|plane| !plane.anchoring.still_trusts(&grounds)).await) };
         let failure = tokio::select! {
             Err(failure) = &mut following => failure,
             () = disowned => DISOWNED.into(),

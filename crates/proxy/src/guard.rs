@@ -5,7 +5,9 @@ mod kubelet;
 use std::{future::pending, net::IpAddr, sync::Arc};
 
 use borough_api::v1::PodPolicy;
-use borough_config::policy::{self, Call, Caller, Decision, InForce, Reason, Refusal, Traffic};
+use borough_config::policy::{
+    self, CallAttributes, Caller, Decision, InForce, Reason, Refusal, Traffic,
+};
 use borough_pki::{Principal, SpiffeId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -163,7 +165,7 @@ impl Guard {
             }
             Visitor::Meshed { .. } => return refusal(Reason::Caller),
         };
-        match policy::decide(policies, &Call { caller, port: self.port, traffic }) {
+        match policy::decide(policies, &CallAttributes { caller, port: self.port, traffic }) {
             Decision::Refused(refusal) => Some(refusal),
             Decision::Open | Decision::Allowed(..) => None,
         }

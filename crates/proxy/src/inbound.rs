@@ -6,13 +6,13 @@ pub(crate) mod plaintext;
 use std::{io, net::IpAddr, sync::Arc};
 
 use borough_api::{
+    handshake_limiter::HandshakeLimiter,
+    keyed_semaphore::{KeyedPermit, KeyedSemaphore},
     listen,
-    lobby::Lobby,
-    places::{Place, Places},
     v1::{Direction, LocalPod, SeriesKey},
 };
 use borough_config::{PodUid, ports};
-use borough_pki::{Peer, SpiffeId};
+use borough_pki::{PeerIdentity, SpiffeId};
 use tokio::net::TcpListener;
 
 use crate::{
@@ -35,30 +35,30 @@ const MAX_REFUSALS_PER_CALLER: usize = 256;
 /// What each calling pod has of this proxy.
 struct Callers {
     mesh: Arc<Mesh>,
-    tunnels: Places<Caller>,
-    refusals: Places<Caller>,
+    tunnels: KeyedSemaphore<Caller>,
+    refusals: KeyedSemaphore<Caller>,
 }
 
 type Caller = (SpiffeId, Option<PodUid>);
 
 pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>) -> ! {
     let acceptor = Acceptor::new(&mesh.keyring, mesh.pool.commons.clone());
-    let mut lobby = Lobby::new(MAX_HANDSHAKES, FAIR_SHARE_OF_HANDSHAKES);
+    let mut lobby = HandshakeLimiter::new(MAX_HANDSHAKES, FAIR_SHARE_OF_HANDSHAKES);
     let callers = Arc::new(Callers {
         mesh: mesh.clone(),
-        tunnels: Places::new(MAX_TUNNELS_PER_CALLER),
-        refusals: Places::new(MAX_REFUSALS_PER_CALLER),
+        tunnels: KeyedSemaphore::new(MAX_TUNNELS_PER_CALLER),
+        refusals: KeyedSemaphore::new(MAX_REFUSALS_PER_CALLER),
     });
     loop {
         let (stream, client) = listen::accept(&listener).await;
         let (mut seat, acceptor, callers) =
-            (lobby.enter(client.ip()).await, acceptor.clone(), callers.clone());
+            (lobby.acquire(client.ip()).await, acceptor.clone(), callers.clone());
         // Boxed, so that an open tunnel does not keep the memory of its handshake.
-        let accepting = Box::pin(async move { seat.during(acceptor.accept(stream)).await? });
+        let accepting = Box::pin(async move { seat.run(acceptor.accept(stream)).await? });
         tokio::spawn(async move {
             let serve = async {
                 let carrier = accepting.await?;
-                let place = callers.tunnels.take(caller(carrier.tunnel.peer()));
+                let place = callers.tunnels.try_acquire(caller(carrier.tunnel.peer()));
                 let _place = place.ok_or_else(|| io::Error::other("its caller has too many"))?;
                 let carry = |session, open| spawn(session, open, client.ip(), &callers);
                 carrier.run(SERVER_IDLE_LIMIT, carry).await
@@ -95,7 +95,7 @@ fn spawn(mut session: Session, open: Open, from: IpAddr, callers: &Arc<Callers>)
     });
 }
 
-fn caller(peer: &Peer) -> Caller {
+fn caller(peer: &PeerIdentity) -> Caller {
     (peer.id.clone(), peer.pod_uid.clone())
 }
 
@@ -106,7 +106,7 @@ async fn receive(
     from: IpAddr,
     view: Arc<View>,
     Callers { mesh, refusals, .. }: &Callers,
-) -> io::Result<Option<(Server, Admitted, Option<Place>)>> {
+) -> io::Result<Option<(Server, Admitted, Option<KeyedPermit>)>> {
     let tunnel = session.tunnel();
     let key = series_key(tunnel.peer(), &open, &view.pod);
     let call = if mesh.may_call(tunnel.peer(), open.port, &view.pod) {
@@ -119,7 +119,7 @@ async fn receive(
     let visitor = Visitor::Meshed { is_own: mesh.counts_as_own(&id.trust_domain, &view.pod), id };
     drop(view);
     let guard = mesh.guards.post(visitor, open.port).ok_or(io::ErrorKind::PermissionDenied)?;
-    let place = guard.is_shut().then(|| refusals.take(caller(tunnel.peer())));
+    let place = guard.is_shut().then(|| refusals.try_acquire(caller(tunnel.peer())));
     let connected = match call {
         Ok(_) if matches!(place, Some(None)) => Err(Verdict::AppRefused),
         Ok(call) => app::receive(mesh, call, guard, key.clone(), handling)
@@ -142,7 +142,7 @@ async fn receive(
 }
 
 /// The Service's name is the caller's claim, and counts only if that Service selects this pod.
-fn series_key(peer: &Peer, open: &Open, pod: &LocalPod) -> SeriesKey {
+fn series_key(peer: &PeerIdentity, open: &Open, pod: &LocalPod) -> SeriesKey {
     SeriesKey {
         direction: Direction::Inbound.into(),
         peer_pod_uid: peer.pod_uid.as_ref().map(ToString::to_string).unwrap_or_default(),

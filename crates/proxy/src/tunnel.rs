@@ -24,7 +24,7 @@ use std::{
 
 use borough_config::ports;
 use borough_pki::{
-    Peer, Side, Verified,
+    PeerIdentity, Side, Verified,
     tls::{self, ClientCertificate, Expected, Handshake, Keyring},
 };
 use parking_lot::Mutex;
@@ -136,7 +136,7 @@ impl Acceptor {
 }
 
 impl Tunnel {
-    pub(crate) fn peer(&self) -> &Peer {
+    pub(crate) fn peer(&self) -> &PeerIdentity {
         &self.far_end.peer
     }
 

@@ -11,7 +11,7 @@ use std::{
 use age::secrecy::SecretString;
 use anyhow::{Context, Result, bail, ensure};
 use borough_cluster::Store;
-use borough_pki::ca::{Order, Refusal, Report};
+use borough_pki::ca::{AdminCommand, CommandError, Report};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -70,7 +70,7 @@ impl Backup {
                 write_new(&self.file, &sealed).with_context(|| format!("cannot write {name}"))?
             }
         }
-        if let Err(error) = desk.submit(&Order::NoteBackup { root }).await {
+        if let Err(error) = desk.submit(&AdminCommand::NoteBackup { root }).await {
             output::note(&format!(
                 "warning: `check` will not know when this backup is outdated: {error}"
             ));
@@ -92,7 +92,7 @@ impl Backup {
 impl Restore {
     pub(super) async fn run(self, desk: &Desk) -> Result<()> {
         let Some(file) = &self.file else {
-            return desk.show(&desk.order(&Order::WriteBack).await?).await;
+            return desk.show(&desk.order(&AdminCommand::WriteBack).await?).await;
         };
         let (name, sealed) = input::read(file)?;
         let archive = Archive::open(&sealed, || self.passphrase.ask("Passphrase: "))
@@ -106,7 +106,7 @@ impl Restore {
             archive.documents.iter().map(|document| borough_manifest::render(plane, document));
         let objects = objects.collect::<Result<Vec<_>, _>>()?;
 
-        let order = Order::Restore {
+        let order = AdminCommand::Restore {
             ca: String::from_utf8(archive.ca.to_stored())?,
             replace: self.replace,
         };
@@ -115,7 +115,7 @@ impl Restore {
             desk.order(&order).await?;
         } else {
             if !self.replace && has_sound_ca(desk).await? {
-                bail!("nothing was changed: {}", Refusal::Occupied);
+                bail!("nothing was changed: {}", CommandError::Occupied);
             }
             desk.submit(&order).await?;
         }

@@ -11,7 +11,7 @@ use borough_api::LoginError;
 use borough_cluster::{CaAdmin, Store, kubernetes::KubeAdmin};
 use borough_config::{Namespace, PlaneRef, document::Document};
 use borough_demo::ADMIN;
-use borough_pki::ca::{Order, Party, Report, Summary};
+use borough_pki::ca::{AdminCommand, Party, Report, Summary};
 use tokio::time::Instant;
 
 use crate::{
@@ -58,7 +58,7 @@ impl Desk {
     }
 
     /// Returns the order's ID.
-    pub(super) async fn submit(&self, order: &Order) -> Result<String> {
+    pub(super) async fn submit(&self, order: &AdminCommand) -> Result<String> {
         let id = format!(
             "{:015}-{:08x}",
             SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis(),
@@ -77,7 +77,7 @@ impl Desk {
     }
 
     /// Returns the first report after the plane has carried it out.
-    pub(super) async fn order(&self, order: &Order) -> Result<Report> {
+    pub(super) async fn order(&self, order: &AdminCommand) -> Result<Report> {
         // So that a mistaken namespace gets no Secret.
         self.report_if_any().await?;
         let (id, deadline) = (self.submit(order).await?, Instant::now() + ANSWER_TIME_LIMIT);

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 use borough_config::{AccountName, PodUid, Revocation};
-use borough_pki::ca::{Order, Reason};
+use borough_pki::ca::{AdminCommand, Reason};
 use serde_json::json;
 
 use super::Desk;
@@ -63,8 +63,8 @@ impl Args {
             }
         };
         let order = match self.lift {
-            true => Order::Lift { revocation: revocation.clone() },
-            false => Order::Revoke { revocation: revocation.clone(), pod },
+            true => AdminCommand::Lift { revocation: revocation.clone() },
+            false => AdminCommand::Revoke { revocation: revocation.clone(), pod },
         };
         let mut ca = desk.order(&order).await?.ca.context("the plane has no CA")?;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use borough_api::v1::HealthResponse;
 use borough_cluster::kubernetes::{describe, has_code, timed};
-use borough_config::{Role, document::Carrier, keys, policy::InForce, ports};
+use borough_config::{Role, document::DocumentRef, keys, policy::InForce, ports};
 use borough_manifest::{UNMESHED_FENCE_PREFIX, unmeshed_fence};
 use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
 use kube::{Api, Client, ResourceExt, api::ListParams};
@@ -73,7 +73,7 @@ pub(super) async fn examine(
 }
 
 fn is_ours(policy: &NetworkPolicy) -> bool {
-    Carrier::of_config_map(&policy.name_any()).is_some_and(|carrier| carrier.plane.is_none())
+    DocumentRef::of_config_map(&policy.name_any()).is_some_and(|carrier| carrier.plane.is_none())
 }
 
 /// A fence that was made for an earlier Policy keeps its new callers from the tunnel.

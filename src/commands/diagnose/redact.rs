@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use borough_config::{
-    document::{Carrier, DATA_KEY, Document},
+    document::{DATA_KEY, Document, DocumentRef},
     keys,
     pod::PROXY_CONTAINER,
 };
@@ -35,7 +35,7 @@ pub(super) fn own(object: &Value) -> Value {
     if let Some(template) = kept.pointer_mut("/spec/template") {
         template["metadata"] = metadata(template);
     }
-    match Carrier::of_config_map(name_of(object)) {
+    match DocumentRef::of_config_map(name_of(object)) {
         _ if kind_of(object).1 != "ConfigMap" => {}
         // A document may be rejected for holding a private key, so only a valid one is copied.
         Some(carrier) => {

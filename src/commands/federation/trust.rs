@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use borough_config::{
     InvalidName, Namespace, PeerName, PlaneRef, TrustDomain,
     document::{
-        Body, Bundle, Carrier, Document, Export, Federation, FederationSpec, HostPort, Location,
+        Body, Bundle, Document, DocumentRef, Export, Federation, FederationSpec, HostPort, Location,
     },
     keys,
 };
@@ -106,7 +106,7 @@ impl Args {
             let config_maps = login.documents(&plane.namespace).await?;
             let federations = config_maps.iter().filter_map(|config_map| {
                 let carrier =
-                    Carrier::of_config_map(&config_map.name).filter(|it| it.is_of(plane))?;
+                    DocumentRef::of_config_map(&config_map.name).filter(|it| it.is_of(plane))?;
                 match borough_manifest::read_carried(&carrier, config_map.document.as_deref()) {
                     Ok(Document::Federation(federation)) => Some(federation),
                     _ => None,

@@ -13,7 +13,7 @@ use borough_api::{
 };
 use borough_config::{
     document::Method,
-    policy::{Call, Caller, Decision, InForce, Reason, Traffic, decide},
+    policy::{CallAttributes, Caller, Decision, InForce, Reason, Traffic, decide},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -118,7 +118,7 @@ impl Args {
             lapses.extend(lapse::of_pod(pod, &selecting));
             let is_guarded = selecting.iter().any(InForce::is_enforcing);
             for port in ports {
-                let call = Call {
+                let call = CallAttributes {
                     caller,
                     port,
                     traffic: if pod.opaque_ports.contains(&port.into()) {
@@ -134,7 +134,8 @@ impl Args {
                 let answer = match (why_in_plaintext(pod, service, &call), address) {
                     (None, _) => judge(call),
                     (Some(why), Some(address)) => {
-                        let answer = judge(Call { caller: Caller::Plaintext(address), ..call });
+                        let answer =
+                            judge(CallAttributes { caller: Caller::Plaintext(address), ..call });
                         Answer {
                             detail: format!(
                                 "it goes in plaintext, as {why}, and {}",
@@ -297,7 +298,7 @@ fn with_way_round(answer: Answer, pod: &GuardedPod, port: u16) -> Answer {
 fn why_in_plaintext(
     pod: &GuardedPod,
     service: Option<&PodService>,
-    call: &Call<'_>,
+    call: &CallAttributes<'_>,
 ) -> Option<&'static str> {
     match call.caller {
         Caller::Workload { peer: None, .. }
@@ -315,7 +316,11 @@ fn why_in_plaintext(
 }
 
 /// What decides a call before any Policy is asked.
-fn before_policy(pod: &GuardedPod, call: &Call<'_>, members: &[String]) -> Option<Answer> {
+fn before_policy(
+    pod: &GuardedPod,
+    call: &CallAttributes<'_>,
+    members: &[String],
+) -> Option<Answer> {
     let port = u32::from(call.port);
     let passes =
         |detail: &str| Some(Answer { allowed: true, detail: detail.into(), ..Answer::default() });
@@ -344,7 +349,7 @@ fn before_policy(pod: &GuardedPod, call: &Call<'_>, members: &[String]) -> Optio
     }
 }
 
-fn by_policy(policies: &[InForce], call: &Call<'_>) -> Answer {
+fn by_policy(policies: &[InForce], call: &CallAttributes<'_>) -> Answer {
     match decide(policies, call) {
         Decision::Open => Answer {
             allowed: true,

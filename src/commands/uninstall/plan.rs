@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use anyhow::{Result, bail};
 use borough_config::{
     PlaneRef, Role,
-    document::{Carrier, DATA_KEY, Document, Kind, OWNERS_POLICIES},
+    document::{DATA_KEY, Document, DocumentRef, Kind, OWNERS_POLICIES},
     keys,
 };
 use borough_manifest::{UNMESHED_FENCE_PREFIX, auto};
@@ -77,8 +77,8 @@ impl Plan {
                 .filter_map(|it| it["data"].as_object());
             let carriers = documents
                 .iter()
-                .filter_map(|it| Carrier::of_config_map(name_of(it)))
-                .chain(owners.flatten().map(|(key, _)| Carrier::of_key(key)));
+                .filter_map(|it| DocumentRef::of_config_map(name_of(it)))
+                .chain(owners.flatten().map(|(key, _)| DocumentRef::of_key(key)));
             Vec::from_iter(
                 carriers
                     .filter(|it| it.kind == kind && (it.is_of(plane) || it.plane.is_none()))
@@ -122,7 +122,7 @@ impl Plan {
             ));
         }
         let fences = Vec::from_iter(
-            fences.iter().map(name_of).filter(|name| Carrier::of_config_map(name).is_some()),
+            fences.iter().map(name_of).filter(|name| DocumentRef::of_config_map(name).is_some()),
         );
         warnings.extend((!fences.is_empty()).then(|| format!("these NetworkPolicies are yours and stay, and block calls that do not come through the mesh: {}", fences.join(", "))));
         let heading = format!("Plane {plane}, in namespace {namespace}:");
@@ -162,7 +162,7 @@ fn names_as_sibling(config_map: &Value, plane: &PlaneRef) -> bool {
     let read = |carrier| {
         borough_manifest::read_carried(&carrier, config_map["data"][DATA_KEY].as_str()).ok()
     };
-    matches!(Carrier::of_config_map(name_of(config_map)).and_then(read), Some(Document::Federation(it)) if it.spec.sibling_plane().as_ref() == Some(plane))
+    matches!(DocumentRef::of_config_map(name_of(config_map)).and_then(read), Some(Document::Federation(it)) if it.spec.sibling_plane().as_ref() == Some(plane))
 }
 
 /// The pod, or what controls it, unless that is a workload which was listed already.

@@ -1,6 +1,6 @@
 //! The workloads that auto-injection has to look at.
 
-use borough_config::{Wish, keys};
+use borough_config::{InjectRequest, keys};
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, StatefulSet},
     batch::v1::CronJob,
@@ -36,7 +36,7 @@ candidate!(CronJob, spec => &spec.job_template.spec.as_ref()?.template);
 
 fn candidate<K: Followed>(object: &K, template: &PodTemplateSpec) -> Option<Candidate> {
     let annotations = template.metadata.as_ref().and_then(|it| it.annotations.as_ref());
-    let wish = annotations.and_then(|it| Wish::read(it.get(keys::INJECT)?));
+    let wish = annotations.and_then(|it| InjectRequest::read(it.get(keys::INJECT)?));
     let workload = ObjectRef {
         api_version: K::API_VERSION,
         kind: K::KIND,

@@ -7,7 +7,8 @@ use std::{
 
 use borough_config::{
     document::{
-        Carrier, DATA_KEY, Document, Flaw, MAX_DOCUMENT_BYTES, MAX_KEYS, OWNERS_POLICIES, is_keyed,
+        DATA_KEY, Document, DocumentRef, Flaw, MAX_DOCUMENT_BYTES, MAX_KEYS, OWNERS_POLICIES,
+        is_keyed,
     },
     keys,
 };
@@ -54,10 +55,10 @@ impl ConfigMap {
     /// Stands for all keys past the limit. No ConfigMap can have it.
     pub const EXCESS_KEY: &str = "(too many)";
 
-    pub fn carrier(&self) -> Option<Carrier> {
+    pub fn carrier(&self) -> Option<DocumentRef> {
         match &self.key {
-            Some(key) => Some(Carrier::of_key(key)),
-            None => Carrier::of_config_map(&self.name),
+            Some(key) => Some(DocumentRef::of_key(key)),
+            None => DocumentRef::of_config_map(&self.name),
         }
     }
 

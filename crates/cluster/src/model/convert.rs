@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, str::FromStr};
 
 use borough_config::{
-    PlaneRef, Wish, keys,
+    InjectRequest, PlaneRef, keys,
     pod::{CONTAINERS_VARIABLE, PROXY_CONTAINER, REDIRECT_CONTAINER},
 };
 use k8s_openapi::{
@@ -67,7 +67,7 @@ impl Followed for core::Pod {
             address: status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
             plane: labelled_plane(self).filter(|_| proxy.is_some()),
             proxy_image: proxy.and_then(|proxy| proxy.image.clone()),
-            wish: self.annotations().get(keys::INJECT).and_then(|it| Wish::read(it)),
+            wish: self.annotations().get(keys::INJECT).and_then(|it| InjectRequest::read(it)),
             is_ready: status.is_some_and(|it| it.pod_ip.is_some())
                 && self.metadata.deletion_timestamp.is_none()
                 && !conditions.any(|it| it.type_ == "Ready" && it.status != "True"),

@@ -90,7 +90,7 @@ fn allows((from, ports, routes): &ModelRule, (caller, port, traffic): (usize, u1
         && (routes.is_empty() || routes.iter().any(|it| ROUTES[*it].1.contains(&traffic)))
 }
 
-fn call((caller, port, traffic): (usize, u16, usize)) -> Call<'static> {
+fn call((caller, port, traffic): (usize, u16, usize)) -> CallAttributes<'static> {
     let caller = match crate::ServiceKey::split(CALLERS[caller]) {
         Some(key) => {
             Caller::Workload { peer: key.peer, namespace: key.namespace, account: key.name }
@@ -100,7 +100,7 @@ fn call((caller, port, traffic): (usize, u16, usize)) -> Call<'static> {
     let traffic = TRAFFIC[traffic]
         .split_once(' ')
         .map_or(Traffic::Any, |(method, target)| Traffic::Request { method, target });
-    Call { caller, port, traffic }
+    CallAttributes { caller, port, traffic }
 }
 
 /// What the most forgiving of servers would make of a path.

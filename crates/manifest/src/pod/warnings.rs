@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use borough_config::Wish;
+use borough_config::InjectRequest;
 use borough_config::keys::{
     ACCESS_LOG, CAPTURE, DRAIN_SECONDS, INJECT, LOOPBACK_PORTS, OFF, ON, OPAQUE_PORTS,
     PROXY_VARIABLES, TAKEOVER,
@@ -31,7 +31,7 @@ impl Workload {
             Value::Bool(true) => {
                 warnings.push(format!("kubectl refuses a bare {ON}: write {INJECT}: \"{ON}\""))
             }
-            Value::String(text) if text == OFF || Wish::read(text).is_some() => {}
+            Value::String(text) if text == OFF || InjectRequest::read(text).is_some() => {}
             value => warnings.push(format!(
                 "{INJECT} is {value}, and only \"{OFF}\", \"{ON}\" and a plane's name count"
             )),

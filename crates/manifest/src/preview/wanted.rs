@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use borough_config::document::Carrier;
+use borough_config::document::DocumentRef;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -114,8 +114,8 @@ impl ObjectId {
     }
 
     /// The document that it carries, going by its name.
-    pub fn carrier(&self) -> Option<Carrier> {
-        Carrier::of_config_map(&self.name).filter(|_| self.of_type() == ("", "ConfigMap"))
+    pub fn carrier(&self) -> Option<DocumentRef> {
+        DocumentRef::of_config_map(&self.name).filter(|_| self.of_type() == ("", "ConfigMap"))
     }
 }
 

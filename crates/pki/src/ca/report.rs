@@ -9,7 +9,7 @@ use borough_config::{Revocation, SecretName, TrustDomain};
 use humantime::format_rfc3339_seconds as rfc3339;
 use serde::{Deserialize, Serialize};
 
-use super::{Authority, Holdout, Revoked, Settings, certificate::Certificate};
+use super::{Authority, PendingAck, Revoked, Settings, certificate::Certificate};
 use crate::Fingerprint;
 
 const VERSION: u32 = 1;
@@ -41,7 +41,7 @@ pub struct Summary {
     pub certificates: Vec<Described>,
     pub rotation: Option<Rotation>,
     /// The first hundred.
-    pub behind: Vec<Holdout>,
+    pub behind: Vec<PendingAck>,
     /// `None` while the plane does not look.
     pub behind_count: Option<usize>,
     pub revoked: BTreeMap<Revocation, Revoked>,
@@ -127,7 +127,7 @@ impl Authority {
     pub fn summary(
         &self,
         settings: &Settings,
-        behind: Option<Vec<Holdout>>,
+        behind: Option<Vec<PendingAck>>,
         now: SystemTime,
     ) -> Summary {
         let describe = |role: &str, certificate: &Certificate, renewal| Described {

@@ -35,10 +35,10 @@ const FOLLOWED_WAIT: Duration = Duration::from_secs(15);
 
 /// Someone who must keep up with the roots, and what they have said.
 #[derive(Debug, Clone)]
-pub struct Witness {
+pub struct AckStatus {
     pub party: Party,
     /// `None` while they are away.
-    pub word: Option<Word>,
+    pub ack: Option<TrustAck>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub enum Party {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Word {
+pub struct TrustAck {
     /// The roots that they trust.
     pub roots: BTreeSet<Fingerprint>,
     /// The root of a proxy's own certificate.
@@ -67,7 +67,7 @@ pub struct Word {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holdout {
+pub struct PendingAck {
     #[serde(flatten)]
     pub party: Party,
     pub reason: Reason,
@@ -98,7 +98,7 @@ impl Authority {
         &self,
         settings: &Settings,
         followed: Option<&Intermediate>,
-        witnesses: Option<&[Witness]>,
+        witnesses: Option<&[AckStatus]>,
         now: SystemTime,
     ) -> Result<Option<(Self, Change)>, IssueError> {
         let (mut ca, lifetimes) = (self.clone(), &settings.lifetimes);
@@ -146,7 +146,7 @@ impl Authority {
     }
 
     /// Whoever has not kept up with the newest root, or is away.
-    pub fn holdouts(&self, witnesses: &[Witness], now: SystemTime) -> Vec<Holdout> {
+    pub fn holdouts(&self, witnesses: &[AckStatus], now: SystemTime) -> Vec<PendingAck> {
         let newest =
             self.next.as_ref().map_or(&self.root, |next| &next.root).certificate().fingerprint();
         self.lagging(witnesses, newest, self.next.is_none(), None, now)
@@ -154,25 +154,25 @@ impl Authority {
 
     fn lagging(
         &self,
-        witnesses: &[Witness],
+        witnesses: &[AckStatus],
         root: Fingerprint,
         needs_leaves: bool,
         since: Option<SystemTime>,
         now: SystemTime,
-    ) -> Vec<Holdout> {
+    ) -> Vec<PendingAck> {
         // A proxy that has been away this long has no valid certificate, and starts afresh.
         let absent_count = since.is_none_or(|since| now < since + self.longest_leaf + BACKDATING);
-        let holdout = |Witness { party, word }: &Witness| {
+        let holdout = |AckStatus { party, ack }: &AckStatus| {
             let is_peer = matches!(party, Party::Peer { .. });
-            let reason = match word {
+            let reason = match ack {
                 None if is_peer || absent_count => Reason::NotConnected,
-                Some(word) if !word.roots.contains(&root) => Reason::LacksRoot,
-                Some(word) if needs_leaves && !is_peer && word.signed_under != Some(root) => {
+                Some(ack) if !ack.roots.contains(&root) => Reason::LacksRoot,
+                Some(ack) if needs_leaves && !is_peer && ack.signed_under != Some(root) => {
                     Reason::OldCertificate
                 }
                 _ => return None,
             };
-            Some(Holdout { party: party.clone(), reason })
+            Some(PendingAck { party: party.clone(), reason })
         };
         witnesses.iter().filter_map(holdout).collect()
     }

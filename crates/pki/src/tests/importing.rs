@@ -14,8 +14,8 @@ fn imported(name: &str) -> Authority {
     Authority::with_intermediate(settings().trust_domain, &intermediate.unwrap())
 }
 
-fn import(name: &str) -> Order {
-    Order::Import {
+fn import(name: &str) -> AdminCommand {
+    AdminCommand::Import {
         certificates: file(&format!("{name}.crt")),
         key: file(&format!("{name}.pkcs8.key")),
     }
@@ -99,7 +99,7 @@ fn each_root_vouches_for_the_next_into_a_pki_within_it_and_out_of_it() {
         import("rsa"),
         import("p384"),
         import("p256"),
-        Order::Rotate { force: false, own_root: true },
+        AdminCommand::Rotate { force: false, own_root: true },
     ] {
         ca = settled(ordered(&ca, order, now).unwrap(), &[], now);
         earlier.push(trusting(&ca, "shop"));
@@ -110,8 +110,9 @@ fn each_root_vouches_for_the_next_into_a_pki_within_it_and_out_of_it() {
 #[test]
 fn an_imported_ca_is_never_left_unasked_and_warns_early() {
     let (ca, day) = (imported("p256"), 24 * HOUR);
-    for order in [Order::Rotate { force: true, own_root: false }, Order::RotateIssuer] {
-        assert!(matches!(ordered(&ca, order, SystemTime::now()), Err(Refusal::Imported)));
+    for order in [AdminCommand::Rotate { force: true, own_root: false }, AdminCommand::RotateIssuer]
+    {
+        assert!(matches!(ordered(&ca, order, SystemTime::now()), Err(CommandError::Imported)));
     }
     let expiry = ca.root_expiry();
     assert_eq!(settled(ca.clone(), &[], expiry - HOUR).roots(), ca.roots());
@@ -126,10 +127,11 @@ fn an_imported_ca_is_never_left_unasked_and_warns_early() {
 #[test]
 fn a_key_that_was_declared_compromised_comes_back_by_no_way() {
     let (old, now) = (imported("p256"), SystemTime::now());
-    let ca = ordered(&old, Order::Compromised, now).unwrap();
-    let restore = Order::Restore { ca: String::from_utf8(old.to_stored()).unwrap(), replace: true };
+    let ca = ordered(&old, AdminCommand::Compromised, now).unwrap();
+    let restore =
+        AdminCommand::Restore { ca: String::from_utf8(old.to_stored()).unwrap(), replace: true };
     for order in [import("p256"), restore] {
-        assert!(matches!(ordered(&ca, order, now), Err(Refusal::Disowned)));
+        assert!(matches!(ordered(&ca, order, now), Err(CommandError::Disowned)));
     }
     let following = Settings { issuer_secret: "issuer".parse().ok(), ..settings() };
     let (ca, followed) =
@@ -146,7 +148,7 @@ fn an_intermediate_at_the_end_of_its_life_is_neither_imported_nor_followed() {
         &[],
         expiry - HOUR,
     );
-    assert!(matches!(ordered(&ca, import("p256"), expiry - HOUR), Err(Refusal::Fleeting)));
+    assert!(matches!(ordered(&ca, import("p256"), expiry - HOUR), Err(CommandError::Fleeting)));
     let following = Settings { issuer_secret: "issuer".parse().ok(), ..settings() };
     let step = |now| ca.advance(&following, Some(&followed), Some(&[]), now).unwrap();
     assert!(step(expiry - HOUR).is_some() && step(expiry).is_none());

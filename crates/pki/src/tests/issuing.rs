@@ -36,8 +36,10 @@ fn the_record_of_a_leaf_is_what_the_leaf_says() {
         let (chain, issued) = ca
             .issue_on_record(&pod("shop", "web", "u1"), key.csr(), HOUR, SystemTime::now())
             .unwrap();
-        let ((_, leaf), peer) =
-            (X509Certificate::from_der(&chain[0]).unwrap(), Peer::claimed_by(&chain[0]).unwrap());
+        let ((_, leaf), peer) = (
+            X509Certificate::from_der(&chain[0]).unwrap(),
+            PeerIdentity::claimed_by(&chain[0]).unwrap(),
+        );
         assert_eq!(
             (issued.id, issued.serial, issued.not_after),
             (peer.id, leaf.serial.to_str_radix(16), peer.not_after)

@@ -50,12 +50,16 @@ fn key_of(ca: &Authority, role: &str) -> rcgen::KeyPair {
     rcgen::KeyPair::from_pem(document(ca)[role]["key"].as_str().unwrap()).unwrap()
 }
 
-fn ordered(ca: &Authority, order: Order, now: SystemTime) -> Result<Authority, Refusal> {
+fn ordered(
+    ca: &Authority,
+    order: AdminCommand,
+    now: SystemTime,
+) -> Result<Authority, CommandError> {
     order.carry_out("id", Some(ca), true, &settings(), now)
 }
 
 /// Takes every step that is due, through the stored form as a plane that crashes each time would.
-fn settled(mut ca: Authority, witnesses: &[Witness], now: SystemTime) -> Authority {
+fn settled(mut ca: Authority, witnesses: &[AckStatus], now: SystemTime) -> Authority {
     while let Some((next, _)) = ca.advance(&settings(), None, Some(witnesses), now).unwrap() {
         ca = Authority::from_stored(&next.to_stored()).unwrap();
     }

@@ -5,25 +5,25 @@ use borough_config::MAX_REVOCATIONS;
 use super::*;
 
 const DAY: Duration = HOUR.saturating_mul(24);
-const ROTATE: Order = Order::Rotate { force: false, own_root: false };
-const FORCE: Order = Order::Rotate { force: true, own_root: false };
+const ROTATE: AdminCommand = AdminCommand::Rotate { force: false, own_root: false };
+const FORCE: AdminCommand = AdminCommand::Rotate { force: true, own_root: false };
 
 /// Holds the roots of `holds`, and has a certificate from `certified`.
-fn word(holds: &Authority, certified: &Authority) -> Option<Word> {
+fn ack(holds: &Authority, certified: &Authority) -> Option<TrustAck> {
     let roots = holds.roots().iter().map(|root| Fingerprint::of(root)).collect();
-    Some(Word { roots, signed_under: Some(certified.signing_root()) })
+    Some(TrustAck { roots, signed_under: Some(certified.signing_root()) })
 }
 
-fn proxy(word: Option<Word>) -> Witness {
+fn proxy(ack: Option<TrustAck>) -> AckStatus {
     let (namespace, service_account) = ("shop".parse().unwrap(), "web".parse().unwrap());
-    Witness {
+    AckStatus {
         party: Party::Proxy { namespace, service_account, pod_uid: "u1".parse().unwrap() },
-        word,
+        ack,
     }
 }
 
-fn peer(word: Option<Word>) -> Witness {
-    Witness { party: Party::Peer { name: "bank".parse().unwrap() }, word }
+fn peer(ack: Option<TrustAck>) -> AckStatus {
+    AckStatus { party: Party::Peer { name: "bank".parse().unwrap() }, ack }
 }
 
 fn step(ca: &Authority) -> Option<Step> {
@@ -40,32 +40,32 @@ fn publishing() -> (Authority, Authority, SystemTime) {
 #[test]
 fn a_root_is_used_once_all_hold_it_and_its_predecessor_retired_once_nobody_depends_on_it() {
     let (old, published, now) = publishing();
-    let held_up = |ca: &Authority, witness: Witness, reason| {
+    let held_up = |ca: &Authority, witness: AckStatus, reason| {
         let witnesses = [witness];
         assert_eq!(settled(ca.clone(), &witnesses, now + HOUR).root_set(), ca.root_set());
         assert_eq!(
             ca.holdouts(&witnesses, now),
-            [Holdout { party: witnesses[0].party.clone(), reason }]
+            [PendingAck { party: witnesses[0].party.clone(), reason }]
         );
         assert!(ca.advance(&settings(), None, None, now).unwrap().is_none());
     };
     for party in [proxy, peer] {
         held_up(&published, party(None), Reason::NotConnected);
-        held_up(&published, party(word(&old, &old)), Reason::LacksRoot);
+        held_up(&published, party(ack(&old, &old)), Reason::LacksRoot);
     }
     assert_eq!(ordered(&published, ROTATE, now).unwrap().roots(), published.roots());
 
-    let used = settled(published.clone(), &[proxy(word(&published, &old))], now);
+    let used = settled(published.clone(), &[proxy(ack(&published, &old))], now);
     assert_eq!((step(&used), used.roots().len()), (Some(Step::Retiring), 2));
     assert!(
         used.signing_root() != old.signing_root() && used.signing_issuer() != old.signing_issuer()
     );
     assert!(!document(&used).to_string().contains(&document(&old)["root"]["key"].to_string()));
-    held_up(&used, proxy(word(&used, &old)), Reason::OldCertificate);
+    held_up(&used, proxy(ack(&used, &old)), Reason::OldCertificate);
     held_up(&used, proxy(None), Reason::NotConnected);
-    held_up(&used, peer(word(&old, &old)), Reason::LacksRoot);
+    held_up(&used, peer(ack(&old, &old)), Reason::LacksRoot);
 
-    let done = settled(used.clone(), &[proxy(word(&used, &used)), peer(word(&used, &old))], now);
+    let done = settled(used.clone(), &[proxy(ack(&used, &used)), peer(ack(&used, &old))], now);
     assert_eq!((step(&done), done.roots()), (None, used.roots()[..1].to_vec()));
     assert!(!accepts(&trusting(&done, "shop"), &old, now));
     assert!([&old, &published, &done].map(|ca| ca.root_set().sequence).is_sorted_by(|a, b| a < b));
@@ -74,7 +74,7 @@ fn a_root_is_used_once_all_hold_it_and_its_predecessor_retired_once_nobody_depen
 #[test]
 fn an_absent_proxy_holds_each_step_for_a_leafs_life_and_an_absent_peer_until_expiry_nears() {
     let (old, published, now) = publishing();
-    let after = |ca: &Authority, witness: Witness, time| settled(ca.clone(), &[witness], time);
+    let after = |ca: &Authority, witness: AckStatus, time| settled(ca.clone(), &[witness], time);
     assert_eq!(step(&after(&published, proxy(None), now + DAY)), Some(Step::Publishing));
     let used = after(&published, proxy(None), now + DAY + HOUR);
     assert_eq!(step(&after(&used, proxy(None), now + 2 * DAY)), Some(Step::Retiring));
@@ -122,7 +122,7 @@ fn an_open_connection_outlives_a_retired_root_and_not_a_compromised_one() {
     let retired = trust(&settled(published.clone(), &[], now));
     assert!(open.holds_under(&retired).is_ok() && open.would_pass(&retired, now).is_err());
 
-    let fresh = ordered(&published, Order::Compromised, now).unwrap();
+    let fresh = ordered(&published, AdminCommand::Compromised, now).unwrap();
     assert!(open.holds_under(&trust(&fresh)).is_err());
     assert!(fresh.roots().len() == 1 && !accepts(&trust(&published), &fresh, now));
 }
@@ -165,7 +165,10 @@ fn a_ca_in_which_all_has_expired_says_so_and_is_repaired_by_an_order() {
         assert!(
             concern.is_failure && concern.remedy.ends_with("borough ca rotate --plane shop/main")
         );
-        assert!(matches!(ordered(&ca, Order::RotateIssuer, now), Err(Refusal::Expired)));
+        assert!(matches!(
+            ordered(&ca, AdminCommand::RotateIssuer, now),
+            Err(CommandError::Expired)
+        ));
         let repaired = settled(ordered(&ca, ROTATE, now).unwrap(), &[peer(None), proxy(None)], now);
         assert!(
             repaired.roots().len() == 1 && accepts(&trusting(&repaired, "shop"), &repaired, now)
@@ -178,18 +181,20 @@ fn revocations_are_bounded_and_outlast_a_restore_and_a_compromise() {
     let (old, _, now) = publishing();
     let revocation = |index| format!("shop/sa/a{index}").parse().unwrap();
     let revoke = |ca: &Authority, index| {
-        ordered(ca, Order::Revoke { revocation: revocation(index), pod: None }, now)
+        ordered(ca, AdminCommand::Revoke { revocation: revocation(index), pod: None }, now)
     };
     let full = (0..MAX_REVOCATIONS).fold(old.clone(), |ca, index| revoke(&ca, index).unwrap());
-    assert!(revoke(&full, 0).is_ok() && matches!(revoke(&full, 999), Err(Refusal::TooMany)));
+    assert!(revoke(&full, 0).is_ok() && matches!(revoke(&full, 999), Err(CommandError::TooMany)));
     assert!(matches!(
-        ordered(&old, Order::Lift { revocation: revocation(0) }, now),
-        Err(Refusal::NotRevoked(_))
+        ordered(&old, AdminCommand::Lift { revocation: revocation(0) }, now),
+        Err(CommandError::NotRevoked(_))
     ));
-    let restore =
-        |replace| Order::Restore { ca: String::from_utf8(old.to_stored()).unwrap(), replace };
-    assert!(matches!(ordered(&full, restore(false), now), Err(Refusal::Occupied)));
-    for order in [restore(true), Order::Compromised] {
+    let restore = |replace| AdminCommand::Restore {
+        ca: String::from_utf8(old.to_stored()).unwrap(),
+        replace,
+    };
+    assert!(matches!(ordered(&full, restore(false), now), Err(CommandError::Occupied)));
+    for order in [restore(true), AdminCommand::Compromised] {
         let after = ordered(&full, order, now).unwrap();
         assert!(
             after.revoked().eq(full.revoked())
@@ -201,11 +206,14 @@ fn revocations_are_bounded_and_outlast_a_restore_and_a_compromise() {
 #[test]
 fn a_backup_is_outdated_by_a_new_root_and_not_by_a_new_issuer() {
     let (ca, _, now) = publishing();
-    let ca = ordered(&ca, Order::NoteBackup { root: ca.signing_root() }, now).unwrap();
+    let ca = ordered(&ca, AdminCommand::NoteBackup { root: ca.signing_root() }, now).unwrap();
     let concerns = |order| {
         settled(ordered(&ca, order, now).unwrap(), &[], now).concerns(&settings(), now).len()
     };
-    assert_eq!([Order::RotateIssuer, ROTATE, Order::Compromised].map(concerns), [0, 1, 1]);
+    assert_eq!(
+        [AdminCommand::RotateIssuer, ROTATE, AdminCommand::Compromised].map(concerns),
+        [0, 1, 1]
+    );
 }
 
 #[test]
@@ -213,15 +221,21 @@ fn a_restore_brings_back_no_disowned_line_no_expired_root_and_nothing_that_was_l
     let (first, _, now) = publishing();
     let revocation = "shop/sa/web".parse::<borough_config::Revocation>().unwrap();
     let backed_up =
-        ordered(&first, Order::Revoke { revocation: revocation.clone(), pod: None }, now).unwrap();
-    let restore =
-        || Order::Restore { ca: String::from_utf8(backed_up.to_stored()).unwrap(), replace: true };
-    let lifted = ordered(&backed_up, Order::Lift { revocation }, now).unwrap();
+        ordered(&first, AdminCommand::Revoke { revocation: revocation.clone(), pod: None }, now)
+            .unwrap();
+    let restore = || AdminCommand::Restore {
+        ca: String::from_utf8(backed_up.to_stored()).unwrap(),
+        replace: true,
+    };
+    let lifted = ordered(&backed_up, AdminCommand::Lift { revocation }, now).unwrap();
     let revoked = |over: &Authority| ordered(over, restore(), now).unwrap().revoked().count();
     assert_eq!([revoked(&lifted), revoked(&authority("a.borough"))], [0, 1]);
 
     let later = settled(ordered(&lifted, ROTATE, now + DAY).unwrap(), &[], now + DAY);
-    assert!(matches!(ordered(&later, restore(), first.root_expiry()), Err(Refusal::ExpiredBackup)));
-    let fresh = ordered(&later, Order::Compromised, now).unwrap();
-    assert!(matches!(ordered(&fresh, restore(), now), Err(Refusal::Disowned)));
+    assert!(matches!(
+        ordered(&later, restore(), first.root_expiry()),
+        Err(CommandError::ExpiredBackup)
+    ));
+    let fresh = ordered(&later, AdminCommand::Compromised, now).unwrap();
+    assert!(matches!(ordered(&fresh, restore(), now), Err(CommandError::Disowned)));
 }

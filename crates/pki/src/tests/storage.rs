@@ -18,7 +18,7 @@ fn version_1_opens_whole_and_signs() {
     for field in ["trustDomain", "root", "issuer"] {
         assert!(before[field] == after[field], "{field}");
     }
-    let rotate = Order::Rotate { force: false, own_root: false };
+    let rotate = AdminCommand::Rotate { force: false, own_root: false };
     let settings = Settings { trust_domain: ca.trust_domain().clone(), ..settings() };
     let rotating = rotate.carry_out("id", Some(&ca), true, &settings, ca.issuer_expiry()).unwrap();
     assert!(accepts(

@@ -2,7 +2,7 @@ use rcgen::{CertificateParams, DnType, KeyPair, KeyUsagePurpose, SanType};
 
 use super::*;
 
-fn verify(trust: &Trust, chain: &[CertificateDer<'_>]) -> Result<Peer, Distrust> {
+fn verify(trust: &Trust, chain: &[CertificateDer<'_>]) -> Result<PeerIdentity, Distrust> {
     trust.verify(chain, Side::Client, SystemTime::now())
 }
 

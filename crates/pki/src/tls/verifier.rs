@@ -15,7 +15,7 @@ use rustls::{
 };
 
 use super::{ClientCertificate, Expected, Keyring, PROVIDER};
-use crate::{Distrust, Peer, Side, SpiffeId};
+use crate::{Distrust, PeerIdentity, Side, SpiffeId};
 
 #[derive(Debug)]
 pub(super) struct ServerVerifier {
@@ -112,13 +112,13 @@ fn verify(
     issuers: &[CertificateDer<'_>],
     side: Side,
     now: UnixTime,
-) -> Result<Peer, Error> {
+) -> Result<PeerIdentity, Error> {
     let chain: Vec<_> = std::iter::once(leaf).chain(issuers).cloned().collect();
     let now = UNIX_EPOCH + Duration::from_secs(now.as_secs());
     keyring.trust.load().verify(&chain, side, now).map_err(refusal)
 }
 
-fn unexpected(expected: String, found: &Peer) -> Error {
+fn unexpected(expected: String, found: &PeerIdentity) -> Error {
     refusal(Distrust::Unexpected { expected, found: describe(&found.id, found.pod_uid.as_ref()) })
 }
 

@@ -13,7 +13,10 @@ use borough_cluster::{CaSecret, CaStore, SecretData};
 use borough_config::{AUDIT_TARGET, Role};
 use borough_pki::{
     Authority, StoredCaError,
-    ca::{Change, Concern, ImportError, Intermediate, Order, Refusal, Report, Settings, Witness},
+    ca::{
+        AckStatus, AdminCommand, Change, CommandError, Concern, ImportError, Intermediate, Report,
+        Settings,
+    },
 };
 
 const MAX_REFUSALS: usize = 16;
@@ -86,7 +89,7 @@ impl Keeper {
     }
 
     /// Writes once at most, and says whether there may be more to do at once.
-    pub(super) async fn step(&mut self, witnesses: Option<&[Witness]>, now: SystemTime) -> bool {
+    pub(super) async fn step(&mut self, witnesses: Option<&[AckStatus]>, now: SystemTime) -> bool {
         self.faults.clear();
         self.try_step(witnesses, whole_seconds(now)).await.unwrap_or_else(|fault| {
             self.faults.push(fault);
@@ -97,7 +100,7 @@ impl Keeper {
     /// Logs and stores how things stand, and returns what is wrong.
     pub(super) async fn report(
         &mut self,
-        witnesses: Option<&[Witness]>,
+        witnesses: Option<&[AckStatus]>,
         now: SystemTime,
     ) -> Vec<Concern> {
         let mut report = Report::new(whole_seconds(now));
@@ -138,7 +141,7 @@ impl Keeper {
 
     async fn try_step(
         &mut self,
-        witnesses: Option<&[Witness]>,
+        witnesses: Option<&[AckStatus]>,
         now: SystemTime,
     ) -> Result<bool, Concern> {
         let secret =
@@ -157,13 +160,16 @@ impl Keeper {
                 .map_or(Ok(false), |loss| Err(self.explain(&loss)));
         }
 
-        let order =
-            secret.orders.first_key_value().map(|(id, bytes)| (id, Order::from_bytes(bytes)));
-        let is_repair = |order: &Result<Order, _>| order.as_ref().is_ok_and(Order::is_repair);
+        let order = secret
+            .orders
+            .first_key_value()
+            .map(|(id, bytes)| (id, AdminCommand::from_bytes(bytes)));
+        let is_repair =
+            |order: &Result<AdminCommand, _>| order.as_ref().is_ok_and(AdminCommand::is_repair);
         if let Some((id, order)) = order.filter(|(_, order)| !is_first_start || is_repair(order)) {
             self.watchful_until = now + WATCHFUL_AFTER_ORDER;
             let name = order.as_ref().map_or_else(|_| "unknown".to_owned(), ToString::to_string);
-            let is_compromise = matches!(order, Ok(Order::Compromised));
+            let is_compromise = matches!(order, Ok(AdminCommand::Compromised));
             let mut outcome = match (order, &stored) {
                 (Ok(order), Err(loss)) if !order.is_repair() => {
                     let Concern { detail, remedy, .. } = self.explain(loss);
@@ -172,7 +178,7 @@ impl Keeper {
                 (order, _) => {
                     match order.and_then(|order| self.carry_out(id, &order, &stored, now)) {
                         // Were the order dropped, the next step would make a new CA.
-                        Err(refusal @ Refusal::OtherDomain(..)) if is_first_start => {
+                        Err(refusal @ CommandError::OtherDomain(..)) if is_first_start => {
                             return Err(Concern::failure(
                                 refusal,
                                 "Install with the backup's --trust-domain.",
@@ -229,10 +235,10 @@ impl Keeper {
     fn carry_out(
         &self,
         id: &str,
-        order: &Order,
+        order: &AdminCommand,
         stored: &Result<Arc<Authority>, Loss>,
         now: SystemTime,
-    ) -> Result<Authority, Refusal> {
+    ) -> Result<Authority, CommandError> {
         let is_stored = matches!(
             stored,
             Ok(_) | Err(Loss::OtherDomain(_) | Loss::Damaged(StoredCaError::Version(_)))
@@ -246,7 +252,7 @@ impl Keeper {
         id: &str,
         order: &str,
         outcome: Result<Authority, String>,
-        witnesses: Option<&[Witness]>,
+        witnesses: Option<&[AckStatus]>,
         now: SystemTime,
     ) -> Result<bool, Concern> {
         self.refused.retain(|(other, _)| other != id);

@@ -6,7 +6,7 @@ use borough_cluster::{CaSecret, CaStore, ClusterError, SecretData};
 use borough_config::SecretName;
 use borough_pki::{
     Authority,
-    ca::{Order, Report, Settings},
+    ca::{AdminCommand, Report, Settings},
 };
 use parking_lot::Mutex;
 
@@ -53,7 +53,7 @@ impl CaStore for Memory {
 }
 
 impl Memory {
-    fn submit(&self, order: &Order) -> String {
+    fn submit(&self, order: &AdminCommand) -> String {
         let id = fastrand::u64(..).to_string();
         self.secret.lock().orders.insert(id.clone(), order.to_bytes());
         id
@@ -78,8 +78,8 @@ async fn started() -> Arc<Memory> {
     store
 }
 
-fn restore(ca: &[u8], replace: bool) -> Order {
-    Order::Restore { ca: String::from_utf8(ca.to_vec()).unwrap(), replace }
+fn restore(ca: &[u8], replace: bool) -> AdminCommand {
+    AdminCommand::Restore { ca: String::from_utf8(ca.to_vec()).unwrap(), replace }
 }
 
 #[tokio::test]
@@ -95,8 +95,12 @@ async fn a_lost_damaged_later_or_foreign_ca_is_never_replaced_in_silence() {
     ] {
         let store = Arc::<Memory>::default();
         store.secret.lock().ca.clone_from(&document);
-        let orders =
-            [Order::RotateIssuer, Order::WriteBack, restore(b"{}", true), restore(&foreign, true)];
+        let orders = [
+            AdminCommand::RotateIssuer,
+            AdminCommand::WriteBack,
+            restore(b"{}", true),
+            restore(&foreign, true),
+        ];
         let refused = orders.map(|order| store.submit(&order));
         let report = run(&store, config().ca_settings(), true).await;
         assert!(
@@ -140,7 +144,7 @@ async fn a_first_start_makes_no_ca_while_a_backup_or_a_followed_secret_is_awaite
 async fn an_order_counts_once_and_is_answered_whether_or_not_a_cut_write_landed() {
     for lands in [false, true] {
         let store = started().await;
-        let id = store.submit(&Order::Compromised);
+        let id = store.submit(&AdminCommand::Compromised);
         *store.cut.lock() = Some(lands);
         run(&store, config().ca_settings(), true).await;
         assert_eq!(run(&store, config().ca_settings(), true).await.orders[&id], None);
@@ -157,7 +161,7 @@ async fn an_order_counts_once_and_is_answered_whether_or_not_a_cut_write_landed(
 async fn an_order_that_cannot_be_read_is_refused_and_blocks_no_other() {
     let store = started().await;
     store.secret.lock().orders.insert("0".into(), b"secret junk".to_vec());
-    let id = store.submit(&Order::RotateIssuer);
+    let id = store.submit(&AdminCommand::RotateIssuer);
     let orders = run(&store, config().ca_settings(), true).await.orders;
     assert!(orders[&id].is_none() && !orders["0"].as_ref().unwrap().contains("junk"));
 }

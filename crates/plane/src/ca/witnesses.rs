@@ -6,7 +6,7 @@ use borough_api::v1::TrustReport;
 use borough_config::PodUid;
 use borough_pki::{
     Fingerprint, MAX_ROOTS,
-    ca::{Party, Witness, Word},
+    ca::{AckStatus, Party, TrustAck},
 };
 use tokio::sync::watch;
 
@@ -14,7 +14,7 @@ use crate::{Plane, federation::MAX_PEERS};
 
 /// What each connected proxy has said, with a number for its stream.
 #[derive(Default)]
-pub(crate) struct Words(watch::Sender<BTreeMap<PodUid, (u64, Word)>>);
+pub(crate) struct Words(watch::Sender<BTreeMap<PodUid, (u64, TrustAck)>>);
 
 /// One stream's right to speak for its pod. What it said goes with it.
 pub(crate) struct Voice<'a> {
@@ -45,7 +45,8 @@ impl Voice<'_> {
     pub(crate) fn say(&self, report: &TrustReport) {
         let roots = report.roots.iter().take((MAX_PEERS + 1) * MAX_ROOTS);
         let roots: BTreeSet<_> = roots.filter_map(|root| root.parse().ok()).collect();
-        let said = (self.stream, Word { roots, signed_under: report.signed_under.parse().ok() });
+        let said =
+            (self.stream, TrustAck { roots, signed_under: report.signed_under.parse().ok() });
         self.words
             .0
             .send_if_modified(|words| words.insert(self.uid.clone(), said.clone()) != Some(said));
@@ -62,7 +63,7 @@ impl Drop for Voice<'_> {
 }
 
 /// A pod with no address has started nothing, and a revoked one is told nothing.
-pub(super) fn of(plane: &Plane) -> Vec<Witness> {
+pub(super) fn of(plane: &Plane) -> Vec<AckStatus> {
     let (directory, board) = (plane.directory(), plane.board.borrow());
     let words = plane.ca.words.0.borrow();
     let live =
@@ -70,22 +71,22 @@ pub(super) fn of(plane: &Plane) -> Vec<Witness> {
     let proxies = live
         .map(|entry| &entry.pod)
         .filter(|pod| directory.revocation_of(&pod.account, &pod.uid).is_none());
-    let proxies = proxies.map(|pod| Witness {
+    let proxies = proxies.map(|pod| AckStatus {
         party: Party::Proxy {
             namespace: pod.account.namespace.clone(),
             service_account: pod.account.name.clone(),
             pod_uid: pod.uid.clone(),
         },
-        word: words.get(&pod.uid).map(|(_, word)| word.clone()),
+        ack: words.get(&pod.uid).map(|(_, word)| word.clone()),
     });
     let peers = directory.peers().map(|(name, ..)| {
         let link = board.links.get(name).filter(|link| link.failure.is_none());
-        let word = link.map(|link| Word { roots: link.held_roots.clone(), signed_under: None });
-        Witness { party: Party::Peer { name: name.clone() }, word }
+        let word = link.map(|link| TrustAck { roots: link.held_roots.clone(), signed_under: None });
+        AckStatus { party: Party::Peer { name: name.clone() }, ack: word }
     });
-    let unknown = directory.unknown_namespaces().map(|namespace| Witness {
+    let unknown = directory.unknown_namespaces().map(|namespace| AckStatus {
         party: Party::Namespace { namespace: namespace.clone() },
-        word: None,
+        ack: None,
     });
     peers.chain(unknown).chain(proxies).collect()
 }

@@ -6,7 +6,7 @@ use borough_cluster::{
     ClusterError, Consent,
     objects::{CONFIG_MAP, Failure, Objects},
 };
-use borough_config::{PlaneRef, document::Carrier};
+use borough_config::{PlaneRef, document::DocumentRef};
 
 use super::{
     outputs::{Data, Outputs},
@@ -23,7 +23,7 @@ pub(super) async fn ask(
     claimant: &dyn Objects,
     log_in: impl Future<Output = Result<Consent, ClusterError>>,
 ) -> Result<Option<Gone>, String> {
-    let name = Carrier::of_claim(claim.name.as_str()).to_string();
+    let name = DocumentRef::of_claim(claim.name.as_str()).to_string();
     let found = claimant
         .get(CONFIG_MAP, &name)
         .await

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use borough_cluster::{model::Account, tokens::VerifiedToken};
 use borough_config::{Namespace, PodUid};
-use borough_pki::{Peer, Principal, Subject, Verified};
+use borough_pki::{PeerIdentity, Principal, Subject, Verified};
 use tonic::{Request, Status};
 
 use crate::{
@@ -62,7 +62,7 @@ impl Attested {
     }
 
     fn holder<T>(request: &Request<T>, directory: &Directory) -> Result<Self, Status> {
-        let Peer { id, pod_uid, .. } = certified(request)?.peer.clone();
+        let PeerIdentity { id, pod_uid, .. } = certified(request)?.peer.clone();
         // A peer's CA can sign any namespace and any pod's UID, in its own trust domain.
         match (id.principal, pod_uid) {
             (Principal::Workload { namespace, account: name }, Some(uid))

@@ -6,7 +6,7 @@ use std::{
 };
 
 use borough_api::{
-    places::Places,
+    keyed_semaphore::KeyedSemaphore,
     text,
     v1::{
         ProxyArrived, ReportRequest, ReportResponse, TapOrders, report_request::Message as Said,
@@ -35,7 +35,7 @@ pub(super) struct Reports {
     telemetry: Arc<Telemetry>,
     plane: Arc<Plane>,
     pace: Arc<Pace>,
-    streams: Arc<Places<PodUid>>,
+    streams: Arc<KeyedSemaphore<PodUid>>,
 }
 
 #[tonic::async_trait]
@@ -48,7 +48,7 @@ impl ReportService for Reports {
     ) -> Result<Response<Self::ReportStream>, Status> {
         let pod = Attested::by_certificate(&request, &self.plane.directory())?;
         let (reports, caller) = (self.clone(), certified(&request)?.clone());
-        let place = self.streams.take(pod.uid().clone()).ok_or_else(|| {
+        let place = self.streams.try_acquire(pod.uid().clone()).ok_or_else(|| {
             Status::resource_exhausted(format!(
                 "a pod may have {MAX_STREAMS_PER_POD} streams of reports open"
             ))
@@ -62,7 +62,7 @@ impl ReportService for Reports {
 
 impl Reports {
     pub(super) fn new(telemetry: Arc<Telemetry>, plane: Arc<Plane>) -> Self {
-        let streams = Arc::new(Places::new(MAX_STREAMS_PER_POD));
+        let streams = Arc::new(KeyedSemaphore::new(MAX_STREAMS_PER_POD));
         Self { telemetry, plane, pace: Arc::default(), streams }
     }
 

@@ -7,7 +7,7 @@ use borough_api::{
     v1::{ClaimStatus, DocumentStatus, Instance, OfferedTemplate},
 };
 use borough_cluster::model::ConfigMap;
-use borough_config::document::{Carrier, Kind, Parameter, TemplateRef};
+use borough_config::document::{DocumentRef, Kind, Parameter, TemplateRef};
 
 use super::{Reporter, pending, ready, rejected};
 use crate::claims::{Hitch, HitchKind, Outcome, read_claim};
@@ -57,7 +57,7 @@ impl Reporter<'_> {
 
     pub(super) fn claim(
         &self,
-        carrier: &Carrier,
+        carrier: &DocumentRef,
         config_map: &Arc<ConfigMap>,
     ) -> Option<DocumentStatus> {
         let template = match read_claim(self.reader, carrier, config_map) {
@@ -108,7 +108,7 @@ impl Reporter<'_> {
         let mut carriers =
             member.config_maps.iter().filter_map(|it| it.carrier().map(|carrier| (it, carrier)));
         let is_named =
-            |carrier: &Carrier| carrier.kind == Kind::Template && carrier.name == name.as_str();
+            |carrier: &DocumentRef| carrier.kind == Kind::Template && carrier.name == name.as_str();
         let own = carriers
             .clone()
             .find(|(_, it)| is_named(it) && it.is_of(self.plane))

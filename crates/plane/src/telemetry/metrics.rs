@@ -11,7 +11,7 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use borough_api::places::{Place, Places};
+use borough_api::keyed_semaphore::{KeyedPermit, KeyedSemaphore};
 use borough_config::Namespace;
 use bytes::Bytes;
 use tonic::{Code, Status};
@@ -26,13 +26,13 @@ const MAX_FLOWS: usize = 5000;
 const MAX_NAMED: usize = 101;
 
 /// Each unread answer holds a place of each namespace that it is about.
-pub(super) fn scrapes() -> Places<Namespace> {
-    Places::new(MAX_UNREAD_PER_NAMESPACE)
+pub(super) fn scrapes() -> KeyedSemaphore<Namespace> {
+    KeyedSemaphore::new(MAX_UNREAD_PER_NAMESPACE)
 }
 
 struct Answer {
     text: String,
-    _places: Vec<Place>,
+    _places: Vec<KeyedPermit>,
 }
 
 pub(super) async fn serve(State(telemetry): State<Arc<Telemetry>>, request: Request) -> Response {
@@ -58,7 +58,7 @@ async fn scrape(telemetry: &Telemetry, call: &Call, query: &str) -> Result<Answe
     let mut sight = telemetry.gate.admit_stat_where_allowed(call, &namespaces).await?;
     let mut places = Vec::new();
     sight.permits.retain(|permit| {
-        let place = telemetry.scrapes.take(permit.namespace().clone());
+        let place = telemetry.scrapes.try_acquire(permit.namespace().clone());
         sight.in_doubt += usize::from(place.is_none());
         place.map(|place| places.push(place)).is_some()
     });

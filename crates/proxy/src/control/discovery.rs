@@ -7,7 +7,7 @@ use borough_api::v1::{
     discovery_service_client::DiscoveryServiceClient,
 };
 use borough_config::{Namespace, TrustDomain};
-use borough_pki::{CertificateDer, Fingerprint, Grounds, RootSet, Trust};
+use borough_pki::{CertificateDer, Fingerprint, RootSet, Trust, VerifiedRoots};
 use tokio::sync::watch;
 use tonic::transport::Channel;
 
@@ -20,7 +20,7 @@ const MAX_MESSAGE_BYTES: usize = 16 << 20;
 pub(super) async fn follow(
     channel: Channel,
     plane: &watch::Sender<Plane>,
-    grounds: &Grounds,
+    grounds: &VerifiedRoots,
     mesh: &Mesh,
     capture: &Capture,
 ) -> Result<Infallible, Failure> {
@@ -67,7 +67,7 @@ pub(super) async fn follow(
 fn take_trust(
     trusted: TrustedDomains,
     plane: &watch::Sender<Plane>,
-    grounds: &Grounds,
+    grounds: &VerifiedRoots,
     mesh: &Mesh,
 ) -> Result<bool, Failure> {
     let trust = domains(&trusted).try_fold(Trust::default(), with_domain)?;
@@ -78,7 +78,7 @@ fn take_trust(
         lineage: own.lineage.clone(),
     };
     let mut next = Plane { signing_root: trusted.signing_root.clone(), ..plane.borrow().clone() };
-    if !next.anchoring.hear(roots, grounds) {
+    if !next.anchoring.update_from_plane(roots, grounds) {
         return Err(DISOWNED.into());
     }
     plane.send_replace(next);

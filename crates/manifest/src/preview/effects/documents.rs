@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use borough_config::{
     Namespace, PlaneRef, Role, TrustRecord,
     document::{
-        Carrier, DATA_KEY, Document, Federation, Flaw, Kind, MAX_KEYS, OWNERS_POLICIES, is_keyed,
+        DATA_KEY, Document, DocumentRef, Federation, Flaw, Kind, MAX_KEYS, OWNERS_POLICIES,
+        is_keyed,
     },
     keys,
 };
@@ -80,18 +81,19 @@ impl Documents {
 
     fn take(&mut self, namespace: &Namespace, name: &str, config_map: &Value) {
         let data = &config_map["data"];
-        let counts = |it: &Carrier| {
+        let counts = |it: &DocumentRef| {
             it.kind.lives_in_member()
                 || it.plane.as_ref().is_some_and(|it| it.namespace == *namespace)
         };
-        let own = Carrier::of_config_map(name).filter(counts).map(|it| (it, &data[DATA_KEY]));
+        let own = DocumentRef::of_config_map(name).filter(counts).map(|it| (it, &data[DATA_KEY]));
         let is_unreadable =
             entries(data).count() > MAX_KEYS || entries(&config_map["binaryData"]).count() > 0;
         if name == OWNERS_POLICIES && is_unreadable {
             self.broken.push((namespace.to_string(), name.to_owned()));
         }
         let owners = entries(data).filter(|_| name == OWNERS_POLICIES);
-        for (carrier, body) in owners.map(|(key, body)| (Carrier::of_key(key), body)).chain(own) {
+        for (carrier, body) in owners.map(|(key, body)| (DocumentRef::of_key(key), body)).chain(own)
+        {
             match read_carried(&carrier, body.as_str()) {
                 Ok(document) if document.namespace().is_none_or(|own| own == namespace) => {
                     self.held.push(Held {
@@ -188,7 +190,7 @@ pub(super) fn doubt(step: &Step, before: &Documents, cluster: &Cluster) -> Optio
     // Policies add up, so any of them has a say.
     let matters = |(place, name): &&(String, String)| {
         let is_policy =
-            name == OWNERS_POLICIES || name.starts_with(&Carrier::of_policy("").to_string());
+            name == OWNERS_POLICIES || name.starts_with(&DocumentRef::of_policy("").to_string());
         place == namespace && (*name == step.id.name || (topic == Topic::Callers && is_policy))
     };
     let message = match before.broken.iter().find(matters) {

@@ -8,8 +8,8 @@ use std::{
 
 use borough_config::{Lifetimes, Namespace};
 use borough_pki::{
-    Anchoring, Authority, CertificateDer, Fingerprint, PendingKey, Roots, Side, Subject, Trust,
-    ca::{Order, Party, Settings, Witness, Word},
+    Authority, CertificateDer, Fingerprint, PendingKey, Roots, Side, Subject, Trust, TrustAnchors,
+    ca::{AckStatus, AdminCommand, Party, Settings, TrustAck},
 };
 use fastrand::Rng;
 use serde_json::json;
@@ -55,15 +55,15 @@ struct Site {
     /// The CA as of the plane's last step, and so what its trust ConfigMap says.
     ca: Arc<Authority>,
     peer: PeerRecord,
-    peers_word: Option<Word>,
+    peers_word: Option<TrustAck>,
     proxies: Vec<Proxy>,
     is_forced: bool,
 }
 
 struct Proxy {
-    anchoring: Anchoring,
+    anchoring: TrustAnchors,
     trust: Trust,
-    word: Word,
+    word: TrustAck,
     chain: Chain,
     expiry: SystemTime,
     /// Until then it reaches other pods, but neither its plane nor Kubernetes.
@@ -89,7 +89,7 @@ impl Site {
         let proxy = |_| {
             let (trust, word, chain) = Default::default();
             Proxy {
-                anchoring: Anchoring::new(ca.root_set()),
+                anchoring: TrustAnchors::new(ca.root_set()),
                 trust,
                 word,
                 chain,
@@ -127,13 +127,13 @@ impl Site {
 
     /// Says whether the root in use has changed.
     async fn step(&mut self, now: SystemTime) -> bool {
-        let proxies = self.proxies.iter().map(|proxy| Witness {
+        let proxies = self.proxies.iter().map(|proxy| AckStatus {
             party: Party::Namespace { namespace: shop()[0].clone() },
-            word: (proxy.away_until <= now).then(|| proxy.word.clone()),
+            ack: (proxy.away_until <= now).then(|| proxy.word.clone()),
         });
-        let peer = Witness {
+        let peer = AckStatus {
             party: Party::Peer { name: "peer".parse().unwrap() },
-            word: self.peers_word.clone(),
+            ack: self.peers_word.clone(),
         };
         let witnesses: Vec<_> = proxies.chain([peer]).collect();
         let is_ready = self.keeper.is_some();
@@ -184,7 +184,7 @@ impl World {
             && is_apart
             && site.proxies.iter().all(|it| it.away_until <= now || it.expiry < now);
         if (rotates || force) && !site.is_rotating() {
-            site.store.submit(&Order::Rotate { force, own_root: false });
+            site.store.submit(&AdminCommand::Rotate { force, own_root: false });
             site.is_forced = force;
         }
         *site.store.cut.lock() = cut;
@@ -218,7 +218,7 @@ impl World {
             if !proxy.anchoring.in_force().roots.iter().any(|root| ca.roots().contains(root)) {
                 self.tally.proxies_caught_up += 1;
             }
-            let connects = |anchoring: &Anchoring| {
+            let connects = |anchoring: &TrustAnchors| {
                 anchoring.in_force().trust(ca.trust_domain(), []).unwrap().verify(
                     plane,
                     Side::Server,
@@ -229,11 +229,13 @@ impl World {
                 || (*proxy.anchoring.in_force() != ca.root_set()
                     && connects(&proxy.anchoring).is_err())
             {
-                assert!(!proxy.anchoring.mount(ca.root_set()));
+                assert!(!proxy.anchoring.update_from_config_map(ca.root_set()));
                 connects(&proxy.anchoring)
                     .map_err(|error| format!("a proxy cannot verify its plane: {error}"))?;
             }
-            assert!(proxy.anchoring.hear(ca.root_set(), &proxy.anchoring.grounds()));
+            assert!(
+                proxy.anchoring.update_from_plane(ca.root_set(), &proxy.anchoring.verified_roots())
+            );
             (proxy.trust, proxy.word.roots) =
                 (trust.clone(), held.iter().map(|it| Fingerprint::of(it)).collect());
 
@@ -265,7 +267,7 @@ impl World {
         let held = known.iter().map(|root| Fingerprint::of(root));
         let roots =
             held.filter(|root| connected().all(|it| it.word.roots.contains(root))).collect();
-        self.sites[1 - index].peers_word = Some(Word { roots, signed_under: None });
+        self.sites[1 - index].peers_word = Some(TrustAck { roots, signed_under: None });
         self.sites[index].peer.follow(&sent);
         Ok(())
     }

@@ -18,7 +18,7 @@ pub const MAX_KEYS: usize = 100;
 
 /// `borough.<plane namespace>.<plane name>.<kind>.<name>`, or `borough.<policy or claim>.<name>`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Carrier {
+pub struct DocumentRef {
     /// `None` for a Policy or a Claim, which every plane of its namespace reads.
     pub plane: Option<PlaneRef>,
     pub kind: Kind,
@@ -43,7 +43,7 @@ pub fn is_keyed(config_map: &str) -> bool {
     config_map == OWNERS_POLICIES || roster_of(config_map).is_some()
 }
 
-impl Carrier {
+impl DocumentRef {
     pub const NAME_RULE: &str = "a document's ConfigMap is named borough.<policy or claim>.<name>, or borough.<plane namespace>.<plane name>.<member, federation, project or template>.<name>";
 
     pub fn of_config_map(config_map: &str) -> Option<Self> {
@@ -85,7 +85,7 @@ impl Carrier {
     }
 }
 
-impl fmt::Display for Carrier {
+impl fmt::Display for DocumentRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { plane, kind, name } = self;
         let kind = kind.as_str().to_ascii_lowercase();

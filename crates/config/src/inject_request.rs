@@ -1,15 +1,15 @@
-//! A pod's wish for auto-injection.
+//! A pod's request for auto-injection.
 
 use crate::{PlaneRef, keys};
 
 /// What the annotation [`keys::INJECT`] asks for, if it asks for a proxy.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Wish {
+pub enum InjectRequest {
     AnyPlane,
     Plane(PlaneRef),
 }
 
-impl Wish {
+impl InjectRequest {
     pub fn read(annotation: &str) -> Option<Self> {
         match annotation {
             keys::ON => Some(Self::AnyPlane),

@@ -17,7 +17,7 @@ const MAX_DISOWNED: usize = 128;
 /// It has no `Debug`: two of its cases hold keys.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "order", rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Order {
+pub enum AdminCommand {
     /// Starts a rotation of the root, or joins the one under way.
     Rotate {
         force: bool,
@@ -58,7 +58,7 @@ pub struct Revoked {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum CommandError {
     #[error("the order cannot be read; use the CLI of the plane's release")]
     Unreadable,
     #[error(
@@ -101,13 +101,13 @@ pub enum Refusal {
     Issue(#[from] IssueError),
 }
 
-impl Order {
+impl AdminCommand {
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("it has no map")
     }
 
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Refusal> {
-        serde_json::from_slice(bytes).or(Err(Refusal::Unreadable))
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, CommandError> {
+        serde_json::from_slice(bytes).or(Err(CommandError::Unreadable))
     }
 
     /// Whether it can be carried out when the stored CA is lost.
@@ -124,13 +124,15 @@ impl Order {
         is_stored: bool,
         settings: &Settings,
         now: SystemTime,
-    ) -> Result<Authority, Refusal> {
+    ) -> Result<Authority, CommandError> {
         let mut ca = match self {
             Self::Compromised => start_afresh(known, settings, now)?,
-            Self::Restore { replace: false, .. } if is_stored => return Err(Refusal::Occupied),
+            Self::Restore { replace: false, .. } if is_stored => {
+                return Err(CommandError::Occupied);
+            }
             Self::Restore { ca, .. } => restore(ca, known, settings, now)?,
-            Self::WriteBack if is_stored => return Err(Refusal::Sound),
-            _ => self.change(known.ok_or(Refusal::Forgotten)?.clone(), settings, now)?,
+            Self::WriteBack if is_stored => return Err(CommandError::Sound),
+            _ => self.change(known.ok_or(CommandError::Forgotten)?.clone(), settings, now)?,
         };
         keep_latest(&mut ca.applied, [id.to_owned()], MAX_APPLIED);
         Ok(ca)
@@ -141,9 +143,9 @@ impl Order {
         mut ca: Authority,
         settings: &Settings,
         now: SystemTime,
-    ) -> Result<Authority, Refusal> {
+    ) -> Result<Authority, CommandError> {
         let unless_followed =
-            || settings.issuer_secret.clone().map_or(Ok(()), |it| Err(Refusal::Followed(it)));
+            || settings.issuer_secret.clone().map_or(Ok(()), |it| Err(CommandError::Followed(it)));
         let has_expired = now >= ca.root_expiry();
         match self {
             Self::Rotate { force, own_root } => {
@@ -151,13 +153,13 @@ impl Order {
                 if !is_under_way {
                     unless_followed()?;
                     if ca.root.imported.is_some() && !own_root {
-                        return Err(Refusal::Imported);
+                        return Err(CommandError::Imported);
                     }
                     ca.publish(Anchor::generate(&ca.trust_domain, &settings.lifetimes, now)?, now);
                 } else if *own_root
                     && ca.next.as_ref().map_or(&ca.root, |it| &it.root).imported.is_some()
                 {
-                    return Err(Refusal::Busy);
+                    return Err(CommandError::Busy);
                 }
                 let steps = ca.next.iter_mut().map(|it| &mut it.forced);
                 for forced in steps.chain(ca.retiring.iter_mut().map(|it| &mut it.forced)) {
@@ -167,8 +169,8 @@ impl Order {
             Self::RotateIssuer => {
                 unless_followed()?;
                 match ca.issuer {
-                    None => return Err(Refusal::Imported),
-                    Some(_) if has_expired => return Err(Refusal::Expired),
+                    None => return Err(CommandError::Imported),
+                    Some(_) if has_expired => return Err(CommandError::Expired),
                     Some(_) => ca.renew_issuer(&settings.lifetimes, now)?,
                 };
             }
@@ -176,17 +178,17 @@ impl Order {
                 unless_followed()?;
                 let intermediate = Intermediate::read(certificates, key, &ca.trust_domain, now)?;
                 if ca.has_disowned(&intermediate) {
-                    return Err(Refusal::Disowned);
+                    return Err(CommandError::Disowned);
                 }
                 if intermediate.expiry() < now + settings.lifetimes.leaf {
-                    return Err(Refusal::Fleeting);
+                    return Err(CommandError::Fleeting);
                 }
                 let root = intermediate.0;
                 if ca.next.as_ref().map_or(&ca.root, |it| &it.root).certificate()
                     != root.certificate()
                 {
                     if !ca.has_room(now) || ca.root.certificate() == root.certificate() {
-                        return Err(Refusal::Busy);
+                        return Err(CommandError::Busy);
                     }
                     ca.publish(root, now);
                 }
@@ -196,13 +198,13 @@ impl Order {
                     .entry(revocation.clone())
                     .or_insert(Revoked { since: now, pod: pod.clone() });
                 if ca.revoked.len() > MAX_REVOCATIONS {
-                    return Err(Refusal::TooMany);
+                    return Err(CommandError::TooMany);
                 }
             }
             Self::Lift { revocation } => {
                 ca.revoked
                     .remove(revocation)
-                    .ok_or_else(|| Refusal::NotRevoked(revocation.clone()))?;
+                    .ok_or_else(|| CommandError::NotRevoked(revocation.clone()))?;
             }
             Self::NoteBackup { root } => ca.backed_up = Some(*root),
             Self::WriteBack | Self::Compromised | Self::Restore { .. } => {}
@@ -226,7 +228,7 @@ fn start_afresh(
     known: Option<&Authority>,
     settings: &Settings,
     now: SystemTime,
-) -> Result<Authority, Refusal> {
+) -> Result<Authority, CommandError> {
     let mut ca = Authority::with_own_root(settings.trust_domain.clone(), &settings.lifetimes, now)?;
     if let Some(known) = known {
         inherit(&mut ca, known);
@@ -243,18 +245,18 @@ fn restore(
     known: Option<&Authority>,
     settings: &Settings,
     now: SystemTime,
-) -> Result<Authority, Refusal> {
+) -> Result<Authority, CommandError> {
     let mut ca = Authority::from_stored(stored.as_bytes())?;
     if ca.trust_domain != settings.trust_domain {
-        return Err(Refusal::OtherDomain(ca.trust_domain, settings.trust_domain.clone()));
+        return Err(CommandError::OtherDomain(ca.trust_domain, settings.trust_domain.clone()));
     }
     if let Some(known) = known {
         let is_disowned = |name| known.disowned.contains(&name);
         if is_disowned(ca.lineage) || ca.counting().map(|root| root.key_digest()).any(is_disowned) {
-            return Err(Refusal::Disowned);
+            return Err(CommandError::Disowned);
         }
         if ca.root_expiry() <= now && now < known.root_expiry() {
-            return Err(Refusal::ExpiredBackup);
+            return Err(CommandError::ExpiredBackup);
         }
         // Within one line, the plane knows better what was lifted since.
         if ca.lineage == known.lineage {
@@ -291,7 +293,7 @@ fn keep_latest<T: PartialEq>(list: &mut Vec<T>, more: impl IntoIterator<Item = T
 }
 
 /// For the audit trail.
-impl fmt::Display for Order {
+impl fmt::Display for AdminCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Rotate { force: false, .. } => f.write_str("rotate"),
