@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use borough_api::{
     Token, channel,
     v1::{
-        CertifyRequest, ReportRequest, WatchRequest, WatchResponse,
+        CertifyRequest, PodPolicy, ReportRequest, WatchRequest, WatchResponse,
         discovery_service_client::DiscoveryServiceClient,
         identity_service_client::IdentityServiceClient, report_service_client::ReportServiceClient,
     },
@@ -97,7 +97,7 @@ async fn a_request_with_no_token_or_no_proper_csr_is_refused() {
 async fn discovery_and_reports_need_a_certificate_and_are_not_on_the_api_port() {
     let mesh = Mesh::start().await;
     let anonymous = mesh.channel(&Keyring::anonymous(mesh.trust().await), ports::CONTROL);
-    let watch = DiscoveryServiceClient::new(anonymous.clone()).watch(WatchRequest {}).await;
+    let watch = DiscoveryServiceClient::new(anonymous.clone()).watch(WatchRequest::default()).await;
     assert_eq!(watch.unwrap_err().code(), Code::Unauthenticated);
     let report =
         ReportServiceClient::new(anonymous).report(tokio_stream::empty::<ReportRequest>()).await;
@@ -105,7 +105,7 @@ async fn discovery_and_reports_need_a_certificate_and_are_not_on_the_api_port() 
 
     let api_port = mesh.channel(&mesh.keyring_of(&mesh.web).await, ports::API);
     assert_eq!(
-        DiscoveryServiceClient::new(api_port).watch(WatchRequest {}).await.unwrap_err().code(),
+        DiscoveryServiceClient::new(api_port).watch(WatchRequest::default()).await.unwrap_err().code(),
         Code::Unimplemented
     );
 }
@@ -134,7 +134,7 @@ async fn a_certificate_that_is_turned_down_is_always_told_from_a_plane_that_is_a
     stranger.trust.store(mesh.trust().await.into());
     let refusal = async |mesh: &Mesh| {
         let mut discovery = DiscoveryServiceClient::new(mesh.channel(&stranger, ports::CONTROL));
-        discovery.watch(WatchRequest {}).await.unwrap_err()
+        discovery.watch(WatchRequest::default()).await.unwrap_err()
     };
     // The refusal races with the caller's first write, so one attempt would show little.
     for _ in 0..100 {
@@ -165,7 +165,7 @@ async fn discovery_sends_only_what_changed_and_ends_when_the_pod_is_deleted() {
     let mut discovery = DiscoveryServiceClient::new(
         mesh.channel(&mesh.keyring_of(&mesh.web).await, ports::CONTROL),
     );
-    let mut updates = discovery.watch(WatchRequest {}).await.unwrap().into_inner();
+    let mut updates = discovery.watch(WatchRequest::default()).await.unwrap().into_inner();
     let first = next_state(&mut updates).await;
     assert!(first.trust.is_some() && first.pod.is_some());
     let names: Vec<_> = first.services.iter().map(|change| change.service.as_str()).collect();
@@ -187,5 +187,56 @@ async fn discovery_sends_only_what_changed_and_ends_when_the_pod_is_deleted() {
 
     mesh.sandbox.delete_pod(&mesh.web).unwrap();
     assert_eq!(soon(updates.message()).await.unwrap_err().code(), Code::PermissionDenied);
-    assert_eq!(discovery.watch(WatchRequest {}).await.unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(discovery.watch(WatchRequest::default()).await.unwrap_err().code(), Code::PermissionDenied);
+}
+
+const POLICY: &str = "{selector: {app: api}, mode: audit, allow: [{from: [{peer: east, namespace: \
+    bank, serviceAccount: web}, {plaintext: 10.0.0.0/8}], ports: [80], routes: [{methods: [GET], \
+    path: /a}, {pathPrefix: /b}]}, {from: [{serviceAccount: job}]}]}";
+
+/// What api's proxy is told of [`POLICY`], which is applied while it watches, if it lists `capabilities`.
+async fn policy_for(capabilities: &[&str]) -> PodPolicy {
+    let mesh = Mesh::start().await;
+    let channel = mesh.channel(&mesh.keyring_of(&mesh.api).await, ports::CONTROL);
+    let capabilities = capabilities.iter().map(ToString::to_string).collect();
+    let updates = DiscoveryServiceClient::new(channel).watch(WatchRequest { capabilities }).await;
+    let mut updates = updates.unwrap().into_inner();
+    let before = next_state(&mut updates).await.pod.unwrap().policy;
+    crate::policy::put(&mesh, POLICY);
+    loop {
+        let policy = next_state(&mut updates).await.pod.and_then(|pod| pod.policy);
+        if let Some(policy) = policy.filter(|policy| Some(policy) != before.as_ref()) {
+            return policy;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_proxy_that_asks_for_compiled_policies_gets_no_json() {
+    let policy = policy_for(&["policy.compiled", "policy.routes", "policy.of-a-later-release"]).await;
+    assert!(policy.policies.is_empty());
+    let [compiled] = &policy.compiled.unwrap().policies[..] else { panic!("not one Policy") };
+    assert!(compiled.is_audit);
+    assert_eq!(compiled.allow[0].routes[0].path(), "/a");
+}
+
+/// Such a proxy closes its pod over any field that its release did not have.
+#[tokio::test]
+async fn a_proxy_that_lists_no_capabilities_gets_the_json_of_its_release() {
+    let policy = policy_for(&[]).await;
+    assert_eq!(policy.compiled, None);
+    let json = concat!(
+        r#"{"name":"api","namespace":"shop","spec":{"selector":{"app":"api"},"mode":"audit","allow":["#,
+        r#"{"from":[{"peer":"east","namespace":"bank","serviceAccount":"web"},{"plaintext":"10.0.0.0/8"}],"#,
+        r#""ports":[80],"routes":[{"methods":["GET"],"path":"/a"},{"pathPrefix":"/b"}]},"#,
+        r#"{"from":[{"serviceAccount":"job"}]}]},"isBroken":false}"#,
+    );
+    assert_eq!(policy.policies, [json]);
+}
+
+#[tokio::test]
+async fn json_has_no_rule_that_its_proxy_could_not_read() {
+    let policy = policy_for(&["nothing.that.the.plane.knows"]).await;
+    let rules = r#""allow":[{"from":[]},{"from":[{"serviceAccount":"job"}]}]"#;
+    assert!(policy.policies[0].contains(rules), "{policy:?}");
 }

@@ -11,7 +11,7 @@ use borough_api::v1::{
     document_status::State, port_coverage, report_request::Message,
     report_service_client::ReportServiceClient,
 };
-use borough_config::{keys, ports};
+use borough_config::{Capabilities, Capability, keys, ports};
 use borough_demo::sandbox::{Pod, PodSpec, eventually};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -73,13 +73,18 @@ struct Reporter {
 
 impl Reporter {
     async fn connect(mesh: &Mesh, pod: &Pod) -> Self {
+        Self::connect_with(mesh, pod, Capabilities::all()).await
+    }
+
+    async fn connect_with(mesh: &Mesh, pod: &Pod, capabilities: Capabilities) -> Self {
         let channel = mesh.channel(&mesh.keyring_of(pod).await, ports::CONTROL);
         let (requests, stream) = mpsc::unbounded_channel();
         let replies =
             ReportServiceClient::new(channel).report(UnboundedReceiverStream::new(stream)).await;
         let reporter = Self { requests, _replies: replies.unwrap().into_inner() };
-        reporter
-            .send(Message::Hello(Hello { version: borough_config::VERSION.into(), instance: 1 }));
+        let version = borough_config::VERSION.into();
+        let capabilities = capabilities.names();
+        reporter.send(Message::Hello(Hello { version, instance: 1, capabilities }));
         reporter
     }
 
@@ -144,6 +149,44 @@ async fn an_open_port_puts_a_policy_out_of_force_until_it_is_covered() {
     reporter.report(coverage(port_coverage::State::TakenOver));
     document_status(&mesh.sandbox, "api", "Enforcing").await;
     cli.run("check --wait 60s").await.ok();
+}
+
+#[tokio::test]
+async fn a_policy_that_needs_a_newer_proxy_says_so_until_that_is_updated() {
+    let (mesh, _reporter) = enforced_with_reporter().await;
+    let cli = Cli::of(&mesh);
+    let allow = "allow: [{from: [{serviceAccount: web}], routes: [{path: /a}]}]";
+    let explain = "policy explain deploy/web deploy/api --path /a";
+    let without_routes = Capabilities::from_iter([Capability::CompiledPolicy]);
+    let _older = Reporter::connect_with(&mesh, &mesh.api, without_routes).await;
+    put(&mesh, &format!("{{selector: {{app: api}}, {allow}}}"));
+
+    let status = document_status(&mesh.sandbox, "api", "NeedsNewerProxy").await;
+    assert_eq!(status.state(), State::Pending);
+    await_event(&mesh, "borough.policy.api", "Warning NeedsNewerProxy").await;
+    let report: Value = serde_json::from_str(&cli.run("check -o json").await.out).unwrap();
+    let said = format!("it needs a newer proxy, with policy.routes, in {}", mesh.api.name);
+    let mut checks = report["checks"].as_array().unwrap().iter();
+    let finding = checks.find(|check| check["detail"].to_string().contains(&said)).unwrap();
+    assert_eq!(finding["status"], "warning");
+    assert!(finding["remedy"].to_string().contains("borough update -n shop"), "{finding}");
+    assert_eq!(cli.run(explain).await.code, 1);
+
+    let _updated = Reporter::connect(&mesh, &mesh.api).await;
+    document_status(&mesh.sandbox, "api", "Enforcing").await;
+    cli.run(explain).await.ok();
+}
+
+#[tokio::test]
+async fn a_policy_in_audit_mode_needs_a_newer_proxy_only_for_rules_that_it_cannot_apply() {
+    let (mesh, _reporter) = enforced_with_reporter().await;
+    let without_routes = Capabilities::from_iter([Capability::CompiledPolicy]);
+    let _older = Reporter::connect_with(&mesh, &mesh.api, without_routes).await;
+    for (routes, reason) in [(", routes: [{path: /a}]", "NeedsNewerProxy"), ("", "Auditing")] {
+        let rule = format!("{{from: [{{serviceAccount: web}}]{routes}}}");
+        put(&mesh, &format!("{{selector: {{app: api}}, mode: audit, allow: [{rule}]}}"));
+        document_status(&mesh.sandbox, "api", reason).await;
+    }
 }
 
 #[tokio::test]

@@ -60,7 +60,7 @@ async fn only_a_peers_plane_may_follow_and_it_may_do_nothing_else() {
     for keyring in [&peers_workload, &peers_plane] {
         assert!(
             DiscoveryServiceClient::new(mesh.channel(keyring, ports::CONTROL))
-                .watch(WatchRequest {})
+                .watch(WatchRequest::default())
                 .await
                 .is_err()
         );

@@ -9,6 +9,8 @@ use crate::{
     v1::{Endpoint, ServiceChange, ServiceSpec},
 };
 
+/// A zone comes from a node's label, and this is the limit of a label's value.
+pub const MAX_ZONE_BYTES: usize = 63;
 const ENDPOINTS_PER_CHANGE: usize = 32;
 
 /// Services by their [key](borough_config::ServiceKey). A clone shares them, and a comparison skips the shared ones.

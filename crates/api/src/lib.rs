@@ -13,6 +13,7 @@ pub mod keyed_semaphore;
 pub mod latency;
 pub mod listen;
 mod login;
+pub mod policy;
 pub mod probes;
 pub mod refusals;
 pub mod release;

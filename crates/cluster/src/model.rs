@@ -153,6 +153,7 @@ pub struct SliceEndpoint {
     /// False for a pod that is terminating and still serves.
     pub ready: bool,
     pub hostname: Option<String>,
+    pub zone: Option<String>,
 }
 
 impl Snapshot {

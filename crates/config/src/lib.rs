@@ -3,6 +3,7 @@
 //! Every name is a type that is parsed once, at the edge, so that code further in can put it in
 //! an object name, a URI or a command without checking again.
 
+mod capability;
 pub mod document;
 mod inject_request;
 pub mod keys;
@@ -18,6 +19,7 @@ mod service_key;
 mod trust_record;
 
 pub use inject_request::InjectRequest;
+pub use capability::{Capabilities, Capability};
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
 pub use names::{

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::path::normal_path;
 use crate::{
-    Namespace,
-    document::{PolicyMode, PolicySpec, Route, Source},
+    Capabilities, Namespace,
+    document::{PolicyMode, PolicySpec, Route, Rule, Source},
 };
 
-/// A Policy as it counts now. A proxy that meets a field it does not know cannot read it, and refuses all.
+/// The version of a Policy that is in force.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct InForce {
@@ -135,6 +135,22 @@ impl InForce {
 
     pub fn is_enforcing(&self) -> bool {
         self.spec.mode == PolicyMode::Enforce
+    }
+
+    /// What a proxy must understand to apply all its rules.
+    pub fn requires(&self) -> Capabilities {
+        self.spec.allow.iter().flat_map(|rule| rule.requires().iter()).collect()
+    }
+
+    /// The Policy as a proxy with these capabilities applies it: a rule that needs more allows nothing.
+    pub fn limited_to(&self, capabilities: Capabilities) -> Self {
+        let mut limited = self.clone();
+        for rule in &mut limited.spec.allow {
+            if !rule.requires().without(capabilities).is_empty() {
+                *rule = Rule::allowing_nothing();
+            }
+        }
+        limited
     }
 
     pub fn to_json(&self) -> String {

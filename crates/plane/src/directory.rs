@@ -178,7 +178,8 @@ impl Directory {
         })
     }
 
-    /// What a pod's proxy is told of it.
+    /// What a pod's proxy is told of it, but for the Policies' rules: discovery adds those, in the
+    /// form that the proxy understands.
     pub(crate) fn local_pod(&self, entry: &PodEntry) -> LocalPod {
         let exports = self.peers().filter_map(|(_, peer, exports)| {
             Some((peer.spec.trust_domain.to_string(), exports.ports_of(&entry.pod.uid)?))
@@ -188,11 +189,11 @@ impl Directory {
             .peers
             .iter()
             .map(|(name, peer)| (peer.spec.trust_domain.to_string(), name.to_string()));
-        let policy = self.policies_of(entry).map(|policies| PodPolicy {
-            policies: policies.map(|it| it.json.clone()).collect(),
+        let policy = self.policies_of(entry).map(|_| PodPolicy {
             peer_names: peers.filter(|(domain, _)| exports.contains_key(domain)).collect(),
             probes: entry.pod.probes.clone(),
             node_addresses: entry.pod.node_addresses.iter().map(ToString::to_string).collect(),
+            ..PodPolicy::default()
         });
         LocalPod {
             exports,

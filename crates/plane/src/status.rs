@@ -1,5 +1,6 @@
 //! What the plane says of each document, in `check` and in Events alike.
 
+mod capabilities;
 mod claims;
 mod events;
 mod exposure;
@@ -16,8 +17,9 @@ use borough_api::{
 };
 use borough_cluster::model::ConfigMap;
 use borough_config::{
-    Namespace, PeerName, PlaneRef, PodUid,
+    Capabilities, Namespace, PeerName, PlaneRef, PodUid,
     document::{DocumentRef, Export, Kind, roster_of},
+
     keys,
 };
 
@@ -51,6 +53,8 @@ pub(crate) struct Board {
     /// Of each member that has been looked at for Templates.
     pub(crate) providers: BTreeMap<Namespace, Provided>,
     pub(crate) exposures: BTreeMap<PodUid, Exposure>,
+    /// The capabilities of each proxy that lacks some of this release's.
+    pub(crate) older_proxies: BTreeMap<PodUid, Capabilities>,
 }
 
 /// The plane's state, as someone with rights in one namespace may be told it.

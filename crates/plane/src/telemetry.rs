@@ -109,12 +109,13 @@ impl Telemetry {
                 tokio::task::yield_now().await;
             }
             self.plane.audit.tidy(&self.directory());
-            self.forget_exposures_of_deleted_pods();
+            self.forget_deleted_pods();
         }
     }
 
-    fn forget_exposures_of_deleted_pods(&self) {
+    fn forget_deleted_pods(&self) {
         self.plane.board.send_if_modified(|board| {
+            board.older_proxies.retain(|pod, _| self.store.knows(pod));
             board.exposures.extract_if(.., |pod, _| !self.store.knows(pod)).count() > 0
         });
     }

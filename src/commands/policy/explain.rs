@@ -12,6 +12,7 @@ use borough_api::{
     v1::{GuardedPod, PodService, PoliciesResponse, Resource},
 };
 use borough_config::{
+    Capabilities,
     document::Method,
     policy::{CallAttributes, Caller, Decision, InForce, Reason, Traffic, decide},
 };
@@ -112,9 +113,10 @@ impl Args {
                 "{} has no port that is known; name one with --port",
                 pod.name
             );
-            let selecting = Vec::from_iter(
-                policies.iter().filter(|policy| pod.policies.contains(&policy.name)).cloned(),
-            );
+            let understood =
+                Capabilities::all().without(Capabilities::named(&pod.missing_capabilities));
+            let selecting = policies.iter().filter(|policy| pod.policies.contains(&policy.name));
+            let selecting = Vec::from_iter(selecting.map(|policy| policy.limited_to(understood)));
             lapses.extend(lapse::of_pod(pod, &selecting));
             let is_guarded = selecting.iter().any(InForce::is_enforcing);
             for port in ports {

@@ -20,7 +20,7 @@ use borough_api::{
         report_service_client::ReportServiceClient,
     },
 };
-use borough_config::{TrustDomain, VERSION, ports};
+use borough_config::{Capabilities, TrustDomain, VERSION, ports};
 use borough_pki::tls::Keyring;
 use bytes::Bytes;
 use tokio::{
@@ -171,7 +171,7 @@ impl Simulated {
         };
         let (outbox, said) = mpsc::channel(4);
         let say = async |message| outbox.send(ReportRequest { message: Some(message) }).await;
-        say(Say::Hello(Hello { version: VERSION.into(), instance: 1 })).await?;
+        say(Say::Hello(Hello { version: VERSION.into(), instance: 1, capabilities: Capabilities::all().names() })).await?;
         let mut replies =
             ReportServiceClient::new(channel).report(ReceiverStream::new(said)).await?.into_inner();
         let report = self.report(0, 1);
@@ -218,7 +218,7 @@ impl Simulated {
         discovery.ready().await?;
         let method = http::uri::PathAndQuery::from_static("/borough.v1.DiscoveryService/Watch");
         let updates = discovery.server_streaming(
-            Request::new(WatchRequest {}),
+            Request::new(WatchRequest { capabilities: Capabilities::all().names() }),
             method,
             ProstCodec::default(),
         );

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
+use borough_api::catalog::MAX_ZONE_BYTES;
 use borough_config::{
     InjectRequest, PlaneRef, keys,
     pod::{CONTAINERS_VARIABLE, PROXY_CONTAINER, REDIRECT_CONTAINER},
@@ -150,11 +151,13 @@ impl Followed for EndpointSlice {
             // kube-proxy too uses only the first.
             let address = endpoint.addresses.first().and_then(|it| it.parse().ok());
             let hostname = endpoint.hostname.clone();
+            let zone = endpoint.zone.clone().filter(|zone| zone.len() <= MAX_ZONE_BYTES);
             (ready || conditions.serving == Some(true)).then_some(SliceEndpoint {
                 pod_uid,
                 address,
                 ready,
                 hostname,
+                zone,
             })
         });
         Some(Slice {
@@ -315,6 +318,22 @@ mod tests {
             .collect();
         assert_eq!(kept, [(Some("a"), true), (None, true), (Some("b"), false)]);
         assert_eq!(endpoints[1].address, Some([10, 0, 0, 7].into()));
+    }
+
+    #[test]
+    fn an_endpoint_keeps_its_zone_unless_no_node_could_have_it() {
+        let slice = model::<EndpointSlice>(&format!(
+            "
+            metadata: {{name: s, labels: {{kubernetes.io/service-name: web}}}}
+            addressType: IPv4
+            endpoints:
+            - {{addresses: [], zone: west-1a}}
+            - {{addresses: []}}
+            - {{addresses: [], zone: {}}}",
+            "z".repeat(MAX_ZONE_BYTES + 1)
+        ));
+        let zones = Vec::from_iter(slice.unwrap().endpoints.into_iter().map(|listed| listed.zone));
+        assert_eq!(zones, [Some("west-1a".to_owned()), None, None]);
     }
 
     #[test]

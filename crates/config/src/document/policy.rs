@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Flaw;
 use crate::{
-    AccountName, InvalidName, Namespace, PeerName, names::written_as_text, policy::normal_path,
+    AccountName, Capabilities, Capability, InvalidName, Namespace, PeerName, names::written_as_text, policy::normal_path,
 };
 
 /// Of rules, and of each list in a rule.
@@ -195,6 +195,20 @@ pub(super) fn refuse_blanks(value: &Value, path: &mut Vec<String>) -> Result<(),
         path.pop();
     }
     Ok(())
+}
+
+impl Rule {
+    /// Stands in for a rule that a proxy does not understand, so that the others keep their indices.
+    pub fn allowing_nothing() -> Self {
+        Self { from: Vec::new(), ports: Vec::new(), routes: Vec::new() }
+    }
+
+    /// What a proxy must understand to apply it.
+    pub fn requires(&self) -> Capabilities {
+        // With no `..`, whoever adds a field has to decide what it requires.
+        let Self { from: _, ports: _, routes } = self;
+        (!routes.is_empty()).then_some(Capability::PolicyRoutes).into_iter().collect()
+    }
 }
 
 impl Source {

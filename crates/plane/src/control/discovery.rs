@@ -3,20 +3,21 @@
 //! Each stream remembers what it last sent and sends the difference, so a slow proxy gets fewer,
 //! larger changes and never a queue.
 
-mod edition;
+mod policy;
+mod snapshot;
 mod wire;
 
 use std::sync::Arc;
 
 use axum::{Router, body::Body, extract::State, routing::post};
 use borough_api::v1::{LocalPod, TrustedDomain, TrustedDomains, WatchResponse};
-use borough_config::Namespace;
+use borough_config::{Capabilities, Namespace};
 use borough_pki::Verified;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status, service::Routes};
 
-use self::edition::Edition;
+use self::{policy::Selected, snapshot::CatalogSnapshot};
 use super::{
     Attested, Out, Stream,
     attest::{Dismissal, certified, still_holds},
@@ -36,44 +37,52 @@ struct Discovery {
 struct Common {
     directory: Arc<Directory>,
     trust: Arc<TrustedDomains>,
-    edition: Arc<Edition>,
+    catalog: Arc<CatalogSnapshot>,
 }
 
+/// What one stream has last told its proxy.
 #[derive(Default)]
 struct Sent {
     trust: Option<Arc<TrustedDomains>>,
+    /// Without the Policies' rules.
     pod: Option<LocalPod>,
-    edition: Option<Arc<Edition>>,
+    policies: Option<Selected>,
+    catalog: Option<Arc<CatalogSnapshot>>,
 }
 
 pub(super) fn router(plane: &Arc<Plane>) -> Router {
     let latest = Mutex::new(Common::of(plane.directory()));
     let watch = async |State(discovery): State<Arc<Discovery>>, request: hyper::Request<Body>| {
-        wire::response(discovery.watch(&Request::from_http(request)))
+        wire::response(discovery.watch(Request::from_http(request)).await)
     };
     let watch = post(watch).with_state(Arc::new(Discovery { plane: plane.clone(), latest }));
     Routes::default().into_axum_router().route(wire::WATCH, watch)
 }
 
 impl Discovery {
-    fn watch(self: Arc<Self>, request: &Request<Body>) -> Result<Response<Stream<Bytes>>, Status> {
+    async fn watch(self: Arc<Self>, request: Request<Body>) -> Result<Response<Stream<Bytes>>, Status> {
         let directory = self.plane.directory();
-        if let Some(dismissal) = Attested::dismissal_of_caller(request, &directory) {
+        if let Some(dismissal) = Attested::dismissal_of_caller(&request, &directory) {
             return Ok(respond(async move |out| dismiss(dismissal, &directory, &out).await));
         }
-        let (pod, caller) =
-            (Attested::by_certificate(request, &directory)?, certified(request)?.clone());
+        let pod = Attested::by_certificate(&request, &directory)?;
+        let caller = certified(&request)?.clone();
+        drop(directory);
         self.plane.audit.saw_certificate(pod.uid(), caller.peer.not_after);
-        Ok(respond(async move |out| self.stream(pod, &caller, &out).await))
+        let request = wire::read_request(request.into_inner()).await?;
+        let capabilities = Capabilities::of_proxy(&request.capabilities);
+        Ok(respond(async move |out| self.stream(pod, &caller, capabilities, &out).await))
     }
 
     async fn stream(
         &self,
         pod: Attested,
         caller: &Verified,
+        capabilities: Capabilities,
         out: &Out<Bytes>,
     ) -> Result<(), Status> {
-        let (mut sent, mut directories) = (Sent::default(), self.plane.directory.subscribe());
+        let mut sent = Sent::default();
+        let mut directories = self.plane.directory.subscribe();
         loop {
             let directory = directories.borrow_and_update().clone();
             let disowned = still_holds(caller, &self.plane)
@@ -82,7 +91,7 @@ impl Discovery {
             if let Some(dismissal) = disowned.or_else(|| pod.dismissal(&directory)) {
                 return dismiss(dismissal, &directory, out).await;
             }
-            let messages = self.common(&directory).advance(&mut sent, pod.pod(&directory)?);
+            let messages = self.common(&directory).advance(&mut sent, pod.pod(&directory)?, capabilities);
             drop(directory);
             for message in messages {
                 send(out, message).await?;
@@ -104,17 +113,17 @@ impl Common {
     fn of(directory: Arc<Directory>) -> Arc<Self> {
         Arc::new(Self {
             trust: Arc::new(trust(&directory)),
-            edition: Edition::of(directory.catalog_for_proxies()),
+            catalog: CatalogSnapshot::of(directory.catalog_for_proxies()),
             directory,
         })
     }
 
-    /// The messages that bring a proxy to this state. None, if it is there.
-    fn advance(&self, sent: &mut Sent, entry: &PodEntry) -> Vec<Bytes> {
-        let mut messages = self.edition.since(sent.edition.replace(self.edition.clone()).as_ref());
+    /// The messages that bring a proxy to this state. There are none if it is up to date.
+    fn advance(&self, sent: &mut Sent, entry: &PodEntry, capabilities: Capabilities) -> Vec<Bytes> {
+        let mut messages = self.catalog.since(sent.catalog.replace(self.catalog.clone()).as_ref());
         let last = WatchResponse {
             trust: if_changed(&mut sent.trust, self.trust.clone()).map(Arc::unwrap_or_clone),
-            pod: if_changed(&mut sent.pod, self.directory.local_pod(entry)),
+            pod: self.pod_if_changed(sent, entry, capabilities),
             ..WatchResponse::default()
         };
         if !messages.is_empty() || last != WatchResponse::default() {
@@ -122,9 +131,27 @@ impl Common {
         }
         messages
     }
+
+    fn pod_if_changed(
+        &self,
+        sent: &mut Sent,
+        entry: &PodEntry,
+        capabilities: Capabilities,
+    ) -> Option<LocalPod> {
+        let selected = Selected::of(entry, &self.directory);
+        if sent.policies != selected {
+            sent.pod = None;
+        }
+        sent.policies = selected;
+        let mut pod = if_changed(&mut sent.pod, self.directory.local_pod(entry))?;
+        let policy = pod.policy.zip(sent.policies.as_ref());
+        pod.policy = policy.map(|(facts, selected)| selected.encode(facts, capabilities));
+        Some(pod)
+    }
 }
 
-/// A proxy that hears no more would go on accepting all that it was last told to.
+/// Narrows the proxy's trust before the stream ends. A proxy that just lost its stream would go on
+/// accepting every caller that it last trusted.
 async fn dismiss(
     dismissal: Dismissal,
     directory: &Directory,
@@ -137,14 +164,11 @@ async fn dismiss(
 }
 
 fn trust(directory: &Directory) -> TrustedDomains {
-    TrustedDomains {
-        peers: directory
-            .peers()
-            .filter_map(|(_, peer, _)| directory.trusted_domain(peer))
-            .collect(),
-        unknown_namespaces: directory.unknown_namespaces().map(ToString::to_string).collect(),
-        ..own_trust(directory, directory.namespaces())
-    }
+    let mut trusted = own_trust(directory, directory.namespaces());
+    // No peer has the plane's own trust domain, as such a Federation is rejected.
+    trusted.domains.extend(directory.peers().filter_map(|(_, peer, _)| directory.trusted_domain(peer)));
+    trusted.unknown_namespaces = directory.unknown_namespaces().map(ToString::to_string).collect();
+    trusted
 }
 
 fn own_trust<'a>(
@@ -180,12 +204,13 @@ mod tests {
     }
 
     fn advance(common: &Common, sent: &mut Sent) -> Vec<Bytes> {
-        common.advance(sent, common.directory.pods().next().unwrap())
+        common.advance(sent, common.directory.pods().next().unwrap(), Capabilities::all())
     }
 
     #[test]
     fn the_first_state_comes_in_parts_and_later_only_what_changed() {
-        let (mut sent, first) = (Sent::default(), common(900));
+        let mut sent = Sent::default();
+        let first = common(900);
         let mut shapes = |common: &Common| -> Vec<_> {
             let messages = advance(common, &mut sent).into_iter();
             let messages = messages.map(|it| WatchResponse::decode(&it[5..]).unwrap());
@@ -209,5 +234,14 @@ mod tests {
         }
         let changes = WatchResponse::decode(&advance(&states[2], &mut late)[0][5..]).unwrap();
         assert_eq!(changes.services.len(), 2);
+    }
+
+    #[test]
+    fn an_endpoint_is_sent_with_the_zone_of_its_slice() {
+        let slices = vec![slice("web", 8080, &[("web-1", true)])];
+        let common = Common::of(Arc::new(directory(vec![pod("web-1")], vec![service("web")], slices)));
+        let first = WatchResponse::decode(&advance(&common, &mut Sent::default())[0][5..]).unwrap();
+        let web = first.services.iter().find(|change| change.service == "shop/web").unwrap();
+        assert_eq!(web.put[0].zone, "west-1a");
     }
 }

@@ -29,6 +29,8 @@ use crate::{Plane, telemetry::Telemetry};
 const SUPERSEDED_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// Each can hold part of a message. A proxy needs one, and its earlier ones end when they are superseded.
 const MAX_STREAMS_PER_POD: usize = 4;
+const MAX_CAPABILITIES: usize = 64;
+const MAX_CAPABILITY_BYTES: usize = 60;
 
 #[derive(Clone)]
 pub(super) struct Reports {
@@ -88,6 +90,9 @@ impl Reports {
             return Err(Status::invalid_argument("the first message must be hello"));
         };
         hello.version = text::printable(&hello.version);
+        // The hello is kept for the other replicas, so what this release cannot use is bounded.
+        hello.capabilities.retain(|name| name.len() <= MAX_CAPABILITY_BYTES);
+        hello.capabilities.truncate(MAX_CAPABILITIES);
         let Telemetry { taps, hub, .. } = &*self.telemetry;
         let arrived = ProxyArrived {
             namespace: pod.account().namespace.to_string(),

@@ -243,6 +243,7 @@ fn endpoints(service: &Service, slices: &[&Slice], pods: &Pods) -> BTreeMap<Stri
             });
             if let Some(mut endpoint) = found {
                 endpoint.hostname = listed.hostname.clone().unwrap_or_default();
+                endpoint.zone = listed.zone.clone().unwrap_or_default();
                 let group = if listed.ready { &mut ready } else { &mut terminating };
                 group.insert(endpoint.pod_uid.clone(), endpoint);
             }
@@ -265,9 +266,9 @@ pub(super) fn endpoint(entry: &PodEntry, target_ports: BTreeMap<u32, u32>) -> Op
         spiffe_id: entry.presents().map(SpiffeId::to_string).unwrap_or_default(),
         opaque_ports: targets().filter(|port| local.opaque_ports.contains(port)).collect(),
         mesh_only: targets().any(|port| local.loopback_ports.contains(&port)),
-        hostname: String::new(),
         other_address: entry.pod.other_address.map(|it| it.to_string()).unwrap_or_default(),
         opens_any_port: entry.pod.opens_any_port,
         target_ports,
+        ..Endpoint::default()
     })
 }

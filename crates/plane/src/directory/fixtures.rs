@@ -60,6 +60,7 @@ pub(crate) fn slice(service: &str, port: u16, pods: &[(&str, bool)]) -> Slice {
         address: None,
         ready,
         hostname: None,
+        zone: Some("west-1a".into()),
     });
     Slice {
         service: service.into(),

@@ -35,6 +35,7 @@ pub(super) struct Selectorless {
 struct Listed {
     target_ports: BTreeMap<u32, u32>,
     hostname: String,
+    zone: String,
     is_ready: bool,
 }
 
@@ -58,6 +59,9 @@ impl Selectorless {
                 known.is_ready |= endpoint.ready;
                 if let Some(hostname) = &endpoint.hostname {
                     known.hostname.clone_from(hostname);
+                }
+                if let Some(zone) = &endpoint.zone {
+                    known.zone.clone_from(zone);
                 }
             }
         }
@@ -101,6 +105,7 @@ impl Selectorless {
             }
             let mut endpoint = meshed.unwrap_or_else(|| listed.in_plaintext(address));
             endpoint.hostname.clone_from(&listed.hostname);
+            endpoint.zone.clone_from(&listed.zone);
             if listed.is_ready || !any_is_ready {
                 endpoints.insert(endpoint.pod_uid.clone(), endpoint);
             }
@@ -157,6 +162,7 @@ mod tests {
             address: address.parse().ok(),
             ready: true,
             hostname: None,
+            zone: Some("west-1a".into()),
         });
         let slice = Slice { endpoints: endpoints.collect(), ..slice("db", 5432, &[]) };
         let pods = vec![
@@ -190,6 +196,13 @@ mod tests {
         assert!(service.spec.capture && service.spec.by_address);
         assert!(service.endpoints.values().all(|it| it.target_ports == [(80, 5432)].into()));
         assert!("192.0.2.9".parse::<borough_config::PodUid>().is_err());
+    }
+
+    #[test]
+    fn each_endpoint_has_the_zone_that_its_slice_gives() {
+        let directory = listing(selectorless(), &["10.0.0.1", "192.0.2.9"]);
+        let endpoints = directory.catalog.0["shop/db"].endpoints.values();
+        assert_eq!(Vec::from_iter(endpoints.map(|endpoint| &endpoint.zone)), ["west-1a"; 2]);
     }
 
     #[test]

@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use borough_api::{
-    catalog::{Catalog, rules},
+    catalog::{Catalog, MAX_ZONE_BYTES, rules},
     v1::{Endpoint, ServiceChange, ServiceSpec},
 };
 use borough_cluster::{Cluster, Store};
@@ -159,6 +159,7 @@ fn is_sound(endpoint: &Endpoint, domain: &TrustDomain, namespace: &Namespace) ->
         && endpoint.address.parse::<IpAddr>().is_ok()
         && (endpoint.other_address.is_empty() || endpoint.other_address.parse::<IpAddr>().is_ok())
         && (endpoint.hostname.is_empty() || endpoint.hostname.parse::<ServiceName>().is_ok())
+        && endpoint.zone.len() <= MAX_ZONE_BYTES
         && are_ports(endpoint.target_ports.keys())
         && are_ports(endpoint.target_ports.values())
         && are_ports(endpoint.opaque_ports.iter())
@@ -255,7 +256,7 @@ mod tests {
         let id = |id: &'static str| {
             move |change: &mut ServiceChange| change.put[0].spiffe_id = id.into()
         };
-        let edits: [&dyn Fn(&mut ServiceChange); 13] = [
+        let edits: [&dyn Fn(&mut ServiceChange); 14] = [
             &id(""),
             &id("spiffe://main.shop.borough/ns/bank/sa/api"),
             &id("spiffe://main.bank.borough/ns/other/sa/api"),
@@ -266,6 +267,7 @@ mod tests {
             &|it| it.put[0].other_address = "example.test".into(),
             &|it| it.put[0].pod_uid = "\x1b".into(),
             &|it| it.put[0].target_ports = [(80, 70_000)].into(),
+            &|change| change.put[0].zone = "z".repeat(MAX_ZONE_BYTES + 1),
             &|it| it.spec = None,
             &|it| it.spec.as_mut().unwrap().ports = (1..100).collect(),
             &|it| *it = change(2 * MAX_EXPORTED_ENDPOINTS + 1),

@@ -6,7 +6,7 @@ use borough_api::{coverage::INJECT_REMEDY, v1::DocumentStatus};
 use borough_cluster::model::ConfigMap;
 use borough_config::policy::InForce;
 
-use super::{Board, not_in_force, pending, ready, rejected};
+use super::{Board, capabilities::needs_newer_proxy, not_in_force, pending, ready, rejected};
 use crate::{
     directory::{Member, PodEntry},
     documents::Rejection,
@@ -47,6 +47,12 @@ pub(super) fn status(
     }
     // Every plane of a namespace reads its Policies, so any plane's proxy will do.
     let bare = selected.clone().find(|it| it.pod.plane.is_none());
+    let effect = if in_force.is_enforcing() {
+        "the rules that need it allow nothing there"
+    } else {
+        "the rules that need it are not audited there"
+    };
+    let too_new = needs_newer_proxy(in_force.requires(), selected.clone(), board, effect);
     if in_force.is_enforcing() {
         let mut exposed =
             selected.filter_map(|it| Some((&it.pod.name, board.exposures.get(&it.pod.uid)?)));
@@ -58,12 +64,17 @@ pub(super) fn status(
                 &format!("{pod} has {} open around its proxy", exposure.ports_in_words()),
                 &exposure.remedy,
             ),
-            (None, None) => ready("Enforcing", format!("it is enforced for {pods}")),
+            (None, None) => {
+ too_new.unwrap_or_else(|| ready("Enforcing", format!("it is enforced for {pods}")))
+}
         });
     }
     if let Some(bare) = bare {
         let detail = format!("it does not hold for {}, which has no proxy", bare.pod.name);
         return Some(pending("NotMeshed", detail, INJECT_REMEDY));
+    }
+    if too_new.is_some() {
+        return too_new;
     }
     Some(match overlap(member, selected, &in_force.name) {
         Some(other) if other.is_enforcing() => pending(

@@ -1,7 +1,7 @@
 //! Takes in what one proxy says, on its own connection or as another replica passes it on.
 
 use borough_api::v1::{CaptureReport, Hello, report_request::Message as Said};
-use borough_config::PodUid;
+use borough_config::{Capabilities, PodUid};
 
 use super::{
     Telemetry,
@@ -19,6 +19,8 @@ pub(crate) struct Hearing<'a> {
 
 impl Telemetry {
     pub(crate) fn hear(&self, speaker: Speaker, hello: &Hello) -> Hearing<'_> {
+        let capabilities = Capabilities::of_proxy(&hello.capabilities);
+        self.plane.board.send_if_modified(|board| board.set_capabilities(&speaker.pod, capabilities));
         let (pod, voice) = (speaker.pod.clone(), self.plane.ca.words.voice(&speaker.pod));
         Hearing { telemetry: self, pod, session: self.store.connect(speaker, hello), voice }
     }

@@ -5,7 +5,7 @@ use borough_api::v1::{
     SuggestRequest, SuggestResponse, policy_service_server::PolicyService,
 };
 use borough_cluster::model::Service;
-use borough_config::Namespace;
+use borough_config::{Capabilities, Namespace};
 use tonic::{Request, Response, Status};
 
 use super::{Telemetry, party::Party, series, suggest::suggest};
@@ -32,9 +32,16 @@ impl PolicyService for Telemetry {
             .filter(|entry| !entry.pod.finished && !entry.is_boroughs());
         let board = self.plane.board.borrow();
         let exposure = |entry: &PodEntry| board.exposures.get(&entry.pod.uid);
+        let pods = pods.map(|entry| {
+            let missing = Capabilities::all().without(board.capabilities_of(&entry.pod.uid));
+            GuardedPod {
+                missing_capabilities: missing.names(),
+                ..guarded(entry, &directory, &proxies, exposure(entry))
+            }
+        });
         Ok(Response::new(PoliciesResponse {
             policies: policies.iter().map(|it| it.json.clone()).collect(),
-            pods: pods.map(|entry| guarded(entry, &directory, &proxies, exposure(entry))).collect(),
+            pods: pods.collect(),
             members: directory.namespaces().map(ToString::to_string).collect(),
         }))
     }
@@ -118,5 +125,6 @@ fn guarded(
             .filter(|_| entry.identity.is_none())
             .map(ToString::to_string)
             .collect(),
+        ..GuardedPod::default()
     }
 }
