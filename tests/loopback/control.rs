@@ -105,7 +105,11 @@ async fn discovery_and_reports_need_a_certificate_and_are_not_on_the_api_port() 
 
     let api_port = mesh.channel(&mesh.keyring_of(&mesh.web).await, ports::API);
     assert_eq!(
-        DiscoveryServiceClient::new(api_port).watch(WatchRequest::default()).await.unwrap_err().code(),
+        DiscoveryServiceClient::new(api_port)
+            .watch(WatchRequest::default())
+            .await
+            .unwrap_err()
+            .code(),
         Code::Unimplemented
     );
 }
@@ -187,7 +191,10 @@ async fn discovery_sends_only_what_changed_and_ends_when_the_pod_is_deleted() {
 
     mesh.sandbox.delete_pod(&mesh.web).unwrap();
     assert_eq!(soon(updates.message()).await.unwrap_err().code(), Code::PermissionDenied);
-    assert_eq!(discovery.watch(WatchRequest::default()).await.unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(
+        discovery.watch(WatchRequest::default()).await.unwrap_err().code(),
+        Code::PermissionDenied
+    );
 }
 
 const POLICY: &str = "{selector: {app: api}, mode: audit, allow: [{from: [{peer: east, namespace: \
@@ -213,7 +220,8 @@ async fn policy_for(capabilities: &[&str]) -> PodPolicy {
 
 #[tokio::test]
 async fn a_proxy_that_asks_for_compiled_policies_gets_no_json() {
-    let policy = policy_for(&["policy.compiled", "policy.routes", "policy.of-a-later-release"]).await;
+    let policy =
+        policy_for(&["policy.compiled", "policy.routes", "policy.of-a-later-release"]).await;
     assert!(policy.policies.is_empty());
     let [compiled] = &policy.compiled.unwrap().policies[..] else { panic!("not one Policy") };
     assert!(compiled.is_audit);

@@ -113,8 +113,7 @@ async fn an_unlisted_caller_keeps_only_so_many_connections_waiting_for_their_ref
     let mut mesh = Mesh::start().await;
     apply(&mut mesh, "{selector: {app: api}}", "Enforcing").await;
     let keyring = mesh.keyring_of(&mesh.web).await;
-    let opens =
-        (0..=255).flat_map(|session| crate::tunnel::frame(0, session, &APP_PORT.to_be_bytes()));
+    let opens = (0..=255).flat_map(|session| crate::tunnel::open_frame(session, APP_PORT, &[]));
     let (opens, mut tunnels) = (Vec::from_iter(opens), Vec::new());
     // Those that wait are let go after a second, so a slow machine may need more than two tunnels.
     let refused = soon(async {

@@ -4,29 +4,47 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use borough_config::ports;
 use borough_demo::sandbox::{Pod, ServiceSpec};
-use borough_pki::tls::{self, Keyring};
+use borough_pki::tls::{self, ClientCertificate, Keyring};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
 };
-use tokio_rustls::client::TlsStream;
+use tokio_rustls::{TlsAcceptor, client::TlsStream};
 
 use crate::{
     mesh::*,
     tcp::{assert_reset, pass},
 };
 
+const OPEN: u8 = 0;
 const DATA: u8 = 2;
 const END: u8 = 3;
 const CLOSE: u8 = 4;
+const DESTINATION: u8 = 0x02;
+const SERVICE: u8 = 0x81;
 const ACCEPTED: [u8; 4] = [1, 0, 0, 0];
 
-pub fn frame(kind: u8, session: u8, rest: &[u8]) -> Vec<u8> {
+fn frame(kind: u8, session: u8, rest: &[u8]) -> Vec<u8> {
     [&[kind, session], &(rest.len() as u16).to_be_bytes(), rest].concat()
 }
 
+/// An open with the port, and then these tagged fields.
+pub fn open_frame(session: u8, port: u16, fields: &[(u8, &[u8])]) -> Vec<u8> {
+    let mut body = [&[1, 0, 2][..], &port.to_be_bytes()].concat();
+    for (tag, value) in fields {
+        body.push(*tag);
+        body.extend((value.len() as u16).to_be_bytes());
+        body.extend(*value);
+    }
+    frame(OPEN, session, &body)
+}
+
 fn open_message(port: u16, service: &str) -> Vec<u8> {
-    frame(0, 0, &[&port.to_be_bytes(), service.as_bytes()].concat())
+    open_frame(0, port, &[(SERVICE, service.as_bytes())])
+}
+
+fn open_of_version_2() -> Vec<u8> {
+    frame(OPEN, 0, &[&APP_PORT.to_be_bytes()[..], b"shop/api"].concat())
 }
 
 async fn expect(tunnel: &mut (impl AsyncReadExt + Unpin), bytes: &[u8]) {
@@ -192,7 +210,8 @@ async fn a_caller_that_breaks_the_protocol_loses_its_tunnel_and_no_other_caller_
     let ((mut client, mut bystander), keyring) =
         (mesh.connection().await, mesh.keyring_of(&mesh.web).await);
     let more_than_it_had = vec![7, 0, 0, 65];
-    for breach in [more_than_it_had, open_message(APP_PORT, ""), frame(DATA, 1, b"x"), vec![99; 4]]
+    for breach in
+        [more_than_it_had, open_message(APP_PORT, ""), frame(DATA, 1, b"x"), frame(99, 1, b"")]
     {
         let mut tunnel = mesh.raw_tunnel(&keyring, tls::TUNNEL).await.unwrap();
         tunnel.write_all(&open_message(APP_PORT, "shop/api")).await.unwrap();
@@ -221,4 +240,86 @@ async fn a_connection_goes_on_through_key_updates_and_ends_at_a_forged_record() 
     let forged = [&b"\x17\x03\x03\0\x20"[..], &[0; 0x20]].concat();
     tunnel.get_mut().0.write_all(&forged).await.unwrap();
     assert_reset(server).await;
+}
+
+#[tokio::test]
+async fn a_proxy_that_speaks_only_version_2_can_call() {
+    let mesh = Mesh::start().await;
+    let keyring = mesh.keyring_of(&mesh.web).await;
+    let mut tunnel = mesh.raw_tunnel(&keyring, b"borough/2").await.unwrap();
+    tunnel.write_all(&[open_of_version_2(), frame(DATA, 0, b"?")].concat()).await.unwrap();
+    let mut server = soon(mesh.app.accept()).await.unwrap().0;
+    assert_eq!(soon(server.read_u8()).await.unwrap(), b'?');
+    server.write_all(b"!").await.unwrap();
+    expect(&mut tunnel, &[ACCEPTED.into(), frame(DATA, 0, b"!")].concat()).await;
+}
+
+/// Stands in for api's proxy with these protocols, and checks the open that web's proxy sends.
+async fn assert_called_with(protocols: &[&[u8]], open: impl Fn(&Pod) -> Vec<u8>) {
+    let mut mesh = Mesh::start().await;
+    mesh.api_proxy = None;
+    let keyring = mesh.keyring_of(&mesh.api).await;
+    let config = keyring.server_config(ClientCertificate::Required, b"");
+    let mut config = std::sync::Arc::unwrap_or_clone(config);
+    config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+    let listener = listen_in(&mesh.api, ports::TUNNEL);
+
+    let serve = async {
+        let socket = soon(listener.accept()).await.unwrap().0;
+        let acceptor = TlsAcceptor::from(std::sync::Arc::new(config));
+        let mut tunnel = soon(acceptor.accept(socket)).await.unwrap();
+        expect(&mut tunnel, &open(&mesh.api)).await;
+        tunnel.write_all(&[ACCEPTED.into(), frame(DATA, 0, b"!")].concat()).await.unwrap();
+        tunnel
+    };
+    let (mut client, _tunnel) = tokio::join!(mesh.dial(), serve);
+    assert_eq!(soon(client.read_u8()).await.unwrap(), b'!');
+}
+
+#[tokio::test]
+async fn a_proxy_that_speaks_only_version_2_can_be_called() {
+    assert_called_with(&[b"borough/2"], |_| open_of_version_2()).await;
+}
+
+#[tokio::test]
+async fn a_caller_names_the_pod_that_it_wants() {
+    let open = |api: &Pod| {
+        let fields = [(DESTINATION, api.uid.as_str().as_bytes()), (SERVICE, b"shop/api")];
+        open_frame(0, APP_PORT, &fields)
+    };
+    assert_called_with(&[b"borough/3", b"borough/2"], open).await;
+}
+
+#[tokio::test]
+async fn an_open_for_another_pod_or_with_an_unknown_critical_field_is_refused_alone() {
+    let mesh = Mesh::start().await;
+    let mut tunnel = mesh.raw_tunnel(&mesh.keyring_of(&mesh.web).await, tls::TUNNEL).await.unwrap();
+    let another_pod = (DESTINATION, mesh.web.uid.as_str().as_bytes());
+    for (session, field, refusal) in [(1, another_pod, 5), (2, (0x7f, b"later"), 6)] {
+        tunnel.write_all(&open_frame(session, APP_PORT, &[field])).await.unwrap();
+        expect(&mut tunnel, &[1, session, 0, refusal, CLOSE, session, 0, 0]).await;
+    }
+    assert!(!has_caller(&mesh.app).await);
+
+    let fields = [(DESTINATION, mesh.api.uid.as_str().as_bytes()), (0xf0, b"later")];
+    tunnel.write_all(&open_frame(0, APP_PORT, &fields)).await.unwrap();
+    expect(&mut tunnel, &ACCEPTED).await;
+}
+
+#[tokio::test]
+async fn an_unknown_frame_costs_at_most_its_own_session() {
+    let mesh = Mesh::start().await;
+    let mut tunnel = mesh.raw_tunnel(&mesh.keyring_of(&mesh.web).await, tls::TUNNEL).await.unwrap();
+    let mut servers = Vec::new();
+    for session in [0, 1] {
+        tunnel.write_all(&open_frame(session, APP_PORT, &[])).await.unwrap();
+        servers.push(soon(mesh.app.accept()).await.unwrap().0);
+        expect(&mut tunnel, &[1, session, 0, 0]).await;
+    }
+    let optional = frame(0xf0, 0, b"later");
+    let critical = frame(0x7f, 1, b"later");
+    tunnel.write_all(&[optional, critical, frame(DATA, 0, b"?")].concat()).await.unwrap();
+    assert_reset(servers.pop().unwrap()).await;
+    expect(&mut tunnel, &frame(CLOSE, 1, b"")).await;
+    assert_eq!(soon(servers[0].read_u8()).await.unwrap(), b'?');
 }

@@ -140,7 +140,7 @@ fn parse_if_set<T: FromStr>(text: Option<&str>) -> Result<Option<T>, T::Err> {
 
 #[cfg(test)]
 mod tests {
-    use borough_config::policy::{Call, Caller, Decision, Traffic, decide};
+    use borough_config::policy::{CallAttributes, Caller, Decision, Traffic, decide};
     use prost::Message;
 
     use super::*;
@@ -180,7 +180,7 @@ mod tests {
     }
 
     fn is_let_through(compiled: &CompiledPolicy, account: &str) -> bool {
-        let call = Call {
+        let call = CallAttributes {
             caller: Caller::Workload { peer: None, namespace: "shop", account },
             port: 80,
             traffic: Traffic::Request { method: "GET", target: "/v1/a" },

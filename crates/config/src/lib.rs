@@ -18,8 +18,8 @@ mod revocation;
 mod service_key;
 mod trust_record;
 
-pub use inject_request::InjectRequest;
 pub use capability::{Capabilities, Capability};
+pub use inject_request::InjectRequest;
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
 pub use names::{

@@ -27,7 +27,9 @@ use crate::{Credential, PeerIdentity, Side, SpiffeId, Trust, Verified};
 /// The ALPN name of gRPC connections.
 pub const H2: &[u8] = b"h2";
 /// The ALPN name of tunnels between proxies, with the version of their protocol.
-pub const TUNNEL: &[u8] = b"borough/2";
+pub const TUNNEL: &[u8] = b"borough/3";
+/// The version before, which proxies also speak so that a rolling upgrade loses no call.
+pub const TUNNEL_V2: &[u8] = b"borough/2";
 
 const SUPPORTS_TLS13: &str = "the provider has TLS 1.3 suites";
 

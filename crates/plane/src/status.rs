@@ -19,7 +19,6 @@ use borough_cluster::model::ConfigMap;
 use borough_config::{
     Capabilities, Namespace, PeerName, PlaneRef, PodUid,
     document::{DocumentRef, Export, Kind, roster_of},
-
     keys,
 };
 

@@ -34,7 +34,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{addresses::AddressBook, names::Meshed};
 use crate::{
     Config, Mesh, View,
-    outbound::{self, Route, address_label, is_named},
+    outbound::{self, Destination, address_label, is_named},
 };
 
 /// Of a headless Service's pods in one answer.
@@ -115,19 +115,19 @@ impl Capture {
     }
 
     /// Where a dial of `address` goes. `None` for a loopback address that stands for nothing.
-    pub(crate) fn route_to(&self, address: SocketAddr) -> Option<Route> {
+    pub(crate) fn route_to(&self, address: SocketAddr) -> Option<Destination> {
         match address.ip() {
             IpAddr::V4(ip) if self.mesh.config.capture_range.contains(&ip) => {
                 Some(Meshed::of_line(self.state.lock().book.name_at(ip)?).route(address.port()))
             }
-            ip if self.mesh.pod_ips().any(|own| own == ip) => Some(Route::Outside(address)),
+            ip if self.mesh.pod_ips().any(|own| own == ip) => Some(Destination::Outside(address)),
             _ => Some(
                 self.mesh
                     .view
                     .load()
                     .as_ref()?
                     .route_to(address)
-                    .unwrap_or(Route::Outside(address)),
+                    .unwrap_or(Destination::Outside(address)),
             ),
         }
     }

@@ -6,9 +6,12 @@ mod reports;
 
 use std::{fs, path::Path, pin::pin, sync::Arc, time::Duration};
 
-use borough_api::{channel, text};
+use arc_swap::ArcSwapOption;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use borough_api::{channel, text, v1::TrustReport};
 use borough_config::{TrustDomain, TrustRecord};
 use borough_pki::{Credential, RootSet, Trust, TrustAnchors, tls::Keyring};
+use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
@@ -17,120 +20,156 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
 use self::reports::Backlog;
-use crate::{Config, Mesh, capture::Capture};
+use crate::{authz::Authorizer, capture::Capture, observe::Observer, view::View};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LAST_RETRY: Duration = Duration::from_secs(4);
-/// When a namespace leaves, the reports can end before discovery has said so.
-const LAST_WORD_TIME_LIMIT: Duration = Duration::from_secs(1);
+/// Jitter makes each pause up to twice as long, so they go from 50 ms to at most 4 s.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_secs(2))
+    .with_factor(1.5)
+    .with_jitter()
+    .without_max_times();
+/// An attempt that lasted this long had succeeded, so the pauses start anew.
+const BACKOFF_RESET: Duration = Duration::from_secs(16);
+/// When the pod's namespace leaves, the stream of reports can fail first. Discovery then gets this
+/// long to bring its last message, which narrows the proxy's trust.
+const LAST_MESSAGE_TIME_LIMIT: Duration = Duration::from_secs(1);
 const TRUST_POLL_INTERVAL: Duration = Duration::from_secs(5);
 const DISOWNED: &str = "the roots that verified it count no longer";
 
-/// The plane, as the mounted trust ConfigMap and its own word describe it.
+/// Where the proxy finds its plane, and what it shows to it.
+#[derive(Clone, Copy)]
+pub(crate) struct Settings<'a> {
+    /// The plane's control port, as `HOST:PORT`.
+    pub(crate) plane_address: &'a str,
+    pub(crate) token_file: &'a Path,
+    /// The keys of the trust ConfigMap, as files.
+    pub(crate) trust_dir: &'a Path,
+}
+
+/// The parts of the data path that the plane configures, or gets reports from.
+#[derive(Clone, Copy)]
+pub(crate) struct Handles<'a> {
+    pub(crate) keyring: &'a Keyring,
+    /// `None` until the plane has first answered. It is kept while the plane is away.
+    pub(crate) view: &'a ArcSwapOption<View>,
+    pub(crate) authorizer: &'a Authorizer,
+    pub(crate) observer: &'a Observer,
+    pub(crate) capture: &'a Capture,
+    /// Closes the open connections that the current trust and exports would not admit.
+    pub(crate) review_admissions: &'a (dyn Fn() + Sync),
+}
+
+/// How to reach and verify the plane, from the mounted trust ConfigMap and from discovery.
 #[derive(Clone, PartialEq)]
 struct Plane {
     address: Arc<str>,
     trust_domain: TrustDomain,
-    anchoring: TrustAnchors,
-    /// The fingerprint of the root that it signs under. Empty until it has said.
+    anchors: TrustAnchors,
+    /// The fingerprint of the root that the plane signs under. Empty until discovery has sent it.
     signing_root: String,
 }
 
-#[derive(Default)]
-struct Signals {
+/// What the identity, discovery and report loops share.
+struct Shared {
+    plane: watch::Sender<Plane>,
+    /// The roots and the certificate that the keyring holds, as they are reported to the plane.
+    trust_report: Mutex<TrustReport>,
+    /// Fires when the proxy gets a certificate.
     certified: Notify,
-    /// The plane refused the certificate, as it does one whose root was retired meanwhile.
+    /// Fires when the plane refuses that certificate, as it does if its root has been retired.
     turned_down: Notify,
 }
 
 /// Returns once `drained` has fired and the plane holds the last report.
-pub(crate) async fn run(
-    config: &Config,
-    mesh: &Mesh,
-    capture: &Capture,
-    drained: &CancellationToken,
-) {
+pub(crate) async fn run(settings: Settings<'_>, handles: Handles<'_>, drained: &CancellationToken) {
     let mut retry = Retry::new("waiting for the trust ConfigMap");
     let (trust_domain, roots) = loop {
-        match read_mounted(&config.trust_dir) {
+        match read_mounted(settings.trust_dir) {
             Ok(mounted) => break mounted,
             Err(error) => retry.after(error).await,
         }
     };
-    let plane = watch::Sender::new(Plane {
-        address: config.plane_address.as_str().into(),
-        trust_domain,
-        anchoring: TrustAnchors::new(roots),
-        signing_root: String::new(),
-    });
-    let signals = Signals::default();
+    let shared = Shared {
+        plane: watch::Sender::new(Plane {
+            address: settings.plane_address.into(),
+            trust_domain,
+            anchors: TrustAnchors::new(roots),
+            signing_root: String::new(),
+        }),
+        trust_report: Mutex::default(),
+        certified: Notify::new(),
+        turned_down: Notify::new(),
+    };
     tokio::select! {
-        never = follow_trust(config, &plane, mesh) => never,
-        never = identity::keep_certified(&config.token_file, plane.subscribe(), mesh, &signals) => never,
-        () = stay_connected(&plane, &signals, mesh, capture, drained) => {}
+        never = follow_mounted_trust(settings.trust_dir, &shared, handles) => never,
+        never = identity::keep_certified(settings.token_file, &shared, handles.keyring) => never,
+        () = stay_connected(&shared, handles, drained) => {}
     }
 }
 
-async fn follow_trust(config: &Config, plane: &watch::Sender<Plane>, mesh: &Mesh) -> ! {
+async fn follow_mounted_trust(trust_dir: &Path, shared: &Shared, handles: Handles<'_>) -> ! {
     loop {
         tokio::time::sleep(TRUST_POLL_INTERVAL).await;
-        let Ok((trust_domain, roots)) = read_mounted(&config.trust_dir) else { continue };
-        let mut next = Plane { trust_domain, ..plane.borrow().clone() };
-        if next.anchoring.update_from_config_map(roots) {
+        let Ok((trust_domain, roots)) = read_mounted(trust_dir) else { continue };
+        let mut next = Plane { trust_domain, ..shared.plane.borrow().clone() };
+        if next.anchors.update_from_config_map(roots) {
             tracing::warn!(
                 "the plane's roots were replaced; trusting nobody until it answers under the new ones"
             );
             next.signing_root.clear();
-            mesh.held.lock().roots.clear();
-            mesh.keyring.trust.store(Arc::default());
-            mesh.review_admissions();
+            shared.trust_report.lock().roots.clear();
+            handles.keyring.trust.store(Arc::default());
+            (handles.review_admissions)();
         }
-        if next != *plane.borrow() {
-            plane.send_replace(next);
+        if next != *shared.plane.borrow() {
+            shared.plane.send_replace(next);
         }
     }
 }
 
-async fn stay_connected(
-    plane: &watch::Sender<Plane>,
-    signals: &Signals,
-    mesh: &Mesh,
-    capture: &Capture,
-    drained: &CancellationToken,
-) {
-    signals.certified.notified().await;
-    let (mut backlog, mut retry) = (Backlog::new(), Retry::new("no connection to the plane"));
+async fn stay_connected(shared: &Shared, handles: Handles<'_>, drained: &CancellationToken) {
+    shared.certified.notified().await;
+    let mut backlog = Backlog::new();
+    let mut retry = Retry::new("no connection to the plane");
     loop {
-        let mut changes = plane.subscribe();
+        let mut changes = shared.plane.subscribe();
         let current = changes.borrow().clone();
-        let (channel, grounds) = (
-            current.channel(mesh.keyring.credential.load_full()),
-            current.anchoring.verified_roots(),
-        );
-        let mut following =
-            pin!(discovery::follow(channel.clone(), plane, &grounds, mesh, capture));
-        let disowned =
-            async { drop(changes.wait_for(|plane| !plane.anchoring.still_trusts(&grounds)).await) };
+        let channel = current.channel(handles.keyring.credential.load_full());
+        let verified_by = current.anchors.verified_roots();
+        let mut following = pin!(discovery::follow(channel.clone(), &verified_by, shared, handles));
+        let disowned = async {
+            drop(changes.wait_for(|plane| !plane.anchors.still_trusts(&verified_by)).await)
+        };
         let failure = tokio::select! {
             Err(failure) = &mut following => failure,
             () = disowned => DISOWNED.into(),
-            ended = reports::send(channel, &mut backlog, mesh, capture, drained) => match ended {
+            ended = reports::send(channel, &mut backlog, shared, handles, drained) => match ended {
                 Ok(()) => return,
                 Err(failure) => {
-                    let _ = tokio::time::timeout(LAST_WORD_TIME_LIMIT, following).await;
+                    let _ = tokio::time::timeout(LAST_MESSAGE_TIME_LIMIT, following).await;
                     failure
                 }
             },
         };
         if channel::is_turned_down(&*failure) {
-            signals.turned_down.notify_waiters();
+            shared.turned_down.notify_waiters();
         }
-        mesh.note_plane_lost();
-        mesh.observer.taps.replace(Vec::new());
-        backlog.add(mesh.observer.stats.harvest(false));
+        mark_unconfirmed(handles.view);
+        handles.observer.taps.replace(Vec::new());
+        backlog.add(handles.observer.stats.harvest(false));
         retry.after(failure).await;
+    }
+}
+
+/// Notes in the view when the plane was lost, unless it was lost already.
+fn mark_unconfirmed(current: &ArcSwapOption<View>) {
+    if let Some(view) = current.load_full().filter(|view| view.unconfirmed_since.is_none()) {
+        let mut view = View::clone(&view);
+        view.unconfirmed_since = Some(Instant::now());
+        current.store(Some(Arc::new(view)));
     }
 }
 
@@ -143,11 +182,12 @@ fn read_mounted(trust_dir: &Path) -> Result<(TrustDomain, RootSet), Failure> {
 
 impl Plane {
     fn trust(&self) -> Trust {
-        self.anchoring.in_force().trust(&self.trust_domain, []).unwrap_or_default()
+        self.anchors.in_force().trust(&self.trust_domain, []).unwrap_or_default()
     }
 
     fn channel(&self, credential: Option<Arc<Credential>>) -> Channel {
-        let (keyring, address) = (Keyring::anonymous(self.trust()), self.address.clone());
+        let keyring = Keyring::anonymous(self.trust());
+        let address = self.address.clone();
         keyring.credential.store(credential);
         channel::to_plane(&keyring, self.trust_domain.clone(), move || {
             channel::dial_tcp(address.clone())
@@ -158,18 +198,23 @@ impl Plane {
 /// Growing pauses between attempts, and one log line for each new cause.
 struct Retry {
     what: &'static str,
-    pause: Duration,
+    pauses: ExponentialBackoff,
     last_cause: String,
     last_attempt: Instant,
 }
 
 impl Retry {
     fn new(what: &'static str) -> Self {
-        Self { what, pause: FIRST_RETRY, last_cause: String::new(), last_attempt: Instant::now() }
+        Self {
+            what,
+            pauses: BACKOFF.build(),
+            last_cause: String::new(),
+            last_attempt: Instant::now(),
+        }
     }
 
     async fn after(&mut self, failure: Failure) {
-        if self.last_attempt.elapsed() > 4 * LAST_RETRY {
+        if self.last_attempt.elapsed() > BACKOFF_RESET {
             *self = Self::new(self.what);
         }
         let cause = text::printable(&text::root_cause(&*failure));
@@ -177,7 +222,29 @@ impl Retry {
             tracing::warn!(%cause, "{}", self.what);
             self.last_cause = cause;
         }
-        tokio::time::sleep(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        (self.pause, self.last_attempt) = (LAST_RETRY.min(self.pause.mul_f64(1.5)), Instant::now());
+        tokio::time::sleep(self.pauses.next().expect("the backoff has no end")).await;
+        self.last_attempt = Instant::now();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn pause_of(retry: &mut Retry) -> u128 {
+        let started = Instant::now();
+        retry.after("refused".into()).await;
+        started.elapsed().as_millis()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn pauses_grow_to_a_limit_and_start_anew_after_a_connection_that_lasted() {
+        let mut retry = Retry::new("test");
+        for _ in 0..20 {
+            pause_of(&mut retry).await;
+        }
+        assert!((2000..=4001).contains(&pause_of(&mut retry).await));
+        tokio::time::sleep(2 * BACKOFF_RESET).await;
+        assert!((50..=101).contains(&pause_of(&mut retry).await));
     }
 }

@@ -18,9 +18,9 @@ use tokio::net::TcpListener;
 use crate::{
     Mesh, View,
     admission::Admitted,
-    guard::Visitor,
+    authz::Client,
     relay::{self, Server},
-    tunnel::{Acceptor, Open, SERVER_IDLE_LIMIT, Session, Verdict},
+    tunnel::{Acceptor, Open, OpenReply, SERVER_IDLE_LIMIT, Session},
 };
 
 const MAX_HANDSHAKES: usize = 256;
@@ -42,7 +42,7 @@ struct Callers {
 type Caller = (SpiffeId, Option<PodUid>);
 
 pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>) -> ! {
-    let acceptor = Acceptor::new(&mesh.keyring, mesh.pool.commons.clone());
+    let acceptor = Acceptor::new(&mesh.keyring, mesh.pool.resources.clone());
     let mut lobby = HandshakeLimiter::new(MAX_HANDSHAKES, FAIR_SHARE_OF_HANDSHAKES);
     let callers = Arc::new(Callers {
         mesh: mesh.clone(),
@@ -74,7 +74,7 @@ fn spawn(mut session: Session, open: Open, from: IpAddr, callers: &Arc<Callers>)
     let Callers { mesh, .. } = &**callers;
     let is_welcome = !mesh.relays.is_closed() && session.tunnel().is_still_trusted(&mesh.keyring);
     let Some(view) = mesh.view.load_full().filter(|_| is_welcome) else {
-        return session.answer(Verdict::Retired);
+        return session.answer(OpenReply::Retired);
     };
     let callers = callers.clone();
     tokio::spawn(async move {
@@ -110,21 +110,24 @@ async fn receive(
     let tunnel = session.tunnel();
     let key = series_key(tunnel.peer(), &open, &view.pod);
     let call = if mesh.may_call(tunnel.peer(), open.port, &view.pod) {
-        app_call(from, &open, &view, mesh).ok_or(Verdict::PortClosed)
+        app_call(from, &open, &view, mesh).ok_or(OpenReply::PortClosed)
     } else {
-        Err(Verdict::NotExported)
+        Err(OpenReply::NotExported)
     };
     let handling = app::handling(open.port, &view.pod);
     let id = tunnel.peer().id.clone();
-    let visitor = Visitor::Meshed { is_own: mesh.counts_as_own(&id.trust_domain, &view.pod), id };
+    let visitor = Client::Meshed { is_own: mesh.counts_as_own(&id.trust_domain, &view.pod), id };
     drop(view);
-    let guard = mesh.guards.post(visitor, open.port).ok_or(io::ErrorKind::PermissionDenied)?;
-    let place = guard.is_shut().then(|| refusals.try_acquire(caller(tunnel.peer())));
+    let guard = mesh
+        .authorizer
+        .for_connection(visitor, open.port)
+        .ok_or(io::ErrorKind::PermissionDenied)?;
+    let place = guard.is_denied().then(|| refusals.try_acquire(caller(tunnel.peer())));
     let connected = match call {
-        Ok(_) if matches!(place, Some(None)) => Err(Verdict::AppRefused),
+        Ok(_) if matches!(place, Some(None)) => Err(OpenReply::AppRefused),
         Ok(call) => app::receive(mesh, call, guard, key.clone(), handling)
             .await
-            .map_err(|_| Verdict::AppRefused),
+            .map_err(|_| OpenReply::AppRefused),
         Err(refusal) => Err(refusal),
     };
     let server = match connected {
@@ -137,7 +140,7 @@ async fn receive(
     };
     server.meter.link.confirm();
     let admitted = mesh.admit(tunnel.admission(Some(open.port)))?;
-    session.answer(Verdict::Accepted);
+    session.answer(OpenReply::Accepted);
     Ok(Some((server, admitted, place.flatten())))
 }
 

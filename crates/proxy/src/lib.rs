@@ -2,15 +2,15 @@
 //!
 //! A call goes from [`capture`] through [`outbound`] and a [`tunnel`] to the other pod's
 //! [`inbound`]. At both ends a [`relay`] moves the bytes and tells [`observe`] what it saw.
-//! [`admission`] ends it when trust does, and a [`guard`] holds it to the Policies.
+//! [`admission`] ends it when trust does, and [`authz`] holds it to the Policies.
 //! [`takeover`] works with the launcher, which brings the app's ports and dials here.
 //! [`control`] talks to the plane, and nothing on the data path waits for it.
 
 mod admission;
 mod alarm;
+mod authz;
 mod capture;
 mod control;
-mod guard;
 mod inbound;
 mod kernel;
 mod observe;
@@ -31,18 +31,17 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
-use borough_api::{listen, probes, v1::TrustReport};
+use borough_api::{listen, probes};
 use borough_config::{Mode, PlaneRef, pod, ports};
 use borough_pki::{SpiffeId, tls::Keyring};
 use borough_takeover::callers::CallerTable;
 use ipnet::Ipv4Net;
-use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
     admission::Admissions,
+    authz::Authorizer,
     capture::Capture,
-    guard::Guards,
     observe::Observer,
     outbound::Balancers,
     takeover::{Ports, Takeover, readiness::Readiness},
@@ -113,8 +112,6 @@ impl Config {
 struct Mesh {
     config: Config,
     keyring: Arc<Keyring>,
-    /// What the keyring holds, as the plane is told it.
-    held: parking_lot::Mutex<TrustReport>,
     /// `None` until the plane has first answered. It is kept while the plane is away.
     view: ArcSwapOption<View>,
     pool: Pool,
@@ -124,7 +121,7 @@ struct Mesh {
     callers: OnceLock<CallerTable>,
     readiness: Readiness,
     admissions: Admissions,
-    guards: Arc<Guards>,
+    authorizer: Arc<Authorizer>,
     observer: Observer,
     /// The app's connections that are being carried.
     relays: TaskTracker,
@@ -132,34 +129,25 @@ struct Mesh {
 
 impl Mesh {
     fn new(config: &Config) -> Arc<Self> {
-        let commons = tunnel::Commons::default();
+        let resources = tunnel::Resources::default();
         Arc::new(Self {
             config: config.clone(),
             keyring: Arc::default(),
-            held: Default::default(),
             view: ArcSwapOption::empty(),
-            pool: Pool::new(commons.clone()),
+            pool: Pool::new(resources.clone()),
             balancers: Balancers::default(),
             ports: Ports::default(),
             callers: OnceLock::new(),
             readiness: Readiness::new(config),
             admissions: Admissions::default(),
-            guards: Guards::new(config),
+            authorizer: Authorizer::new(config.pod_ip, config.owns_network),
             observer: Observer::new(config.access_log.clone()),
-            relays: commons.relays,
+            relays: resources.relays,
         })
     }
 
     fn identity(&self) -> Option<SpiffeId> {
         self.keyring.credential.load().as_ref().map(|own| own.holder().id.clone())
-    }
-
-    fn note_plane_lost(&self) {
-        if let Some(view) = self.view.load_full().filter(|view| view.unconfirmed_since.is_none()) {
-            let mut view = View::clone(&view);
-            view.unconfirmed_since = Some(Instant::now());
-            self.view.store(Some(Arc::new(view)));
-        }
     }
 
     fn pod_ips(&self) -> impl Iterator<Item = IpAddr> {
@@ -170,7 +158,7 @@ impl Mesh {
         if ![probes::READY_PATH, pod::ENFORCED_PATH].contains(&path) {
             return None;
         }
-        self.guards.note_prober(prober);
+        self.authorizer.note_prober(prober);
         Some(self.is_ready() && (path == probes::READY_PATH || self.readiness.passes(self)))
     }
 
@@ -180,7 +168,7 @@ impl Mesh {
             let revocation = self.keyring.trust.load().revocation_of(&own.id, own.pod_uid.as_ref());
             SystemTime::now() < own.not_after && revocation.is_none()
         });
-        certified && self.view.load().is_some() && self.guards.are_briefed()
+        certified && self.view.load().is_some() && self.authorizer.has_policies()
     }
 }
 
@@ -199,7 +187,20 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     let drained = CancellationToken::new();
     let probed = mesh.clone();
     let passes = move |path: &str, prober| probed.passes_probe(path, prober);
-    let mut control = pin!(control::run(&config, &mesh, &capture, &drained));
+    let settings = control::Settings {
+        plane_address: &config.plane_address,
+        token_file: &config.token_file,
+        trust_dir: &config.trust_dir,
+    };
+    let handles = control::Handles {
+        keyring: &mesh.keyring,
+        view: &mesh.view,
+        authorizer: &mesh.authorizer,
+        observer: &mesh.observer,
+        capture: &capture,
+        review_admissions: &|| mesh.review_admissions(),
+    };
+    let mut control = pin!(control::run(settings, handles, &drained));
     let until_drained = async {
         tokio::select! {
             () = stop => {}

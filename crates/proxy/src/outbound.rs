@@ -12,10 +12,7 @@ use std::{
     time::Duration,
 };
 
-use borough_api::{
-    listen,
-    v1::{Direction, Endpoint},
-};
+use borough_api::{listen, v1::Direction};
 use tokio::net::{TcpListener, TcpStream};
 
 pub(crate) use self::{
@@ -23,6 +20,7 @@ pub(crate) use self::{
     dialer::Dialer,
     rules::{Allowance, MAX_REPLAY_BYTES},
 };
+pub(crate) use crate::view::{Destination, address_label, is_named, opens};
 use crate::{
     Mesh,
     observe::plaintext_key,
@@ -32,25 +30,14 @@ use crate::{
 /// A slow network outside the cluster is not the proxy's to judge.
 const OUTSIDE_CONNECT_TIME_LIMIT: Duration = Duration::from_secs(30);
 
-/// What the app has dialled.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Route {
-    /// Any endpoint, by the Service's port.
-    Service { service: Arc<str>, port: u16 },
-    /// The endpoint that [has this name](is_named), by its own port.
-    Pod { service: Arc<str>, host: Arc<str>, port: u16 },
-    /// Nothing that the mesh knows.
-    Outside(SocketAddr),
-}
-
 /// Carries every connection that comes to `listener` along one route.
-pub(crate) async fn serve(listener: TcpListener, mesh: Arc<Mesh>, route: Route) {
+pub(crate) async fn serve(listener: TcpListener, mesh: Arc<Mesh>, route: Destination) {
     loop {
         spawn(listen::accept(&listener).await.0, &mesh, route.clone());
     }
 }
 
-pub(crate) fn spawn(mut app: TcpStream, mesh: &Arc<Mesh>, route: Route) {
+pub(crate) fn spawn(mut app: TcpStream, mesh: &Arc<Mesh>, route: Destination) {
     let carrier = mesh.clone();
     mesh.relays.spawn(async move {
         let carry = async {
@@ -68,10 +55,10 @@ pub(crate) fn spawn(mut app: TcpStream, mesh: &Arc<Mesh>, route: Route) {
 /// `dialled` is the address that the app asked for, unless that was a stand-in.
 pub(crate) async fn connect(
     mesh: &Arc<Mesh>,
-    route: &Route,
+    route: &Destination,
     dialled: Option<IpAddr>,
 ) -> io::Result<(Server, Option<Dialer>)> {
-    let Route::Outside(address) = *route else {
+    let Destination::Outside(address) = *route else {
         let dialer = Dialer::new(mesh, route, dialled.map(|ip| ip.is_ipv6()));
         return Ok((dialer.connect(None).await?, Some(dialer)));
     };
@@ -88,20 +75,4 @@ async fn dial_plain(mesh: &Mesh, address: SocketAddr, limit: Duration) -> io::Re
     mesh.ports.note_own_dial(address);
     relay::tune_for_network(&stream)?;
     Ok(stream)
-}
-
-/// Whether the endpoint's proxy would open this port of its pod.
-pub(crate) fn opens(endpoint: &Endpoint, port: u16) -> bool {
-    endpoint.opens_any_port || endpoint.target_ports.values().any(|open| *open == u32::from(port))
-}
-
-/// How the cluster's DNS names an endpoint by its address.
-pub(crate) fn address_label(endpoint: &Endpoint) -> String {
-    endpoint.address.replace(['.', ':'], "-")
-}
-
-pub(crate) fn is_named(endpoint: &Endpoint, host: &str) -> bool {
-    let dashed =
-        endpoint.address.bytes().map(|byte| if b".:".contains(&byte) { b'-' } else { byte });
-    endpoint.hostname == host || dashed.eq(host.bytes())
 }

@@ -2,16 +2,16 @@
 //!
 //! It carries up to 256 of the app's connections at once, whatever their protocol, each as a
 //! [`Session`]. So a new connection seldom costs a handshake, and many small messages leave in one
-//! write. [`wire`] has the format, [`switch`] the rules, and [`carrier`] the task that moves the bytes.
+//! write. [`wire`] has the format, [`mux`] the rules, and [`driver`] the task that moves the bytes.
 
-mod carrier;
+mod driver;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
+mod mux;
 mod outbox;
 mod pool;
 mod session;
 mod stream;
-mod switch;
 mod window;
 mod wire;
 
@@ -22,7 +22,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use borough_config::ports;
+use borough_config::{PodUid, ports};
 use borough_pki::{
     PeerIdentity, Side, Verified,
     tls::{self, ClientCertificate, Expected, Handshake, Keyring},
@@ -31,23 +31,23 @@ use parking_lot::Mutex;
 use rustls::ServerConfig;
 use tokio::{net::TcpStream, time::timeout};
 
-use self::{carrier::Carrier, stream::TlsStream, switch::Switch};
+use self::{driver::ConnectionDriver, mux::Mux, stream::TlsStream, wire::Version};
 pub(crate) use self::{
+    mux::Resources,
     pool::Pool,
     session::Session,
-    switch::Commons,
-    wire::{Open, Verdict},
+    wire::{Open, OpenReply},
 };
 use crate::admission::Admission;
 
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
 const CALLER_IDLE_LIMIT: Duration = Duration::from_secs(20);
-/// Longer, so that the caller is the one to close it.
+/// Longer than the caller's limit, so that a tunnel is never closed while the caller opens a session.
 pub(crate) const SERVER_IDLE_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Tunnel {
-    switch: Mutex<Switch>,
-    /// Locked after the switch. `None` once its carrier has gone.
+    mux: Mutex<Mux>,
+    /// Locked after the mux. `None` once its driver has gone.
     stream: Mutex<Option<TlsStream>>,
     far_end: Arc<Verified>,
 }
@@ -56,10 +56,10 @@ pub(crate) struct Tunnel {
 pub(crate) struct Acceptor {
     keyring: Arc<Keyring>,
     tls: Arc<ServerConfig>,
-    commons: Commons,
+    resources: Resources,
 }
 
-/// A session with `expected`, whose proxy has connected to its app.
+/// Opens a session with the pod `expected`. Returns once that pod's proxy has connected to its app.
 pub(crate) async fn open(
     keyring: &Arc<Keyring>,
     pool: &Pool,
@@ -67,8 +67,8 @@ pub(crate) async fn open(
     expected: Expected,
     open: &Open,
 ) -> io::Result<Session> {
-    let ask = async |session: Session| match session.verdict(open.port).await {
-        Ok(verdict) => Ok(verdict.map(|()| session)),
+    let ask = async |session: Session| match session.accepted(open.port).await {
+        Ok(reply) => Ok(reply.map(|()| session)),
         Err(error) => {
             pool.give_up(&expected, &session.tunnel);
             Err(error)
@@ -102,18 +102,20 @@ async fn dial(
     let socket = TcpStream::connect((address, ports::TUNNEL)).await?;
     tune(&socket)?;
     let handshake = keyring.begin_handshake(SystemTime::now());
-    let config = keyring.client_config(expected.clone(), tls::TUNNEL);
-    let stream = TlsStream::connect(socket, config).await?;
-    let carrier = Tunnel::over(stream, handshake, Side::Server, pool.commons.clone())?;
-    let tunnel = carrier.tunnel.clone();
-    // The handshake counts in whole seconds, and so passes in the one after an expiry.
+    let mut config = Arc::unwrap_or_clone(keyring.client_config(expected.clone(), tls::TUNNEL));
+    config.alpn_protocols = Version::alpn_protocols();
+    let stream = TlsStream::connect(socket, Arc::new(config)).await?;
+    let driver =
+        Tunnel::over(stream, handshake, Side::Server, own_pod(keyring), pool.resources.clone())?;
+    let tunnel = driver.tunnel.clone();
+    // The handshake compares whole seconds, so it accepts a certificate for up to a second too long.
     let session = tunnel.open(open).filter(|_| tunnel.is_still_trusted(keyring));
     let session =
         session.ok_or_else(|| io::Error::other("the far end's certificate has expired"))?;
     tokio::spawn(async move {
-        // Only the one who dialled may call.
-        let refuse = |session: Session, _| session.answer(Verdict::Retired);
-        if let Err(error) = carrier.run(CALLER_IDLE_LIMIT, refuse).await {
+        // Sessions go only from the end that dialled to the end that accepted.
+        let refuse = |session: Session, _| session.answer(OpenReply::Retired);
+        if let Err(error) = driver.run(CALLER_IDLE_LIMIT, refuse).await {
             tracing::debug!(%address, %error, "a tunnel failed");
         }
     });
@@ -122,16 +124,18 @@ async fn dial(
 }
 
 impl Acceptor {
-    pub(crate) fn new(keyring: &Arc<Keyring>, commons: Commons) -> Self {
-        let tls = keyring.server_config(ClientCertificate::Required, tls::TUNNEL);
-        Self { keyring: keyring.clone(), tls, commons }
+    pub(crate) fn new(keyring: &Arc<Keyring>, resources: Resources) -> Self {
+        let config = keyring.server_config(ClientCertificate::Required, tls::TUNNEL);
+        let mut config = Arc::unwrap_or_clone(config);
+        config.alpn_protocols = Version::alpn_protocols();
+        Self { keyring: keyring.clone(), tls: Arc::new(config), resources }
     }
 
-    pub(crate) async fn accept(self, socket: TcpStream) -> io::Result<Box<Carrier>> {
+    pub(crate) async fn accept(self, socket: TcpStream) -> io::Result<Box<ConnectionDriver>> {
         tune(&socket)?;
         let handshake = self.keyring.begin_handshake(SystemTime::now());
         let stream = timeout(HANDSHAKE_TIME_LIMIT, TlsStream::accept(socket, self.tls)).await??;
-        Tunnel::over(stream, handshake, Side::Client, self.commons)
+        Tunnel::over(stream, handshake, Side::Client, own_pod(&self.keyring), self.resources)
     }
 }
 
@@ -153,21 +157,31 @@ impl Tunnel {
         stream: TlsStream,
         handshake: Handshake<'_>,
         side: Side,
-        commons: Commons,
-    ) -> io::Result<Box<Carrier>> {
+        own_pod: Option<PodUid>,
+        resources: Resources,
+    ) -> io::Result<Box<ConnectionDriver>> {
         let state = stream.state();
-        let far_end =
-            handshake.verified(state, side).filter(|_| state.alpn_protocol() == Some(tls::TUNNEL));
-        let far_end = far_end
+        let version = state.alpn_protocol().and_then(Version::of_alpn);
+        let (far_end, version) = handshake
+            .verified(state, side)
+            .zip(version)
             .ok_or_else(|| io::Error::other("the peer does not speak Borough's tunnel protocol"))?;
-        let (switch, stream) = (Mutex::new(Switch::new(commons)), Mutex::new(Some(stream)));
-        Ok(Carrier::new(Arc::new(Self { switch, stream, far_end: Arc::new(far_end) })))
+        let tunnel = Self {
+            mux: Mutex::new(Mux::new(resources, version, own_pod)),
+            stream: Mutex::new(Some(stream)),
+            far_end: Arc::new(far_end),
+        };
+        Ok(ConnectionDriver::new(Arc::new(tunnel), version))
     }
 
     fn open(self: &Arc<Self>, open: &Open) -> Option<Session> {
-        let id = self.switch.lock().open(open)?;
+        let id = self.mux.lock().open(open, self.peer().pod_uid.as_ref())?;
         Some(Session { tunnel: self.clone(), id })
     }
+}
+
+fn own_pod(keyring: &Keyring) -> Option<PodUid> {
+    keyring.credential.load().as_ref()?.holder().pod_uid.clone()
 }
 
 fn tune(socket: &TcpStream) -> io::Result<()> {
@@ -175,9 +189,9 @@ fn tune(socket: &TcpStream) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     {
         let socket = socket2::SockRef::from(socket);
-        // More would wait in the kernel, where sessions do not take turns.
+        // Unsent data is kept out of the kernel, where sessions could not take turns.
         socket.set_tcp_notsent_lowat(4 * crate::spare::CHUNK as u32)?;
-        // As long as keepalives take, which pause while any session's data is unacknowledged.
+        // Keepalives stop while any data is unacknowledged, so this finds a dead peer in the same time.
         socket.set_tcp_user_timeout(Some(Duration::from_secs(120)))?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! What the plane last said.
+//! The proxy's copy of the mesh, as the plane last described it, and where a dial of an address goes.
 
 use std::{
     collections::HashMap,
@@ -8,13 +8,22 @@ use std::{
 
 use borough_api::{
     catalog::{Catalog, Service},
-    v1::LocalPod,
+    v1::{Endpoint, LocalPod},
 };
 use borough_config::ServiceKey;
 use borough_takeover::snapshot::MeshSnapshot;
 use tokio::time::Instant;
 
-use crate::outbound::{Route, address_label};
+/// What the app has dialled.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Destination {
+    /// Any endpoint, by the Service's port.
+    Service { service: Arc<str>, port: u16 },
+    /// The endpoint that [has this name](is_named), by its own port.
+    Pod { service: Arc<str>, host: Arc<str>, port: u16 },
+    /// Nothing that the mesh knows.
+    Outside(SocketAddr),
+}
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct View {
@@ -24,32 +33,40 @@ pub(crate) struct View {
     pub(crate) unknown_namespaces: Vec<String>,
     /// When the plane was lost, if it is not back.
     pub(crate) unconfirmed_since: Option<Instant>,
-    /// Made when it is first needed.
+    /// An index by address, which is built when it is first needed.
     holders: OnceLock<HashMap<IpAddr, Vec<Holder>>>,
 }
 
-/// A Service that has an address: as its own, or as that of the meshed pod with this UID.
-type Holder = (Arc<str>, Option<String>);
+/// A Service that has some address: as its cluster address, or as the address of one of its meshed pods.
+#[derive(Debug, Clone)]
+struct Holder {
+    service: Arc<str>,
+    /// `None` for a cluster address.
+    pod_uid: Option<String>,
+}
 
 impl View {
     pub(crate) fn is_unknown(&self, service: &str) -> bool {
         ServiceKey::split(service).is_some_and(|key| {
-            key.peer.is_none() && self.unknown_namespaces.iter().any(|it| it == key.namespace)
+            key.peer.is_none() && self.unknown_namespaces.iter().any(|name| name == key.namespace)
         })
     }
 
-    /// If not, an address that it lacks may be meshed all the same.
+    /// Whether an address that the view lacks is certainly outside the mesh.
     pub(crate) fn is_whole_and_current(&self) -> bool {
         self.unknown_namespaces.is_empty() && self.unconfirmed_since.is_none()
     }
 
     /// The address in the other family, of the meshed pod that has this one.
     pub(crate) fn other_address_of(&self, address: IpAddr) -> Option<IpAddr> {
-        let endpoint = |(key, uid): &Holder| self.catalog.0.get(key)?.endpoints.get(uid.as_ref()?);
+        let endpoint = |holder: &Holder| {
+            self.catalog.0.get(&holder.service)?.endpoints.get(holder.pod_uid.as_ref()?)
+        };
         self.holders().get(&address)?.iter().find_map(endpoint)?.other_address.parse().ok()
     }
 
-    /// Adds what was last known of the unknown namespaces, but for endpoints that prove no identity.
+    /// Keeps the Services that `before` had in namespaces which the plane cannot list now. Their
+    /// plaintext endpoints are dropped, as another pod may have taken such an address.
     pub(crate) fn with_last_known(mut self, before: &Self) -> Self {
         for (name, service) in &before.catalog.0 {
             if self.is_unknown(name) {
@@ -62,10 +79,11 @@ impl View {
     }
 
     /// How the mesh carries a dial of a literal address, if it does.
-    pub(crate) fn route_to(&self, address: SocketAddr) -> Option<Route> {
+    pub(crate) fn route_to(&self, address: SocketAddr) -> Option<Destination> {
         let holders = self.holders().get(&address.ip())?.iter();
-        let mut holders =
-            holders.filter_map(|(key, uid)| Some((key, self.catalog.0.get(key)?, uid)));
+        let mut holders = holders.filter_map(|Holder { service: key, pod_uid }| {
+            Some((key, self.catalog.0.get(key)?, pod_uid))
+        });
         if holders.clone().any(|(_, service, _)| !service.spec.by_address) {
             return None;
         }
@@ -75,13 +93,11 @@ impl View {
                 .spec
                 .ports
                 .contains(&port.into())
-                .then(|| Route::Service { service: key.clone(), port }),
+                .then(|| Destination::Service { service: key.clone(), port }),
             Some(uid) => {
-                let endpoint = service
-                    .endpoints
-                    .get(uid)
-                    .filter(|endpoint| crate::outbound::opens(endpoint, port))?;
-                Some(Route::Pod {
+                let endpoint =
+                    service.endpoints.get(uid).filter(|endpoint| opens(endpoint, port))?;
+                Some(Destination::Pod {
                     service: key.clone(),
                     host: address_label(endpoint).into(),
                     port,
@@ -95,12 +111,14 @@ impl View {
         let services = self.catalog.0.values().filter(|service| !service.spec.imported);
         let endpoints = services.flat_map(|service| service.endpoints.values());
         let plain = endpoints.filter(|endpoint| endpoint.spiffe_id.is_empty());
-        snapshot.unmeshed.extend(plain.filter_map(|it| it.address.parse::<IpAddr>().ok()));
+        snapshot
+            .unmeshed
+            .extend(plain.filter_map(|endpoint| endpoint.address.parse::<IpAddr>().ok()));
         for (address, holders) in self.holders() {
-            let is_meshed = |(key, _): &Holder| self.catalog.0[key].spec.by_address;
+            let is_meshed = |holder: &Holder| self.catalog.0[&holder.service].spec.by_address;
             let set = match holders.first() {
                 _ if !holders.iter().all(is_meshed) => &mut snapshot.unmeshed,
-                Some((_, Some(_))) => &mut snapshot.pods,
+                Some(Holder { pod_uid: Some(_), .. }) => &mut snapshot.pods,
                 _ => &mut snapshot.services,
             };
             set.insert(*address);
@@ -109,32 +127,42 @@ impl View {
 
     /// The Service whose cluster address this is.
     pub(crate) fn service_at(&self, address: IpAddr) -> Option<&str> {
-        self.holders().get(&address)?.iter().find(|(_, uid)| uid.is_none()).map(|(key, _)| &**key)
+        let holder =
+            self.holders().get(&address)?.iter().find(|holder| holder.pod_uid.is_none())?;
+        Some(&holder.service)
     }
 
-    /// A peer's addresses may be of another network, or claim anyone's calls.
+    /// Imported Services are left out. A peer's addresses may be of another network, and a peer that
+    /// could list any address could divert any call.
     fn holders(&self) -> &HashMap<IpAddr, Vec<Holder>> {
         self.holders.get_or_init(|| {
             let mut holders = HashMap::<_, Vec<_>>::new();
             let own = self.catalog.0.iter().filter(|(_, service)| !service.spec.imported);
             let mut own = Vec::from_iter(own);
-            // A dial of a pod's address counts for the Service whose name it may have come from.
-            own.sort_by_key(|(key, it)| (key.ends_with(ServiceKey::EVERY_POD), !it.spec.headless));
+            // Headless Services come first, as the app most likely got a pod's address from one.
+            own.sort_by_key(|(key, service)| {
+                (key.ends_with(ServiceKey::EVERY_POD), !service.spec.headless)
+            });
             for (key, service) in own {
                 // A Service with no selector can name another member's pod, and must not get its dials.
                 let namespace = ServiceKey::split(key).map(|key| key.namespace).unwrap_or_default();
                 let of_namespace = format!("/ns/{namespace}/sa/");
-                let meshed =
-                    service.endpoints.values().filter(|it| it.spiffe_id.contains(&of_namespace));
+                let meshed = service
+                    .endpoints
+                    .values()
+                    .filter(|endpoint| endpoint.spiffe_id.contains(&of_namespace));
                 let pods = meshed.flat_map(|endpoint| {
                     [&endpoint.address, &endpoint.other_address]
                         .map(|address| (address, Some(endpoint.pod_uid.clone())))
                 });
-                for (address, uid) in
+                for (address, pod_uid) in
                     service.spec.addresses.iter().map(|address| (address, None)).chain(pods)
                 {
                     if let Ok(address) = address.parse() {
-                        holders.entry(address).or_default().push((key.clone(), uid));
+                        holders
+                            .entry(address)
+                            .or_default()
+                            .push(Holder { service: key.clone(), pod_uid });
                     }
                 }
             }
@@ -143,9 +171,25 @@ impl View {
     }
 }
 
+/// Whether the endpoint's proxy would open this port of its pod.
+pub(crate) fn opens(endpoint: &Endpoint, port: u16) -> bool {
+    endpoint.opens_any_port || endpoint.target_ports.values().any(|open| *open == u32::from(port))
+}
+
+/// How the cluster's DNS names an endpoint by its address.
+pub(crate) fn address_label(endpoint: &Endpoint) -> String {
+    endpoint.address.replace(['.', ':'], "-")
+}
+
+pub(crate) fn is_named(endpoint: &Endpoint, host: &str) -> bool {
+    let dashed =
+        endpoint.address.bytes().map(|byte| if b".:".contains(&byte) { b'-' } else { byte });
+    endpoint.hostname == host || dashed.eq(host.bytes())
+}
+
 #[cfg(test)]
 mod tests {
-    use borough_api::v1::{Endpoint, ServiceSpec};
+    use borough_api::v1::ServiceSpec;
 
     use super::*;
 
@@ -176,7 +220,7 @@ mod tests {
             Service { spec, endpoints: [("u".into(), endpoint)].into() }.into(),
         );
         ["10.96.0.9:80", "10.96.0.9:8080", "[fd00::7]:8080", "[fd00::7]:80"]
-            .map(|it| view.route_to(it.parse().unwrap()).is_some())
+            .map(|address| view.route_to(address.parse().unwrap()).is_some())
     }
 
     #[test]

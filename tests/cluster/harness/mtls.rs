@@ -25,7 +25,7 @@ use super::{
     wait::eventually,
 };
 
-const OPEN_WITH_NO_SERVICE: [u8; 4] = [0, 0, 0, 2];
+const OPEN_WITH_NO_SERVICE: [u8; 7] = [0, 0, 0, 5, 1, 0, 2];
 const DATA: u8 = 2;
 /// A proxy's verdicts.
 pub const ACCEPTED: u8 = 0;

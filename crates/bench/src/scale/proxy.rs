@@ -171,7 +171,12 @@ impl Simulated {
         };
         let (outbox, said) = mpsc::channel(4);
         let say = async |message| outbox.send(ReportRequest { message: Some(message) }).await;
-        say(Say::Hello(Hello { version: VERSION.into(), instance: 1, capabilities: Capabilities::all().names() })).await?;
+        say(Say::Hello(Hello {
+            version: VERSION.into(),
+            instance: 1,
+            capabilities: Capabilities::all().names(),
+        }))
+        .await?;
         let mut replies =
             ReportServiceClient::new(channel).report(ReceiverStream::new(said)).await?.into_inner();
         let report = self.report(0, 1);

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::Flaw;
 use crate::{
-    AccountName, Capabilities, Capability, InvalidName, Namespace, PeerName, names::written_as_text, policy::normal_path,
+    AccountName, Capabilities, Capability, InvalidName, Namespace, PeerName,
+    names::written_as_text, policy::normal_path,
 };
 
 /// Of rules, and of each list in a rule.

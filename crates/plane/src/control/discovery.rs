@@ -60,7 +60,10 @@ pub(super) fn router(plane: &Arc<Plane>) -> Router {
 }
 
 impl Discovery {
-    async fn watch(self: Arc<Self>, request: Request<Body>) -> Result<Response<Stream<Bytes>>, Status> {
+    async fn watch(
+        self: Arc<Self>,
+        request: Request<Body>,
+    ) -> Result<Response<Stream<Bytes>>, Status> {
         let directory = self.plane.directory();
         if let Some(dismissal) = Attested::dismissal_of_caller(&request, &directory) {
             return Ok(respond(async move |out| dismiss(dismissal, &directory, &out).await));
@@ -91,7 +94,8 @@ impl Discovery {
             if let Some(dismissal) = disowned.or_else(|| pod.dismissal(&directory)) {
                 return dismiss(dismissal, &directory, out).await;
             }
-            let messages = self.common(&directory).advance(&mut sent, pod.pod(&directory)?, capabilities);
+            let messages =
+                self.common(&directory).advance(&mut sent, pod.pod(&directory)?, capabilities);
             drop(directory);
             for message in messages {
                 send(out, message).await?;
@@ -166,7 +170,9 @@ async fn dismiss(
 fn trust(directory: &Directory) -> TrustedDomains {
     let mut trusted = own_trust(directory, directory.namespaces());
     // No peer has the plane's own trust domain, as such a Federation is rejected.
-    trusted.domains.extend(directory.peers().filter_map(|(_, peer, _)| directory.trusted_domain(peer)));
+    trusted
+        .domains
+        .extend(directory.peers().filter_map(|(_, peer, _)| directory.trusted_domain(peer)));
     trusted.unknown_namespaces = directory.unknown_namespaces().map(ToString::to_string).collect();
     trusted
 }
@@ -239,7 +245,8 @@ mod tests {
     #[test]
     fn an_endpoint_is_sent_with_the_zone_of_its_slice() {
         let slices = vec![slice("web", 8080, &[("web-1", true)])];
-        let common = Common::of(Arc::new(directory(vec![pod("web-1")], vec![service("web")], slices)));
+        let common =
+            Common::of(Arc::new(directory(vec![pod("web-1")], vec![service("web")], slices)));
         let first = WatchResponse::decode(&advance(&common, &mut Sent::default())[0][5..]).unwrap();
         let web = first.services.iter().find(|change| change.service == "shop/web").unwrap();
         assert_eq!(web.put[0].zone, "west-1a");

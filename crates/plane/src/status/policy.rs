@@ -65,8 +65,8 @@ pub(super) fn status(
                 &exposure.remedy,
             ),
             (None, None) => {
- too_new.unwrap_or_else(|| ready("Enforcing", format!("it is enforced for {pods}")))
-}
+                too_new.unwrap_or_else(|| ready("Enforcing", format!("it is enforced for {pods}")))
+            }
         });
     }
     if let Some(bare) = bare {

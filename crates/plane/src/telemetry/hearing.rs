@@ -20,7 +20,9 @@ pub(crate) struct Hearing<'a> {
 impl Telemetry {
     pub(crate) fn hear(&self, speaker: Speaker, hello: &Hello) -> Hearing<'_> {
         let capabilities = Capabilities::of_proxy(&hello.capabilities);
-        self.plane.board.send_if_modified(|board| board.set_capabilities(&speaker.pod, capabilities));
+        self.plane
+            .board
+            .send_if_modified(|board| board.set_capabilities(&speaker.pod, capabilities));
         let (pod, voice) = (speaker.pod.clone(), self.plane.ca.words.voice(&speaker.pod));
         Hearing { telemetry: self, pod, session: self.store.connect(speaker, hello), voice }
     }

@@ -8,7 +8,7 @@ use super::{
 /// `text` is a `resolv.conf`, and after its last tab a name that the app looks up. Returns whether the
 /// file can be used.
 pub fn pod_files(text: &str) -> bool {
-    crate::guard::fuzz_kubelet(text);
+    crate::authz::fuzz_kubelet(text);
     let Ok(resolv) = Resolv::parse(text) else { return false };
     let proxy = [127, 0, 0, 53].into();
     assert_eq!(Resolv::parse(&redirected(text, proxy)).map(|it| it.nameservers), Ok(vec![proxy]));

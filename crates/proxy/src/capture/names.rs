@@ -6,7 +6,7 @@ use borough_config::{PEER_ZONE, ServiceKey};
 use hickory_proto::rr::Name;
 
 use super::{Capture, resolv::Resolv};
-use crate::outbound::Route;
+use crate::outbound::Destination;
 
 pub(crate) struct Names {
     pub(super) capture: Arc<Capture>,
@@ -77,10 +77,10 @@ impl Meshed {
         })
     }
 
-    pub(super) fn route(&self, port: u16) -> Route {
+    pub(super) fn route(&self, port: u16) -> Destination {
         match self.clone() {
-            Self { service, host: None } => Route::Service { service, port },
-            Self { service, host: Some(host) } => Route::Pod { service, host, port },
+            Self { service, host: None } => Destination::Service { service, port },
+            Self { service, host: Some(host) } => Destination::Pod { service, host, port },
         }
     }
 }

@@ -34,7 +34,7 @@ use tokio_util::io::StreamReader;
 use super::{Answer, Asker, names::Names};
 use crate::{
     Mesh,
-    outbound::{self, Dialer, Route, is_named},
+    outbound::{self, Destination, Dialer, is_named},
     relay::{self, IDLE_LIMIT, Replay, Server},
 };
 
@@ -166,14 +166,14 @@ impl Client {
         for route in self.routes(host, port).await? {
             outcome = Box::pin(outbound::connect(&self.mesh, &route, None)).await;
             // The next address of a meshed name must not be its plaintext.
-            if outcome.is_ok() || !matches!(route, Route::Outside(_)) {
+            if outcome.is_ok() || !matches!(route, Destination::Outside(_)) {
                 break;
             }
         }
         outcome
     }
 
-    async fn routes(&self, host: &str, port: u16) -> io::Result<Vec<Route>> {
+    async fn routes(&self, host: &str, port: u16) -> io::Result<Vec<Destination>> {
         let Names { capture, zones, aliases, .. } = &*self.names;
         for name in zones.candidates(host).into_iter().filter(|_| {
             host.parse::<IpAddr>().is_err() && !aliases.contains(&host.to_ascii_lowercase())
@@ -201,7 +201,7 @@ impl Client {
             .filter(|it| !is_this_port(it))
             .filter_map(|address| capture.route_to(address))
             .collect();
-        routes.sort_by_key(|route| matches!(route, Route::Outside(_)));
+        routes.sort_by_key(|route| matches!(route, Destination::Outside(_)));
         Ok(routes)
     }
 }

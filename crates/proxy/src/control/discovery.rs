@@ -6,29 +6,30 @@ use borough_api::v1::{
     Endpoint, TrustedDomain, TrustedDomains, WatchRequest,
     discovery_service_client::DiscoveryServiceClient,
 };
-use borough_config::{Namespace, TrustDomain};
-use borough_pki::{CertificateDer, Fingerprint, RootSet, Trust, VerifiedRoots};
-use tokio::sync::watch;
+use borough_config::{Capabilities, Namespace, TrustDomain};
+use borough_pki::{CertificateDer, Fingerprint, RootSet, Trust, VerifiedRoots, tls::Keyring};
 use tonic::transport::Channel;
 
-use super::{DISOWNED, Failure, Plane};
-use crate::{Mesh, View, capture::Capture};
+use super::{DISOWNED, Failure, Handles, Plane, Shared};
+use crate::view::View;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 /// Each stream starts from nothing, and the view in use stays until the new one is whole.
 pub(super) async fn follow(
     channel: Channel,
-    plane: &watch::Sender<Plane>,
-    grounds: &VerifiedRoots,
-    mesh: &Mesh,
-    capture: &Capture,
+    verified_by: &VerifiedRoots,
+    shared: &Shared,
+    handles: Handles<'_>,
 ) -> Result<Infallible, Failure> {
     let mut client =
         DiscoveryServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let mut updates = client.watch(WatchRequest {}).await?.into_inner();
+    let request = WatchRequest { capabilities: Capabilities::all().names() };
+    let mut updates = client.watch(request).await?.into_inner();
     tracing::info!("connected to the plane");
-    let (mut view, mut new_trust, mut has_revocations) = (View::default(), None, false);
+    let mut view = View::default();
+    let mut new_trust = None;
+    let mut has_revocations = false;
     loop {
         let update = updates.message().await?.ok_or("the plane ended discovery")?;
         if let Some(mut trusted) = update.trust {
@@ -39,69 +40,77 @@ pub(super) async fn follow(
         if let Some(pod) = update.pod {
             view.pod = pod;
         }
-        update.services.into_iter().for_each(|change| view.catalog.apply(change));
+        for change in update.services {
+            view.catalog.apply(change);
+        }
         if !update.synced && !update.left {
             continue;
         }
-        let mut is_news =
-            new_trust.take().map_or(Ok(false), |it| take_trust(it, plane, grounds, mesh))?;
+        let mut needs_review = match new_trust.take() {
+            Some(trusted) => update_trust(&trusted, verified_by, shared, handles.keyring)?,
+            None => false,
+        };
         if update.synced {
-            let before = mesh.view.load_full().unwrap_or_default();
+            let before = handles.view.load_full().unwrap_or_default();
             let mut view = view.clone().with_last_known(&before);
             if has_revocations {
-                drop_revoked(&mut view, &mesh.keyring.trust.load());
+                drop_revoked(&mut view, &handles.keyring.trust.load());
             }
-            view.pod.policy.iter().for_each(|policy| mesh.guards.brief(policy));
-            is_news |= before.pod != view.pod;
+            if let Some(policy) = &view.pod.policy {
+                handles.authorizer.update(policy);
+            }
+            needs_review |= before.pod != view.pod;
             let view = Arc::new(view);
-            mesh.view.store(Some(view.clone()));
-            capture.follow(&view);
+            handles.view.store(Some(view.clone()));
+            handles.capture.follow(&view);
         }
-        if is_news {
-            mesh.review_admissions();
+        if needs_review {
+            (handles.review_admissions)();
         }
     }
 }
 
-/// Says whether it differs from the trust until now.
-fn take_trust(
-    trusted: TrustedDomains,
-    plane: &watch::Sender<Plane>,
-    grounds: &VerifiedRoots,
-    mesh: &Mesh,
+/// Returns whether the keyring's trust has changed.
+fn update_trust(
+    trusted: &TrustedDomains,
+    verified_by: &VerifiedRoots,
+    shared: &Shared,
+    keyring: &Keyring,
 ) -> Result<bool, Failure> {
-    let trust = domains(&trusted).try_fold(Trust::default(), with_domain)?;
+    let trust = domains(trusted).try_fold(Trust::default(), with_domain)?;
     let own = trusted.domains.first().ok_or("the plane named no roots of its own")?;
     let roots = RootSet {
         roots: roots_of(own),
         sequence: trusted.roots_sequence,
         lineage: own.lineage.clone(),
     };
-    let mut next = Plane { signing_root: trusted.signing_root.clone(), ..plane.borrow().clone() };
-    if !next.anchoring.update_from_plane(roots, grounds) {
+    let mut next =
+        Plane { signing_root: trusted.signing_root.clone(), ..shared.plane.borrow().clone() };
+    if !next.anchors.update_from_plane(roots, verified_by) {
         return Err(DISOWNED.into());
     }
-    plane.send_replace(next);
+    shared.plane.send_replace(next);
 
-    let is_news = trust != **mesh.keyring.trust.load();
-    if is_news {
-        mesh.keyring.trust.store(Arc::new(trust));
+    let has_changed = trust != **keyring.trust.load();
+    if has_changed {
+        keyring.trust.store(Arc::new(trust));
     }
-    let held = domains(&trusted).flat_map(|domain| &domain.roots);
-    mesh.held.lock().roots = held.map(|root| Fingerprint::of(root).to_string()).collect();
-    Ok(is_news)
+    let held = domains(trusted).flat_map(|domain| &domain.roots);
+    shared.trust_report.lock().roots = held.map(|root| Fingerprint::of(root).to_string()).collect();
+    Ok(has_changed)
 }
 
-/// The plane's own comes last, so that no peer's can replace it.
+/// The plane's own domain comes last here, so that no peer's of the same name can replace it.
+#[expect(deprecated, reason = "a plane that has not been upgraded yet still sends `peers`")]
 fn domains(trusted: &TrustedDomains) -> impl Iterator<Item = &TrustedDomain> {
-    trusted.peers.iter().chain(&trusted.domains)
+    trusted.peers.iter().chain(trusted.domains.iter().rev())
 }
 
 fn with_domain(trust: Trust, domain: &TrustedDomain) -> Result<Trust, Failure> {
     let name: TrustDomain = domain.name.parse()?;
     let namespaces: Vec<Namespace> =
-        domain.namespaces.iter().map(|it| it.parse()).collect::<Result<_, _>>()?;
-    let revoked = domain.revoked.iter().map(|it| it.parse()).collect::<Result<_, _>>()?;
+        domain.namespaces.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
+    let revoked = domain.revoked.iter().map(|entry| entry.parse()).collect::<Result<_, _>>()?;
     let trust = trust.with_domain(name.clone(), &roots_of(domain), namespaces)?;
     Ok(trust.with_lineage(&name, &domain.lineage).with_revoked(&name, revoked))
 }
@@ -110,13 +119,39 @@ fn roots_of(domain: &TrustedDomain) -> Vec<CertificateDer<'static>> {
     domain.roots.iter().map(|root| root.clone().into()).collect()
 }
 
-/// A dial of one would be refused, and would use up an attempt.
+/// The handshake with a revoked endpoint would fail, and waste one of a connection's attempts.
 fn drop_revoked(view: &mut View, trust: &Trust) {
     let is_revoked = |endpoint: &Endpoint| {
-        let (id, uid) = (endpoint.spiffe_id.parse(), endpoint.pod_uid.parse().ok());
-        id.is_ok_and(|id| trust.revocation_of(&id, uid.as_ref()).is_some())
+        let uid = endpoint.pod_uid.parse().ok();
+        endpoint.spiffe_id.parse().is_ok_and(|id| trust.revocation_of(&id, uid.as_ref()).is_some())
     };
-    for service in view.catalog.0.values_mut().filter(|it| it.endpoints.values().any(is_revoked)) {
+    for service in
+        view.catalog.0.values_mut().filter(|service| service.endpoints.values().any(is_revoked))
+    {
         Arc::make_mut(service).endpoints.retain(|_, endpoint| !is_revoked(endpoint));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[expect(deprecated, reason = "it is what an older plane sends")]
+    fn peers_are_trusted_in_either_list_and_the_planes_own_domain_is_applied_last() {
+        let named = |name: &str| TrustedDomain { name: name.into(), ..TrustedDomain::default() };
+        let current =
+            TrustedDomains { domains: vec![named("own"), named("peer")], ..Default::default() };
+        let older = TrustedDomains {
+            domains: vec![named("own")],
+            peers: vec![named("peer")],
+            ..Default::default()
+        };
+        for trusted in [current, older] {
+            assert_eq!(
+                Vec::from_iter(domains(&trusted).map(|domain| &domain.name)),
+                ["peer", "own"]
+            );
+        }
     }
 }

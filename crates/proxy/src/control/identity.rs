@@ -11,26 +11,21 @@ use borough_api::{
     Token,
     v1::{CertifyRequest, identity_service_client::IdentityServiceClient},
 };
-use borough_pki::{Credential, PendingKey};
-use tokio::sync::watch;
+use borough_pki::{Credential, PendingKey, tls::Keyring};
 
-use super::{Failure, Plane, Retry, Signals};
-use crate::Mesh;
+use super::{Failure, Plane, Retry, Shared};
 
 const CALL_TIME_LIMIT: Duration = Duration::from_secs(15);
-/// A new certificate that is turned down too is not replaced at once.
-const LEAST_USE: Duration = Duration::from_secs(10);
-/// All proxies hear of a new root at once, and need not ask at once.
+/// A certificate that the plane refuses is kept at least this long, so that refusals cause no storm
+/// of requests.
+const MIN_CERTIFICATE_USE: Duration = Duration::from_secs(10);
+/// All proxies hear of a new root at the same time, so their requests are spread over this long.
 const ROTATION_SPREAD: Duration = Duration::from_secs(2);
 /// Timers stand still while a VM is suspended, and the wall clock does not.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(super) async fn keep_certified(
-    token_file: &Path,
-    mut plane: watch::Receiver<Plane>,
-    mesh: &Mesh,
-    signals: &Signals,
-) -> ! {
+pub(super) async fn keep_certified(token_file: &Path, shared: &Shared, keyring: &Keyring) -> ! {
+    let mut plane = shared.plane.subscribe();
     loop {
         let mut retry = Retry::new("cannot get a certificate");
         let (credential, root) = loop {
@@ -41,14 +36,14 @@ pub(super) async fn keep_certified(
             }
         };
         tracing::info!(identity = %credential.holder().id, "got a certificate");
-        mesh.keyring.credential.store(Some(credential.clone()));
-        mesh.held.lock().signed_under.clone_from(&root);
-        signals.certified.notify_one();
+        keyring.credential.store(Some(credential.clone()));
+        shared.trust_report.lock().signed_under.clone_from(&root);
+        shared.certified.notify_one();
         let is_void = |plane: &Plane| !credential.is_valid(&plane.trust(), SystemTime::now());
         let is_outdated = |plane: &Plane| !["", &root].contains(&plane.signing_root.as_str());
         let turned_down = async {
-            tokio::time::sleep(LEAST_USE).await;
-            signals.turned_down.notified().await;
+            tokio::time::sleep(MIN_CERTIFICATE_USE).await;
+            shared.turned_down.notified().await;
         };
         let superseded = async {
             drop(plane.wait_for(|plane| is_void(plane) || is_outdated(plane)).await);
@@ -64,16 +59,16 @@ pub(super) async fn keep_certified(
     }
 }
 
-/// With the fingerprint of its root.
+/// Returns the new credential, and the fingerprint of the root that it is signed under.
 async fn certify(token_file: &Path, plane: &Plane) -> Result<(Credential, String), Failure> {
-    // Read each time: the kubelet replaces it.
+    // The token is read each time, as the kubelet replaces it.
     let unreadable =
         |cause: String| format!("cannot read a token from {}: {cause}", token_file.display());
     let token = fs::read_to_string(token_file).map_err(|error| unreadable(error.to_string()))?;
     let token = Token::new(&token).ok_or_else(|| unreadable("it holds none".into()))?;
 
     let key = PendingKey::generate()?;
-    // With no client certificate, since an expired one would fail the handshake.
+    // The call has no client certificate, since an expired one would fail the handshake.
     let mut client = IdentityServiceClient::new(plane.channel(None));
     let call = client.certify(token.request(CertifyRequest { csr: key.csr().to_vec() }));
     let answer = tokio::time::timeout(CALL_TIME_LIMIT, call).await??.into_inner();
@@ -97,7 +92,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn renewal_starts_within_a_minute_of_the_wall_clock_jumping_past_its_time() {
-        let (started, hour) = (Instant::now(), Duration::from_secs(3600));
+        let started = Instant::now();
+        let hour = Duration::from_secs(3600);
         let wall_clock = || {
             let jump = if started.elapsed() > hour { 20 * hour } else { Duration::ZERO };
             SystemTime::UNIX_EPOCH + started.elapsed() + jump

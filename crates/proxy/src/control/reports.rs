@@ -8,7 +8,7 @@ use borough_api::v1::{
     report_request::Message as Say, report_response::Message as Reply,
     report_service_client::ReportServiceClient,
 };
-use borough_config::VERSION;
+use borough_config::{Capabilities, VERSION};
 use tokio::{
     sync::mpsc,
     time::{Instant, MissedTickBehavior},
@@ -17,8 +17,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
-use super::Failure;
-use crate::{Mesh, capture::Capture};
+use super::{Failure, Handles, Shared};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// While the plane is away, the oldest reports go once this many series wait.
@@ -35,11 +34,10 @@ pub(super) struct Backlog {
 pub(super) async fn send(
     channel: Channel,
     backlog: &mut Backlog,
-    mesh: &Mesh,
-    capture: &Capture,
+    shared: &Shared,
+    Handles { observer, capture, .. }: Handles<'_>,
     drained: &CancellationToken,
 ) -> Result<(), Failure> {
-    let (observer, mut acknowledged) = (&mesh.observer, TrustReport::default());
     let (outbox, requests) = mpsc::channel(4);
     let say = async |message: Say| {
         outbox
@@ -47,7 +45,12 @@ pub(super) async fn send(
             .await
             .or(Err("the plane ended the reports"))
     };
-    say(Say::Hello(Hello { version: VERSION.to_owned(), instance: backlog.instance })).await?;
+    let hello = Hello {
+        version: VERSION.to_owned(),
+        instance: backlog.instance,
+        capabilities: Capabilities::all().names(),
+    };
+    say(Say::Hello(hello)).await?;
     let mut replies =
         ReportServiceClient::new(channel).report(ReceiverStream::new(requests)).await?.into_inner();
 
@@ -55,7 +58,10 @@ pub(super) async fn send(
     backlog.ask_for_answer();
     let mut ticks = tokio::time::interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut sent, mut reported, mut last_harvest_done) = (0, CaptureReport::default(), false);
+    let mut sent = 0;
+    let mut reported_trust = TrustReport::default();
+    let mut reported_capture = CaptureReport::default();
+    let mut last_harvest_done = false;
     loop {
         while let Some(report) = backlog.next_after(sent) {
             sent = report.sequence;
@@ -78,14 +84,14 @@ pub(super) async fn send(
                 for batch in observer.taps.take_batches() {
                     say(Say::Tap(batch)).await?;
                 }
-                let held = mesh.held.lock().clone();
-                if held != acknowledged {
-                    acknowledged = held.clone();
-                    say(Say::Trust(held)).await?;
+                let trust = shared.trust_report.lock().clone();
+                if trust != reported_trust {
+                    reported_trust = trust.clone();
+                    say(Say::Trust(trust)).await?;
                 }
                 let current = capture.report();
-                if current != reported {
-                    reported = current.clone();
+                if current != reported_capture {
+                    reported_capture = current.clone();
                     say(Say::Capture(current)).await?;
                 }
             }
@@ -119,7 +125,8 @@ impl Backlog {
         }
     }
 
-    /// So that nothing waits that the plane has, when no later report may come.
+    /// The plane acknowledges only the reports that ask for it. When no later report may come, an
+    /// empty one asks, so that the backlog does not keep what the plane already has.
     fn ask_for_answer(&mut self) {
         if self.reports.back().is_some_and(|(_, last)| last.needs_no_answer) {
             self.push(Vec::new(), false);
@@ -134,8 +141,9 @@ impl Backlog {
     }
 
     fn next_after(&self, sequence: u64) -> Option<CounterReport> {
-        let (made, report) =
-            self.reports.get(self.reports.partition_point(|(_, r)| r.sequence <= sequence))?;
+        let (made, report) = self
+            .reports
+            .get(self.reports.partition_point(|(_, report)| report.sequence <= sequence))?;
         Some(CounterReport { age_millis: made.elapsed().as_millis() as u64, ..report.clone() })
     }
 
@@ -156,7 +164,9 @@ mod tests {
             backlog.add(vec![SeriesDelta::default(); MAX_WAITING_SERIES / 2]);
             tokio::time::advance(Duration::from_secs(1)).await;
         }
-        let oldest = |backlog: &Backlog| backlog.next_after(0).map(|r| (r.sequence, r.age_millis));
+        let oldest = |backlog: &Backlog| {
+            backlog.next_after(0).map(|report| (report.sequence, report.age_millis))
+        };
         assert_eq!(oldest(&backlog), Some((2, 2000)));
         backlog.acknowledge(2);
         assert_eq!(oldest(&backlog), Some((3, 1000)));
@@ -167,9 +177,9 @@ mod tests {
     #[test]
     fn a_busy_proxy_asks_for_few_answers_and_one_that_falls_quiet_asks_once() {
         let mut backlog = Backlog::new();
-        [1, 1, 1, 1, 1, 1, 0, 0]
-            .into_iter()
-            .for_each(|count| backlog.add(vec![SeriesDelta::default(); count]));
+        for count in [1, 1, 1, 1, 1, 1, 0, 0] {
+            backlog.add(vec![SeriesDelta::default(); count]);
+        }
         let asking = backlog.reports.iter().filter(|(_, report)| !report.needs_no_answer);
         assert_eq!(Vec::from_iter(asking.map(|(_, report)| report.sequence)), [5, 7]);
     }

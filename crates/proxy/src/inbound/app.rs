@@ -16,7 +16,7 @@ use tokio::{net::TcpStream, time::timeout};
 
 use crate::{
     Mesh,
-    guard::Guard,
+    authz::ConnectionAuthorizer,
     observe::Link,
     relay::{Handling, Server, Stream, Wire},
 };
@@ -56,12 +56,12 @@ pub(super) fn handling(port: u16, pod: &LocalPod) -> Handling {
 pub(super) async fn receive(
     mesh: &Arc<Mesh>,
     call: Call,
-    guard: Arc<Guard>,
+    guard: Arc<ConnectionAuthorizer>,
     key: SeriesKey,
     handling: Handling,
 ) -> io::Result<Server> {
     let handling = if guard.must_see_requests() { Handling::ToApp } else { handling };
-    let server = if guard.is_shut() {
+    let server = if guard.is_denied() {
         Server::absent(mesh.observer.unconnected(key), handling)
     } else {
         connect(mesh, call, || mesh.observer.tentative(key), handling).await?

@@ -14,7 +14,7 @@ use tokio::{
 use super::app;
 use crate::{
     Mesh,
-    guard::Visitor,
+    authz::Client,
     observe::{Link, plaintext_key},
     relay::{self, Handling},
 };
@@ -36,7 +36,7 @@ pub(crate) async fn serve(
 ) {
     loop {
         let (mut client, caller) = listen::accept(&listener).await;
-        let room = if mesh.guards.is_kubelet(caller.ip()) { &NODES_ROOM } else { &ROOM };
+        let room = if mesh.authorizer.is_kubelet(caller.ip()) { &NODES_ROOM } else { &ROOM };
         let (Some(local), Ok(room), carrier) =
             (destination(&client), room.try_acquire(), mesh.clone())
         else {
@@ -72,10 +72,10 @@ async fn carry(
             .as_ref()
             .map_or(Handling::Opaque, |view| app::handling(local.port(), &view.pod));
         let guard = mesh
-            .guards
-            .post(Visitor::Plaintext(caller), local.port())
+            .authorizer
+            .for_connection(Client::Plaintext(caller), local.port())
             .ok_or(io::ErrorKind::PermissionDenied)?;
-        if guard.is_shut() && !guard.is_kubelet() {
+        if guard.is_denied() && !guard.is_kubelet() {
             _refusing = REFUSING.try_acquire().or(Err(io::ErrorKind::PermissionDenied))?;
         }
         let key =

@@ -14,7 +14,7 @@ use std::{
 use borough_api::{catalog::Service, v1::Endpoint};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Route, is_named, load::Load, opens, rules::Rules};
+use super::{Destination, is_named, load::Load, opens, rules::Rules};
 use crate::View;
 
 /// Nothing proves who answers in plaintext, and a pod's address soon passes to another. So such an
@@ -24,10 +24,10 @@ const PLAINTEXT_GRACE: Duration = Duration::from_secs(30);
 const MEMORY: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
-pub(crate) struct Balancers(Mutex<HashMap<Route, Arc<Balancer>>>);
+pub(crate) struct Balancers(Mutex<HashMap<Destination, Arc<Balancer>>>);
 
 pub(super) struct Balancer {
-    pub(super) route: Route,
+    pub(super) route: Destination,
     was_used: AtomicBool,
     roster: Mutex<Roster>,
 }
@@ -51,8 +51,8 @@ pub(crate) struct Target {
 }
 
 impl Balancers {
-    pub(super) fn of(&self, route: &Route) -> Arc<Balancer> {
-        let new = |route: &Route| {
+    pub(super) fn of(&self, route: &Destination) -> Arc<Balancer> {
+        let new = |route: &Destination| {
             Arc::new(Balancer {
                 route: route.clone(),
                 was_used: true.into(),
@@ -77,8 +77,8 @@ impl Balancers {
 impl Balancer {
     pub(super) fn service(&self) -> &str {
         match &self.route {
-            Route::Service { service, .. } | Route::Pod { service, .. } => service,
-            Route::Outside(_) => "",
+            Destination::Service { service, .. } | Destination::Pod { service, .. } => service,
+            Destination::Outside(_) => "",
         }
     }
 
@@ -111,12 +111,12 @@ impl Balancer {
 
     fn target(&self, service: &Service, endpoint: &Endpoint) -> Option<Target> {
         let port = match &self.route {
-            Route::Service { port, .. } if !service.spec.headless => {
+            Destination::Service { port, .. } if !service.spec.headless => {
                 (*endpoint.target_ports.get(&(*port).into())?).try_into().ok()?
             }
-            Route::Service { port, .. } => *port,
-            Route::Pod { host, port, .. } if is_named(endpoint, host) => *port,
-            Route::Pod { .. } | Route::Outside(_) => return None,
+            Destination::Service { port, .. } => *port,
+            Destination::Pod { host, port, .. } if is_named(endpoint, host) => *port,
+            Destination::Pod { .. } | Destination::Outside(_) => return None,
         };
         let is_meshed =
             !endpoint.spiffe_id.is_empty() && (service.spec.imported || opens(endpoint, port));
@@ -204,7 +204,7 @@ mod tests {
     }
 
     fn balancer() -> Arc<Balancer> {
-        Balancers::default().of(&Route::Service { service: "shop/api".into(), port: 80 })
+        Balancers::default().of(&Destination::Service { service: "shop/api".into(), port: 80 })
     }
 
     fn choices(balancer: &Balancer, view: &View) -> Vec<String> {

@@ -8,7 +8,7 @@ use borough_pki::tls::Expected;
 use parking_lot::MutexGuard;
 
 use super::{
-    Allowance, Route, Target,
+    Allowance, Destination, Target,
     balancer::{Balancer, Roster},
     dial_plain,
 };
@@ -31,7 +31,7 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub(super) fn new(mesh: &Arc<Mesh>, route: &Route, is_ipv6: Option<bool>) -> Self {
+    pub(super) fn new(mesh: &Arc<Mesh>, route: &Destination, is_ipv6: Option<bool>) -> Self {
         Self { mesh: mesh.clone(), balancer: mesh.balancers.of(route), is_ipv6 }
     }
 
@@ -40,7 +40,7 @@ impl Dialer {
     }
 
     pub(crate) fn spreads_requests(&self) -> bool {
-        matches!(self.balancer.route, Route::Service { .. }) && !self.roster().is_sticky()
+        matches!(self.balancer.route, Destination::Service { .. }) && !self.roster().is_sticky()
     }
 
     /// Whether a connection's next request had better go to another endpoint.

@@ -22,7 +22,7 @@ use super::{
     linger,
     pipe::{Fault, Pipe},
 };
-use crate::{alarm::has_come, guard::Changes, outbound::Dialer};
+use crate::{alarm::has_come, authz::PolicyChanges, outbound::Dialer};
 
 /// A side that refuses writes may have answered first. Its answer has this long to get out.
 const LAST_WORDS_LIMIT: Duration = Duration::from_secs(2);
@@ -65,7 +65,7 @@ impl Relay<'_> {
         dialer: Option<&Dialer>,
     ) -> io::Result<()> {
         let (mut alarm, mut changes) =
-            (pin!(sleep(IDLE_LIMIT)), Changes::of(self.server.meter.guard.as_deref()));
+            (pin!(sleep(IDLE_LIMIT)), PolicyChanges::of(self.server.meter.guard.as_deref()));
         loop {
             let turn = tokio::select! {
                 biased;

@@ -12,7 +12,7 @@ use tokio::{
 use super::{Stream, linger};
 use crate::{
     admission::Admitted,
-    guard::Guard,
+    authz::ConnectionAuthorizer,
     observe::{Ending, Exchange, Link, Summary},
     outbound::Target,
 };
@@ -50,7 +50,7 @@ pub(crate) struct Meter {
     /// The endpoint, if a balancer chose it.
     pub(crate) target: Option<Arc<Target>>,
     /// Set for a call from outside the pod.
-    pub(crate) guard: Option<Arc<Guard>>,
+    pub(crate) guard: Option<Arc<ConnectionAuthorizer>>,
 }
 
 /// One sending of a request. It must be ended.
@@ -86,7 +86,7 @@ impl Server {
         }
     }
 
-    pub(crate) fn guarded_by(mut self, guard: Arc<Guard>) -> Self {
+    pub(crate) fn guarded_by(mut self, guard: Arc<ConnectionAuthorizer>) -> Self {
         self.meter.guard = Some(guard);
         self
     }
@@ -115,7 +115,7 @@ impl Meter {
 
     /// Whether this is refused now. `noted` is what it has been counted as, so that it counts once.
     pub(super) fn refuses(&self, traffic: Traffic<'_>, noted: &mut Option<Refusal>) -> bool {
-        let Some(refusal) = self.guard.as_ref().and_then(|guard| guard.judge(traffic)) else {
+        let Some(refusal) = self.guard.as_ref().and_then(|guard| guard.check(traffic)) else {
             return false;
         };
         if noted.replace(refusal) != Some(refusal) {
@@ -144,7 +144,7 @@ impl Meter {
     }
 
     pub(super) fn is_shut(&self) -> bool {
-        self.guard.as_ref().is_some_and(|guard| guard.is_shut())
+        self.guard.as_ref().is_some_and(|guard| guard.is_denied())
     }
 
     pub(super) fn begin<'a>(

@@ -13,7 +13,7 @@ use super::{TIME_LIMIT, say};
 use crate::{
     Mesh,
     capture::Capture,
-    outbound::{self, Route},
+    outbound::{self, Destination},
     relay,
 };
 
@@ -28,8 +28,8 @@ pub(super) async fn dial(
         return say(&mut launcher, Answer::Unknown).await;
     };
     let route = match capture.route_to(address) {
-        Some(Route::Outside(_)) if view.is_whole_and_current() => Err(Answer::Outside),
-        Some(Route::Outside(_)) => Err(Answer::Unknown),
+        Some(Destination::Outside(_)) if view.is_whole_and_current() => Err(Answer::Outside),
+        Some(Destination::Outside(_)) => Err(Answer::Unknown),
         Some(route) => Ok(route),
         None => Err(Answer::Refused),
     };
@@ -82,7 +82,7 @@ pub(super) async fn take(
     let caller = receive(launcher).await?;
     let address = caller.local_addr()?;
     match capture.route_to((address.ip().to_canonical(), address.port()).into()) {
-        Some(Route::Outside(_)) | None => relay::reset(caller),
+        Some(Destination::Outside(_)) | None => relay::reset(caller),
         Some(route) => outbound::spawn(caller, mesh, route),
     }
     Ok(())

@@ -49,7 +49,7 @@ impl Readiness {
         let running_since = view.pod.is_running.then(|| running_since.unwrap_or_else(Instant::now));
         let are_all_launched = mesh.ports.state().launchers.unlaunched().next().is_none();
         let has_settled = running_since.is_some_and(|since| since.elapsed() >= SETTLING_TIME);
-        let passes = !mesh.guards.is_enforcing()
+        let passes = !mesh.authorizer.is_enforcing()
             || mesh.config.mode == Mode::Nftables
             || coverage::report(mesh, &view.pod)
                 .is_none_or(|coverage| is_covered(&coverage, are_all_launched, has_settled));

@@ -1,61 +1,88 @@
-//! One end of a tunnel, whose far end says anything.
+//! One end of a tunnel, whose far end sends anything.
 
 use std::task::{Context, Waker};
 
+use borough_config::PodUid;
 use tokio::io::ReadBuf;
 
 use super::{
-    switch::{Commons, Switch},
-    wire::{Decoder, Open, Verdict},
+    mux::{Mux, Resources},
+    wire::{Decoder, Frame, Open, OpenReply, Received, SessionId, Version},
 };
 
-/// A byte under 128 is followed by that many from the far end. Any other is a deed of this end, on one
-/// of its sessions. Returns whether the far end kept to the protocol.
-pub fn tunnel(mut input: &[u8]) -> bool {
-    let (mut switch, mut decoder) = (Switch::new(Commons::default()), Decoder::default());
-    let (cx, mut held, mut room) = (Context::from_waker(Waker::noop()), Vec::new(), [0; 30_000]);
+/// A byte under 128 is followed by that many bytes from the far end. Any other byte is an action of
+/// this end, on one of its sessions. Returns whether the far end kept to some version of the protocol.
+pub fn tunnel(input: &[u8]) -> bool {
+    [Version::V2, Version::V3].map(|version| play(version, input)).contains(&true)
+}
+
+fn play(version: Version, mut input: &[u8]) -> bool {
+    let own_pod: Option<PodUid> = "u".parse().ok();
+    let mut mux = Mux::new(Resources::default(), version, own_pod.clone());
+    let mut decoder = Decoder::new(version);
+    let cx = Context::from_waker(Waker::noop());
+    let mut held = Vec::<SessionId>::new();
+    let mut room = [0; 30_000];
     let mut is_sound = true;
     while let Some(&step) = input.split_off_first() {
         let index = usize::from(step & 15).checked_rem(held.len());
         match (step >> 4, index.map(|index| held[index])) {
             (..8, _) => {
                 let mut bytes = input.split_off(..input.len().min(step.into())).unwrap_or_default();
-                while is_sound {
-                    let received = match decoder.next(&mut bytes) {
-                        Ok(None) => break,
-                        Ok(Some((id, frame))) => switch.receive(id, frame).map(|it| it.map(|_| id)),
-                        Err(error) => Err(error),
-                    };
-                    is_sound = received.is_ok();
-                    for id in received.inspect_err(|_| switch.lose()).into_iter().flatten() {
-                        assert!(!held.contains(&id), "session {id} was opened twice");
-                        switch.answer(id, Verdict::Accepted);
-                        held.push(id);
+                while is_sound && let Some(next) = decoder.next(&mut bytes).transpose() {
+                    let opened = next.and_then(|(id, received)| {
+                        let is_for_own_pod = matches!(
+                            &received,
+                            Received::Frame(Frame::Open(_, pod)) if pod.is_none() || *pod == own_pod
+                        );
+                        let open = mux.receive(id, received)?;
+                        assert!(
+                            open.is_none() || is_for_own_pod,
+                            "session {id} is for another pod"
+                        );
+                        Ok(open.map(|_| id))
+                    });
+                    match opened {
+                        Ok(Some(id)) => {
+                            assert!(!held.contains(&id), "session {id} was opened twice");
+                            mux.answer(id, OpenReply::Accepted);
+                            held.push(id);
+                        }
+                        Ok(None) => {}
+                        Err(_) => {
+                            is_sound = false;
+                            mux.lose();
+                        }
                     }
                 }
             }
-            (8, Some(id)) => drop(switch.poll_read(id, &cx, &mut ReadBuf::new(&mut room))),
-            (9, Some(id)) => drop(switch.poll_write(id, &cx, &room)),
-            (10, Some(id)) => drop(switch.end(id)),
+            (8, Some(id)) => drop(mux.poll_read(id, &cx, &mut ReadBuf::new(&mut room))),
+            (9, Some(id)) => drop(mux.poll_write(id, &cx, &room)),
+            (10, Some(id)) => drop(mux.end(id)),
             (11, Some(id)) => {
-                held.retain(|it| *it != id);
-                switch.close(id);
+                held.retain(|other| *other != id);
+                mux.close(id);
             }
-            (12, _) => held.extend(switch.open(&Open {
-                port: 80,
-                service: "a/b".into(),
-                is_for_other_address: false,
-            })),
+            (12, _) => {
+                let open =
+                    Open { port: 80, service: "a/b".into(), is_for_other_address: step & 1 > 0 };
+                held.extend(mux.open(&open, own_pod.as_ref()));
+            }
             (13, _) => {
-                let (mut staged, mut own) = (switch.outbox.staged(), Decoder::default());
-                while own.next(&mut staged).expect("this end's frames are sound").is_some() {}
-                switch.note_sent();
+                let mut staged = mux.outbox.staged();
+                let mut own = Decoder::new(version);
+                while let Some((_, sent)) =
+                    own.next(&mut staged).expect("this end's frames are sound")
+                {
+                    assert!(matches!(sent, Received::Frame(_)), "this end sent {sent:?}");
+                }
+                mux.note_sent();
             }
-            (14, _) if is_sound => switch.review(),
-            (15, _) => switch.retire(),
+            (14, _) if is_sound => mux.review(),
+            (15, _) => mux.retire(),
             _ => {}
         }
-        assert_eq!(switch.is_idle(), held.is_empty());
+        assert_eq!(mux.is_idle(), held.is_empty());
     }
     is_sound
 }

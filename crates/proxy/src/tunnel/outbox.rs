@@ -2,45 +2,58 @@
 
 use std::{collections::VecDeque, task::Waker};
 
-use super::wire::{Frame, SessionId};
+use super::wire::{Frame, SessionId, Version};
 use crate::spare;
 
-/// Data waits for its turn past this: a chunk, and a few frames that have none.
+/// Past this many staged bytes, data waits for its turn. It is a chunk and a few control frames.
 const ROOM: usize = spare::CHUNK + 256;
 /// Larger batches cost less CPU, but then the two pods work by turns and not at once.
 const BATCH: usize = 3;
-/// Of frames that cannot wait. A far end that asks for so many and reads none is cut off.
-const MAX_SIGNAL_BYTES: usize = 256 * 1024;
+/// Control frames never wait for room. A far end that provokes this many and reads none is cut off.
+const MAX_CONTROL_BYTES: usize = 256 * 1024;
 
-#[derive(Default)]
 pub(super) struct Outbox {
+    version: Version,
     staged: Vec<u8>,
-    signal_bytes: usize,
+    control_bytes: usize,
     writes: usize,
     /// The sessions that found no room, with how much they have to send.
     queue: VecDeque<(SessionId, usize)>,
     /// Set while the tunnel's task sleeps.
-    pub(super) carrier: Option<Waker>,
+    pub(super) driver: Option<Waker>,
 }
 
 impl Outbox {
+    pub(super) fn new(version: Version) -> Self {
+        Self {
+            version,
+            staged: Vec::new(),
+            control_bytes: 0,
+            writes: 0,
+            queue: VecDeque::new(),
+            driver: None,
+        }
+    }
+
     pub(super) fn put(&mut self, session: SessionId, frame: &Frame<'_>) {
         spare::borrow(&mut self.staged);
         let before = self.staged.len();
-        frame.encode(session, &mut self.staged);
+        frame.encode(self.version, session, &mut self.staged);
         match frame {
             Frame::Data(_) => self.writes += 1,
-            _ => self.signal_bytes += self.staged.len() - before,
+            _ => self.control_bytes += self.staged.len() - before,
         }
-        self.rouse();
+        self.wake_driver();
     }
 
-    pub(super) fn rouse(&mut self) {
-        self.carrier.take().into_iter().for_each(Waker::wake);
+    pub(super) fn wake_driver(&mut self) {
+        if let Some(driver) = self.driver.take() {
+            driver.wake();
+        }
     }
 
-    /// Whether a batch of small writes is whole. Large ones wait for the carrier, and so take turns.
-    pub(super) fn is_ripe(&self) -> bool {
+    /// Whether a batch of small writes is whole. Large ones wait for the driver, and so take turns.
+    pub(super) fn has_full_batch(&self) -> bool {
         self.writes >= BATCH && self.staged.len() < spare::SMALL_REST
     }
 
@@ -56,8 +69,8 @@ impl Outbox {
         self.queue.retain(|(other, _)| *other != session);
     }
 
-    pub(super) fn is_clogged(&self) -> bool {
-        self.signal_bytes > MAX_SIGNAL_BYTES
+    pub(super) fn is_overfull(&self) -> bool {
+        self.control_bytes > MAX_CONTROL_BYTES
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -72,7 +85,8 @@ impl Outbox {
     pub(super) fn clear(&mut self) -> impl Iterator<Item = SessionId> {
         self.staged.clear();
         spare::give_back(&mut self.staged);
-        (self.signal_bytes, self.writes) = (0, 0);
+        self.control_bytes = 0;
+        self.writes = 0;
         let mut room = ROOM;
         std::iter::from_fn(move || {
             let (session, count) = self.queue.pop_front_if(|(_, count)| *count <= room)?;

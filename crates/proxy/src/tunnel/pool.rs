@@ -6,21 +6,21 @@ use borough_pki::tls::{Expected, Keyring};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{Commons, Open, Session, Tunnel};
+use super::{Open, Resources, Session, Tunnel};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Locked when a connection opens, and never for a request.
 #[derive(Default)]
 pub(crate) struct Pool {
-    pub(crate) commons: Commons,
+    pub(crate) resources: Resources,
     tunnels: Mutex<HashMap<Expected, Vec<Arc<Tunnel>>>>,
     dials: Mutex<HashMap<Expected, Arc<Semaphore>>>,
 }
 
 impl Pool {
-    pub(crate) fn new(commons: Commons) -> Self {
-        Self { commons, ..Self::default() }
+    pub(crate) fn new(resources: Resources) -> Self {
+        Self { resources, ..Self::default() }
     }
 
     pub(crate) async fn keep_tidy(&self) -> ! {
@@ -28,7 +28,7 @@ impl Pool {
             tokio::time::sleep(TIDY_INTERVAL).await;
             self.dials.lock().retain(|_, dials| Arc::strong_count(dials) > 1);
             self.tunnels.lock().retain(|_, tunnels| {
-                tunnels.retain(|tunnel| tunnel.switch.lock().is_open());
+                tunnels.retain(|tunnel| tunnel.mux.lock().is_open());
                 !tunnels.is_empty()
             });
         }
@@ -38,24 +38,27 @@ impl Pool {
         self.tunnels.lock().entry(peer).or_default().push(tunnel);
     }
 
-    /// On the oldest that has room, so that the surplus of a burst falls idle and closes.
+    /// Opens a session on the oldest tunnel with room, so that the extra tunnels of a burst fall idle
+    /// and close.
     pub(super) fn open(&self, peer: &Expected, keyring: &Keyring, open: &Open) -> Option<Session> {
         let mut tunnels = self.tunnels.lock();
         let tunnels = tunnels.get_mut(peer)?;
         for distrusted in tunnels.extract_if(.., |tunnel| !tunnel.is_still_trusted(keyring)) {
-            distrusted.switch.lock().retire();
+            distrusted.mux.lock().retire();
         }
-        let mut calm = tunnels.iter().filter(|tunnel| !tunnel.switch.lock().moves_bulk());
+        let mut calm = tunnels.iter().filter(|tunnel| !tunnel.mux.lock().moves_bulk());
         calm.find_map(|tunnel| tunnel.open(open))
     }
 
-    /// When one is no good, those that are as old are no better.
+    /// Retires every tunnel to `peer`, as what broke one has most likely broken the others. If `failed`
+    /// has already left the pool, those in it are newer, and stay.
     pub(super) fn give_up(&self, peer: &Expected, failed: &Arc<Tunnel>) {
         let mut tunnels = self.tunnels.lock();
-        let is_news = |all: &&mut Vec<_>| all.iter().any(|it| Arc::ptr_eq(it, failed));
-        for tunnel in tunnels.get_mut(peer).filter(is_news).map(std::mem::take).unwrap_or_default()
+        let has_failed = |all: &&mut Vec<_>| all.iter().any(|tunnel| Arc::ptr_eq(tunnel, failed));
+        for tunnel in
+            tunnels.get_mut(peer).filter(has_failed).map(std::mem::take).unwrap_or_default()
         {
-            tunnel.switch.lock().retire();
+            tunnel.mux.lock().retire();
         }
     }
 
@@ -89,10 +92,12 @@ mod tests {
 
     /// How many of 100 dials, each a second long, were tried, and how many seconds all took.
     async fn burst(pool: &Arc<Pool>, outcome: Result<(), io::ErrorKind>) -> (usize, u64) {
-        let (tried, started, mut dials) =
-            (Arc::new(AtomicUsize::new(0)), Instant::now(), JoinSet::new());
+        let tried = Arc::new(AtomicUsize::new(0));
+        let started = Instant::now();
+        let mut dials = JoinSet::new();
         for _ in 0..100 {
-            let (pool, tried) = (pool.clone(), tried.clone());
+            let pool = pool.clone();
+            let tried = tried.clone();
             let dial = async move {
                 tried.fetch_add(1, Relaxed);
                 tokio::time::sleep(Duration::from_secs(1)).await;

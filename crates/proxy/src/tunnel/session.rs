@@ -14,12 +14,12 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Tunnel, Verdict, wire::SessionId};
+use super::{OpenReply, Tunnel, wire::SessionId};
 use crate::relay::{Stream, Wire};
 
-const VERDICT_TIME_LIMIT: Duration = Duration::from_secs(5);
+const REPLY_TIME_LIMIT: Duration = Duration::from_secs(5);
 
-/// Dropped before it is shut down, it resets the far app's connection.
+/// Dropping a session that was not shut down resets the far app's connection.
 pub(crate) struct Session {
     pub(super) tunnel: Arc<Tunnel>,
     pub(super) id: SessionId,
@@ -30,20 +30,21 @@ impl Session {
         &self.tunnel
     }
 
-    pub(crate) fn answer(&self, verdict: Verdict) {
-        let mut switch = self.tunnel.switch.lock();
-        switch.answer(self.id, verdict);
-        if verdict == Verdict::Retired {
-            switch.retire();
+    pub(crate) fn answer(&self, reply: OpenReply) {
+        let mut mux = self.tunnel.mux.lock();
+        mux.answer(self.id, reply);
+        if reply == OpenReply::Retired {
+            mux.retire();
         }
     }
 
-    /// The outer error is the tunnel's, and another tunnel might do better.
-    pub(super) async fn verdict(&self, port: u16) -> io::Result<io::Result<()>> {
-        let verdict = poll_fn(|cx| self.tunnel.switch.lock().poll_verdict(self.id, cx));
-        match timeout(VERDICT_TIME_LIMIT, verdict).await?? {
-            Verdict::Accepted => Ok(Ok(())),
-            Verdict::Retired => Err(Verdict::Retired.to_error(port)),
+    /// Waits for the far end's reply. The outer error means that the tunnel failed, so another might
+    /// work. The inner one is a refusal of this call.
+    pub(super) async fn accepted(&self, port: u16) -> io::Result<io::Result<()>> {
+        let reply = poll_fn(|cx| self.tunnel.mux.lock().poll_reply(self.id, cx));
+        match timeout(REPLY_TIME_LIMIT, reply).await?? {
+            OpenReply::Accepted => Ok(Ok(())),
+            OpenReply::Retired => Err(OpenReply::Retired.to_error(port)),
             refusal => Ok(Err(refusal.to_error(port))),
         }
     }
@@ -51,7 +52,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.tunnel.switch.lock().close(self.id);
+        self.tunnel.mux.lock().close(self.id);
     }
 }
 
@@ -69,7 +70,7 @@ impl AsyncRead for Session {
         cx: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.tunnel.switch.lock().poll_read(self.id, cx, out)
+        self.tunnel.mux.lock().poll_read(self.id, cx, out)
     }
 }
 
@@ -79,18 +80,18 @@ impl AsyncWrite for Session {
         cx: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let mut switch = self.tunnel.switch.lock();
-        let written = switch.poll_write(self.id, cx, data);
-        self.tunnel.send_ahead(&mut switch);
+        let mut mux = self.tunnel.mux.lock();
+        let written = mux.poll_write(self.id, cx, data);
+        self.tunnel.send_ahead(&mut mux);
         written
     }
 
-    /// The tunnel's task sends it, once the other sessions that are ready have had their say.
+    /// There is nothing to wait for: the driver sends the data once the other ready sessions have written.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(self.tunnel.switch.lock().end(self.id))
+        Poll::Ready(self.tunnel.mux.lock().end(self.id))
     }
 }

@@ -18,20 +18,47 @@ use rustls::{
     server::UnbufferedServerConnection,
     unbuffered::{ConnectionState, EncodeError, EncryptError, UnbufferedStatus},
 };
-use tokio::{io::AsyncWrite, net::TcpStream};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
 use tokio_util::io::poll_read_buf;
 
 use crate::spare;
 
-pub(super) struct TlsStream {
-    socket: TcpStream,
+/// What a tunnel can run over. The defaults suit any stream that needs no flush, and a TCP socket
+/// overrides them to save work.
+pub(super) trait Transport: AsyncRead + AsyncWrite + Unpin {
+    /// Pending only if a read would be, so that no buffer is borrowed for it.
+    fn poll_readable(&self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// Writes what it can without waiting, and returns how much that was.
+    fn write_now(&self, _: &[u8]) -> usize {
+        0
+    }
+}
+
+impl Transport for TcpStream {
+    fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_read_ready(cx)
+    }
+
+    fn write_now(&self, bytes: &[u8]) -> usize {
+        self.try_write(bytes).unwrap_or(0)
+    }
+}
+
+pub(super) struct TlsStream<T = TcpStream> {
+    socket: T,
     engine: Engine,
-    /// From the socket, and not yet a whole record or message.
+    /// Bytes from the socket that do not make a whole record or message yet.
     incoming: Vec<u8>,
     /// The plaintext that came with the end of the handshake.
     early: Vec<u8>,
     queues: Queues,
-    /// rustls does not remember every kind.
+    /// The first error. rustls does not return every kind of error again on later calls.
     failure: Option<Box<rustls::Error>>,
 }
 
@@ -42,20 +69,20 @@ enum Engine {
 
 #[derive(Default)]
 struct Queues {
-    /// For the socket.
+    /// Sealed bytes that the socket has not taken yet.
     outgoing: Vec<u8>,
     has_ended: bool,
 }
 
 type Sink<'a> = &'a mut dyn FnMut(&[u8]);
 
-impl TlsStream {
-    pub(super) async fn connect(socket: TcpStream, config: Arc<ClientConfig>) -> io::Result<Self> {
+impl<T: Transport> TlsStream<T> {
+    pub(super) async fn connect(socket: T, config: Arc<ClientConfig>) -> io::Result<Self> {
         let engine = UnbufferedClientConnection::new(config, tls::unused_server_name());
         Self::handshake(socket, Engine::Client(engine.map_err(io::Error::other)?)).await
     }
 
-    pub(super) async fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> io::Result<Self> {
+    pub(super) async fn accept(socket: T, config: Arc<ServerConfig>) -> io::Result<Self> {
         let engine = UnbufferedServerConnection::new(config);
         Self::handshake(socket, Engine::Server(engine.map_err(io::Error::other)?)).await
     }
@@ -80,13 +107,13 @@ impl TlsStream {
                 taken = sink(bytes);
             }
         })?;
-        if read.is_ready() && self.socket.poll_read_ready(cx).is_ready() {
+        if read.is_ready() && self.socket.poll_readable(cx).is_ready() {
             cx.waker().wake_by_ref();
         }
         taken.and(self.check()).map(|()| !self.queues.has_ended)
     }
 
-    /// For [`poll_send`](Self::poll_send).
+    /// Encrypts `plaintext`, for [`poll_send`](Self::poll_send) to write.
     pub(super) fn seal(&mut self, mut plaintext: &[u8]) -> io::Result<()> {
         // Every whole record was opened when it came, so there is nothing for a sink.
         self.process(&mut plaintext, &mut |_| {});
@@ -98,10 +125,10 @@ impl TlsStream {
         self.queues.outgoing.is_empty()
     }
 
-    /// What the socket does not take at once stays.
+    /// Writes what the socket takes at once, and keeps the rest for later.
     pub(super) fn try_send(&mut self) {
         let outgoing = &mut self.queues.outgoing;
-        outgoing.drain(..self.socket.try_write(outgoing).unwrap_or(0));
+        outgoing.drain(..self.socket.write_now(outgoing));
     }
 
     pub(super) fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -116,10 +143,16 @@ impl TlsStream {
         Poll::Ready(Ok(()))
     }
 
-    async fn handshake(socket: TcpStream, engine: Engine) -> io::Result<Self> {
-        let (incoming, queues, mut early) = (Vec::new(), Queues::default(), Vec::new());
-        let mut stream =
-            Self { socket, engine, incoming, early: Vec::new(), queues, failure: None };
+    async fn handshake(socket: T, engine: Engine) -> io::Result<Self> {
+        let mut early = Vec::new();
+        let mut stream = Self {
+            socket,
+            engine,
+            incoming: Vec::new(),
+            early: Vec::new(),
+            queues: Queues::default(),
+            failure: None,
+        };
         stream.process(&mut &[][..], &mut |_| {});
         loop {
             // After a failure this is the alert, which tells the far end why.
@@ -147,7 +180,7 @@ impl TlsStream {
         if self.incoming.len() >= spare::CAPACITY {
             return Poll::Ready(Err(io::Error::other("a TLS handshake message is too large")));
         }
-        ready!(self.socket.poll_read_ready(cx))?;
+        ready!(self.socket.poll_readable(cx))?;
         spare::borrow(&mut self.incoming);
         let read = poll_read_buf(Pin::new(&mut self.socket), cx, &mut self.incoming);
         match read {
@@ -163,13 +196,14 @@ impl TlsStream {
     fn process(&mut self, plaintext: &mut &[u8], sink: Sink<'_>) {
         let mut done = 0;
         while self.failure.is_none() || self.state().wants_write() {
-            let (records, queues) = (&mut self.incoming[done..], &mut self.queues);
+            let records = &mut self.incoming[done..];
+            let queues = &mut self.queues;
             let (discard, outcome) = match &mut self.engine {
-                Engine::Client(it) => {
-                    queues.serve(it.process_tls_records(records), plaintext, sink)
+                Engine::Client(engine) => {
+                    queues.serve(engine.process_tls_records(records), plaintext, sink)
                 }
-                Engine::Server(it) => {
-                    queues.serve(it.process_tls_records(records), plaintext, sink)
+                Engine::Server(engine) => {
+                    queues.serve(engine.process_tls_records(records), plaintext, sink)
                 }
             };
             done += discard;
@@ -223,7 +257,8 @@ impl Queues {
     }
 }
 
-/// `fill` gives the size of what it has, and has written that if the room sufficed.
+/// Appends the output of `fill`, which returns the size that it needs, and writes only if it has that
+/// much room.
 fn append(
     bytes: &mut Vec<u8>,
     mut fill: impl FnMut(&mut [u8]) -> Result<usize, rustls::Error>,
@@ -243,17 +278,15 @@ fn append(
 #[cfg(test)]
 mod tests {
     use borough_pki::tls::{ClientCertificate, Keyring};
-    use tokio::{
-        io::{AsyncReadExt, AsyncWriteExt},
-        net::TcpListener,
-    };
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
     use super::*;
 
+    impl Transport for DuplexStream {}
+
     /// Why a server refuses a client that sends this and no more, and what it answers.
     async fn refusal(hello: &[u8]) -> (String, Vec<u8>) {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (mut client, server) = duplex(4096);
         let config =
             Arc::<Keyring>::default().server_config(ClientCertificate::Required, tls::TUNNEL);
         let mut answer = Vec::new();
@@ -262,7 +295,7 @@ mod tests {
             client.shutdown().await?;
             client.read_to_end(&mut answer).await
         };
-        let accept = TlsStream::accept(listener.accept().await.unwrap().0, config);
+        let accept = TlsStream::accept(server, config);
         let (accepted, _) = tokio::join!(accept, speak);
         (accepted.err().unwrap().to_string(), answer)
     }

@@ -5,12 +5,12 @@ use std::{io, sync::Arc};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::wire::breach;
+use super::wire::protocol_error;
 
 pub(super) const FIRST_WINDOW: usize = 64 * KIB;
 /// The most that Linux gives a socket by default.
 const MAX_WINDOW: usize = 4096 * KIB;
-/// For all windows of a proxy, beyond their first size.
+/// How much all windows of a proxy together may grow beyond their first size.
 const RESERVE: usize = 24 * 1024 * KIB;
 /// A session with such a window moves bulk.
 const WIDE: usize = 1024 * KIB;
@@ -23,7 +23,7 @@ pub(crate) struct Reserve(Arc<Semaphore>);
 pub(super) struct Window {
     /// What the far end may still send.
     open: usize,
-    /// By how much it has grown.
+    /// The share of the reserve by which the window has grown.
     loan: Option<OwnedSemaphorePermit>,
     is_too_small: bool,
 }
@@ -51,7 +51,8 @@ impl Window {
     }
 
     pub(super) fn take(&mut self, count: usize) -> io::Result<()> {
-        self.open = self.open.checked_sub(count).ok_or_else(|| breach("more than its credit"))?;
+        self.open =
+            self.open.checked_sub(count).ok_or_else(|| protocol_error("more than its credit"))?;
         Ok(())
     }
 
@@ -82,7 +83,7 @@ impl Window {
         FIRST_WINDOW + self.loan.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
     }
 
-    /// To twice its size. Each step leaves most of the reserve to others.
+    /// Doubles the window, unless that would take more than an eighth of what the reserve has left.
     fn grow(&mut self, Reserve(reserve): &Reserve) {
         let more = self.size().min(MAX_WINDOW - self.size());
         if self.size() > reserve.available_permits() / 8 {
@@ -114,14 +115,19 @@ impl Credit {
     }
 
     pub(super) fn add(&mut self, kib: u16) -> io::Result<()> {
-        (self.left, self.has_starved) = (self.left + usize::from(kib) * KIB, false);
+        self.left += usize::from(kib) * KIB;
+        self.has_starved = false;
         // A later release may grant more than this one does.
-        if self.left > usize::from(u16::MAX) * KIB { Err(breach("absurd credit")) } else { Ok(()) }
+        if self.left > usize::from(u16::MAX) * KIB {
+            Err(protocol_error("absurd credit"))
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn spend(&mut self, count: usize) {
         self.left -= count;
-        // Only a session with a surplus is reviewed, so any other's sum would never start anew.
+        // A review resets this sum, and only a session with a surplus is reviewed.
         if self.has_surplus() {
             self.spent_lately += count;
         }
@@ -165,14 +171,17 @@ mod tests {
         let windows: Vec<_> = (0..500).map(|_| pressed(0, &reserve)).collect();
         assert_eq!([0, 499].map(|index| windows[index].size()), [MAX_WINDOW, FIRST_WINDOW]);
         assert!(windows[12].size() > FIRST_WINDOW);
-        assert!(windows.iter().map(|it| it.size() - FIRST_WINDOW).sum::<usize>() <= RESERVE);
+        assert!(
+            windows.iter().map(|window| window.size() - FIRST_WINDOW).sum::<usize>() <= RESERVE
+        );
         drop(windows);
         assert_eq!(reserve.0.available_permits(), RESERVE);
     }
 
     #[test]
     fn a_sender_that_falls_quiet_gives_the_reserve_back() {
-        let (reserve, mut credit) = (Reserve::default(), Credit::new());
+        let reserve = Reserve::default();
+        let mut credit = Credit::new();
         let mut window = pressed(0, &reserve);
         credit.add(((window.open - FIRST_WINDOW) / KIB) as u16).unwrap();
         credit.spend(FIRST_WINDOW);

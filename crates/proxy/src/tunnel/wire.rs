@@ -1,33 +1,81 @@
-//! Version 2 of the tunnel's protocol. Numbers are big-endian.
+//! The tunnel's protocol, in the [`Version`] that ALPN chose. Numbers are big-endian.
 //!
 //! ```text
 //! frame: kind: u8, session: u8, number: u16
 //!
-//! 0 open     caller  then `number` bytes: port: u16, and the Service as NAMESPACE/NAME.
-//!                    A `+` after that says that the call is for the pod's second address
-//! 1 verdict  server  `number` is a Verdict
+//! 0 open     caller  then `number` bytes of fields
+//! 1 reply    server  `number` is an OpenReply
 //! 2 data             then `number` bytes
 //! 3 end              the app has closed its write side
 //! 4 close            the last frame of this session; before an end, it is a reset
 //! 5 credit           the receiver has room for `number` KiB more
 //! 6 starved          the sender has run out of credit
 //! 7 surplus          the sender gives `number` KiB of credit back
+//! 8 and up           for later releases: then `number` bytes
+//!
+//! field: tag: u8, length: u16, and then `length` bytes
+//!
+//! 0x01 port            u16; every open has it
+//! 0x02 destination     the UID of the pod that the call is for
+//! 0x81 service         NAMESPACE/NAME
+//! 0x82 other address   no bytes; the call is for the pod's second address
 //! ```
 //!
+//! A kind or a tag of 128 or more is *optional*: a receiver that does not know it skips it. Any other
+//! is *critical*. An unknown critical field refuses its session, and an unknown critical frame resets
+//! its session. The tunnel's other sessions go on.
+//!
 //! A session starts with [`FIRST_WINDOW`](super::window::FIRST_WINDOW) of credit each way. Its number
-//! is free again after a close each way. Any breach ends the tunnel, and so resets all its sessions.
+//! is free again after a close each way. A protocol error ends the tunnel, and so resets all its
+//! sessions.
+
+#[cfg(test)]
+mod tests;
 
 use std::io;
 
+use borough_config::PodUid;
+use borough_pki::tls;
+
 const HEADER: usize = 4;
+/// An open is held in memory until it is whole. A longer one is refused.
+const MAX_OPEN_BYTES: usize = 4096;
 const MAX_SERVICE_BYTES: usize = 255;
+const FIRST_OPTIONAL: u8 = 0x80;
+
+mod kind {
+    pub(super) const OPEN: u8 = 0;
+    pub(super) const REPLY: u8 = 1;
+    pub(super) const DATA: u8 = 2;
+    pub(super) const END: u8 = 3;
+    pub(super) const CLOSE: u8 = 4;
+    pub(super) const CREDIT: u8 = 5;
+    pub(super) const STARVED: u8 = 6;
+    pub(super) const SURPLUS: u8 = 7;
+}
+
+mod tag {
+    pub(super) const PORT: u8 = 0x01;
+    pub(super) const DESTINATION: u8 = 0x02;
+    pub(super) const SERVICE: u8 = 0x81;
+    pub(super) const OTHER_ADDRESS: u8 = 0x82;
+}
 
 pub(super) type SessionId = u8;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Version {
+    /// Spoken with proxies of the last release before version 3. An open is a port and then the
+    /// Service's name, and a frame of an unknown kind is a protocol error.
+    V2,
+    V3,
+}
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Frame<'a> {
-    Open(Open),
-    Verdict(Verdict),
+    /// With the pod that it is for, if it names one.
+    Open(Open, Option<PodUid>),
+    Reply(OpenReply),
     /// As much of a frame's data as has come.
     Data(&'a [u8]),
     End,
@@ -37,104 +85,229 @@ pub(super) enum Frame<'a> {
     Surplus(u16),
 }
 
+/// What the decoder found.
+#[derive(Debug, PartialEq)]
+pub(super) enum Received<'a> {
+    Frame(Frame<'a>),
+    /// An open that is garbled or too long, or that has an unknown critical field.
+    UnsupportedOpen,
+    UnknownCriticalFrame,
+}
+
+/// What a caller asks of the far proxy when it starts a session.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Open {
     /// The pod's own port, not the Service's.
     pub(crate) port: u16,
+    /// Only a label for metrics. It may be empty.
     pub(crate) service: String,
     /// The app dialled in the family of the pod's second address, and the tunnel goes to its first.
     pub(crate) is_for_other_address: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum OpenReply {
     Accepted = 0,
     PortClosed = 1,
     AppRefused = 2,
     NotExported = 3,
     /// This tunnel takes no more sessions. A new one might.
     Retired = 4,
+    WrongDestination = 5,
+    Unsupported = 6,
 }
 
 /// Takes frames apart, however their bytes are split.
-#[derive(Default)]
 pub(super) struct Decoder {
+    version: Version,
     /// A header, or an open, that is not whole yet.
     partial: Vec<u8>,
-    /// The data frame that is under way, and how much of it is still to come.
-    data: (SessionId, usize),
+    /// How many bytes of the current frame's body are still to come.
+    remaining: usize,
+    /// The session whose data those are. `None` if they are to be skipped.
+    recipient: Option<SessionId>,
 }
 
-impl Frame<'_> {
-    pub(super) fn encode(&self, session: SessionId, out: &mut Vec<u8>) {
-        let mut put = |kind: u8, number: u16, rest: &[u8]| {
-            let [high, low] = number.to_be_bytes();
-            out.extend_from_slice(&[kind, session, high, low]);
-            out.extend_from_slice(rest);
-        };
+impl Version {
+    /// The newest first, which is the order of preference.
+    const ALL: [Self; 2] = [Self::V3, Self::V2];
+
+    pub(super) fn alpn_protocols() -> Vec<Vec<u8>> {
+        Self::ALL.map(|version| version.alpn().to_vec()).into()
+    }
+
+    pub(super) fn of_alpn(name: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|version| version.alpn() == name)
+    }
+
+    fn alpn(self) -> &'static [u8] {
         match self {
-            Self::Open(Open { port, service, is_for_other_address }) => {
-                // Two DNS labels and a slash always fit. The name is only a label for statistics.
-                let service = if service.len() < MAX_SERVICE_BYTES { service } else { "" };
-                let mark = if *is_for_other_address { "+" } else { "" };
-                let rest = [&port.to_be_bytes(), service.as_bytes(), mark.as_bytes()].concat();
-                put(0, rest.len() as u16, &rest);
-            }
-            Self::Verdict(verdict) => put(1, *verdict as u16, &[]),
-            Self::Data(data) => {
-                data.chunks(u16::MAX.into()).for_each(|part| put(2, part.len() as u16, part));
-            }
-            Self::End => put(3, 0, &[]),
-            Self::Close => put(4, 0, &[]),
-            Self::Credit(kib) => put(5, *kib, &[]),
-            Self::Starved => put(6, 0, &[]),
-            Self::Surplus(kib) => put(7, *kib, &[]),
+            Self::V2 => tls::TUNNEL_V2,
+            Self::V3 => tls::TUNNEL,
         }
     }
 }
 
+impl Frame<'_> {
+    pub(super) fn encode(&self, version: Version, session: SessionId, out: &mut Vec<u8>) {
+        let mut put = |kind: u8, number: u16, body: &[u8]| {
+            let [high, low] = number.to_be_bytes();
+            out.extend_from_slice(&[kind, session, high, low]);
+            out.extend_from_slice(body);
+        };
+        match self {
+            Self::Open(open, destination) => {
+                let body = match version {
+                    Version::V2 => [&open.port.to_be_bytes(), open.service_label()].concat(),
+                    Version::V3 => encode_fields(open, destination.as_ref()),
+                };
+                put(kind::OPEN, body.len() as u16, &body);
+            }
+            Self::Reply(reply) => put(kind::REPLY, *reply as u16, &[]),
+            Self::Data(data) => {
+                for part in data.chunks(u16::MAX.into()) {
+                    put(kind::DATA, part.len() as u16, part);
+                }
+            }
+            Self::End => put(kind::END, 0, &[]),
+            Self::Close => put(kind::CLOSE, 0, &[]),
+            Self::Credit(kib) => put(kind::CREDIT, *kib, &[]),
+            Self::Starved => put(kind::STARVED, 0, &[]),
+            Self::Surplus(kib) => put(kind::SURPLUS, *kib, &[]),
+        }
+    }
+}
+
+impl Open {
+    /// Two DNS labels and a slash always fit. Anything longer is left out, as no call depends on it.
+    fn service_label(&self) -> &[u8] {
+        if self.service.len() <= MAX_SERVICE_BYTES { self.service.as_bytes() } else { &[] }
+    }
+}
+
+fn encode_fields(open: &Open, destination: Option<&PodUid>) -> Vec<u8> {
+    let mut fields = Vec::with_capacity(128);
+    let mut put = |tag: u8, value: &[u8]| {
+        fields.push(tag);
+        fields.extend_from_slice(&(value.len() as u16).to_be_bytes());
+        fields.extend_from_slice(value);
+    };
+    put(tag::PORT, &open.port.to_be_bytes());
+    if let Some(pod) = destination {
+        put(tag::DESTINATION, pod.as_str().as_bytes());
+    }
+    put(tag::SERVICE, open.service_label());
+    if open.is_for_other_address {
+        put(tag::OTHER_ADDRESS, &[]);
+    }
+    fields
+}
+
+/// `None` if the open must be refused. That includes a critical field that comes twice, which a
+/// gateway and a proxy could otherwise read differently.
+fn decode_fields(mut fields: &[u8]) -> Option<Frame<'static>> {
+    let mut port = None;
+    let mut destination = None;
+    let mut service = "";
+    let mut is_for_other_address = false;
+    while !fields.is_empty() {
+        let (&[tag, high, low], rest) = fields.split_first_chunk()?;
+        let (value, rest) = rest.split_at_checked(u16::from_be_bytes([high, low]).into())?;
+        fields = rest;
+        match tag {
+            tag::PORT if port.is_none() => port = Some(u16::from_be_bytes(value.try_into().ok()?)),
+            tag::DESTINATION if destination.is_none() => {
+                destination = Some(str::from_utf8(value).ok()?.parse().ok()?);
+            }
+            tag::SERVICE => service = str::from_utf8(value).ok()?,
+            tag::OTHER_ADDRESS => is_for_other_address = true,
+            FIRST_OPTIONAL.. => {}
+            _ => return None,
+        }
+    }
+    let open = Open { port: port?, service: service.to_owned(), is_for_other_address };
+    Some(Frame::Open(open, destination))
+}
+
+fn decode_open_v2(body: &[u8]) -> Option<Frame<'static>> {
+    let (port, service) = body.split_first_chunk()?;
+    let port = u16::from_be_bytes(*port);
+    let service = str::from_utf8(service).ok()?.to_owned();
+    Some(Frame::Open(Open { port, service, is_for_other_address: false }, None))
+}
+
 impl Decoder {
+    pub(super) fn new(version: Version) -> Self {
+        Self { version, partial: Vec::new(), remaining: 0, recipient: None }
+    }
+
     /// `None` once all of `bytes` are taken.
     pub(super) fn next<'a>(
         &mut self,
         bytes: &mut &'a [u8],
-    ) -> io::Result<Option<(SessionId, Frame<'a>)>> {
-        while self.data.1 == 0 {
+    ) -> io::Result<Option<(SessionId, Received<'a>)>> {
+        loop {
+            if self.remaining > 0 {
+                let body = take(bytes, self.remaining);
+                self.remaining -= body.len();
+                match self.recipient {
+                    _ if body.is_empty() => return Ok(None),
+                    Some(session) => {
+                        return Ok(Some((session, Received::Frame(Frame::Data(body)))));
+                    }
+                    None => continue,
+                }
+            }
             let Some(&[kind, session, high, low]) = self.gather(HEADER, bytes) else {
                 return Ok(None);
             };
             let number = u16::from_be_bytes([high, low]);
-            let frame = match kind {
-                0 if (2..=2 + MAX_SERVICE_BYTES).contains(&number.into()) => {
-                    let Some(whole) = self.gather(HEADER + usize::from(number), bytes) else {
-                        return Ok(None);
-                    };
-                    let (port, service) = whole[HEADER..].split_at(2);
-                    let service = str::from_utf8(service).or(Err(breach("a garbled open")))?;
-                    let port = u16::from_be_bytes([port[0], port[1]]);
-                    let unmarked = service.strip_suffix('+');
-                    let service = unmarked.unwrap_or(service).to_owned();
-                    Frame::Open(Open { port, service, is_for_other_address: unmarked.is_some() })
-                }
-                1 => Frame::Verdict(Verdict::of(number)),
-                2 => {
-                    self.data = (session, number.into());
-                    self.partial.clear();
+            let length = usize::from(number);
+            let received = match kind {
+                kind::DATA => {
+                    self.expect_body(length, Some(session));
                     continue;
                 }
-                3 => Frame::End,
-                4 => Frame::Close,
-                5 => Frame::Credit(number),
-                6 => Frame::Starved,
-                7 => Frame::Surplus(number),
-                _ => return Err(breach("a frame of no known kind or size")),
+                kind::OPEN if length <= MAX_OPEN_BYTES => {
+                    let decode = match self.version {
+                        Version::V2 => decode_open_v2,
+                        Version::V3 => decode_fields,
+                    };
+                    let Some(whole) = self.gather(HEADER + length, bytes) else { return Ok(None) };
+                    decode(&whole[HEADER..]).map_or(Received::UnsupportedOpen, Received::Frame)
+                }
+                kind::OPEN => {
+                    self.expect_body(length, None);
+                    Received::UnsupportedOpen
+                }
+                kind::REPLY => Received::Frame(Frame::Reply(OpenReply::of(number))),
+                kind::END => Received::Frame(Frame::End),
+                kind::CLOSE => Received::Frame(Frame::Close),
+                kind::CREDIT => Received::Frame(Frame::Credit(number)),
+                kind::STARVED => Received::Frame(Frame::Starved),
+                kind::SURPLUS => Received::Frame(Frame::Surplus(number)),
+                _ if self.version == Version::V2 => {
+                    return Err(protocol_error("a frame of no known kind"));
+                }
+                FIRST_OPTIONAL.. => {
+                    self.expect_body(length, None);
+                    continue;
+                }
+                _ => {
+                    self.expect_body(length, None);
+                    Received::UnknownCriticalFrame
+                }
             };
             self.partial.clear();
-            return Ok(Some((session, frame)));
+            return Ok(Some((session, received)));
         }
-        let data = take(bytes, self.data.1);
-        self.data.1 -= data.len();
-        Ok((!data.is_empty()).then_some((self.data.0, Frame::Data(data))))
+    }
+
+    /// The body is passed on or skipped as it comes, so it takes no memory here.
+    fn expect_body(&mut self, length: usize, recipient: Option<SessionId>) {
+        self.remaining = length;
+        self.recipient = recipient;
+        self.partial.clear();
     }
 
     /// The frame's first `count` bytes, once they have all come.
@@ -148,17 +321,21 @@ fn take<'a>(bytes: &mut &'a [u8], at_most: usize) -> &'a [u8] {
     bytes.split_off(..at_most.min(bytes.len())).unwrap_or_default()
 }
 
-pub(super) fn breach(what: &str) -> io::Error {
+pub(super) fn protocol_error(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the far proxy sent {what}"))
 }
 
-impl Verdict {
+impl OpenReply {
     pub(crate) fn to_error(self, port: u16) -> io::Error {
         let reason = match self {
             Self::PortClosed => format!("the pod's proxy does not open port {port}"),
             Self::NotExported => format!("port {port} is not exported to the caller's plane"),
             Self::Retired => "the far proxy is stopping, or does not trust this one".to_owned(),
-            _ => format!("the app does not accept connections at port {port}"),
+            Self::WrongDestination => "the far proxy is not of the pod that was called".to_owned(),
+            Self::Unsupported => "the far proxy is too old to understand this call".to_owned(),
+            Self::Accepted | Self::AppRefused => {
+                format!("the app does not accept connections at port {port}")
+            }
         };
         io::Error::new(io::ErrorKind::ConnectionRefused, reason)
     }
@@ -170,63 +347,9 @@ impl Verdict {
             1 => Self::PortClosed,
             3 => Self::NotExported,
             4 => Self::Retired,
+            5 => Self::WrongDestination,
+            6 => Self::Unsupported,
             _ => Self::AppRefused,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn decode(bytes: &[u8], piece: usize) -> io::Result<Vec<(SessionId, Frame<'_>)>> {
-        let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
-        for mut piece in bytes.chunks(piece) {
-            while let Some(frame) = decoder.next(&mut piece)? {
-                frames.push(frame);
-            }
-            assert!(piece.is_empty());
-        }
-        Ok(frames)
-    }
-
-    #[test]
-    fn frames_keep_their_bytes_however_those_are_split() {
-        let open = |is_for_other_address| {
-            Frame::Open(Open { port: 8080, service: "a/b".into(), is_for_other_address })
-        };
-        let cases: [(Frame, &[u8]); _] = [
-            (open(false), b"\0\x09\0\x05\x1f\x90a/b"),
-            (open(true), b"\0\x09\0\x06\x1f\x90a/b+"),
-            (Frame::Verdict(Verdict::Accepted), b"\x01\x09\0\0"),
-            (Frame::Verdict(Verdict::PortClosed), b"\x01\x09\0\x01"),
-            (Frame::Verdict(Verdict::AppRefused), b"\x01\x09\0\x02"),
-            (Frame::Verdict(Verdict::NotExported), b"\x01\x09\0\x03"),
-            (Frame::Verdict(Verdict::Retired), b"\x01\x09\0\x04"),
-            (Frame::Data(b"x"), b"\x02\x09\0\x01x"),
-            (Frame::End, b"\x03\x09\0\0"),
-            (Frame::Close, b"\x04\x09\0\0"),
-            (Frame::Credit(258), b"\x05\x09\x01\x02"),
-            (Frame::Starved, b"\x06\x09\0\0"),
-            (Frame::Surplus(7), b"\x07\x09\0\x07"),
-        ];
-        let mut all = Vec::new();
-        for (frame, bytes) in &cases {
-            frame.encode(9, &mut all);
-            assert!(all.ends_with(bytes), "{frame:?}");
-        }
-        let frames = Vec::from(cases.map(|(frame, _)| (9, frame)));
-        for piece in 1..=all.len() {
-            assert_eq!(decode(&all, piece).unwrap(), frames);
-        }
-    }
-
-    #[test]
-    fn a_garbled_frame_is_a_breach_and_an_unknown_verdict_a_refusal() {
-        for bytes in [&b"\0\0\0\x01x"[..], b"\0\0\x01\x02", b"\0\0\0\x03\0\x50\xff", b"\x08\0\0\0"]
-        {
-            assert!(decode(bytes, 100).is_err(), "{bytes:?}");
-        }
-        assert_eq!(decode(b"\x01\0\x01\0", 9).unwrap(), [(0, Frame::Verdict(Verdict::AppRefused))]);
     }
 }

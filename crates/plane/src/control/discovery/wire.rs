@@ -28,8 +28,11 @@ pub(super) async fn read_request(body: Body) -> Result<WatchRequest, Status> {
             Status::out_of_range(format!("the request is cut, or over {MAX_REQUEST_BYTES} bytes"))
         })?;
     match bytes.split_first_chunk::<PREFIX_BYTES>() {
-        Some((&[0, length @ ..], message)) if u32::from_be_bytes(length) as usize == message.len() => {
-            WatchRequest::decode(message).map_err(|error| Status::invalid_argument(error.to_string()))
+        Some((&[0, length @ ..], message))
+            if u32::from_be_bytes(length) as usize == message.len() =>
+        {
+            WatchRequest::decode(message)
+                .map_err(|error| Status::invalid_argument(error.to_string()))
         }
         _ => Err(Status::invalid_argument("the request is not one uncompressed gRPC message")),
     }

@@ -20,7 +20,7 @@ use super::{
     grpc::{grpc_failure, grpc_status, protocol, status_to_retry_by},
 };
 use crate::{
-    guard::Changes,
+    authz::PolicyChanges,
     observe::{Ending, Summary},
     outbound::{Allowance, Target},
     relay::{Meter, server::Attempt},
@@ -37,7 +37,7 @@ struct Call {
     respond: SendResponse<Bytes>,
     allowance: Allowance,
     /// Of the Policies, since the request was last judged.
-    changes: Changes,
+    changes: PolicyChanges,
 }
 
 /// Why an attempt has no response.
@@ -67,7 +67,7 @@ pub(super) fn spawn(
         .unwrap_or_default();
     let (protocol, is_bodiless) = (protocol(&head.headers), body.is_end_stream());
     let upload = Pump::new(body, backends.only().is_none() || allowance.has_retries());
-    let changes = Changes::of(None);
+    let changes = PolicyChanges::of(None);
     let mut call =
         Box::new(Call { head, protocol, is_bodiless, upload, respond, allowance, changes });
     // Boxed, or the task's whole state would be copied as it is handed on and as it ends.
@@ -147,7 +147,7 @@ impl Call {
         backend: &Backend,
         refusal: &mut Option<Refusal>,
     ) -> Result<(Response<RecvStream>, SendStream<Bytes>), Miss> {
-        self.changes = Changes::of(backend.meter.guard.as_deref());
+        self.changes = PolicyChanges::of(backend.meter.guard.as_deref());
         if backend.meter.refuses(traffic(&self.head), refusal) {
             return Err(Miss::Forbidden);
         }
@@ -303,7 +303,7 @@ fn traffic(head: &Parts) -> Traffic<'_> {
 
 /// Returns when a change of the Policies refuses the request.
 async fn until_refused(
-    changes: &mut Changes,
+    changes: &mut PolicyChanges,
     meter: &Meter,
     head: &Parts,
     noted: &mut Option<Refusal>,

@@ -9,22 +9,28 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
+use borough_config::PodUid;
 use tokio::io::ReadBuf;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::{
     outbox::Outbox,
     window::{Credit, Reserve, Window},
-    wire::{Frame, Open, SessionId, Verdict, breach},
+    wire::{Frame, Open, OpenReply, Received, SessionId, Version, protocol_error},
 };
 use crate::spare;
 
-pub(super) struct Switch {
+const NOT_OPEN: &str = "a frame for a session that is not open";
+const IN_USE: &str = "an open for a session that is in use";
+
+pub(super) struct Mux {
     /// By session. `None` where that number is free.
     slots: Vec<Option<Slot>>,
     pub(super) outbox: Outbox,
-    commons: Commons,
-    /// The sessions that this end has not closed.
+    resources: Resources,
+    /// The pod whose proxy this end is. An open that names another is refused.
+    own_pod: Option<PodUid>,
+    /// How many sessions this end has not closed.
     held: usize,
     state: State,
     /// Whether some session may have credit to give back.
@@ -33,9 +39,10 @@ pub(super) struct Switch {
 
 /// What all tunnels of a proxy share.
 #[derive(Clone, Default)]
-pub(crate) struct Commons {
+pub(crate) struct Resources {
     pub(crate) reserve: Reserve,
-    /// A proxy that stops waits until the far end has heard each session out.
+    /// Has a token for each session until both ends have closed it. A proxy that stops waits for these,
+    /// so that the last bytes arrive.
     pub(crate) relays: TaskTracker,
 }
 
@@ -51,57 +58,84 @@ struct Slot {
     inbox: VecDeque<u8>,
     window: Window,
     credit: Credit,
-    verdict: Option<Verdict>,
-    near: Side,
-    far: Side,
-    turn: Turn,
+    reply: Option<OpenReply>,
+    local: HalfState,
+    remote: HalfState,
+    /// The far end sent a critical frame that this release does not know. Nothing after it counts.
+    is_aborted: bool,
+    turn: WriteTurn,
     /// One task both reads and writes a session.
     task: Waker,
-    _carrying: TaskTrackerToken,
+    _token: TaskTrackerToken,
 }
 
 #[derive(Default)]
-struct Side {
+struct HalfState {
     has_ended: bool,
     has_closed: bool,
 }
 
+/// A session's place in the queue for the outbox.
 #[derive(Clone, Copy, PartialEq)]
-enum Turn {
+enum WriteTurn {
     None,
-    Awaited,
-    Come,
+    Queued,
+    Granted,
 }
 
-/// What the tunnel's task does.
-impl Switch {
-    pub(super) fn new(commons: Commons) -> Self {
-        let (slots, outbox) = Default::default();
-        Self { slots, outbox, commons, held: 0, state: State::Open, needs_review: false }
+/// The calls of the connection's driver.
+impl Mux {
+    pub(super) fn new(resources: Resources, version: Version, own_pod: Option<PodUid>) -> Self {
+        Self {
+            slots: Vec::new(),
+            outbox: Outbox::new(version),
+            resources,
+            own_pod,
+            held: 0,
+            state: State::Open,
+            needs_review: false,
+        }
     }
 
-    /// Returns a caller's wish. Its session is then held, and must be closed.
-    pub(super) fn receive(&mut self, id: SessionId, frame: Frame<'_>) -> io::Result<Option<Open>> {
-        let Self { slots, outbox, commons, .. } = self;
-        let slot = slots.get_mut(usize::from(id)).and_then(Option::as_mut);
-        let (slot, frame) = match (slot, frame) {
-            (None, Frame::Open(open)) => return Ok(self.admit(id).then_some(open)),
-            (Some(slot), frame) if !slot.far.has_closed => (slot, frame),
-            _ => return Err(breach("a frame for a session that is not open")),
+    /// Returns the request of a new session that was not refused here. The caller of this function
+    /// must answer that session, and close it.
+    pub(super) fn receive(
+        &mut self,
+        id: SessionId,
+        received: Received<'_>,
+    ) -> io::Result<Option<Open>> {
+        let Self { slots, outbox, resources, .. } = self;
+        let slot = match slots.get_mut(usize::from(id)).and_then(Option::as_mut) {
+            None => return self.begin(id, received),
+            Some(slot) if slot.remote.has_closed => return Err(protocol_error(NOT_OPEN)),
+            Some(slot) => slot,
+        };
+        let frame = match received {
+            Received::Frame(frame) => frame,
+            Received::UnsupportedOpen => return Err(protocol_error(IN_USE)),
+            Received::UnknownCriticalFrame => {
+                // The session's task gets a reset, and its close then tells the far end.
+                slot.is_aborted = true;
+                slot.task.wake_by_ref();
+                return Ok(None);
+            }
         };
         match frame {
-            Frame::Open(_) => return Err(breach("an open for a session that is in use")),
-            Frame::Verdict(verdict) => slot.verdict = Some(verdict),
-            Frame::Data(_) if slot.far.has_ended => return Err(breach("data after its end")),
+            Frame::Open(..) => return Err(protocol_error(IN_USE)),
+            Frame::Reply(_) if slot.is_aborted => {}
+            Frame::Reply(reply) => slot.reply = Some(reply),
+            Frame::Data(_) if slot.remote.has_ended => {
+                return Err(protocol_error("data after its end"));
+            }
             Frame::Data(data) => slot.deliver(data)?,
-            Frame::End => slot.far.has_ended = true,
-            Frame::Close => slot.far.has_closed = true,
+            Frame::End => slot.remote.has_ended = true,
+            Frame::Close => slot.remote.has_closed = true,
             Frame::Credit(kib) => slot.credit.add(kib)?,
             Frame::Starved => slot.window.note_starved(),
             Frame::Surplus(kib) => slot.window.take_back(kib, slot.inbox.len())?,
         }
         if matches!(frame, Frame::Starved | Frame::Surplus(_)) {
-            slot.grant(id, outbox, &commons.reserve);
+            slot.grant(id, outbox, &resources.reserve);
         }
         self.needs_review |= slot.credit.has_surplus();
         slot.task.wake_by_ref();
@@ -109,11 +143,11 @@ impl Switch {
         Ok(None)
     }
 
-    /// All that was staged is on its way, so the next in the queue may write.
+    /// Empties the outbox once its frames are sealed, and wakes the sessions that may write next.
     pub(super) fn note_sent(&mut self) {
         for id in self.outbox.clear() {
             let slot = slot(&mut self.slots, id);
-            slot.turn = Turn::Come;
+            slot.turn = WriteTurn::Granted;
             slot.task.wake_by_ref();
         }
     }
@@ -126,8 +160,10 @@ impl Switch {
     pub(super) fn review(&mut self) {
         self.needs_review = false;
         for (id, slot) in (0..=SessionId::MAX).zip(&mut self.slots) {
-            let Some(slot) = slot.as_mut().filter(|slot| !slot.near.has_closed) else { continue };
-            slot.credit.review().inspect(|kib| self.outbox.put(id, &Frame::Surplus(*kib)));
+            let Some(slot) = slot.as_mut().filter(|slot| !slot.local.has_closed) else { continue };
+            if let Some(kib) = slot.credit.review() {
+                self.outbox.put(id, &Frame::Surplus(kib));
+            }
             self.needs_review |= slot.credit.has_surplus();
         }
     }
@@ -136,29 +172,39 @@ impl Switch {
         self.held == 0
     }
 
-    pub(super) fn is_spent(&self) -> bool {
+    pub(super) fn is_drained(&self) -> bool {
         !self.is_open() && self.outbox.is_empty() && self.slots.iter().all(Option::is_none)
     }
 
-    /// Each session still gets what has come for it.
+    /// Marks the tunnel as lost. Each session can still read the data that had arrived.
     pub(super) fn lose(&mut self) {
         self.state = State::Lost;
         for slot in &mut self.slots {
             slot.take_if(|slot| {
-                slot.far.has_closed = true;
+                slot.remote.has_closed = true;
                 slot.task.wake_by_ref();
-                slot.near.has_closed
+                slot.local.has_closed
             });
         }
     }
 
-    fn admit(&mut self, id: SessionId) -> bool {
+    /// Handles a frame for a session number that is free.
+    fn begin(&mut self, id: SessionId, received: Received<'_>) -> io::Result<Option<Open>> {
+        let outcome = match received {
+            Received::Frame(Frame::Open(..)) if !self.is_open() => Err(OpenReply::Retired),
+            Received::Frame(Frame::Open(_, Some(pod))) if self.own_pod.as_ref() != Some(&pod) => {
+                Err(OpenReply::WrongDestination)
+            }
+            Received::Frame(Frame::Open(open, _)) => Ok(open),
+            Received::UnsupportedOpen => Err(OpenReply::Unsupported),
+            _ => return Err(protocol_error(NOT_OPEN)),
+        };
         self.occupy(id);
-        if !self.is_open() {
-            self.answer(id, Verdict::Retired);
+        if let Err(refusal) = outcome {
+            self.answer(id, refusal);
             self.close(id);
         }
-        self.is_open()
+        Ok(outcome.ok())
     }
 
     fn occupy(&mut self, id: SessionId) {
@@ -168,22 +214,23 @@ impl Switch {
             inbox: VecDeque::new(),
             window: Window::new(),
             credit: Credit::new(),
-            verdict: None,
-            near: Side::default(),
-            far: Side::default(),
-            turn: Turn::None,
+            reply: None,
+            local: HalfState::default(),
+            remote: HalfState::default(),
+            is_aborted: false,
+            turn: WriteTurn::None,
             task: Waker::noop().clone(),
-            _carrying: self.commons.relays.token(),
+            _token: self.resources.relays.token(),
         });
     }
 
     fn free_if_closed(&mut self, id: SessionId) {
-        self.slots[usize::from(id)].take_if(|slot| slot.near.has_closed && slot.far.has_closed);
+        self.slots[usize::from(id)].take_if(|slot| slot.local.has_closed && slot.remote.has_closed);
     }
 }
 
-/// What a session's task does.
-impl Switch {
+/// The calls of a session's task.
+impl Mux {
     pub(super) fn is_open(&self) -> bool {
         self.state == State::Open
     }
@@ -191,38 +238,38 @@ impl Switch {
     pub(super) fn retire(&mut self) {
         if self.is_open() {
             self.state = State::Retired;
-            self.outbox.rouse();
+            self.outbox.wake_driver();
         }
     }
 
-    /// Whether a newcomer would queue behind a large transfer.
+    /// Whether a new session would queue behind a large transfer.
     pub(super) fn moves_bulk(&self) -> bool {
-        let mut held = self.slots.iter().flatten().filter(|slot| !slot.near.has_closed);
+        let mut held = self.slots.iter().flatten().filter(|slot| !slot.local.has_closed);
         held.any(|slot| slot.window.is_wide() || slot.credit.is_wide())
     }
 
     /// `None` if there is no room.
-    pub(super) fn open(&mut self, open: &Open) -> Option<SessionId> {
+    pub(super) fn open(&mut self, open: &Open, destination: Option<&PodUid>) -> Option<SessionId> {
         let free = self.slots.iter().position(Option::is_none).unwrap_or(self.slots.len());
         let id = SessionId::try_from(free).ok().filter(|_| self.is_open())?;
         self.occupy(id);
-        self.outbox.put(id, &Frame::Open(open.clone()));
+        self.outbox.put(id, &Frame::Open(open.clone(), destination.cloned()));
         Some(id)
     }
 
-    pub(super) fn answer(&mut self, id: SessionId, verdict: Verdict) {
-        self.outbox.put(id, &Frame::Verdict(verdict));
+    pub(super) fn answer(&mut self, id: SessionId, reply: OpenReply) {
+        self.outbox.put(id, &Frame::Reply(reply));
     }
 
-    pub(super) fn poll_verdict(
+    pub(super) fn poll_reply(
         &mut self,
         id: SessionId,
         cx: &Context<'_>,
-    ) -> Poll<io::Result<Verdict>> {
+    ) -> Poll<io::Result<OpenReply>> {
         let slot = slot(&mut self.slots, id);
-        match slot.verdict {
-            Some(verdict) => Poll::Ready(Ok(verdict)),
-            None if slot.far.has_closed => Poll::Ready(Err(io::ErrorKind::ConnectionReset.into())),
+        match slot.reply {
+            Some(reply) => Poll::Ready(Ok(reply)),
+            None if slot.is_cut_off() => Poll::Ready(Err(io::ErrorKind::ConnectionReset.into())),
             None => slot.wait(cx),
         }
     }
@@ -236,12 +283,13 @@ impl Switch {
         let slot = slot(&mut self.slots, id);
         if !slot.inbox.is_empty() {
             slot.read(out);
-            slot.grant(id, &mut self.outbox, &self.commons.reserve);
+            slot.grant(id, &mut self.outbox, &self.resources.reserve);
             return Poll::Ready(Ok(()));
         }
-        match slot.far {
-            Side { has_ended: true, .. } => Poll::Ready(Ok(())),
-            Side { has_closed: true, .. } => {
+        match slot.remote {
+            _ if slot.is_aborted => Poll::Ready(Err(io::ErrorKind::ConnectionReset.into())),
+            HalfState { has_ended: true, .. } => Poll::Ready(Ok(())),
+            HalfState { has_closed: true, .. } => {
                 Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()))
             }
             _ => slot.wait(cx),
@@ -254,8 +302,9 @@ impl Switch {
         cx: &Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let (slot, outbox) = (slot(&mut self.slots, id), &mut self.outbox);
-        if slot.near.has_ended || slot.far.has_closed {
+        let slot = slot(&mut self.slots, id);
+        let outbox = &mut self.outbox;
+        if slot.local.has_ended || slot.is_cut_off() {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
         let count = data.len().min(slot.credit.left()).min(spare::CHUNK);
@@ -266,14 +315,14 @@ impl Switch {
             return slot.wait(cx);
         }
         match slot.turn {
-            Turn::Come => slot.turn = Turn::None,
-            Turn::None if outbox.has_room_for(count) => {}
-            Turn::None => {
+            WriteTurn::Granted => slot.turn = WriteTurn::None,
+            WriteTurn::None if outbox.has_room_for(count) => {}
+            WriteTurn::None => {
                 outbox.enqueue(id, count);
-                slot.turn = Turn::Awaited;
+                slot.turn = WriteTurn::Queued;
                 return slot.wait(cx);
             }
-            Turn::Awaited => return slot.wait(cx),
+            WriteTurn::Queued => return slot.wait(cx),
         }
         slot.credit.spend(count);
         outbox.put(id, &Frame::Data(&data[..count]));
@@ -282,21 +331,22 @@ impl Switch {
 
     pub(super) fn end(&mut self, id: SessionId) -> io::Result<()> {
         let slot = slot(&mut self.slots, id);
-        if slot.near.has_ended {
+        if slot.local.has_ended {
             return Ok(());
         }
-        if slot.far.has_closed {
+        if slot.is_cut_off() {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        slot.near.has_ended = true;
+        slot.local.has_ended = true;
         self.outbox.put(id, &Frame::End);
         Ok(())
     }
 
     pub(super) fn close(&mut self, id: SessionId) {
         let slot = slot(&mut self.slots, id);
-        (slot.near.has_closed, slot.inbox, slot.task) =
-            (true, VecDeque::new(), Waker::noop().clone());
+        slot.local.has_closed = true;
+        slot.inbox = VecDeque::new();
+        slot.task = Waker::noop().clone();
         self.held -= 1;
         self.outbox.dequeue(id);
         if self.state != State::Lost {
@@ -307,6 +357,11 @@ impl Switch {
 }
 
 impl Slot {
+    /// Whether nothing more may be sent.
+    fn is_cut_off(&self) -> bool {
+        self.remote.has_closed || self.is_aborted
+    }
+
     fn wait<T>(&mut self, cx: &Context<'_>) -> Poll<T> {
         self.task.clone_from(cx.waker());
         Poll::Pending
@@ -314,7 +369,7 @@ impl Slot {
 
     fn deliver(&mut self, data: &[u8]) -> io::Result<()> {
         self.window.take(data.len())?;
-        if self.near.has_closed {
+        if self.local.has_closed || self.is_aborted {
             return Ok(());
         }
         if self.inbox.is_empty() && data.len() > spare::SMALL_REST {
@@ -337,7 +392,7 @@ impl Slot {
     }
 
     fn grant(&mut self, id: SessionId, outbox: &mut Outbox, reserve: &Reserve) {
-        if !(self.near.has_closed || self.far.has_ended || self.far.has_closed)
+        if !(self.local.has_closed || self.remote.has_ended || self.remote.has_closed)
             && let Some(kib) = self.window.grant(self.inbox.len(), reserve)
         {
             outbox.put(id, &Frame::Credit(kib));

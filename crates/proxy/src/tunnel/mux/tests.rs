@@ -8,46 +8,44 @@ use super::{
 const CX: Context<'_> = Context::from_waker(Waker::noop());
 
 /// A caller and a server, with a wire that moves only when it is told to.
-struct Pair([Switch; 2]);
+struct Pair([Mux; 2]);
 
-fn wish() -> Open {
+fn opening() -> Open {
     Open { port: 80, service: "a/b".into(), is_for_other_address: false }
 }
 
-fn write(switch: &mut Switch, id: SessionId, data: &[u8]) -> usize {
-    match switch.poll_write(id, &CX, data) {
+fn write(mux: &mut Mux, id: SessionId, data: &[u8]) -> usize {
+    match mux.poll_write(id, &CX, data) {
         Poll::Ready(count) => count.unwrap(),
         Poll::Pending => 0,
     }
 }
 
-fn read(
-    switch: &mut Switch,
-    id: SessionId,
-    at_most: usize,
-) -> Poll<Result<Vec<u8>, io::ErrorKind>> {
+fn read(mux: &mut Mux, id: SessionId, at_most: usize) -> Poll<Result<Vec<u8>, io::ErrorKind>> {
     let mut room = vec![0; at_most];
     let mut out = ReadBuf::new(&mut room);
-    switch
-        .poll_read(id, &CX, &mut out)
+    mux.poll_read(id, &CX, &mut out)
         .map(|it| it.map(|()| out.filled().to_vec()).map_err(|it| it.kind()))
 }
 
 impl Pair {
     fn with_sessions(count: usize) -> Self {
-        let mut pair = Self([(); 2].map(|()| Switch::new(Commons::default())));
-        (0..count).for_each(|_| assert!(pair.0[0].open(&wish()).is_some()));
+        let mut pair =
+            Self([(); 2].map(|()| Mux::new(Resources::default(), Version::V3, "own".parse().ok())));
+        (0..count).for_each(|_| assert!(pair.0[0].open(&opening(), None).is_some()));
         pair.carry(0);
         pair
     }
 
     /// Returns the sessions whose data it moved.
     fn carry(&mut self, from: usize) -> Vec<SessionId> {
-        let (staged, mut decoder) = (self.0[from].outbox.staged().to_vec(), Decoder::default());
-        let (mut bytes, mut senders) = (&staged[..], Vec::new());
+        let staged = self.0[from].outbox.staged().to_vec();
+        let mut decoder = Decoder::new(Version::V3);
+        let mut bytes = &staged[..];
+        let mut senders = Vec::new();
         self.0[from].note_sent();
         while let Some((id, frame)) = decoder.next(&mut bytes).unwrap() {
-            senders.extend(matches!(frame, Frame::Data(_)).then_some(id));
+            senders.extend(matches!(frame, Received::Frame(Frame::Data(_))).then_some(id));
             self.0[1 - from].receive(id, frame).unwrap();
         }
         senders.dedup();
@@ -71,14 +69,15 @@ fn a_session_that_is_not_read_holds_one_window_and_stalls_no_other() {
 
 #[test]
 fn sessions_that_always_have_more_take_turns() {
-    let (mut pair, mut order) = (Pair::with_sessions(3), Vec::new());
-    (0..3).for_each(|id| drop(pair.0[0].receive(id, Frame::Credit(1024))));
+    let mut pair = Pair::with_sessions(3);
+    let mut order = Vec::new();
+    (0..3).for_each(|id| drop(pair.0[0].receive(id, Received::Frame(Frame::Credit(1024)))));
     for _ in 0..9 {
         for id in 0..3 {
             while write(&mut pair.0[0], id, &[0; spare::CHUNK]) > 0 {}
         }
         order.extend(
-            Decoder::default().next(&mut pair.0[0].outbox.staged()).unwrap().map(|it| it.0),
+            Decoder::new(Version::V3).next(&mut pair.0[0].outbox.staged()).unwrap().map(|it| it.0),
         );
         pair.0[0].note_sent();
     }
@@ -108,12 +107,12 @@ fn a_number_is_free_only_after_both_ends_have_closed() {
     let mut pair = Pair::with_sessions(256);
     pair.0[0].close(5);
     pair.carry(0);
-    assert_eq!(pair.0[0].open(&wish()), None);
-    assert!(pair.0[1].receive(5, Frame::Open(wish())).is_err());
+    assert_eq!(pair.0[0].open(&opening(), None), None);
+    assert!(pair.0[1].receive(5, Received::Frame(Frame::Open(opening(), None))).is_err());
     pair.0[1].close(5);
     pair.carry(1);
-    assert_eq!(pair.0[0].open(&wish()), Some(5));
-    assert_eq!(pair.0[1].commons.relays.len(), 255);
+    assert_eq!(pair.0[0].open(&opening(), None), Some(5));
+    assert_eq!(pair.0[1].resources.relays.len(), 255);
 }
 
 #[test]
@@ -122,32 +121,72 @@ fn a_far_end_that_breaks_the_rules_is_found_out() {
     for [lawful, breach] in [
         [Frame::End, Frame::Data(b"x")],
         [Frame::Close, Frame::End],
-        [Frame::Starved, Frame::Open(wish())],
+        [Frame::Starved, Frame::Open(opening(), None)],
         [Frame::Credit(60_000), Frame::Credit(60_000)],
         [Frame::Data(b"x"), Frame::Surplus(64)],
         [Frame::Data(&data), Frame::Data(b"x")],
     ] {
         let server = &mut Pair::with_sessions(1).0[1];
-        server.receive(0, lawful).unwrap();
-        assert!(server.receive(0, breach).is_err());
+        server.receive(0, Received::Frame(lawful)).unwrap();
+        assert!(server.receive(0, Received::Frame(breach)).is_err());
     }
-    assert!(Pair::with_sessions(1).0[1].receive(1, Frame::End).is_err());
+    assert!(Pair::with_sessions(1).0[1].receive(1, Received::Frame(Frame::End)).is_err());
 }
 
 #[test]
 fn a_retired_tunnel_refuses_new_sessions_and_is_spent_when_the_last_has_closed() {
     let mut pair = Pair::with_sessions(1);
     pair.0[1].retire();
-    let late = pair.0[0].open(&wish()).unwrap();
+    let late = pair.0[0].open(&opening(), None).unwrap();
     pair.carry(0);
     pair.carry(1);
-    assert!(matches!(pair.0[0].poll_verdict(late, &CX), Poll::Ready(Ok(Verdict::Retired))));
+    assert!(matches!(pair.0[0].poll_reply(late, &CX), Poll::Ready(Ok(OpenReply::Retired))));
     [0, late].into_iter().for_each(|id| pair.0[0].close(id));
     pair.carry(0);
-    assert!(!pair.0[1].is_spent());
+    assert!(!pair.0[1].is_drained());
     pair.0[1].close(0);
     pair.carry(1);
-    assert!(pair.0[1].is_spent());
+    assert!(pair.0[1].is_drained());
+}
+
+fn reply_to(caller: &mut Mux, id: SessionId) -> Option<OpenReply> {
+    match caller.poll_reply(id, &CX) {
+        Poll::Ready(reply) => Some(reply.unwrap()),
+        Poll::Pending => None,
+    }
+}
+
+#[test]
+fn only_an_open_for_another_pod_is_refused() {
+    let mut pair = Pair::with_sessions(0);
+    let destinations = [None, "own".parse().ok(), "other".parse().ok()];
+    let sessions = destinations.map(|pod| pair.0[0].open(&opening(), pod.as_ref()).unwrap());
+    pair.carry(0);
+    pair.carry(1);
+    let replies = sessions.map(|id| reply_to(&mut pair.0[0], id));
+    assert_eq!(replies, [None, None, Some(OpenReply::WrongDestination)]);
+    assert_eq!(pair.0[1].held, 2);
+}
+
+#[test]
+fn an_end_that_has_no_pod_refuses_every_destination() {
+    let mut server = Mux::new(Resources::default(), Version::V3, None);
+    let open = Frame::Open(opening(), "own".parse().ok());
+    assert_eq!(server.receive(0, Received::Frame(open)).unwrap(), None);
+}
+
+#[test]
+fn an_unknown_critical_frame_resets_its_session_after_the_data_before_it() {
+    let server = &mut Pair::with_sessions(2).0[1];
+    server.receive(0, Received::Frame(Frame::Data(b"before"))).unwrap();
+    server.receive(0, Received::UnknownCriticalFrame).unwrap();
+    for frame in [Frame::Data(b"after"), Frame::End] {
+        server.receive(0, Received::Frame(frame)).unwrap();
+    }
+    assert_eq!(read(server, 0, 99), Poll::Ready(Ok(b"before".to_vec())));
+    assert_eq!(read(server, 0, 99), Poll::Ready(Err(io::ErrorKind::ConnectionReset)));
+    assert!(matches!(server.poll_write(0, &CX, b"x"), Poll::Ready(Err(_))));
+    assert_eq!(write(server, 1, b"x"), 1);
 }
 
 #[test]
@@ -155,9 +194,9 @@ fn a_caller_that_reads_no_answers_clogs_the_outbox() {
     let server = &mut Pair::with_sessions(0).0[1];
     server.retire();
     let refused = (0..100_000).take_while(|_| {
-        server.receive(0, Frame::Open(wish())).unwrap();
-        server.receive(0, Frame::Close).unwrap();
-        !server.outbox.is_clogged()
+        server.receive(0, Received::Frame(Frame::Open(opening(), None))).unwrap();
+        server.receive(0, Received::Frame(Frame::Close)).unwrap();
+        !server.outbox.is_overfull()
     });
     assert_eq!(refused.count(), 32_768);
 }
@@ -188,8 +227,8 @@ proptest! {
             }
         }
         prop_assert_eq!(sent, heard);
-        for switch in &pair.0 {
-            prop_assert!(switch.slots.iter().flatten().all(|slot| slot.credit.left() > 0));
+        for mux in &pair.0 {
+            prop_assert!(mux.slots.iter().flatten().all(|slot| slot.credit.left() > 0));
         }
     }
 }

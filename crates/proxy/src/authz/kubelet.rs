@@ -12,8 +12,6 @@ use borough_api::v1::{PodPolicy, Probe};
 use borough_config::policy::{Traffic, normal_path};
 use http::{Uri, uri::Scheme};
 
-use crate::Config;
-
 const MAX_REDIRECTS: usize = 32;
 
 #[derive(Default)]
@@ -21,25 +19,24 @@ pub(super) struct Kubelet {
     pod_ip: Option<IpAddr>,
     gateways: Vec<IpAddr>,
     node: Vec<IpAddr>,
-    /// Some networks give it yet another address. The first to probe the proxy is taken for that,
-    /// unless one of the above turns out to probe it.
+    /// On some networks the kubelet calls from none of those addresses. So the first caller of the
+    /// proxy's own probe counts as the kubelet, until a gateway or the node calls that probe.
     first_prober: Option<IpAddr>,
     probes: Vec<Probe>,
     redirects: VecDeque<Probe>,
 }
 
 impl Kubelet {
-    pub(super) fn new(config: &Config) -> Self {
-        let routes =
-            config.owns_network.then(|| fs::read_to_string("/proc/net/route").ok()).flatten();
+    pub(super) fn new(pod_ip: IpAddr, owns_network: bool) -> Self {
+        let routes = owns_network.then(|| fs::read_to_string("/proc/net/route").ok()).flatten();
         Self {
-            pod_ip: Some(config.pod_ip),
+            pod_ip: Some(pod_ip),
             gateways: gateways(&routes.unwrap_or_default()),
             ..Self::default()
         }
     }
 
-    pub(super) fn follow(&mut self, policy: &PodPolicy) {
+    pub(super) fn update(&mut self, policy: &PodPolicy) {
         self.node =
             policy.node_addresses.iter().filter_map(|address| address.parse().ok()).collect();
         self.probes.clone_from(&policy.probes);
@@ -70,7 +67,7 @@ impl Kubelet {
         )
     }
 
-    /// The kubelet follows one to the same host only, at any port.
+    /// The kubelet follows a redirect only to the same host, but at any port.
     pub(super) fn note_redirect(&mut self, port: u16, request: Traffic<'_>, location: &str) {
         let Traffic::Request { target, .. } = request else { return };
         let get = |port: u16, path| Probe { port: port.into(), method: "GET".into(), path };
@@ -124,7 +121,7 @@ fn without_query(target: &str) -> &str {
     target.split('?').next().unwrap_or_default()
 }
 
-/// Of the default routes in `/proc/net/route`.
+/// The gateways of the default routes in `/proc/net/route`.
 fn gateways(routes: &str) -> Vec<IpAddr> {
     let gateways = routes.lines().filter_map(|line| {
         match line.split_whitespace().take(3).collect::<Vec<_>>()[..] {
@@ -137,7 +134,8 @@ fn gateways(routes: &str) -> Vec<IpAddr> {
     gateways.collect()
 }
 
-/// `text` is a table of routes, and where a redirect leads. No redirect opens another method.
+/// Uses `text` both as a table of routes and as a redirect's location. No redirect may let a method
+/// other than GET through.
 #[cfg(feature = "fuzz")]
 pub(crate) fn fuzz(text: &str) {
     let probes = vec![Probe { port: 80, method: "GET".into(), path: "/a/b".into() }];

@@ -1,0 +1,288 @@
+//! Checks each call that the pod receives against its Policies, for as long as that call lasts.
+
+mod kubelet;
+
+use std::{future::pending, net::IpAddr, sync::Arc};
+
+use borough_api::{
+    policy::{Decoded, decode},
+    v1::PodPolicy,
+};
+use borough_config::policy::{
+    self, CallAttributes, Caller, Decision, InForce, Reason, Refusal, Traffic,
+};
+use borough_pki::{Principal, SpiffeId};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use self::kubelet::Kubelet;
+#[cfg(feature = "fuzz")]
+pub(crate) use self::kubelet::fuzz as fuzz_kubelet;
+
+/// The pod's current Policies, which all its connections share.
+pub(crate) struct Authorizer {
+    /// `None` until the plane has sent them.
+    current: watch::Sender<Option<Policies>>,
+    kubelet: Mutex<Kubelet>,
+}
+
+struct Policies {
+    message: PodPolicy,
+    /// `None` if the message is garbled. Every call is then refused.
+    decoded: Option<Vec<InForce>>,
+}
+
+/// Checks the traffic of one connection.
+pub(crate) struct ConnectionAuthorizer {
+    authorizer: Arc<Authorizer>,
+    client: Client,
+    port: u16,
+    /// Set if, when the client connected, no request of its could have been allowed. The app is then
+    /// never dialled, so the refusal stands even if the Policies change.
+    denied: Option<Refusal>,
+}
+
+pub(crate) enum Client {
+    Meshed {
+        id: SpiffeId,
+        /// Whether it belongs to this plane or a sibling, and not to a peer.
+        is_own: bool,
+    },
+    Plaintext(IpAddr),
+}
+
+impl Authorizer {
+    /// `owns_network` says that the routes which the proxy can see are its pod's.
+    pub(crate) fn new(pod_ip: IpAddr, owns_network: bool) -> Arc<Self> {
+        Arc::new(Self {
+            current: watch::Sender::new(None),
+            kubelet: Mutex::new(Kubelet::new(pod_ip, owns_network)),
+        })
+    }
+
+    pub(crate) fn has_policies(&self) -> bool {
+        self.current.borrow().is_some()
+    }
+
+    /// Also true while the Policies are unknown or garbled, since every call is then refused.
+    pub(crate) fn is_enforcing(&self) -> bool {
+        let current = self.current.borrow();
+        let policies = current.as_ref().and_then(|current| current.decoded.as_ref());
+        policies.is_none_or(|policies| policies.iter().any(InForce::is_enforcing))
+    }
+
+    pub(crate) fn update(&self, message: &PodPolicy) {
+        if self.current.borrow().as_ref().is_some_and(|current| current.message == *message) {
+            return;
+        }
+        let decoded = read_policies(message)
+            .inspect_err(
+                |error| tracing::error!(%error, "cannot read a Policy; refusing every call"),
+            )
+            .ok();
+        self.kubelet.lock().update(message);
+        self.current.send_replace(Some(Policies { message: message.clone(), decoded }));
+    }
+
+    pub(crate) fn is_kubelet(&self, address: IpAddr) -> bool {
+        self.kubelet.lock().is_at(address)
+    }
+
+    pub(crate) fn note_prober(&self, address: IpAddr) {
+        self.kubelet.lock().note_prober(address);
+    }
+
+    /// `None` until the plane has sent the Policies.
+    pub(crate) fn for_connection(
+        self: &Arc<Self>,
+        client: Client,
+        port: u16,
+    ) -> Option<Arc<ConnectionAuthorizer>> {
+        if !self.has_policies() {
+            return None;
+        }
+        let mut connection =
+            ConnectionAuthorizer { authorizer: self.clone(), client, port, denied: None };
+        let may_probe = connection.is_kubelet() && self.kubelet.lock().sends_requests_to(port);
+        connection.denied = connection.check(Traffic::Any).filter(|refusal| {
+            refusal.is_enforced && refusal.reason != Reason::NotHttp && !may_probe
+        });
+        Some(Arc::new(connection))
+    }
+}
+
+fn read_policies(message: &PodPolicy) -> Result<Vec<InForce>, Box<dyn std::error::Error>> {
+    // A plane of the last release before capabilities sends only JSON. So the lack of compiled
+    // Policies does not mean that there are none.
+    let Some(compiled) = &message.compiled else {
+        let policies = message.policies.iter().map(|json| serde_json::from_str(json));
+        return Ok(policies.collect::<Result<_, _>>()?);
+    };
+    let mut policies = Vec::new();
+    for compiled in &compiled.policies {
+        let Decoded { policy, skipped } = decode(compiled)?;
+        for (rule, cause) in skipped {
+            tracing::warn!(policy = policy.name, rule, %cause, "a rule allows nothing here");
+        }
+        policies.push(policy);
+    }
+    Ok(policies)
+}
+
+impl ConnectionAuthorizer {
+    /// `None` if the Policies allow the traffic, or it is one of the kubelet's probes.
+    pub(crate) fn check(&self, traffic: Traffic<'_>) -> Option<Refusal> {
+        let refusal = self.denied.or_else(|| self.check_policies(traffic))?;
+        let is_probe = self.denied.is_none()
+            && self.is_kubelet()
+            && self.authorizer.kubelet.lock().sends(self.port, traffic);
+        (!is_probe).then_some(refusal)
+    }
+
+    pub(crate) fn is_denied(&self) -> bool {
+        self.denied.is_some()
+    }
+
+    /// Whether only parsed requests may reach the app, because other bytes would be refused.
+    pub(crate) fn is_strict(&self) -> bool {
+        self.check(Traffic::Any).is_some_and(|refusal| refusal.is_enforced)
+    }
+
+    pub(crate) fn is_kubelet(&self) -> bool {
+        matches!(self.client, Client::Plaintext(address) if self.authorizer.is_kubelet(address))
+    }
+
+    /// Whether the connection must be parsed as HTTP even at an opaque port. A probe that no Policy
+    /// allows passes only if the proxy sees that its request is a probe's.
+    pub(crate) fn must_see_requests(&self) -> bool {
+        self.is_kubelet()
+            && self.authorizer.kubelet.lock().sends_requests_to(self.port)
+            && self.check(Traffic::Any).is_some()
+    }
+
+    /// The kubelet follows a probe's redirect, so the request for `location` must pass too.
+    pub(crate) fn note_redirect(&self, request: Traffic<'_>, location: &str) {
+        if self.is_kubelet() {
+            self.authorizer.kubelet.lock().note_redirect(self.port, request, location);
+        }
+    }
+
+    fn check_policies(&self, traffic: Traffic<'_>) -> Option<Refusal> {
+        let refusal = |reason| Some(Refusal { reason, is_enforced: true });
+        let current = self.authorizer.current.borrow();
+        let Some(Policies { message, decoded: Some(policies) }) = &*current else {
+            return refusal(Reason::BrokenPolicy);
+        };
+        let caller = match &self.client {
+            Client::Plaintext(address) => Caller::Plaintext(*address),
+            Client::Meshed {
+                id: SpiffeId { trust_domain, principal: Principal::Workload { namespace, account } },
+                is_own,
+            } => {
+                // An unknown peer gets the empty name, which no rule can list.
+                let peer = (!is_own).then(|| {
+                    message.peer_names.get(trust_domain.as_str()).map_or("", String::as_str)
+                });
+                Caller::Workload { peer, namespace: namespace.as_str(), account: account.as_str() }
+            }
+            Client::Meshed { .. } => return refusal(Reason::Caller),
+        };
+        match policy::decide(policies, &CallAttributes { caller, port: self.port, traffic }) {
+            Decision::Refused(refusal) => Some(refusal),
+            Decision::Open | Decision::Allowed(..) => None,
+        }
+    }
+}
+
+/// Wakes an open connection when the Policies change, so that it can be checked again.
+pub(crate) struct PolicyChanges(Option<watch::Receiver<Option<Policies>>>);
+
+impl PolicyChanges {
+    /// A connection with no authorizer is never woken.
+    pub(crate) fn of(connection: Option<&ConnectionAuthorizer>) -> Self {
+        Self(connection.map(|connection| connection.authorizer.current.subscribe()))
+    }
+
+    pub(crate) async fn next(&mut self) {
+        if async { self.0.as_mut()?.changed().await.ok() }.await.is_none() {
+            pending().await
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use borough_api::v1::{
+        CallerMatch, CompiledPolicies, CompiledPolicy, CompiledRule, caller_match::Kind,
+    };
+
+    use super::*;
+
+    const LETS_NOBODY_IN: &str = r#"{"name":"a","namespace":"shop","spec":{"selector":{},"mode":"enforce","allow":[]},"isBroken":false}"#;
+
+    /// Whether a caller in plaintext is denied after these messages. `None` if it cannot be checked.
+    fn is_denied_after(messages: &[PodPolicy]) -> Option<bool> {
+        let authorizer = Authorizer::new([10, 0, 0, 1].into(), false);
+        for message in messages {
+            authorizer.update(message);
+        }
+        let connection = authorizer.for_connection(Client::Plaintext([10, 0, 0, 2].into()), 80)?;
+        Some(connection.is_denied())
+    }
+
+    fn json(policy: &str) -> PodPolicy {
+        PodPolicy { policies: vec![policy.to_owned()], ..PodPolicy::default() }
+    }
+
+    fn compiled(policy: CompiledPolicy) -> PodPolicy {
+        let compiled = Some(CompiledPolicies { policies: vec![policy] });
+        PodPolicy { compiled, ..PodPolicy::default() }
+    }
+
+    /// Lets the caller in, at a proxy that has `capability`.
+    fn requiring(capability: &str) -> CompiledPolicy {
+        let rule = CompiledRule {
+            requires: vec![capability.to_owned()],
+            from: vec![CallerMatch { kind: Some(Kind::Plaintext("10.0.0.0/8".into())) }],
+            ..CompiledRule::default()
+        };
+        CompiledPolicy { namespace: "shop".into(), allow: vec![rule], ..CompiledPolicy::default() }
+    }
+
+    #[test]
+    fn nobody_is_let_in_before_the_policies_are_known() {
+        assert_eq!(is_denied_after(&[]), None);
+    }
+
+    #[test]
+    fn a_garbled_policy_lets_nobody_in() {
+        let no_namespace =
+            CompiledPolicy { namespace: String::new(), ..requiring("policy.routes") };
+        for garbled in [json("{"), compiled(no_namespace)] {
+            assert_eq!(is_denied_after(&[garbled]), Some(true));
+        }
+    }
+
+    #[test]
+    fn a_rule_of_a_later_release_allows_nothing_when_enforced() {
+        assert_eq!(is_denied_after(&[compiled(requiring("policy.routes"))]), Some(false));
+        assert_eq!(is_denied_after(&[compiled(requiring("policy.later"))]), Some(true));
+    }
+
+    #[test]
+    fn a_rule_of_a_later_release_closes_nothing_in_audit_mode() {
+        let audit = CompiledPolicy { is_audit: true, ..requiring("policy.later") };
+        assert_eq!(is_denied_after(&[compiled(audit)]), Some(false));
+    }
+
+    #[test]
+    fn the_json_of_an_older_plane_is_enforced() {
+        let allowing = compiled(requiring("policy.routes"));
+        assert_eq!(is_denied_after(&[allowing, json(LETS_NOBODY_IN)]), Some(true));
+    }
+
+    #[test]
+    fn an_older_plane_with_no_policy_leaves_the_pod_open() {
+        assert_eq!(is_denied_after(&[json(LETS_NOBODY_IN), PodPolicy::default()]), Some(false));
+    }
+}
