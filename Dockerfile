@@ -4,11 +4,10 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN for program in borough borough-proxy borough-launcher; do \
-      cargo rustc --locked --release --package borough --bin "$program" \
-        -- -C target-feature=+crt-static -C strip=symbols || exit 1; \
-    done
+RUN RUSTC_WORKSPACE_WRAPPER=/src/crates/xtask/static-rustc.sh \
+    cargo build --locked --release --package borough --package borough-plane --bins
 RUN install -D target/release/borough /image/usr/local/bin/borough \
+    && install -D target/release/borough-plane /image/usr/local/bin/borough-plane \
     && install -D target/release/borough-proxy /image/usr/local/bin/borough-proxy \
     && install -D target/release/borough-launcher /image/usr/local/bin/borough-launcher \
     && install -D -m 644 LICENSE /image/usr/share/doc/borough/LICENSE \

@@ -16,7 +16,6 @@ mod inject;
 mod install;
 mod kustomize;
 mod membership;
-mod plane;
 mod policy;
 mod preview;
 mod project;
@@ -118,9 +117,6 @@ pub enum Command {
     /// Print a script that completes commands in a shell
     #[command(alias = "completions")]
     Completion { shell: clap_complete::Shell },
-    /// Run a plane. Its StatefulSet does this
-    #[command(hide = true)]
-    Plane(plane::Args),
     /// Run a dashboard behind a login proxy. Its Deployment does this
     #[command(hide = true)]
     SharedDashboard(dashboard::Shared),
@@ -172,7 +168,6 @@ impl Command {
                 clap_complete::generate(shell, &mut Cli::command(), "borough", &mut script);
                 output::print(&String::from_utf8(script)?)?;
             }
-            Self::Plane(args) => args.run(scope).await?,
             Self::SharedDashboard(args) => args.run(scope).await?,
             Self::DemoApp(command) => command.run().await?,
         }

@@ -1,7 +1,6 @@
-//! The `borough` program: the CLI, and the plane.
+//! The `borough` program: the CLI, with the dashboard and the demo.
 
 mod commands;
-mod daemon;
 mod input;
 mod live;
 mod output;
@@ -18,8 +17,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use self::{commands::Command, scope::Scope};
 
-/// Most of a plane's heap is buffers of which only the start is used. This allocator keeps blocks of
-/// one size together, so that their other pages are never touched.
+/// The demo runs planes in this process, so it has the allocator of `borough-plane`.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

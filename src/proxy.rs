@@ -1,7 +1,5 @@
 //! The `borough-proxy` program.
 
-mod daemon;
-
 use std::{io, net::IpAddr, process::ExitCode};
 
 use borough_config::{Mode, PlaneRef, pod};
@@ -34,7 +32,7 @@ struct Args {
     #[arg(long, conflicts_with_all = ["plane", "pod_ip"])]
     redirect: bool,
     #[command(flatten)]
-    log: daemon::Log,
+    log: borough_daemon::Log,
 }
 
 /// One thread: a sidecar's limit is a fraction of a core.
@@ -58,7 +56,7 @@ async fn run(args: Args) -> io::Result<()> {
     let other_ip = pod_ips.into_iter().find(|ip| *ip != pod_ip);
     borough_proxy::run(
         Config { access_log, other_ip, mode, containers, ..Config::in_pod(&plane, pod_ip) },
-        daemon::stop_signal()?,
+        borough_daemon::stop_signal()?,
     )
     .await
 }

@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 
 use super::fleet::LocalRoster;
 use crate::{
-    daemon, output,
+    output,
     scope::{Access, Scope},
 };
 
@@ -49,7 +49,7 @@ pub struct Shared {
     #[arg(long, value_name = "IP")]
     bind: Option<IpAddr>,
     #[command(flatten)]
-    log: daemon::Log,
+    log: borough_daemon::Log,
 }
 
 impl Args {
@@ -67,7 +67,7 @@ impl Args {
             Some(client)
         };
         let (stop, plane) =
-            (daemon::stop_signal()?, client.as_ref().map(|it| it.plane().to_string()));
+            (borough_daemon::stop_signal()?, client.as_ref().map(|it| it.plane().to_string()));
         let (dashboard, link) =
             Dashboard::with_fleet(client, Fleet::new(roster), self.port.unwrap_or(0))?;
         output::report(scope.output, json!({"plane": plane, "url": link}), || {
@@ -86,7 +86,7 @@ impl Args {
 impl Shared {
     pub async fn run(self, scope: &Scope) -> Result<()> {
         self.log.start();
-        let stop = daemon::stop_signal()?;
+        let stop = borough_daemon::stop_signal()?;
         let plane = scope.plane.clone().context("name the plane with --plane")?;
         let (pages, health) = (self.listen(ports::DASHBOARD)?, self.listen(ports::HEALTH)?);
         let Self { host, address, trust_dir, .. } = self;

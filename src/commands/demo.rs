@@ -15,7 +15,7 @@ use borough_cluster::folder::Folder;
 use borough_dashboard::Dashboard;
 use borough_demo::{ADMIN, BANKER, Bank, Exhibit, NEIGHBOUR, Shop, VIEWER};
 
-use crate::{daemon, output};
+use crate::output;
 
 const DIR_VARIABLE: &str = "BOROUGH_DEMO_DIR";
 
@@ -35,9 +35,9 @@ pub struct DemoDir(PathBuf);
 impl Args {
     pub async fn run(self) -> Result<()> {
         if let Some(log_level) = self.log_level {
-            daemon::Log { log_level }.start();
+            borough_daemon::Log { log_level }.start();
         }
-        let stop = daemon::stop_signal()?;
+        let stop = borough_daemon::stop_signal()?;
         if self.check {
             let dir = tempfile::tempdir().context("cannot make a temporary folder")?;
             return tokio::select! {

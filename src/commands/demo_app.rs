@@ -11,8 +11,6 @@ use borough_api::listen;
 use borough_demo::app::{self, Grpc};
 use tokio::net::{TcpStream, lookup_host};
 
-use crate::daemon;
-
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Serve on these ports
@@ -50,7 +48,7 @@ impl Command {
                     () = app::serve_http(bind(http)?) => Ok(()),
                     served = app::serve_grpc(bind(grpc)?) => served,
                     () = app::serve_greeter(bind(greeter)?) => Ok(()),
-                    () = daemon::stop_signal()? => Ok(()),
+                    () = borough_daemon::stop_signal()? => Ok(()),
                 }
             }
             Self::CallGrpc { address, succeeding, failing, pause_millis } => {

@@ -49,7 +49,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The CA")]
-pub struct CaFlags {
+struct CaFlags {
     /// Of a proxy's certificate, from 10m to 7d [default: 1d]
     #[arg(long, value_name = "LIFETIME")]
     leaf_lifetime: Option<Lifetime>,

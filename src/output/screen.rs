@@ -20,7 +20,6 @@ use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_stream::StreamExt;
 
 use super::Format;
-use crate::daemon;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
@@ -59,7 +58,7 @@ impl Screen {
         let mut screen = Self {
             format,
             keys: None,
-            stop: Box::pin(daemon::stop_signal()?),
+            stop: Box::pin(borough_daemon::stop_signal()?),
             ticks,
             frames_left: pace.count,
         };

@@ -59,7 +59,7 @@ fn no_request_fails_and_nothing_grows() {
         member.assert_all_answered("load");
         if round == 0 {
             watched = vec![
-                Watched::find("plane", "borough", "borough-main-0", &home),
+                Watched::find("plane", "borough-plane", "borough-main-0", &home),
                 Watched::find("server's proxy", "borough-proxy", &home.pod_name("steady"), &home),
                 Watched::find("client's proxy", "borough-proxy", &member.pod_name("load"), &member),
             ];

@@ -65,9 +65,8 @@ spec:
         {{- with .Values.imagePullPolicy }}
         imagePullPolicy: {{ . }}
         {{- end }}
-        command: [/usr/local/bin/borough]
+        command: [/usr/local/bin/borough-plane]
         args:
-        - plane
         - --plane
         - {{ printf "%s/%s" $namespace .Values.name | quote }}
         - --trust-domain

@@ -42,6 +42,8 @@ struct Options {
     #[arg(long)]
     borough: PathBuf,
     #[arg(long)]
+    borough_plane: PathBuf,
+    #[arg(long)]
     borough_proxy: PathBuf,
     #[arg(long)]
     borough_launcher: PathBuf,

@@ -103,7 +103,7 @@ impl<'a> Installation<'a> {
     /// On one core. Returns once it serves all its members.
     pub async fn start(&self) -> Result<Running> {
         let mut command = process::command(&format!("taskset -c {SERVER_CORE}"));
-        command.arg(&self.bench.options.borough).args(&self.arguments).envs([
+        command.arg(&self.bench.options.borough_plane).args(&self.arguments).envs([
             ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
             ("KUBERNETES_SERVICE_PORT", "6443"),
             (borough_config::pod::REPLICA_VARIABLE, &self.plane.pod_name(0)),

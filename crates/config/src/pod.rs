@@ -6,7 +6,9 @@ use std::net::Ipv4Addr;
 pub const PROXY_CONTAINER: &str = "borough-proxy";
 /// The proxy's program in the image.
 pub const PROXY_PROGRAM: &str = "/usr/local/bin/borough-proxy";
-/// The CLI's program in the image, which also runs the plane.
+/// The plane's program in the image.
+pub const PLANE_PROGRAM: &str = "/usr/local/bin/borough-plane";
+/// The CLI's program in the image, which also runs the shared dashboard.
 pub const CLI_PROGRAM: &str = "/usr/local/bin/borough";
 
 /// A projected volume with [`TOKEN_FILE`] and the keys of the trust ConfigMap.

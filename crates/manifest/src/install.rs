@@ -136,7 +136,7 @@ impl Install {
     fn container(&self) -> Result<Value, RequestAboveLimit> {
         let trust_domain =
             self.trust_domain.clone().unwrap_or_else(|| self.plane.default_trust_domain());
-        let mut args = vec!["plane".to_owned()];
+        let mut args = Vec::new();
         for (flag, value) in [
             ("--plane", Some(self.plane.to_string())),
             ("--trust-domain", Some(trust_domain.to_string())),
@@ -159,7 +159,7 @@ impl Install {
             "name": "plane",
             "image": self.image.as_str(),
             "imagePullPolicy": self.image_pull_policy.map(PullPolicy::as_str),
-            "command": [pod::CLI_PROGRAM],
+            "command": [pod::PLANE_PROGRAM],
             "args": args,
             "env": Value::from_iter([replica, allocator].into_iter().chain(self.log_level.map(container::log_variable))),
             "ports": [

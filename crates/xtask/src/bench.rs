@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn run(Args { check, only, rounds, seconds, quick }: &Args) -> Result<ExitCode> {
-    crate::require_linux("the benchmark", "run it in a Debian virtual machine")?;
+    crate::platform::require_linux("the benchmark", "run it in a Debian virtual machine")?;
     let out = Workspace::locate()?.target.join("bench");
     let state = out.join("state");
     if state.exists() {
@@ -40,8 +40,8 @@ pub fn run(Args { check, only, rounds, seconds, quick }: &Args) -> Result<ExitCo
     }
     let mut command = Command::new("bash");
     command.arg(SCRIPT).arg(state).arg(cargo::build_bench_driver()?).arg("run");
-    for program in ["borough", "borough-proxy", "borough-launcher"] {
-        let built = cargo::build_static_binary(program, Profile::Release)?;
+    let programs = cargo::build_static_programs(Profile::Release)?;
+    for (program, built) in cargo::PROGRAMS.into_iter().zip(programs) {
         command.arg(format!("--{program}")).arg(built);
     }
     command.arg("--out").arg(out).args(check.then_some("--check")).args(quick.then_some("--quick"));

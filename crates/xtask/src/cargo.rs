@@ -10,6 +10,11 @@ use serde_json::Value;
 
 use crate::process;
 
+const STATIC_RUSTC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/static-rustc.sh");
+
+/// The programs of the image.
+pub const PROGRAMS: [&str; 4] = ["borough", "borough-plane", "borough-proxy", "borough-launcher"];
+
 /// A Cargo profile.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Profile {
@@ -25,8 +30,7 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn locate() -> Result<Self> {
-        let output = process::read(cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
-        let metadata: Value = serde_json::from_slice(&output).context("bad `cargo metadata`")?;
+        let metadata = metadata()?;
         let path = |key: &str| {
             let path = metadata[key].as_str().map(PathBuf::from);
             path.with_context(|| format!("`cargo metadata` has no {key}"))
@@ -35,19 +39,24 @@ impl Workspace {
     }
 }
 
-/// Builds a stripped binary of the root package with the C library linked in.
-///
-/// Unlike `RUSTFLAGS`, the flags of `cargo rustc` reach the last crate alone, so the dependencies
-/// are those of an ordinary build.
-pub fn build_static_binary(name: &str, profile: Profile) -> Result<PathBuf> {
+/// What Cargo knows of the workspace's own packages.
+pub fn metadata() -> Result<Value> {
+    let output = process::read(cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
+    serde_json::from_slice(&output).context("bad `cargo metadata`")
+}
+
+/// Builds the [`PROGRAMS`], stripped and with the C library linked in. One run of Cargo builds all,
+/// so that their dependencies are compiled once.
+pub fn build_static_programs(profile: Profile) -> Result<[PathBuf; 4]> {
     let profile = match profile {
         Profile::Dev => "dev",
         Profile::Release => "release",
     };
-    let mut command = build("rustc");
-    command.args(["--package", "borough", "--bin", name, "--profile", profile]);
-    command.args(["--", "-C", "target-feature=+crt-static", "-C", "strip=symbols"]);
-    executable(&process::read(&mut command)?, "bin", name)
+    let mut command = build("build");
+    command.args(["--package=borough", "--package=borough-plane", "--bins", "--profile", profile]);
+    let messages = process::read(command.env("RUSTC_WORKSPACE_WRAPPER", STATIC_RUSTC))?;
+    let [cli, plane, proxy, launcher] = PROGRAMS.map(|name| executable(&messages, "bin", name));
+    Ok([cli?, plane?, proxy?, launcher?])
 }
 
 /// The root package is named too, so that the two share their dependencies' features.

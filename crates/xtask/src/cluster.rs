@@ -94,7 +94,10 @@ pub fn with_clients(program: impl AsRef<OsStr>) -> Command {
 }
 
 fn require_linux() -> Result<()> {
-    crate::require_linux("the test cluster", "use `cargo xtask e2e --kubeconfig FILE --image REF`")
+    crate::platform::require_linux(
+        "the test cluster",
+        "use `cargo xtask e2e --kubeconfig FILE --image REF`",
+    )
 }
 
 /// The script has said why it failed, so the error only says what.

@@ -56,13 +56,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 /// Builds the programs and puts them in an image.
 pub fn build(workspace: &Workspace, profile: Profile) -> Result<Image> {
-    crate::require_linux("building the image this way", "use the Dockerfile")?;
+    crate::platform::require_linux("building the image this way", "use the Dockerfile")?;
     let license = workspace.root.join("LICENSE");
     let license =
         fs::read(&license).with_context(|| format!("cannot read {}", license.display()))?;
-    let cli = Program::read(&cargo::build_static_binary("borough", profile)?)?;
-    let proxy = Program::read(&cargo::build_static_binary("borough-proxy", profile)?)?;
-    let launcher = Program::read(&cargo::build_static_binary("borough-launcher", profile)?)?;
+    let [cli, plane, proxy, launcher] = cargo::build_static_programs(profile)?;
+    let cli = Program::read(&cli)?;
+    let plane = Program::read(&plane)?;
+    let proxy = Program::read(&proxy)?;
+    let launcher = Program::read(&launcher)?;
     let compression = match profile {
         Profile::Dev => Compression::fast(),
         Profile::Release => Compression::default(),
@@ -70,6 +72,7 @@ pub fn build(workspace: &Workspace, profile: Profile) -> Result<Image> {
     let layer = Layer::pack(
         &[
             Entry::Program(pod::CLI_PROGRAM, &cli.bytes),
+            Entry::Program(pod::PLANE_PROGRAM, &plane.bytes),
             Entry::Program(pod::PROXY_PROGRAM, &proxy.bytes),
             Entry::Program(pod::LAUNCHER_PROGRAM, &launcher.bytes),
             Entry::File(LICENSE_PATH, &license),
@@ -116,6 +119,7 @@ mod tests {
             format!("USER {USER}"),
             format!("ENV {}", config["Env"][0].as_str().unwrap()),
             format!("ENTRYPOINT {}", config["Entrypoint"]),
+            format!("/image{}\n", pod::PLANE_PROGRAM),
             format!("/image{}\n", pod::PROXY_PROGRAM),
             format!("/image{}\n", pod::LAUNCHER_PROGRAM),
             format!("/image{}\n", pod::CLI_PROGRAM),

@@ -8,11 +8,12 @@ mod e2e;
 mod fuzz;
 mod image;
 mod interrupt;
+mod platform;
 mod process;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Parser;
 
 /// Borough's development tasks.
@@ -57,13 +58,4 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Soak(args) => e2e::soak(&args),
         Task::Fuzz(args) => fuzz::run(&args),
     }
-}
-
-fn require_linux(what: &str, instead: &str) -> Result<()> {
-    ensure!(
-        cfg!(target_os = "linux"),
-        "{what} needs Linux, and this is {}; {instead}",
-        std::env::consts::OS
-    );
-    Ok(())
 }

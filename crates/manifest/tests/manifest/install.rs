@@ -91,7 +91,7 @@ fn options_reach_the_planes_pod() {
     assert_eq!(spec["imagePullSecrets"], json!([{"name": "registry"}]));
     let container = &spec["containers"][0];
     assert_eq!(container["imagePullPolicy"], "Never");
-    assert_eq!(container["args"][4], "shop.example");
+    assert_eq!(container["args"][3], "shop.example");
     assert_eq!(container["resources"]["limits"], json!({"cpu": "500m", "memory": "1Gi"}));
     assert_eq!(container["env"][2]["value"], "debug");
 

@@ -1,4 +1,4 @@
-//! What the plane and the proxy need as long-running processes: a log, and a signal to stop on.
+//! What Borough's long-running programs share: a log, and a signal to stop on.
 
 use std::io;
 
@@ -33,10 +33,11 @@ impl Log {
     }
 }
 
-/// Completes at SIGTERM or SIGINT. As a container's first process, one that ignores them is not ended.
+/// Completes at SIGTERM or SIGINT. The kernel does not end a container's first process for a signal
+/// that it has no handler for, so each program must wait for these.
 pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
