@@ -7,9 +7,9 @@ mod output;
 #[cfg(test)]
 mod reference;
 mod registry;
-mod resource;
 mod routes;
 mod scope;
+mod selector;
 
 use std::process::ExitCode;
 

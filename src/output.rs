@@ -1,6 +1,7 @@
 //! Standard output and standard error. What is for people is stripped of control characters.
 
 pub mod ca;
+mod cells;
 pub mod claims;
 pub mod edges;
 pub mod fleet;
@@ -10,7 +11,6 @@ pub mod routes;
 pub mod screen;
 pub mod stat;
 pub mod tap;
-mod units;
 
 use std::{
     io::{self, Write},

@@ -1,14 +1,10 @@
 //! `borough dashboard`, and the shared dashboard that its Deployment runs.
 
-use std::{
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-    path::PathBuf,
-};
+use std::{io, net::IpAddr, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use borough_api::{
-    fleet::{Fleet, Roster},
+    fleet::{Fleet, FleetSource},
     listen, probes,
 };
 use borough_config::{PublicHost, pod, ports};
@@ -16,7 +12,7 @@ use borough_dashboard::{Dashboard, SharedConfig};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::fleet::LocalRoster;
+use super::fleet::LocalSource;
 use crate::{
     output,
     scope::{Access, Scope},
@@ -55,11 +51,11 @@ pub struct Shared {
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
         let file = self.fleet.clone().flatten();
-        let mut roster = LocalRoster::new(scope, file, self.access.demo.as_deref())?;
+        let mut source = LocalSource::new(scope, file, self.access.demo.as_deref())?;
         // A wrong list, a wrong namespace or a missing right is best told in the terminal.
         let client = if self.fleet.is_some() {
-            roster = roster.picking();
-            roster.entries().map_err(|error| anyhow!(error))?;
+            source = source.picking();
+            source.entries().map_err(|error| anyhow!(error))?;
             None
         } else {
             let client = self.access.connect(scope).await?.client;
@@ -69,7 +65,7 @@ impl Args {
         let (stop, plane) =
             (borough_daemon::stop_signal()?, client.as_ref().map(|it| it.plane().to_string()));
         let (dashboard, link) =
-            Dashboard::with_fleet(client, Fleet::new(roster), self.port.unwrap_or(0))?;
+            Dashboard::with_fleet(client, Fleet::new(source), self.port.unwrap_or(0))?;
         output::report(scope.output, json!({"plane": plane, "url": link}), || {
             let subject = plane.as_deref().unwrap_or("the fleet");
             format!(
@@ -102,10 +98,9 @@ impl Shared {
     }
 
     fn listen(&self, port: u16) -> io::Result<TcpListener> {
-        let on = |address: IpAddr| listen::bind((address, port).into());
         match self.bind {
-            Some(address) => on(address),
-            None => on(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| on(Ipv4Addr::UNSPECIFIED.into())),
+            Some(address) => listen::bind((address, port).into()),
+            None => listen::bind_everywhere(port),
         }
     }
 }

@@ -5,8 +5,8 @@ use borough_api::v1::EdgesRequest;
 
 use crate::{
     output,
-    resource::{Target, Window},
     scope::{Access, Scope},
+    selector::{Target, Window},
 };
 
 #[derive(clap::Args)]

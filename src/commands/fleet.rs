@@ -10,17 +10,17 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
-use borough_api::fleet::{Entry, Fleet, Question, Report, SAMPLE_LIST, Status};
+use borough_api::fleet::{Entry, Fleet, Report, SAMPLE_LIST, Status, SurveyOptions};
 use borough_demo::ADMIN;
 
-pub use self::roster::LocalRoster;
+pub use self::roster::LocalSource;
 use crate::{
     output::{
         self, ReaderGone,
         screen::{Pace, Screen, Wake},
     },
-    resource::Window,
     scope::Scope,
+    selector::Window,
 };
 
 const UNHEALTHY: u8 = 1;
@@ -75,20 +75,20 @@ impl Args {
     }
 
     async fn show(&self, scope: &Scope) -> Result<u8> {
-        let question = self.question()?;
-        let roster = LocalRoster::new(scope, self.file.clone(), self.demo.as_deref())?;
-        let fleet = Fleet::new(roster.picking());
-        let entries = fleet.roster().entries().map_err(|error| anyhow!(error))?;
-        let place = fleet.roster().place();
+        let options = self.options()?;
+        let source = LocalSource::new(scope, self.file.clone(), self.demo.as_deref())?;
+        let fleet = Fleet::new(source.picking());
+        let entries = fleet.source().entries().map_err(|error| anyhow!(error))?;
+        let place = fleet.source().location();
         ensure!(
             !entries.is_empty(),
             "no planes are listed in {place}. A list looks like this:\n\n{SAMPLE_LIST}"
         );
 
-        let reports = fleet.survey(&entries, question).await;
+        let reports = fleet.survey(&entries, options).await;
         if self.watch {
             let screen = Screen::open(scope.output, &self.pace, WATCH_INTERVAL)?;
-            let last = watch(screen, &fleet, &entries, question, reports).await?;
+            let last = watch(screen, &fleet, &entries, options, reports).await?;
             return Ok(exit_code(&last, self.strict));
         }
         let text = || output::fleet::text(&reports, SystemTime::now());
@@ -99,7 +99,7 @@ impl Args {
         }
     }
 
-    fn question(&self) -> Result<Question> {
+    fn options(&self) -> Result<SurveyOptions> {
         let window = self.window.to_message()?;
         // Else every plane would refuse it, and look broken.
         ensure!(
@@ -107,7 +107,7 @@ impl Args {
             "the window is from 5 seconds to 1 hour"
         );
         let time_limit = self.timeout.unwrap_or(borough_api::fleet::DEFAULT_TIME_LIMIT);
-        Ok(Question { window, time_limit })
+        Ok(SurveyOptions { window, time_limit })
     }
 }
 
@@ -116,7 +116,7 @@ async fn watch(
     mut screen: Screen,
     fleet: &Fleet,
     entries: &[Entry],
-    question: Question,
+    options: SurveyOptions,
     mut reports: Vec<Report>,
 ) -> Result<Vec<Report>> {
     loop {
@@ -126,7 +126,7 @@ async fn watch(
         let next = match screen.wake().await? {
             Wake::Quit => None,
             Wake::Input(_) => continue,
-            Wake::Tick => screen.unless_quit(fleet.survey(entries, question)).await?,
+            Wake::Tick => screen.unless_quit(fleet.survey(entries, options)).await?,
         };
         match next {
             Some(next) => reports = next,
@@ -154,7 +154,7 @@ fn time_limit(text: &str) -> Result<Duration, String> {
 
 #[cfg(test)]
 mod tests {
-    use borough_api::fleet::Sight;
+    use borough_api::fleet::Snapshot;
 
     use super::*;
 
@@ -165,7 +165,7 @@ mod tests {
             entry: Entry::new("eu", "shop/main".parse().unwrap()),
             status,
             findings: Vec::new(),
-            sight: (status != Refused).then(|| Sight { unanswered, ..Sight::default() }),
+            snapshot: (status != Refused).then(|| Snapshot { unanswered, ..Snapshot::default() }),
         };
         let codes = |reports: &[Report]| [false, true].map(|strict| exit_code(reports, strict));
         assert_eq!(codes(&[report(Healthy, 0)]), [0, 0]);

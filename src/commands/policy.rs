@@ -18,8 +18,8 @@ use borough_manifest::Entry;
 use super::documents::namespace_of;
 use crate::{
     input, output,
-    resource::Target,
     scope::{Access, Scope},
+    selector::Target,
 };
 
 #[derive(clap::Subcommand)]

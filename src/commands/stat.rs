@@ -14,8 +14,8 @@ use crate::{
         self,
         screen::{Pace, Screen, Wake},
     },
-    resource::{Peer, Target, Window},
     scope::{Access, Scope},
+    selector::{FarEnd, Target, Window},
 };
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    peer: Peer,
+    peer: FarEnd,
     #[command(flatten)]
     window: Window,
     /// Every member of the plane that you may read

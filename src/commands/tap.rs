@@ -8,8 +8,8 @@ use borough_api::{
 
 use crate::{
     output::{self, tap::Lines},
-    resource::{Peer, Target},
     scope::{Access, Scope},
+    selector::{FarEnd, Target},
 };
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub struct Selection {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    peer: Peer,
+    peer: FarEnd,
     /// Only requests with this method
     #[arg(long)]
     method: Option<String>,

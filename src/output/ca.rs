@@ -7,7 +7,7 @@ use borough_pki::ca::{Party, PendingAck, Report, Source, Step, Summary};
 use humantime::{format_duration, format_rfc3339_seconds as rfc3339};
 use serde_json::{Value, json};
 
-use super::{table, units::NOTHING};
+use super::{cells::NOTHING, table};
 
 const HOLDOUTS_SHOWN: usize = 10;
 

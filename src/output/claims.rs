@@ -4,7 +4,7 @@ use borough_api::v1::{DocumentStatus, HealthResponse, Instance, document_status,
 use borough_config::{Namespace, PlaneRef};
 use serde_json::{Value, json};
 
-use super::units::unless_empty;
+use super::cells::unless_empty;
 
 pub fn json(plane: &PlaneRef, namespace: &Namespace, health: &HealthResponse) -> Value {
     let templates = health.templates.iter().map(

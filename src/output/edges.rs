@@ -3,14 +3,14 @@
 use borough_api::v1::{Edge, EdgesResponse, Resource};
 use serde_json::{Value, json};
 
-use super::units::{self, NOTHING, unless_empty};
-use crate::resource;
+use super::cells::{self, NOTHING, unless_empty};
+use borough_api::resource;
 
 pub fn table(edges: &EdgesResponse, namespace: &str) -> String {
     let name = |end: &Option<Resource>| {
         end.as_ref().map_or_else(|| "(deleted)".into(), |end| resource::display(end, namespace))
     };
-    let refusals = units::refusal_columns(edges.edges.iter().flat_map(|edge| &edge.refusals));
+    let refusals = cells::refusal_columns(edges.edges.iter().flat_map(|edge| &edge.refusals));
     let rows = edges.edges.iter().map(|edge| {
         [
             name(&edge.client),
@@ -21,7 +21,7 @@ pub fn table(edges: &EdgesResponse, namespace: &str) -> String {
             edge.requests.to_string(),
         ]
         .into_iter()
-        .chain(units::refusal_cells(&edge.refusals, &refusals))
+        .chain(cells::refusal_cells(&edge.refusals, &refusals))
     });
     let header = ["CLIENT", "SERVER", "SECURITY", "CLIENT_ID", "SERVER_ID", "REQUESTS"].into_iter();
     super::table(&Vec::from_iter(header.chain(refusals.iter().map(|(name, _)| *name))), 5, rows)
@@ -30,17 +30,17 @@ pub fn table(edges: &EdgesResponse, namespace: &str) -> String {
 pub fn json(edges: &EdgesResponse) -> Value {
     let rows = edges.edges.iter().map(|edge| {
         json!({
-            "client": units::resource_json(edge.client.as_ref()),
-            "server": units::resource_json(edge.server.as_ref()),
+            "client": cells::resource_json(edge.client.as_ref()),
+            "server": cells::resource_json(edge.server.as_ref()),
             "mtls": is_mtls(edge),
             "clientId": unless_empty(&edge.client_spiffe_id),
             "serverId": unless_empty(&edge.server_spiffe_id),
             "requests": edge.requests,
-            "tcp": units::tcp_json(edge.tcp.unwrap_or_default()),
-            "refusals": units::refusals_json(&edge.refusals),
+            "tcp": cells::tcp_json(edge.tcp.unwrap_or_default()),
+            "refusals": cells::refusals_json(&edge.refusals),
         })
     });
-    json!({"windowSeconds": units::window_seconds(edges.window), "partial": edges.unheard_proxies > 0, "edges": rows.collect::<Value>()})
+    json!({"windowSeconds": cells::window_seconds(edges.window), "partial": edges.unheard_proxies > 0, "edges": rows.collect::<Value>()})
 }
 
 fn is_mtls(edge: &Edge) -> bool {

@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
-use borough_api::fleet::{Figures, Finding, Report, Sight, Status, Summary};
+use borough_api::fleet::{Finding, Metrics, Report, Snapshot, Status, Summary};
+use borough_api::units;
 use serde_json::{Map, Value, json};
 
-use super::units::{self, NOTHING};
+use super::cells::{self, NOTHING};
 
 const HEADER: [&str; 11] = [
     "CONTEXT",
@@ -24,10 +25,12 @@ const HEADER: [&str; 11] = [
 const FINDINGS_SHOWN: usize = 5;
 
 pub fn text(reports: &[Report], now: SystemTime) -> String {
-    let rows = reports.iter().map(|Report { entry, status, sight, .. }| {
+    let rows = reports.iter().map(|Report { entry, status, snapshot, .. }| {
         let names = [entry.context.clone(), entry.plane.to_string(), status.as_str().to_owned()];
         let unknown = || std::array::from_fn(|_| NOTHING.to_owned());
-        names.into_iter().chain(sight.as_ref().map_or_else(unknown, |sight| cells(sight, now)))
+        names
+            .into_iter()
+            .chain(snapshot.as_ref().map_or_else(unknown, |snapshot| row_of(snapshot, now)))
     });
     let mut paragraphs = vec![super::table(&HEADER, 4, rows)];
     paragraphs.extend(troubles(reports));
@@ -35,17 +38,17 @@ pub fn text(reports: &[Report], now: SystemTime) -> String {
     paragraphs.join("\n\n") + "\n"
 }
 
-fn cells(sight: &Sight, now: SystemTime) -> [String; 8] {
-    let (total, read) = (&sight.total, sight.namespaces.len());
+fn row_of(snapshot: &Snapshot, now: SystemTime) -> [String; 8] {
+    let (total, read) = (&snapshot.total, snapshot.namespaces.len());
     [
-        sight.version.clone(),
-        format!("{read}/{}", read + sight.left_out + sight.unanswered),
+        snapshot.version.clone(),
+        format!("{read}/{}", read + snapshot.left_out + snapshot.unanswered),
         format!("{}/{}", total.connected, total.proxies),
-        time_left(sight.root_expiry, now),
-        time_left(sight.issuer_expiry, now),
+        time_left(snapshot.root_expiry, now),
+        time_left(snapshot.issuer_expiry, now),
         format!("{:.1}", total.requests_per_second),
-        units::percent(total.successes(), total.requests),
-        total.worst_p99.map_or_else(|| NOTHING.to_owned(), units::millis),
+        cells::percent(total.successes(), total.requests),
+        total.worst_p99.map_or_else(|| NOTHING.to_owned(), units::compact_latency),
     ]
 }
 
@@ -96,19 +99,23 @@ fn trouble(Report { entry, findings, .. }: &Report, planes: &str) -> String {
 
 fn summary(reports: &[Report]) -> String {
     let summary = Summary::of(reports);
-    let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let statuses =
         summary.statuses.iter().map(|(status, count)| format!("{count} {}", status.as_str()));
-    let mut text =
-        format!("{}: {}.", count(reports.len(), "plane"), Vec::from_iter(statuses).join(", "));
+    let mut text = format!(
+        "{}: {}.",
+        units::count(reports.len(), "plane"),
+        Vec::from_iter(statuses).join(", ")
+    );
     if summary.left_out > 0 {
-        text +=
-            &format!(" Left out {} that you may not read.", count(summary.left_out, "namespace"));
+        text += &format!(
+            " Left out {} that you may not read.",
+            units::count(summary.left_out, "namespace")
+        );
     }
-    let sights = reports.iter().filter_map(|report| report.sight.as_ref());
-    match sights.filter(|sight| sight.total.is_partial).count() {
+    let snapshots = reports.iter().filter_map(|report| report.snapshot.as_ref());
+    match snapshots.filter(|snapshot| snapshot.total.is_partial).count() {
         0 => text,
-        partial => format!("{text} The traffic of {} is partial.", count(partial, "plane")),
+        partial => format!("{text} The traffic of {} is partial.", units::count(partial, "plane")),
     }
 }
 
@@ -130,7 +137,7 @@ pub fn json(reports: &[Report]) -> Value {
 }
 
 /// Every plane has every key. What is not known is null, and never 0.
-fn plane_json(Report { entry, status, findings, sight }: &Report) -> Value {
+fn plane_json(Report { entry, status, findings, snapshot }: &Report) -> Value {
     let findings = findings.iter().map(|it| {
         json!({
             "severity": if it.is_failure { "failed" } else { "warning" },
@@ -140,35 +147,35 @@ fn plane_json(Report { entry, status, findings, sight }: &Report) -> Value {
             "command": it.command,
         })
     });
-    let member = |(namespace, figures): &(_, Figures)| json!({"namespace": namespace, "proxies": proxies_json(figures), "traffic": traffic_json(figures)});
-    let sight = sight.as_ref();
+    let member = |(namespace, metrics): &(_, Metrics)| json!({"namespace": namespace, "proxies": proxies_json(metrics), "traffic": traffic_json(metrics)});
+    let snapshot = snapshot.as_ref();
     json!({
         "context": entry.context,
         "plane": entry.plane.to_string(),
         "status": status.as_str(),
         "findings": findings.collect::<Value>(),
-        "version": sight.map(|it| &it.version),
-        "trustDomain": sight.map(|it| &it.trust_domain),
-        "replicas": sight.map(|it| it.replicas),
-        "ca": sight.map(|it| json!({
+        "version": snapshot.map(|it| &it.version),
+        "trustDomain": snapshot.map(|it| &it.trust_domain),
+        "replicas": snapshot.map(|it| it.replicas),
+        "ca": snapshot.map(|it| json!({
             "rootExpiry": it.root_expiry.map(time_json),
             "issuerExpiry": it.issuer_expiry.map(time_json),
             "rotating": it.is_rotating,
         })),
-        "windowSeconds": sight.map(|it| it.window.as_millis() as f64 / 1000.0),
-        "proxies": sight.map(|it| proxies_json(&it.total)),
-        "traffic": sight.map(|it| traffic_json(&it.total)),
-        "members": sight.map(|it| it.namespaces.iter().map(member).collect::<Value>()),
-        "leftOut": sight.map(|it| it.left_out),
-        "unanswered": sight.map(|it| it.unanswered),
+        "windowSeconds": snapshot.map(|it| it.window.as_millis() as f64 / 1000.0),
+        "proxies": snapshot.map(|it| proxies_json(&it.total)),
+        "traffic": snapshot.map(|it| traffic_json(&it.total)),
+        "members": snapshot.map(|it| it.namespaces.iter().map(member).collect::<Value>()),
+        "leftOut": snapshot.map(|it| it.left_out),
+        "unanswered": snapshot.map(|it| it.unanswered),
     })
 }
 
-fn proxies_json(it: &Figures) -> Value {
+fn proxies_json(it: &Metrics) -> Value {
     json!({"total": it.proxies, "connected": it.connected, "outdated": it.outdated, "versions": it.versions})
 }
 
-fn traffic_json(it: &Figures) -> Value {
+fn traffic_json(it: &Metrics) -> Value {
     json!({
         "requests": it.requests,
         "failures": it.failures,
@@ -213,7 +220,7 @@ mod tests {
             entry: Entry::new("eu", plane.parse().unwrap()),
             status: Status::Failing,
             findings: (0..7).map(finding).collect(),
-            sight: None,
+            snapshot: None,
         };
         let [text] = troubles(&["a/main", "b/main"].map(report)).try_into().unwrap();
         let lines = Vec::from_iter(text.lines().map(str::trim));

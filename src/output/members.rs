@@ -4,7 +4,7 @@ use borough_api::v1::{Member, MembersResponse, member::State};
 use borough_config::PlaneRef;
 use serde_json::{Value, json};
 
-use super::units::unless_empty;
+use super::cells::unless_empty;
 
 pub fn table(listed: &MembersResponse) -> String {
     let has_details = listed.members.iter().any(|member| !member.detail.is_empty());

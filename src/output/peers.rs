@@ -6,7 +6,7 @@ use borough_api::v1::{Peer, PeersResponse};
 use borough_config::PlaneRef;
 use serde_json::{Value, json};
 
-use super::units::unless_empty;
+use super::cells::unless_empty;
 
 pub fn text(listed: &PeersResponse) -> String {
     listed.peers.iter().map(peer).collect::<Vec<_>>().join("\n")

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
+use borough_api::units;
 use serde_json::{Value, json};
 
-use super::units::{self, NOTHING};
-use crate::{
-    resource,
-    routes::{Figures, Route},
-};
+use super::cells::{self, NOTHING};
+use crate::routes::{Figures, Route};
+use borough_api::resource;
 
 const MAX_NAME_CHARS: usize = 48;
 /// What the method, the first three figures and the gaps take.
@@ -31,10 +30,11 @@ pub fn table(routes: &[(&Route, &Figures)], elapsed: Duration, namespace: &str) 
             short(route.path.clone()),
             figures.requests.to_string(),
             format!("{:.1}", per_second(figures, elapsed)),
-            units::percent(figures.requests - figures.failures, figures.requests),
+            cells::percent(figures.requests - figures.failures, figures.requests),
         ];
         ends.into_iter().chain(counts).chain(
-            latencies(figures).map(|it| it.map_or_else(|| NOTHING.to_owned(), units::millis)),
+            latencies(figures)
+                .map(|it| it.map_or_else(|| NOTHING.to_owned(), units::compact_latency)),
         )
     });
     super::table(
@@ -48,8 +48,8 @@ pub fn json(routes: &[(&Route, &Figures)], elapsed: Duration, dropped: u64) -> V
     let rows = routes.iter().map(|(route, figures)| {
         let [p50, p95, max] = latencies(figures);
         json!({
-            "client": units::resource_json(route.client.as_ref()),
-            "server": units::resource_json(route.server.as_ref()),
+            "client": cells::resource_json(route.client.as_ref()),
+            "server": cells::resource_json(route.server.as_ref()),
             "method": route.method,
             "path": route.path,
             "requests": figures.requests,

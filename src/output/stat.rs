@@ -1,10 +1,11 @@
 //! What `stat` prints.
 
+use borough_api::units;
 use borough_api::v1::{StatResponse, StatRow};
 use serde_json::{Value, json};
 
-use super::units::{self, NOTHING};
-use crate::resource;
+use super::cells::{self, NOTHING};
+use borough_api::resource;
 
 pub fn table(stat: &StatResponse, with_namespace: bool) -> String {
     let skipped = usize::from(!with_namespace);
@@ -23,21 +24,21 @@ pub fn table(stat: &StatResponse, with_namespace: bool) -> String {
         "TCP_FAILED",
         "BYTES",
     ];
-    let refusals = units::refusal_columns(stat.rows.iter().flat_map(|row| &row.refusals));
+    let refusals = cells::refusal_columns(stat.rows.iter().flat_map(|row| &row.refusals));
     let header = Vec::from_iter(header.into_iter().chain(refusals.iter().map(|(name, _)| *name)));
     let rows = stat.rows.iter().map(|row| {
         let (resource, tcp) =
             (row.resource.clone().unwrap_or_default(), row.tcp.unwrap_or_default());
         let [p50, p95, p99] = match row.latency {
-            Some(latency) => [latency.p50, latency.p95, latency.p99].map(units::millis),
+            Some(latency) => [latency.p50, latency.p95, latency.p99].map(units::compact_latency),
             None => [NOTHING; 3].map(String::from),
         };
-        let mut cells = [
+        let mut values = [
             resource::display(&resource, &resource.namespace),
             format!("{}/{}", row.meshed_pods, row.pods),
             row.requests.to_string(),
             format!("{:.1}", row.requests_per_second),
-            units::percent(successes(row), row.requests),
+            cells::percent(successes(row), row.requests),
             p50,
             p95,
             p99,
@@ -48,12 +49,12 @@ pub fn table(stat: &StatResponse, with_namespace: bool) -> String {
         ];
         // With no proxy to look, zero would be a claim.
         if row.meshed_pods == 0 && row.requests == 0 && tcp == Default::default() {
-            cells[2..].fill(NOTHING.to_owned());
+            values[2..].fill(NOTHING.to_owned());
         }
         [resource.namespace]
             .into_iter()
-            .chain(cells)
-            .chain(units::refusal_cells(&row.refusals, &refusals))
+            .chain(values)
+            .chain(cells::refusal_cells(&row.refusals, &refusals))
             .skip(skipped)
     });
     super::table(&header[skipped..], 2 - skipped, rows)
@@ -74,11 +75,11 @@ pub fn json(stat: &StatResponse) -> Value {
             "successRate": (row.requests > 0).then(|| successes(row) as f64 / row.requests as f64),
             "requestsPerSecond": row.requests_per_second,
             "latencyMs": row.latency.map(|latency| json!({"p50": latency.p50, "p95": latency.p95, "p99": latency.p99})),
-            "tcp": units::tcp_json(row.tcp.unwrap_or_default()),
-            "refusals": units::refusals_json(&row.refusals),
+            "tcp": cells::tcp_json(row.tcp.unwrap_or_default()),
+            "refusals": cells::refusals_json(&row.refusals),
         })
     });
-    json!({"windowSeconds": units::window_seconds(stat.window), "partial": stat.unheard_proxies > 0, "rows": rows.collect::<Value>()})
+    json!({"windowSeconds": cells::window_seconds(stat.window), "partial": stat.unheard_proxies > 0, "rows": rows.collect::<Value>()})
 }
 
 fn successes(row: &StatRow) -> u64 {

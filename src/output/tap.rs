@@ -1,10 +1,11 @@
 //! What `tap` prints.
 
+use borough_api::units;
 use borough_api::v1::{Direction, Exchange, Party, Protocol, TapEvent};
 use serde_json::{Value, json};
 
-use super::units::{self, NOTHING, unless_empty};
-use crate::resource;
+use super::cells::{self, NOTHING, unless_empty};
+use borough_api::resource;
 
 /// Lines are printed as they come, so the columns of names widen when a longer name shows up.
 #[derive(Default)]
@@ -42,7 +43,7 @@ impl Lines {
                 (None, status) => status.to_string(),
             },
             latency = units::as_millis(exchange.latency)
-                .map_or_else(|| NOTHING.to_owned(), units::millis),
+                .map_or_else(|| NOTHING.to_owned(), units::compact_latency),
             method =
                 if exchange.protocol() == Protocol::Unspecified { "TCP" } else { &exchange.method },
             refusal = match (exchange.refusal.as_str(), exchange.refusal_is_audit) {
@@ -59,7 +60,7 @@ pub fn json(event: &TapEvent) -> Value {
     let exchange = event.exchange.clone().unwrap_or_default();
     let party = |party: &Option<Party>| {
         let party = party.clone().unwrap_or_default();
-        let workload = units::resource_json(party.workload.as_ref());
+        let workload = cells::resource_json(party.workload.as_ref());
         json!({"pod": unless_empty(&party.pod), "workload": workload, "id": unless_empty(&party.spiffe_id)})
     };
     json!({

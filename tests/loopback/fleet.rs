@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 use anyhow::ensure;
 use borough_api::{
     Login,
-    fleet::{DEFAULT_TIME_LIMIT, Entry, Fleet, Question, Roster, Status},
+    fleet::{DEFAULT_TIME_LIMIT, Entry, Fleet, FleetSource, Status, SurveyOptions},
 };
 use borough_cluster::folder::Folder;
 use borough_config::{Namespace, VERSION};
@@ -31,8 +31,8 @@ impl Folders {
     }
 }
 
-impl Roster for Folders {
-    fn place(&self) -> String {
+impl FleetSource for Folders {
+    fn location(&self) -> String {
         "the test".into()
     }
 
@@ -79,18 +79,18 @@ async fn planes_of_one_name_in_two_clusters_are_each_seen_with_that_contexts_rig
     let _east = (east.start_plane().await.unwrap(), web.start_proxy().await.unwrap());
     let west_plane = west.start_plane().await.unwrap();
 
-    let mut roster = Folders::default()
+    let mut source = Folders::default()
         .with("east", &east, "ann")
         .with("east-stan", &east, "stan")
         .with("west", &west, "ann")
         .with("west-stan", &west, "stan");
-    roster.entries[1].namespace = staging;
-    roster.entries.push(Entry::new("north", "shop/main".parse().unwrap()));
-    let (entries, fleet) = (roster.entries.clone(), Fleet::new(roster));
-    let question = Question { window: None, time_limit: DEFAULT_TIME_LIMIT };
+    source.entries[1].namespace = staging;
+    source.entries.push(Entry::new("north", "shop/main".parse().unwrap()));
+    let (entries, fleet) = (source.entries.clone(), Fleet::new(source));
+    let options = SurveyOptions { window: None, time_limit: DEFAULT_TIME_LIMIT };
     let until = async |wanted: [Status; 5]| {
         let settled = eventually(async || {
-            let reports = fleet.survey(&entries, question).await;
+            let reports = fleet.survey(&entries, options).await;
             ensure!(reports.iter().map(|it| it.status).eq(wanted), "{reports:#?}");
             Ok(reports)
         });
@@ -99,7 +99,7 @@ async fn planes_of_one_name_in_two_clusters_are_each_seen_with_that_contexts_rig
 
     use Status::{Failing, Healthy, Refused, Unreachable};
     let reports = until([Healthy, Failing, Failing, Refused, Unreachable]).await;
-    let seen = reports.iter().filter_map(|it| it.sight.as_ref()).map(|it| {
+    let seen = reports.iter().filter_map(|it| it.snapshot.as_ref()).map(|it| {
         let [(namespace, _)] = &it.namespaces[..] else { panic!("{it:?}") };
         (namespace.as_str(), it.left_out, it.total.connected, it.total.proxies)
     });
@@ -118,7 +118,7 @@ async fn planes_of_one_name_in_two_clusters_are_each_seen_with_that_contexts_rig
 
     drop(west_plane);
     let reports = until([Healthy, Failing, Unreachable, Refused, Unreachable]).await;
-    assert_eq!(reports[2].sight, None);
+    assert_eq!(reports[2].snapshot, None);
 }
 
 #[test]

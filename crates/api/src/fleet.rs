@@ -3,9 +3,9 @@
 //! Nothing is central: the answers are merged here, and logins are held in memory only.
 
 mod ask;
-mod figures;
 mod findings;
 mod logins;
+mod metrics;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -19,13 +19,13 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use self::logins::Logins;
 pub use self::{
-    figures::Figures,
     findings::Finding,
-    report::{Report, Sight, Status, Summary},
+    metrics::Metrics,
+    report::{Report, Snapshot, Status, Summary},
 };
 use crate::{Client, Login, LoginError};
 
-/// Longer than a request to Kubernetes may take, so that its own account of a delay is the one told.
+/// This is longer than a request to Kubernetes may take, so that a slow request fails with its own error.
 pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(15);
 /// A list to start from.
 pub const SAMPLE_LIST: &str = "apiVersion: borough.mesh/v1
@@ -36,7 +36,7 @@ spec:
   - {context: prod-us, plane: team-a/main}";
 
 const AT_ONCE: usize = 32;
-/// So that one cluster whose planes all hang leaves turns for the others.
+/// With this limit, a cluster whose planes all hang cannot take the permits of the others.
 const AT_ONCE_IN_A_CONTEXT: usize = 8;
 
 /// One plane of the list.
@@ -52,9 +52,9 @@ pub struct Entry {
 }
 
 /// Where the list and the logins come from.
-pub trait Roster: Send + Sync + 'static {
+pub trait FleetSource: Send + Sync + 'static {
     /// Where the list is, or is looked for.
-    fn place(&self) -> String;
+    fn location(&self) -> String;
 
     /// The list as it is now.
     fn entries(&self) -> Result<Vec<Entry>, String>;
@@ -64,31 +64,32 @@ pub trait Roster: Send + Sync + 'static {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Question {
+pub struct SurveyOptions {
     /// How far back the traffic goes. `None` leaves it to each plane.
     pub window: Option<prost_types::Duration>,
-    /// For each context to log in, and then for each plane to answer. Waiting for a turn is free.
+    /// How long each context has to log in, and then each plane to answer. Time in the queue does
+    /// not count.
     pub time_limit: Duration,
 }
 
 pub struct Fleet {
     logins: Logins,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 impl Fleet {
-    pub fn new(roster: impl Roster) -> Self {
-        Self { logins: Logins::new(Arc::new(roster)), turns: Semaphore::new(AT_ONCE) }
+    pub fn new(source: impl FleetSource) -> Self {
+        Self { logins: Logins::new(Arc::new(source)), permits: Semaphore::new(AT_ONCE) }
     }
 
-    pub fn roster(&self) -> &dyn Roster {
-        self.logins.roster()
+    pub fn source(&self) -> &dyn FleetSource {
+        self.logins.source()
     }
 
     /// A report for each entry, in their order.
-    pub async fn survey(&self, entries: &[Entry], question: Question) -> Vec<Report> {
+    pub async fn survey(&self, entries: &[Entry], options: SurveyOptions) -> Vec<Report> {
         let reports = Mutex::new(BTreeMap::new());
-        self.ask_each(entries, question, &|index, report| {
+        self.ask_each(entries, options, &|index, report| {
             reports.lock().insert(index, report);
         })
         .await;
@@ -96,14 +97,19 @@ impl Fleet {
     }
 
     /// Hands over each entry's index and report, as soon as that is known.
-    pub async fn ask_each(&self, entries: &[Entry], question: Question, heard: Heard<'_>) {
+    pub async fn ask_each(
+        &self,
+        entries: &[Entry],
+        options: SurveyOptions,
+        on_report: OnReport<'_>,
+    ) {
         let mut by_context = BTreeMap::<&str, Vec<_>>::new();
         for (index, entry) in entries.iter().enumerate() {
             by_context.entry(&entry.context).or_default().push((index, entry));
         }
         let mut asking = Vec::new();
         for entries in by_context.values() {
-            asking.push(self.ask_context(entries, question, heard));
+            asking.push(self.ask_context(entries, options, on_report));
         }
         join_all(asking).await;
     }
@@ -114,24 +120,29 @@ impl Fleet {
         Ok(entry.client(login.map_err(|_| login_is_late(DEFAULT_TIME_LIMIT))??))
     }
 
-    async fn ask_context(&self, entries: &[(usize, &Entry)], question: Question, heard: Heard<'_>) {
+    async fn ask_context(
+        &self,
+        entries: &[(usize, &Entry)],
+        options: SurveyOptions,
+        on_report: OnReport<'_>,
+    ) {
         let Some(&(_, first)) = entries.first() else { return };
-        let login = match self.reach_cluster(first, question.time_limit).await {
+        let login = match self.reach_cluster(first, options.time_limit).await {
             Ok(login) => login,
             Err(cause) => {
-                self.logins.doubt(&first.context);
+                self.logins.invalidate(&first.context);
                 for &(index, entry) in entries {
-                    heard(index, Report::of_lost_context(entry, &cause));
+                    on_report(index, Report::of_lost_context(entry, &cause));
                 }
                 return;
             }
         };
-        let (own_turns, login) = (&Semaphore::new(AT_ONCE_IN_A_CONTEXT), &login);
+        let (context_permits, login) = (&Semaphore::new(AT_ONCE_IN_A_CONTEXT), &login);
         let mut asking = Vec::new();
         for &(index, entry) in entries {
             asking.push(async move {
-                let _turns = (own_turns.acquire().await, self.turns.acquire().await);
-                heard(index, ask::plane(entry, entry.client(login.clone()), question).await);
+                let _permits = (context_permits.acquire().await, self.permits.acquire().await);
+                on_report(index, ask::plane(entry, entry.client(login.clone()), options).await);
             });
         }
         join_all(asking).await;
@@ -143,7 +154,7 @@ impl Fleet {
         first: &Entry,
         limit: Duration,
     ) -> Result<Arc<dyn Login>, String> {
-        let _turn = self.turns.acquire().await;
+        let _permit = self.permits.acquire().await;
         let mut late = login_is_late(limit);
         let reaching = async {
             let login = self.logins.get(&first.context).await?;
@@ -151,7 +162,7 @@ impl Fleet {
             if login.user().await.is_some() {
                 return Ok(login);
             }
-            // A cluster may keep from a caller who they are. A ticket tells that from an outage.
+            // A cluster may refuse to tell callers their names. Minting a ticket tells that from an outage.
             match login.ticket(&first.plane, &first.namespace, Right::Stat).await {
                 Err(LoginError::Failed { cause, .. }) => {
                     Err(format!("cannot ask the cluster: {cause}"))
@@ -164,7 +175,7 @@ impl Fleet {
     }
 }
 
-type Heard<'a> = &'a (dyn Fn(usize, Report) + Sync);
+type OnReport<'a> = &'a (dyn Fn(usize, Report) + Sync);
 
 impl Entry {
     /// Reached through the plane's own namespace, by port-forward.

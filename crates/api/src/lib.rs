@@ -16,9 +16,11 @@ mod login;
 pub mod probes;
 pub mod refusals;
 pub mod release;
+pub mod resource;
 mod survey;
 pub mod text;
 mod token;
+pub mod units;
 
 pub use client::{Client, ClientError, Heard, LastingTap, Tap};
 pub use login::{Login, LoginError};

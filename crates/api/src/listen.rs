@@ -1,6 +1,10 @@
 //! Listening sockets.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
@@ -11,7 +15,13 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     bind_with(address, |_| Ok(()))
 }
 
-/// The same, with options that must be set before the bind.
+/// Listens on `port` at every address: of both families, or of IPv4 on a kernel with no IPv6.
+pub fn bind_everywhere(port: u16) -> io::Result<TcpListener> {
+    bind((Ipv6Addr::UNSPECIFIED, port).into())
+        .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, port).into()))
+}
+
+/// Like [`bind`], with options that must be set before the bind.
 pub fn bind_with(
     address: SocketAddr,
     prepare: impl FnOnce(&TcpSocket) -> io::Result<()>,

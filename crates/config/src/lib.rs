@@ -13,6 +13,7 @@ mod plane;
 pub mod pod;
 pub mod policy;
 pub mod ports;
+mod request_path;
 mod revocation;
 mod service_key;
 mod trust_record;

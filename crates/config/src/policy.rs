@@ -1,6 +1,5 @@
 //! What the Policies of a pod make of one call. Proxies and `policy explain` both ask here.
 
-mod path;
 #[cfg(test)]
 mod tests;
 
@@ -8,7 +7,7 @@ use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::path::normal_path;
+pub use crate::request_path::normal_path;
 use crate::{
     Namespace,
     document::{PolicyMode, PolicySpec, Route, Source},

@@ -3,18 +3,17 @@
 mod draw;
 mod geometry;
 mod layout;
+pub mod table;
 #[cfg(test)]
 mod tests;
 
+use borough_api::units;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use borough_api::v1::{Edge, EdgesResponse, Resource};
 
 pub use self::draw::{draw, legend};
-use crate::{
-    query::Target,
-    view::{icons, units},
-};
+use crate::{query::Target, view::icons};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Security {
@@ -28,7 +27,7 @@ pub enum Security {
 pub struct End(pub Option<Resource>);
 
 #[derive(Debug, Clone)]
-pub struct Call {
+pub struct Flow {
     pub client: End,
     pub server: End,
     pub security: Security,
@@ -45,7 +44,7 @@ type Workloads<'a> = HashMap<(&'a str, &'a str), [BTreeSet<End>; 2]>;
 /// Joins the answers of the namespaces that a visitor may read. A call between two of them is in
 /// both, each time with an identity at the far end. That identity gives way to a workload when
 /// its own namespace saw exactly one take part in such calls.
-pub fn calls(answers: &[&EdgesResponse]) -> Vec<Call> {
+pub fn calls(answers: &[&EdgesResponse]) -> Vec<Flow> {
     let mut workloads = Workloads::new();
     for edge in answers.iter().flat_map(|answer| &answer.edges) {
         let seen = workloads.entry(identities(edge)).or_default();
@@ -54,12 +53,12 @@ pub fn calls(answers: &[&EdgesResponse]) -> Vec<Call> {
         }
     }
 
-    let mut all = BTreeMap::<_, Call>::new();
+    let mut all = BTreeMap::<_, Flow>::new();
     for answer in answers {
-        let (mut here, seconds) = (BTreeMap::<_, Call>::new(), units::seconds(answer.window));
+        let (mut here, seconds) = (BTreeMap::<_, Flow>::new(), units::seconds(answer.window));
         for edge in &answer.edges {
             let Some(ends) = joined(edge, &workloads) else { continue };
-            let call = Call::new(edge, ends, seconds);
+            let call = Flow::new(edge, ends, seconds);
             here.entry(call.key()).and_modify(|sum| sum.add(&call)).or_insert(call);
         }
         for (key, call) in here {
@@ -103,7 +102,7 @@ fn security(edge: &Edge) -> Security {
     Security::of(&edge.client_spiffe_id, &edge.server_spiffe_id, is_federated)
 }
 
-impl Call {
+impl Flow {
     fn new(edge: &Edge, [client, server]: [End; 2], seconds: f64) -> Self {
         Self {
             client,

@@ -1,4 +1,4 @@
-//! The door of a dashboard on someone's own machine: a link that works once, and then a cookie.
+//! Authentication for a dashboard on someone's own machine: a link that works once, and then a cookie.
 //!
 //! A browser sends a host's cookies to all of its ports, which other users of the machine can
 //! listen on. So the dashboard lies under a random path, and the cookie is for that path alone.
@@ -15,10 +15,10 @@ use ring::rand::{SecureRandom, SystemRandom};
 use subtle::ConstantTimeEq;
 
 use crate::{
-    Visitor,
     problem::Problem,
     reply::{self, Reply},
     rounds::Rounds,
+    visitor::Visitor,
 };
 
 const COOKIE: &str = "borough-session";

@@ -10,62 +10,17 @@ mod workload;
 use borough_api::{Client, ClientError, Survey};
 use borough_config::Right;
 
-use crate::{problem::Problem, query::Query, view::shell::Content};
+use crate::{page::Page, problem::Problem, query::Query, view::shell::Content};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Page {
-    Overview,
-    Graph,
-    Workload,
-    Tap,
-    Trust,
-    Fleet,
-}
-
-impl Page {
-    pub fn named(name: &str) -> Option<Self> {
-        let all =
-            [Self::Overview, Self::Graph, Self::Workload, Self::Tap, Self::Trust, Self::Fleet];
-        all.into_iter().find(|page| page.name() == name)
-    }
-
-    /// Its address.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Overview => "",
-            Self::Graph => "graph",
-            Self::Workload => "workload",
-            Self::Tap => "tap",
-            Self::Trust => "trust",
-            Self::Fleet => "fleet",
-        }
-    }
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Overview => "Overview",
-            Self::Graph => "Call graph",
-            Self::Workload => "Workload",
-            Self::Tap => "Tap",
-            Self::Trust => "Trust",
-            Self::Fleet => "Fleet",
-        }
-    }
-
-    pub fn has_window(self) -> bool {
-        matches!(self, Self::Overview | Self::Graph | Self::Workload | Self::Fleet)
-    }
-
-    pub async fn render(self, client: &Client, query: &Query) -> Result<Content, Problem> {
-        match self {
-            Self::Overview => overview::render(client, query).await,
-            Self::Graph => graph::render(client, query).await,
-            Self::Workload => workload::render(client, query).await,
-            Self::Tap => tap::render(client, query).await,
-            Self::Trust => trust::render(client).await,
-            // It is of no one plane, and takes more than a client.
-            Self::Fleet => Err(Problem::no_fleet()),
-        }
+pub async fn render(page: Page, client: &Client, query: &Query) -> Result<Content, Problem> {
+    match page {
+        Page::Overview => overview::render(client, query).await,
+        Page::Graph => graph::render(client, query).await,
+        Page::Workload => workload::render(client, query).await,
+        Page::Tap => tap::render(client, query).await,
+        Page::Trust => trust::render(client).await,
+        // The fleet's page is about no single plane, so one client cannot render it.
+        Page::Fleet => Err(Problem::no_fleet()),
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use borough_api::{
     Client,
-    fleet::{DEFAULT_TIME_LIMIT, Entry, Fleet, Question, Report, Roster},
+    fleet::{DEFAULT_TIME_LIMIT, Entry, Fleet, FleetSource, Report, SurveyOptions},
 };
 use http::StatusCode;
 use parking_lot::Mutex;
@@ -55,8 +55,8 @@ impl Rounds {
         Self { fleet: Arc::new(fleet), latest: Mutex::default(), clients: Mutex::default() }
     }
 
-    pub fn roster(&self) -> &dyn Roster {
-        self.fleet.roster()
+    pub fn source(&self) -> &dyn FleetSource {
+        self.fleet.source()
     }
 
     pub async fn progress(&self, window: Window) -> Result<Progress, Problem> {
@@ -88,7 +88,7 @@ impl Rounds {
     }
 
     fn entries(&self) -> Result<Vec<Entry>, Problem> {
-        self.roster().entries().map_err(|error| {
+        self.source().entries().map_err(|error| {
             let advice = format!("Mend it, and this page follows. The error is: {error}");
             Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "The list cannot be read", advice)
         })
@@ -108,12 +108,12 @@ impl Rounds {
         }
         let rows = entries.iter().map(|it| (it.clone(), earlier.remove(it).flatten())).collect();
         let (news, progress) = watch::channel(Progress { rows, ended: None });
-        let question = Question { window: window.message(), time_limit: DEFAULT_TIME_LIMIT };
+        let options = SurveyOptions { window: window.message(), time_limit: DEFAULT_TIME_LIMIT };
         let fleet = self.fleet.clone();
         let task = tokio::spawn(async move {
-            let heard =
+            let on_report =
                 |index: usize, report| news.send_modify(|it| it.rows[index].1 = Some(report));
-            fleet.ask_each(&entries, question, &heard).await;
+            fleet.ask_each(&entries, options, &on_report).await;
             news.send_modify(|it| it.ended = Some(Instant::now()));
         });
         latest.insert(window.name, Round { progress: progress.clone(), task: task.abort_handle() });

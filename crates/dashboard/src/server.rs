@@ -1,4 +1,5 @@
-//! Connections, and the way of a request: the guard, the door, and then a page or the tap.
+//! Connections, and the steps of a request: the checks of its host and origin, authentication,
+//! and then a page or the tap.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -9,10 +10,10 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
 
 use crate::{
-    Visitor,
     guard::Site,
     local::{LINK_PAGE, Local},
-    pages::{Page, fleet},
+    page::Page,
+    pages::{self, fleet},
     problem::Problem,
     query::Query,
     reply::{self, Reply},
@@ -20,6 +21,7 @@ use crate::{
     shared::Shared,
     tap::{self, Slots},
     view::shell::{self, Content, Frame},
+    visitor::Visitor,
 };
 
 const MAX_CONNECTIONS: usize = 256;
@@ -33,28 +35,28 @@ const PAGE_TIME_LIMIT: Duration = Duration::from_secs(45);
 
 pub struct Server {
     site: Site,
-    door: Door,
+    authenticator: Authenticator,
     pages: Semaphore,
     taps: Slots,
 }
 
-pub enum Door {
+pub enum Authenticator {
     Local(Box<Local>),
     Shared(Box<Shared>),
 }
 
 /// What a path names.
 #[derive(Clone, Copy)]
-struct Place<'a> {
-    /// That of a plane of the fleet.
+struct PagePath<'a> {
+    /// The folder of one of the fleet's planes, if the path has one.
     folder: Option<&'a str>,
     name: &'a str,
 }
 
 impl Server {
-    pub fn new(site: Site, door: Door) -> Arc<Self> {
+    pub fn new(site: Site, authenticator: Authenticator) -> Arc<Self> {
         let (pages, taps) = (Semaphore::new(MAX_PAGES_AT_ONCE), Slots::default());
-        Arc::new(Self { site, door, pages, taps })
+        Arc::new(Self { site, authenticator, pages, taps })
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> ! {
@@ -83,7 +85,7 @@ impl Server {
             return reply;
         }
         let (Parts { uri, headers, .. }, _) = request.into_parts();
-        let Some(place) = self.door.place_of(uri.path()) else {
+        let Some(target) = self.authenticator.page_path(uri.path()) else {
             return reply::text(
                 StatusCode::NOT_FOUND,
                 "There is no such page. Open the dashboard by its link.",
@@ -91,47 +93,49 @@ impl Server {
         };
         let query = uri.query().unwrap_or_default();
         let refuse = |problem: Problem| reply::html(problem.status, shell::bare(&problem));
-        match (place.name, &self.door, reply::asset(place.name)) {
+        match (target.name, &self.authenticator, reply::asset(target.name)) {
             (.., Some(asset)) => asset,
-            (LINK_PAGE, Door::Local(local), _) if place.folder.is_none() => {
+            (LINK_PAGE, Authenticator::Local(local), _) if target.folder.is_none() => {
                 local.redeem(query, &headers).unwrap_or_else(refuse)
             }
             (tap::STREAM, ..) => {
                 let opening = async {
-                    let visitor = self.door.admit(&headers, place.folder).await?;
+                    let visitor = self.authenticator.admit(&headers, target.folder).await?;
                     tap::open(visitor, Query::parse(query)?, &self.taps).await
                 };
                 opening.await.unwrap_or_else(|problem| tap::refusal(&problem))
             }
-            _ => self.page(place, query, &headers).await.unwrap_or_else(refuse),
+            _ => self.page(target, query, &headers).await.unwrap_or_else(refuse),
         }
     }
 
     async fn page(
         &self,
-        place: Place<'_>,
+        target: PagePath<'_>,
         query: &str,
         headers: &HeaderMap,
     ) -> Result<Reply, Problem> {
-        let page = Page::named(place.name);
-        if let (Door::Local(local), None) = (&self.door, place.folder)
-            && (page == Some(Page::Fleet) || (place.name.is_empty() && local.own_plane().is_none()))
+        let page = Page::named(target.name);
+        if let (Authenticator::Local(local), None) = (&self.authenticator, target.folder)
+            && (page == Some(Page::Fleet)
+                || (target.name.is_empty() && local.own_plane().is_none()))
         {
             let (rounds, query) = (local.admit_to_fleet(headers)?, &Query::parse(query)?);
             let (page, plane) = (Page::Fleet, local.own_plane());
             let frame = Frame { page, plane, context: None, has_fleet: true, query };
             return Ok(self.show(frame, fleet::render(rounds, query.window)).await);
         }
-        let Visitor { client, context, .. } = self.door.admit(headers, place.folder).await?;
+        let Visitor { client, context, .. } =
+            self.authenticator.admit(headers, target.folder).await?;
         let page = match page {
-            Some(Page::Fleet) if place.folder.is_none() => return Err(Problem::no_fleet()),
+            Some(Page::Fleet) if target.folder.is_none() => return Err(Problem::no_fleet()),
             Some(Page::Fleet) | None => return Err(Problem::no_page()),
             Some(page) => page,
         };
-        let (query, has_fleet) = (&Query::parse(query)?, self.door.has_fleet());
+        let (query, has_fleet) = (&Query::parse(query)?, self.authenticator.has_fleet());
         let (plane, context) = (Some(client.plane()), context.as_deref());
         let frame = Frame { page, plane, context, has_fleet, query };
-        Ok(self.show(frame, page.render(&client, query)).await)
+        Ok(self.show(frame, pages::render(page, &client, query)).await)
     }
 
     async fn show(
@@ -148,10 +152,10 @@ impl Server {
 }
 
 async fn within_limits<T>(
-    turns: &Semaphore,
+    permits: &Semaphore,
     render: impl Future<Output = Result<T, Problem>>,
 ) -> Result<T, Problem> {
-    let Ok(Ok(_turn)) = timeout(QUEUE_TIME_LIMIT, turns.acquire()).await else {
+    let Ok(Ok(_permit)) = timeout(QUEUE_TIME_LIMIT, permits.acquire()).await else {
         let advice = "Too many pages are being made at once. This one tries again by itself.";
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The dashboard is busy", advice));
     };
@@ -161,19 +165,19 @@ async fn within_limits<T>(
     })
 }
 
-impl Door {
+impl Authenticator {
     /// Pages lie side by side and link by relative addresses, so they work under any folder.
-    fn place_of<'a>(&self, path: &'a str) -> Option<Place<'a>> {
+    fn page_path<'a>(&self, path: &'a str) -> Option<PagePath<'a>> {
         let name = match self {
             Self::Local(local) => local.page_of(path),
             Self::Shared(_) => path.strip_prefix('/'),
         }?;
         let Some((folder, name)) = name.split_once('/') else {
-            return Some(Place { folder: None, name });
+            return Some(PagePath { folder: None, name });
         };
         let is_a_planes =
             self.has_fleet() && folder.starts_with(PLANE_FOLDER) && !name.contains('/');
-        is_a_planes.then_some(Place { folder: Some(folder), name })
+        is_a_planes.then_some(PagePath { folder: Some(folder), name })
     }
 
     /// A shared dashboard has no logins of its own to ask a fleet with.
@@ -196,14 +200,14 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_page_with_no_turn_is_refused_and_a_stuck_one_gives_its_turn_up() {
-        let turns = Semaphore::new(1);
+    async fn a_page_with_no_permit_is_refused_and_a_stuck_one_gives_its_permit_up() {
+        let permits = Semaphore::new(1);
         let (stuck, queued) = tokio::join!(
             biased;
-            within_limits::<()>(&turns, pending()),
-            within_limits(&turns, async { Ok(()) }),
+            within_limits::<()>(&permits, pending()),
+            within_limits(&permits, async { Ok(()) }),
         );
         assert_eq!([stuck, queued].map(|it| it.unwrap_err().status.as_u16()), [504, 503]);
-        assert!(within_limits(&turns, async { Ok(()) }).await.is_ok());
+        assert!(within_limits(&permits, async { Ok(()) }).await.is_ok());
     }
 }

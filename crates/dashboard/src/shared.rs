@@ -1,7 +1,8 @@
-//! The door of a dashboard behind a login proxy: each request brings its own token.
+//! Authentication for a dashboard behind a login proxy: each request brings its own token.
 
 use std::{
     array, fs,
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -13,32 +14,42 @@ use borough_api::{
     Client, Login, LoginError, Token,
     channel::{self, Transport},
 };
-use borough_config::{Namespace, PlaneRef, Right, TrustRecord};
+use borough_config::{Namespace, PlaneRef, PublicHost, Right, TrustRecord};
 use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use tokio::time::Instant;
 
-use crate::{SharedConfig, Visitor, problem::Problem};
+use crate::{problem::Problem, visitor::Visitor};
 
 /// Connections that visitors' pages share. Each carries 8 calls, and a page makes up to 5 at once.
-const LANES: usize = 8;
+const POOL_SIZE: usize = 8;
 /// A new connection reads the roots again, so a new CA is followed with no restart.
-const LANE_LIFETIME: Duration = Duration::from_secs(60);
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
+
+/// What a shared dashboard is told. None of it is a credential.
+pub struct SharedConfig {
+    pub plane: PlaneRef,
+    /// `HOST:PORT` of the plane's API.
+    pub address: String,
+    /// Holds the keys of the plane's trust ConfigMap, a file for each.
+    pub trust_dir: PathBuf,
+    pub host: PublicHost,
+}
 
 pub struct Shared {
     login: Arc<SharedConfig>,
     /// None of these clients holds a token.
-    lanes: [Mutex<Option<(Instant, Client)>>; LANES],
-    next_lane: AtomicUsize,
+    pool: [Mutex<Option<(Instant, Client)>>; POOL_SIZE],
+    next_slot: AtomicUsize,
 }
 
 impl Shared {
     pub fn new(config: SharedConfig) -> Self {
         Self {
             login: Arc::new(config),
-            lanes: array::from_fn(|_| Mutex::default()),
-            next_lane: AtomicUsize::new(0),
+            pool: array::from_fn(|_| Mutex::default()),
+            next_slot: AtomicUsize::new(0),
         }
     }
 
@@ -52,17 +63,17 @@ impl Shared {
             )
         })?;
         let key = digest(&SHA256, token.expose().as_bytes()).as_ref().to_vec();
-        Ok(Visitor { client: self.lane().with_token(token), context: None, key })
+        Ok(Visitor { client: self.pooled_client().with_token(token), context: None, key })
     }
 
-    fn lane(&self) -> Client {
-        let mut lane = self.lanes[self.next_lane.fetch_add(1, Ordering::Relaxed) % LANES].lock();
-        lane.take_if(|(opened, _)| opened.elapsed() > LANE_LIFETIME);
+    fn pooled_client(&self) -> Client {
+        let mut slot = self.pool[self.next_slot.fetch_add(1, Ordering::Relaxed) % POOL_SIZE].lock();
+        slot.take_if(|(opened, _)| opened.elapsed() > CONNECTION_LIFETIME);
         let open = || {
-            let plane = self.login.plane.clone();
-            (Instant::now(), Client::new(self.login.clone(), plane.clone(), plane.namespace))
+            let plane = self.login.pslot.clone();
+            (Instant::now(), Client::new(self.login.clone(), pslot.clone(), pslot.namespace))
         };
-        lane.get_or_insert_with(open).1.clone()
+        slot.get_or_insert_with(open).1.clone()
     }
 }
 
@@ -83,7 +94,7 @@ fn forwarded_token(headers: &HeaderMap) -> Option<Token> {
     Token::new(bearer.map(|(_, token)| token).or_else(|| text(FORWARDED))?)
 }
 
-/// The login of nobody: it finds the plane, and can prove nothing.
+/// This login only finds the pslot. It has no identity, so every call needs a visitor's token.
 #[async_trait::async_trait]
 impl Login for SharedConfig {
     async fn user(&self) -> Option<String> {

@@ -1,5 +1,7 @@
 //! Passes a tap on to a browser, as server-sent events.
 
+use crate::view::names::full_name;
+use borough_api::units;
 use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use borough_api::{
@@ -17,12 +19,11 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::{
-    Visitor,
     graph::Security,
     problem::{Problem, split_command},
     query::Query,
     reply::{self, Reply},
-    view::units,
+    visitor::Visitor,
 };
 
 /// The address of the stream.
@@ -149,7 +150,7 @@ fn row(event: TapEvent) -> Value {
 
 fn party(party: &Party) -> String {
     match (&party.workload, party.pod.as_str()) {
-        (Some(workload), "") => units::full_name(workload),
+        (Some(workload), "") => full_name(workload),
         (None, "") => "a deleted pod".to_owned(),
         (_, pod) => pod.to_owned(),
     }

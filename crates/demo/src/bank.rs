@@ -4,9 +4,8 @@ use anyhow::{Result, ensure};
 use borough_config::{Namespace, PlaneRef};
 
 use crate::{
-    app,
+    app::{self, SERVICE_PORT},
     sandbox::{Pod, PodSpec, Process, Sandbox},
-    shop::SERVICE_PORT,
 };
 
 /// The admin of `bank`.

@@ -6,6 +6,7 @@
 mod objects;
 mod pod;
 mod process;
+mod spec;
 mod tenancy;
 
 use std::{
@@ -30,9 +31,9 @@ use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 pub use self::{
-    objects::{PodSpec, ServiceSpec},
     pod::Pod,
     process::Process,
+    spec::{PodSpec, ServiceSpec},
 };
 
 const IMAGE: &str = "example.test/borough:demo";

@@ -8,7 +8,7 @@ use borough_config::{PlaneRef, Right};
 
 use crate::{
     Bank,
-    app::{self, Grpc},
+    app::{self, APP_PORT, Grpc, SERVICE_PORT},
     sandbox::{Pod, PodSpec, Process, Sandbox, ServiceSpec},
 };
 
@@ -18,10 +18,6 @@ pub const ADMIN: &str = "admin";
 pub const VIEWER: &str = "viewer";
 /// Has no rights in the namespace.
 pub const NEIGHBOUR: &str = "neighbour";
-
-/// Unusual numbers, since a program of this machine that listens on one would take its traffic.
-pub(crate) const SERVICE_PORT: u16 = 17_680;
-const APP_PORT: u16 = 17_681;
 
 pub struct Shop {
     pub(crate) sandbox: Sandbox,

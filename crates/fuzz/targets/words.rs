@@ -1,15 +1,11 @@
 //! The small parsers: names, paths, addresses, annotations and the files of a pod.
 
-#[path = "../../../src/resource.rs"]
-#[allow(dead_code, unused_imports, reason = "only its parser is called")]
-mod resource;
-
 use std::{
     fmt::{Debug, Display},
     str::FromStr,
 };
 
-use borough_api::{Token, release, text};
+use borough_api::{Token, release, resource, text};
 use borough_config::{document::*, policy::normal_path, *};
 use borough_manifest::{ImageRef, Quantity};
 use borough_pki::{Fingerprint, SpiffeId};

@@ -57,7 +57,7 @@ pub fn template_of(object: &Value) -> Option<&Value> {
 fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Decision, Flaw> {
     let Some(workload) = open(live)? else { return Ok(Decision::Leave) };
     let (record, present) = (workload.record()?, workload::plane_of(live));
-    let Some(wish) = workload.annotation(keys::INJECT).as_str().and_then(InjectRequest::read)
+    let Some(request) = workload.annotation(keys::INJECT).as_str().and_then(InjectRequest::read)
     else {
         let is_ours = present.as_ref().is_none_or(|it| *it == options.plane);
         return Ok(match record.filter(|it| it.auto && is_ours) {
@@ -69,7 +69,8 @@ fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Deci
         });
     };
     // What `inject` has done belongs to the manifest.
-    if !wish.is_for(&options.plane, present.as_ref()) || record.as_ref().is_some_and(|it| !it.auto)
+    if !request.is_for(&options.plane, present.as_ref())
+        || record.as_ref().is_some_and(|it| !it.auto)
     {
         return Ok(Decision::Leave);
     }

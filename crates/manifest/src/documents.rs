@@ -106,16 +106,16 @@ pub fn read_own_file(input: &[u8]) -> Result<Value, ManifestError> {
 
 /// The document in the ConfigMap of this name. Whether its roots have expired is left to the
 /// caller: the plane may have followed them to later ones.
-pub fn read_carried(carrier: &DocumentRef, text: Option<&str>) -> Result<Document, Flaw> {
+pub fn read_carried(reference: &DocumentRef, text: Option<&str>) -> Result<Document, Flaw> {
     let document = Document::read(&only_object(text)?)?;
-    if (document.kind(), document.name()) != (carrier.kind, &carrier.name) {
-        let DocumentRef { kind, name, .. } = carrier;
+    if (document.kind(), document.name()) != (reference.kind, &reference.name) {
+        let DocumentRef { kind, name, .. } = reference;
         return Err(Flaw::new(
             &[],
             format!("a ConfigMap of this name must hold the {kind} {name}"),
         ));
     }
-    carrier.plane.iter().try_for_each(|plane| check_namespace(&document, plane))?;
+    reference.plane.iter().try_for_each(|plane| check_namespace(&document, plane))?;
     if let Some((domain, bundle)) = bundle_of(&document) {
         roots_of(domain, bundle)?;
     }
@@ -207,9 +207,9 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
         return Document::read(&object).map(Entry::Document);
     }
     let metadata = &object["metadata"];
-    let carrier = DocumentRef::of_config_map(metadata["name"].as_str().unwrap_or_default());
+    let reference = DocumentRef::of_config_map(metadata["name"].as_str().unwrap_or_default());
     let is_labelled = !metadata["labels"][keys::DOCUMENT].is_null();
-    match carrier {
+    match reference {
         _ if object["kind"] != "ConfigMap" => Ok(Entry::Other(object)),
         None if document::is_keyed(metadata["name"].as_str().unwrap_or_default()) => {
             owners_policies(&object).map(|_| Entry::Other(object))
@@ -231,8 +231,8 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
                 format!("it counts only in namespace {}", plane.namespace),
             ))
         }
-        Some(carrier) => {
-            let document = read_carried(&carrier, object["data"][DATA_KEY].as_str());
+        Some(reference) => {
+            let document = read_carried(&reference, object["data"][DATA_KEY].as_str());
             let document = document.map_err(|flaw| Flaw::new(&["data"], flaw))?;
             if let Some((own, other)) = document
                 .namespace()
@@ -244,7 +244,7 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
                     format!("it carries a document of namespace {own}, and not of {other:?}"),
                 ));
             }
-            Ok(Entry::Carried { config_map: object, plane: carrier.plane, document })
+            Ok(Entry::Carried { config_map: object, plane: reference.plane, document })
         }
     }
 }

@@ -1,13 +1,13 @@
 //! What a namespace's admin applies to consent to a plane. The plane's own namespace gets the same
 //! accounts and rights from its install.
 
-use borough_config::{Namespace, PlaneRef, Role};
-use serde_json::Value;
+use borough_config::{Namespace, PlaneRef, Role, keys};
+use serde_json::{Value, json};
 
 use crate::{
     OwnersRights, ProjectConsent,
     objects::{Objects, named_rule, rule},
-    project, provide,
+    project,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -43,7 +43,7 @@ pub fn enroll(
 ) -> Result<Vec<Value>, EnrollError> {
     let member = Objects { plane, namespace };
     if *namespace == plane.namespace && consent.is_for_claims_alone() {
-        return Ok(provide::for_claims(&member).into());
+        return Ok(for_claims(&member).into());
     }
     check_member(plane, namespace)?;
     let planes_account = Objects { plane, namespace: &plane.namespace }.subject(Role::Plane);
@@ -52,7 +52,7 @@ pub fn enroll(
     objects.extend([Role::Trust, Role::Policies].map(|role| member.blank("v1", "ConfigMap", role)));
     objects.extend(member_rights(&member, consent));
     objects.extend(consent.project.iter().flat_map(|it| project::in_member(&member, it)));
-    objects.extend(consent.claims.then(|| provide::for_claims(&member)).into_iter().flatten());
+    objects.extend(consent.claims.then(|| for_claims(&member)).into_iter().flatten());
     objects.extend([
         member.role(Role::Plane, &[member.mint_rule(&[Role::Agent])]),
         member.binding(Role::Plane, planes_account),
@@ -141,5 +141,18 @@ pub(crate) fn member_rights(member: &Objects, consent: &Consent) -> [Value; 4] {
         member.binding(Role::Agent, member.subject(Role::Agent)),
         member.role(Role::Stat, &[member.mint_rule(&[Role::Stat]), trust(&["get"])]),
         member.role(Role::Tap, &[member.mint_rule(&[Role::Stat, Role::Tap]), trust(&["get"])]),
+    ]
+}
+
+/// The Secret for the outputs of Claims, and the agent's right to it. The Secret has no plane's name
+/// among its labels, so that it outlives a move to a sibling.
+fn for_claims(member: &Objects) -> [Value; 3] {
+    let name = member.plane.outputs_secret();
+    let labels =
+        json!({keys::PLANE_NAMESPACE: member.plane.namespace, keys::ROLE: Role::Outputs.as_str()});
+    [
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": member.namespace, "labels": labels}}),
+        member.role(Role::Outputs, &[named_rule("secrets", &[name], &["get", "patch"])]),
+        member.binding(Role::Outputs, member.subject(Role::Agent)),
     ]
 }

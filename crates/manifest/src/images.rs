@@ -3,9 +3,6 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-use crate::{Inject, workload};
 
 /// An image, as one pod would run it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,23 +49,4 @@ pub struct CommandSource {
     pub config: ImageConfig,
     /// The container's `image` now.
     pub image: String,
-}
-
-/// The images whose configs [`inject`](crate::inject) would use for these objects. One that it
-/// would skip or refuse needs none.
-pub fn images_to_inject(objects: &[Value], options: &Inject) -> Vec<ImageUse> {
-    let workloads = objects.iter().filter_map(|object| workload::open(object).ok().flatten());
-    workloads.flat_map(|workload| workload.images_to_read(options).unwrap_or_default()).collect()
-}
-
-/// The containers of an injected workload or pod that run a command which was read from an image.
-pub fn command_sources(object: &Value) -> Vec<CommandSource> {
-    let workload = workload::open(object).ok().flatten();
-    workload.map(|workload| workload.command_sources()).unwrap_or_default()
-}
-
-/// One for each container of an injected workload that could not get the launcher.
-pub fn coverage_warnings(object: &Value) -> Vec<String> {
-    let workload = workload::open(object).ok().flatten();
-    workload.map(|workload| workload.coverage_warnings()).unwrap_or_default()
 }

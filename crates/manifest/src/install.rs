@@ -1,5 +1,7 @@
 //! The objects of a plane. `charts/borough` must render the same.
 
+mod dashboard;
+
 use borough_config::{
     BadLifetimes, Lifetime, Lifetimes, Namespace, PlaneRef, PublicHost, Role, SecretName,
     TrustDomain, keys, pod, ports,
@@ -8,9 +10,8 @@ use serde_json::{Value, json};
 
 use crate::{
     ImageRef, InvalidOption, LogLevel, PullPolicy, RequestAboveLimit, Resources, container,
-    dashboard,
     enroll::{Consent, member_rights},
-    objects::{Objects, named_rule},
+    objects::{Objects, forward_role, named_rule},
     options, resources,
 };
 
@@ -101,7 +102,7 @@ impl Install {
     }
 
     /// A pod's `imagePullSecrets`.
-    pub(crate) fn pull_secrets(&self) -> Result<Option<Vec<Value>>, InvalidOption> {
+    fn pull_secrets(&self) -> Result<Option<Vec<Value>>, InvalidOption> {
         let secrets = options::pull_secrets(&self.image_pull_secrets)?;
         let secrets: Vec<_> = secrets.iter().map(|name| json!({"name": name})).collect();
         Ok((!secrets.is_empty()).then_some(secrets))
@@ -190,13 +191,6 @@ impl CaOptions {
 pub fn ca_secret(plane: &PlaneRef) -> Value {
     let [secret, ..] = state(&Objects { plane, namespace: &plane.namespace });
     secret
-}
-
-/// The Role that each offer binds, as the install has it.
-pub fn forward_role(plane: &PlaneRef) -> Value {
-    // A port-forward is a `get` over WebSocket and a `create` over SPDY.
-    let rule = named_rule("pods/portforward", &plane.forwarded_pods(), &["get", "create"]);
-    Objects { plane, namespace: &plane.namespace }.role(Role::Forward, &[rule])
 }
 
 fn rights(own: &Objects, issuer_secret: Option<&SecretName>) -> [Value; 4] {

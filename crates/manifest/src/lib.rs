@@ -4,10 +4,11 @@
 //! [`inject`] and [`uninject`] take someone's manifest and change no byte of it but their own.
 
 pub mod auto;
+mod base64;
 mod container;
-mod dashboard;
 mod documents;
 mod enroll;
+mod entrypoints;
 mod error;
 mod grant;
 mod images;
@@ -35,18 +36,17 @@ pub use documents::{
     target_of_broken,
 };
 pub use enroll::{Consent, EnrollError, consent_in_words, enroll};
+pub use entrypoints::{command_sources, coverage_warnings, images_to_inject};
 pub use error::ManifestError;
 pub use grant::{GrantError, Subject, grant};
-pub use images::{
-    CommandSource, Image, ImageConfig, ImageConfigs, ImageUse, command_sources, coverage_warnings,
-    images_to_inject,
-};
-pub use install::{CaOptions, Install, InstallError, MAX_REPLICAS, ca_secret, forward_role};
+pub use images::{CommandSource, Image, ImageConfig, ImageConfigs, ImageUse};
+pub use install::{CaOptions, Install, InstallError, MAX_REPLICAS, ca_secret};
 pub use limits::{
     MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
 };
 pub use network::{UNMESHED_FENCE_PREFIX, network_policy, unmeshed_fence};
 pub use note::{Note, Outcome};
+pub use objects::forward_role;
 pub use options::{ImageRef, InvalidOption, LogLevel, PullPolicy};
 pub use patch::patches;
 pub use pod::{CaptureMode, Inject, Takeover};

@@ -100,3 +100,10 @@ pub(crate) fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
 pub(crate) fn named_rule(resource: &str, names: &[String], verbs: &[&str]) -> Value {
     json!({"apiGroups": [""], "resources": [resource], "resourceNames": names, "verbs": verbs})
 }
+
+/// The Role that each offer binds, as the install has it.
+pub fn forward_role(plane: &PlaneRef) -> Value {
+    // A port-forward is a `get` over WebSocket and a `create` over SPDY.
+    let rule = named_rule("pods/portforward", &plane.forwarded_pods(), &["get", "create"]);
+    Objects { plane, namespace: &plane.namespace }.role(Role::Forward, &[rule])
+}

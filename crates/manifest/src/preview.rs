@@ -6,6 +6,7 @@
 mod client_side;
 mod defaults;
 mod diff;
+mod effect;
 mod effects;
 mod fields;
 mod hide;
@@ -29,7 +30,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 pub use self::{
-    effects::{Direction, Effect, Topic},
+    effect::{Direction, Effect, Topic},
     fields::{Edit, FieldChange},
     markdown::MAX_MARKDOWN_BYTES,
     read::{Destination, MAX_OBJECT_BYTES, read},

@@ -90,15 +90,3 @@ fn granted_rules(template: &TemplateSpec) -> impl Iterator<Item = Value> {
         },
     )
 }
-
-/// The Secret has no plane's name among its labels, so that it outlives a move to a sibling.
-pub(crate) fn for_claims(member: &Objects) -> [Value; 3] {
-    let name = member.plane.outputs_secret();
-    let labels =
-        json!({keys::PLANE_NAMESPACE: member.plane.namespace, keys::ROLE: Role::Outputs.as_str()});
-    [
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": member.namespace, "labels": labels}}),
-        member.role(Role::Outputs, &[named_rule("secrets", &[name], &["get", "patch"])]),
-        member.binding(Role::Outputs, member.subject(Role::Agent)),
-    ]
-}

@@ -19,12 +19,12 @@ pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw>
             document,
         )?]);
     }
-    let carrier = DocumentRef {
+    let reference = DocumentRef {
         plane: Some(plane.clone()),
         kind: document.kind(),
         name: document.name().to_owned(),
     };
-    let role = carrier.role().ok_or_else(|| {
+    let role = reference.role().ok_or_else(|| {
         Flaw::new(&["kind"], "a Bundle is not applied; give it to `borough federation trust`")
     })?;
     documents::check_namespace(document, plane)?;
@@ -37,7 +37,7 @@ pub fn render(plane: &PlaneRef, document: &Document) -> Result<Vec<Value>, Flaw>
             documents::roots_of(&federation.spec.trust_domain, &federation.spec.roots)?.to_bundle()
         );
     }
-    let config_map = fill(own.blank("v1", "ConfigMap", role), &carrier, value)?;
+    let config_map = fill(own.blank("v1", "ConfigMap", role), &reference, value)?;
 
     if let Document::Project(project) = document {
         return Ok([project::at_home(plane, project), vec![config_map]].concat());
@@ -63,14 +63,14 @@ pub fn render_in(
     }
     check_own_namespace(document, namespace)?;
     documents::check_provider(plane, namespace)?;
-    let carrier = DocumentRef {
+    let reference = DocumentRef {
         plane: Some(plane.clone()),
         kind: Kind::Template,
         name: document.name().to_owned(),
     };
     fill(
         Objects { plane, namespace }.blank("v1", "ConfigMap", Role::Template),
-        &carrier,
+        &reference,
         document.to_value(),
     )
 }
@@ -94,9 +94,9 @@ pub fn render_fence(namespace: &Namespace, document: &Document) -> Option<Value>
 fn render_for_every_plane(namespace: &Namespace, document: &Document) -> Result<Value, Flaw> {
     check_own_namespace(document, namespace)?;
     let blank = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "", "namespace": namespace}});
-    let carrier =
+    let reference =
         DocumentRef { plane: None, kind: document.kind(), name: document.name().to_owned() };
-    fill(blank, &carrier, document.to_value())
+    fill(blank, &reference, document.to_value())
 }
 
 fn check_own_namespace(document: &Document, namespace: &Namespace) -> Result<(), Flaw> {
@@ -109,7 +109,7 @@ fn check_own_namespace(document: &Document, namespace: &Namespace) -> Result<(),
     }
 }
 
-fn fill(mut config_map: Value, carrier: &DocumentRef, mut value: Value) -> Result<Value, Flaw> {
+fn fill(mut config_map: Value, reference: &DocumentRef, mut value: Value) -> Result<Value, Flaw> {
     let mut take = |field| value["metadata"].as_object_mut().and_then(|it| it.shift_remove(field));
     let (labels, annotations) = (take("labels"), take("annotations"));
     let text = to_yaml(&[value]).split_off("---\n".len());
@@ -118,8 +118,8 @@ fn fill(mut config_map: Value, carrier: &DocumentRef, mut value: Value) -> Resul
     }
 
     let metadata = &mut config_map["metadata"];
-    metadata["name"] = json!(carrier.to_string());
-    metadata["labels"][keys::DOCUMENT] = json!(carrier.kind.as_str().to_ascii_lowercase());
+    metadata["name"] = json!(reference.to_string());
+    metadata["labels"][keys::DOCUMENT] = json!(reference.kind.as_str().to_ascii_lowercase());
     for (key, label) in labels.iter().filter_map(Value::as_object).flatten() {
         if metadata["labels"][key].is_null() {
             metadata["labels"][key] = label.clone();

@@ -99,7 +99,7 @@ struct Plan<'a> {
 
 /// What becomes of one object.
 #[derive(Default)]
-struct Verdict {
+struct Rewrite {
     outcomes: Vec<Outcome>,
     bare: Option<Change>,
     injected: Option<Change>,
@@ -152,23 +152,23 @@ impl Plan<'_> {
         value: &Value,
         node: &Node,
         text: &str,
-    ) -> Result<Verdict, Flaw> {
+    ) -> Result<Rewrite, Flaw> {
         let flaw = |problem: String| Flaw { pointer: String::new(), problem };
         if !value.is_object() {
             return Err(flaw("expected a mapping with apiVersion and kind".into()));
         }
         let Some(at) = object.template() else {
             if self.options.is_none() || !workload::seems_to_hold_a_pod(value) {
-                return Ok(Verdict::default());
+                return Ok(Rewrite::default());
             }
-            return Ok(Verdict::skipped(format!(
+            return Ok(Rewrite::skipped(format!(
                 "it seems to hold a pod template, but inject does not know the kind {:?} of \
                  apiVersion {:?}",
                 object.kind, object.api_version
             )));
         };
         let Some(workload) = Workload::new(value, at, object.selects_by_default())? else {
-            return Ok(Verdict::skipped("it has no pod spec".into()));
+            return Ok(Rewrite::skipped("it has no pod spec".into()));
         };
         self.pods += 1;
         if self.pods > MAX_PODS {
@@ -184,13 +184,13 @@ impl Plan<'_> {
     }
 }
 
-impl Verdict {
+impl Rewrite {
     fn skipped(reason: String) -> Self {
         Self { outcomes: vec![Outcome::Skipped(reason)], ..Self::default() }
     }
 }
 
-fn put_in(workload: &Workload, options: &Inject, mut written: Written) -> Result<Verdict, Flaw> {
+fn put_in(workload: &Workload, options: &Inject, mut written: Written) -> Result<Rewrite, Flaw> {
     let record = workload.record()?;
     let stripped = record.as_ref().map(|record| workload.without_proxy(record));
     let bare = stripped.as_ref().unwrap_or(workload);
@@ -198,7 +198,7 @@ fn put_in(workload: &Workload, options: &Inject, mut written: Written) -> Result
         if record.is_some() {
             reason.push_str("; it keeps the proxy that it has, which uninject removes");
         }
-        return Ok(Verdict::skipped(reason));
+        return Ok(Rewrite::skipped(reason));
     }
     let mut options = options.clone();
     if let Some(record) = &record {
@@ -213,11 +213,11 @@ fn put_in(workload: &Workload, options: &Inject, mut written: Written) -> Result
         ..Change::default()
     };
     let mut verdict = match record {
-        None => Verdict { outcomes: vec![Outcome::Injected], bare: None, injected: Some(addition) },
+        None => Rewrite { outcomes: vec![Outcome::Injected], bare: None, injected: Some(addition) },
         Some(_) if addition.value == workload.value() => {
-            Verdict { outcomes: vec![Outcome::Unchanged], ..Verdict::default() }
+            Rewrite { outcomes: vec![Outcome::Unchanged], ..Rewrite::default() }
         }
-        Some(record) => Verdict {
+        Some(record) => Rewrite {
             outcomes: vec![Outcome::Updated],
             bare: Some(removal(workload, bare, &record)),
             injected: Some(addition),
@@ -227,17 +227,17 @@ fn put_in(workload: &Workload, options: &Inject, mut written: Written) -> Result
     Ok(verdict)
 }
 
-fn take_out(workload: &Workload) -> Result<Verdict, Flaw> {
+fn take_out(workload: &Workload) -> Result<Rewrite, Flaw> {
     Ok(match workload.record()? {
         Some(record) => {
             let bare = Some(removal(workload, &workload.without_proxy(&record), &record));
-            Verdict { outcomes: vec![Outcome::Uninjected], bare, injected: None }
+            Rewrite { outcomes: vec![Outcome::Uninjected], bare, injected: None }
         }
-        None if workload.has_proxy_container() => Verdict::skipped(
+        None if workload.has_proxy_container() => Rewrite::skipped(
             "it has a container with the proxy's name, but not the annotation that inject writes"
                 .into(),
         ),
-        None => Verdict::skipped("it is not injected".into()),
+        None => Rewrite::skipped("it is not injected".into()),
     })
 }
 

@@ -1,6 +1,7 @@
 //! A plane's CA, as a value: each change makes a new one, which the plane stores before it uses it.
 //!
-//! [`rotation`] moves it on by itself, and an [`AdminCommand`] at its admin's word.
+//! Two things change it: the steps of a [`rotation`], which the plane takes by itself, and an
+//! [`AdminCommand`].
 
 mod certificate;
 mod commands;
@@ -21,11 +22,11 @@ use borough_config::{
 };
 use humantime::format_rfc3339_seconds as rfc3339;
 use rustls::pki_types::CertificateDer;
+use serde::{Deserialize, Serialize};
 
-pub(crate) use self::signer::new_key;
 use self::{certificate::Certificate, signer::Signer};
 pub use self::{
-    commands::{AdminCommand, CommandError, Revoked},
+    commands::{AdminCommand, CommandError},
     import::{ImportError, Intermediate},
     report::{Concern, Described, Report, Rotation, Source, Step, Summary},
     rotation::{AckStatus, Change, Party, PendingAck, Reason, TrustAck},
@@ -53,7 +54,7 @@ pub struct Authority {
     revoked: BTreeMap<Revocation, Revoked>,
     /// Digests of the public keys, and of the lineages, that were declared compromised.
     disowned: Vec<Fingerprint>,
-    /// The latest orders that were carried out.
+    /// The IDs of the latest admin commands that were carried out.
     applied: Vec<String>,
     /// The root that was in use at the last backup.
     backed_up: Option<Fingerprint>,
@@ -73,8 +74,17 @@ struct Anchor {
 struct Pending<T> {
     root: T,
     since: SystemTime,
-    /// When the admin said to wait for nobody.
+    /// When the admin forced the rotation, after which it waits for no acknowledgement.
     forced: Option<SystemTime>,
+}
+
+/// What is recorded of a revocation.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revoked {
+    #[serde(with = "humantime_serde")]
+    pub since: SystemTime,
+    /// The pod's name, where the admin gave one.
+    pub pod: Option<String>,
 }
 
 /// What the plane's install says of its CA.

@@ -11,7 +11,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::{Distrust, PeerIdentity, Side, Trust, ca, tls};
+use crate::{Distrust, PeerIdentity, Side, Trust, crypto};
 
 /// A new key that waits for its certificate.
 pub struct PendingKey {
@@ -39,7 +39,7 @@ pub enum CredentialError {
 
 impl PendingKey {
     pub fn generate() -> Result<Self, CredentialError> {
-        let key = ca::new_key()?;
+        let key = crypto::new_key()?;
         let csr = CertificateParams::default().serialize_request(&key)?.der().to_vec();
         Ok(Self { key, csr })
     }
@@ -58,7 +58,7 @@ impl PendingKey {
     ) -> Result<Credential, CredentialError> {
         let holder = trust.verify_chain(&chain, Side::Server, now)?;
         let key = PrivatePkcs8KeyDer::from(self.key.serialize_der());
-        let certified = CertifiedKey::from_der(chain, key.into(), &tls::PROVIDER)?;
+        let certified = CertifiedKey::from_der(chain, key.into(), &crypto::PROVIDER)?;
         Ok(Credential { certified: Arc::new(certified), holder, received: now })
     }
 }

@@ -2,8 +2,10 @@
 
 pub mod ca;
 mod credential;
+mod crypto;
 mod id;
 mod peer;
+mod root_set;
 mod roots;
 pub mod tls;
 mod trust;
@@ -13,10 +15,11 @@ pub use ca::{Authority, IssueError, StoredCaError, Subject};
 pub use credential::{Credential, CredentialError, PendingKey};
 pub use id::{InvalidSpiffeId, Principal, SpiffeId};
 pub use peer::{Issued, NotAnSvid, PeerIdentity};
+pub use root_set::{InvalidRoots, RootSet};
 pub use roots::{BadRoots, Fingerprint, MAX_ROOTS, Root, Roots};
 pub use rustls::pki_types::CertificateDer;
-pub use trust::{Distrust, InvalidRoots, Side, Trust, Verified};
-pub use trust_anchors::{RootSet, TrustAnchors, VerifiedRoots};
+pub use trust::{Distrust, Side, Trust, Verified};
+pub use trust_anchors::{TrustAnchors, VerifiedRoots};
 
 #[cfg(test)]
 mod tests;

@@ -4,17 +4,13 @@
 
 mod verifier;
 
-use std::{
-    sync::{Arc, LazyLock},
-    time::SystemTime,
-};
+use std::{sync::Arc, time::SystemTime};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use borough_config::{PodUid, TrustDomain};
 use rustls::{
     ClientConfig, CommonState, ServerConfig, SignatureScheme,
     client::{ResolvesClientCert, Resumption},
-    crypto::{CryptoProvider, ring},
     pki_types::ServerName,
     server::{ClientHello, NoServerSessionStorage, ResolvesServerCert},
     sign::CertifiedKey,
@@ -22,7 +18,7 @@ use rustls::{
 };
 
 use self::verifier::{ClientVerifier, ServerVerifier};
-use crate::{Credential, PeerIdentity, Side, SpiffeId, Trust, Verified};
+use crate::{Credential, PeerIdentity, Side, SpiffeId, Trust, Verified, crypto::PROVIDER};
 
 /// The ALPN name of gRPC connections.
 pub const H2: &[u8] = b"h2";
@@ -30,21 +26,6 @@ pub const H2: &[u8] = b"h2";
 pub const TUNNEL: &[u8] = b"borough/2";
 
 const SUPPORTS_TLS13: &str = "the provider has TLS 1.3 suites";
-
-/// X25519 first, as the NIST groups cost a handshake three times the CPU. gRPC's C core, which
-/// Python uses, offers only P-256.
-#[expect(deprecated, reason = "ring is the one backend, though it has no post-quantum group")]
-pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-    Arc::new(CryptoProvider {
-        cipher_suites: vec![
-            ring::cipher_suite::TLS13_AES_128_GCM_SHA256,
-            ring::cipher_suite::TLS13_AES_256_GCM_SHA384,
-            ring::cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
-        ],
-        kx_groups: vec![ring::kx_group::X25519, ring::kx_group::SECP256R1],
-        ..ring::default_provider()
-    })
-});
 
 /// What one party presents and whom it trusts. Each handshake reads the current values, so
 /// replacing either disturbs no open connection.

@@ -10,7 +10,7 @@ use borough_config::{Namespace, PodUid, Revocation, TrustDomain, TrustRecord};
 use rustls::pki_types::{CertificateDer, TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, KeyUsage};
 
-use crate::{NotAnSvid, PeerIdentity, Principal, RootSet, SpiffeId, tls};
+use crate::{InvalidRoots, NotAnSvid, PeerIdentity, Principal, RootSet, SpiffeId, crypto};
 
 /// Which roots count for which trust domain, and for which of its namespaces.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -23,7 +23,8 @@ struct Domain {
     anchors: Vec<TrustAnchor<'static>>,
     /// `None` stands for all.
     namespaces: Option<BTreeSet<Namespace>>,
-    /// While it stays the same, a root that goes was retired and not disowned. Empty if not known.
+    /// While the lineage stays the same, a root that disappears was retired by a rotation, and was
+    /// not declared compromised. Empty if it is not known.
     lineage: String,
     revoked: BTreeSet<Revocation>,
 }
@@ -45,10 +46,6 @@ pub enum Side {
     Client,
     Server,
 }
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the roots of {0} are missing or are not certificates")]
-pub struct InvalidRoots(pub(crate) TrustDomain);
 
 /// Why a peer was refused.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -91,9 +88,13 @@ impl Trust {
             .ok()
             .filter(|anchors| !anchors.is_empty())
             .ok_or_else(|| InvalidRoots(name.clone()))?;
-        let (namespaces, (lineage, revoked)) =
-            (Some(namespaces.into_iter().collect()), Default::default());
-        self.domains.insert(name, Domain { anchors, namespaces, lineage, revoked });
+        let domain = Domain {
+            anchors,
+            namespaces: Some(namespaces.into_iter().collect()),
+            lineage: String::new(),
+            revoked: BTreeSet::new(),
+        };
+        self.domains.insert(name, domain);
         Ok(self)
     }
 
@@ -174,7 +175,7 @@ impl Trust {
             Side::Server => KeyUsage::server_auth(),
         };
         let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH).unwrap_or_default());
-        let algorithms = tls::PROVIDER.signature_verification_algorithms.all;
+        let algorithms = crypto::PROVIDER.signature_verification_algorithms.all;
         EndEntityCert::try_from(leaf)
             .and_then(|leaf| {
                 leaf.verify_for_usage(algorithms, anchors, issuers, now, usage, None, None)
@@ -187,6 +188,18 @@ impl Trust {
     fn domain_of(&self, peer: &PeerIdentity) -> Result<&Domain, Distrust> {
         let domain = self.domains.get(&peer.id.trust_domain);
         domain.ok_or_else(|| Distrust::UnknownDomain(peer.id.clone()))
+    }
+}
+
+impl RootSet {
+    /// Trust in the plane of `domain`, and in its workloads of `namespaces`.
+    pub fn trust(
+        &self,
+        domain: &TrustDomain,
+        namespaces: impl IntoIterator<Item = Namespace>,
+    ) -> Result<Trust, InvalidRoots> {
+        let trust = Trust::default().with_domain(domain.clone(), &self.roots, namespaces)?;
+        Ok(trust.with_lineage(domain, &self.lineage))
     }
 }
 

@@ -3,19 +3,9 @@
 //! They have two sources. The plane's stream is quick, but only as trustworthy as the roots that
 //! verified it. The mounted ConfigMap lags by a minute, but Kubernetes vouches for it, so it wins.
 
-use borough_config::{Namespace, TrustDomain, TrustRecord};
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use rustls::pki_types::CertificateDer;
 
-use crate::{InvalidRoots, Trust};
-
-/// A plane's roots at one time.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct RootSet {
-    pub roots: Vec<CertificateDer<'static>>,
-    pub sequence: u64,
-    /// Changes when the roots are replaced by ones that they do not vouch for.
-    pub lineage: String,
-}
+use crate::RootSet;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TrustAnchors {
@@ -30,25 +20,6 @@ pub struct TrustAnchors {
 pub struct VerifiedRoots {
     roots: Vec<CertificateDer<'static>>,
     mounted_lineage: String,
-}
-
-impl RootSet {
-    pub fn of_record(record: &TrustRecord) -> Result<Self, InvalidRoots> {
-        let roots =
-            CertificateDer::pem_slice_iter(record.roots_pem.as_bytes()).collect::<Result<_, _>>();
-        let roots = roots.map_err(|_| InvalidRoots(record.trust_domain.clone()))?;
-        Ok(Self { roots, sequence: record.sequence, lineage: record.lineage.clone() })
-    }
-
-    /// Trust in the plane of `domain`, and in its workloads of `namespaces`.
-    pub fn trust(
-        &self,
-        domain: &TrustDomain,
-        namespaces: impl IntoIterator<Item = Namespace>,
-    ) -> Result<Trust, InvalidRoots> {
-        let trust = Trust::default().with_domain(domain.clone(), &self.roots, namespaces)?;
-        Ok(trust.with_lineage(domain, &self.lineage))
-    }
 }
 
 impl TrustAnchors {

@@ -2,12 +2,7 @@
 //!
 //! It holds the CA's key, so it is a program of its own, with no CLI, dashboard or demo in it.
 
-use std::{
-    net::{Ipv4Addr, Ipv6Addr},
-    num::NonZeroU32,
-    process::ExitCode,
-    sync::Arc,
-};
+use std::{num::NonZeroU32, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result};
 use borough_api::listen;
@@ -82,15 +77,10 @@ impl Args {
         let login =
             kube::Config::incluster().context("a plane runs in a pod; see `borough install`")?;
         let cluster = Arc::new(Kubernetes::new(plane.clone(), login)?);
-        // The first takes both families, on a kernel that has IPv6.
-        let bind = |port| {
-            listen::bind((Ipv6Addr::UNSPECIFIED, port).into())
-                .or_else(|_| listen::bind((Ipv4Addr::UNSPECIFIED, port).into()))
-        };
         let listeners = Listeners {
-            api: bind(ports::API)?,
-            control: bind(ports::CONTROL)?,
-            health: bind(ports::HEALTH)?,
+            api: listen::bind_everywhere(ports::API)?,
+            control: listen::bind_everywhere(ports::CONTROL)?,
+            health: listen::bind_everywhere(ports::HEALTH)?,
         };
         let lifetimes = Lifetimes::new(
             self.leaf_lifetime.as_ref(),

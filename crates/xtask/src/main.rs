@@ -7,6 +7,8 @@ mod cluster;
 mod e2e;
 mod fuzz;
 mod image;
+#[cfg(test)]
+mod imports;
 mod interrupt;
 mod platform;
 mod process;

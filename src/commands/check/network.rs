@@ -73,7 +73,8 @@ pub(super) async fn examine(
 }
 
 fn is_ours(policy: &NetworkPolicy) -> bool {
-    DocumentRef::of_config_map(&policy.name_any()).is_some_and(|carrier| carrier.plane.is_none())
+    DocumentRef::of_config_map(&policy.name_any())
+        .is_some_and(|reference| reference.plane.is_none())
 }
 
 /// A fence that was made for an earlier Policy keeps its new callers from the tunnel.

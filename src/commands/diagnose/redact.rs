@@ -38,9 +38,9 @@ pub(super) fn own(object: &Value) -> Value {
     match DocumentRef::of_config_map(name_of(object)) {
         _ if kind_of(object).1 != "ConfigMap" => {}
         // A document may be rejected for holding a private key, so only a valid one is copied.
-        Some(carrier) => {
+        Some(reference) => {
             let document =
-                borough_manifest::read_carried(&carrier, object["data"][DATA_KEY].as_str());
+                borough_manifest::read_carried(&reference, object["data"][DATA_KEY].as_str());
             kept["document"] = document.map_or_else(
                 |_| "[rejected]".into(),
                 |document| match document {

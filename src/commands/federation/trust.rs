@@ -105,9 +105,9 @@ impl Args {
             let own = published(&*login, plane, &plane.namespace).await?.trust_domain;
             let config_maps = login.documents(&plane.namespace).await?;
             let federations = config_maps.iter().filter_map(|config_map| {
-                let carrier =
+                let reference =
                     DocumentRef::of_config_map(&config_map.name).filter(|it| it.is_of(plane))?;
-                match borough_manifest::read_carried(&carrier, config_map.document.as_deref()) {
+                match borough_manifest::read_carried(&reference, config_map.document.as_deref()) {
                     Ok(Document::Federation(federation)) => Some(federation),
                     _ => None,
                 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use borough_api::{
     Login,
-    fleet::{Entry, Roster},
+    fleet::{Entry, FleetSource},
 };
 use borough_cluster::folder::Folder;
 use borough_demo::{ADMIN, BANKER, Bank, RESEARCHER, Shop};
@@ -20,7 +20,7 @@ use crate::{commands::DemoDir, input, scope::Scope};
 
 const VARIABLE: &str = "BOROUGH_FLEET";
 
-pub struct LocalRoster {
+pub struct LocalSource {
     source: Source,
     scope: Scope,
     /// Whether `--context`, `--plane` and `-n` pick from the list.
@@ -37,7 +37,7 @@ enum Source {
     Fixed(String, Vec<Entry>),
 }
 
-impl LocalRoster {
+impl LocalSource {
     pub fn new(scope: &Scope, file: Option<PathBuf>, demo_user: Option<&str>) -> Result<Self> {
         let source = match (file, demo_user) {
             (None, Some(user)) => Source::Fixed("the demo".into(), demo_entries(user)),
@@ -77,15 +77,15 @@ impl LocalRoster {
             ensure!(
                 !entries.is_empty(),
                 "no plane in {} matches --context, --plane and -n",
-                self.place()
+                self.location()
             );
         }
         Ok(entries)
     }
 }
 
-impl Roster for LocalRoster {
-    fn place(&self) -> String {
+impl FleetSource for LocalSource {
+    fn location(&self) -> String {
         match &self.source {
             Source::File(path) | Source::Usual(path) => path.display().to_string(),
             Source::Fixed(name, _) => name.clone(),

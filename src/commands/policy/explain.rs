@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use borough_api::{
-    Client,
+    Client, resource,
     v1::{GuardedPod, PodService, PoliciesResponse, Resource},
 };
 use borough_config::{
@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use super::lapse::{self, Lapse};
 use crate::{
     live::Live,
-    output, resource,
+    output,
     scope::{Access, Connection, Scope},
 };
 

@@ -75,12 +75,12 @@ impl Plan {
                 .iter()
                 .filter(|it| name_of(it) == OWNERS_POLICIES)
                 .filter_map(|it| it["data"].as_object());
-            let carriers = documents
+            let references = documents
                 .iter()
                 .filter_map(|it| DocumentRef::of_config_map(name_of(it)))
                 .chain(owners.flatten().map(|(key, _)| DocumentRef::of_key(key)));
             Vec::from_iter(
-                carriers
+                references
                     .filter(|it| it.kind == kind && (it.is_of(plane) || it.plane.is_none()))
                     .map(|it| it.name),
             )
@@ -159,8 +159,8 @@ impl fmt::Display for Plan {
 
 /// Another plane's Federation for this one, which would go on trusting its roots.
 fn names_as_sibling(config_map: &Value, plane: &PlaneRef) -> bool {
-    let read = |carrier| {
-        borough_manifest::read_carried(&carrier, config_map["data"][DATA_KEY].as_str()).ok()
+    let read = |reference| {
+        borough_manifest::read_carried(&reference, config_map["data"][DATA_KEY].as_str()).ok()
     };
     matches!(DocumentRef::of_config_map(name_of(config_map)).and_then(read), Some(Document::Federation(it)) if it.spec.sibling_plane().as_ref() == Some(plane))
 }

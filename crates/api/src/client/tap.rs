@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tonic::{Status, Streaming};
 
@@ -94,14 +95,16 @@ pub enum Heard {
 impl LastingTap {
     /// Dropping the call loses no message, but starts a renewal or a reconnection anew.
     pub async fn next(&mut self) -> Result<Heard, ClientError> {
-        let mut pause = FIRST_RETRY;
+        let backoff =
+            ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(LAST_RETRY);
+        let mut pauses = backoff.without_max_times().build();
         let tap = loop {
             if let Some(tap) = &mut self.open {
                 break tap;
             }
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(pauses.next().unwrap_or(LAST_RETRY)).await;
             match self.client.tap(self.request.clone()).await {
-                Err(error) if error.may_pass() => pause = LAST_RETRY.min(pause * 2),
+                Err(error) if error.may_pass() => {}
                 opened => self.open = Some(opened?),
             }
         };

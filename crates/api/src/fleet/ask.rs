@@ -5,16 +5,14 @@ use std::time::SystemTime;
 use borough_config::Right;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Entry, Question, Report};
+use super::{Entry, Report, SurveyOptions, report::Answer};
 use crate::{
     Client, ClientError,
-    v1::{HealthResponse, Resource, StatRequest, StatResponse},
+    v1::{Resource, StatRequest},
 };
 
-pub(super) type Answer = (HealthResponse, StatResponse);
-
-pub(super) async fn plane(entry: &Entry, client: Client, question: Question) -> Report {
-    let Question { window, time_limit } = question;
+pub(super) async fn plane(entry: &Entry, client: Client, options: SurveyOptions) -> Report {
+    let SurveyOptions { window, time_limit } = options;
     let late = || ClientError::Unreachable {
         plane: entry.plane.clone(),
         cause: format!("it did not answer within {time_limit:?}"),

@@ -9,37 +9,37 @@ use futures::{
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 
-use super::Roster;
+use super::FleetSource;
 use crate::Login;
 
-/// A plugin may open a browser each time that it runs.
+/// A login is not made again sooner than this, since its plugin may open a browser each time.
 const SHORTEST_LIFE: Duration = Duration::from_secs(60);
 
 type Outcome = Result<Arc<dyn Login>, String>;
 type Attempt = Shared<BoxFuture<'static, Outcome>>;
 
 pub(super) struct Logins {
-    roster: Arc<dyn Roster>,
+    source: Arc<dyn FleetSource>,
     attempts: Mutex<HashMap<String, (Instant, Attempt)>>,
 }
 
 impl Logins {
-    pub(super) fn new(roster: Arc<dyn Roster>) -> Self {
-        Self { roster, attempts: Mutex::default() }
+    pub(super) fn new(source: Arc<dyn FleetSource>) -> Self {
+        Self { source, attempts: Mutex::default() }
     }
 
-    pub(super) fn roster(&self) -> &dyn Roster {
-        &*self.roster
+    pub(super) fn source(&self) -> &dyn FleetSource {
+        &*self.source
     }
 
-    /// Whoever gives up waiting leaves the attempt to the next, so that plugins do not pile up.
+    /// A caller that stops waiting leaves the attempt running for the next, so that plugins do not pile up.
     pub(super) fn get(&self, context: &str) -> Attempt {
         let start = || (Instant::now(), self.start(context.to_owned()));
         self.attempts.lock().entry(context.to_owned()).or_insert_with(start).1.clone()
     }
 
-    /// Has a login that does not work made anew, in case its user has signed in again.
-    pub(super) fn doubt(&self, context: &str) {
+    /// Forgets a login that does not work, so that it is made again: its user may have signed in since.
+    pub(super) fn invalidate(&self, context: &str) {
         let mut attempts = self.attempts.lock();
         let is_spent = |(since, attempt): &(Instant, Attempt)| {
             attempt.peek().is_some() && since.elapsed() >= SHORTEST_LIFE
@@ -49,13 +49,14 @@ impl Logins {
         }
     }
 
-    /// Not on the runtime's blocking pool, which would keep the program from ending.
+    /// The login gets a thread of its own. On the runtime's blocking pool, one that hangs would keep
+    /// the program from ending.
     fn start(&self, context: String) -> Attempt {
-        let (roster, runtime) = (self.roster.clone(), Handle::current());
+        let (source, runtime) = (self.source.clone(), Handle::current());
         let (done, outcome) = oneshot::channel();
         let started = thread::Builder::new().name("login".into()).spawn(move || {
             let _entered = runtime.enter();
-            let _ = done.send(roster.login(&context));
+            let _ = done.send(source.login(&context));
         });
         let started = started.map(drop).map_err(|error| format!("cannot start the login: {error}"));
         let attempt = async move {
@@ -77,8 +78,8 @@ mod tests {
     #[derive(Default)]
     struct Counting(AtomicUsize);
 
-    impl Roster for Counting {
-        fn place(&self) -> String {
+    impl FleetSource for Counting {
+        fn location(&self) -> String {
             String::new()
         }
 
@@ -102,13 +103,13 @@ mod tests {
         let (stuck, attempt) =
             (logins.get("stuck"), async || logins.get("eu").await.err().unwrap());
         assert_eq!(attempt().await, "0");
-        logins.doubt("eu");
+        logins.invalidate("eu");
         assert_eq!(attempt().await, "0");
 
         tokio::time::advance(SHORTEST_LIFE).await;
         assert_eq!(attempt().await, "0");
-        logins.doubt("eu");
-        logins.doubt("stuck");
+        logins.invalidate("eu");
+        logins.invalidate("stuck");
         assert_eq!(attempt().await, "1");
         assert!(logins.get("stuck").ptr_eq(&stuck));
     }

@@ -7,11 +7,17 @@ use std::{
 
 use borough_config::{Namespace, Right};
 
-use super::{Entry, Figures, Finding, ask::Answer, findings};
-use crate::{ClientError, Survey, text};
+use super::{Entry, Finding, Metrics, findings};
+use crate::{
+    ClientError, Survey, text,
+    v1::{HealthResponse, StatResponse},
+};
 
 /// The last second of the year 9999, which is as far as a certificate can last.
 const LAST_SECOND: i64 = 253_402_300_799;
+
+/// What a plane says of one member.
+pub(super) type Answer = (HealthResponse, StatResponse);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Report {
@@ -20,7 +26,7 @@ pub struct Report {
     /// Failures come first.
     pub findings: Vec<Finding>,
     /// `None` if the plane did not answer.
-    pub sight: Option<Sight>,
+    pub snapshot: Option<Snapshot>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +44,7 @@ pub enum Status {
 
 /// What a plane told the caller.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Sight {
+pub struct Snapshot {
     pub version: String,
     pub trust_domain: String,
     pub root_expiry: Option<SystemTime>,
@@ -48,8 +54,8 @@ pub struct Sight {
     /// The time that the traffic really covers.
     pub window: Duration,
     /// The members that were read, by name.
-    pub namespaces: Vec<(Namespace, Figures)>,
-    pub total: Figures,
+    pub namespaces: Vec<(Namespace, Metrics)>,
+    pub total: Metrics,
     /// Members that the caller may not read.
     pub left_out: usize,
     /// Members that gave an error, or no answer in time.
@@ -63,7 +69,7 @@ pub struct Summary<'a> {
     pub versions: BTreeMap<&'a str, usize>,
     /// Of any root or issuer.
     pub first_expiry: Option<(SystemTime, &'a Entry)>,
-    pub total: Figures,
+    pub total: Metrics,
     pub left_out: usize,
 }
 
@@ -92,7 +98,7 @@ impl Status {
 impl Report {
     /// Whether all that the caller may read was heard.
     pub fn is_complete(&self) -> bool {
-        self.sight.as_ref().is_some_and(|sight| sight.unanswered == 0)
+        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.unanswered == 0)
     }
 
     pub(super) fn of_survey(entry: &Entry, survey: &Survey<Answer>, now: SystemTime) -> Self {
@@ -113,13 +119,13 @@ impl Report {
         };
         note(None, findings::of_plane(health, now));
 
-        let mut total = Figures { is_partial: !survey.failed.is_empty(), ..Figures::default() };
+        let mut total = Metrics { is_partial: !survey.failed.is_empty(), ..Metrics::default() };
         let mut namespaces = Vec::new();
         for (namespace, (health, stat)) in &survey.answers {
             note(Some(namespace), findings::of_member(health));
-            let figures = Figures::of_member(health, stat);
-            total.add(&figures);
-            namespaces.push((namespace.clone(), figures));
+            let metrics = Metrics::of_member(health, stat);
+            total.add(&metrics);
+            namespaces.push((namespace.clone(), metrics));
         }
         for (namespace, error) in &survey.failed {
             note(
@@ -133,7 +139,7 @@ impl Report {
             Some(finding) if finding.is_failure => Status::Failing,
             Some(_) => Status::Warning,
         };
-        let sight = Sight {
+        let snapshot = Snapshot {
             version: text::printable(&health.version),
             trust_domain: text::printable(&health.trust_domain),
             root_expiry: time(health.root_expiry),
@@ -146,7 +152,7 @@ impl Report {
             left_out: survey.refused.len(),
             unanswered: survey.failed.len(),
         };
-        Self { entry: entry.clone(), status, findings, sight: Some(sight) }
+        Self { entry: entry.clone(), status, findings, snapshot: Some(snapshot) }
     }
 
     pub(super) fn of_error(entry: &Entry, error: &ClientError) -> Self {
@@ -176,7 +182,7 @@ impl Report {
                 Status::Unreachable
             }
         };
-        Self { entry: entry.clone(), status, findings: vec![finding], sight: None }
+        Self { entry: entry.clone(), status, findings: vec![finding], snapshot: None }
     }
 
     pub(super) fn of_lost_context(entry: &Entry, cause: &str) -> Self {
@@ -192,7 +198,7 @@ impl Report {
             entry: entry.clone(),
             status: Status::Unreachable,
             findings: vec![finding],
-            sight: None,
+            snapshot: None,
         }
     }
 }
@@ -202,16 +208,16 @@ impl<'a> Summary<'a> {
         let mut sum = Self::default();
         for report in reports {
             *sum.statuses.entry(report.status).or_default() += 1;
-            let Some(sight) = &report.sight else {
+            let Some(snapshot) = &report.snapshot else {
                 sum.total.is_partial = true;
                 continue;
             };
-            *sum.versions.entry(&sight.version).or_default() += 1;
-            let expiries = sight.root_expiry.into_iter().chain(sight.issuer_expiry);
+            *sum.versions.entry(&snapshot.version).or_default() += 1;
+            let expiries = snapshot.root_expiry.into_iter().chain(snapshot.issuer_expiry);
             let expiries = expiries.map(|expiry| (expiry, &report.entry));
             sum.first_expiry = sum.first_expiry.into_iter().chain(expiries).min_by_key(|it| it.0);
-            sum.total.add(&sight.total);
-            sum.left_out += sight.left_out;
+            sum.total.add(&snapshot.total);
+            sum.left_out += snapshot.left_out;
         }
         sum
     }
@@ -221,7 +227,7 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// Without the client's own advice, whose commands would go to the current context.
+/// The error without the client's own advice, since those commands would go to the current context.
 fn cause(error: &ClientError) -> String {
     match error {
         ClientError::Unreachable { cause, .. } => format!("cannot reach the plane: {cause}"),
@@ -242,7 +248,7 @@ mod tests {
     use prost_types::Timestamp;
 
     use super::*;
-    use crate::v1::{HealthResponse, StatResponse, StatRow};
+    use crate::v1::StatRow;
 
     fn entry() -> Entry {
         Entry::new("it's east", "shop/main".parse().unwrap())
@@ -290,8 +296,8 @@ mod tests {
             root_expiry: Some(Timestamp { seconds: i64::MAX, nanos: 0 }),
             ..Default::default()
         }));
-        let sight = odd.sight.unwrap();
-        assert_eq!((sight.version.as_str(), sight.root_expiry), ("1[2J", None));
+        let snapshot = odd.snapshot.unwrap();
+        assert_eq!((snapshot.version.as_str(), snapshot.root_expiry), ("1[2J", None));
         assert_eq!((odd.status, &odd.findings[0].detail), (Status::Failing, &"ab".repeat(128)));
 
         let said = tonic::Status::permission_denied("run: borough grant tap --user eve");

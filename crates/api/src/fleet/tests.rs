@@ -15,8 +15,8 @@ struct Clusters;
 /// `gone` answers nothing, `refusing` refuses at once, and in any other all planes hang.
 struct Cluster(String);
 
-impl Roster for Clusters {
-    fn place(&self) -> String {
+impl FleetSource for Clusters {
+    fn location(&self) -> String {
         String::new()
     }
 
@@ -67,7 +67,7 @@ async fn waits(contexts: &[(&str, usize)]) -> Vec<(u64, Status)> {
     let hear = |index, report: Report| {
         heard.lock().insert(index, (start.elapsed().as_secs() / LIMIT.as_secs(), report.status));
     };
-    fleet.ask_each(&entries, Question { window: None, time_limit: LIMIT }, &hear).await;
+    fleet.ask_each(&entries, SurveyOptions { window: None, time_limit: LIMIT }, &hear).await;
     heard.into_inner().into_values().collect()
 }
 

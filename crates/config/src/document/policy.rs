@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::Flaw;
 use crate::{
-    AccountName, InvalidName, Namespace, PeerName, names::written_as_text, policy::normal_path,
+    AccountName, InvalidName, Namespace, PeerName, names::written_as_text,
+    request_path::normal_path,
 };
 
 /// Of rules, and of each list in a rule.

@@ -104,8 +104,8 @@ fn an_endpoint_is_in_this_cluster_only_if_it_names_a_service() {
 #[test]
 fn a_config_maps_name_gives_the_plane_the_kind_and_the_name() {
     let name = "borough.shop.main.federation.bank";
-    let carrier = DocumentRef::of_config_map(name).unwrap();
-    assert_eq!((carrier.kind, carrier.to_string().as_str()), (Kind::Federation, name));
+    let reference = DocumentRef::of_config_map(name).unwrap();
+    assert_eq!((reference.kind, reference.to_string().as_str()), (Kind::Federation, name));
     for other in
         ["borough.shop.main.trust", "borough.shop.main.bundle.a", "borough.shop.main.member.a.b"]
     {

@@ -1,24 +1,26 @@
 //! The graph as SVG. Each kind of call has a line, an icon and a colour of its own.
 
+use crate::view::names::full_name;
+use borough_api::units;
 use std::collections::{BTreeSet, HashMap};
 
 use borough_api::v1::{Resource, StatRow};
 use maud::{Markup, html};
 
 use super::{
-    Call, End, Security,
+    End, Flow, Security,
     geometry::{Drawing, NODE, Point},
     layout::layout,
 };
 use crate::{
-    pages::Page,
+    page::Page,
     query::{Target, Window},
-    view::{icons::icon, parts::Tone, units},
+    view::{icons::icon, parts::Tone},
 };
 
 const KINDS: [Security; 3] = [Security::Mtls, Security::Federated, Security::Plaintext];
 
-pub fn draw(calls: &[&Call], rows: &HashMap<&Resource, &StatRow>, window: Window) -> Markup {
+pub fn draw(calls: &[&Flow], rows: &HashMap<&Resource, &StatRow>, window: Window) -> Markup {
     let ends: BTreeSet<_> = calls.iter().flat_map(|call| [&call.client, &call.server]).collect();
     let ends = Vec::from_iter(ends);
     let number = |end: &End| ends.partition_point(|other| *other < end);
@@ -57,7 +59,7 @@ fn stroke(security: Security, path: &str) -> Markup {
     html! { path.stroke d=(path) {} @if security == Security::Federated { path.core d=(path) {} } }
 }
 
-fn label(call: &Call, (x, y): Point) -> Markup {
+fn label(call: &Flow, (x, y): Point) -> Markup {
     let text = if call.requests > 0 { units::rate(call.rate) } else { "TCP".to_owned() };
     let width = 30.0 + 6.2 * text.len() as f64;
     let [client, server] = [&call.client, &call.server].map(name);
@@ -116,7 +118,7 @@ fn node(end: &End, row: Option<&StatRow>, (x, y): Point, window: Window) -> Mark
 }
 
 fn name(end: &End) -> String {
-    end.0.as_ref().map_or_else(|| "deleted pods".to_owned(), units::full_name)
+    end.0.as_ref().map_or_else(|| "deleted pods".to_owned(), full_name)
 }
 
 /// SVG does not cut text that is too long for its box.

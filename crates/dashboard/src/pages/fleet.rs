@@ -1,8 +1,9 @@
 //! The listed planes, in all their clusters.
 
+use borough_api::units::{self, NOTHING};
 use std::{collections::HashMap, time::SystemTime};
 
-use borough_api::fleet::{Entry, Finding, Report, SAMPLE_LIST, Sight, Status, Summary};
+use borough_api::fleet::{Entry, Finding, Report, SAMPLE_LIST, Snapshot, Status, Summary};
 use maud::{Markup, html};
 
 use super::Page;
@@ -14,7 +15,6 @@ use crate::{
         icons::{self, icon},
         parts::{self, Tone},
         shell::{Content, refresh_after},
-        units::{self, NOTHING},
     },
 };
 
@@ -29,7 +29,7 @@ const CALLS_TO_REACH: usize = 5;
 
 pub async fn render(rounds: &Rounds, window: Window) -> Result<Content, Problem> {
     let (Progress { rows, ended }, place) =
-        (rounds.progress(window).await?, rounds.roster().place());
+        (rounds.progress(window).await?, rounds.source().location());
     let reports = Vec::from_iter(rows.iter().filter_map(|(_, report)| report.as_ref()));
     let (summary, now) = (Summary::of(reports.iter().copied()), SystemTime::now());
     let troubled = Vec::from_iter(reports.iter().filter(|it| !it.findings.is_empty()));
@@ -62,9 +62,9 @@ pub async fn render(rounds: &Rounds, window: Window) -> Result<Content, Problem>
 /// The most calls that a round makes in one context.
 fn busiest_cluster(reports: &[&Report]) -> usize {
     let mut calls = HashMap::<_, usize>::new();
-    for Report { entry, sight, .. } in reports {
+    for Report { entry, snapshot, .. } in reports {
         let members =
-            sight.as_ref().map_or(0, |it| it.namespaces.len() + it.left_out + it.unanswered);
+            snapshot.as_ref().map_or(0, |it| it.namespaces.len() + it.left_out + it.unanswered);
         *calls.entry(&entry.context).or_default() += CALLS_TO_REACH + members;
     }
     calls.into_values().max().unwrap_or_default()
@@ -110,10 +110,10 @@ fn totals(summary: &Summary, planes: usize, now: SystemTime) -> Markup {
 }
 
 fn row(entry: &Entry, report: Option<&Report>, window: Window, now: SystemTime) -> Markup {
-    let (sight, folder) = (report.and_then(|it| it.sight.as_ref()), folder_of(entry));
+    let (snapshot, folder) = (report.and_then(|it| it.snapshot.as_ref()), folder_of(entry));
     html! { tr {
         td {
-            @if sight.is_some() {
+            @if snapshot.is_some() {
                 a.name href=(window.link(&format!("{folder}/"), None))
                     aria-label={ (entry.plane) " in " (entry.context) } { (entry.plane) }
             } @else {
@@ -126,7 +126,7 @@ fn row(entry: &Entry, report: Option<&Report>, window: Window, now: SystemTime) 
             Some(report) if report.findings.is_empty() => { (status(report.status)) }
             Some(report) => { a.why href={ "#" (folder) } { (status(report.status)) } }
         } }
-        @if let Some(sight) = sight { (cells(sight, now)) } @else {
+        @if let Some(snapshot) = snapshot { (cells(snapshot, now)) } @else {
             td.cause colspan=(NAMES.len() + FIGURES.len() - 2) {
                 @if let Some(finding) = report.and_then(|it| it.findings.first()) { (capitalised(&finding.detail)) }
             }
@@ -134,15 +134,15 @@ fn row(entry: &Entry, report: Option<&Report>, window: Window, now: SystemTime) 
     } }
 }
 
-fn cells(sight: &Sight, now: SystemTime) -> Markup {
-    let (total, read) = (&sight.total, sight.namespaces.len());
+fn cells(snapshot: &Snapshot, now: SystemTime) -> Markup {
+    let (total, read) = (&snapshot.total, snapshot.namespaces.len());
     let proxies = format!("{} of {}", total.connected, total.proxies);
     html! {
-        td { (sight.version) @if total.outdated > 0 { span.context { (total.outdated) " outdated" } } }
-        td { (read) " of " (read + sight.left_out + sight.unanswered) }
+        td { (snapshot.version) @if total.outdated > 0 { span.context { (total.outdated) " outdated" } } }
+        td { (read) " of " (read + snapshot.left_out + snapshot.unanswered) }
         td { @if total.connected < total.proxies { (Tone::Warn.mark(proxies)) } @else { (proxies) } }
-        td { (parts::time_left(sight.root_expiry, now)) @if sight.is_rotating { span.context { "rotating" } } }
-        td { (parts::time_left(sight.issuer_expiry, now)) }
+        td { (parts::time_left(snapshot.root_expiry, now)) @if snapshot.is_rotating { span.context { "rotating" } } }
+        td { (parts::time_left(snapshot.issuer_expiry, now)) }
         td.figure {
             (if total.requests > 0 { units::rate(total.requests_per_second) } else { NOTHING.into() })
             @if total.is_partial { span.context { "partial" } }
@@ -197,7 +197,7 @@ mod tests {
             command: "borough check".into(),
         };
         let report =
-            Report { entry, status: Status::Unreachable, findings: vec![finding], sight: None };
+            Report { entry, status: Status::Unreachable, findings: vec![finding], snapshot: None };
         let row = row(&report.entry, Some(&report), Window::default(), SystemTime::now());
         let page = html! { (row) (trouble(&report)) }.into_string();
         assert!(page.contains("&lt;b&gt;&quot;eu") && page.contains("&lt;img"), "{page}");

@@ -1,5 +1,6 @@
 //! Who calls whom, as a drawing and as a table.
 
+use borough_api::units;
 use std::collections::HashMap;
 
 use borough_api::Client;
@@ -8,15 +9,16 @@ use maud::html;
 
 use super::{Page, cost, survey};
 use crate::{
-    graph::{self, Call},
+    graph::{
+        self, Flow,
+        table::{self, CALLER, SERVER},
+    },
     problem::Problem,
     query::{Query, Target},
     view::{
-        calls::{self, CALLER, SERVER},
         icons::{self, icon},
         parts,
         shell::{Content, refresh_after},
-        units,
     },
 };
 
@@ -34,7 +36,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
     }
     let answers = || survey.answers.iter().map(|(_, answer)| answer);
     let all = graph::calls(&Vec::from_iter(answers().map(|(edges, _)| edges)));
-    let is_wanted = |call: &&Call| {
+    let is_wanted = |call: &&Flow| {
         only.is_none_or(|it| call.client.is_in(it.as_str()) || call.server.is_in(it.as_str()))
     };
     let calls: Vec<_> = all.iter().filter(is_wanted).collect();
@@ -70,7 +72,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
         }
         @if !calls.is_empty() {
             (parts::card("Calls", html! { (units::count(calls.len(), "edge")) },
-                calls::table(&calls, &[CALLER, SERVER], window)))
+                table::render(&calls, &[CALLER, SERVER], window)))
         }
         (parts::left_out(&survey))
     };
@@ -83,7 +85,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
 }
 
 /// In their own order, so that the drawing does not move when rates do.
-fn busiest<'a>(calls: &[&'a Call]) -> Vec<&'a Call> {
+fn busiest<'a>(calls: &[&'a Flow]) -> Vec<&'a Flow> {
     let mut ranked: Vec<_> = calls.iter().copied().enumerate().collect();
     ranked.sort_by_key(|(_, call)| std::cmp::Reverse((call.requests, call.connections)));
     ranked.truncate(MAX_DRAWN);

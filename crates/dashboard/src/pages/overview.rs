@@ -1,5 +1,6 @@
 //! The namespaces that the visitor may see, each with its workloads.
 
+use borough_api::units;
 use borough_api::{
     Client,
     v1::{HistoryResponse, StatResponse, StatRow},
@@ -16,7 +17,6 @@ use crate::{
         icons::{self, icon},
         parts,
         shell::{Content, refresh_after},
-        units,
     },
 };
 

@@ -1,5 +1,6 @@
 //! Who belongs to the plane, whom it trusts, and until when.
 
+use borough_api::units::{self, NOTHING};
 use std::{collections::BTreeMap, time::SystemTime};
 
 use borough_api::{
@@ -19,7 +20,6 @@ use crate::{
         icons,
         parts::{self, Tone, time_left},
         shell::{Content, refresh_after},
-        units::{self, NOTHING},
     },
 };
 

@@ -1,5 +1,7 @@
 //! One workload: its charts, its callers, what it calls, and its pods.
 
+use crate::view::names::full_name;
+use borough_api::units;
 use borough_api::{
     Client,
     v1::{EdgesResponse, HealthResponse, Resource, StatRow},
@@ -8,15 +10,16 @@ use borough_config::policy::Reason;
 use maud::{Markup, html};
 
 use crate::{
-    graph::{self, Call},
+    graph::{
+        self, Flow,
+        table::{self, CALLER, Column, SERVER},
+    },
     problem::Problem,
     query::{Query, Window},
     view::{
-        calls::{self, CALLER, Column, SERVER},
         chart,
         parts::{self, Tone},
         shell::{Content, refresh_after},
-        units,
     },
 };
 
@@ -39,7 +42,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
     )?;
     let points = history.rows.first().map_or(&[][..], |row| &row.points);
     let calls = graph::calls(&[&edges]);
-    let with_it_as = |(_, end): Column| -> Vec<&Call> {
+    let with_it_as = |(_, end): Column| -> Vec<&Flow> {
         calls.iter().filter(|call| end(call).0.as_ref() == Some(workload)).collect()
     };
     let pods: Vec<_> =
@@ -87,10 +90,10 @@ fn totals(row: &StatRow) -> Markup {
     }
 }
 
-fn calls_card(title: &str, calls: &[&Call], far_end: Column, window: Window, none: &str) -> Markup {
+fn calls_card(title: &str, calls: &[&Flow], far_end: Column, window: Window, none: &str) -> Markup {
     let body = match calls {
         [] => html! { p.none { (none) } },
-        calls => calls::table(calls, &[far_end], window),
+        calls => table::render(calls, &[far_end], window),
     };
     parts::card(title, html! {}, body)
 }
@@ -106,7 +109,7 @@ fn refusals_card(workload: &Resource, edges: &EdgesResponse, window: Window) -> 
         @for (edge, refusal) in refused.iter().flat_map(|edge| edge.refusals.iter().map(move |it| (edge, it))) {
             tr {
                 td { @match &edge.client {
-                    Some(client) => (parts::resource(client, &units::full_name(client), window)),
+                    Some(client) => (parts::resource(client, &full_name(client), window)),
                     None => span.quiet { "deleted pods" },
                 } }
                 td { (if refusal.enforced { Tone::Bad.mark("Refused") } else { Tone::Warn.mark("Audit would refuse") }) }

@@ -1,9 +1,8 @@
 //! Charts of a row's history, as SVG that stretches to its box. Labels are HTML, and do not.
 
+use borough_api::units::{self, NOTHING};
 use borough_api::v1::HistoryPoint;
 use maud::{Markup, html};
-
-use super::units::{self, NOTHING};
 
 /// Proxies report each second, so a shorter slot gives a rate that is mostly chance.
 const MIN_SLOT_SECONDS: f64 = 3.0;

@@ -1,5 +1,7 @@
 //! Cards, tables, badges and notices.
 
+use crate::view::names::full_name;
+use borough_api::units::{self, NOTHING};
 use std::time::SystemTime;
 
 use borough_api::{
@@ -9,12 +11,9 @@ use borough_api::{
 use http::StatusCode;
 use maud::{Markup, Render, html};
 
-use super::{
-    icons::{self, icon},
-    units::{self, NOTHING},
-};
+use super::icons::{self, icon};
 use crate::{
-    pages::Page,
+    page::Page,
     problem::{Problem, split_command},
     query::{Target, Window},
 };
@@ -120,7 +119,7 @@ pub fn resource(resource: &Resource, name: &str, window: Window) -> Markup {
             a.name href=(window.link(Page::Workload.name(), Some(&target))) { (name) }
             span.kind { (resource.kind) }
         } @else {
-            span.name { (units::full_name(resource)) }
+            span.name { (full_name(resource)) }
         }
     }
 }

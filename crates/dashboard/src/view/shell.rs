@@ -9,7 +9,7 @@ use super::{
     parts,
 };
 use crate::{
-    pages::Page,
+    page::Page,
     problem::Problem,
     query::{Query, Window},
 };

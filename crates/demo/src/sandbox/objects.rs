@@ -7,65 +7,9 @@ use borough_config::{Namespace, PlaneRef, Role, keys};
 use borough_manifest::Inject;
 use serde_json::{Value, json};
 
-use super::{IMAGE, Pod};
+use super::{IMAGE, Pod, ServiceSpec};
 
 pub(super) const TEMPLATE_HASH: &str = "7c9d5";
-const UNUSED_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 98);
-
-/// A pod of the Deployment `app`, which runs as the account `app`.
-#[derive(Debug, Clone)]
-pub struct PodSpec {
-    /// `None` stands for the plane's own.
-    pub namespace: Option<Namespace>,
-    pub app: String,
-    pub ports: Vec<u16>,
-    pub loopback_ports: Vec<u16>,
-    pub opaque_ports: Vec<u16>,
-    pub meshed: bool,
-}
-
-#[derive(Debug, Clone)]
-pub struct ServiceSpec {
-    /// `None` stands for the plane's own.
-    pub namespace: Option<Namespace>,
-    pub name: String,
-    /// The app whose pods it selects.
-    pub app: String,
-    /// Each with its target port.
-    pub ports: Vec<(u16, u16)>,
-    /// The peers to which its owner agrees to export it.
-    pub export_to: Vec<String>,
-    /// Its cluster address. With none it is headless, and each pod's host name is the pod's name.
-    pub address: Option<Ipv4Addr>,
-    pub annotations: Vec<(String, String)>,
-}
-
-impl PodSpec {
-    pub fn meshed(app: &str, ports: &[u16]) -> Self {
-        Self {
-            namespace: None,
-            app: app.into(),
-            ports: ports.into(),
-            loopback_ports: Vec::new(),
-            opaque_ports: Vec::new(),
-            meshed: true,
-        }
-    }
-}
-
-impl ServiceSpec {
-    pub fn of(app: &str, port: u16, target_port: u16) -> Self {
-        Self {
-            namespace: None,
-            name: app.into(),
-            app: app.into(),
-            ports: vec![(port, target_port)],
-            export_to: Vec::new(),
-            address: Some(UNUSED_ADDRESS),
-            annotations: Vec::new(),
-        }
-    }
-}
 
 pub(super) fn manifest(plane: &PlaneRef, pods: &[Pod], services: &[ServiceSpec]) -> Result<String> {
     let mut objects: Vec<_> = pods.iter().map(pod).collect();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     CONTAINER_LISTS, Flaw, Inject, Workload, Written,
     capture::{self, Capture},
-    launcher, list, name, obstacles,
+    is_empty, launcher, list, name, obstacles, push,
     record::{self, Record},
     sidecar::{self, IDENTITY_VOLUME, STATE_VOLUME, SYSCTL},
 };
@@ -144,25 +144,10 @@ impl Workload {
     }
 }
 
-pub(super) fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Object(fields) => fields.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        other => other.is_null(),
-    }
-}
-
 fn containers_mut(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
     let fields = spec.as_object_mut().into_iter().flatten();
     let lists = fields.filter(|(key, _)| CONTAINER_LISTS.contains(&key.as_str()));
     lists.filter_map(|(_, containers)| containers.as_array_mut()).flatten()
-}
-
-pub(super) fn push(list: &mut Value, item: Value) {
-    match list {
-        Value::Array(items) => items.push(item),
-        _ => *list = Value::Array(vec![item]),
-    }
 }
 
 fn remove_keys(parent: &mut Value, pointer: &str, keys: &[&str]) {

@@ -6,11 +6,8 @@ use borough_config::{Mode, keys, pod, ports};
 use serde_json::{Value, json};
 
 use super::{
-    Flaw, Inject, Workload,
-    additions::{is_empty, push},
-    containers, list, name,
-    record::Record,
-    sidecar::STATE_VOLUME,
+    CaptureMode, Flaw, Inject, Takeover, Workload, containers, is_empty, list, name, push,
+    record::Record, sidecar::STATE_VOLUME,
 };
 use crate::{Image, InvalidOption, options::choice};
 
@@ -23,16 +20,6 @@ const NOT_PROXIED: &str = "localhost,127.0.0.1,127.0.0.0/8,::1,169.254.169.254,k
 const DRAIN_SECONDS: u64 = 3;
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
-choice!(
-    /// How a pod's calls reach its proxy.
-    CaptureMode, "capture mode", "rootless or nftables",
-    Rootless = "rootless", Nftables = "nftables"
-);
-choice!(
-    /// How a rootless proxy takes the app's ports over.
-    Takeover, "takeover", "launcher, preload or off",
-    Preload = "preload", Launcher = "launcher", Off = "off"
-);
 choice!(Switch, "setting", "on or off", On = "on", Off = "off");
 
 /// What the options and one pod's annotations add up to.

@@ -5,9 +5,8 @@ use serde_json::{Value, json};
 
 use super::{
     Flaw, Inject, Workload,
-    additions::is_empty,
     capture::Capture,
-    containers, list, name,
+    containers, is_empty, list, name,
     record::{Entrypoint, Record},
 };
 use crate::{CommandSource, Image, ImageUse};

@@ -6,16 +6,16 @@ mod launcher;
 mod obstacles;
 mod options_in_use;
 mod record;
+mod settings;
 mod shape;
 mod sidecar;
 mod warnings;
 
 use serde_json::Value;
 
-pub use capture::{CaptureMode, Takeover};
 pub(crate) use record::{ANNOTATION as RECORD_ANNOTATION, Record, Spellings, Written};
+pub use settings::{CaptureMode, Inject, Takeover};
 pub(crate) use shape::Workload;
-pub use sidecar::Inject;
 
 /// Something wrong in a workload.
 #[derive(Debug)]
@@ -28,6 +28,23 @@ pub(crate) struct Flaw {
 /// The items of a list that may be missing.
 pub(crate) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Whether a value is null, or a collection with nothing in it.
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        other => other.is_null(),
+    }
+}
+
+/// Adds to a list that may be missing.
+fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = Value::Array(vec![item]),
+    }
 }
 
 /// The name of a container, a volume or the like.

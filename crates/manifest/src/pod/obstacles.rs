@@ -4,9 +4,7 @@ use borough_config::{Role, keys, pod, ports};
 use serde_json::Value;
 
 use super::{
-    Workload,
-    additions::is_empty,
-    containers, list, name,
+    Workload, containers, is_empty, list, name,
     sidecar::{
         HEALTH_PORT_NAME, IDENTITY_VOLUME, RESOLV_CONF, STATE_VOLUME, SYSCTL, TUNNEL_PORT_NAME,
     },

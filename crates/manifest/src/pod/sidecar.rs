@@ -1,13 +1,10 @@
 //! The proxy's container and volumes.
 
-use borough_config::{Mode, Namespace, PlaneRef, Role, keys, pod, ports};
+use borough_config::{Mode, Role, keys, pod, ports};
 use serde_json::{Value, json};
 
-use super::{CaptureMode, Flaw, Takeover, Workload, list, name};
-use crate::{
-    ImageConfigs, ImageRef, LogLevel, ManifestError, PullPolicy, Resources, container, options,
-    resources,
-};
+use super::{Flaw, Inject, Workload, list, name};
+use crate::{PullPolicy, container, resources};
 
 pub(super) const IDENTITY_VOLUME: &str = "borough-identity";
 pub(super) const STATE_VOLUME: &str = "borough-state";
@@ -28,53 +25,7 @@ pub(super) const RESOURCE_ANNOTATIONS: [&str; 4] =
 const IMAGE_USER: u32 = 65532;
 const TOKEN_SECONDS: u32 = 3600;
 
-/// The proxy to inject.
-#[derive(Debug, Clone)]
-pub struct Inject {
-    pub plane: PlaneRef,
-    /// A namespace that is known to be a member, so that its workloads get no warning.
-    pub member: Option<Namespace>,
-    pub image: ImageRef,
-    pub image_pull_policy: Option<PullPolicy>,
-    pub image_pull_secrets: Vec<String>,
-    /// A pod's annotations win over these.
-    pub resources: Resources,
-    pub log_level: Option<LogLevel>,
-    /// A pod's annotation wins over this.
-    pub access_log: bool,
-    /// The same for these two.
-    pub capture: Option<CaptureMode>,
-    pub takeover: Option<Takeover>,
-    /// What the registries have said of [these images](crate::images_to_inject).
-    pub image_configs: ImageConfigs,
-    /// A plane does it, which by default leaves commands alone.
-    pub auto: bool,
-}
-
 impl Inject {
-    pub fn new(plane: PlaneRef, image: ImageRef) -> Self {
-        Self {
-            plane,
-            member: None,
-            image,
-            image_pull_policy: None,
-            image_pull_secrets: Vec::new(),
-            resources: Resources::default(),
-            log_level: None,
-            access_log: false,
-            capture: None,
-            takeover: None,
-            image_configs: ImageConfigs::new(),
-            auto: false,
-        }
-    }
-
-    pub(crate) fn check(&self) -> Result<(), ManifestError> {
-        options::pull_secrets(&self.image_pull_secrets)?;
-        self.resources.field(&resources::PROXY)?;
-        Ok(())
-    }
-
     /// The one container that needs a privilege, and that only while it runs.
     pub(super) fn redirector(
         &self,

@@ -6,52 +6,17 @@ mod access;
 mod callers;
 mod documents;
 mod pods;
+mod rejections;
 mod tenancy;
 mod trust;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
 use serde_json::Value;
 
 use self::documents::Documents;
-pub(super) use self::documents::reject_documents;
-use super::{Action, Cluster, ObjectId, predict::Step};
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Effect {
-    pub topic: Topic,
-    pub change: Direction,
-    /// The workload, namespace, peer, caller or person that it is about.
-    pub subject: String,
-    /// For people. Of what is gained or lost, a statement that starts or stops being true.
-    pub message: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Topic {
-    /// What could not be read of the base.
-    Base,
-    Pods,
-    Members,
-    Trust,
-    Callers,
-    Access,
-    Instances,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Direction {
-    Restart,
-    Gained,
-    Lost,
-    /// It was allowed as all were, and is now allowed by name.
-    Kept,
-    Changed,
-    Unknown,
-}
+pub(super) use self::rejections::reject_documents;
+use super::{Action, Cluster, Direction, Effect, ObjectId, Topic, predict::Step};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Side {
@@ -90,23 +55,6 @@ pub(super) fn of(steps: &[Step], cluster: &Cluster) -> Vec<Effect> {
     effects.extend(callers::of(&before, &after));
     effects.sort_by_key(|effect| (effect.topic, effect.change));
     effects
-}
-
-impl Effect {
-    fn new(topic: Topic, change: Direction, subject: impl ToString, message: String) -> Self {
-        Self { topic, change, subject: subject.to_string(), message }
-    }
-
-    pub fn label(&self) -> &'static str {
-        match self.change {
-            Direction::Restart => "restart",
-            Direction::Gained => "gained",
-            Direction::Lost => "lost",
-            Direction::Kept => "kept",
-            Direction::Changed => "changed",
-            Direction::Unknown => "cannot know",
-        }
-    }
 }
 
 impl Facts {

@@ -1,6 +1,6 @@
 //! An object as the API server would store it: with defaults, and each value in one spelling.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use crate::base64;
 use serde_json::Value;
 
 use super::{
@@ -154,7 +154,7 @@ fn fold_string_data(secret: &mut Value) {
     let plain = remove(secret, "stringData").unwrap_or_default();
     for (key, value) in entries(&plain) {
         if secret["data"].is_object() || secret["data"].is_null() {
-            secret["data"][key] = BASE64_STANDARD.encode(text(value)).into();
+            secret["data"][key] = base64::encode(text(value)).into();
         }
     }
     let data = secret.get_mut("data").and_then(Value::as_object_mut);

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use crate::base64;
 use regex_lite::Regex;
 use serde_json::Value;
 
@@ -50,7 +50,7 @@ fn other_type(value: &Value, shape: Shape) -> Option<&'static str> {
     let is_whole = value.is_i64() || value.is_u64();
     let is_either =
         shape.get("x-kubernetes-int-or-string") == true || shape.get("format") == "int-or-string";
-    let is_base64 = |text: &str| BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).is_ok();
+    let is_base64 = |text: &str| base64::decode(&text.replace(['\r', '\n'], "")).is_some();
     let (expected, is_right) = match text(shape.get("type")) {
         _ if shape.go_type() == Some("Quantity") => {
             ("a quantity, such as 100m or 64Mi", Amount::read(value).is_some())

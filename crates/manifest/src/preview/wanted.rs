@@ -114,7 +114,7 @@ impl ObjectId {
     }
 
     /// The document that it carries, going by its name.
-    pub fn carrier(&self) -> Option<DocumentRef> {
+    pub fn reference(&self) -> Option<DocumentRef> {
         DocumentRef::of_config_map(&self.name).filter(|_| self.of_type() == ("", "ConfigMap"))
     }
 }

@@ -1,5 +1,6 @@
 //! Reading and editing YAML and JSON as kubectl understands them, with the text kept as it is.
 
+mod change;
 mod dashes;
 mod decode;
 pub(crate) mod emit;
@@ -10,8 +11,9 @@ mod source;
 mod splice;
 mod tree;
 
+pub(crate) use change::Change;
 pub(crate) use decode::decode;
-pub(crate) use source::{Change, Source};
+pub(crate) use source::Source;
 pub(crate) use tree::Node;
 
 /// Something wrong at a byte offset of the text.

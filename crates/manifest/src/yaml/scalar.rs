@@ -1,6 +1,6 @@
 //! The types of scalars, as kubectl's YAML 1.1 parser sees them.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use crate::base64;
 use granit_parser::Tag;
 use serde_json::{Number, Value};
 
@@ -62,6 +62,6 @@ fn float(text: &str) -> Option<Number> {
 }
 
 fn binary(text: &str) -> Option<Value> {
-    let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()?;
+    let bytes = base64::decode(&text.split_whitespace().collect::<String>())?;
     Some(String::from_utf8_lossy(&bytes).into())
 }

@@ -1,14 +1,16 @@
 //! What a plane's admin can tell its CA to do.
 //!
-//! An order is put in the CA's Secret, and the write that carries it out also removes it. So it
-//! counts once, and the admin's machine never sees a key of the plane.
+//! A command is put in the CA's Secret, and the write that carries it out also removes it. So it
+//! runs once, and the admin's machine never sees a key of the plane.
 
 use std::{fmt, time::SystemTime};
 
 use borough_config::{MAX_REVOCATIONS, Revocation, SecretName, TrustDomain};
 use serde::{Deserialize, Serialize};
 
-use super::{Anchor, Authority, ImportError, Intermediate, IssueError, Settings, StoredCaError};
+use super::{
+    Anchor, Authority, ImportError, Intermediate, IssueError, Revoked, Settings, StoredCaError,
+};
 use crate::Fingerprint;
 
 const MAX_APPLIED: usize = 16;
@@ -47,14 +49,6 @@ pub enum AdminCommand {
     NoteBackup {
         root: Fingerprint,
     },
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Revoked {
-    #[serde(with = "humantime_serde")]
-    pub since: SystemTime,
-    /// The pod's name, where the admin gave one.
-    pub pod: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -13,7 +13,7 @@ use super::{Authority, PendingAck, Revoked, Settings, certificate::Certificate};
 use crate::Fingerprint;
 
 const VERSION: u32 = 1;
-const MAX_HOLDOUTS: usize = 100;
+const MAX_PENDING_ACKS: usize = 100;
 const EARLIEST_WARNING: Duration = Duration::from_secs(90 * 24 * 3600);
 const USUAL_WAIT: Duration = Duration::from_secs(3600);
 
@@ -26,7 +26,7 @@ pub struct Report {
     /// `None` while the plane has no CA.
     pub ca: Option<Summary>,
     pub concerns: Vec<Concern>,
-    /// The latest orders, each with the cause if it was refused.
+    /// The IDs of the latest admin commands, each with the cause if it was refused.
     pub orders: BTreeMap<String, Option<String>>,
 }
 
@@ -86,7 +86,7 @@ pub enum Step {
     Retiring,
 }
 
-/// Something that will not mend itself.
+/// A problem of the CA that its admin must mend.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Concern {
@@ -158,7 +158,7 @@ impl Authority {
             certificates,
             rotation: self.rotation(settings),
             behind_count: behind.as_ref().map(Vec::len),
-            behind: behind.into_iter().flatten().take(MAX_HOLDOUTS).collect(),
+            behind: behind.into_iter().flatten().take(MAX_PENDING_ACKS).collect(),
             revoked: self.revoked.clone(),
         }
     }

@@ -26,18 +26,18 @@ use super::{
 };
 use crate::{Fingerprint, MAX_ROOTS};
 
-/// With the issuer, one short of the longest path that webpki follows.
+/// With the issuer, a chain is then one certificate shorter than the longest that webpki follows.
 const MAX_BRIDGES: usize = 4;
-/// Even a forced step gives those who do answer the time to.
+/// Even a forced step waits this long, so that connected proxies and peers can acknowledge it.
 const FORCED_WAIT: Duration = Duration::from_secs(10);
-/// A followed Secret is in use within 30 seconds, whoever is away.
+/// A change of a followed Secret is in use within 30 seconds, even if some proxy is not connected.
 const FOLLOWED_WAIT: Duration = Duration::from_secs(15);
 
-/// Someone who must keep up with the roots, and what they have said.
+/// A proxy or a peer that must acknowledge each new root, with its latest acknowledgement.
 #[derive(Debug, Clone)]
 pub struct AckStatus {
     pub party: Party,
-    /// `None` while they are away.
+    /// `None` while it is not connected.
     pub ack: Option<TrustAck>,
 }
 
@@ -60,7 +60,7 @@ pub enum Party {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TrustAck {
-    /// The roots that they trust.
+    /// The roots that the proxy or the peer trusts.
     pub roots: BTreeSet<Fingerprint>,
     /// The root of a proxy's own certificate.
     pub signed_under: Option<Fingerprint>,
@@ -93,12 +93,12 @@ pub enum Change {
 }
 
 impl Authority {
-    /// The next step, if one is due. `witnesses` is `None` while the plane cannot know who they are.
+    /// The next step, if one is due. `acks` is `None` until the plane knows all its proxies and peers.
     pub fn advance(
         &self,
         settings: &Settings,
         followed: Option<&Intermediate>,
-        witnesses: Option<&[AckStatus]>,
+        acks: Option<&[AckStatus]>,
         now: SystemTime,
     ) -> Result<Option<(Self, Change)>, IssueError> {
         let (mut ca, lifetimes) = (self.clone(), &settings.lifetimes);
@@ -107,8 +107,7 @@ impl Authority {
         let is_followed =
             |root: &Anchor| followed.is_none_or(|it| it.certificate() == root.certificate());
         let is_free = |root: Fingerprint, since, needs_leaves| {
-            witnesses
-                .is_some_and(|it| self.lagging(it, root, needs_leaves, Some(since), now).is_empty())
+            acks.is_some_and(|it| self.lagging(it, root, needs_leaves, Some(since), now).is_empty())
         };
         let is_due = |time: Option<SystemTime>| time.is_some_and(|time| time <= now);
         let may_publish = self.next.is_none() && self.has_room(now);
@@ -146,15 +145,15 @@ impl Authority {
     }
 
     /// Whoever has not kept up with the newest root, or is away.
-    pub fn holdouts(&self, witnesses: &[AckStatus], now: SystemTime) -> Vec<PendingAck> {
+    pub fn holdouts(&self, acks: &[AckStatus], now: SystemTime) -> Vec<PendingAck> {
         let newest =
             self.next.as_ref().map_or(&self.root, |next| &next.root).certificate().fingerprint();
-        self.lagging(witnesses, newest, self.next.is_none(), None, now)
+        self.lagging(acks, newest, self.next.is_none(), None, now)
     }
 
     fn lagging(
         &self,
-        witnesses: &[AckStatus],
+        acks: &[AckStatus],
         root: Fingerprint,
         needs_leaves: bool,
         since: Option<SystemTime>,
@@ -174,7 +173,7 @@ impl Authority {
             };
             Some(PendingAck { party: party.clone(), reason })
         };
-        witnesses.iter().filter_map(holdout).collect()
+        acks.iter().filter_map(holdout).collect()
     }
 
     /// When the plane starts on a new root by itself.

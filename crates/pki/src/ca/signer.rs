@@ -13,6 +13,7 @@ use rustls::{
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use super::certificate::{Certificate, to_pem};
+use crate::crypto::new_key;
 
 /// Places among the fields of a `TBSCertificate`.
 const ISSUER_FIELD: usize = 3;
@@ -130,11 +131,6 @@ impl SigningKey for Unsigned {
     fn sign(&self, _: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
         Ok(Vec::new())
     }
-}
-
-/// P-256 by name: rcgen's own choice is P-384, which costs ring many times the work.
-pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
-    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 /// The key of a CSR that proves possession of it. rcgen's own CSR parser is no use here: it copies

@@ -59,8 +59,8 @@ fn ordered(
 }
 
 /// Takes every step that is due, through the stored form as a plane that crashes each time would.
-fn settled(mut ca: Authority, witnesses: &[AckStatus], now: SystemTime) -> Authority {
-    while let Some((next, _)) = ca.advance(&settings(), None, Some(witnesses), now).unwrap() {
+fn settled(mut ca: Authority, acks: &[AckStatus], now: SystemTime) -> Authority {
+    while let Some((next, _)) = ca.advance(&settings(), None, Some(acks), now).unwrap() {
         ca = Authority::from_stored(&next.to_stored()).unwrap();
     }
     ca

@@ -41,12 +41,9 @@ fn publishing() -> (Authority, Authority, SystemTime) {
 fn a_root_is_used_once_all_hold_it_and_its_predecessor_retired_once_nobody_depends_on_it() {
     let (old, published, now) = publishing();
     let held_up = |ca: &Authority, witness: AckStatus, reason| {
-        let witnesses = [witness];
-        assert_eq!(settled(ca.clone(), &witnesses, now + HOUR).root_set(), ca.root_set());
-        assert_eq!(
-            ca.holdouts(&witnesses, now),
-            [PendingAck { party: witnesses[0].party.clone(), reason }]
-        );
+        let acks = [witness];
+        assert_eq!(settled(ca.clone(), &acks, now + HOUR).root_set(), ca.root_set());
+        assert_eq!(ca.holdouts(&acks, now), [PendingAck { party: acks[0].party.clone(), reason }]);
         assert!(ca.advance(&settings(), None, None, now).unwrap().is_none());
     };
     for party in [proxy, peer] {

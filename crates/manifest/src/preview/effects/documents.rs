@@ -1,20 +1,17 @@
-//! Borough's documents as they stand before a change and after it, and those that a plane would reject.
+//! Borough's documents as they stand before a change and after it.
 
 use std::collections::BTreeMap;
 
 use borough_config::{
-    Namespace, PlaneRef, Role, TrustRecord,
-    document::{
-        DATA_KEY, Document, DocumentRef, Federation, Flaw, Kind, MAX_KEYS, OWNERS_POLICIES,
-        is_keyed,
-    },
+    Namespace, PlaneRef,
+    document::{DATA_KEY, Document, DocumentRef, Kind, MAX_KEYS, OWNERS_POLICIES, is_keyed},
     keys,
 };
 use serde_json::Value;
 
-use super::{Direction, Effect, Side, Topic, namespace_of, tenancy};
+use super::{Direction, Effect, Side, Topic, namespace_of};
 use crate::{
-    preview::{Cluster, Reason, Wanted, entries, predict::Step, text},
+    preview::{Cluster, Wanted, entries, predict::Step, text},
     read_carried,
 };
 
@@ -31,7 +28,7 @@ pub(super) struct Held {
 pub(super) struct Documents {
     pub held: Vec<Held>,
     /// The namespace and the ConfigMap of each that is invalid.
-    broken: Vec<(String, String)>,
+    pub broken: Vec<(String, String)>,
     /// By namespace and name.
     pub config_maps: BTreeMap<(String, String), Value>,
 }
@@ -40,10 +37,10 @@ impl Wanted {
     /// The namespaces whose other documents say what a change to this one means.
     pub fn neighbourhood(&self) -> Vec<String> {
         let is_config_map = self.id.of_type() == ("", "ConfigMap");
-        let own = self.id.carrier().is_some() || (is_config_map && is_keyed(&self.id.name));
+        let own = self.id.reference().is_some() || (is_config_map && is_keyed(&self.id.name));
         let document =
-            self.id.carrier().zip(self.manifest.as_ref()).and_then(|(carrier, it)| {
-                read_carried(&carrier, it["data"][DATA_KEY].as_str()).ok()
+            self.id.reference().zip(self.manifest.as_ref()).and_then(|(reference, it)| {
+                read_carried(&reference, it["data"][DATA_KEY].as_str()).ok()
             });
         let provider = match document {
             Some(Document::Claim(claim)) => Some(claim.spec.template.provider.to_string()),
@@ -92,13 +89,14 @@ impl Documents {
             self.broken.push((namespace.to_string(), name.to_owned()));
         }
         let owners = entries(data).filter(|_| name == OWNERS_POLICIES);
-        for (carrier, body) in owners.map(|(key, body)| (DocumentRef::of_key(key), body)).chain(own)
+        for (reference, body) in
+            owners.map(|(key, body)| (DocumentRef::of_key(key), body)).chain(own)
         {
-            match read_carried(&carrier, body.as_str()) {
+            match read_carried(&reference, body.as_str()) {
                 Ok(document) if document.namespace().is_none_or(|own| own == namespace) => {
                     self.held.push(Held {
                         namespace: namespace.clone(),
-                        plane: carrier.plane,
+                        plane: reference.plane,
                         config_map: name.to_owned(),
                         document,
                     })
@@ -123,64 +121,10 @@ impl Documents {
     }
 }
 
-/// Kubernetes takes any ConfigMap. These are the checks that the plane then makes across documents.
-pub(in crate::preview) fn reject_documents(steps: &mut [Step], cluster: &Cluster) {
-    let [before, after] = [Side::Before, Side::After].map(|it| Documents::on(it, steps, cluster));
-    for step in steps.iter_mut().filter(|it| it.is_change() && !it.after.is_null()) {
-        let place = (namespace_of(step.id), step.id.name.as_str());
-        if step.id.of_type() == ("", "ConfigMap")
-            && place.1 == OWNERS_POLICIES
-            && after.broken.iter().any(|(namespace, name)| (&**namespace, &**name) == place)
-        {
-            step.fail(Reason::Rejected, format!("it may have {MAX_KEYS} keys under data, each a valid Policy of this namespace. Any other closes pods"));
-        }
-        let Some(carrier) = step.id.carrier() else { continue };
-        let held = after.held.iter().find(|it| (it.namespace.as_str(), &*it.config_map) == place);
-        let checked = match held.map(|held| (held, &held.document)) {
-            Some((held, Document::Federation(new))) => check_peer(held, new, &before, &after),
-            Some((held, Document::Claim(claim))) => tenancy::check_claim(held, claim, &after),
-            Some(_) => Ok(()),
-            None => {
-                Err(Flaw::new(&[], format!("a {} does not count in this namespace", carrier.kind)))
-            }
-        };
-        if let Err(flaw) = checked {
-            step.fail(Reason::Rejected, flaw.to_string());
-        }
-    }
-}
-
-fn check_peer(
-    held: &Held,
-    new: &Federation,
-    before: &Documents,
-    after: &Documents,
-) -> Result<(), Flaw> {
-    let trust = held.plane.as_ref().and_then(|plane| {
-        after.config_maps.get(&(plane.namespace.to_string(), plane.object_name(Role::Trust)))
-    });
-    let get = |key: &str| Some(trust?["data"][key].as_str()?.to_owned());
-    if let Ok(record) = TrustRecord::read(get) {
-        new.spec.check_against(&record.trust_domain)?;
-    }
-    if let Some(Held { document: Document::Federation(old), .. }) = before.counterpart(held) {
-        // The peer that has a trust domain keeps it against a newcomer.
-        return new.spec.check_replaces(&new.metadata.name, &old.spec);
-    }
-    for other in after.held.iter().filter(|it| it.plane == held.plane && *it != held) {
-        if let Document::Federation(other) = &other.document
-            && other.spec.trust_domain == new.spec.trust_domain
-        {
-            return Err(new.spec.taken_by(&other.metadata.name));
-        }
-    }
-    Ok(())
-}
-
 /// Why what is said of a document may be incomplete.
 pub(super) fn doubt(step: &Step, before: &Documents, cluster: &Cluster) -> Option<Effect> {
     let owners = (step.id.name == OWNERS_POLICIES).then_some(Kind::Policy);
-    let topic = match step.id.carrier().map(|it| it.kind).or(owners)? {
+    let topic = match step.id.reference().map(|it| it.kind).or(owners)? {
         Kind::Policy => Topic::Callers,
         Kind::Federation | Kind::Bundle => Topic::Trust,
         Kind::Member | Kind::Project => Topic::Members,

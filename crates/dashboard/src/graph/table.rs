@@ -1,31 +1,29 @@
 //! Calls between workloads, as a table.
 
+use crate::view::names::full_name;
+use borough_api::units::{self, NOTHING};
 use maud::{Markup, html};
 
-use super::{
-    icons::icon,
-    parts,
-    units::{self, NOTHING},
-};
+use super::{End, Flow, Security};
 use crate::{
-    graph::{Call, End, Security},
     query::Window,
+    view::{icons::icon, parts},
 };
 
 /// A heading, and the end of a call that goes under it.
-pub type Column = (&'static str, fn(&Call) -> &End);
+pub type Column = (&'static str, fn(&Flow) -> &End);
 
 pub const CALLER: Column = ("Caller", |call| &call.client);
 pub const SERVER: Column = ("Server", |call| &call.server);
 
-pub fn table(calls: &[&Call], ends: &[Column], window: Window) -> Markup {
+pub fn render(calls: &[&Flow], ends: &[Column], window: Window) -> Markup {
     let names: Vec<_> = ends.iter().map(|(name, _)| *name).chain(["Security"]).collect();
     let rows = html! {
         @for call in calls {
             tr {
                 @for (_, end) in ends {
                     td { @match &end(call).0 {
-                        Some(end) => (parts::resource(end, &units::full_name(end), window)),
+                        Some(end) => (parts::resource(end, &full_name(end), window)),
                         None => span.quiet { "deleted pods" },
                     } }
                 }

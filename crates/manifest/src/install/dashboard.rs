@@ -3,10 +3,11 @@
 use borough_config::{PublicHost, Role, keys, pod, ports};
 use serde_json::{Value, json};
 
-use crate::{Install, InstallError, PullPolicy, Resources, container, objects::Objects, resources};
+use super::{Install, InstallError};
+use crate::{PullPolicy, Resources, container, objects::Objects, resources};
 
 /// Its account is in no binding and its pod gets no token: it has only its visitors' rights.
-pub(crate) fn objects(
+pub(super) fn objects(
     install: &Install,
     own: &Objects,
     host: &PublicHost,

@@ -1,7 +1,7 @@
 //! The one reading of a request's path that routes are matched against.
 //!
-//! The app gets the path as it was sent. So one that some server would resolve to another place is
-//! not tidied, but has no reading at all.
+//! The app gets the path as it was sent. So a path that some server would resolve to another place
+//! is not normalised here: it matches no route.
 
 use std::borrow::Cow;
 

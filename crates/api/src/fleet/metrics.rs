@@ -8,7 +8,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Figures {
+pub struct Metrics {
     pub proxies: u64,
     pub connected: u64,
     /// Proxies that are not of their plane's image and release.
@@ -27,7 +27,7 @@ pub struct Figures {
     pub is_partial: bool,
 }
 
-impl Figures {
+impl Metrics {
     pub(super) fn of_member(health: &HealthResponse, stat: &StatResponse) -> Self {
         let mut sum = Self { is_partial: stat.unheard_proxies > 0, ..Self::default() };
         for proxy in &health.proxies {
@@ -38,15 +38,15 @@ impl Figures {
                 *sum.versions.entry(text::printable(&proxy.version)).or_default() += 1;
             }
         }
-        // One plane's nonsense must not spoil the totals of all.
-        let is_figure = |value: &f64| value.is_finite() && *value >= 0.0;
+        // A NaN or a negative number from one plane must not spoil the totals of all.
+        let is_valid = |value: &f64| value.is_finite() && *value >= 0.0;
         for row in &stat.rows {
             let refusals = row.refusals.iter().filter(|it| it.enforced).map(|it| it.count);
             sum.add(&Self {
                 requests: row.requests,
                 failures: row.failures.min(row.requests),
-                requests_per_second: Some(row.requests_per_second).filter(is_figure).unwrap_or(0.0),
-                worst_p99: row.latency.map(|it| it.p99).filter(is_figure),
+                requests_per_second: Some(row.requests_per_second).filter(is_valid).unwrap_or(0.0),
+                worst_p99: row.latency.map(|it| it.p99).filter(is_valid),
                 open_connections: row.tcp.unwrap_or_default().open,
                 refused: refusals.fold(0, u64::saturating_add),
                 ..Self::default()
@@ -96,7 +96,7 @@ mod tests {
         };
         let sum = |rows| {
             let stat = StatResponse { rows, ..Default::default() };
-            let it = Figures::of_member(&HealthResponse::default(), &stat);
+            let it = Metrics::of_member(&HealthResponse::default(), &stat);
             (it.requests, it.failures, it.requests_per_second, it.worst_p99)
         };
         assert_eq!(sum(vec![]), (0, 0, 0.0, None));

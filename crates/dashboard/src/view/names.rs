@@ -1,0 +1,16 @@
+//! The names of resources, as pages show them.
+
+use borough_api::v1::Resource;
+
+/// As the CLI writes an identity: `NAMESPACE/sa/NAME[@PEER]`. Else `NAMESPACE/NAME`.
+pub fn full_name(resource: &Resource) -> String {
+    let Resource { kind, namespace, name, peer } = resource;
+    let at = if peer.is_empty() { "" } else { "@" };
+    match kind.as_str() {
+        "ServiceAccount" => format!("{namespace}/sa/{name}{at}{peer}"),
+        "Namespace" => format!("ns/{name}{at}{peer}"),
+        "Service" => format!("{namespace}/svc/{name}"),
+        "Outside" => "outside the mesh".to_owned(),
+        _ => format!("{namespace}/{name}"),
+    }
+}

@@ -1,0 +1,26 @@
+//! The algorithms that Borough uses, for TLS and for new keys.
+
+use std::sync::{Arc, LazyLock};
+
+use rcgen::KeyPair;
+use rustls::crypto::{CryptoProvider, ring};
+
+/// X25519 first, as the NIST groups cost a handshake three times the CPU. gRPC's C core, which
+/// Python uses, offers only P-256.
+#[expect(deprecated, reason = "ring is the one backend, though it has no post-quantum group")]
+pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    Arc::new(CryptoProvider {
+        cipher_suites: vec![
+            ring::cipher_suite::TLS13_AES_128_GCM_SHA256,
+            ring::cipher_suite::TLS13_AES_256_GCM_SHA384,
+            ring::cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
+        ],
+        kx_groups: vec![ring::kx_group::X25519, ring::kx_group::SECP256R1],
+        ..ring::default_provider()
+    })
+});
+
+/// Makes a P-256 key. rcgen's default is P-384, which costs ring many times the work.
+pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
