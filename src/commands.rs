@@ -34,12 +34,20 @@ use borough_config::{VERSION, document::Kind};
 use clap::CommandFactory;
 use serde_json::json;
 
-pub use self::demo::DemoDir;
 use crate::{
-    Cli,
     output::{self, Format},
     scope::Scope,
 };
+
+/// A service mesh that the admin of one namespace can install.
+#[derive(clap::Parser)]
+#[command(name = "borough", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub scope: Scope,
+}
 
 #[derive(clap::Subcommand)]
 pub enum Command {

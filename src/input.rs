@@ -9,9 +9,6 @@ use std::{
 use anyhow::{Context, Result};
 use borough_manifest::MAX_INPUT_BYTES;
 
-/// More would bury the first, which is often the cause of the others.
-const ERRORS_SHOWN: usize = 20;
-
 /// What to call it in messages, and its bytes.
 pub fn read(path: &Path) -> Result<(String, Vec<u8>)> {
     let is_stdin = path.as_os_str() == "-";
@@ -32,12 +29,4 @@ pub fn read(path: &Path) -> Result<(String, Vec<u8>)> {
 pub fn read_text(path: &Path) -> Result<(String, String)> {
     let (name, bytes) = read(path)?;
     Ok((name, encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
-}
-
-/// Keeps the first of the errors that were found in input, and counts the rest.
-pub fn shorten(errors: &mut Vec<String>) {
-    if errors.len() > ERRORS_SHOWN {
-        let more = errors.split_off(ERRORS_SHOWN).len();
-        errors.push(format!("and {more} more"));
-    }
 }

@@ -1,35 +1,24 @@
 //! The `borough` program: the CLI, with the dashboard and the demo.
 
+mod access;
+mod backend;
 mod commands;
 mod input;
-mod live;
 mod output;
 #[cfg(test)]
 mod reference;
-mod registry;
-mod routes;
 mod scope;
 mod selector;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches};
 
-use self::{commands::Command, scope::Scope};
+use self::commands::Cli;
 
 /// The demo runs planes in this process, so it has the allocator of `borough-plane`.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// A service mesh that the admin of one namespace can install.
-#[derive(Parser)]
-#[command(name = "borough", version, max_term_width = 100)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    scope: Scope,
-}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {

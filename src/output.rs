@@ -4,6 +4,7 @@ pub mod ca;
 mod cells;
 pub mod claims;
 pub mod edges;
+pub mod explanation;
 pub mod fleet;
 pub mod members;
 pub mod peers;

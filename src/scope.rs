@@ -3,13 +3,11 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
-use borough_api::{Client, Token};
 use borough_cluster::kubernetes::{ConnectError, KubeLogin};
 use borough_config::{Namespace, PlaneName, PlaneRef};
-use borough_demo::{ADMIN, BANKER, Bank, RESEARCHER, Shop};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::{commands::DemoDir, output::Format};
+use crate::output::Format;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -31,28 +29,6 @@ pub struct Scope {
     pub output: Option<Format>,
 }
 
-/// How to reach a plane's API, and how to prove a right to it.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Reaching the plane")]
-pub struct Access {
-    /// Dial the plane's API here, and do not port-forward
-    #[arg(long, value_name = "HOST:PORT")]
-    address: Option<String>,
-    /// Send the token in this file in place of a ticket. The plane sees it
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// Ask the running `borough demo`, as admin, viewer, neighbour, banker or researcher
-    #[arg(long, value_name = "USER", num_args = 0..=1, require_equals = true, default_missing_value = ADMIN)]
-    pub demo: Option<String>,
-}
-
-/// A plane, as one caller can reach it.
-pub struct Connection {
-    pub client: Client,
-    /// `None` for the demo.
-    pub cluster: Option<Arc<KubeLogin>>,
-}
-
 impl Scope {
     /// The namespace and the plane, without asking a cluster.
     pub fn offline(&self) -> Result<(Namespace, PlaneRef)> {
@@ -64,7 +40,7 @@ impl Scope {
         Ok((namespace.clone(), self.plane.clone().unwrap_or_else(|| main_plane(namespace))))
     }
 
-    /// For what belongs to no plane, so that `--plane` has no say.
+    /// The namespace for objects that belong to no plane, so `--plane` is not looked at.
     pub fn own_namespace(&self) -> Result<Namespace> {
         self.namespace
             .clone()
@@ -110,7 +86,7 @@ impl Scope {
         Ok((login, namespace, plane))
     }
 
-    /// The same, but that --plane with no -n means the plane's own namespace.
+    /// Like [`Self::online`], but --plane with no -n means the plane's own namespace.
     pub async fn online_at_home(&self) -> Result<(Arc<KubeLogin>, Namespace, PlaneRef)> {
         let (login, namespace, plane) = self.online().await?;
         let is_home = self.namespace.is_none() && self.plane.is_some();
@@ -154,62 +130,6 @@ impl Scope {
             .unwrap_or("default")
             .parse()?)
     }
-}
-
-impl Access {
-    /// For a question about the whole plane. Unless -n says where, it is asked in the plane's own
-    /// namespace if the caller may, since that is told the most.
-    pub async fn connect_to_plane(&self, scope: &Scope) -> Result<Client> {
-        let here = self.connect(scope).await?.client;
-        let home = here.in_namespace(here.plane().namespace.clone());
-        let prefers_home = scope.namespace.is_none() && here.namespace() != home.namespace();
-        Ok(if prefers_home && home.peers().await.is_ok() { home } else { here })
-    }
-
-    pub async fn connect(&self, scope: &Scope) -> Result<Connection> {
-        let (mut client, cluster) = match &self.demo {
-            Some(user) => {
-                let (namespace, plane) = demo_scope(scope, user);
-                (
-                    Client::new(
-                        DemoDir::locate()?.running_cluster()?.login(user),
-                        plane,
-                        namespace,
-                    ),
-                    None,
-                )
-            }
-            None => {
-                let (login, namespace, plane) = scope.online().await?;
-                (Client::new(login.clone(), plane, namespace), Some(login))
-            }
-        };
-        if let Some(address) = &self.address {
-            client = client.with_address(address);
-        }
-        if let Some(path) = &self.token_file {
-            let (name, text) = crate::input::read_text(path)?;
-            client = client
-                .with_token(Token::new(&text).with_context(|| format!("{name} holds no token"))?);
-        }
-        Ok(Connection { client, cluster })
-    }
-}
-
-/// By default, where that user is the admin.
-pub fn demo_scope(scope: &Scope, user: &str) -> (Namespace, PlaneRef) {
-    let own = match user {
-        BANKER => Bank::plane().namespace,
-        RESEARCHER => Bank::lab(),
-        _ => Shop::plane().namespace,
-    };
-    let namespace =
-        scope.namespace.clone().or(scope.plane.clone().map(|plane| plane.namespace)).unwrap_or(own);
-    let is_banks = [Bank::plane().namespace, Bank::lab()].contains(&namespace);
-    (
-        namespace,
-        scope.plane.clone().unwrap_or_else(if is_banks { Bank::plane } else { Shop::plane }),
-    )
 }
 
 fn main_plane(namespace: Namespace) -> PlaneRef {

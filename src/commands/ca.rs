@@ -1,8 +1,8 @@
 //! `borough ca`.
 
 mod backup;
-mod desk;
 mod revoke;
+mod session;
 
 use std::{
     path::PathBuf,
@@ -11,10 +11,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use borough_demo::ADMIN;
 use borough_pki::ca::{AdminCommand, Intermediate, Party, Summary};
 
-use self::desk::Desk;
-use crate::{input, output, scope::Scope};
+use self::session::Session;
+use crate::{backend, input, output, scope::Scope};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -85,67 +86,69 @@ struct Wait {
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<ExitCode> {
-        let desk = Desk::open(scope, self.demo).await?;
+        let (client, namespace) = backend::select(scope, self.demo.then_some(ADMIN))?.ca().await?;
+        let session = Session { client, namespace, format: scope.output };
         match self.command {
             Command::Status => {
-                let report = desk.report().await?;
-                desk.show(&report).await?;
+                let report = session.client.report().await?;
+                session.show(&report).await?;
                 if report.concerns.iter().any(|it| it.is_failure) {
                     return Ok(ExitCode::FAILURE);
                 }
             }
-            Command::Rotate(args) => args.run(&desk).await?,
-            Command::Import(args) => args.run(&desk).await?,
-            Command::Backup(args) => args.run(&desk).await?,
-            Command::Restore(args) => args.run(&desk).await?,
-            Command::Revoke(args) => args.run(&desk).await?,
+            Command::Rotate(args) => args.run(&session).await?,
+            Command::Import(args) => args.run(&session).await?,
+            Command::Backup(args) => args.run(&session).await?,
+            Command::Restore(args) => args.run(&session).await?,
+            Command::Revoke(args) => args.run(&session).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Rotate {
-    async fn run(self, desk: &Desk) -> Result<()> {
+    async fn run(self, session: &Session) -> Result<()> {
         let Self { issuer, compromised, force, own_root, wait } = self;
         if compromised {
-            return after_compromise(desk, wait).await;
+            return after_compromise(session, wait).await;
         }
-        let order = if issuer {
+        let command = if issuer {
             AdminCommand::RotateIssuer
         } else {
             AdminCommand::Rotate { force, own_root }
         };
-        let report = desk.order(&order).await?;
-        desk.show(&desk.follow(report, wait.wait, |ca| ca.rotation.is_none()).await?).await
+        let report = session.client.execute(&command).await?;
+        session.show(&session.follow(report, wait.wait, |ca| ca.rotation.is_none()).await?).await
     }
 }
 
-async fn after_compromise(desk: &Desk, Wait { wait }: Wait) -> Result<()> {
-    let report = desk.order(&AdminCommand::Compromised).await?;
-    let peers = desk.peers().await?;
+async fn after_compromise(session: &Session, Wait { wait }: Wait) -> Result<()> {
+    let report = session.client.execute(&AdminCommand::Compromised).await?;
+    let peers = session.client.peers().await?;
     if !peers.is_empty() {
         output::note(&format!(
             "These peers must trust this plane again: {}. Send their admins the output of `borough federation bundle --plane {}`, \
              for `borough federation trust`. One that is not connected trusts the old root until then.",
             peers.join(", "),
-            desk.plane
+            session.client.plane()
         ));
     }
     let has_reached_proxies = |ca: &Summary| {
         ca.behind_count.is_some()
             && ca.behind.iter().all(|it| matches!(it.party, Party::Peer { .. }))
     };
-    desk.show(&desk.follow(report, wait, has_reached_proxies).await?).await
+    session.show(&session.follow(report, wait, has_reached_proxies).await?).await
 }
 
 impl Import {
-    async fn run(self, desk: &Desk) -> Result<()> {
+    async fn run(self, session: &Session) -> Result<()> {
         let ((cert_name, mut certificates), (key_name, key)) =
             (input::read_text(&self.cert)?, input::read_text(&self.key)?);
         if let Some(chain) = &self.chain {
             certificates = format!("{certificates}\n{}", input::read_text(chain)?.1);
         }
-        let domain = desk
+        let domain = session
+            .client
             .report()
             .await?
             .ca
@@ -155,7 +158,9 @@ impl Import {
         let (certificates, key) = intermediate
             .with_context(|| format!("cannot import {cert_name} with {key_name}"))?
             .to_pem();
-        let report = desk.order(&AdminCommand::Import { certificates, key }).await?;
-        desk.show(&desk.follow(report, self.wait.wait, |ca| ca.rotation.is_none()).await?).await
+        let report = session.client.execute(&AdminCommand::Import { certificates, key }).await?;
+        session
+            .show(&session.follow(report, self.wait.wait, |ca| ca.rotation.is_none()).await?)
+            .await
     }
 }

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use borough_admin::claims::state;
 use borough_api::v1::{DocumentStatus, HealthResponse};
 use borough_config::{ClaimName, document::Kind};
 use tokio::time::Instant;
 
-use crate::{
-    output::{self, claims::state},
-    scope::{Access, Scope},
-};
+use crate::{access::Access, output, scope::Scope};
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -44,7 +42,7 @@ impl Args {
                 }
                 _ => None,
             };
-            // At first the plane may still speak of the version before.
+            // Just after an apply, a refusal may still be that of the Claim's previous version.
             let is_final = first("refused").is_some() && began.elapsed() > 4 * PAUSE;
             if fault.is_none() || is_final || self.wait.is_none_or(|limit| began.elapsed() >= limit)
             {

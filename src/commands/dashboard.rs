@@ -13,10 +13,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::fleet::LocalSource;
-use crate::{
-    output,
-    scope::{Access, Scope},
-};
+use crate::{access::Access, output, scope::Scope};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +48,7 @@ pub struct Shared {
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
         let file = self.fleet.clone().flatten();
-        let mut source = LocalSource::new(scope, file, self.access.demo.as_deref())?;
+        let mut source = LocalSource::new(scope, file, self.access.backend(scope)?)?;
         // A wrong list, a wrong namespace or a missing right is best told in the terminal.
         let client = if self.fleet.is_some() {
             source = source.picking();

@@ -1,23 +1,12 @@
 //! `borough demo`.
 
-mod dashboard;
-
-use std::{
-    env,
-    fs::{self, File, TryLockError},
-    io,
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
-};
+use std::{env, path::Path};
 
 use anyhow::{Context, Result, bail};
-use borough_cluster::folder::Folder;
 use borough_dashboard::Dashboard;
-use borough_demo::{ADMIN, BANKER, Bank, Exhibit, NEIGHBOUR, Shop, VIEWER};
+use borough_demo::{ADMIN, BANKER, Bank, DemoDir, Exhibit, NEIGHBOUR, Shop, VIEWER, dashboard};
 
 use crate::output;
-
-const DIR_VARIABLE: &str = "BOROUGH_DEMO_DIR";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,9 +17,6 @@ pub struct Args {
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<tracing::Level>,
 }
-
-/// Where a second terminal finds the running demo.
-pub struct DemoDir(PathBuf);
 
 impl Args {
     pub async fn run(self) -> Result<()> {
@@ -106,7 +92,7 @@ In another terminal, try:
     {program} tap --demo={VIEWER}
     {program} stat --demo={NEIGHBOUR}"
     ))?;
-    // Its calls fail when someone tries `borough ca revoke`, which must not end the demo.
+    // The app's calls fail when someone tries `borough ca revoke`, which must not end the demo.
     let keep_busy = async {
         let mut said = String::new();
         loop {
@@ -122,59 +108,5 @@ In another terminal, try:
     tokio::select! {
         never = dashboard.serve() => never,
         never = keep_busy => never,
-    }
-}
-
-impl DemoDir {
-    pub fn locate() -> Result<Self> {
-        let cache = env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(env::home_dir()?.join(".cache")));
-        let dir = env::var_os(DIR_VARIABLE)
-            .map(PathBuf::from)
-            .or_else(|| Some(cache?.join("borough/demo")));
-        dir.map(Self)
-            .with_context(|| format!("there is no home folder; name a folder in {DIR_VARIABLE}"))
-    }
-
-    pub fn running_cluster(&self) -> Result<Folder> {
-        match File::open(self.lock_file()).map(|lock| lock.try_lock_shared()) {
-            Ok(Err(TryLockError::WouldBlock)) => Ok(Folder::open(&self.cluster())?),
-            _ => bail!("no demo is running; start `borough demo` in another terminal"),
-        }
-    }
-
-    /// The lock is held for as long as the file is open, so a killed demo leaves none.
-    fn claim(&self) -> Result<File> {
-        let unusable =
-            || format!("cannot use {}; name another folder in {DIR_VARIABLE}", self.0.display());
-        let lock = fs::create_dir_all(&self.0)
-            .and_then(|()| File::create(self.lock_file()))
-            .with_context(unusable)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!(
-                "a demo is running already; stop it, or name another folder in {DIR_VARIABLE}"
-            ),
-            locked => locked.with_context(unusable)?,
-        }
-        self.clear()
-            .and_then(|()| fs::DirBuilder::new().mode(0o700).create(self.cluster()))
-            .with_context(unusable)?;
-        Ok(lock)
-    }
-
-    fn clear(&self) -> io::Result<()> {
-        match fs::remove_dir_all(self.cluster()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed,
-        }
-    }
-
-    fn lock_file(&self) -> PathBuf {
-        self.0.join("borough-demo.lock")
-    }
-
-    fn cluster(&self) -> PathBuf {
-        self.0.join("borough-demo-cluster")
     }
 }

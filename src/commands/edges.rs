@@ -4,8 +4,9 @@ use anyhow::Result;
 use borough_api::v1::EdgesRequest;
 
 use crate::{
+    access::Access,
     output,
-    scope::{Access, Scope},
+    scope::Scope,
     selector::{Target, Window},
 };
 
@@ -32,10 +33,11 @@ impl Args {
         };
         let client = self.access.connect(scope).await?.client;
         let (edges, namespace) = (client.edges(request).await?, client.namespace());
-        output::partial(edges.unheard_proxies)
-            .iter()
-            .filter(|_| scope.output.is_none())
-            .for_each(|it| output::note(it));
+        if let Some(warning) = output::partial(edges.unheard_proxies)
+            && scope.output.is_none()
+        {
+            output::note(&warning);
+        }
         if edges.edges.is_empty() && scope.output.is_none() {
             output::note(&format!(
                 "No such calls were seen in {namespace}. Try a longer --window, or `borough check`."

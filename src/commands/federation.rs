@@ -3,16 +3,17 @@
 mod trust;
 
 use anyhow::{Result, anyhow};
-use borough_api::{ClientError, Login, LoginError};
+use borough_admin::federation::{peer_name, published};
 use borough_config::{
-    Namespace, PeerName, PlaneName, PlaneRef, TrustRecord,
+    PlaneName, PlaneRef,
     document::{Body, BundleSpec, Document, FederationSpec, HostPort, Location},
 };
 use borough_pki::Roots;
 
 use crate::{
+    access::Access,
     output::{self, Format},
-    scope::{Access, Scope},
+    scope::Scope,
 };
 
 #[derive(clap::Subcommand)]
@@ -121,26 +122,4 @@ async fn siblings(scope: &Scope, names: [PlaneName; 2]) -> Result<()> {
         "With this, {one} and {other} each count the other's workloads as their own. Move none before `borough check` passes for both."
     ));
     output::objects(scope.output, &objects)
-}
-
-async fn published(
-    login: &dyn Login,
-    plane: &PlaneRef,
-    namespace: &Namespace,
-) -> Result<TrustRecord> {
-    match login.trust_record(plane, namespace).await {
-        Err(LoginError::NotFound(_)) => {
-            Err(ClientError::NoPlane { plane: plane.clone(), namespace: namespace.clone() }.into())
-        }
-        record => Ok(record?),
-    }
-}
-
-/// What peers call the plane, unless they choose otherwise.
-fn peer_name(plane: &PlaneRef) -> Result<PeerName> {
-    let long = format!("{}-{}", plane.namespace, plane.name)
-        .parse()
-        .ok()
-        .filter(|_| plane.name != PlaneName::default());
-    Ok(long.map_or_else(|| plane.namespace.as_str().parse(), Ok)?)
 }

@@ -1,7 +1,6 @@
 //! `borough fleet`.
 
-mod list;
-mod roster;
+mod source;
 
 use std::{
     path::PathBuf,
@@ -13,18 +12,19 @@ use anyhow::{Result, anyhow, ensure};
 use borough_api::fleet::{Entry, Fleet, Report, SAMPLE_LIST, Status, SurveyOptions};
 use borough_demo::ADMIN;
 
-pub use self::roster::LocalSource;
+pub use self::source::LocalSource;
 use crate::{
+    backend,
     output::{
         self, ReaderGone,
-        screen::{Pace, Screen, Wake},
+        screen::{Refresh, Screen, Wake},
     },
     scope::Scope,
     selector::Window,
 };
 
 const UNHEALTHY: u8 = 1;
-/// As for bad arguments.
+/// clap exits with the same for bad arguments.
 const NOTHING_ASKED: u8 = 2;
 const INCOMPLETE: u8 = 3;
 const WATCH_INTERVAL: Duration = Duration::from_secs(15);
@@ -55,7 +55,7 @@ pub struct Args {
     #[arg(short, long)]
     watch: bool,
     #[command(flatten)]
-    pace: Pace,
+    refresh: Refresh,
     /// Ask the planes of the running `borough demo`. Its users stand for contexts
     #[arg(long, value_name = "USER", num_args = 0..=1, require_equals = true, default_missing_value = ADMIN)]
     demo: Option<String>,
@@ -76,7 +76,8 @@ impl Args {
 
     async fn show(&self, scope: &Scope) -> Result<u8> {
         let options = self.options()?;
-        let source = LocalSource::new(scope, self.file.clone(), self.demo.as_deref())?;
+        let backend = backend::select(scope, self.demo.as_deref())?;
+        let source = LocalSource::new(scope, self.file.clone(), backend)?;
         let fleet = Fleet::new(source.picking());
         let entries = fleet.source().entries().map_err(|error| anyhow!(error))?;
         let place = fleet.source().location();
@@ -87,7 +88,7 @@ impl Args {
 
         let reports = fleet.survey(&entries, options).await;
         if self.watch {
-            let screen = Screen::open(scope.output, &self.pace, WATCH_INTERVAL)?;
+            let screen = Screen::open(scope.output, &self.refresh, WATCH_INTERVAL)?;
             let last = watch(screen, &fleet, &entries, options, reports).await?;
             return Ok(exit_code(&last, self.strict));
         }
@@ -101,7 +102,7 @@ impl Args {
 
     fn options(&self) -> Result<SurveyOptions> {
         let window = self.window.to_message()?;
-        // Else every plane would refuse it, and look broken.
+        // Every plane would refuse another window, and look broken.
         ensure!(
             window.is_none_or(|it| ((5, 0)..=(3600, 0)).contains(&(it.seconds, it.nanos))),
             "the window is from 5 seconds to 1 hour"

@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
+use borough_admin::{live::LiveNamespace, registry};
 use borough_api::{ClientError, Login, LoginError};
 use borough_cluster::kubernetes::KubeLogin;
 use borough_config::{Namespace, PlaneRef};
@@ -11,9 +12,7 @@ use borough_manifest::{CaptureMode, ImageRef, Inject, Quantity, Resources, Rewri
 use super::install::ContainerOptions;
 use crate::{
     input,
-    live::Live,
     output::{self, Format},
-    registry,
     scope::Scope,
 };
 
@@ -93,7 +92,7 @@ impl Options {
         let mut options = self.for_plane(plane, image);
         let objects = borough_manifest::objects_in(manifest).with_context(|| name.to_owned())?;
         let uses = borough_manifest::images_to_inject(&objects, &options);
-        let live = Live { client: login.client(), namespace: &namespace };
+        let live = LiveNamespace { client: login.client(), namespace: &namespace };
         options.image_configs = registry::read(&uses, &objects, live).await?;
         options.member = Some(namespace);
         Ok(options)

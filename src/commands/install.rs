@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use borough_admin::live::LiveNamespace;
 use borough_config::{Lifetime, Namespace, PlaneRef, PublicHost, SecretName, TrustDomain};
 use borough_manifest::{
     CaOptions, Consent, ImageRef, Install, LogLevel, PullPolicy, Quantity, Resources,
 };
 use serde_json::Value;
 
-use crate::{live::Live, output, scope::Scope};
+use crate::{output, scope::Scope};
 
 const ASKING_TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -116,7 +117,8 @@ impl Joining {
     }
 }
 
-/// `kubectl apply` would merge into someone's object without a word. No cluster is needed.
+/// Fails if an object that is not Borough's has one of the names, since `kubectl apply` would merge
+/// into it without a word. If no cluster answers, it passes.
 pub async fn refuse_taken_names(
     scope: &Scope,
     plane: &PlaneRef,
@@ -125,7 +127,7 @@ pub async fn refuse_taken_names(
 ) -> Result<()> {
     let ask = async {
         let login = scope.login().await.ok()?;
-        Some(Live { client: login.client(), namespace }.taken_names(plane, objects).await)
+        Some(LiveNamespace { client: login.client(), namespace }.taken_names(plane, objects).await)
     };
     let taken = tokio::time::timeout(ASKING_TIME_LIMIT, ask).await.ok().flatten();
     if let Some(taken) = taken.filter(|taken| !taken.is_empty()) {

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use borough_admin::live::items;
 use clap::Parser;
 use heck::ToKebabCase;
 use serde_json::Value;
 
 use super::inject::Options;
-use crate::{input, live::items, output, scope::Scope};
+use crate::{input, output, scope::Scope};
 
 /// The function's `spec` holds the flags of `inject`, so the two cannot differ.
 #[derive(Parser)]

@@ -7,10 +7,7 @@ use borough_config::{
 };
 use borough_manifest::{Consent, OwnersRights, ProjectConsent};
 
-use crate::{
-    output,
-    scope::{Access, Scope},
-};
+use crate::{access::Access, output, scope::Scope};
 
 #[derive(clap::Args)]
 #[command(

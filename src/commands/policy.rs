@@ -1,8 +1,6 @@
 //! `borough policy`.
 
-mod explain;
-mod lapse;
-pub mod vacant;
+mod explanation;
 
 use std::{
     path::PathBuf,
@@ -11,16 +9,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use borough_api::v1::{PoliciesResponse, SuggestRequest};
+use borough_admin::policy::in_force;
+use borough_api::v1::SuggestRequest;
 use borough_config::{document::Document, policy::InForce};
 use borough_manifest::Entry;
 
 use super::documents::namespace_of;
-use crate::{
-    input, output,
-    scope::{Access, Scope},
-    selector::Target,
-};
+use crate::{access::Access, input, output, scope::Scope, selector::Target};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -38,7 +33,7 @@ pub enum Command {
         access: Access,
     },
     /// Say whether one workload may call another, and by which rule
-    Explain(explain::Args),
+    Explain(explanation::Args),
     /// Print the NetworkPolicies that match the enforcing Policies, for `kubectl apply`
     Network {
         /// Files with Policies; - is standard input [default: the Policies that are in force]
@@ -99,12 +94,6 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-pub fn in_force(response: &PoliciesResponse) -> Result<Vec<InForce>> {
-    let policies =
-        response.policies.iter().map(|json| serde_json::from_str(json)).collect::<Result<_, _>>();
-    policies.context("cannot read the plane's Policies; use the CLI of its release")
 }
 
 fn read(files: &[PathBuf], scope: &Scope) -> Result<Vec<InForce>> {

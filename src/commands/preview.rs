@@ -1,19 +1,19 @@
 //! `borough preview`: what applying a manifest would do, with get and list alone.
 
 mod files;
-mod reads;
 mod style;
 mod text;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
+use borough_admin::preview::Reader;
 use borough_manifest::preview::{
     self, DEFAULT_MANAGER, Destination, Method, Options, Report, Verdict,
 };
 use clap::builder::NonEmptyStringValueParser;
 
-use self::{reads::Reader, style::Style};
+use self::style::Style;
 use crate::{output, scope::Scope};
 
 #[derive(clap::Args)]

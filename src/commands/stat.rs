@@ -3,18 +3,20 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use borough_admin::stat::{self, MergedStat};
 use borough_api::{
-    Client, ClientError, Survey,
+    Client, ClientError,
     v1::{StatRequest, StatResponse, stat_request},
 };
 use serde_json::{Value, json};
 
 use crate::{
+    access::Access,
     output::{
         self,
-        screen::{Pace, Screen, Wake},
+        screen::{Refresh, Screen, Wake},
     },
-    scope::{Access, Scope},
+    scope::Scope,
     selector::{FarEnd, Target, Window},
 };
 
@@ -39,7 +41,7 @@ pub struct Args {
     #[arg(short, long)]
     watch: bool,
     #[command(flatten)]
-    pace: Pace,
+    refresh: Refresh,
     #[command(flatten)]
     access: Access,
 }
@@ -70,14 +72,18 @@ impl Args {
         let first = ask().await?;
         if self.watch {
             return watch(
-                Screen::open(scope.output, &self.pace, Duration::from_secs(2))?,
+                Screen::open(scope.output, &self.refresh, Duration::from_secs(2))?,
                 first,
                 ask,
             )
             .await;
         }
         output::report(scope.output, first.value, || first.table)?;
-        first.notes.iter().filter(|_| scope.output.is_none()).for_each(|note| output::note(note));
+        if scope.output.is_none() {
+            for note in &first.notes {
+                output::note(note);
+            }
+        }
         Ok(())
     }
 }
@@ -120,24 +126,13 @@ async fn of_namespace(client: &Client, request: &StatRequest) -> Result<Answer, 
 }
 
 async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer, ClientError> {
-    let Survey { answers, refused, mut failed } =
-        client.survey(async |member| member.stat(request.clone()).await).await?;
-    if answers.is_empty() && !failed.is_empty() {
-        return Err(failed.remove(0).1);
-    }
-    // A name need not exist in every member.
-    failed.retain(|(_, error)| !error.is_not_found());
-    let stat = StatResponse {
-        window: answers.first().and_then(|(_, stat)| stat.window),
-        rows: answers.iter().flat_map(|(_, stat)| stat.rows.clone()).collect(),
-        unheard_proxies: answers.iter().map(|(_, stat)| stat.unheard_proxies).sum(),
-    };
+    let MergedStat { stat, left_out, failed } = stat::across_members(client, request).await?;
     let mut answer = Answer::new(
         &stat,
         true,
         "No namespace that you may read has pods of that kind.".to_owned(),
     );
-    answer.value["leftOut"] = json!(refused.len());
+    answer.value["leftOut"] = json!(left_out);
     answer.value["failed"] = failed
         .iter()
         .map(|(namespace, error)| json!({"namespace": namespace, "error": error.to_string()}))
@@ -145,7 +140,7 @@ async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer
     answer.notes.extend(
         failed.iter().map(|(namespace, error)| format!("warning: {namespace} is missing: {error}")),
     );
-    answer.notes.extend(match refused.len() {
+    answer.notes.extend(match left_out {
         0 => None,
         1 => Some("Left out 1 namespace that you may not read.".to_owned()),
         count => Some(format!("Left out {count} namespaces that you may not read.")),

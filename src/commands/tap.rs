@@ -7,8 +7,9 @@ use borough_api::{
 };
 
 use crate::{
+    access::Access,
     output::{self, tap::Lines},
-    scope::{Access, Scope},
+    scope::Scope,
     selector::{FarEnd, Target},
 };
 

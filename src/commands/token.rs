@@ -6,10 +6,7 @@ use anyhow::{Context, Result};
 use borough_config::Right;
 use serde_json::json;
 
-use crate::{
-    output,
-    scope::{Access, Scope},
-};
+use crate::{access::Access, output, scope::Scope};
 
 #[derive(clap::Args)]
 #[command(after_help = "A ticket counts for 60 seconds, at this plane alone.

@@ -3,21 +3,19 @@
 use std::{cell::RefCell, convert::Infallible, time::Duration};
 
 use anyhow::Result;
-use borough_api::{
-    Heard, LastingTap,
-    v1::{TapRequest, tap_response::Message},
-};
+use borough_admin::top::{RouteMetrics, Routes};
+use borough_api::{Heard, LastingTap, v1::tap_response::Message};
 use clap::ValueEnum;
 use tokio::time::Instant;
 
 use super::tap::Selection;
 use crate::{
+    access::Access,
     output::{
         self,
-        screen::{Pace, Screen, Wake},
+        screen::{Refresh, Screen, Wake},
     },
-    routes::{Order, Routes},
-    scope::{Access, Scope},
+    scope::Scope,
 };
 
 /// The most that a tap carries.
@@ -37,17 +35,34 @@ pub struct Args {
     selection: Selection,
     /// What the routes are ordered by
     #[arg(long, value_name = "FIGURE", default_value = "requests")]
-    sort: Order,
+    sort: SortKey,
     #[command(flatten)]
-    pace: Pace,
+    refresh: Refresh,
     #[command(flatten)]
     access: Access,
 }
 
-struct Tally {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum SortKey {
+    Requests,
+    Failures,
+    Latency,
+}
+
+impl SortKey {
+    fn weight(self, metrics: &RouteMetrics) -> u64 {
+        match self {
+            Self::Requests => metrics.requests,
+            Self::Failures => metrics.failures,
+            Self::Latency => (metrics.quantile_millis(0.95).unwrap_or(0.0) * 1000.0) as u64,
+        }
+    }
+}
+
+struct Counters {
     routes: Routes,
     since: Instant,
-    /// Why nothing is heard now.
+    /// Why requests are being missed now, if they are.
     gap: Option<String>,
 }
 
@@ -55,30 +70,21 @@ impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
         let request = self.selection.into_request(MAX_PER_SECOND)?;
         let client = self.access.connect(scope).await?.client;
-        let mut routes = Routes::default();
-        routes.taps_both_ends = taps_both_ends(&request);
+        let routes = Routes::of_tap(&request);
         let tap = client.lasting_tap(request).await?;
-        let tally = RefCell::new(Tally { routes, since: Instant::now(), gap: None });
-        let screen = Screen::open(scope.output, &self.pace, Duration::from_secs(1))?;
+        let counters = RefCell::new(Counters { routes, since: Instant::now(), gap: None });
+        let screen = Screen::open(scope.output, &self.refresh, Duration::from_secs(1))?;
         tokio::select! {
-            Err(error) = listen(tap, &tally) => Err(error),
-            shown = show(screen, &tally, self.sort, client.namespace().as_str()) => shown,
+            Err(error) = listen(tap, &counters) => Err(error),
+            shown = show(screen, &counters, self.sort, client.namespace().as_str()) => shown,
         }
     }
 }
 
-fn taps_both_ends(request: &TapRequest) -> bool {
-    let is_whole = request.target.as_ref().is_none_or(|it| {
-        it.kind == "Namespace"
-            || (it.name.is_empty() && ["Workload", "Pod"].contains(&it.kind.as_str()))
-    });
-    is_whole && request.peer.is_none()
-}
-
-async fn listen(mut tap: LastingTap, tally: &RefCell<Tally>) -> Result<Infallible> {
+async fn listen(mut tap: LastingTap, counters: &RefCell<Counters>) -> Result<Infallible> {
     loop {
         let heard = tap.next().await?;
-        let Tally { routes, gap, .. } = &mut *tally.borrow_mut();
+        let Counters { routes, gap, .. } = &mut *counters.borrow_mut();
         match heard {
             Heard::Message(Message::Event(event)) => routes.add(event),
             Heard::Message(Message::Dropped(count)) => {
@@ -95,15 +101,16 @@ async fn listen(mut tap: LastingTap, tally: &RefCell<Tally>) -> Result<Infallibl
 
 async fn show(
     mut screen: Screen,
-    tally: &RefCell<Tally>,
-    mut order: Order,
+    counters: &RefCell<Counters>,
+    mut order: SortKey,
     namespace: &str,
 ) -> Result<()> {
     let (mut is_paused, mut draws) = (false, screen.is_interactive());
     loop {
         if draws {
-            let Tally { routes, since, gap } = &*tally.borrow();
-            let (sorted, elapsed) = (routes.sorted(order), since.elapsed());
+            let Counters { routes, since, gap } = &*counters.borrow();
+            let (sorted, elapsed) =
+                (routes.sorted(|metrics| order.weight(metrics)), since.elapsed());
             let mut lines = Vec::new();
             if screen.is_interactive() {
                 let order = order
@@ -116,7 +123,9 @@ async fn show(
                     elapsed.as_secs()
                 ));
             }
-            lines.extend(gap.iter().map(|cause| format!("Requests are being missed: {cause}")));
+            if let Some(cause) = gap {
+                lines.push(format!("Requests are being missed: {cause}"));
+            }
             lines.extend((routes.dropped > 0).then(|| {
                 format!(
                     "{} requests are not counted, for the tap's limits. Narrow it.",
@@ -140,11 +149,11 @@ async fn show(
             Wake::Tick => draws = !is_paused,
             Wake::Input(Some(' ')) => is_paused = !is_paused,
             Wake::Input(Some('s')) => {
-                order =
-                    Order::value_variants()[(order as usize + 1) % Order::value_variants().len()]
+                order = SortKey::value_variants()
+                    [(order as usize + 1) % SortKey::value_variants().len()]
             }
             Wake::Input(Some('c')) => {
-                let Tally { routes, since, .. } = &mut *tally.borrow_mut();
+                let Counters { routes, since, .. } = &mut *counters.borrow_mut();
                 routes.clear();
                 *since = Instant::now();
             }

@@ -1,18 +1,15 @@
 //! `borough update`.
 
 use anyhow::Result;
+use borough_admin::{
+    live::{HELM_RELEASE, LiveNamespace, kind_of, name_of, title_of},
+    registry,
+};
 use borough_manifest::{ImageRef, Inject, LAST_APPLIED, Update};
 use serde_json::Value;
 
-use super::{
-    inject::{Target, ask_cluster},
-    uninstall::HELM_RELEASE,
-};
-use crate::{
-    live::{Live, kind_of, name_of, title_of},
-    output, registry,
-    scope::Scope,
-};
+use super::inject::{Target, ask_cluster};
+use crate::{output, scope::Scope};
 
 #[derive(clap::Args)]
 #[command(
@@ -33,7 +30,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
         let Target { login, namespace, plane, image } = ask_cluster(scope, self.image).await?;
-        let cluster = Live { client: login.client(), namespace: &namespace };
+        let cluster = LiveNamespace { client: login.client(), namespace: &namespace };
         let workloads = cluster.workloads().await?;
         let mut base = Inject::new(plane, image);
         if !self.offline {

@@ -1,22 +1,21 @@
 //! What `ca status` prints, and the commands that end with the same.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
-use borough_config::{PlaneRef, PodUid};
+use borough_admin::ca::PodNames;
+use borough_config::PlaneRef;
 use borough_pki::ca::{Party, PendingAck, Report, Source, Step, Summary};
 use humantime::{format_duration, format_rfc3339_seconds as rfc3339};
 use serde_json::{Value, json};
 
 use super::{cells::NOTHING, table};
 
-const HOLDOUTS_SHOWN: usize = 10;
-
-pub type PodNames = HashMap<PodUid, String>;
+const PENDING_SHOWN: usize = 10;
 
 pub fn json(plane: &PlaneRef, report: &Report, names: &PodNames) -> Value {
     let mut ca = json!(report.ca);
-    for (index, holdout) in report.ca.iter().flat_map(|ca| &ca.behind).enumerate() {
-        if let Party::Proxy { pod_uid, .. } = &holdout.party {
+    for (index, pending) in report.ca.iter().flat_map(|ca| &ca.behind).enumerate() {
+        if let Party::Proxy { pod_uid, .. } = &pending.party {
             ca["behind"][index]["pod"] = json!(names.get(pod_uid));
         }
     }
@@ -68,14 +67,14 @@ pub fn progress(ca: &Summary, names: &PodNames) -> String {
         }
     }];
     lines.extend(
-        ca.behind.iter().take(HOLDOUTS_SHOWN).map(|it| format!("  {}", holdout(it, names))),
+        ca.behind.iter().take(PENDING_SHOWN).map(|it| format!("  {}", pending_ack(it, names))),
     );
-    let more = ca.behind_count.unwrap_or_default().saturating_sub(HOLDOUTS_SHOWN);
+    let more = ca.behind_count.unwrap_or_default().saturating_sub(PENDING_SHOWN);
     lines.extend((more > 0).then(|| format!("  and {more} more")));
     lines.join("\n")
 }
 
-pub fn holdout(PendingAck { party, reason }: &PendingAck, names: &PodNames) -> String {
+pub fn pending_ack(PendingAck { party, reason }: &PendingAck, names: &PodNames) -> String {
     match party {
         Party::Peer { name } => format!("peer {name} {reason}"),
         Party::Namespace { namespace } => format!("the pods of {namespace} cannot be listed"),

@@ -1,6 +1,7 @@
 //! What `claims` prints.
 
-use borough_api::v1::{DocumentStatus, HealthResponse, Instance, document_status, instance};
+use borough_admin::claims::{instance_state, state};
+use borough_api::v1::{DocumentStatus, HealthResponse, Instance};
 use borough_config::{Namespace, PlaneRef};
 use serde_json::{Value, json};
 
@@ -18,24 +19,6 @@ pub fn json(plane: &PlaneRef, namespace: &Namespace, health: &HealthResponse) ->
         "templates": Value::from_iter(templates),
         "instances": Value::from_iter(health.instances.iter().map(instance_json)),
     })
-}
-
-pub fn state(claim: &DocumentStatus) -> &'static str {
-    match claim.state() {
-        document_status::State::Ready => "ready",
-        document_status::State::Rejected => "refused",
-        _ => "pending",
-    }
-}
-
-pub fn instance_state(instance: &Instance) -> &'static str {
-    match instance.state() {
-        instance::State::Ready => "ready",
-        instance::State::Refused => "refused",
-        instance::State::Deleting => "deleting",
-        instance::State::Orphaned => "orphaned",
-        instance::State::Pending | instance::State::Unspecified => "pending",
-    }
 }
 
 fn claim_json(status: &DocumentStatus) -> Value {

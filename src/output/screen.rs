@@ -25,7 +25,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
-pub struct Pace {
+pub struct Refresh {
     /// How often to show it [default: 1s for top, 2s for stat, 15s for fleet]
     #[arg(long, value_name = "DURATION", value_parser = interval)]
     interval: Option<Duration>,
@@ -51,8 +51,12 @@ pub enum Wake {
 }
 
 impl Screen {
-    pub fn open(format: Option<Format>, pace: &Pace, default_interval: Duration) -> Result<Self> {
-        let interval = pace.interval.unwrap_or(default_interval);
+    pub fn open(
+        format: Option<Format>,
+        refresh: &Refresh,
+        default_interval: Duration,
+    ) -> Result<Self> {
+        let interval = refresh.interval.unwrap_or(default_interval);
         let mut ticks = tokio::time::interval_at(Instant::now() + interval, interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut screen = Self {
@@ -60,11 +64,11 @@ impl Screen {
             keys: None,
             stop: Box::pin(borough_daemon::stop_signal()?),
             ticks,
-            frames_left: pace.count,
+            frames_left: refresh.count,
         };
         // What was shown a given number of times should stay to be read.
         if format.is_none()
-            && pace.count.is_none()
+            && refresh.count.is_none()
             && io::stdout().is_terminal()
             && io::stdin().is_terminal()
         {
@@ -148,7 +152,7 @@ fn draw(text: &str) -> Result<()> {
     super::print(&String::from_utf8(frame)?)
 }
 
-/// Cut between words, since half a figure would be a wrong one.
+/// Cuts a line between words, since half a number would read as another number.
 fn fitted(line: &str, columns: usize) -> &str {
     match line.char_indices().nth(columns) {
         Some((end, ' ')) => &line[..end],

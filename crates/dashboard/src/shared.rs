@@ -70,8 +70,8 @@ impl Shared {
         let mut slot = self.pool[self.next_slot.fetch_add(1, Ordering::Relaxed) % POOL_SIZE].lock();
         slot.take_if(|(opened, _)| opened.elapsed() > CONNECTION_LIFETIME);
         let open = || {
-            let plane = self.login.pslot.clone();
-            (Instant::now(), Client::new(self.login.clone(), pslot.clone(), pslot.namespace))
+            let plane = self.login.plane.clone();
+            (Instant::now(), Client::new(self.login.clone(), plane.clone(), plane.namespace))
         };
         slot.get_or_insert_with(open).1.clone()
     }
@@ -94,7 +94,7 @@ fn forwarded_token(headers: &HeaderMap) -> Option<Token> {
     Token::new(bearer.map(|(_, token)| token).or_else(|| text(FORWARDED))?)
 }
 
-/// This login only finds the pslot. It has no identity, so every call needs a visitor's token.
+/// This login only finds the plane. It has no identity, so every call needs a visitor's token.
 #[async_trait::async_trait]
 impl Login for SharedConfig {
     async fn user(&self) -> Option<String> {

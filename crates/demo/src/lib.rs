@@ -5,10 +5,14 @@
 
 pub mod app;
 mod bank;
+pub mod dashboard;
+mod dir;
 pub mod sandbox;
 mod shop;
 mod tour;
+pub mod users;
 
 pub use bank::{BANKER, Bank, RESEARCHER};
+pub use dir::DemoDir;
 pub use shop::{ADMIN, NEIGHBOUR, Shop, VIEWER};
 pub use tour::{Exhibit, tour};

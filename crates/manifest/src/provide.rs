@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use borough_config::{
     Namespace, PlaneRef, Role,
     document::{Document, Flaw, Template, TemplateSpec},
-    keys,
 };
 use serde_json::{Value, json};
 

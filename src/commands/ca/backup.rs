@@ -1,22 +1,13 @@
 //! `borough ca backup` and `borough ca restore`.
 
-mod archive;
+use std::{path::PathBuf, time::SystemTime};
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
+use anyhow::{Context, Result, ensure};
+use borough_admin::ca::{Archive, Restored, SecretString, write_new};
+use borough_pki::ca::AdminCommand;
+use serde_json::json;
 
-use age::secrecy::SecretString;
-use anyhow::{Context, Result, bail, ensure};
-use borough_cluster::Store;
-use borough_pki::ca::{AdminCommand, CommandError, Report};
-use serde_json::{Value, json};
-use tempfile::NamedTempFile;
-
-use self::archive::Archive;
-use super::Desk;
+use super::session::Session;
 use crate::{input, output};
 
 const MIN_PASSPHRASE_CHARS: usize = 12;
@@ -56,13 +47,10 @@ struct Passphrase {
 }
 
 impl Backup {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
+    pub(super) async fn run(self, session: &Session) -> Result<()> {
         let (to_stdout, name) = (self.file.as_os_str() == "-", self.file.display());
         ensure!(to_stdout || !self.file.exists(), "{name} exists; a backup replaces no file");
-        let stored = desk.admin.export().await.map_err(|error| desk.explain(error))?;
-        let stored = stored.context("the CA's Secret is empty; see `borough ca status`")?;
-        let archive =
-            Archive::new(&desk.plane, &stored, desk.documents().await?, SystemTime::now())?;
+        let archive = session.client.backup().await?;
         let (root, sealed) = (archive.ca.signing_root(), archive.seal(self.passphrase.choose()?)?);
         match to_stdout {
             true => output::print(&sealed)?,
@@ -70,74 +58,48 @@ impl Backup {
                 write_new(&self.file, &sealed).with_context(|| format!("cannot write {name}"))?
             }
         }
-        if let Err(error) = desk.submit(&AdminCommand::NoteBackup { root }).await {
+        if let Err(error) = session.client.submit(&AdminCommand::NoteBackup { root }).await {
             output::note(&format!(
                 "warning: `check` will not know when this backup is outdated: {error}"
             ));
         }
         let said = format!(
             "Backed up the CA of {}, with the root {root} and {} documents.",
-            desk.plane,
+            session.client.plane(),
             archive.documents.len()
         );
         if to_stdout {
             output::note(&said);
             return Ok(());
         }
-        let result = json!({"plane": desk.plane.to_string(), "root": root, "documents": archive.documents.len()});
-        output::report(desk.format, result, || said)
+        let result = json!({"plane": session.client.plane().to_string(), "root": root, "documents": archive.documents.len()});
+        output::report(session.format, result, || said)
     }
 }
 
 impl Restore {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
+    pub(super) async fn run(self, session: &Session) -> Result<()> {
         let Some(file) = &self.file else {
-            return desk.show(&desk.order(&AdminCommand::WriteBack).await?).await;
+            return session.show(&session.client.execute(&AdminCommand::WriteBack).await?).await;
         };
         let (name, sealed) = input::read(file)?;
         let archive = Archive::open(&sealed, || self.passphrase.ask("Passphrase: "))
             .with_context(|| format!("cannot restore {name}"))?;
         let (plane, domain) = (&archive.plane, archive.ca.trust_domain());
         ensure!(
-            *plane == desk.plane,
+            *plane == *session.client.plane(),
             "{name} is a backup of plane {plane}, the name by which its proxies and members know it; give --plane {plane}"
         );
-        let objects =
-            archive.documents.iter().map(|document| borough_manifest::render(plane, document));
-        let objects = objects.collect::<Result<Vec<_>, _>>()?;
-
-        let order = AdminCommand::Restore {
-            ca: String::from_utf8(archive.ca.to_stored())?,
-            replace: self.replace,
-        };
-        let is_running = desk.admin.is_meant_to_run().await.map_err(|error| desk.explain(error))?;
-        if is_running {
-            desk.order(&order).await?;
-        } else {
-            if !self.replace && has_sound_ca(desk).await? {
-                bail!("nothing was changed: {}", CommandError::Occupied);
-            }
-            desk.submit(&order).await?;
-        }
-        // An admin can bind only a Role that exists, and an offer has a binding.
-        desk.admin.create(&borough_manifest::forward_role(plane)).await?;
+        let Restored { is_in_use: is_running, documents: created } =
+            session.client.restore(&archive, self.replace).await?;
         if archive.ca.root_expiry() <= SystemTime::now() {
             output::note("warning: this CA has expired; `borough ca status` shows the repair");
-        }
-        let mut created = Vec::new();
-        for (document, objects) in archive.documents.iter().zip(objects) {
-            if create_all(desk, &objects)
-                .await
-                .context("the CA is restored, but not all of its documents")?
-            {
-                created.push(format!("{} {}", document.kind(), document.name()));
-            }
         }
 
         let (root, made) =
             (archive.ca.signing_root(), humantime::format_rfc3339_seconds(archive.created));
         let result = json!({"plane": plane.to_string(), "trustDomain": domain, "root": root, "inUse": is_running, "documents": created});
-        output::report(desk.format, result, || {
+        output::report(session.format, result, || {
             let mut lines =
                 vec![format!("Restored the CA of {plane} as of {made}, with the root {root}.")];
             lines.extend(created.iter().map(|document| format!("Created the {document}.")));
@@ -147,40 +109,6 @@ impl Restore {
             lines.join("\n")
         })
     }
-}
-
-/// By the last report of a plane that is not running. Making the Secret shows that there was none.
-async fn has_sound_ca(desk: &Desk) -> Result<bool> {
-    if desk
-        .admin
-        .create(&borough_manifest::ca_secret(&desk.plane))
-        .await
-        .map_err(|error| desk.explain(error))?
-    {
-        return Ok(false);
-    }
-    let report = desk.admin.read_store(Store::CaReport).await.ok().flatten();
-    let report = report.and_then(|stored| Report::from_bytes(&stored));
-    Ok(report.is_some_and(|it| it.ca.is_some() && !it.concerns.iter().any(|it| it.is_failure)))
-}
-
-/// Whether any was missing.
-async fn create_all(desk: &Desk, objects: &[Value]) -> Result<bool> {
-    let mut created = false;
-    for object in objects {
-        created |= desk.admin.create(object).await?;
-    }
-    Ok(created)
-}
-
-/// Whole or not at all, and readable by its owner alone.
-fn write_new(path: &Path, text: &str) -> Result<()> {
-    let mut file =
-        NamedTempFile::new_in(std::path::absolute(path)?.parent().context("it is no file")?)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist_noclobber(path).map_err(|failure| failure.error)?;
-    Ok(())
 }
 
 impl Passphrase {

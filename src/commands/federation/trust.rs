@@ -1,19 +1,19 @@
 //! `borough federation trust`.
 
-use std::{collections::BTreeSet, fmt::Display, path::PathBuf, str::FromStr, time::SystemTime};
+use std::{collections::BTreeSet, fmt::Display, path::PathBuf, str::FromStr};
 
 use anyhow::{Context, Result, anyhow, bail};
+use borough_admin::{
+    documents::check_own_domain,
+    federation::{check_against, federations_of, published, read_bundle},
+};
 use borough_config::{
     InvalidName, Namespace, PeerName, PlaneRef, TrustDomain,
-    document::{
-        Body, Bundle, Document, DocumentRef, Export, Federation, FederationSpec, HostPort, Location,
-    },
+    document::{Body, Document, Export, Federation, FederationSpec, HostPort, Location},
     keys,
 };
-use borough_manifest::Entry;
 use borough_pki::{Fingerprint, Roots};
 
-use super::published;
 use crate::{commands::documents::OwnDomain, input, output, scope::Scope};
 
 #[derive(clap::Args)]
@@ -81,11 +81,11 @@ impl Args {
             roots: roots.to_bundle(),
         };
         let federation = Body::new(self.name.clone().unwrap_or(metadata.name), spec);
-        // Read back, so that it meets the limits of a document that someone wrote.
+        // The document is read back, so that it meets the limits of a document that someone wrote.
         let document = Document::read(&Document::Federation(federation.clone()).to_value())?;
         let (own, others) = self.ask_cluster(scope, &plane).await;
-        OwnDomain { trust_domain: own.or(self.own.trust_domain.clone()) }
-            .check(Some(&plane), &document)
+        let own = own.or(self.own.trust_domain.clone());
+        check_own_domain(own.as_ref(), Some(&plane), &document)
             .map_err(|flaw| anyhow!(flaw.problem))?;
         let replaced = check_against(&federation, &others)?;
         let objects = borough_manifest::render(&plane, &document)?;
@@ -103,16 +103,7 @@ impl Args {
         let ask = async {
             let login = scope.login().await?;
             let own = published(&*login, plane, &plane.namespace).await?.trust_domain;
-            let config_maps = login.documents(&plane.namespace).await?;
-            let federations = config_maps.iter().filter_map(|config_map| {
-                let reference =
-                    DocumentRef::of_config_map(&config_map.name).filter(|it| it.is_of(plane))?;
-                match borough_manifest::read_carried(&reference, config_map.document.as_deref()) {
-                    Ok(Document::Federation(federation)) => Some(federation),
-                    _ => None,
-                }
-            });
-            anyhow::Ok((Some(own), federations.collect()))
+            anyhow::Ok((Some(own), federations_of(&login, plane).await?))
         };
         if self.offline {
             return Default::default();
@@ -176,37 +167,6 @@ impl Args {
     }
 }
 
-/// Returns the Federation that this one would replace.
-fn check_against<'a>(
-    federation: &Federation,
-    others: &'a [Federation],
-) -> Result<Option<&'a FederationSpec>> {
-    let (name, spec) = (&federation.metadata.name, &federation.spec);
-    let replaced =
-        others.iter().find(|other| other.metadata.name == *name).map(|other| &other.spec);
-    let holder = others.iter().find(|other| other.spec.trust_domain == spec.trust_domain);
-    match (replaced, holder.map(|holder| &holder.metadata.name)) {
-        (Some(earlier), _) => {
-            spec.check_replaces(name, earlier).map_err(|flaw| anyhow!(flaw.problem))?
-        }
-        (None, Some(holder)) => {
-            bail!("{}; to change that one, give --name {holder}", spec.taken_by(holder).problem)
-        }
-        (None, None) => {}
-    }
-    Ok(replaced)
-}
-
-fn read_bundle(bytes: &[u8]) -> Result<Bundle> {
-    let entries = borough_manifest::read_documents(bytes, SystemTime::now(), |_| Ok(()))?;
-    match <[Entry; 1]>::try_from(entries.into_iter().collect::<Result<Vec<_>, _>>()?) {
-        Ok([Entry::Document(Document::Bundle(bundle))]) => Ok(bundle),
-        _ => {
-            bail!("expected one Bundle and nothing else, as `borough federation bundle` prints it")
-        }
-    }
-}
-
 fn listed(items: &BTreeSet<impl Display>, none: &str) -> String {
     let items: Vec<_> = items.iter().map(ToString::to_string).collect();
     if items.is_empty() { none.to_owned() } else { items.join(", ") }
@@ -222,28 +182,5 @@ impl<T: FromStr<Err = InvalidName>> FromStr for List<T> {
             .map(str::parse)
             .collect::<Result<_, _>>()
             .map(Self)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn federation(name: &str, domain: &str) -> Federation {
-        let spec = serde_json::json!({"trustDomain": domain, "endpoint": "a:1", "namespaces": [], "roots": {"keys": []}});
-        Body::new(name.parse().unwrap(), serde_json::from_value(spec).unwrap())
-    }
-
-    #[test]
-    fn a_bundle_takes_neither_the_name_nor_the_trust_domain_of_another_peer() {
-        let others = [federation("bank", "x")];
-        let check = |name, domain| {
-            check_against(&federation(name, domain), &others)
-                .map(|it| it.is_some())
-                .map_err(|it| it.to_string())
-        };
-        assert_eq!([check("bank", "x"), check("lab", "y")], [Ok(true), Ok(false)]);
-        assert!(check("bank", "y").unwrap_err().contains("is for x"));
-        assert!(check("lab", "x").unwrap_err().contains("--name bank"));
     }
 }

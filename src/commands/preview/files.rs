@@ -38,7 +38,7 @@ pub fn read(paths: &[PathBuf], to: &Destination) -> Result<Read> {
             ensure!(read.objects.len() <= MAX_OBJECTS, PairError::TooMany);
         }
     }
-    input::shorten(&mut read.errors);
+    borough_admin::errors::shorten(&mut read.errors);
     Ok(read)
 }
 

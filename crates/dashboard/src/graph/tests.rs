@@ -25,7 +25,7 @@ fn seen(edges: &[(&str, &str, u64)]) -> EdgesResponse {
 fn list(answers: &[&EdgesResponse]) -> Vec<String> {
     let line = |call: Flow| {
         let [client, server] =
-            [call.client, call.server].map(|it| names::full_name(&it.0.unwrap()));
+            [call.client, call.server].map(|it| crate::view::names::full_name(&it.0.unwrap()));
         format!("{client} > {server} {} {}", call.security.word(), call.requests)
     };
     calls(answers).into_iter().map(line).collect()

@@ -2,8 +2,6 @@
 
 use std::{cell::Cell, collections::BTreeMap, ops::Range, rc::Rc};
 
-use serde_json::Value;
-
 use super::{Change, Fault, Node, lines, parse::parse, splice};
 use crate::{MAX_INPUT_BYTES, ManifestError};
 

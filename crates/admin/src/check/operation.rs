@@ -1,0 +1,200 @@
+//! What a plane says of its replicas, of versions, of a move and of auto-injection.
+
+use std::collections::BTreeSet;
+
+use borough_api::{
+    release::{are_too_far_apart, is_outdated},
+    v1::{HealthResponse, Move, ProxyHealth},
+};
+use borough_config::{Namespace, PlaneRef, VERSION};
+
+use super::{
+    finding::Finding,
+    health::{setup_command, some_of},
+};
+
+pub(super) fn examine(
+    health: &HealthResponse,
+    plane: &PlaneRef,
+    namespace: &Namespace,
+) -> Vec<Finding> {
+    let mut findings = replicas(health, plane);
+    findings.extend(versions(health, plane, namespace));
+    findings.extend(health.moves.iter().flat_map(|it| moving(it, plane, namespace)));
+    findings.extend(health.uninjected.iter().map(|it| {
+        let remedy = match health.may_inject {
+            true => "Put its manifest through `borough inject`.".to_owned(),
+            false => format!("Put its manifest through `borough inject`, or apply the output of `{} --auto-inject`.", setup_command(plane, namespace)),
+        };
+        Finding::warning("inject", format!("{} asks for a proxy in vain: {}", it.workload, it.reason), remedy)
+    }));
+    if health.may_inject && health.uninjected.is_empty() {
+        findings.push(Finding::ok("inject", "the plane injects the workloads that ask"));
+    }
+    findings
+}
+
+fn replicas(health: &HealthResponse, plane: &PlaneRef) -> Vec<Finding> {
+    let Some((answering, others)) = health.replicas.split_first() else { return Vec::new() };
+    let unheard = others.iter().filter(|it| !it.error.is_empty()).map(|it| {
+        Finding::warning(
+            "replicas",
+            format!("{} does not hear the proxies of {}, so its figures may be partial: {}", answering.pod, it.pod, it.error),
+            "If both run, see that a NetworkPolicy lets the plane's pods reach each other at port 7444.",
+        )
+    });
+    let mut findings: Vec<_> = unheard.collect();
+    match health.replicas.iter().find(|it| it.writes) {
+        _ if !health.lease_error.is_empty() => {
+            let remedy = format!(
+                "It stores nothing until then. Apply the output of `{}` again.",
+                setup_command(plane, &plane.namespace)
+            );
+            findings.push(Finding::failed("replicas", &health.lease_error, remedy));
+        }
+        None => findings.push(Finding::warning(
+            "replicas",
+            "no replica writes just now",
+            "Another takes over within 20 seconds.",
+        )),
+        Some(writer) if findings.is_empty() && !others.is_empty() => {
+            findings.push(Finding::ok(
+                "replicas",
+                format!("{} hears every other replica, and {} writes", answering.pod, writer.pod),
+            ));
+        }
+        Some(_) => {}
+    }
+    findings
+}
+
+fn versions(health: &HealthResponse, plane: &PlaneRef, namespace: &Namespace) -> Vec<Finding> {
+    let (release, update) = (
+        &health.version,
+        format!("borough update -n {namespace} --plane {plane} | kubectl apply -f -"),
+    );
+    let (too_far, outdated): (Vec<_>, Vec<_>) = health
+        .proxies
+        .iter()
+        .filter(|it| is_outdated(it, health))
+        .partition(|it| are_too_far_apart(&it.version, release));
+    let listed = |proxies: &[&ProxyHealth]| {
+        some_of(&Vec::from_iter(BTreeSet::from_iter(proxies.iter().map(|it| it.workload.as_str()))))
+    };
+    let details = |proxies: &[&ProxyHealth]| {
+        let pods = proxies.iter().map(|it| serde_json::json!({"pod": it.pod, "workload": it.workload, "image": it.image, "version": it.version}));
+        Some(serde_json::json!({"outdated": Vec::from_iter(pods)}))
+    };
+    let mut findings = Vec::new();
+    if let Some(first) = too_far.first() {
+        let detail = format!(
+            "release {} is more than one minor version from the plane's {release}, in {}",
+            first.version,
+            listed(&too_far)
+        );
+        findings.push(Finding {
+            extra: details(&too_far),
+            ..Finding::failed("versions", detail, format!("Update them with: {update}"))
+        });
+    }
+    if !outdated.is_empty() {
+        let detail = format!(
+            "outdated proxies, which are not the plane's {}: {}",
+            health.proxy_image,
+            listed(&outdated)
+        );
+        findings.push(Finding {
+            extra: details(&outdated),
+            ..Finding::warning(
+                "versions",
+                detail,
+                format!("They go on working. Update them with: {update}"),
+            )
+        });
+    }
+    if are_too_far_apart(VERSION, release) {
+        findings.push(Finding::warning(
+            "versions",
+            format!("this CLI is release {VERSION}, and the plane {release}"),
+            "Use the CLI of the plane's release.",
+        ));
+    }
+    findings
+}
+
+fn moving(status: &Move, plane: &PlaneRef, namespace: &Namespace) -> Vec<Finding> {
+    let Move { plane: other, is_sibling, obstacles, own_proxies, its_proxies } = status;
+    if !is_sibling {
+        let name = other.rsplit('/').next().unwrap_or_default();
+        return vec![Finding::warning(
+            "move",
+            format!(
+                "{other} has proxies here too and is no sibling, so calls between the two planes' pods go in plaintext"
+            ),
+            format!(
+                "Before moving a workload, run: borough federation siblings {name} {} -n {} | kubectl apply -f -",
+                plane.name, plane.namespace
+            ),
+        )];
+    }
+    if !obstacles.is_empty() {
+        return obstacles
+            .iter()
+            .map(|it| {
+                Finding::failed("move", format!("move nothing yet: {}", it.detail), &it.remedy)
+            })
+            .collect();
+    }
+    let is_home = *namespace == plane.namespace;
+    let place = if is_home { "in all members" } else { "here" };
+    let spare = match (own_proxies, its_proxies) {
+        (0, 1..) if is_home => format!(
+            ". {plane} can be uninstalled, or moved to with `borough inject --plane {plane}`"
+        ),
+        (1.., 0) if is_home => format!(
+            ". {other} can be uninstalled, or moved to with `borough inject --plane {other}`"
+        ),
+        _ => String::new(),
+    };
+    vec![Finding::ok(
+        "move",
+        format!(
+            "workloads can move either way; {place}, {plane} has {own_proxies} proxies and {other} has {its_proxies}{spare}"
+        ),
+    )]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proxy_of_an_adjacent_release_is_outdated_and_one_further_off_fails() {
+        let verdict = |image: &str, version: &str| {
+            let proxy =
+                ProxyHealth { image: image.into(), version: version.into(), ..Default::default() };
+            let health = HealthResponse {
+                version: "0.2.1".into(),
+                proxy_image: "new".into(),
+                proxies: vec![proxy],
+                ..Default::default()
+            };
+            let findings = versions(&health, &"a/main".parse().unwrap(), &"a".parse().unwrap());
+            findings.iter().find(|it| it.extra.is_some()).map(Finding::has_failed)
+        };
+        assert_eq!([verdict("new", "0.2.1"), verdict("new", "")], [None; 2]);
+        assert_eq!(
+            [
+                verdict("old", "0.2.1"),
+                verdict("new", "0.2.0"),
+                verdict("old", "0.1.9"),
+                verdict("old", "0.3.0")
+            ],
+            [Some(false); 4]
+        );
+        assert_eq!(
+            [verdict("old", "0.0.1"), verdict("old", "0.4.0"), verdict("old", "1.1.0")],
+            [Some(true); 3]
+        );
+    }
+}

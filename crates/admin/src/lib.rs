@@ -1,0 +1,23 @@
+//! What the commands of the CLI do, apart from their arguments and their output.
+//!
+//! Everything here acts with the caller's own rights, and nothing here prints.
+
+pub mod ca;
+pub mod check;
+pub mod claims;
+mod connection;
+pub mod diagnose;
+pub mod documents;
+pub mod errors;
+pub mod federation;
+pub mod fleet_list;
+pub mod live;
+pub mod policy;
+pub mod preview;
+pub mod project;
+pub mod registry;
+pub mod stat;
+pub mod top;
+pub mod uninstall;
+
+pub use connection::Connection;
