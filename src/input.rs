@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use borough_manifest::MAX_INPUT_BYTES;
 
-/// What to call it in messages, and its bytes.
+/// Returns the input's name for messages, and its bytes.
 pub fn read(path: &Path) -> Result<(String, Vec<u8>)> {
     let is_stdin = path.as_os_str() == "-";
     let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
@@ -25,7 +25,7 @@ pub fn read(path: &Path) -> Result<(String, Vec<u8>)> {
     Ok((name, bytes))
 }
 
-/// The same, as text: UTF-8, or UTF-16 with a byte order mark.
+/// Like [`read`], as text: UTF-8, or UTF-16 with a byte order mark.
 pub fn read_text(path: &Path) -> Result<(String, String)> {
     let (name, bytes) = read(path)?;
     Ok((name, encoding_rs::UTF_8.decode(&bytes).0.into_owned()))

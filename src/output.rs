@@ -54,7 +54,7 @@ pub fn say(text: &str) -> Result<()> {
     print(&for_terminal(text))
 }
 
-/// To standard error.
+/// Writes text for people to standard error.
 pub fn note(text: &str) {
     let _ = io::stderr().write_all(for_terminal(text).as_bytes());
 }

@@ -23,16 +23,18 @@ fn the_reference_is_that_of_the_commands() {
 
 fn describe_children(parent: &Command, page: &mut String) {
     for command in
-        parent.get_subcommands().filter(|it| !it.is_hide_set() && it.get_name() != "help")
+        parent.get_subcommands().filter(|child| !child.is_hide_set() && child.get_name() != "help")
     {
-        let (name, usage) =
-            (command.get_bin_name().unwrap(), command.clone().render_usage().to_string());
+        let name = command.get_bin_name().unwrap();
+        let usage = command.clone().render_usage().to_string();
         let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
         let usage = usage.trim_start_matches("Usage: ").replace("\n       ", "\n");
         writeln!(page, "\n## {name}\n\n{}.\n\n```text\n{usage}\n```", about.trim_end_matches('.'))
             .unwrap();
         let is_own = |arg: &&Arg| {
-            !parent.get_arguments().any(|it| it.is_global_set() && it.get_id() == arg.get_id())
+            !parent
+                .get_arguments()
+                .any(|global| global.is_global_set() && global.get_id() == arg.get_id())
         };
         *page += &table(command.get_arguments().filter(is_own));
         command.get_after_help().inspect(|more| writeln!(page, "\n```text\n{more}\n```").unwrap());
@@ -42,12 +44,15 @@ fn describe_children(parent: &Command, page: &mut String) {
 
 fn table<'a>(args: impl Iterator<Item = &'a Arg>) -> String {
     let rows = args.filter(|arg| !arg.is_hide_set() && arg.get_id() != "help").map(|arg| {
-        let short = arg.get_short().map(|it| format!("-{it}, ")).unwrap_or_default();
+        let short = arg.get_short().map(|letter| format!("-{letter}, ")).unwrap_or_default();
         let mut help = arg.get_help().map(ToString::to_string).unwrap_or_default();
-        let (mut default, choices) = (String::new(), arg.get_possible_values());
+        let mut default = String::new();
+        let choices = arg.get_possible_values();
         if arg.get_action().takes_values() {
-            default.extend(arg.get_default_values().iter().map(|it| format!("`{}`", it.display())));
-            let choices = Vec::from_iter(choices.iter().map(|it| it.get_name())).join(", ");
+            default.extend(
+                arg.get_default_values().iter().map(|value| format!("`{}`", value.display())),
+            );
+            let choices = Vec::from_iter(choices.iter().map(|choice| choice.get_name())).join(", ");
             help.extend((!choices.is_empty()).then(|| format!(" ({choices})")));
         }
         let parts = help.trim().split('`').zip(["\\<", "<"].into_iter().cycle());

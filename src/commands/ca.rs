@@ -92,7 +92,7 @@ impl Args {
             Command::Status => {
                 let report = session.client.report().await?;
                 session.show(&report).await?;
-                if report.concerns.iter().any(|it| it.is_failure) {
+                if report.concerns.iter().any(|concern| concern.is_failure) {
                     return Ok(ExitCode::FAILURE);
                 }
             }
@@ -135,15 +135,15 @@ async fn after_compromise(session: &Session, Wait { wait }: Wait) -> Result<()> 
     }
     let has_reached_proxies = |ca: &Summary| {
         ca.behind_count.is_some()
-            && ca.behind.iter().all(|it| matches!(it.party, Party::Peer { .. }))
+            && ca.behind.iter().all(|pending| matches!(pending.party, Party::Peer { .. }))
     };
     session.show(&session.follow(report, wait, has_reached_proxies).await?).await
 }
 
 impl Import {
     async fn run(self, session: &Session) -> Result<()> {
-        let ((cert_name, mut certificates), (key_name, key)) =
-            (input::read_text(&self.cert)?, input::read_text(&self.key)?);
+        let (cert_name, mut certificates) = input::read_text(&self.cert)?;
+        let (key_name, key) = input::read_text(&self.key)?;
         if let Some(chain) = &self.chain {
             certificates = format!("{certificates}\n{}", input::read_text(chain)?.1);
         }

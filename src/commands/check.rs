@@ -27,7 +27,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<ExitCode> {
-        let (started, mut awaited) = (Instant::now(), String::new());
+        let started = Instant::now();
+        let mut awaited = String::new();
         let stage = if self.pre { Stage::BeforeInstall } else { Stage::Installed };
         let findings = loop {
             let findings = match self.access.connect(scope).await {

@@ -25,17 +25,20 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
-        let (client, began) = (self.access.connect(scope).await?.client, Instant::now());
+        let client = self.access.connect(scope).await?.client;
+        let began = Instant::now();
         let (health, fault) = loop {
             let mut health = client.health().await?;
-            let is_asked = |it: &DocumentStatus| {
-                self.name.as_ref().is_none_or(|name| name.as_str() == it.name)
+            let is_asked = |status: &DocumentStatus| {
+                self.name.as_ref().is_none_or(|name| name.as_str() == status.name)
             };
-            health.documents.retain(|it| it.kind == Kind::Claim.as_str() && is_asked(it));
-            let first = |wanted| health.documents.iter().find(|it| state(it) == wanted);
+            health
+                .documents
+                .retain(|status| status.kind == Kind::Claim.as_str() && is_asked(status));
+            let first = |wanted| health.documents.iter().find(|status| state(status) == wanted);
             let fault = match (first("refused").or(first("pending")), &self.name) {
-                (Some(it), _) if self.wait.is_some() => {
-                    Some(format!("Claim {} is {}: {}", it.name, state(it), it.detail))
+                (Some(claim), _) if self.wait.is_some() => {
+                    Some(format!("Claim {} is {}: {}", claim.name, state(claim), claim.detail))
                 }
                 (_, Some(name)) if health.documents.is_empty() => {
                     Some(format!("{} has no Claim {name}", client.namespace()))

@@ -59,8 +59,8 @@ impl Args {
             client.members().await?;
             Some(client)
         };
-        let (stop, plane) =
-            (borough_daemon::stop_signal()?, client.as_ref().map(|it| it.plane().to_string()));
+        let stop = borough_daemon::stop_signal()?;
+        let plane = client.as_ref().map(|client| client.plane().to_string());
         let (dashboard, link) =
             Dashboard::with_fleet(client, Fleet::new(source), self.port.unwrap_or(0))?;
         output::report(scope.output, json!({"plane": plane, "url": link}), || {
@@ -81,7 +81,8 @@ impl Shared {
         self.log.start();
         let stop = borough_daemon::stop_signal()?;
         let plane = scope.plane.clone().context("name the plane with --plane")?;
-        let (pages, health) = (self.listen(ports::DASHBOARD)?, self.listen(ports::HEALTH)?);
+        let pages = self.listen(ports::DASHBOARD)?;
+        let health = self.listen(ports::HEALTH)?;
         let Self { host, address, trust_dir, .. } = self;
         let address = address.unwrap_or_else(|| format!("{}:{}", plane.host(), ports::API));
         tracing::info!(%plane, %host, "serving the dashboard");

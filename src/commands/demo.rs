@@ -57,7 +57,9 @@ async fn show(root: &Path) -> Result<Shop> {
             Exhibit::Tap(events) => {
                 let mut lines = output::tap::Lines::default();
                 // A first pass finds the columns' widths.
-                events.iter().for_each(|event| drop(lines.line(event)));
+                for event in events.iter() {
+                    drop(lines.line(event));
+                }
                 events.iter().map(|event| lines.line(event) + "\n").collect()
             }
             Exhibit::Text(text) => text,
@@ -66,7 +68,8 @@ async fn show(root: &Path) -> Result<Shop> {
         output::say(&format!("ok  {claim}\n{indented}\n"))
     })
     .await?;
-    let (claim, seen) = (dashboard::CLAIM, dashboard::check(shop.client(ADMIN)).await);
+    let claim = dashboard::CLAIM;
+    let seen = dashboard::check(shop.client(ADMIN)).await;
     let seen = seen.with_context(|| format!("this did not hold: {claim}"))?;
     output::say(&format!("ok  {claim}\n    {seen}\n\n"))?;
     Ok(shop)

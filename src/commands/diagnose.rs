@@ -32,7 +32,8 @@ impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
         let connection = self.access.connect(scope).await?;
         let client = &connection.client;
-        let (plane, namespace) = (client.plane(), client.namespace());
+        let plane = client.plane();
+        let namespace = client.namespace();
         let now = Timestamp::try_from(SystemTime::now())?;
         let path = self.out.unwrap_or_else(|| {
             format!("borough-{namespace}-{}.tar.gz", now.strftime("%Y%m%dT%H%M%SZ")).into()
@@ -68,7 +69,7 @@ async fn of_plane(bundle: &mut Bundle, client: &Client) -> Result<()> {
     let is_reachable = !members.as_ref().is_err_and(|error| error.may_pass());
     bundle.add_json(
         "members.json",
-        members.map(|it| output::members::json(client.plane(), &it)).map_err(Into::into),
+        members.map(|members| output::members::json(client.plane(), &members)).map_err(Into::into),
     )?;
     if is_reachable {
         bundle.add_json(

@@ -108,12 +108,15 @@ impl Files {
             .iter()
             .flat_map(|read| &read.entries)
             .filter_map(Entry::document)
-            .any(|it| !it.kind().lives_in_member())
+            .any(|document| !document.kind().lives_in_member())
         {
             default?;
         }
         let valid = reads.iter().flat_map(|read| {
-            read.entries.iter().filter_map(Entry::document).map(move |it| (&read.file, it))
+            read.entries
+                .iter()
+                .filter_map(Entry::document)
+                .map(move |document| (&read.file, document))
         });
         let errors =
             reads.iter().flat_map(|read| read.errors.iter().map(move |error| (&read.file, error)));
@@ -128,7 +131,7 @@ impl Files {
         }
         let report = json!({
             "ok": passed,
-            "documents": valid.map(|(file, it)| json!({"file": file, "kind": it.kind().as_str(), "name": it.name()})).collect::<Value>(),
+            "documents": valid.map(|(file, document)| json!({"file": file, "kind": document.kind().as_str(), "name": document.name()})).collect::<Value>(),
             "errors": errors.map(|(file, error)| json!({"file": file, "message": error})).collect::<Value>(),
         });
         output::report(scope.output, report, String::new)?;

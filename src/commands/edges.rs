@@ -32,7 +32,8 @@ impl Args {
             ..EdgesRequest::default()
         };
         let client = self.access.connect(scope).await?.client;
-        let (edges, namespace) = (client.edges(request).await?, client.namespace());
+        let edges = client.edges(request).await?;
+        let namespace = client.namespace();
         if let Some(warning) = output::partial(edges.unheard_proxies)
             && scope.output.is_none()
         {

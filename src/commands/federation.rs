@@ -86,7 +86,9 @@ async fn bundle(scope: &Scope, endpoint: Option<HostPort>) -> Result<()> {
         "The trust domain is {}. Tell the peer's admin this by another way, for --fingerprint:",
         record.trust_domain
     ));
-    roots.iter().for_each(|root| output::note(&format!("  {}", root.fingerprint())));
+    for root in roots.iter() {
+        output::note(&format!("  {}", root.fingerprint()));
+    }
     let spec = BundleSpec {
         trust_domain: record.trust_domain,
         endpoint: endpoint.unwrap_or_else(|| HostPort::of_plane(&plane)),
@@ -98,7 +100,8 @@ async fn bundle(scope: &Scope, endpoint: Option<HostPort>) -> Result<()> {
 
 /// The roots come from the cluster itself, so there is no bundle to pass on and no fingerprint to compare.
 async fn siblings(scope: &Scope, names: [PlaneName; 2]) -> Result<()> {
-    let (login, (namespace, _)) = (scope.login().await?, scope.offline()?);
+    let login = scope.login().await?;
+    let (namespace, _) = scope.offline()?;
     let [one, other] = names.map(|name| PlaneRef { namespace: namespace.clone(), name });
     let mut objects = Vec::new();
     for (plane, sibling) in [(&one, &other), (&other, &one)] {

@@ -38,7 +38,7 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(15);
 
 Exits with 1 if a plane is failing, with 2 if the list or the arguments are wrong, and with 3 if \
 none is failing but some could not be asked."))]
-#[command(mut_arg("interval", |it| it.requires("watch")), mut_arg("count", |it| it.requires("watch")))]
+#[command(mut_arg("interval", |arg| arg.requires("watch")), mut_arg("count", |arg| arg.requires("watch")))]
 pub struct Args {
     /// The list, or - for standard input [default: $BOROUGH_FLEET, or ~/.config/borough/fleet.yaml]
     #[arg(short, long)]
@@ -104,7 +104,7 @@ impl Args {
         let window = self.window.to_message()?;
         // Every plane would refuse another window, and look broken.
         ensure!(
-            window.is_none_or(|it| ((5, 0)..=(3600, 0)).contains(&(it.seconds, it.nanos))),
+            window.is_none_or(|window| ((5, 0)..=(3600, 0)).contains(&(window.seconds, window.nanos))),
             "the window is from 5 seconds to 1 hour"
         );
         let time_limit = self.timeout.unwrap_or(borough_api::fleet::DEFAULT_TIME_LIMIT);

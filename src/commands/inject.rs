@@ -77,7 +77,9 @@ impl Args {
             return print(scope, &borough_manifest::inject(&bytes, &options).context(name)?);
         }
         let (patches, notes) = borough_manifest::patches(&bytes, &options).context(name)?;
-        notes.iter().for_each(|note| output::note(&note.to_string()));
+        for note in notes.iter() {
+            output::note(&note.to_string());
+        }
         output::objects(scope.output, &patches)
     }
 }
@@ -151,7 +153,9 @@ impl Input {
 }
 
 fn print(scope: &Scope, rewritten: &Rewritten) -> Result<()> {
-    rewritten.notes.iter().for_each(|note| output::note(&note.to_string()));
+    for note in &rewritten.notes {
+        output::note(&note.to_string());
+    }
     match scope.output {
         Some(Format::Json) => output::objects(scope.output, &rewritten.objects()?),
         _ => output::print(&rewritten.text),

@@ -33,7 +33,9 @@ pub async fn run() -> Result<()> {
         settings(&list["functionConfig"]["spec"]).context("the function's spec")?;
     let options = options.resolve(&scope, &name, &bytes).await?;
     let rewritten = borough_manifest::inject(&bytes, &options).context(name)?;
-    rewritten.notes.iter().for_each(|note| output::note(&note.to_string()));
+    for note in &rewritten.notes {
+        output::note(&note.to_string());
+    }
     output::print(&rewritten.text)
 }
 

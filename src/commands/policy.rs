@@ -60,7 +60,9 @@ impl Command {
                 output::note(&format!(
                     "These allow the calls of the last {covered}, to the pods that run now. Audit shows the rarer ones."
                 ));
-                suggested.notes.iter().for_each(|note| output::note(note));
+                for note in &suggested.notes {
+                    output::note(note);
+                }
                 let documents = suggested
                     .documents
                     .iter()
@@ -70,9 +72,10 @@ impl Command {
                 output::objects(scope.output, &documents)?;
             }
             Self::Network { files, access } => {
-                let policies = match files.is_empty() {
-                    true => in_force(&access.connect(scope).await?.client.policies().await?)?,
-                    false => read(&files, scope)?,
+                let policies = if files.is_empty() {
+                    in_force(&access.connect(scope).await?.client.policies().await?)?
+                } else {
+                    read(&files, scope)?
                 };
                 if let Some(broken) = policies.iter().find(|policy| policy.is_broken) {
                     anyhow::bail!(
@@ -107,7 +110,7 @@ fn read(files: &[PathBuf], scope: &Scope) -> Result<Vec<InForce>> {
             let Some(Document::Policy(mut policy)) = entry.document().cloned() else { continue };
             if let Entry::Carried { config_map, .. } = &entry {
                 policy.metadata.namespace =
-                    config_map["metadata"]["namespace"].as_str().and_then(|it| it.parse().ok());
+                    config_map["metadata"]["namespace"].as_str().and_then(|name| name.parse().ok());
             }
             let namespace = namespace_of(&policy, scope)?;
             borough_manifest::render_policy(&namespace, &policy).context(name.clone())?;

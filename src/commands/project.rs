@@ -80,12 +80,15 @@ impl Offer {
         let (login, _, plane) = scope.online().await?;
         project::set_offered(login.client(), &plane, &project, &member, is_offered).await?;
         let report = json!({"plane": plane.to_string(), "project": project, "namespace": member, "offered": is_offered});
-        output::report(scope.output, report, || match is_offered {
-            true => format!(
-                "An admin of {member} consents with: {}",
-                plane.project_enroll_command(member.as_str(), &project)
-            ),
-            false => format!("{member} is off the roster of {project}."),
+        output::report(scope.output, report, || {
+            if is_offered {
+                format!(
+                    "An admin of {member} consents with: {}",
+                    plane.project_enroll_command(member.as_str(), &project)
+                )
+            } else {
+                format!("{member} is off the roster of {project}.")
+            }
         })
     }
 }

@@ -54,8 +54,8 @@ impl Args {
             let plural = |kind: ObjectKind| {
                 plurals
                     .iter()
-                    .find(|(it, _)| **it == kind)
-                    .map_or_else(|| guess_plural(kind), |(_, it)| it.clone())
+                    .find(|(known, _)| **known == kind)
+                    .map_or_else(|| guess_plural(kind), |(_, plural)| plural.clone())
             };
             let objects = borough_manifest::provide(&plane, &provider, &template, plural)
                 .map_err(|flaw| anyhow!("{flaw}"))?;

@@ -26,7 +26,7 @@ use crate::{
   borough stat svc/api --from deploy/web   what api received from web
   borough stat pod --to svc/api -t 10m     what each pod sent to api
   borough stat deploy -A                   each Deployment of every member that you may read")]
-#[command(mut_arg("interval", |it| it.requires("watch")), mut_arg("count", |it| it.requires("watch")))]
+#[command(mut_arg("interval", |arg| arg.requires("watch")), mut_arg("count", |arg| arg.requires("watch")))]
 pub struct Args {
     #[command(flatten)]
     target: Target,
@@ -61,13 +61,17 @@ impl Args {
             window: self.window.to_message()?,
             ..StatRequest::default()
         };
-        let client = match self.all_namespaces {
-            true => self.access.connect_to_plane(scope).await?,
-            false => self.access.connect(scope).await?.client,
+        let client = if self.all_namespaces {
+            self.access.connect_to_plane(scope).await?
+        } else {
+            self.access.connect(scope).await?.client
         };
-        let ask = async || match self.all_namespaces {
-            true => across_members(&client, &request).await,
-            false => of_namespace(&client, &request).await,
+        let ask = async || {
+            if self.all_namespaces {
+                across_members(&client, &request).await
+            } else {
+                of_namespace(&client, &request).await
+            }
         };
         let first = ask().await?;
         if self.watch {
@@ -151,13 +155,14 @@ async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer
 impl Answer {
     fn new(stat: &StatResponse, with_namespace: bool, if_empty: String) -> Self {
         let value = output::stat::json(stat);
-        match stat.rows.is_empty() {
-            true => Self { value, table: String::new(), notes: vec![if_empty] },
-            false => Self {
+        if stat.rows.is_empty() {
+            Self { value, table: String::new(), notes: vec![if_empty] }
+        } else {
+            Self {
                 value,
                 table: output::stat::table(stat, with_namespace),
                 notes: Vec::from_iter(output::partial(stat.unheard_proxies)),
-            },
+            }
         }
     }
 }

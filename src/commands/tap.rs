@@ -80,8 +80,9 @@ impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
         let request = self.selection.into_request(self.max_rps)?;
         let client = self.access.connect(scope).await?.client;
-        let (mut tap, mut lines, mut shown) =
-            (client.lasting_tap(request).await?, Lines::default(), 0);
+        let mut tap = client.lasting_tap(request).await?;
+        let mut lines = Lines::default();
+        let mut shown = 0;
         while self.count != Some(shown) {
             let message = match tap.next().await? {
                 Heard::Message(message) => message,

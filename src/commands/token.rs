@@ -15,7 +15,7 @@ Example, beside `kubectl port-forward -n team-a pod/borough-main-0 7443`:
   export TICKET=$(borough token -n team-a --save-roots roots.pem)
   grpcurl -cacert roots.pem -expand-headers -H 'authorization: Bearer ${TICKET}' \\
     -d '{\"namespace\": \"team-a\"}' localhost:7443 borough.v1.StatService/Stat")]
-#[command(mut_arg("address", |it| it.hide(true)), mut_arg("token_file", |it| it.hide(true)))]
+#[command(mut_arg("address", |arg| arg.hide(true)), mut_arg("token_file", |arg| arg.hide(true)))]
 pub struct Args {
     /// stat or tap
     #[arg(default_value = "stat")]
@@ -30,7 +30,8 @@ pub struct Args {
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
         let client = self.access.connect(scope).await?.client;
-        let (ticket, record) = (client.ticket(self.right).await?, client.trust_record().await?);
+        let ticket = client.ticket(self.right).await?;
+        let record = client.trust_record().await?;
         if let Some(path) = &self.save_roots {
             fs::write(path, &record.roots_pem)
                 .with_context(|| format!("cannot write {}", path.display()))?;

@@ -105,17 +105,18 @@ async fn show(
     mut order: SortKey,
     namespace: &str,
 ) -> Result<()> {
-    let (mut is_paused, mut draws) = (false, screen.is_interactive());
+    let mut is_paused = false;
+    let mut draws = screen.is_interactive();
     loop {
         if draws {
             let Counters { routes, since, gap } = &*counters.borrow();
-            let (sorted, elapsed) =
-                (routes.sorted(|metrics| order.weight(metrics)), since.elapsed());
+            let sorted = routes.sorted(|metrics| order.weight(metrics));
+            let elapsed = since.elapsed();
             let mut lines = Vec::new();
             if screen.is_interactive() {
                 let order = order
                     .to_possible_value()
-                    .map(|it| it.get_name().to_owned())
+                    .map(|value| value.get_name().to_owned())
                     .unwrap_or_default();
                 let state = if is_paused { "PAUSED" } else { "live" };
                 lines.push(format!(
@@ -132,12 +133,11 @@ async fn show(
                     routes.dropped
                 )
             }));
-            lines.push(match sorted.is_empty() {
-                true => {
-                    "No matching request yet. Only HTTP and gRPC calls through a proxy show here."
-                        .to_owned()
-                }
-                false => output::routes::table(&sorted, elapsed, namespace),
+            lines.push(if sorted.is_empty() {
+                "No matching request yet. Only HTTP and gRPC calls through a proxy show here."
+                    .to_owned()
+            } else {
+                output::routes::table(&sorted, elapsed, namespace)
             });
             let mut report = output::routes::json(&sorted, elapsed, routes.dropped);
             report["error"] = gap.clone().into();

@@ -36,7 +36,9 @@ impl Args {
         if scope.output.is_none() {
             output::say(&plan.to_string())?;
         }
-        plan.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+        for warning in &plan.warnings {
+            output::note(&format!("warning: {warning}"));
+        }
         let acts = !self.dry_run && !plan.is_empty();
         if acts {
             ensure!(self.yes || agrees()?, "nothing was changed");

@@ -34,8 +34,9 @@ impl Args {
         let workloads = cluster.workloads().await?;
         let mut base = Inject::new(plane, image);
         if !self.offline {
-            let uses =
-                workloads.iter().flat_map(|it| borough_manifest::images_to_update(it, &base));
+            let uses = workloads
+                .iter()
+                .flat_map(|workload| borough_manifest::images_to_update(workload, &base));
             base.image_configs = registry::read(&Vec::from_iter(uses), &[], cluster).await?;
         }
         let mut manifests = Vec::new();

@@ -27,23 +27,23 @@ pub fn text(report: &Report, names: &PodNames) -> String {
     let mut parts = Vec::new();
     if let Some(ca) = &report.ca {
         parts.extend([heading(ca), certificates(ca), progress(ca, names)]);
-        let revoked = ca.revoked.iter().map(|(revocation, it)| {
+        let revoked = ca.revoked.iter().map(|(revocation, revoked)| {
             [
                 revocation.to_string(),
-                it.pod.as_deref().unwrap_or(NOTHING).to_owned(),
-                rfc3339(it.since).to_string(),
+                revoked.pod.as_deref().unwrap_or(NOTHING).to_owned(),
+                rfc3339(revoked.since).to_string(),
             ]
         });
         parts.extend(
             (!ca.revoked.is_empty()).then(|| table(&["REVOKED", "POD", "SINCE"], 3, revoked)),
         );
     }
-    parts.extend(report.concerns.iter().map(|it| {
+    parts.extend(report.concerns.iter().map(|concern| {
         format!(
             "{}: {}\n  {}",
-            if it.is_failure { "FAILED" } else { "warning" },
-            it.detail,
-            it.remedy
+            if concern.is_failure { "FAILED" } else { "warning" },
+            concern.detail,
+            concern.remedy
         )
     }));
     parts.join("\n\n")
@@ -67,7 +67,10 @@ pub fn progress(ca: &Summary, names: &PodNames) -> String {
         }
     }];
     lines.extend(
-        ca.behind.iter().take(PENDING_SHOWN).map(|it| format!("  {}", pending_ack(it, names))),
+        ca.behind
+            .iter()
+            .take(PENDING_SHOWN)
+            .map(|pending| format!("  {}", pending_ack(pending, names))),
     );
     let more = ca.behind_count.unwrap_or_default().saturating_sub(PENDING_SHOWN);
     lines.extend((more > 0).then(|| format!("  and {more} more")));
@@ -98,18 +101,22 @@ fn heading(ca: &Summary) -> String {
 }
 
 fn certificates(ca: &Summary) -> String {
-    let rows = ca.certificates.iter().map(|it| {
-        let renewal =
-            it.renewal.map_or_else(|| NOTHING.to_owned(), |time| rfc3339(time).to_string());
+    let rows = ca.certificates.iter().map(|certificate| {
+        let renewal = certificate
+            .renewal
+            .map_or_else(|| NOTHING.to_owned(), |time| rfc3339(time).to_string());
         // The rest of an own certificate's name is its serial number.
-        let subject =
-            it.subject.split(", ").find(|part| part.starts_with("CN=")).unwrap_or(&it.subject);
+        let subject = certificate
+            .subject
+            .split(", ")
+            .find(|part| part.starts_with("CN="))
+            .unwrap_or(&certificate.subject);
         [
-            it.role.clone(),
+            certificate.role.clone(),
             subject.to_owned(),
-            rfc3339(it.expiry).to_string(),
+            rfc3339(certificate.expiry).to_string(),
             renewal,
-            it.fingerprint.to_string(),
+            certificate.fingerprint.to_string(),
         ]
     });
     table(&["ROLE", "SUBJECT", "EXPIRES", "RENEWS", "FINGERPRINT"], 5, rows)

@@ -18,7 +18,7 @@ pub(super) fn window_seconds(window: Option<prost_types::Duration>) -> f64 {
 }
 
 pub(super) fn resource_json(resource: Option<&Resource>) -> Value {
-    resource.map(|it| json!({"kind": it.kind, "namespace": it.namespace, "name": it.name, "peer": unless_empty(&it.peer)})).into()
+    resource.map(|resource| json!({"kind": resource.kind, "namespace": resource.namespace, "name": resource.name, "peer": unless_empty(&resource.peer)})).into()
 }
 
 pub(super) fn tcp_json(tcp: TcpFigures) -> Value {
@@ -34,7 +34,7 @@ pub(super) fn tcp_json(tcp: TcpFigures) -> Value {
 pub(super) fn refusals_json(refusals: &[Refusals]) -> Value {
     refusals
         .iter()
-        .map(|it| json!({"reason": it.reason, "enforced": it.enforced, "count": it.count}))
+        .map(|refusals| json!({"reason": refusals.reason, "enforced": refusals.enforced, "count": refusals.count}))
         .collect()
 }
 
@@ -44,7 +44,7 @@ pub(super) fn refusal_columns<'a>(
 ) -> Vec<(&'static str, bool)> {
     [("REFUSED", true), ("WOULD_REFUSE", false)]
         .into_iter()
-        .filter(|(_, enforced)| all.clone().any(|it| it.enforced == *enforced))
+        .filter(|(_, enforced)| all.clone().any(|refusals| refusals.enforced == *enforced))
         .collect()
 }
 

@@ -9,7 +9,7 @@ use super::cells::unless_empty;
 
 pub fn json(plane: &PlaneRef, namespace: &Namespace, health: &HealthResponse) -> Value {
     let templates = health.templates.iter().map(
-        |it| json!({"template": it.template, "maxEach": it.max_each, "parameters": it.parameters}),
+        |offered| json!({"template": offered.template, "maxEach": offered.max_each, "parameters": offered.parameters}),
     );
     json!({
         "plane": plane.to_string(),
@@ -35,38 +35,48 @@ fn claim_json(status: &DocumentStatus) -> Value {
     })
 }
 
-fn instance_json(it: &Instance) -> Value {
+fn instance_json(instance: &Instance) -> Value {
     json!({
-        "name": it.name,
-        "template": unless_empty(&it.template),
-        "claim": unless_empty(&it.claim),
-        "state": instance_state(it),
-        "detail": unless_empty(&it.detail),
-        "record": it.record,
+        "name": instance.name,
+        "template": unless_empty(&instance.template),
+        "claim": unless_empty(&instance.claim),
+        "state": instance_state(instance),
+        "detail": unless_empty(&instance.detail),
+        "record": instance.record,
     })
 }
 
 pub fn tables(HealthResponse { documents, templates, instances, .. }: &HealthResponse) -> String {
-    let claims = documents.iter().map(|it| {
-        let claim = it.claim.clone().unwrap_or_default();
-        let detail = match (&claim.outputs[..], it.remedy.as_str()) {
-            ([], "") | (_, "Wait.") => it.detail.clone(),
-            (outputs, "") => format!("{}: {}", it.detail, outputs.join(", ")),
-            (_, remedy) => format!("{}. {remedy}", it.detail),
+    let claims = documents.iter().map(|status| {
+        let claim = status.claim.clone().unwrap_or_default();
+        let detail = match (&claim.outputs[..], status.remedy.as_str()) {
+            ([], "") | (_, "Wait.") => status.detail.clone(),
+            (outputs, "") => format!("{}: {}", status.detail, outputs.join(", ")),
+            (_, remedy) => format!("{}. {remedy}", status.detail),
         };
-        [it.name.clone(), claim.template, state(it).to_owned(), claim.instance, detail]
+        [status.name.clone(), claim.template, state(status).to_owned(), claim.instance, detail]
     });
-    let offered = templates.iter().flat_map(|it| {
-        let mut parameters =
-            Vec::from_iter(it.parameters.iter().map(|(name, words)| format!("{name}: {words}")));
+    let offered = templates.iter().flat_map(|offered| {
+        let mut parameters = Vec::from_iter(
+            offered.parameters.iter().map(|(name, words)| format!("{name}: {words}")),
+        );
         parameters.sort();
-        let (mut parameters, blank) = (parameters.into_iter(), String::new);
-        let first =
-            [it.template.clone(), it.max_each.to_string(), parameters.next().unwrap_or_default()];
+        let mut parameters = parameters.into_iter();
+        let blank = String::new;
+        let first = [
+            offered.template.clone(),
+            offered.max_each.to_string(),
+            parameters.next().unwrap_or_default(),
+        ];
         [first].into_iter().chain(parameters.map(move |words| [blank(), blank(), words]))
     });
-    let provided = instances.iter().map(|it| {
-        [it.name.clone(), it.claim.clone(), instance_state(it).to_owned(), it.detail.clone()]
+    let provided = instances.iter().map(|instance| {
+        [
+            instance.name.clone(),
+            instance.claim.clone(),
+            instance_state(instance).to_owned(),
+            instance.detail.clone(),
+        ]
     });
     let tables = [
         (!documents.is_empty()).then(|| {

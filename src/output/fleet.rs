@@ -21,7 +21,7 @@ const HEADER: [&str; 11] = [
     "SUCCESS",
     "WORST_P99",
 ];
-/// For each plane. JSON has all.
+/// The most findings that the text shows for one plane. JSON has all.
 const FINDINGS_SHOWN: usize = 5;
 
 pub fn text(reports: &[Report], now: SystemTime) -> String {
@@ -39,7 +39,8 @@ pub fn text(reports: &[Report], now: SystemTime) -> String {
 }
 
 fn row_of(snapshot: &Snapshot, now: SystemTime) -> [String; 8] {
-    let (total, read) = (&snapshot.total, snapshot.namespaces.len());
+    let total = &snapshot.total;
+    let read = snapshot.namespaces.len();
     [
         snapshot.version.clone(),
         format!("{read}/{}", read + snapshot.left_out + snapshot.unanswered),
@@ -54,7 +55,7 @@ fn row_of(snapshot: &Snapshot, now: SystemTime) -> [String; 8] {
 
 /// Rounded down.
 fn time_left(expiry: Option<SystemTime>, now: SystemTime) -> String {
-    match expiry.map(|it| it.duration_since(now).map(|left| left.as_secs() / 60)) {
+    match expiry.map(|expiry| expiry.duration_since(now).map(|left| left.as_secs() / 60)) {
         None => NOTHING.to_owned(),
         Some(Err(_)) => "expired".to_owned(),
         Some(Ok(minutes @ ..120)) => format!("{minutes}m"),
@@ -66,7 +67,7 @@ fn time_left(expiry: Option<SystemTime>, now: SystemTime) -> String {
 /// A context that does not work is told of once, for all its planes.
 fn troubles(reports: &[Report]) -> Vec<String> {
     let mut groups = Vec::<(&Report, Vec<String>)>::new();
-    for report in reports.iter().filter(|it| !it.findings.is_empty()) {
+    for report in reports.iter().filter(|report| !report.findings.is_empty()) {
         let plane = report.entry.plane.to_string();
         match groups.iter_mut().find(|(first, _)| {
             first.findings == report.findings && first.entry.context == report.entry.context
@@ -83,7 +84,8 @@ fn trouble(Report { entry, findings, .. }: &Report, planes: &str) -> String {
     let shown = &findings[..findings.len().min(FINDINGS_SHOWN)];
     for alike in shown.chunk_by(|one, other| one.command == other.command) {
         for Finding { is_failure, namespace, detail, .. } in alike {
-            let place = namespace.as_ref().map(|it| format!("{it}: ")).unwrap_or_default();
+            let place =
+                namespace.as_ref().map(|namespace| format!("{namespace}: ")).unwrap_or_default();
             lines.push(format!(
                 "  {:<8} {place}{detail}",
                 if *is_failure { "FAILED" } else { "warning" }
@@ -121,7 +123,8 @@ fn summary(reports: &[Report]) -> String {
 
 pub fn json(reports: &[Report]) -> Value {
     let summary = Summary::of(reports);
-    let statuses = Status::ALL.map(|it| (it.as_str().to_owned(), json!(summary.count(it))));
+    let statuses =
+        Status::ALL.map(|status| (status.as_str().to_owned(), json!(summary.count(status))));
     json!({
         "planes": reports.iter().map(plane_json).collect::<Value>(),
         "summary": {
@@ -138,13 +141,13 @@ pub fn json(reports: &[Report]) -> Value {
 
 /// Every plane has every key. What is not known is null, and never 0.
 fn plane_json(Report { entry, status, findings, snapshot }: &Report) -> Value {
-    let findings = findings.iter().map(|it| {
+    let findings = findings.iter().map(|finding| {
         json!({
-            "severity": if it.is_failure { "failed" } else { "warning" },
-            "namespace": it.namespace,
-            "detail": it.detail,
-            "remedy": it.remedy,
-            "command": it.command,
+            "severity": if finding.is_failure { "failed" } else { "warning" },
+            "namespace": finding.namespace,
+            "detail": finding.detail,
+            "remedy": finding.remedy,
+            "command": finding.command,
         })
     });
     let member = |(namespace, metrics): &(_, Metrics)| json!({"namespace": namespace, "proxies": proxies_json(metrics), "traffic": traffic_json(metrics)});
@@ -154,37 +157,37 @@ fn plane_json(Report { entry, status, findings, snapshot }: &Report) -> Value {
         "plane": entry.plane.to_string(),
         "status": status.as_str(),
         "findings": findings.collect::<Value>(),
-        "version": snapshot.map(|it| &it.version),
-        "trustDomain": snapshot.map(|it| &it.trust_domain),
-        "replicas": snapshot.map(|it| it.replicas),
-        "ca": snapshot.map(|it| json!({
-            "rootExpiry": it.root_expiry.map(time_json),
-            "issuerExpiry": it.issuer_expiry.map(time_json),
-            "rotating": it.is_rotating,
+        "version": snapshot.map(|snapshot| &snapshot.version),
+        "trustDomain": snapshot.map(|snapshot| &snapshot.trust_domain),
+        "replicas": snapshot.map(|snapshot| snapshot.replicas),
+        "ca": snapshot.map(|snapshot| json!({
+            "rootExpiry": snapshot.root_expiry.map(time_json),
+            "issuerExpiry": snapshot.issuer_expiry.map(time_json),
+            "rotating": snapshot.is_rotating,
         })),
-        "windowSeconds": snapshot.map(|it| it.window.as_millis() as f64 / 1000.0),
-        "proxies": snapshot.map(|it| proxies_json(&it.total)),
-        "traffic": snapshot.map(|it| traffic_json(&it.total)),
-        "members": snapshot.map(|it| it.namespaces.iter().map(member).collect::<Value>()),
-        "leftOut": snapshot.map(|it| it.left_out),
-        "unanswered": snapshot.map(|it| it.unanswered),
+        "windowSeconds": snapshot.map(|snapshot| snapshot.window.as_millis() as f64 / 1000.0),
+        "proxies": snapshot.map(|snapshot| proxies_json(&snapshot.total)),
+        "traffic": snapshot.map(|snapshot| traffic_json(&snapshot.total)),
+        "members": snapshot.map(|snapshot| snapshot.namespaces.iter().map(member).collect::<Value>()),
+        "leftOut": snapshot.map(|snapshot| snapshot.left_out),
+        "unanswered": snapshot.map(|snapshot| snapshot.unanswered),
     })
 }
 
-fn proxies_json(it: &Metrics) -> Value {
-    json!({"total": it.proxies, "connected": it.connected, "outdated": it.outdated, "versions": it.versions})
+fn proxies_json(metrics: &Metrics) -> Value {
+    json!({"total": metrics.proxies, "connected": metrics.connected, "outdated": metrics.outdated, "versions": metrics.versions})
 }
 
-fn traffic_json(it: &Metrics) -> Value {
+fn traffic_json(metrics: &Metrics) -> Value {
     json!({
-        "requests": it.requests,
-        "failures": it.failures,
-        "successRate": (it.requests > 0).then(|| it.successes() as f64 / it.requests as f64),
-        "requestsPerSecond": it.requests_per_second,
-        "worstP99Ms": it.worst_p99,
-        "tcpOpen": it.open_connections,
-        "refused": it.refused,
-        "partial": it.is_partial,
+        "requests": metrics.requests,
+        "failures": metrics.failures,
+        "successRate": (metrics.requests > 0).then(|| metrics.successes() as f64 / metrics.requests as f64),
+        "requestsPerSecond": metrics.requests_per_second,
+        "worstP99Ms": metrics.worst_p99,
+        "tcpOpen": metrics.open_connections,
+        "refused": metrics.refused,
+        "partial": metrics.is_partial,
     })
 }
 

@@ -9,14 +9,16 @@ use super::cells::unless_empty;
 pub fn table(listed: &MembersResponse) -> String {
     let has_details = listed.members.iter().any(|member| !member.detail.is_empty());
     let columns = if has_details { 3 } else { 2 };
-    let rows = listed.members.iter().map(|it| {
-        [it.namespace.clone(), state(it).to_owned(), it.detail.clone()].into_iter().take(columns)
+    let rows = listed.members.iter().map(|member| {
+        [member.namespace.clone(), state(member).to_owned(), member.detail.clone()]
+            .into_iter()
+            .take(columns)
     });
     super::table(&["NAMESPACE", "STATE", "DETAIL"][..columns], columns, rows)
 }
 
 pub fn json(plane: &PlaneRef, listed: &MembersResponse) -> Value {
-    let rows = listed.members.iter().map(|it| json!({"namespace": it.namespace, "state": state(it), "detail": unless_empty(&it.detail)}));
+    let rows = listed.members.iter().map(|member| json!({"namespace": member.namespace, "state": state(member), "detail": unless_empty(&member.detail)}));
     json!({"plane": plane.to_string(), "members": rows.collect::<Value>()})
 }
 

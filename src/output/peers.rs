@@ -14,9 +14,9 @@ pub fn text(listed: &PeersResponse) -> String {
 
 pub fn json(plane: &PlaneRef, listed: &PeersResponse) -> Value {
     let peers = listed.peers.iter().map(|peer| {
-        let roots = peer.roots.iter().map(|it| json!({"fingerprint": it.fingerprint, "expiry": it.expiry.map(|time| time.to_string())}));
-        let exports = peer.exports.iter().map(|it| json!({"service": it.service, "exported": it.obstacle.is_empty(), "obstacle": unless_empty(&it.obstacle)}));
-        let imports = peer.imports.iter().map(|it| json!({"service": it.service, "hosts": it.hosts, "endpoints": it.endpoints}));
+        let roots = peer.roots.iter().map(|root| json!({"fingerprint": root.fingerprint, "expiry": root.expiry.map(|time| time.to_string())}));
+        let exports = peer.exports.iter().map(|export| json!({"service": export.service, "exported": export.obstacle.is_empty(), "obstacle": unless_empty(&export.obstacle)}));
+        let imports = peer.imports.iter().map(|import| json!({"service": import.service, "hosts": import.hosts, "endpoints": import.endpoints}));
         json!({
             "name": peer.name,
             "trustDomain": peer.trust_domain,
@@ -59,16 +59,16 @@ fn peer(peer: &Peer) -> String {
             root.expiry.and_then(|time| time.try_into().ok()).unwrap_or(SystemTime::UNIX_EPOCH);
         format!("{}, until {}", root.fingerprint, super::date(expiry))
     });
-    let exports = peer.exports.iter().map(|it| match unless_empty(&it.obstacle) {
-        Some(obstacle) => format!("{} is not exported: {obstacle}", it.service),
-        None => it.service.clone(),
+    let exports = peer.exports.iter().map(|export| match unless_empty(&export.obstacle) {
+        Some(obstacle) => format!("{} is not exported: {obstacle}", export.service),
+        None => export.service.clone(),
     });
-    let imports = peer.imports.iter().map(|it| {
+    let imports = peer.imports.iter().map(|import| {
         format!(
             "{}, with {} endpoint{}",
-            it.hosts.join(" or "),
-            it.endpoints,
-            if it.endpoints == 1 { "" } else { "s" }
+            import.hosts.join(" or "),
+            import.endpoints,
+            if import.endpoints == 1 { "" } else { "s" }
         )
     });
     let accepted =

@@ -10,7 +10,7 @@ use borough_admin::top::{RouteKey, RouteMetrics};
 use borough_api::resource;
 
 const MAX_NAME_CHARS: usize = 48;
-/// What the method, the first three figures and the gaps take.
+/// The width of the method, the first three numbers and the gaps.
 const OTHER_CHARS: usize = 42;
 
 pub fn table(routes: &[(&RouteKey, &RouteMetrics)], elapsed: Duration, namespace: &str) -> String {
@@ -23,7 +23,7 @@ pub fn table(routes: &[(&RouteKey, &RouteMetrics)], elapsed: Duration, namespace
     let rows = routes.iter().map(|(route, metrics)| {
         let ends = [&route.client, &route.server].map(|end| {
             end.as_ref()
-                .map_or_else(|| NOTHING.to_owned(), |it| short(resource::display(it, namespace)))
+                .map_or_else(|| NOTHING.to_owned(), |end| short(resource::display(end, namespace)))
         });
         let counts = [
             route.method.clone(),
@@ -34,7 +34,7 @@ pub fn table(routes: &[(&RouteKey, &RouteMetrics)], elapsed: Duration, namespace
         ];
         ends.into_iter().chain(counts).chain(
             latencies(metrics)
-                .map(|it| it.map_or_else(|| NOTHING.to_owned(), units::compact_latency)),
+                .map(|latency| latency.map_or_else(|| NOTHING.to_owned(), units::compact_latency)),
         )
     });
     super::table(

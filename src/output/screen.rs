@@ -140,7 +140,8 @@ impl Screen {
 }
 
 fn draw(text: &str) -> Result<()> {
-    let ((columns, rows), mut frame) = (terminal::size()?, Vec::new());
+    let (columns, rows) = terminal::size()?;
+    let mut frame = Vec::new();
     for (row, line) in (0..rows).zip(text.lines().chain(std::iter::repeat(""))) {
         queue!(
             frame,

@@ -27,8 +27,8 @@ pub fn table(stat: &StatResponse, with_namespace: bool) -> String {
     let refusals = cells::refusal_columns(stat.rows.iter().flat_map(|row| &row.refusals));
     let header = Vec::from_iter(header.into_iter().chain(refusals.iter().map(|(name, _)| *name)));
     let rows = stat.rows.iter().map(|row| {
-        let (resource, tcp) =
-            (row.resource.clone().unwrap_or_default(), row.tcp.unwrap_or_default());
+        let resource = row.resource.clone().unwrap_or_default();
+        let tcp = row.tcp.unwrap_or_default();
         let [p50, p95, p99] = match row.latency {
             Some(latency) => [latency.p50, latency.p95, latency.p99].map(units::compact_latency),
             None => [NOTHING; 3].map(String::from),

@@ -19,13 +19,14 @@ impl Lines {
         let exchange = event.exchange.clone().unwrap_or_default();
         let pod = |party: &Option<Party>| {
             let Party { pod, workload, .. } = party.clone().unwrap_or_default();
-            let outsider = workload.filter(|it| {
-                ["ServiceAccount", "Namespace", "Outside"].contains(&it.kind.as_str())
+            let outsider = workload.filter(|workload| {
+                ["ServiceAccount", "Namespace", "Outside"].contains(&workload.kind.as_str())
             });
-            let outsider = outsider.map(|it| resource::display(&it, ""));
+            let outsider = outsider.map(|workload| resource::display(&workload, ""));
             outsider.unwrap_or_else(|| unless_empty(&pod).unwrap_or("(deleted)").to_owned())
         };
-        let (client, server) = (pod(&event.client), pod(&event.server));
+        let client = pod(&event.client);
+        let server = pod(&event.server);
         self.client_width = self.client_width.max(client.len());
         self.server_width = self.server_width.max(server.len());
         format!(

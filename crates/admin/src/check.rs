@@ -25,7 +25,7 @@ use crate::{
 /// Which checks to run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
-    /// Only those of what an install needs.
+    /// Only the checks of what an install needs.
     BeforeInstall,
     Installed,
 }

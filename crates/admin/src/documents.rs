@@ -201,11 +201,12 @@ impl Taken {
                 let problem = format!("an earlier {} has this name", document.kind());
                 return Err(Flaw::new(&["metadata", "name"], problem));
             }
-            Document::Federation(it) => {
-                if let Some(holder) = self.domains.get(&it.spec.trust_domain) {
-                    return Err(it.spec.taken_by(holder));
+            Document::Federation(federation) => {
+                if let Some(holder) = self.domains.get(&federation.spec.trust_domain) {
+                    return Err(federation.spec.taken_by(holder));
                 }
-                self.domains.insert(it.spec.trust_domain.clone(), it.metadata.name.clone());
+                self.domains
+                    .insert(federation.spec.trust_domain.clone(), federation.metadata.name.clone());
             }
             _ => {}
         }

@@ -39,8 +39,8 @@ pub fn peer_name(plane: &PlaneRef) -> Result<PeerName> {
 pub async fn federations_of(login: &KubeLogin, plane: &PlaneRef) -> Result<Vec<Federation>> {
     let config_maps = login.documents(&plane.namespace).await?;
     let federations = config_maps.iter().filter_map(|config_map| {
-        let reference =
-            DocumentRef::of_config_map(&config_map.name).filter(|it| it.is_of(plane))?;
+        let reference = DocumentRef::of_config_map(&config_map.name)
+            .filter(|reference| reference.is_of(plane))?;
         match borough_manifest::read_carried(&reference, config_map.document.as_deref()) {
             Ok(Document::Federation(federation)) => Some(federation),
             _ => None,
@@ -54,7 +54,8 @@ pub fn check_against<'a>(
     federation: &Federation,
     others: &'a [Federation],
 ) -> Result<Option<&'a FederationSpec>> {
-    let (name, spec) = (&federation.metadata.name, &federation.spec);
+    let name = &federation.metadata.name;
+    let spec = &federation.spec;
     let replaced =
         others.iter().find(|other| other.metadata.name == *name).map(|other| &other.spec);
     let holder = others.iter().find(|other| other.spec.trust_domain == spec.trust_domain);
@@ -96,8 +97,8 @@ mod tests {
         let others = [federation("bank", "x")];
         let check = |name, domain| {
             check_against(&federation(name, domain), &others)
-                .map(|it| it.is_some())
-                .map_err(|it| it.to_string())
+                .map(|replaced| replaced.is_some())
+                .map_err(|error| error.to_string())
         };
         assert_eq!([check("bank", "x"), check("lab", "y")], [Ok(true), Ok(false)]);
         assert!(check("bank", "y").unwrap_err().contains("is for x"));

@@ -48,7 +48,8 @@ fn check_kind(root: &Field) -> Result<(), Flaw> {
 
 fn entries(root: &Field) -> Result<Vec<Entry>, Flaw> {
     root.has_only(&["apiVersion", "kind", "metadata", "spec"])?;
-    let (metadata, spec) = (root.get("metadata"), root.get("spec"));
+    let metadata = root.get("metadata");
+    let spec = root.get("spec");
     metadata.has_only(&["name"])?;
     metadata.get("name").text()?;
     spec.has_only(&["planes"])?;
@@ -73,7 +74,8 @@ fn entries(root: &Field) -> Result<Vec<Entry>, Flaw> {
 
 fn entry(item: &Field) -> Result<Entry, Flaw> {
     item.has_only(&["context", "plane", "namespace", "address"])?;
-    let (context, plane) = (item.get("context"), item.get("plane"));
+    let context = item.get("context");
+    let plane = item.get("plane");
     let name = context.text()?.filter(|name| !name.trim().is_empty());
     let name = name.ok_or_else(|| context.flaw("name a context of your kubeconfig"))?;
     if name.len() > MAX_CONTEXT_BYTES || without_controls(name) != name {
@@ -85,7 +87,7 @@ fn entry(item: &Field) -> Result<Entry, Flaw> {
     let usual = Entry::new(name, plane);
     Ok(Entry {
         namespace: item.get("namespace").parsed()?.unwrap_or(usual.namespace),
-        address: item.get("address").parsed::<HostPort>()?.map(|it| it.to_string()),
+        address: item.get("address").parsed::<HostPort>()?.map(|address| address.to_string()),
         ..usual
     })
 }
@@ -125,7 +127,7 @@ impl<'a> Field<'a> {
             Value::Array(items) => Ok(items
                 .iter()
                 .enumerate()
-                .map(|(at, it)| self.below(at.to_string(), it))
+                .map(|(at, item)| self.below(at.to_string(), item))
                 .collect()),
             _ => Err(self.flaw("expected a list; is a `-` missing?")),
         }

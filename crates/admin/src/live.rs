@@ -48,10 +48,10 @@ impl LiveNamespace<'_> {
         let listed = match kind {
             SECRET => timed(api.list_metadata(params))
                 .await
-                .map(|all| all.iter().map(|it| json!({"metadata": it.metadata})).collect()),
+                .map(|all| all.iter().map(|object| json!({"metadata": object.metadata})).collect()),
             _ => timed(api.list(params))
                 .await
-                .map(|all| Vec::from_iter(all.iter().map(|it| json!(it)))),
+                .map(|all| Vec::from_iter(all.iter().map(|object| json!(object)))),
         };
         let listed = listed.map_err(|error| {
             anyhow!("cannot list each {} of {}: {}", kind.1, self.namespace, describe(&error))
@@ -103,9 +103,10 @@ impl LiveNamespace<'_> {
             // An object that several planes share has no plane's name among its labels.
             let labels = object["metadata"]["labels"].as_object()?;
             let is_shared = !labels.contains_key(keys::PLANE_NAME);
-            let is_ours = match is_shared {
-                true => labels.keys().all(|key| found.labels().contains_key(key)),
-                false => plane.has_labelled(found.labels()),
+            let is_ours = if is_shared {
+                labels.keys().all(|key| found.labels().contains_key(key))
+            } else {
+                plane.has_labelled(found.labels())
             };
             (!is_ours).then(|| title_of(object))
         });

@@ -26,7 +26,8 @@ impl<'a> Reader<'a> {
 
     /// What the server says of the API versions of these objects.
     pub async fn apis(&self, objects: impl Iterator<Item = &Value>) -> Result<Cluster> {
-        let versions: BTreeSet<_> = objects.filter_map(|it| it["apiVersion"].as_str()).collect();
+        let versions: BTreeSet<_> =
+            objects.filter_map(|object| object["apiVersion"].as_str()).collect();
         let apis = each(versions, async |version| {
             let path = Api::path_of(version);
             let resources = match self.get(&path).await? {
@@ -56,12 +57,15 @@ impl<'a> Reader<'a> {
         })
         .await?;
         let absent = objects.iter().filter(|(_, live)| *live == Live::Absent);
-        let homes: BTreeSet<_> = absent.filter_map(|(it, _)| it.id.namespace.clone()).collect();
+        let homes: BTreeSet<_> =
+            absent.filter_map(|(wanted, _)| wanted.id.namespace.clone()).collect();
         for home in homes {
             if self.get(&format!("/api/v1/namespaces/{home}")).await? == Live::Absent {
                 let within =
-                    objects.iter_mut().filter(|it| it.0.id.namespace.as_ref() == Some(&home));
-                within.for_each(|(_, live)| *live = Live::NoNamespace);
+                    objects.iter_mut().filter(|pair| pair.0.id.namespace.as_ref() == Some(&home));
+                for (_, live) in within {
+                    *live = Live::NoNamespace;
+                }
             }
         }
         Ok(objects)

@@ -43,7 +43,7 @@ pub async fn set_offered(
         let taken = roster
             .keys()
             .iter()
-            .filter(|key| limits.as_ref().is_some_and(|it| key.starts_with(&it.prefix)))
+            .filter(|key| limits.as_ref().is_some_and(|limits| key.starts_with(&limits.prefix)))
             .count();
         if let Some(why) = MayOffer::refusal(limits.as_ref(), member, taken) {
             bail!("an owner of {project} may not offer {member}: {why}");
@@ -95,14 +95,13 @@ impl OwnersConfigMap {
         let namespace = live.namespace;
         let api = live.api(CONFIG_MAP);
         let found = timed(api.get(name)).await.map_err(|error| {
-            match has_code(&error, 403) || has_code(&error, 404) {
-                true => anyhow!(
+            if has_code(&error, 403) || has_code(&error, 404) {
+                anyhow!(
                     "you are no owner of a Project that has the ConfigMap {namespace}/{name}: {}",
                     describe(&error)
-                ),
-                false => {
-                    anyhow!("cannot read the ConfigMap {namespace}/{name}: {}", describe(&error))
-                }
+                )
+            } else {
+                anyhow!("cannot read the ConfigMap {namespace}/{name}: {}", describe(&error))
             }
         })?;
         ensure!(

@@ -13,7 +13,7 @@ pub struct MergedStat {
     pub failed: Vec<(Namespace, ClientError)>,
 }
 
-/// It fails only if no member answers.
+/// Asks each member and merges their rows. It fails only if no member answers.
 pub async fn across_members(
     client: &Client,
     request: &StatRequest,

@@ -78,7 +78,8 @@ impl Routes {
     pub fn sorted(&self, weight: impl Fn(&RouteMetrics) -> u64) -> Vec<(&RouteKey, &RouteMetrics)> {
         let mut routes: Vec<_> = self.metrics.iter().collect();
         routes.sort_by_cached_key(|&(route, metrics)| {
-            let ends = [&route.client, &route.server].map(|end| end.as_ref().map(|it| &it.name));
+            let ends = [&route.client, &route.server]
+                .map(|end| end.as_ref().map(|resource| &resource.name));
             (
                 std::cmp::Reverse((weight(metrics), metrics.requests)),
                 &route.path,
@@ -98,9 +99,9 @@ impl RouteMetrics {
 }
 
 fn taps_both_ends(request: &TapRequest) -> bool {
-    let is_whole = request.target.as_ref().is_none_or(|it| {
-        it.kind == "Namespace"
-            || (it.name.is_empty() && ["Workload", "Pod"].contains(&it.kind.as_str()))
+    let is_whole = request.target.as_ref().is_none_or(|target| {
+        target.kind == "Namespace"
+            || (target.name.is_empty() && ["Workload", "Pod"].contains(&target.kind.as_str()))
     });
     is_whole && request.peer.is_none()
 }
@@ -147,7 +148,9 @@ mod tests {
     #[test]
     fn ten_thousand_paths_stay_under_the_cap_and_all_count() {
         let mut routes = Routes::default();
-        (0..10_000).for_each(|index| routes.add(event(&format!("/page-{index}"), index != 7)));
+        for index in 0..10_000 {
+            routes.add(event(&format!("/page-{index}"), index != 7));
+        }
         let sorted = routes.sorted(|metrics| metrics.requests);
         assert_eq!(
             (sorted.len(), sorted[0].0.path.as_str(), sorted[0].1.requests),

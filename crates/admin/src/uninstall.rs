@@ -35,8 +35,9 @@ impl Plan {
 
 /// Deletes the very object that was listed, and waits until any pods of it have gone.
 async fn delete(live: LiveNamespace<'_>, object: &Value) -> Result<()> {
-    let (api, name, has_pods) =
-        (live.api(kind_of(object)), name_of(object), kind_of(object).0 == "apps/v1");
+    let api = live.api(kind_of(object));
+    let name = name_of(object);
+    let has_pods = kind_of(object).0 == "apps/v1";
     let uid = object["metadata"]["uid"].as_str().map(str::to_owned);
     let params = if has_pods { DeleteParams::foreground() } else { DeleteParams::background() };
     let params = params.preconditions(Preconditions { uid: uid.clone(), resource_version: None });
@@ -52,7 +53,7 @@ async fn delete(live: LiveNamespace<'_>, object: &Value) -> Result<()> {
     while has_pods
         && timed(api.get_metadata_opt(name))
             .await
-            .map_or(true, |it| it.is_some_and(|it| it.metadata.uid == uid))
+            .map_or(true, |found| found.is_some_and(|object| object.metadata.uid == uid))
     {
         ensure!(
             Instant::now() < deadline,
@@ -65,10 +66,11 @@ async fn delete(live: LiveNamespace<'_>, object: &Value) -> Result<()> {
 }
 
 async fn uninject(live: LiveNamespace<'_>, plane: &PlaneRef, workload: &Value) -> Result<()> {
-    let (api, name) = (live.api(kind_of(workload)), name_of(workload));
+    let api = live.api(kind_of(workload));
+    let name = name_of(workload);
     let attempt = async || {
         let current = timed(api.get_opt(name)).await?;
-        let Some(bare) = current.and_then(|it| auto::undo(&json!(it), plane)) else {
+        let Some(bare) = current.and_then(|workload| auto::undo(&json!(workload), plane)) else {
             return Ok(());
         };
         let bare = serde_json::from_value(bare).map_err(kube::Error::SerdeError)?;

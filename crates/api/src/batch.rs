@@ -9,7 +9,8 @@ const BATCH_BYTES: usize = 64 << 10;
 
 /// The items in order, in groups that each fit a message.
 pub fn by_size<T: Message>(items: impl IntoIterator<Item = T>) -> Vec<Vec<T>> {
-    let (mut groups, mut bytes) = (Vec::<Vec<T>>::new(), 0);
+    let mut groups = Vec::<Vec<T>>::new();
+    let mut bytes = 0;
     for item in items {
         if groups.is_empty() || bytes >= BATCH_BYTES {
             groups.push(Vec::new());

@@ -41,7 +41,8 @@ where
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_INTERVAL)
         .connect_with_connector_lazy(tower::service_fn(move |_| {
-            let (dialling, connector) = (dial(), connector.clone());
+            let dialling = dial();
+            let connector = connector.clone();
             async move {
                 let mut stream =
                     connector.connect(tls::unused_server_name(), dialling.await?).await?;

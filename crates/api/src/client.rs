@@ -302,7 +302,8 @@ impl Client {
         outcome: Result<T, LoginError>,
         right: Right,
     ) -> Result<T, ClientError> {
-        let (plane, namespace) = (self.plane.clone(), self.namespace.clone());
+        let plane = self.plane.clone();
+        let namespace = self.namespace.clone();
         Err(match outcome {
             Ok(value) => return Ok(value),
             Err(LoginError::Forbidden(_)) => {

@@ -5,10 +5,10 @@ use borough_config::{Mode, keys};
 
 use crate::v1::{Coverage, PortCoverage, port_coverage::State};
 
-/// For a pod that has no proxy.
+/// The remedy for a pod that has no proxy.
 pub const INJECT_REMEDY: &str =
     "Inject its workload with `borough inject`, and apply only injected manifests from then on.";
-/// Of the ports or containers that one message names.
+/// The most ports or containers that one message names.
 const MAX_NAMED: usize = 5;
 
 impl PortCoverage {

@@ -137,7 +137,8 @@ impl Fleet {
                 return;
             }
         };
-        let (context_permits, login) = (&Semaphore::new(AT_ONCE_IN_A_CONTEXT), &login);
+        let context_permits = &Semaphore::new(AT_ONCE_IN_A_CONTEXT);
+        let login = &login;
         let mut asking = Vec::new();
         for &(index, entry) in entries {
             asking.push(async move {
@@ -193,11 +194,12 @@ impl Entry {
 
     /// The command that has all the details, and the remedies.
     fn check_command(&self, namespace: &Namespace) -> String {
-        let (context, plane) = (borough_config::shell_word(&self.context), &self.plane);
+        let context = borough_config::shell_word(&self.context);
+        let plane = &self.plane;
         let address = self
             .address
             .as_ref()
-            .map(|it| format!(" --address {}", borough_config::shell_word(it)));
+            .map(|address| format!(" --address {}", borough_config::shell_word(address)));
         let address = address.unwrap_or_default();
         format!("borough check --context {context} -n {namespace} --plane {plane}{address}")
     }

@@ -27,7 +27,8 @@ pub fn quantile_millis(counts: &BTreeMap<u32, u64>, share: f64) -> Option<f64> {
     let mut rank = share * counts.values().map(|&count| count as f64).sum::<f64>();
     for (&bucket, &count) in counts.iter().filter(|(_, count)| **count > 0) {
         if rank <= count as f64 {
-            let (low, high) = (start_micros(bucket), start_micros(bucket + 1));
+            let low = start_micros(bucket);
+            let high = start_micros(bucket + 1);
             return Some((low + (high - low) * rank / count as f64) / 1000.0);
         }
         rank -= count as f64;
@@ -80,7 +81,7 @@ mod tests {
         ] {
             let counts = [(bucket(Duration::from_micros(micros)) as u32, 3)].into();
             assert_eq!(
-                coarse(&counts).into_iter().filter(|it| it.1 > 0).collect::<Vec<_>>(),
+                coarse(&counts).into_iter().filter(|bucket| bucket.1 > 0).collect::<Vec<_>>(),
                 [(bound, 3)]
             );
         }

@@ -11,9 +11,9 @@ pub type Counts = BTreeMap<Refusal, u64>;
 pub fn to_messages(counts: &Counts) -> Vec<Refusals> {
     counts
         .iter()
-        .map(|(it, &count)| Refusals {
-            reason: it.reason.as_str().into(),
-            enforced: it.is_enforced,
+        .map(|(refusal, &count)| Refusals {
+            reason: refusal.reason.as_str().into(),
+            enforced: refusal.is_enforced,
             count,
         })
         .collect()
@@ -23,10 +23,10 @@ pub fn to_messages(counts: &Counts) -> Vec<Refusals> {
 pub fn of_messages(messages: &[Refusals]) -> Counts {
     messages
         .iter()
-        .filter_map(|it| {
+        .filter_map(|message| {
             Some((
-                Refusal { reason: Reason::named(&it.reason)?, is_enforced: it.enforced },
-                it.count,
+                Refusal { reason: Reason::named(&message.reason)?, is_enforced: message.enforced },
+                message.count,
             ))
         })
         .collect()
@@ -37,8 +37,8 @@ pub fn in_words(messages: &[Refusals], enforced: bool) -> Option<String> {
     let words = Vec::from_iter(
         messages
             .iter()
-            .filter(|it| it.enforced == enforced)
-            .map(|it| format!("{} {}", it.count, it.reason)),
+            .filter(|message| message.enforced == enforced)
+            .map(|message| format!("{} {}", message.count, message.reason)),
     );
     (!words.is_empty()).then(|| words.join(", "))
 }

@@ -13,7 +13,8 @@ pub fn are_too_far_apart(one: &str, other: &str) -> bool {
     let (Some(one), Some(other)) = (major_and_minor(one), major_and_minor(other)) else {
         return false;
     };
-    let (older, newer) = (one.min(other), one.max(other));
+    let older = one.min(other);
+    let newer = one.max(other);
     match newer.0 - older.0 {
         0 => newer.1 - older.1 > 1,
         1 => newer.1 > 0,

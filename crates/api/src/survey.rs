@@ -41,7 +41,8 @@ impl Client {
         let members = members.iter().filter(|member| member.state() == State::Member);
         let members: Vec<Namespace> =
             members.filter_map(|member| member.namespace.parse().ok()).collect();
-        let (ask, mut asking) = (&ask, Vec::new());
+        let ask = &ask;
+        let mut asking = Vec::new();
         for namespace in members {
             asking.push(async move {
                 let mut answer = ask(self.in_namespace(namespace.clone())).await;

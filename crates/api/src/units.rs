@@ -6,7 +6,7 @@ use std::time::Duration;
 pub const NOTHING: &str = "–";
 
 pub fn seconds(duration: Option<prost_types::Duration>) -> f64 {
-    duration.map_or(0.0, |it| it.seconds as f64 + f64::from(it.nanos) / 1e9)
+    duration.map_or(0.0, |duration| duration.seconds as f64 + f64::from(duration.nanos) / 1e9)
 }
 
 pub fn as_millis(duration: Option<prost_types::Duration>) -> Option<f64> {
@@ -56,7 +56,7 @@ pub fn bytes(count: u64) -> String {
     }
 }
 
-/// In percent. `None` with no requests.
+/// The success rate in percent, or `None` with no requests.
 pub fn success(requests: u64, failures: u64) -> Option<f64> {
     (requests > 0).then(|| 100.0 * requests.saturating_sub(failures) as f64 / requests as f64)
 }

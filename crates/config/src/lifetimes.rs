@@ -42,12 +42,11 @@ impl Lifetimes {
         issuer: Option<&Lifetime>,
         root: Option<&Lifetime>,
     ) -> Result<Self, BadLifetimes> {
-        let or = |given: Option<&Lifetime>, default| given.map_or(default, |it| it.duration);
-        let (leaf, issuer, root) = (
-            or(leaf, Self::DEFAULT.leaf),
-            or(issuer, Self::DEFAULT.issuer),
-            or(root, Self::DEFAULT.root),
-        );
+        let or =
+            |given: Option<&Lifetime>, default| given.map_or(default, |lifetime| lifetime.duration);
+        let leaf = or(leaf, Self::DEFAULT.leaf);
+        let issuer = or(issuer, Self::DEFAULT.issuer);
+        let root = or(root, Self::DEFAULT.root);
         if !(10 * MINUTE..=7 * DAY).contains(&leaf) {
             Err(BadLifetimes::Leaf)
         } else if issuer < 3 * leaf {
@@ -66,7 +65,8 @@ impl FromStr for Lifetime {
     fn from_str(text: &str) -> Result<Self, InvalidName> {
         let duration =
             [('m', MINUTE), ('h', HOUR), ('d', DAY)].into_iter().find_map(|(suffix, unit)| {
-                let count = text.strip_suffix(suffix).filter(|it| !it.starts_with(['0', '+']))?;
+                let count =
+                    text.strip_suffix(suffix).filter(|digits| !digits.starts_with(['0', '+']))?;
                 Some(unit * count.parse::<u32>().ok()?)
             });
         let rule = "a whole number of minutes, hours or days, such as 30m, 24h or 90d";

@@ -38,7 +38,7 @@ impl FromStr for Mode {
     fn from_str(text: &str) -> Result<Self, InvalidName> {
         let found = [Self::Preload, Self::Launcher, Self::Off, Self::Nftables]
             .into_iter()
-            .find(|it| it.as_str() == text);
+            .find(|mode| mode.as_str() == text);
         found.ok_or_else(|| InvalidName::new(text, "mode", "preload, launcher, off or nftables"))
     }
 }

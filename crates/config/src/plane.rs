@@ -129,7 +129,7 @@ impl PlaneRef {
         format!("borough enroll -n {namespace} --plane {self} | kubectl apply -f -")
     }
 
-    /// The same, with its consent to a Project.
+    /// The command that enrolls a namespace and also consents to a Project.
     pub fn project_enroll_command(&self, namespace: &str, project: &ProjectName) -> String {
         format!(
             "borough enroll -n {namespace} --plane {self} --project {project} | kubectl apply -f -"

@@ -17,5 +17,5 @@ pub const INBOUND: u16 = 7646;
 /// Proxy: DNS for its pod. `resolv.conf` cannot name another port.
 pub const DNS: u16 = 53;
 
-/// What no app of a meshed pod can have.
+/// The proxy's own ports, on which no app of a meshed pod can listen.
 pub const OF_PROXY: [u16; 5] = [DNS, TUNNEL, HEALTH, OUTBOUND, INBOUND];

@@ -26,7 +26,7 @@ pub fn normal_path(target: &str) -> Option<Cow<'_, str>> {
         && !path.contains("%u")
         && path.matches('/').count() == sent.matches('/').count()
         && !path.contains("//")
-        && !path.contains(|it: char| it.is_control() || it == '\\' || LOOKALIKES.contains(&it))
+        && !path.contains(|character: char| character.is_control() || character == '\\' || LOOKALIKES.contains(&character))
         && !path.split('/').any(may_leave);
     is_plain.then_some(path)
 }
@@ -43,5 +43,8 @@ fn escapes(text: &str) -> impl Iterator<Item = bool> {
 /// Servers drop parameters and spaces from a segment before they look for dots in it.
 fn may_leave(segment: &str) -> bool {
     let name = segment.split([';', '?', '#']).next().unwrap_or_default();
-    name.contains('.') && name.chars().all(|it| it == '.' || it == '+' || it.is_whitespace())
+    name.contains('.')
+        && name
+            .chars()
+            .all(|character| character == '.' || character == '+' || character.is_whitespace())
 }

@@ -25,7 +25,7 @@ impl<'a> ServiceKey<'a> {
         Some(Self { namespace, name, peer })
     }
 
-    /// As the Service's own plane names it.
+    /// The key as the Service's own plane has it, with no peer in it.
     pub fn at_home(self) -> Self {
         Self { peer: None, ..self }
     }

@@ -38,7 +38,7 @@ pub enum TrustRecordError {
 }
 
 impl TrustRecordError {
-    /// With the likeliest cause, for a record in `namespace`.
+    /// The error as text, with its likeliest cause for a record in `namespace`.
     pub fn explained(&self, plane: &PlaneRef, namespace: &Namespace) -> String {
         match self {
             Self::Empty if *namespace != plane.namespace => {

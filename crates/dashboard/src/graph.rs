@@ -55,7 +55,8 @@ pub fn calls(answers: &[&EdgesResponse]) -> Vec<Flow> {
 
     let mut all = BTreeMap::<_, Flow>::new();
     for answer in answers {
-        let (mut here, seconds) = (BTreeMap::<_, Flow>::new(), units::seconds(answer.window));
+        let mut here = BTreeMap::<_, Flow>::new();
+        let seconds = units::seconds(answer.window);
         for edge in &answer.edges {
             let Some(ends) = joined(edge, &workloads) else { continue };
             let call = Flow::new(edge, ends, seconds);
@@ -98,7 +99,7 @@ fn identities(edge: &Edge) -> (&str, &str) {
 
 fn security(edge: &Edge) -> Security {
     let is_federated =
-        [&edge.client, &edge.server].into_iter().flatten().any(|it| !it.peer.is_empty());
+        [&edge.client, &edge.server].into_iter().flatten().any(|end| !end.peer.is_empty());
     Security::of(&edge.client_spiffe_id, &edge.server_spiffe_id, is_federated)
 }
 
@@ -136,14 +137,19 @@ impl End {
     }
 
     pub fn is_in(&self, namespace: &str) -> bool {
-        self.0.as_ref().is_some_and(|it| it.namespace == namespace && it.peer.is_empty())
+        self.0
+            .as_ref()
+            .is_some_and(|resource| resource.namespace == namespace && resource.peer.is_empty())
     }
 }
 
 impl Ord for End {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        let [this, other] = [self, other]
-            .map(|end| end.0.as_ref().map(|it| (&it.peer, &it.namespace, &it.name, &it.kind)));
+        let [this, other] = [self, other].map(|end| {
+            end.0.as_ref().map(|resource| {
+                (&resource.peer, &resource.namespace, &resource.name, &resource.kind)
+            })
+        });
         this.cmp(&other)
     }
 }

@@ -29,17 +29,21 @@ impl Site {
     }
 
     pub fn check<B>(&self, request: &Request<B>) -> Result<(), (StatusCode, &'static str)> {
-        let (headers, target) = (request.headers(), request.uri());
+        let headers = request.headers();
+        let target = request.uri();
         let all_are = |name: &str, allowed: &[&str]| {
             headers.get_all(name).iter().all(|value| {
-                allowed.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(value.as_bytes()))
+                allowed
+                    .iter()
+                    .any(|expected| expected.as_bytes().eq_ignore_ascii_case(value.as_bytes()))
             })
         };
         let is_ours = headers.contains_key(header::HOST)
             && all_are("host", &[&self.host])
-            && target.authority().is_none_or(|it| it == self.host.as_str());
+            && target.authority().is_none_or(|authority| authority == self.host.as_str());
         // Another site may link to a page, as a login does. It may not fetch or embed anything.
-        let opens_a_page = headers.get("sec-fetch-dest").is_some_and(|it| it == "document");
+        let opens_a_page =
+            headers.get("sec-fetch-dest").is_some_and(|destination| destination == "document");
         let is_foreign = !all_are("origin", &[&self.origin])
             || !(opens_a_page || all_are("sec-fetch-site", &["same-origin", "none"]));
 
@@ -56,7 +60,8 @@ impl Site {
             || !all_are("content-length", &["0"])
         {
             (StatusCode::PAYLOAD_TOO_LARGE, "A request to this dashboard has no body.")
-        } else if target.path_and_query().is_some_and(|it| it.as_str().len() > MAX_TARGET_BYTES) {
+        } else if target.path_and_query().is_some_and(|path| path.as_str().len() > MAX_TARGET_BYTES)
+        {
             (StatusCode::URI_TOO_LONG, "The address is over 2 KiB long.")
         } else {
             return Ok(());
@@ -73,7 +78,8 @@ mod tests {
     fn status(line: &str, headers: &[(&str, &str)]) -> u16 {
         let (method, target) = line.split_once(' ').unwrap();
         let request = Request::builder().method(method).uri(target);
-        let request = headers.iter().fold(request, |it, (name, value)| it.header(*name, *value));
+        let request =
+            headers.iter().fold(request, |builder, (name, value)| builder.header(*name, *value));
         let site = Site::public(&"mesh.test:443".parse().unwrap());
         site.check(&request.body(()).unwrap()).map_or_else(|(status, _)| status.as_u16(), |()| 200)
     }

@@ -40,7 +40,9 @@ struct Secret(String);
 
 impl Local {
     pub fn new(client: Option<Client>, fleet: Option<Fleet>) -> io::Result<Self> {
-        let (folder, key, session) = (Secret::new()?, Secret::new()?, Secret::new()?);
+        let folder = Secret::new()?;
+        let key = Secret::new()?;
+        let session = Secret::new()?;
         let cookie =
             format!("{COOKIE}={}; Path=/{}/; HttpOnly; SameSite=Strict", session.0, folder.0);
         let set_cookie = cookie.try_into().map_err(io::Error::other)?;
@@ -116,7 +118,7 @@ impl Local {
         let mut cookies = lines
             .iter()
             .flat_map(|line| line.split(';'))
-            .filter_map(|it| it.trim().split_once('='));
+            .filter_map(|cookie| cookie.trim().split_once('='));
         if cookies.any(|(name, value)| name == COOKIE && self.session.is(value)) {
             return Ok(());
         }

@@ -17,7 +17,7 @@ impl Page {
         all.into_iter().find(|page| page.name() == name)
     }
 
-    /// Its address.
+    /// The last part of the page's address.
     pub fn name(self) -> &'static str {
         match self {
             Self::Overview => "",

@@ -129,7 +129,9 @@ impl FromStr for Target {
         let (namespace, resource) = match text.split('/').collect::<Vec<_>>()[..] {
             [namespace] => (namespace, None),
             [namespace, kind, name] if !kind.is_empty() && !name.is_empty() => {
-                let (kind, name, peer) = (kind.into(), name.into(), String::new());
+                let kind = kind.into();
+                let name = name.into();
+                let peer = String::new();
                 (namespace, Some(Resource { kind, namespace: namespace.into(), name, peer }))
             }
             _ => return Err(RULE),
@@ -153,7 +155,10 @@ pub fn fuzz(text: &str) -> bool {
     let Ok(Query { window, target: Some(target), .. }) = Query::parse(text) else { return false };
     let link = window.link("", Some(&target));
     assert!(!link.contains(['<', '"', '\'', '#']));
-    assert_eq!(Query::parse(&link["./?".len()..]).ok().and_then(|it| it.target), Some(target));
+    assert_eq!(
+        Query::parse(&link["./?".len()..]).ok().and_then(|query| query.target),
+        Some(target)
+    );
     true
 }
 

@@ -32,9 +32,9 @@ const CLIENT_LIFETIME: Duration = Duration::from_secs(60);
 
 pub struct Rounds {
     fleet: Arc<Fleet>,
-    /// By the name of their window.
+    /// The latest round for each window, by the window's name.
     latest: Mutex<HashMap<&'static str, Round>>,
-    /// Of the planes whose own pages are open.
+    /// The clients of the planes whose own pages are open.
     clients: Mutex<HashMap<Entry, (Instant, Client)>>,
 }
 
@@ -61,7 +61,7 @@ impl Rounds {
 
     pub async fn progress(&self, window: Window) -> Result<Progress, Problem> {
         let mut progress = self.join_or_start(self.entries()?, window);
-        let _ = timeout(PATIENCE, progress.wait_for(|it| it.ended.is_some())).await;
+        let _ = timeout(PATIENCE, progress.wait_for(|progress| progress.ended.is_some())).await;
         Ok(progress.borrow().clone())
     }
 
@@ -95,7 +95,8 @@ impl Rounds {
     }
 
     fn join_or_start(&self, entries: Vec<Entry>, window: Window) -> watch::Receiver<Progress> {
-        let (mut latest, mut earlier) = (self.latest.lock(), HashMap::new());
+        let mut latest = self.latest.lock();
+        let mut earlier = HashMap::new();
         if let Some(round) = latest.get(window.name) {
             let Progress { rows, ended } = &*round.progress.borrow();
             let age = ended.map(|at| at.elapsed()).unwrap_or_default();
@@ -106,15 +107,17 @@ impl Rounds {
                 earlier.extend(rows.iter().cloned());
             }
         }
-        let rows = entries.iter().map(|it| (it.clone(), earlier.remove(it).flatten())).collect();
+        let rows =
+            entries.iter().map(|entry| (entry.clone(), earlier.remove(entry).flatten())).collect();
         let (news, progress) = watch::channel(Progress { rows, ended: None });
         let options = SurveyOptions { window: window.message(), time_limit: DEFAULT_TIME_LIMIT };
         let fleet = self.fleet.clone();
         let task = tokio::spawn(async move {
-            let on_report =
-                |index: usize, report| news.send_modify(|it| it.rows[index].1 = Some(report));
+            let on_report = |index: usize, report| {
+                news.send_modify(|progress| progress.rows[index].1 = Some(report))
+            };
             fleet.ask_each(&entries, options, &on_report).await;
-            news.send_modify(|it| it.ended = Some(Instant::now()));
+            news.send_modify(|progress| progress.ended = Some(Instant::now()));
         });
         latest.insert(window.name, Round { progress: progress.clone(), task: task.abort_handle() });
         progress
@@ -127,7 +130,7 @@ impl Drop for Round {
     }
 }
 
-/// It stays the same when the list is reordered.
+/// The folder of a plane's pages, which stays the same when the list is reordered.
 pub fn folder_of(entry: &Entry) -> String {
     let name = digest(&SHA256, format!("{} {}", entry.plane, entry.context).as_bytes());
     format!("{PLANE_FOLDER}{}", data_encoding::HEXLOWER.encode(&name.as_ref()[..8]))

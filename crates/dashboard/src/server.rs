@@ -27,7 +27,7 @@ use crate::{
 const MAX_CONNECTIONS: usize = 256;
 /// A token of 12 KiB, twice, and a login proxy's cookies.
 const MAX_HEAD_BYTES: usize = 64 * 1024;
-/// It also closes a connection that is idle.
+/// This limit also closes a connection that is idle.
 const HEAD_TIME_LIMIT: Duration = Duration::from_secs(30);
 const MAX_PAGES_AT_ONCE: usize = 16;
 const QUEUE_TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -55,7 +55,8 @@ struct PagePath<'a> {
 
 impl Server {
     pub fn new(site: Site, authenticator: Authenticator) -> Arc<Self> {
-        let (pages, taps) = (Semaphore::new(MAX_PAGES_AT_ONCE), Slots::default());
+        let pages = Semaphore::new(MAX_PAGES_AT_ONCE);
+        let taps = Slots::default();
         Arc::new(Self { site, authenticator, pages, taps })
     }
 
@@ -120,8 +121,10 @@ impl Server {
             && (page == Some(Page::Fleet)
                 || (target.name.is_empty() && local.own_plane().is_none()))
         {
-            let (rounds, query) = (local.admit_to_fleet(headers)?, &Query::parse(query)?);
-            let (page, plane) = (Page::Fleet, local.own_plane());
+            let rounds = local.admit_to_fleet(headers)?;
+            let query = &Query::parse(query)?;
+            let page = Page::Fleet;
+            let plane = local.own_plane();
             let frame = Frame { page, plane, context: None, has_fleet: true, query };
             return Ok(self.show(frame, fleet::render(rounds, query.window)).await);
         }
@@ -132,8 +135,10 @@ impl Server {
             Some(Page::Fleet) | None => return Err(Problem::no_page()),
             Some(page) => page,
         };
-        let (query, has_fleet) = (&Query::parse(query)?, self.authenticator.has_fleet());
-        let (plane, context) = (Some(client.plane()), context.as_deref());
+        let query = &Query::parse(query)?;
+        let has_fleet = self.authenticator.has_fleet();
+        let plane = Some(client.plane());
+        let context = context.as_deref();
         let frame = Frame { page, plane, context, has_fleet, query };
         Ok(self.show(frame, pages::render(page, &client, query)).await)
     }
@@ -207,7 +212,7 @@ mod tests {
             within_limits::<()>(&permits, pending()),
             within_limits(&permits, async { Ok(()) }),
         );
-        assert_eq!([stuck, queued].map(|it| it.unwrap_err().status.as_u16()), [504, 503]);
+        assert_eq!([stuck, queued].map(|outcome| outcome.unwrap_err().status.as_u16()), [504, 503]);
         assert!(within_limits(&permits, async { Ok(()) }).await.is_ok());
     }
 }

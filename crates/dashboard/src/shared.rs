@@ -83,7 +83,7 @@ fn forwarded_token(headers: &HeaderMap) -> Option<Token> {
     // With two of a header, one may be the visitor's own and not the proxy's.
     if [header::AUTHORIZATION.as_str(), FORWARDED]
         .iter()
-        .any(|it| headers.get_all(*it).iter().count() > 1)
+        .any(|name| headers.get_all(*name).iter().count() > 1)
     {
         return None;
     }

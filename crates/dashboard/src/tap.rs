@@ -84,7 +84,8 @@ async fn pump(
     out: mpsc::Sender<Bytes>,
 ) {
     let Ok(last_word) = out.reserve().await else { return };
-    let (mut messages, mut dropped) = (pin!(messages), 0_u64);
+    let mut messages = pin!(messages);
+    let mut dropped = 0_u64;
     let [mut reports, mut heartbeats] =
         [DROP_REPORT_INTERVAL, HEARTBEAT_INTERVAL].map(tokio::time::interval);
     let send = |event: Value| out.try_send(frame(&event)).is_ok();
@@ -122,10 +123,10 @@ fn row(event: TapEvent) -> Value {
     let [client, server] = [event.client, event.server].map(Option::unwrap_or_default);
     let exchange = event.exchange.unwrap_or_default();
     let started = exchange.started.unwrap_or_default();
-    let latency = exchange.latency.map(|it| units::seconds(Some(it)) * 1000.0);
+    let latency = exchange.latency.map(|latency| units::seconds(Some(latency)) * 1000.0);
     let is_federated = [&client, &server]
         .iter()
-        .any(|it| it.workload.as_ref().is_some_and(|it| !it.peer.is_empty()));
+        .any(|party| party.workload.as_ref().is_some_and(|workload| !workload.peer.is_empty()));
     json!({
         "type": "request",
         "time": started.seconds as f64 * 1e3 + f64::from(started.nanos) / 1e6,
@@ -197,7 +198,8 @@ mod tests {
         let (out, mut frames) = mpsc::channel(BACKLOG);
         let pump = tokio::spawn(pump(flood().chain(stream::iter([Ok(Message::Dropped(7))])), out));
         tokio::time::sleep(5 * DROP_REPORT_INTERVAL).await;
-        let (mut shown, mut dropped) = (0, 0);
+        let mut shown = 0;
+        let mut dropped = 0;
         while shown + dropped < 1007 {
             let event = parse(&frames.recv().await.unwrap());
             shown += u64::from(event["type"] == "request");

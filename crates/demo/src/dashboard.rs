@@ -51,7 +51,8 @@ async fn visit(link: &str) -> Result<String> {
 async fn get(url: &str, cookie: &str) -> Result<String> {
     let parts = url.strip_prefix("http://").and_then(|rest| rest.split_once('/'));
     let (host, path) = parts.context("the link is not one of HTTP")?;
-    let (mut stream, mut response) = (TcpStream::connect(host).await?, String::new());
+    let mut stream = TcpStream::connect(host).await?;
+    let mut response = String::new();
     let head = format!(
         "GET /{path} HTTP/1.1\r\nhost: {host}\r\ncookie: {cookie}\r\nconnection: close\r\n\r\n"
     );

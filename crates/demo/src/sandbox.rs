@@ -58,7 +58,7 @@ pub struct Sandbox {
     pods_made: u8,
     pods: Vec<Pod>,
     services: Vec<ServiceSpec>,
-    /// Of what has been applied, by its name.
+    /// The UIDs of the objects that have been applied, by their names.
     uids: Mutex<HashMap<String, String>>,
 }
 
@@ -99,7 +99,9 @@ impl Sandbox {
     pub fn apply(&self, name: &str, mut objects: Vec<Value>) -> Result<()> {
         let mut uids = self.uids.lock().unwrap_or_else(PoisonError::into_inner);
         let uid = uids.entry(name.to_owned()).or_insert_with(new_uid);
-        objects.iter_mut().for_each(|object| object["metadata"]["uid"] = json!(uid));
+        for object in objects.iter_mut() {
+            object["metadata"]["uid"] = json!(uid);
+        }
         self.write(name, &borough_manifest::to_yaml(&objects))
     }
 
@@ -169,9 +171,10 @@ impl Sandbox {
             bail!("a sandbox has room for {MAX_PODS} pods");
         }
         self.pods_made += 1;
-        let (number, plane) = (self.pods_made, &self.plane.plane);
-        let (name, address) =
-            (format!("{}-{}-{number}", spec.app, objects::TEMPLATE_HASH), self.address(number + 1));
+        let number = self.pods_made;
+        let plane = &self.plane.plane;
+        let name = format!("{}-{}-{number}", spec.app, objects::TEMPLATE_HASH);
+        let address = self.address(number + 1);
         let namespace = spec.namespace.clone().unwrap_or_else(|| plane.namespace.clone());
         let dir = self.root.join("pods").join(address.to_string());
         let proxy = borough_proxy::Config {

@@ -160,7 +160,8 @@ async fn tap(shop: &Shop, client: &Client) -> Result<Exhibit> {
 }
 
 async fn dial_without_certificate(shop: &Shop) -> Result<Exhibit> {
-    let (plane, api) = (&shop.sandbox.plane, &shop.api);
+    let plane = &shop.sandbox.plane;
+    let api = &shop.api;
     let record =
         shop.sandbox.folder.login(ADMIN).trust_record(&plane.plane, &api.namespace).await?;
     let id = format!("spiffe://{}/ns/{}/sa/api", plane.trust_domain, api.namespace).parse()?;

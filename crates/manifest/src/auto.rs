@@ -17,7 +17,7 @@ use crate::{
 #[derive(Debug, PartialEq)]
 pub enum Decision {
     Leave,
-    /// It asks in vain, for this reason.
+    /// The workload asks for a proxy and cannot get one, for this reason.
     Skip(String),
     Write(Value, Change),
 }
@@ -42,12 +42,13 @@ pub fn undo(live: &Value, plane: &PlaneRef) -> Option<Value> {
     let record = workload
         .record()
         .ok()?
-        .filter(|it| it.auto && workload::plane_of(live).as_ref() == Some(plane))?;
+        .filter(|record| record.auto && workload::plane_of(live).as_ref() == Some(plane))?;
     Some(without_copy(workload.without_proxy(&record).value()))
 }
 
 pub fn names_no_plane(live: &Value) -> bool {
-    template_of(live).is_some_and(|it| it["metadata"]["annotations"][keys::INJECT] == keys::ON)
+    template_of(live)
+        .is_some_and(|template| template["metadata"]["annotations"][keys::INJECT] == keys::ON)
 }
 
 pub fn template_of(object: &Value) -> Option<&Value> {
@@ -56,11 +57,12 @@ pub fn template_of(object: &Value) -> Option<&Value> {
 
 fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Decision, Flaw> {
     let Some(workload) = open(live)? else { return Ok(Decision::Leave) };
-    let (record, present) = (workload.record()?, workload::plane_of(live));
+    let record = workload.record()?;
+    let present = workload::plane_of(live);
     let Some(request) = workload.annotation(keys::INJECT).as_str().and_then(InjectRequest::read)
     else {
-        let is_ours = present.as_ref().is_none_or(|it| *it == options.plane);
-        return Ok(match record.filter(|it| it.auto && is_ours) {
+        let is_ours = present.as_ref().is_none_or(|plane| *plane == options.plane);
+        return Ok(match record.filter(|record| record.auto && is_ours) {
             Some(record) => Decision::Write(
                 without_copy(workload.without_proxy(&record).value()),
                 Change::Uninjected,
@@ -70,12 +72,12 @@ fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Deci
     };
     // What `inject` has done belongs to the manifest.
     if !request.is_for(&options.plane, present.as_ref())
-        || record.as_ref().is_some_and(|it| !it.auto)
+        || record.as_ref().is_some_and(|record| !record.auto)
     {
         return Ok(Decision::Leave);
     }
     if let Some(owner) =
-        list(&live["metadata"]["ownerReferences"]).iter().find(|it| it["controller"] == true)
+        list(&live["metadata"]["ownerReferences"]).iter().find(|owner| owner["controller"] == true)
     {
         return Ok(Decision::Skip(format!(
             "a {} controls it, and would undo the change",
@@ -107,7 +109,7 @@ fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Deci
         workload.proxy().is_some_and(|proxy| proxy["image"] != options.image.as_str())
             || record.as_ref().is_some_and(Record::has_earlier_format);
     let has_record = template_of(live)
-        .is_some_and(|it| !it["metadata"]["annotations"][RECORD_ANNOTATION].is_null());
+        .is_some_and(|template| !template["metadata"]["annotations"][RECORD_ANNOTATION].is_null());
     let is_whole = covers(&workload.template()["spec"], &wanted.template()["spec"])
         || (is_outdated && !is_rolling);
     if has_record && is_in_order && is_whole && present.as_ref() == Some(&options.plane) {
@@ -123,11 +125,11 @@ fn try_deciding(live: &Value, options: &Inject, is_rolling: bool) -> Result<Deci
 /// `kubectl apply` of a template that has lost its last annotation deletes all the others too, so
 /// the workload itself holds a copy of the record.
 fn open(live: &Value) -> Result<Option<Workload>, Flaw> {
-    let (workload, copy) =
-        (workload::open(live)?, &live["metadata"]["annotations"][keys::AUTO_INJECTED]);
+    let workload = workload::open(live)?;
+    let copy = &live["metadata"]["annotations"][keys::AUTO_INJECTED];
     if !copy.is_string()
-        || !workload.as_ref().is_some_and(|it| {
-            it.has_proxy_container() && it.annotation(RECORD_ANNOTATION).is_null()
+        || !workload.as_ref().is_some_and(|workload| {
+            workload.has_proxy_container() && workload.annotation(RECORD_ANNOTATION).is_null()
         })
     {
         return Ok(workload);
@@ -152,7 +154,9 @@ fn without_copy(mut object: Value) -> Value {
 
 /// Kubernetes takes each of these lists as one value, which only one manager can own.
 fn overwritten(bare: &Workload, wanted: &Workload) -> Option<&'static str> {
-    let sysctls = |it: &Workload| list(&it.template()["spec"]["securityContext"]["sysctls"]).len();
+    let sysctls = |workload: &Workload| {
+        list(&workload.template()["spec"]["securityContext"]["sysctls"]).len()
+    };
     if sysctls(bare) > 0 && sysctls(bare) != sysctls(wanted) {
         Some("sysctls")
     } else {
@@ -161,7 +165,8 @@ fn overwritten(bare: &Workload, wanted: &Workload) -> Option<&'static str> {
 }
 
 fn leading_containers(template: &Value) -> impl Iterator<Item = &Value> {
-    let names = list(&template["spec"]["initContainers"]).iter().map(|it| &it["name"]);
+    let names =
+        list(&template["spec"]["initContainers"]).iter().map(|container| &container["name"]);
     names.take_while(|name| **name == pod::PROXY_CONTAINER || **name == pod::REDIRECT_CONTAINER)
 }
 

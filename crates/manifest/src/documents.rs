@@ -153,7 +153,7 @@ fn only_object(text: Option<&str>) -> Result<Value, Flaw> {
         return Err(whole(&source.error(0, Fault { offset, problem: REPEATED_KEY.into() })));
     }
     let values: Vec<_> =
-        source.documents().map(|root| root.value()).filter(|it| !it.is_null()).collect();
+        source.documents().map(|root| root.value()).filter(|value| !value.is_null()).collect();
     let [value] =
         values.try_into().map_err(|_| whole(&"a ConfigMap holds exactly one document"))?;
     Ok(value)
@@ -165,7 +165,8 @@ pub fn roots_of(domain: &TrustDomain, bundle: &SpiffeBundle) -> Result<Roots, Fl
 }
 
 pub(crate) fn check_namespace(document: &Document, plane: &PlaneRef) -> Result<(), Flaw> {
-    let (kind, home) = (document.kind(), &plane.namespace);
+    let kind = document.kind();
+    let home = &plane.namespace;
     if kind == Kind::Template {
         return document.namespace().map_or(Ok(()), |provider| check_provider(plane, provider));
     }
@@ -224,7 +225,7 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
             if !kind.lives_in_member()
                 && metadata["namespace"]
                     .as_str()
-                    .is_some_and(|it| it != plane.namespace.as_str()) =>
+                    .is_some_and(|namespace| namespace != plane.namespace.as_str()) =>
         {
             Err(Flaw::new(
                 &["metadata", "namespace"],
@@ -251,8 +252,10 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
 
 fn bundle_of(document: &Document) -> Option<(&TrustDomain, &SpiffeBundle)> {
     match document {
-        Document::Federation(it) => Some((&it.spec.trust_domain, &it.spec.roots)),
-        Document::Bundle(it) => Some((&it.spec.trust_domain, &it.spec.roots)),
+        Document::Federation(federation) => {
+            Some((&federation.spec.trust_domain, &federation.spec.roots))
+        }
+        Document::Bundle(bundle) => Some((&bundle.spec.trust_domain, &bundle.spec.roots)),
         _ => None,
     }
 }

@@ -51,7 +51,7 @@ pub fn enroll(
         Vec::from([Role::Agent, Role::Stat, Role::Tap].map(|role| member.account(role)));
     objects.extend([Role::Trust, Role::Policies].map(|role| member.blank("v1", "ConfigMap", role)));
     objects.extend(member_rights(&member, consent));
-    objects.extend(consent.project.iter().flat_map(|it| project::in_member(&member, it)));
+    objects.extend(consent.project.iter().flat_map(|project| project::in_member(&member, project)));
     objects.extend(consent.claims.then(|| for_claims(&member)).into_iter().flatten());
     objects.extend([
         member.role(Role::Plane, &[member.mint_rule(&[Role::Agent])]),
@@ -76,7 +76,7 @@ pub fn consent_in_words(plane: &PlaneRef, namespace: &Namespace, consent: &Conse
     let further = project.map(ProjectConsent::in_words).unwrap_or_default()
         + if consent.claims { &claims } else { "" };
     let limit = match consent.auto_inject {
-        false if project.is_some_and(|it| it.owners == OwnersRights::Edit) => "  change  whatever `edit` may, for --owners edit".to_owned(),
+        false if project.is_some_and(|project| project.owners == OwnersRights::Edit) => "  change  whatever `edit` may, for --owners edit".to_owned(),
         false if consent.claims => "It cannot read Secrets but one, or change workloads.".to_owned(),
         false => "It cannot read Secrets, or change workloads.".to_owned(),
         true => format!(
@@ -84,7 +84,8 @@ pub fn consent_in_words(plane: &PlaneRef, namespace: &Namespace, consent: &Conse
 That amounts to `edit`: whoever can change a workload can run as any account, and read any Secret."
         ),
     };
-    let (home, trust) = (&plane.namespace, plane.object_name(Role::Trust));
+    let home = &plane.namespace;
+    let trust = plane.object_name(Role::Trust);
     format!(
         "With this, namespace {namespace} consents to plane {plane}. The plane, and so every admin of {home}, can then:
   read    every pod, Service, EndpointSlice and ConfigMap of {namespace}, with the environment variables

@@ -18,9 +18,9 @@ pub struct Image {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageConfig {
-    /// That of the index, if the image has one.
+    /// The digest of the image's index if it has one, and else of its manifest.
     pub digest: String,
-    /// Those of the index's manifests that were read.
+    /// The digests of the platforms' manifests that were read from the index.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub platform_digests: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

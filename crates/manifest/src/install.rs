@@ -29,7 +29,7 @@ pub struct Install {
     /// `None` stands for [`PlaneRef::default_trust_domain`].
     pub trust_domain: Option<TrustDomain>,
     pub replicas: u32,
-    /// Of the plane's own namespace.
+    /// What the plane's own namespace allows the plane.
     pub consent: Consent,
     pub resources: Resources,
     pub log_level: Option<LogLevel>,
@@ -146,7 +146,10 @@ impl Install {
             ("--issuer-lifetime", self.ca.issuer_lifetime.as_ref().map(ToString::to_string)),
             ("--root-lifetime", self.ca.root_lifetime.as_ref().map(ToString::to_string)),
             ("--issuer-secret", self.ca.issuer_secret.as_ref().map(ToString::to_string)),
-            ("--image-pull-policy", self.image_pull_policy.map(|it| it.as_str().to_owned())),
+            (
+                "--image-pull-policy",
+                self.image_pull_policy.map(|policy| policy.as_str().to_owned()),
+            ),
         ] {
             args.extend(value.into_iter().flat_map(|value| [flag.to_owned(), value]));
         }

@@ -59,7 +59,8 @@ fn difference(field: &str, before: &Value, after: &Value) -> Value {
             ))
         }
         (Value::Array(before), Value::Array(after), Some(key)) => {
-            let item = |item: &Value| match before.iter().find(|it| it[key] == item[key]) {
+            let item = |item: &Value| match before.iter().find(|earlier| earlier[key] == item[key])
+            {
                 None => Some(item.clone()),
                 Some(same) if same == item => None,
                 Some(earlier) => {

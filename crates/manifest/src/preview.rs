@@ -67,7 +67,7 @@ pub enum Live {
     Absent,
     /// Nor is its namespace there.
     NoNamespace,
-    /// It may or may not exist.
+    /// The caller may not read the object, which may or may not exist.
     Forbidden,
 }
 

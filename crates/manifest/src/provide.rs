@@ -1,4 +1,4 @@
-//! What a provider applies to publish a Template, and what a claimant applies to get outputs.
+//! What a provider applies to publish a Template.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -49,8 +49,8 @@ pub fn provide(
     plural: impl Fn(ObjectKind) -> String,
 ) -> Result<Vec<Value>, Flaw> {
     let config_map = render_in(plane, provider, &Document::Template(template.clone()))?;
-    let (own, account) =
-        (Objects { plane, namespace: provider }, plane.template_account(&template.metadata.name));
+    let own = Objects { plane, namespace: provider };
+    let account = plane.template_account(&template.metadata.name);
     let rules = needs(&template.spec).into_iter().map(|(kind, verbs)| {
         rule(
             kind.0.split_once('/').map_or("", |(group, _)| group),
@@ -77,10 +77,9 @@ pub fn provide(
 
 /// The account must hold what the Template's own Roles grant, for the names of every instance.
 fn granted_rules(template: &TemplateSpec) -> impl Iterator<Item = Value> {
-    let roles = template
-        .objects
-        .iter()
-        .filter(|it| it["kind"] == "Role" && it["apiVersion"] == format!("{RBAC_GROUP}/v1"));
+    let roles = template.objects.iter().filter(|object| {
+        object["kind"] == "Role" && object["apiVersion"] == format!("{RBAC_GROUP}/v1")
+    });
     roles.filter_map(|role| role["rules"].as_array()).flatten().filter_map(Value::as_object).map(
         |rule| {
             let mut rule = rule.clone();

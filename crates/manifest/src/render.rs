@@ -110,8 +110,10 @@ fn check_own_namespace(document: &Document, namespace: &Namespace) -> Result<(),
 }
 
 fn fill(mut config_map: Value, reference: &DocumentRef, mut value: Value) -> Result<Value, Flaw> {
-    let mut take = |field| value["metadata"].as_object_mut().and_then(|it| it.shift_remove(field));
-    let (labels, annotations) = (take("labels"), take("annotations"));
+    let mut take =
+        |field| value["metadata"].as_object_mut().and_then(|metadata| metadata.shift_remove(field));
+    let labels = take("labels");
+    let annotations = take("annotations");
     let text = to_yaml(&[value]).split_off("---\n".len());
     if text.len() > MAX_DOCUMENT_BYTES {
         return Err(documents::too_large());

@@ -109,7 +109,8 @@ impl Plan<'_> {
     fn document(&mut self, index: usize, root: &Node, text: &str) -> Result<(), Fault> {
         let mut document = root.value();
         let mut bare = Change::default();
-        let (mut injected, mut removes) = (Vec::new(), false);
+        let mut injected = Vec::new();
+        let mut removes = false;
         workload::visit(&mut document, &mut |object, value| {
             let node = root.nearest(&object.pointer);
             let verdict = self.object(object, value, node, text).map_err(|flaw| Fault {

@@ -16,11 +16,11 @@ const NOT_APPLIED: [&str; 5] =
 
 #[derive(Debug, PartialEq)]
 pub enum Update {
-    /// It has no proxy of the plane, or is up to date.
+    /// The workload has no proxy of the plane, or is up to date.
     NotNeeded,
     /// The plane has injected it, and updates it at its next rollout.
     ByRollout,
-    /// For `kubectl apply`.
+    /// The updated workload, for `kubectl apply`.
     Manifest(Value),
     Impossible(String),
 }
@@ -55,14 +55,15 @@ pub fn update(live: &Value, base: &Inject) -> Update {
         workload::plane_of(applied).is_some()
             && templates.is_some_and(|(live, applied)| auto::covers(live, applied))
     };
-    let sets_replicas = applied.as_ref().is_some_and(|it| !it["spec"]["replicas"].is_null());
+    let sets_replicas =
+        applied.as_ref().is_some_and(|applied| !applied["spec"]["replicas"].is_null());
     let source =
         applied.filter(is_current).unwrap_or_else(|| as_manifest(live.clone(), sets_replicas));
     inject_again(&source, base).unwrap_or_else(|flaw| Update::Impossible(flaw.problem))
 }
 
 fn open_own(live: &Value, base: &Inject) -> Option<Workload> {
-    workload::open(live).ok()?.filter(|it| it.plane().as_ref() == Some(&base.plane))
+    workload::open(live).ok()?.filter(|workload| workload.plane().as_ref() == Some(&base.plane))
 }
 
 fn is_up_to_date(workload: &Workload, base: &Inject) -> bool {

@@ -122,7 +122,7 @@ pub enum IssueError {
 }
 
 impl Authority {
-    /// With the default lifetimes.
+    /// Makes a CA with a new root and the default lifetimes.
     pub fn generate(trust_domain: TrustDomain, now: SystemTime) -> Result<Self, IssueError> {
         Self::with_own_root(trust_domain, &Lifetimes::DEFAULT, now)
     }
@@ -171,7 +171,7 @@ impl Authority {
         Ok(self.issue_on_record(subject, csr, lifetime, now)?.0)
     }
 
-    /// The same, with what to put on record of it.
+    /// Like [`Self::issue`], and returns also what the audit trail records of the leaf.
     pub fn issue_on_record(
         &self,
         subject: &Subject,
@@ -189,7 +189,10 @@ impl Authority {
         let leaf = self.signer().sign(&leaf, &key, None)?;
         let bridges = self.bridges.iter().filter(|bridge| now < bridge.not_after);
         let above = self.issuer.iter().map(|issuer| &issuer.certificate).chain(bridges);
-        Ok(([leaf].into_iter().chain(above.map(|it| it.der.clone())).collect(), issued))
+        Ok((
+            [leaf].into_iter().chain(above.map(|certificate| certificate.der.clone())).collect(),
+            issued,
+        ))
     }
 
     pub fn trust_domain(&self) -> &TrustDomain {
@@ -240,7 +243,7 @@ impl Authority {
         [self.root.certificate()]
             .into_iter()
             .chain(next)
-            .chain(self.retiring.iter().map(|it| &it.root))
+            .chain(self.retiring.iter().map(|old| &old.root))
     }
 }
 

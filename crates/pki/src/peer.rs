@@ -24,7 +24,7 @@ pub struct PeerIdentity {
 #[derive(Debug, Clone)]
 pub struct Issued {
     pub id: SpiffeId,
-    /// In hexadecimal.
+    /// The serial number, in hexadecimal.
     pub serial: String,
     pub not_after: SystemTime,
 }

@@ -191,7 +191,7 @@ fn jwk_members(certificate: &X509Certificate<'_>) -> Option<Value> {
     }
 }
 
-/// In DER, or in PEM as a Secret holds it.
+/// Whether the bytes are a private key: in DER, or in PEM as a Secret holds it.
 fn is_private_key(bytes: &[u8]) -> bool {
     PrivateKeyDer::try_from(bytes).is_ok() || holds_private_key(&String::from_utf8_lossy(bytes))
 }
@@ -205,7 +205,7 @@ impl Fingerprint {
 impl FromStr for Fingerprint {
     type Err = &'static str;
 
-    /// Also as OpenSSL prints it, in capitals and with colons.
+    /// Reads a fingerprint, also as OpenSSL prints it: in capitals and with colons.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().to_ascii_lowercase();
         let digits = text.strip_prefix("sha256:").unwrap_or(&text).replace(':', "");

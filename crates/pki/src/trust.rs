@@ -125,7 +125,7 @@ impl Trust {
         let Principal::Workload { namespace, account } = &id.principal else { return None };
         Revocation::reaching(namespace, account, pod_uid?)
             .into_iter()
-            .find(|it| revoked.contains(it))
+            .find(|revocation| revoked.contains(revocation))
     }
 
     /// Picks the roots by the leaf's trust domain, verifies the chain against those alone, and
@@ -217,7 +217,8 @@ impl Verified {
 
     /// Whether a handshake at `now` would pass under `trust`.
     pub fn would_pass(&self, trust: &Trust, now: SystemTime) -> Result<(), Distrust> {
-        let (before, after) = (self.under.domain_of(&self.peer), trust.domain_of(&self.peer)?);
+        let before = self.under.domain_of(&self.peer);
+        let after = trust.domain_of(&self.peer)?;
         if !before
             .is_ok_and(|before| before.anchors.iter().all(|root| after.anchors.contains(root)))
         {

@@ -48,15 +48,16 @@ struct Passphrase {
 
 impl Backup {
     pub(super) async fn run(self, session: &Session) -> Result<()> {
-        let (to_stdout, name) = (self.file.as_os_str() == "-", self.file.display());
+        let to_stdout = self.file.as_os_str() == "-";
+        let name = self.file.display();
         ensure!(to_stdout || !self.file.exists(), "{name} exists; a backup replaces no file");
         let archive = session.client.backup().await?;
-        let (root, sealed) = (archive.ca.signing_root(), archive.seal(self.passphrase.choose()?)?);
-        match to_stdout {
-            true => output::print(&sealed)?,
-            false => {
-                write_new(&self.file, &sealed).with_context(|| format!("cannot write {name}"))?
-            }
+        let root = archive.ca.signing_root();
+        let sealed = archive.seal(self.passphrase.choose()?)?;
+        if to_stdout {
+            output::print(&sealed)?
+        } else {
+            write_new(&self.file, &sealed).with_context(|| format!("cannot write {name}"))?
         }
         if let Err(error) = session.client.submit(&AdminCommand::NoteBackup { root }).await {
             output::note(&format!(
@@ -85,7 +86,8 @@ impl Restore {
         let (name, sealed) = input::read(file)?;
         let archive = Archive::open(&sealed, || self.passphrase.ask("Passphrase: "))
             .with_context(|| format!("cannot restore {name}"))?;
-        let (plane, domain) = (&archive.plane, archive.ca.trust_domain());
+        let plane = &archive.plane;
+        let domain = archive.ca.trust_domain();
         ensure!(
             *plane == *session.client.plane(),
             "{name} is a backup of plane {plane}, the name by which its proxies and members know it; give --plane {plane}"
@@ -96,8 +98,8 @@ impl Restore {
             output::note("warning: this CA has expired; `borough ca status` shows the repair");
         }
 
-        let (root, made) =
-            (archive.ca.signing_root(), humantime::format_rfc3339_seconds(archive.created));
+        let root = archive.ca.signing_root();
+        let made = humantime::format_rfc3339_seconds(archive.created);
         let result = json!({"plane": plane.to_string(), "trustDomain": domain, "root": root, "inUse": is_running, "documents": created});
         output::report(session.format, result, || {
             let mut lines =

@@ -29,7 +29,7 @@ impl Args {
         };
 
         let unnamed = ca.behind_count.unwrap_or_default().saturating_sub(ca.behind.len());
-        ca.behind.retain(|it| it.reason == Reason::NotConnected);
+        ca.behind.retain(|pending| pending.reason == Reason::NotConnected);
         let names = session.client.pod_names(&ca).await;
         for pending in &ca.behind {
             output::note(&format!(

@@ -28,7 +28,8 @@ impl Session {
         limit: Option<Duration>,
         is_done: impl Fn(&Summary) -> bool,
     ) -> Result<Report> {
-        let (started, mut said) = (Instant::now(), None::<(Summary, Instant)>);
+        let started = Instant::now();
+        let mut said = None::<(Summary, Instant)>;
         while let Some((ca, limit)) = report.ca.as_ref().filter(|ca| !is_done(ca)).zip(limit) {
             let is_news = said.as_ref().is_none_or(|(before, at)| {
                 before.rotation != ca.rotation

@@ -123,7 +123,8 @@ impl Args {
         roots: &Roots,
         replaced: Option<&FederationSpec>,
     ) -> String {
-        let (name, spec) = (&federation.metadata.name, &federation.spec);
+        let name = &federation.metadata.name;
+        let spec = &federation.spec;
         let mut lines = vec![
             format!("With this, plane {plane} trusts {} as the peer {name}:", spec.trust_domain),
             format!("  namespaces  {}", listed(&spec.namespaces, "none, so nobody is trusted")),
@@ -139,8 +140,8 @@ impl Args {
         }));
         lines.push(format!("  sequence    {}", roots.sequence));
         if let Some(before) = replaced {
-            let (namespaces, exports) =
-                (&before.namespaces - &spec.namespaces, &before.exports - &spec.exports);
+            let namespaces = &before.namespaces - &spec.namespaces;
+            let exports = &before.exports - &spec.exports;
             lines.extend(
                 (!namespaces.is_empty())
                     .then(|| format!("It ends the trust in {}.", listed(&namespaces, ""))),

@@ -64,11 +64,11 @@ impl LocalSource {
         if self.picks && !entries.is_empty() {
             let Scope { context, plane, namespace, .. } = &self.scope;
             entries.retain(|entry| {
-                context.as_ref().is_none_or(|it| *it == entry.context)
-                    && plane.as_ref().is_none_or(|it| *it == entry.plane)
-                    && namespace
-                        .as_ref()
-                        .is_none_or(|it| [&entry.namespace, &entry.plane.namespace].contains(&it))
+                context.as_ref().is_none_or(|wanted| *wanted == entry.context)
+                    && plane.as_ref().is_none_or(|wanted| *wanted == entry.plane)
+                    && namespace.as_ref().is_none_or(|wanted| {
+                        [&entry.namespace, &entry.plane.namespace].contains(&wanted)
+                    })
             });
             ensure!(
                 !entries.is_empty(),
@@ -106,7 +106,7 @@ fn read(path: &Path) -> Result<(String, Vec<Entry>)> {
 fn usual_path() -> PathBuf {
     // With no home folder, the path is only shown in messages.
     let home = || env::home_dir().unwrap_or_else(|| "~".into()).join(".config");
-    let folder = path_in("XDG_CONFIG_HOME").filter(|it| it.is_absolute()).unwrap_or_else(home);
+    let folder = path_in("XDG_CONFIG_HOME").filter(|path| path.is_absolute()).unwrap_or_else(home);
     folder.join("borough/fleet.yaml")
 }
 

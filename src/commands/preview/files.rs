@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::input;
 
-/// Those that kubectl reads in a folder.
+/// The extensions of the files that kubectl reads in a folder.
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 
 #[derive(Default)]
@@ -49,7 +49,8 @@ fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
     let mut files = entries.collect::<io::Result<Vec<_>>>()?;
     files.retain(|file| {
-        file.is_file() && file.extension().is_some_and(|own| EXTENSIONS.iter().any(|it| own == *it))
+        file.is_file()
+            && file.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own == *known))
     });
     files.sort();
     Ok(files)

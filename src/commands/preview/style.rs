@@ -36,8 +36,8 @@ impl Style {
     }
 
     fn has_colour(&self) -> bool {
-        let is_unwanted = env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty())
-            || env::var_os("TERM").is_some_and(|it| it == "dumb");
+        let is_unwanted = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || env::var_os("TERM").is_some_and(|term| term == "dumb");
         match self.color {
             ColorChoice::Auto => io::stdout().is_terminal() && !is_unwanted,
             choice => choice == ColorChoice::Always,

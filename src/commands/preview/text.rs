@@ -21,8 +21,12 @@ pub fn page(report: &Report, has_colour: bool) -> String {
         for failure in &object.failures {
             line(RED.bold(), &format!("! {}: {}", failure.label(), failure.detail()));
         }
-        object.advice().iter().for_each(|advice| line(PLAIN, &format!("! {advice}")));
-        object.unknowns.iter().for_each(|what| line(YELLOW, &format!("? cannot know {what}")));
+        for advice in object.advice().iter() {
+            line(PLAIN, &format!("! {advice}"));
+        }
+        for what in &object.unknowns {
+            line(YELLOW, &format!("? cannot know {what}"));
+        }
         for text in &object.diff {
             let style = match text.chars().next() {
                 Some('+') => GREEN,
@@ -36,7 +40,7 @@ pub fn page(report: &Report, has_colour: bool) -> String {
     }
     if !report.effects.is_empty() {
         line(BOLD, "What it means");
-        let width = report.effects.iter().map(|it| it.label().len()).max().unwrap_or(0);
+        let width = report.effects.iter().map(|effect| effect.label().len()).max().unwrap_or(0);
         for effect in &report.effects {
             let style = match effect.change {
                 Direction::Gained => GREEN,

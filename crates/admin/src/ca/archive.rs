@@ -148,7 +148,7 @@ mod tests {
     #[test]
     fn each_fault_of_a_file_has_its_own_error() {
         let mut costly = sealed_cheaply("{}");
-        let factor = costly.windows(3).position(|it| it == b" 2\n").unwrap();
+        let factor = costly.windows(3).position(|bytes| bytes == b" 2\n").unwrap();
         costly.insert(factor + 1, b'4');
         for (sealed, passphrase, cause) in [
             (sealed_cheaply("{}"), "another", "passphrase is wrong"),

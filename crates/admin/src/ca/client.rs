@@ -70,7 +70,8 @@ impl CaClient {
     pub async fn execute(&self, command: &AdminCommand) -> Result<Report> {
         // This fails in a mistaken namespace, where submitting a repair would make a Secret.
         self.report_if_any().await?;
-        let (id, deadline) = (self.submit(command).await?, Instant::now() + ANSWER_TIME_LIMIT);
+        let id = self.submit(command).await?;
+        let deadline = Instant::now() + ANSWER_TIME_LIMIT;
         let is_meant_to_run = self.admin.is_meant_to_run().await.unwrap_or(true);
         while is_meant_to_run && Instant::now() < deadline {
             tokio::time::sleep(Self::POLL_INTERVAL).await;
@@ -90,7 +91,7 @@ impl CaClient {
 
     /// The plane gives only identities. A name is shown to a caller who may list those pods.
     pub async fn pod_names(&self, ca: &Summary) -> PodNames {
-        let namespaces = ca.behind.iter().filter_map(|it| match &it.party {
+        let namespaces = ca.behind.iter().filter_map(|pending| match &pending.party {
             Party::Proxy { namespace, .. } => Some(namespace),
             _ => None,
         });
@@ -119,12 +120,13 @@ impl CaClient {
 
     pub async fn peers(&self) -> Result<Vec<String>> {
         let documents = self.documents().await?;
-        let peers = documents.iter().filter(|it| matches!(it, Document::Federation(_)));
-        Ok(peers.map(|it| it.name().to_owned()).collect())
+        let peers = documents.iter().filter(|document| matches!(document, Document::Federation(_)));
+        Ok(peers.map(|peer| peer.name().to_owned()).collect())
     }
 
     pub(super) fn explain(&self, error: LoginError) -> anyhow::Error {
-        let (plane, home) = (&self.plane, &self.plane.namespace);
+        let plane = &self.plane;
+        let home = &self.plane.namespace;
         match error {
             LoginError::Forbidden(_) => {
                 anyhow!("{error}. The CA of plane {plane} is for the admins of {home}")

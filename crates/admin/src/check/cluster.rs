@@ -28,7 +28,7 @@ pub(super) async fn version_of(client: &Client) -> Finding {
     }
 }
 
-/// Also says whether a replica may be ready to answer.
+/// Checks the plane's pods, and returns also whether a replica may be ready to answer.
 pub(super) async fn examine(client: &Client, plane: &PlaneRef) -> (Vec<Finding>, bool) {
     match replicas(client, plane).await {
         Ok(found) => found,
@@ -54,8 +54,9 @@ pub(super) async fn examine(client: &Client, plane: &PlaneRef) -> (Vec<Finding>,
 pub(super) async fn ca_failures(login: &KubeLogin, plane: &PlaneRef) -> Vec<Finding> {
     let stored = KubeAdmin::new(login, plane.clone()).read_store(Store::CaReport).await;
     let report = stored.ok().flatten().and_then(|stored| Report::from_bytes(&stored));
-    let failures = report.into_iter().flat_map(|report| report.concerns).filter(|it| it.is_failure);
-    failures.map(|it| Finding::failed("ca", it.detail, it.remedy)).collect()
+    let failures =
+        report.into_iter().flat_map(|report| report.concerns).filter(|concern| concern.is_failure);
+    failures.map(|concern| Finding::failed("ca", concern.detail, concern.remedy)).collect()
 }
 
 /// Managed clusters write their minor version as `34+`.
@@ -71,7 +72,8 @@ fn version(minor: &str, name: &str) -> Finding {
 }
 
 async fn replicas(client: &Client, plane: &PlaneRef) -> kube::Result<(Vec<Finding>, bool)> {
-    let (namespace, name) = (plane.namespace.as_str(), plane.service_name());
+    let namespace = plane.namespace.as_str();
+    let name = plane.service_name();
     let set =
         timed(Api::<StatefulSet>::namespaced(client.clone(), namespace).get_opt(&name)).await?;
     let Some(set) = set.filter(|set| plane.has_labelled(set.labels())) else {
@@ -83,8 +85,8 @@ async fn replicas(client: &Client, plane: &PlaneRef) -> kube::Result<(Vec<Findin
             false,
         ));
     };
-    let (wanted, status) =
-        (set.spec.and_then(|spec| spec.replicas).unwrap_or(1), set.status.unwrap_or_default());
+    let wanted = set.spec.and_then(|spec| spec.replicas).unwrap_or(1);
+    let status = set.status.unwrap_or_default();
     if wanted == 0 {
         let remedy =
             format!("Start it with: kubectl scale -n {namespace} statefulset/{name} --replicas 1");
@@ -93,7 +95,8 @@ async fn replicas(client: &Client, plane: &PlaneRef) -> kube::Result<(Vec<Findin
             false,
         ));
     }
-    let (pods, mut findings) = (Api::<Pod>::namespaced(client.clone(), namespace), Vec::new());
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+    let mut findings = Vec::new();
     for ordinal in 0..wanted.unsigned_abs() {
         match timed(pods.get_opt(&plane.pod_name(ordinal))).await? {
             Some(pod) => findings.extend(pod_trouble(&pod, plane)),
@@ -118,7 +121,8 @@ async fn replicas(client: &Client, plane: &PlaneRef) -> kube::Result<(Vec<Findin
 }
 
 async fn missing_pod(client: &Client, plane: &PlaneRef, ordinal: u32) -> kube::Result<Finding> {
-    let (namespace, name) = (plane.namespace.as_str(), plane.service_name());
+    let namespace = plane.namespace.as_str();
+    let name = plane.service_name();
     let refusals =
         ListParams::default().fields(&format!("involvedObject.name={name},reason=FailedCreate"));
     let events = timed(Api::<Event>::namespaced(client.clone(), namespace).list(&refusals)).await?;
@@ -138,20 +142,21 @@ async fn missing_pod(client: &Client, plane: &PlaneRef, ordinal: u32) -> kube::R
 }
 
 fn pod_trouble(pod: &Pod, plane: &PlaneRef) -> Option<Finding> {
-    let (name, status) = (pod.name_any(), pod.status.clone().unwrap_or_default());
+    let name = pod.name_any();
+    let status = pod.status.clone().unwrap_or_default();
     let container =
         status.container_statuses.unwrap_or_default().into_iter().next().unwrap_or_default();
     if container.ready && pod.metadata.deletion_timestamp.is_none() {
         return None;
     }
-    let (state, before) =
-        (container.state.unwrap_or_default(), container.last_state.unwrap_or_default());
+    let state = container.state.unwrap_or_default();
+    let before = container.last_state.unwrap_or_default();
     let waiting = state.waiting.unwrap_or_default();
     let unscheduled = status
         .conditions
         .into_iter()
         .flatten()
-        .find(|it| it.type_ == "PodScheduled" && it.status == "False");
+        .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
     let crash = state.terminated.or(before.terminated).filter(|ended| ended.exit_code != 0);
     let logs = format!("kubectl logs -n {} {name}", plane.namespace);
 

@@ -21,7 +21,10 @@ pub(super) fn examine(health: &HealthResponse) -> Vec<Finding> {
     for proxy in &health.proxies {
         let Some(coverage) = &proxy.coverage else { continue };
         let is_guarded = proxy.is_guarded;
-        match groups.iter_mut().find(|it| it.coverage == coverage && it.is_guarded == is_guarded) {
+        match groups
+            .iter_mut()
+            .find(|group| group.coverage == coverage && group.is_guarded == is_guarded)
+        {
             Some(group) => group.pods.push(&proxy.pod),
             None => groups.push(Group { coverage, is_guarded, pods: vec![&proxy.pod] }),
         }
@@ -48,7 +51,7 @@ fn of_coverage(Group { coverage, pods, .. }: &Group) -> Finding {
     let ports = coverage
         .ports
         .iter()
-        .map(|it| json!({"port": it.port, "state": words(it).0, "meshed": it.is_meshed}));
+        .map(|port| json!({"port": port.port, "state": words(port).0, "meshed": port.is_meshed}));
     finding.extra = Some(json!({
         "pods": pods,
         "mode": coverage.mode,

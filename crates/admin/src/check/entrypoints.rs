@@ -99,7 +99,9 @@ mod tests {
 
     #[test]
     fn a_workload_fails_while_it_has_another_image_with_the_old_entrypoint() {
-        let examine = |it: &Value| changed_images(std::slice::from_ref(it), &"a".parse().unwrap());
+        let examine = |workload: &Value| {
+            changed_images(std::slice::from_ref(workload), &"a".parse().unwrap())
+        };
         let mut workload = injected(
             json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "d"}, "spec": {"template": {"spec": spec()}}}),
         );

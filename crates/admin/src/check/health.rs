@@ -41,10 +41,10 @@ pub(super) fn examine(
         findings.push(Finding::failed("state", &health.state_error, remedy));
     }
     findings.extend(health.documents.iter().map(|status| {
-        let is_its = |it: &&Vacant| status.reason == "NoPods" && it.policy == status.name;
+        let is_its = |vacant: &&Vacant| status.reason == "NoPods" && vacant.policy == status.name;
         vacant.iter().find(is_its).map_or_else(|| document(status), vacant_policy)
     }));
-    findings.extend(health.instances.iter().filter_map(|it| instance(it, namespace)));
+    findings.extend(health.instances.iter().filter_map(|provided| instance(provided, namespace)));
     findings.extend(
         health
             .service_flaws
@@ -57,7 +57,9 @@ pub(super) fn examine(
     let mut capture = clashes(health);
     capture.extend(stale_answers(health));
     capture.extend(withdrawn(health));
-    capture.extend(health.uncaptured_services.iter().filter_map(|it| uncaptured(it, health)));
+    capture.extend(
+        health.uncaptured_services.iter().filter_map(|service| uncaptured(service, health)),
+    );
     if capture.is_empty() && !health.proxies.is_empty() {
         capture.push(Finding::ok(
             "capture",
@@ -69,50 +71,60 @@ pub(super) fn examine(
 }
 
 pub(super) fn setup_command(plane: &PlaneRef, namespace: &Namespace) -> String {
-    match *namespace == plane.namespace {
-        true => format!("borough install --plane {plane}"),
-        false => format!("borough enroll -n {namespace} --plane {plane}"),
+    if *namespace == plane.namespace {
+        format!("borough install --plane {plane}")
+    } else {
+        format!("borough enroll -n {namespace} --plane {plane}")
     }
 }
 
 fn ca(health: &HealthResponse) -> Vec<Finding> {
     if health.ca_concerns.is_empty() {
-        let (domain, expiry) = (&health.trust_domain, health.root_expiry.unwrap_or_default());
+        let domain = &health.trust_domain;
+        let expiry = health.root_expiry.unwrap_or_default();
         let state = if health.ca_is_rotating { "is rotating its root" } else { "needs no care" };
         return vec![Finding::ok(
             "ca",
             format!("the CA of {domain} {state}; the root in use lasts until {expiry}"),
         )];
     }
-    let findings = health.ca_concerns.iter().map(|it| match it.is_failure {
-        true => Finding::failed("ca", &it.detail, &it.remedy),
-        false => Finding::warning("ca", &it.detail, &it.remedy),
+    let findings = health.ca_concerns.iter().map(|concern| {
+        if concern.is_failure {
+            Finding::failed("ca", &concern.detail, &concern.remedy)
+        } else {
+            Finding::warning("ca", &concern.detail, &concern.remedy)
+        }
     });
     findings.collect()
 }
 
 fn revoked(health: &HealthResponse, plane: &PlaneRef) -> Option<Finding> {
-    let pods =
-        Vec::from_iter(health.proxies.iter().filter(|it| it.revoked).map(|it| it.pod.as_str()));
+    let pods = Vec::from_iter(
+        health.proxies.iter().filter(|proxy| proxy.revoked).map(|proxy| proxy.pod.as_str()),
+    );
     let remedy =
         format!("Delete the pods. `{}` lists the revocations.", plane.ca_command("status"));
     (!pods.is_empty())
         .then(|| Finding::warning("proxies", format!("revoked: {}", some_of(&pods)), remedy))
 }
 
-fn instance(it: &Instance, namespace: &Namespace) -> Option<Finding> {
-    let remedy = match it.state() {
+fn instance(instance: &Instance, namespace: &Namespace) -> Option<Finding> {
+    let remedy = match instance.state() {
         instance::State::Ready | instance::State::Deleting => return None,
         instance::State::Orphaned => format!(
             "If it is no longer wanted, delete it and its data with: kubectl delete configmap -n {namespace} {} --cascade=foreground",
-            it.record
+            instance.record
         ),
-        _ => format!("Its objects have the label {}={}.", keys::INSTANCE, it.name),
+        _ => format!("Its objects have the label {}={}.", keys::INSTANCE, instance.name),
     };
-    let claim = if it.claim.is_empty() { String::new() } else { format!(" of Claim {}", it.claim) };
+    let claim = if instance.claim.is_empty() {
+        String::new()
+    } else {
+        format!(" of Claim {}", instance.claim)
+    };
     Some(Finding::warning(
         "instance",
-        format!("{}{claim} is {}: {}", it.name, instance_state(it), it.detail),
+        format!("{}{claim} is {}: {}", instance.name, instance_state(instance), instance.detail),
         remedy,
     ))
 }
@@ -151,7 +163,9 @@ fn vacant_policy(vacant: &Vacant) -> Finding {
 
 fn proxies(health: &HealthResponse, namespace: &Namespace) -> Finding {
     let proxies = health.proxies.iter().filter(|proxy| !proxy.revoked);
-    let away = Vec::from_iter(proxies.clone().filter(|it| !it.connected).map(|it| it.pod.as_str()));
+    let away = Vec::from_iter(
+        proxies.clone().filter(|proxy| !proxy.connected).map(|proxy| proxy.pod.as_str()),
+    );
     match (away.first(), proxies.count()) {
         (Some(first), _) => Finding::failed(
             "proxies",
@@ -176,7 +190,7 @@ fn clashes(health: &HealthResponse) -> Vec<Finding> {
     let mut pods_by_clash = BTreeMap::<_, Vec<&str>>::new();
     for proxy in &health.proxies {
         for clash in
-            proxy.clashes.iter().filter(|it| it.looked_up || has_unlaunched_programs(proxy))
+            proxy.clashes.iter().filter(|clash| clash.looked_up || has_unlaunched_programs(proxy))
         {
             pods_by_clash
                 .entry((&clash.service, clash.port, clash.unreachable, !clash.looked_up))

@@ -64,7 +64,8 @@ pub(super) async fn examine(
     api: &borough_api::Client,
     health: &HealthResponse,
 ) -> Vec<Finding> {
-    let (plane, namespace) = (api.plane(), api.namespace());
+    let plane = api.plane();
+    let namespace = api.namespace();
     let list = async {
         let policies = Api::<NetworkPolicy>::namespaced(client.clone(), namespace.as_str());
         let policies = timed(policies.list(&ListParams::default())).await?.items;
@@ -110,7 +111,9 @@ fn outdated(policies: &[NetworkPolicy], in_force: &[InForce]) -> Vec<Finding> {
     let current: Vec<NetworkPolicy> =
         current.filter_map(|object| serde_json::from_value(object).ok()).collect();
     let stale = policies.iter().filter(|policy| is_ours(policy)).filter(|live| {
-        !current.iter().any(|it| it.name_any() == live.name_any() && it.spec == live.spec)
+        !current
+            .iter()
+            .any(|wanted| wanted.name_any() == live.name_any() && wanted.spec == live.spec)
     });
     let findings = stale.map(|live| {
         let remedy = "Apply the output of `borough policy network` again, or delete it if its Policy is gone.";
@@ -126,9 +129,9 @@ fn stale_fences(policies: &[NetworkPolicy], in_force: &[InForce]) -> Vec<Finding
         let policy = name.strip_prefix(UNMESHED_FENCE_PREFIX)?;
         let wanted = in_force
             .iter()
-            .filter(|it| it.name == policy)
-            .filter_map(|it| unmeshed_fence(&it.namespace, &it.name, &it.spec))
-            .filter_map(|it| serde_json::from_value::<NetworkPolicy>(it).ok());
+            .filter(|in_force| in_force.name == policy)
+            .filter_map(|enforcing| unmeshed_fence(&enforcing.namespace, &enforcing.name, &enforcing.spec))
+            .filter_map(|object| serde_json::from_value::<NetworkPolicy>(object).ok());
         let wanted = Vec::from_iter(wanted);
         if wanted.is_empty() {
             let namespace = live.namespace().unwrap_or_default();
@@ -138,7 +141,7 @@ fn stale_fences(policies: &[NetworkPolicy], in_force: &[InForce]) -> Vec<Finding
                 format!("Delete it with: kubectl delete networkpolicy -n {namespace} {name}"),
             ));
         }
-        wanted.iter().all(|it| it.spec != live.spec).then(|| {
+        wanted.iter().all(|fence| fence.spec != live.spec).then(|| {
             Finding::warning(
                 "network",
                 format!("NetworkPolicy {name} no longer matches the Policy {policy}"),
@@ -159,14 +162,16 @@ fn findings(
     for pod in pods {
         let proxy = health.proxies.iter().find(|proxy| proxy.pod == pod.name_any());
         // The tunnel opens each port at which the app listens, whether or not the pod declares it.
-        let reported = proxy.iter().flat_map(|it| &it.coverage).flat_map(|it| &it.ports);
-        let served = reported.filter(|it| it.is_meshed || it.is_served());
-        let served = Vec::from_iter(served.filter_map(|it| it.port.try_into().ok()));
+        let reported =
+            proxy.iter().flat_map(|proxy| &proxy.coverage).flat_map(|coverage| &coverage.ports);
+        let served = reported.filter(|port| port.is_meshed || port.is_served());
+        let served = Vec::from_iter(served.filter_map(|port| port.port.try_into().ok()));
         let mut problems = problems(policies, pod, &served);
         problems.extend(kept_out(policies, pod, in_force));
         // If a Policy guards the pod, that decides who comes through the tunnel.
         problems.retain(|(problem, _)| {
-            !matches!(problem, Problem::TunnelOpens(_)) || !proxy.is_some_and(|it| it.is_guarded)
+            !matches!(problem, Problem::TunnelOpens(_))
+                || !proxy.is_some_and(|proxy| proxy.is_guarded)
         });
         for problem in
             problems.into_iter().chain(defeats(policies, pod, served.into_iter().collect()))
@@ -189,16 +194,16 @@ fn kept_out(
     in_force: &[InForce],
 ) -> Vec<(Problem, Vec<String>)> {
     let fence = EffectiveRules::of(pod, policies, true);
-    let selecting = in_force
-        .iter()
-        .filter(|it| it.spec.selects(pod.labels()) && !pod.labels().contains_key(keys::ROLE));
+    let selecting = in_force.iter().filter(|policy| {
+        policy.spec.selects(pod.labels()) && !pod.labels().contains_key(keys::ROLE)
+    });
     let listed = selecting.flat_map(|policy| {
         let sources = policy
             .spec
             .allow
             .iter()
             .flat_map(|rule| &rule.from)
-            .filter(|it| it.plaintext.is_none() && it.peer.is_none());
+            .filter(|source| source.plaintext.is_none() && source.peer.is_none());
         sources.map(|source| source.namespace.as_ref().unwrap_or(&policy.namespace).to_string())
     });
     let shut =
@@ -245,9 +250,9 @@ fn problems(policies: &[NetworkPolicy], pod: &Pod, meshed: &[u16]) -> Vec<(Probl
                 .filter(|port| ingress.is_bypassed_by_tunnel(*port))
                 .collect();
             // A pod that is to take no calls at all needs no tunnel.
-            let is_fenced = policies
-                .chunks(1)
-                .any(|it| is_ours(&it[0]) && !EffectiveRules::of(pod, it, true).names.is_empty());
+            let is_fenced = policies.chunks(1).any(|policy| {
+                is_ours(&policy[0]) && !EffectiveRules::of(pod, policy, true).names.is_empty()
+            });
             if !ingress.allows(ports::TUNNEL) && !ingress.rules.is_empty() && !is_fenced {
                 note(&ingress, Problem::BlocksIngress(ports::TUNNEL));
             } else if ingress.allows(ports::TUNNEL) && !closed.is_empty() {
@@ -301,7 +306,7 @@ mod tests {
         let said = |in_force: &[InForce]| -> String {
             let findings =
                 stale_fences(&live, in_force).into_iter().chain(outdated(&live, in_force));
-            findings.map(|it| it.to_string()).collect()
+            findings.map(|finding| finding.to_string()).collect()
         };
         assert_eq!(said(&[enforcing]), "");
         let delete = "kubectl delete networkpolicy -n shop borough.unmeshed.api";
@@ -378,10 +383,8 @@ mod tests {
                 "policyTypes: [Ingress], ingress: [{{from: [{{podSelector: {{matchLabels: {{app: api}}}}}}], ports: [{port}]}}]"
             )
         };
-        let (app, anyones_tunnel) = (
-            from_api("{port: 80}, {port: 90}"),
-            "policyTypes: [Ingress], ingress: [{ports: [{port: 7643}]}]",
-        );
+        let app = from_api("{port: 80}, {port: 90}");
+        let anyones_tunnel = "policyTypes: [Ingress], ingress: [{ports: [{port: 7643}]}]";
         assert_eq!(found(&[&app, anyones_tunnel]), [Problem::TunnelOpens([80, 90].into())]);
         assert_eq!(found(&[&app, &from_api("{port: 7643}")]), []);
         assert_eq!(found(&[http, "policyTypes: [Ingress], ingress: [{}]"]), []);

@@ -27,12 +27,15 @@ impl<'a> EffectiveRules<'a> {
     pub(super) fn of(pod: &'a Pod, policies: &'a [NetworkPolicy], is_ingress: bool) -> Self {
         let mut fence = Self { names: Vec::new(), rules: Vec::new(), pod };
         for (name, spec) in
-            policies.iter().filter_map(|it| Some((it.name_any(), it.spec.as_ref()?)))
+            policies.iter().filter_map(|policy| Some((policy.name_any(), policy.spec.as_ref()?)))
         {
             let selector = Selector::try_from(spec.pod_selector.clone().unwrap_or_default());
             // The API server fills in the types.
-            let governs =
-                spec.policy_types.iter().flatten().any(|it| (it == "Ingress") == is_ingress);
+            let governs = spec
+                .policy_types
+                .iter()
+                .flatten()
+                .any(|direction| (direction == "Ingress") == is_ingress);
             if governs && selector.is_ok_and(|selector| selector.matches(pod.labels())) {
                 let ingress = spec
                     .ingress
@@ -98,8 +101,9 @@ impl<'a> EffectiveRules<'a> {
                     Some(IntOrString::Int(first)) => {
                         (*first..=listed.end_port.unwrap_or(*first)).contains(&port)
                     }
-                    Some(IntOrString::String(name)) => declared(self.pod, true)
-                        .any(|it| it.name.as_ref() == Some(name) && it.container_port == port),
+                    Some(IntOrString::String(name)) => declared(self.pod, true).any(|named| {
+                        named.name.as_ref() == Some(name) && named.container_port == port
+                    }),
                 }
         };
         self.rules
@@ -113,7 +117,8 @@ impl<'a> EffectiveRules<'a> {
 /// Whether `these` rules admit a peer that `those` do not. An empty list of peers admits anyone.
 fn has_more(these: &[&[NetworkPolicyPeer]], those: &[&[NetworkPolicyPeer]]) -> bool {
     let is_covered = |peers: &&[NetworkPolicyPeer]| {
-        !peers.is_empty() && peers.iter().all(|peer| those.iter().any(|it| it.contains(peer)))
+        !peers.is_empty()
+            && peers.iter().all(|peer| those.iter().any(|admitted| admitted.contains(peer)))
     };
     !those.iter().any(|peers| peers.is_empty()) && !these.iter().all(is_covered)
 }
@@ -124,7 +129,7 @@ pub(super) fn declared(pod: &Pod, includes_proxy: bool) -> impl Iterator<Item = 
         .iter()
         .flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
     let ports = containers
-        .filter(move |it| includes_proxy || it.name != PROXY_CONTAINER)
-        .flat_map(|it| it.ports.iter().flatten());
+        .filter(move |container| includes_proxy || container.name != PROXY_CONTAINER)
+        .flat_map(|container| container.ports.iter().flatten());
     ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
 }

@@ -20,13 +20,10 @@ pub(super) fn examine(
 ) -> Vec<Finding> {
     let mut findings = replicas(health, plane);
     findings.extend(versions(health, plane, namespace));
-    findings.extend(health.moves.iter().flat_map(|it| moving(it, plane, namespace)));
-    findings.extend(health.uninjected.iter().map(|it| {
-        let remedy = match health.may_inject {
-            true => "Put its manifest through `borough inject`.".to_owned(),
-            false => format!("Put its manifest through `borough inject`, or apply the output of `{} --auto-inject`.", setup_command(plane, namespace)),
-        };
-        Finding::warning("inject", format!("{} asks for a proxy in vain: {}", it.workload, it.reason), remedy)
+    findings.extend(health.moves.iter().flat_map(|status| moving(status, plane, namespace)));
+    findings.extend(health.uninjected.iter().map(|workload| {
+        let remedy = if health.may_inject { "Put its manifest through `borough inject`.".to_owned() } else { format!("Put its manifest through `borough inject`, or apply the output of `{} --auto-inject`.", setup_command(plane, namespace)) };
+        Finding::warning("inject", format!("{} asks for a proxy in vain: {}", workload.workload, workload.reason), remedy)
     }));
     if health.may_inject && health.uninjected.is_empty() {
         findings.push(Finding::ok("inject", "the plane injects the workloads that ask"));
@@ -36,15 +33,15 @@ pub(super) fn examine(
 
 fn replicas(health: &HealthResponse, plane: &PlaneRef) -> Vec<Finding> {
     let Some((answering, others)) = health.replicas.split_first() else { return Vec::new() };
-    let unheard = others.iter().filter(|it| !it.error.is_empty()).map(|it| {
+    let unheard = others.iter().filter(|replica| !replica.error.is_empty()).map(|replica| {
         Finding::warning(
             "replicas",
-            format!("{} does not hear the proxies of {}, so its figures may be partial: {}", answering.pod, it.pod, it.error),
+            format!("{} does not hear the proxies of {}, so its figures may be partial: {}", answering.pod, replica.pod, replica.error),
             "If both run, see that a NetworkPolicy lets the plane's pods reach each other at port 7444.",
         )
     });
     let mut findings: Vec<_> = unheard.collect();
-    match health.replicas.iter().find(|it| it.writes) {
+    match health.replicas.iter().find(|replica| replica.writes) {
         _ if !health.lease_error.is_empty() => {
             let remedy = format!(
                 "It stores nothing until then. Apply the output of `{}` again.",
@@ -69,20 +66,20 @@ fn replicas(health: &HealthResponse, plane: &PlaneRef) -> Vec<Finding> {
 }
 
 fn versions(health: &HealthResponse, plane: &PlaneRef, namespace: &Namespace) -> Vec<Finding> {
-    let (release, update) = (
-        &health.version,
-        format!("borough update -n {namespace} --plane {plane} | kubectl apply -f -"),
-    );
+    let release = &health.version;
+    let update = format!("borough update -n {namespace} --plane {plane} | kubectl apply -f -");
     let (too_far, outdated): (Vec<_>, Vec<_>) = health
         .proxies
         .iter()
-        .filter(|it| is_outdated(it, health))
-        .partition(|it| are_too_far_apart(&it.version, release));
+        .filter(|proxy| is_outdated(proxy, health))
+        .partition(|proxy| are_too_far_apart(&proxy.version, release));
     let listed = |proxies: &[&ProxyHealth]| {
-        some_of(&Vec::from_iter(BTreeSet::from_iter(proxies.iter().map(|it| it.workload.as_str()))))
+        some_of(&Vec::from_iter(BTreeSet::from_iter(
+            proxies.iter().map(|proxy| proxy.workload.as_str()),
+        )))
     };
     let details = |proxies: &[&ProxyHealth]| {
-        let pods = proxies.iter().map(|it| serde_json::json!({"pod": it.pod, "workload": it.workload, "image": it.image, "version": it.version}));
+        let pods = proxies.iter().map(|proxy| serde_json::json!({"pod": proxy.pod, "workload": proxy.workload, "image": proxy.image, "version": proxy.version}));
         Some(serde_json::json!({"outdated": Vec::from_iter(pods)}))
     };
     let mut findings = Vec::new();
@@ -140,8 +137,12 @@ fn moving(status: &Move, plane: &PlaneRef, namespace: &Namespace) -> Vec<Finding
     if !obstacles.is_empty() {
         return obstacles
             .iter()
-            .map(|it| {
-                Finding::failed("move", format!("move nothing yet: {}", it.detail), &it.remedy)
+            .map(|obstacle| {
+                Finding::failed(
+                    "move",
+                    format!("move nothing yet: {}", obstacle.detail),
+                    &obstacle.remedy,
+                )
             })
             .collect();
     }
@@ -180,7 +181,7 @@ mod tests {
                 ..Default::default()
             };
             let findings = versions(&health, &"a/main".parse().unwrap(), &"a".parse().unwrap());
-            findings.iter().find(|it| it.extra.is_some()).map(Finding::has_failed)
+            findings.iter().find(|finding| finding.extra.is_some()).map(Finding::has_failed)
         };
         assert_eq!([verdict("new", "0.2.1"), verdict("new", "")], [None; 2]);
         assert_eq!(

@@ -32,8 +32,8 @@ fn unpulled(pods: &[Value]) -> Vec<Finding> {
     let mut by_image = BTreeMap::<&str, (&str, Vec<&str>)>::new();
     for pod in pods {
         let statuses = items(&pod["status"]["initContainerStatuses"]).iter();
-        for status in statuses.filter(|it| {
-            it["name"] == pod::PROXY_CONTAINER || it["name"] == pod::REDIRECT_CONTAINER
+        for status in statuses.filter(|status| {
+            status["name"] == pod::PROXY_CONTAINER || status["name"] == pod::REDIRECT_CONTAINER
         }) {
             let [image, reason, message] =
                 ["/image", "/state/waiting/reason", "/state/waiting/message"]
@@ -62,7 +62,9 @@ async fn refused(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<Finding> {
     events.sort_by(|a, b| a["lastTimestamp"].as_str().cmp(&b["lastTimestamp"].as_str()));
     let latest: BTreeMap<_, _> = events
         .iter()
-        .map(|it| ((kind_of(&it["involvedObject"]), it["involvedObject"]["name"].as_str()), it))
+        .map(|event| {
+            ((kind_of(&event["involvedObject"]), event["involvedObject"]["name"].as_str()), event)
+        })
         .collect();
     let mut findings = Vec::new();
     for ((kind, name), event) in latest
@@ -71,7 +73,7 @@ async fn refused(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<Finding> {
         .take(MAX_REFUSED_WORKLOADS)
     {
         let Ok(workload) =
-            timed(live.api(kind).get(name.unwrap_or_default())).await.map(|it| json!(it))
+            timed(live.api(kind).get(name.unwrap_or_default())).await.map(|object| json!(object))
         else {
             continue;
         };

@@ -28,7 +28,7 @@ pub(super) async fn examine(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<Fi
     let mut findings = vec![own_rights(live, &objects).await, names(live, plane, &objects).await];
     if let Some(set) = objects
         .iter()
-        .find(|it| kind_of(it).1 == "StatefulSet")
+        .find(|object| kind_of(object).1 == "StatefulSet")
         .filter(|_| !findings[0].has_failed())
     {
         findings.push(room(live, set).await);
@@ -40,7 +40,8 @@ pub(super) async fn examine(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<Fi
 pub(super) async fn failures(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<Finding> {
     let objects = objects(live, plane);
     let mut findings = vec![names(live, plane, &objects).await];
-    let (account, accounts) = (plane.object_name(Role::Agent), live.api(("v1", "ServiceAccount")));
+    let account = plane.object_name(Role::Agent);
+    let accounts = live.api(("v1", "ServiceAccount"));
     match timed(accounts.get_metadata_opt(&account)).await {
         Ok(None)
             if live.own(crate::live::CONFIG_MAP, plane).await.is_ok_and(|own| own.is_empty()) =>
@@ -49,10 +50,13 @@ pub(super) async fn failures(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<F
         }
         Ok(_) => {
             for (role, home) in [(Role::Plane, &plane.namespace), (Role::Agent, live.namespace)] {
-                let (name, setup) =
-                    (plane.object_name(role), super::health::setup_command(plane, live.namespace));
-                let needs =
-                    objects.iter().filter(|it| name_of(it) == name).flat_map(granted_by).collect();
+                let name = plane.object_name(role);
+                let setup = super::health::setup_command(plane, live.namespace);
+                let needs = objects
+                    .iter()
+                    .filter(|object| name_of(object) == name)
+                    .flat_map(granted_by)
+                    .collect();
                 if let Some(lacking) =
                     lacking(live, Some(&format!("system:serviceaccount:{home}:{name}")), needs)
                         .await
@@ -149,13 +153,13 @@ fn granted_by(role: &Value) -> Vec<Need> {
     };
     let mut needs = Vec::new();
     for rule in items(&role["rules"]) {
-        let (group, names) = (texts(&rule["apiGroups"]).concat(), texts(&rule["resourceNames"]));
+        let group = texts(&rule["apiGroups"]).concat();
+        let names = texts(&rule["resourceNames"]);
         let names: Vec<_> =
             if names.is_empty() { vec![None] } else { names.into_iter().map(Some).collect() };
-        for (resource, verb) in texts(&rule["resources"])
-            .iter()
-            .flat_map(|it| texts(&rule["verbs"]).into_iter().map(move |verb| (it, verb)))
-        {
+        for (resource, verb) in texts(&rule["resources"]).iter().flat_map(|resource| {
+            texts(&rule["verbs"]).into_iter().map(move |verb| (resource, verb))
+        }) {
             needs.extend(names.iter().map(|name| Need {
                 resource: resource.clone(),
                 group: group.clone(),

@@ -25,7 +25,7 @@ impl Bundle {
     pub fn create(path: &Path) -> Result<Self> {
         ensure!(!path.exists(), "{} exists; name another file with --out", path.display());
         let folder =
-            path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let file = NamedTempFile::new_in(folder)
             .with_context(|| format!("cannot write in {}", folder.display()))?;
         Ok(Self {

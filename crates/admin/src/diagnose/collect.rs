@@ -37,7 +37,8 @@ async fn of_namespace(
     live: LiveNamespace<'_>,
     plane: &PlaneRef,
 ) -> Result<()> {
-    let (namespace, all) = (live.namespace, ListParams::default());
+    let namespace = live.namespace;
+    let all = ListParams::default();
     let mut add = |file: &str, listed: Result<Vec<Value>>, redact: fn(&Value) -> Value| {
         bundle.add_json(
             &format!("{namespace}/{file}.json"),
@@ -81,8 +82,8 @@ async fn add_pods(
     live: LiveNamespace<'_>,
     pods: Result<Vec<Value>>,
 ) -> Result<()> {
-    let (namespace, api) =
-        (live.namespace, Api::<Pod>::namespaced(live.client.clone(), live.namespace.as_str()));
+    let namespace = live.namespace;
+    let api = Api::<Pod>::namespaced(live.client.clone(), live.namespace.as_str());
     let mut logged = pods.as_ref().cloned().unwrap_or_default();
     bundle.add_json(
         &format!("{namespace}/Pod.json"),
@@ -103,7 +104,9 @@ async fn add_pods(
             .into_iter()
             .flat_map(|key| items(&pod["status"][key]));
         let role = &pod["metadata"]["labels"][keys::ROLE];
-        for status in statuses.filter(|it| it["name"] == PROXY_CONTAINER || it["name"] == *role) {
+        for status in
+            statuses.filter(|status| status["name"] == PROXY_CONTAINER || status["name"] == *role)
+        {
             let container = status["name"].as_str().map(str::to_owned);
             for previous in [false, true]
                 .into_iter()

@@ -45,8 +45,8 @@ pub(super) fn own(object: &Value) -> Value {
                 |_| "[rejected]".into(),
                 |document| match document {
                     // A Template's objects may be Secrets.
-                    Document::Template(it) => {
-                        json!({"kind": "Template", "spec": {"claimants": it.spec.claimants}})
+                    Document::Template(template) => {
+                        json!({"kind": "Template", "spec": {"claimants": template.spec.claimants}})
                     }
                     other => pick(&other.to_value(), &["kind", "spec"]),
                 },
@@ -83,7 +83,7 @@ pub(super) fn pod(pod: &Value) -> Value {
             for state in ["/state/terminated", "/lastState/terminated"] {
                 kept.pointer_mut(state)
                     .and_then(Value::as_object_mut)
-                    .and_then(|it| it.shift_remove("message"));
+                    .and_then(|fields| fields.shift_remove("message"));
             }
             kept
         });
@@ -96,8 +96,9 @@ pub(super) fn pod(pod: &Value) -> Value {
 pub(super) fn event(event: &Value) -> Value {
     let mut kept = pick(event, &["type", "reason", "count", "lastTimestamp", "source"]);
     kept["about"] = pick(&event["involvedObject"], &["kind", "name", "fieldPath"]);
-    let is_ours =
-        event["source"]["component"].as_str().is_some_and(|it| it.starts_with("borough-"));
+    let is_ours = event["source"]["component"]
+        .as_str()
+        .is_some_and(|component| component.starts_with("borough-"));
     let is_plain = [
         "FailedCreate",
         "FailedScheduling",
@@ -107,7 +108,7 @@ pub(super) fn event(event: &Value) -> Value {
         "Evicted",
     ]
     .iter()
-    .any(|it| event["reason"] == *it);
+    .any(|reason| event["reason"] == *reason);
     if is_ours || is_plain {
         kept["message"] = event["message"].clone();
     }
@@ -149,15 +150,15 @@ fn pod_spec(spec: &Value, is_ours: impl Fn(&Value) -> bool) -> Value {
                 ],
             );
             let is_borough =
-                container["command"][0].as_str().is_some_and(|it| it.contains("borough"))
+                container["command"][0].as_str().is_some_and(|program| program.contains("borough"))
                     && is_ours(container);
             if is_borough {
                 kept["args"] = container["args"].clone();
             }
-            let variable = |it: &Value| {
+            let variable = |entry: &Value| {
                 let shows = is_borough
-                    && it["name"].as_str().is_some_and(|name| name.starts_with("BOROUGH_"));
-                pick(it, if shows { &["name", "value"] } else { &["name"] })
+                    && entry["name"].as_str().is_some_and(|name| name.starts_with("BOROUGH_"));
+                pick(entry, if shows { &["name", "value"] } else { &["name"] })
             };
             kept["env"] = items(&container["env"]).iter().map(variable).collect();
             kept

@@ -48,7 +48,7 @@ pub(super) async fn of_vacant_policies(
     live: Option<LiveNamespace<'_>>,
 ) -> Result<Vec<Lapse>> {
     let mut vacant = vacant::find(known, live).await?;
-    vacant.retain(|it| matches!(it.workloads, Workloads::None | Workloads::Unknown(_)));
+    vacant.retain(|vacant| matches!(vacant.workloads, Workloads::None | Workloads::Unknown(_)));
     let lapses = vacant.iter().map(|vacant| Lapse {
         policy: vacant.policy.clone(),
         pod: None,

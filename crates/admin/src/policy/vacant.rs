@@ -106,7 +106,9 @@ fn matching(policy: &PolicySpec, workloads: &[Value]) -> Workloads {
         let labels = pod_labels(workload);
         policy.selects(&labels) && !labels.contains_key(keys::ROLE)
     });
-    if let Some(bare) = selected.clone().find(|it| borough_manifest::plane_of(it).is_none()) {
+    if let Some(bare) =
+        selected.clone().find(|workload| borough_manifest::plane_of(workload).is_none())
+    {
         return Workloads::NotInjected(title_of(bare));
     }
     selected.next().map_or(Workloads::None, |workload| Workloads::Injected(title_of(workload)))

@@ -71,8 +71,9 @@ impl<'a> Keychain<'a> {
                     .push(format!("the ServiceAccount {namespace}/{name} cannot be used: {cause}"));
                 Value::Null
             });
-            let of_account =
-                items(&account["imagePullSecrets"]).iter().filter_map(|it| it["name"].as_str());
+            let of_account = items(&account["imagePullSecrets"])
+                .iter()
+                .filter_map(|secret| secret["name"].as_str());
             for name in pull_secrets.iter().map(String::as_str).chain(of_account) {
                 let source = Source::Secret { namespace: namespace.clone(), name: name.to_owned() };
                 if !sources.contains(&source) {
@@ -108,7 +109,7 @@ impl<'a> Keychain<'a> {
         name: &str,
     ) -> Result<Value, String> {
         let in_manifest = self.manifest.iter().find(|object| {
-            let home = object["metadata"]["namespace"].as_str().filter(|it| !it.is_empty());
+            let home = object["metadata"]["namespace"].as_str().filter(|home| !home.is_empty());
             kind_of(object) == kind
                 && name_of(object) == name
                 && home.unwrap_or(self.live.namespace.as_str()) == namespace.as_str()

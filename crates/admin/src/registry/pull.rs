@@ -25,7 +25,7 @@ const MEDIA_TYPES: [&str; 4] = [
     OCI_IMAGE_MEDIA_TYPE,
     IMAGE_MANIFEST_MEDIA_TYPE,
 ];
-/// Of a manifest, and of a config.
+/// The size limit of a manifest, and of a config.
 const MAX_BYTES: usize = 4 << 20;
 /// The command is recorded in an annotation, and those of one object hold 256 KiB in all.
 const MAX_COMMAND_BYTES: usize = 32 << 10;
@@ -49,7 +49,8 @@ pub(super) async fn config(
     let (platform_digests, file) = match manifest {
         OciManifest::Image(manifest) => {
             let file = session.config_file(&manifest).await?;
-            if file.os != "linux" || architecture.is_some_and(|it| it != file.architecture) {
+            if file.os != "linux" || architecture.is_some_and(|wanted| wanted != file.architecture)
+            {
                 return Err(no_platform(architecture));
             }
             (Vec::new(), file)
@@ -100,7 +101,7 @@ impl<'a> Session<'a> {
         Ok(Self { client, reference, credential })
     }
 
-    /// With its digest, which the client has checked.
+    /// Returns the manifest with its digest, which the client has checked.
     async fn manifest(&self, reference: &Reference) -> Result<(OciManifest, String), Failure> {
         let (bytes, digest) =
             self.client.pull_manifest_raw(reference, self.credential, &MEDIA_TYPES).await?;
@@ -162,22 +163,22 @@ fn fitting_digests(index: &OciImageIndex, architecture: Option<&str>) -> Vec<Str
     let digests = |fits: &dyn Fn(&str) -> bool| {
         let entries = index.manifests.iter().filter(|entry| {
             let platform = entry.platform.as_ref();
-            platform.is_some_and(|it| {
-                it.os.to_string() == "linux" && fits(&it.architecture.to_string())
+            platform.is_some_and(|platform| {
+                platform.os.to_string() == "linux" && fits(&platform.architecture.to_string())
             })
         });
         Vec::from_iter(entries.map(|entry| entry.digest.clone()))
     };
     if let Some(wanted) = architecture {
-        return digests(&|it| it == wanted);
+        return digests(&|built_for| built_for == wanted);
     }
-    let released = digests(&|it| RELEASED_ARCHITECTURES.contains(&it));
+    let released = digests(&|built_for| RELEASED_ARCHITECTURES.contains(&built_for));
     if released.is_empty() { digests(&|_| true) } else { released }
 }
 
 fn no_platform(architecture: Option<&str>) -> Failure {
     Failure::NoPlatform(
-        architecture.map_or("Linux".into(), |it| format!("linux/{}", printable(it))),
+        architecture.map_or("Linux".into(), |wanted| format!("linux/{}", printable(wanted))),
     )
 }
 

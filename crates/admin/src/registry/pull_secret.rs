@@ -45,7 +45,8 @@ fn is_for(key: &str, image: &Reference) -> bool {
     let (host, path) = key.split_once('/').unwrap_or((key, ""));
     // Docker writes the API's version there.
     let path = path.strip_prefix("v1/").or(path.strip_prefix("v2/")).unwrap_or(path);
-    let is_host = [image.registry(), image.resolve_registry()].iter().any(|it| names(host, it));
+    let is_host =
+        [image.registry(), image.resolve_registry()].iter().any(|registry| names(host, registry));
     is_host && image.repository().starts_with(path)
 }
 

@@ -29,31 +29,34 @@ pub struct Plan {
 
 impl Plan {
     pub async fn make(live: LiveNamespace<'_>, plane: &PlaneRef, deletes_ca: bool) -> Result<Self> {
-        let (namespace, mut own) = (live.namespace, Vec::new());
+        let namespace = live.namespace;
+        let mut own = Vec::new();
         for kind in OWN_KINDS {
             own.extend(live.own(kind, plane).await?);
         }
-        let set = own.iter().find(|it| kind_of(it).1 == "StatefulSet");
+        let set = own.iter().find(|object| kind_of(object).1 == "StatefulSet");
         if let Some(release) =
-            set.and_then(|it| it["metadata"]["annotations"][HELM_RELEASE].as_str())
+            set.and_then(|set| set["metadata"]["annotations"][HELM_RELEASE].as_str())
         {
             bail!(
                 "plane {plane} belongs to a Helm release. Run `helm uninstall -n {namespace} {release}` first, and then this for what Helm leaves"
             );
         }
         let (keep, mut delete): (Vec<_>, Vec<_>) =
-            own.into_iter().partition(|it| kind_of(it) == SECRET && !deletes_ca);
+            own.into_iter().partition(|object| kind_of(object) == SECRET && !deletes_ca);
         let documents =
             live.list(CONFIG_MAP, &ListParams::default().labels(keys::DOCUMENT)).await?;
-        delete.extend(documents.iter().filter(|it| names_as_sibling(it, plane)).cloned());
+        delete.extend(
+            documents.iter().filter(|config_map| names_as_sibling(config_map, plane)).cloned(),
+        );
 
         let injected = live
             .workloads()
             .await?
             .into_iter()
-            .filter(|it| borough_manifest::plane_of(it).as_ref() == Some(plane));
+            .filter(|workload| borough_manifest::plane_of(workload).as_ref() == Some(plane));
         let (uninject, by_others): (Vec<_>, Vec<_>) =
-            injected.partition(|it| auto::undo(it, plane).is_some());
+            injected.partition(|workload| auto::undo(workload, plane).is_some());
         let pods = live.meshed_pods(plane).await?;
         let loose = pods
             .iter()
@@ -73,16 +76,19 @@ impl Plan {
         let of_kind = |kind| {
             let owners = documents
                 .iter()
-                .filter(|it| name_of(it) == OWNERS_POLICIES)
-                .filter_map(|it| it["data"].as_object());
+                .filter(|config_map| name_of(config_map) == OWNERS_POLICIES)
+                .filter_map(|config_map| config_map["data"].as_object());
             let references = documents
                 .iter()
-                .filter_map(|it| DocumentRef::of_config_map(name_of(it)))
+                .filter_map(|config_map| DocumentRef::of_config_map(name_of(config_map)))
                 .chain(owners.flatten().map(|(key, _)| DocumentRef::of_key(key)));
             Vec::from_iter(
                 references
-                    .filter(|it| it.kind == kind && (it.is_of(plane) || it.plane.is_none()))
-                    .map(|it| it.name),
+                    .filter(|reference| {
+                        reference.kind == kind
+                            && (reference.is_of(plane) || reference.plane.is_none())
+                    })
+                    .map(|reference| reference.name),
             )
             .join(", ")
         };
@@ -114,7 +120,8 @@ impl Plan {
         }
         let fences =
             live.list(("networking.k8s.io/v1", "NetworkPolicy"), &ListParams::default()).await?;
-        let closing = fences.iter().map(name_of).filter(|it| it.starts_with(UNMESHED_FENCE_PREFIX));
+        let closing =
+            fences.iter().map(name_of).filter(|name| name.starts_with(UNMESHED_FENCE_PREFIX));
         let closing = Vec::from_iter(closing).join(" ");
         if !closing.is_empty() {
             warnings.push(format!(
@@ -162,17 +169,18 @@ fn names_as_sibling(config_map: &Value, plane: &PlaneRef) -> bool {
     let read = |reference| {
         borough_manifest::read_carried(&reference, config_map["data"][DATA_KEY].as_str()).ok()
     };
-    matches!(DocumentRef::of_config_map(name_of(config_map)).and_then(read), Some(Document::Federation(it)) if it.spec.sibling_plane().as_ref() == Some(plane))
+    matches!(DocumentRef::of_config_map(name_of(config_map)).and_then(read), Some(Document::Federation(federation)) if federation.spec.sibling_plane().as_ref() == Some(plane))
 }
 
 /// The pod, or what controls it, unless that is a workload which was listed already.
 fn loose_owner(pod: &Value) -> Option<String> {
     let Some(owner) =
-        items(&pod["metadata"]["ownerReferences"]).iter().find(|it| it["controller"] == true)
+        items(&pod["metadata"]["ownerReferences"]).iter().find(|owner| owner["controller"] == true)
     else {
         return Some(title_of(pod));
     };
-    let (kind, name) = (owner["kind"].as_str()?, owner["name"].as_str()?);
+    let kind = owner["kind"].as_str()?;
+    let name = owner["name"].as_str()?;
     let is_listed = ["StatefulSet", "DaemonSet"].contains(&kind)
         || (kind == "ReplicaSet" && pod["metadata"]["labels"]["pod-template-hash"].is_string());
     (!is_listed).then(|| format!("{kind}/{name}"))

@@ -5,7 +5,7 @@ use crate::v1::CallRules;
 pub const MAX_TIMEOUT_MILLIS: u32 = 3_600_000;
 pub const MAX_RETRIES: u32 = 5;
 pub const MAX_BUDGET_PERCENT: u32 = 100;
-/// Of methods, and of statuses.
+/// The most methods, and the most statuses, that one rule may list.
 pub const MAX_LISTED: usize = 16;
 
 pub fn is_method(text: &str) -> bool {

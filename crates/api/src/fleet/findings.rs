@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finding {
-    /// Else it is a warning.
+    /// False for a warning.
     pub is_failure: bool,
     /// `None` if it is about the whole plane.
     pub namespace: Option<Namespace>,
@@ -23,7 +23,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// One that `check` explains.
+    /// A finding whose remedy is to run `borough check`.
     pub(super) fn new(
         entry: &Entry,
         namespace: Option<&Namespace>,
@@ -43,27 +43,32 @@ impl Finding {
 /// Whether each is a failure, and its detail.
 type Found = Vec<(bool, String)>;
 
-/// What every member is told alike.
+/// The findings about the plane itself, which are the same in every member's answer.
 pub(super) fn of_plane(health: &HealthResponse, now: SystemTime) -> Found {
     let mut found = Found::new();
-    found.extend(health.ca_concerns.iter().map(|it| (it.is_failure, it.detail.clone())));
+    found.extend(
+        health.ca_concerns.iter().map(|concern| (concern.is_failure, concern.detail.clone())),
+    );
     // The plane says so itself, unless its clock is behind.
     if !found.iter().any(|(is_failure, _)| *is_failure) {
         for (name, expiry) in [("root", health.root_expiry), ("issuer", health.issuer_expiry)] {
-            if expiry.and_then(|it| SystemTime::try_from(it).ok()).is_some_and(|it| it <= now) {
+            if expiry
+                .and_then(|time| SystemTime::try_from(time).ok())
+                .is_some_and(|time| time <= now)
+            {
                 found.push((true, format!("the {name} has expired, by this machine's clock")));
             }
         }
     }
     if !health.lease_error.is_empty() {
         found.push((true, health.lease_error.clone()));
-    } else if !health.replicas.is_empty() && !health.replicas.iter().any(|it| it.writes) {
+    } else if !health.replicas.is_empty() && !health.replicas.iter().any(|replica| replica.writes) {
         found.push((false, "no replica writes just now".to_owned()));
     }
-    let unheard = health.replicas.iter().filter(|it| !it.error.is_empty());
-    found.extend(
-        unheard.map(|it| (false, format!("replica {} is not heard: {}", it.pod, it.error))),
-    );
+    let unheard = health.replicas.iter().filter(|replica| !replica.error.is_empty());
+    found.extend(unheard.map(|replica| {
+        (false, format!("replica {} is not heard: {}", replica.pod, replica.error))
+    }));
     if release::are_too_far_apart(VERSION, &health.version) {
         found.push((
             false,
@@ -76,8 +81,9 @@ pub(super) fn of_plane(health: &HealthResponse, now: SystemTime) -> Found {
 /// One finding for each kind of trouble, however many objects have it.
 pub(super) fn of_member(health: &HealthResponse) -> Found {
     let errors = health.watch_errors.iter().chain([&health.state_error]);
-    let mut found =
-        Found::from_iter(errors.filter(|it| !it.is_empty()).map(|it| (true, it.clone())));
+    let mut found = Found::from_iter(
+        errors.filter(|error| !error.is_empty()).map(|error| (true, error.clone())),
+    );
     let mut tally = |is_failure, count: usize, [one, many]: [&str; 2], state: &str| {
         if count > 0 {
             found.push((
@@ -87,25 +93,28 @@ pub(super) fn of_member(health: &HealthResponse) -> Found {
         }
     };
 
-    let (proxies, are) = (health.proxies.iter(), ["proxy is", "proxies are"]);
-    let away = proxies.clone().filter(|it| !it.connected && !it.revoked).count();
+    let proxies = health.proxies.iter();
+    let are = ["proxy is", "proxies are"];
+    let away = proxies.clone().filter(|proxy| !proxy.connected && !proxy.revoked).count();
     tally(true, away, are, "not connected to the plane");
-    tally(false, proxies.clone().filter(|it| it.revoked).count(), are, "revoked");
-    let outdated = proxies.clone().filter(|it| release::is_outdated(it, health));
+    tally(false, proxies.clone().filter(|proxy| proxy.revoked).count(), are, "revoked");
+    let outdated = proxies.clone().filter(|proxy| release::is_outdated(proxy, health));
     let (too_far, near): (Vec<_>, Vec<_>) =
-        outdated.partition(|it| release::are_too_far_apart(&it.version, &health.version));
+        outdated.partition(|proxy| release::are_too_far_apart(&proxy.version, &health.version));
     tally(true, too_far.len(), are, "more than one minor version from the plane");
     tally(false, near.len(), are, "outdated");
-    let clashes = proxies.flat_map(|it| &it.clashes);
-    let unanswered = clashes.filter(|it| it.unreachable && it.looked_up).count();
+    let clashes = proxies.flat_map(|proxy| &proxy.clashes);
+    let unanswered = clashes.filter(|clash| clash.unreachable && clash.looked_up).count();
     tally(true, unanswered, ["port clash leaves", "port clashes leave"], "a name with no answer");
 
-    let documents = |state| health.documents.iter().filter(|it| it.state() == state).count();
+    let documents =
+        |state| health.documents.iter().filter(|document| document.state() == state).count();
     let are = ["document is", "documents are"];
     tally(true, documents(State::Rejected), are, "rejected");
     tally(true, documents(State::NotInForce), ["Policy is", "Policies are"], "not in force");
     tally(false, documents(State::Pending) + documents(State::Unspecified), are, "pending");
-    let blocked = health.moves.iter().filter(|it| it.is_sibling && !it.obstacles.is_empty());
+    let blocked =
+        health.moves.iter().filter(|sibling| sibling.is_sibling && !sibling.obstacles.is_empty());
     tally(true, blocked.count(), ["sibling is", "siblings are"], "not ready for a move");
     tally(
         false,

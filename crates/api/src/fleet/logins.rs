@@ -52,7 +52,8 @@ impl Logins {
     /// The login gets a thread of its own. On the runtime's blocking pool, one that hangs would keep
     /// the program from ending.
     fn start(&self, context: String) -> Attempt {
-        let (source, runtime) = (self.source.clone(), Handle::current());
+        let source = self.source.clone();
+        let runtime = Handle::current();
         let (done, outcome) = oneshot::channel();
         let started = thread::Builder::new().name("login".into()).spawn(move || {
             let _entered = runtime.enter();
@@ -100,8 +101,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_login_is_made_anew_only_when_it_is_doubted_old_and_finished() {
         let logins = Logins::new(Arc::new(Counting::default()));
-        let (stuck, attempt) =
-            (logins.get("stuck"), async || logins.get("eu").await.err().unwrap());
+        let stuck = logins.get("stuck");
+        let attempt = async || logins.get("eu").await.err().unwrap();
         assert_eq!(attempt().await, "0");
         logins.invalidate("eu");
         assert_eq!(attempt().await, "0");

@@ -41,12 +41,16 @@ impl Metrics {
         // A NaN or a negative number from one plane must not spoil the totals of all.
         let is_valid = |value: &f64| value.is_finite() && *value >= 0.0;
         for row in &stat.rows {
-            let refusals = row.refusals.iter().filter(|it| it.enforced).map(|it| it.count);
+            let refusals = row
+                .refusals
+                .iter()
+                .filter(|refusals| refusals.enforced)
+                .map(|refusals| refusals.count);
             sum.add(&Self {
                 requests: row.requests,
                 failures: row.failures.min(row.requests),
                 requests_per_second: Some(row.requests_per_second).filter(is_valid).unwrap_or(0.0),
-                worst_p99: row.latency.map(|it| it.p99).filter(is_valid),
+                worst_p99: row.latency.map(|latency| latency.p99).filter(is_valid),
                 open_connections: row.tcp.unwrap_or_default().open,
                 refused: refusals.fold(0, u64::saturating_add),
                 ..Self::default()
@@ -96,8 +100,8 @@ mod tests {
         };
         let sum = |rows| {
             let stat = StatResponse { rows, ..Default::default() };
-            let it = Metrics::of_member(&HealthResponse::default(), &stat);
-            (it.requests, it.failures, it.requests_per_second, it.worst_p99)
+            let total = Metrics::of_member(&HealthResponse::default(), &stat);
+            (total.requests, total.failures, total.requests_per_second, total.worst_p99)
         };
         assert_eq!(sum(vec![]), (0, 0, 0.0, None));
         assert_eq!(sum(vec![row(10, 1, 2.0, 80.0), row(5, 0, 1.0, 3.0)]), (15, 1, 3.0, Some(80.0)));

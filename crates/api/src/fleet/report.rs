@@ -67,7 +67,7 @@ pub struct Summary<'a> {
     pub statuses: BTreeMap<Status, usize>,
     /// How many planes run each release.
     pub versions: BTreeMap<&'a str, usize>,
-    /// Of any root or issuer.
+    /// The earliest expiry of any root or issuer, and its plane.
     pub first_expiry: Option<(SystemTime, &'a Entry)>,
     pub total: Metrics,
     pub left_out: usize,
@@ -146,7 +146,7 @@ impl Report {
             issuer_expiry: time(health.issuer_expiry),
             is_rotating: health.ca_is_rotating,
             replicas: health.replicas.len(),
-            window: stat.window.and_then(|it| it.try_into().ok()).unwrap_or_default(),
+            window: stat.window.and_then(|window| window.try_into().ok()).unwrap_or_default(),
             namespaces,
             total,
             left_out: survey.refused.len(),
@@ -215,7 +215,8 @@ impl<'a> Summary<'a> {
             *sum.versions.entry(&snapshot.version).or_default() += 1;
             let expiries = snapshot.root_expiry.into_iter().chain(snapshot.issuer_expiry);
             let expiries = expiries.map(|expiry| (expiry, &report.entry));
-            sum.first_expiry = sum.first_expiry.into_iter().chain(expiries).min_by_key(|it| it.0);
+            sum.first_expiry =
+                sum.first_expiry.into_iter().chain(expiries).min_by_key(|expiry| expiry.0);
             sum.total.add(&snapshot.total);
             sum.left_out += snapshot.left_out;
         }
@@ -239,7 +240,7 @@ fn cause(error: &ClientError) -> String {
 }
 
 fn time(stamp: Option<prost_types::Timestamp>) -> Option<SystemTime> {
-    stamp.filter(|it| (0..=LAST_SECOND).contains(&it.seconds))?.try_into().ok()
+    stamp.filter(|stamp| (0..=LAST_SECOND).contains(&stamp.seconds))?.try_into().ok()
 }
 
 #[cfg(test)]

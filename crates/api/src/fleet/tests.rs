@@ -57,13 +57,15 @@ impl Login for Cluster {
 
 /// For so many planes in each context: the number of time limits after which each was reported.
 async fn waits(contexts: &[(&str, usize)]) -> Vec<(u64, Status)> {
-    let (fleet, mut entries) = (Fleet::new(Clusters), Vec::new());
+    let fleet = Fleet::new(Clusters);
+    let mut entries = Vec::new();
     for (context, planes) in contexts {
         // The paused clock would not wait for the login's thread.
         assert!(fleet.logins.get(context).await.is_ok());
         entries.extend(vec![Entry::new(context, "a/main".parse().unwrap()); *planes]);
     }
-    let (start, heard) = (Instant::now(), Mutex::new(BTreeMap::new()));
+    let start = Instant::now();
+    let heard = Mutex::new(BTreeMap::new());
     let hear = |index, report: Report| {
         heard.lock().insert(index, (start.elapsed().as_secs() / LIMIT.as_secs(), report.status));
     };

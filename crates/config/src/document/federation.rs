@@ -285,7 +285,8 @@ impl FromStr for Location {
     type Err = InvalidName;
 
     fn from_str(text: &str) -> Result<Self, InvalidName> {
-        let location = [Self::Same, Self::Other].into_iter().find(|it| it.as_str() == text);
+        let location =
+            [Self::Same, Self::Other].into_iter().find(|location| location.as_str() == text);
         location.ok_or_else(|| InvalidName::new(text, "cluster", "same or other"))
     }
 }

@@ -71,9 +71,10 @@ pub(super) fn resolve(
 }
 
 pub(super) fn unknown(name: &str, declared: &BTreeMap<FieldName, Parameter>) -> String {
-    match declared.is_empty() {
-        true => "the Template has no parameters".to_owned(),
-        false => schema::unknown("parameter", name, declared.keys().map(FieldName::as_str)),
+    if declared.is_empty() {
+        "the Template has no parameters".to_owned()
+    } else {
+        schema::unknown("parameter", name, declared.keys().map(FieldName::as_str))
     }
 }
 

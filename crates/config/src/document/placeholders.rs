@@ -67,9 +67,9 @@ pub(super) fn check_each(
                 .map_err(|problem| Flaw { path: path.clone(), problem });
         }
         Value::Array(items) => {
-            items.iter().enumerate().map(|(index, it)| (index.to_string(), it)).collect()
+            items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect()
         }
-        Value::Object(fields) => fields.iter().map(|(key, it)| (key.clone(), it)).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| (key.clone(), value)).collect(),
         _ => return Ok(()),
     };
     for (step, child) in children {
@@ -107,12 +107,12 @@ impl Filling {
                 parts => json!(self.join(parts, room)?),
             },
             Value::Array(items) => {
-                items.iter().map(|it| self.fill_within(it, room)).collect::<Result<_, _>>()?
+                items.iter().map(|item| self.fill_within(item, room)).collect::<Result<_, _>>()?
             }
             Value::Object(fields) => Value::Object(
                 fields
                     .iter()
-                    .map(|(key, it)| Ok((key.clone(), self.fill_within(it, room)?)))
+                    .map(|(key, value)| Ok((key.clone(), self.fill_within(value, room)?)))
                     .collect::<Result<_, String>>()?,
             ),
             other => other.clone(),

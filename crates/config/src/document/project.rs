@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Flaw;
 use crate::{AccountName, Namespace};
 
-/// Of each list, and of `mayOffer.max`.
+/// The longest that a list of a Project may be, and the highest `mayOffer.max`.
 const MAX_LISTED: usize = 50;
 const MAX_SUBJECT_BYTES: usize = 253;
 
@@ -91,13 +91,13 @@ impl ProjectSpec {
             ("readers", self.readers.len()),
             ("owners", self.owners.len()),
             ("serviceAccounts", self.service_accounts.len()),
-            ("mayOffer", self.may_offer.as_ref().map_or(0, |it| it.max)),
+            ("mayOffer", self.may_offer.as_ref().map_or(0, |limit| limit.max)),
         ] {
             if count > MAX_LISTED {
                 return Err(Flaw::new(&["spec", field], format!("{MAX_LISTED} is the most")));
             }
         }
-        if let Some(system) = self.namespaces.iter().find(|it| it.is_system()) {
+        if let Some(system) = self.namespaces.iter().find(|namespace| namespace.is_system()) {
             return Err(Flaw::new(
                 &["spec", "namespaces"],
                 format!("{system} belongs to the cluster, not to a tenant"),
@@ -105,13 +105,13 @@ impl ProjectSpec {
         }
         let is_no_start =
             |prefix: &str| prefix.is_empty() || format!("{prefix}a").parse::<Namespace>().is_err();
-        if self.may_offer.as_ref().is_some_and(|it| is_no_start(&it.prefix)) {
+        if self.may_offer.as_ref().is_some_and(|limit| is_no_start(&limit.prefix)) {
             return Err(Flaw::new(
                 &["spec", "mayOffer", "prefix"],
                 "use the start of a namespace's name, with no wildcard, such as shop-",
             ));
         }
-        let names = BTreeSet::from_iter(self.service_accounts.iter().map(|it| &it.name));
+        let names = BTreeSet::from_iter(self.service_accounts.iter().map(|account| &account.name));
         if names.len() < self.service_accounts.len() {
             return Err(Flaw::new(&["spec", "serviceAccounts"], "a name is given twice"));
         }

@@ -13,7 +13,7 @@ pub const MAX_DOCUMENT_BYTES: usize = 64 << 10;
 /// The one ConfigMap that a Project's owners may patch. Each key is a Policy's name.
 pub const OWNERS_POLICIES: &str = "borough.policies";
 
-/// Of a ConfigMap that [`is_keyed`].
+/// The most keys of a ConfigMap that [`is_keyed`].
 pub const MAX_KEYS: usize = 100;
 
 /// `borough.<plane namespace>.<plane name>.<kind>.<name>`, or `borough.<policy or claim>.<name>`.

@@ -68,7 +68,8 @@ pub(super) fn refuse_unknown_fields(value: &Value, schema: &Value) -> Result<(),
             }
         }
     }
-    let of_any_key = schema["patternProperties"].as_object().and_then(|it| it.values().next());
+    let of_any_key =
+        schema["patternProperties"].as_object().and_then(|patterns| patterns.values().next());
     if let (Some(fields), Some(schema)) = (value.as_object(), of_any_key) {
         for (key, field) in fields {
             refuse_unknown_fields(field, schema).map_err(under(key.clone()))?;

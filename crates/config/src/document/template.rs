@@ -19,11 +19,11 @@ use crate::{
     names::{LABEL, is_subdomain, written_as_text},
 };
 
-/// Of objects, parameters, outputs and generated secrets.
+/// The most objects, parameters, outputs and generated secrets of a Template, each.
 const MAX_LISTED: usize = 32;
-/// Of claimants, and of the instances of each.
+/// The most claimants of a Template, and the most instances of each claimant.
 const MAX_CLAIMANTS: usize = 100;
-/// As JSON, in which YAML's aliases are written out.
+/// The size limit of a Template as JSON, in which YAML's aliases are written out.
 const MAX_TEMPLATE_BYTES: usize = 64 << 10;
 const MAX_CLAIM_BYTES: usize = 16 << 10;
 const METADATA_FIELDS: [&str; 3] = ["name", "labels", "annotations"];
@@ -143,7 +143,7 @@ impl TemplateSpec {
             }
             let is_rbac = object["apiVersion"]
                 .as_str()
-                .is_some_and(|it| it.starts_with("rbac.authorization.k8s.io/"));
+                .is_some_and(|version| version.starts_with("rbac.authorization.k8s.io/"));
             placeholders::check_each(object, &mut path, &|path, parts| {
                 self.check_use(&path[3..], parts, is_rbac)
             })?;
@@ -168,7 +168,7 @@ impl TemplateSpec {
                 Err("a claimant's own words cannot say what is granted, or to whom".to_owned())
             }
             Part::Parameter { name, .. }
-                if !self.parameters.keys().any(|it| it.as_str() == *name) =>
+                if !self.parameters.keys().any(|declared| declared.as_str() == *name) =>
             {
                 Err(parameters::unknown(name, &self.parameters))
             }
@@ -191,9 +191,10 @@ impl TemplateSpec {
 }
 
 fn check_size(spec: &impl Serialize, most: usize) -> Result<(), Flaw> {
-    match json!(spec).to_string().len() > most {
-        true => Err(Flaw::new(&["spec"], format!("it may have {} KiB at most", most >> 10))),
-        false => Ok(()),
+    if json!(spec).to_string().len() > most {
+        Err(Flaw::new(&["spec"], format!("it may have {} KiB at most", most >> 10)))
+    } else {
+        Ok(())
     }
 }
 
@@ -238,9 +239,10 @@ fn identity(object: &Value) -> Result<(&str, &str, &str), String> {
 
 /// With any other placeholder, a claimant could name someone else's object.
 fn check_name(name: &str) -> Result<(), String> {
-    match is_subdomain(&name.replace("${instance}", "instance")) {
-        true => Ok(()),
-        false => Err("a name has lower-case letters, digits, inner hyphens and dots, and no placeholder but ${instance}".into()),
+    if is_subdomain(&name.replace("${instance}", "instance")) {
+        Ok(())
+    } else {
+        Err("a name has lower-case letters, digits, inner hyphens and dots, and no placeholder but ${instance}".into())
     }
 }
 

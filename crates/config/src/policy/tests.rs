@@ -68,7 +68,7 @@ fn policies() -> impl Strategy<Value = Vec<(bool, Vec<ModelRule>)>> {
 
 fn written((is_enforcing, rules): &(bool, Vec<ModelRule>)) -> InForce {
     let pick = |table: &[(&str, _)], picked: &[usize]| {
-        Value::from_iter(picked.iter().map(|it| table[*it].0.parse::<Value>().unwrap()))
+        Value::from_iter(picked.iter().map(|index| table[*index].0.parse::<Value>().unwrap()))
     };
     let rules = rules.iter().map(|(from, ports, routes)| {
         let lists = [
@@ -85,9 +85,9 @@ fn written((is_enforcing, rules): &(bool, Vec<ModelRule>)) -> InForce {
 }
 
 fn allows((from, ports, routes): &ModelRule, (caller, port, traffic): (usize, u16, usize)) -> bool {
-    from.iter().any(|it| SOURCES[*it].1.contains(&caller))
+    from.iter().any(|source| SOURCES[*source].1.contains(&caller))
         && (ports.is_empty() || ports.contains(&port))
-        && (routes.is_empty() || routes.iter().any(|it| ROUTES[*it].1.contains(&traffic)))
+        && (routes.is_empty() || routes.iter().any(|route| ROUTES[*route].1.contains(&traffic)))
 }
 
 fn call((caller, port, traffic): (usize, u16, usize)) -> CallAttributes<'static> {
@@ -138,7 +138,7 @@ proptest! {
             match decide(&policies, &call(asked)) {
                 Decision::Open => prop_assert!(model.is_empty()),
                 Decision::Allowed(policy, rule) => {
-                    let index = policies.iter().position(|it| std::ptr::eq(it, policy)).unwrap();
+                    let index = policies.iter().position(|other| std::ptr::eq(other, policy)).unwrap();
                     prop_assert!(passes(false) && passes(true) && allows(&model[index].1[rule], asked));
                 }
                 Decision::Refused(Refusal { is_enforced: true, .. }) => prop_assert!(!passes(false)),

@@ -24,7 +24,8 @@ pub fn draw(calls: &[&Flow], rows: &HashMap<&Resource, &StatRow>, window: Window
     let ends: BTreeSet<_> = calls.iter().flat_map(|call| [&call.client, &call.server]).collect();
     let ends = Vec::from_iter(ends);
     let number = |end: &End| ends.partition_point(|other| *other < end);
-    let edges: Vec<_> = calls.iter().map(|it| (number(&it.client), number(&it.server))).collect();
+    let edges: Vec<_> =
+        calls.iter().map(|call| (number(&call.client), number(&call.server))).collect();
     let layout = layout(ends.len(), &edges);
     let Drawing { size: (width, height), corners, lines } = Drawing::new(&layout, &edges);
     html! {
@@ -35,7 +36,7 @@ pub fn draw(calls: &[&Flow], rows: &HashMap<&Resource, &StatRow>, window: Window
             }
             @for (call, line) in calls.iter().zip(&lines) { (label(call, line.label)) }
             @for (end, corner) in ends.iter().zip(corners) {
-                (node(end, end.0.as_ref().and_then(|it| rows.get(it).copied()), corner, window))
+                (node(end, end.0.as_ref().and_then(|resource| rows.get(resource).copied()), corner, window))
             }
         }
     }
@@ -76,23 +77,23 @@ fn label(call: &Flow, (x, y): Point) -> Markup {
 fn node(end: &End, row: Option<&StatRow>, (x, y): Point, window: Window) -> Markup {
     let (title, place, note) = match &end.0 {
         None => ("deleted pods".to_owned(), String::new(), "no longer running".to_owned()),
-        Some(it) if it.kind == "Outside" => {
+        Some(resource) if resource.kind == "Outside" => {
             ("outside".to_owned(), String::new(), "no member's pod".to_owned())
         }
-        Some(it) if !it.peer.is_empty() => (
-            it.name.clone(),
-            format!("{} · {}", it.namespace, it.kind),
-            format!("of the peer {}", it.peer),
+        Some(resource) if !resource.peer.is_empty() => (
+            resource.name.clone(),
+            format!("{} · {}", resource.namespace, resource.kind),
+            format!("of the peer {}", resource.peer),
         ),
-        Some(it) => {
+        Some(resource) => {
             let note = match row {
-                _ if it.kind == "Service" => "called by address".to_owned(),
+                _ if resource.kind == "Service" => "called by address".to_owned(),
                 _ if end.is_identity() => "known by identity".to_owned(),
                 Some(row) if row.meshed_pods == 0 && row.pods > 0 => "no proxy".to_owned(),
                 Some(row) => units::count(row.pods as usize, "pod"),
                 None => "no pods".to_owned(),
             };
-            (it.name.clone(), format!("{} · {}", it.namespace, it.kind), note)
+            (resource.name.clone(), format!("{} · {}", resource.namespace, resource.kind), note)
         }
     };
     let success = row.and_then(|row| units::success(row.requests, row.failures));

@@ -52,9 +52,10 @@ impl Drawing {
                 .flat_map(|(x, y)| [(x, y + NODE.1 / 2.0), (x + NODE.0, y + NODE.1 / 2.0)]);
             let mut points: Vec<_> = sides.skip(1).take(2 * route.len() - 2).collect();
             let last = points.len() - 1;
-            points[0].1 += port(&layout.routes, index, |it| (it[0], it[1]));
-            points[last].1 +=
-                port(&layout.routes, index, |it| (it[it.len() - 1], it[it.len() - 2]));
+            points[0].1 += port(&layout.routes, index, |route| (route[0], route[1]));
+            points[last].1 += port(&layout.routes, index, |route| {
+                (route[route.len() - 1], route[route.len() - 2])
+            });
             let is_backward = layout.nodes[from].0 > layout.nodes[to].0;
             lines.push(Line::along(points, is_backward, &lines));
         }
@@ -87,7 +88,8 @@ impl Line {
         let arrow = arrow(points[tip], heading);
         points[tip].0 -= heading * ARROW;
         let curves = points.windows(2).map(|hop| {
-            let ((x0, y0), (x1, y1)) = (hop[0], hop[1]);
+            let (x0, y0) = hop[0];
+            let (x1, y1) = hop[1];
             let middle = (x0 + x1) / 2.0;
             format!("C{middle} {y0} {middle} {y1} {x1} {y1}")
         });
@@ -98,23 +100,25 @@ impl Line {
             if points.len() > 2 { (points[1], points[2]) } else { (points[0], points[1]) };
         let spots = [0.5, 0.3, 0.7, 0.2, 0.8].map(|share| on_curve(from, to, share));
         let is_free = |(x, y): &Point| {
-            earlier
-                .iter()
-                .all(|it| (it.label.0 - x).abs() > LABEL.0 || (it.label.1 - y).abs() > LABEL.1)
+            earlier.iter().all(|line| {
+                (line.label.0 - x).abs() > LABEL.0 || (line.label.1 - y).abs() > LABEL.1
+            })
         };
         Self { path, arrow, label: spots.into_iter().find(is_free).unwrap_or(spots[0]) }
     }
 
-    /// From a node to itself, below `earlier` such lines.
+    /// A line from a node to itself, drawn below the `earlier` ones of that node.
     fn round((left, top): Point, earlier: usize) -> Self {
-        let (x, y) = (left + NODE.0, top + 24.0 * earlier as f64);
+        let x = left + NODE.0;
+        let y = top + 24.0 * earlier as f64;
         let path = format!("M{x} {}c48 -16 48 22 {ARROW} 12", y + 6.0);
         Self { path, arrow: arrow((x, y + 18.0), -1.0), label: (x + 74.0, y + 6.0) }
     }
 }
 
 fn on_curve((x0, y0): Point, (x1, y1): Point, t: f64) -> Point {
-    let (across, down) = (1.5 * t * (1.0 - t) + t.powi(3), t * t * (3.0 - 2.0 * t));
+    let across = 1.5 * t * (1.0 - t) + t.powi(3);
+    let down = t * t * (3.0 - 2.0 * t);
     (x0 + (x1 - x0) * across, y0 + (y1 - y0) * down)
 }
 

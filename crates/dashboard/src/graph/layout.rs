@@ -29,7 +29,9 @@ pub fn layout(nodes: usize, edges: &[(usize, usize)]) -> Layout {
     let routes: Vec<_> = edges.iter().map(route).collect();
 
     let mut columns = vec![Vec::new(); column_of.iter().max().map_or(0, |last| last + 1)];
-    column_of.iter().enumerate().for_each(|(node, &column)| columns[column].push(node));
+    for (node, &column) in column_of.iter().enumerate() {
+        columns[column].push(node);
+    }
     let rows = columns.iter().map(Vec::len).max().unwrap_or(0);
     let row_of = order(&mut columns, &routes, rows, column_of.len());
     let place = |node: usize| (column_of[node], row_of[node]);
@@ -44,9 +46,12 @@ pub fn layout(nodes: usize, edges: &[(usize, usize)]) -> Layout {
 /// Takes the node with the fewest callers left, again and again. That breaks cycles too.
 fn columns(nodes: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     let edges: Vec<_> = edges.iter().copied().filter(|(from, to)| from != to).collect();
-    let (mut column_of, mut waiting) = (vec![0; nodes], Vec::from_iter(0..nodes));
+    let mut column_of = vec![0; nodes];
+    let mut waiting = Vec::from_iter(0..nodes);
     let mut callers_left = vec![0_usize; nodes];
-    edges.iter().for_each(|&(_, to)| callers_left[to] += 1);
+    for &(_, to) in edges.iter() {
+        callers_left[to] += 1;
+    }
     let is_source: Vec<_> = callers_left.iter().map(|callers| *callers == 0).collect();
     // In a cycle, the node that something outside it calls comes first.
     while let Some(next) =
@@ -78,16 +83,21 @@ fn order(columns: &mut [Vec<usize>], routes: &[Vec<usize>], rows: usize, nodes: 
     }
     let mut row_of = vec![0.0; nodes];
     for sweep in 0..=SWEEPS {
-        let (neighbours, count) = (&neighbours[sweep % 2], columns.len());
+        let neighbours = &neighbours[sweep % 2];
+        let count = columns.len();
         for step in 0..count {
             let column = &mut columns[if sweep % 2 == 0 { step } else { count - 1 - step }];
             let pull = |node: usize| match &neighbours[node][..] {
                 [] => row_of[node],
-                near => near.iter().map(|&it| row_of[it]).sum::<f64>() / near.len() as f64,
+                near => {
+                    near.iter().map(|&neighbour| row_of[neighbour]).sum::<f64>() / near.len() as f64
+                }
             };
             column.sort_by(|&a, &b| pull(a).total_cmp(&pull(b)));
             let top = (rows - column.len()) as f64 / 2.0;
-            column.iter().enumerate().for_each(|(row, &node)| row_of[node] = top + row as f64);
+            for (row, &node) in column.iter().enumerate() {
+                row_of[node] = top + row as f64;
+            }
         }
     }
     row_of

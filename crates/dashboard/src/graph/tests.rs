@@ -6,8 +6,9 @@ use crate::query::Window;
 fn end(text: &str) -> (Option<Resource>, String) {
     let (text, peer) = text.split_once('@').unwrap_or((text, ""));
     let (namespace, name) = text.split_once('/').unwrap();
-    let (kind, name) =
-        name.strip_prefix("sa/").map_or(("Deployment", name), |it| ("ServiceAccount", it));
+    let (kind, name) = name
+        .strip_prefix("sa/")
+        .map_or(("Deployment", name), |account| ("ServiceAccount", account));
     let id =
         format!("spiffe://{peer}/ns/{namespace}/sa/{}", name.trim_end_matches(char::is_numeric));
     let [kind, namespace, name, peer] = [kind, namespace, name, peer].map(String::from);
@@ -16,7 +17,8 @@ fn end(text: &str) -> (Option<Resource>, String) {
 
 fn seen(edges: &[(&str, &str, u64)]) -> EdgesResponse {
     let edges = edges.iter().map(|&(client, server, requests)| {
-        let ((client, client_spiffe_id), (server, server_spiffe_id)) = (end(client), end(server));
+        let (client, client_spiffe_id) = end(client);
+        let (server, server_spiffe_id) = end(server);
         Edge { client, server, client_spiffe_id, server_spiffe_id, requests, ..Default::default() }
     });
     EdgesResponse { edges: edges.collect(), ..Default::default() }
@@ -25,7 +27,7 @@ fn seen(edges: &[(&str, &str, u64)]) -> EdgesResponse {
 fn list(answers: &[&EdgesResponse]) -> Vec<String> {
     let line = |call: Flow| {
         let [client, server] =
-            [call.client, call.server].map(|it| crate::view::names::full_name(&it.0.unwrap()));
+            [call.client, call.server].map(|end| crate::view::names::full_name(&end.0.unwrap()));
         format!("{client} > {server} {} {}", call.security.word(), call.requests)
     };
     calls(answers).into_iter().map(line).collect()
@@ -33,7 +35,8 @@ fn list(answers: &[&EdgesResponse]) -> Vec<String> {
 
 #[test]
 fn a_call_between_two_readable_namespaces_is_one_edge_and_counts_once() {
-    let (a, b) = (seen(&[("a/web", "b/sa/api", 9)]), seen(&[("a/sa/web", "b/api", 8)]));
+    let a = seen(&[("a/web", "b/sa/api", 9)]);
+    let b = seen(&[("a/sa/web", "b/api", 8)]);
     assert_eq!(list(&[&a, &b]), ["a/web > b/api mTLS 9"]);
     assert_eq!(list(&[&b]), ["a/sa/web > b/api mTLS 8"]);
 }

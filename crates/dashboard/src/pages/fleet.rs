@@ -28,11 +28,12 @@ const QUICK_REFRESH_SECONDS: usize = 2;
 const CALLS_TO_REACH: usize = 5;
 
 pub async fn render(rounds: &Rounds, window: Window) -> Result<Content, Problem> {
-    let (Progress { rows, ended }, place) =
-        (rounds.progress(window).await?, rounds.source().location());
+    let Progress { rows, ended } = rounds.progress(window).await?;
+    let place = rounds.source().location();
     let reports = Vec::from_iter(rows.iter().filter_map(|(_, report)| report.as_ref()));
-    let (summary, now) = (Summary::of(reports.iter().copied()), SystemTime::now());
-    let troubled = Vec::from_iter(reports.iter().filter(|it| !it.findings.is_empty()));
+    let summary = Summary::of(reports.iter().copied());
+    let now = SystemTime::now();
+    let troubled = Vec::from_iter(reports.iter().filter(|report| !report.findings.is_empty()));
     let lines =
         html! { @for (entry, report) in &rows { (row(entry, report.as_ref(), window, now)) } };
     let body = html! {
@@ -47,9 +48,10 @@ pub async fn render(rounds: &Rounds, window: Window) -> Result<Content, Problem>
             (parts::unseen(summary.left_out))
         }
     };
-    let refresh = match ended.is_none() || rows.is_empty() {
-        true => Some(QUICK_REFRESH_SECONDS),
-        false => refresh_after(busiest_cluster(&reports)).max(Some(MIN_REFRESH_SECONDS)),
+    let refresh = if ended.is_none() || rows.is_empty() {
+        Some(QUICK_REFRESH_SECONDS)
+    } else {
+        refresh_after(busiest_cluster(&reports)).max(Some(MIN_REFRESH_SECONDS))
     };
     Ok(Content {
         title: Page::Fleet.title().into(),
@@ -63,8 +65,9 @@ pub async fn render(rounds: &Rounds, window: Window) -> Result<Content, Problem>
 fn busiest_cluster(reports: &[&Report]) -> usize {
     let mut calls = HashMap::<_, usize>::new();
     for Report { entry, snapshot, .. } in reports {
-        let members =
-            snapshot.as_ref().map_or(0, |it| it.namespaces.len() + it.left_out + it.unanswered);
+        let members = snapshot.as_ref().map_or(0, |snapshot| {
+            snapshot.namespaces.len() + snapshot.left_out + snapshot.unanswered
+        });
         *calls.entry(&entry.context).or_default() += CALLS_TO_REACH + members;
     }
     calls.into_values().max().unwrap_or_default()
@@ -80,7 +83,8 @@ fn no_planes(place: &str) -> Markup {
 }
 
 fn totals(summary: &Summary, planes: usize, now: SystemTime) -> Markup {
-    let (healthy, total) = (summary.count(Status::Healthy), &summary.total);
+    let healthy = summary.count(Status::Healthy);
+    let total = &summary.total;
     let others = summary.statuses.iter().filter(|(status, _)| **status != Status::Healthy);
     let mut others =
         Vec::from_iter(others.map(|(status, count)| format!("{count} {}", status.as_str())));
@@ -95,7 +99,8 @@ fn totals(summary: &Summary, planes: usize, now: SystemTime) -> Markup {
         ref several => format!("{} in use", several.len()),
     };
     let (expiry, whose) = summary.first_expiry.unzip();
-    let whose = whose.map(|it| format!("{} in {}", it.plane, it.context)).unwrap_or_default();
+    let whose =
+        whose.map(|entry| format!("{} in {}", entry.plane, entry.context)).unwrap_or_default();
     let is_heard = !summary.versions.is_empty();
     html! {
         dl.tiles.fleet {
@@ -110,7 +115,8 @@ fn totals(summary: &Summary, planes: usize, now: SystemTime) -> Markup {
 }
 
 fn row(entry: &Entry, report: Option<&Report>, window: Window, now: SystemTime) -> Markup {
-    let (snapshot, folder) = (report.and_then(|it| it.snapshot.as_ref()), folder_of(entry));
+    let snapshot = report.and_then(|report| report.snapshot.as_ref());
+    let folder = folder_of(entry);
     html! { tr {
         td {
             @if snapshot.is_some() {
@@ -128,14 +134,15 @@ fn row(entry: &Entry, report: Option<&Report>, window: Window, now: SystemTime) 
         } }
         @if let Some(snapshot) = snapshot { (cells(snapshot, now)) } @else {
             td.cause colspan=(NAMES.len() + FIGURES.len() - 2) {
-                @if let Some(finding) = report.and_then(|it| it.findings.first()) { (capitalised(&finding.detail)) }
+                @if let Some(finding) = report.and_then(|report| report.findings.first()) { (capitalised(&finding.detail)) }
             }
         }
     } }
 }
 
 fn cells(snapshot: &Snapshot, now: SystemTime) -> Markup {
-    let (total, read) = (&snapshot.total, snapshot.namespaces.len());
+    let total = &snapshot.total;
+    let read = snapshot.namespaces.len();
     let proxies = format!("{} of {}", total.connected, total.proxies);
     html! {
         td { (snapshot.version) @if total.outdated > 0 { span.context { (total.outdated) " outdated" } } }

@@ -26,18 +26,21 @@ use crate::{
 const MAX_DRAWN: usize = 120;
 
 pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> {
-    let (window, only) = (query.window, query.target.as_ref().map(|target| &target.namespace));
+    let window = query.window;
+    let only = query.target.as_ref().map(|target| &target.namespace);
     let survey = survey(client, |client| async move {
         Ok((client.edges(window.edges(None)).await?, client.stat(window.stat(None)).await?))
     })
     .await?;
-    if let Some(namespace) = only.filter(|it| survey.refused.contains(it)) {
+    if let Some(namespace) = only.filter(|namespace| survey.refused.contains(namespace)) {
         return Err(Problem::refused(client.plane().refusal(Right::Stat, namespace, None)));
     }
     let answers = || survey.answers.iter().map(|(_, answer)| answer);
     let all = graph::calls(&Vec::from_iter(answers().map(|(edges, _)| edges)));
     let is_wanted = |call: &&Flow| {
-        only.is_none_or(|it| call.client.is_in(it.as_str()) || call.server.is_in(it.as_str()))
+        only.is_none_or(|namespace| {
+            call.client.is_in(namespace.as_str()) || call.server.is_in(namespace.as_str())
+        })
     };
     let calls: Vec<_> = all.iter().filter(is_wanted).collect();
     let rows = answers().flat_map(|(_, stat)| &stat.rows);
@@ -52,7 +55,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
                     @for namespace in [None].into_iter().chain(namespaces) {
                         a href=(window.link(Page::Graph.name(), namespace.map(Target::whole).as_ref()))
                             aria-current=[(namespace == only).then_some("true")] {
-                            (namespace.map_or("All namespaces", |it| it.as_str()))
+                            (namespace.map_or("All namespaces", |namespace| namespace.as_str()))
                         }
                     }
                 }

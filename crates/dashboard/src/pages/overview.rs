@@ -44,10 +44,13 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
 }
 
 fn totals(rows: &[&StatRow], namespaces: usize) -> Markup {
-    let sum =
-        |figure: fn(&StatRow) -> u64| rows.iter().map(|it| figure(it)).fold(0, u64::saturating_add);
-    let (requests, failures) = (sum(|row| row.requests), sum(|row| row.failures));
-    let (meshed, pods) = (sum(|row| row.meshed_pods.into()), sum(|row| row.pods.into()));
+    let sum = |figure: fn(&StatRow) -> u64| {
+        rows.iter().map(|row| figure(row)).fold(0, u64::saturating_add)
+    };
+    let requests = sum(|row| row.requests);
+    let failures = sum(|row| row.failures);
+    let meshed = sum(|row| row.meshed_pods.into());
+    let pods = sum(|row| row.pods.into());
     let rate: f64 = rows.iter().map(|row| row.requests_per_second).sum();
     let unmeshed = match pods.saturating_sub(meshed) {
         0 => "none without a proxy".to_owned(),

@@ -44,14 +44,15 @@ fn form(query: &Query, survey: &Survey<StatResponse>) -> Markup {
     });
     let groups: Vec<_> = groups.collect();
     // The form must show what is tapped, even if that is not on offer.
-    let unlisted = query.target.iter().filter(|it| !groups.iter().any(|(_, all)| all.contains(it)));
-    let other_method =
-        Some(filter.method.as_str()).filter(|it| !it.is_empty() && !METHODS.contains(it));
+    let unlisted =
+        query.target.iter().filter(|target| !groups.iter().any(|(_, all)| all.contains(target)));
+    let other_method = Some(filter.method.as_str())
+        .filter(|method| !method.is_empty() && !METHODS.contains(method));
     let option = |target: &Target| {
         html! {
             option value=(target) selected[query.target.as_ref() == Some(target)] {
                 @match &target.resource {
-                    Some(it) => { (target.namespace) "/" (it.name) " (" (it.kind) ")" },
+                    Some(resource) => { (target.namespace) "/" (resource.name) " (" (resource.kind) ")" },
                     None => { "All of " (target.namespace) },
                 }
             }
@@ -78,7 +79,7 @@ fn form(query: &Query, survey: &Survey<StatResponse>) -> Markup {
             label { "Status" select name="status" {
                 option value="" { "Any" }
                 @for class in 1..=5 {
-                    option selected[filter.status.is_some_and(|it| it.min == 100 * class)] { (class) "xx" }
+                    option selected[filter.status.is_some_and(|range| range.min == 100 * class)] { (class) "xx" }
                 }
             } }
             label { "At most" select name="limit" {

@@ -36,11 +36,12 @@ pub async fn render(client: &Client) -> Result<Content, Problem> {
     let may_read_home = survey.answers.iter().any(|(namespace, _)| namespace == home);
     let asker = if may_read_home { client.in_namespace(home.clone()) } else { client.clone() };
     let members = asker.members().await?.members;
-    let (peers, now) = (peers(&survey), SystemTime::now());
+    let peers = peers(&survey);
+    let now = SystemTime::now();
 
     let body = html! {
         @for (namespace, (health, _)) in &survey.answers {
-            @for error in health.watch_errors.iter().chain([&health.state_error]).filter(|it| !it.is_empty()) {
+            @for error in health.watch_errors.iter().chain([&health.state_error]).filter(|error| !error.is_empty()) {
                 (parts::warning(format!("The plane has trouble in {namespace}"), &format!("{error}. For the remedy, run: borough check -n {namespace}")))
             }
         }
@@ -52,7 +53,7 @@ pub async fn render(client: &Client) -> Result<Content, Problem> {
                 (parts::tile("Trust domain", html! { span.long { (health.trust_domain) } }, format!("release {}", health.version)))
                 (parts::tile(if health.ca_is_rotating { "Root certificate, rotating" } else { "Root certificate" }, time_left(health.root_expiry, now), until(health.root_expiry)))
                 (parts::tile("Issuer certificate", time_left(health.issuer_expiry, now), until(health.issuer_expiry)))
-                (parts::tile("Peers", peers.len(), format!("{} connected", peers.iter().filter(|it| it.connected).count())))
+                (parts::tile("Peers", peers.len(), format!("{} connected", peers.iter().filter(|peer| peer.connected).count())))
             }
         }
         (parts::card("Members", html! {}, members_table(&members, &survey)))
@@ -99,13 +100,13 @@ fn members_table(members: &[Member], survey: &Answers) -> Markup {
                     State::Unspecified => Tone::Warn.mark("Unknown"),
                 }) }
                 td { @if let Some((_, (health, _))) = answer {
-                    @let (connected, all) = (health.proxies.iter().filter(|it| it.connected).count(), health.proxies.len());
+                    @let (connected, all) = (health.proxies.iter().filter(|proxy| proxy.connected).count(), health.proxies.len());
                     @let text = format!("{connected} of {all} connected");
                     @if connected < all { (Tone::Warn.mark(text)) } @else { (text) }
                 } @else { (NOTHING) } }
                 td.prose {
                     @if !member.detail.is_empty() { (parts::advice(&member.detail)) }
-                    @else if survey.refused.iter().any(|it| it.as_str() == member.namespace) { "You may not stat it." }
+                    @else if survey.refused.iter().any(|refused| refused.as_str() == member.namespace) { "You may not stat it." }
                 }
             }
         }

@@ -24,10 +24,11 @@ use crate::{
 };
 
 pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> {
-    let named = query.target.as_ref().and_then(|it| Some((it, it.resource.as_ref()?)));
+    let named = query.target.as_ref().and_then(|target| Some((target, target.resource.as_ref()?)));
     let unnamed = || Problem::bad_address("Choose a workload in the overview");
     let (target, asked) = named.ok_or_else(unnamed)?;
-    let (client, window) = (client.in_namespace(target.namespace.clone()), query.window);
+    let client = client.in_namespace(target.namespace.clone());
+    let window = query.window;
 
     // Alone first, so that a refusal costs one call.
     let stat = client.stat(window.stat(Some(asked.clone()))).await?;
@@ -76,9 +77,12 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
 }
 
 fn totals(row: &StatRow) -> Markup {
-    let [p50, p95, p99] =
-        [row.latency.map(|it| it.p50), row.latency.map(|it| it.p95), row.latency.map(|it| it.p99)]
-            .map(units::latency);
+    let [p50, p95, p99] = [
+        row.latency.map(|latency| latency.p50),
+        row.latency.map(|latency| latency.p95),
+        row.latency.map(|latency| latency.p99),
+    ]
+    .map(units::latency);
     let tcp = row.tcp.unwrap_or_default();
     html! {
         dl.tiles {
@@ -106,7 +110,7 @@ fn refusals_card(workload: &Resource, edges: &EdgesResponse, window: Window) -> 
             .filter(|edge| edge.server.as_ref() == Some(workload) && !edge.refusals.is_empty()),
     );
     let rows = html! {
-        @for (edge, refusal) in refused.iter().flat_map(|edge| edge.refusals.iter().map(move |it| (edge, it))) {
+        @for (edge, refusal) in refused.iter().flat_map(|edge| edge.refusals.iter().map(move |refusals| (edge, refusals))) {
             tr {
                 td { @match &edge.client {
                     Some(client) => (parts::resource(client, &full_name(client), window)),

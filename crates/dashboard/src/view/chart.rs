@@ -62,7 +62,7 @@ pub const CONNECTIONS: Chart = Chart {
 
 /// The slots that are long enough to draw, oldest first.
 struct Slots<'a> {
-    /// Each with the seconds from its middle until now.
+    /// The points, each with the seconds from the middle of its slot until now.
     points: Vec<(f64, &'a HistoryPoint)>,
 }
 
@@ -70,11 +70,13 @@ impl Chart {
     pub fn draw(&self, points: &[HistoryPoint]) -> Markup {
         let slots = Slots::new(points);
         let values = || self.lines.iter().flat_map(|(_, value)| slots.values(*value)).flatten();
-        let (least, greatest) = (values().fold(f64::MAX, f64::min), values().fold(0.0, f64::max));
+        let least = values().fold(f64::MAX, f64::min);
+        let greatest = values().fold(0.0, f64::max);
         let (bottom, top) = (self.axis)(least, greatest);
         // Nothing but failures is a success rate of 0, and worth a line.
         let is_empty = greatest == 0.0 && (self.class != SUCCESS.class || least > 0.0);
-        let (oldest, newest) = (slots.points.first(), slots.points.last());
+        let oldest = slots.points.first();
+        let newest = slots.points.last();
         let ago = |point: Option<&(f64, _)>| point.map_or(0.0, |(ago, _)| *ago);
         html! {
             figure.card.chart.(self.class) {
@@ -132,7 +134,8 @@ impl Chart {
 
 /// The request rate, small enough for a table's cell.
 pub fn sparkline(points: &[HistoryPoint]) -> Markup {
-    let (slots, (_, rate)) = (Slots::new(points), RATE.lines[0]);
+    let slots = Slots::new(points);
+    let (_, rate) = RATE.lines[0];
     let greatest = slots.values(rate).flatten().fold(0.0, f64::max);
     html! {
         @if greatest > 0.0 && slots.points.len() > 1 {
@@ -173,8 +176,11 @@ impl<'a> Slots<'a> {
     ) -> Markup {
         let y = |value: f64| SIDE * (top - value) / (top - bottom);
         let places = self.values(value).enumerate();
-        let places: Vec<_> = places.map(|(index, it)| Some((self.x(index), y(it?)))).collect();
-        let (mut line, mut area, mut dots) = (String::new(), String::new(), String::new());
+        let places: Vec<_> =
+            places.map(|(index, value)| Some((self.x(index), y(value?)))).collect();
+        let mut line = String::new();
+        let mut area = String::new();
+        let mut dots = String::new();
         for run in places.split(Option::is_none) {
             let run: Vec<_> = run.iter().flatten().collect();
             let path: Vec<_> = run.iter().map(|(x, y)| format!("{x:.0} {y:.0}")).collect();

@@ -21,7 +21,7 @@ use crate::{
 /// The headings of [`figures`].
 pub const FIGURES: [&str; 6] = ["Requests", "Success", "P50", "P95", "P99", "Open TCP"];
 
-/// Each has a shape of its own as well as a colour.
+/// Each tone has a shape of its own as well as a colour.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Tone {
     Good,
@@ -79,7 +79,8 @@ pub fn figures(row: &StatRow) -> Markup {
         td.figure { (if row.requests > 0 { units::rate(row.requests_per_second) } else { NOTHING.into() }) }
         td.figure { (success(row.requests, row.failures)) }
     };
-    let quantiles: [fn(Latency) -> f64; 3] = [|it| it.p50, |it| it.p95, |it| it.p99];
+    let quantiles: [fn(Latency) -> f64; 3] =
+        [|latency| latency.p50, |latency| latency.p95, |latency| latency.p99];
     html! {
         (cells)
         @for quantile in quantiles { td.figure { (units::latency(row.latency.map(quantile))) } }
@@ -187,7 +188,7 @@ pub fn unseen(namespaces: usize) -> Markup {
 }
 
 pub fn time_left(expiry: Option<impl TryInto<SystemTime>>, now: SystemTime) -> Markup {
-    let Some(expiry) = expiry.and_then(|it| it.try_into().ok()) else {
+    let Some(expiry) = expiry.and_then(|stamp| stamp.try_into().ok()) else {
         return html! { (NOTHING) };
     };
     match expiry.duration_since(now).map(|left| left.as_secs() as usize / 3600) {

@@ -1,13 +1,13 @@
 //! The manifests of a sandbox, as the API server and its controllers would hold them.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use anyhow::Result;
 use borough_config::{Namespace, PlaneRef, Role, keys};
 use borough_manifest::Inject;
 use serde_json::{Value, json};
 
-use super::{IMAGE, Pod, ServiceSpec};
+use super::{IMAGE, Pod, PodSpec, ServiceSpec};
 
 pub(super) const TEMPLATE_HASH: &str = "7c9d5";
 
@@ -73,7 +73,7 @@ fn pod(pod: &Pod) -> Value {
     })
 }
 
-/// With its EndpointSlice.
+/// A Service and its EndpointSlice.
 fn service(plane: &PlaneRef, spec: &ServiceSpec, pods: &[Pod]) -> [Value; 2] {
     let namespace = spec.namespace.as_ref().unwrap_or(&plane.namespace);
     // Two planes' pods can be behind one Service.

@@ -23,8 +23,9 @@ impl Process {
         name: &str,
         main: impl AsyncFnOnce(oneshot::Receiver<()>) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
-        let ((stop, stopped), (kill, killed), (end, ended)) =
-            (oneshot::channel(), oneshot::channel(), oneshot::channel());
+        let (stop, stopped) = oneshot::channel();
+        let (kill, killed) = oneshot::channel();
+        let (end, ended) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = thread::Builder::new().name(name.to_owned()).spawn(move || {
             let outcome = runtime.block_on(async {
@@ -60,7 +61,7 @@ impl Process {
         outcome.with_context(|| format!("{} did not start", self.name))
     }
 
-    /// As SIGTERM would.
+    /// Stops the process as SIGTERM would.
     pub async fn stop(mut self) -> Result<()> {
         drop(self.stop.take());
         (&mut self.ended).await?

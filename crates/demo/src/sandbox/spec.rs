@@ -25,7 +25,7 @@ pub struct ServiceSpec {
     pub name: String,
     /// The app whose pods it selects.
     pub app: String,
-    /// Each with its target port.
+    /// The Service's ports, each with its target port.
     pub ports: Vec<(u16, u16)>,
     /// The peers to which its owner agrees to export it.
     pub export_to: Vec<String>,

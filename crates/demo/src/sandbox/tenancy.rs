@@ -15,7 +15,7 @@ impl Sandbox {
         self.put(&Document::Member(Body::new(namespace.clone(), MemberSpec::default())))
     }
 
-    /// With `admin` as that namespace's admin.
+    /// Applies a namespace's consent, and makes `admin` that namespace's admin.
     pub fn enroll(&self, namespace: &Namespace, admin: &str) -> Result<()> {
         self.apply(&format!("admin-{namespace}"), vec![objects::admin_binding(namespace, admin)])?;
         self.apply(

@@ -7,7 +7,8 @@ use super::{Exhibit, refusal};
 use crate::{ADMIN, BANKER, Bank, RESEARCHER, Shop, sandbox::eventually};
 
 pub(super) async fn join(shop: &mut Shop) -> Result<Exhibit> {
-    let (bank, lab) = (&mut shop.bank, Bank::lab());
+    let bank = &mut shop.bank;
+    let lab = Bank::lab();
     let client = bank.sandbox.client(BANKER);
     let until_lab_is = async |state: State| {
         eventually(async || {
@@ -28,7 +29,8 @@ pub(super) async fn join(shop: &mut Shop) -> Result<Exhibit> {
 }
 
 pub(super) async fn federate(shop: &Shop) -> Result<Exhibit> {
-    let (ours, theirs) = (&shop.sandbox, &shop.bank.sandbox);
+    let ours = &shop.sandbox;
+    let theirs = &shop.bank.sandbox;
     ours.trust("bank", ours.federation_for(theirs, &["bank"], &["shop/api"]).await?)?;
     theirs.trust("shop", theirs.federation_for(ours, &["shop"], &[]).await?)?;
     let client = ours.client(ADMIN);
@@ -41,7 +43,8 @@ pub(super) async fn federate(shop: &Shop) -> Result<Exhibit> {
 }
 
 pub(super) async fn listed(shop: &Shop) -> Result<Exhibit> {
-    let (teller, client) = (&shop.bank.teller, shop.sandbox.client(ADMIN));
+    let teller = &shop.bank.teller;
+    let client = shop.sandbox.client(ADMIN);
     eventually(async || Bank::call_api(teller).await).await?;
     let target =
         v1::Resource { kind: "Namespace".into(), name: "bank".into(), ..Default::default() };

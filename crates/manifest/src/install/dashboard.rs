@@ -12,7 +12,8 @@ pub(super) fn objects(
     own: &Objects,
     host: &PublicHost,
 ) -> Result<[Value; 3], InstallError> {
-    let (plane, labels) = (&install.plane, own.labels(Role::Dashboard));
+    let plane = &install.plane;
+    let labels = own.labels(Role::Dashboard);
     let name = json!(plane.dashboard_name());
 
     let mut service = own.blank("v1", "Service", Role::Dashboard);

@@ -40,8 +40,12 @@ impl Workload {
             let wants_launcher = capture.mode == Mode::Launcher;
             let entrypoint = self.entrypoint_of(container, options).filter(|_| wants_launcher);
             let is_launched = wants_launcher && launcher::add(container, entrypoint.as_ref());
-            capture.fit(container, is_launched, entrypoint.as_ref().map(|it| &it.image));
-            record.entrypoints.extend(entrypoint.map(|it| (name, it)));
+            capture.fit(
+                container,
+                is_launched,
+                entrypoint.as_ref().map(|entrypoint| &entrypoint.image),
+            );
+            record.entrypoints.extend(entrypoint.map(|entrypoint| (name, entrypoint)));
         }
         for container in spec["containers"].as_array_mut().into_iter().flatten() {
             record.paused.extend(capture.add_pause(container));

@@ -43,7 +43,7 @@ impl Capture {
             (_, Some(Takeover::Off)) => Mode::Off,
         };
         let is_exempt =
-            |it: &Value| it["securityContext"]["runAsUser"] == pod::REDIRECT_EXEMPT_USER;
+            |holder: &Value| holder["securityContext"]["runAsUser"] == pod::REDIRECT_EXEMPT_USER;
         if mode == Mode::Nftables && containers(spec).chain([spec]).any(is_exempt) {
             let problem = format!(
                 "with nftables, user {} is the proxy's, and is not captured",
@@ -76,7 +76,9 @@ impl Capture {
 
     /// Adds the mount and the variables. `read_from` is the image that its command came from.
     pub(super) fn fit(&self, container: &mut Value, is_launched: bool, read_from: Option<&Image>) {
-        let own = Vec::from_iter(list(&container["env"]).iter().map(|it| name(it).to_owned()));
+        let own = Vec::from_iter(
+            list(&container["env"]).iter().map(|variable| name(variable).to_owned()),
+        );
         let sets = |wanted: &str| own.iter().any(|name| name == wanted);
         let mut variables = Vec::new();
 
@@ -86,8 +88,9 @@ impl Capture {
                 json!({"name": STATE_VOLUME, "mountPath": pod::TAKEOVER_DIR, "subPath": pod::TAKEOVER_FOLDER, "readOnly": true}),
             );
             variables.push(variable(pod::CONTAINER_VARIABLE, name(container)));
-            variables
-                .extend(read_from.map(|it| variable(pod::ENTRYPOINT_IMAGE_VARIABLE, &it.name)));
+            variables.extend(
+                read_from.map(|image| variable(pod::ENTRYPOINT_IMAGE_VARIABLE, &image.name)),
+            );
             // Also behind the launcher: `kubectl exec`, hooks and probes do not descend from it.
             if !sets(AUDIT) {
                 variables.push(library_in(AUDIT));
@@ -141,12 +144,12 @@ pub(super) fn strip(container: &mut Value, record: &Record) {
         values.extend(record.has_earlier_format().then(|| variable("no_proxy", "*")));
     }
     if let Some(Value::Array(variables)) = container.get_mut("env") {
-        variables.retain(|it| !values.contains(it) && !names.contains(&name(it)));
+        variables.retain(|variable| !values.contains(variable) && !names.contains(&name(variable)));
     }
     let seconds = record.pause_seconds.unwrap_or(DRAIN_SECONDS);
     if let Some(Value::Object(hooks)) = container
         .get_mut("lifecycle")
-        .filter(|it| is_paused && it["preStop"]["sleep"]["seconds"] == seconds)
+        .filter(|lifecycle| is_paused && lifecycle["preStop"]["sleep"]["seconds"] == seconds)
     {
         hooks.shift_remove("preStop");
     }

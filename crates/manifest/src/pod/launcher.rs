@@ -23,8 +23,10 @@ impl Workload {
         }
         let spec = &bare.template["spec"];
         let mut accounts = ["serviceAccountName", "serviceAccount"].into_iter();
-        let account = accounts.find_map(|key| spec[key].as_str().filter(|it| !it.is_empty()));
-        let own_secrets = list(&spec["imagePullSecrets"]).iter().map(|it| name(it).to_owned());
+        let account =
+            accounts.find_map(|key| spec[key].as_str().filter(|account| !account.is_empty()));
+        let own_secrets =
+            list(&spec["imagePullSecrets"]).iter().map(|secret| name(secret).to_owned());
         let pull_secrets = Vec::from_iter(own_secrets.chain(options.image_pull_secrets.clone()));
         let images = without_command(spec).filter_map(|container| bare.image_of(container));
         let uses = images.map(|image| ImageUse {
@@ -60,7 +62,10 @@ impl Workload {
 
     /// The containers that start with the launcher.
     pub fn launched(&self) -> Vec<&str> {
-        containers(&self.template["spec"]).filter(|it| has_launcher(it)).map(name).collect()
+        containers(&self.template["spec"])
+            .filter(|container| has_launcher(container))
+            .map(name)
+            .collect()
     }
 
     /// What a container with no command runs, if its image has been read.
@@ -83,7 +88,9 @@ impl Workload {
 impl Record {
     /// The container's entrypoint, unless its owner has written another command since.
     fn entrypoint_in(&self, container: &Value) -> Option<&Entrypoint> {
-        self.entrypoints.get(name(container)).filter(|it| container["command"] == it.command())
+        self.entrypoints
+            .get(name(container))
+            .filter(|entrypoint| container["command"] == entrypoint.command())
     }
 }
 
@@ -107,7 +114,8 @@ pub(super) fn add(container: &mut Value, entrypoint: Option<&Entrypoint>) -> boo
         }
         return true;
     }
-    let Some(Value::Array(command)) = container.get_mut("command").filter(|it| !is_empty(it))
+    let Some(Value::Array(command)) =
+        container.get_mut("command").filter(|command| !is_empty(command))
     else {
         return false;
     };

@@ -34,7 +34,8 @@ const MESH_REQUESTS: [&str; 4] = [
 impl Workload {
     /// Why this workload, which has no proxy, cannot get one.
     pub fn obstacle(&self) -> Option<String> {
-        let (metadata, spec) = (&self.template["metadata"], &self.template["spec"]);
+        let metadata = &self.template["metadata"];
+        let spec = &self.template["spec"];
         let opt_out = self.annotation(keys::INJECT);
         // To YAML 1.1 a bare `off` is a boolean.
         if opt_out == keys::OFF || opt_out == false {
@@ -126,7 +127,8 @@ fn container_clash(container: &Value) -> Option<String> {
         return Some(format!("container {name} declares port {port}, which the proxy needs"));
     }
     let mounts = |ours: &str| {
-        let mut paths = list(&container["volumeMounts"]).iter().map(|it| it["mountPath"].as_str());
+        let mut paths =
+            list(&container["volumeMounts"]).iter().map(|mount| mount["mountPath"].as_str());
         paths.any(|path| path.is_some_and(|path| segments(path).eq(segments(ours))))
     };
     if mounts(pod::TAKEOVER_DIR) {

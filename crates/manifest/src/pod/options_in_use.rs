@@ -8,7 +8,8 @@ use crate::Resources;
 
 impl Workload {
     pub fn proxy(&self) -> Option<&Value> {
-        containers(&self.template["spec"]).find(|it| it["name"] == pod::PROXY_CONTAINER)
+        containers(&self.template["spec"])
+            .find(|container| container["name"] == pod::PROXY_CONTAINER)
     }
 
     /// The plane whose proxy it has.
@@ -26,24 +27,28 @@ impl Workload {
     }
 
     fn proxy_variable(&self, name: &str) -> Option<&str> {
-        list(&self.proxy()?["env"]).iter().find(|it| it["name"] == name)?["value"].as_str()
+        list(&self.proxy()?["env"]).iter().find(|variable| variable["name"] == name)?["value"]
+            .as_str()
     }
 
-    /// With the plane, the image and the image configs of `base`.
+    /// The options that the workload was injected with, but the plane, the image and the image
+    /// configs of `base`.
     pub fn options_in_use(&self, record: &Record, base: &Inject) -> Inject {
         let proxy = self.proxy().unwrap_or(&Value::Null);
         let figure = |bound: &str, resource: &str| {
-            proxy["resources"][bound][resource].as_str().and_then(|it| it.parse().ok())
+            proxy["resources"][bound][resource].as_str().and_then(|quantity| quantity.parse().ok())
         };
         // In format 1 it was the default, and asking for it by name shows only beside `envFrom`.
         let asked_for_preload = !record.has_earlier_format()
-            || containers(&self.template["spec"]).any(|it| {
-                !list(&it["envFrom"]).is_empty()
-                    && list(&it["env"]).contains(&capture::library_in(capture::PRELOAD))
+            || containers(&self.template["spec"]).any(|container| {
+                !list(&container["envFrom"]).is_empty()
+                    && list(&container["env"]).contains(&capture::library_in(capture::PRELOAD))
             });
         let mode = self.mode();
         let mut options = Inject {
-            image_pull_policy: proxy["imagePullPolicy"].as_str().and_then(|it| it.parse().ok()),
+            image_pull_policy: proxy["imagePullPolicy"]
+                .as_str()
+                .and_then(|policy| policy.parse().ok()),
             image_pull_secrets: record.pull_secrets.clone(),
             resources: Resources {
                 cpu_request: figure("requests", "cpu"),

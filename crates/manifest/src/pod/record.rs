@@ -42,7 +42,7 @@ pub(crate) struct Record {
     /// The containers that were given a pause before they stop.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) paused: Vec<String>,
-    /// Its length, if that is not the default.
+    /// The length of that pause, if it is not the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) pause_seconds: Option<u64>,
     /// The containers with a variable of their own that reads the same as one of ours.

@@ -18,7 +18,7 @@ const COLLECTIONS: [(&str, Shape); 8] = [
     ("spec/securityContext/sysctls", Shape::Mappings),
 ];
 
-/// The same for each container.
+/// The collections that injection adds to in each container.
 const CONTAINER_COLLECTIONS: [(&str, Shape); 5] = [
     ("volumeMounts", Shape::Mappings),
     ("env", Shape::Mappings),
@@ -106,7 +106,7 @@ impl Workload {
         object
     }
 
-    /// Each after its parent.
+    /// The places that injection adds to, each after its parent.
     pub fn places(&self) -> Vec<Place> {
         let place = |name: String, path: &str, shape| Place {
             name,
@@ -125,7 +125,8 @@ impl Workload {
             }
         }
         if self.selects_by_default {
-            let (name, pointer) = ("selector".into(), "/spec/selector".into());
+            let name = "selector".into();
+            let pointer = "/spec/selector".into();
             places.push(Place { name, pointer, shape: Shape::Mapping });
         }
         places
@@ -179,7 +180,7 @@ fn check_containers(object: &Value, spec: &str) -> Result<(), Flaw> {
     Ok(())
 }
 
-/// What is missing or null has every shape.
+/// Refuses a value of another shape. One that is missing or null passes.
 fn expect(object: &Value, pointer: &str, shape: Shape) -> Result<(), Flaw> {
     match (object.pointer(pointer), shape) {
         (None | Some(Value::Null), _)

@@ -160,8 +160,9 @@ impl Inject {
 /// change their order.
 fn lasting_containers(workload: &Workload) -> String {
     let spec = &workload.template["spec"];
-    let sidecars =
-        list(&spec["initContainers"]).iter().filter(|it| it["restartPolicy"] == "Always");
+    let sidecars = list(&spec["initContainers"])
+        .iter()
+        .filter(|container| container["restartPolicy"] == "Always");
     let mut names = Vec::from_iter(sidecars.chain(list(&spec["containers"])).map(name));
     names.sort_unstable();
     names.join(",")

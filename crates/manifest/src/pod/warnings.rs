@@ -13,7 +13,8 @@ use super::{Inject, Workload, sidecar::RESOURCE_ANNOTATIONS};
 
 impl Workload {
     pub fn warnings(&self, options: &Inject) -> Vec<String> {
-        let (plane, mut warnings) = (&options.plane, Vec::new());
+        let plane = &options.plane;
+        let mut warnings = Vec::new();
         let member = options.member.as_ref().unwrap_or(&plane.namespace);
         if let Some(other) = self
             .namespace()

@@ -9,7 +9,7 @@ use super::{
     stored::Findings,
 };
 
-/// Of all the annotations of an object together.
+/// Kubernetes' limit on all the annotations of an object together.
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 pub(super) fn last_applied(live: &Value) -> Option<Value> {
@@ -64,8 +64,8 @@ fn merge(sides: Sides, shape: Shape, is_union: bool, at: &Path, findings: &mut F
     }
     merged.retain(|key, _| last.get(key).is_none() || new.get(key).is_some());
     for (key, value) in entries(new) {
-        let (sides, shape) =
-            (Sides { last: &last[key], live: &live[key], new: value }, shape.field(key));
+        let sides = Sides { last: &last[key], live: &live[key], new: value };
+        let shape = shape.field(key);
         let is_union = shape.has_patch_strategy("retainKeys");
         merged.insert(key.clone(), merge(sides, shape, is_union, &at.field(key), findings));
     }
@@ -81,7 +81,8 @@ fn merge(sides: Sides, shape: Shape, is_union: bool, at: &Path, findings: &mut F
 
 fn list(sides: Sides, shape: Shape, keys: &[&str], at: &Path, findings: &mut Findings) -> Value {
     let [last, live, new] = [sides.last, sides.live, sides.new].map(items);
-    let [last_ids, live_ids, new_ids] = [last, live, new].map(|it| shape.identities(keys, it));
+    let [last_ids, live_ids, new_ids] =
+        [last, live, new].map(|items| shape.identities(keys, items));
     let listed: HashSet<_> = new_ids.iter().collect();
     let places: HashMap<_, _> = live_ids.iter().zip(0_usize..).collect();
     if listed.len() < new.len() || places.len() < live.len() {
@@ -109,8 +110,8 @@ fn list(sides: Sides, shape: Shape, keys: &[&str], at: &Path, findings: &mut Fin
             merged.push(live[other].clone());
         }
         let last = earlier.get(id).copied().unwrap_or(&Value::Null);
-        let (sides, at) =
-            (Sides { last, live: &live[*place], new: item }, at.item(&shape.identity(keys, item)));
+        let sides = Sides { last, live: &live[*place], new: item };
+        let at = at.item(&shape.identity(keys, item));
         merged.push(merge(sides, shape.item(), is_union, &at, findings));
     }
     merged.extend(foreign.map(|other| live[other].clone()));

@@ -23,7 +23,7 @@ pub(super) fn fill(shape: Shape, fields: &mut Map<String, Value>) {
 /// Leaves out the fields that this server, or this API version, does not have.
 fn add(defaults: &Value, shape: Shape, fields: &mut Map<String, Value>) {
     for (key, default) in
-        entries(defaults).filter(|(key, it)| !it.is_null() && shape.has_field(key))
+        entries(defaults).filter(|(key, default)| !default.is_null() && shape.has_field(key))
     {
         let start = if default.is_object() { json!({}) } else { default.clone() };
         if let Value::Object(inner) = fields.entry(key).or_insert(start) {
@@ -106,7 +106,8 @@ fn of<'a>(go_type: &str, field: &dyn Fn(&str) -> &'a Value) -> Value {
         }
         "HorizontalPodAutoscalerBehavior" => {
             let step = |kind, value| json!({"type": kind, "value": value, "periodSeconds": 15});
-            let (up, down) = ([step("Pods", 4), step("Percent", 100)], [step("Percent", 100)]);
+            let up = [step("Pods", 4), step("Percent", 100)];
+            let down = [step("Percent", 100)];
             json!({
                 "scaleUp": {"policies": up, "selectPolicy": "Max", "stabilizationWindowSeconds": 0},
                 "scaleDown": {"policies": down, "selectPolicy": "Max"},

@@ -27,8 +27,9 @@ pub(super) fn of_fields(fields: &[FieldChange]) -> Vec<String> {
             Edit::Added | Edit::Changed => "",
         };
         diff.push(format!("@@ {path}{remark} @@"));
-        let is_text =
-            [before, after].iter().any(|it| it.as_str().is_some_and(|it| it.contains('\n')));
+        let is_text = [before, after]
+            .iter()
+            .any(|value| value.as_str().is_some_and(|text| text.contains('\n')));
         let [old, new] = [before, after].map(|value| match value {
             Value::String(text) if is_text => text.clone(),
             _ => yaml(value),

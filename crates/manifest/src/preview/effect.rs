@@ -31,7 +31,7 @@ pub enum Direction {
     Restart,
     Gained,
     Lost,
-    /// It was allowed as all were, and is now allowed by name.
+    /// A caller that was allowed because everyone was is now allowed by name.
     Kept,
     Changed,
     Unknown,

@@ -73,7 +73,7 @@ impl Step<'_> {
         matches!(self.action(), Action::Create | Action::Update | Action::Delete)
     }
 
-    /// What would fail stays as it is.
+    /// The object on one side. If its change would fail, it is the same on both.
     fn on(&self, side: Side) -> Option<&Value> {
         let object =
             if side == Side::After && self.is_change() { &self.after } else { &self.before };

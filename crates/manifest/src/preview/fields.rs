@@ -22,7 +22,7 @@ pub struct FieldChange {
     pub path: String,
     pub change: Edit,
     pub before: Value,
-    /// Of a field that is removed: its default, if that is known.
+    /// The new value. For a field that is removed, it is the default, if that is known.
     pub after: Value,
 }
 
@@ -46,7 +46,7 @@ pub(super) struct Versions<'a> {
 }
 
 impl Path {
-    /// From names that are joined by dots.
+    /// The path of field names that are joined by dots.
     pub fn of(dotted: &str) -> Self {
         Self(dotted.to_owned())
     }
@@ -96,7 +96,7 @@ fn compare(versions: Versions, shape: Shape, at: &Path, found: &mut Vec<FieldCha
     }
     // The keys of a map are told one by one, even when the first comes or the last goes.
     let is_map = shape.get("additionalProperties").is_object();
-    let is_open = |it: &Value| it.is_object() || (it.is_null() && is_map);
+    let is_open = |value: &Value| value.is_object() || (value.is_null() && is_map);
     let keys: BTreeSet<_> = entries(before).chain(entries(after)).map(|(key, _)| key).collect();
     if is_open(before) && is_open(after) && !keys.is_empty() {
         for key in keys {
@@ -123,15 +123,18 @@ fn compare(versions: Versions, shape: Shape, at: &Path, found: &mut Vec<FieldCha
         _ if written.is_null() || after.is_null() => Edit::Removed,
         _ => Edit::Changed,
     };
-    let (before, after) = (before.clone(), after.clone());
+    let before = before.clone();
+    let after = after.clone();
     found.push(FieldChange { path: at.to_string(), change, before, after });
 }
 
 /// `None` if the items of the list cannot be told apart by keys.
 fn keyed(versions: Versions, shape: Shape, at: &Path, found: &mut Vec<FieldChange>) -> Option<()> {
     let keys = shape.list_keys().filter(|keys| !keys.is_empty())?;
-    let (before, after) = (items(versions.before), items(versions.after));
-    let (old_ids, new_ids) = (shape.identities(&keys, before), shape.identities(&keys, after));
+    let before = items(versions.before);
+    let after = items(versions.after);
+    let old_ids = shape.identities(&keys, before);
+    let new_ids = shape.identities(&keys, after);
     let old: HashMap<_, _> = old_ids.iter().zip(before).collect();
     let new: HashMap<_, _> = new_ids.iter().zip(after).collect();
     if old.len() < before.len() || new.len() < after.len() {

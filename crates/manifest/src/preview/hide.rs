@@ -7,7 +7,7 @@ use super::items;
 use crate::{to_yaml, yaml::Source};
 
 const SAME: &str = "(hidden)";
-/// For a value that the other version has otherwise.
+/// This and the next stand for a hidden value that differs between the two versions.
 pub(super) const OLD: &str = "(hidden, old)";
 pub(super) const NEW: &str = "(hidden, new)";
 
@@ -21,7 +21,7 @@ pub(super) fn hidden(value: &Value, other: &Value, mark: &str) -> Value {
         Value::Object(fields) => {
             let is_secret = value["kind"]
                 .as_str()
-                .is_some_and(|it| it.eq_ignore_ascii_case("Secret"))
+                .is_some_and(|kind| kind.eq_ignore_ascii_case("Secret"))
                 && ["metadata", "data", "stringData"].iter().any(|key| fields.contains_key(*key));
             let field = |(key, field): (&String, &Value)| {
                 let shown = match key.as_str() {

@@ -54,10 +54,13 @@ impl Report {
 fn head(object: &Prediction) -> String {
     let mut lines = vec![format!("- **{}**", object.headline())];
     lines.extend(
-        object.failures.iter().map(|it| format!("- {}: {}", it.label(), code(&it.detail()))),
+        object
+            .failures
+            .iter()
+            .map(|failure| format!("- {}: {}", failure.label(), code(&failure.detail()))),
     );
     lines.extend(object.advice().map(|advice| format!("- {advice}")));
-    lines.extend(object.unknowns.iter().map(|it| format!("- cannot know {}", code(it))));
+    lines.extend(object.unknowns.iter().map(|unknown| format!("- cannot know {}", code(unknown))));
     format!("\n### {}\n\n{}\n", code(&object.id.to_string()), lines.join("\n"))
 }
 
@@ -69,7 +72,7 @@ fn code(text: &str) -> String {
 }
 
 fn fenced(diff: &[String]) -> String {
-    let mut lines: Vec<_> = diff.iter().take(MAX_DIFF_LINES).map(|it| shortened(it)).collect();
+    let mut lines: Vec<_> = diff.iter().take(MAX_DIFF_LINES).map(|line| shortened(line)).collect();
     if diff.len() > MAX_DIFF_LINES {
         lines.push(format!("@@ and {} more lines @@", diff.len() - MAX_DIFF_LINES));
     }

@@ -80,11 +80,14 @@ impl<'a> Owners<'a> {
     }
 
     pub fn item(&self, identity: &str) -> Self {
-        let inner = self.0.iter().filter_map(|(it, set)| Some((*it, set.children.get(identity)?)));
+        let inner = self
+            .0
+            .iter()
+            .filter_map(|(manager, set)| Some((*manager, set.children.get(identity)?)));
         Self(inner.collect())
     }
 
-    /// Those that own the place itself.
+    /// The managers that own this field itself, and not only fields below it.
     pub fn members(&self) -> Self {
         Self(self.0.iter().copied().filter(|(_, set)| set.is_member).collect())
     }
@@ -94,12 +97,12 @@ impl<'a> Owners<'a> {
     }
 
     pub fn is_deployer_alone(&self) -> bool {
-        self.has_deployer() && self.0.iter().all(|(it, _)| it.standing != Standing::Other)
+        self.has_deployer() && self.0.iter().all(|(manager, _)| manager.standing != Standing::Other)
     }
 
-    /// Those with whom a change here conflicts.
+    /// The managers with whom a change of this field conflicts.
     pub fn rivals(&self) -> impl Iterator<Item = &'a str> {
-        let rivals = self.0.iter().filter(|(it, _)| it.standing != Standing::Deployer);
+        let rivals = self.0.iter().filter(|(manager, _)| manager.standing != Standing::Deployer);
         rivals.map(|(manager, _)| manager.name.as_str())
     }
 }

@@ -25,7 +25,7 @@ pub(super) struct Step<'a> {
     /// `None` if it was not compared.
     pub basis: Option<Basis>,
     method: Option<Method>,
-    /// As it was read, with its status.
+    /// The object as it was read, with its status.
     pub live: &'a Value,
     pub before: Value,
     /// `after`, without defaults.
@@ -64,13 +64,15 @@ pub(super) fn step<'a>(
     };
     let Some(manifest) = &wanted.manifest else { return (!old.is_null()).then_some(step) };
 
-    let manifests = || all.iter().filter_map(|(it, _)| it.manifest.as_ref());
-    let defines = |it: &Value| {
-        it["kind"] == "CustomResourceDefinition"
-            && (text(&it["spec"]["group"]), text(&it["spec"]["names"]["kind"])) == id.of_type()
+    let manifests = || all.iter().filter_map(|(wanted, _)| wanted.manifest.as_ref());
+    let defines = |object: &Value| {
+        object["kind"] == "CustomResourceDefinition"
+            && (text(&object["spec"]["group"]), text(&object["spec"]["names"]["kind"]))
+                == id.of_type()
     };
-    let is_home = |it: &Value| {
-        it["kind"] == "Namespace" && it["metadata"]["name"].as_str() == id.namespace.as_deref()
+    let is_home = |object: &Value| {
+        object["kind"] == "Namespace"
+            && object["metadata"]["name"].as_str() == id.namespace.as_deref()
     };
     if served.is_none() && !manifests().any(defines) {
         step.fail(
@@ -106,16 +108,17 @@ impl Step<'_> {
         self.findings.failures.push(Failure::new(reason, &Path::default(), problem));
     }
 
-    /// What may be shown of it.
+    /// The prediction as it may be shown, with secrets hidden.
     pub fn publish(self) -> Prediction {
         let action = self.action();
         let before = hide::hidden(&self.before, &self.after, hide::OLD);
-        let [written, after] =
-            [&self.written, &self.after].map(|it| hide::hidden(it, &self.before, hide::NEW));
+        let [written, after] = [&self.written, &self.after]
+            .map(|object| hide::hidden(object, &self.before, hide::NEW));
         let versions = Versions { before: &before, written: &written, after: &after };
-        let fields = match before.is_null() || after.is_null() {
-            true => Vec::new(),
-            false => fields::changes(versions, self.kind.shape),
+        let fields = if before.is_null() || after.is_null() {
+            Vec::new()
+        } else {
+            fields::changes(versions, self.kind.shape)
         };
         let diff = match action {
             Action::Create => diff::of_object('+', &written),
@@ -139,7 +142,8 @@ impl Step<'_> {
     }
 
     fn apply(&mut self, manifest: &Value, options: &Options) {
-        let (shape, root) = (self.kind.shape, Path::default());
+        let shape = self.kind.shape;
+        let root = Path::default();
         let exists = self.basis == Some(Basis::Live) && !self.live.is_null();
         let method = options.method.or_else(|| exists.then(|| self.last_method(options)));
         self.method = method;
@@ -157,8 +161,9 @@ impl Step<'_> {
             return;
         }
 
-        let (live, old, findings) =
-            (self.live, stored::appliable(self.live, self.kind), &mut self.findings);
+        let live = self.live;
+        let old = stored::appliable(self.live, self.kind);
+        let findings = &mut self.findings;
         let merged = match by {
             _ if !exists => manifest,
             Method::ServerSide => {
@@ -181,7 +186,7 @@ impl Step<'_> {
 
     fn last_method(&mut self, options: &Options) -> Method {
         let managers = owners::managers(self.live, &options.field_manager);
-        let has_applied = managers.iter().any(|it| it.standing == Standing::Deployer);
+        let has_applied = managers.iter().any(|manager| manager.standing == Standing::Deployer);
         match client_side::last_applied(self.live) {
             _ if has_applied => Method::ServerSide,
             Some(_) => Method::ClientSide,
@@ -219,7 +224,7 @@ impl Step<'_> {
         self.findings.failures.extend(rules::broken(self.id, &self.after, shape.is_built_in));
         // With no live object to merge into, the manifest may be only one manager's part of it.
         if self.basis != Some(Basis::Live) {
-            let is_missing = |it: &mut Failure| it.message == validate::REQUIRED;
+            let is_missing = |failure: &mut Failure| failure.message == validate::REQUIRED;
             let missing: Vec<_> = self.findings.failures.extract_if(.., is_missing).collect();
             for Failure { path, .. } in missing {
                 self.findings.unknown(format!("whether it has {path}, which is required"));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// From 10⁻⁹, in steps of 10³.
+/// The decimal suffixes, from 10⁻⁹ in steps of 10³.
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const NANOS: i128 = 1_000_000_000;
@@ -22,14 +22,15 @@ enum Notation {
 
 impl Amount {
     pub fn read(value: &Value) -> Option<Self> {
-        let text = value.as_str().map_or_else(|| value.to_string(), |it| it.trim().to_owned());
+        let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
         let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.');
         let (number, unit) = unsigned.split_at(end.unwrap_or(unsigned.len()));
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
 
-        let place = |units: &[&str]| (0_u8..).zip(units).find(|it| *it.1 == unit).map(|it| it.0);
+        let place =
+            |units: &[&str]| (0_u8..).zip(units).find(|pair| *pair.1 == unit).map(|pair| pair.0);
         let (notation, digits, exponent) = if let Some(place) = place(&DECIMAL) {
             (Notation::Decimal, digits, 3 * i64::from(place))
         } else if let Some(place) = place(&BINARY) {

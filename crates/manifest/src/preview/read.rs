@@ -84,7 +84,8 @@ fn addressed(object: &workload::Object, mut value: Value) -> Result<Value, Strin
         word.starts_with(|c: char| c.is_ascii_alphanumeric())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
     };
-    let (name, namespace) = (text(&value["metadata"]["name"]), &value["metadata"]["namespace"]);
+    let name = text(&value["metadata"]["name"]);
+    let namespace = &value["metadata"]["namespace"];
     let problem = if !value.is_object() || object.api_version.is_empty() || object.kind.is_empty() {
         "expected a mapping with apiVersion and kind"
     } else if !object.api_version.splitn(2, '/').all(is_word) {

@@ -27,7 +27,7 @@ pub struct Prediction {
     pub method: Option<Method>,
     pub fields: Vec<FieldChange>,
     pub failures: Vec<Failure>,
-    /// Each completes "cannot know".
+    /// What the preview cannot know, each as words that follow "cannot know".
     pub unknowns: Vec<String>,
     #[serde(skip)]
     pub diff: Vec<String>,
@@ -110,7 +110,7 @@ impl Report {
         let doubt = self
             .effects
             .iter()
-            .any(|it| it.change == Direction::Unknown)
+            .any(|effect| effect.change == Direction::Unknown)
             .then_some(Verdict::Unknown);
         verdicts.chain(error).chain(doubt).max().unwrap_or(Verdict::Unchanged)
     }
@@ -118,8 +118,8 @@ impl Report {
     /// One sentence, with no text of the user's in it.
     pub fn summary(&self) -> String {
         let count = |action, basis: Option<Basis>| {
-            let counts = |it: &&Prediction| basis.is_none_or(|_| it.compared_with == basis);
-            self.objects.iter().filter(counts).filter(|it| it.action == action).count()
+            let counts = |object: &&Prediction| basis.is_none_or(|_| object.compared_with == basis);
+            self.objects.iter().filter(counts).filter(|object| object.action == action).count()
         };
         let counts = [
             (count(Action::Fail, None), "would fail"),
@@ -140,12 +140,12 @@ impl Report {
 
     /// The objects that people need to hear of, with those that fail first.
     pub fn notable(&self) -> impl Iterator<Item = &Prediction> {
-        let fails = |it: &&Prediction| it.action == Action::Fail;
-        let is_quiet = |it: &&Prediction| {
-            (it.action, it.compared_with) == (Action::Unchanged, Some(Basis::Live))
-                && it.unknowns.is_empty()
+        let fails = |object: &&Prediction| object.action == Action::Fail;
+        let is_quiet = |object: &&Prediction| {
+            (object.action, object.compared_with) == (Action::Unchanged, Some(Basis::Live))
+                && object.unknowns.is_empty()
         };
-        let others = self.objects.iter().filter(move |it| !fails(it) && !is_quiet(it));
+        let others = self.objects.iter().filter(move |object| !fails(object) && !is_quiet(object));
         self.objects.iter().filter(fails).chain(others)
     }
 
@@ -196,7 +196,7 @@ impl Prediction {
 
     /// What to do about its conflicts, if it has any.
     pub fn advice(&self) -> Option<&'static str> {
-        self.failures.iter().any(|it| it.reason == Reason::Conflict).then_some(
+        self.failures.iter().any(|failure| failure.reason == Reason::Conflict).then_some(
             "Leave the field out, or say how it is applied: --field-manager, --force-conflicts or --client-side.",
         )
     }
@@ -235,10 +235,7 @@ pub fn visible(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
         let is_unseen = matches!(c, '\u{061c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
-        match c.is_control() || is_unseen {
-            true => line.extend(c.escape_default()),
-            false => line.push(c),
-        }
+        if c.is_control() || is_unseen { line.extend(c.escape_default()) } else { line.push(c) }
     }
     line
 }

@@ -11,14 +11,16 @@ use super::{
 };
 use crate::workload::Object;
 
-/// Of the values of a ConfigMap.
+/// Kubernetes' limit on the values of a ConfigMap together.
 const MAX_DATA_BYTES: usize = 1 << 20;
 
 struct Check(Vec<Failure>);
 
 /// `object` has its defaults.
 pub(super) fn broken(id: &ObjectId, object: &Value, is_built_in: bool) -> Vec<Failure> {
-    let (mut check, spec, at) = (Check(Vec::new()), &object["spec"], Path::of("spec"));
+    let mut check = Check(Vec::new());
+    let spec = &object["spec"];
+    let at = Path::of("spec");
     check.name(id, is_built_in);
     check.labels(&object["metadata"]["labels"], &Path::of("metadata.labels"));
     if let Some(pointer) = Object::of(object).template() {
@@ -109,20 +111,24 @@ impl Check {
         if id.kind != "Pod" {
             self.labels(&pod["metadata"]["labels"], &at.field("metadata").field("labels"));
         }
-        let (spec, at) = (&pod["spec"], at.field("spec"));
+        let spec = &pod["spec"];
+        let at = at.field("spec");
         self.that(!items(&spec["containers"]).is_empty(), &at.field("containers"), REQUIRED);
-        let (restarts, policy) = (spec["restartPolicy"] == "Always", at.field("restartPolicy"));
+        let restarts = spec["restartPolicy"] == "Always";
+        let policy = at.field("restartPolicy");
         match id.group() {
             _ if spec.is_null() => {}
             "apps" => self.that(restarts, &policy, "it must be Always"),
             "batch" => self.that(!restarts, &policy, "it must be Never or OnFailure"),
             _ => {}
         }
-        let volumes: HashSet<_> = items(&spec["volumes"]).iter().map(|it| &it["name"]).collect();
+        let volumes: HashSet<_> =
+            items(&spec["volumes"]).iter().map(|volume| &volume["name"]).collect();
         let mut names = HashSet::new();
         for list in ["initContainers", "containers"] {
             for (index, container) in items(&spec[list]).iter().enumerate() {
-                let (at, name) = (at.field(list).index(index), text(&container["name"]));
+                let at = at.field(list).index(index);
+                let name = text(&container["name"]);
                 let is_named = name.parse::<Namespace>().is_ok() && names.insert(name);
                 self.that(is_named, &at.field("name"), "it must be a DNS label of its own");
                 self.container(container, &at);
@@ -167,7 +173,8 @@ impl Check {
     }
 
     fn service(&mut self, spec: &Value) {
-        let (ports, at) = (items(&spec["ports"]), Path::of("spec.ports"));
+        let ports = items(&spec["ports"]);
+        let at = Path::of("spec.ports");
         let needs_none = spec["type"] == "ExternalName" || spec["clusterIP"] == "None";
         self.that(needs_none || !ports.is_empty(), &at, REQUIRED);
         let mut names = HashSet::new();
@@ -190,9 +197,12 @@ impl Check {
             let is_valid = (1..=253).contains(&key.len()) && is_key(key);
             self.that(is_valid, &at.field(key), "a key has letters, digits, - _ and . only");
         }
-        let size = |value| match is_base64 {
-            true => text(value).trim_end_matches('=').len() * 3 / 4,
-            false => text(value).len(),
+        let size = |value| {
+            if is_base64 {
+                text(value).trim_end_matches('=').len() * 3 / 4
+            } else {
+                text(value).len()
+            }
         };
         let total: usize = entries(data).map(|(_, value)| size(value)).sum();
         self.that(total <= MAX_DATA_BYTES, &at, "it may have 1 MiB at most");

@@ -43,13 +43,15 @@ impl Api {
 
     pub(super) fn resource(&self, kind: &str) -> Option<&Value> {
         let mut resources = items(&self.resources["resources"]).iter();
-        resources.find(|it| it["kind"] == kind && !text(&it["name"]).contains('/'))
+        resources
+            .find(|resource| resource["kind"] == kind && !text(&resource["name"]).contains('/'))
     }
 
     pub(super) fn kind(&self, (group, kind): (&str, &str)) -> Option<Kind<'_>> {
         const TYPE: &str = "x-kubernetes-group-version-kind";
         let status = format!("{}/status", text(&self.resource(kind)?["name"]));
-        let has_status = items(&self.resources["resources"]).iter().any(|it| it["name"] == status);
+        let has_status =
+            items(&self.resources["resources"]).iter().any(|resource| resource["name"] == status);
         let is_it = |named: &Value| named["group"] == group && named["kind"] == kind;
         // kubectl tells the two apart in the same way.
         let is_built_in = entries(&self.openapi["paths"]).any(|(_, path)| {
@@ -70,7 +72,9 @@ impl Api {
 
 impl Kind<'_> {
     pub fn unknown() -> Self {
-        let (schemas, site, referred) = (&NOTHING, &NOTHING, &NOTHING);
+        let schemas = &NOTHING;
+        let site = &NOTHING;
+        let referred = &NOTHING;
         Self {
             shape: Shape { schemas, site, referred, name: "", is_built_in: false },
             has_status: false,
@@ -110,7 +114,7 @@ impl<'a> Shape<'a> {
     }
 
     pub fn has_patch_strategy(self, strategy: &str) -> bool {
-        text(self.get("x-kubernetes-patch-strategy")).split(',').any(|it| it == strategy)
+        text(self.get("x-kubernetes-patch-strategy")).split(',').any(|listed| listed == strategy)
     }
 
     /// The fields that tell a list's items apart: none in a set. `None` if it is replaced whole.
@@ -125,7 +129,7 @@ impl<'a> Shape<'a> {
         }
     }
 
-    /// The same, for a client-side apply.
+    /// The keys by which a client-side apply matches the items of a list.
     pub fn patch_keys(self) -> Option<Vec<&'a str>> {
         let key = self.get("x-kubernetes-patch-merge-key").as_str();
         (self.is_built_in && self.has_patch_strategy("merge")).then(|| key.into_iter().collect())

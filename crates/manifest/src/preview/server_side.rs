@@ -53,7 +53,8 @@ pub(super) fn apply(
         }
     }
     if merged != *before
-        && let Some(other) = managers.iter().find(|it| live["apiVersion"] != it.api_version)
+        && let Some(other) =
+            managers.iter().find(|manager| live["apiVersion"] != manager.api_version)
     {
         findings.unknown(format!(
             "which fields {} owns, as it wrote them in {}",
@@ -101,7 +102,8 @@ impl Merge {
             }
         }
         for (key, value) in entries(new) {
-            let (shape, by) = (shape.field(key), by.field(key));
+            let shape = shape.field(key);
+            let by = by.field(key);
             merged.insert(key.clone(), self.value(&live[key], value, shape, &by, &at.field(key)));
         }
         merged.into()
@@ -111,9 +113,10 @@ impl Merge {
     fn omitted(&mut self, live: &Value, shape: Shape, by: &Owners, at: &Path) -> Value {
         let has_parts = (live.is_object() && !shape.is_atomic_map())
             || (live.is_array() && shape.list_keys().is_some());
-        match has_parts && by.has_deployer() {
-            true => self.value(live, &Value::Null, shape, by, at),
-            false => live.clone(),
+        if has_parts && by.has_deployer() {
+            self.value(live, &Value::Null, shape, by, at)
+        } else {
+            live.clone()
         }
     }
 
@@ -126,7 +129,8 @@ impl Merge {
         by: &Owners,
         at: &Path,
     ) -> Value {
-        let (live_ids, new_ids) = (shape.identities(keys, live), shape.identities(keys, new));
+        let live_ids = shape.identities(keys, live);
+        let new_ids = shape.identities(keys, new);
         let old: HashMap<_, _> = live_ids.iter().zip(live).collect();
         let listed: HashSet<_> = new_ids.iter().collect();
         let mut shared = new_ids.iter().filter(|id| old.contains_key(id)).peekable();

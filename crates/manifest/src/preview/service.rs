@@ -34,7 +34,7 @@ pub(super) fn carry_over(old: &Value, new: &mut Value, findings: &mut Findings) 
         findings.unknown("which addresses the server will give it");
     }
     for port in new.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten() {
-        let earlier = items(&old["ports"]).iter().find(|it| it["name"] == port["name"]);
+        let earlier = items(&old["ports"]).iter().find(|earlier| earlier["name"] == port["name"]);
         if port.is_object() {
             carry("nodePort", has_node_ports, earlier.unwrap_or(&Value::Null), port, findings);
         }

@@ -56,7 +56,7 @@ const EMPTY_COUNTS: [(&str, &str); 3] = [
 #[derive(Debug, Default)]
 pub(super) struct Findings {
     pub failures: Vec<Failure>,
-    /// Each completes "cannot know".
+    /// What the preview cannot know, each as words that follow "cannot know".
     pub unknowns: Vec<String>,
 }
 
@@ -76,9 +76,11 @@ pub(super) fn appliable(object: &Value, kind: Kind) -> Value {
         remove(&mut object, "status");
     }
     if let Some(metadata) = object.get_mut("metadata") {
-        BOOKKEEPING.iter().for_each(|key| drop(remove(metadata, key)));
+        for key in BOOKKEEPING.iter() {
+            drop(remove(metadata, key));
+        }
         // It repeats the whole manifest, a Secret's values included.
-        metadata.get_mut("annotations").map(|it| remove(it, LAST_APPLIED));
+        metadata.get_mut("annotations").map(|annotations| remove(annotations, LAST_APPLIED));
     }
     object
 }
@@ -106,7 +108,9 @@ fn settle(value: &mut Value, shape: Shape, fill: bool) {
         _ => {}
     }
     if let Value::Array(items) = value {
-        items.iter_mut().for_each(|item| settle(item, shape.item(), fill));
+        for item in items.iter_mut() {
+            settle(item, shape.item(), fill);
+        }
     }
     let Value::Object(fields) = value else { return };
     let is_compiled = shape.go_type().is_some();
@@ -122,7 +126,9 @@ fn settle(value: &mut Value, shape: Shape, fill: bool) {
         }
         defaults::fill(shape, fields);
     }
-    fields.iter_mut().for_each(|(key, field)| settle(field, shape.field(key), fill));
+    for (key, field) in fields.iter_mut() {
+        settle(field, shape.field(key), fill);
+    }
     fields.retain(|key, field| !is_nothing(key, field, shape));
 }
 

@@ -151,7 +151,8 @@ fn out_of_bounds(
     {
         findings.unknown(format!("whether {at} has a form that its schema allows"));
     }
-    let (pattern, text) = (shape.get("pattern").as_str()?, value.as_str()?);
+    let pattern = shape.get("pattern").as_str()?;
+    let text = value.as_str()?;
     match Regex::new(pattern) {
         Ok(regex) => (!regex.is_match(text)).then(|| format!("it must match {pattern}")),
         Err(_) => {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Cluster, Destination, remove, text};
 
-/// In the manifest, and again in the base. Each costs a request.
+/// The most objects in the manifest, and again in the base. Each object costs a request.
 pub const MAX_OBJECTS: usize = 2_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -59,11 +59,12 @@ pub fn pair(
         count if count > MAX_OBJECTS => return Err(PairError::TooMany),
         _ => {}
     }
-    let (mut all, mut places) = (Vec::<Wanted>::new(), BTreeMap::new());
-    let sides = manifest.into_iter().map(|it| (it, true));
-    for (mut object, is_new) in sides.chain(base.into_iter().map(|it| (it, false))) {
+    let mut all = Vec::<Wanted>::new();
+    let mut places = BTreeMap::new();
+    let sides = manifest.into_iter().map(|object| (object, true));
+    for (mut object, is_new) in sides.chain(base.into_iter().map(|object| (object, false))) {
         let (id, collection) = locate(&mut object, cluster, to);
-        let is_elsewhere = id.namespace.as_ref().is_some_and(|it| it != to.namespace.as_str());
+        let is_elsewhere = id.namespace.as_ref().is_some_and(|own| own != to.namespace.as_str());
         if is_new && to.is_named && is_elsewhere {
             return Err(PairError::Elsewhere(id));
         }
@@ -88,9 +89,9 @@ fn locate(object: &mut Value, cluster: &Cluster, to: &Destination) -> (ObjectId,
     let resource = cluster.apis.get(&api_version).and_then(|api| api.resource(&kind));
     let metadata = &mut object["metadata"];
     let own = remove(metadata, "namespace");
-    let own = own.as_ref().map(text).filter(|it| !it.is_empty());
+    let own = own.as_ref().map(text).filter(|name| !name.is_empty());
     let namespace = resource
-        .is_none_or(|it| it["namespaced"] == true)
+        .is_none_or(|resource| resource["namespaced"] == true)
         .then(|| own.unwrap_or(to.namespace.as_str()).to_owned());
     let mut within = String::new();
     if let Some(namespace) = &namespace {
@@ -98,7 +99,7 @@ fn locate(object: &mut Value, cluster: &Cluster, to: &Destination) -> (ObjectId,
         within = format!("/namespaces/{namespace}");
     }
     let root = super::Api::path_of(&api_version);
-    let collection = resource.map(|it| format!("{root}{within}/{}", text(&it["name"])));
+    let collection = resource.map(|resource| format!("{root}{within}/{}", text(&resource["name"])));
     let name = text(&metadata["name"]).to_owned();
     (ObjectId { api_version, kind, namespace, name }, collection)
 }

@@ -115,7 +115,8 @@ impl Layout {
         let step = if margin.ends_with('\t') { "\t" } else { &" ".repeat(self.mapping_indent) };
         let inner = format!("{margin}{step}");
         let (open, close) = if value.is_array() { ('[', ']') } else { ('{', '}') };
-        let (newline, body) = (self.newline, self.flow_items(&items, Some(&inner)));
+        let newline = self.newline;
+        let body = self.flow_items(&items, Some(&inner));
         format!("{open}{newline}{inner}{body}{newline}{margin}{close}")
     }
 

@@ -49,7 +49,8 @@ pub(super) fn count_documents(text: &str) -> usize {
 fn pieces(text: &str) -> Vec<Range<usize>> {
     let object_at = |offset| lines::after(text, offset).trim_start().starts_with('{');
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut pieces, mut start) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut start = 0;
     while pieces.len() < MAX_NODES
         && matches!(values.next(), Some(Ok(_)))
         && object_at(start)
@@ -150,7 +151,8 @@ impl<'a> Builder<'a> {
     fn node(&mut self, event: Event, span: Span, depth: usize) -> Result<(usize, Rc<Node>), Fault> {
         let anchor = event.anchor_id();
         self.skip_properties(&event, span);
-        let (head, before) = (self.cursor, self.total);
+        let head = self.cursor;
+        let before = self.total;
         let outer_deepest = std::mem::replace(&mut self.deepest, depth);
         self.total.nodes += 1;
         self.check_limits(self.offset(span.start))?;
@@ -170,8 +172,10 @@ impl<'a> Builder<'a> {
         });
         self.cursor = node.end;
         if let Some(anchor) = anchor {
-            let (nodes, bytes) = (self.total.nodes - before.nodes, self.total.bytes - before.bytes);
-            let (size, height) = (Size { nodes, bytes }, self.deepest - depth);
+            let nodes = self.total.nodes - before.nodes;
+            let bytes = self.total.bytes - before.bytes;
+            let size = Size { nodes, bytes };
+            let height = self.deepest - depth;
             self.anchors.insert(anchor, Anchored { node: node.clone(), size, height });
         }
         self.deepest = self.deepest.max(outer_deepest);
@@ -213,7 +217,8 @@ impl<'a> Builder<'a> {
     }
 
     fn alias(&mut self, anchor: usize, span: Span, depth: usize) -> Result<Node, Fault> {
-        let (start, end) = (self.offset(span.start), self.offset(span.end));
+        let start = self.offset(span.start);
+        let end = self.offset(span.end);
         let Some(target) = self.anchors.get(&anchor) else {
             return Err(Fault::new(start, "this alias is inside the value that it repeats"));
         };
@@ -249,7 +254,8 @@ impl<'a> Builder<'a> {
         style: StructureStyle,
         depth: usize,
     ) -> Result<Node, Fault> {
-        let (text, flow) = (self.text, style == StructureStyle::Flow);
+        let text = self.text;
+        let flow = style == StructureStyle::Flow;
         let start = lines::next_token(text, self.cursor);
         // The pair in `[a: b]` is a flow mapping with no braces.
         let (open, close) = if mapping { ('{', '}') } else { ('[', ']') };

@@ -72,7 +72,9 @@ impl Source {
         }
         splices.sort_by_key(|splice| (splice.range.start, splice.range.end));
 
-        let (mut text, mut kept, mut from) = (String::new(), Vec::new(), 0);
+        let mut text = String::new();
+        let mut kept = Vec::new();
+        let mut from = 0;
         let last = splice::Splice { range: self.text.len()..self.text.len(), text: String::new() };
         for splice in splices.iter().chain([&last]) {
             // Splices that overlap give a wrong text, which does not pass the check below.
@@ -84,9 +86,12 @@ impl Source {
         if text.len() > MAX_INPUT_BYTES {
             return Err(ManifestError::ResultTooLarge);
         }
-        let documents = parse(&text).map_err(|failure| match failure.over_limit {
-            true => ManifestError::ResultTooLarge,
-            false => self.cannot_edit(failure.document),
+        let documents = parse(&text).map_err(|failure| {
+            if failure.over_limit {
+                ManifestError::ResultTooLarge
+            } else {
+                self.cannot_edit(failure.document)
+            }
         })?;
         self.verify(&documents, changes)?;
         Ok(Self::new(text, documents, Some(Origin { text: self.text, kept })))

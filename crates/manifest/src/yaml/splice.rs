@@ -65,7 +65,7 @@ struct Slot {
 #[derive(Default)]
 struct Difference<'v> {
     removed: Vec<bool>,
-    /// Each with the number of old entries that come before it.
+    /// The new entries, each with the number of old entries that come before it.
     added: Vec<(usize, Item<'v>)>,
 }
 
@@ -253,9 +253,11 @@ impl Editor<'_> {
         want: &'v [Value],
     ) -> Result<Difference<'v>, Fault> {
         let mut difference = Difference { removed: vec![true; entries.len()], added: Vec::new() };
-        let (mut old, mut new) = (0, 0);
+        let mut old = 0;
+        let mut new = 0;
         while let Some(value) = want.get(new) {
-            let (old_left, new_left) = (entries.len() - old, want.len() - new);
+            let old_left = entries.len() - old;
+            let new_left = want.len() - new;
             let same = entries.get(old).filter(|entry| {
                 let have = || entry.node.value();
                 old_left == new_left

@@ -31,7 +31,7 @@ pub(super) struct Collection {
 
 #[derive(Debug)]
 pub(super) struct Entry {
-    /// Its key, its dash, or in a flow sequence its value.
+    /// The offset of the entry's key, of its dash, or in a flow sequence of its value.
     pub start: usize,
     /// Just after its colon or dash, and its value's anchor and tag.
     pub head: usize,
@@ -96,18 +96,18 @@ impl Node {
     pub fn sharing<'a>(&self, pointer: &str, source: &'a str) -> Option<&'a str> {
         let (parent, field) = pointer.rsplit_once('/')?;
         let entries = &self.nearest(parent).collection()?.entries;
-        match entries.iter().rfind(|it| matches!(&it.key, Key::Name(name) if name == field)) {
+        match entries.iter().rfind(|entry| matches!(&entry.key, Key::Name(name) if name == field)) {
             Some(own) => {
                 matches!(own.node.content, Content::Alias(_)).then(|| own.node.text(source))
             }
-            None => entries.iter().any(|it| it.key == Key::Merge).then_some(MERGE),
+            None => entries.iter().any(|entry| entry.key == Key::Merge).then_some(MERGE),
         }
     }
 
     /// The node that an alias would stand for at `offset`, if that is a value in a collection.
     pub(super) fn anchored(&self, name: &str, offset: usize, source: &str) -> Option<&Node> {
         let Content::Collection(collection) = &self.content else { return None };
-        collection.entries.iter().rev().filter(|it| it.start < offset).find_map(|entry| {
+        collection.entries.iter().rev().filter(|entry| entry.start < offset).find_map(|entry| {
             let mut words =
                 source.get(entry.start..entry.head).unwrap_or_default().split_whitespace();
             let has_anchor = words.any(|word| word.strip_prefix('&') == Some(name));

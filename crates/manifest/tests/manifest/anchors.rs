@@ -83,7 +83,10 @@ fn workloads_that_share_a_template_are_injected_through_it() {
         "apiVersion: batch/v1\nkind: JobList\nitems:\n- spec:\n    template: &t\n      \
          spec: {containers: [{name: app}]}\n- spec: {template: *t}\n",
     );
-    assert_eq!(outcomes(&result).iter().filter(|it| **it == Outcome::Injected).count(), 2);
+    assert_eq!(
+        outcomes(&result).iter().filter(|outcome| **outcome == Outcome::Injected).count(),
+        2
+    );
     assert_eq!(result.text.matches("name: borough-proxy").count(), 1);
 }
 

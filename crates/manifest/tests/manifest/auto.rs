@@ -68,8 +68,9 @@ fn defaults_and_another_order_cause_no_write_but_a_proxy_that_is_not_first_or_wh
 
 #[test]
 fn a_plane_leaves_commands_alone_and_uses_the_library() {
-    let original =
-        edited(asking("on"), SPEC, |it| it["initContainers"][0]["command"] = json!(["migrate"]));
+    let original = edited(asking("on"), SPEC, |spec| {
+        spec["initContainers"][0]["command"] = json!(["migrate"])
+    });
     let live = written(&original, &options(), false, Change::Injected);
     let spec = live.pointer(SPEC).unwrap();
     assert_eq!(spec["initContainers"][1]["command"], json!(["migrate"]));
@@ -94,11 +95,11 @@ fn a_new_image_waits_for_the_workloads_own_rollout() {
 
 #[test]
 fn the_proxy_goes_with_the_wish_even_when_an_apply_has_deleted_the_record() {
-    let original = edited(asking("on"), "/spec/template/metadata", |it| {
-        drop(it.as_object_mut().unwrap().remove("annotations"))
+    let original = edited(asking("on"), "/spec/template/metadata", |metadata| {
+        drop(metadata.as_object_mut().unwrap().remove("annotations"))
     });
-    let unasked = edited(injected(), "/spec/template/metadata", |it| {
-        drop(it.as_object_mut().unwrap().remove("annotations"))
+    let unasked = edited(injected(), "/spec/template/metadata", |metadata| {
+        drop(metadata.as_object_mut().unwrap().remove("annotations"))
     });
     assert_eq!(written(&unasked, &options(), true, Change::Uninjected), original);
     assert_eq!(undo(&injected(), &options().plane), Some(asking("on")));
@@ -110,8 +111,8 @@ fn only_a_plane_that_is_named_takes_a_workload_from_another_and_none_from_inject
     let green = with("team-a/green", "example.test/borough:dev");
     assert_eq!(decide(&injected(), &green, true), Decision::Leave);
     assert_eq!(decide(&asking("team-a/green"), &options(), true), Decision::Leave);
-    let named = edited(injected(), "/spec/template/metadata/annotations", |it| {
-        it[keys::INJECT] = json!("team-a/green")
+    let named = edited(injected(), "/spec/template/metadata/annotations", |annotations| {
+        annotations[keys::INJECT] = json!("team-a/green")
     });
     assert_eq!(decide(&named, &options(), true), Decision::Leave);
     let moved = written(&named, &green, true, Change::Mended);
@@ -128,28 +129,28 @@ fn only_a_plane_that_is_named_takes_a_workload_from_another_and_none_from_inject
 
 #[test]
 fn what_would_be_fought_over_or_cannot_work_is_skipped_with_its_reason() {
-    let launcher = edited(asking("on"), "/spec/template", |it| {
-        it["metadata"]["annotations"][keys::TAKEOVER] = json!("launcher");
-        it["spec"]["containers"][0]["command"] = json!(["web"]);
+    let launcher = edited(asking("on"), "/spec/template", |template| {
+        template["metadata"]["annotations"][keys::TAKEOVER] = json!("launcher");
+        template["spec"]["containers"][0]["command"] = json!(["web"]);
     });
     for (live, cause) in [
         (launcher, "its own command"),
         (
-            edited(asking("on"), SPEC, |it| {
-                it["securityContext"] = json!({"sysctls": [{"name": "a", "value": "1"}]})
+            edited(asking("on"), SPEC, |spec| {
+                spec["securityContext"] = json!({"sysctls": [{"name": "a", "value": "1"}]})
             }),
             "its own sysctls",
         ),
-        (edited(asking("on"), SPEC, |it| it["hostNetwork"] = json!(true)), "hostNetwork"),
+        (edited(asking("on"), SPEC, |spec| spec["hostNetwork"] = json!(true)), "hostNetwork"),
         (
-            edited(asking("on"), "/metadata", |it| {
-                it["ownerReferences"] = json!([{"kind": "Kafka", "controller": true}])
+            edited(asking("on"), "/metadata", |metadata| {
+                metadata["ownerReferences"] = json!([{"kind": "Kafka", "controller": true}])
             }),
             "a Kafka controls it",
         ),
         (
-            edited(asking("on"), "/spec/template/metadata/annotations", |it| {
-                it[keys::CAPTURE] = json!("magic")
+            edited(asking("on"), "/spec/template/metadata/annotations", |annotations| {
+                annotations[keys::CAPTURE] = json!("magic")
             }),
             "capture mode",
         ),
@@ -168,7 +169,7 @@ fn an_update_changes_the_image_alone_whatever_the_options_were() {
         [(None, "off"), (None, "launcher"), (None, "preload"), (Some("nftables"), "preload")]
     {
         (chosen.capture, chosen.takeover) =
-            (capture.map(|it| it.parse().unwrap()), takeover.parse().ok());
+            (capture.map(|mode| mode.parse().unwrap()), takeover.parse().ok());
         let mut live = by_hand(&asking("on"), &chosen);
         let expected = by_hand(&asking("on"), &Inject { image: options().image, ..chosen.clone() });
         (live["status"], live["metadata"]["resourceVersion"]) = (json!({}), json!("7"));
@@ -198,13 +199,13 @@ fn an_update_starts_from_what_was_last_applied_unless_the_template_has_changed_s
 
 #[test]
 fn what_its_owner_sets_after_the_injection_stays_the_owners() {
-    let longer = edited(injected(), SPEC, |it| {
-        it["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] = json!(20)
+    let longer = edited(injected(), SPEC, |spec| {
+        spec["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] = json!(20)
     });
     assert_eq!(decide(&longer, &options(), true), Decision::Leave);
 
-    let sysctls = edited(injected(), SPEC, |it| {
-        it["securityContext"]["sysctls"] = json!([{"name": "a", "value": "1"}])
+    let sysctls = edited(injected(), SPEC, |spec| {
+        spec["securityContext"]["sysctls"] = json!([{"name": "a", "value": "1"}])
     });
     assert!(
         matches!(decide(&sysctls, &options(), true), Decision::Skip(reason) if reason.contains("keeps the proxy"))
@@ -213,12 +214,15 @@ fn what_its_owner_sets_after_the_injection_stays_the_owners() {
     let mut with_variables = asking("on");
     with_variables["spec"]["template"]["metadata"]["annotations"][keys::PROXY_VARIABLES] =
         json!("on");
-    let proxied =
-        edited(written(&with_variables, &options(), false, Change::Injected), SPEC, |it| {
-            let variables = it["containers"][0]["env"].as_array_mut().unwrap();
-            variables.iter_mut().find(|it| it["name"] == "HTTP_PROXY").unwrap()["value"] =
+    let proxied = edited(
+        written(&with_variables, &options(), false, Change::Injected),
+        SPEC,
+        |spec| {
+            let variables = spec["containers"][0]["env"].as_array_mut().unwrap();
+            variables.iter_mut().find(|variable| variable["name"] == "HTTP_PROXY").unwrap()["value"] =
                 json!("http://own:1");
-        });
+        },
+    );
     let mended = written(&proxied, &options(), true, Change::Mended);
     assert_eq!(
         names(&mended.pointer(SPEC).unwrap()["containers"][0]["env"]),
@@ -233,8 +237,8 @@ fn an_update_leaves_the_replicas_to_an_autoscaler() {
     applied.pointer_mut(SPEC).unwrap()["containers"][0]["resources"] =
         json!({"limits": {"cpu": 0.5}});
     for (cpu, expected) in [("500m", json!(0.5)), ("2", json!("2"))] {
-        let mut live = edited(applied.clone(), SPEC, |it| {
-            it["containers"][0]["resources"]["limits"]["cpu"] = json!(cpu)
+        let mut live = edited(applied.clone(), SPEC, |spec| {
+            spec["containers"][0]["resources"]["limits"]["cpu"] = json!(cpu)
         });
         live["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"] =
             json!(applied.to_string());

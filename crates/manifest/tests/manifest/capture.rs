@@ -31,7 +31,7 @@ fn by_default_the_launcher_goes_before_a_command_and_the_images_own_settings_sti
             {"name": "LD_AUDIT", "value": "/.borough/takeover.so"},
         ])
     );
-    let mounts = app["volumeMounts"].as_array().unwrap().iter().map(|it| &it["mountPath"]);
+    let mounts = app["volumeMounts"].as_array().unwrap().iter().map(|mount| &mount["mountPath"]);
     assert_eq!(Vec::from_iter(mounts), ["/etc/resolv.conf", "/.borough"]);
 }
 
@@ -84,7 +84,7 @@ fn the_proxy_is_told_the_containers_that_last_in_every_mode() {
     for annotation in [("takeover", "launcher"), ("takeover", "off"), ("capture", "nftables")] {
         let pod = first_object(&round_trip(&manifest(&[annotation], spec.clone())));
         let mut containers = pod["spec"]["initContainers"].as_array().unwrap().iter();
-        let proxy = containers.find(|it| it["name"] == "borough-proxy").unwrap();
+        let proxy = containers.find(|container| container["name"] == "borough-proxy").unwrap();
         assert!(proxy["env"].as_array().unwrap().contains(&expected));
         assert_eq!(proxy["readinessProbe"]["httpGet"]["path"], "/enforced");
     }

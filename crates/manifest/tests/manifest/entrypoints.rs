@@ -120,7 +120,7 @@ fn another_image_or_a_moved_tag_gives_another_command() {
         let mut options = options();
         read(&mut options, image, &["/new"], &[]);
         let live = with_image(deployment(), image);
-        assert!(images_to_update(&live, &offline()).iter().any(|it| it.image.name == image));
+        assert!(images_to_update(&live, &offline()).iter().any(|used| used.image.name == image));
         let expected = again(&live, &options);
         assert_eq!(expected.pointer(WEB).unwrap()["command"], json!([LAUNCHER, "/new"]));
         assert_eq!(update(&live, &options), Update::Manifest(expected.clone()));

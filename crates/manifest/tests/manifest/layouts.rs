@@ -83,7 +83,8 @@ fn json_stays_json_with_its_indentation() {
     let compact = round_trip(&json_pod().to_string());
     let value: Value = serde_json::from_str(&compact.text).unwrap();
     assert_eq!(value, first_object(&compact));
-    let (before, after) = (format!("{:#}", json_pod()), format!("{value:#}"));
+    let before = format!("{:#}", json_pod());
+    let after = format!("{value:#}");
     for indent in ["  ", "    ", "\t"] {
         assert_eq!(round_trip(&before.replace("  ", indent)).text, after.replace("  ", indent));
     }

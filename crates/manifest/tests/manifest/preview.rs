@@ -46,7 +46,8 @@ fn cluster() -> Cluster {
 
 /// `live` is what the cluster holds, as if it had been applied client-side.
 fn report_with(live: &str, base: Option<&str>, manifest: &str, read: fn(Live) -> Live) -> Report {
-    let (mut cluster, mut live) = (cluster(), objects(live));
+    let mut cluster = cluster();
+    let mut live = objects(live);
     for object in &mut live {
         if object["metadata"]["namespace"].is_null() {
             object["metadata"]["namespace"] = json!("team-a");
@@ -55,8 +56,9 @@ fn report_with(live: &str, base: Option<&str>, manifest: &str, read: fn(Live) ->
             json!(object.to_string());
     }
     for namespace in ["team-a", "store", "shop"] {
-        let is_listed =
-            |it: &&Value| it["metadata"]["namespace"] == namespace && it["kind"] == "ConfigMap";
+        let is_listed = |object: &&Value| {
+            object["metadata"]["namespace"] == namespace && object["kind"] == "ConfigMap"
+        };
         cluster
             .config_maps
             .insert(namespace.into(), live.iter().filter(is_listed).cloned().collect());
@@ -64,8 +66,9 @@ fn report_with(live: &str, base: Option<&str>, manifest: &str, read: fn(Live) ->
     let wanted = preview::pair(objects(manifest), base.map(objects), &cluster, &destination());
     let found = wanted.unwrap().into_iter().map(|wanted| {
         let id = &wanted.id;
-        let object =
-            live.iter().find(|it| it["kind"] == id.kind && it["metadata"]["name"] == id.name);
+        let object = live
+            .iter()
+            .find(|object| object["kind"] == id.kind && object["metadata"]["name"] == id.name);
         (wanted, read(object.cloned().map_or(Live::Absent, Live::Found)))
     });
     let options = Options { method: Some(Method::ClientSide), ..Options::default() };
@@ -82,7 +85,12 @@ fn config_map(name: &str, data: Value) -> String {
 }
 
 fn reasons(report: &Report) -> Vec<Reason> {
-    report.objects.iter().flat_map(|it| &it.failures).map(|it| it.reason).collect()
+    report
+        .objects
+        .iter()
+        .flat_map(|object| &object.failures)
+        .map(|failure| failure.reason)
+        .collect()
 }
 
 #[test]
@@ -119,7 +127,8 @@ fn an_object_that_cannot_be_addressed_is_refused_with_its_line() {
 fn a_manifest_that_is_empty_too_long_repeated_or_misplaced_is_refused() {
     let named = Destination { is_named: true, ..destination() };
     let pair = |manifest| preview::pair(manifest, None, &cluster(), &named);
-    let [one, other] = ["1", "2"].map(|it| objects(&config_map("a", json!({"a": it}))).remove(0));
+    let [one, other] =
+        ["1", "2"].map(|value| objects(&config_map("a", json!({"a": value}))).remove(0));
     let mut elsewhere = one.clone();
     elsewhere["metadata"]["namespace"] = json!("team-b");
     assert_eq!(pair(vec![]).unwrap_err(), PairError::Empty);
@@ -131,10 +140,10 @@ fn a_manifest_that_is_empty_too_long_repeated_or_misplaced_is_refused() {
 
 #[test]
 fn an_object_that_only_the_base_has_goes_unless_it_is_gone() {
-    let [kept, dropped, gone] = ["kept", "dropped", "gone"].map(|it| config_map(it, json!({})));
+    let [kept, dropped, gone] = ["kept", "dropped", "gone"].map(|name| config_map(name, json!({})));
     let base = format!("{kept}{dropped}{gone}");
     let report = report_with(&format!("{kept}{dropped}"), Some(&base), &kept, |live| live);
-    let actions: Vec<_> = report.objects.iter().map(|it| it.action).collect();
+    let actions: Vec<_> = report.objects.iter().map(|object| object.action).collect();
     assert_eq!(
         (actions, report.verdict()),
         (vec![Action::Unchanged, Action::Delete], Verdict::Changed)
@@ -207,7 +216,7 @@ fn an_enforcing_policy_comes_with_its_network_policy_unless_the_deployer_leaves_
         let to = Destination { has_fences, ..destination() };
         let objects =
             borough_manifest::preview::read(policy.as_bytes(), std::time::SystemTime::now(), &to);
-        Vec::from_iter(objects.unwrap().into_iter().map(|it| it.unwrap()["kind"].take()))
+        Vec::from_iter(objects.unwrap().into_iter().map(|object| object.unwrap()["kind"].take()))
     };
     assert_eq!(kinds(true), ["ConfigMap", "NetworkPolicy"]);
     assert_eq!(kinds(false), ["ConfigMap"]);

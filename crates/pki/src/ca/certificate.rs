@@ -12,9 +12,9 @@ pub(super) struct Certificate {
     pub(super) der: CertificateDer<'static>,
     pub(super) not_before: SystemTime,
     pub(super) not_after: SystemTime,
-    /// In DER, as the certificate has it.
+    /// The subject in DER, as the certificate has it.
     pub(super) subject: Vec<u8>,
-    /// The same, for people.
+    /// The subject as text.
     pub(super) name: String,
     /// The `SubjectPublicKeyInfo`, in DER.
     pub(super) public_key: Vec<u8>,
@@ -26,10 +26,11 @@ pub(super) struct Certificate {
 impl Certificate {
     pub(super) fn from_der(der: CertificateDer<'static>) -> Option<Self> {
         let ([], parsed) = X509Certificate::from_der(&der).ok()? else { return None };
-        let key_id = parsed.iter_extensions().find_map(|it| match it.parsed_extension() {
-            ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
-            _ => None,
-        });
+        let key_id =
+            parsed.iter_extensions().find_map(|extension| match extension.parsed_extension() {
+                ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
+                _ => None,
+            });
         let usage = parsed.key_usage().ok()?;
         Some(Self {
             not_before: parsed.validity().not_before.to_datetime().into(),
@@ -39,7 +40,7 @@ impl Certificate {
             public_key: parsed.public_key().raw.to_vec(),
             key_id,
             may_sign_certificates: parsed.is_ca()
-                && usage.is_some_and(|it| it.value.key_cert_sign()),
+                && usage.is_some_and(|usage| usage.value.key_cert_sign()),
             has_name_constraints: !matches!(parsed.name_constraints(), Ok(None)),
             der: der.clone(),
         })
@@ -57,7 +58,7 @@ impl Certificate {
         Fingerprint::of(&self.der)
     }
 
-    /// The same for every certificate of one key.
+    /// A digest of the public key, which all certificates of that key share.
     pub(super) fn key_digest(&self) -> Fingerprint {
         Fingerprint::of(&self.public_key)
     }

@@ -16,7 +16,7 @@ use crate::Fingerprint;
 const MAX_APPLIED: usize = 16;
 const MAX_DISOWNED: usize = 128;
 
-/// It has no `Debug`: two of its cases hold keys.
+/// A command for the CA. It has no `Debug`, since two of its cases hold keys.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "order", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum AdminCommand {
@@ -138,8 +138,12 @@ impl AdminCommand {
         settings: &Settings,
         now: SystemTime,
     ) -> Result<Authority, CommandError> {
-        let unless_followed =
-            || settings.issuer_secret.clone().map_or(Ok(()), |it| Err(CommandError::Followed(it)));
+        let unless_followed = || {
+            settings
+                .issuer_secret
+                .clone()
+                .map_or(Ok(()), |secret| Err(CommandError::Followed(secret)))
+        };
         let has_expired = now >= ca.root_expiry();
         match self {
             Self::Rotate { force, own_root } => {
@@ -151,12 +155,12 @@ impl AdminCommand {
                     }
                     ca.publish(Anchor::generate(&ca.trust_domain, &settings.lifetimes, now)?, now);
                 } else if *own_root
-                    && ca.next.as_ref().map_or(&ca.root, |it| &it.root).imported.is_some()
+                    && ca.next.as_ref().map_or(&ca.root, |next| &next.root).imported.is_some()
                 {
                     return Err(CommandError::Busy);
                 }
-                let steps = ca.next.iter_mut().map(|it| &mut it.forced);
-                for forced in steps.chain(ca.retiring.iter_mut().map(|it| &mut it.forced)) {
+                let steps = ca.next.iter_mut().map(|next| &mut next.forced);
+                for forced in steps.chain(ca.retiring.iter_mut().map(|old| &mut old.forced)) {
                     *forced = forced.or(force.then_some(now));
                 }
             }
@@ -178,7 +182,7 @@ impl AdminCommand {
                     return Err(CommandError::Fleeting);
                 }
                 let root = intermediate.0;
-                if ca.next.as_ref().map_or(&ca.root, |it| &it.root).certificate()
+                if ca.next.as_ref().map_or(&ca.root, |next| &next.root).certificate()
                     != root.certificate()
                 {
                     if !ca.has_room(now) || ca.root.certificate() == root.certificate() {
@@ -226,7 +230,11 @@ fn start_afresh(
     let mut ca = Authority::with_own_root(settings.trust_domain.clone(), &settings.lifetimes, now)?;
     if let Some(known) = known {
         inherit(&mut ca, known);
-        let keys = known.bridges.iter().chain(known.counting()).map(|it| it.key_digest());
+        let keys = known
+            .bridges
+            .iter()
+            .chain(known.counting())
+            .map(|certificate| certificate.key_digest());
         keep_latest(&mut ca.disowned, keys.chain([known.lineage]), MAX_DISOWNED);
         ca.backed_up = known.backed_up;
     }
@@ -269,7 +277,7 @@ fn inherit(ca: &mut Authority, known: &Authority) {
     ca.revoked.extend(
         earlier
             .into_iter()
-            .filter(|(it, _)| !known.revoked.contains_key(it))
+            .filter(|(revocation, _)| !known.revoked.contains_key(revocation))
             .take(MAX_REVOCATIONS.saturating_sub(known.revoked.len())),
     );
     keep_latest(&mut ca.disowned, known.disowned.clone(), MAX_DISOWNED);
@@ -280,13 +288,13 @@ fn inherit(ca: &mut Authority, known: &Authority) {
 
 fn keep_latest<T: PartialEq>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>, limit: usize) {
     for item in more {
-        list.retain(|it| *it != item);
+        list.retain(|listed| *listed != item);
         list.push(item);
     }
     list.drain(..list.len().saturating_sub(limit));
 }
 
-/// For the audit trail.
+/// The command as the audit trail names it.
 impl fmt::Display for AdminCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -63,9 +63,11 @@ impl Intermediate {
         if certificates.len().max(key.len()) > MAX_TEXT_BYTES {
             return Err(ImportError::TooLarge);
         }
-        let (key, mut others) = (read_key(key)?, read_certificates(certificates)?);
-        let own = others.extract_if(.., |it| it.public_key == key.public_key);
-        let own = own.max_by_key(|it| it.not_after).ok_or(ImportError::Mismatch)?;
+        let key = read_key(key)?;
+        let mut others = read_certificates(certificates)?;
+        let own = others.extract_if(.., |certificate| certificate.public_key == key.public_key);
+        let own =
+            own.max_by_key(|certificate| certificate.not_after).ok_or(ImportError::Mismatch)?;
         if !own.may_sign_certificates {
             return Err(ImportError::NotCa);
         } else if own.has_name_constraints {
@@ -79,8 +81,9 @@ impl Intermediate {
 
         let mut above: Vec<Certificate> = Vec::new();
         while above.len() < MAX_CHAIN
-            && let Some(parent) =
-                others.iter().position(|it| above.last().unwrap_or(&own).is_signed_by(it))
+            && let Some(parent) = others
+                .iter()
+                .position(|candidate| above.last().unwrap_or(&own).is_signed_by(candidate))
         {
             above.push(others.remove(parent));
         }
@@ -112,8 +115,8 @@ impl Intermediate {
         domain: &TrustDomain,
         now: SystemTime,
     ) -> Result<(), Box<dyn std::error::Error>> {
-        let (ca, key) =
-            (Authority::with_intermediate(domain.clone(), self), PendingKey::generate()?);
+        let ca = Authority::with_intermediate(domain.clone(), self);
+        let key = PendingKey::generate()?;
         let subject = Subject::Plane { dns_names: Vec::new() };
         let chain = ca.issue(&subject, key.csr(), Duration::from_secs(60), now)?;
         key.certified(chain, &Trust::default().with_domain(domain.clone(), &ca.roots(), [])?, now)?;

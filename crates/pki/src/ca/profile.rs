@@ -26,7 +26,7 @@ pub(super) fn issuer(domain: &TrustDomain, now: SystemTime, until: SystemTime) -
     ca(domain, "issuer", BasicConstraints::Constrained(0), now, until)
 }
 
-/// For `successor`'s key. It is signed with `successor`'s name.
+/// The profile of a bridge: a certificate for the key and the name of the root `successor`.
 pub(super) fn bridge(
     domain: &TrustDomain,
     successor: &Certificate,

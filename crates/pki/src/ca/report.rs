@@ -90,7 +90,7 @@ pub enum Step {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Concern {
-    /// Else it is a warning.
+    /// False for a warning.
     pub is_failure: bool,
     pub detail: String,
     pub remedy: String,
@@ -139,16 +139,19 @@ impl Authority {
         };
         let issuer_renewal = self.issuer_renewal(&settings.lifetimes);
         let mut certificates = Vec::from_iter(
-            self.issuer.iter().map(|it| describe("issuer", &it.certificate, issuer_renewal)),
+            self.issuer
+                .iter()
+                .map(|issuer| describe("issuer", &issuer.certificate, issuer_renewal)),
         );
         certificates.push(describe("root", self.root.certificate(), self.root_renewal(settings)));
+        certificates.extend(
+            self.root.imported.iter().flatten().map(|above| describe("above", above, None)),
+        );
         certificates
-            .extend(self.root.imported.iter().flatten().map(|it| describe("above", it, None)));
-        certificates
-            .extend(self.next.iter().map(|it| describe("next", it.root.certificate(), None)));
-        certificates.extend(self.retiring.iter().map(|it| describe("retiring", &it.root, None)));
-        let bridges = self.bridges.iter().filter(|it| now < it.not_after);
-        certificates.extend(bridges.map(|it| describe("bridge", it, None)));
+            .extend(self.next.iter().map(|next| describe("next", next.root.certificate(), None)));
+        certificates.extend(self.retiring.iter().map(|old| describe("retiring", &old.root, None)));
+        let bridges = self.bridges.iter().filter(|bridge| now < bridge.not_after);
+        certificates.extend(bridges.map(|bridge| describe("bridge", bridge, None)));
         Summary {
             trust_domain: self.trust_domain.clone(),
             source: if self.root.imported.is_some() { Source::Imported } else { Source::Own },
@@ -179,7 +182,9 @@ impl Authority {
     pub fn concerns(&self, settings: &Settings, now: SystemTime) -> Vec<Concern> {
         let command = |words| settings.plane.ca_command(words);
         let mut concerns = Vec::from_iter(self.expiry_concern(settings, now));
-        if let Some(rotation) = self.rotation(settings).filter(|it| now > it.since + USUAL_WAIT) {
+        if let Some(rotation) =
+            self.rotation(settings).filter(|rotation| now > rotation.since + USUAL_WAIT)
+        {
             concerns.push(Concern::warning(
                 format!(
                     "a rotation has waited since {}, and goes on by {}",
@@ -205,7 +210,8 @@ impl Authority {
     /// cert-manager renews with a third of a certificate's life left, so a quarter is overdue.
     fn expiry_concern(&self, settings: &Settings, now: SystemTime) -> Option<Concern> {
         let command = |words| settings.plane.ca_command(words);
-        let (life, expiry) = (self.root.certificate().life(), self.issuer_expiry());
+        let life = self.root.certificate().life();
+        let expiry = self.issuer_expiry();
         let (notice, remedy) = match (&settings.issuer_secret, &self.root.imported) {
             (Some(secret), _) => {
                 (life / 4, format!("Renew the certificate in the Secret {secret}."))

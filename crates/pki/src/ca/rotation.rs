@@ -101,13 +101,18 @@ impl Authority {
         acks: Option<&[AckStatus]>,
         now: SystemTime,
     ) -> Result<Option<(Self, Change)>, IssueError> {
-        let (mut ca, lifetimes) = (self.clone(), &settings.lifetimes);
-        let followed =
-            followed.filter(|it| now < it.expiry() && !self.has_disowned(it)).map(|it| &it.0);
-        let is_followed =
-            |root: &Anchor| followed.is_none_or(|it| it.certificate() == root.certificate());
+        let mut ca = self.clone();
+        let lifetimes = &settings.lifetimes;
+        let followed = followed
+            .filter(|intermediate| now < intermediate.expiry() && !self.has_disowned(intermediate))
+            .map(|intermediate| &intermediate.0);
+        let is_followed = |root: &Anchor| {
+            followed.is_none_or(|wanted| wanted.certificate() == root.certificate())
+        };
         let is_free = |root: Fingerprint, since, needs_leaves| {
-            acks.is_some_and(|it| self.lagging(it, root, needs_leaves, Some(since), now).is_empty())
+            acks.is_some_and(|acks| {
+                self.lagging(acks, root, needs_leaves, Some(since), now).is_empty()
+            })
         };
         let is_due = |time: Option<SystemTime>| time.is_some_and(|time| time <= now);
         let may_publish = self.next.is_none() && self.has_room(now);
@@ -190,7 +195,7 @@ impl Authority {
             .then_some(time)
     }
 
-    /// One that is not valid yet was made by a clock that was wrong.
+    /// An issuer that is not valid yet is replaced too: it was made while the clock was wrong.
     fn needs_issuer(&self, lifetimes: &Lifetimes, now: SystemTime) -> bool {
         self.issuer_renewal(lifetimes).is_some_and(|time| time <= now)
             || self.issuer.as_ref().is_some_and(|issuer| now < issuer.certificate.not_before)
@@ -222,7 +227,7 @@ impl Authority {
         let certificate = intermediate.0.certificate();
         [certificate.key_digest(), certificate.fingerprint()]
             .iter()
-            .any(|it| self.disowned.contains(it))
+            .any(|digest| self.disowned.contains(digest))
     }
 
     pub(super) fn publish(&mut self, root: Anchor, now: SystemTime) -> Change {
@@ -251,7 +256,8 @@ impl Authority {
         now: SystemTime,
     ) -> Result<Change, IssueError> {
         let old = std::mem::replace(&mut self.root, next.root).signer;
-        let (before, after) = (&old.certificate, self.root.certificate());
+        let before = &old.certificate;
+        let after = self.root.certificate();
         self.bridges.retain(|bridge| now < bridge.not_after);
         let is_renewal =
             (&before.subject, &before.public_key) == (&after.subject, &after.public_key);

@@ -90,7 +90,8 @@ impl Signer {
         key: &impl PublicKeyData,
         subject: Option<&[u8]>,
     ) -> Result<CertificateDer<'static>, rcgen::Error> {
-        let (mut params, mut own) = (params.clone(), CertificateParams::default());
+        let mut params = params.clone();
+        let mut own = CertificateParams::default();
         params.use_authority_key_identifier_extension = self.certificate.key_id.is_some();
         own.key_identifier_method =
             KeyIdMethod::PreSpecified(self.certificate.key_id.clone().unwrap_or_default());
@@ -147,7 +148,7 @@ pub(super) fn key_of_csr(csr: &[u8]) -> Option<SubjectPublicKeyInfo> {
 
 /// The members of a DER `SEQUENCE`.
 fn split(der: &[u8]) -> Result<Vec<Vec<u8>>, rcgen::Error> {
-    yasna::parse_der(der, |it| it.collect_sequence_of(|member| member.read_der()))
+    yasna::parse_der(der, |reader| reader.collect_sequence_of(|member| member.read_der()))
         .or(Err(rcgen::Error::CouldNotParseCertificate))
 }
 

@@ -16,7 +16,7 @@ use super::{
 use crate::Fingerprint;
 
 const VERSION: u32 = 2;
-/// What every leaf was given under version 1.
+/// The lifetime of every leaf under version 1, which did not store it.
 const VERSION_1_LEAF: Duration = Duration::from_secs(24 * 3600);
 
 /// No case quotes the document, which holds keys.
@@ -87,7 +87,7 @@ struct Waiting<T> {
 impl Authority {
     /// The document to store. It holds the private keys.
     pub fn to_stored(&self) -> Vec<u8> {
-        let anchor = |it: &Anchor| Pair::new(&it.signer, it.imported.as_deref());
+        let anchor = |anchor: &Anchor| Pair::new(&anchor.signer, anchor.imported.as_deref());
         let document = Document {
             version: VERSION,
             trust_domain: self.trust_domain.clone(),
@@ -135,14 +135,18 @@ impl Version1 {
 impl Document {
     fn open(self) -> Result<Authority, StoredCaError> {
         let retiring =
-            self.retiring.into_iter().map(|old| old.open(|it| certificate(&it, "retiring root")));
+            self.retiring.into_iter().map(|old| old.open(|pem| certificate(&pem, "retiring root")));
         Ok(Authority {
             trust_domain: self.trust_domain,
             sequence: self.sequence,
             lineage: self.lineage,
             root: self.root.open("root")?,
-            issuer: self.issuer.map(|it| it.open("issuer")).transpose()?.map(|it| it.signer),
-            next: self.next.map(|next| next.open(|it| it.open("next root"))).transpose()?,
+            issuer: self
+                .issuer
+                .map(|pair| pair.open("issuer"))
+                .transpose()?
+                .map(|anchor| anchor.signer),
+            next: self.next.map(|next| next.open(|pair| pair.open("next root"))).transpose()?,
             retiring: retiring.collect::<Result<_, _>>()?,
             bridges: certificates(&self.bridges, "bridge")?,
             longest_leaf: Duration::from_secs(self.longest_leaf_seconds.into()),

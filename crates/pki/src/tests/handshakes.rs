@@ -6,7 +6,8 @@ use super::*;
 use crate::tls::{self, ClientCertificate, Expected, Keyring};
 
 fn keyring(ca: &Authority, subject: &Subject) -> Arc<Keyring> {
-    let (key, now) = (PendingKey::generate().unwrap(), SystemTime::now());
+    let key = PendingKey::generate().unwrap();
+    let now = SystemTime::now();
     let chain = ca.issue(subject, key.csr(), HOUR, now).unwrap();
     let keyring = Keyring::anonymous(trusting(ca, "shop"));
     let credential = key.certified(chain, &keyring.trust.load(), now).unwrap();

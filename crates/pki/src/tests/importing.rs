@@ -26,7 +26,8 @@ fn a_key_loads_in_every_encoding_and_however_its_file_was_saved() {
     assert!(file("p256.sec1.key").contains("EC PARAMETERS"));
     for key in ["p256.sec1", "p256.pkcs8", "p384.sec1", "p384.pkcs8", "rsa.pkcs1", "rsa.pkcs8"] {
         let own = file(&format!("{}.crt", key.split('.').next().unwrap()));
-        let (key, root) = (file(&format!("{key}.key")), file("root.crt"));
+        let key = file(&format!("{key}.key"));
+        let root = file("root.crt");
         let bundle =
             format!("Bag Attributes\n    localKeyID: 01\n{key}subject=CN = x\n{root}\n{own}{root}");
         let windows = bundle.replace('\n', "\r\n");
@@ -46,13 +47,13 @@ fn a_key_loads_in_every_encoding_and_however_its_file_was_saved() {
 fn what_cannot_be_an_issuer_is_refused_with_its_cause() {
     let [own, key] = ["p256.crt", "p256.pkcs8.key"].map(file);
     let made = |algorithm, is_ca| {
-        let (key, mut params) =
-            (rcgen::KeyPair::generate_for(algorithm).unwrap(), rcgen::CertificateParams::default());
+        let key = rcgen::KeyPair::generate_for(algorithm).unwrap();
+        let mut params = rcgen::CertificateParams::default();
         params.is_ca = is_ca;
         (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
     };
-    let (p256, ca) =
-        (&rcgen::PKCS_ECDSA_P256_SHA256, rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained));
+    let p256 = &rcgen::PKCS_ECDSA_P256_SHA256;
+    let ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     for ((certificates, key), cause) in [
         ((own.clone(), file("encrypted.pkcs8.key")), "is encrypted"),
         ((own.clone(), file("encrypted.sec1.key")), "is encrypted"),
@@ -78,7 +79,8 @@ fn what_cannot_be_an_issuer_is_refused_with_its_cause() {
 
 #[test]
 fn another_intermediate_of_the_same_corporate_root_cannot_sign_our_identities() {
-    let (ours, sibling) = (imported("p256"), imported("rsa"));
+    let ours = imported("p256");
+    let sibling = imported("rsa");
     let mut forged = chain(&sibling, &pod("shop", "web", "u1"));
     forged.extend(sibling.roots());
     let intermediate =
@@ -93,7 +95,8 @@ fn another_intermediate_of_the_same_corporate_root_cannot_sign_our_identities() 
 
 #[test]
 fn each_root_vouches_for_the_next_into_a_pki_within_it_and_out_of_it() {
-    let (mut ca, now) = (authority("a.borough"), SystemTime::now());
+    let mut ca = authority("a.borough");
+    let now = SystemTime::now();
     let mut earlier = vec![trusting(&ca, "shop")];
     for order in [
         import("rsa"),
@@ -109,15 +112,17 @@ fn each_root_vouches_for_the_next_into_a_pki_within_it_and_out_of_it() {
 
 #[test]
 fn an_imported_ca_is_never_left_unasked_and_warns_early() {
-    let (ca, day) = (imported("p256"), 24 * HOUR);
+    let ca = imported("p256");
+    let day = 24 * HOUR;
     for order in [AdminCommand::Rotate { force: true, own_root: false }, AdminCommand::RotateIssuer]
     {
         assert!(matches!(ordered(&ca, order, SystemTime::now()), Err(CommandError::Imported)));
     }
     let expiry = ca.root_expiry();
     assert_eq!(settled(ca.clone(), &[], expiry - HOUR).roots(), ca.roots());
-    let failures =
-        |now| Vec::from_iter(ca.concerns(&settings(), now).iter().map(|it| it.is_failure));
+    let failures = |now| {
+        Vec::from_iter(ca.concerns(&settings(), now).iter().map(|concern| concern.is_failure))
+    };
     assert_eq!(
         [expiry - 91 * day, expiry - 89 * day, expiry].map(failures),
         [vec![], vec![false], vec![true]]
@@ -126,7 +131,8 @@ fn an_imported_ca_is_never_left_unasked_and_warns_early() {
 
 #[test]
 fn a_key_that_was_declared_compromised_comes_back_by_no_way() {
-    let (old, now) = (imported("p256"), SystemTime::now());
+    let old = imported("p256");
+    let now = SystemTime::now();
     let ca = ordered(&old, AdminCommand::Compromised, now).unwrap();
     let restore =
         AdminCommand::Restore { ca: String::from_utf8(old.to_stored()).unwrap(), replace: true };
@@ -134,15 +140,15 @@ fn a_key_that_was_declared_compromised_comes_back_by_no_way() {
         assert!(matches!(ordered(&ca, order, now), Err(CommandError::Disowned)));
     }
     let following = Settings { issuer_secret: "issuer".parse().ok(), ..settings() };
-    let (ca, followed) =
-        (settled(ca, &[], now), read(&file("p256.crt"), &file("p256.sec1.key")).unwrap());
+    let ca = settled(ca, &[], now);
+    let followed = read(&file("p256.crt"), &file("p256.sec1.key")).unwrap();
     assert!(ca.advance(&following, Some(&followed), Some(&[]), now).unwrap().is_none());
 }
 
 #[test]
 fn an_intermediate_at_the_end_of_its_life_is_neither_imported_nor_followed() {
-    let (followed, expiry) =
-        (read(&file("p256.crt"), &file("p256.sec1.key")).unwrap(), imported("p256").root_expiry());
+    let followed = read(&file("p256.crt"), &file("p256.sec1.key")).unwrap();
+    let expiry = imported("p256").root_expiry();
     let ca = settled(
         Authority::generate(settings().trust_domain, expiry - HOUR).unwrap(),
         &[],

@@ -31,15 +31,14 @@ fn a_leaf_conforms_to_the_svid_standard_whatever_its_csr_asks_for() {
 
 #[test]
 fn the_record_of_a_leaf_is_what_the_leaf_says() {
-    let (ca, key) = (authority("a.borough"), PendingKey::generate().unwrap());
+    let ca = authority("a.borough");
+    let key = PendingKey::generate().unwrap();
     for _ in 0..50 {
         let (chain, issued) = ca
             .issue_on_record(&pod("shop", "web", "u1"), key.csr(), HOUR, SystemTime::now())
             .unwrap();
-        let ((_, leaf), peer) = (
-            X509Certificate::from_der(&chain[0]).unwrap(),
-            PeerIdentity::claimed_by(&chain[0]).unwrap(),
-        );
+        let (_, leaf) = X509Certificate::from_der(&chain[0]).unwrap();
+        let peer = PeerIdentity::claimed_by(&chain[0]).unwrap();
         assert_eq!(
             (issued.id, issued.serial, issued.not_after),
             (peer.id, leaf.serial.to_str_radix(16), peer.not_after)
@@ -60,7 +59,8 @@ fn a_csr_that_is_garbage_or_not_signed_by_its_key_is_refused() {
 
 #[test]
 fn two_leaves_for_one_key_have_different_serial_numbers() {
-    let (ca, key) = (authority("a.borough"), PendingKey::generate().unwrap());
+    let ca = authority("a.borough");
+    let key = PendingKey::generate().unwrap();
     let serial = || {
         let chain =
             ca.issue(&pod("shop", "web", "u1"), key.csr(), HOUR, SystemTime::now()).unwrap();
@@ -71,7 +71,8 @@ fn two_leaves_for_one_key_have_different_serial_numbers() {
 
 #[test]
 fn a_leaf_never_outlives_its_issuer_and_is_renewed_before_the_shortened_expiry() {
-    let (ca, key) = (authority("a.borough"), PendingKey::generate().unwrap());
+    let ca = authority("a.borough");
+    let key = PendingKey::generate().unwrap();
     let now = ca.issuer_expiry() - HOUR;
     let chain = ca.issue(&pod("shop", "web", "u1"), key.csr(), 24 * HOUR, now).unwrap();
     let credential = key.certified(chain, &trusting(&ca, "shop"), now).unwrap();
@@ -82,7 +83,8 @@ fn a_leaf_never_outlives_its_issuer_and_is_renewed_before_the_shortened_expiry()
 
 #[test]
 fn an_expired_issuer_signs_nothing_and_gives_both_times() {
-    let (ca, key) = (authority("a.borough"), PendingKey::generate().unwrap());
+    let ca = authority("a.borough");
+    let key = PendingKey::generate().unwrap();
     let now = ca.issuer_expiry() + HOUR;
     let error = ca.issue(&pod("shop", "web", "u1"), key.csr(), HOUR, now).unwrap_err().to_string();
     for time in [ca.issuer_expiry(), now] {
@@ -93,7 +95,8 @@ fn an_expired_issuer_signs_nothing_and_gives_both_times() {
 #[test]
 fn a_certificate_for_another_key_makes_no_credential() {
     let ca = authority("a.borough");
-    let (chain, trust) = (chain(&ca, &pod("shop", "web", "u1")), trusting(&ca, "shop"));
+    let chain = chain(&ca, &pod("shop", "web", "u1"));
+    let trust = trusting(&ca, "shop");
     let credential = PendingKey::generate().unwrap().certified(chain, &trust, SystemTime::now());
     assert!(matches!(credential, Err(CredentialError::Mismatch(_))));
 }

@@ -38,7 +38,8 @@ fn chain(ca: &Authority, subject: &Subject) -> Vec<CertificateDer<'static>> {
 }
 
 fn settings() -> Settings {
-    let (plane, trust_domain) = ("shop/main".parse().unwrap(), "a.borough".parse().unwrap());
+    let plane = "shop/main".parse().unwrap();
+    let trust_domain = "a.borough".parse().unwrap();
     Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None }
 }
 

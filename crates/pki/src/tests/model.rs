@@ -35,7 +35,8 @@ struct Claim {
 
 fn model_accepts(rules: &Rules, claim: Claim) -> bool {
     rules.get(&claim.domain).is_some_and(|(cas, namespaces)| {
-        cas.contains(&claim.signer) && claim.namespace.is_none_or(|it| namespaces.contains(&it))
+        cas.contains(&claim.signer)
+            && claim.namespace.is_none_or(|namespace| namespaces.contains(&namespace))
     })
 }
 
@@ -98,7 +99,9 @@ proptest! {
         let (cas, namespaces) = before.entry(claim.domain).or_default();
         cas.insert(claim.signer);
         namespaces.extend(claim.namespace);
-        let (under, chain, at) = (Arc::new(trust(&before)), signed(claim), SystemTime::now());
+        let under = Arc::new(trust(&before));
+let chain = signed(claim);
+let at = SystemTime::now();
         let open = Verified { peer: under.verify(&chain, side, at).unwrap(), chain, side, at, under };
         prop_assert_eq!(open.holds_under(&trust(&after)).is_ok(), model_accepts(&after, claim));
     }

@@ -46,7 +46,8 @@ fn entries_of_other_uses_are_passed_over_and_one_to_four_must_remain() {
 
 #[test]
 fn what_is_no_root_of_that_domain_is_refused() {
-    let (ca, key) = (authority("a.borough"), KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap());
+    let ca = authority("a.borough");
+    let key = KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
     let mut edwards = CertificateParams::default();
     edwards.is_ca = IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     assert_eq!(read(b"junk"), Err(BadRoots::Malformed));
@@ -70,7 +71,8 @@ fn what_is_no_root_of_that_domain_is_refused() {
 #[test]
 fn an_expired_root_is_refused_and_is_no_anchor() {
     let ca = authority("a.borough");
-    let (roots, expiry) = (read(&ca.roots()[0]).unwrap(), ca.root_expiry());
+    let roots = read(&ca.roots()[0]).unwrap();
+    let expiry = ca.root_expiry();
     assert_eq!((roots.check_expiry(expiry), roots.unexpired(expiry)), (Ok(()), ca.roots()));
     assert!(matches!(roots.check_expiry(expiry + HOUR), Err(BadRoots::Expired(..))));
     assert_eq!(roots.unexpired(expiry + HOUR), []);

@@ -15,7 +15,8 @@ fn ack(holds: &Authority, certified: &Authority) -> Option<TrustAck> {
 }
 
 fn proxy(ack: Option<TrustAck>) -> AckStatus {
-    let (namespace, service_account) = ("shop".parse().unwrap(), "web".parse().unwrap());
+    let namespace = "shop".parse().unwrap();
+    let service_account = "web".parse().unwrap();
     AckStatus {
         party: Party::Proxy { namespace, service_account, pod_uid: "u1".parse().unwrap() },
         ack,
@@ -86,7 +87,8 @@ fn an_absent_proxy_holds_each_step_for_a_leafs_life_and_an_absent_peer_until_exp
 
 #[test]
 fn force_waits_ten_seconds_a_step() {
-    let ((_, published, now), wait) = (publishing(), Duration::from_secs(10));
+    let (_, published, now) = publishing();
+    let wait = Duration::from_secs(10);
     let mut ca = ordered(&published, FORCE, now).unwrap();
     for (time, expected) in
         [(now, Some(Step::Publishing)), (now + wait, Some(Step::Retiring)), (now + 2 * wait, None)]
@@ -98,8 +100,10 @@ fn force_waits_ten_seconds_a_step() {
 
 #[test]
 fn whoever_knows_a_root_from_up_to_four_rotations_ago_verifies_todays_leaves() {
-    let (mut ca, now) = (authority("a.borough"), SystemTime::now());
-    let (first, expiry) = (trusting(&ca, "shop"), ca.root_expiry());
+    let mut ca = authority("a.borough");
+    let now = SystemTime::now();
+    let first = trusting(&ca, "shop");
+    let expiry = ca.root_expiry();
     for rotations in 1..=5 {
         ca = settled(ordered(&ca, ROTATE, now + DAY).unwrap(), &[], now + DAY);
         assert_eq!(accepts(&first, &ca, now + DAY), rotations <= 4);
@@ -112,8 +116,9 @@ fn an_open_connection_outlives_a_retired_root_and_not_a_compromised_one() {
     let (old, published, now) = publishing();
     let trust =
         |ca: &Authority| ca.root_set().trust(ca.trust_domain(), ["shop".parse().unwrap()]).unwrap();
-    let (chain, side, under) =
-        (chain(&old, &pod("shop", "web", "u1")), Side::Client, Arc::new(trust(&old)));
+    let chain = chain(&old, &pod("shop", "web", "u1"));
+    let side = Side::Client;
+    let under = Arc::new(trust(&old));
     let open =
         Verified { peer: under.verify(&chain, side, now).unwrap(), chain, side, at: now, under };
     let retired = trust(&settled(published.clone(), &[], now));

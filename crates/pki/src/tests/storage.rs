@@ -27,7 +27,8 @@ fn version_1_opens_whole_and_signs() {
         ca.issuer_expiry()
     ));
 
-    let (then, key) = (ca.issuer_expiry() - HOUR, PendingKey::generate().unwrap());
+    let then = ca.issuer_expiry() - HOUR;
+    let key = PendingKey::generate().unwrap();
     let chain = ca.issue(&pod("shop", "web", "u1"), key.csr(), HOUR, then).unwrap();
     assert!(trusting(&ca, "shop").verify(&chain, Side::Server, then).is_ok());
 }

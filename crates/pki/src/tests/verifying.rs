@@ -17,7 +17,8 @@ fn a_leaf_names_its_workload_and_its_pod() {
 #[test]
 fn a_clock_that_is_a_minute_behind_accepts_a_new_leaf_and_none_accepts_an_expired_one() {
     let ca = authority("a.borough");
-    let (chain, trust) = (chain(&ca, &pod("shop", "web", "u1")), trusting(&ca, "shop"));
+    let chain = chain(&ca, &pod("shop", "web", "u1"));
+    let trust = trusting(&ca, "shop");
     let now = SystemTime::now();
     let peer = trust.verify(&chain, Side::Server, now - Duration::from_secs(60)).unwrap();
     assert!(matches!(trust.verify(&chain, Side::Server, now + 2 * HOUR), Err(Distrust::Chain(..))));
@@ -36,7 +37,8 @@ fn other_domains_and_unlisted_namespaces_are_refused() {
 
 #[test]
 fn a_root_counts_for_its_own_trust_domain_only() {
-    let (ours, mut theirs) = (authority("a.borough"), authority("b.borough"));
+    let ours = authority("a.borough");
+    let mut theirs = authority("b.borough");
     let trust = trusting(&ours, "shop")
         .with_domain(theirs.trust_domain().clone(), &theirs.roots(), ["shop".parse().unwrap()])
         .unwrap();
@@ -96,14 +98,15 @@ fn a_domain_needs_a_root() {
 
 #[test]
 fn a_revocation_reaches_its_own_pod_or_account_in_its_own_domain() {
-    let (ca, other) = (authority("a.borough"), authority("b.borough"));
+    let ca = authority("a.borough");
+    let other = authority("b.borough");
     let both = trusting(&ca, "shop").with_domain(
         other.trust_domain().clone(),
         &other.roots(),
         ["shop".parse().unwrap()],
     );
     let revoked =
-        ["shop/sa/db", "shop/pod/u1", "lab/sa/web", "lab/pod/u2"].map(|it| it.parse().unwrap());
+        ["shop/sa/db", "shop/pod/u1", "lab/sa/web", "lab/pod/u2"].map(|text| text.parse().unwrap());
     let trust = both.unwrap().with_revoked(ca.trust_domain(), revoked.into());
     for (account, uid, is_revoked) in
         [("db", "u9", true), ("web", "u1", true), ("web", "u2", false)]

@@ -21,7 +21,8 @@ pub(super) fn facts(id: &ObjectId, object: &Value, facts: &mut Facts) {
 }
 
 fn binding(id: &ObjectId, object: &Value, facts: &mut Facts) {
-    let (kind, role) = (text(&object["roleRef"]["kind"]), text(&object["roleRef"]["name"]));
+    let kind = text(&object["roleRef"]["kind"]);
+    let role = text(&object["roleRef"]["name"]);
     let namespace = namespace_of(id);
     let plane = |of| PlaneRef::of_object(role, of).filter(|_| kind == "Role");
     // The bindings among a plane's own accounts follow from what is said of it.
@@ -57,7 +58,8 @@ fn binding(id: &ObjectId, object: &Value, facts: &mut Facts) {
 }
 
 fn project_consent(id: &ObjectId, object: &Value, facts: &mut Facts) {
-    let (namespace, annotations) = (namespace_of(id), &object["metadata"]["annotations"]);
+    let namespace = namespace_of(id);
+    let annotations = &object["metadata"]["annotations"];
     let plane = PlaneRef::of_object(&id.name, Role::Ceiling);
     let Some((plane, project)) = plane.zip(annotations[keys::PROJECT].as_str()) else { return };
     let project = format!("Project {project} of plane {plane}");
@@ -76,7 +78,8 @@ fn project_consent(id: &ObjectId, object: &Value, facts: &mut Facts) {
 }
 
 fn agents_role(id: &ObjectId, role: &Value, facts: &mut Facts) {
-    let has = |rule: &Value, list, word: &str| items(&rule[list]).iter().any(|it| it == word);
+    let has =
+        |rule: &Value, list, word: &str| items(&rule[list]).iter().any(|listed| listed == word);
     let changes_workloads =
         |rule| has(rule, "resources", "deployments") && has(rule, "verbs", "update");
     if let Some(plane) = PlaneRef::of_object(&id.name, Role::Agent)

@@ -23,17 +23,18 @@ type Shift = (Direction, String, String);
 pub(super) fn of(before: &Documents, after: &Documents) -> Vec<Effect> {
     let all = before.held.iter().chain(&after.held);
     let mut effects = Vec::new();
-    for home in all.map(|it| &it.namespace).collect::<BTreeSet<_>>() {
-        let (old, new) = (policies(before, home), policies(after, home));
-        let added = || new.iter().filter(|it| !old.contains(it));
-        for policy in added().filter(|it| it.mode == PolicyMode::Audit) {
+    for home in all.map(|held| &held.namespace).collect::<BTreeSet<_>>() {
+        let old = policies(before, home);
+        let new = policies(after, home);
+        let added = || new.iter().filter(|policy| !old.contains(policy));
+        for policy in added().filter(|policy| policy.mode == PolicyMode::Audit) {
             let target = target(&policy.selector, home);
             let message =
                 format!("a Policy in audit refuses nothing at {target}, and shows what it would");
             effects.push(Effect::new(Topic::Callers, Direction::Changed, target, message));
         }
-        let changed = added().chain(old.iter().filter(|it| !new.contains(it)));
-        let selectors: BTreeSet<_> = changed.map(|it| &it.selector).collect();
+        let changed = added().chain(old.iter().filter(|policy| !new.contains(policy)));
+        let selectors: BTreeSet<_> = changed.map(|policy| &policy.selector).collect();
         if selectors.len() * (old.len() + new.len()) > MAX_PAIRS {
             let message = format!(
                 "which callers of {home} change, as too many of its Policies do: preview them in parts"
@@ -45,7 +46,8 @@ pub(super) fn of(before: &Documents, after: &Documents) -> Vec<Effect> {
         for selector in selectors {
             let general = shifts(selector, &old, &new, home);
             // Pods that another Policy selects too are told apart, if they fare otherwise.
-            let narrower = old.iter().chain(&new).filter_map(|it| both(selector, &it.selector));
+            let narrower =
+                old.iter().chain(&new).filter_map(|policy| both(selector, &policy.selector));
             for labels in [selector.clone()].into_iter().chain(narrower) {
                 if told.contains(&labels) {
                     continue;
@@ -74,8 +76,8 @@ fn tell(shifts: BTreeSet<Shift>, target: &str, is_exception: bool) -> Vec<Effect
 }
 
 fn policies<'a>(documents: &'a Documents, home: &Namespace) -> Vec<&'a PolicySpec> {
-    let here = documents.held.iter().filter(|it| it.namespace == *home);
-    here.filter_map(|it| match &it.document {
+    let here = documents.held.iter().filter(|held| held.namespace == *home);
+    here.filter_map(|held| match &held.document {
         Document::Policy(policy) => Some(&policy.spec),
         _ => None,
     })
@@ -84,7 +86,7 @@ fn policies<'a>(documents: &'a Documents, home: &Namespace) -> Vec<&'a PolicySpe
 
 /// The labels of a pod that two selectors select, if there can be one.
 fn both(one: &Labels, other: &Labels) -> Option<Labels> {
-    let agree = other.iter().all(|(key, value)| one.get(key).is_none_or(|it| it == value));
+    let agree = other.iter().all(|(key, value)| one.get(key).is_none_or(|own| own == value));
     agree.then(|| one.clone().into_iter().chain(other.clone()).collect())
 }
 
@@ -113,10 +115,11 @@ fn shifts(
 
 /// `None` if no enforcing Policy selects such a pod.
 fn rules<'a>(policies: &[&'a PolicySpec], labels: &Labels) -> Option<Vec<&'a Rule>> {
-    let enforcing = |it: &&&PolicySpec| it.mode == PolicyMode::Enforce && it.selects(labels);
+    let enforcing =
+        |policy: &&&PolicySpec| policy.mode == PolicyMode::Enforce && policy.selects(labels);
     let mut selecting = policies.iter().filter(enforcing).peekable();
     selecting.peek()?;
-    Some(selecting.flat_map(|it| &it.allow).collect())
+    Some(selecting.flat_map(|policy| &policy.allow).collect())
 }
 
 /// What `rules` allow and `others` do not.
@@ -127,20 +130,22 @@ fn beyond(
     change: Direction,
 ) -> BTreeSet<Shift> {
     let mut shifts = BTreeSet::new();
-    for rule in rules.iter().filter(|it| !others.contains(it)) {
+    for rule in rules.iter().filter(|rule| !others.contains(rule)) {
         let ports: Vec<_> = or_all(&rule.ports).collect();
         let requests: Vec<_> = or_all(&rule.routes).flat_map(by_method).collect();
         for source in &rule.from {
-            let lists = |it: &&&Rule| it.from.iter().any(|wide| includes(wide, source, home));
+            let lists = |rule: &&&Rule| rule.from.iter().any(|wide| includes(wide, source, home));
             let listing: Vec<_> = others.iter().filter(lists).collect();
             // The ports at which the same requests are new are told together.
             let mut groups = Vec::<(Vec<Option<&NonZeroU16>>, Vec<&Option<Route>>)>::new();
             for port in &ports {
-                let has_port = |it: &Rule| {
-                    it.ports.is_empty() || port.is_some_and(|port| it.ports.contains(port))
+                let has_port = |rule: &Rule| {
+                    rule.ports.is_empty() || port.is_some_and(|port| rule.ports.contains(port))
                 };
                 let is_new = |request: &&Option<Route>| {
-                    !listing.iter().any(|it| has_port(it) && allows(&it.routes, request.as_ref()))
+                    !listing
+                        .iter()
+                        .any(|rule| has_port(rule) && allows(&rule.routes, request.as_ref()))
                 };
                 let new: Vec<_> = requests.iter().filter(is_new).collect();
                 match groups.iter_mut().find(|(_, same)| *same == new) {
@@ -173,7 +178,8 @@ fn by_method(route: Option<&Route>) -> Vec<Option<Route>> {
 }
 
 fn includes(wide: &Source, narrow: &Source, home: &Namespace) -> bool {
-    let namespace = |it: &Source| it.namespace.clone().or(it.peer.is_none().then(|| home.clone()));
+    let namespace =
+        |source: &Source| source.namespace.clone().or(source.peer.is_none().then(|| home.clone()));
     match (&wide.plaintext, &narrow.plaintext) {
         (Some(wide), Some(narrow)) => wide.0.contains(&narrow.0),
         (None, None) => {
@@ -192,16 +198,18 @@ fn allows(routes: &[Route], request: Option<&Route>) -> bool {
     let start = request.path.as_ref().or(request.path_prefix.as_ref()).map(normal);
     routes.iter().any(|route| {
         let has_method = route.methods.is_empty()
-            || request.methods.first().is_some_and(|it| route.methods.contains(it));
+            || request.methods.first().is_some_and(|method| route.methods.contains(method));
         let is_under = |prefix: String| {
-            let rest = start.as_ref().and_then(|it| it.strip_prefix(&prefix));
-            rest.is_some_and(|it| prefix.ends_with('/') || it.is_empty() || it.starts_with('/'))
+            let rest = start.as_ref().and_then(|path| path.strip_prefix(&prefix));
+            rest.is_some_and(|rest| {
+                prefix.ends_with('/') || rest.is_empty() || rest.starts_with('/')
+            })
         };
         has_method
             && route
                 .path
                 .as_ref()
-                .is_none_or(|it| request.path.is_some() && start == Some(normal(it)))
+                .is_none_or(|path| request.path.is_some() && start == Some(normal(path)))
             && route.path_prefix.as_ref().map(normal).is_none_or(is_under)
     })
 }
@@ -216,11 +224,13 @@ fn target(labels: &Labels, home: &Namespace) -> String {
 
 fn caller(source: &Source, home: &Namespace) -> String {
     let namespace = source.namespace.as_ref().unwrap_or(home);
-    let of_peer = source.peer.as_ref().map(|it| format!(" of peer {it}")).unwrap_or_default();
+    let of_peer = source.peer.as_ref().map(|peer| format!(" of peer {peer}")).unwrap_or_default();
     match source {
         Source { plaintext: Some(network), .. } => format!("plaintext {network}"),
         Source { peer: Some(peer), namespace: None, .. } => format!("peer {peer}"),
-        Source { service_account: Some(it), .. } => format!("account {namespace}/{it}{of_peer}"),
+        Source { service_account: Some(account), .. } => {
+            format!("account {namespace}/{account}{of_peer}")
+        }
         _ => format!("namespace {namespace}{of_peer}"),
     }
 }

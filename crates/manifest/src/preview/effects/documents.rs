@@ -39,8 +39,8 @@ impl Wanted {
         let is_config_map = self.id.of_type() == ("", "ConfigMap");
         let own = self.id.reference().is_some() || (is_config_map && is_keyed(&self.id.name));
         let document =
-            self.id.reference().zip(self.manifest.as_ref()).and_then(|(reference, it)| {
-                read_carried(&reference, it["data"][DATA_KEY].as_str()).ok()
+            self.id.reference().zip(self.manifest.as_ref()).and_then(|(reference, manifest)| {
+                read_carried(&reference, manifest["data"][DATA_KEY].as_str()).ok()
             });
         let provider = match document {
             Some(Document::Claim(claim)) => Some(claim.spec.template.provider.to_string()),
@@ -54,10 +54,14 @@ impl Documents {
     pub fn on(side: Side, steps: &[Step], cluster: &Cluster) -> Self {
         let mut config_maps = BTreeMap::new();
         for (namespace, listed) in &cluster.config_maps {
-            let key = |it: &Value| (namespace.clone(), text(&it["metadata"]["name"]).to_owned());
-            config_maps.extend(listed.iter().map(|it| (key(it), it.clone())));
+            let key = |config_map: &Value| {
+                (namespace.clone(), text(&config_map["metadata"]["name"]).to_owned())
+            };
+            config_maps
+                .extend(listed.iter().map(|config_map| (key(config_map), config_map.clone())));
         }
-        let is_compared = |it: &&Step| it.id.of_type() == ("", "ConfigMap") && it.basis.is_some();
+        let is_compared =
+            |step: &&Step| step.id.of_type() == ("", "ConfigMap") && step.basis.is_some();
         for step in steps.iter().filter(is_compared) {
             let key = (namespace_of(step.id).to_owned(), step.id.name.clone());
             match step.on(side) {
@@ -78,11 +82,13 @@ impl Documents {
 
     fn take(&mut self, namespace: &Namespace, name: &str, config_map: &Value) {
         let data = &config_map["data"];
-        let counts = |it: &DocumentRef| {
-            it.kind.lives_in_member()
-                || it.plane.as_ref().is_some_and(|it| it.namespace == *namespace)
+        let counts = |reference: &DocumentRef| {
+            reference.kind.lives_in_member()
+                || reference.plane.as_ref().is_some_and(|plane| plane.namespace == *namespace)
         };
-        let own = DocumentRef::of_config_map(name).filter(counts).map(|it| (it, &data[DATA_KEY]));
+        let own = DocumentRef::of_config_map(name)
+            .filter(counts)
+            .map(|reference| (reference, &data[DATA_KEY]));
         let is_unreadable =
             entries(data).count() > MAX_KEYS || entries(&config_map["binaryData"]).count() > 0;
         if name == OWNERS_POLICIES && is_unreadable {
@@ -108,8 +114,8 @@ impl Documents {
 
     /// The other version of a document.
     pub fn counterpart(&self, of: &Held) -> Option<&Held> {
-        self.held.iter().find(|it| {
-            (&it.namespace, &it.config_map, it.document.name())
+        self.held.iter().find(|held| {
+            (&held.namespace, &held.config_map, held.document.name())
                 == (&of.namespace, &of.config_map, of.document.name())
         })
     }
@@ -124,7 +130,7 @@ impl Documents {
 /// Why what is said of a document may be incomplete.
 pub(super) fn doubt(step: &Step, before: &Documents, cluster: &Cluster) -> Option<Effect> {
     let owners = (step.id.name == OWNERS_POLICIES).then_some(Kind::Policy);
-    let topic = match step.id.reference().map(|it| it.kind).or(owners)? {
+    let topic = match step.id.reference().map(|reference| reference.kind).or(owners)? {
         Kind::Policy => Topic::Callers,
         Kind::Federation | Kind::Bundle => Topic::Trust,
         Kind::Member | Kind::Project => Topic::Members,

@@ -11,14 +11,16 @@ use crate::{
 };
 
 pub(super) fn of(step: &Step) -> Vec<Effect> {
-    let (id, before, after) = (step.id, &step.before, &step.after);
+    let id = step.id;
+    let before = &step.before;
+    let after = &step.after;
     let Some(pointer) = Object::of(if after.is_null() { before } else { after }).template() else {
         return Vec::new();
     };
     let mut effects = Vec::new();
     let mut say = |change, message| effects.push(Effect::new(Topic::Pods, change, id, message));
-    let [old, new] = [before, after].map(|it| match it["spec"]["replicas"].as_u64() {
-        _ if it.is_null() => Some(0),
+    let [old, new] = [before, after].map(|object| match object["spec"]["replicas"].as_u64() {
+        _ if object.is_null() => Some(0),
         count => count,
     });
     match old.zip(new) {
@@ -39,17 +41,19 @@ pub(super) fn of(step: &Step) -> Vec<Effect> {
     if let Some((change, message)) = rollout(step, pointer, old.min(new)) {
         say(change, message);
     }
-    let (old, new) = (plane_of(before), plane_of(after));
+    let old = plane_of(before);
+    let new = plane_of(after);
     for (plane, change) in [(&new, Direction::Gained), (&old, Direction::Lost)] {
         if let Some(plane) = plane.as_ref().filter(|_| old != new) {
             say(change, format!("{id} has the proxy of plane {plane}"));
         }
     }
-    let account = |it: &Value| {
-        let name = it.pointer(&format!("{pointer}/spec/serviceAccountName"));
+    let account = |object: &Value| {
+        let name = object.pointer(&format!("{pointer}/spec/serviceAccountName"));
         name.and_then(Value::as_str).unwrap_or("default").to_owned()
     };
-    let (was, is) = (account(before), account(after));
+    let was = account(before);
+    let is = account(after);
     if was != is && new.is_some() {
         say(Direction::Changed, format!("{id} calls as account {is}, and no longer as {was}"));
     }
@@ -58,20 +62,22 @@ pub(super) fn of(step: &Step) -> Vec<Effect> {
 
 /// `staying` is how many replicas there are both before and after.
 fn rollout(step: &Step, pointer: &str, staying: Option<u64>) -> Option<(Direction, String)> {
-    let (id, spec, changes) = (step.id, &step.after["spec"], step.changes());
+    let id = step.id;
+    let spec = &step.after["spec"];
+    let changes = step.changes();
     let template = pointer.trim_start_matches('/').replace('/', ".");
     // Only a Deployment compares amounts. The others compare text.
-    let is_respelt = |it: &FieldChange| {
+    let is_respelt = |change: &FieldChange| {
         id.kind == "Deployment"
-            && it.path.contains("].resources.")
-            && same_amount(&it.before, &it.after)
+            && change.path.contains("].resources.")
+            && same_amount(&change.before, &change.after)
     };
-    let is_changed = changes.iter().any(|it| it.is_under(&template) && !is_respelt(it));
+    let is_changed = changes.iter().any(|change| change.is_under(&template) && !is_respelt(change));
     let later = |when: &str| Some((Direction::Changed, format!("the pods of {id} change {when}")));
     let strategy = &spec["updateStrategy"];
     let held = strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
     match id.kind.as_str() {
-        "Pod" if changes.iter().any(|it| it.path.ends_with("].image")) => {
+        "Pod" if changes.iter().any(|change| change.path.ends_with("].image")) => {
             return Some((
                 Direction::Restart,
                 format!("the containers of {id} that get a new image"),

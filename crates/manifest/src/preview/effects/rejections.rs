@@ -14,8 +14,9 @@ use crate::preview::{Cluster, Reason, predict::Step};
 
 /// Kubernetes takes any ConfigMap. These are the checks that the plane then makes across documents.
 pub(in crate::preview) fn reject_documents(steps: &mut [Step], cluster: &Cluster) {
-    let [before, after] = [Side::Before, Side::After].map(|it| Documents::on(it, steps, cluster));
-    for step in steps.iter_mut().filter(|it| it.is_change() && !it.after.is_null()) {
+    let [before, after] =
+        [Side::Before, Side::After].map(|side| Documents::on(side, steps, cluster));
+    for step in steps.iter_mut().filter(|step| step.is_change() && !step.after.is_null()) {
         let place = (namespace_of(step.id), step.id.name.as_str());
         if step.id.of_type() == ("", "ConfigMap")
             && place.1 == OWNERS_POLICIES
@@ -24,7 +25,8 @@ pub(in crate::preview) fn reject_documents(steps: &mut [Step], cluster: &Cluster
             step.fail(Reason::Rejected, format!("it may have {MAX_KEYS} keys under data, each a valid Policy of this namespace. Any other closes pods"));
         }
         let Some(reference) = step.id.reference() else { continue };
-        let held = after.held.iter().find(|it| (it.namespace.as_str(), &*it.config_map) == place);
+        let held =
+            after.held.iter().find(|held| (held.namespace.as_str(), &*held.config_map) == place);
         let checked = match held.map(|held| (held, &held.document)) {
             Some((held, Document::Federation(new))) => check_peer(held, new, &before, &after),
             Some((held, Document::Claim(claim))) => tenancy::check_claim(held, claim, &after),
@@ -57,7 +59,7 @@ fn check_peer(
         // The peer that has a trust domain keeps it against a newcomer.
         return new.spec.check_replaces(&new.metadata.name, &old.spec);
     }
-    for other in after.held.iter().filter(|it| it.plane == held.plane && *it != held) {
+    for other in after.held.iter().filter(|other| other.plane == held.plane && *other != held) {
         if let Document::Federation(other) = &other.document
             && other.spec.trust_domain == new.spec.trust_domain
         {

@@ -32,17 +32,17 @@ pub(super) fn facts(before: &Documents, documents: &Documents, facts: &mut Facts
             }
             (_, Document::Claim(claim)) => {
                 let earlier =
-                    before.held.iter().filter(|it| it.namespace == *namespace).find_map(|it| {
-                        match &it.document {
-                            Document::Claim(it) if it.metadata.name == claim.metadata.name => {
-                                Some(it)
+                    before.held.iter().filter(|held| held.namespace == *namespace).find_map(
+                        |held| match &held.document {
+                            Document::Claim(held) if held.metadata.name == claim.metadata.name => {
+                                Some(held)
                             }
                             _ => None,
-                        }
-                    });
+                        },
+                    );
                 // Naming another Template loses nothing.
-                let (claim, template) =
-                    (format!("{namespace}/{name}"), &earlier.unwrap_or(claim).spec.template);
+                let template = &earlier.unwrap_or(claim).spec.template;
+                let claim = format!("{namespace}/{name}");
                 let statement = format!(
                     "Claim {claim} has an instance of Template {template}, and all that is in it"
                 );
@@ -74,7 +74,12 @@ fn of_project(plane: &PlaneRef, project: &Project, offered: &[Namespace], facts:
             facts.add(Topic::Access, &who, format!("{who} is {rights} of {name}"));
         }
     }
-    for account in spec.service_accounts.iter().filter(|it| it.act_as_owner).map(|it| &it.name) {
+    for account in spec
+        .service_accounts
+        .iter()
+        .filter(|account| account.act_as_owner)
+        .map(|account| &account.name)
+    {
         let statement = format!(
             "account {account} of each namespace that accepts actAsOwner, and so anyone with edit there, is an owner of {name}"
         );
@@ -88,8 +93,9 @@ fn of_project(plane: &PlaneRef, project: &Project, offered: &[Namespace], facts:
             );
         }
     }
-    if let Some(limit) = spec.may_offer.as_ref().filter(|it| it.max > 0) {
-        let (max, prefix) = (limit.max, &limit.prefix);
+    if let Some(limit) = spec.may_offer.as_ref().filter(|limit| limit.max > 0) {
+        let max = limit.max;
+        let prefix = &limit.prefix;
         let statement = format!(
             "the owners of {name} may offer up to {max} namespaces that start with {prefix}"
         );
@@ -99,13 +105,14 @@ fn of_project(plane: &PlaneRef, project: &Project, offered: &[Namespace], facts:
 
 /// The namespaces of its roster that are within its limits. A newcomer takes no other's place.
 fn offered(plane: &PlaneRef, project: &Project, sides: [&Documents; 2]) -> Vec<Namespace> {
-    let (spec, name) = (&project.spec, plane.project_object(Role::Roster, &project.metadata.name));
+    let spec = &project.spec;
+    let name = plane.project_object(Role::Roster, &project.metadata.name);
     let [earlier, mut listed] = sides.map(|documents| {
         let roster = documents.config_maps.get(&(plane.namespace.to_string(), name.clone()));
-        let keys = roster.into_iter().flat_map(|it| entries(&it["data"]));
+        let keys = roster.into_iter().flat_map(|config_map| entries(&config_map["data"]));
         keys.filter_map(|(key, _)| key.parse().ok()).collect::<Vec<Namespace>>()
     });
-    listed.sort_by_key(|it| (!earlier.contains(it), it.clone()));
+    listed.sort_by_key(|namespace| (!earlier.contains(namespace), namespace.clone()));
     let mut offered = Vec::new();
     for namespace in listed {
         let is_further = namespace != plane.namespace && !spec.namespaces.contains(&namespace);
@@ -121,8 +128,10 @@ pub(super) fn changes(old: &Held, new: &Held) -> Vec<Effect> {
     let mut messages = Vec::new();
     match (&old.document, &new.document) {
         (Document::Template(old), Document::Template(new)) => {
-            let (old, new) = (&old.spec, &new.spec);
-            let (was, is) = (old.claimants.max_each, new.claimants.max_each);
+            let old = &old.spec;
+let new = &new.spec;
+            let was = old.claimants.max_each;
+let is = new.claimants.max_each;
             messages.extend((was != is).then(|| {
                 format!("each claimant may have {is} instances of Template {name}, and not {was}")
             }));
@@ -132,7 +141,8 @@ pub(super) fn changes(old: &Held, new: &Held) -> Vec<Effect> {
             }));
         }
         (Document::Claim(old), Document::Claim(new)) if old.spec.template == new.spec.template => {
-            let (old, new) = (&old.spec.parameters, &new.spec.parameters);
+            let old = &old.spec.parameters;
+let new = &new.spec.parameters;
             let all = old.keys().chain(new.keys().filter(|key| !old.contains_key(*key)));
             let changed: Vec<_> =
                 all.filter(|key| old.get(*key) != new.get(*key)).map(|key| key.as_str()).collect();
@@ -152,7 +162,8 @@ pub(super) fn changes(old: &Held, new: &Held) -> Vec<Effect> {
 
 /// A Claim whose Template cannot be seen passes here, and [`doubts`] says so.
 pub(super) fn check_claim(held: &Held, claim: &Claim, after: &Documents) -> Result<(), Flaw> {
-    let (namespace, wanted) = (&held.namespace, &claim.spec.template);
+    let namespace = &held.namespace;
+    let wanted = &claim.spec.template;
     let refuse = |problem| Err(Flaw::new(&["spec", "template"], problem));
     let Some(template) = template_of(claim, after) else { return Ok(()) };
     if !template.claimants.namespaces.contains(namespace) {
@@ -163,14 +174,14 @@ pub(super) fn check_claim(held: &Held, claim: &Claim, after: &Documents) -> Resu
 
 pub(super) fn doubts(before: &Documents, after: &Documents, cluster: &Cluster) -> Vec<Effect> {
     let mut doubts = Vec::new();
-    for held in after.held.iter().filter(|it| before.counterpart(it) != Some(it)) {
+    for held in after.held.iter().filter(|held| before.counterpart(held) != Some(held)) {
         let Document::Claim(claim) = &held.document else { continue };
         let wanted = &claim.spec.template;
-        let is_rival = |it: &&Held| {
-            it.namespace == held.namespace
-                && matches!(&it.document, Document::Claim(it) if it.spec.template == *wanted)
+        let is_rival = |other: &&Held| {
+            other.namespace == held.namespace
+                && matches!(&other.document, Document::Claim(other) if other.spec.template == *wanted)
         };
-        let why = match template_of(claim, after).map(|it| it.claimants.max_each) {
+        let why = match template_of(claim, after).map(|template| template.claimants.max_each) {
             Some(most) if after.held.iter().filter(is_rival).count() <= most => continue,
             Some(most) => {
                 format!("its namespace has more Claims on {wanted} than the {most} allowed")
@@ -189,9 +200,9 @@ pub(super) fn doubts(before: &Documents, after: &Documents, cluster: &Cluster) -
 
 fn template_of<'a>(claim: &Claim, documents: &'a Documents) -> Option<&'a TemplateSpec> {
     let wanted = &claim.spec.template;
-    documents.held.iter().filter(|it| it.namespace == wanted.provider).find_map(|it| {
-        match &it.document {
-            Document::Template(it) if it.metadata.name == wanted.name => Some(&it.spec),
+    documents.held.iter().filter(|held| held.namespace == wanted.provider).find_map(|held| {
+        match &held.document {
+            Document::Template(held) if held.metadata.name == wanted.name => Some(&held.spec),
             _ => None,
         }
     })

@@ -23,7 +23,8 @@ pub(super) fn facts(documents: &Documents, facts: &mut Facts) {
         match (plane, document) {
             (Some(plane), Document::Member(member)) => facts.offer(plane, &member.metadata.name),
             (Some(plane), Document::Federation(peer)) => {
-                let (name, spec) = (&peer.metadata.name, &peer.spec);
+                let name = &peer.metadata.name;
+                let spec = &peer.spec;
                 let role = if spec.sibling { "sibling" } else { "peer" };
                 let trusts = format!("plane {plane} trusts {role} {name} ({})", spec.trust_domain);
                 for namespace in &spec.namespaces {
@@ -34,9 +35,10 @@ pub(super) fn facts(documents: &Documents, facts: &mut Facts) {
                 }
                 // With no namespace, none of its workloads can call.
                 for export in spec.exports.iter().filter(|_| !spec.namespaces.is_empty()) {
-                    let condition = match export.namespace == plane.namespace {
-                        true => "",
-                        false => ", if the Service agrees",
+                    let condition = if export.namespace == plane.namespace {
+                        ""
+                    } else {
+                        ", if the Service agrees"
                     };
                     let statement = format!(
                         "peer {name} of plane {plane} may call Service {export}{condition}"
@@ -52,7 +54,8 @@ pub(super) fn facts(documents: &Documents, facts: &mut Facts) {
 impl Facts {
     /// A Member, a Project and its roster all say the same, so moving between them loses nothing.
     pub(super) fn offer(&mut self, plane: &impl ToString, namespace: &impl ToString) {
-        let (plane, namespace) = (plane.to_string(), namespace.to_string());
+        let plane = plane.to_string();
+        let namespace = namespace.to_string();
         let statement =
             format!("namespace {namespace} is a member of plane {plane}, if it consents");
         self.add(Topic::Members, namespace, statement);
@@ -81,12 +84,18 @@ pub(super) fn changes(old: &Held, new: &Held) -> Vec<Effect> {
         }
         (Document::Federation(old), Document::Federation(new)) => {
             let effect = |change, message| Effect::new(Topic::Trust, change, name, message);
-            let (old_roots, new_roots) = (fingerprints(&old.spec), fingerprints(&new.spec));
-            let root = |it| format!("the document of peer {name} has the root {it}");
-            let gained =
-                new_roots.difference(&old_roots).map(|it| effect(Direction::Gained, root(it)));
-            let lost = old_roots.difference(&new_roots).map(|it| effect(Direction::Lost, root(it)));
-            let (endpoint, cluster) = (&new.spec.endpoint, new.spec.cluster);
+            let old_roots = fingerprints(&old.spec);
+            let new_roots = fingerprints(&new.spec);
+            let root =
+                |fingerprint| format!("the document of peer {name} has the root {fingerprint}");
+            let gained = new_roots
+                .difference(&old_roots)
+                .map(|fingerprint| effect(Direction::Gained, root(fingerprint)));
+            let lost = old_roots
+                .difference(&new_roots)
+                .map(|fingerprint| effect(Direction::Lost, root(fingerprint)));
+            let endpoint = &new.spec.endpoint;
+            let cluster = new.spec.cluster;
             let moved =
                 ((&old.spec.endpoint, old.spec.cluster) != (endpoint, cluster)).then(|| {
                     let place =

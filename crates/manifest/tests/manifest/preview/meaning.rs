@@ -30,8 +30,11 @@ fn policy(name: &str, selector: &str, allow: &str) -> String {
 /// Each effect starts as its expectation does, up to a `…`, and has what follows that.
 #[track_caller]
 fn assert_means(report: &Report, expected: &[&str]) {
-    let said: Vec<_> =
-        report.effects.iter().map(|it| format!("{} {}", it.label(), it.message)).collect();
+    let said: Vec<_> = report
+        .effects
+        .iter()
+        .map(|effect| format!("{} {}", effect.label(), effect.message))
+        .collect();
     let fits = |(said, expected): (&String, &&str)| match expected.split_once('…') {
         Some((start, rest)) => said.starts_with(start) && said.contains(rest),
         None => said == expected,
@@ -86,7 +89,7 @@ fn members_and_trust_are_gained_and_lost() {
     {
         assert_means(
             &report,
-            &all.map(|it| format!("{change} {it}")).each_ref().map(String::as_str),
+            &all.map(|statement| format!("{change} {statement}")).each_ref().map(String::as_str),
         );
     }
     let moved = DOCUMENTS.replace("namespaces: [team-b]", "namespaces: [team-c]");
@@ -273,10 +276,8 @@ fn the_owners_policies_are_read_as_the_plane_reads_them() {
             json!({"name": "borough.policies", "labels": {"borough.mesh/document": "policies"}});
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"api.yaml": text}, "binaryData": bytes}).to_string()
     };
-    let (closed, open) = (
-        policy("api", "app: api", ""),
-        policy("api", "app: api", "{from: [{plaintext: 0.0.0.0/0}]}"),
-    );
+    let closed = policy("api", "app: api", "");
+    let open = policy("api", "app: api", "{from: [{plaintext: 0.0.0.0/0}]}");
     let live = holding(&closed, json!({}));
     assert_means(&report(&live, &holding(&open, json!({}))), &["gained …0.0.0.0/0"]);
     let foreign = open.replace("name: api", "name: api, namespace: bank");

@@ -9,7 +9,8 @@ use super::{config_map, report, report_with};
 
 /// What a renderer would format, link or run: all that is outside code.
 fn prose(markdown: &str) -> String {
-    let (mut prose, mut is_code) = (String::new(), false);
+    let mut prose = String::new();
+    let mut is_code = false;
     for event in Parser::new_ext(markdown, Options::all()) {
         match event {
             Event::Start(Tag::CodeBlock(_)) => is_code = true,
@@ -94,7 +95,7 @@ fn no_value_of_a_secret_is_printed_wherever_it_stands() {
         "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {key: 'PRIVATE KEY----- VALUE'}}".to_owned(),
         template.to_owned(),
     ] {
-        let [old, new] = ["hunter1", "hunter2"].map(|it| shape.replace("VALUE", it));
+        let [old, new] = ["hunter1", "hunter2"].map(|value| shape.replace("VALUE", value));
         let reports: [Report; 4] = [
             report("", &new),
             report(&old, &new),
