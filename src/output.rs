@@ -1,8 +1,10 @@
 //! Standard output and standard error. What is for people is stripped of control characters.
 
 pub mod ca;
+mod cells;
 pub mod claims;
 pub mod edges;
+pub mod explanation;
 pub mod fleet;
 pub mod members;
 pub mod peers;
@@ -10,7 +12,6 @@ pub mod routes;
 pub mod screen;
 pub mod stat;
 pub mod tap;
-mod units;
 
 use std::{
     io::{self, Write},
@@ -53,7 +54,7 @@ pub fn say(text: &str) -> Result<()> {
     print(&for_terminal(text))
 }
 
-/// To standard error.
+/// Writes text for people to standard error.
 pub fn note(text: &str) {
     let _ = io::stderr().write_all(for_terminal(text).as_bytes());
 }

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use borough_admin::claims::state;
 use borough_api::v1::{DocumentStatus, HealthResponse};
 use borough_config::{ClaimName, document::Kind};
 use tokio::time::Instant;
 
-use crate::{
-    output::{self, claims::state},
-    scope::{Access, Scope},
-};
+use crate::{access::Access, output, scope::Scope};
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -27,24 +25,27 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
-        let (client, began) = (self.access.connect(scope).await?.client, Instant::now());
+        let client = self.access.connect(scope).await?.client;
+        let began = Instant::now();
         let (health, fault) = loop {
             let mut health = client.health().await?;
-            let is_asked = |it: &DocumentStatus| {
-                self.name.as_ref().is_none_or(|name| name.as_str() == it.name)
+            let is_asked = |status: &DocumentStatus| {
+                self.name.as_ref().is_none_or(|name| name.as_str() == status.name)
             };
-            health.documents.retain(|it| it.kind == Kind::Claim.as_str() && is_asked(it));
-            let first = |wanted| health.documents.iter().find(|it| state(it) == wanted);
+            health
+                .documents
+                .retain(|status| status.kind == Kind::Claim.as_str() && is_asked(status));
+            let first = |wanted| health.documents.iter().find(|status| state(status) == wanted);
             let fault = match (first("refused").or(first("pending")), &self.name) {
-                (Some(it), _) if self.wait.is_some() => {
-                    Some(format!("Claim {} is {}: {}", it.name, state(it), it.detail))
+                (Some(claim), _) if self.wait.is_some() => {
+                    Some(format!("Claim {} is {}: {}", claim.name, state(claim), claim.detail))
                 }
                 (_, Some(name)) if health.documents.is_empty() => {
                     Some(format!("{} has no Claim {name}", client.namespace()))
                 }
                 _ => None,
             };
-            // At first the plane may still speak of the version before.
+            // Just after an apply, a refusal may still be that of the Claim's previous version.
             let is_final = first("refused").is_some() && began.elapsed() > 4 * PAUSE;
             if fault.is_none() || is_final || self.wait.is_none_or(|limit| began.elapsed() >= limit)
             {

@@ -4,9 +4,10 @@ use anyhow::Result;
 use borough_api::v1::EdgesRequest;
 
 use crate::{
+    access::Access,
     output,
-    resource::{Target, Window},
-    scope::{Access, Scope},
+    scope::Scope,
+    selector::{Target, Window},
 };
 
 #[derive(clap::Args)]
@@ -31,11 +32,13 @@ impl Args {
             ..EdgesRequest::default()
         };
         let client = self.access.connect(scope).await?.client;
-        let (edges, namespace) = (client.edges(request).await?, client.namespace());
-        output::partial(edges.unheard_proxies)
-            .iter()
-            .filter(|_| scope.output.is_none())
-            .for_each(|it| output::note(it));
+        let edges = client.edges(request).await?;
+        let namespace = client.namespace();
+        if let Some(warning) = output::partial(edges.unheard_proxies)
+            && scope.output.is_none()
+        {
+            output::note(&warning);
+        }
         if edges.edges.is_empty() && scope.output.is_none() {
             output::note(&format!(
                 "No such calls were seen in {namespace}. Try a longer --window, or `borough check`."

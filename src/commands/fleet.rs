@@ -1,7 +1,6 @@
 //! `borough fleet`.
 
-mod list;
-mod roster;
+mod source;
 
 use std::{
     path::PathBuf,
@@ -10,21 +9,22 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
-use borough_api::fleet::{Entry, Fleet, Question, Report, SAMPLE_LIST, Status};
+use borough_api::fleet::{Entry, Fleet, Report, SAMPLE_LIST, Status, SurveyOptions};
 use borough_demo::ADMIN;
 
-pub use self::roster::LocalRoster;
+pub use self::source::LocalSource;
 use crate::{
+    backend,
     output::{
         self, ReaderGone,
-        screen::{Pace, Screen, Wake},
+        screen::{Refresh, Screen, Wake},
     },
-    resource::Window,
     scope::Scope,
+    selector::Window,
 };
 
 const UNHEALTHY: u8 = 1;
-/// As for bad arguments.
+/// clap exits with the same for bad arguments.
 const NOTHING_ASKED: u8 = 2;
 const INCOMPLETE: u8 = 3;
 const WATCH_INTERVAL: Duration = Duration::from_secs(15);
@@ -38,7 +38,7 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(15);
 
 Exits with 1 if a plane is failing, with 2 if the list or the arguments are wrong, and with 3 if \
 none is failing but some could not be asked."))]
-#[command(mut_arg("interval", |it| it.requires("watch")), mut_arg("count", |it| it.requires("watch")))]
+#[command(mut_arg("interval", |arg| arg.requires("watch")), mut_arg("count", |arg| arg.requires("watch")))]
 pub struct Args {
     /// The list, or - for standard input [default: $BOROUGH_FLEET, or ~/.config/borough/fleet.yaml]
     #[arg(short, long)]
@@ -55,7 +55,7 @@ pub struct Args {
     #[arg(short, long)]
     watch: bool,
     #[command(flatten)]
-    pace: Pace,
+    refresh: Refresh,
     /// Ask the planes of the running `borough demo`. Its users stand for contexts
     #[arg(long, value_name = "USER", num_args = 0..=1, require_equals = true, default_missing_value = ADMIN)]
     demo: Option<String>,
@@ -75,20 +75,21 @@ impl Args {
     }
 
     async fn show(&self, scope: &Scope) -> Result<u8> {
-        let question = self.question()?;
-        let roster = LocalRoster::new(scope, self.file.clone(), self.demo.as_deref())?;
-        let fleet = Fleet::new(roster.picking());
-        let entries = fleet.roster().entries().map_err(|error| anyhow!(error))?;
-        let place = fleet.roster().place();
+        let options = self.options()?;
+        let backend = backend::select(scope, self.demo.as_deref())?;
+        let source = LocalSource::new(scope, self.file.clone(), backend)?;
+        let fleet = Fleet::new(source.picking());
+        let entries = fleet.source().entries().map_err(|error| anyhow!(error))?;
+        let place = fleet.source().location();
         ensure!(
             !entries.is_empty(),
             "no planes are listed in {place}. A list looks like this:\n\n{SAMPLE_LIST}"
         );
 
-        let reports = fleet.survey(&entries, question).await;
+        let reports = fleet.survey(&entries, options).await;
         if self.watch {
-            let screen = Screen::open(scope.output, &self.pace, WATCH_INTERVAL)?;
-            let last = watch(screen, &fleet, &entries, question, reports).await?;
+            let screen = Screen::open(scope.output, &self.refresh, WATCH_INTERVAL)?;
+            let last = watch(screen, &fleet, &entries, options, reports).await?;
             return Ok(exit_code(&last, self.strict));
         }
         let text = || output::fleet::text(&reports, SystemTime::now());
@@ -99,15 +100,15 @@ impl Args {
         }
     }
 
-    fn question(&self) -> Result<Question> {
+    fn options(&self) -> Result<SurveyOptions> {
         let window = self.window.to_message()?;
-        // Else every plane would refuse it, and look broken.
+        // Every plane would refuse another window, and look broken.
         ensure!(
-            window.is_none_or(|it| ((5, 0)..=(3600, 0)).contains(&(it.seconds, it.nanos))),
+            window.is_none_or(|window| ((5, 0)..=(3600, 0)).contains(&(window.seconds, window.nanos))),
             "the window is from 5 seconds to 1 hour"
         );
         let time_limit = self.timeout.unwrap_or(borough_api::fleet::DEFAULT_TIME_LIMIT);
-        Ok(Question { window, time_limit })
+        Ok(SurveyOptions { window, time_limit })
     }
 }
 
@@ -116,7 +117,7 @@ async fn watch(
     mut screen: Screen,
     fleet: &Fleet,
     entries: &[Entry],
-    question: Question,
+    options: SurveyOptions,
     mut reports: Vec<Report>,
 ) -> Result<Vec<Report>> {
     loop {
@@ -126,7 +127,7 @@ async fn watch(
         let next = match screen.wake().await? {
             Wake::Quit => None,
             Wake::Input(_) => continue,
-            Wake::Tick => screen.unless_quit(fleet.survey(entries, question)).await?,
+            Wake::Tick => screen.unless_quit(fleet.survey(entries, options)).await?,
         };
         match next {
             Some(next) => reports = next,
@@ -154,7 +155,7 @@ fn time_limit(text: &str) -> Result<Duration, String> {
 
 #[cfg(test)]
 mod tests {
-    use borough_api::fleet::Sight;
+    use borough_api::fleet::Snapshot;
 
     use super::*;
 
@@ -165,7 +166,7 @@ mod tests {
             entry: Entry::new("eu", "shop/main".parse().unwrap()),
             status,
             findings: Vec::new(),
-            sight: (status != Refused).then(|| Sight { unanswered, ..Sight::default() }),
+            snapshot: (status != Refused).then(|| Snapshot { unanswered, ..Snapshot::default() }),
         };
         let codes = |reports: &[Report]| [false, true].map(|strict| exit_code(reports, strict));
         assert_eq!(codes(&[report(Healthy, 0)]), [0, 0]);

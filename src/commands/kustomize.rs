@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use borough_admin::live::items;
 use clap::Parser;
 use heck::ToKebabCase;
 use serde_json::Value;
 
 use super::inject::Options;
-use crate::{input, live::items, output, scope::Scope};
+use crate::{input, output, scope::Scope};
 
 /// The function's `spec` holds the flags of `inject`, so the two cannot differ.
 #[derive(Parser)]
@@ -32,7 +33,9 @@ pub async fn run() -> Result<()> {
         settings(&list["functionConfig"]["spec"]).context("the function's spec")?;
     let options = options.resolve(&scope, &name, &bytes).await?;
     let rewritten = borough_manifest::inject(&bytes, &options).context(name)?;
-    rewritten.notes.iter().for_each(|note| output::note(&note.to_string()));
+    for note in &rewritten.notes {
+        output::note(&note.to_string());
+    }
     output::print(&rewritten.text)
 }
 

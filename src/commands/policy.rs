@@ -1,8 +1,6 @@
 //! `borough policy`.
 
-mod explain;
-mod lapse;
-pub mod vacant;
+mod explanation;
 
 use std::{
     path::PathBuf,
@@ -11,16 +9,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use borough_api::v1::{PoliciesResponse, SuggestRequest};
+use borough_admin::policy::in_force;
+use borough_api::v1::SuggestRequest;
 use borough_config::{document::Document, policy::InForce};
 use borough_manifest::Entry;
 
 use super::documents::namespace_of;
-use crate::{
-    input, output,
-    resource::Target,
-    scope::{Access, Scope},
-};
+use crate::{access::Access, input, output, scope::Scope, selector::Target};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -38,7 +33,7 @@ pub enum Command {
         access: Access,
     },
     /// Say whether one workload may call another, and by which rule
-    Explain(explain::Args),
+    Explain(explanation::Args),
     /// Print the NetworkPolicies that match the enforcing Policies, for `kubectl apply`
     Network {
         /// Files with Policies; - is standard input [default: the Policies that are in force]
@@ -65,7 +60,9 @@ impl Command {
                 output::note(&format!(
                     "These allow the calls of the last {covered}, to the pods that run now. Audit shows the rarer ones."
                 ));
-                suggested.notes.iter().for_each(|note| output::note(note));
+                for note in &suggested.notes {
+                    output::note(note);
+                }
                 let documents = suggested
                     .documents
                     .iter()
@@ -75,9 +72,10 @@ impl Command {
                 output::objects(scope.output, &documents)?;
             }
             Self::Network { files, access } => {
-                let policies = match files.is_empty() {
-                    true => in_force(&access.connect(scope).await?.client.policies().await?)?,
-                    false => read(&files, scope)?,
+                let policies = if files.is_empty() {
+                    in_force(&access.connect(scope).await?.client.policies().await?)?
+                } else {
+                    read(&files, scope)?
                 };
                 if let Some(broken) = policies.iter().find(|policy| policy.is_broken) {
                     anyhow::bail!(
@@ -101,12 +99,6 @@ impl Command {
     }
 }
 
-pub fn in_force(response: &PoliciesResponse) -> Result<Vec<InForce>> {
-    let policies =
-        response.policies.iter().map(|json| serde_json::from_str(json)).collect::<Result<_, _>>();
-    policies.context("cannot read the plane's Policies; use the CLI of its release")
-}
-
 fn read(files: &[PathBuf], scope: &Scope) -> Result<Vec<InForce>> {
     let mut policies = Vec::new();
     for file in files {
@@ -118,7 +110,7 @@ fn read(files: &[PathBuf], scope: &Scope) -> Result<Vec<InForce>> {
             let Some(Document::Policy(mut policy)) = entry.document().cloned() else { continue };
             if let Entry::Carried { config_map, .. } = &entry {
                 policy.metadata.namespace =
-                    config_map["metadata"]["namespace"].as_str().and_then(|it| it.parse().ok());
+                    config_map["metadata"]["namespace"].as_str().and_then(|name| name.parse().ok());
             }
             let namespace = namespace_of(&policy, scope)?;
             borough_manifest::render_policy(&namespace, &policy).context(name.clone())?;

@@ -3,19 +3,21 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use borough_admin::stat::{self, MergedStat};
 use borough_api::{
-    Client, ClientError, Survey,
+    Client, ClientError,
     v1::{StatRequest, StatResponse, stat_request},
 };
 use serde_json::{Value, json};
 
 use crate::{
+    access::Access,
     output::{
         self,
-        screen::{Pace, Screen, Wake},
+        screen::{Refresh, Screen, Wake},
     },
-    resource::{Peer, Target, Window},
-    scope::{Access, Scope},
+    scope::Scope,
+    selector::{FarEnd, Target, Window},
 };
 
 #[derive(clap::Args)]
@@ -24,12 +26,12 @@ use crate::{
   borough stat svc/api --from deploy/web   what api received from web
   borough stat pod --to svc/api -t 10m     what each pod sent to api
   borough stat deploy -A                   each Deployment of every member that you may read")]
-#[command(mut_arg("interval", |it| it.requires("watch")), mut_arg("count", |it| it.requires("watch")))]
+#[command(mut_arg("interval", |arg| arg.requires("watch")), mut_arg("count", |arg| arg.requires("watch")))]
 pub struct Args {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    peer: Peer,
+    peer: FarEnd,
     #[command(flatten)]
     window: Window,
     /// Every member of the plane that you may read
@@ -39,7 +41,7 @@ pub struct Args {
     #[arg(short, long)]
     watch: bool,
     #[command(flatten)]
-    pace: Pace,
+    refresh: Refresh,
     #[command(flatten)]
     access: Access,
 }
@@ -59,25 +61,33 @@ impl Args {
             window: self.window.to_message()?,
             ..StatRequest::default()
         };
-        let client = match self.all_namespaces {
-            true => self.access.connect_to_plane(scope).await?,
-            false => self.access.connect(scope).await?.client,
+        let client = if self.all_namespaces {
+            self.access.connect_to_plane(scope).await?
+        } else {
+            self.access.connect(scope).await?.client
         };
-        let ask = async || match self.all_namespaces {
-            true => across_members(&client, &request).await,
-            false => of_namespace(&client, &request).await,
+        let ask = async || {
+            if self.all_namespaces {
+                across_members(&client, &request).await
+            } else {
+                of_namespace(&client, &request).await
+            }
         };
         let first = ask().await?;
         if self.watch {
             return watch(
-                Screen::open(scope.output, &self.pace, Duration::from_secs(2))?,
+                Screen::open(scope.output, &self.refresh, Duration::from_secs(2))?,
                 first,
                 ask,
             )
             .await;
         }
         output::report(scope.output, first.value, || first.table)?;
-        first.notes.iter().filter(|_| scope.output.is_none()).for_each(|note| output::note(note));
+        if scope.output.is_none() {
+            for note in &first.notes {
+                output::note(note);
+            }
+        }
         Ok(())
     }
 }
@@ -120,24 +130,13 @@ async fn of_namespace(client: &Client, request: &StatRequest) -> Result<Answer, 
 }
 
 async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer, ClientError> {
-    let Survey { answers, refused, mut failed } =
-        client.survey(async |member| member.stat(request.clone()).await).await?;
-    if answers.is_empty() && !failed.is_empty() {
-        return Err(failed.remove(0).1);
-    }
-    // A name need not exist in every member.
-    failed.retain(|(_, error)| !error.is_not_found());
-    let stat = StatResponse {
-        window: answers.first().and_then(|(_, stat)| stat.window),
-        rows: answers.iter().flat_map(|(_, stat)| stat.rows.clone()).collect(),
-        unheard_proxies: answers.iter().map(|(_, stat)| stat.unheard_proxies).sum(),
-    };
+    let MergedStat { stat, left_out, failed } = stat::across_members(client, request).await?;
     let mut answer = Answer::new(
         &stat,
         true,
         "No namespace that you may read has pods of that kind.".to_owned(),
     );
-    answer.value["leftOut"] = json!(refused.len());
+    answer.value["leftOut"] = json!(left_out);
     answer.value["failed"] = failed
         .iter()
         .map(|(namespace, error)| json!({"namespace": namespace, "error": error.to_string()}))
@@ -145,7 +144,7 @@ async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer
     answer.notes.extend(
         failed.iter().map(|(namespace, error)| format!("warning: {namespace} is missing: {error}")),
     );
-    answer.notes.extend(match refused.len() {
+    answer.notes.extend(match left_out {
         0 => None,
         1 => Some("Left out 1 namespace that you may not read.".to_owned()),
         count => Some(format!("Left out {count} namespaces that you may not read.")),
@@ -156,13 +155,14 @@ async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer
 impl Answer {
     fn new(stat: &StatResponse, with_namespace: bool, if_empty: String) -> Self {
         let value = output::stat::json(stat);
-        match stat.rows.is_empty() {
-            true => Self { value, table: String::new(), notes: vec![if_empty] },
-            false => Self {
+        if stat.rows.is_empty() {
+            Self { value, table: String::new(), notes: vec![if_empty] }
+        } else {
+            Self {
                 value,
                 table: output::stat::table(stat, with_namespace),
                 notes: Vec::from_iter(output::partial(stat.unheard_proxies)),
-            },
+            }
         }
     }
 }

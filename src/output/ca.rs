@@ -1,22 +1,21 @@
 //! What `ca status` prints, and the commands that end with the same.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
-use borough_config::{PlaneRef, PodUid};
+use borough_admin::ca::PodNames;
+use borough_config::PlaneRef;
 use borough_pki::ca::{Party, PendingAck, Report, Source, Step, Summary};
 use humantime::{format_duration, format_rfc3339_seconds as rfc3339};
 use serde_json::{Value, json};
 
-use super::{table, units::NOTHING};
+use super::{cells::NOTHING, table};
 
-const HOLDOUTS_SHOWN: usize = 10;
-
-pub type PodNames = HashMap<PodUid, String>;
+const PENDING_SHOWN: usize = 10;
 
 pub fn json(plane: &PlaneRef, report: &Report, names: &PodNames) -> Value {
     let mut ca = json!(report.ca);
-    for (index, holdout) in report.ca.iter().flat_map(|ca| &ca.behind).enumerate() {
-        if let Party::Proxy { pod_uid, .. } = &holdout.party {
+    for (index, pending) in report.ca.iter().flat_map(|ca| &ca.behind).enumerate() {
+        if let Party::Proxy { pod_uid, .. } = &pending.party {
             ca["behind"][index]["pod"] = json!(names.get(pod_uid));
         }
     }
@@ -28,23 +27,23 @@ pub fn text(report: &Report, names: &PodNames) -> String {
     let mut parts = Vec::new();
     if let Some(ca) = &report.ca {
         parts.extend([heading(ca), certificates(ca), progress(ca, names)]);
-        let revoked = ca.revoked.iter().map(|(revocation, it)| {
+        let revoked = ca.revoked.iter().map(|(revocation, revoked)| {
             [
                 revocation.to_string(),
-                it.pod.as_deref().unwrap_or(NOTHING).to_owned(),
-                rfc3339(it.since).to_string(),
+                revoked.pod.as_deref().unwrap_or(NOTHING).to_owned(),
+                rfc3339(revoked.since).to_string(),
             ]
         });
         parts.extend(
             (!ca.revoked.is_empty()).then(|| table(&["REVOKED", "POD", "SINCE"], 3, revoked)),
         );
     }
-    parts.extend(report.concerns.iter().map(|it| {
+    parts.extend(report.concerns.iter().map(|concern| {
         format!(
             "{}: {}\n  {}",
-            if it.is_failure { "FAILED" } else { "warning" },
-            it.detail,
-            it.remedy
+            if concern.is_failure { "FAILED" } else { "warning" },
+            concern.detail,
+            concern.remedy
         )
     }));
     parts.join("\n\n")
@@ -68,14 +67,17 @@ pub fn progress(ca: &Summary, names: &PodNames) -> String {
         }
     }];
     lines.extend(
-        ca.behind.iter().take(HOLDOUTS_SHOWN).map(|it| format!("  {}", holdout(it, names))),
+        ca.behind
+            .iter()
+            .take(PENDING_SHOWN)
+            .map(|pending| format!("  {}", pending_ack(pending, names))),
     );
-    let more = ca.behind_count.unwrap_or_default().saturating_sub(HOLDOUTS_SHOWN);
+    let more = ca.behind_count.unwrap_or_default().saturating_sub(PENDING_SHOWN);
     lines.extend((more > 0).then(|| format!("  and {more} more")));
     lines.join("\n")
 }
 
-pub fn holdout(PendingAck { party, reason }: &PendingAck, names: &PodNames) -> String {
+pub fn pending_ack(PendingAck { party, reason }: &PendingAck, names: &PodNames) -> String {
     match party {
         Party::Peer { name } => format!("peer {name} {reason}"),
         Party::Namespace { namespace } => format!("the pods of {namespace} cannot be listed"),
@@ -99,18 +101,22 @@ fn heading(ca: &Summary) -> String {
 }
 
 fn certificates(ca: &Summary) -> String {
-    let rows = ca.certificates.iter().map(|it| {
-        let renewal =
-            it.renewal.map_or_else(|| NOTHING.to_owned(), |time| rfc3339(time).to_string());
+    let rows = ca.certificates.iter().map(|certificate| {
+        let renewal = certificate
+            .renewal
+            .map_or_else(|| NOTHING.to_owned(), |time| rfc3339(time).to_string());
         // The rest of an own certificate's name is its serial number.
-        let subject =
-            it.subject.split(", ").find(|part| part.starts_with("CN=")).unwrap_or(&it.subject);
+        let subject = certificate
+            .subject
+            .split(", ")
+            .find(|part| part.starts_with("CN="))
+            .unwrap_or(&certificate.subject);
         [
-            it.role.clone(),
+            certificate.role.clone(),
             subject.to_owned(),
-            rfc3339(it.expiry).to_string(),
+            rfc3339(certificate.expiry).to_string(),
             renewal,
-            it.fingerprint.to_string(),
+            certificate.fingerprint.to_string(),
         ]
     });
     table(&["ROLE", "SUBJECT", "EXPIRES", "RENEWS", "FINGERPRINT"], 5, rows)

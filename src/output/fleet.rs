@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
-use borough_api::fleet::{Figures, Finding, Report, Sight, Status, Summary};
+use borough_api::fleet::{Finding, Metrics, Report, Snapshot, Status, Summary};
+use borough_api::units;
 use serde_json::{Map, Value, json};
 
-use super::units::{self, NOTHING};
+use super::cells::{self, NOTHING};
 
 const HEADER: [&str; 11] = [
     "CONTEXT",
@@ -20,14 +21,16 @@ const HEADER: [&str; 11] = [
     "SUCCESS",
     "WORST_P99",
 ];
-/// For each plane. JSON has all.
+/// The most findings that the text shows for one plane. JSON has all.
 const FINDINGS_SHOWN: usize = 5;
 
 pub fn text(reports: &[Report], now: SystemTime) -> String {
-    let rows = reports.iter().map(|Report { entry, status, sight, .. }| {
+    let rows = reports.iter().map(|Report { entry, status, snapshot, .. }| {
         let names = [entry.context.clone(), entry.plane.to_string(), status.as_str().to_owned()];
         let unknown = || std::array::from_fn(|_| NOTHING.to_owned());
-        names.into_iter().chain(sight.as_ref().map_or_else(unknown, |sight| cells(sight, now)))
+        names
+            .into_iter()
+            .chain(snapshot.as_ref().map_or_else(unknown, |snapshot| row_of(snapshot, now)))
     });
     let mut paragraphs = vec![super::table(&HEADER, 4, rows)];
     paragraphs.extend(troubles(reports));
@@ -35,23 +38,24 @@ pub fn text(reports: &[Report], now: SystemTime) -> String {
     paragraphs.join("\n\n") + "\n"
 }
 
-fn cells(sight: &Sight, now: SystemTime) -> [String; 8] {
-    let (total, read) = (&sight.total, sight.namespaces.len());
+fn row_of(snapshot: &Snapshot, now: SystemTime) -> [String; 8] {
+    let total = &snapshot.total;
+    let read = snapshot.namespaces.len();
     [
-        sight.version.clone(),
-        format!("{read}/{}", read + sight.left_out + sight.unanswered),
+        snapshot.version.clone(),
+        format!("{read}/{}", read + snapshot.left_out + snapshot.unanswered),
         format!("{}/{}", total.connected, total.proxies),
-        time_left(sight.root_expiry, now),
-        time_left(sight.issuer_expiry, now),
+        time_left(snapshot.root_expiry, now),
+        time_left(snapshot.issuer_expiry, now),
         format!("{:.1}", total.requests_per_second),
-        units::percent(total.successes(), total.requests),
-        total.worst_p99.map_or_else(|| NOTHING.to_owned(), units::millis),
+        cells::percent(total.successes(), total.requests),
+        total.worst_p99.map_or_else(|| NOTHING.to_owned(), units::compact_latency),
     ]
 }
 
 /// Rounded down.
 fn time_left(expiry: Option<SystemTime>, now: SystemTime) -> String {
-    match expiry.map(|it| it.duration_since(now).map(|left| left.as_secs() / 60)) {
+    match expiry.map(|expiry| expiry.duration_since(now).map(|left| left.as_secs() / 60)) {
         None => NOTHING.to_owned(),
         Some(Err(_)) => "expired".to_owned(),
         Some(Ok(minutes @ ..120)) => format!("{minutes}m"),
@@ -63,7 +67,7 @@ fn time_left(expiry: Option<SystemTime>, now: SystemTime) -> String {
 /// A context that does not work is told of once, for all its planes.
 fn troubles(reports: &[Report]) -> Vec<String> {
     let mut groups = Vec::<(&Report, Vec<String>)>::new();
-    for report in reports.iter().filter(|it| !it.findings.is_empty()) {
+    for report in reports.iter().filter(|report| !report.findings.is_empty()) {
         let plane = report.entry.plane.to_string();
         match groups.iter_mut().find(|(first, _)| {
             first.findings == report.findings && first.entry.context == report.entry.context
@@ -80,7 +84,8 @@ fn trouble(Report { entry, findings, .. }: &Report, planes: &str) -> String {
     let shown = &findings[..findings.len().min(FINDINGS_SHOWN)];
     for alike in shown.chunk_by(|one, other| one.command == other.command) {
         for Finding { is_failure, namespace, detail, .. } in alike {
-            let place = namespace.as_ref().map(|it| format!("{it}: ")).unwrap_or_default();
+            let place =
+                namespace.as_ref().map(|namespace| format!("{namespace}: ")).unwrap_or_default();
             lines.push(format!(
                 "  {:<8} {place}{detail}",
                 if *is_failure { "FAILED" } else { "warning" }
@@ -96,25 +101,30 @@ fn trouble(Report { entry, findings, .. }: &Report, planes: &str) -> String {
 
 fn summary(reports: &[Report]) -> String {
     let summary = Summary::of(reports);
-    let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let statuses =
         summary.statuses.iter().map(|(status, count)| format!("{count} {}", status.as_str()));
-    let mut text =
-        format!("{}: {}.", count(reports.len(), "plane"), Vec::from_iter(statuses).join(", "));
+    let mut text = format!(
+        "{}: {}.",
+        units::count(reports.len(), "plane"),
+        Vec::from_iter(statuses).join(", ")
+    );
     if summary.left_out > 0 {
-        text +=
-            &format!(" Left out {} that you may not read.", count(summary.left_out, "namespace"));
+        text += &format!(
+            " Left out {} that you may not read.",
+            units::count(summary.left_out, "namespace")
+        );
     }
-    let sights = reports.iter().filter_map(|report| report.sight.as_ref());
-    match sights.filter(|sight| sight.total.is_partial).count() {
+    let snapshots = reports.iter().filter_map(|report| report.snapshot.as_ref());
+    match snapshots.filter(|snapshot| snapshot.total.is_partial).count() {
         0 => text,
-        partial => format!("{text} The traffic of {} is partial.", count(partial, "plane")),
+        partial => format!("{text} The traffic of {} is partial.", units::count(partial, "plane")),
     }
 }
 
 pub fn json(reports: &[Report]) -> Value {
     let summary = Summary::of(reports);
-    let statuses = Status::ALL.map(|it| (it.as_str().to_owned(), json!(summary.count(it))));
+    let statuses =
+        Status::ALL.map(|status| (status.as_str().to_owned(), json!(summary.count(status))));
     json!({
         "planes": reports.iter().map(plane_json).collect::<Value>(),
         "summary": {
@@ -130,54 +140,54 @@ pub fn json(reports: &[Report]) -> Value {
 }
 
 /// Every plane has every key. What is not known is null, and never 0.
-fn plane_json(Report { entry, status, findings, sight }: &Report) -> Value {
-    let findings = findings.iter().map(|it| {
+fn plane_json(Report { entry, status, findings, snapshot }: &Report) -> Value {
+    let findings = findings.iter().map(|finding| {
         json!({
-            "severity": if it.is_failure { "failed" } else { "warning" },
-            "namespace": it.namespace,
-            "detail": it.detail,
-            "remedy": it.remedy,
-            "command": it.command,
+            "severity": if finding.is_failure { "failed" } else { "warning" },
+            "namespace": finding.namespace,
+            "detail": finding.detail,
+            "remedy": finding.remedy,
+            "command": finding.command,
         })
     });
-    let member = |(namespace, figures): &(_, Figures)| json!({"namespace": namespace, "proxies": proxies_json(figures), "traffic": traffic_json(figures)});
-    let sight = sight.as_ref();
+    let member = |(namespace, metrics): &(_, Metrics)| json!({"namespace": namespace, "proxies": proxies_json(metrics), "traffic": traffic_json(metrics)});
+    let snapshot = snapshot.as_ref();
     json!({
         "context": entry.context,
         "plane": entry.plane.to_string(),
         "status": status.as_str(),
         "findings": findings.collect::<Value>(),
-        "version": sight.map(|it| &it.version),
-        "trustDomain": sight.map(|it| &it.trust_domain),
-        "replicas": sight.map(|it| it.replicas),
-        "ca": sight.map(|it| json!({
-            "rootExpiry": it.root_expiry.map(time_json),
-            "issuerExpiry": it.issuer_expiry.map(time_json),
-            "rotating": it.is_rotating,
+        "version": snapshot.map(|snapshot| &snapshot.version),
+        "trustDomain": snapshot.map(|snapshot| &snapshot.trust_domain),
+        "replicas": snapshot.map(|snapshot| snapshot.replicas),
+        "ca": snapshot.map(|snapshot| json!({
+            "rootExpiry": snapshot.root_expiry.map(time_json),
+            "issuerExpiry": snapshot.issuer_expiry.map(time_json),
+            "rotating": snapshot.is_rotating,
         })),
-        "windowSeconds": sight.map(|it| it.window.as_millis() as f64 / 1000.0),
-        "proxies": sight.map(|it| proxies_json(&it.total)),
-        "traffic": sight.map(|it| traffic_json(&it.total)),
-        "members": sight.map(|it| it.namespaces.iter().map(member).collect::<Value>()),
-        "leftOut": sight.map(|it| it.left_out),
-        "unanswered": sight.map(|it| it.unanswered),
+        "windowSeconds": snapshot.map(|snapshot| snapshot.window.as_millis() as f64 / 1000.0),
+        "proxies": snapshot.map(|snapshot| proxies_json(&snapshot.total)),
+        "traffic": snapshot.map(|snapshot| traffic_json(&snapshot.total)),
+        "members": snapshot.map(|snapshot| snapshot.namespaces.iter().map(member).collect::<Value>()),
+        "leftOut": snapshot.map(|snapshot| snapshot.left_out),
+        "unanswered": snapshot.map(|snapshot| snapshot.unanswered),
     })
 }
 
-fn proxies_json(it: &Figures) -> Value {
-    json!({"total": it.proxies, "connected": it.connected, "outdated": it.outdated, "versions": it.versions})
+fn proxies_json(metrics: &Metrics) -> Value {
+    json!({"total": metrics.proxies, "connected": metrics.connected, "outdated": metrics.outdated, "versions": metrics.versions})
 }
 
-fn traffic_json(it: &Figures) -> Value {
+fn traffic_json(metrics: &Metrics) -> Value {
     json!({
-        "requests": it.requests,
-        "failures": it.failures,
-        "successRate": (it.requests > 0).then(|| it.successes() as f64 / it.requests as f64),
-        "requestsPerSecond": it.requests_per_second,
-        "worstP99Ms": it.worst_p99,
-        "tcpOpen": it.open_connections,
-        "refused": it.refused,
-        "partial": it.is_partial,
+        "requests": metrics.requests,
+        "failures": metrics.failures,
+        "successRate": (metrics.requests > 0).then(|| metrics.successes() as f64 / metrics.requests as f64),
+        "requestsPerSecond": metrics.requests_per_second,
+        "worstP99Ms": metrics.worst_p99,
+        "tcpOpen": metrics.open_connections,
+        "refused": metrics.refused,
+        "partial": metrics.is_partial,
     })
 }
 
@@ -213,7 +223,7 @@ mod tests {
             entry: Entry::new("eu", plane.parse().unwrap()),
             status: Status::Failing,
             findings: (0..7).map(finding).collect(),
-            sight: None,
+            snapshot: None,
         };
         let [text] = troubles(&["a/main", "b/main"].map(report)).try_into().unwrap();
         let lines = Vec::from_iter(text.lines().map(str::trim));

@@ -17,9 +17,11 @@ pub mod policy;
 pub mod probes;
 pub mod refusals;
 pub mod release;
+pub mod resource;
 mod survey;
 pub mod text;
 mod token;
+pub mod units;
 
 pub use client::{Client, ClientError, Heard, LastingTap, Tap};
 pub use login::{Login, LoginError};

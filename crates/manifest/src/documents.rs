@@ -106,16 +106,16 @@ pub fn read_own_file(input: &[u8]) -> Result<Value, ManifestError> {
 
 /// The document in the ConfigMap of this name. Whether its roots have expired is left to the
 /// caller: the plane may have followed them to later ones.
-pub fn read_carried(carrier: &DocumentRef, text: Option<&str>) -> Result<Document, Flaw> {
+pub fn read_carried(reference: &DocumentRef, text: Option<&str>) -> Result<Document, Flaw> {
     let document = Document::read(&only_object(text)?)?;
-    if (document.kind(), document.name()) != (carrier.kind, &carrier.name) {
-        let DocumentRef { kind, name, .. } = carrier;
+    if (document.kind(), document.name()) != (reference.kind, &reference.name) {
+        let DocumentRef { kind, name, .. } = reference;
         return Err(Flaw::new(
             &[],
             format!("a ConfigMap of this name must hold the {kind} {name}"),
         ));
     }
-    carrier.plane.iter().try_for_each(|plane| check_namespace(&document, plane))?;
+    reference.plane.iter().try_for_each(|plane| check_namespace(&document, plane))?;
     if let Some((domain, bundle)) = bundle_of(&document) {
         roots_of(domain, bundle)?;
     }
@@ -153,7 +153,7 @@ fn only_object(text: Option<&str>) -> Result<Value, Flaw> {
         return Err(whole(&source.error(0, Fault { offset, problem: REPEATED_KEY.into() })));
     }
     let values: Vec<_> =
-        source.documents().map(|root| root.value()).filter(|it| !it.is_null()).collect();
+        source.documents().map(|root| root.value()).filter(|value| !value.is_null()).collect();
     let [value] =
         values.try_into().map_err(|_| whole(&"a ConfigMap holds exactly one document"))?;
     Ok(value)
@@ -165,7 +165,8 @@ pub fn roots_of(domain: &TrustDomain, bundle: &SpiffeBundle) -> Result<Roots, Fl
 }
 
 pub(crate) fn check_namespace(document: &Document, plane: &PlaneRef) -> Result<(), Flaw> {
-    let (kind, home) = (document.kind(), &plane.namespace);
+    let kind = document.kind();
+    let home = &plane.namespace;
     if kind == Kind::Template {
         return document.namespace().map_or(Ok(()), |provider| check_provider(plane, provider));
     }
@@ -207,9 +208,9 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
         return Document::read(&object).map(Entry::Document);
     }
     let metadata = &object["metadata"];
-    let carrier = DocumentRef::of_config_map(metadata["name"].as_str().unwrap_or_default());
+    let reference = DocumentRef::of_config_map(metadata["name"].as_str().unwrap_or_default());
     let is_labelled = !metadata["labels"][keys::DOCUMENT].is_null();
-    match carrier {
+    match reference {
         _ if object["kind"] != "ConfigMap" => Ok(Entry::Other(object)),
         None if document::is_keyed(metadata["name"].as_str().unwrap_or_default()) => {
             owners_policies(&object).map(|_| Entry::Other(object))
@@ -224,15 +225,15 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
             if !kind.lives_in_member()
                 && metadata["namespace"]
                     .as_str()
-                    .is_some_and(|it| it != plane.namespace.as_str()) =>
+                    .is_some_and(|namespace| namespace != plane.namespace.as_str()) =>
         {
             Err(Flaw::new(
                 &["metadata", "namespace"],
                 format!("it counts only in namespace {}", plane.namespace),
             ))
         }
-        Some(carrier) => {
-            let document = read_carried(&carrier, object["data"][DATA_KEY].as_str());
+        Some(reference) => {
+            let document = read_carried(&reference, object["data"][DATA_KEY].as_str());
             let document = document.map_err(|flaw| Flaw::new(&["data"], flaw))?;
             if let Some((own, other)) = document
                 .namespace()
@@ -244,15 +245,17 @@ fn entry(object: Value) -> Result<Entry, Flaw> {
                     format!("it carries a document of namespace {own}, and not of {other:?}"),
                 ));
             }
-            Ok(Entry::Carried { config_map: object, plane: carrier.plane, document })
+            Ok(Entry::Carried { config_map: object, plane: reference.plane, document })
         }
     }
 }
 
 fn bundle_of(document: &Document) -> Option<(&TrustDomain, &SpiffeBundle)> {
     match document {
-        Document::Federation(it) => Some((&it.spec.trust_domain, &it.spec.roots)),
-        Document::Bundle(it) => Some((&it.spec.trust_domain, &it.spec.roots)),
+        Document::Federation(federation) => {
+            Some((&federation.spec.trust_domain, &federation.spec.roots))
+        }
+        Document::Bundle(bundle) => Some((&bundle.spec.trust_domain, &bundle.spec.roots)),
         _ => None,
     }
 }

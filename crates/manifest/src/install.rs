@@ -1,5 +1,7 @@
 //! The objects of a plane. `charts/borough` must render the same.
 
+mod dashboard;
+
 use borough_config::{
     BadLifetimes, Lifetime, Lifetimes, Namespace, PlaneRef, PublicHost, Role, SecretName,
     TrustDomain, keys, pod, ports,
@@ -8,9 +10,8 @@ use serde_json::{Value, json};
 
 use crate::{
     ImageRef, InvalidOption, LogLevel, PullPolicy, RequestAboveLimit, Resources, container,
-    dashboard,
     enroll::{Consent, member_rights},
-    objects::{Objects, named_rule},
+    objects::{Objects, forward_role, named_rule},
     options, resources,
 };
 
@@ -28,7 +29,7 @@ pub struct Install {
     /// `None` stands for [`PlaneRef::default_trust_domain`].
     pub trust_domain: Option<TrustDomain>,
     pub replicas: u32,
-    /// Of the plane's own namespace.
+    /// What the plane's own namespace allows the plane.
     pub consent: Consent,
     pub resources: Resources,
     pub log_level: Option<LogLevel>,
@@ -101,7 +102,7 @@ impl Install {
     }
 
     /// A pod's `imagePullSecrets`.
-    pub(crate) fn pull_secrets(&self) -> Result<Option<Vec<Value>>, InvalidOption> {
+    fn pull_secrets(&self) -> Result<Option<Vec<Value>>, InvalidOption> {
         let secrets = options::pull_secrets(&self.image_pull_secrets)?;
         let secrets: Vec<_> = secrets.iter().map(|name| json!({"name": name})).collect();
         Ok((!secrets.is_empty()).then_some(secrets))
@@ -145,7 +146,10 @@ impl Install {
             ("--issuer-lifetime", self.ca.issuer_lifetime.as_ref().map(ToString::to_string)),
             ("--root-lifetime", self.ca.root_lifetime.as_ref().map(ToString::to_string)),
             ("--issuer-secret", self.ca.issuer_secret.as_ref().map(ToString::to_string)),
-            ("--image-pull-policy", self.image_pull_policy.map(|it| it.as_str().to_owned())),
+            (
+                "--image-pull-policy",
+                self.image_pull_policy.map(|policy| policy.as_str().to_owned()),
+            ),
         ] {
             args.extend(value.into_iter().flat_map(|value| [flag.to_owned(), value]));
         }
@@ -190,13 +194,6 @@ impl CaOptions {
 pub fn ca_secret(plane: &PlaneRef) -> Value {
     let [secret, ..] = state(&Objects { plane, namespace: &plane.namespace });
     secret
-}
-
-/// The Role that each offer binds, as the install has it.
-pub fn forward_role(plane: &PlaneRef) -> Value {
-    // A port-forward is a `get` over WebSocket and a `create` over SPDY.
-    let rule = named_rule("pods/portforward", &plane.forwarded_pods(), &["get", "create"]);
-    Objects { plane, namespace: &plane.namespace }.role(Role::Forward, &[rule])
 }
 
 fn rights(own: &Objects, issuer_secret: Option<&SecretName>) -> [Value; 4] {

@@ -1,11 +1,10 @@
-//! What a provider applies to publish a Template, and what a claimant applies to get outputs.
+//! What a provider applies to publish a Template.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use borough_config::{
     Namespace, PlaneRef, Role,
     document::{Document, Flaw, Template, TemplateSpec},
-    keys,
 };
 use serde_json::{Value, json};
 
@@ -50,8 +49,8 @@ pub fn provide(
     plural: impl Fn(ObjectKind) -> String,
 ) -> Result<Vec<Value>, Flaw> {
     let config_map = render_in(plane, provider, &Document::Template(template.clone()))?;
-    let (own, account) =
-        (Objects { plane, namespace: provider }, plane.template_account(&template.metadata.name));
+    let own = Objects { plane, namespace: provider };
+    let account = plane.template_account(&template.metadata.name);
     let rules = needs(&template.spec).into_iter().map(|(kind, verbs)| {
         rule(
             kind.0.split_once('/').map_or("", |(group, _)| group),
@@ -78,10 +77,9 @@ pub fn provide(
 
 /// The account must hold what the Template's own Roles grant, for the names of every instance.
 fn granted_rules(template: &TemplateSpec) -> impl Iterator<Item = Value> {
-    let roles = template
-        .objects
-        .iter()
-        .filter(|it| it["kind"] == "Role" && it["apiVersion"] == format!("{RBAC_GROUP}/v1"));
+    let roles = template.objects.iter().filter(|object| {
+        object["kind"] == "Role" && object["apiVersion"] == format!("{RBAC_GROUP}/v1")
+    });
     roles.filter_map(|role| role["rules"].as_array()).flatten().filter_map(Value::as_object).map(
         |rule| {
             let mut rule = rule.clone();
@@ -89,16 +87,4 @@ fn granted_rules(template: &TemplateSpec) -> impl Iterator<Item = Value> {
             Value::Object(rule)
         },
     )
-}
-
-/// The Secret has no plane's name among its labels, so that it outlives a move to a sibling.
-pub(crate) fn for_claims(member: &Objects) -> [Value; 3] {
-    let name = member.plane.outputs_secret();
-    let labels =
-        json!({keys::PLANE_NAMESPACE: member.plane.namespace, keys::ROLE: Role::Outputs.as_str()});
-    [
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": member.namespace, "labels": labels}}),
-        member.role(Role::Outputs, &[named_rule("secrets", &[name], &["get", "patch"])]),
-        member.binding(Role::Outputs, member.subject(Role::Agent)),
-    ]
 }

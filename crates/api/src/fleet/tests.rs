@@ -15,8 +15,8 @@ struct Clusters;
 /// `gone` answers nothing, `refusing` refuses at once, and in any other all planes hang.
 struct Cluster(String);
 
-impl Roster for Clusters {
-    fn place(&self) -> String {
+impl FleetSource for Clusters {
+    fn location(&self) -> String {
         String::new()
     }
 
@@ -57,17 +57,19 @@ impl Login for Cluster {
 
 /// For so many planes in each context: the number of time limits after which each was reported.
 async fn waits(contexts: &[(&str, usize)]) -> Vec<(u64, Status)> {
-    let (fleet, mut entries) = (Fleet::new(Clusters), Vec::new());
+    let fleet = Fleet::new(Clusters);
+    let mut entries = Vec::new();
     for (context, planes) in contexts {
         // The paused clock would not wait for the login's thread.
         assert!(fleet.logins.get(context).await.is_ok());
         entries.extend(vec![Entry::new(context, "a/main".parse().unwrap()); *planes]);
     }
-    let (start, heard) = (Instant::now(), Mutex::new(BTreeMap::new()));
+    let start = Instant::now();
+    let heard = Mutex::new(BTreeMap::new());
     let hear = |index, report: Report| {
         heard.lock().insert(index, (start.elapsed().as_secs() / LIMIT.as_secs(), report.status));
     };
-    fleet.ask_each(&entries, Question { window: None, time_limit: LIMIT }, &hear).await;
+    fleet.ask_each(&entries, SurveyOptions { window: None, time_limit: LIMIT }, &hear).await;
     heard.into_inner().into_values().collect()
 }
 

@@ -1,5 +1,6 @@
 //! Who calls whom, as a drawing and as a table.
 
+use borough_api::units;
 use std::collections::HashMap;
 
 use borough_api::Client;
@@ -8,15 +9,16 @@ use maud::html;
 
 use super::{Page, cost, survey};
 use crate::{
-    graph::{self, Call},
+    graph::{
+        self, Flow,
+        table::{self, CALLER, SERVER},
+    },
     problem::Problem,
     query::{Query, Target},
     view::{
-        calls::{self, CALLER, SERVER},
         icons::{self, icon},
         parts,
         shell::{Content, refresh_after},
-        units,
     },
 };
 
@@ -24,18 +26,21 @@ use crate::{
 const MAX_DRAWN: usize = 120;
 
 pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> {
-    let (window, only) = (query.window, query.target.as_ref().map(|target| &target.namespace));
+    let window = query.window;
+    let only = query.target.as_ref().map(|target| &target.namespace);
     let survey = survey(client, |client| async move {
         Ok((client.edges(window.edges(None)).await?, client.stat(window.stat(None)).await?))
     })
     .await?;
-    if let Some(namespace) = only.filter(|it| survey.refused.contains(it)) {
+    if let Some(namespace) = only.filter(|namespace| survey.refused.contains(namespace)) {
         return Err(Problem::refused(client.plane().refusal(Right::Stat, namespace, None)));
     }
     let answers = || survey.answers.iter().map(|(_, answer)| answer);
     let all = graph::calls(&Vec::from_iter(answers().map(|(edges, _)| edges)));
-    let is_wanted = |call: &&Call| {
-        only.is_none_or(|it| call.client.is_in(it.as_str()) || call.server.is_in(it.as_str()))
+    let is_wanted = |call: &&Flow| {
+        only.is_none_or(|namespace| {
+            call.client.is_in(namespace.as_str()) || call.server.is_in(namespace.as_str())
+        })
     };
     let calls: Vec<_> = all.iter().filter(is_wanted).collect();
     let rows = answers().flat_map(|(_, stat)| &stat.rows);
@@ -50,7 +55,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
                     @for namespace in [None].into_iter().chain(namespaces) {
                         a href=(window.link(Page::Graph.name(), namespace.map(Target::whole).as_ref()))
                             aria-current=[(namespace == only).then_some("true")] {
-                            (namespace.map_or("All namespaces", |it| it.as_str()))
+                            (namespace.map_or("All namespaces", |namespace| namespace.as_str()))
                         }
                     }
                 }
@@ -70,7 +75,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
         }
         @if !calls.is_empty() {
             (parts::card("Calls", html! { (units::count(calls.len(), "edge")) },
-                calls::table(&calls, &[CALLER, SERVER], window)))
+                table::render(&calls, &[CALLER, SERVER], window)))
         }
         (parts::left_out(&survey))
     };
@@ -83,7 +88,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
 }
 
 /// In their own order, so that the drawing does not move when rates do.
-fn busiest<'a>(calls: &[&'a Call]) -> Vec<&'a Call> {
+fn busiest<'a>(calls: &[&'a Flow]) -> Vec<&'a Flow> {
     let mut ranked: Vec<_> = calls.iter().copied().enumerate().collect();
     ranked.sort_by_key(|(_, call)| std::cmp::Reverse((call.requests, call.connections)));
     ranked.truncate(MAX_DRAWN);

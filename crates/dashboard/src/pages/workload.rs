@@ -1,5 +1,7 @@
 //! One workload: its charts, its callers, what it calls, and its pods.
 
+use crate::view::names::full_name;
+use borough_api::units;
 use borough_api::{
     Client,
     v1::{EdgesResponse, HealthResponse, Resource, StatRow},
@@ -8,23 +10,25 @@ use borough_config::policy::Reason;
 use maud::{Markup, html};
 
 use crate::{
-    graph::{self, Call},
+    graph::{
+        self, Flow,
+        table::{self, CALLER, Column, SERVER},
+    },
     problem::Problem,
     query::{Query, Window},
     view::{
-        calls::{self, CALLER, Column, SERVER},
         chart,
         parts::{self, Tone},
         shell::{Content, refresh_after},
-        units,
     },
 };
 
 pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> {
-    let named = query.target.as_ref().and_then(|it| Some((it, it.resource.as_ref()?)));
+    let named = query.target.as_ref().and_then(|target| Some((target, target.resource.as_ref()?)));
     let unnamed = || Problem::bad_address("Choose a workload in the overview");
     let (target, asked) = named.ok_or_else(unnamed)?;
-    let (client, window) = (client.in_namespace(target.namespace.clone()), query.window);
+    let client = client.in_namespace(target.namespace.clone());
+    let window = query.window;
 
     // Alone first, so that a refusal costs one call.
     let stat = client.stat(window.stat(Some(asked.clone()))).await?;
@@ -39,7 +43,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
     )?;
     let points = history.rows.first().map_or(&[][..], |row| &row.points);
     let calls = graph::calls(&[&edges]);
-    let with_it_as = |(_, end): Column| -> Vec<&Call> {
+    let with_it_as = |(_, end): Column| -> Vec<&Flow> {
         calls.iter().filter(|call| end(call).0.as_ref() == Some(workload)).collect()
     };
     let pods: Vec<_> =
@@ -73,9 +77,12 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
 }
 
 fn totals(row: &StatRow) -> Markup {
-    let [p50, p95, p99] =
-        [row.latency.map(|it| it.p50), row.latency.map(|it| it.p95), row.latency.map(|it| it.p99)]
-            .map(units::latency);
+    let [p50, p95, p99] = [
+        row.latency.map(|latency| latency.p50),
+        row.latency.map(|latency| latency.p95),
+        row.latency.map(|latency| latency.p99),
+    ]
+    .map(units::latency);
     let tcp = row.tcp.unwrap_or_default();
     html! {
         dl.tiles {
@@ -87,10 +94,10 @@ fn totals(row: &StatRow) -> Markup {
     }
 }
 
-fn calls_card(title: &str, calls: &[&Call], far_end: Column, window: Window, none: &str) -> Markup {
+fn calls_card(title: &str, calls: &[&Flow], far_end: Column, window: Window, none: &str) -> Markup {
     let body = match calls {
         [] => html! { p.none { (none) } },
-        calls => calls::table(calls, &[far_end], window),
+        calls => table::render(calls, &[far_end], window),
     };
     parts::card(title, html! {}, body)
 }
@@ -103,10 +110,10 @@ fn refusals_card(workload: &Resource, edges: &EdgesResponse, window: Window) -> 
             .filter(|edge| edge.server.as_ref() == Some(workload) && !edge.refusals.is_empty()),
     );
     let rows = html! {
-        @for (edge, refusal) in refused.iter().flat_map(|edge| edge.refusals.iter().map(move |it| (edge, it))) {
+        @for (edge, refusal) in refused.iter().flat_map(|edge| edge.refusals.iter().map(move |refusals| (edge, refusals))) {
             tr {
                 td { @match &edge.client {
-                    Some(client) => (parts::resource(client, &units::full_name(client), window)),
+                    Some(client) => (parts::resource(client, &full_name(client), window)),
                     None => span.quiet { "deleted pods" },
                 } }
                 td { (if refusal.enforced { Tone::Bad.mark("Refused") } else { Tone::Warn.mark("Audit would refuse") }) }

@@ -1,5 +1,7 @@
 //! Cards, tables, badges and notices.
 
+use crate::view::names::full_name;
+use borough_api::units::{self, NOTHING};
 use std::time::SystemTime;
 
 use borough_api::{
@@ -9,12 +11,9 @@ use borough_api::{
 use http::StatusCode;
 use maud::{Markup, Render, html};
 
-use super::{
-    icons::{self, icon},
-    units::{self, NOTHING},
-};
+use super::icons::{self, icon};
 use crate::{
-    pages::Page,
+    page::Page,
     problem::{Problem, split_command},
     query::{Target, Window},
 };
@@ -22,7 +21,7 @@ use crate::{
 /// The headings of [`figures`].
 pub const FIGURES: [&str; 6] = ["Requests", "Success", "P50", "P95", "P99", "Open TCP"];
 
-/// Each has a shape of its own as well as a colour.
+/// Each tone has a shape of its own as well as a colour.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Tone {
     Good,
@@ -80,7 +79,8 @@ pub fn figures(row: &StatRow) -> Markup {
         td.figure { (if row.requests > 0 { units::rate(row.requests_per_second) } else { NOTHING.into() }) }
         td.figure { (success(row.requests, row.failures)) }
     };
-    let quantiles: [fn(Latency) -> f64; 3] = [|it| it.p50, |it| it.p95, |it| it.p99];
+    let quantiles: [fn(Latency) -> f64; 3] =
+        [|latency| latency.p50, |latency| latency.p95, |latency| latency.p99];
     html! {
         (cells)
         @for quantile in quantiles { td.figure { (units::latency(row.latency.map(quantile))) } }
@@ -120,7 +120,7 @@ pub fn resource(resource: &Resource, name: &str, window: Window) -> Markup {
             a.name href=(window.link(Page::Workload.name(), Some(&target))) { (name) }
             span.kind { (resource.kind) }
         } @else {
-            span.name { (units::full_name(resource)) }
+            span.name { (full_name(resource)) }
         }
     }
 }
@@ -188,7 +188,7 @@ pub fn unseen(namespaces: usize) -> Markup {
 }
 
 pub fn time_left(expiry: Option<impl TryInto<SystemTime>>, now: SystemTime) -> Markup {
-    let Some(expiry) = expiry.and_then(|it| it.try_into().ok()) else {
+    let Some(expiry) = expiry.and_then(|stamp| stamp.try_into().ok()) else {
         return html! { (NOTHING) };
     };
     match expiry.duration_since(now).map(|left| left.as_secs() as usize / 3600) {

@@ -13,6 +13,7 @@ use rustls::{
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use super::certificate::{Certificate, to_pem};
+use crate::crypto::new_key;
 
 /// Places among the fields of a `TBSCertificate`.
 const ISSUER_FIELD: usize = 3;
@@ -89,7 +90,8 @@ impl Signer {
         key: &impl PublicKeyData,
         subject: Option<&[u8]>,
     ) -> Result<CertificateDer<'static>, rcgen::Error> {
-        let (mut params, mut own) = (params.clone(), CertificateParams::default());
+        let mut params = params.clone();
+        let mut own = CertificateParams::default();
         params.use_authority_key_identifier_extension = self.certificate.key_id.is_some();
         own.key_identifier_method =
             KeyIdMethod::PreSpecified(self.certificate.key_id.clone().unwrap_or_default());
@@ -132,11 +134,6 @@ impl SigningKey for Unsigned {
     }
 }
 
-/// P-256 by name: rcgen's own choice is P-384, which costs ring many times the work.
-pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
-    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
-}
-
 /// The key of a CSR that proves possession of it. rcgen's own CSR parser is no use here: it copies
 /// the requested names and usages.
 pub(super) fn key_of_csr(csr: &[u8]) -> Option<SubjectPublicKeyInfo> {
@@ -151,7 +148,7 @@ pub(super) fn key_of_csr(csr: &[u8]) -> Option<SubjectPublicKeyInfo> {
 
 /// The members of a DER `SEQUENCE`.
 fn split(der: &[u8]) -> Result<Vec<Vec<u8>>, rcgen::Error> {
-    yasna::parse_der(der, |it| it.collect_sequence_of(|member| member.read_der()))
+    yasna::parse_der(der, |reader| reader.collect_sequence_of(|member| member.read_der()))
         .or(Err(rcgen::Error::CouldNotParseCertificate))
 }
 

@@ -38,7 +38,8 @@ fn chain(ca: &Authority, subject: &Subject) -> Vec<CertificateDer<'static>> {
 }
 
 fn settings() -> Settings {
-    let (plane, trust_domain) = ("shop/main".parse().unwrap(), "a.borough".parse().unwrap());
+    let plane = "shop/main".parse().unwrap();
+    let trust_domain = "a.borough".parse().unwrap();
     Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None }
 }
 
@@ -59,8 +60,8 @@ fn ordered(
 }
 
 /// Takes every step that is due, through the stored form as a plane that crashes each time would.
-fn settled(mut ca: Authority, witnesses: &[AckStatus], now: SystemTime) -> Authority {
-    while let Some((next, _)) = ca.advance(&settings(), None, Some(witnesses), now).unwrap() {
+fn settled(mut ca: Authority, acks: &[AckStatus], now: SystemTime) -> Authority {
+    while let Some((next, _)) = ca.advance(&settings(), None, Some(acks), now).unwrap() {
         ca = Authority::from_stored(&next.to_stored()).unwrap();
     }
     ca

@@ -15,7 +15,8 @@ fn ack(holds: &Authority, certified: &Authority) -> Option<TrustAck> {
 }
 
 fn proxy(ack: Option<TrustAck>) -> AckStatus {
-    let (namespace, service_account) = ("shop".parse().unwrap(), "web".parse().unwrap());
+    let namespace = "shop".parse().unwrap();
+    let service_account = "web".parse().unwrap();
     AckStatus {
         party: Party::Proxy { namespace, service_account, pod_uid: "u1".parse().unwrap() },
         ack,
@@ -41,12 +42,9 @@ fn publishing() -> (Authority, Authority, SystemTime) {
 fn a_root_is_used_once_all_hold_it_and_its_predecessor_retired_once_nobody_depends_on_it() {
     let (old, published, now) = publishing();
     let held_up = |ca: &Authority, witness: AckStatus, reason| {
-        let witnesses = [witness];
-        assert_eq!(settled(ca.clone(), &witnesses, now + HOUR).root_set(), ca.root_set());
-        assert_eq!(
-            ca.holdouts(&witnesses, now),
-            [PendingAck { party: witnesses[0].party.clone(), reason }]
-        );
+        let acks = [witness];
+        assert_eq!(settled(ca.clone(), &acks, now + HOUR).root_set(), ca.root_set());
+        assert_eq!(ca.holdouts(&acks, now), [PendingAck { party: acks[0].party.clone(), reason }]);
         assert!(ca.advance(&settings(), None, None, now).unwrap().is_none());
     };
     for party in [proxy, peer] {
@@ -89,7 +87,8 @@ fn an_absent_proxy_holds_each_step_for_a_leafs_life_and_an_absent_peer_until_exp
 
 #[test]
 fn force_waits_ten_seconds_a_step() {
-    let ((_, published, now), wait) = (publishing(), Duration::from_secs(10));
+    let (_, published, now) = publishing();
+    let wait = Duration::from_secs(10);
     let mut ca = ordered(&published, FORCE, now).unwrap();
     for (time, expected) in
         [(now, Some(Step::Publishing)), (now + wait, Some(Step::Retiring)), (now + 2 * wait, None)]
@@ -101,8 +100,10 @@ fn force_waits_ten_seconds_a_step() {
 
 #[test]
 fn whoever_knows_a_root_from_up_to_four_rotations_ago_verifies_todays_leaves() {
-    let (mut ca, now) = (authority("a.borough"), SystemTime::now());
-    let (first, expiry) = (trusting(&ca, "shop"), ca.root_expiry());
+    let mut ca = authority("a.borough");
+    let now = SystemTime::now();
+    let first = trusting(&ca, "shop");
+    let expiry = ca.root_expiry();
     for rotations in 1..=5 {
         ca = settled(ordered(&ca, ROTATE, now + DAY).unwrap(), &[], now + DAY);
         assert_eq!(accepts(&first, &ca, now + DAY), rotations <= 4);
@@ -115,8 +116,9 @@ fn an_open_connection_outlives_a_retired_root_and_not_a_compromised_one() {
     let (old, published, now) = publishing();
     let trust =
         |ca: &Authority| ca.root_set().trust(ca.trust_domain(), ["shop".parse().unwrap()]).unwrap();
-    let (chain, side, under) =
-        (chain(&old, &pod("shop", "web", "u1")), Side::Client, Arc::new(trust(&old)));
+    let chain = chain(&old, &pod("shop", "web", "u1"));
+    let side = Side::Client;
+    let under = Arc::new(trust(&old));
     let open =
         Verified { peer: under.verify(&chain, side, now).unwrap(), chain, side, at: now, under };
     let retired = trust(&settled(published.clone(), &[], now));
