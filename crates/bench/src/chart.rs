@@ -10,7 +10,7 @@ use crate::{
 
 const COLUMNS: usize = 2;
 const PANEL_WIDTH: usize = 440;
-const PANEL_HEIGHT: usize = 180;
+const PANEL_HEIGHT: usize = 210;
 const ROW_HEIGHT: usize = 19;
 const BAR_START: f64 = 120.0;
 const LONGEST_BAR: f64 = 250.0;

@@ -4,6 +4,8 @@ use serde::Serialize;
 
 pub const BOROUGH: &str = "Borough";
 pub const BOROUGH_TAPPED: &str = "Borough, tapped";
+pub const RELEASED: &str = "Released";
+pub const RELEASED_TAPPED: &str = "Released, tapped";
 pub const HAPROXY_TCP: &str = "HAProxy tcp";
 pub const HAPROXY_HTTP: &str = "HAProxy http";
 pub const HAPROXY_H2: &str = "HAProxy h2";
@@ -32,6 +34,7 @@ pub enum Figure {
     CertificateRate,
     GoRate,
     GoConnectionRate,
+    GoDialRate,
     PlaneMemory,
     PlanePeakMemory,
     PlaneCpu,
@@ -57,6 +60,7 @@ impl Figure {
             Self::CertificateRate => "Certificates/s",
             Self::GoRate => "Open connections, requests/s",
             Self::GoConnectionRate => "New connections/s",
+            Self::GoDialRate => "Dials/s, with the launcher on the client",
             Self::PlaneMemory => "Plane's memory, MiB",
             Self::PlanePeakMemory => "Plane's peak memory, MiB",
             Self::PlaneCpu => "Plane's CPU, millicores",
@@ -78,6 +82,7 @@ impl Figure {
                 | Self::CertificateRate
                 | Self::GoRate
                 | Self::GoConnectionRate
+                | Self::GoDialRate
         )
     }
 
@@ -86,7 +91,7 @@ impl Figure {
         match self {
             _ if self < Self::CertificateRate => "Two proxies",
             Self::CertificateRate => "One core",
-            Self::GoRate | Self::GoConnectionRate => "A Go server",
+            Self::GoRate | Self::GoConnectionRate | Self::GoDialRate => "A Go server",
             _ => "Proxies",
         }
     }

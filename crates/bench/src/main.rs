@@ -22,14 +22,14 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use self::{cluster::Cluster, results::Results};
 
 #[derive(Parser)]
 enum Task {
-    Run(Options),
+    Run(Box<Options>),
     /// Keep connections open, after one request each, until standard input ends
     Hold {
         address: SocketAddr,
@@ -47,6 +47,9 @@ struct Options {
     borough_proxy: PathBuf,
     #[arg(long)]
     borough_launcher: PathBuf,
+    /// The last release's proxy, which then takes turns on the path too
+    #[arg(long)]
+    released_proxy: Option<PathBuf>,
     /// The program of `server.go`
     #[arg(long)]
     go_server: PathBuf,
@@ -89,7 +92,7 @@ struct Bench {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Run(options) => run(options),
+        Task::Run(options) => run(*options),
         Task::Hold { address, count } => path::hold(address, count).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
@@ -100,8 +103,11 @@ fn main() -> ExitCode {
 
 #[tokio::main(flavor = "current_thread")]
 async fn run(options: Options) -> Result<ExitCode> {
-    let (bench, mut results) =
-        (Bench { options, cluster: Cluster::connect().await? }, Results::default());
+    if let Some(program) = &options.released_proxy {
+        ensure!(program.is_file(), "--released-proxy: {} is not a file", program.display());
+    }
+    let bench = Bench { options, cluster: Cluster::connect().await? };
+    let mut results = Results::default();
     let Options { suites, state, out, check, .. } = &bench.options;
     for suite in suites {
         let outcome = match suite {
@@ -112,7 +118,8 @@ async fn run(options: Options) -> Result<ExitCode> {
         };
         outcome.with_context(|| format!("no figures; the logs are in {}/log", state.display()))?;
     }
-    let (setting, verdicts) = (report::setting(&bench).await?, targets::judge(&results));
+    let setting = report::setting(&bench).await?;
+    let verdicts = targets::judge(&results);
     let tables = report::tables(&setting, &results, &verdicts);
     fs::write(out.join("results.md"), &tables)?;
     fs::write(out.join("results.json"), report::json(&setting, &results, &verdicts))?;

@@ -16,10 +16,10 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 pub use self::load::hold;
-use self::{load::Load, mesh::Mesh, network::Network, peers::Peer};
+use self::{load::Load, mesh::{Build, Mesh}, network::Network, peers::Peer};
 use crate::{
     Bench,
-    figures::{BOROUGH, BOROUGH_TAPPED, Figure},
+    figures::Figure,
     process::{self, Daemon},
     results::Results,
 };
@@ -43,35 +43,55 @@ struct Pair {
     carries_tcp: bool,
 }
 
+#[derive(Clone, Copy)]
+enum Contender<'a> {
+    Borough(Build<'a>),
+    Peer(Peer),
+}
+
 pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
+    let options = &bench.options;
     let mesh = Mesh::install(bench, "path").await?;
-    let peers = Peer::ALL.into_iter().filter(|_| !bench.options.quick);
-    for round in 0..bench.options.rounds {
-        for peer in [None].into_iter().chain(peers.clone().map(Some)) {
+    let mut builds = vec![Build::current(options)];
+    builds.extend(Build::released(options));
+    let peers = if options.quick { &[][..] } else { &Peer::ALL };
+    for round in 0..options.rounds {
+        let ours = builds.iter().copied().map(Contender::Borough);
+        for contender in ours.chain(peers.iter().copied().map(Contender::Peer)) {
             let network = Network::create().await?;
             let _apps = peers::start_apps(bench).await?;
-            let pair = match peer {
-                Some(peer) => peer.start(bench).await?,
-                None => mesh.start(None).await?,
-            };
-            let load = Load::new(bench, pair.entrance)?;
-            if round < MEMORY_ROUNDS {
-                measure_memory(&pair, &load, results).await?;
-            }
-            measure_http1(&pair, &load, results).await?;
-            if pair.name == BOROUGH {
-                results.add(Figure::Http1Rate, BOROUGH_TAPPED, mesh.tapped_rate(&load).await?);
-            }
-            measure_the_rest(&pair, &load, results).await?;
-            if pair.name == BOROUGH {
-                mesh.assert_counted(&load).await?;
-                mesh.assert_policy(&load).await?;
-            }
-            drop(pair);
+            take_turn(bench, &mesh, contender, round, results).await?;
             network.remove().await?;
         }
+        // So that neither build always follows the other.
+        builds.reverse();
     }
     Ok(())
+}
+
+async fn take_turn(
+    bench: &Bench,
+    mesh: &Mesh<'_>,
+    contender: Contender<'_>,
+    round: usize,
+    results: &mut Results,
+) -> Result<()> {
+    let pair = match contender {
+        Contender::Borough(build) => mesh.start(build, None).await?,
+        Contender::Peer(peer) => peer.start(bench).await?,
+    };
+    let load = Load::new(bench, pair.entrance)?;
+    if round < MEMORY_ROUNDS {
+        measure_memory(&pair, &load, results).await?;
+    }
+    measure_http1(&pair, &load, results).await?;
+    let Contender::Borough(build) = contender else {
+        return measure_the_rest(&pair, &load, results).await;
+    };
+    results.add(Figure::Http1Rate, build.tapped_name, mesh.tapped_rate(&load).await?);
+    measure_the_rest(&pair, &load, results).await?;
+    mesh.assert_counted(&load).await?;
+    mesh.assert_policy(&load).await
 }
 
 async fn measure_memory(pair: &Pair, load: &Load, results: &mut Results) -> Result<()> {

@@ -22,7 +22,7 @@ pub struct Samples {
 
 impl Results {
     pub fn add(&mut self, figure: Figure, subject: &'static str, value: f64) {
-        eprintln!("{:>34}  {subject}: {}", figure.title(), rounded(value));
+        eprintln!("{:>40}  {subject}: {}", figure.title(), rounded(value));
         let all = self.0.entry(figure).or_default();
         match all.iter_mut().find(|samples| samples.subject == subject) {
             Some(samples) => {

@@ -14,8 +14,14 @@ const HUNDRED: &str = SIZES[0].1;
 const THOUSAND: &str = SIZES[1].1;
 const TEN_THOUSAND: &str = SIZES[2].1;
 
-/// A subject's median must be no worse than this times the best of those, or with none, than this.
-const TARGETS: &[(Figure, &str, f64, &[&str])] = &[
+/// How much worse than the released proxy's any figure of the path may be.
+const MAX_REGRESSION: f64 = 0.1;
+
+/// A figure, a subject, a bound and rivals. The subject's median must be no worse than the bound times
+/// the best rival's, or than the bound itself if there are no rivals.
+type Target = (Figure, &'static str, f64, &'static [&'static str]);
+
+const TARGETS: &[Target] = &[
     (Http1Rate, BOROUGH, 1.4, PARSING),
     (Http1Rate, BOROUGH, 1.15, NOT_PARSING),
     (Http1Rate, BOROUGH_TAPPED, 0.95, &[BOROUGH]),
@@ -56,21 +62,26 @@ pub struct Verdict {
 
 /// Of the targets whose figures were measured.
 pub fn judge(results: &Results) -> Vec<Verdict> {
-    let verdicts = TARGETS.iter().filter_map(|&(figure, subject, bound, rivals)| {
-        let (own, sign) = (
-            results.get(figure, subject)?.median,
-            if figure.is_more_better() { 1.0 } else { -1.0 },
-        );
-        let measured_rivals = rivals.iter().filter_map(|rival| results.get(figure, rival));
-        let best = measured_rivals.max_by(|a, b| (sign * a.median).total_cmp(&(sign * b.median)));
-        let relation = if figure.is_more_better() { "≥" } else { "≤" };
-        let (measured, target) = match rivals {
-            [] => (own, format!("{relation} {}", rounded(bound))),
-            _ => (own / best?.median, format!("{relation} {bound} × {}", best?.subject)),
-        };
-        Some(Verdict { figure, subject, target, measured, is_met: sign * measured >= sign * bound })
-    });
+    let targets = TARGETS.iter().copied().chain(results.0.keys().flat_map(against_release));
+    let verdicts = targets.filter_map(|target| judge_one(results, target));
     verdicts.chain(judge_open_connections(results)).collect()
+}
+
+fn against_release(figure: &Figure) -> [Target; 2] {
+    let bound = if figure.is_more_better() { 1.0 - MAX_REGRESSION } else { 1.0 + MAX_REGRESSION };
+    [(*figure, BOROUGH, bound, &[RELEASED]), (*figure, BOROUGH_TAPPED, bound, &[RELEASED_TAPPED])]
+}
+
+fn judge_one(results: &Results, (figure, subject, bound, rivals): Target) -> Option<Verdict> {
+    let own = results.get(figure, subject)?.median;
+    let (sign, relation) = if figure.is_more_better() { (1.0, "≥") } else { (-1.0, "≤") };
+    let measured_rivals = rivals.iter().filter_map(|rival| results.get(figure, rival));
+    let best = measured_rivals.max_by(|a, b| (sign * a.median).total_cmp(&(sign * b.median)));
+    let (measured, target) = match rivals {
+        [] => (own, format!("{relation} {}", rounded(bound))),
+        _ => (own / best?.median, format!("{relation} {bound} × {}", best?.subject)),
+    };
+    Some(Verdict { figure, subject, target, measured, is_met: sign * measured >= sign * bound })
 }
 
 /// The launcher may cost nothing here but the run's noise, which is the spread of the turns without it.
@@ -104,6 +115,21 @@ mod tests {
             assert_eq!(verdicts(IdleMemory, &memory), [("≤ 0.6 × nginx http".into(), is_met)]);
         }
         assert_eq!(verdicts(Stat, &[(THOUSAND, 101.0)]), [("≤ 100".into(), false)]);
+    }
+
+    #[test]
+    fn no_figure_may_be_a_tenth_worse_than_the_released_proxys() {
+        for (figure, own, target, is_met) in [
+            (Bulk, 91.0, "≥ 0.9 × Released", true),
+            (Bulk, 89.0, "≥ 0.9 × Released", false),
+            (LatencyP99, 109.0, "≤ 1.1 × Released", true),
+            (LatencyP99, 111.0, "≤ 1.1 × Released", false),
+        ] {
+            let samples = [(BOROUGH, own), (RELEASED, 100.0)];
+            assert_eq!(verdicts(figure, &samples), [(target.into(), is_met)]);
+        }
+        let tapped = [(BOROUGH_TAPPED, 89.0), (RELEASED_TAPPED, 100.0)];
+        assert_eq!(verdicts(Http1Rate, &tapped), [("≥ 0.9 × Released, tapped".into(), false)]);
     }
 
     #[test]

@@ -1,13 +1,16 @@
-//! What the launcher costs: a static Go server behind it and without it, both through the mesh.
+//! What the launcher costs: a static Go server behind it, a client behind it, and neither. All calls go
+//! through the mesh.
+
+use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
-use borough_config::{Mode, pod};
+use borough_config::pod;
 
 use super::{
     CONNECTIONS,
     load::Load,
-    mesh::Mesh,
-    network::{Network, SERVER},
+    mesh::{self, Build, Mesh},
+    network::{CLIENT, Network, SERVER, Side},
 };
 use crate::{
     Bench,
@@ -22,15 +25,15 @@ const FOLDER_VARIABLE: &str = "BOROUGH_TAKEOVER_DIR";
 
 pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
     let mesh = Mesh::install(bench, NAMESPACE).await?;
-    let mut subjects = [NOT_LAUNCHED, LAUNCHED];
+    let mut turns = [None, Some(SERVER), Some(CLIENT)];
     for _ in 0..bench.options.rounds {
-        for subject in subjects {
+        for launched in turns {
             let network = Network::create().await?;
-            take_turn(bench, &mesh, subject, results).await?;
+            take_turn(bench, &mesh, launched, results).await?;
             network.remove().await?;
         }
-        // So that neither always follows the other.
-        subjects.reverse();
+        // So that none always follows the same other.
+        turns.reverse();
     }
     Ok(())
 }
@@ -38,42 +41,63 @@ pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
 async fn take_turn(
     bench: &Bench,
     mesh: &Mesh<'_>,
-    subject: &'static str,
+    launched: Option<Side>,
     results: &mut Results,
 ) -> Result<()> {
-    let is_launched = subject == LAUNCHED;
-    let pair = mesh.start(is_launched.then_some(Mode::Launcher)).await?;
-    let _server = start_server(bench, mesh, is_launched)?;
+    let pair = mesh.start(Build::current(&bench.options), launched).await?;
+    let _server = start_server(bench, launched == Some(SERVER))?;
     let load = Load::new(bench, pair.entrance)?;
     process::eventually("the Go server", async || {
         ensure!(load.is_answered().await, "it does not answer through the mesh");
         Ok(())
     })
     .await?;
+    let by_address = Load::new(bench, SERVER.address.into())?;
 
     process::await_quiet().await?;
+    if launched == Some(CLIENT) {
+        return measure_dials(by_address.under(launcher(bench, CLIENT)), results).await;
+    }
+    let subject = if launched.is_some() { LAUNCHED } else { NOT_LAUNCHED };
     results.add(Figure::GoRate, subject, load.http1(CONNECTIONS).await?.rate);
-    results.add(Figure::GoConnectionRate, subject, load.new_connections().await?);
+    let connection_rate = load.new_connections().await?;
+    results.add(Figure::GoConnectionRate, subject, connection_rate);
 
     // A launcher that had only started the server would look free.
-    let is_open = Load::new(bench, SERVER.address.into())?.is_answered().await;
-    if is_launched {
+    let is_open = by_address.is_answered().await;
+    if launched.is_some() {
         ensure!(!is_open, "plaintext reaches the server, so the launcher has not taken its port");
     } else {
         ensure!(is_open, "plaintext does not reach the server that has no launcher");
+        results.add(Figure::GoDialRate, NOT_LAUNCHED, connection_rate);
     }
     Ok(())
 }
 
+async fn measure_dials(load: Load, results: &mut Results) -> Result<()> {
+    results.add(Figure::GoDialRate, LAUNCHED, load.new_connections().await?);
+    // The server itself answers at any path.
+    ensure!(
+        load.is_refused_in_http1("/admin").await?,
+        "the Policy does not see the client's calls, so the launcher has not taken its dials"
+    );
+    Ok(())
+}
+
 /// As the first process of a PID namespace, as in a container, so that all of it ends together.
-fn start_server(bench: &Bench, mesh: &Mesh<'_>, is_launched: bool) -> Result<Daemon> {
+fn start_server(bench: &Bench, is_launched: bool) -> Result<Daemon> {
     let options = &bench.options;
-    let mut command = mesh.with_volumes(SERVER);
-    command.args(["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]);
+    let mut command = SERVER.command("unshare --pid --fork --kill-child --mount-proc");
     if is_launched {
-        command.env(FOLDER_VARIABLE, format!("{}/{}", pod::STATE_DIR, pod::TAKEOVER_FOLDER));
-        command.arg(&options.borough_launcher);
+        command.args(launcher(bench, SERVER));
     }
     command.arg(&options.go_server);
     Daemon::start(command, &options.state.join("log/go-server.log"))
+}
+
+/// The words that run a command under the launcher of that side.
+fn launcher(bench: &Bench, side: Side) -> Vec<OsString> {
+    let folder = mesh::volumes(side).join("state").join(pod::TAKEOVER_FOLDER);
+    let variable = format!("{FOLDER_VARIABLE}={}", folder.display());
+    vec!["env".into(), variable.into(), bench.options.borough_launcher.clone().into()]
 }

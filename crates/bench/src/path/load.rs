@@ -2,6 +2,7 @@
 
 use std::{
     cell::Cell,
+    ffi::OsString,
     fs,
     io::{self, BufRead, BufReader, Read, Write},
     net::{IpAddr, SocketAddr, TcpStream},
@@ -33,6 +34,8 @@ pub struct Load {
     address: IpAddr,
     seconds: u64,
     script: PathBuf,
+    /// The words that come before wrk's own.
+    wrapper: Vec<OsString>,
     /// The requests that were seen to succeed.
     pub answered: Cell<u64>,
 }
@@ -54,7 +57,13 @@ impl Load {
     pub fn new(bench: &Bench, address: IpAddr) -> Result<Self> {
         let script = bench.options.state.join("wrk.lua");
         fs::write(&script, WRK_SCRIPT)?;
-        Ok(Self { address, seconds: bench.options.seconds, script, answered: Cell::new(0) })
+        let seconds = bench.options.seconds;
+        Ok(Self { address, seconds, script, wrapper: Vec::new(), answered: Cell::new(0) })
+    }
+
+    /// Has wrk run by another program.
+    pub fn under(self, wrapper: Vec<OsString>) -> Self {
+        Self { wrapper, ..self }
     }
 
     pub fn time(&self) -> Duration {
@@ -100,9 +109,13 @@ impl Load {
 
     /// Whether every request for `path` is refused, in either version of HTTP.
     pub async fn is_refused(&self, path: &str) -> Result<bool> {
-        let run = self.wrk_at(path, "-c 1 -d 1").await?;
         let refused_streams = h2load_figure(&self.h2load_at(path, "-n 1").await?, " 4xx,")?;
-        Ok(run.requests > 0 && run.failures >= run.requests && refused_streams == 1.0)
+        Ok(self.is_refused_in_http1(path).await? && refused_streams == 1.0)
+    }
+
+    pub async fn is_refused_in_http1(&self, path: &str) -> Result<bool> {
+        let run = self.wrk_at(path, "-c 1 -d 1").await?;
+        Ok(run.requests > 0 && run.failures >= run.requests)
     }
 
     /// Whether one request gets the app's answer.
@@ -129,7 +142,8 @@ impl Load {
     }
 
     async fn wrk_at(&self, path: &str, options: &str) -> Result<Wrk> {
-        let mut command = CLIENT.command("wrk -t 1 -s");
+        let mut command = CLIENT.command("");
+        command.args(&self.wrapper).args(["wrk", "-t", "1", "-s"]);
         // wrk drops a header with no space after its colon.
         command.arg(&self.script).args(options.split(' ').map(|word| word.replace(':', ": ")));
         command.arg(format!("http://{}:{HTTP1_PORT}{path}", self.address));

@@ -19,9 +19,9 @@ use super::{
     network::{CLIENT, SERVER, Side},
 };
 use crate::{
-    Bench,
+    Bench, Options,
     cluster::Pod,
-    figures::BOROUGH,
+    figures::{BOROUGH, BOROUGH_TAPPED, RELEASED, RELEASED_TAPPED},
     plane::{Installation, Running},
     process::{self, Daemon},
 };
@@ -35,6 +35,25 @@ pub struct Mesh<'a> {
     client: Pod,
     server: Pod,
     turn_began: Cell<Instant>,
+}
+
+/// A build of the proxy, and its columns in the results. The plane is always the current one.
+#[derive(Clone, Copy)]
+pub struct Build<'a> {
+    program: &'a Path,
+    name: &'static str,
+    pub tapped_name: &'static str,
+}
+
+impl<'a> Build<'a> {
+    pub fn current(options: &'a Options) -> Self {
+        Self { program: &options.borough_proxy, name: BOROUGH, tapped_name: BOROUGH_TAPPED }
+    }
+
+    pub fn released(options: &'a Options) -> Option<Self> {
+        let program = options.released_proxy.as_ref()?;
+        Some(Self { program, name: RELEASED, tapped_name: RELEASED_TAPPED })
+    }
 }
 
 impl<'a> Mesh<'a> {
@@ -71,11 +90,12 @@ impl<'a> Mesh<'a> {
         })
     }
 
-    /// Only the server's proxy is given `mode`.
-    pub async fn start(&self, mode: Option<Mode>) -> Result<Pair> {
+    /// The proxy of the `launched` side expects a launcher.
+    pub async fn start(&self, build: Build<'_>, launched: Option<Side>) -> Result<Pair> {
+        let mode = |side| (launched == Some(side)).then_some(Mode::Launcher);
         let proxies = [
-            self.start_proxy(CLIENT, &self.client, None)?,
-            self.start_proxy(SERVER, &self.server, mode)?,
+            self.start_proxy(build, CLIENT, &self.client, mode(CLIENT))?,
+            self.start_proxy(build, SERVER, &self.server, mode(SERVER))?,
         ];
         process::eventually("both proxies", async || {
             let proxies = self.installation.client.health().await?.proxies;
@@ -98,7 +118,7 @@ impl<'a> Mesh<'a> {
         })
         .await?;
         self.turn_began.set(Instant::now());
-        Ok(Pair { name: BOROUGH, proxies, entrance, carries_http2: true, carries_tcp: true })
+        Ok(Pair { name: build.name, proxies, entrance, carries_http2: true, carries_tcp: true })
     }
 
     pub async fn assert_policy(&self, load: &Load) -> Result<()> {
@@ -139,11 +159,12 @@ impl<'a> Mesh<'a> {
     }
 
     /// Runs its arguments with that side's volumes where a pod has them.
-    pub fn with_volumes(&self, side: Side) -> Command {
+    fn with_volumes(&self, side: Side) -> Command {
         self.shell(side, r#"mount --bind $0 /run/borough && exec "$@""#)
     }
 
-    /// The successes of this turn. The peers' turns keep the one before out of the window.
+    /// The successes since this turn began. `stat` rounds its window, so only a peer's turn in between
+    /// keeps all of the turn before out of it.
     async fn counted(&self) -> Result<u64> {
         let target =
             Resource { kind: "Deployment".into(), name: SERVER.name.into(), ..Default::default() };
@@ -153,7 +174,7 @@ impl<'a> Mesh<'a> {
         Ok(rows.iter().map(|row| row.requests - row.failures).sum())
     }
 
-    fn start_proxy(&self, side: Side, pod: &Pod, mode: Option<Mode>) -> Result<Daemon> {
+    fn start_proxy(&self, build: Build<'_>, side: Side, pod: &Pod, mode: Option<Mode>) -> Result<Daemon> {
         let state = &self.bench.options.state;
         let identity = volumes(side).join("identity");
         // Each turn is a new pod, with empty volumes.
@@ -168,7 +189,7 @@ impl<'a> Mesh<'a> {
         }
         let mut command = self.with_volumes(side);
         command.envs(mode.map(|mode| (pod::MODE_VARIABLE, mode.as_str())));
-        command.arg(&self.bench.options.borough_proxy).envs([
+        command.arg(build.program).envs([
             (pod::PLANE_VARIABLE, self.installation.plane.to_string()),
             (pod::POD_IP_VARIABLE, side.address.to_string()),
         ]);
@@ -184,6 +205,6 @@ impl<'a> Mesh<'a> {
 }
 
 /// In memory, as a pod's are.
-fn volumes(side: Side) -> PathBuf {
+pub fn volumes(side: Side) -> PathBuf {
     Path::new("/run/pods").join(side.name)
 }

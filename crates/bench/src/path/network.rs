@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::process::{self, CLIENT_CORE, SERVER_CORE};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Side {
     pub name: &'static str,
     pub address: Ipv4Addr,
