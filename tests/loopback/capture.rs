@@ -284,12 +284,14 @@ async fn before_the_plane_has_spoken_an_unknown_name_is_still_said_not_to_exist(
 }
 
 #[tokio::test]
-async fn a_dial_of_the_stand_in_of_a_service_with_no_pod_is_refused() {
+async fn a_dial_of_the_stand_in_of_a_service_with_no_pod_is_refused_and_counted() {
     let mesh = Mesh::start_with(|sandbox, _, _| {
         sandbox.put_service(ServiceSpec::of("db", SERVICE_PORT, APP_PORT)).unwrap();
     })
     .await;
     let db = mesh.web.resolve("db").await.unwrap();
-    let refused = TcpStream::connect((db, SERVICE_PORT)).await.unwrap_err();
-    assert_eq!(refused.kind(), std::io::ErrorKind::ConnectionRefused);
+    let blocking = std::net::TcpStream::connect((db, SERVICE_PORT)).unwrap_err();
+    let from_loop = TcpStream::connect((db, SERVICE_PORT)).await.unwrap_err();
+    assert_eq!([blocking.kind(), from_loop.kind()], [std::io::ErrorKind::ConnectionRefused; 2]);
+    mesh.await_failed_dials("db", 2).await;
 }

@@ -1,9 +1,14 @@
 //! The launcher, on real system calls. Most tests run themselves again under it, to play the app.
 //! Pods of a sandbox share one network, so each test has ports of its own.
 
+mod accepts;
+mod as_root;
+#[cfg(target_arch = "x86_64")]
+mod compat;
 mod dials;
 mod listeners;
 mod processes;
+mod programs;
 
 use std::{env, process::Stdio, thread};
 
@@ -31,9 +36,13 @@ async fn mesh_with(adjust: impl FnOnce(&mut Sandbox, &mut PodSpec, &mut PodSpec)
 
 fn launcher(pod: &Pod) -> Command {
     let mut command = Command::new(LAUNCHER);
+    in_app_container(&mut command, pod);
+    command
+}
+
+fn in_app_container(command: &mut Command, pod: &Pod) {
     command.env("BOROUGH_TAKEOVER_DIR", pod.proxy.state_dir.join(pod::TAKEOVER_FOLDER));
     command.env(pod::CONTAINER_VARIABLE, "app").kill_on_drop(true);
-    command
 }
 
 /// What the test was told, if this is its run under the launcher.

@@ -102,6 +102,15 @@ impl Mesh {
         row.await.unwrap()
     }
 
+    /// Until web has failed to reach this Service `count` times, and never reached it.
+    pub async fn await_failed_dials(&self, service: &str, count: u64) {
+        let to = Resource { kind: "Service".into(), name: service.into(), ..Default::default() };
+        let peer = Some(borough_api::v1::stat_request::Peer::To(to));
+        let request = StatRequest { target: deployment("web"), peer, ..Default::default() };
+        let row = self.row(request, |row| row.tcp.is_some_and(|tcp| tcp.failed == count)).await;
+        assert_eq!(row.tcp.unwrap().opened, 0);
+    }
+
     pub async fn trust(&self) -> Trust {
         let (login, plane) = (self.sandbox.folder.login(ADMIN), &self.sandbox.plane.plane);
         let record = login.trust_record(plane, &plane.namespace).await.unwrap();

@@ -16,7 +16,12 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 pub use self::load::hold;
-use self::{load::Load, mesh::{Build, Mesh}, network::Network, peers::Peer};
+use self::{
+    load::Load,
+    mesh::{Build, Mesh},
+    network::Network,
+    peers::Peer,
+};
 use crate::{
     Bench,
     figures::Figure,

@@ -14,6 +14,7 @@ pub(crate) mod dns;
 pub(crate) mod fuzz;
 mod names;
 pub(crate) mod redirected;
+mod refusals;
 mod report;
 mod resolv;
 pub(crate) mod snapshot;
@@ -27,11 +28,16 @@ use std::{
 };
 
 use borough_api::{catalog::Service, listen, v1::Endpoint};
-use borough_config::Mode;
+use borough_config::{Mode, pod};
+use borough_takeover::snapshot::SnapshotCache;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{addresses::AddressBook, names::Meshed};
+use self::{
+    addresses::AddressBook,
+    names::Meshed,
+    refusals::{Refusals, Watch},
+};
 use crate::{
     Config, Mesh, View,
     outbound::{self, Destination, address_label, is_named},
@@ -43,6 +49,8 @@ const MAX_ANSWERED: usize = 256;
 pub(crate) struct Capture {
     mesh: Arc<Mesh>,
     state: Mutex<State>,
+    snapshot: SnapshotCache,
+    refusals: Refusals,
 }
 
 struct State {
@@ -56,6 +64,8 @@ struct State {
 #[derive(Default)]
 struct Held {
     listeners: BTreeMap<u32, AbortOnDropHandle<()>>,
+    /// Set while the Service has no endpoint, and so the proxy has no listener.
+    refusals: Option<Watch>,
     /// A port of the name that the proxy does not hold.
     clash: Option<u32>,
 }
@@ -85,7 +95,9 @@ impl Capture {
         let book = AddressBook::open(&config.state_dir, config.capture_range)?;
         // The app may still hold answers from before a restart.
         let held = book.names().map(|line| (Meshed::of_line(line), Held::default())).collect();
-        Ok(Self { mesh, state: Mutex::new(State { book, held, forwarded: BTreeSet::new() }) })
+        let state = Mutex::new(State { book, held, forwarded: BTreeSet::new() });
+        let snapshot = SnapshotCache::new(config.state_dir.join(pod::TAKEOVER_FOLDER));
+        Ok(Self { mesh, state, snapshot, refusals: Refusals::default() })
     }
 
     /// Brings the listeners in line with a new view, or with a port that was taken over.
@@ -260,6 +272,11 @@ impl Capture {
         };
         // With no listener, a dial fails when there is no server.
         let has_server = !service.endpoints.is_empty();
+        if has_server {
+            held.refusals = None;
+        } else if held.refusals.is_none() {
+            held.refusals = Some(self.refusals.watch(&self.mesh, address.into(), &name.service));
+        }
         held.listeners.retain(|port, _| has_server && allowed(port));
         let mut available = BTreeSet::from_iter(held.listeners.keys().copied());
         for &port in ports.iter().filter(|port| allowed(port)) {

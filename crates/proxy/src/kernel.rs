@@ -30,9 +30,31 @@ fn message(kind: u16, flags: u16, body: &[u8]) -> Vec<u8> {
     .concat()
 }
 
+fn open(protocol: i32) -> io::Result<Socket> {
+    Socket::new(Domain::from(AF_NETLINK), Type::DGRAM, Some(protocol.into()))
+}
+
+/// A socket that does not block, and gets what the kernel sends to these groups.
+#[cfg(target_os = "linux")]
+fn subscribe(protocol: i32, groups: u32) -> io::Result<Socket> {
+    use std::os::fd::AsRawFd;
+
+    use nix::sys::socket::{NetlinkAddr, bind};
+
+    let socket = open(protocol)?;
+    socket.set_nonblocking(true)?;
+    bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
+    Ok(socket)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn subscribe(_: i32, _: u32) -> io::Result<Socket> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// Sends `messages`, and gives `each` the body of every answer until a dump ends or one is acknowledged.
 fn ask(protocol: i32, messages: &[u8], mut each: impl FnMut(&[u8])) -> io::Result<()> {
-    let mut socket = Socket::new(Domain::from(AF_NETLINK), Type::DGRAM, Some(protocol.into()))?;
+    let mut socket = open(protocol)?;
     socket.set_read_timeout(Some(TIME_LIMIT))?;
     socket.send(messages)?;
     let mut buffer = vec![0; 8192];

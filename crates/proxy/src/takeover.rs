@@ -81,7 +81,6 @@ impl Takeover {
             BufReader::with_capacity(128, (&mut launcher).take(channel::MAX_MESSAGE_BYTES));
         timeout(TIME_LIMIT, reader.read_until(b'\n', &mut line)).await??;
         match serde_json::from_slice(&line)? {
-            Question::Ping => {}
             Question::Launched { container, trouble } => {
                 self.mesh.ports.state().launchers.note(&container, trouble);
                 self.follow_view();

@@ -18,8 +18,6 @@ pub const MAX_MESSAGE_BYTES: u64 = 512;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Question {
-    /// Is the proxy there?
-    Ping,
     /// A launcher has started this container's command.
     Launched { container: String, trouble: Option<Trouble> },
     /// The app has opened or closed a listener.

@@ -1,15 +1,21 @@
 //! The launcher's processes. It starts the app under the [`filter`], and stays as its parent, since
 //! Yama lets only an ancestor read a process's memory. Signals and the exit status pass through it.
-//! The [`supervisor`] answers the system calls that the filter holds.
+//! The system calls that the filter holds go to [`dispatch`].
 
+mod abi;
 mod accept;
+mod acceptors;
 mod addresses;
 mod app;
+mod create;
 mod dial;
+mod dispatch;
 mod filter;
 mod helpers;
+mod inspect;
 mod listen;
 mod memory;
+mod outcome;
 mod processes;
 mod proxy;
 mod rendezvous;
@@ -34,7 +40,6 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 use self::{
     app::App,
     proxy::Proxy,
-    supervisor::Supervisor,
     sys::{Notifier, Signals},
 };
 use crate::channel::{self, Trouble};
@@ -74,6 +79,10 @@ fn exit_with(status: io::Result<u8>) -> ExitCode {
 fn run_as_parent(app: &App, signals: &Signals, lifeline: Option<UnixStream>) -> io::Result<u8> {
     let proxy = Proxy::new(app.container());
     let mut command = app.command(signals);
+    if app.is_tini() {
+        // tini warns unless orphans come to it, as they would have to process 1.
+        sys::adopt_orphans_in(&mut command);
+    }
     // A filter binds only the thread that installs it and what that starts, so the others stay free.
     let (to_supervisor, notifiers) = mpsc::channel();
     let (to_starter, supervised) = mpsc::channel();
@@ -88,7 +97,7 @@ fn run_as_parent(app: &App, signals: &Signals, lifeline: Option<UnixStream>) -> 
         });
         let to_starter = to_starter;
         if let Ok(notifier) = notifiers.recv() {
-            Supervisor::start(notifier, proxy.clone())?;
+            dispatch::start(notifier, proxy.clone())?;
             let _ = to_starter.send(());
         }
         io::Result::Ok(starting.join().ok().flatten())
@@ -161,7 +170,7 @@ fn run_in_place(app: &App, signals: &Signals) -> io::Result<u8> {
     drop(to_child);
     let Ok(descriptor) = channel::receive_descriptor(&to_parent) else { return Ok(0) };
     allow_many_descriptors();
-    Supervisor::start(Notifier::new(descriptor), proxy)?;
+    dispatch::start(Notifier::new(descriptor), proxy)?;
     loop {
         let _ = reap(None);
         signals.next();

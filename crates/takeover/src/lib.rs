@@ -14,6 +14,7 @@ pub mod launcher;
 mod library;
 pub mod marks;
 pub mod snapshot;
+pub mod upstream_dns;
 
 /// Starts the program that loads it anew, under the launcher. One file serves every C library.
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library.so"));

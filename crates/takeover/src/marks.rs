@@ -16,6 +16,12 @@ pub const PROXY_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 6);
 /// Where a listener is moved that the app binds at one of the pod's IPv6 addresses.
 pub const MOVED_IPV6_LISTENER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 7);
 
+/// From then on the socket sends and receives on the loopback device alone.
+#[cfg(target_os = "linux")]
+pub fn tie_to_loopback(socket: &socket2::Socket) -> std::io::Result<()> {
+    socket.bind_device_by_index_v4(LOOPBACK_DEVICE.try_into().ok())
+}
+
 /// What an app is shown for a caller whose address cannot be shown: the IPv4 dummy address of
 /// RFC 7600, or one of the IPv6 discard prefix. No rule for localhost or for the pod matches them.
 pub fn unknown_caller(is_ipv4: bool) -> IpAddr {

@@ -5,11 +5,15 @@ use std::{
     collections::BTreeSet,
     fs,
     net::{IpAddr, SocketAddr},
-    path::Path,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
 };
 
 use borough_config::PEER_ZONE;
 use hickory_proto::{op::Message, rr::Name};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub const FILE: &str = "mesh.json";
@@ -26,6 +30,32 @@ pub struct MeshSnapshot {
     pub zones: BTreeSet<String>,
     /// The cluster's own.
     pub nameservers: Vec<SocketAddr>,
+}
+
+/// Parses the file again only when it has been replaced.
+pub struct SnapshotCache {
+    folder: PathBuf,
+    last: Mutex<Option<(Version, Arc<MeshSnapshot>)>>,
+}
+
+/// The file's inode, and when it was written.
+type Version = (u64, SystemTime);
+
+impl SnapshotCache {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, last: Mutex::default() }
+    }
+
+    pub fn read(&self) -> Option<Arc<MeshSnapshot>> {
+        // The version is taken first, so that a snapshot is never older than the version it is kept under.
+        let metadata = fs::metadata(self.folder.join(FILE)).ok()?;
+        let version = (metadata.ino(), metadata.modified().ok()?);
+        let mut last = self.last.lock();
+        if last.as_ref().is_none_or(|(known, _)| *known != version) {
+            *last = Some((version, Arc::new(MeshSnapshot::read(&self.folder)?)));
+        }
+        last.as_ref().map(|(_, snapshot)| snapshot.clone())
+    }
 }
 
 impl MeshSnapshot {
@@ -97,6 +127,22 @@ mod tests {
             answer.add_answer(Record::from_rdata(Name::from_ascii(name).unwrap(), 5, data));
             assert_eq!(snapshot().withholds(&answer), is_withheld, "{name}");
         }
+    }
+
+    #[test]
+    fn the_file_is_parsed_again_only_when_it_is_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let put = |snapshot: &MeshSnapshot| {
+            let draft = folder.path().join("draft");
+            fs::write(&draft, serde_json::to_vec(snapshot).unwrap()).unwrap();
+            fs::rename(draft, folder.path().join(FILE)).unwrap();
+        };
+        let cache = SnapshotCache::new(folder.path().into());
+        assert_eq!(cache.read(), None);
+        put(&MeshSnapshot::default());
+        assert!(Arc::ptr_eq(&cache.read().unwrap(), &cache.read().unwrap()));
+        put(&snapshot());
+        assert_eq!(*cache.read().unwrap(), snapshot());
     }
 
     #[test]

@@ -5,10 +5,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr, TcpStream},
 };
 
-use borough_api::{
-    listen,
-    v1::{Resource, StatRequest, stat_request::Peer},
-};
+use borough_api::listen;
 use borough_demo::sandbox::ServiceSpec;
 use borough_takeover::snapshot::MeshSnapshot;
 use hickory_proto::{op::Message, rr::RecordType};
@@ -72,11 +69,7 @@ async fn a_dial_of_a_service_with_no_endpoint_is_refused_and_counted() {
     let db = ServiceSpec { address: Some(address), ..ServiceSpec::of("db", SERVICE_PORT, 1) };
     let mesh = mesh_with(|sandbox, _, _| sandbox.put_service(db).unwrap()).await;
     assert_passes(launch_self(&mesh.web, "")).await;
-    let to = Resource { kind: "Service".into(), name: "db".into(), ..Default::default() };
-    let request =
-        StatRequest { target: deployment("web"), peer: Some(Peer::To(to)), ..Default::default() };
-    let row = mesh.row(request, |row| row.tcp.is_some_and(|tcp| tcp.failed == 2)).await;
-    assert_eq!(row.tcp.unwrap().opened, 0);
+    mesh.await_failed_dials("db", 2).await;
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ use super::{processes::stop, *};
 const BOROUGH: &str = env!("CARGO_BIN_EXE_borough");
 const POLICY: &str = "{apiVersion: borough.mesh/v1, kind: Policy, metadata: {name: web}, spec: {selector: {app: web}}}";
 
-async fn declaring(port: u16) -> Mesh {
+pub(super) async fn declaring(port: u16) -> Mesh {
     mesh_with(|_, web, _| web.ports = vec![port]).await
 }
 
@@ -26,8 +26,15 @@ fn serve(pod: &Pod, port: u16) -> Child {
     launcher(pod).arg(BOROUGH).args(words.split(' ')).spawn().unwrap()
 }
 
-async fn await_state(mesh: &Mesh, state: State) {
+pub(super) async fn await_state(mesh: &Mesh, state: State) {
     await_coverage(mesh, |coverage| coverage.ports[0].state() == state).await;
+}
+
+/// From the proxy's own source address, but with no entry in its table of callers.
+pub(super) async fn call_unnamed(port: u16) -> tokio::net::TcpStream {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind((borough_takeover::marks::PROXY_SOURCE, 0).into()).unwrap();
+    socket.connect((Ipv4Addr::LOCALHOST, port).into()).await.unwrap()
 }
 
 async fn readiness(pod: &Pod) -> u16 {
@@ -111,9 +118,7 @@ async fn a_caller_that_the_proxy_has_not_named_is_shown_as_nobody_local() {
     let mesh = declaring(port).await;
     let app = launch_self(&mesh.web, "");
     await_state(&mesh, State::TakenOver).await;
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind((borough_takeover::marks::PROXY_SOURCE, 0).into()).unwrap();
-    let mut client = socket.connect((Ipv4Addr::LOCALHOST, port).into()).await.unwrap();
+    let mut client = call_unnamed(port).await;
     client.write_all(b"x").await.unwrap();
     assert_passes(app).await;
 }

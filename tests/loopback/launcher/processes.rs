@@ -8,7 +8,7 @@ use super::*;
 
 const BOROUGH: &str = env!("CARGO_BIN_EXE_borough");
 
-fn alone(words: &[&str]) -> Command {
+pub(super) fn alone(words: &[&str]) -> Command {
     let mut command = Command::new(LAUNCHER);
     command.args(words).env("BOROUGH_TAKEOVER_DIR", "/nonexistent").kill_on_drop(true);
     command

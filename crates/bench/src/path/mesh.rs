@@ -174,7 +174,13 @@ impl<'a> Mesh<'a> {
         Ok(rows.iter().map(|row| row.requests - row.failures).sum())
     }
 
-    fn start_proxy(&self, build: Build<'_>, side: Side, pod: &Pod, mode: Option<Mode>) -> Result<Daemon> {
+    fn start_proxy(
+        &self,
+        build: Build<'_>,
+        side: Side,
+        pod: &Pod,
+        mode: Option<Mode>,
+    ) -> Result<Daemon> {
         let state = &self.bench.options.state;
         let identity = volumes(side).join("identity");
         // Each turn is a new pod, with empty volumes.

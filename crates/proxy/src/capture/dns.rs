@@ -4,13 +4,13 @@ mod datagrams;
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
 use borough_api::listen;
-use borough_takeover::marks;
+use borough_takeover::{marks, upstream_dns};
 use hickory_proto::{
     op::{Message, MessageType, Metadata, OpCode, Query, ResponseCode},
     rr::{DNSClass, Name, RData, Record, RecordType},
@@ -249,16 +249,10 @@ fn reply(
     }
 }
 
-/// From a port of its own, so that answers cannot be mixed up.
 async fn ask_by_udp(upstream: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
-    let any: IpAddr = if upstream.is_ipv4() {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
-    };
-    let socket = UdpSocket::bind((any, 0)).await?;
-    socket.connect(upstream).await?;
-    socket.send(query).await?;
+    let socket = upstream_dns::send(upstream, query)?;
+    socket.set_nonblocking(true)?;
+    let socket = UdpSocket::from_std(socket)?;
     let mut answer = Vec::with_capacity(MAX_DATAGRAM);
     socket.recv_buf(&mut answer).await?;
     Ok(answer)

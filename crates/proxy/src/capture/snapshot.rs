@@ -68,7 +68,7 @@ impl Capture {
         }
         let view = self.mesh.view.load_full();
         view.as_ref().is_some_and(|view| view.is_unknown(service))
-            || MeshSnapshot::read(&self.folder()).map_or(view.is_none(), |it| it.withholds(answer))
+            || self.snapshot.read().map_or(view.is_none(), |mesh| mesh.withholds(answer))
     }
 
     fn folder(&self) -> PathBuf {

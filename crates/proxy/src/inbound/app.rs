@@ -81,7 +81,7 @@ pub(super) async fn connect(
     // Only a socket that is tied as well reaches a listener that is tied to the loopback device.
     #[cfg(target_os = "linux")]
     if taken_over.is_some_and(|ip| !ip.is_loopback()) {
-        socket.bind_device_by_index_v4(marks::LOOPBACK_DEVICE.try_into().ok())?;
+        marks::tie_to_loopback(&socket)?;
     }
     match socket.connect(&app.into()) {
         Err(error) if error.raw_os_error() == Some(Errno::INPROGRESS.raw_os_error()) => {}

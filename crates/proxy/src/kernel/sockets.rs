@@ -6,10 +6,21 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+use rustix::io::Errno;
+use tokio::net::UdpSocket;
+
 const NETLINK_SOCK_DIAG: i32 = 4;
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const DUMP: u16 = 0x300;
 const MESSAGE_BYTES: usize = 72;
+/// `SKNLGRP_INET_TCP_DESTROY` and `SKNLGRP_INET6_TCP_DESTROY`, as bits.
+const CLOSED_TCP_SOCKETS: u32 = 0b101;
+/// A report of a closed socket takes about 400.
+const MAX_REPORT_BYTES: usize = 1024;
+const INET_DIAG_INFO: u16 = 2;
+/// Where a `tcp_info` has `tcpi_min_rtt`. That is `u32::MAX` until a handshake succeeds, and unlike the
+/// counts of bytes it is not cleared when a socket is closed with a reset.
+const MIN_RTT_AT: usize = 148;
 const INET_DIAG_SKV6ONLY: u16 = 11;
 const INET_DIAG_SOCKOPT: u16 = 22;
 const AF_INET: u8 = 2;
@@ -35,6 +46,33 @@ pub(crate) struct Listener {
     /// `IP_BIND_ADDRESS_NO_PORT`, which no app has a use for on a listener.
     pub(crate) has_launchers_mark: bool,
     pub(crate) backlog: u32,
+}
+
+/// The kernel's reports of sockets that were closed with no connection ever made. Any user may have them.
+pub(crate) struct FailedDials(UdpSocket);
+
+impl FailedDials {
+    pub(crate) fn subscribe() -> io::Result<Self> {
+        let socket = super::subscribe(NETLINK_SOCK_DIAG, CLOSED_TCP_SOCKETS)?;
+        // tokio has no type for netlink, and this one receives from any datagram socket.
+        UdpSocket::from_std(socket.into()).map(Self)
+    }
+
+    /// The address that was dialled. The kernel forgets the port of a dial that blocked.
+    pub(crate) async fn next(&self) -> io::Result<IpAddr> {
+        let mut buffer = [0; MAX_REPORT_BYTES];
+        loop {
+            let count = match self.0.recv(&mut buffer).await {
+                // More sockets closed at once than the kernel could queue, so some reports are lost.
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::NOBUFS) => continue,
+                count => count?,
+            };
+            if let Some(address) = buffer.get(super::HEADER_BYTES..count).and_then(read_failed_dial)
+            {
+                return Ok(address);
+            }
+        }
+    }
 }
 
 pub(crate) fn listeners() -> io::Result<Vec<Listener>> {
@@ -70,9 +108,15 @@ fn read_listener(bytes: &[u8]) -> Option<Listener> {
         address: read(bytes)?.local,
         device: number(40)?,
         is_v6_only: matches!(attribute(INET_DIAG_SKV6ONLY), Some([1, ..])),
-        has_launchers_mark: matches!(attribute(INET_DIAG_SOCKOPT), Some([_, it, ..]) if it & 1 == 1),
+        has_launchers_mark: matches!(attribute(INET_DIAG_SOCKOPT), Some([_, bits, ..]) if bits & 1 == 1),
         backlog: number(60)?,
     })
+}
+
+fn read_failed_dial(bytes: &[u8]) -> Option<IpAddr> {
+    let info = attribute(bytes.get(MESSAGE_BYTES..)?, INET_DIAG_INFO)?;
+    let min_rtt = u32::from_ne_bytes(*info.get(MIN_RTT_AT..)?.first_chunk()?);
+    (min_rtt == u32::MAX).then_some(read(bytes)?.remote.ip())
 }
 
 fn attribute(mut rest: &[u8], kind: u16) -> Option<&[u8]> {
@@ -111,7 +155,10 @@ fn read(bytes: &[u8]) -> Option<Socket> {
 
 #[cfg(test)]
 mod tests {
-    use std::net::{TcpListener, TcpStream};
+    use std::{
+        net::{TcpListener, TcpStream},
+        time::Duration,
+    };
 
     use super::*;
 
@@ -120,10 +167,38 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let client = TcpStream::connect(address).unwrap().local_addr().unwrap();
-        let listed = Vec::from_iter(listeners().unwrap().into_iter().map(|it| it.address));
+        let listed =
+            Vec::from_iter(listeners().unwrap().into_iter().map(|listener| listener.address));
         assert!(listed.contains(&address) && !listed.contains(&client));
         let mut ends = Vec::new();
         connections(|socket| ends.push((socket.local, socket.remote))).unwrap();
         assert!(ends.contains(&(client, address)));
+    }
+
+    #[tokio::test]
+    async fn a_refused_dial_is_reported_and_one_that_connected_is_not() {
+        let [served, unserved] = [[127, 99, 7, 1], [127, 99, 7, 2]].map(IpAddr::from);
+        let dials = FailedDials::subscribe().unwrap();
+        let listener = TcpListener::bind((served, 0)).unwrap();
+        let address = listener.local_addr().unwrap();
+        let client = TcpStream::connect(address).unwrap();
+        // With a reset, the socket is gone at once.
+        socket2::SockRef::from(&client).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(client);
+        TcpStream::connect((unserved, address.port())).unwrap_err();
+
+        // Other tests close sockets too.
+        let first_of_ours = async {
+            loop {
+                let dialled = dials.next().await.unwrap();
+                if [served, unserved].contains(&dialled) {
+                    return dialled;
+                }
+            }
+        };
+        assert_eq!(
+            tokio::time::timeout(Duration::from_secs(30), first_of_ours).await,
+            Ok(unserved)
+        );
     }
 }

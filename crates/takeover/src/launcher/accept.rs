@@ -1,9 +1,9 @@
 //! `accept`: the launcher takes the connection, and gives it to the app with its real caller's address.
 
 use std::{
-    collections::VecDeque,
     io,
     net::SocketAddr,
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -16,11 +16,11 @@ use rustix::{
 use socket2::Socket;
 
 use super::{
-    addresses,
-    memory::Memory,
+    addresses::{self, AddressBuffer},
+    outcome::{self, Outcome},
     processes::Holder,
     sockets::{self, Held, Shown},
-    supervisor::{self, Outcome, Supervisor},
+    supervisor::{self, Supervisor},
     sys::{Call, Placement},
     wait::Wait,
 };
@@ -32,7 +32,19 @@ const FIRST_PATIENCE: Duration = Duration::from_micros(500);
 const MAX_YIELDS: u32 = 2;
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
 
-type Backlog = VecDeque<(Socket, SocketAddr)>;
+/// An `accept` of the app's.
+#[derive(Clone)]
+struct Accept {
+    supervisor: &'static Supervisor,
+    listener: Arc<Held>,
+    flags: c_int,
+}
+
+/// What the app wants to know of its caller.
+enum Wanted {
+    Address(AddressBuffer),
+    Nothing,
+}
 
 /// A connection that the launcher has taken, with its ends as the kernel has them.
 struct Arrival {
@@ -48,99 +60,120 @@ pub(super) fn accept(
     call: &Call,
     flags: c_int,
 ) -> io::Result<Outcome> {
-    let held = supervisor.held(call).filter(|held| held.is_listener());
-    let Some(held) = held else { return Ok(Outcome::Resume) };
+    let inode = supervisor.acceptors.inode(&supervisor.processes, supervisor::holder(call));
+    let held = inode.and_then(|inode| supervisor.sockets.held(inode));
+    let Some(listener) = held.filter(|held| held.is_or_was_listener()) else {
+        return Ok(Outcome::Resume);
+    };
     if flags & !(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) != 0 {
         return Err(Errno::INVAL.into());
     }
-    if !held.socket.nonblocking()? {
-        return Ok(Outcome::later(move |call| wait_for_caller(supervisor, call, &held, flags)));
+    let accept = Accept { supervisor, listener, flags };
+    if !accept.listener.socket.nonblocking()? {
+        return Ok(Outcome::later(move |call| accept.wait_for_caller(call)));
     }
-    // The lock is taken only if a thread has been waiting since the socket was a blocking one.
-    let mut none = Backlog::new();
-    let mut backlog = held.backlog.try_lock();
-    let backlog = backlog.as_deref_mut().unwrap_or(&mut none);
-    take(supervisor, call, &held, backlog, flags, Duration::ZERO)?.ok_or(Errno::AGAIN.into())
+    accept.take(call, Duration::ZERO)?.ok_or(Errno::AGAIN.into())
 }
 
-fn wait_for_caller(
-    supervisor: &'static Supervisor,
-    call: &Call,
-    held: &Held,
-    flags: c_int,
-) -> io::Result<Outcome> {
-    let mut wait = Wait::new(call, held.socket.read_timeout()?, libc::EAGAIN);
-    loop {
-        // One waiting thread at a time watches the socket, so a caller wakes no more than that.
-        if let Some(mut backlog) = held.backlog.try_lock_for(wait.pause())
-            && call.is_waiting()
-            && let Some(outcome) = take(supervisor, call, held, &mut backlog, flags, wait.pause())?
-        {
-            return Ok(outcome);
-        }
-        if wait.is_over() {
-            return Ok(Outcome::Succeed);
+impl Accept {
+    fn wait_for_caller(&self, call: &Call) -> io::Result<Outcome> {
+        let mut wait = Wait::new(call, self.listener.socket.read_timeout()?, libc::EAGAIN);
+        loop {
+            // One waiting thread at a time watches the socket, so a caller wakes no more than that.
+            if let Some(_watch) = self.listener.watch.try_lock_for(wait.pause())
+                && call.is_waiting()
+                && let Some(outcome) = self.take(call, wait.pause())?
+            {
+                return Ok(outcome);
+            }
+            if wait.is_over() {
+                return Ok(Outcome::Succeed);
+            }
         }
     }
-}
 
-/// `None` if no caller comes within `patience`.
-fn take(
-    supervisor: &'static Supervisor,
-    call: &Call,
-    held: &Held,
-    backlog: &mut Backlog,
-    flags: c_int,
-    patience: Duration,
-) -> io::Result<Option<Outcome>> {
-    let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
-    while backlog.is_empty() {
-        if poll(&mut [PollFd::new(&held.socket, PollFlags::IN)], Some(&patience))? == 0 {
-            return Ok(None);
+    /// `None` if no caller comes within `patience`.
+    fn take(&self, call: &Call, patience: Duration) -> io::Result<Option<Outcome>> {
+        let supervisor = self.supervisor;
+        let listener = &self.listener.socket;
+        let left_over = self.listener.backlog.lock().pop_front();
+        if let Some((socket, peer)) = left_over {
+            socket.set_nonblocking(self.flags & libc::SOCK_NONBLOCK != 0)?;
+            return self.give(call, self.wanted(call), socket, peer).map(Some);
         }
-        let Some(memory) = supervisor.memory(call)? else { return Ok(Some(Outcome::Resume)) };
-        let (socket, peer) = held.socket.accept4(flags | libc::SOCK_CLOEXEC)?;
-        let peer = addresses::of_internet(&peer)?;
-        let local = addresses::of_internet(&socket.local_addr()?)?;
-        if marks::is_stand_in(local.ip()) {
-            hand_over(supervisor, socket);
-            continue;
+        let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
+        while poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&patience))? > 0 {
+            let Some(wanted) = self.wanted(call)? else { return Ok(Some(Outcome::Resume)) };
+            // The connection must stay in the kernel's queue, or no event would tell the app of it again.
+            if supervisor.acceptors.is_full(supervisor::holder(call)) {
+                return Err(Errno::MFILE.into());
+            }
+            let (socket, peer) = listener.accept4(self.flags | libc::SOCK_CLOEXEC)?;
+            let peer = addresses::of_internet(&peer)?;
+            let local = addresses::of_internet(&socket.local_addr()?)?;
+            if marks::is_stand_in(local.ip()) {
+                hand_over(supervisor, socket);
+                continue;
+            }
+            let mut arrival = Arrival { socket, peer, local, ends: None };
+            if arrival.settle(supervisor, FIRST_PATIENCE) {
+                let (socket, peer) = arrival.named(supervisor)?;
+                return self.give(call, Ok(Some(wanted)), socket, peer).map(Some);
+            }
+            // A longer wait must not hold up the app's other calls.
+            let accept = self.clone();
+            return Ok(Some(Outcome::later(move |call| {
+                arrival.settle(supervisor, CALLER_TIME_LIMIT);
+                let (socket, peer) = arrival.named(supervisor)?;
+                accept.give(call, accept.wanted(call), socket, peer)
+            })));
         }
-        let mut arrival = Arrival { socket, peer, local, ends: None };
-        if arrival.settle(supervisor, FIRST_PATIENCE) {
-            backlog.push_back(arrival.named(supervisor)?);
-            return give(supervisor, call, Some(memory), backlog, flags).map(Some);
-        }
-        // A longer wait must not hold up the app's other calls.
-        return Ok(Some(Outcome::later(move |call| {
-            arrival.settle(supervisor, CALLER_TIME_LIMIT);
-            let mut alone = Backlog::from([arrival.named(supervisor)?]);
-            give(supervisor, call, supervisor.memory(call)?, &mut alone, flags)
-        })));
+        Ok(None)
     }
-    give(supervisor, call, supervisor.memory(call)?, backlog, flags).map(Some)
-}
 
-/// The connection stays in the backlog if the app cannot take it now.
-fn give(
-    supervisor: &Supervisor,
-    call: &Call,
-    memory: Option<Memory>,
-    backlog: &mut Backlog,
-    flags: c_int,
-) -> io::Result<Outcome> {
-    let Some(((socket, peer), memory)) = backlog.front().zip(memory) else {
-        return Ok(Outcome::Resume);
-    };
-    let [_, at, length_at, ..] = call.arguments;
-    if at != 0 {
-        addresses::write(&memory, at, length_at, *peer)?;
+    /// `None` if the kernel hides the app's memory.
+    fn wanted(&self, call: &Call) -> io::Result<Option<Wanted>> {
+        if call.arguments[1] == 0 {
+            return Ok(self.supervisor.memory(call)?.map(|_| Wanted::Nothing));
+        }
+        Ok(self.supervisor.address_buffer(call)?.map(Wanted::Address))
     }
-    let descriptor = call.give(socket, Placement::AsResult, flags & libc::SOCK_CLOEXEC != 0)?;
-    let holder = Holder { thread: call.thread, descriptor };
-    supervisor.processes.note_descriptor(holder, || sockets::inode_of(socket).ok());
-    backlog.pop_front();
-    Ok(Outcome::Succeed)
+
+    /// If the app cannot take the connection now, its next `accept` gets it.
+    fn give(
+        &self,
+        call: &Call,
+        wanted: io::Result<Option<Wanted>>,
+        socket: Socket,
+        peer: SocketAddr,
+    ) -> io::Result<Outcome> {
+        let outcome = wanted.and_then(|wanted| match wanted {
+            Some(wanted) => self.answer(call, &wanted, &socket, peer),
+            None => Ok(Outcome::Resume),
+        });
+        if !matches!(outcome, Ok(Outcome::Succeed)) {
+            self.listener.backlog.lock().push_front((socket, peer));
+        }
+        outcome
+    }
+
+    fn answer(
+        &self,
+        call: &Call,
+        wanted: &Wanted,
+        socket: &Socket,
+        peer: SocketAddr,
+    ) -> io::Result<Outcome> {
+        if let Wanted::Address(buffer) = wanted {
+            buffer.fill(peer)?;
+        }
+        let closes_on_exec = self.flags & libc::SOCK_CLOEXEC != 0;
+        let descriptor = call.give(socket, Placement::AsResult, closes_on_exec)?;
+        let holder = Holder { thread: call.thread, descriptor };
+        self.supervisor.processes.note_descriptor(holder, || sockets::inode_of(socket).ok());
+        self.supervisor.acceptors.note_given(supervisor::holder(call), descriptor);
+        Ok(Outcome::Succeed)
+    }
 }
 
 impl Arrival {
@@ -201,7 +234,7 @@ impl Arrival {
 /// A program outside the launcher has dialled a Service at a port that the app has on all addresses.
 /// That call is for the Service, and must not reach the app.
 fn hand_over(supervisor: &'static Supervisor, socket: Socket) {
-    let _ = supervisor::spawn(move || {
+    let _ = outcome::spawn(move || {
         let passed = supervisor.proxy.tell(&Question::HandOver).map(|proxy| proxy.pass(&socket));
         if !matches!(passed, Some(Ok(()))) {
             let _ = socket.set_linger(Some(Duration::ZERO));

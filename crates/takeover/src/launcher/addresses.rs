@@ -13,7 +13,29 @@ use super::memory::Memory;
 /// Of a `sockaddr_in6`, the longer of the two.
 const MAX_BYTES: usize = 28;
 
-/// Whether it has an address that others can reach: one of global scope.
+/// Where the app wants an address written.
+pub(super) struct AddressBuffer {
+    pub(super) memory: Memory,
+    pub(super) at: u64,
+    pub(super) length_at: u64,
+    /// The number that is at `length_at`.
+    pub(super) room: i32,
+}
+
+impl AddressBuffer {
+    /// As the kernel does, this writes as much as fits, and then the whole length.
+    pub(super) fn fill(&self, address: SocketAddr) -> io::Result<()> {
+        let room = usize::try_from(self.room).or(Err(rustix::io::Errno::INVAL))?;
+        let bytes = encode(address);
+        if room == bytes.len() {
+            return self.memory.write([(self.at, &bytes)]);
+        }
+        let length = (bytes.len() as u32).to_ne_bytes();
+        self.memory.write([(self.at, &bytes[..room.min(bytes.len())]), (self.length_at, &length)])
+    }
+}
+
+/// Whether the pod has an address that others can reach: one of global scope.
 pub(super) fn pod_has_ipv6() -> bool {
     static HAS: LazyLock<bool> = LazyLock::new(|| {
         let table = fs::read_to_string("/proc/net/if_inet6").unwrap_or_default();
@@ -28,24 +50,6 @@ pub(super) fn read(memory: &Memory, at: u64, length: u64) -> io::Result<Option<S
     let bytes = &mut bytes[..MAX_BYTES.min(length as u32 as usize)];
     memory.read(at, bytes)?;
     Ok(decode(bytes))
-}
-
-/// As the kernel does: as much as fits, and then the whole length.
-pub(super) fn write(
-    memory: &Memory,
-    at: u64,
-    length_at: u64,
-    address: SocketAddr,
-) -> io::Result<()> {
-    let mut room = [0; 4];
-    memory.read(length_at, &mut room)?;
-    let room = usize::try_from(i32::from_ne_bytes(room)).or(Err(rustix::io::Errno::INVAL))?;
-    let bytes = encode(address);
-    memory.write(at, &bytes[..room.min(bytes.len())])?;
-    if room == bytes.len() {
-        return Ok(());
-    }
-    memory.write(length_at, &(bytes.len() as u32).to_ne_bytes())
 }
 
 /// `address` for a socket of the family of `like`. `None` if such a socket cannot have it.
@@ -80,12 +84,13 @@ fn decode(bytes: &[u8]) -> Option<SocketAddr> {
 }
 
 fn encode(address: SocketAddr) -> Vec<u8> {
-    let head = |family: i32| [(family as u16).to_ne_bytes(), address.port().to_be_bytes()].concat();
+    let family = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let family = &(family as u16).to_ne_bytes()[..];
+    let port = &address.port().to_be_bytes();
     match address {
-        SocketAddr::V4(v4) => [&head(libc::AF_INET)[..], &v4.ip().octets(), &[0; 8]].concat(),
+        SocketAddr::V4(v4) => [family, port, &v4.ip().octets(), &[0; 8]].concat(),
         SocketAddr::V6(v6) => {
-            let scope = v6.scope_id().to_ne_bytes();
-            [&head(libc::AF_INET6)[..], &[0; 4], &v6.ip().octets(), &scope].concat()
+            [family, port, &[0; 4], &v6.ip().octets(), &v6.scope_id().to_ne_bytes()].concat()
         }
     }
 }

@@ -16,6 +16,7 @@ use super::sys::Signals;
 /// The name by which the library starts the launcher. The program's path and its `argv` follow.
 const RELAUNCHED: &str = "borough-relaunched";
 const INIT_SYSTEMS: [&str; 4] = ["init", "systemd", "s6-overlay-suexec", "s6-svscan"];
+const TINI_NAMES: [&str; 3] = ["tini", "tini-static", "docker-init"];
 
 pub(super) struct App {
     program: OsString,
@@ -51,6 +52,10 @@ impl App {
         let script = self.arguments.first().filter(|_| self.is_relaunched);
         let mut names = [&self.name].into_iter().chain(script).map(Path::new);
         names.any(|path| INIT_SYSTEMS.iter().any(|init| path.file_name() == Some(init.as_ref())))
+    }
+
+    pub(super) fn is_tini(&self) -> bool {
+        TINI_NAMES.iter().any(|name| Path::new(&self.name).file_name() == Some(name.as_ref()))
     }
 
     /// With the environment that it would have had with no mesh.

@@ -15,11 +15,12 @@ use socket2::{Domain, Socket, Type};
 
 use super::{
     addresses,
+    outcome::Outcome,
     processes::Inode,
     proxy::{self, Conversation},
     rendezvous::Unfinished,
     sockets::{Dial, Held, Shown},
-    supervisor::{self, Outcome, Supervisor},
+    supervisor::{self, Supervisor},
     sys::{self, Call, Placement},
     wait::Wait,
 };
@@ -252,7 +253,7 @@ fn dial_name_server(
 ) -> io::Result<Outcome> {
     let Some(held) = supervisor.sockets.release(inode) else { return Ok(Outcome::Resume) };
     let in_family = |address| addresses::in_family_of(server, address);
-    if supervisor.proxy.tell(&Question::Ping).is_some() {
+    if supervisor.proxy.is_running() {
         if let Some(source) = in_family((marks::LAUNCHER_ADDRESS, 0).into()) {
             sys::set_bind_address_no_port(&held.socket)?;
             // If the app has bound it, the answers are stand-ins, which work as well.
@@ -260,8 +261,9 @@ fn dial_name_server(
         }
         return Ok(Outcome::Resume);
     }
-    let nameservers = supervisor.proxy.snapshot().unwrap_or_default().nameservers;
-    let upstream = nameservers.into_iter().find_map(in_family).ok_or(Errno::CONNREFUSED)?;
+    let mesh = supervisor.proxy.snapshot().unwrap_or_default();
+    let upstream =
+        mesh.nameservers.iter().copied().find_map(in_family).ok_or(Errno::CONNREFUSED)?;
     held.socket.connect(&upstream.into()).map(|()| Outcome::Succeed)
 }
 

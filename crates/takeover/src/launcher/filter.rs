@@ -1,34 +1,37 @@
 //! The seccomp filter. Reads, writes and all other calls on an open connection pass untouched.
 
-use std::{io, mem::offset_of};
+use std::{collections::BTreeSet, io, mem::offset_of, sync::LazyLock};
 
-use libc::{c_int, c_long, seccomp_data, sock_filter};
+use libc::{c_int, seccomp_data, sock_filter};
 
-use super::{addresses, sys::Notifier};
+use super::{
+    abi::{Abi, SUBCALLS, Syscall},
+    addresses,
+    sys::Notifier,
+};
 
-const AUDIT_ARCH: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
 /// The first that can give a call a descriptor and its result in one step.
 const OLDEST_KERNEL: [u32; 2] = [5, 14];
 
-/// After any of these, the kernel may hide the process from the launcher.
-pub(super) const CHANGES_OF_USER: [c_long; 8] = [
-    libc::SYS_setuid,
-    libc::SYS_setgid,
-    libc::SYS_setreuid,
-    libc::SYS_setregid,
-    libc::SYS_setresuid,
-    libc::SYS_setresgid,
-    libc::SYS_setfsuid,
-    libc::SYS_setfsgid,
-];
+static RULES: LazyLock<Vec<Rule>> = LazyLock::new(rules);
 
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    Allow,
+    /// The call waits for the launcher's answer.
+    Hold,
+    Refuse(c_int),
+}
+
+#[derive(Clone)]
 struct Rule {
-    call: c_long,
+    syscall: Syscall,
     conditions: Vec<Condition>,
-    action: u32,
+    action: Action,
 }
 
 /// The argument at `index` is `value` in the bits of `mask`.
+#[derive(Clone)]
 struct Condition {
     index: usize,
     mask: u32,
@@ -43,17 +46,26 @@ pub(super) fn install() -> io::Result<Notifier> {
     if version.lt(OLDEST_KERNEL) {
         return Err(io::ErrorKind::Unsupported.into());
     }
-    let mut rules = rules();
-    match Notifier::install(&compile(&rules)) {
+    match Notifier::install(&compile(&RULES)) {
         // Without privilege, the kernel takes a filter only from a thread that gives up setuid bits.
         Err(error) if error.raw_os_error() == Some(libc::EACCES) => {
             rustix::thread::set_no_new_privs(true)?;
-            rules.push(hold(libc::SYS_execve, []));
-            rules.push(hold(libc::SYS_prctl, [is(0, libc::PR_SET_NO_NEW_PRIVS)]));
+            let mut rules = RULES.clone();
+            rules.push(hold(Syscall::Execve, []));
+            rules.push(hold(Syscall::Prctl, [is(0, libc::PR_SET_NO_NEW_PRIVS)]));
             Notifier::install(&compile(&rules))
         }
         installed => installed,
     }
+}
+
+/// What the filter would have done with a `socketcall`, had it been able to read the arguments.
+pub(super) fn action_for(syscall: Syscall, arguments: &[u64; 6]) -> Action {
+    let holds = |condition: &Condition| {
+        arguments[condition.index] as u32 & condition.mask == condition.value
+    };
+    let applies = |rule: &&Rule| rule.syscall == syscall && rule.conditions.iter().all(holds);
+    RULES.iter().find(applies).map_or(Action::Allow, |rule| rule.action)
 }
 
 fn rules() -> Vec<Rule> {
@@ -64,66 +76,109 @@ fn rules() -> Vec<Rule> {
     let mut rules = vec![
         // These would dial with no `connect`. Programs meet the same errors on many nodes, and
         // fall back.
-        refuse(libc::SYS_sendto, fast_open(3), libc::EOPNOTSUPP),
-        refuse(libc::SYS_sendmsg, fast_open(2), libc::EOPNOTSUPP),
-        refuse(libc::SYS_sendmmsg, fast_open(3), libc::EOPNOTSUPP),
-        refuse(libc::SYS_io_uring_setup, [], libc::EPERM),
-        hold(libc::SYS_socket, [is(0, libc::AF_INET)]),
-        hold(libc::SYS_socket, [is(0, libc::AF_INET6)]),
-        hold(libc::SYS_bind, []),
-        hold(libc::SYS_listen, []),
-        hold(libc::SYS_accept, []),
-        hold(libc::SYS_accept4, []),
-        hold(libc::SYS_connect, []),
-        hold(libc::SYS_getpeername, []),
-        hold(libc::SYS_getsockopt, [is(1, libc::SOL_SOCKET), is(2, libc::SO_ERROR)]),
-        hold(libc::SYS_prctl, [is(0, libc::PR_SET_DUMPABLE), is(1, 0)]),
+        refuse(Syscall::SendTo, fast_open(3), libc::EOPNOTSUPP),
+        refuse(Syscall::SendMsg, fast_open(2), libc::EOPNOTSUPP),
+        refuse(Syscall::SendMmsg, fast_open(3), libc::EOPNOTSUPP),
+        refuse(Syscall::IoUringSetup, [], libc::EPERM),
+        hold(Syscall::Socket, [is(0, libc::AF_INET)]),
+        hold(Syscall::Socket, [is(0, libc::AF_INET6)]),
+        hold(Syscall::Bind, []),
+        hold(Syscall::Listen, []),
+        hold(Syscall::Accept, []),
+        hold(Syscall::Accept4, []),
+        hold(Syscall::Connect, []),
+        hold(Syscall::GetPeerName, []),
+        hold(Syscall::GetSockOpt, [is(1, libc::SOL_SOCKET), is(2, libc::SO_ERROR)]),
+        hold(Syscall::Prctl, [is(0, libc::PR_SET_DUMPABLE), is(1, 0)]),
     ];
     if rustix::process::geteuid().is_root() {
-        rules.extend(CHANGES_OF_USER.map(|call| hold(call, [])));
+        rules.push(hold(Syscall::ChangeUser, []));
     }
     // With IPv4 alone, the kernel's own answer is always the right one.
     if addresses::pod_has_ipv6() {
-        rules.push(hold(libc::SYS_getsockname, []));
+        rules.push(hold(Syscall::GetSockName, []));
+    }
+    for subcall in SUBCALLS {
+        if rules.iter().any(|rule| rule.syscall == subcall.syscall) {
+            rules.push(hold(Syscall::SocketCall, [is(0, subcall.number as c_int)]));
+        }
     }
     rules
 }
 
-fn hold<const N: usize>(call: c_long, conditions: [Condition; N]) -> Rule {
-    Rule { call, conditions: conditions.into(), action: libc::SECCOMP_RET_USER_NOTIF }
+fn hold<const N: usize>(syscall: Syscall, conditions: [Condition; N]) -> Rule {
+    Rule { syscall, conditions: conditions.into(), action: Action::Hold }
 }
 
-fn refuse<const N: usize>(call: c_long, conditions: [Condition; N], error: c_int) -> Rule {
-    Rule { call, conditions: conditions.into(), action: libc::SECCOMP_RET_ERRNO | error as u32 }
+fn refuse<const N: usize>(syscall: Syscall, conditions: [Condition; N], error: c_int) -> Rule {
+    Rule { syscall, conditions: conditions.into(), action: Action::Refuse(error) }
 }
 
 fn is(index: usize, value: c_int) -> Condition {
     Condition { index, mask: u32::MAX, value: value as u32 }
 }
 
+/// The program branches on the architecture, then on the call's number, and then on its arguments.
 fn compile(rules: &[Rule]) -> Vec<sock_filter> {
-    let step = |code: u32, k: u32| sock_filter { code: code as u16, jt: 0, jf: 0, k };
-    let load = |offset: usize| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32);
-    let skip_unless = |value: u32, count: usize| sock_filter {
-        jf: count as u8,
-        ..step(libc::BPF_JMP | libc::BPF_JEQ, value)
-    };
-    let allow = step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW);
-
-    let is_native = sock_filter { jt: 1, ..skip_unless(AUDIT_ARCH, 0) };
-    let mut program = vec![load(offset_of!(seccomp_data, arch)), is_native, allow];
-    for rule in rules {
-        // Each condition takes three steps, and the action one.
-        let steps_after = |done: usize| 3 * (rule.conditions.len() - done) + 1;
-        program.push(load(offset_of!(seccomp_data, nr)));
-        program.push(skip_unless(rule.call as u32, steps_after(0)));
-        for (done, condition) in rule.conditions.iter().enumerate() {
-            program.push(load(offset_of!(seccomp_data, args) + 8 * condition.index));
-            program.push(step(libc::BPF_ALU | libc::BPF_AND, condition.mask));
-            program.push(skip_unless(condition.value, steps_after(done + 1)));
-        }
-        program.push(step(libc::BPF_RET, rule.action));
+    let mut program = vec![load(offset_of!(seccomp_data, arch))];
+    for arch in BTreeSet::from_iter(Abi::RUNNABLE.iter().map(|abi| abi.arch())) {
+        let branch = compile_arch(rules, arch);
+        // A conditional jump reaches only 255 steps, so it steps over one that reaches further.
+        program.push(sock_filter { jt: 1, ..skip_unless(arch, 0) });
+        program.push(step(libc::BPF_JMP | libc::BPF_JA, branch.len() as u32));
+        program.extend(branch);
     }
-    program.push(allow);
+    program.push(decide(Action::Allow));
     program
+}
+
+fn compile_arch(rules: &[Rule], arch: u32) -> Vec<sock_filter> {
+    let mut program = vec![load(offset_of!(seccomp_data, nr))];
+    let abis = Abi::RUNNABLE.iter().filter(|abi| abi.arch() == arch);
+    for (syscall, number) in abis.flat_map(|abi| abi.calls()) {
+        let own_rules = rules.iter().filter(|rule| rule.syscall == syscall);
+        let branch = Vec::from_iter(own_rules.flat_map(compile_rule));
+        if !branch.is_empty() {
+            program.push(skip_unless(number, branch.len() + 1));
+            program.extend(branch);
+            program.push(decide(Action::Allow));
+        }
+    }
+    program.push(decide(Action::Allow));
+    program
+}
+
+/// If a condition does not hold, the program goes on after these steps.
+fn compile_rule(rule: &Rule) -> Vec<sock_filter> {
+    let mut program = Vec::new();
+    for (done, condition) in rule.conditions.iter().enumerate() {
+        // Each later condition takes three steps, and the action one.
+        let steps_left = 3 * (rule.conditions.len() - done - 1) + 1;
+        program.push(load(offset_of!(seccomp_data, args) + 8 * condition.index));
+        program.push(step(libc::BPF_ALU | libc::BPF_AND, condition.mask));
+        program.push(skip_unless(condition.value, steps_left));
+    }
+    program.push(decide(rule.action));
+    program
+}
+
+fn decide(action: Action) -> sock_filter {
+    let value = match action {
+        Action::Allow => libc::SECCOMP_RET_ALLOW,
+        Action::Hold => libc::SECCOMP_RET_USER_NOTIF,
+        Action::Refuse(error) => libc::SECCOMP_RET_ERRNO | error as u32,
+    };
+    step(libc::BPF_RET, value)
+}
+
+fn load(offset: usize) -> sock_filter {
+    step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32)
+}
+
+fn skip_unless(value: u32, count: usize) -> sock_filter {
+    sock_filter { jf: count as u8, ..step(libc::BPF_JMP | libc::BPF_JEQ, value) }
+}
+
+fn step(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
 }

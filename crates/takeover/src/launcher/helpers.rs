@@ -29,8 +29,9 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use super::{
+    abi::{Abi, Syscall},
+    outcome::Outcome,
     processes::{self, Processes, Status, as_owner},
-    supervisor::Outcome,
     sys::{self, Call, Placement, Signals},
 };
 use crate::channel;
@@ -68,7 +69,7 @@ impl Helpers {
     }
 
     /// Whatever goes wrong, the program runs without its privileges.
-    pub(super) fn exec(&self, processes: &Processes, call: &Call) -> Outcome {
+    pub(super) fn exec(&self, processes: &Processes, call: &Call, abi: Abi) -> Outcome {
         let memory = processes.memory(call.thread).ok().flatten();
         let path = memory.and_then(|memory| memory.read_path(call.arguments[0]));
         let Some(path) = path.filter(|_| !self.is_forbidden.load(Relaxed)) else {
@@ -84,7 +85,7 @@ impl Helpers {
                 become_user(&caller)?;
                 rustix::fs::access(&program, Access::EXEC_OK)?;
                 let limits = sys::Limits::of(call.thread)?;
-                run_helper(&program, &caller, limits, redirect(call, end_of_path)?)
+                run_helper(&program, &caller, limits, redirect(call, abi, end_of_path)?)
             };
             let _ = run();
             Ok(Outcome::Resume)
@@ -127,7 +128,7 @@ fn can_be_privileged(program: &Path) -> bool {
     let _ = File::open(program).and_then(|mut file| file.read_exact(&mut start));
     start != *b"#!"
         && rustix::fs::statvfs(program)
-            .is_ok_and(|it| !it.f_flag.contains(StatVfsMountFlags::NOSUID))
+            .is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOSUID))
 }
 
 fn has_capabilities(program: &Path) -> bool {
@@ -157,14 +158,15 @@ fn become_user(caller: &Status) -> io::Result<()> {
 }
 
 /// Has the caller run the launcher's own program instead, and returns the channel to that.
-fn redirect(call: &Call, empty: u64) -> io::Result<UnixStream> {
+fn redirect(call: &Call, abi: Abi, empty: u64) -> io::Result<UnixStream> {
+    let execveat = abi.number_of(Syscall::ExecveAt).ok_or(io::ErrorKind::Unsupported)?;
     let (ours, theirs) = UnixStream::pair()?;
     let launcher = File::open(env::current_exe()?)?;
     let give = || {
         call.give(&theirs, Placement::At(CHANNEL), false)?;
         call.give(&launcher, Placement::Anywhere, true)
     };
-    sys::redirect_exec(call, give, empty)?;
+    sys::redirect_exec(call, execveat, give, empty)?;
     Ok(ours)
 }
 
@@ -228,7 +230,8 @@ pub(super) fn is_placeholder() -> bool {
 pub(super) fn run_placeholder(arguments: &[OsString]) -> io::Result<u8> {
     let signals = Signals::hold();
     // The descriptor of the listing itself is closed again by the time that the others are tried.
-    let numbers = Vec::from_iter(processes::numbered("/proc/self/fd")?.map(|it| it as RawFd));
+    let numbers =
+        Vec::from_iter(processes::numbered("/proc/self/fd")?.map(|number| number as RawFd));
     let is_open = |number: &RawFd| *number != CHANNEL && sys::inherited(*number).is_ok();
     let request = Request {
         arguments: arguments.to_vec(),

@@ -19,12 +19,16 @@ use socket2::{Domain, Socket, Type};
 
 use super::{
     addresses,
+    outcome::Outcome,
     sockets::{Binding, Held, Shown},
-    supervisor::{self, Outcome, Supervisor},
+    supervisor::{self, Supervisor},
     sys::{self, Call},
     wait,
 };
-use crate::{channel::Question, marks};
+use crate::{
+    channel::Question,
+    marks::{self, tie_to_loopback},
+};
 
 pub(super) fn bind(supervisor: &'static Supervisor, call: &Call) -> io::Result<Outcome> {
     let Some(held) = supervisor.held(call) else { return Ok(Outcome::Resume) };
@@ -68,7 +72,7 @@ pub(super) fn listen(supervisor: &'static Supervisor, call: &Call) -> io::Result
         }
         sys::set_bind_address_no_port(&held.socket)?;
     }
-    held.socket.listen(call.arguments[1] as i32)?;
+    held.listen(call.arguments[1] as i32)?;
     // So that the port is open from outside when the app says that it is.
     Ok(Outcome::later(|_| {
         supervisor.proxy.tell(&Question::ListenersChanged);
@@ -150,10 +154,6 @@ fn would_bind_if_tied(socket: &Socket, address: SocketAddr) -> io::Result<()> {
     }
     tie_to_loopback(&trial)?;
     trial.bind(&address.into())
-}
-
-fn tie_to_loopback(socket: &Socket) -> io::Result<()> {
-    socket.bind_device_by_index_v4(NonZeroU32::new(marks::LOOPBACK_DEVICE))
 }
 
 fn is_tied_to_loopback(socket: &Socket) -> bool {

@@ -31,12 +31,13 @@ impl Memory {
         whole(self.read_some(at, bytes), bytes.len())
     }
 
-    pub(super) fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
+    /// Each piece is an address and the bytes for it.
+    pub(super) fn write<const N: usize>(&self, pieces: [(u64, &[u8]); N]) -> io::Result<()> {
         let count = match self {
-            Self::Direct(thread) => sys::write_memory(*thread, at, bytes),
-            Self::File(file) => file.write_at(bytes, at),
+            Self::Direct(thread) => sys::write_memory(*thread, pieces),
+            Self::File(file) => pieces.iter().map(|(at, bytes)| file.write_at(bytes, *at)).sum(),
         };
-        whole(count, bytes.len())
+        whole(count, pieces.iter().map(|(_, bytes)| bytes.len()).sum())
     }
 
     /// A path, without the zero that ends it.

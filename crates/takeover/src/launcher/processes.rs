@@ -7,11 +7,18 @@
 use std::{
     collections::{HashMap, HashSet},
     fs, io,
-    os::{fd::RawFd, unix::fs::MetadataExt},
+    mem::MaybeUninit,
+    os::{
+        fd::{OwnedFd, RawFd},
+        unix::fs::MetadataExt,
+    },
 };
 
 use parking_lot::Mutex;
-use rustix::io::Errno;
+use rustix::{
+    fs::{Mode, OFlags},
+    io::Errno,
+};
 
 use super::{memory::Memory, sys};
 
@@ -19,10 +26,17 @@ use super::{memory::Memory, sys};
 pub(super) type Inode = u64;
 
 /// A descriptor of one thread or process.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Holder {
     pub(super) thread: u32,
     pub(super) descriptor: RawFd,
+}
+
+/// A holder's link in `/proc`, kept open. It always shows what that descriptor is now, and cannot be
+/// read once the thread has ended, even if another has its number.
+pub(super) struct Link {
+    thread: u32,
+    link: OwnedFd,
 }
 
 #[derive(Default)]
@@ -170,8 +184,7 @@ impl Holder {
     /// It reads the link and does not follow it, since that could wait for a file server.
     fn look(self) -> io::Result<Inode> {
         let target = as_owner(self.thread, || fs::read_link(self.path()))?;
-        let number = target.to_str().and_then(|it| it.strip_prefix("socket:[")?.strip_suffix(']'));
-        number.and_then(|number| number.parse().ok()).ok_or_else(|| Errno::NOTSOCK.into())
+        socket_named(target.as_os_str().as_encoded_bytes())
     }
 
     fn is_tcp(self) -> io::Result<bool> {
@@ -185,6 +198,22 @@ impl Holder {
     /// Root sees which descriptors a hidden process has, though not what they are.
     fn may_be_open(self) -> bool {
         fs::symlink_metadata(self.path()).map_or_else(|error| is_denied(&error), |_| true)
+    }
+}
+
+impl Link {
+    pub(super) fn open(holder: Holder) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let open = || Ok(rustix::fs::open(holder.path(), flags, Mode::empty())?);
+        Ok(Self { thread: holder.thread, link: as_owner(holder.thread, open)? })
+    }
+
+    pub(super) fn look(&self) -> io::Result<Inode> {
+        as_owner(self.thread, || {
+            let mut buffer = [MaybeUninit::uninit(); 32];
+            let (target, _) = rustix::fs::readlinkat_raw(&self.link, c"", &mut buffer)?;
+            socket_named(target)
+        })
     }
 }
 
@@ -230,6 +259,23 @@ pub(super) fn numbered(folder: &str) -> io::Result<impl Iterator<Item = u32> + u
     Ok(fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
 }
 
+/// The soft limit. Unlike `prlimit`, this file is open to any user.
+pub(super) fn descriptor_limit(thread: u32) -> Option<RawFd> {
+    let limits = fs::read_to_string(format!("/proc/{thread}/limits")).ok()?;
+    let values = limits.lines().find_map(|line| line.strip_prefix("Max open files"))?;
+    values.split_whitespace().next()?.parse().ok()
+}
+
+/// False too if the kernel does not tell.
+pub(super) fn has_all_descriptors_below(thread: u32, limit: RawFd) -> bool {
+    // The kernel hands the highest out last, so this spares nearly every listing.
+    if !(Holder { thread, descriptor: limit - 1 }).may_be_open() {
+        return false;
+    }
+    let open = as_owner(thread, || numbered(&format!("/proc/{thread}/fd")));
+    open.is_ok_and(|open| open.filter(|number| *number < limit as u32).count() == limit as usize)
+}
+
 pub(super) fn own_sockets() -> HashSet<Inode> {
     sockets_of(std::process::id()).into_iter().flatten().map(|(_, inode)| inode).collect()
 }
@@ -246,6 +292,15 @@ fn sockets_of(process: u32) -> Option<Vec<(Holder, Inode)>> {
         }
     }
     Some(sockets)
+}
+
+/// `target` is that of a link in `/proc/PID/fd`.
+fn socket_named(target: &[u8]) -> io::Result<Inode> {
+    let parse = || {
+        let number = target.strip_prefix(b"socket:[")?.strip_suffix(b"]")?;
+        str::from_utf8(number).ok()?.parse().ok()
+    };
+    parse().ok_or_else(|| Errno::NOTSOCK.into())
 }
 
 fn is_denied(error: &io::Error) -> bool {

@@ -17,7 +17,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use crate::{
     callers::{self, CallerTable},
     channel::{self, Answer, Question, Trouble},
-    snapshot::MeshSnapshot,
+    snapshot::{MeshSnapshot, SnapshotCache},
 };
 
 /// Names another folder than [`pod::TAKEOVER_DIR`].
@@ -31,6 +31,7 @@ pub(super) struct Proxy {
     /// `None` if this launcher does not speak for its container.
     container: Option<String>,
     callers: OnceLock<CallerTable>,
+    snapshot: SnapshotCache,
     trouble: OnceLock<Trouble>,
 }
 
@@ -42,9 +43,10 @@ pub(super) struct Conversation {
 
 impl Proxy {
     pub(super) fn new(container: Option<String>) -> Arc<Self> {
-        let folder = env::var_os(FOLDER_VARIABLE).unwrap_or_else(|| pod::TAKEOVER_DIR.into());
+        let folder = env::var_os(FOLDER_VARIABLE).map_or(pod::TAKEOVER_DIR.into(), PathBuf::from);
         Arc::new(Self {
-            folder: folder.into(),
+            snapshot: SnapshotCache::new(folder.clone()),
+            folder,
             container,
             callers: OnceLock::new(),
             trouble: OnceLock::new(),
@@ -55,11 +57,12 @@ impl Proxy {
         self.container.is_some()
     }
 
+    pub(super) fn is_running(&self) -> bool {
+        self.connect().is_ok()
+    }
+
     pub(super) fn ask(&self, question: &Question) -> io::Result<Conversation> {
-        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-        socket.set_write_timeout(Some(TIME_LIMIT))?;
-        socket.connect(&SockAddr::unix(self.folder.join(pod::SOCKET_FILE))?)?;
-        let mut stream = UnixStream::from(socket);
+        let mut stream = self.connect()?;
         stream.write_all(&channel::encode(question)?)?;
         Ok(Conversation { stream: BufReader::with_capacity(64, stream), line: Vec::new() })
     }
@@ -100,8 +103,15 @@ impl Proxy {
         self.callers.get()
     }
 
-    pub(super) fn snapshot(&self) -> Option<MeshSnapshot> {
-        MeshSnapshot::read(&self.folder)
+    pub(super) fn snapshot(&self) -> Option<Arc<MeshSnapshot>> {
+        self.snapshot.read()
+    }
+
+    fn connect(&self) -> io::Result<UnixStream> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_write_timeout(Some(TIME_LIMIT))?;
+        socket.connect(&SockAddr::unix(self.folder.join(pod::SOCKET_FILE))?)?;
+        Ok(socket.into())
     }
 
     fn try_report(&self) -> bool {

@@ -50,8 +50,8 @@ impl Rendezvous {
         if far.is_ipv6() && socket.unicast_hops_v6()? == MAX_TTL {
             socket.set_unicast_hops_v6(MAX_TTL - 1)?;
         }
-        // That would put the dial off until the first write.
-        let _ = sys::set_tcp_option(socket, libc::TCP_FASTOPEN_CONNECT, false);
+        // TCP Fast Open would put the dial off until the first write.
+        let _ = sys::disable_fast_open(socket);
 
         let was_nonblocking = socket.nonblocking()?;
         socket.set_nonblocking(true)?;

@@ -5,9 +5,13 @@
 //! copy stays, so the launcher looks now and then whether the app still has that socket.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
+    io,
     net::SocketAddr,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use libc::c_int;
@@ -21,8 +25,8 @@ const FIRST_CLEAN_UP: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Sockets {
-    held: Mutex<HashMap<Inode, Arc<Held>>>,
-    shown: Mutex<HashMap<Inode, Shown>>,
+    held: Mutex<BTreeMap<Inode, Arc<Held>>>,
+    shown: Mutex<BTreeMap<Inode, Shown>>,
     last_open: Mutex<usize>,
 }
 
@@ -33,7 +37,10 @@ pub(super) struct Held {
     /// Where the app had it when the launcher last looked.
     holder: Mutex<Holder>,
     pub(super) binding: OnceLock<Binding>,
-    /// Connections that a thread of the app was interrupted in taking. Locked while one accepts.
+    has_listened: AtomicBool,
+    /// Locked by the one thread that watches the socket for a blocking `accept`.
+    pub(super) watch: Mutex<()>,
+    /// Connections that the launcher has accepted, and that the app could not take just then.
     pub(super) backlog: Mutex<VecDeque<(Socket, SocketAddr)>>,
 }
 
@@ -72,6 +79,8 @@ impl Sockets {
             inode,
             holder: Mutex::new(holder),
             binding: OnceLock::new(),
+            has_listened: AtomicBool::new(false),
+            watch: Mutex::default(),
             backlog: Mutex::default(),
         });
         self.held.lock().insert(inode, held.clone());
@@ -91,7 +100,7 @@ impl Sockets {
         let is_chosen = |_: &Inode, held: &mut Arc<Held>| {
             of_interest(held) && held.is_listener() && held.holder.lock().is_hidden()
         };
-        self.held.lock().extract_if(is_chosen).count() > 0
+        self.held.lock().extract_if(.., is_chosen).count() > 0
     }
 
     pub(super) fn shown(&self, inode: Inode) -> Shown {
@@ -157,7 +166,8 @@ impl Sockets {
         let ours = processes::own_sockets();
         let Ok(open) = processes.open_sockets() else { return };
         let mut shown = self.shown.lock();
-        for inode in known.iter().filter(|it| !open.contains_key(it) && !ours.contains(it)) {
+        for inode in known.iter().filter(|inode| !open.contains_key(inode) && !ours.contains(inode))
+        {
             shown.remove(inode);
         }
         *last_open = shown.len();
@@ -165,6 +175,17 @@ impl Sockets {
 }
 
 impl Held {
+    pub(super) fn listen(&self, backlog: c_int) -> io::Result<()> {
+        self.socket.listen(backlog)?;
+        self.has_listened.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Unlike [`Self::is_listener`], this asks the kernel nothing if the launcher has made it listen.
+    pub(super) fn is_or_was_listener(&self) -> bool {
+        self.has_listened.load(Relaxed) || self.is_listener()
+    }
+
     pub(super) fn is_listener(&self) -> bool {
         self.socket.is_listener().unwrap_or(false)
     }
@@ -174,6 +195,6 @@ impl Held {
     }
 }
 
-pub(super) fn inode_of(socket: &Socket) -> std::io::Result<Inode> {
+pub(super) fn inode_of(socket: &Socket) -> io::Result<Inode> {
     Ok(rustix::fs::fstat(socket)?.st_ino)
 }

@@ -17,7 +17,8 @@ use borough_config::{pod, ports};
 use hickory_proto::op::{Message, ResponseCode};
 use socket2::{Domain, Socket, Type};
 
-use super::{proxy::Proxy, supervisor::spawn};
+use super::{outcome::spawn, proxy::Proxy};
+use crate::upstream_dns;
 
 const MAX_DATAGRAM: usize = 4096;
 /// Past this many at once, queries are dropped, and resolvers retry.
@@ -70,11 +71,8 @@ fn answer(query: &[u8], proxy: &Proxy) -> Option<Vec<u8>> {
 }
 
 fn ask(upstream: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
-    let socket = Socket::new(Domain::for_address(upstream), Type::DGRAM, None)?;
+    let socket = upstream_dns::send(upstream, query)?;
     socket.set_read_timeout(Some(TIME_LIMIT))?;
-    socket.connect(&upstream.into())?;
-    let socket = UdpSocket::from(socket);
-    socket.send(query)?;
     let mut answer = vec![0; MAX_DATAGRAM];
     let length = socket.recv(&mut answer)?;
     answer.truncate(length);

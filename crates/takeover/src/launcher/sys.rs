@@ -3,6 +3,7 @@
 
 #![allow(unsafe_code)]
 
+mod errno;
 mod seccomp;
 mod signals;
 mod trace;
@@ -20,6 +21,7 @@ use libc::{c_int, c_long};
 use rustix::process::{DumpableBehavior, Pid};
 use socket2::Socket;
 
+use self::errno::checked;
 pub(super) use self::{
     seccomp::{Call, Notifier, Placement},
     signals::{Signals, kill},
@@ -48,8 +50,15 @@ pub(super) fn stay_dumpable() {
     let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
 }
 
-pub(super) fn set_tcp_option(socket: &Socket, name: c_int, value: bool) -> io::Result<()> {
-    set_option(socket, libc::IPPROTO_TCP, name, value.into())
+/// Has `command` start as the parent of the orphans among its descendants.
+pub(super) fn adopt_orphans_in(command: &mut Command) {
+    let adopt = || Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?);
+    // SAFETY: the closure allocates nothing and takes no lock.
+    unsafe { command.pre_exec(adopt) };
+}
+
+pub(super) fn disable_fast_open(socket: &Socket) -> io::Result<()> {
+    set_option(socket, libc::IPPROTO_TCP, libc::TCP_FASTOPEN_CONNECT, 0)
 }
 
 /// `IP_BIND_ADDRESS_NO_PORT`. On a listener it has no effect, and is the launcher's mark.
@@ -75,21 +84,28 @@ fn set_option(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::R
 }
 
 pub(super) fn read_memory(thread: u32, at: u64, bytes: &mut [u8]) -> io::Result<usize> {
-    let [ours, theirs] = places(bytes.as_mut_ptr(), at, bytes.len());
+    let ours = span(bytes.as_mut_ptr(), bytes.len());
+    let theirs = span(at as *mut u8, bytes.len());
     // SAFETY: the kernel writes no more than `bytes` holds.
     let count = unsafe { libc::process_vm_readv(thread as i32, &ours, 1, &theirs, 1, 0) };
     Ok(checked(count as c_long)? as usize)
 }
 
-pub(super) fn write_memory(thread: u32, at: u64, bytes: &[u8]) -> io::Result<usize> {
-    let [ours, theirs] = places(bytes.as_ptr().cast_mut(), at, bytes.len());
-    // SAFETY: the kernel only reads `bytes`, and writes to another process.
-    let count = unsafe { libc::process_vm_writev(thread as i32, &ours, 1, &theirs, 1, 0) };
+pub(super) fn write_memory<const N: usize>(
+    thread: u32,
+    pieces: [(u64, &[u8]); N],
+) -> io::Result<usize> {
+    let ours = pieces.map(|(_, bytes)| span(bytes.as_ptr().cast_mut(), bytes.len()));
+    let theirs = pieces.map(|(at, bytes)| span(at as *mut u8, bytes.len()));
+    // SAFETY: the kernel only reads the pieces, and writes to another process.
+    let count = unsafe {
+        libc::process_vm_writev(thread as i32, ours.as_ptr(), N as _, theirs.as_ptr(), N as _, 0)
+    };
     Ok(checked(count as c_long)? as usize)
 }
 
-fn places(ours: *mut u8, theirs: u64, iov_len: usize) -> [libc::iovec; 2] {
-    [ours, theirs as *mut u8].map(|start| libc::iovec { iov_base: start.cast(), iov_len })
+fn span(start: *mut u8, length: usize) -> libc::iovec {
+    libc::iovec { iov_base: start.cast(), iov_len: length }
 }
 
 /// The path by which the kernel was asked to run this program.
@@ -163,8 +179,4 @@ impl Limits {
         // SAFETY: the closure allocates nothing and takes no lock.
         unsafe { command.pre_exec(apply) };
     }
-}
-
-fn checked(outcome: c_long) -> io::Result<c_long> {
-    if outcome < 0 { Err(io::Error::last_os_error()) } else { Ok(outcome) }
 }

@@ -104,7 +104,8 @@ fn may_have_been_chosen(status: &Status) -> bool {
 /// Whether no other thread of the process can be about to take its pending signal.
 fn is_only_one_chosen(thread: u32) -> bool {
     let is_candidate = |thread| {
-        Status::of(thread).is_ok_and(|it| has_signal(&it, "ShdPnd") && may_have_been_chosen(&it))
+        Status::of(thread)
+            .is_ok_and(|status| has_signal(&status, "ShdPnd") && may_have_been_chosen(&status))
     };
     let threads = processes::numbered(&format!("/proc/{thread}/task"));
     threads.is_ok_and(|mut all| all.all(|other| other == thread || !is_candidate(other)))

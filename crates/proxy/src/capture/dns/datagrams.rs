@@ -17,8 +17,7 @@ pub(super) fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
     {
         use nix::sys::socket::{setsockopt, sockopt::Ipv4RecvTtl};
         // A kernel that refuses this is too old for the launcher.
-        let _ = socket
-            .bind_device_by_index_v4(borough_takeover::marks::LOOPBACK_DEVICE.try_into().ok());
+        let _ = borough_takeover::marks::tie_to_loopback(&socket);
         let _ = setsockopt(&socket, Ipv4RecvTtl, &true);
     }
     socket.bind(&address.into())?;

@@ -10,7 +10,7 @@ use std::{
 use libc::{c_int, c_long, c_ulong, sock_filter};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::checked;
+use super::errno::checked;
 
 /// From Linux 6.6, the app and the launcher take turns on one core, which is several times quicker.
 const SYNC_WAKE_UP: c_ulong = 1;
@@ -24,7 +24,9 @@ pub(in crate::launcher) struct Call {
     id: u64,
     is_answered: Cell<bool>,
     pub(in crate::launcher) thread: u32,
-    pub(in crate::launcher) number: c_long,
+    /// The kernel's `AUDIT_ARCH` value, on which the meaning of `number` depends.
+    pub(in crate::launcher) arch: u32,
+    pub(in crate::launcher) number: u32,
     pub(in crate::launcher) arguments: [u64; 6],
 }
 
@@ -80,7 +82,8 @@ impl Notifier {
                     id: call.id,
                     is_answered: Cell::new(false),
                     thread: call.pid,
-                    number: call.data.nr.into(),
+                    arch: call.data.arch,
+                    number: call.data.nr as u32,
                     arguments: call.data.args,
                 });
             }
