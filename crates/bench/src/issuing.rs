@@ -23,7 +23,7 @@ use serde_json::json;
 use tokio_rustls::TlsConnector;
 
 use crate::{
-    Bench,
+    bench::Bench,
     figures::{BOROUGH, CFSSL, Figure},
     plane::Installation,
     process::{self, Daemon, SERVER_CORE},

@@ -3,6 +3,7 @@
 //! Each suite ([`path`], [`path::launcher`], [`issuing`], [`scale`]) adds samples to the [`results`],
 //! which are held against the [`targets`]. A run in which a request fails gives no figures.
 
+mod bench;
 mod chart;
 mod cluster;
 mod figures;
@@ -15,17 +16,16 @@ mod results;
 mod scale;
 mod targets;
 
-use std::{
-    fs,
-    net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{fs, net::SocketAddr, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 
-use self::{cluster::Cluster, results::Results};
+use self::{
+    bench::{Bench, Options, Suite},
+    cluster::Cluster,
+    results::Results,
+};
 
 #[derive(Parser)]
 enum Task {
@@ -35,59 +35,6 @@ enum Task {
         address: SocketAddr,
         count: usize,
     },
-}
-
-#[derive(clap::Args)]
-struct Options {
-    #[arg(long)]
-    borough: PathBuf,
-    #[arg(long)]
-    borough_plane: PathBuf,
-    #[arg(long)]
-    borough_proxy: PathBuf,
-    #[arg(long)]
-    borough_launcher: PathBuf,
-    /// The last release's proxy, which then takes turns on the path too
-    #[arg(long)]
-    released_proxy: Option<PathBuf>,
-    /// The program of `server.go`
-    #[arg(long)]
-    go_server: PathBuf,
-    /// Where Debian's packages were unpacked
-    #[arg(long)]
-    peers: PathBuf,
-    /// The API server's keys and logs, and room for ours
-    #[arg(long)]
-    state: PathBuf,
-    /// This namespace's address on the bridge node0
-    #[arg(long)]
-    node: Ipv4Addr,
-    #[arg(long)]
-    out: PathBuf,
-    #[arg(long = "suite")]
-    suites: Vec<Suite>,
-    #[arg(long)]
-    rounds: usize,
-    #[arg(long)]
-    seconds: u64,
-    #[arg(long)]
-    check: bool,
-    #[arg(long)]
-    quick: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Suite {
-    Path,
-    Launcher,
-    Issuing,
-    Scale,
-}
-
-/// What every suite works with.
-struct Bench {
-    options: Options,
-    cluster: Cluster,
 }
 
 fn main() -> ExitCode {

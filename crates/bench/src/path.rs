@@ -23,7 +23,7 @@ use self::{
     peers::Peer,
 };
 use crate::{
-    Bench,
+    bench::Bench,
     figures::Figure,
     process::{self, Daemon},
     results::Results,

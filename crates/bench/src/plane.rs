@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tonic::transport::Channel;
 
 use crate::{
-    Bench,
+    bench::Bench,
     cluster::{IMAGE, Pod, text},
     process::{self, Daemon, SERVER_CORE},
 };

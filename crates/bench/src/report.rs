@@ -7,7 +7,7 @@ use comfy_table::{Table, presets::ASCII_MARKDOWN};
 use serde_json::json;
 
 use crate::{
-    Bench,
+    bench::Bench,
     figures::Figure,
     process,
     results::{Results, Samples, rounded},

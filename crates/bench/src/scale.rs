@@ -18,7 +18,7 @@ use tokio::time::sleep;
 
 use self::proxy::{Crowd, Simulated};
 use crate::{
-    Bench,
+    bench::Bench,
     cluster::Pod,
     figures::{Figure, NO_PROXIES, SIZES},
     plane::{Installation, Running},

@@ -13,7 +13,7 @@ use super::{
     network::{CLIENT, Network, SERVER, Side},
 };
 use crate::{
-    Bench,
+    bench::Bench,
     figures::{Figure, LAUNCHED, NOT_LAUNCHED},
     process::{self, Daemon},
     results::Results,

@@ -17,7 +17,7 @@ use serde_json::Value;
 use tokio::{io::AsyncReadExt, process::Child};
 
 use super::{BULK_PORT, CONNECTIONS, HTTP1_PORT, HTTP2_PORT, network::CLIENT};
-use crate::{Bench, process};
+use crate::{bench::Bench, process};
 
 pub const PATH: &str = "/v1/items";
 pub const BODY: &str = "Hello, world!";

@@ -19,7 +19,7 @@ use super::{
     network::{CLIENT, SERVER, Side},
 };
 use crate::{
-    Bench, Options,
+    bench::{Bench, Options},
     cluster::Pod,
     figures::{BOROUGH, BOROUGH_TAPPED, RELEASED, RELEASED_TAPPED},
     plane::{Installation, Running},

@@ -12,7 +12,7 @@ use super::{
     load::BODY,
     network::{CLIENT, SERVER, Side},
 };
-use crate::{Bench, figures, process::Daemon};
+use crate::{bench::Bench, figures, process::Daemon};
 
 const ENTRANCE: Ipv4Addr = Ipv4Addr::LOCALHOST;
 /// The server's proxy listens this far above each port of the app.

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::{Bench, cluster::text};
+use crate::{bench::Bench, cluster::text};
 
 pub struct Log {
     lines: BufReader<File>,
