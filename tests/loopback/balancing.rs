@@ -1,9 +1,6 @@
 //! Which endpoint a request goes to, and when it is sent again.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
 
 use anyhow::ensure;
 use borough_demo::sandbox::{Pod, PodSpec, Process, ServiceSpec, eventually};
@@ -15,9 +12,13 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
 };
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpListener,
+    task::{JoinHandle, JoinSet},
+};
 
-use crate::mesh::*;
+use crate::{mesh::*, tcp::pass};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mood {
@@ -35,7 +36,7 @@ struct Server {
     /// The length of each request's body.
     heard: Arc<Mutex<Vec<usize>>>,
     serving: JoinHandle<()>,
-    _proxy: Process,
+    proxy: Option<Process>,
 }
 
 enum Client {
@@ -107,7 +108,14 @@ impl Server {
                 });
             }
         });
-        Self { _proxy: pod.start_proxy().await.unwrap(), pod, mood, heard, serving }
+        Self { proxy: Some(pod.start_proxy().await.unwrap()), pod, mood, heard, serving }
+    }
+
+    /// Puts a listener that never answers in the place of the pod's proxy.
+    async fn fall_silent(&mut self) -> TcpListener {
+        self.proxy = None;
+        let address = (self.pod.address, borough_config::ports::TUNNEL).into();
+        eventually(async || Ok(borough_api::listen::bind(address)?)).await.unwrap()
     }
 
     fn count(&self) -> usize {
@@ -191,12 +199,12 @@ async fn one_http2_connection_spreads_over_the_endpoints_and_outlives_them() {
 }
 
 #[tokio::test]
-async fn an_endpoint_that_keeps_failing_is_set_aside_and_nothing_is_sent_twice_unasked() {
+async fn an_endpoint_that_keeps_failing_is_ejected_and_nothing_is_sent_twice_unasked() {
     for mood in [Mood::Failing, Mood::HangingUp] {
         let (mesh, servers) = shop(&[], &[Mood::Fine, mood]).await;
         let failures = Client::connect(&mesh, true).await.failures("GET", 200).await;
         assert_eq!((failures, 200 - failures), (servers[1].count(), servers[0].count()));
-        // Five, and one more after each rest.
+        // Five, and one more after each ejection.
         assert!((5..=10).contains(&failures), "{failures}");
     }
 }
@@ -281,41 +289,90 @@ async fn an_annotation_that_cannot_be_used_is_reported() {
 }
 
 #[tokio::test]
-async fn a_request_on_a_connection_that_its_server_has_closed_reaches_no_other() {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    let (mut mesh, mut servers) = shop(&[], &[Mood::Fine; 2]).await;
-    let (mut stream, request) =
-        (mesh.web.connect("shop", SERVICE_PORT).await.unwrap(), b"POST / HTTP/1.1\r\n\r\n");
-    stream.write_all(request).await.unwrap();
-    soon(stream.read_u8()).await.unwrap();
-    servers.sort_by_key(Server::count);
-    servers[1].serving.abort();
-    soon(stream.read_to_end(&mut Vec::new())).await.unwrap();
-
-    mesh.sandbox.delete_pod(&servers[1].pod).unwrap();
-    mesh.sandbox.put_service(ServiceSpec::of("later", 1, 1)).unwrap();
-    eventually(async || mesh.web.resolve("later").await).await.unwrap();
-    eventually(async || {
-        stream.write_all(request).await.err().ok_or(anyhow::anyhow!("it still takes requests"))
-    })
-    .await
-    .unwrap();
-    assert_eq!(servers[0].count(), 0);
+async fn a_timeout_covers_the_dial_of_an_endpoint_that_says_nothing() {
+    for is_http2 in [false, true] {
+        let (mesh, mut servers) = shop(&[("timeout", "300ms")], &[Mood::Fine]).await;
+        let _silence = servers[0].fall_silent().await;
+        let mut client = Client::connect(&mesh, is_http2).await;
+        let request = Request::get("http://shop/").body(Full::default()).unwrap();
+        let response = client.send(request).await.unwrap();
+        assert_eq!(response.status(), 504);
+        assert_eq!(response.headers()["proxy-status"], "borough; error=connection_timeout");
+    }
 }
 
 #[tokio::test]
-async fn a_kept_http1_connection_stays_with_its_endpoint_until_that_leaves_the_service() {
-    let (mut mesh, mut servers) = shop(&[], &[Mood::Fine; 2]).await;
+async fn a_server_that_speaks_first_is_heard_though_its_service_has_a_timeout() {
+    // The first dial needs a handshake, and so takes longer than this.
+    let mesh = Mesh::start_with(|sandbox, _, _| {
+        let annotations = [("borough.mesh/timeout".to_owned(), "1ms".to_owned())].into();
+        let service = ServiceSpec { annotations, ..ServiceSpec::of("api", SERVICE_PORT, APP_PORT) };
+        sandbox.put_service(service).unwrap();
+    })
+    .await;
+    let mut client = mesh.dial().await;
+    client.write_all(b"\0early").await.unwrap();
+    let mut server = soon(mesh.app.accept()).await.unwrap().0;
+    pass(&mut server, &mut client, "220 smtp\r\n").await;
+    let mut early = [0; 6];
+    soon(server.read_exact(&mut early)).await.unwrap();
+    assert_eq!(&early, b"\0early");
+}
+
+#[tokio::test]
+async fn the_proxys_own_answers_say_so_and_the_apps_do_not() {
+    let (mesh, servers) = shop(&[("timeout", "2s")], &[Mood::Failing]).await;
+    for is_http2 in [false, true] {
+        let mut client = Client::connect(&mesh, is_http2).await;
+        let mut answer = async |mood| {
+            *servers[0].mood.lock().unwrap() = mood;
+            let request = Request::get("http://shop/").body(Full::default()).unwrap();
+            let (head, body) = client.send(request).await.unwrap().into_parts();
+            (head.headers.get("proxy-status").cloned(), body.collect().await.unwrap().to_bytes())
+        };
+        assert_eq!(answer(Mood::Failing).await, (None, "busy".into()));
+        let (status, body) = answer(Mood::Silent).await;
+        assert_eq!(status.unwrap(), "borough; error=http_response_timeout");
+        assert_eq!(body, "borough: the Service's timeout has passed\n");
+    }
+}
+
+#[tokio::test]
+async fn one_http1_connection_spreads_over_the_endpoints() {
+    let (mesh, servers) = shop(&[], &[Mood::Fine; 3]).await;
+    assert_eq!(Client::connect(&mesh, false).await.failures("POST", 300).await, 0);
+    let counts = Vec::from_iter(servers.iter().map(Server::count));
+    assert!(counts.iter().all(|count| *count > 20) && counts.iter().sum::<usize>() == 300);
+}
+
+#[tokio::test]
+async fn a_kept_http1_connection_loses_no_request_when_an_endpoint_leaves_the_service() {
+    let (mut mesh, servers) = shop(&[], &[Mood::Fine; 2]).await;
     let mut client = Client::connect(&mesh, false).await;
     assert_eq!(client.failures("POST", 20).await, 0);
-    servers.sort_by_key(Server::count);
-    assert_eq!(servers[0].count(), 0);
-
     mesh.sandbox.delete_pod(&servers[1].pod).unwrap();
+    eventually(async || {
+        let before = servers[1].count();
+        assert_eq!(client.failures("POST", 50).await, 0);
+        ensure!(servers[1].count() == before);
+        Ok(())
+    })
+    .await
+    .unwrap();
+}
+
+#[tokio::test]
+async fn an_open_http2_connection_reaches_pods_that_are_added_later() {
+    let (mut mesh, mut servers) = shop(&[], &[Mood::Fine]).await;
+    let mut client = Client::connect(&mesh, true).await;
+    assert_eq!(client.call("POST", 10).await, 200);
+    for _ in 0..3 {
+        let pod = mesh.sandbox.add_pod(PodSpec::meshed("shop", &[APP_PORT])).unwrap();
+        servers.push(Server::start(pod, Mood::Fine).await);
+    }
     soon(async {
-        while servers[0].count() < 5 {
-            assert_eq!(client.call("POST", 100).await, 200);
-            tokio::time::sleep(Duration::from_millis(10)).await;
+        while servers.iter().any(|server| server.count() == 0) {
+            assert_eq!(client.call("POST", 10).await, 200);
         }
     })
     .await;

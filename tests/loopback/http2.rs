@@ -11,6 +11,7 @@ use h2::{
 };
 use http::{HeaderMap, Request, Response};
 use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
     sync::{mpsc, oneshot},
     task::JoinHandle,
@@ -40,19 +41,20 @@ pub struct Call {
 impl Ends {
     pub async fn connect(mesh: &Mesh) -> Self {
         let (client, server) = mesh.connection().await;
-        Self::over(client, server).await
+        Self::over(client, server, true).await
     }
 
     /// The server sends its settings first, as gRPC servers do.
-    async fn over(client: TcpStream, server: TcpStream) -> Self {
+    async fn over(client: TcpStream, server: TcpStream, takes_websockets: bool) -> Self {
         let ((accept, accepted), (go_away, mut going)) =
             (mpsc::unbounded_channel(), oneshot::channel());
         let server_task = tokio::spawn(async move {
-            let mut server = h2::server::Builder::new()
-                .max_concurrent_streams(20)
-                .handshake(server)
-                .await
-                .unwrap();
+            let mut builder = h2::server::Builder::new();
+            builder.max_concurrent_streams(20);
+            if takes_websockets {
+                builder.enable_connect_protocol();
+            }
+            let mut server = builder.handshake(server).await.unwrap();
             loop {
                 tokio::select! {
                     next = server.accept() => match next {
@@ -74,6 +76,21 @@ impl Ends {
             go_away: Some(go_away),
             server_task,
         }
+    }
+
+    /// Sends an extended CONNECT.
+    pub fn connect_to(
+        &mut self,
+        protocol: &str,
+        path: &str,
+    ) -> (ResponseFuture, SendStream<Bytes>) {
+        let request = Request::connect(format!("http://api{path}"))
+            .extension(h2::ext::Protocol::from(protocol));
+        self.client.send_request(request.body(()).unwrap(), false).unwrap()
+    }
+
+    pub async fn accept(&mut self) -> Accepted {
+        soon(self.accepted.recv()).await.unwrap()
     }
 
     pub async fn call(&mut self, content_type: &str) -> Call {
@@ -99,7 +116,7 @@ async fn pinned_connection() -> (Mesh, Ends) {
     })
     .await;
     let client = mesh.web.connect("api", APP_PORT).await.unwrap();
-    let ends = Ends::over(client, soon(mesh.app.accept()).await.unwrap().0).await;
+    let ends = Ends::over(client, soon(mesh.app.accept()).await.unwrap().0, true).await;
     (mesh, ends)
 }
 
@@ -311,4 +328,78 @@ async fn a_client_is_told_the_limit_on_streams_and_oversized_headers_go_no_furth
     let (response, _) = ends.client.send_request(request.body(()).unwrap(), true).unwrap();
     assert!(soon(response).await.ok().is_none_or(|response| response.status() == 431));
     assert!(ends.accepted.is_empty());
+}
+
+#[tokio::test]
+async fn a_websocket_is_carried_over_http2() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    let (response, mut upload) = ends.connect_to("websocket", "/chat");
+    let (mut request, mut respond) = ends.accept().await;
+    assert_eq!(request.extensions().get::<h2::ext::Protocol>().unwrap().as_str(), "websocket");
+    assert_eq!(request.uri(), "http://api/chat");
+
+    let mut download = respond.send_response(Response::new(()), false).unwrap();
+    let mut response = soon(response).await.unwrap().into_body();
+    assert!(ends.client.is_extended_connect_protocol_enabled());
+    upload.send_data("ping".into(), false).unwrap();
+    let heard = soon(request.body_mut().data()).await.unwrap().unwrap();
+    download.send_data(heard, false).unwrap();
+    assert_eq!(soon(response.data()).await.unwrap().unwrap(), "ping");
+}
+
+#[tokio::test]
+async fn a_websocket_to_a_server_that_takes_none_over_http2_is_told_to_use_http1() {
+    let mesh = Mesh::start().await;
+    let (client, server) = mesh.connection().await;
+    let mut ends = Ends::over(client, server, false).await;
+    let (response, _upload) = ends.connect_to("websocket", "/chat");
+    assert_eq!(soon(response).await.unwrap_err().reason(), Some(Reason::HTTP_1_1_REQUIRED));
+    assert!(ends.accepted.is_empty());
+}
+
+/// Plays a server that reads one request's head, and then goes away with an error and this last stream.
+async fn go_away_after_a_request(mut server: TcpStream, last_stream: u8) {
+    const HEADERS: u8 = 1;
+    const ENHANCE_YOUR_CALM: u8 = 11;
+    server.write_all(&[0, 0, 0, 4, 0, 0, 0, 0, 0]).await.unwrap();
+    server.read_exact(&mut [0; 24]).await.unwrap();
+    let mut frame = [0; 9];
+    while frame[3] != HEADERS {
+        server.read_exact(&mut frame).await.unwrap();
+        server.read_exact(&mut vec![0; frame[2].into()]).await.unwrap();
+    }
+    let go_away = [0, 0, 8, 7, 0, 0, 0, 0, 0, 0, 0, 0, last_stream, 0, 0, 0, ENHANCE_YOUR_CALM];
+    server.write_all(&go_away).await.unwrap();
+    server.shutdown().await.unwrap();
+    let _ = server.read_to_end(&mut Vec::new()).await;
+}
+
+#[tokio::test]
+async fn after_a_goaway_with_an_error_only_a_request_above_its_last_stream_is_sent_again() {
+    for (last_stream, expected) in [(0, 200), (1, 502)] {
+        let mesh = Mesh::start().await;
+        let (client, server) = mesh.connection().await;
+        let (mut client, connection) = h2::client::handshake(client).await.unwrap();
+        tokio::spawn(connection);
+        let request = Request::post("http://api/").body(()).unwrap();
+        let (response, mut upload) = client.send_request(request, false).unwrap();
+        upload.send_data("order".into(), true).unwrap();
+        tokio::spawn(go_away_after_a_request(server, last_stream));
+
+        let second_server = async {
+            let stream = mesh.app.accept().await.unwrap().0;
+            let mut server = h2::server::handshake(stream).await.unwrap();
+            let (mut request, mut respond) = server.accept().await.unwrap().unwrap();
+            tokio::spawn(async move { server.accept().await.is_some() });
+            assert_eq!(read_body(request.body_mut()).await.unwrap(), b"order");
+            respond.send_response(Response::new(()), true).unwrap();
+            std::future::pending().await
+        };
+        let status = tokio::select! {
+            response = soon(response) => response.unwrap().status(),
+            never = second_server => never,
+        };
+        assert_eq!(status, expected);
+    }
 }

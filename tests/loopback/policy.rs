@@ -62,7 +62,9 @@ async fn await_refusals(mesh: &Mesh, enforced: bool, expected: &str) -> u64 {
 
 pub async fn assert_forbidden(client: &mut TcpStream, request: &str) {
     client.write_all(request.as_bytes()).await.unwrap();
-    assert!(head(client).await.starts_with("HTTP/1.1 403 "), "{request}");
+    let head = head(client).await;
+    assert!(head.starts_with("HTTP/1.1 403 "), "{request}");
+    assert!(head.contains("\r\nproxy-status: borough; error=http_request_denied\r\n"), "{head}");
 }
 
 /// What the app has received by the time that its connection ends.
@@ -198,6 +200,32 @@ async fn under_a_route_rule_only_a_websocket_is_an_upgrade() {
     pass(&mut client, &mut server, "\x01\x02hi").await;
     apply(&mut mesh, &ONLY_V1.replace("/v1/", "/v2/"), "Enforcing").await;
     assert_reset(client).await;
+}
+
+#[tokio::test]
+async fn over_http2_a_route_rule_treats_a_websocket_as_a_get_and_refuses_other_protocols() {
+    let mut mesh = Mesh::start().await;
+    apply(&mut mesh, &ONLY_V1.replace("pathPrefix", "methods: [GET], pathPrefix"), "Enforcing")
+        .await;
+    let mut ends = Ends::connect(&mesh).await;
+    for (protocol, path) in [("websocket", "/admin"), ("connect-udp", "/v1/")] {
+        let (response, _upload) = ends.connect_to(protocol, path);
+        assert_eq!(soon(response).await.unwrap().status(), 403, "{protocol}");
+    }
+    let _allowed = ends.connect_to("websocket", "/v1/chat");
+    assert_eq!(ends.accept().await.0.uri().path(), "/v1/chat");
+}
+
+#[tokio::test]
+async fn no_route_matches_a_path_that_has_a_space_or_is_not_utf8() {
+    let mut mesh = Mesh::start().await;
+    apply(&mut mesh, ONLY_V1, "Enforcing").await;
+    for target in [&b"/v1/\xc0\xae\xc0\xae/admin"[..], b"/v1/a /admin"] {
+        let (mut client, server) = mesh.connection().await;
+        client.write_all(&[b"GET ", target].concat()).await.unwrap();
+        assert_forbidden(&mut client, " HTTP/1.1\r\n\r\n").await;
+        assert_eq!(heard(server).await, "");
+    }
 }
 
 #[tokio::test]

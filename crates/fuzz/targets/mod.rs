@@ -42,6 +42,9 @@ const HTTP: &[&[u8]] = &[
       \xffHTTP/1.1 100 Go\r\n\r\nHTTP/1.1 302 No\r\nLocation: /b\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
     b"GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n\xffHTTP/1.1 101 Go\r\n\r\nx\xffy",
     b"HEAD / HTTP/1.0\r\nUser-Agent: kube-probe/1\r\n\r\nCONNECT a:1 HTTP/1.1\r\n\r\n\xffHTTP/1.0 200 OK\r\n\r\n",
+    b"POST /\xe9 HTTP/1.1\r\nHost: a\r\nA: b\r\n c\r\nUpgrade: h2c\r\nContent-Length: 1\r\n\r\nx\
+      GET /a b HTTP/1.1\r\nAuthorization: NTLM a\r\n\r\n\
+      \xffHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
     b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a\
       \xff\0\0\0\x04\0\0\0\0\0\0\0\0\x04\x01\0\0\0\0\xff\xff\0\0\x01\x01\x05\0\0\0\x01\x88",
 ];

@@ -1,5 +1,5 @@
 //! Who may be at the far end of a connection: decided when it opens, and again for every open one
-//! when the plane's word changes.
+//! when trust or the pod's exports change.
 
 use std::{
     collections::HashMap,
@@ -11,16 +11,19 @@ use std::{
 
 use borough_api::v1::LocalPod;
 use borough_config::TrustDomain;
-use borough_pki::{PeerIdentity, Verified};
+use borough_pki::{PeerIdentity, Verified, tls::Keyring};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::Mesh;
+use crate::view::SharedView;
 
-/// The connections that are being carried through tunnels. Locked when one opens or closes, and
-/// never for a request.
-#[derive(Default)]
-pub(crate) struct Admissions(Arc<Mutex<State>>);
+/// The connections that are being carried through tunnels.
+pub(crate) struct Admissions {
+    keyring: Arc<Keyring>,
+    view: SharedView,
+    /// Locked when a connection opens or closes, and never for a request.
+    state: Arc<Mutex<State>>,
+}
 
 #[derive(Default)]
 struct State {
@@ -42,22 +45,27 @@ pub(crate) struct Admitted {
     revoked: oneshot::Receiver<()>,
 }
 
-impl Mesh {
+impl Admissions {
+    pub(crate) fn new(keyring: Arc<Keyring>, view: SharedView) -> Self {
+        Self { keyring, view, state: Arc::default() }
+    }
+
     pub(crate) fn admit(&self, admission: Admission) -> io::Result<Admitted> {
         // Under the lock, so that no change can fall between this check and the next review.
-        let mut state = self.admissions.0.lock();
+        let mut state = self.state.lock();
         if !self.admits(&admission) {
             return Err(withdrawn());
         }
         state.last_id += 1;
-        let (id, (revoke, revoked)) = (state.last_id, oneshot::channel());
+        let id = state.last_id;
+        let (revoke, revoked) = oneshot::channel();
         state.open.insert(id, (admission, revoke));
-        Ok(Admitted { admissions: self.admissions.0.clone(), id, revoked })
+        Ok(Admitted { admissions: self.state.clone(), id, revoked })
     }
 
     /// Closes the connections that would not be let through now.
-    pub(crate) fn review_admissions(&self) {
-        let mut state = self.admissions.0.lock();
+    pub(crate) fn review(&self) {
+        let mut state = self.state.lock();
         let before = state.open.len();
         state.open.retain(|_, (admission, _)| self.admits(admission));
         if state.open.len() < before {
@@ -79,8 +87,9 @@ impl Mesh {
     }
 
     pub(crate) fn counts_as_own(&self, domain: &TrustDomain, pod: &LocalPod) -> bool {
-        self.identity().is_some_and(|own| own.trust_domain == *domain)
-            || pod.siblings.iter().any(|it| it == domain.as_str())
+        let credential = self.keyring.credential.load();
+        credential.as_ref().is_some_and(|own| own.holder().id.trust_domain == *domain)
+            || pod.siblings.iter().any(|sibling| sibling == domain.as_str())
     }
 
     fn admits(&self, Admission { far_end, called_port }: &Admission) -> bool {
@@ -96,6 +105,9 @@ impl Future for Admitted {
     type Output = io::Error;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Error> {
+        if self.revoked.is_terminated() {
+            return Poll::Ready(withdrawn());
+        }
         Pin::new(&mut self.revoked).poll(cx).map(|_| withdrawn())
     }
 }

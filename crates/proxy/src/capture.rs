@@ -29,6 +29,7 @@ use std::{
 
 use borough_api::{catalog::Service, listen, v1::Endpoint};
 use borough_config::{Mode, pod};
+use borough_pki::tls::Keyring;
 use borough_takeover::snapshot::SnapshotCache;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -39,15 +40,23 @@ use self::{
     refusals::{Refusals, Watch},
 };
 use crate::{
-    Config, Mesh, View,
-    outbound::{self, Destination, address_label, is_named},
+    config::Config,
+    outbound::Outbound,
+    ports::Ports,
+    readiness::Readiness,
+    view::{Destination, SharedView, View, address_label, is_named},
 };
 
 /// Of a headless Service's pods in one answer.
 const MAX_ANSWERED: usize = 256;
 
 pub(crate) struct Capture {
-    mesh: Arc<Mesh>,
+    config: Arc<Config>,
+    keyring: Arc<Keyring>,
+    view: SharedView,
+    ports: Arc<Ports>,
+    readiness: Arc<Readiness>,
+    outbound: Arc<Outbound>,
     state: Mutex<State>,
     snapshot: SnapshotCache,
     refusals: Refusals,
@@ -91,13 +100,28 @@ enum Asker {
 }
 
 impl Capture {
-    pub(crate) fn open(config: &Config, mesh: Arc<Mesh>) -> io::Result<Self> {
+    pub(crate) fn open(
+        config: &Arc<Config>,
+        keyring: &Arc<Keyring>,
+        view: &SharedView,
+        ports: &Arc<Ports>,
+        readiness: &Arc<Readiness>,
+        outbound: &Arc<Outbound>,
+    ) -> io::Result<Arc<Self>> {
         let book = AddressBook::open(&config.state_dir, config.capture_range)?;
         // The app may still hold answers from before a restart.
         let held = book.names().map(|line| (Meshed::of_line(line), Held::default())).collect();
-        let state = Mutex::new(State { book, held, forwarded: BTreeSet::new() });
-        let snapshot = SnapshotCache::new(config.state_dir.join(pod::TAKEOVER_FOLDER));
-        Ok(Self { mesh, state, snapshot, refusals: Refusals::default() })
+        Ok(Arc::new(Self {
+            config: config.clone(),
+            keyring: keyring.clone(),
+            view: view.clone(),
+            ports: ports.clone(),
+            readiness: readiness.clone(),
+            outbound: outbound.clone(),
+            state: Mutex::new(State { book, held, forwarded: BTreeSet::new() }),
+            snapshot: SnapshotCache::new(config.state_dir.join(pod::TAKEOVER_FOLDER)),
+            refusals: Refusals::default(),
+        }))
     }
 
     /// Brings the listeners in line with a new view, or with a port that was taken over.
@@ -129,13 +153,12 @@ impl Capture {
     /// Where a dial of `address` goes. `None` for a loopback address that stands for nothing.
     pub(crate) fn route_to(&self, address: SocketAddr) -> Option<Destination> {
         match address.ip() {
-            IpAddr::V4(ip) if self.mesh.config.capture_range.contains(&ip) => {
+            IpAddr::V4(ip) if self.config.capture_range.contains(&ip) => {
                 Some(Meshed::of_line(self.state.lock().book.name_at(ip)?).route(address.port()))
             }
-            ip if self.mesh.pod_ips().any(|own| own == ip) => Some(Destination::Outside(address)),
+            ip if self.config.is_pod_ip(ip) => Some(Destination::Outside(address)),
             _ => Some(
-                self.mesh
-                    .view
+                self.view
                     .load()
                     .as_ref()?
                     .route_to(address)
@@ -148,7 +171,7 @@ impl Capture {
     fn look_up(&self, name: &Meshed, asker: Asker) -> Result<(Arc<View>, Arc<Service>), Answer> {
         let State { book, forwarded, .. } = &mut *self.state.lock();
         let key = &name.service;
-        let view = self.mesh.view.load_full();
+        let view = self.view.load_full();
         let service = view.as_ref().and_then(|view| view.catalog.0.get(key).cloned());
         let is_unknown = view.as_ref().is_none_or(|view| view.is_unknown(key));
         let may_be_new = view.as_ref().is_some_and(|view| view.unconfirmed_since.is_some());
@@ -168,7 +191,7 @@ impl Capture {
         if name.host.is_some() && !service.spec.headless {
             return Err(if service.spec.imported { Answer::Missing } else { Answer::Real });
         }
-        if self.mesh.config.mode == Mode::Nftables && !service.spec.imported {
+        if self.config.mode == Mode::Nftables && !service.spec.imported {
             return Err(Answer::Real);
         }
         if !service.spec.capture {
@@ -211,7 +234,7 @@ impl Capture {
         let mut addresses = Vec::new();
         for endpoint in named.take(MAX_ANSWERED) {
             let real = endpoint.address.parse().or(Err(Answer::Withheld))?;
-            let is_own = real == self.mesh.config.pod_ip && !service.spec.imported;
+            let is_own = real == self.config.pod_ip && !service.spec.imported;
             let pod = Meshed { service: name.service.clone(), host: Some(label(endpoint).into()) };
             let held = if is_own || endpoint.spiffe_id.is_empty() {
                 Some(real)
@@ -256,7 +279,7 @@ impl Capture {
     ) {
         let ports = match &name.host {
             // The dial is redirected whatever its port.
-            _ if self.mesh.config.mode == Mode::Nftables => return,
+            _ if self.config.mode == Mode::Nftables => return,
             None => service.spec.ports.clone(),
             Some(host) => {
                 let endpoint = service.endpoints.values().find(|endpoint| is_named(endpoint, host));
@@ -266,7 +289,7 @@ impl Capture {
                     .collect()
             }
         };
-        let is_handed_over = |port: &u32| self.mesh.ports.is_handed_over(*port);
+        let is_handed_over = |port: &u32| self.ports.is_handed_over(*port);
         let allowed = |port: &u32| {
             ports.contains(port) && !self.is_reserved(*port, view) && !is_handed_over(port)
         };
@@ -275,7 +298,7 @@ impl Capture {
         if has_server {
             held.refusals = None;
         } else if held.refusals.is_none() {
-            held.refusals = Some(self.refusals.watch(&self.mesh, address.into(), &name.service));
+            held.refusals = Some(self.refusals.watch(&self.outbound.metrics, address.into(), &name.service));
         }
         held.listeners.retain(|port, _| has_server && allowed(port));
         let mut available = BTreeSet::from_iter(held.listeners.keys().copied());
@@ -287,21 +310,16 @@ impl Capture {
             {
                 available.insert(port);
                 if has_server {
-                    let serving = outbound::serve(listener, self.mesh.clone(), name.route(number));
+                    let serving = self.outbound.clone().serve(listener, name.route(number));
                     held.listeners.insert(port, AbortOnDropHandle::new(tokio::spawn(serving)));
                 }
             }
         }
         // A pod may be called at a port that it does not declare. If this pod listens at one, that is
         // likely the port at which it will call the other replicas.
-        let is_open_ended =
-            name.host.is_some() && !ports.is_empty() && self.mesh.config.owns_network;
+        let is_open_ended = name.host.is_some() && !ports.is_empty() && self.config.owns_network;
         let undeclared = || {
-            self.mesh
-                .ports
-                .wildcards()
-                .into_iter()
-                .find(|port| !view.pod.reserved_ports.contains(port))
+            self.ports.wildcards().into_iter().find(|port| !view.pod.reserved_ports.contains(port))
         };
         let clash =
             ports.iter().copied().find(|port| !available.contains(port) && !is_handed_over(port));
@@ -313,10 +331,10 @@ impl Capture {
     }
 
     fn is_reserved(&self, port: u32, view: &View) -> bool {
-        self.mesh.config.mode != Mode::Nftables
+        self.config.mode != Mode::Nftables
             && view.pod.reserved_ports.contains(&port)
-            && !self.mesh.ports.are_all_watched()
-            && !self.mesh.ports.is_handed_over(port)
+            && !self.ports.are_all_watched()
+            && !self.ports.is_handed_over(port)
     }
 }
 

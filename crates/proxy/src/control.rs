@@ -20,7 +20,9 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
 use self::reports::Backlog;
-use crate::{authz::Authorizer, capture::Capture, observe::Observer, view::View};
+use crate::{
+    admission::Admissions, authz::Authorizer, capture::Capture, metrics::Metrics, view::View,
+};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -56,10 +58,9 @@ pub(crate) struct Handles<'a> {
     /// `None` until the plane has first answered. It is kept while the plane is away.
     pub(crate) view: &'a ArcSwapOption<View>,
     pub(crate) authorizer: &'a Authorizer,
-    pub(crate) observer: &'a Observer,
+    pub(crate) metrics: &'a Metrics,
     pub(crate) capture: &'a Capture,
-    /// Closes the open connections that the current trust and exports would not admit.
-    pub(crate) review_admissions: &'a (dyn Fn() + Sync),
+    pub(crate) admissions: &'a Admissions,
 }
 
 /// How to reach and verify the plane, from the mounted trust ConfigMap and from discovery.
@@ -122,7 +123,7 @@ async fn follow_mounted_trust(trust_dir: &Path, shared: &Shared, handles: Handle
             next.signing_root.clear();
             shared.trust_report.lock().roots.clear();
             handles.keyring.trust.store(Arc::default());
-            (handles.review_admissions)();
+            handles.admissions.review();
         }
         if next != *shared.plane.borrow() {
             shared.plane.send_replace(next);
@@ -158,8 +159,8 @@ async fn stay_connected(shared: &Shared, handles: Handles<'_>, drained: &Cancell
             shared.turned_down.notify_waiters();
         }
         mark_unconfirmed(handles.view);
-        handles.observer.taps.replace(Vec::new());
-        backlog.add(handles.observer.stats.harvest(false));
+        handles.metrics.taps.replace(Vec::new());
+        backlog.add(handles.metrics.stats.harvest(false));
         retry.after(failure).await;
     }
 }

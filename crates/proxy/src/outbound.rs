@@ -1,78 +1,216 @@
 //! Carries the app's connections to where they were meant to go.
 
-mod balancer;
-mod dialer;
-mod load;
-mod rules;
-
 use std::{
+    collections::HashMap,
     io,
     net::{IpAddr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, Weak},
     time::Duration,
 };
 
-use borough_api::{listen, v1::Direction};
-use tokio::net::{TcpListener, TcpStream};
-
-pub(crate) use self::{
-    balancer::{Balancers, Target},
-    dialer::Dialer,
-    rules::{Allowance, MAX_REPLAY_BYTES},
+use borough_api::{
+    listen,
+    v1::{Direction, SeriesKey},
 };
-pub(crate) use crate::view::{Destination, address_label, is_named, opens};
+use borough_config::ServiceKey;
+use borough_pki::tls::{Expected, Keyring};
+use parking_lot::Mutex;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::{Instant, timeout},
+};
+use tokio_util::task::TaskTracker;
+
 use crate::{
-    Mesh,
-    observe::plaintext_key,
-    relay::{self, Handling, Server},
+    admission::Admissions,
+    balance::{Balancer, Balancers, Host},
+    io::{reset, tune_for_network},
+    metrics::{ConnectionMetrics, Metrics, plaintext_key},
+    pipeline::Handler,
+    ports::Ports,
+    relay::{self, Plan, Server},
+    tunnel::{self, Open},
+    upstream::{Connect, Dialer, Dialling, Pool, Upstream},
+    view::{Destination, SharedView},
 };
 
-/// A slow network outside the cluster is not the proxy's to judge.
+const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(5);
+/// Longer, since a slow network outside the cluster is not the proxy's to judge.
 const OUTSIDE_CONNECT_TIME_LIMIT: Duration = Duration::from_secs(30);
 
-/// Carries every connection that comes to `listener` along one route.
-pub(crate) async fn serve(listener: TcpListener, mesh: Arc<Mesh>, route: Destination) {
-    loop {
-        spawn(listen::accept(&listener).await.0, &mesh, route.clone());
+pub(crate) struct Outbound {
+    pub(crate) keyring: Arc<Keyring>,
+    pub(crate) view: SharedView,
+    pub(crate) tunnels: tunnel::Pool,
+    pub(crate) balancers: Balancers,
+    pub(crate) pools: Mutex<HashMap<PoolKey, Weak<Pool>>>,
+    pub(crate) admissions: Arc<Admissions>,
+    pub(crate) ports: Arc<Ports>,
+    pub(crate) metrics: Arc<Metrics>,
+    /// The app's connections that are being carried. A proxy that stops waits for them.
+    pub(crate) relays: TaskTracker,
+}
+
+/// The server sees the family of the address that the app dialled, so each family has its own pool.
+type PoolKey = (Destination, Option<bool>);
+
+/// Reaches the hosts of one destination.
+struct Connector {
+    outbound: Arc<Outbound>,
+    balancer: Arc<Balancer>,
+    /// The family of the address that the app dialled, unless that was a stand-in.
+    is_ipv6: Option<bool>,
+}
+
+impl Outbound {
+    /// Carries every connection that comes to `listener` to one destination.
+    pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener, destination: Destination) {
+        loop {
+            self.spawn(listen::accept(&listener).await.0, destination.clone());
+        }
+    }
+
+    /// Carries a connection that the app takes to be open already.
+    pub(crate) fn spawn(self: &Arc<Self>, mut app: TcpStream, destination: Destination) {
+        let outbound = self.clone();
+        self.relays.spawn(async move {
+            let carry = async {
+                // Boxed, so that an open connection does not keep the memory of a handshake.
+                let relaying = Box::pin(outbound.connect(&destination, None))
+                    .await
+                    .map(|plan| relay::relay(&mut app, plan))?;
+                relaying.await
+            };
+            if let Err(error) = carry.await {
+                tracing::debug!(?destination, %error, "an outbound connection failed");
+                reset(app);
+            }
+        });
+    }
+
+    /// Reaches a server, so that the app's dial can fail if there is none. `dialled` is the address
+    /// that the app asked for, unless that was a stand-in.
+    ///
+    /// A Service's timeout covers dialling, but it can only be answered to a request. So if half of it
+    /// passes, the app is let in with the dial still under way.
+    pub(crate) async fn connect(
+        self: &Arc<Self>,
+        destination: &Destination,
+        dialled: Option<IpAddr>,
+    ) -> io::Result<Plan> {
+        if let Destination::Outside(address) = *destination {
+            return self.connect_outside(address).await.map(Plan::opaque);
+        }
+        let balancer = self.balancers.of(destination);
+        let patience = balancer.timeout().filter(|_| !balancer.has_opaque_hosts());
+        let is_ipv6 = dialled.map(|ip| ip.is_ipv6());
+        let connector = Connector { outbound: self.clone(), balancer: balancer.clone(), is_ipv6 };
+        let dialer = Dialer::new(balancer, Arc::new(connector));
+
+        let began = Instant::now();
+        let mut dialling = dialer.dial_first();
+        let server = match patience {
+            None => Server::Connected(dialling.await?),
+            Some(patience) => match timeout(patience / 2, &mut dialling).await {
+                Ok(upstream) => Server::Connected(upstream?),
+                Err(_) => {
+                    dialer.note_slow_dial(began);
+                    Server::Dialling(dialling)
+                }
+            },
+        };
+        Ok(Plan { server, handler: Handler { dialer: Some(dialer), ..Handler::default() } })
+    }
+
+    async fn connect_outside(&self, address: SocketAddr) -> io::Result<Upstream> {
+        let mut key = plaintext_key(Direction::Outbound, address.ip());
+        if let Some(view) = &*self.view.load() {
+            key.service = view.service_at(address.ip()).unwrap_or_default().to_owned();
+        }
+        let stream = self.dial_plain(address, OUTSIDE_CONNECT_TIME_LIMIT).await;
+        let stream = stream.inspect_err(|error| self.metrics.failed(key.clone(), error))?;
+        Ok(Upstream::plain(stream, self.metrics.opened(key)))
+    }
+
+    async fn dial_plain(&self, address: SocketAddr, limit: Duration) -> io::Result<TcpStream> {
+        let stream = timeout(limit, TcpStream::connect(address)).await??;
+        self.ports.note_own_dial(address);
+        tune_for_network(&stream)?;
+        Ok(stream)
     }
 }
 
-pub(crate) fn spawn(mut app: TcpStream, mesh: &Arc<Mesh>, route: Destination) {
-    let carrier = mesh.clone();
-    mesh.relays.spawn(async move {
-        let carry = async {
-            // Boxed, so that an open connection does not keep the memory of a handshake.
-            let (server, dialer) = Box::pin(connect(&carrier, &route, None)).await?;
-            relay::relay(&mut app, server, dialer.as_ref()).await
-        };
-        if let Err(error) = carry.await {
-            tracing::debug!(?route, %error, "an outbound connection failed");
-            relay::reset(app);
+impl Connector {
+    /// A meshed host is only ever dialled under its identity.
+    async fn open(&self, host: &Host) -> io::Result<Upstream> {
+        let Outbound { keyring, tunnels, admissions, metrics, .. } = &*self.outbound;
+        let endpoint = Arc::clone(&host.endpoint());
+        let address: IpAddr = endpoint.address.parse().map_err(io::Error::other)?;
+        if !host.is_meshed {
+            let address = (address, host.port).into();
+            let stream = self.outbound.dial_plain(address, CONNECT_TIME_LIMIT).await?;
+            return Ok(Upstream::plain(stream, metrics.opened(self.series_key(Some(host)))));
         }
-    });
+        let expected = Expected {
+            id: endpoint.spiffe_id.parse().map_err(io::Error::other)?,
+            pod_uid: Some(endpoint.pod_uid.parse().map_err(io::Error::other)?),
+        };
+        let open = Open {
+            port: host.port,
+            service: self.service().map(|key| key.at_home().to_string()).unwrap_or_default(),
+            is_for_other_address: endpoint.opens_any_port
+                && !endpoint.other_address.is_empty()
+                && self.is_ipv6 == Some(address.is_ipv4()),
+        };
+        let session = tunnel::open(keyring, tunnels, address, expected, &open).await?;
+        let admitted = admissions.admit(session.tunnel().admission(None))?;
+        Ok(Upstream::tunnelled(session, admitted, metrics.opened(self.series_key(Some(host)))))
+    }
+
+    fn service(&self) -> Option<ServiceKey<'_>> {
+        let key = ServiceKey::split(self.balancer.destination.service());
+        key.filter(|key| key.name != ServiceKey::EVERY_POD)
+    }
+
+    fn series_key(&self, host: Option<&Host>) -> SeriesKey {
+        let mut key = SeriesKey {
+            direction: Direction::Outbound.into(),
+            service: self.service().map(|key| key.to_string()).unwrap_or_default(),
+            ..SeriesKey::default()
+        };
+        if let Some(host) = host {
+            let endpoint = host.endpoint();
+            key.peer_pod_uid.clone_from(&endpoint.pod_uid);
+            if host.is_meshed {
+                key.peer_spiffe_id.clone_from(&endpoint.spiffe_id);
+            }
+        }
+        key
+    }
 }
 
-/// `dialled` is the address that the app asked for, unless that was a stand-in.
-pub(crate) async fn connect(
-    mesh: &Arc<Mesh>,
-    route: &Destination,
-    dialled: Option<IpAddr>,
-) -> io::Result<(Server, Option<Dialer>)> {
-    let Destination::Outside(address) = *route else {
-        let dialer = Dialer::new(mesh, route, dialled.map(|ip| ip.is_ipv6()));
-        return Ok((dialer.connect(None).await?, Some(dialer)));
-    };
-    let mut key = plaintext_key(Direction::Outbound, address.ip());
-    key.service =
-        mesh.view.load().iter().filter_map(|view| view.service_at(address.ip())).collect();
-    let stream = dial_plain(mesh, address, OUTSIDE_CONNECT_TIME_LIMIT).await;
-    let stream = stream.inspect_err(|error| mesh.observer.failed(key.clone(), error))?;
-    Ok((Server::plain(stream, mesh.observer.opened(key), Handling::Opaque), None))
-}
+impl Connect for Connector {
+    fn connect(self: Arc<Self>, host: Arc<Host>) -> Dialling {
+        Box::pin(async move { self.open(&host).await })
+    }
 
-async fn dial_plain(mesh: &Mesh, address: SocketAddr, limit: Duration) -> io::Result<TcpStream> {
-    let stream = tokio::time::timeout(limit, TcpStream::connect(address)).await??;
-    mesh.ports.note_own_dial(address);
-    relay::tune_for_network(&stream)?;
-    Ok(stream)
+    fn pool(&self) -> Arc<Pool> {
+        let key = (self.balancer.destination.clone(), self.is_ipv6);
+        let mut pools = self.outbound.pools.lock();
+        if let Some(pool) = pools.get(&key).and_then(Weak::upgrade) {
+            return pool;
+        }
+        pools.retain(|_, pool| pool.strong_count() > 0);
+        let pool = Pool::start();
+        pools.insert(key, Arc::downgrade(&pool));
+        pool
+    }
+
+    fn unconnected_metrics(&self) -> ConnectionMetrics {
+        self.outbound.metrics.unconnected(self.series_key(None))
+    }
+
+    fn count_failure(&self, host: Option<&Host>, error: &io::Error) {
+        self.outbound.metrics.failed(self.series_key(host), error);
+    }
 }

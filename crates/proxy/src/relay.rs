@@ -1,115 +1,153 @@
-//! Moves one connection's bytes between its client and a server.
-//!
-//! HTTP/2 is relayed stream by stream. All else goes through unchanged, with [`http1`] deciding when.
+//! Carries one client connection: finds its protocol, and gives it to the module that serves that.
 
-mod bytes;
 mod detect;
-mod http1;
-mod http2;
-mod pipe;
-mod replay;
-mod server;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
+#[cfg(any(test, feature = "fuzz"))]
+mod play;
+#[cfg(test)]
+mod tests;
 
-use std::{io, pin::Pin, time::Duration};
+use std::{io, pin::Pin, sync::Arc, time::Duration};
 
 use borough_config::policy::Traffic;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
-    time::timeout,
-};
+use tokio::{io::AsyncReadExt, time::timeout};
 
 use self::detect::Opening;
-#[cfg(feature = "fuzz")]
-pub(crate) use self::http1::fuzz;
-pub(crate) use self::{
-    replay::Replay,
-    server::{Handling, Meter, Server, Wire},
+use crate::{
+    enforce::PolicyCheck,
+    http1::{self, Served},
+    http2,
+    io::{Pipe, Stream},
+    pipeline::Handler,
+    tcp::{self, Opaque},
+    upstream::{Dialling, Upstream},
 };
-use crate::outbound::Dialer;
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+/// How long a caller that is denied everything may stay, to be told so in its own protocol.
+const DENIAL_TIME_LIMIT: Duration = Duration::from_secs(5);
+/// Such a caller has this long to begin. One whose server speaks first would otherwise wait in vain.
+const DENIAL_SILENCE_LIMIT: Duration = Duration::from_secs(1);
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+/// What is to be done with one client connection.
+pub(crate) struct Plan {
+    pub(crate) server: Server,
+    pub(crate) handler: Handler,
+}
 
-/// Finds a peer that vanished under a quiet connection.
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
-/// Of an HTTP connection with no request. Longer than clients keep theirs, so that they close first.
-pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(3600);
-const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(2);
-/// How long a caller that is shut out may stay, to be told so in its own protocol.
-const REFUSAL_TIME_LIMIT: Duration = Duration::from_secs(5);
-
-/// Returns when both sides have closed. After an error the caller must [`reset`] the client.
-/// With a `dialer`, requests may go to other servers too.
-///
-/// Each stage is boxed, so that an open connection has the size of its last stage alone.
-pub(crate) fn relay<'a>(
-    client: &'a mut dyn Stream,
-    server: Server,
-    dialer: Option<&'a Dialer>,
-) -> impl Future<Output = io::Result<()>> + Send {
-    let limit = server.meter.is_shut().then_some(REFUSAL_TIME_LIMIT);
-    let choosing = Box::pin(choose(client, server, dialer));
-    async move {
-        let carrying = async { choosing.await?.await };
-        match limit {
-            Some(limit) => Box::pin(timeout(limit, carrying)).await?,
-            None => carrying.await,
-        }
-    }
+/// A connection's server is dialled before anything is read, since it may be the one to speak first.
+pub(crate) enum Server {
+    Connected(Upstream),
+    /// The dial is slow. If the client sends a request, that is not left to wait past its timeout.
+    Dialling(Dialling),
+    /// A Policy refuses all that the caller could send, so the app is not dialled.
+    Denied {
+        is_opaque: bool,
+    },
 }
 
 type Carrying<'a> = Pin<Box<dyn Future<Output = io::Result<()>> + Send + 'a>>;
 
-async fn choose<'a>(
-    mut client: &'a mut dyn Stream,
-    mut server: Server,
-    dialer: Option<&'a Dialer>,
-) -> io::Result<Carrying<'a>> {
-    if server.handling == Handling::Opaque {
-        return bytes::relay(client, server, Opening::default(), None);
+impl Plan {
+    /// For a connection that is carried as it is, with no Policy.
+    pub(crate) fn opaque(mut upstream: Upstream) -> Self {
+        upstream.is_opaque = true;
+        Self { server: Server::Connected(upstream), handler: Handler::default() }
     }
-    let mut stream = server.wire.stream();
-    let opening = tokio::select! {
-        opening = detect::opening(&mut client, &mut stream) => opening?,
-        error = server::withdrawal(&mut server.admitted) => return Err(error),
-        () = silence(&server.meter) => return Err(io::ErrorKind::PermissionDenied.into()),
+}
+
+/// Returns when both sides have closed. After an error the caller must reset the client's connection.
+///
+/// Each stage is boxed, so that an open connection has the size of its last stage alone.
+pub(crate) fn relay(
+    client: &mut dyn Stream,
+    plan: Plan,
+) -> impl Future<Output = io::Result<()>> + Send {
+    let choosing = Box::pin(choose(client, plan));
+    async move { choosing.await?.await }
+}
+
+async fn choose(client: &mut dyn Stream, plan: Plan) -> io::Result<Carrying<'_>> {
+    let handler = Arc::new(plan.handler);
+    let mut opening = Opening::default();
+    let mut upstream = match plan.server {
+        Server::Connected(upstream) => upstream,
+        Server::Denied { is_opaque } => return Ok(Box::pin(deny(client, handler, is_opaque))),
+        Server::Dialling(dialling) => tokio::select! {
+            biased;
+            upstream = dialling => upstream?,
+            http = opening.wait_for_http(client) => {
+                http?;
+                return Ok(carry(client, handler, None, opening));
+            }
+        },
     };
-    if opening.is_http2() {
-        Ok(Box::pin(http2::relay(client, server, opening, dialer)))
-    } else {
-        bytes::relay(client, server, opening, dialer)
+    if upstream.is_opaque {
+        if handler.requires_http() && !is_from_kubelet(&handler) {
+            return Err(refuse_connection(&handler));
+        }
+        let connection = Box::new(Opaque {
+            upstream,
+            to_server: Pipe::new(opening.from_client),
+            to_client: Pipe::default(),
+            websocket: None,
+        });
+        return Ok(Box::pin(async move {
+            tcp::relay(client, connection, handler.enforcer.as_ref()).await
+        }));
+    }
+    opening.detect(client, Some(&mut upstream)).await?;
+    Ok(carry(client, handler, Some(upstream), opening))
+}
+
+fn carry(
+    client: &mut dyn Stream,
+    handler: Arc<Handler>,
+    upstream: Option<Upstream>,
+    opening: Opening,
+) -> Carrying<'_> {
+    let is_http2 = opening.is_http2();
+    let Opening { from_client, from_server } = opening;
+    if is_http2 {
+        return Box::pin(http2::serve(client, handler, upstream, from_client, from_server));
+    }
+    Box::pin(async move {
+        let connection =
+            http1::Connection::new(client, &handler, upstream, from_client, from_server);
+        match http1::serve(connection).await? {
+            Served::Closed => Ok(()),
+            Served::Opaque(rest) => tcp::relay(client, rest, handler.enforcer.as_ref()).await,
+            Served::Stray => Err(refuse_connection(&handler)),
+        }
+    })
+}
+
+/// Lets the pipeline answer a caller that speaks HTTP, and resets any other. A connection that closes
+/// with nothing said is not counted, since it may be a probe.
+async fn deny(client: &mut dyn Stream, handler: Arc<Handler>, is_opaque: bool) -> io::Result<()> {
+    if is_opaque && is_from_kubelet(&handler) {
+        let said = timeout(DENIAL_TIME_LIMIT, client.read(&mut [0])).await??;
+        return if said == 0 { Ok(()) } else { Err(refuse_connection(&handler)) };
+    }
+    let mut opening = Opening::default();
+    if is_opaque || timeout(DENIAL_SILENCE_LIMIT, opening.detect(client, None)).await.is_err() {
+        return Err(refuse_connection(&handler));
+    }
+    // An HTTP/2 client may stay after its requests have been refused, and each of those has counted.
+    let is_http2 = opening.is_http2();
+    match timeout(DENIAL_TIME_LIMIT, carry(client, handler.clone(), None, opening)).await {
+        Ok(carried) => carried,
+        Err(elapsed) if is_http2 => Err(elapsed.into()),
+        Err(_) => Err(refuse_connection(&handler)),
     }
 }
 
-/// Ends the wait for a caller that is shut out and says nothing, as one does whose server speaks first.
-async fn silence(meter: &Meter) {
-    if !meter.is_shut() {
-        return std::future::pending().await;
-    }
-    tokio::time::sleep(REFUSAL_TIME_LIMIT / 5).await;
-    meter.refuses_connection(Traffic::Any, &mut None);
+fn is_from_kubelet(handler: &Handler) -> bool {
+    handler.enforcer.as_ref().is_some_and(|enforcer| enforcer.authorizer.is_kubelet())
 }
 
-/// For a socket to another pod.
-pub(crate) fn tune_for_network(stream: &TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    SockRef::from(stream).set_tcp_keepalive(&KEEPALIVE)
-}
-
-/// Closes with a reset, so that the app does not take a cut stream for a whole one.
-pub(crate) fn reset(stream: TcpStream) {
-    let _ = stream.set_zero_linger();
-}
-
-/// Closing with bytes unread would reset the connection, and could cost the last response.
-async fn linger(stream: &mut (impl Stream + ?Sized)) -> io::Result<u64> {
-    let drain = async {
-        stream.shutdown().await?;
-        tokio::io::copy(stream, &mut tokio::io::sink()).await
-    };
-    timeout(CLOSE_TIME_LIMIT, drain).await?
+/// Counts the connection as refused.
+fn refuse_connection(handler: &Handler) -> io::Error {
+    PolicyCheck::for_connection(handler.enforcer.as_ref()).refuses(Traffic::Any);
+    io::ErrorKind::PermissionDenied.into()
 }

@@ -2,13 +2,8 @@
 //! at each port that the launcher has closed to the network, for as long as the app listens there.
 
 pub(crate) mod bypass;
-pub(crate) mod coverage;
 mod dials;
-pub(crate) mod files;
 mod holds;
-mod launchers;
-mod ports;
-pub(crate) mod readiness;
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -21,8 +16,16 @@ use tokio::{
 };
 
 use self::holds::Holds;
-pub(crate) use self::ports::Ports;
-use crate::{Mesh, capture::Capture, kernel::sockets};
+use crate::{
+    capture::Capture,
+    config::Config,
+    files,
+    inbound::Inbound,
+    kernel::sockets,
+    outbound::Outbound,
+    ports::{Launchers, Ports},
+    view::SharedView,
+};
 
 /// The launcher says when a listener opens or closes, unless it has died or there is none.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(500);
@@ -30,25 +33,43 @@ const SURVEY_INTERVAL: Duration = Duration::from_millis(500);
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Takeover {
-    mesh: Arc<Mesh>,
+    config: Arc<Config>,
+    view: SharedView,
+    ports: Arc<Ports>,
     capture: Arc<Capture>,
+    inbound: Arc<Inbound>,
+    outbound: Arc<Outbound>,
     socket: Option<UnixListener>,
     /// Locked for the whole of a change, which waits for sockets to close.
     holds: Mutex<Holds>,
 }
 
 impl Takeover {
-    pub(crate) async fn open(mesh: &Arc<Mesh>, capture: &Arc<Capture>) -> io::Result<Arc<Self>> {
-        let config = &mesh.config;
+    pub(crate) async fn open(
+        config: &Arc<Config>,
+        view: &SharedView,
+        ports: &Arc<Ports>,
+        capture: &Arc<Capture>,
+        inbound: &Arc<Inbound>,
+        outbound: &Arc<Outbound>,
+    ) -> io::Result<Arc<Self>> {
         let mut socket = None;
         if config.mode.takes_ports_over() {
             let (listener, callers) = files::install(config)?;
             socket = Some(listener);
-            mesh.callers.get_or_init(|| callers);
+            inbound.app.list_callers_in(callers);
         }
-        mesh.ports.state().launchers = launchers::Launchers::restore(config);
-        let takeover =
-            Self { mesh: mesh.clone(), capture: capture.clone(), socket, holds: Mutex::default() };
+        ports.state().launchers = Launchers::restore(config);
+        let takeover = Self {
+            config: config.clone(),
+            view: view.clone(),
+            ports: ports.clone(),
+            inbound: inbound.clone(),
+            outbound: outbound.clone(),
+            capture: capture.clone(),
+            socket,
+            holds: Mutex::default(),
+        };
         takeover.survey().await;
         Ok(Arc::new(takeover))
     }
@@ -82,32 +103,32 @@ impl Takeover {
         timeout(TIME_LIMIT, reader.read_until(b'\n', &mut line)).await??;
         match serde_json::from_slice(&line)? {
             Question::Launched { container, trouble } => {
-                self.mesh.ports.state().launchers.note(&container, trouble);
+                self.ports.state().launchers.note(&container, trouble);
                 self.follow_view();
             }
             Question::ListenersChanged => self.survey().await,
             Question::Release(port) => {
-                self.mesh.ports.state().release(port);
+                self.ports.state().release(port);
                 self.survey().await;
                 self.capture.close_listeners_at(port).await;
             }
             Question::Dial(address) => {
-                return dials::dial(launcher, address, &self.mesh, &self.capture).await;
+                return dials::dial(launcher, address, &self).await;
             }
-            Question::HandOver => return dials::take(launcher, &self.mesh, &self.capture).await,
+            Question::HandOver => return dials::take(launcher, &self).await,
         }
         say(&mut launcher, Answer::Done).await
     }
 
     /// Lists the pod's listeners, and brings the proxy's own in line with them.
     async fn survey(&self) {
-        if !self.mesh.config.owns_network && self.socket.is_none() {
+        if !self.config.owns_network && self.socket.is_none() {
             return;
         }
         let mut holds = self.holds.lock().await;
-        let is_news = self.mesh.ports.state().update(sockets::listeners());
-        if self.mesh.config.owns_network {
-            holds.align(&self.mesh).await;
+        let is_news = self.ports.state().update(sockets::listeners());
+        if self.config.owns_network {
+            holds.align(&self.ports, &self.inbound).await;
         }
         if is_news {
             self.follow_view();
@@ -116,7 +137,7 @@ impl Takeover {
 
     /// Which ports the proxy may use for stand-in addresses depends on the app's.
     fn follow_view(&self) {
-        if let Some(view) = self.mesh.view.load_full() {
+        if let Some(view) = self.view.load_full() {
             self.capture.follow(&view);
         }
     }

@@ -50,6 +50,7 @@ pub(crate) struct Tunnel {
     /// Locked after the mux. `None` once its driver has gone.
     stream: Mutex<Option<TlsStream>>,
     far_end: Arc<Verified>,
+    version: Version,
 }
 
 #[derive(Clone)]
@@ -144,6 +145,12 @@ impl Tunnel {
         &self.far_end.peer
     }
 
+    /// Whether the far proxy sends an HTTP/1 request again when it is told that the app never got it.
+    /// One that speaks version 2 would pass that notice on to its app.
+    pub(crate) fn peer_resends(&self) -> bool {
+        self.version != Version::V2
+    }
+
     pub(crate) fn admission(&self, called_port: Option<u16>) -> Admission {
         Admission { far_end: self.far_end.clone(), called_port }
     }
@@ -170,6 +177,7 @@ impl Tunnel {
             mux: Mutex::new(Mux::new(resources, version, own_pod)),
             stream: Mutex::new(Some(stream)),
             far_end: Arc::new(far_end),
+            version,
         };
         Ok(ConnectionDriver::new(Arc::new(tunnel), version))
     }
@@ -185,12 +193,12 @@ fn own_pod(keyring: &Keyring) -> Option<PodUid> {
 }
 
 fn tune(socket: &TcpStream) -> io::Result<()> {
-    crate::relay::tune_for_network(socket)?;
+    crate::io::tune_for_network(socket)?;
     #[cfg(target_os = "linux")]
     {
         let socket = socket2::SockRef::from(socket);
         // Unsent data is kept out of the kernel, where sessions could not take turns.
-        socket.set_tcp_notsent_lowat(4 * crate::spare::CHUNK as u32)?;
+        socket.set_tcp_notsent_lowat(4 * crate::io::buffers::CHUNK as u32)?;
         // Keepalives stop while any data is unacknowledged, so this finds a dead peer in the same time.
         socket.set_tcp_user_timeout(Some(Duration::from_secs(120)))?;
     }

@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use arc_swap::ArcSwapOption;
 use borough_api::{
     catalog::{Catalog, Service},
     v1::{Endpoint, LocalPod},
@@ -13,6 +14,9 @@ use borough_api::{
 use borough_config::ServiceKey;
 use borough_takeover::snapshot::MeshSnapshot;
 use tokio::time::Instant;
+
+/// `None` until the plane has first answered. The last view stays while the plane is away.
+pub(crate) type SharedView = Arc<ArcSwapOption<View>>;
 
 /// What the app has dialled.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -23,6 +27,16 @@ pub(crate) enum Destination {
     Pod { service: Arc<str>, host: Arc<str>, port: u16 },
     /// Nothing that the mesh knows.
     Outside(SocketAddr),
+}
+
+impl Destination {
+    /// The Service's key in the catalog, or nothing for an address outside.
+    pub(crate) fn service(&self) -> &str {
+        match self {
+            Self::Service { service, .. } | Self::Pod { service, .. } => service,
+            Self::Outside(_) => "",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]

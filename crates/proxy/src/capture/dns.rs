@@ -24,7 +24,7 @@ use tokio::{
 };
 
 use super::{Answer, Asker, Capture, names::Names, resolv::Resolv};
-use crate::Config;
+use crate::config::Config;
 
 const TTL_SECONDS: u32 = 5;
 const MAX_DATAGRAM: usize = 4096;
@@ -65,7 +65,7 @@ impl Server {
         let udp = Arc::new(datagrams::bind(config.dns_address)?);
         let resolv = Resolv::take_over(config)?;
         let patience = resolv.patience.clamp(FAILOVER_TIME, MAX_PATIENCE);
-        let has_ipv4 = capture.mesh.pod_ips().any(|ip| ip.is_ipv4());
+        let has_ipv4 = config.pod_ips().any(|ip| ip.is_ipv4());
         let names = Arc::new(Names::new(capture, &resolv)?);
         Ok(Self { udp, tcp, resolver: Arc::new(Resolver { names, has_ipv4, patience }) })
     }

@@ -6,7 +6,7 @@ use borough_config::{PEER_ZONE, ServiceKey};
 use hickory_proto::rr::Name;
 
 use super::{Capture, resolv::Resolv};
-use crate::outbound::Destination;
+use crate::view::Destination;
 
 pub(crate) struct Names {
     pub(super) capture: Arc<Capture>,
@@ -34,7 +34,6 @@ pub(super) struct Meshed {
 impl Names {
     pub(super) fn new(capture: Arc<Capture>, resolv: &Resolv) -> io::Result<Self> {
         let hosts = capture
-            .mesh
             .config
             .owns_network
             .then(|| fs::read_to_string("/etc/hosts").ok())
@@ -44,7 +43,7 @@ impl Names {
             .lines()
             .filter_map(|line| line.split('#').next())
             .flat_map(|line| line.split_whitespace().skip(1));
-        let port = capture.mesh.config.nameserver_port;
+        let port = capture.config.nameserver_port;
         Ok(Self {
             capture,
             nameservers: resolv.nameservers.iter().map(|&ip| (ip, port).into()).collect(),

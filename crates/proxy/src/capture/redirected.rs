@@ -14,19 +14,23 @@ use tokio::{
 };
 
 use super::Capture;
-use crate::{Mesh, inbound::plaintext, outbound, relay};
+use crate::{
+    inbound::{Inbound, plaintext},
+    io::reset,
+};
 
 /// They are served until the set is dropped.
-pub(crate) fn listen(mesh: &Arc<Mesh>, capture: &Arc<Capture>) -> io::Result<JoinSet<()>> {
+pub(crate) fn listen(capture: &Arc<Capture>, inbound: &Arc<Inbound>) -> io::Result<JoinSet<()>> {
+    let config = &capture.config;
     let mut serving = JoinSet::new();
-    if mesh.config.mode != Mode::Nftables {
+    if config.mode != Mode::Nftables {
         return Ok(serving);
     }
-    let v6 = mesh.pod_ips().any(|ip| ip.is_ipv6()).then_some(IpAddr::V6(Ipv6Addr::LOCALHOST));
+    let v6 = config.pod_ips().any(|ip| ip.is_ipv6()).then_some(IpAddr::V6(Ipv6Addr::LOCALHOST));
     for ip in [Ipv4Addr::LOCALHOST.into()].into_iter().chain(v6) {
         serving.spawn(serve_outbound(listen::bind((ip, ports::OUTBOUND).into())?, capture.clone()));
     }
-    for ip in mesh.pod_ips() {
+    for ip in config.pod_ips() {
         // A neighbour can send packets for any address here, and the proxy relays for its own pod only.
         let destination = move |client: &TcpStream| {
             original_destination(client)
@@ -34,7 +38,7 @@ pub(crate) fn listen(mesh: &Arc<Mesh>, capture: &Arc<Capture>) -> io::Result<Joi
         };
         serving.spawn(plaintext::serve(
             listen::bind((ip, ports::INBOUND).into())?,
-            mesh.clone(),
+            inbound.clone(),
             destination,
         ));
     }
@@ -45,8 +49,8 @@ async fn serve_outbound(listener: TcpListener, capture: Arc<Capture>) {
     loop {
         let (app, _) = listen::accept(&listener).await;
         match original_destination(&app).and_then(|address| capture.route_to(address)) {
-            Some(route) => outbound::spawn(app, &capture.mesh, route),
-            None => relay::reset(app),
+            Some(destination) => capture.outbound.spawn(app, destination),
+            None => reset(app),
         }
     }
 }

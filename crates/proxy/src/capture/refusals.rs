@@ -15,7 +15,7 @@ use borough_api::v1::{Direction, SeriesKey};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Mesh, kernel::sockets::FailedDials};
+use crate::{kernel::sockets::FailedDials, metrics::Metrics};
 
 /// The Service of each address that is watched.
 type Services = Arc<Mutex<BTreeMap<IpAddr, Arc<str>>>>;
@@ -36,9 +36,9 @@ pub(super) struct Watch {
 }
 
 impl Refusals {
-    pub(super) fn watch(&self, mesh: &Arc<Mesh>, address: IpAddr, service: &Arc<str>) -> Watch {
+    pub(super) fn watch(&self, metrics: &Arc<Metrics>, address: IpAddr, service: &Arc<str>) -> Watch {
         let mut shared = self.0.lock();
-        let subscription = shared.upgrade().unwrap_or_else(|| Arc::new(Subscription::start(mesh)));
+        let subscription = shared.upgrade().unwrap_or_else(|| Arc::new(Subscription::start(metrics)));
         *shared = Arc::downgrade(&subscription);
         subscription.services.lock().insert(address, service.clone());
         Watch { address, subscription }
@@ -46,11 +46,11 @@ impl Refusals {
 }
 
 impl Subscription {
-    fn start(mesh: &Arc<Mesh>) -> Self {
+    fn start(metrics: &Arc<Metrics>) -> Self {
         // The app may dial as soon as it has its answer, so this does not wait for the task to start.
         let dials = FailedDials::subscribe();
         let services = Services::default();
-        let counting = count(dials, mesh.clone(), services.clone());
+        let counting = count(dials, metrics.clone(), services.clone());
         let task = tokio::spawn(async {
             if let Err(error) = counting.await {
                 tracing::warn!(%error, "cannot count the dials of a Service with no endpoint");
@@ -68,7 +68,7 @@ impl Drop for Watch {
 
 async fn count(
     dials: io::Result<FailedDials>,
-    mesh: Arc<Mesh>,
+    metrics: Arc<Metrics>,
     services: Services,
 ) -> io::Result<()> {
     let dials = dials?;
@@ -79,6 +79,6 @@ async fn count(
         };
         let key =
             SeriesKey { direction: Direction::Outbound.into(), service, ..SeriesKey::default() };
-        mesh.observer.failed(key, &io::Error::other("the Service has no ready endpoint"));
+        metrics.failed(key, &io::Error::other("the Service has no ready endpoint"));
     }
 }

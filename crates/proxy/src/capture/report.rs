@@ -1,10 +1,10 @@
 //! What the proxy says of the calls that it does not capture.
 
-use borough_api::v1::{CaptureReport, PortClash};
+use borough_api::v1::{CaptureReport, Coverage, PortClash};
 use borough_config::ServiceKey;
 
 use super::{Capture, is_mesh_only, names::Meshed};
-use crate::takeover::coverage;
+use crate::ports::coverage;
 
 /// Of each kind of name, so that the report fits one message.
 const MAX_REPORTED: usize = 300;
@@ -12,7 +12,7 @@ const MAX_REPORTED: usize = 300;
 impl Capture {
     /// The meshed Services whose calls go round the mesh, or may.
     pub(crate) fn report(&self) -> CaptureReport {
-        let Some(view) = self.mesh.view.load_full() else { return CaptureReport::default() };
+        let Some(view) = self.view.load_full() else { return CaptureReport::default() };
         let state = self.state.lock();
         let captured = view.catalog.0.iter().filter(|(_, service)| service.spec.capture);
         // One with no pod yet is captured too, but nothing calls it.
@@ -20,31 +20,31 @@ impl Capture {
             state.forwarded.contains(*name) && !service.endpoints.is_empty()
         });
 
-        let own = self.mesh.identity();
+        let own = self.keyring.credential.load_full();
         let is_neighbour = |name: &str| {
-            let here = own.as_ref().and_then(|id| id.namespace());
+            let here = own.as_ref().and_then(|own| own.holder().id.namespace());
             ServiceKey::split(name)
                 .zip(here)
                 .is_some_and(|(key, here)| key.peer.is_none() && key.namespace == here.as_str())
         };
-        let coverage = coverage::report(&self.mesh, &view.pod);
-        let lacks_launcher = !self.mesh.config.mode.takes_ports_over()
+        let holds_readiness = self.readiness.is_holding();
+        let coverage = coverage::report(&self.config, &self.ports, &view.pod)
+            .map(|coverage| Coverage { holds_readiness, ..coverage });
+        let lacks_launcher = !self.config.mode.takes_ports_over()
             || coverage.as_ref().is_some_and(|it| !it.unlaunched.is_empty());
         let clashes = captured.filter_map(|(name, service)| {
             let held = state.held.range(Meshed { service: name.clone(), host: None }..);
             let mut held = held.take_while(|(held, _)| held.service == *name).peekable();
             let looked_up = held.peek().is_some();
-            let port = match looked_up {
-                true => held.find_map(|(_, held)| held.clash)?,
-                // Few pods call their own Service, or most of those in other namespaces.
-                false
-                    if !lacks_launcher
-                        || view.pod.services.iter().any(|own| own == &**name)
-                        || !is_neighbour(name) =>
-                {
-                    return None;
-                }
-                false => *service.spec.ports.iter().find(|port| self.is_reserved(**port, &view))?,
+            // Few pods call their own Service, or most of those in other namespaces.
+            let is_likely_called =
+                is_neighbour(name) && !view.pod.services.iter().any(|own| own == &**name);
+            let port = if looked_up {
+                held.find_map(|(_, held)| held.clash)?
+            } else if lacks_launcher && is_likely_called {
+                *service.spec.ports.iter().find(|port| self.is_reserved(**port, &view))?
+            } else {
+                return None;
             };
             Some(PortClash {
                 service: name.to_string(),

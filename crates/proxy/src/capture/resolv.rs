@@ -4,7 +4,7 @@ use std::{fs, io, net::IpAddr, time::Duration};
 
 use borough_config::pod::RESOLV_CONF_FILE;
 
-use crate::Config;
+use crate::config::Config;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Resolv {

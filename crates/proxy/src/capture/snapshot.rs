@@ -12,19 +12,19 @@ use borough_takeover::snapshot::{self, MeshSnapshot};
 use hickory_proto::op::Message;
 
 use super::{Capture, names::Names};
-use crate::{View, takeover::files};
+use crate::{files, view::View};
 
 /// A burst of changes costs one write.
 const INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) async fn keep_current(names: &Names) -> ! {
-    let mesh = &names.capture.mesh;
-    if !mesh.config.mode.takes_ports_over() {
+    let capture = &names.capture;
+    if !capture.config.mode.takes_ports_over() {
         std::future::pending::<()>().await;
     }
     let mut written = Weak::new();
     loop {
-        let view = mesh.view.load_full().filter(|view| !written.ptr_eq(&Arc::downgrade(view)));
+        let view = capture.view.load_full().filter(|view| !written.ptr_eq(&Arc::downgrade(view)));
         if let Some(view) = view {
             written = Arc::downgrade(&view);
             if let Err(error) = write(names, &view) {
@@ -66,12 +66,12 @@ impl Capture {
         if !answer.answers.iter().any(|record| record.data.ip_addr().is_some()) {
             return false;
         }
-        let view = self.mesh.view.load_full();
+        let view = self.view.load_full();
         view.as_ref().is_some_and(|view| view.is_unknown(service))
             || self.snapshot.read().map_or(view.is_none(), |mesh| mesh.withholds(answer))
     }
 
     fn folder(&self) -> PathBuf {
-        self.mesh.config.state_dir.join(pod::TAKEOVER_FOLDER)
+        self.config.state_dir.join(pod::TAKEOVER_FOLDER)
     }
 }

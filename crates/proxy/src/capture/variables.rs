@@ -12,7 +12,7 @@ use std::{
 use borough_api::listen;
 use borough_config::ports;
 use http::{Method, Request, Response, StatusCode, Uri, header, uri::Scheme};
-use http_body_util::{Either, Empty};
+use http_body_util::Either;
 use hyper::{
     body::{Bytes, Incoming},
     client::conn::http1::{self as client, SendRequest},
@@ -33,9 +33,11 @@ use tokio_util::io::StreamReader;
 
 use super::{Answer, Asker, names::Names};
 use crate::{
-    Mesh,
-    outbound::{self, Destination, Dialer, is_named},
-    relay::{self, IDLE_LIMIT, Replay, Server},
+    io::{Replay, reset},
+    outbound::Outbound,
+    pipeline::{IDLE_LIMIT, LocalReply},
+    relay::{self, Plan},
+    view::{Destination, is_named},
 };
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -44,20 +46,24 @@ const MAX_HEADERS: usize = 256;
 const MAX_KEPT: usize = 32;
 const PIPE_BYTES: usize = 64 * 1024;
 
-type Reply = Response<Either<Incoming, Empty<Bytes>>>;
+type Reply = Response<Either<Incoming, String>>;
 
 /// One connection of the app.
 struct Client {
-    mesh: Arc<Mesh>,
+    outbound: Arc<Outbound>,
     names: Arc<Names>,
     kept: Mutex<HashMap<(String, u16), SendRequest<Incoming>>>,
 }
 
-pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>, names: Arc<Names>) -> ! {
+pub(crate) async fn serve(listener: TcpListener, names: Arc<Names>) -> ! {
+    let outbound = &names.capture.outbound;
     loop {
         let (stream, _) = listen::accept(&listener).await;
-        let client =
-            Arc::new(Client { mesh: mesh.clone(), names: names.clone(), kept: Mutex::default() });
+        let client = Arc::new(Client {
+            outbound: outbound.clone(),
+            names: names.clone(),
+            kept: Mutex::default(),
+        });
         let Ok(socket) = SockRef::from(&stream).try_clone() else { continue };
         let connection = server::Builder::new()
             .timer(TokioTimer::new())
@@ -70,7 +76,7 @@ pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>, names: Arc<Na
                 TokioIo::new(stream),
                 service_fn(move |request| client.clone().answer(request)),
             );
-        mesh.relays.spawn(async move {
+        outbound.relays.spawn(async move {
             // A response that ends with its connection must not seem whole when it was cut.
             if connection.with_upgrades().await.is_err_and(|error| error.is_user()) {
                 let _ = socket.set_linger(Some(Duration::ZERO));
@@ -82,7 +88,8 @@ pub(crate) async fn serve(listener: TcpListener, mesh: &Arc<Mesh>, names: Arc<Na
 impl Client {
     /// An error closes the connection, which is how the app would have learnt of a server that is down.
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Reply> {
-        let (uri, is_connect) = (request.uri(), request.method() == Method::CONNECT);
+        let uri = request.uri();
+        let is_connect = request.method() == Method::CONNECT;
         // `https://` would leave here in the clear.
         let port = if is_connect {
             uri.port_u16()
@@ -92,16 +99,16 @@ impl Client {
         let Some((host, port)) =
             uri.host().map(|host| host.trim_matches(['[', ']']).to_owned()).zip(port)
         else {
-            return Ok(reply(StatusCode::BAD_REQUEST));
+            return Ok(reply(LocalReply::MalformedRequest));
         };
         if !is_connect {
             return self.forward(request, (host, port)).await;
         }
-        let Ok((server, dialer)) = self.connect(&host, port).await else {
-            return Ok(reply(StatusCode::BAD_GATEWAY));
+        let Ok(plan) = self.connect(&host, port).await else {
+            return Ok(reply(LocalReply::Unreachable));
         };
-        self.mesh.relays.spawn(carry(upgrade::on(request), server, dialer));
-        Ok(reply(StatusCode::OK))
+        self.outbound.relays.spawn(carry(upgrade::on(request), plan));
+        Ok(Response::new(Either::Right(String::new())))
     }
 
     async fn forward(
@@ -126,7 +133,7 @@ impl Client {
         let near = upgrade::on(&mut request);
         let mut response = sender.send_request(request).await.map_err(io::Error::other)?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            self.mesh.relays.spawn(join(near, upgrade::on(&mut response)));
+            self.outbound.relays.spawn(join(near, upgrade::on(&mut response)));
         }
         let mut kept = self.kept.lock();
         kept.retain(|_, sender| !sender.is_closed());
@@ -138,11 +145,11 @@ impl Client {
 
     /// The requests go through a relay like those of any other connection.
     async fn open(&self, host: &str, port: u16) -> io::Result<SendRequest<Incoming>> {
-        let ((server, dialer), (near, mut far)) =
-            (self.connect(host, port).await?, tokio::io::duplex(PIPE_BYTES));
+        let plan = self.connect(host, port).await?;
+        let (near, mut far) = tokio::io::duplex(PIPE_BYTES);
         let (failed, failures) = mpsc::channel::<io::Result<Bytes>>(1);
-        self.mesh.relays.spawn(async move {
-            if let Err(error) = relay::relay(&mut far, server, dialer.as_ref()).await {
+        self.outbound.relays.spawn(async move {
+            if let Err(error) = relay::relay(&mut far, plan).await {
                 let _ = failed.try_send(Err(error));
             }
         });
@@ -161,10 +168,10 @@ impl Client {
         Ok(sender)
     }
 
-    async fn connect(&self, host: &str, port: u16) -> io::Result<(Server, Option<Dialer>)> {
+    async fn connect(&self, host: &str, port: u16) -> io::Result<Plan> {
         let mut outcome = Err(io::ErrorKind::NotFound.into());
         for route in self.routes(host, port).await? {
-            outcome = Box::pin(outbound::connect(&self.mesh, &route, None)).await;
+            outcome = Box::pin(self.outbound.connect(&route, None)).await;
             // The next address of a meshed name must not be its plaintext.
             if outcome.is_ok() || !matches!(route, Destination::Outside(_)) {
                 break;
@@ -206,13 +213,10 @@ impl Client {
     }
 }
 
-async fn carry(app: OnUpgrade, server: Server, dialer: Option<Dialer>) -> Option<()> {
+async fn carry(app: OnUpgrade, plan: Plan) -> Option<()> {
     let parts = app.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
-    let mut app = Replay { first: parts.read_buf, stream: parts.io.into_inner(), link: None };
-    relay::relay(&mut app, server, dialer.as_ref())
-        .await
-        .inspect_err(|_| relay::reset(app.stream))
-        .ok()
+    let mut app = Replay { first: parts.read_buf, stream: parts.io.into_inner() };
+    relay::relay(&mut app, plan).await.inspect_err(|_| reset(app.stream)).ok()
 }
 
 async fn join(near: OnUpgrade, far: OnUpgrade) -> Option<(u64, u64)> {
@@ -220,8 +224,6 @@ async fn join(near: OnUpgrade, far: OnUpgrade) -> Option<(u64, u64)> {
     tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await.ok()
 }
 
-fn reply(status: StatusCode) -> Reply {
-    let mut response = Response::new(Either::Right(Empty::new()));
-    *response.status_mut() = status;
-    response
+fn reply(reply: LocalReply) -> Reply {
+    reply.response().map(Either::Right)
 }

@@ -65,7 +65,7 @@ pub(super) async fn follow(
             handles.capture.follow(&view);
         }
         if needs_review {
-            (handles.review_admissions)();
+            handles.admissions.review();
         }
     }
 }

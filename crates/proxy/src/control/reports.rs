@@ -35,7 +35,7 @@ pub(super) async fn send(
     channel: Channel,
     backlog: &mut Backlog,
     shared: &Shared,
-    Handles { observer, capture, .. }: Handles<'_>,
+    Handles { metrics, capture, .. }: Handles<'_>,
     drained: &CancellationToken,
 ) -> Result<(), Failure> {
     let (outbox, requests) = mpsc::channel(4);
@@ -54,7 +54,7 @@ pub(super) async fn send(
     let mut replies =
         ReportServiceClient::new(channel).report(ReceiverStream::new(requests)).await?.into_inner();
 
-    backlog.add(observer.stats.harvest(true));
+    backlog.add(metrics.stats.harvest(true));
     backlog.ask_for_answer();
     let mut ticks = tokio::time::interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -73,15 +73,15 @@ pub(super) async fn send(
         tokio::select! {
             reply = replies.message() => match reply?.ok_or("the plane ended the reports")?.message {
                 Some(Reply::Acknowledged(sequence)) => backlog.acknowledge(sequence),
-                Some(Reply::Taps(taps)) => observer.taps.replace(taps.orders),
+                Some(Reply::Taps(taps)) => metrics.taps.replace(taps.orders),
                 None => {}
             },
-            batches = observer.taps.batches() => for batch in batches {
+            batches = metrics.taps.batches() => for batch in batches {
                 say(Say::Tap(batch)).await?;
             },
             _ = ticks.tick() => {
-                backlog.add(observer.stats.harvest(false));
-                for batch in observer.taps.take_batches() {
+                backlog.add(metrics.stats.harvest(false));
+                for batch in metrics.taps.take_batches() {
                     say(Say::Tap(batch)).await?;
                 }
                 let trust = shared.trust_report.lock().clone();
@@ -96,7 +96,7 @@ pub(super) async fn send(
                 }
             }
             () = drained.cancelled(), if !last_harvest_done => {
-                backlog.add(observer.stats.harvest(false));
+                backlog.add(metrics.stats.harvest(false));
                 backlog.ask_for_answer();
                 last_harvest_done = true;
             }

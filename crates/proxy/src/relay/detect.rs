@@ -1,14 +1,20 @@
 //! Tells HTTP/2 from all else, without making a server that speaks first wait.
 
-use std::{io, time::Duration};
+use std::{
+    future::{pending, poll_fn},
+    io,
+    pin::pin,
+    task::{Context, Poll},
+    time::Duration,
+};
 
-use tokio::io::AsyncReadExt;
+use tokio::{io::AsyncReadExt, time::sleep};
 
-use super::Stream;
+use crate::{http1, io::Stream, upstream::Upstream};
 
 const FIRST_BUFFER: usize = 1024;
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-/// Fewer bytes of the preface could be all that another protocol has to say.
+/// A shorter start of the preface is passed on at once, as it could be all that another protocol has to say.
 const TELLING_PREFIX: usize = 4;
 /// How long bytes that look like the start of HTTP/2 are held back.
 const HOLD_LIMIT: Duration = Duration::from_secs(3);
@@ -20,30 +26,46 @@ pub(super) struct Opening {
     pub(super) from_server: Vec<u8>,
 }
 
-/// Reads from both sides until either has shown what this is.
-pub(super) async fn opening(
-    client: &mut impl Stream,
-    server: &mut impl Stream,
-) -> io::Result<Opening> {
-    let mut opening = Opening {
-        from_client: Vec::with_capacity(FIRST_BUFFER),
-        from_server: Vec::with_capacity(FIRST_BUFFER),
-    };
-    loop {
-        let holding = !opening.from_client.is_empty() || !opening.from_server.is_empty();
-        let count = tokio::select! {
-            biased;
-            count = client.read_buf(&mut opening.from_client) => count?,
-            count = server.read_buf(&mut opening.from_server), if opening.from_server.len() < FIRST_BUFFER => count?,
-            () = async { tokio::time::sleep(HOLD_LIMIT).await }, if holding => 0,
-        };
-        if count == 0 || !opening.may_become_http2() {
-            return Ok(opening);
+impl Opening {
+    /// Reads from both sides until either has shown whether this is HTTP/2.
+    pub(super) async fn detect(
+        &mut self,
+        client: &mut dyn Stream,
+        mut upstream: Option<&mut Upstream>,
+    ) -> io::Result<()> {
+        self.from_client.reserve(FIRST_BUFFER);
+        self.from_server.reserve(FIRST_BUFFER);
+        loop {
+            let is_holding = !self.from_client.is_empty() || !self.from_server.is_empty();
+            if is_holding && !self.may_become_http2() {
+                return Ok(());
+            }
+            let server = upstream.as_deref_mut().filter(|_| self.from_server.len() < FIRST_BUFFER);
+            let count = tokio::select! {
+                biased;
+                count = client.read_buf(&mut self.from_client) => count?,
+                count = read_from_server(server, &mut self.from_server) => count?,
+                () = async { sleep(HOLD_LIMIT).await }, if is_holding => 0,
+            };
+            if count == 0 {
+                return Ok(());
+            }
         }
     }
-}
 
-impl Opening {
+    /// Reads from the client alone, and returns only if it begins with HTTP of either version.
+    pub(super) async fn wait_for_http(&mut self, client: &mut dyn Stream) -> io::Result<()> {
+        while !self.is_http2() && !http1::starts_with_request_line(&self.from_client) {
+            self.from_client.reserve(FIRST_BUFFER);
+            if self.from_client.len() >= http1::MAX_HEAD
+                || client.read_buf(&mut self.from_client).await? == 0
+            {
+                return pending().await;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn is_http2(&self) -> bool {
         self.from_client.starts_with(PREFACE)
     }
@@ -62,6 +84,19 @@ impl Opening {
     }
 }
 
+/// Fails too when the server is trusted no longer.
+async fn read_from_server(
+    upstream: Option<&mut Upstream>,
+    bytes: &mut Vec<u8>,
+) -> io::Result<usize> {
+    let Some(upstream) = upstream else { return pending().await };
+    poll_fn(|cx: &mut Context<'_>| -> Poll<io::Result<usize>> {
+        upstream.check_trust(cx)?;
+        pin!(upstream.stream().read_buf(bytes)).poll(cx)
+    })
+    .await
+}
+
 #[cfg(test)]
 mod tests {
     use tokio::{
@@ -70,12 +105,16 @@ mod tests {
     };
 
     use super::*;
+    use crate::metrics::ConnectionMetrics;
 
     const SETTINGS: &[u8] = b"\0\0\x06\x04\0\0\0\0\0\0\x05\0\0\x40\0";
 
     /// Whether it is HTTP/2 and how many whole seconds that took, when the client's parts come a second apart.
     async fn detect(greeting: &[u8], parts: &[&[u8]]) -> (bool, u64) {
-        let ((mut app, mut client), (mut far, mut server)) = (duplex(64), duplex(64));
+        let (mut app, mut client) = duplex(64);
+        let (mut far, server) = duplex(64);
+        let mut upstream = Upstream::over(Box::new(server), ConnectionMetrics::unobserved());
+        let mut opening = Opening::default();
         far.write_all(greeting).await.unwrap();
         let speak = async {
             for part in parts {
@@ -86,9 +125,10 @@ mod tests {
         };
         let started = Instant::now();
         tokio::select! {
-            opening = opening(&mut client, &mut server) => (opening.unwrap().is_http2(), started.elapsed().as_secs()),
+            detected = opening.detect(&mut client, Some(&mut upstream)) => detected.unwrap(),
             () = speak => unreachable!(),
         }
+        (opening.is_http2(), started.elapsed().as_secs())
     }
 
     #[tokio::test(start_paused = true)]

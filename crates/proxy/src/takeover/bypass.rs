@@ -13,68 +13,80 @@ use borough_api::v1::{Direction, SeriesKey};
 use borough_config::{Mode, ports};
 
 use crate::{
-    Mesh, View,
+    config::Config,
     kernel::sockets::{self, Socket},
-    observe::{Link, plaintext_key},
+    metrics::{ConnectionMetrics, Metrics, plaintext_key},
+    ports::Ports,
+    view::{SharedView, View},
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SIGHTED: usize = 8192;
 const OF_MESH: [u16; 5] = [ports::TUNNEL, ports::HEALTH, ports::CONTROL, ports::API, ports::DNS];
 
-/// By both ends, with a link while it is established.
-type Sighted = HashMap<(SocketAddr, SocketAddr), Option<Link>>;
+/// The connections seen, by their two ends. Each counts as open while it is established.
+type Sighted = HashMap<(SocketAddr, SocketAddr), Option<ConnectionMetrics>>;
 
-pub(crate) async fn keep_counting(mesh: &Mesh) -> ! {
-    let mut sighted = Sighted::new();
-    loop {
-        tokio::time::sleep(INTERVAL).await;
-        if let Some(view) = mesh
-            .view
-            .load_full()
-            .filter(|_| mesh.config.owns_network && mesh.config.mode != Mode::Nftables)
-        {
-            sighted = look(mesh, &view, sighted);
-        }
-    }
+pub(crate) struct BypassCounter<'a> {
+    pub(crate) config: &'a Config,
+    pub(crate) view: &'a SharedView,
+    pub(crate) ports: &'a Ports,
+    pub(crate) metrics: &'a Metrics,
 }
 
-fn look(mesh: &Mesh, view: &View, mut before: Sighted) -> Sighted {
-    let mut known = mesh.ports.state();
-    let reachable = known.listeners.iter().flatten().map(|it| it.address);
-    let reachable = reachable.filter(|address| !address.ip().is_loopback());
-    let declared = view.pod.reserved_ports.iter().filter_map(|&port| port.try_into().ok());
-    let served: HashSet<u16> = reachable.map(|it| it.port()).chain(declared).collect();
-    let (mut now, mut own_dials) = (Sighted::new(), HashSet::new());
-
-    // `check` says so if the sockets cannot be listed.
-    let _ = sockets::connections(|Socket { local, remote, is_established }| {
-        let is_within = remote.ip().is_loopback() || mesh.pod_ips().any(|own| own == remote.ip());
-        if known.own_dials.contains(&remote) {
-            own_dials.insert(remote);
-        } else if !is_within
-            && ![local, remote].iter().any(|end| OF_MESH.contains(&end.port()))
-            && !known.is_taken_over(local.port())
-            && now.len() < MAX_SIGHTED
-        {
-            let direction = if served.contains(&local.port()) {
-                Direction::Inbound
-            } else {
-                Direction::Outbound
-            };
-            let link = before.remove(&(local, remote)).unwrap_or_else(|| {
-                let port = if direction == Direction::Inbound { local.port().into() } else { 0 };
-                let service = view.service_at(remote.ip()).unwrap_or_default().to_owned();
-                Some(mesh.observer.sighted(SeriesKey {
-                    service,
-                    port,
-                    went_round: true,
-                    ..plaintext_key(direction, remote.ip())
-                }))
-            });
-            now.insert((local, remote), link.filter(|_| is_established));
+impl BypassCounter<'_> {
+    pub(crate) async fn keep_counting(&self) -> ! {
+        let mut sighted = Sighted::new();
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            if let Some(view) = self
+                .view
+                .load_full()
+                .filter(|_| self.config.owns_network && self.config.mode != Mode::Nftables)
+            {
+                sighted = self.look(&view, sighted);
+            }
         }
-    });
-    known.own_dials = own_dials;
-    now
+    }
+
+    fn look(&self, view: &View, mut before: Sighted) -> Sighted {
+        let mut known = self.ports.state();
+        let reachable = known.listeners.iter().flatten().map(|it| it.address);
+        let reachable = reachable.filter(|address| !address.ip().is_loopback());
+        let declared = view.pod.reserved_ports.iter().filter_map(|&port| port.try_into().ok());
+        let served: HashSet<u16> = reachable.map(|it| it.port()).chain(declared).collect();
+        let (mut now, mut own_dials) = (Sighted::new(), HashSet::new());
+
+        // `check` says so if the sockets cannot be listed.
+        let _ = sockets::connections(|Socket { local, remote, is_established }| {
+            let is_within = remote.ip().is_loopback() || self.config.is_pod_ip(remote.ip());
+            if known.own_dials.contains(&remote) {
+                own_dials.insert(remote);
+            } else if !is_within
+                && ![local, remote].iter().any(|end| OF_MESH.contains(&end.port()))
+                && !known.is_taken_over(local.port())
+                && now.len() < MAX_SIGHTED
+            {
+                let direction = if served.contains(&local.port()) {
+                    Direction::Inbound
+                } else {
+                    Direction::Outbound
+                };
+                let metrics = before.remove(&(local, remote)).unwrap_or_else(|| {
+                    let port =
+                        if direction == Direction::Inbound { local.port().into() } else { 0 };
+                    let service = view.service_at(remote.ip()).unwrap_or_default().to_owned();
+                    Some(self.metrics.sighted(SeriesKey {
+                        service,
+                        port,
+                        went_round: true,
+                        ..plaintext_key(direction, remote.ip())
+                    }))
+                });
+                now.insert((local, remote), metrics.filter(|_| is_established));
+            }
+        });
+        known.own_dials = own_dials;
+        now
+    }
 }

@@ -1,6 +1,6 @@
 //! Carries the connections that the launcher passes to the proxy.
 
-use std::{future::ready, io, net::SocketAddr, sync::Arc};
+use std::{future::ready, io, net::SocketAddr};
 
 use borough_takeover::channel::{self, Answer};
 use tokio::{
@@ -9,38 +9,32 @@ use tokio::{
     time::timeout,
 };
 
-use super::{TIME_LIMIT, say};
-use crate::{
-    Mesh,
-    capture::Capture,
-    outbound::{self, Destination},
-    relay,
-};
+use super::{TIME_LIMIT, Takeover, say};
+use crate::{io::reset, relay, view::Destination};
 
 /// Reaches the server first, so that the app's dial fails if there is none.
 pub(super) async fn dial(
     mut launcher: UnixStream,
     address: SocketAddr,
-    mesh: &Arc<Mesh>,
-    capture: &Capture,
+    Takeover { view, capture, outbound, .. }: &Takeover,
 ) -> io::Result<()> {
-    let Some(view) = mesh.view.load_full() else {
+    let Some(view) = view.load_full() else {
         return say(&mut launcher, Answer::Unknown).await;
     };
-    let route = match capture.route_to(address) {
+    let destination = match capture.route_to(address) {
         Some(Destination::Outside(_)) if view.is_whole_and_current() => Err(Answer::Outside),
         Some(Destination::Outside(_)) => Err(Answer::Unknown),
-        Some(route) => Ok(route),
+        Some(destination) => Ok(destination),
         None => Err(Answer::Refused),
     };
     drop(view);
-    let route = match route {
-        Ok(route) => route,
+    let destination = match destination {
+        Ok(destination) => destination,
         Err(answer) => return say(&mut launcher, answer).await,
     };
 
     let dialled = Some(address.ip()).filter(|ip| !ip.is_loopback());
-    let mut connecting = Box::pin(outbound::connect(mesh, &route, dialled));
+    let mut connecting = Box::pin(outbound.connect(&destination, dialled));
     // A Service with no endpoint refuses at once.
     let at_once = tokio::select! {
         biased;
@@ -54,19 +48,19 @@ pub(super) async fn dial(
         Some(connected) => connected,
         None => connecting.await,
     };
-    let (server, dialer) = match connected {
-        Ok(connected) => connected,
+    let plan = match connected {
+        Ok(plan) => plan,
         Err(error) => {
-            tracing::debug!(?route, %error, "a dial failed");
+            tracing::debug!(?destination, %error, "a dial failed");
             return say(&mut launcher, failure(&error)).await;
         }
     };
     say(&mut launcher, Answer::Connected).await?;
     let mut app = receive(launcher).await?;
-    mesh.relays.spawn(async move {
-        if let Err(error) = relay::relay(&mut app, server, dialer.as_ref()).await {
+    outbound.relays.spawn(async move {
+        if let Err(error) = relay::relay(&mut app, plan).await {
             tracing::debug!(%address, %error, "an outbound connection failed");
-            relay::reset(app);
+            reset(app);
         }
     });
     Ok(())
@@ -75,15 +69,14 @@ pub(super) async fn dial(
 /// A dial of a stand-in address that the app's own listener got.
 pub(super) async fn take(
     mut launcher: UnixStream,
-    mesh: &Arc<Mesh>,
-    capture: &Capture,
+    Takeover { capture, outbound, .. }: &Takeover,
 ) -> io::Result<()> {
     say(&mut launcher, Answer::Done).await?;
     let caller = receive(launcher).await?;
     let address = caller.local_addr()?;
     match capture.route_to((address.ip().to_canonical(), address.port()).into()) {
-        Some(Destination::Outside(_)) | None => relay::reset(caller),
-        Some(route) => outbound::spawn(caller, mesh, route),
+        Some(Destination::Outside(_)) | None => reset(caller),
+        Some(destination) => outbound.spawn(caller, destination),
     }
     Ok(())
 }

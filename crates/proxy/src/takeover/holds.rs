@@ -14,7 +14,10 @@ use borough_api::listen;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Mesh, inbound::plaintext};
+use crate::{
+    inbound::{Inbound, plaintext},
+    ports::Ports,
+};
 
 #[derive(Default)]
 pub(super) struct Holds {
@@ -26,11 +29,11 @@ pub(super) struct Holds {
 }
 
 impl Holds {
-    pub(super) async fn align(&mut self, mesh: &Arc<Mesh>) {
+    pub(super) async fn align(&mut self, ports: &Ports, inbound: &Arc<Inbound>) {
         if self.devices.is_empty() {
             self.devices = devices();
         }
-        let wanted = mesh.ports.state().wanted_holds(self.devices.keys().copied());
+        let wanted = ports.state().wanted_holds(self.devices.keys().copied());
         let unwanted = self.serving.extract_if(.., |address, _| !wanted.contains(address));
         for (_, hold) in Vec::from_iter(unwanted) {
             hold.abort();
@@ -42,18 +45,24 @@ impl Holds {
                 continue;
             }
             match bind(address, &self.devices[&address.ip()]) {
-                Ok(listener) => drop(self.serving.insert(address, serve(listener, address, mesh))),
+                Ok(listener) => {
+                    drop(self.serving.insert(address, serve(listener, address, inbound)))
+                }
                 Err(error) if self.failed.insert(address) => tracing::error!("{error}"),
                 Err(_) => {}
             }
         }
-        mesh.ports.state().held = self.serving.keys().copied().collect();
+        ports.state().held = self.serving.keys().copied().collect();
     }
 }
 
-fn serve(listener: TcpListener, address: SocketAddr, mesh: &Arc<Mesh>) -> AbortOnDropHandle<()> {
+fn serve(
+    listener: TcpListener,
+    address: SocketAddr,
+    inbound: &Arc<Inbound>,
+) -> AbortOnDropHandle<()> {
     let destination = move |_: &TcpStream| Some(address);
-    AbortOnDropHandle::new(tokio::spawn(plaintext::serve(listener, mesh.clone(), destination)))
+    AbortOnDropHandle::new(tokio::spawn(plaintext::serve(listener, inbound.clone(), destination)))
 }
 
 #[cfg(target_os = "linux")]

@@ -17,7 +17,7 @@ use super::{
     stream::TlsStream,
     wire::{Decoder, SessionId, Version, protocol_error},
 };
-use crate::alarm::has_come;
+use crate::io::alarm::has_come;
 
 /// How long a session may keep credit that it does not use.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);

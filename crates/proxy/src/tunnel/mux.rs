@@ -18,7 +18,7 @@ use super::{
     window::{Credit, Reserve, Window},
     wire::{Frame, Open, OpenReply, Received, SessionId, Version, protocol_error},
 };
-use crate::spare;
+use crate::io::buffers;
 
 const NOT_OPEN: &str = "a frame for a session that is not open";
 const IN_USE: &str = "an open for a session that is in use";
@@ -307,7 +307,7 @@ impl Mux {
         if slot.local.has_ended || slot.is_cut_off() {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
-        let count = data.len().min(slot.credit.left()).min(spare::CHUNK);
+        let count = data.len().min(slot.credit.left()).min(buffers::CHUNK);
         if count == 0 && !data.is_empty() {
             if slot.credit.starve() {
                 outbox.put(id, &Frame::Starved);
@@ -372,9 +372,9 @@ impl Slot {
         if self.local.has_closed || self.is_aborted {
             return Ok(());
         }
-        if self.inbox.is_empty() && data.len() > spare::SMALL_REST {
+        if self.inbox.is_empty() && data.len() > buffers::SMALL_REST {
             let mut large = Vec::new();
-            spare::borrow(&mut large);
+            buffers::borrow(&mut large);
             self.inbox = large.into();
         }
         self.inbox.extend(data);
@@ -387,7 +387,7 @@ impl Slot {
         out.put_slice(&first[..count]);
         self.inbox.drain(..count);
         if self.inbox.is_empty() {
-            spare::give_back(&mut std::mem::take(&mut self.inbox).into());
+            buffers::give_back(&mut std::mem::take(&mut self.inbox).into());
         }
     }
 

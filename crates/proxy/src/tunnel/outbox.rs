@@ -3,10 +3,10 @@
 use std::{collections::VecDeque, task::Waker};
 
 use super::wire::{Frame, SessionId, Version};
-use crate::spare;
+use crate::io::buffers;
 
 /// Past this many staged bytes, data waits for its turn. It is a chunk and a few control frames.
-const ROOM: usize = spare::CHUNK + 256;
+const ROOM: usize = buffers::CHUNK + 256;
 /// Larger batches cost less CPU, but then the two pods work by turns and not at once.
 const BATCH: usize = 3;
 /// Control frames never wait for room. A far end that provokes this many and reads none is cut off.
@@ -36,7 +36,7 @@ impl Outbox {
     }
 
     pub(super) fn put(&mut self, session: SessionId, frame: &Frame<'_>) {
-        spare::borrow(&mut self.staged);
+        buffers::borrow(&mut self.staged);
         let before = self.staged.len();
         frame.encode(self.version, session, &mut self.staged);
         match frame {
@@ -54,7 +54,7 @@ impl Outbox {
 
     /// Whether a batch of small writes is whole. Large ones wait for the driver, and so take turns.
     pub(super) fn has_full_batch(&self) -> bool {
-        self.writes >= BATCH && self.staged.len() < spare::SMALL_REST
+        self.writes >= BATCH && self.staged.len() < buffers::SMALL_REST
     }
 
     pub(super) fn has_room_for(&self, count: usize) -> bool {
@@ -84,7 +84,7 @@ impl Outbox {
     /// Forgets what is staged, and says whose turn it is to fill the room.
     pub(super) fn clear(&mut self) -> impl Iterator<Item = SessionId> {
         self.staged.clear();
-        spare::give_back(&mut self.staged);
+        buffers::give_back(&mut self.staged);
         self.control_bytes = 0;
         self.writes = 0;
         let mut room = ROOM;

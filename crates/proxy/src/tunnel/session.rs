@@ -15,7 +15,6 @@ use tokio::{
 };
 
 use super::{OpenReply, Tunnel, wire::SessionId};
-use crate::relay::{Stream, Wire};
 
 const REPLY_TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -54,14 +53,6 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.tunnel.mux.lock().close(self.id);
     }
-}
-
-impl Wire for Session {
-    fn stream(&mut self) -> &mut dyn Stream {
-        self
-    }
-
-    fn finish(self: Box<Self>) {}
 }
 
 impl AsyncRead for Session {

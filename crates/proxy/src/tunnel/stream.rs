@@ -1,4 +1,4 @@
-//! A socket under rustls, with [borrowed](crate::spare) buffers.
+//! A socket under rustls, with [borrowed](crate::io::buffers) buffers.
 //!
 //! tokio-rustls would read no more than 4 KiB in one system call, and copy each byte once more. The end
 //! of the socket is a plain end here: the tunnel's own frames say whether a connection was whole.
@@ -24,7 +24,7 @@ use tokio::{
 };
 use tokio_util::io::poll_read_buf;
 
-use crate::spare;
+use crate::io::buffers;
 
 /// What a tunnel can run over. The defaults suit any stream that needs no flush, and a TCP socket
 /// overrides them to save work.
@@ -139,7 +139,7 @@ impl<T: Transport> TlsStream<T> {
                 count => drop(outgoing.drain(..count)),
             }
         }
-        spare::give_back(outgoing);
+        buffers::give_back(outgoing);
         Poll::Ready(Ok(()))
     }
 
@@ -177,18 +177,18 @@ impl<T: Transport> TlsStream<T> {
 
     fn poll_receive(&mut self, cx: &mut Context<'_>, sink: Sink<'_>) -> Poll<io::Result<()>> {
         // A handshake message stays here until it is whole, in however many records it comes.
-        if self.incoming.len() >= spare::CAPACITY {
+        if self.incoming.len() >= buffers::CAPACITY {
             return Poll::Ready(Err(io::Error::other("a TLS handshake message is too large")));
         }
         ready!(self.socket.poll_readable(cx))?;
-        spare::borrow(&mut self.incoming);
+        buffers::borrow(&mut self.incoming);
         let read = poll_read_buf(Pin::new(&mut self.socket), cx, &mut self.incoming);
         match read {
             Poll::Ready(Ok(0)) => self.queues.has_ended = true,
             Poll::Ready(Ok(_)) => self.process(&mut &[][..], sink),
             _ => {}
         }
-        spare::give_back(&mut self.incoming);
+        buffers::give_back(&mut self.incoming);
         read.map_ok(drop)
     }
 
@@ -263,7 +263,7 @@ fn append(
     bytes: &mut Vec<u8>,
     mut fill: impl FnMut(&mut [u8]) -> Result<usize, rustls::Error>,
 ) -> Result<(), rustls::Error> {
-    spare::borrow(bytes);
+    buffers::borrow(bytes);
     let start = bytes.len();
     loop {
         let size = fill(&mut bytes[start..]).inspect_err(|_| bytes.truncate(start))?;

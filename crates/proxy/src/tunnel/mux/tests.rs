@@ -74,7 +74,7 @@ fn sessions_that_always_have_more_take_turns() {
     (0..3).for_each(|id| drop(pair.0[0].receive(id, Received::Frame(Frame::Credit(1024)))));
     for _ in 0..9 {
         for id in 0..3 {
-            while write(&mut pair.0[0], id, &[0; spare::CHUNK]) > 0 {}
+            while write(&mut pair.0[0], id, &[0; buffers::CHUNK]) > 0 {}
         }
         order.extend(
             Decoder::new(Version::V3).next(&mut pair.0[0].outbox.staged()).unwrap().map(|it| it.0),

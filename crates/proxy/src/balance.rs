@@ -1,0 +1,12 @@
+//! Which endpoint a request goes to, and whether it is sent again. No I/O.
+
+mod attempts;
+mod balancer;
+mod host;
+mod load;
+
+pub(crate) use self::{
+    attempts::{Attempts, MAX_REPLAY_BYTES, Outcome},
+    balancer::{Balancer, Balancers},
+    host::Host,
+};

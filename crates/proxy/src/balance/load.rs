@@ -1,0 +1,130 @@
+//! How one endpoint has been doing, as this proxy has seen it.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Failures in a row that eject an endpoint. After an ejection one failure is enough, until it succeeds.
+const MAX_FAILED_REQUESTS: u32 = 5;
+const MAX_FAILED_DIALS: u32 = 2;
+const FIRST_EJECTION: Duration = Duration::from_secs(5);
+const LONGEST_EJECTION: Duration = Duration::from_secs(60);
+/// The weight of the newest latency.
+const SMOOTHING: f64 = 0.3;
+/// Differences of latency below this many seconds are noise.
+const LATENCY_FLOOR: f64 = 0.001;
+
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Load {
+    in_flight: u32,
+    /// In seconds.
+    latency: Option<f64>,
+    failed_requests: u32,
+    failed_dials: u32,
+    ejection_time: Duration,
+    ejected_until: Option<Instant>,
+}
+
+impl Load {
+    pub(crate) fn begin(&mut self) {
+        self.in_flight += 1;
+    }
+
+    /// `success` is `None` for a request that says nothing of the endpoint's health.
+    pub(crate) fn end(&mut self, wait: Duration, success: Option<bool>) {
+        self.in_flight -= 1;
+        let wait = wait.as_secs_f64();
+        let known = self.latency.unwrap_or(wait);
+        // An endpoint that fails fast must not draw more traffic by it.
+        if success == Some(true) || wait > known {
+            self.latency = Some(known + SMOOTHING * (wait - known));
+        }
+        match success {
+            Some(true) => self.failed_requests = 0,
+            Some(false) => self.failed_requests = self.failed_requests.saturating_add(1),
+            None => return,
+        }
+        self.update_ejection(success == Some(false) && self.failed_requests >= MAX_FAILED_REQUESTS);
+    }
+
+    pub(crate) fn note_dial(&mut self, success: bool) {
+        self.failed_dials = if success { 0 } else { self.failed_dials.saturating_add(1) };
+        self.update_ejection(self.failed_dials >= MAX_FAILED_DIALS);
+    }
+
+    pub(crate) fn is_ejected(&self) -> bool {
+        self.ejected_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Ejects the endpoint at once, until its time is up or a dial succeeds.
+    pub(crate) fn eject(&mut self) {
+        self.update_ejection(true);
+    }
+
+    /// How many requests this endpoint should get for each one that `other` gets. It is never zero, so
+    /// a slow endpoint can show that it has recovered.
+    pub(super) fn odds_against(&self, other: &Self) -> f64 {
+        other.cost_beside(self) / self.cost_beside(other)
+    }
+
+    /// An endpoint with no latency on record is taken to be as fast as its rival.
+    fn cost_beside(&self, rival: &Self) -> f64 {
+        let latency = self.latency.or(rival.latency).unwrap_or_default();
+        (latency + LATENCY_FLOOR) * f64::from(self.in_flight + 1)
+    }
+
+    fn update_ejection(&mut self, keeps_failing: bool) {
+        if keeps_failing && !self.is_ejected() {
+            self.ejection_time = (2 * self.ejection_time).clamp(FIRST_EJECTION, LONGEST_EJECTION);
+            self.ejected_until = Some(Instant::now() + self.ejection_time);
+        } else if self.failed_requests == 0 && self.failed_dials == 0 {
+            self.ejection_time = Duration::ZERO;
+            self.ejected_until = None;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(mut load: Load, requests: &[(u64, bool)]) -> Load {
+        for &(millis, success) in requests {
+            load.begin();
+            load.end(Duration::from_millis(millis), Some(success));
+        }
+        load
+    }
+
+    #[test]
+    fn a_slow_or_busy_endpoint_gets_less_and_one_that_fails_fast_no_more() {
+        let [fast, slow] = [1, 199].map(|millis| after(Load::default(), &[(millis, true)]));
+        let busy = Load { in_flight: 3, ..fast };
+        let percent = |load: Load, rival| (100.0 / (1.0 + 1.0 / load.odds_against(rival))).round();
+        assert_eq!(
+            [percent(slow, &fast), percent(busy, &fast), percent(Load::default(), &slow)],
+            [1.0, 20.0, 50.0]
+        );
+        assert_eq!(percent(after(slow, &[(0, false); 4]), &slow), 50.0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn failures_in_a_row_eject_it_for_longer_each_time_until_it_succeeds() {
+        let mut load = after(
+            Load::default(),
+            &[(1, false), (1, true), (1, false), (1, false), (1, false), (1, false)],
+        );
+        for seconds in [5, 10, 20, 40, 60, 60] {
+            assert!(!load.is_ejected());
+            load = after(load, &[(1, false)]);
+            tokio::time::advance(Duration::from_secs(seconds - 1)).await;
+            assert!(load.is_ejected());
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        load = after(load, &[(1, true), (1, false)]);
+        load.note_dial(false);
+        assert!(!load.is_ejected());
+        load.note_dial(false);
+        assert!(load.is_ejected() && load.ejection_time == FIRST_EJECTION);
+    }
+}

@@ -1,0 +1,139 @@
+//! Serves an HTTP/1 connection: it waits for a request, takes that through the pipeline, and waits again.
+//!
+//! Bytes go on as they came, unless a head has been edited. A head is held until it is whole and sound,
+//! and a pipelined request until the one before it is answered. What turns out not to be HTTP is handed
+//! back, to be carried as plain TCP.
+
+mod body;
+mod connection;
+mod edit;
+mod exchange;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
+mod head;
+mod idle;
+mod request;
+mod response;
+
+use std::io;
+
+use borough_api::v1::Protocol;
+use tokio::{io::AsyncWriteExt, time::timeout};
+
+pub(crate) use self::{
+    connection::Connection, head::MAX_HEAD, request::starts_with_request_line,
+    response::UNPROCESSED,
+};
+use self::{connection::Next, exchange::Http1Exchange};
+use crate::{
+    io::{CLOSE_TIME_LIMIT, Pipe, linger},
+    metrics::{Ending, RequestSummary},
+    pipeline::{self, LocalReply},
+    tcp::Opaque,
+    upstream::Upstream,
+};
+
+/// How a connection's time as HTTP/1 has ended.
+pub(crate) enum Served {
+    Closed,
+    /// What follows is another protocol.
+    Opaque(Box<Opaque>),
+    /// The client sent something that is not a request, and there is no server to take it.
+    Stray,
+}
+
+/// After an error the caller must reset the client's connection.
+pub(crate) async fn serve(mut connection: Box<Connection<'_>>) -> io::Result<Served> {
+    loop {
+        let next = match idle::next_request(&mut connection).await {
+            // Boxed, so that an idle connection does not keep the memory of a request.
+            Ok(mut head) => {
+                let connection = &mut *connection;
+                Box::pin(async move {
+                    let handler = connection.handler;
+                    let mut exchange = Http1Exchange::new(connection, &head);
+                    pipeline::run(&mut head, &mut exchange, handler).await;
+                    exchange.finish(&head)
+                })
+                .await
+            }
+            Err(next) => Some(next),
+        };
+        if let Some(next) = next {
+            return Box::pin(end(connection, next)).await;
+        }
+    }
+}
+
+async fn end(mut connection: Box<Connection<'_>>, next: Next) -> io::Result<Served> {
+    match next {
+        Next::Reset(kind) => return Err(kind.into()),
+        Next::Opaque { websocket } => return Ok(hand_over(*connection, websocket)),
+        Next::Close => close(*connection).await,
+        Next::CloseUnprocessed => {
+            if connection.handler.client_resends && !connection.is_pinned {
+                write_last(&mut connection, UNPROCESSED).await?;
+            }
+            close(*connection).await;
+        }
+        Next::Refuse(reply) => {
+            count_refused_head(&connection, reply);
+            answer(*connection, reply, true).await?;
+        }
+        Next::Reply { reply, has_body } => answer(*connection, reply, has_body).await?,
+    }
+    Ok(Served::Closed)
+}
+
+fn hand_over(connection: Connection<'_>, websocket: Option<Box<str>>) -> Served {
+    let Connection { upstream, mut to_server, to_client, .. } = connection;
+    to_server.stop_recording();
+    match upstream {
+        Some(upstream) => {
+            Served::Opaque(Box::new(Opaque { upstream, to_server, to_client, websocket }))
+        }
+        None if to_server.held().is_empty() => Served::Closed,
+        None => Served::Stray,
+    }
+}
+
+async fn close(Connection { client, upstream, .. }: Connection<'_>) {
+    let closing_upstream = async {
+        if let Some(upstream) = upstream {
+            upstream.close().await;
+        }
+    };
+    let _ = tokio::join!(linger(client), closing_upstream);
+}
+
+/// The upstream is reset, since it may hold part of a request or be at work on one.
+async fn answer(
+    mut connection: Connection<'_>,
+    reply: LocalReply,
+    has_body: bool,
+) -> io::Result<()> {
+    connection.upstream = None;
+    write_last(&mut connection, &response::encode(reply, has_body)).await?;
+    let _ = linger(connection.client).await;
+    Ok(())
+}
+
+/// Writes `bytes` after any interim response that is on its way to the client.
+async fn write_last(connection: &mut Connection<'_>, bytes: &[u8]) -> io::Result<()> {
+    let Connection { client, to_client, .. } = connection;
+    let mut unwritten: Pipe = std::mem::take(to_client);
+    let writing = async {
+        std::future::poll_fn(|cx| unwritten.poll_drain(cx, client, |_| ())).await?;
+        client.write_all(bytes).await
+    };
+    timeout(CLOSE_TIME_LIMIT, writing).await?
+}
+
+/// A head that cannot be read never enters the pipeline, and still counts as a request.
+fn count_refused_head(connection: &Connection<'_>, reply: LocalReply) {
+    if let Some(Upstream { meters, .. }) = &connection.upstream {
+        let mut request = meters.metrics.begin(Protocol::Http1, RequestSummary::default);
+        request.responded(reply.status().as_u16());
+        meters.metrics.end(request, Ending::Complete);
+    }
+}

@@ -1,0 +1,157 @@
+//! What an HTTP/1 connection keeps from one request to the next, and its choice of upstream for each.
+
+use std::{io, pin::Pin, sync::Arc};
+
+use tokio::time::{Sleep, sleep};
+
+use crate::{
+    balance::{Attempts, Host},
+    io::{Pipe, Stream},
+    pipeline::{Failure, Handler, IDLE_LIMIT, LocalReply},
+    upstream::{Dialer, Meters, Upstream},
+};
+
+pub(crate) struct Connection<'a> {
+    pub(super) client: &'a mut dyn Stream,
+    pub(super) handler: &'a Handler,
+    /// The upstream of the current request, or else of the last.
+    pub(super) upstream: Option<Upstream>,
+    pub(super) to_server: Pipe,
+    pub(super) to_client: Pipe,
+    /// False until the first whole head has come. Until then it may be any protocol.
+    pub(super) is_http: bool,
+    /// Set once the client and its upstream belong together: after authentication that is bound to the
+    /// connection, or after either side has said that it will close. The upstream then never goes to
+    /// the pool, and the client's connection ends with it.
+    pub(super) is_pinned: bool,
+    pub(super) alarm: Pin<Box<Sleep>>,
+}
+
+/// What becomes of a connection that takes no more requests.
+pub(super) enum Next {
+    Close,
+    /// The server has closed, and has seen nothing of any request that the client has sent since its
+    /// last response.
+    CloseUnprocessed,
+    Reset(io::ErrorKind),
+    /// The client's head is refused before it becomes a request.
+    Refuse(LocalReply),
+    Reply {
+        reply: LocalReply,
+        has_body: bool,
+    },
+    Opaque {
+        websocket: Option<Box<str>>,
+    },
+}
+
+impl<'a> Connection<'a> {
+    /// `from_client` and `from_server` have been read already.
+    pub(crate) fn new(
+        client: &'a mut dyn Stream,
+        handler: &'a Handler,
+        upstream: Option<Upstream>,
+        mut from_client: Vec<u8>,
+        mut from_server: Vec<u8>,
+    ) -> Box<Self> {
+        from_client.shrink_to_fit();
+        from_server.shrink_to_fit();
+        Box::new(Self {
+            client,
+            handler,
+            upstream,
+            to_server: Pipe::new(from_client),
+            to_client: Pipe::new(from_server),
+            is_http: false,
+            is_pinned: false,
+            alarm: Box::pin(sleep(IDLE_LIMIT)),
+        })
+    }
+
+    /// The dialer, if the next request may go on another upstream than the present one.
+    pub(super) fn free_dialer(&self) -> Option<&'a Dialer> {
+        self.handler.dialer.as_ref().filter(|_| !self.is_pinned)
+    }
+
+    /// Closes the upstream in good order, and readies the pipes for another.
+    pub(super) fn drop_upstream(&mut self) {
+        if let Some(upstream) = self.take_upstream() {
+            upstream.close_in_background();
+        }
+    }
+
+    /// Makes `upstream` the one for the next attempt.
+    pub(super) async fn check_out(&mut self, attempts: &Attempts) -> Result<Meters, Failure> {
+        let has_leftovers = !self.to_client.held().is_empty();
+        if has_leftovers || self.upstream.as_ref().is_some_and(Upstream::has_just_closed) {
+            self.drop_upstream();
+        }
+        if let Some(dialer) = self.free_dialer()
+            && !self.keeps_upstream(attempts)
+        {
+            self.choose_upstream(dialer, attempts).await?;
+        }
+        let upstream = self.upstream.as_ref().ok_or(Failure::Unprocessed)?;
+        Ok(upstream.meters.clone())
+    }
+
+    /// A connection that was just dialled has had its endpoint chosen by that dial.
+    fn keeps_upstream(&self, attempts: &Attempts) -> bool {
+        self.upstream.as_ref().is_some_and(|upstream| {
+            (upstream.idle_since.is_none() || !attempts.is_balanced())
+                && upstream.meters.host.as_ref().is_none_or(|host| host.is_healthy())
+        })
+    }
+
+    async fn choose_upstream(
+        &mut self,
+        dialer: &Dialer,
+        attempts: &Attempts,
+    ) -> Result<(), Failure> {
+        let mut search = dialer.search();
+        while let Some(host) = search.next(|host| attempts.has_tried(host).into()) {
+            if self.is_connected_to(&host) {
+                return Ok(());
+            }
+            let upstream = match dialer.pool().take(&host) {
+                Some(upstream) => Ok(upstream),
+                // Boxed, so that a request does not carry the size of a handshake.
+                None => Box::pin(dialer.dial(host.clone())).await,
+            };
+            match upstream {
+                Ok(upstream) => {
+                    self.give_back_upstream(dialer);
+                    self.upstream = Some(upstream);
+                    return Ok(());
+                }
+                Err(error) => search.note_failure(host, error),
+            }
+        }
+        // With no mesh, an open connection goes on working after its pod has left the Service.
+        if self.upstream.as_mut().is_some_and(Upstream::is_reusable) {
+            return Ok(());
+        }
+        search.give_up();
+        Err(Failure::Local(LocalReply::NoEndpoint))
+    }
+
+    fn is_connected_to(&self, host: &Arc<Host>) -> bool {
+        let connected = self.upstream.as_ref().and_then(|upstream| upstream.meters.host.as_ref());
+        connected.is_some_and(|connected| Arc::ptr_eq(connected, host))
+    }
+
+    /// An upstream that has served no request may hold the first bytes of this one, so it is closed.
+    fn give_back_upstream(&mut self, dialer: &Dialer) {
+        match self.take_upstream() {
+            Some(upstream) if upstream.idle_since.is_some() => dialer.pool().put(upstream),
+            Some(upstream) => upstream.close_in_background(),
+            None => {}
+        }
+    }
+
+    fn take_upstream(&mut self) -> Option<Upstream> {
+        self.to_server.rewind();
+        self.to_client.change_source();
+        self.upstream.take()
+    }
+}

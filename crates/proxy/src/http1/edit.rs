@@ -1,0 +1,90 @@
+//! Changes an HTTP/1 head line by line. Every line that is not changed keeps its bytes.
+
+use super::head::{CONTENT_LENGTH, TRANSFER_ENCODING};
+
+/// The value of the first header of this name, in a head that has no folded lines.
+pub(super) fn find<'a>(head: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let (_, headers) = split_first_line(head);
+    let line = lines(headers).find(|line| is_named(line, name))?;
+    line.splitn(2, |&byte| byte == b':').nth(1).map(<[u8]>::trim_ascii)
+}
+
+/// A copy of a whole head without the headers of these names, and with `added` as its last lines.
+pub(super) fn replace(head: &[u8], names: &[&str], added: &[u8]) -> Vec<u8> {
+    let (first_line, headers) = split_first_line(head);
+    let mut edited = first_line.to_vec();
+    let mut is_removed = false;
+    for line in lines(headers) {
+        if is_blank(line) {
+            edited.extend(added);
+            edited.extend(line);
+            break;
+        }
+        if !is_continuation(line) {
+            is_removed = names.iter().any(|name| is_named(line, name));
+        }
+        if !is_removed {
+            edited.extend(line);
+        }
+    }
+    edited
+}
+
+/// Joins each folded line to the one before it (RFC 9112, 5.2), up to the end of the head or of `bytes`.
+/// Returns the result, and how many of `bytes` it stands for.
+///
+/// `None` if a reader that knows no folding could take the head to frame its body differently.
+pub(super) fn unfold(bytes: &[u8]) -> Option<(Vec<u8>, usize)> {
+    let is_framing =
+        |line| [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| is_named(line, name));
+    let (first_line, headers) = split_first_line(bytes);
+    let mut unfolded = first_line.to_vec();
+    let mut taken = first_line.len();
+    let mut may_be_continued = false;
+    for line in lines(headers) {
+        taken += line.len();
+        if !is_continuation(line) {
+            unfolded.extend(line);
+            may_be_continued = !is_framing(line);
+            if is_blank(line) {
+                break;
+            }
+            continue;
+        }
+        let text = line.trim_ascii_start();
+        // Some readers take a line of only spaces for the end of the head.
+        let is_only_space = text.is_empty() && line.ends_with(b"\n");
+        if !may_be_continued || is_only_space || is_framing(text) {
+            return None;
+        }
+        unfolded.truncate(unfolded.trim_ascii_end().len());
+        unfolded.push(b' ');
+        unfolded.extend(text);
+    }
+    Some((unfolded, taken))
+}
+
+/// The first part ends with the start line, and has any blank lines that came before that.
+pub(super) fn split_first_line(head: &[u8]) -> (&[u8], &[u8]) {
+    let padding: usize = lines(head).take_while(|line| is_blank(line)).map(<[u8]>::len).sum();
+    let start_line = lines(&head[padding..]).next().unwrap_or_default();
+    head.split_at(padding + start_line.len())
+}
+
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split_inclusive(|&byte| byte == b'\n')
+}
+
+fn is_blank(line: &[u8]) -> bool {
+    matches!(line, b"\r\n" | b"\n")
+}
+
+fn is_continuation(line: &[u8]) -> bool {
+    matches!(line, [b' ' | b'\t', ..])
+}
+
+fn is_named(line: &[u8], name: &str) -> bool {
+    line.split_at_checked(name.len()).is_some_and(|(start, rest)| {
+        start.eq_ignore_ascii_case(name.as_bytes()) && rest.trim_ascii_start().starts_with(b":")
+    })
+}

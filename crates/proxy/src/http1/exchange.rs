@@ -1,0 +1,332 @@
+//! Moves one HTTP/1 request and its response, as the pipeline directs.
+
+use std::{
+    future::poll_fn,
+    io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use tokio::time::Instant;
+
+use super::{
+    body::{Body, Malformed},
+    connection::{Connection, Next},
+    head::{Parsed, discard_padding},
+    request::{self, Method},
+    response::{self, UNPROCESSED},
+};
+use crate::{
+    balance::Attempts,
+    io::{Pipe, alarm::has_come},
+    pipeline::{Exchange, Failure, LocalReply, ResponseSummary},
+    tcp::LAST_WORDS_LIMIT,
+    upstream::Meters,
+};
+
+pub(super) struct Http1Exchange<'a, 'b> {
+    connection: &'a mut Connection<'b>,
+    method: Method,
+    /// What the client has yet to send of the request's body.
+    upload: Body,
+    /// What the server has yet to send of the response's body.
+    download: Body,
+    is_head_queued: bool,
+    /// The final response's head, from its coming until it is relayed.
+    response: Option<response::Head>,
+    /// The client has closed its half, and the server has been told.
+    has_client_closed: bool,
+    /// When the server stopped taking the request. It may have answered before that.
+    upload_failed_at: Option<Instant>,
+    is_upgraded: bool,
+    /// Set if the connection takes no more requests.
+    next: Option<Next>,
+}
+
+enum UploadError {
+    Failure(Failure),
+    Write(io::ErrorKind),
+}
+
+impl<'a, 'b> Http1Exchange<'a, 'b> {
+    pub(super) fn new(connection: &'a mut Connection<'b>, head: &request::Head) -> Self {
+        Self {
+            connection,
+            method: head.method_kind(),
+            upload: head.body,
+            download: Body::Ended,
+            is_head_queued: false,
+            response: None,
+            has_client_closed: false,
+            upload_failed_at: None,
+            is_upgraded: false,
+            next: None,
+        }
+    }
+
+    /// `None` if the connection can take another request.
+    pub(super) fn finish(self, head: &request::Head) -> Option<Next> {
+        if self.is_upgraded && self.next.is_none() {
+            return Some(Next::Opaque { websocket: head.websocket_target().map(Into::into) });
+        }
+        // A request that pins the connection is itself still balanced, and may be retried.
+        self.connection.is_pinned |= head.pins_connection && self.next.is_none();
+        if let Some(upstream) = &mut self.connection.upstream {
+            upstream.idle_since = Some(Instant::now());
+        }
+        self.next
+    }
+
+    /// Does what can be done for the request's body, and notices when the client or the trust in the
+    /// server ends.
+    fn drive_upload(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
+        let upstream = self.connection.upstream.as_mut().ok_or(Failure::Broken)?;
+        upstream.check_trust(cx).or(Err(Failure::Broken))?;
+        if self.upload_failed_at.is_none() {
+            match self.poll_upload(cx) {
+                Poll::Ready(Err(UploadError::Failure(failure))) => return Err(failure),
+                Poll::Ready(Err(UploadError::Write(kind))) => {
+                    self.connection.to_client.note_failed_write_to_source(kind);
+                    self.upload_failed_at = Some(Instant::now());
+                }
+                Poll::Ready(Ok(())) | Poll::Pending => {}
+            }
+        }
+        match self.upload_failed_at {
+            Some(at) if has_come(at + LAST_WORDS_LIMIT, self.connection.alarm.as_mut(), cx) => {
+                Err(Failure::Broken)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Ready when there is no more to read from the client for now.
+    fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), UploadError>> {
+        let Connection { client, upstream: Some(upstream), to_server, .. } = &mut *self.connection
+        else {
+            return Poll::Ready(Ok(()));
+        };
+        let (server, metrics) = upstream.metered_stream();
+        while !self.has_client_closed {
+            release_body(&mut self.upload, to_server)
+                .or(Err(UploadError::Failure(Failure::Local(LocalReply::MalformedRequest))))?;
+            let count = |bytes| metrics.count_request_bytes(bytes);
+            ready!(to_server.poll_drain(cx, server, count)).map_err(UploadError::Write)?;
+            if self.upload == Body::Ended {
+                discard_padding(to_server);
+                // The next request has come, and waits for its turn.
+                if !to_server.held().is_empty() {
+                    break;
+                }
+            }
+            match to_server.source_end() {
+                None => ready!(to_server.poll_fill(cx, client)),
+                Some(Err(_)) => return Poll::Ready(Err(UploadError::Failure(Failure::Cancelled))),
+                Some(Ok(())) => {
+                    let closed = ready!(Pin::new(&mut *server).poll_shutdown(cx));
+                    self.has_client_closed = true;
+                    closed.map_err(|error| UploadError::Write(error.kind()))?;
+                }
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_response_head(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<response::Head, Failure>> {
+        self.drive_upload(cx)?;
+        loop {
+            ready!(self.poll_write_to_client(cx))?;
+            let is_from_proxy = self.connection.upstream.as_ref().is_some_and(|up| up.is_to_proxy);
+            let to_client = &mut self.connection.to_client;
+            if !to_client.held().is_empty() {
+                match response::parse(to_client.held(), self.method) {
+                    Parsed::Whole(_) if is_from_proxy && to_client.held() == UNPROCESSED => {
+                        return Poll::Ready(Err(Failure::Unprocessed));
+                    }
+                    Parsed::Whole(head) if head.is_interim() => {
+                        to_client.release(head.received_length);
+                        continue;
+                    }
+                    Parsed::Whole(head) => return Poll::Ready(Ok(head)),
+                    Parsed::Partial { .. } => {}
+                    Parsed::NotHttp => return Poll::Ready(Err(Failure::NotHttp)),
+                    Parsed::Refused(reply) => return Poll::Ready(Err(Failure::Local(reply))),
+                }
+            }
+            ready!(self.poll_read_from_server(cx))?;
+        }
+    }
+
+    fn poll_download(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        self.drive_upload(cx)?;
+        loop {
+            let released = release_body(&mut self.download, &mut self.connection.to_client);
+            ready!(self.poll_write_to_client(cx))?;
+            released.or(Err(Failure::Local(LocalReply::MalformedResponse)))?;
+            let has_server_closed = self.connection.to_client.source_end() == Some(Ok(()));
+            match self.download {
+                Body::Ended => return Poll::Ready(Ok(())),
+                Body::UntilClose if has_server_closed => return Poll::Ready(Ok(())),
+                _ => ready!(self.poll_read_from_server(cx))?,
+            }
+        }
+    }
+
+    fn poll_rest_of_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        if !self.is_uploaded() {
+            self.drive_upload(cx)?;
+        }
+        if self.upload_failed_at.is_some() || self.has_client_closed {
+            self.next = Some(Next::Close);
+            return Poll::Ready(Ok(()));
+        }
+        if self.is_uploaded() {
+            return Poll::Ready(Ok(()));
+        }
+        // The server may close its half and go on reading. The client has to see that end.
+        while self.connection.to_client.held().is_empty() {
+            if self.connection.to_client.source_end() == Some(Ok(())) {
+                self.connection.is_pinned = true;
+                let closed = ready!(Pin::new(&mut *self.connection.client).poll_shutdown(cx));
+                closed.or(Err(Failure::Cancelled))?;
+                break;
+            }
+            ready!(self.poll_read_from_server(cx))?;
+        }
+        Poll::Pending
+    }
+
+    fn is_uploaded(&self) -> bool {
+        self.upload == Body::Ended && self.connection.to_server.is_drained()
+    }
+
+    /// Fails if the server had ended already.
+    fn poll_read_from_server(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        let Connection { upstream, to_client, .. } = &mut *self.connection;
+        match upstream.as_mut().filter(|_| to_client.source_end().is_none()) {
+            Some(upstream) => to_client.poll_fill(cx, upstream.stream()).map(Ok),
+            // A server that closes after its client has is not at fault.
+            None if self.has_client_closed => Poll::Ready(Err(Failure::Cancelled)),
+            None => Poll::Ready(Err(Failure::Broken)),
+        }
+    }
+
+    fn poll_write_to_client(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        let Connection { client, upstream, to_client, .. } = &mut *self.connection;
+        let count = |bytes| {
+            if let Some(upstream) = upstream.as_ref() {
+                upstream.meters.metrics.count_response_bytes(bytes);
+            }
+        };
+        to_client.poll_drain(cx, client, count).map_err(|_| Failure::Cancelled)
+    }
+}
+
+impl Exchange for Http1Exchange<'_, '_> {
+    type Head = request::Head;
+
+    async fn check_out(&mut self, attempts: &Attempts) -> Result<Meters, Failure> {
+        let checked_out = self.connection.check_out(attempts).await;
+        if matches!(checked_out, Err(Failure::Unprocessed)) {
+            self.next = Some(Next::CloseUnprocessed);
+        }
+        checked_out
+    }
+
+    fn send(&mut self, head: &mut request::Head, attempts: &Attempts) {
+        let Connection { upstream, to_server, .. } = &mut *self.connection;
+        if !std::mem::replace(&mut self.is_head_queued, true) {
+            // Some of the first line may have gone early, and no edit changes that line.
+            let gone_early = to_server.recorded().len() - to_server.held().len();
+            if head.is_edited() {
+                let received = head.received_length - gone_early;
+                to_server.replace_held(received, &head.bytes()[gone_early..]);
+            }
+            to_server.release(head.bytes().len() - gone_early);
+        }
+        // Only on a connection that has been idle can the far proxy say that its app has closed.
+        let may_go_unprocessed =
+            upstream.as_ref().is_some_and(|up| up.is_to_proxy && up.idle_since.is_some());
+        if !attempts.has_retries() && !may_go_unprocessed {
+            to_server.stop_recording();
+        }
+    }
+
+    async fn response_head(&mut self) -> Result<ResponseSummary, Failure> {
+        let mut head = poll_fn(|cx| self.poll_response_head(cx)).await?;
+        let location = head.location.take();
+        let status = self.response.insert(head).status;
+        Ok(ResponseSummary { status, grpc_status: None, location })
+    }
+
+    fn can_resend(&self) -> bool {
+        self.connection.to_server.is_recording() && self.connection.free_dialer().is_some()
+    }
+
+    fn rewind(&mut self) {
+        // A server that has only part of a request must not take that for the whole.
+        if !self.is_uploaded() {
+            self.connection.upstream = None;
+        }
+        self.connection.drop_upstream();
+        self.response = None;
+        self.has_client_closed = false;
+        self.upload_failed_at = None;
+    }
+
+    async fn relay_response(&mut self) -> Result<Option<u32>, Failure> {
+        let head = self.response.take().ok_or(Failure::Broken)?;
+        let Connection { to_server, to_client, is_pinned, .. } = &mut *self.connection;
+        to_server.stop_recording();
+        // The head of an upgrade stays held, until the Policies have allowed what follows it.
+        let Some(body) = head.body else {
+            self.is_upgraded = true;
+            return Ok(None);
+        };
+        match &head.edited {
+            Some(edited) => {
+                to_client.replace_held(head.received_length, edited);
+                to_client.release(edited.len());
+            }
+            None => to_client.release(head.received_length),
+        }
+        *is_pinned |= head.closes_connection;
+        self.download = body;
+        poll_fn(|cx| self.poll_download(cx)).await.map(|()| None)
+    }
+
+    async fn finish_request(&mut self) -> Result<(), Failure> {
+        if self.is_upgraded {
+            return Ok(());
+        }
+        poll_fn(|cx| self.poll_rest_of_upload(cx)).await
+    }
+
+    fn reply(&mut self, reply: LocalReply) {
+        self.next = Some(Next::Reply { reply, has_body: self.method != Method::Head });
+    }
+
+    fn abort(&mut self, failure: Failure) {
+        let server_end = self.connection.to_client.source_end();
+        self.next.get_or_insert(match (failure, server_end) {
+            (Failure::NotHttp, _) => Next::Opaque { websocket: None },
+            (Failure::Local(LocalReply::Denied), _) => Next::Reset(io::ErrorKind::PermissionDenied),
+            (Failure::Local(_), _) => Next::Reset(io::ErrorKind::InvalidData),
+            (Failure::Unprocessed, _) | (_, Some(Ok(()))) => Next::Close,
+            (_, Some(Err(kind))) => Next::Reset(kind),
+            (_, None) => Next::Reset(io::ErrorKind::ConnectionAborted),
+        });
+    }
+}
+
+/// Releases as much of the body as the pipe holds.
+fn release_body(body: &mut Body, pipe: &mut Pipe) -> Result<(), Malformed> {
+    while *body != Body::Ended && !pipe.held().is_empty() {
+        let Some(count) = body.advance(pipe.held())? else { break };
+        pipe.release(count);
+    }
+    Ok(())
+}

@@ -1,0 +1,237 @@
+//! Reads the head of an HTTP/1 request.
+
+use std::{mem::MaybeUninit, ops::Range};
+
+use borough_api::v1::Protocol;
+use borough_config::policy::Traffic;
+use httparse::{Header, Status};
+
+use super::{
+    body::Body,
+    edit,
+    head::{MAX_HEAD, MAX_HEADERS, Parsed, closes_connection, values},
+};
+use crate::{
+    metrics::RequestSummary,
+    pipeline::{LocalReply, RequestHead},
+};
+
+/// These schemes authenticate the connection, and not the request.
+const CONNECTION_SCHEMES: [&[u8]; 4] = [b"NTLM", b"Negotiate", b"Nego2", b"Kerberos"];
+/// Stands for a byte of a target that is not UTF-8. It is a control character, so no route of a Policy
+/// matches a path that has it.
+const SUBSTITUTE: char = '\u{1a}';
+const VERSIONS: [&[u8]; 2] = [b" HTTP/1.1", b" HTTP/1.0"];
+
+pub(super) struct Head {
+    /// What goes to the server.
+    bytes: Vec<u8>,
+    is_edited: bool,
+    /// How many bytes the client sent for it.
+    pub(super) received_length: usize,
+    /// The method, and then the target.
+    words: String,
+    method_length: usize,
+    pub(super) body: Body,
+    upgrade: Upgrade,
+    /// Whether the client's connection has to stay with the upstream that takes this request.
+    pub(super) pins_connection: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Upgrade {
+    None,
+    WebSocket,
+    Other,
+}
+
+/// The methods that change how a response is framed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Method {
+    Head,
+    Connect,
+    Other,
+}
+
+pub(super) fn parse(bytes: &[u8]) -> Parsed<Head> {
+    let bytes = &bytes[..bytes.len().min(MAX_HEAD)];
+    let parsed = match parse_strictly(bytes) {
+        Parsed::Refused(LocalReply::MalformedRequest) => {
+            parse_leniently(bytes).unwrap_or(Parsed::Refused(LocalReply::MalformedRequest))
+        }
+        parsed => parsed,
+    };
+    match parsed {
+        Parsed::Partial { is_http: true } if bytes.len() == MAX_HEAD => {
+            Parsed::Refused(LocalReply::HeadTooLarge)
+        }
+        Parsed::Partial { is_http: false } if bytes.len() == MAX_HEAD => Parsed::NotHttp,
+        parsed => parsed,
+    }
+}
+
+pub(crate) fn starts_with_request_line(bytes: &[u8]) -> bool {
+    !matches!(parse(bytes), Parsed::NotHttp | Parsed::Partial { is_http: false })
+}
+
+fn parse_strictly(bytes: &[u8]) -> Parsed<Head> {
+    let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut []);
+    let outcome = request.parse_with_uninit_headers(bytes, &mut headers);
+    let is_http = request.version.is_some();
+    let length = match outcome {
+        Ok(Status::Complete(length)) => length,
+        Ok(Status::Partial) => return Parsed::Partial { is_http },
+        Err(httparse::Error::TooManyHeaders) => return Parsed::Refused(LocalReply::HeadTooLarge),
+        Err(_) if is_http => return Parsed::Refused(LocalReply::MalformedRequest),
+        Err(_) if request.method.is_some() => return judge_by_line_end(bytes),
+        Err(_) => return Parsed::NotHttp,
+    };
+    let is_http10 = request.version == Some(0);
+    let Ok(body) = Body::of_request(request.headers, is_http10) else {
+        return Parsed::Refused(LocalReply::MalformedRequest);
+    };
+    let method = request.method.unwrap_or_default();
+    Parsed::Whole(Head {
+        bytes: bytes[..length].to_vec(),
+        is_edited: false,
+        received_length: length,
+        words: [method, request.path.unwrap_or_default()].concat(),
+        method_length: method.len(),
+        body,
+        upgrade: upgrade(method, request.headers),
+        pins_connection: closes_connection(request.headers, is_http10)
+            || authenticates_connection(request.headers),
+    })
+}
+
+/// Some servers take a first line that httparse does not. If it ends as one of HTTP, it must not be
+/// carried as another protocol, with no check of its framing.
+fn judge_by_line_end(bytes: &[u8]) -> Parsed<Head> {
+    let (first_line, _) = edit::split_first_line(bytes);
+    if !first_line.ends_with(b"\n") {
+        return Parsed::Partial { is_http: false };
+    }
+    let line = first_line.trim_ascii_end();
+    if line.ends_with(b"HTTP/1.1") || line.ends_with(b"HTTP/1.0") {
+        return Parsed::Refused(LocalReply::MalformedRequest);
+    }
+    Parsed::NotHttp
+}
+
+/// Takes what real clients send and httparse refuses: folded headers, and a target that has spaces or
+/// is not UTF-8. The headers go on unfolded, and the target as it came.
+fn parse_leniently(bytes: &[u8]) -> Option<Parsed<Head>> {
+    let (unfolded, received_length) = edit::unfold(bytes)?;
+    let target = find_target(&unfolded)?;
+    let mut masked = unfolded.clone();
+    masked[target.clone()].fill(b'/');
+    let mut head = match parse_strictly(&masked) {
+        Parsed::Whole(head) => head,
+        other => return Some(other),
+    };
+    let target = &unfolded[target];
+    // A server that ends the target at its first space reads another version, with other framing.
+    if target.contains(&b' ') && head.body != Body::Ended {
+        return None;
+    }
+    head.words.truncate(head.method_length);
+    for chunk in target.utf8_chunks() {
+        head.words.push_str(chunk.valid());
+        head.words.extend(chunk.invalid().iter().map(|_| SUBSTITUTE));
+    }
+    let is_edited = unfolded != bytes[..received_length];
+    Some(Parsed::Whole(Head { bytes: unfolded, is_edited, received_length, ..head }))
+}
+
+/// All between the method and the version, unless a server could find a version in that too.
+fn find_target(head: &[u8]) -> Option<Range<usize>> {
+    let line = edit::split_first_line(head).0.trim_ascii_end();
+    let line = VERSIONS.iter().find_map(|version| line.strip_suffix(*version))?;
+    let start = line.iter().position(|&byte| byte == b' ')? + 1;
+    let target = &line[start..];
+    let is_clear = !target.is_empty()
+        && target.trim_ascii() == target
+        && !target.iter().any(u8::is_ascii_control)
+        && !target.windows(6).any(|window| window.eq_ignore_ascii_case(b" HTTP/"));
+    is_clear.then_some(start..line.len())
+}
+
+fn upgrade(method: &str, headers: &[Header<'_>]) -> Upgrade {
+    let mut protocols = values(headers, "upgrade").peekable();
+    if protocols.peek().is_none() {
+        Upgrade::None
+    } else if !protocols.all(|protocol| protocol.eq_ignore_ascii_case(b"websocket")) {
+        Upgrade::Other
+    } else if method == "GET" {
+        Upgrade::WebSocket
+    } else {
+        Upgrade::None
+    }
+}
+
+fn authenticates_connection(headers: &[Header<'_>]) -> bool {
+    let credentials =
+        values(headers, "authorization").chain(values(headers, "proxy-authorization"));
+    let mut schemes = credentials.filter_map(|value| value.split(u8::is_ascii_whitespace).next());
+    schemes.any(|scheme| CONNECTION_SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known)))
+}
+
+impl Head {
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(super) fn is_edited(&self) -> bool {
+        self.is_edited
+    }
+
+    pub(super) fn method_kind(&self) -> Method {
+        match self.method() {
+            "HEAD" => Method::Head,
+            "CONNECT" => Method::Connect,
+            _ => Method::Other,
+        }
+    }
+
+    pub(super) fn websocket_target(&self) -> Option<&str> {
+        (self.upgrade == Upgrade::WebSocket).then(|| self.target())
+    }
+
+    fn target(&self) -> &str {
+        &self.words[self.method_length..]
+    }
+}
+
+impl RequestHead for Head {
+    fn protocol(&self) -> Protocol {
+        Protocol::Http1
+    }
+
+    fn method(&self) -> &str {
+        &self.words[..self.method_length]
+    }
+
+    fn traffic(&self) -> Traffic<'_> {
+        Traffic::Request { method: self.method(), target: self.target() }
+    }
+
+    fn summary(&self) -> RequestSummary<'_> {
+        let value = |name| edit::find(&self.bytes, name).unwrap_or_default();
+        RequestSummary {
+            method: self.method(),
+            authority: str::from_utf8(value("host")).unwrap_or_default(),
+            target: self.target(),
+            user_agent: value("user-agent"),
+        }
+    }
+
+    fn asks_for_opaque_upgrade(&self) -> bool {
+        self.upgrade == Upgrade::Other
+    }
+
+    fn remove_header(&mut self, name: &str) {
+        self.bytes = edit::replace(&self.bytes, &[name], b"");
+        self.is_edited = true;
+    }
+}

@@ -1,0 +1,177 @@
+//! Serves an HTTP/2 connection. Each stream goes through the pipeline on a task of its own.
+
+mod body;
+mod connection;
+mod exchange;
+mod request;
+mod settings;
+mod upstreams;
+
+use std::{
+    future::{pending, poll_fn},
+    io,
+    pin::pin,
+    sync::Arc,
+    task::Poll,
+};
+
+use bytes::Bytes;
+use h2::{RecvStream, server::SendResponse};
+use http::Request;
+use tokio::time::{Instant, interval_at};
+use tokio_util::sync::CancellationToken;
+
+use self::{connection::Connection, exchange::Http2Exchange, request::Head, upstreams::Upstreams};
+use crate::{
+    io::{Replay, Stream, linger},
+    pipeline::{self, Handler, IDLE_LIMIT},
+    upstream::Upstream,
+};
+
+type Downstream<T> = h2::server::Connection<T, Bytes>;
+
+/// What the streams of one client connection share.
+struct Shared {
+    handler: Arc<Handler>,
+    upstreams: Upstreams,
+}
+
+/// `from_client` and `from_server` have been read already. After an error the caller must reset the
+/// client's connection.
+pub(crate) async fn serve(
+    client: &mut dyn Stream,
+    handler: Arc<Handler>,
+    upstream: Option<Upstream>,
+    from_client: Vec<u8>,
+    from_server: Vec<u8>,
+) -> io::Result<()> {
+    let first = match upstream {
+        Some(upstream) => Some(Connection::start(upstream, from_server).await?),
+        None => None,
+    };
+    let upstreams = Upstreams::new(first, handler.dialer.as_ref());
+    let stream = Replay { first: from_client.into(), stream: &mut *client };
+    let downstream = settings::server().handshake(stream).await.map_err(io::Error::other)?;
+    accept_streams(downstream, Arc::new(Shared { handler, upstreams })).await?;
+    let _ = linger(client).await;
+    Ok(())
+}
+
+/// A client with one server sees that server's GOAWAY or loss, as it would with no proxy.
+async fn accept_streams(
+    mut downstream: Downstream<impl Stream>,
+    shared: Arc<Shared>,
+) -> io::Result<()> {
+    let only = shared.upstreams.only().map(|connection| &connection.signals);
+    let mut lost = pin!(signal(only.map(|signals| &signals.lost)));
+    let mut closing = pin!(signal(only.map(|signals| &signals.closing)));
+    let mut idle_checks = interval_at(Instant::now() + IDLE_LIMIT, IDLE_LIMIT);
+    let mut is_going_away = false;
+    let mut was_used = false;
+    loop {
+        let should_go_away = tokio::select! {
+            biased;
+            () = &mut lost => {
+                flush(&mut downstream).await;
+                return Err(io::ErrorKind::ConnectionReset.into());
+            }
+            () = &mut closing, if !is_going_away => true,
+            _ = idle_checks.tick() => {
+                let is_in_use = std::mem::take(&mut was_used) || Arc::strong_count(&shared) > 1;
+                if !is_in_use && is_going_away {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
+                !is_in_use
+            }
+            next = downstream.accept() => {
+                let Some((request, respond)) = next.transpose().map_err(io::Error::other)? else {
+                    return Ok(());
+                };
+                spawn(request, respond, shared.clone());
+                was_used = true;
+                // A caller with no upstream is here only to be told no.
+                matches!(shared.upstreams, Upstreams::None)
+            }
+        };
+        if should_go_away && !is_going_away {
+            is_going_away = true;
+            downstream.graceful_shutdown();
+        }
+    }
+}
+
+fn spawn(request: Request<RecvStream>, respond: SendResponse<Bytes>, shared: Arc<Shared>) {
+    let (head, body) = request.into_parts();
+    let mut head = Head::new(head);
+    // Boxed, or the task's whole state would be copied as it is handed on and as it ends.
+    tokio::spawn(Box::pin(async move {
+        let Shared { handler, upstreams } = &*shared;
+        let mut exchange = Http2Exchange::new(&head, body, respond, handler, upstreams);
+        pipeline::run(&mut head, &mut exchange, handler).await;
+        exchange.outlast_lost_connection().await;
+    }));
+}
+
+/// Gives the streams one more turn, and sends what they have queued. The client then knows which
+/// requests the server had answered or refused before it was lost.
+async fn flush(downstream: &mut Downstream<impl Stream>) {
+    tokio::task::yield_now().await;
+    poll_fn(|cx| {
+        let _ = downstream.poll_closed(cx);
+        Poll::Ready(())
+    })
+    .await;
+}
+
+async fn signal(token: Option<&CancellationToken>) {
+    match token {
+        Some(token) => token.cancelled().await,
+        None => pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::{io::duplex, time::timeout};
+
+    use super::*;
+    use crate::metrics::ConnectionMetrics;
+
+    /// For how many minutes a quiet connection stays up.
+    async fn lasts(is_to_proxy: bool, server_answers: bool) -> u64 {
+        let (app, mut client) = duplex(4096);
+        let (server, far) = duplex(4096);
+        let (_requests, app) = h2::client::handshake(app).await.unwrap();
+        tokio::spawn(app);
+        tokio::spawn(async move {
+            let mut far: Downstream<_> = h2::server::handshake(far).await.unwrap();
+            if server_answers {
+                far.accept().await;
+            }
+            pending::<()>().await;
+        });
+        let mut upstream = Upstream::over(Box::new(server), ConnectionMetrics::unobserved());
+        upstream.is_to_proxy = is_to_proxy;
+        let started = Instant::now();
+        let serving = serve(&mut client, Arc::default(), Some(upstream), Vec::new(), Vec::new());
+        let _ = timeout(Duration::from_secs(86_400), serving).await.unwrap();
+        started.elapsed().as_secs() / 60
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_idle_hour_ends_the_connection() {
+        assert_eq!(lasts(true, true).await, 60);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_far_proxy_that_answers_no_ping_ends_the_connection() {
+        assert_eq!(lasts(true, false).await, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_app_is_never_pinged() {
+        assert_eq!(lasts(false, false).await, 60);
+    }
+}

@@ -1,0 +1,345 @@
+//! What the proxy reports of its traffic: counters always, and single requests for a tap or the access log.
+//!
+//! A connection looks its series up once. From then on a request costs a few atomic additions.
+
+mod access_log;
+mod stats;
+mod taps;
+
+use std::{
+    io,
+    net::IpAddr,
+    num::NonZeroU32,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant, SystemTime},
+};
+
+use borough_api::{
+    text,
+    v1::{self, Protocol, SeriesKey},
+};
+use borough_config::policy::Refusal;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+
+pub use self::access_log::AccessLog;
+use self::{
+    access_log::Entry,
+    stats::{Series, Stats},
+    taps::Taps,
+};
+
+/// The gRPC statuses that stand for HTTP's 5xx: UNKNOWN, DEADLINE_EXCEEDED, UNIMPLEMENTED,
+/// INTERNAL, UNAVAILABLE and DATA_LOSS.
+const GRPC_SERVER_FAULTS: [u32; 6] = [2, 4, 12, 13, 14, 15];
+
+pub(crate) struct Metrics {
+    pub(crate) stats: Stats,
+    pub(crate) taps: Arc<Taps>,
+    access_log: Option<AccessLog>,
+    warnings: DefaultDirectRateLimiter,
+}
+
+/// One connection of the app, counted as open until this is dropped.
+pub(crate) struct ConnectionMetrics {
+    series: Arc<Series>,
+    taps: Arc<Taps>,
+    logged: Option<Box<Logged>>,
+    has_connection: bool,
+    /// Nothing counts while it may be the kubelet's probe.
+    is_tentative: AtomicBool,
+}
+
+/// What the access log will say of a connection.
+struct Logged {
+    log: AccessLog,
+    started: SystemTime,
+    request_bytes: AtomicU64,
+    response_bytes: AtomicU64,
+}
+
+/// A request that has not ended yet.
+pub(crate) struct RequestMetrics {
+    started: Instant,
+    response: Option<(u16, Duration)>,
+    grpc_status: Option<u32>,
+    protocol: Protocol,
+    is_probe: bool,
+    pub(crate) refusal: Option<Refusal>,
+    /// Made only for a tap or the access log.
+    detail: Option<Box<v1::Exchange>>,
+}
+
+/// The parts of a request that a tap may show.
+#[derive(Default)]
+pub(crate) struct RequestSummary<'a> {
+    pub(crate) method: &'a str,
+    pub(crate) authority: &'a str,
+    pub(crate) target: &'a str,
+    /// It is never shown, and serves only to tell the kubelet's probes.
+    pub(crate) user_agent: &'a [u8],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// The response arrived whole.
+    Complete,
+    /// The caller stopped listening, which is how a stream of events usually ends.
+    Cancelled,
+    /// The server or the network broke off.
+    Broken,
+}
+
+impl Metrics {
+    pub(crate) fn new(access_log: Option<AccessLog>) -> Self {
+        let warnings = RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN.saturating_add(11)));
+        Self { stats: Stats::default(), taps: Arc::default(), access_log, warnings }
+    }
+
+    pub(crate) fn opened(&self, key: SeriesKey) -> ConnectionMetrics {
+        let connection = self.tentative(key);
+        connection.confirm();
+        connection
+    }
+
+    /// Counts requests that reach no server, and no connection.
+    pub(crate) fn unconnected(&self, key: SeriesKey) -> ConnectionMetrics {
+        let mut connection = ConnectionMetrics::new(self.stats.series(key), self.taps.clone());
+        connection.logged = self.access_log.clone().map(|log| {
+            Box::new(Logged {
+                log,
+                started: SystemTime::now(),
+                request_bytes: 0.into(),
+                response_bytes: 0.into(),
+            })
+        });
+        connection
+    }
+
+    /// Counts a connection that the proxy has seen in the kernel's list, and does not carry.
+    pub(crate) fn sighted(&self, key: SeriesKey) -> ConnectionMetrics {
+        let mut connection = self.unconnected(key);
+        connection.has_connection = true;
+        connection.logged = None;
+        connection.series.connection_opened();
+        connection
+    }
+
+    /// The connection counts once its client has sent something other than a probe.
+    pub(crate) fn tentative(&self, key: SeriesKey) -> ConnectionMetrics {
+        let mut connection = self.unconnected(key);
+        connection.has_connection = true;
+        connection.is_tentative = true.into();
+        connection
+    }
+
+    /// Counts a connection that could not be made. The app sees only a reset, so the log says why.
+    pub(crate) fn failed(&self, key: SeriesKey, error: &io::Error) {
+        if self.warnings.check().is_ok() {
+            tracing::warn!(direction = ?key.direction(), service = key.service, %error, "cannot connect");
+        }
+        if let Some(log) = &self.access_log {
+            log.offer(
+                &key,
+                Entry::Failure {
+                    at: SystemTime::now(),
+                    cause: text::printable(&error.to_string()),
+                },
+            );
+        }
+        self.stats.series(key).connection_failed();
+    }
+}
+
+impl ConnectionMetrics {
+    /// Counts nothing. It is for a call that stays within the pod.
+    pub(crate) fn unobserved() -> Self {
+        Self::new(Arc::new(Series::new(SeriesKey::default())), Arc::default())
+    }
+
+    fn new(series: Arc<Series>, taps: Arc<Taps>) -> Self {
+        Self { series, taps, logged: None, has_connection: false, is_tentative: false.into() }
+    }
+
+    pub(crate) fn confirm(&self) {
+        if self.is_tentative.load(Relaxed) && self.is_tentative.swap(false, Relaxed) {
+            self.series.connection_opened();
+        }
+    }
+
+    pub(crate) fn count_refusal(&self, refusal: Refusal) {
+        self.series.refused(refusal);
+    }
+
+    /// Tells taps and the access log of a refused connection, which has no request to show it on.
+    pub(crate) fn show_refusal(&self, refusal: Refusal) {
+        let request = self.begin(Protocol::Unspecified, RequestSummary::default);
+        self.end(RequestMetrics { refusal: Some(refusal), ..request }, Ending::Complete);
+    }
+
+    pub(crate) fn count_request_bytes(&self, count: usize) {
+        if self.is_tentative.load(Relaxed) {
+            return;
+        }
+        self.series.request_bytes(count);
+        if let Some(logged) = &self.logged {
+            logged.request_bytes.fetch_add(count as u64, Relaxed);
+        }
+    }
+
+    pub(crate) fn count_response_bytes(&self, count: usize) {
+        if self.is_tentative.load(Relaxed) {
+            return;
+        }
+        self.series.response_bytes(count);
+        if let Some(logged) = &self.logged {
+            logged.response_bytes.fetch_add(count as u64, Relaxed);
+        }
+    }
+
+    /// `summary` is called only for a tap, the access log or a tentative connection.
+    pub(crate) fn begin<'a>(
+        &self,
+        protocol: Protocol,
+        summary: impl Fn() -> RequestSummary<'a>,
+    ) -> RequestMetrics {
+        let is_probe =
+            self.is_tentative.load(Relaxed) && summary().user_agent.starts_with(b"kube-probe/");
+        if !is_probe {
+            self.confirm();
+        }
+        let detail = (self.logged.is_some() || self.taps.any_open()).then(|| {
+            // A tap that is over its rate only needs to know that it has missed a request.
+            if self.logged.is_none() && self.taps.are_spent() {
+                return Box::default();
+            }
+            Box::new(detail(protocol, &summary()))
+        });
+        RequestMetrics {
+            started: Instant::now(),
+            response: None,
+            grpc_status: None,
+            protocol,
+            is_probe,
+            refusal: None,
+            detail,
+        }
+    }
+
+    pub(crate) fn end(&self, request: RequestMetrics, ending: Ending) {
+        if request.is_probe && request.refusal.is_none() {
+            return;
+        }
+        let success = request.succeeded(ending);
+        let latency = request.response.map(|(_, latency)| latency);
+        if !request.is_refused() && request.protocol != Protocol::Unspecified {
+            self.series.request_ended(success, latency);
+        }
+        if let Some(detail) = request.detail {
+            let ended = v1::Exchange {
+                status: request.response.map_or(0, |(status, _)| status.into()),
+                grpc_status: request.grpc_status,
+                success,
+                latency: latency.and_then(|latency| latency.try_into().ok()),
+                duration: request.started.elapsed().try_into().ok(),
+                refusal: request
+                    .refusal
+                    .map(|refusal| refusal.reason.as_str().to_owned())
+                    .unwrap_or_default(),
+                refusal_is_audit: request.refusal.is_some_and(|refusal| !refusal.is_enforced),
+                ..*detail
+            };
+            self.taps.offer(&self.series.key, &ended);
+            if let Some(logged) = &self.logged {
+                logged.log.offer(&self.series.key, Entry::Request(ended));
+            }
+        }
+    }
+}
+
+impl Drop for ConnectionMetrics {
+    fn drop(&mut self) {
+        if !self.has_connection || self.is_tentative.load(Relaxed) {
+            return;
+        }
+        self.series.connection_closed();
+        if let Some(Logged { log, started, request_bytes, response_bytes }) =
+            self.logged.take().map(|logged| *logged)
+        {
+            let request_bytes = request_bytes.into_inner();
+            let response_bytes = response_bytes.into_inner();
+            let duration = started.elapsed().unwrap_or_default();
+            log.offer(
+                &self.series.key,
+                Entry::Connection { started, duration, request_bytes, response_bytes },
+            );
+        }
+    }
+}
+
+impl RequestMetrics {
+    /// The head of the final response has arrived.
+    pub(crate) fn responded(&mut self, status: u16) {
+        self.response = Some((status, self.started.elapsed()));
+    }
+
+    pub(crate) fn set_grpc_status(&mut self, status: u32) {
+        self.grpc_status = Some(status);
+    }
+
+    pub(crate) fn is_refused(&self) -> bool {
+        self.refusal.is_some_and(|refusal| refusal.is_enforced)
+    }
+
+    /// The time to the head of the response, or until now if that has not come.
+    pub(crate) fn wait(&self) -> Duration {
+        self.response.map_or_else(|| self.started.elapsed(), |(_, latency)| latency)
+    }
+
+    pub(crate) fn succeeded(&self, ending: Ending) -> bool {
+        let answered =
+            self.response.is_some_and(|(status, _)| status < 500) && ending != Ending::Broken;
+        answered
+            && !self.is_refused()
+            && match self.grpc_status {
+                Some(status) => !GRPC_SERVER_FAULTS.contains(&status),
+                None => self.protocol != Protocol::Grpc || ending == Ending::Cancelled,
+            }
+    }
+}
+
+/// The key of plaintext with an end that is known only by its address. The world's addresses are
+/// too many to keep apart.
+pub(crate) fn plaintext_key(direction: v1::Direction, address: IpAddr) -> SeriesKey {
+    let is_private = match address {
+        IpAddr::V4(ip) => {
+            ip.is_private() || matches!(ip.octets(), [100, 64..128, ..] | [127 | 240.., ..])
+        }
+        IpAddr::V6(ip) => ip.is_unique_local() || ip.is_loopback(),
+    };
+    let peer_address = if is_private { address.to_string() } else { "public".to_owned() };
+    SeriesKey { direction: direction.into(), peer_address, ..SeriesKey::default() }
+}
+
+/// Query strings and user names in URLs often hold credentials, so they stay in the pod.
+fn detail(protocol: Protocol, request: &RequestSummary<'_>) -> v1::Exchange {
+    let target = request.target.split(['?', '#']).next().unwrap_or_default();
+    let (authority, path) = match target.split_once("://").filter(|_| !target.starts_with('/')) {
+        Some((_, rest)) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
+        None if request.method == "CONNECT" && !target.starts_with('/') => (target, ""),
+        None => (request.authority, target),
+    };
+    v1::Exchange {
+        started: Some(SystemTime::now().into()),
+        protocol: protocol.into(),
+        method: text::printable(request.method),
+        authority: text::printable(authority.rsplit('@').next().unwrap_or_default()),
+        path: text::printable(path),
+        ..v1::Exchange::default()
+    }
+}
+
+#[cfg(test)]
+mod tests;

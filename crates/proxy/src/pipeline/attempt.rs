@@ -1,0 +1,89 @@
+//! The accounting of one sending of a request: its metrics, and the load on its endpoint.
+
+use std::sync::Arc;
+
+use borough_api::v1::Protocol;
+use borough_config::policy::Refusal;
+use http::StatusCode;
+
+use super::{exchange::RequestHead, reply::LocalReply};
+use crate::{
+    balance::Host,
+    metrics::{Ending, RequestMetrics},
+    upstream::Meters,
+};
+
+/// One that is dropped before it is ended counts as broken.
+pub(super) struct Attempt {
+    meters: Meters,
+    /// `None` once it has been counted.
+    request: Option<RequestMetrics>,
+    is_grpc: bool,
+}
+
+impl Attempt {
+    pub(super) fn begin(meters: Meters, head: &impl RequestHead) -> Self {
+        if let Some(host) = &meters.host {
+            host.load().begin();
+        }
+        let request = meters.metrics.begin(head.protocol(), || head.summary());
+        Self { meters, request: Some(request), is_grpc: head.protocol() == Protocol::Grpc }
+    }
+
+    pub(super) fn host(&self) -> Option<&Arc<Host>> {
+        self.meters.host.as_ref()
+    }
+
+    pub(super) fn note_response(&mut self, status: u16, grpc_status: Option<u32>) {
+        if let Some(request) = &mut self.request {
+            request.responded(status);
+        }
+        self.note_trailers(grpc_status);
+    }
+
+    pub(super) fn note_trailers(&mut self, grpc_status: Option<u32>) {
+        if let Some((request, grpc_status)) = self.request.as_mut().zip(grpc_status) {
+            request.set_grpc_status(grpc_status);
+        }
+    }
+
+    pub(super) fn end(mut self, ending: Ending, refusal: Option<Refusal>) {
+        if let Some(request) = &mut self.request {
+            request.refusal = refusal;
+        }
+        self.count(ending);
+    }
+
+    /// Counts the proxy's own reply as the response.
+    pub(super) fn end_with(mut self, reply: LocalReply, refusal: Option<Refusal>) {
+        if self.is_grpc {
+            self.note_response(StatusCode::OK.as_u16(), Some(reply.grpc_status()));
+        } else {
+            self.note_response(reply.status().as_u16(), None);
+        }
+        self.end(Ending::Complete, refusal);
+    }
+
+    /// Ends the attempt without counting it as a request.
+    pub(super) fn forget(mut self) {
+        if let Some((request, host)) = self.request.take().zip(self.host()) {
+            host.load().end(request.wait(), None);
+        }
+    }
+
+    fn count(&mut self, ending: Ending) {
+        let Some(request) = self.request.take() else { return };
+        if let Some(host) = self.host() {
+            // A request that its client gave up says nothing of the endpoint's health.
+            let success = (ending != Ending::Cancelled).then(|| request.succeeded(ending));
+            host.load().end(request.wait(), success);
+        }
+        self.meters.metrics.end(request, ending);
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.count(Ending::Broken);
+    }
+}

@@ -1,0 +1,106 @@
+//! What a version of HTTP has to do for the pipeline.
+
+use borough_api::v1::Protocol;
+use borough_config::policy::Traffic;
+use http::StatusCode;
+
+use super::reply::{GRPC_UNAVAILABLE, LocalReply};
+use crate::{
+    balance::{Attempts, Outcome},
+    metrics::RequestSummary,
+    upstream::Meters,
+};
+
+/// The head of a request. One that is not edited goes out as it came.
+pub(crate) trait RequestHead {
+    fn protocol(&self) -> Protocol;
+
+    fn method(&self) -> &str;
+
+    /// The request as a Policy sees it.
+    fn traffic(&self) -> Traffic<'_>;
+
+    /// The request as a tap sees it.
+    fn summary(&self) -> RequestSummary<'_>;
+
+    /// Whether it asks to change the connection's protocol to anything but WebSocket.
+    fn asks_for_opaque_upgrade(&self) -> bool;
+
+    /// Removes every header of this name, which is in lower case.
+    fn remove_header(&mut self, name: &str);
+}
+
+/// Moves the bytes of one request and its response. The pipeline calls the methods in this order, and
+/// may drop any of their futures, after which it calls `reply` or `abort`.
+pub(crate) trait Exchange {
+    type Head: RequestHead;
+
+    /// Gets a connection for the next attempt. It is given back when the exchange ends.
+    async fn check_out(&mut self, attempts: &Attempts) -> Result<Meters, Failure>;
+
+    /// Queues the head on that connection.
+    fn send(&mut self, head: &mut Self::Head, attempts: &Attempts);
+
+    /// Uploads the body, and passes interim responses on, until the head of the final response comes.
+    async fn response_head(&mut self) -> Result<ResponseSummary, Failure>;
+
+    /// Whether all that has been sent is still at hand, and there is a connection to be had for it.
+    fn can_resend(&self) -> bool;
+
+    /// Gives the attempt up, so that the request can be checked out and sent anew.
+    fn rewind(&mut self);
+
+    /// Relays the response to its end. Returns the gRPC status in its trailers, if there is one.
+    async fn relay_response(&mut self) -> Result<Option<u32>, Failure>;
+
+    /// Uploads what is left of the body after the response has ended.
+    async fn finish_request(&mut self) -> Result<(), Failure>;
+
+    /// Answers in the server's place.
+    fn reply(&mut self, reply: LocalReply);
+
+    /// Ends the exchange as the client would have seen it end with no proxy.
+    fn abort(&mut self, failure: Failure);
+}
+
+/// What the pipeline needs to know of a final response's head.
+pub(crate) struct ResponseSummary {
+    pub(crate) status: u16,
+    pub(crate) grpc_status: Option<u32>,
+    /// Where a redirect leads.
+    pub(crate) location: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Failure {
+    /// The proxy ends the exchange itself, with this reply if no response has begun.
+    Local(LocalReply),
+    /// The server has not acted on the request, and never will.
+    Unprocessed,
+    /// The server or the network broke off.
+    Broken,
+    /// The client stopped listening.
+    Cancelled,
+    /// The server answered in another protocol, so the connection is not HTTP after all.
+    NotHttp,
+}
+
+impl ResponseSummary {
+    pub(super) fn outcome(&self) -> Outcome {
+        if self.grpc_status == Some(GRPC_UNAVAILABLE) {
+            return Outcome::Status(StatusCode::SERVICE_UNAVAILABLE.as_u16());
+        }
+        Outcome::Status(self.status)
+    }
+}
+
+impl Failure {
+    /// `None` for a failure that another attempt would not mend.
+    pub(super) fn outcome(self) -> Option<Outcome> {
+        match self {
+            Self::Unprocessed => Some(Outcome::Unprocessed),
+            Self::Broken | Self::Local(LocalReply::ConnectionLost) => Some(Outcome::NoResponse),
+            Self::Local(_) | Self::Cancelled | Self::NotHttp => None,
+        }
+    }
+}

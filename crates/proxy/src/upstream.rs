@@ -1,0 +1,11 @@
+//! The proxy's connections to servers: one connection, the making of one, and a pool of idle ones.
+
+mod connection;
+mod dialer;
+mod pool;
+
+pub(crate) use self::{
+    connection::{Meters, Upstream},
+    dialer::{Connect, Dialer, Dialling},
+    pool::Pool,
+};

@@ -1,0 +1,214 @@
+//! One connection to a server: the pod's own app, another pod's proxy, or a pod with no proxy.
+
+use std::{
+    io,
+    mem::MaybeUninit,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use socket2::SockRef;
+use tokio::{io::ReadBuf, net::TcpStream, time::Instant};
+
+use crate::{
+    admission::Admitted,
+    balance::Host,
+    io::{Stream, linger},
+    metrics::ConnectionMetrics,
+    tunnel::Session,
+};
+
+/// No server closes a connection for being idle sooner than this.
+const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Dropping it resets the connection.
+pub(crate) struct Upstream {
+    transport: Box<dyn Transport>,
+    /// Set if the server is another proxy, for as long as that is trusted.
+    admitted: Option<Admitted>,
+    pub(crate) meters: Meters,
+    pub(crate) is_to_proxy: bool,
+    /// Whether its bytes are to be carried as plain TCP, whatever they look like.
+    pub(crate) is_opaque: bool,
+    /// When its last HTTP/1 exchange ended, if it has had one.
+    pub(crate) idle_since: Option<Instant>,
+}
+
+/// Where the requests on a connection are counted.
+#[derive(Clone)]
+pub(crate) struct Meters {
+    pub(crate) metrics: Arc<ConnectionMetrics>,
+    /// Set if a balancer chose the server, and so wants to know its load.
+    pub(crate) host: Option<Arc<Host>>,
+}
+
+pub(crate) trait Transport: Send {
+    fn stream(&mut self) -> &mut dyn Stream;
+
+    /// The socket, if the transport has one to itself.
+    fn socket(&self) -> Option<&TcpStream> {
+        None
+    }
+
+    /// Drops the transport with no reset, after both sides have closed in good order.
+    fn finish(self: Box<Self>) {}
+}
+
+struct Plain {
+    stream: TcpStream,
+    is_finished: bool,
+}
+
+impl Upstream {
+    pub(crate) fn plain(stream: TcpStream, metrics: ConnectionMetrics) -> Self {
+        Self::over(Box::new(Plain { stream, is_finished: false }), metrics)
+    }
+
+    pub(crate) fn tunnelled(
+        session: Session,
+        admitted: Admitted,
+        metrics: ConnectionMetrics,
+    ) -> Self {
+        Self {
+            admitted: Some(admitted),
+            is_to_proxy: true,
+            ..Self::over(Box::new(session), metrics)
+        }
+    }
+
+    pub(crate) fn over(transport: Box<dyn Transport>, metrics: ConnectionMetrics) -> Self {
+        Self {
+            transport,
+            admitted: None,
+            meters: Meters { metrics: Arc::new(metrics), host: None },
+            is_to_proxy: false,
+            is_opaque: false,
+            idle_since: None,
+        }
+    }
+
+    /// Ties the life of `guard` to that of the connection.
+    pub(crate) fn holding(self, guard: impl Send + 'static) -> Self {
+        Self { transport: Box::new(Holding { transport: self.transport, _guard: guard }), ..self }
+    }
+
+    pub(crate) fn stream(&mut self) -> &mut dyn Stream {
+        self.transport.stream()
+    }
+
+    /// The stream, and the counters of its bytes.
+    pub(crate) fn metered_stream(&mut self) -> (&mut dyn Stream, &ConnectionMetrics) {
+        (self.transport.stream(), &self.meters.metrics)
+    }
+
+    /// Fails once the server is trusted no longer. Until then the task is woken when that happens.
+    pub(crate) fn check_trust(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        match self.admitted.as_mut().map(|admitted| Pin::new(admitted).poll(cx)) {
+            Some(Poll::Ready(error)) => Err(error),
+            Some(Poll::Pending) | None => Ok(()),
+        }
+    }
+
+    /// Splits off the future that ends when the server is trusted no longer.
+    pub(crate) fn take_admission(&mut self) -> Option<Admitted> {
+        self.admitted.take()
+    }
+
+    /// Whether an idle connection can take a request: it is trusted, and the server has neither closed
+    /// it nor sent anything. After `false` the connection is of no more use.
+    pub(crate) fn is_reusable(&mut self) -> bool {
+        let mut cx = Context::from_waker(Waker::noop());
+        let mut byte = [0];
+        self.check_trust(&mut cx).is_ok()
+            && Pin::new(self.stream()).poll_read(&mut cx, &mut ReadBuf::new(&mut byte)).is_pending()
+            && !self.has_just_closed()
+    }
+
+    /// Asks the kernel whether the server has closed. The runtime only knows what was so when it last
+    /// looked, and a request that is written to a closed connection is lost.
+    pub(crate) fn has_just_closed(&self) -> bool {
+        let Some((socket, idle_since)) = self.transport.socket().zip(self.idle_since) else {
+            return false;
+        };
+        if idle_since.elapsed() < SHORTEST_IDLE_TIMEOUT {
+            return false;
+        }
+        let peeked = SockRef::from(socket).peek(&mut [MaybeUninit::uninit()]);
+        !peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+
+    /// Drops the connection after both sides have closed it.
+    pub(crate) fn finish(self) {
+        self.transport.finish();
+    }
+
+    /// Closes the connection in good order, or resets it if the server does not close its half soon.
+    pub(crate) async fn close(mut self) {
+        if linger(self.stream()).await.is_ok() {
+            self.finish();
+        }
+    }
+
+    pub(crate) fn close_in_background(self) {
+        // A pool may be dropped as the runtime shuts down.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(self.close());
+        }
+    }
+}
+
+impl Transport for Session {
+    fn stream(&mut self) -> &mut dyn Stream {
+        self
+    }
+}
+
+impl Transport for Plain {
+    fn stream(&mut self) -> &mut dyn Stream {
+        &mut self.stream
+    }
+
+    fn socket(&self) -> Option<&TcpStream> {
+        Some(&self.stream)
+    }
+
+    fn finish(mut self: Box<Self>) {
+        self.is_finished = true;
+    }
+}
+
+impl Drop for Plain {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            let _ = self.stream.set_zero_linger();
+        }
+    }
+}
+
+struct Holding<T> {
+    transport: Box<dyn Transport>,
+    _guard: T,
+}
+
+impl<T: Send> Transport for Holding<T> {
+    fn stream(&mut self) -> &mut dyn Stream {
+        self.transport.stream()
+    }
+
+    fn socket(&self) -> Option<&TcpStream> {
+        self.transport.socket()
+    }
+
+    fn finish(self: Box<Self>) {
+        self.transport.finish();
+    }
+}
+
+#[cfg(any(test, feature = "fuzz"))]
+impl Transport for tokio::io::DuplexStream {
+    fn stream(&mut self) -> &mut dyn Stream {
+        self
+    }
+}

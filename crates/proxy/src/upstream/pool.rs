@@ -1,0 +1,94 @@
+//! Idle HTTP/1 connections to the endpoints of one destination.
+//!
+//! Each of the app's connections keeps the upstream connection that it last used. When its next request
+//! goes to another endpoint, it trades that for one from the pool. Only the app's connections own the
+//! pool, so when the last of them closes, the servers are left with no connection, as with no mesh.
+//!
+//! A pool belongs to the calling pod's proxy, so all its connections have one caller's identity.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+use super::connection::Upstream;
+use crate::balance::Host;
+
+/// A connection that no request has needed for this long is closed at the next sweep.
+const IDLE_LIMIT: Duration = Duration::from_secs(10);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) struct Pool {
+    /// By the address of their host in memory, which they keep alive. The newest is last.
+    idle: Mutex<HashMap<usize, Vec<Upstream>>>,
+}
+
+impl Pool {
+    pub(crate) fn start() -> Arc<Self> {
+        let pool = Arc::new(Self { idle: Mutex::default() });
+        tokio::spawn(keep_swept(Arc::downgrade(&pool)));
+        pool
+    }
+
+    /// The newest connection to `host` that is still open, so that a surplus grows old and closes.
+    pub(crate) fn take(&self, host: &Arc<Host>) -> Option<Upstream> {
+        let mut idle = self.idle.lock();
+        let connections = idle.get_mut(&key(host))?;
+        while let Some(mut upstream) = connections.pop() {
+            if upstream.is_reusable() {
+                return Some(upstream);
+            }
+            upstream.close_in_background();
+        }
+        None
+    }
+
+    /// Keeps the connection, unless its host has left or has one for each of the pool's users already.
+    pub(crate) fn put(self: &Arc<Self>, upstream: Upstream) {
+        let Some(host) = upstream.meters.host.as_ref().filter(|host| !host.is_gone()) else {
+            return upstream.close_in_background();
+        };
+        let mut idle = self.idle.lock();
+        let connections = idle.entry(key(host)).or_default();
+        if connections.len() < Arc::strong_count(self) {
+            connections.push(upstream);
+        } else {
+            upstream.close_in_background();
+        }
+    }
+
+    fn sweep(&self) {
+        let is_spent = |upstream: &mut Upstream| {
+            upstream.idle_since.is_none_or(|since| since.elapsed() >= IDLE_LIMIT)
+                || upstream.meters.host.as_ref().is_none_or(|host| host.is_gone())
+                || !upstream.is_reusable()
+        };
+        self.idle.lock().retain(|_, connections| {
+            connections.extract_if(.., is_spent).for_each(Upstream::close_in_background);
+            !connections.is_empty()
+        });
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for (_, connections) in self.idle.get_mut().drain() {
+            connections.into_iter().for_each(Upstream::close_in_background);
+        }
+    }
+}
+
+fn key(host: &Arc<Host>) -> usize {
+    Arc::as_ptr(host).addr()
+}
+
+async fn keep_swept(pool: Weak<Pool>) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        let Some(pool) = pool.upgrade() else { return };
+        pool.sweep();
+    }
+}
