@@ -151,17 +151,17 @@ impl Capture {
     }
 
     /// Where a dial of `address` goes. `None` for a loopback address that stands for nothing.
-    pub(crate) fn route_to(&self, address: SocketAddr) -> Option<Destination> {
+    pub(crate) fn destination_of(&self, address: SocketAddr) -> Option<Destination> {
         match address.ip() {
-            IpAddr::V4(ip) if self.config.capture_range.contains(&ip) => {
-                Some(Meshed::of_line(self.state.lock().book.name_at(ip)?).route(address.port()))
-            }
+            IpAddr::V4(ip) if self.config.capture_range.contains(&ip) => Some(
+                Meshed::of_line(self.state.lock().book.name_at(ip)?).destination(address.port()),
+            ),
             ip if self.config.is_pod_ip(ip) => Some(Destination::Outside(address)),
             _ => Some(
                 self.view
                     .load()
                     .as_ref()?
-                    .route_to(address)
+                    .destination_of(address)
                     .unwrap_or(Destination::Outside(address)),
             ),
         }
@@ -230,7 +230,7 @@ impl Capture {
         let named = service
             .endpoints
             .values()
-            .filter(|it| name.host.as_ref().is_none_or(|host| is_named(it, host)));
+            .filter(|endpoint| name.host.as_ref().is_none_or(|host| is_named(endpoint, host)));
         let mut addresses = Vec::new();
         for endpoint in named.take(MAX_ANSWERED) {
             let real = endpoint.address.parse().or(Err(Answer::Withheld))?;
@@ -298,7 +298,8 @@ impl Capture {
         if has_server {
             held.refusals = None;
         } else if held.refusals.is_none() {
-            held.refusals = Some(self.refusals.watch(&self.outbound.metrics, address.into(), &name.service));
+            held.refusals =
+                Some(self.refusals.watch(&self.outbound.metrics, address.into(), &name.service));
         }
         held.listeners.retain(|port, _| has_server && allowed(port));
         let mut available = BTreeSet::from_iter(held.listeners.keys().copied());
@@ -310,7 +311,7 @@ impl Capture {
             {
                 available.insert(port);
                 if has_server {
-                    let serving = self.outbound.clone().serve(listener, name.route(number));
+                    let serving = self.outbound.clone().serve(listener, name.destination(number));
                     held.listeners.insert(port, AbortOnDropHandle::new(tokio::spawn(serving)));
                 }
             }

@@ -45,10 +45,11 @@ impl Ports {
     /// The address that the app's listener really has, if that was taken over and is for `address`.
     pub(crate) fn taken_over(&self, address: SocketAddr) -> Option<IpAddr> {
         let state = self.state();
-        let serving =
-            state.at(address.port()).filter(|it| is_taken_over(it) && serves(it, address));
+        let serving = state
+            .at(address.port())
+            .filter(|listener| is_taken_over(listener) && serves(listener, address));
         // As the kernel does, prefer one that is not for all addresses.
-        serving.map(|it| it.address.ip()).min_by_key(IpAddr::is_unspecified)
+        serving.map(|listener| listener.address.ip()).min_by_key(IpAddr::is_unspecified)
     }
 
     pub(crate) fn is_served(&self, address: SocketAddr) -> bool {
@@ -66,15 +67,18 @@ impl Ports {
         let Ok(port) = u16::try_from(port) else { return false };
         let state = self.state();
         state.released.contains_key(&port)
-            || state.at(port).any(|it| takes_stand_ins(it) && state.hands_over(it))
+            || state
+                .at(port)
+                .any(|listener| takes_stand_ins(listener) && state.hands_over(listener))
     }
 
     /// The ports at which a dial of a stand-in address would reach the app.
     pub(crate) fn wildcards(&self) -> Vec<u32> {
         let state = self.state();
         let listeners = state.listeners.iter().flatten();
-        let wildcards = listeners.filter(|it| takes_stand_ins(it) && !state.hands_over(it));
-        wildcards.map(|it| it.address.port().into()).collect()
+        let wildcards =
+            listeners.filter(|listener| takes_stand_ins(listener) && !state.hands_over(listener));
+        wildcards.map(|listener| listener.address.port().into()).collect()
     }
 
     pub(crate) fn note_own_dial(&self, address: SocketAddr) {
@@ -92,8 +96,11 @@ impl State {
         self.released.retain(|_, since| since.elapsed() < RELEASE_TIME);
         let before = Vec::from_iter(self.wildcard_listeners().cloned());
         match listeners {
-            Ok(listeners) => (self.listeners, self.listing_error) = (Some(listeners), None),
-            // That is no reason to take a serving app off the network.
+            Ok(listeners) => {
+                self.listeners = Some(listeners);
+                self.listing_error = None;
+            }
+            // The last list stays, since a failure to list is no reason to take a serving app off the network.
             Err(error) => self.listing_error = Some(error.to_string()),
         }
         released != self.released.len() || !self.wildcard_listeners().eq(&before)
@@ -112,7 +119,7 @@ impl State {
         &self,
         pod_ips: impl Iterator<Item = IpAddr> + Clone,
     ) -> BTreeSet<SocketAddr> {
-        let taken_over = self.listeners.iter().flatten().filter(|it| is_taken_over(it));
+        let taken_over = self.listeners.iter().flatten().filter(|listener| is_taken_over(listener));
         taken_over
             .flat_map(|listener| {
                 let addresses =
@@ -123,11 +130,11 @@ impl State {
     }
 
     fn at(&self, port: u16) -> impl Iterator<Item = &Listener> {
-        self.listeners.iter().flatten().filter(move |it| it.address.port() == port)
+        self.listeners.iter().flatten().filter(move |listener| listener.address.port() == port)
     }
 
     fn wildcard_listeners(&self) -> impl Iterator<Item = &Listener> {
-        self.listeners.iter().flatten().filter(|it| takes_stand_ins(it))
+        self.listeners.iter().flatten().filter(|listener| takes_stand_ins(listener))
     }
 
     fn hands_over(&self, listener: &Listener) -> bool {

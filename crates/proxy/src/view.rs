@@ -93,7 +93,7 @@ impl View {
     }
 
     /// How the mesh carries a dial of a literal address, if it does.
-    pub(crate) fn route_to(&self, address: SocketAddr) -> Option<Destination> {
+    pub(crate) fn destination_of(&self, address: SocketAddr) -> Option<Destination> {
         let holders = self.holders().get(&address.ip())?.iter();
         let mut holders = holders.filter_map(|Holder { service: key, pod_uid }| {
             Some((key, self.catalog.0.get(key)?, pod_uid))
@@ -234,7 +234,7 @@ mod tests {
             Service { spec, endpoints: [("u".into(), endpoint)].into() }.into(),
         );
         ["10.96.0.9:80", "10.96.0.9:8080", "[fd00::7]:8080", "[fd00::7]:80"]
-            .map(|address| view.route_to(address.parse().unwrap()).is_some())
+            .map(|address| view.destination_of(address.parse().unwrap()).is_some())
     }
 
     #[test]

@@ -78,7 +78,8 @@ impl Server {
         let pending = Arc::new(Semaphore::new(MAX_PENDING));
         let mut buffer = vec![0; MAX_DATAGRAM];
         loop {
-            let (udp, resolver) = (self.udp.clone(), self.resolver.clone());
+            let udp = self.udp.clone();
+            let resolver = self.resolver.clone();
             tokio::select! {
                 received = datagrams::receive(&self.udp, &mut buffer) => {
                     let Ok((length, client, asker)) = received else { continue };
@@ -140,12 +141,13 @@ impl Resolver {
         let kind = address_question(query)?.query_type;
         let mut records = clusters.map(|answer| answer.answers.clone()).unwrap_or_default();
         records.retain(|record| record.record_type() == RecordType::CNAME);
-        let (capture, meshed) = (&self.names.capture, self.names.zones.meshed(name)?);
+        let capture = &self.names.capture;
+        let meshed = self.names.zones.meshed(name)?;
         let code = match capture.answer(&meshed, asker) {
             Answer::Real => return None,
             // musl ends its search at a failure, so a name that does not exist must be said not to.
             Answer::Unsure
-                if !clusters.is_some_and(|it| capture.withholds(&meshed.service, it)) =>
+                if !clusters.is_some_and(|answer| capture.withholds(&meshed.service, answer)) =>
             {
                 return None;
             }

@@ -76,7 +76,7 @@ impl Meshed {
         })
     }
 
-    pub(super) fn route(&self, port: u16) -> Destination {
+    pub(super) fn destination(&self, port: u16) -> Destination {
         match self.clone() {
             Self { service, host: None } => Destination::Service { service, port },
             Self { service, host: Some(host) } => Destination::Pod { service, host, port },
@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn a_service_has_its_usual_name_and_a_peers_service_has_its_own() {
-        let key = |name| zones().meshed(&Name::from_ascii(name).unwrap()).map(|it| it.line());
+        let key =
+            |name| zones().meshed(&Name::from_ascii(name).unwrap()).map(|meshed| meshed.line());
         assert_eq!(key("API.bank.svc.k8s.").unwrap(), "bank/api");
         assert_eq!(key("db-0.db.borough.svc.k8s.").unwrap(), "borough/db#db-0");
         assert_eq!(key("db-0.db.bank.east.borough.").unwrap(), "bank/db@east#db-0");

@@ -48,7 +48,7 @@ pub(crate) fn listen(capture: &Arc<Capture>, inbound: &Arc<Inbound>) -> io::Resu
 async fn serve_outbound(listener: TcpListener, capture: Arc<Capture>) {
     loop {
         let (app, _) = listen::accept(&listener).await;
-        match original_destination(&app).and_then(|address| capture.route_to(address)) {
+        match original_destination(&app).and_then(|address| capture.destination_of(address)) {
             Some(destination) => capture.outbound.spawn(app, destination),
             None => reset(app),
         }
@@ -58,7 +58,8 @@ async fn serve_outbound(listener: TcpListener, capture: Arc<Capture>) {
 /// `None` for a dial of the listener itself.
 #[cfg(target_os = "linux")]
 fn original_destination(stream: &TcpStream) -> Option<SocketAddr> {
-    let (socket, local) = (socket2::SockRef::from(stream), stream.local_addr().ok()?);
+    let socket = socket2::SockRef::from(stream);
+    let local = stream.local_addr().ok()?;
     let original =
         if local.is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() };
     original

@@ -36,9 +36,15 @@ pub(super) struct Watch {
 }
 
 impl Refusals {
-    pub(super) fn watch(&self, metrics: &Arc<Metrics>, address: IpAddr, service: &Arc<str>) -> Watch {
+    pub(super) fn watch(
+        &self,
+        metrics: &Arc<Metrics>,
+        address: IpAddr,
+        service: &Arc<str>,
+    ) -> Watch {
         let mut shared = self.0.lock();
-        let subscription = shared.upgrade().unwrap_or_else(|| Arc::new(Subscription::start(metrics)));
+        let subscription =
+            shared.upgrade().unwrap_or_else(|| Arc::new(Subscription::start(metrics)));
         *shared = Arc::downgrade(&subscription);
         subscription.services.lock().insert(address, service.clone());
         Watch { address, subscription }

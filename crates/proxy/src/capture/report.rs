@@ -31,7 +31,7 @@ impl Capture {
         let coverage = coverage::report(&self.config, &self.ports, &view.pod)
             .map(|coverage| Coverage { holds_readiness, ..coverage });
         let lacks_launcher = !self.config.mode.takes_ports_over()
-            || coverage.as_ref().is_some_and(|it| !it.unlaunched.is_empty());
+            || coverage.as_ref().is_some_and(|coverage| !coverage.unlaunched.is_empty());
         let clashes = captured.filter_map(|(name, service)| {
             let held = state.held.range(Meshed { service: name.clone(), host: None }..);
             let mut held = held.take_while(|(held, _)| held.service == *name).peekable();

@@ -25,8 +25,8 @@ impl Resolv {
             fs::read_to_string(&config.resolv_conf).map_err(|error| unusable(error.to_string()))?;
         let resolv = Self::parse(&real).map_err(|cause| unusable(cause.to_owned()))?;
 
-        let (path, ours) =
-            (config.state_dir.join(RESOLV_CONF_FILE), redirected(&real, config.dns_address.ip()));
+        let path = config.state_dir.join(RESOLV_CONF_FILE);
+        let ours = redirected(&real, config.dns_address.ip());
         // After a restart the app has this very file mounted, and must not see it empty.
         if fs::read_to_string(&path).ok().as_ref() != Some(&ours) {
             fs::write(&path, ours).map_err(|error| {

@@ -47,16 +47,19 @@ fn write(names: &Names, view: &View) -> io::Result<()> {
     let services = names.zones.services.to_ascii();
     let zone = |key: &str, is_imported: bool| {
         let ServiceKey { namespace, name, .. } =
-            ServiceKey::split(key).filter(|it| it.peer.is_none())?;
+            ServiceKey::split(key).filter(|key| key.peer.is_none())?;
         let host = if is_imported { format!("{name}.") } else { String::new() };
         Some(format!("{host}{namespace}.{services}"))
     };
-    let current = view.catalog.0.iter().filter_map(|(key, it)| zone(key, it.spec.imported));
+    let current =
+        view.catalog.0.iter().filter_map(|(key, service)| zone(key, service.spec.imported));
     snapshot.zones.extend(current);
-    snapshot.zones.extend(view.unknown_namespaces.iter().map(|it| format!("{it}.{services}")));
     snapshot
         .zones
-        .extend(names.capture.state.lock().book.imported().filter_map(|it| zone(it, true)));
+        .extend(view.unknown_namespaces.iter().map(|namespace| format!("{namespace}.{services}")));
+    snapshot
+        .zones
+        .extend(names.capture.state.lock().book.imported().filter_map(|key| zone(key, true)));
     files::put(&folder.join(snapshot::FILE), &serde_json::to_vec(&snapshot)?)
 }
 

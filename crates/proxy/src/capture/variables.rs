@@ -170,17 +170,17 @@ impl Client {
 
     async fn connect(&self, host: &str, port: u16) -> io::Result<Plan> {
         let mut outcome = Err(io::ErrorKind::NotFound.into());
-        for route in self.routes(host, port).await? {
-            outcome = Box::pin(self.outbound.connect(&route, None)).await;
+        for destination in self.destinations(host, port).await? {
+            outcome = Box::pin(self.outbound.connect(&destination, None)).await;
             // The next address of a meshed name must not be its plaintext.
-            if outcome.is_ok() || !matches!(route, Destination::Outside(_)) {
+            if outcome.is_ok() || !matches!(destination, Destination::Outside(_)) {
                 break;
             }
         }
         outcome
     }
 
-    async fn routes(&self, host: &str, port: u16) -> io::Result<Vec<Destination>> {
+    async fn destinations(&self, host: &str, port: u16) -> io::Result<Vec<Destination>> {
         let Names { capture, zones, aliases, .. } = &*self.names;
         for name in zones.candidates(host).into_iter().filter(|_| {
             host.parse::<IpAddr>().is_err() && !aliases.contains(&host.to_ascii_lowercase())
@@ -188,10 +188,10 @@ impl Client {
             match capture.look_up(&name, Asker::Other) {
                 Ok((_, service))
                     if name.host.as_ref().is_none_or(|pod| {
-                        service.endpoints.values().any(|it| is_named(it, pod))
+                        service.endpoints.values().any(|endpoint| is_named(endpoint, pod))
                     }) =>
                 {
-                    return Ok(vec![name.route(port)]);
+                    return Ok(vec![name.destination(port)]);
                 }
                 Err(Answer::Withheld | Answer::Unsure) => {
                     return Err(io::Error::other("the name has no address for now"));
@@ -204,12 +204,12 @@ impl Client {
         let addresses = lookup_host((host, port))
             .await?
             .map(|address| SocketAddr::new(address.ip().to_canonical(), port));
-        let mut routes: Vec<_> = addresses
-            .filter(|it| !is_this_port(it))
-            .filter_map(|address| capture.route_to(address))
+        let mut destinations: Vec<_> = addresses
+            .filter(|address| !is_this_port(address))
+            .filter_map(|address| capture.destination_of(address))
             .collect();
-        routes.sort_by_key(|route| matches!(route, Destination::Outside(_)));
-        Ok(routes)
+        destinations.sort_by_key(|destination| matches!(destination, Destination::Outside(_)));
+        Ok(destinations)
     }
 }
 

@@ -56,7 +56,8 @@ mod tests {
 
     #[test]
     fn bytes_stay_with_their_owner_and_the_next_borrower_gets_the_buffer_empty() {
-        let (mut first, mut second) = (b"mine".to_vec(), Vec::new());
+        let mut first = b"mine".to_vec();
+        let mut second = Vec::new();
         borrow(&mut first);
         let large = first.as_ptr();
         give_back(&mut first);

@@ -31,8 +31,8 @@ pub(super) enum Entry {
 
 impl AccessLog {
     pub fn to(out: impl Write + Send + 'static) -> io::Result<Self> {
-        let ((entries, waiting), dropped) =
-            (mpsc::sync_channel(MAX_WAITING), Arc::<AtomicU64>::default());
+        let (entries, waiting) = mpsc::sync_channel(MAX_WAITING);
+        let dropped = Arc::<AtomicU64>::default();
         let counted = dropped.clone();
         std::thread::Builder::new().name("access-log".into()).spawn(move || {
             if let Err(error) = write_all(&waiting, &counted, BufWriter::new(out)) {
@@ -69,12 +69,14 @@ fn write_all(
 
 fn line(key: &SeriesKey, entry: &Entry) -> Value {
     let (kind, time, fields) = match entry {
-        Entry::Request(it) => {
-            let time =
-                it.started.and_then(|time| time.try_into().ok()).unwrap_or(SystemTime::UNIX_EPOCH);
-            let [latency, duration] = [it.latency, it.duration]
-                .map(|it| it.and_then(|it| it.try_into().ok()).map(millis));
-            let protocol = match it.protocol() {
+        Entry::Request(request) => {
+            let time = request
+                .started
+                .and_then(|time| time.try_into().ok())
+                .unwrap_or(SystemTime::UNIX_EPOCH);
+            let [latency, duration] = [request.latency, request.duration]
+                .map(|span| span.and_then(|span| span.try_into().ok()).map(millis));
+            let protocol = match request.protocol() {
                 Protocol::Grpc => "grpc",
                 Protocol::Http2 => "http2",
                 Protocol::Http1 => "http1",
@@ -85,13 +87,13 @@ fn line(key: &SeriesKey, entry: &Entry) -> Value {
                 time,
                 json!({
                     "protocol": protocol,
-                    "method": it.method,
-                    "authority": it.authority,
-                    "path": it.path,
-                    "status": (it.status != 0).then_some(it.status),
-                    "grpcStatus": it.grpc_status,
-                    "success": it.success,
-                    "refusal": (!it.refusal.is_empty()).then(|| json!({"reason": it.refusal, "enforced": !it.refusal_is_audit})),
+                    "method": request.method,
+                    "authority": request.authority,
+                    "path": request.path,
+                    "status": (request.status != 0).then_some(request.status),
+                    "grpcStatus": request.grpc_status,
+                    "success": request.success,
+                    "refusal": (!request.refusal.is_empty()).then(|| json!({"reason": request.refusal, "enforced": !request.refusal_is_audit})),
                     "latencyMs": latency,
                     "durationMs": duration,
                 }),

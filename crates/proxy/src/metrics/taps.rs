@@ -81,8 +81,8 @@ impl Taps {
         self.are_spent.store(false, Relaxed);
         let open = self.open.load();
         let batches = open.iter().flat_map(|tap| {
-            let (id, TapBatch { requests, dropped, .. }) =
-                (tap.order.id, std::mem::take(&mut *tap.outlet.batch.lock()));
+            let id = tap.order.id;
+            let TapBatch { requests, dropped, .. } = std::mem::take(&mut *tap.outlet.batch.lock());
             let batches = batch::by_size(requests).into_iter().map(move |requests| TapBatch {
                 id,
                 requests,
@@ -104,7 +104,8 @@ impl Taps {
 
     /// An `exchange` with no start began while the taps were spent.
     pub(super) fn offer(&self, key: &SeriesKey, exchange: &Exchange) {
-        let (open, mut is_first_drop) = (self.open.load(), false);
+        let open = self.open.load();
+        let mut is_first_drop = false;
         for Tap { outlet, .. } in open.iter().filter(|tap| tap.wants(key, exchange)) {
             let mut batch = outlet.batch.lock();
             let has_room = exchange.started.is_some() && batch.requests.len() < MAX_WAITING;
@@ -130,7 +131,7 @@ impl Tap {
     /// One that filters by method or path needs those even to count.
     fn is_spent(&self) -> bool {
         let filter = self.order.filter.as_ref();
-        filter.is_none_or(|it| it.method.is_empty() && it.path_prefix.is_empty())
+        filter.is_none_or(|filter| filter.method.is_empty() && filter.path_prefix.is_empty())
             && self.outlet.batch.lock().dropped > 0
     }
 

@@ -36,13 +36,17 @@ pub(crate) fn report(config: &Config, ports: &Ports, pod: &LocalPod) -> Option<C
             || ip == config.pod_ip
     };
     let listeners = known.listeners.iter().flatten();
-    let listeners =
-        Vec::from_iter(listeners.filter(|it| is_pods(it.address.ip()) && !is_the_meshs(it)));
-    let listened = listeners.iter().filter(|_| config.owns_network).map(|it| it.address.port());
+    let listeners = Vec::from_iter(
+        listeners.filter(|listener| is_pods(listener.address.ip()) && !is_the_meshs(listener)),
+    );
+    let listened =
+        listeners.iter().filter(|_| config.owns_network).map(|listener| listener.address.port());
     let declared = pod.open_ports.iter().filter_map(|&port| port.try_into().ok());
 
     let cover = |port: u16| {
-        let here = Vec::from_iter(listeners.iter().copied().filter(|it| it.address.port() == port));
+        let here = Vec::from_iter(
+            listeners.iter().copied().filter(|listener| listener.address.port() == port),
+        );
         let state = match state_of(&here, config) {
             State::Open | State::OpenAtAddress if config.mode == Mode::Nftables => {
                 State::Redirected
@@ -75,14 +79,16 @@ pub(crate) fn report(config: &Config, ports: &Ports, pod: &LocalPod) -> Option<C
 
 /// Of the listeners at one port.
 fn state_of(listeners: &[&Listener], config: &Config) -> State {
-    let exposed =
-        listeners.iter().filter(|it| !is_on_loopback_device(it)).map(|it| it.address.ip());
+    let exposed = listeners
+        .iter()
+        .filter(|listener| !is_on_loopback_device(listener))
+        .map(|listener| listener.address.ip());
     let is_reachable = |ip: IpAddr| !ip.is_loopback() || config.is_pod_ip(ip);
     if exposed.clone().any(|ip| ip.is_unspecified()) {
         State::Open
     } else if exposed.into_iter().any(is_reachable) {
         State::OpenAtAddress
-    } else if listeners.iter().any(|it| is_taken_over(it)) {
+    } else if listeners.iter().any(|listener| is_taken_over(listener)) {
         State::TakenOver
     } else if listeners.is_empty() {
         State::NotListening

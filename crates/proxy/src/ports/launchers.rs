@@ -36,9 +36,9 @@ impl Launchers {
 
     pub(crate) fn unlaunched(&self) -> impl Iterator<Item = &String> {
         self.expected.iter().filter(|container| {
-            self.heard
-                .get(*container)
-                .is_none_or(|it| matches!(it, Some(Trouble::FilterRefused | Trouble::SetuidInit)))
+            self.heard.get(*container).is_none_or(|trouble| {
+                matches!(trouble, Some(Trouble::FilterRefused | Trouble::SetuidInit))
+            })
         })
     }
 

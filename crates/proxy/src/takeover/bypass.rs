@@ -51,11 +51,13 @@ impl BypassCounter<'_> {
 
     fn look(&self, view: &View, mut before: Sighted) -> Sighted {
         let mut known = self.ports.state();
-        let reachable = known.listeners.iter().flatten().map(|it| it.address);
+        let reachable = known.listeners.iter().flatten().map(|listener| listener.address);
         let reachable = reachable.filter(|address| !address.ip().is_loopback());
         let declared = view.pod.reserved_ports.iter().filter_map(|&port| port.try_into().ok());
-        let served: HashSet<u16> = reachable.map(|it| it.port()).chain(declared).collect();
-        let (mut now, mut own_dials) = (Sighted::new(), HashSet::new());
+        let served: HashSet<u16> =
+            reachable.map(|address| address.port()).chain(declared).collect();
+        let mut now = Sighted::new();
+        let mut own_dials = HashSet::new();
 
         // `check` says so if the sockets cannot be listed.
         let _ = sockets::connections(|Socket { local, remote, is_established }| {

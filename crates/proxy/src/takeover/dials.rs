@@ -21,7 +21,7 @@ pub(super) async fn dial(
     let Some(view) = view.load_full() else {
         return say(&mut launcher, Answer::Unknown).await;
     };
-    let destination = match capture.route_to(address) {
+    let destination = match capture.destination_of(address) {
         Some(Destination::Outside(_)) if view.is_whole_and_current() => Err(Answer::Outside),
         Some(Destination::Outside(_)) => Err(Answer::Unknown),
         Some(destination) => Ok(destination),
@@ -74,7 +74,7 @@ pub(super) async fn take(
     say(&mut launcher, Answer::Done).await?;
     let caller = receive(launcher).await?;
     let address = caller.local_addr()?;
-    match capture.route_to((address.ip().to_canonical(), address.port()).into()) {
+    match capture.destination_of((address.ip().to_canonical(), address.port()).into()) {
         Some(Destination::Outside(_)) | None => reset(caller),
         Some(destination) => outbound.spawn(caller, destination),
     }

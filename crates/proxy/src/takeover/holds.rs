@@ -73,7 +73,8 @@ fn bind(address: SocketAddr, device: &str) -> io::Result<TcpListener> {
 #[cfg(target_os = "linux")]
 fn devices() -> BTreeMap<IpAddr, String> {
     let entries = nix::ifaddrs::getifaddrs().into_iter().flatten();
-    let real = entries.filter(|it| !it.flags.contains(nix::net::if_::InterfaceFlags::IFF_LOOPBACK));
+    let real =
+        entries.filter(|entry| !entry.flags.contains(nix::net::if_::InterfaceFlags::IFF_LOOPBACK));
     real.filter_map(|entry| {
         let address = entry.address?;
         let ip = match address.as_sockaddr_in() {

@@ -41,7 +41,7 @@ pub(super) async fn receive(
         let message =
             recvmsg::<SockaddrIn>(descriptor, &mut buffers, Some(&mut control), MsgFlags::empty())?;
         let client = message.address.ok_or(io::ErrorKind::InvalidData)?;
-        let is_launched = message.cmsgs()?.any(|it| it == Ipv4Ttl(LAUNCHED_TTL as i32));
+        let is_launched = message.cmsgs()?.any(|control| control == Ipv4Ttl(LAUNCHED_TTL as i32));
         let asker = if is_launched { Asker::Launched } else { Asker::Other };
         Ok((message.bytes, client.into(), asker))
     };
