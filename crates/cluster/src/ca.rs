@@ -1,4 +1,4 @@
-//! Where a CA is kept, as its plane and its admin see that.
+//! The traits through which a plane and its admin reach the CA's Secret.
 
 use std::collections::BTreeMap;
 
@@ -6,19 +6,19 @@ use borough_api::LoginError;
 use borough_config::{Namespace, SecretName};
 use serde_json::Value;
 
-use crate::{ClusterError, model::Pod};
+use crate::{error::ClusterError, model::Pod, store::Store};
 
-/// In the CA's Secret.
+/// The key of the CA's document in its Secret.
 pub(crate) const CA_KEY: &str = "ca.json";
-pub(crate) const ORDER_PREFIX: &str = "order.";
+pub(crate) const COMMAND_PREFIX: &str = "order.";
 
 /// The CA's Secret, as it was read. It has no `Debug`, for it holds keys.
 #[derive(Clone, Default, PartialEq)]
 pub struct CaSecret {
-    /// `None` while it is empty.
+    /// `None` until a CA has been stored.
     pub ca: Option<Vec<u8>>,
-    /// By their IDs, which sort by age.
-    pub orders: BTreeMap<String, Vec<u8>>,
+    /// The admin's pending commands by their IDs, which sort by age.
+    pub commands: BTreeMap<String, Vec<u8>>,
     pub resource_version: String,
 }
 
@@ -30,8 +30,8 @@ pub trait CaStore: Send + Sync + 'static {
     /// `None` if there is no such Secret.
     async fn read_ca(&self) -> Result<Option<CaSecret>, ClusterError>;
 
-    /// Stores `ca` and removes the order `done`, both or neither. False if the Secret has changed
-    /// since it was `read`.
+    /// Stores `ca` and removes the command `done` in one write. Returns false, and writes nothing,
+    /// if the Secret has changed since it was `read`.
     async fn write_ca(
         &self,
         read: &CaSecret,
@@ -39,7 +39,7 @@ pub trait CaStore: Send + Sync + 'static {
         done: Option<&str>,
     ) -> Result<bool, ClusterError>;
 
-    /// Another Secret of the plane's namespace.
+    /// Reads another Secret of the plane's namespace.
     async fn read_secret(&self, name: &SecretName) -> Result<SecretData, ClusterError>;
 
     async fn write_report(&self, report: &[u8]) -> Result<(), ClusterError>;
@@ -48,15 +48,15 @@ pub trait CaStore: Send + Sync + 'static {
 /// What `borough ca` does, with the caller's own rights in the plane's namespace.
 #[async_trait::async_trait]
 pub trait CaAdmin: Send + Sync {
-    /// Puts an order in the CA's Secret, and reads none of that.
-    async fn submit(&self, id: &str, order: &[u8]) -> Result<(), LoginError>;
+    /// Puts a command in the CA's Secret, without reading the Secret.
+    async fn submit(&self, id: &str, command: &[u8]) -> Result<(), LoginError>;
 
-    async fn read_store(&self, store: crate::Store) -> Result<Option<Vec<u8>>, LoginError>;
+    async fn read_store(&self, store: Store) -> Result<Option<Vec<u8>>, LoginError>;
 
     /// The stored CA, with its keys.
     async fn export(&self) -> Result<Option<Vec<u8>>, LoginError>;
 
-    /// False if an object of that name is there, which stays as it is.
+    /// Creates the object. Returns false if one of that name exists, and leaves that as it is.
     async fn create(&self, object: &Value) -> Result<bool, LoginError>;
 
     /// Whether the plane is installed, and not scaled to zero.
@@ -68,8 +68,9 @@ pub trait CaAdmin: Send + Sync {
 impl CaSecret {
     pub(crate) fn of(mut data: SecretData, resource_version: String) -> Self {
         let ca = data.remove(CA_KEY);
-        let order =
-            |(key, order): (String, _)| Some((key.strip_prefix(ORDER_PREFIX)?.to_owned(), order));
-        Self { ca, orders: data.into_iter().filter_map(order).collect(), resource_version }
+        let command = |(key, command): (String, _)| {
+            Some((key.strip_prefix(COMMAND_PREFIX)?.to_owned(), command))
+        };
+        Self { ca, commands: data.into_iter().filter_map(command).collect(), resource_version }
     }
 }

@@ -26,7 +26,7 @@ use borough_config::{Namespace, PlaneRef, Role, TrustRecord, TrustRecordError};
 use tempfile::NamedTempFile;
 
 pub use self::signing::TokenSpec;
-use crate::{CaAdmin, Cluster, ClusterError, Store};
+use crate::{ca::CaAdmin, error::ClusterError, interface::Cluster, store::Store};
 
 #[derive(Debug, Clone)]
 pub struct Folder {
@@ -35,7 +35,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Gives `root` a new signing key. The caller sees to it that nobody else can read `root`.
+    /// Gives `root` a new signing key. The caller must make sure that nobody else can read `root`.
     pub fn create(root: &Path) -> Result<Self, ClusterError> {
         let folder = Self { root: root.to_owned(), parsed: Arc::default() };
         folder.generate_key()?;
@@ -78,7 +78,7 @@ impl Folder {
         self.secret_dir(&plane.namespace, &plane.object_name(Role::Ca)).join(crate::ca::CA_KEY)
     }
 
-    /// Holds a file for each key.
+    /// The directory of a Secret, which has a file for each key.
     pub fn secret_dir(&self, namespace: &Namespace, name: &str) -> PathBuf {
         self.object_dir(namespace, format!("secret-{name}"))
     }
@@ -87,7 +87,7 @@ impl Folder {
         self.object_dir(&plane.namespace, plane.object_name(store.role())).join(store.key())
     }
 
-    /// Holds the Events about a ConfigMap, a line for each.
+    /// The file of the Events about a ConfigMap, which has a line for each.
     pub fn events_file(&self, namespace: &Namespace, config_map: &str) -> PathBuf {
         self.object_dir(namespace, config_map.to_owned()).join("events")
     }
@@ -97,7 +97,7 @@ impl Folder {
         replace(&self.address_file(plane), api.to_string().as_bytes())
     }
 
-    /// Holds a number that grows, a space, and the replica that writes.
+    /// The Lease's file, which holds a version number, a space, and the name of the holder.
     pub fn lease_file(&self, plane: &PlaneRef) -> PathBuf {
         self.object_dir(&plane.namespace, plane.object_name(Role::Plane)).join("lease")
     }
@@ -133,7 +133,7 @@ fn stage(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
-/// Held until the file is dropped.
+/// Locks `dir` until the returned file is dropped.
 fn lock(dir: &Path) -> Result<fs::File, ClusterError> {
     let lock = || {
         fs::create_dir_all(dir)?;

@@ -40,9 +40,15 @@ pub use self::{
     requests::{describe, has_code, timed},
     workloads::dynamic,
 };
-use crate::{Agent, Cluster, ClusterError, Lease, Review, Store, tokens::SigningKeys};
+use crate::{
+    error::ClusterError,
+    interface::{Agent, Cluster, Lease, Review},
+    signing_keys::SigningKeys,
+    store::Store,
+};
 
-/// A withdrawal must be seen twice, and is then in force well within 15 seconds.
+/// A withdrawal is believed when it has been seen twice. At this interval that is well within 15
+/// seconds.
 const CONSENT_INTERVAL: Duration = Duration::from_secs(4);
 
 /// The cluster as a plane's own ServiceAccount sees it.
@@ -50,7 +56,7 @@ pub struct Kubernetes {
     plane: PlaneRef,
     config: Config,
     client: Client,
-    /// Carries callers' tokens, and nothing of the plane's own.
+    /// A client with no login of its own, for requests that carry a caller's token.
     anonymous: Client,
 }
 
@@ -60,7 +66,8 @@ impl Kubernetes {
         let action = "configure the Kubernetes client";
         let connect =
             |config| Client::try_from(config).map_err(|error| ClusterError::new(action, error));
-        let (client, anonymous) = (connect(config.clone())?, connect(without_login(&config))?);
+        let client = connect(config.clone())?;
+        let anonymous = connect(without_login(&config))?;
         Ok(Self { plane, config, client, anonymous })
     }
 
@@ -115,15 +122,19 @@ impl Cluster for Kubernetes {
             let allowed = access.status.is_some_and(|status| status.allowed);
             Ok(Review::Known { user: user.unwrap_or_default(), allowed })
         };
-        reviews.await.or_else(|error| match has_code(&error, 401) {
-            true => Ok(Review::Unauthenticated),
-            false => Err(ClusterError::new("review the caller's token", describe(&error))),
+        reviews.await.or_else(|error| {
+            if has_code(&error, 401) {
+                Ok(Review::Unauthenticated)
+            } else {
+                Err(ClusterError::new("review the caller's token", describe(&error)))
+            }
         })
     }
 
     async fn read_store(&self, store: Store) -> Result<Option<Vec<u8>>, ClusterError> {
         let name = self.plane.object_name(store.role());
-        let (config_maps, action) = (self.config_maps(), format!("read the ConfigMap {name}"));
+        let config_maps = self.config_maps();
+        let action = format!("read the ConfigMap {name}");
         Ok(content_of(attempt(action, owned::get(&config_maps, &self.plane, &name)).await?, store))
     }
 
@@ -138,7 +149,8 @@ impl Cluster for Kubernetes {
     }
 
     async fn swap_state(&self, read: Option<&[u8]>, content: &[u8]) -> Result<bool, ClusterError> {
-        let (name, config_maps) = (self.plane.object_name(Store::State.role()), self.config_maps());
+        let name = self.plane.object_name(Store::State.role());
+        let config_maps = self.config_maps();
         attempt(format!("write the ConfigMap {name}"), async {
             let stored = owned::get(&config_maps, &self.plane, &name).await?;
             let metadata = json!({"resourceVersion": stored.metadata.resource_version});

@@ -1,4 +1,5 @@
-//! The little that a plane keeps of Kubernetes objects. A change to any other field wakes nobody.
+//! The few fields of Kubernetes objects that a plane keeps. A change to any other field causes no
+//! work.
 
 mod candidates;
 mod config_map;
@@ -33,9 +34,9 @@ pub struct Snapshot {
     pub services: Listed<Service>,
     pub slices: Listed<Slice>,
     pub config_maps: Listed<ConfigMap>,
-    /// By kind, where the plane may inject.
+    /// The workloads for auto-injection, by kind. Empty unless the plane may inject here.
     pub candidates: BTreeMap<&'static str, Listed<Candidate>>,
-    /// What is not being followed now, and why.
+    /// The watches and other jobs that are failing now, each with its error.
     pub errors: BTreeMap<&'static str, String>,
 }
 
@@ -53,31 +54,31 @@ pub struct Pod {
     pub workload: Workload,
     pub labels: BTreeMap<String, String>,
     pub address: Option<IpAddr>,
-    /// The plane of its proxy, if it has one.
+    /// The plane that the pod's proxy belongs to, if it has a proxy.
     pub plane: Option<PlaneRef>,
-    /// It has succeeded or failed, and will not run again.
+    /// The pod has succeeded or failed, and will not run again.
     pub finished: bool,
     /// The TCP ports that the app's containers declare, with their names.
     pub ports: Vec<(Option<String>, u16)>,
     pub probed_ports: BTreeSet<u16>,
     pub loopback_ports: BTreeSet<u16>,
     pub opaque_ports: BTreeSet<u16>,
-    /// A dual-stack pod's second.
+    /// The second address of a dual-stack pod.
     pub other_address: Option<IpAddr>,
     pub node_addresses: Vec<IpAddr>,
     pub probes: Vec<Probe>,
-    /// It declares a port that is not TCP.
+    /// The pod declares a port that is not TCP.
     pub has_other_ports: bool,
-    /// Its address is its node's.
+    /// The pod shares its node's address.
     pub on_host_network: bool,
-    /// Its proxy opens any port at which the app listens, declared or not.
+    /// The pod's proxy opens any port at which the app listens, declared or not.
     pub opens_any_port: bool,
     /// Every one of the app's containers has started, though it may have stopped since.
     pub has_started: bool,
-    /// It has an address, is not known to be unready, and is not being deleted.
+    /// The pod has an address, is not known to be unready, and is not being deleted.
     pub is_ready: bool,
     pub proxy_image: Option<String>,
-    pub wish: Option<InjectRequest>,
+    pub inject_request: Option<InjectRequest>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -106,17 +107,17 @@ pub struct Workload {
 pub struct Service {
     pub name: String,
     pub selector: BTreeMap<String, String>,
-    /// Its TCP ports.
+    /// The Service's TCP ports.
     pub ports: Vec<ServicePort>,
     pub has_other_ports: bool,
     pub headless: bool,
     pub opted_out: bool,
     pub sticky: bool,
-    /// The peers to which its owner agrees to export it.
+    /// The peers to which the Service's owner agrees to export it.
     pub export_to: BTreeSet<PeerName>,
     pub addresses: Vec<IpAddr>,
     pub rules: Option<CallRules>,
-    /// Its annotations that cannot be used.
+    /// A sentence for each of the Service's annotations that cannot be used.
     pub flaws: Vec<String>,
 }
 
@@ -140,7 +141,7 @@ pub struct Slice {
     pub service: String,
     /// The pods' own port, by the name of the Service's port.
     pub ports: BTreeMap<String, u16>,
-    /// Those that can take traffic.
+    /// The endpoints that can take traffic.
     pub endpoints: Vec<SliceEndpoint>,
 }
 
@@ -148,7 +149,7 @@ pub struct Slice {
 pub struct SliceEndpoint {
     /// An EndpointSlice that someone wrote for a Service with no selector may name no pod.
     pub pod_uid: Option<PodUid>,
-    /// `None` for a host name.
+    /// `None` if the endpoint is a host name.
     pub address: Option<IpAddr>,
     /// False for a pod that is terminating and still serves.
     pub ready: bool,
@@ -158,7 +159,7 @@ pub struct SliceEndpoint {
 
 impl Snapshot {
     /// Whether every kind has been listed.
-    pub fn is_whole(&self) -> bool {
+    pub fn is_synced(&self) -> bool {
         self.pods.is_some()
             && self.services.is_some()
             && self.slices.is_some()
@@ -217,7 +218,7 @@ impl fmt::Display for Account {
     }
 }
 
-/// Records or clears a failure, and logs it when it is news.
+/// Records or clears the failure of one job, and logs it unless it is the same as before.
 pub fn set_error(snapshot: &watch::Sender<Snapshot>, what: &'static str, error: Option<String>) {
     snapshot.send_if_modified(|snapshot| match error {
         None => snapshot.errors.remove(what).is_some(),

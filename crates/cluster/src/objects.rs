@@ -8,20 +8,20 @@ pub type Kind<'a> = (&'a str, &'a str);
 pub const CONFIG_MAP: Kind = ("v1", "ConfigMap");
 pub const SECRET: Kind = ("v1", "Secret");
 
-/// One namespace, with the rights of one account.
+/// The objects of one namespace, as one account may use them.
 #[async_trait::async_trait]
 pub trait Objects: Send + Sync + 'static {
     /// `None` only if the API server says that this very object does not exist.
     async fn get(&self, kind: Kind<'_>, name: &str) -> Result<Option<Value>, Failure>;
 
-    /// The first `limit` of those that have these labels.
+    /// Lists the first `limit` objects that match the label selector.
     async fn list(&self, kind: Kind<'_>, selector: &str, limit: u32)
     -> Result<Vec<Value>, Failure>;
 
-    /// `object` gives its own kind and name.
+    /// Writes `object` under the kind and name that it has, and returns what was stored.
     async fn write(&self, object: &Value, write: Write<'_>) -> Result<Value, Failure>;
 
-    /// Deletes the object of this UID, and first all that it owns.
+    /// Deletes the object if it has this UID. Kubernetes first deletes all that the object owns.
     async fn delete(&self, kind: Kind<'_>, name: &str, uid: &str) -> Result<(), Failure>;
 
     async fn may(&self, verb: &str, kind: Kind<'_>) -> Result<bool, Failure>;
@@ -38,12 +38,12 @@ pub struct Write<'a> {
 pub enum Method {
     /// Fails if the name is taken.
     Create,
-    /// Server-side, and takes the fields that other managers have.
+    /// A server-side apply, which takes over fields that other managers own.
     Apply,
     Merge,
 }
 
-/// What the API server answered, if it did.
+/// A failed request. It has a `code` if the API server answered.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {

@@ -4,7 +4,6 @@
 mod provider;
 
 use std::{
-    collections::HashMap,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -12,22 +11,19 @@ use std::{
 use arc_swap::ArcSwapOption;
 use borough_api::Token;
 use borough_config::{AccountName, Namespace, PodUid};
-use jsonwebtoken::{
-    Algorithm, DecodingKey, Validation,
-    errors::ErrorKind,
-    jwk::{Jwk, JwkSet},
-};
+use jsonwebtoken::{Algorithm, Validation, errors::ErrorKind};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Mutex, time::Instant};
 
 pub(crate) use self::provider::install_provider;
-use crate::{Cluster, ClusterError, model::Account};
+use crate::{error::ClusterError, interface::Cluster, model::Account, signing_keys::SigningKeys};
 
 /// Kubernetes can also sign with ES512, which ring does not have.
 const ALGORITHMS: [Algorithm; 3] = [Algorithm::RS256, Algorithm::ES256, Algorithm::ES384];
-/// Anyone can present an unknown key ID, and so make the plane ask the API server.
+/// Limits how often the keys are fetched, because anyone can cause a fetch by presenting an unknown
+/// key ID.
 const MIN_REFETCH_INTERVAL: Duration = Duration::from_secs(5);
-/// A key that the cluster has withdrawn counts for no longer than this.
+/// A key that the cluster has withdrawn is accepted for no longer than this.
 const MAX_KEY_AGE: Duration = Duration::from_secs(300);
 /// How far the API server's clock may be ahead of the plane's.
 const CLOCK_LEEWAY: Duration = Duration::from_secs(60);
@@ -43,7 +39,7 @@ pub struct TokenVerifier {
 #[non_exhaustive]
 pub struct VerifiedToken {
     pub account: Account,
-    /// The pod that it is bound to.
+    /// The pod that the token is bound to.
     pub pod_uid: Option<PodUid>,
     pub issued: SystemTime,
     pub expires: SystemTime,
@@ -51,7 +47,7 @@ pub struct VerifiedToken {
     pub id: Option<String>,
 }
 
-/// No case quotes the token.
+/// Why a token is refused. No message quotes the token.
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
     #[error("the token is not a ServiceAccount token signed with RS256, ES256 or ES384")]
@@ -68,25 +64,6 @@ pub enum TokenError {
     NotYetValid,
     #[error(transparent)]
     Unavailable(#[from] ClusterError),
-}
-
-/// The cluster's issuer and its public keys.
-pub struct SigningKeys {
-    issuer: String,
-    by_id: HashMap<String, DecodingKey>,
-    fetched: Instant,
-}
-
-impl SigningKeys {
-    pub(crate) fn new(issuer: String, jwks: &JwkSet) -> Self {
-        let usable =
-            |key: &Jwk| Some((key.common.key_id.clone()?, DecodingKey::from_jwk(key).ok()?));
-        Self {
-            issuer,
-            by_id: jwks.keys.iter().filter_map(usable).collect(),
-            fetched: Instant::now(),
-        }
-    }
 }
 
 impl TokenVerifier {
@@ -110,7 +87,7 @@ impl TokenVerifier {
         let mut validation = Validation::new(header.alg);
         validation.set_audience(&[audience]);
         validation.set_required_spec_claims(&["aud", "exp"]);
-        // Checked below, against `now` and with no leeway after the expiry.
+        // The expiry is checked below, against `now` and with no leeway.
         validation.validate_exp = false;
         let claims = jsonwebtoken::decode::<Claims>(token.expose(), key, &validation);
         let claims = claims.map_err(|error| match error.kind() {
@@ -126,7 +103,8 @@ impl TokenVerifier {
         claims.claims.valid_at(now)
     }
 
-    /// Fetches them again if they are old or do not `suit`, as far as the rate allows.
+    /// Returns the keys. It fetches them first if they are old or do not `suit`, unless it has just
+    /// tried.
     async fn keys_with(
         &self,
         suit: impl Fn(&SigningKeys) -> bool,
@@ -144,7 +122,8 @@ impl TokenVerifier {
             *last_attempt = Some(Instant::now());
             match fetched {
                 Ok(keys) => self.keys.store(Some(Arc::new(keys))),
-                // With the API server away, the last known keys let proxies go on renewing.
+                // While the API server is unreachable, the last known keys let proxies go on
+                // renewing.
                 Err(error) => tracing::warn!(%error, "keeping the last known signing keys"),
             }
         }
@@ -158,7 +137,8 @@ impl TokenVerifier {
     }
 }
 
-/// The audiences that a token names. Nothing is verified: this only says whom to ask about it.
+/// The audiences that a token names. Nothing is verified, so use them only to choose how to verify
+/// it.
 pub fn claimed_audiences(token: &Token) -> Vec<String> {
     #[derive(Deserialize)]
     #[serde(untagged)]
@@ -208,7 +188,8 @@ impl Claims {
         let time = |seconds: u64| {
             UNIX_EPOCH.checked_add(Duration::from_secs(seconds)).ok_or(TokenError::Malformed)
         };
-        let (issued, expires) = (time(self.iat)?, time(self.exp)?);
+        let issued = time(self.iat)?;
+        let expires = time(self.exp)?;
         if now >= expires {
             return Err(TokenError::Expired);
         }

@@ -1,4 +1,4 @@
-//! The record of who was let in, who was refused and what was signed: a log line for each, and counts.
+//! The audit trail: a log line and a count for each access decision and each certificate.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -13,34 +13,39 @@ use borough_config::{AUDIT_TARGET, Namespace, PodUid, Right};
 use borough_pki::Issued;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::{Mutex, MutexGuard};
-use tonic::{Code, Status};
 
-use crate::{control::Attested, directory::Directory};
+use crate::{
+    attest::Attested,
+    directory::Directory,
+    error::{ErrorKind, RequestError},
+};
 
-/// Anyone can be refused, as often as they like. Nothing that was allowed is ever left out.
+/// Limits the log lines about refusals, because anyone can cause those. Lines about access that was
+/// granted are never dropped.
 const REFUSAL_LINES: Quota = Quota::per_second(NonZeroU32::new(100).expect("not zero"));
 
 pub(crate) struct Audit {
     counts: Mutex<Counts>,
-    /// Of callers with no name, and with one, so that junk cannot hide the others.
+    /// A limiter and a count of dropped lines, for anonymous callers and for known ones. They are
+    /// separate so that junk cannot hide a known caller's refusal.
     refusal_lines: [Mutex<(DefaultDirectRateLimiter, u64)>; 2],
 }
 
-/// Since the plane started, or the namespace joined.
+/// The counts since the plane started. A member's start again when it joins.
 #[derive(Default)]
 pub(crate) struct Counts {
     pub(crate) members: HashMap<Namespace, MemberCounts>,
     /// Calls that were refused before they were known to be about a member, by gRPC code.
     pub(crate) calls_refused: BTreeMap<String, u64>,
     pub(crate) certificates_refused: BTreeMap<String, u64>,
-    /// The latest expiry that each pod's proxy is known to have.
+    /// The latest expiry of a certificate that each pod's proxy is known to have.
     pub(crate) expiries: HashMap<PodUid, SystemTime>,
 }
 
 #[derive(Default)]
 pub(crate) struct MemberCounts {
     pub(crate) certificates_issued: u64,
-    /// By the right, and whether it was allowed.
+    /// The number of decisions, by the right and by whether it was granted.
     pub(crate) decisions: HashMap<(Right, bool), u64>,
 }
 
@@ -51,7 +56,7 @@ pub(crate) struct Origin {
     pub(crate) method: Arc<str>,
 }
 
-/// What has been established of a caller. It never holds their token.
+/// What has been proven about a caller. It never holds their token.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Caller {
     pub(crate) proof: Option<&'static str>,
@@ -60,16 +65,16 @@ pub(crate) struct Caller {
     pub(crate) token_id: Option<String>,
 }
 
-/// One answer to one caller.
+/// One access decision.
 pub(crate) struct Decision<'a> {
     pub(crate) origin: Option<&'a Origin>,
     pub(crate) caller: &'a Caller,
     pub(crate) right: Right,
-    /// As the caller wrote it, or for a scrape all that it was given.
+    /// The namespace as the caller wrote it. For a scrape, all the namespaces that were granted.
     pub(crate) namespace: &'a str,
-    /// The members for which it counts.
+    /// The members whose counts this decision adds to.
     pub(crate) members: &'a [Namespace],
-    pub(crate) refusal: Option<&'a Status>,
+    pub(crate) refusal: Option<&'a RequestError>,
 }
 
 impl Default for Audit {
@@ -96,8 +101,8 @@ impl Audit {
                 .entry((right, refusal.is_none()))
                 .or_default() += 1;
         }
-        if let Some(status) = refusal.filter(|_| members.is_empty()) {
-            *counts.calls_refused.entry(code_name(status.code())).or_default() += 1;
+        if let Some(error) = refusal.filter(|_| members.is_empty()) {
+            *counts.calls_refused.entry(code_name(error.kind())).or_default() += 1;
         }
         drop(counts);
 
@@ -110,14 +115,14 @@ impl Audit {
             target: AUDIT_TARGET,
             event = right.role().as_str(),
             outcome = if refusal.is_some() { "refused" } else { "allowed" },
-            method = origin.map(|it| printable(&it.method)),
+            method = origin.map(|origin| printable(&origin.method)),
             namespace = if refusal.is_some() { printable(namespace) } else { namespace.to_owned() },
             proof = caller.proof,
             caller = caller.name.as_deref().map(printable),
             tokenId = caller.token_id.as_deref().map(printable),
-            source = origin.map(|it| it.source.ip().to_canonical().to_string()),
-            code = refusal.map(|status| code_name(status.code())),
-            reason = refusal.map(|status| printable(status.message())),
+            source = origin.map(|origin| origin.source.ip().to_canonical().to_string()),
+            code = refusal.map(|error| code_name(error.kind())),
+            reason = refusal.map(|error| printable(error.message())),
             skipped = (skipped > 0).then_some(skipped),
         );
     }
@@ -142,7 +147,7 @@ impl Audit {
             podUid = pod.map(|pod| pod.uid().as_str()),
             serial = leaf.serial,
             expires = %humantime::format_rfc3339_seconds(leaf.not_after),
-            source = origin.map(|it| it.source.ip().to_canonical().to_string()),
+            source = origin.map(|origin| origin.source.ip().to_canonical().to_string()),
         );
     }
 
@@ -150,18 +155,18 @@ impl Audit {
         &self,
         origin: Option<&Origin>,
         caller: Option<&str>,
-        status: &Status,
+        error: &RequestError,
     ) {
-        *self.counts.lock().certificates_refused.entry(code_name(status.code())).or_default() += 1;
+        *self.counts.lock().certificates_refused.entry(code_name(error.kind())).or_default() += 1;
         let Some(skipped) = self.room_for_refusal(caller.is_some()) else { return };
         tracing::info!(
             target: AUDIT_TARGET,
             event = "certificate",
             outcome = "refused",
             caller,
-            source = origin.map(|it| it.source.ip().to_canonical().to_string()),
-            code = code_name(status.code()),
-            reason = printable(status.message()),
+            source = origin.map(|origin| origin.source.ip().to_canonical().to_string()),
+            code = code_name(error.kind()),
+            reason = printable(error.message()),
             skipped = (skipped > 0).then_some(skipped),
         );
     }
@@ -176,13 +181,14 @@ impl Audit {
         self.counts.lock()
     }
 
-    pub(crate) fn tidy(&self, directory: &Directory) {
+    pub(crate) fn prune(&self, directory: &Directory) {
         let mut counts = self.counts.lock();
         counts.members.retain(|namespace, _| directory.member(namespace).is_some());
         counts.expiries.retain(|uid, _| directory.pod(uid).is_some());
     }
 
-    /// How many lines were left out before this one, unless it is to be left out too.
+    /// Returns how many lines were dropped since the last one, or `None` if this one must be
+    /// dropped too.
     fn room_for_refusal(&self, has_name: bool) -> Option<u64> {
         let (limiter, skipped) = &mut *self.refusal_lines[usize::from(has_name)].lock();
         if limiter.check().is_ok() {
@@ -193,6 +199,7 @@ impl Audit {
     }
 }
 
-fn code_name(code: Code) -> String {
-    format!("{code:?}")
+/// The kinds are named as gRPC's codes are, which is what the log and the metrics show.
+fn code_name(kind: ErrorKind) -> String {
+    format!("{kind:?}")
 }

@@ -6,11 +6,12 @@ use std::{
     collections::{BTreeMap, HashMap},
     hash::{BuildHasher, RandomState},
     num::NonZeroU32,
+    sync::Arc,
 };
 
 use borough_api::{text, v1::Uninjected};
 use borough_cluster::{
-    Agent, ClusterError, Event, Workloads,
+    Agent, Cluster, ClusterError, Event, Workloads,
     model::{Candidate, ObjectRef, Snapshot},
 };
 use borough_config::{Namespace, PlaneRef};
@@ -22,18 +23,29 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::{Plane, directory::PodEntry};
+use crate::{
+    config::Config,
+    controller_status::{InjectionProblems, SharedStatus},
+    directory::{DirectoryReader, PodEntry},
+    election::Election,
+};
 
-/// Each write can be a rollout, and something else may be undoing them.
-const WRITES: Quota = Quota::per_hour(NonZeroU32::new(12).expect("not zero"))
+/// Limits the writes to one workload. Each can cause a rollout, and another controller may be
+/// undoing them.
+const WRITE_QUOTA: Quota = Quota::per_hour(NonZeroU32::new(12).expect("not zero"))
     .allow_burst(NonZeroU32::new(6).expect("not zero"));
-const REACHED: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
+const ROLLING_KINDS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
 
-/// Why a workload has no proxy, by `KIND/NAME`.
-pub(crate) type Troubles = BTreeMap<String, String>;
+pub(crate) struct InjectionController {
+    pub(crate) config: Arc<Config>,
+    pub(crate) cluster: Arc<dyn Cluster>,
+    pub(crate) election: Arc<Election>,
+    pub(crate) directory: DirectoryReader,
+    pub(crate) status: SharedStatus,
+}
 
 struct Injector<'a> {
-    plane: &'a Plane,
+    controller: &'a InjectionController,
     namespace: &'a Namespace,
     agent: &'a dyn Agent,
     workloads: &'a dyn Workloads,
@@ -41,25 +53,29 @@ struct Injector<'a> {
 }
 
 /// What is remembered of one workload.
-struct Progress {
-    /// The generation that needs nothing more.
+struct WorkloadState {
+    /// The latest generation that needs no change.
     settled: Option<i64>,
-    /// A hash of its pod template, as it was last left.
+    /// A hash of the workload's pod template, as the plane last left it.
     template: Option<u64>,
-    trouble: Option<String>,
+    problem: Option<String>,
     writes: DefaultDirectRateLimiter,
-    /// A write was allowed, and has not landed yet.
+    /// The rate limit has allowed a write that has not succeeded yet.
     may_write: bool,
 }
 
-/// Consent is polled, as the membership is.
-pub(crate) async fn keep_injecting(plane: &Plane, namespace: &Namespace, agent: &dyn Agent) -> ! {
-    let pause = || tokio::time::sleep(2 * plane.cluster.consent_interval());
+/// Injects in one member for as long as it consents. That consent is polled, as membership is.
+pub(crate) async fn keep_injecting(
+    controller: &InjectionController,
+    namespace: &Namespace,
+    agent: &dyn Agent,
+) -> ! {
+    let pause = || tokio::time::sleep(2 * controller.cluster.consent_interval());
     loop {
         if let Ok(Some(workloads)) = agent.workloads().await {
             let snapshot = watch::Sender::default();
             let injector = Injector {
-                plane,
+                controller,
                 namespace,
                 agent,
                 workloads: &*workloads,
@@ -75,28 +91,33 @@ pub(crate) async fn keep_injecting(plane: &Plane, namespace: &Namespace, agent: 
                 () = workloads.follow(&snapshot) => {}
                 never = injector.run(snapshot.subscribe()) => never,
             }
-            plane.board.send_modify(|board| drop(board.injections.remove(namespace)));
+            controller.status.send_modify(|status| drop(status.injections.remove(namespace)));
         }
         pause().await;
     }
 }
 
-/// `troubles` is `None` where the plane may not inject.
+/// Lists the workloads that ask for a proxy and have none. `problems` is `None` if the plane may
+/// not inject in their namespace.
 pub(crate) fn uninjected<'a>(
     plane: &PlaneRef,
     pods: impl Iterator<Item = &'a PodEntry>,
-    troubles: Option<Troubles>,
+    problems: Option<InjectionProblems>,
 ) -> Vec<Uninjected> {
-    let (may_inject, mut troubles) = (troubles.is_some(), troubles.unwrap_or_default());
+    let may_inject = problems.is_some();
+    let mut problems = problems.unwrap_or_default();
     for pod in pods.filter(|entry| entry.identity.is_none()).map(|entry| &entry.pod) {
         if pod.finished
-            || !pod.wish.as_ref().is_some_and(|wish| wish.is_for(plane, pod.plane.as_ref()))
+            || !pod
+                .inject_request
+                .as_ref()
+                .is_some_and(|inject_request| inject_request.is_for(plane, pod.plane.as_ref()))
         {
             continue;
         }
         let reason = match &*pod.workload.kind {
             _ if !may_inject => "the namespace does not let the plane inject".to_owned(),
-            kind if REACHED.contains(&kind) => format!(
+            kind if ROLLING_KINDS.contains(&kind) => format!(
                 "its pod {} is older than the injection, so finish its rollout or delete that pod",
                 pod.name
             ),
@@ -104,9 +125,9 @@ pub(crate) fn uninjected<'a>(
             "Job" => "a Job cannot be changed once it exists".to_owned(),
             kind => format!("its pods are made by a {kind}, which the plane does not change"),
         };
-        troubles.entry(format!("{}/{}", pod.workload.kind, pod.workload.name)).or_insert(reason);
+        problems.entry(format!("{}/{}", pod.workload.kind, pod.workload.name)).or_insert(reason);
     }
-    troubles
+    problems
         .into_iter()
         .map(|(workload, reason)| Uninjected { workload, reason: text::printable(&reason) })
         .collect()
@@ -114,63 +135,67 @@ pub(crate) fn uninjected<'a>(
 
 impl Injector<'_> {
     async fn run(&self, mut snapshots: watch::Receiver<Snapshot>) -> ! {
-        let (mut all, mut terms) =
-            (HashMap::<ObjectRef, Progress>::new(), self.plane.election.subscribe());
+        let mut all = HashMap::<ObjectRef, WorkloadState>::new();
+        let mut terms = self.controller.election.subscribe();
         loop {
             let Snapshot { candidates, errors, .. } = snapshots.borrow_and_update().clone();
             let candidates: Vec<_> =
                 candidates.into_values().flatten().flat_map(BTreeMap::into_values).collect();
-            let (mut before, mut is_behind) = (std::mem::take(&mut all), false);
-            let mut troubles: Troubles =
+            let mut before = std::mem::take(&mut all);
+            let mut is_behind = false;
+            let mut problems: InjectionProblems =
                 errors.into_iter().map(|(kind, error)| (kind.to_owned(), error)).collect();
-            for Candidate { workload, generation } in candidates.iter().map(|it| &**it) {
-                let new = || Progress {
+            for Candidate { workload, generation } in
+                candidates.iter().map(|candidate| &**candidate)
+            {
+                let new = || WorkloadState {
                     settled: None,
                     template: None,
-                    trouble: None,
-                    writes: RateLimiter::direct(WRITES),
+                    problem: None,
+                    writes: RateLimiter::direct(WRITE_QUOTA),
                     may_write: false,
                 };
-                let mut progress = before.remove(workload).unwrap_or_else(new);
-                if progress.settled < Some(*generation) {
-                    let trouble = self
-                        .settle(workload, &mut progress)
+                let mut state = before.remove(workload).unwrap_or_else(new);
+                if state.settled < Some(*generation) {
+                    let problem = self
+                        .reconcile(workload, &mut state)
                         .await
                         .unwrap_or_else(|error| Some(error.to_string()));
-                    if let Some(trouble) =
-                        trouble.as_ref().filter(|it| progress.trouble.as_ref() != Some(it))
+                    if let Some(problem) =
+                        problem.as_ref().filter(|now| state.problem.as_ref() != Some(now))
                     {
-                        self.record(workload, true, "NotInjected", trouble).await;
+                        self.record(workload, true, "NotInjected", problem).await;
                     }
-                    progress.trouble = trouble;
-                    is_behind |= progress.settled < Some(*generation);
+                    state.problem = problem;
+                    is_behind |= state.settled < Some(*generation);
                 }
-                troubles.extend(
-                    progress
-                        .trouble
+                problems.extend(
+                    state
+                        .problem
                         .clone()
-                        .map(|it| (format!("{}/{}", workload.kind, workload.name), it)),
+                        .map(|problem| (format!("{}/{}", workload.kind, workload.name), problem)),
                 );
-                all.insert(workload.clone(), progress);
+                all.insert(workload.clone(), state);
             }
-            self.plane.board.send_if_modified(|board| {
-                board.injections.insert(self.namespace.clone(), troubles.clone()) != Some(troubles)
+            self.controller.status.send_if_modified(|status| {
+                status.injections.insert(self.namespace.clone(), problems.clone()) != Some(problems)
             });
             tokio::select! {
                 _ = snapshots.changed() => {}
                 _ = terms.changed() => {}
-                () = tokio::time::sleep(self.plane.cluster.consent_interval()), if is_behind => {}
+                () = tokio::time::sleep(self.controller.cluster.consent_interval()), if is_behind => {}
             }
         }
     }
 
-    /// Returns why the workload stays without the proxy that it asks for.
-    async fn settle(
+    /// Brings one workload up to date. Returns why it stays without the proxy that it asks for, if
+    /// it does.
+    async fn reconcile(
         &self,
         workload: &ObjectRef,
-        progress: &mut Progress,
+        state: &mut WorkloadState,
     ) -> Result<Option<String>, ClusterError> {
-        let config = &self.plane.config;
+        let config = &self.controller.config;
         let image =
             config.proxy_image.parse().map_err(|error| ClusterError::new("inject", error))?;
         let options = Inject {
@@ -180,11 +205,12 @@ impl Injector<'_> {
         };
         let hash =
             |object: &Value| self.hasher.hash_one(auto::template_of(object).map(Value::to_string));
-        // Its own controller writes a workload's status many times as it rolls.
+        // Conflicts are common, because a workload's controller writes its status many times during
+        // a rollout.
         for _attempt in 0..5 {
             let live = self.workloads.read(workload).await?;
-            let is_rolling = progress.template.is_some_and(|before| before != hash(&live));
-            let (stored, trouble) = match auto::decide(&live, &options, is_rolling) {
+            let is_rolling = state.template.is_some_and(|before| before != hash(&live));
+            let (stored, problem) = match auto::decide(&live, &options, is_rolling) {
                 Decision::Leave => (live, None),
                 Decision::Skip(reason) => (live, Some(reason)),
                 Decision::Write(_, Change::Injected)
@@ -198,16 +224,16 @@ impl Injector<'_> {
                         )),
                     )
                 }
-                Decision::Write(..) if !self.plane.election.is_writer() => return Ok(None),
+                Decision::Write(..) if !self.controller.election.is_writer() => return Ok(None),
                 Decision::Write(object, change) => {
-                    progress.may_write = progress.may_write || progress.writes.check().is_ok();
-                    if !progress.may_write {
+                    state.may_write = state.may_write || state.writes.check().is_ok();
+                    if !state.may_write {
                         return Ok(Some("something keeps undoing its injection, so the plane waits before it tries again".into()));
                     }
                     let Some(stored) = self.workloads.replace(workload, &object).await? else {
                         continue;
                     };
-                    progress.may_write = false;
+                    state.may_write = false;
                     let (reason, message) = match change {
                         Change::Injected => ("Injected", "its pods get the proxy"),
                         Change::Mended => ("Updated", "its proxy was brought up to date"),
@@ -217,26 +243,27 @@ impl Injector<'_> {
                     (stored, None)
                 }
             };
-            (progress.settled, progress.template) =
-                (stored["metadata"]["generation"].as_i64(), Some(hash(&stored)));
-            return Ok(trouble);
+            state.settled = stored["metadata"]["generation"].as_i64();
+            state.template = Some(hash(&stored));
+            return Ok(problem);
         }
         Ok(None)
     }
 
-    /// Until a move to this plane has begun, the other's proxies may not trust it.
+    /// Whether all meshed pods here belong to another plane. Until a move has begun, their proxies
+    /// may not trust this one.
     fn is_newcomer(&self) -> bool {
-        let directory = self.plane.directory();
+        let directory = self.controller.directory.current();
         let mut planes = directory
             .pods_in(self.namespace)
-            .filter(|it| !it.is_boroughs())
-            .filter_map(|it| it.pod.plane.as_ref())
+            .filter(|entry| !entry.is_borough_component())
+            .filter_map(|entry| entry.pod.plane.as_ref())
             .peekable();
-        planes.peek().is_some() && planes.all(|plane| *plane != self.plane.config.plane)
+        planes.peek().is_some() && planes.all(|plane| *plane != self.controller.config.plane)
     }
 
     async fn record(&self, workload: &ObjectRef, is_warning: bool, reason: &str, message: &str) {
-        if !self.plane.election.is_writer() {
+        if !self.controller.election.is_writer() {
             return;
         }
         let event =

@@ -1,22 +1,18 @@
-//! The plane's CA: kept up by the [`keeper`], published to members, and used only for what was
-//! attested.
+//! The plane's CA. The [`CaReconciler`] maintains it, its roots are published to members, and it
+//! signs only for the plane itself and for attested pods.
 
-mod keeper;
+mod acks;
+mod reconciler;
 #[cfg(test)]
 mod tests;
-mod witnesses;
 
 use std::{
-    collections::BTreeSet,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use borough_cluster::{Agent, Cluster, ClusterError};
-use borough_config::{Revocation, TrustRecord};
+use borough_config::TrustRecord;
 use borough_pki::{
     Authority, CertificateDer, CredentialError, InvalidRoots, IssueError, Issued, PendingKey,
     RootSet, Subject, Trust, ca::Concern, tls::Keyring,
@@ -24,36 +20,28 @@ use borough_pki::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use self::keeper::Keeper;
-pub(crate) use self::witnesses::{Voice, Words};
+pub(crate) use self::{
+    acks::{AckHandle, TrustAcks},
+    reconciler::CaReconciler,
+};
 use crate::{
-    Config, Plane, RETRY,
+    attest::Attested,
     audit::{Audit, Origin},
-    control::Attested,
+    config::Config,
+    directory::CaSnapshot,
     election::Election,
-    federation,
 };
 
+const RENEWAL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(20);
 
 pub(crate) struct Ca {
     authority: watch::Sender<Arc<Authority>>,
     concerns: Mutex<Vec<Concern>>,
-    pub(crate) words: Words,
+
     config: Config,
     audit: Arc<Audit>,
 }
-
-/// What proxies and peers are told of the CA.
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct Published {
-    pub(crate) roots: RootSet,
-    pub(crate) signing_root: String,
-    pub(crate) revoked: BTreeSet<Revocation>,
-}
-
-/// Drives the [`Keeper`].
-pub(crate) struct Upkeep(Keeper);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CaError {
@@ -66,34 +54,32 @@ pub enum CaError {
 }
 
 impl Ca {
-    /// Loads the CA, or on a plane's first start makes it. With none that can sign, it says why
-    /// and waits for a repair: a crash loop would be minutes late for one.
+    /// Loads the CA, or makes it on a plane's first start. If no CA can sign, this logs why and
+    /// waits for a repair. Exiting would be worse: a pod in a crash loop would see the repair
+    /// minutes late.
     pub(crate) async fn open(
         config: &Config,
         cluster: &Arc<dyn Cluster>,
         election: &Election,
         had_ca: bool,
         audit: Arc<Audit>,
-    ) -> (Self, Upkeep) {
-        let mut keeper = Keeper::new(config.ca_settings(), cluster.clone(), had_ca);
+    ) -> (Self, CaReconciler) {
+        let mut reconciler = CaReconciler::new(config.ca_settings(), cluster.clone(), had_ca);
         loop {
-            // One that holds the Lease has a CA, and may be the only one that can repair it.
-            election.stand_aside().await;
-            keeper.set_writing(!election.another_writes());
-            while keeper.step(None, SystemTime::now()).await {}
-            let concerns = keeper.report(None, SystemTime::now()).await;
-            if let Some(authority) =
-                keeper.authority().filter(|it| SystemTime::now() < it.issuer_expiry())
+            // The Lease is left to a replica that has a CA in memory, which may be the only one
+            // that can repair the Secret.
+            election.release_lease().await;
+            reconciler.set_writing(!election.another_writes());
+            while reconciler.step(None, SystemTime::now()).await {}
+            let concerns = reconciler.report(None, SystemTime::now()).await;
+            if let Some(authority) = reconciler
+                .authority()
+                .filter(|authority| SystemTime::now() < authority.issuer_expiry())
             {
-                let (authority, concerns) = (watch::Sender::new(authority), concerns.into());
-                let ca = Self {
-                    authority,
-                    concerns,
-                    words: Words::default(),
-                    config: config.clone(),
-                    audit,
-                };
-                return (ca, Upkeep(keeper));
+                let authority = watch::Sender::new(authority);
+                let concerns = concerns.into();
+                let ca = Self { authority, concerns, config: config.clone(), audit };
+                return (ca, reconciler);
             }
             tokio::time::sleep(poll_interval(&**cluster)).await;
         }
@@ -101,6 +87,14 @@ impl Ca {
 
     pub(crate) fn authority(&self) -> Arc<Authority> {
         self.authority.borrow().clone()
+    }
+
+    pub(crate) fn set_authority(&self, authority: Arc<Authority>) {
+        self.authority.send_replace(authority);
+    }
+
+    pub(crate) fn set_concerns(&self, concerns: Vec<Concern>) {
+        *self.concerns.lock() = concerns;
     }
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Authority>> {
@@ -115,16 +109,16 @@ impl Ca {
         self.authority().rotation(&self.config.ca_settings()).is_some()
     }
 
-    pub(crate) fn published(&self) -> Arc<Published> {
+    pub(crate) fn snapshot(&self) -> Arc<CaSnapshot> {
         let authority = self.authority();
-        Arc::new(Published {
+        Arc::new(CaSnapshot {
             roots: authority.root_set(),
             signing_root: authority.signing_root().to_string(),
             revoked: authority.revoked().cloned().collect(),
         })
     }
 
-    /// The chain, and the fingerprint of its root.
+    /// Returns the pod's chain, and the fingerprint of its root.
     pub(crate) fn certify_pod(
         &self,
         pod: &Attested,
@@ -137,14 +131,15 @@ impl Ca {
     pub(crate) fn certify_plane(&self, keyring: &Keyring) -> Result<(), CaError> {
         let plane = &self.config.plane;
         let service = plane.service_name();
-        // `localhost` is the near end of a port-forward.
+        // The CLI reaches the plane as `localhost`, through a port-forward.
         let dns_names = vec![
             plane.host(),
             format!("{service}.{}", plane.namespace),
             service,
             "localhost".into(),
         ];
-        let (key, now) = (PendingKey::generate()?, SystemTime::now());
+        let key = PendingKey::generate()?;
+        let now = SystemTime::now();
         let (chain, _) = self.sign(&Subject::Plane { dns_names }, key.csr(), |leaf| {
             self.audit.issued(None, None, leaf)
         })?;
@@ -158,8 +153,9 @@ impl Ca {
 
     pub(crate) async fn keep_plane_certified(&self, keyring: &Keyring) -> ! {
         loop {
-            // Asking the wall clock often, and not sleeping until the time, survives a suspended VM.
-            tokio::time::sleep(RETRY).await;
+            // This polls the wall clock, because one long sleep would end too late after a VM was
+            // suspended.
+            tokio::time::sleep(RENEWAL_CHECK_INTERVAL).await;
             let now = SystemTime::now();
             let is_due = keyring.credential.load().as_ref().is_none_or(|own| {
                 own.renewal_time(0.0) <= now || !own.is_valid(&keyring.trust.load(), now)
@@ -171,7 +167,8 @@ impl Ca {
         }
     }
 
-    /// With no revocations, so that a revoked proxy can be told that it is.
+    /// The trust for the plane's own listeners. It has no revocations, so that a revoked proxy can
+    /// connect and be told that it is revoked.
     pub(crate) fn trust(&self) -> Result<Trust, InvalidRoots> {
         let domain = &self.config.trust_domain;
         Ok(self.authority().root_set().trust(domain, [])?.with_every_namespace_of(domain))
@@ -211,42 +208,7 @@ impl Ca {
     }
 }
 
-impl Upkeep {
-    /// Until the plane is `ready` it does not know its members, and so nobody's silence is consent.
-    pub(crate) async fn run(self, plane: &Plane, ready: &AtomicBool) -> ! {
-        let Self(mut keeper) = self;
-        let witnesses = || ready.load(Ordering::Relaxed).then(|| witnesses::of(plane));
-        loop {
-            keeper.set_writing(plane.election.is_writer());
-            let may_have_more = keeper.step(witnesses().as_deref(), SystemTime::now()).await;
-            if let Some(authority) = keeper.authority() {
-                adopt(plane, authority);
-            }
-            if !may_have_more {
-                let concerns = keeper.report(witnesses().as_deref(), SystemTime::now()).await;
-                *plane.ca.concerns.lock() = concerns;
-                tokio::time::sleep(poll_interval(&*plane.cluster)).await;
-            }
-        }
-    }
-}
-
-/// The plane is ready for the new roots before anyone is told of them.
-fn adopt(plane: &Plane, authority: Arc<Authority>) {
-    let before = plane.ca.authority();
-    if Arc::ptr_eq(&before, &authority) {
-        return;
-    }
-    let has_new_issuer = before.signing_issuer() != authority.signing_issuer();
-    plane.ca.authority.send_replace(authority);
-    federation::publish(plane);
-    if has_new_issuer && let Err(error) = plane.ca.certify_plane(&plane.keyring) {
-        tracing::error!(%error, "cannot renew the plane's own certificate");
-    }
-    plane.directory.send_modify(|directory| Arc::make_mut(directory).ca = plane.ca.published());
-}
-
-/// The Secrets are read and not watched, so there is no event to lose.
-fn poll_interval(cluster: &dyn Cluster) -> Duration {
+/// How often the CA's Secrets are read. They are polled, because a watch can lose an event.
+pub(crate) fn poll_interval(cluster: &dyn Cluster) -> Duration {
     cluster.consent_interval() / 2
 }

@@ -1,14 +1,11 @@
 //! The services that proxies, peers and other replicas call.
 
-mod attest;
 mod discovery;
 mod federation;
 mod identity;
-mod ration;
+mod rate_limits;
 mod replica;
 mod reports;
-
-use std::sync::Arc;
 
 use borough_api::batch;
 use borough_api::v1::{
@@ -16,50 +13,52 @@ use borough_api::v1::{
     identity_service_server::IdentityServiceServer, replica_service_server::ReplicaServiceServer,
     report_service_server::ReportServiceServer,
 };
-use borough_cluster::tokens::TokenVerifier;
+
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status, service::Routes};
 
-pub(crate) use self::attest::Attested;
-use crate::{Plane, server::MAX_REQUEST_BYTES, telemetry::Telemetry};
+pub(crate) use self::{
+    discovery::DiscoveryApi, federation::FederationApi, identity::IdentityApi, replica::ReplicaApi,
+    reports::ReportApi,
+};
+use crate::limits::MAX_REQUEST_BYTES;
 
-/// Room for a Federation's whole list of namespaces.
+/// The size limit of a peer's request. It has room for a Federation's whole list of namespaces.
 const MAX_FOLLOW_BYTES: usize = 8192;
 
 type Out<T> = mpsc::Sender<Result<T, Status>>;
 type Stream<T> = ReceiverStream<Result<T, Status>>;
 
-pub(crate) fn routes(
-    plane: &Arc<Plane>,
-    tokens: Arc<TokenVerifier>,
-    telemetry: &Arc<Telemetry>,
-) -> Routes {
-    let ration = ration::Ration::new(plane.config.certificates_per_second);
-    let identity = identity::Identity { plane: plane.clone(), tokens, ration };
-    let reports = reports::Reports::new(telemetry.clone(), plane.clone());
-    let replica = replica::Replica { telemetry: telemetry.clone(), plane: plane.clone() };
-    Routes::from(discovery::router(plane))
-        .add_service(
-            IdentityServiceServer::new(identity).max_decoding_message_size(MAX_REQUEST_BYTES),
-        )
-        .add_service(
-            FederationServiceServer::new(federation::Federation(plane.clone()))
-                .max_decoding_message_size(MAX_FOLLOW_BYTES),
-        )
-        .add_service(ReplicaServiceServer::new(replica))
-        .add_service(
-            ReportServiceServer::new(reports).max_decoding_message_size(batch::MAX_MESSAGE_BYTES),
-        )
+pub(crate) struct ControlApi {
+    pub(crate) identity: IdentityApi,
+    pub(crate) discovery: DiscoveryApi,
+    pub(crate) reports: ReportApi,
+    pub(crate) federation: FederationApi,
+    pub(crate) replica: ReplicaApi,
 }
 
-/// Answers with what `produce` sends, and then with its error. It is dropped when the caller goes.
+impl ControlApi {
+    pub(crate) fn into_routes(self) -> Routes {
+        let identity = IdentityServiceServer::new(self.identity);
+        let federation = FederationServiceServer::new(self.federation);
+        let reports = ReportServiceServer::new(self.reports);
+        Routes::from(discovery::router(self.discovery))
+            .add_service(identity.max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(federation.max_decoding_message_size(MAX_FOLLOW_BYTES))
+            .add_service(ReplicaServiceServer::new(self.replica))
+            .add_service(reports.max_decoding_message_size(batch::MAX_MESSAGE_BYTES))
+    }
+}
+
+/// Streams what `produce` sends, and ends with its error. `produce` is dropped when the caller
+/// disconnects.
 fn respond<T: Send + 'static, F>(produce: impl FnOnce(Out<T>) -> F) -> Response<Stream<T>>
 where
     F: Future<Output = Result<(), Status>> + Send + 'static,
 {
     let (out, stream) = mpsc::channel(1);
-    // Boxed, or the task would have room for it twice.
+    // Without the box, the task's state would hold room for this future twice.
     let producing = Box::pin(produce(out.clone()));
     tokio::spawn(async move {
         tokio::select! {
@@ -77,7 +76,7 @@ async fn send<T>(out: &Out<T>, message: T) -> Result<(), Status> {
     out.send(Ok(message)).await.map_err(|_| Status::cancelled("the caller has gone"))
 }
 
-/// `now`, unless that is what was sent last.
+/// Returns `now` and remembers it in `sent`, unless it is what was sent last.
 fn if_changed<T: Clone + PartialEq>(sent: &mut Option<T>, now: T) -> Option<T> {
     (sent.as_ref() != Some(&now)).then(|| sent.insert(now).clone())
 }

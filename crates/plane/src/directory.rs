@@ -2,50 +2,59 @@
 //! function of the members' snapshots and the peers' facts, and is published only when it differs.
 
 mod build;
+mod endpoints;
 mod exports;
 #[cfg(test)]
 pub(crate) mod fixtures;
+mod handle;
 mod peer;
+mod policies;
 mod selectorless;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use borough_api::{
     catalog::{self, Catalog},
     v1::{LocalPod, PodPolicy, TrustedDomain, UncapturedService},
 };
-use borough_cluster::model::{Account, ConfigMap, Pod, Service, Snapshot};
+use borough_cluster::model::{Account, ConfigMap, Pod, Service};
 use borough_config::{
     Namespace, PeerName, PodUid, Revocation, Role, ServiceKey, TrustDomain, keys,
 };
-use borough_pki::{Principal, SpiffeId};
-use tokio::sync::watch;
+use borough_pki::{Principal, RootSet, SpiffeId};
 
 use self::selectorless::Selectorless;
 pub(crate) use self::{
-    exports::{Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS, Obstacle},
-    peer::Peer,
+    build::{Siblings, member as build_member},
+    exports::{ExportObstacle, Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS},
+    handle::{DirectoryReader, DirectoryWriter},
+    peer::FederatedPeer,
+    policies::{AdmittedPolicy, Policies, selecting},
 };
-use crate::{
-    Config, Plane,
-    ca::Published,
-    ledger::State,
-    policies::{self, Judged, Policies},
-};
+use crate::config::Config;
 
-/// The current directory, and word of the next.
-pub(crate) type Current = watch::Receiver<Arc<Directory>>;
+/// What proxies and peers are told of the CA.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct CaSnapshot {
+    pub(crate) roots: RootSet,
+    pub(crate) signing_root: String,
+    pub(crate) revoked: BTreeSet<Revocation>,
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Directory {
     home: Namespace,
     pub(crate) trust_domain: TrustDomain,
-    pub(crate) ca: Arc<Published>,
+    pub(crate) ca: Arc<CaSnapshot>,
     members: BTreeMap<Namespace, Arc<Member>>,
-    peers: Arc<BTreeMap<PeerName, Peer>>,
-    /// What is exported to each peer, in the same order.
+    peers: Arc<BTreeMap<PeerName, FederatedPeer>>,
+    /// What is exported to each peer, in the order of `peers`.
     exports: Vec<Exports>,
     /// The Services of all members, and those of peers.
     pub(crate) catalog: Catalog,
@@ -60,43 +69,45 @@ pub(crate) struct Member {
     pub(crate) uncaptured: Vec<UncapturedService>,
     pub(crate) watch_errors: Vec<String>,
     pub(crate) service_flaws: Vec<String>,
-    /// `None` until its documents have been listed.
+    /// `None` until the member's documents have been listed.
     pub(crate) policies: Option<Arc<Policies>>,
     every_pod: Arc<catalog::Service>,
-    /// They are not in its `catalog`, as their endpoints depend on other members' pods.
+    /// The Services with no selector. They are not in `catalog`, because their endpoints depend on
+    /// other members' pods.
     selectorless: Vec<Selectorless>,
-    /// By name.
+    /// All of the member's Services, by name.
     services: BTreeMap<String, Arc<Service>>,
     pub(crate) config_maps: Vec<Arc<ConfigMap>>,
-    /// Every kind has been listed.
-    pub(crate) is_whole: bool,
-    /// Its pods, Services and EndpointSlices have. Until then it has none of them.
+    /// Every kind of object has been listed, documents too.
+    pub(crate) is_synced: bool,
+    /// The pods, Services and EndpointSlices have all been listed. Until then the member has none
+    /// of them.
     pub(crate) is_listed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct PodEntry {
     pub(crate) pod: Arc<Pod>,
-    /// What its proxy must present, if it has a proxy of this plane.
+    /// The identity that the pod's proxy must present, if the proxy belongs to this plane.
     pub(crate) identity: Option<SpiffeId>,
-    /// The same, if it has a sibling's.
+    /// The identity that the pod's proxy must present, if the proxy belongs to a sibling.
     pub(crate) sibling_identity: Option<SpiffeId>,
     pub(crate) local: LocalPod,
 }
 
 impl PodEntry {
-    /// It is a plane or a dashboard.
-    pub(crate) fn is_boroughs(&self) -> bool {
+    /// Whether the pod is one of Borough's own: a plane or a dashboard.
+    pub(crate) fn is_borough_component(&self) -> bool {
         let role = self.pod.labels.get(keys::ROLE).map(String::as_str);
         [Role::Plane, Role::Dashboard].iter().any(|own| role == Some(own.as_str()))
     }
 
-    /// It has a proxy of this plane, and has not finished.
+    /// Whether the pod has a proxy of this plane, and has not finished.
     pub(crate) fn has_live_proxy(&self) -> bool {
         self.identity.is_some() && !self.pod.finished
     }
 
-    /// The same, of this plane or a sibling.
+    /// Whether the pod has a proxy of this plane or of a sibling, and has not finished.
     pub(crate) fn is_meshed(&self) -> bool {
         self.presents().is_some() && !self.pod.finished
     }
@@ -107,20 +118,26 @@ impl PodEntry {
 }
 
 impl Directory {
-    pub(crate) fn new(config: &Config, ca: Arc<Published>) -> Self {
-        let (members, peers, exports, catalog) = Default::default();
-        let (home, trust_domain) = (config.plane.namespace.clone(), config.trust_domain.clone());
-        Self { home, trust_domain, ca, members, peers, exports, catalog }
+    pub(crate) fn new(config: &Config, ca: Arc<CaSnapshot>) -> Self {
+        Self {
+            home: config.plane.namespace.clone(),
+            trust_domain: config.trust_domain.clone(),
+            ca,
+            members: BTreeMap::new(),
+            peers: Arc::default(),
+            exports: Vec::new(),
+            catalog: Catalog::default(),
+        }
     }
 
     /// Whether `id` is that of a member's workload.
     pub(crate) fn is_ours(&self, id: &SpiffeId) -> bool {
         id.trust_domain == self.trust_domain
-            && id.namespace().is_some_and(|it| self.members.contains_key(it))
+            && id.namespace().is_some_and(|namespace| self.members.contains_key(namespace))
     }
 
     /// Whether a caller is a member's pod that exists and is not revoked.
-    pub(crate) fn is_in_good_standing(&self, caller: &borough_pki::PeerIdentity) -> bool {
+    pub(crate) fn is_live_member_pod(&self, caller: &borough_pki::PeerIdentity) -> bool {
         let (Principal::Workload { namespace, account: name }, Some(uid)) =
             (caller.id.principal.clone(), &caller.pod_uid)
         else {
@@ -135,7 +152,7 @@ impl Directory {
         caller.id.principal == Principal::Plane && caller.id.trust_domain == self.trust_domain
     }
 
-    /// Its proxy is one that the plane ought to be hearing now.
+    /// Whether the pod's proxy should be sending reports now.
     pub(crate) fn expects_reports(&self, entry: &PodEntry) -> bool {
         entry.has_live_proxy()
             && entry.pod.is_ready
@@ -145,14 +162,17 @@ impl Directory {
     pub(crate) fn revocation_of(&self, account: &Account, uid: &PodUid) -> Option<Revocation> {
         Revocation::reaching(&account.namespace, &account.name, uid)
             .into_iter()
-            .find(|it| self.ca.revoked.contains(it))
+            .find(|revocation| self.ca.revoked.contains(revocation))
     }
 
-    pub(crate) fn peers(&self) -> impl Iterator<Item = (&PeerName, &Peer, &Exports)> {
+    pub(crate) fn peers(&self) -> impl Iterator<Item = (&PeerName, &FederatedPeer, &Exports)> {
         self.peers.iter().zip(&self.exports).map(|((name, peer), exports)| (name, peer, exports))
     }
 
-    pub(crate) fn peer_of(&self, domain: &TrustDomain) -> Option<(&PeerName, &Peer, &Exports)> {
+    pub(crate) fn peer_of(
+        &self,
+        domain: &TrustDomain,
+    ) -> Option<(&PeerName, &FederatedPeer, &Exports)> {
         self.peers().find(|(_, peer, _)| peer.spec.trust_domain == *domain)
     }
 
@@ -160,13 +180,19 @@ impl Directory {
         self.peers.values().filter(|peer| peer.spec.sibling).map(|peer| &peer.spec.trust_domain)
     }
 
-    /// The namespaces that a peer may vouch for. A sibling's must be members of both.
-    pub(crate) fn trusted_of<'a>(&'a self, peer: &'a Peer) -> impl Iterator<Item = &'a Namespace> {
-        peer.trusted.iter().filter(|it| !peer.spec.sibling || self.members.contains_key(it))
+    /// The namespaces whose workloads a peer may vouch for. For a sibling, only those that are
+    /// members of both planes.
+    pub(crate) fn trusted_of<'a>(
+        &'a self,
+        peer: &'a FederatedPeer,
+    ) -> impl Iterator<Item = &'a Namespace> {
+        peer.trusted
+            .iter()
+            .filter(|namespace| !peer.spec.sibling || self.members.contains_key(namespace))
     }
 
     /// What proxies are told of a peer, unless they are to trust none of its workloads.
-    pub(crate) fn trusted_domain(&self, peer: &Peer) -> Option<TrustedDomain> {
+    pub(crate) fn trusted_domain(&self, peer: &FederatedPeer) -> Option<TrustedDomain> {
         let namespaces: Vec<_> = self.trusted_of(peer).map(ToString::to_string).collect();
         let also_revoked = self.ca.revoked.iter().filter(|_| peer.spec.sibling);
         (!peer.anchors.is_empty() && !namespaces.is_empty()).then(|| TrustedDomain {
@@ -178,8 +204,8 @@ impl Directory {
         })
     }
 
-    /// What a pod's proxy is told of it, but for the Policies' rules: discovery adds those, in the
-    /// form that the proxy understands.
+    /// What a pod's proxy is told about its own pod, except the Policies' rules. Discovery adds
+    /// those, in the form that the proxy understands.
     pub(crate) fn local_pod(&self, entry: &PodEntry) -> LocalPod {
         let exports = self.peers().filter_map(|(_, peer, exports)| {
             Some((peer.spec.trust_domain.to_string(), exports.ports_of(&entry.pod.uid)?))
@@ -203,12 +229,12 @@ impl Directory {
         }
     }
 
-    /// `None` while they are not known.
+    /// The Policies that select the pod. `None` until its member's Policies are known.
     pub(crate) fn policies_of<'a>(
         &'a self,
         entry: &'a PodEntry,
-    ) -> Option<impl Iterator<Item = &'a Judged> + Clone> {
-        Some(policies::selecting(
+    ) -> Option<impl Iterator<Item = &'a AdmittedPolicy> + Clone> {
+        Some(selecting(
             self.member(&entry.pod.account.namespace)?.policies.as_ref()?,
             &entry.pod.labels,
         ))
@@ -226,7 +252,7 @@ impl Directory {
     }
 
     pub(crate) fn is_guarded(&self, entry: &PodEntry) -> bool {
-        self.policies_of(entry).into_iter().flatten().any(|it| it.in_force.is_enforcing())
+        self.policies_of(entry).into_iter().flatten().any(|policy| policy.in_force.is_enforcing())
     }
 
     /// What every proxy is told of: the Services, and each member's meshed pods.
@@ -245,12 +271,13 @@ impl Directory {
         self.members.values().find_map(|member| member.pods.get(member.holders.get(&address)?))
     }
 
-    /// The keys under which proxies know a peer's Service. Its usual name is never taken from a
-    /// member, or from another cluster, and goes to the first peer by name that has it.
+    /// The keys under which proxies know a peer's Service. It always has `NAMESPACE/NAME@PEER`. It
+    /// also has the plain key, unless that namespace is a member, the peer is in another cluster,
+    /// or a peer whose name sorts earlier exports the same Service.
     pub(crate) fn keys_of_import(&self, peer: &PeerName, service: &str) -> Vec<Arc<str>> {
-        let is_members = service
-            .split_once('/')
-            .is_some_and(|(namespace, _)| self.members.keys().any(|it| it.as_str() == namespace));
+        let is_members = service.split_once('/').is_some_and(|(namespace, _)| {
+            self.members.keys().any(|member| member.as_str() == namespace)
+        });
         let first = self
             .peers
             .iter()
@@ -291,16 +318,19 @@ impl Directory {
         self.member(namespace).into_iter().flat_map(|member| member.pods.values())
     }
 
-    /// `None` when nothing would change.
+    /// Returns the directory with this member, or `None` if nothing would change.
     fn with_member(&self, namespace: &Namespace, mut member: Member) -> Option<Self> {
         if self.member(namespace) == Some(&member) {
             return None;
         }
-        // Comparing two catalogs is quick for the Services that they share.
+        // Unchanged Services keep their `Arc`, which makes comparing two catalogs quick.
         for (name, service) in &mut member.catalog.0 {
             share_if_equal(service, self.catalog.0.get(name));
         }
-        share_if_equal(&mut member.every_pod, self.member(namespace).map(|it| &it.every_pod));
+        share_if_equal(
+            &mut member.every_pod,
+            self.member(namespace).map(|member| &member.every_pod),
+        );
         let mut members = self.members.clone();
         members.insert(namespace.clone(), Arc::new(member));
         Some(self.assemble(members, self.peers.clone()))
@@ -312,15 +342,15 @@ impl Directory {
         self.assemble(members, self.peers.clone())
     }
 
-    /// `None` when nothing would change.
-    pub(crate) fn with_peers(&self, peers: BTreeMap<PeerName, Peer>) -> Option<Self> {
+    /// Returns the directory with these peers, or `None` if nothing would change.
+    pub(crate) fn with_peers(&self, peers: BTreeMap<PeerName, FederatedPeer>) -> Option<Self> {
         (*self.peers != peers).then(|| self.assemble(self.members.clone(), Arc::new(peers)))
     }
 
     fn assemble(
         &self,
         members: BTreeMap<Namespace, Arc<Member>>,
-        peers: Arc<BTreeMap<PeerName, Peer>>,
+        peers: Arc<BTreeMap<PeerName, FederatedPeer>>,
     ) -> Self {
         let exports = peers
             .iter()
@@ -328,7 +358,8 @@ impl Directory {
             .collect();
         let catalog =
             Catalog(members.values().flat_map(|member| member.catalog.0.clone()).collect());
-        let (home, trust_domain) = (self.home.clone(), self.trust_domain.clone());
+        let home = self.home.clone();
+        let trust_domain = self.trust_domain.clone();
         let mut next = Self {
             home,
             trust_domain,
@@ -347,8 +378,10 @@ impl Directory {
         }
         for (name, peer) in &*peers {
             for (service, imported) in &peer.imports.0 {
-                let (keys, mut imported) = (next.keys_of_import(name, service), imported.clone());
-                // While a peer moves to its sibling, each exports the pods that it has.
+                let keys = next.keys_of_import(name, service);
+                let mut imported = imported.clone();
+                // While a peer's workloads move to its sibling, each of the two exports only its
+                // own pods. So their endpoints are joined.
                 let twins = peers.values().filter(|other| peer.is_sibling_of(other));
                 for theirs in twins.filter_map(|twin| twin.imports.0.get(service)) {
                     Arc::make_mut(&mut imported).endpoints.extend(theirs.endpoints.clone());
@@ -364,44 +397,4 @@ fn share_if_equal(service: &mut Arc<catalog::Service>, before: Option<&Arc<catal
     if let Some(same) = before.filter(|before| *before == service) {
         *service = same.clone();
     }
-}
-
-/// Keeps one member's part of the directory current. A burst of changes costs one rebuild.
-pub(crate) async fn keep_current(
-    plane: &Plane,
-    namespace: &Namespace,
-    mut snapshots: watch::Receiver<Snapshot>,
-    mut policies: watch::Receiver<Option<Arc<Policies>>>,
-) -> ! {
-    // From the ledger, so that after a restart a sibling's pods are never taken for unmeshed ones.
-    let mut ledger = plane.ledger.subscribe();
-    let siblings_in = |state: &State| -> build::Siblings {
-        let specs = state.peers.values().map(|peer| &peer.spec);
-        specs.filter_map(|spec| Some((spec.sibling_plane()?, spec.trust_domain.clone()))).collect()
-    };
-    loop {
-        let siblings = siblings_in(&ledger.borrow_and_update());
-        let member =
-            build::member(&plane.config, &siblings, namespace, &snapshots.borrow_and_update());
-        let policies_now = policies.borrow_and_update().clone();
-        if let Some(member) = member {
-            put_member(&plane.directory, namespace, Member { policies: policies_now, ..member });
-        }
-        let changed = tokio::select! {
-            changed = snapshots.changed() => changed,
-            changed = policies.changed() => changed,
-            changed = async { ledger.wait_for(|state| siblings_in(state) != siblings).await.map(drop) } => changed,
-        };
-        changed.expect("the member's work holds the senders");
-    }
-}
-
-pub(crate) fn put_member(
-    publisher: &watch::Sender<Arc<Directory>>,
-    namespace: &Namespace,
-    member: Member,
-) {
-    publisher.send_if_modified(|directory| {
-        directory.with_member(namespace, member).map(|next| *directory = Arc::new(next)).is_some()
-    });
 }

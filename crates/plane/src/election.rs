@@ -1,6 +1,7 @@
-//! Which replica writes to Kubernetes. All of them work out the same state, and any of them answers.
+//! Elects the replica that writes to Kubernetes. All replicas work out the same state, and any of
+//! them answers requests.
 //!
-//! No clock is compared with another's: a Lease has run out when it was seen unchanged for its
+//! No clock is compared with another's: a Lease has expired when it was seen unchanged for its
 //! whole duration.
 
 use std::sync::Arc;
@@ -19,7 +20,7 @@ pub(crate) struct Election {
 
 #[derive(Default)]
 struct State {
-    /// With when it was first seen so.
+    /// The Lease as last read, and when this replica first saw that version.
     seen: Option<(Lease, Instant)>,
     writes_until: Option<Instant>,
     error: Option<String>,
@@ -58,24 +59,25 @@ impl Election {
         self.terms.subscribe()
     }
 
-    pub(crate) async fn keep_contending(&self) -> ! {
+    pub(crate) async fn keep_campaigning(&self) -> ! {
         loop {
             tokio::time::sleep(self.cluster.lease_duration() / 5).await;
-            self.contend().await;
+            self.campaign().await;
         }
     }
 
     /// Takes the Lease if it is free, or renews it. A replica that restarts finds it under its own name.
-    pub(crate) async fn contend(&self) {
-        let (began, was_writer) = (Instant::now(), self.is_writer());
-        let is_held = self.settle(async {
+    pub(crate) async fn campaign(&self) {
+        let began = Instant::now();
+        let was_writer = self.is_writer();
+        let is_held = self.record_outcome(async {
             let lease = self.read().await?;
             Ok(!self.another_writes()
                 && self.cluster.write_lease(&lease, Some(&self.replica)).await?)
         });
         let Some(is_held) = is_held.await else { return };
         let mut state = self.state.lock();
-        // It stops well before another could start.
+        // The writer stops writing well before another replica could take the Lease.
         state.writes_until = is_held.then(|| began + self.cluster.lease_duration() * 2 / 3);
         if is_held {
             state.seen =
@@ -87,10 +89,10 @@ impl Election {
         }
     }
 
-    /// Lets another replica take over at once.
-    pub(crate) async fn stand_aside(&self) {
+    /// Gives up the Lease, so that another replica can take over at once.
+    pub(crate) async fn release_lease(&self) {
         self.state.lock().writes_until = None;
-        self.settle(async {
+        self.record_outcome(async {
             let lease = self.read().await?;
             Ok(lease.holder.as_ref() == Some(&self.replica)
                 && self.cluster.write_lease(&lease, None).await?)
@@ -107,19 +109,16 @@ impl Election {
         Ok(lease)
     }
 
-    async fn settle(
+    async fn record_outcome(
         &self,
         attempt: impl Future<Output = Result<bool, ClusterError>>,
     ) -> Option<bool> {
         let outcome = attempt.await.map_err(|error| error.to_string());
         let before = std::mem::replace(&mut self.state.lock().error, outcome.clone().err());
-        outcome
-            .inspect_err(|error| {
-                if before.is_none() {
-                    tracing::warn!("{error}")
-                }
-            })
-            .ok()
+        if let (Err(error), None) = (&outcome, before) {
+            tracing::warn!("{error}");
+        }
+        outcome.ok()
     }
 }
 
@@ -134,32 +133,32 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let cluster = Folder::create(dir.path()).unwrap().cluster("shop/main".parse().unwrap());
         let [first, second] = ["first", "second"].map(|name| Election::new(name, &cluster));
-        let (writers, step) =
-            (|| [first.is_writer(), second.is_writer()], cluster.lease_duration() / 5);
+        let writers = || [first.is_writer(), second.is_writer()];
+        let step = cluster.lease_duration() / 5;
         for _ in 0..20 {
-            first.contend().await;
-            second.contend().await;
+            first.campaign().await;
+            second.campaign().await;
             assert_eq!(writers(), [true, false]);
             tokio::time::advance(step).await;
         }
 
         let mut seen = Vec::new();
         for _ in 0..6 {
-            second.contend().await;
+            second.campaign().await;
             seen.push(writers());
             tokio::time::advance(step).await;
         }
         seen.dedup();
         assert_eq!(seen, [[true, false], [false, false], [false, true]]);
-        first.contend().await;
-        first.stand_aside().await;
+        first.campaign().await;
+        first.release_lease().await;
         assert_eq!((writers(), first.writer()), ([false, true], Some("second".into())));
 
-        second.stand_aside().await;
-        first.contend().await;
+        second.release_lease().await;
+        first.campaign().await;
         assert_eq!(writers(), [true, false]);
         let restarted = Election::new("first", &cluster);
-        restarted.contend().await;
+        restarted.campaign().await;
         assert!(restarted.is_writer());
     }
 }

@@ -7,137 +7,132 @@ mod tests;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use borough_cluster::model::ConfigMap;
+use borough_cluster::Cluster;
 use borough_config::{
     Namespace,
     document::{Document, Flaw, Kind},
 };
 
-pub(crate) use self::member::Home;
+pub(crate) use self::member::{Home, MemberControllers};
 use self::offer::Offer;
 use crate::{
-    Plane,
-    documents::{Filing, Verdict},
-    ledger::OfferRecord,
+    controller_status::{OfferState, SharedStatus},
+    directory::DirectoryReader,
+    documents::{Documents, Records, Rules, Source},
+    limits::MAX_OFFERS,
     projects,
+    state::{OfferRecord, StateStore},
     tasks::Tasks,
 };
 
-pub(crate) const MAX_OFFERS: usize = 100;
 /// How long a restart waits for a member that does not answer.
-const STARTUP_PATIENCE: Duration = Duration::from_secs(10);
+const STARTUP_TIME_LIMIT: Duration = Duration::from_secs(10);
 
-type Records = BTreeMap<Namespace, OfferRecord>;
-
-/// Keeps a task for each offer.
-pub(crate) struct Offers {
-    plane: Arc<Plane>,
-    tasks: Tasks<Namespace, ()>,
+/// Admits Members and Projects, and keeps a task for each namespace that they offer.
+pub(crate) struct OfferController {
+    pub(crate) cluster: Arc<dyn Cluster>,
+    pub(crate) state: Arc<StateStore>,
+    pub(crate) status: SharedStatus,
+    pub(crate) members: Arc<MemberControllers>,
+    pub(crate) tasks: Tasks<Namespace, ()>,
 }
 
-/// Where one offer stands.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Standing {
-    /// Kubernetes has not said, or its answer could not be stored.
-    Unknown(String),
-    Waiting(&'static str),
-    Member,
-    /// It was a member, since the plane last started.
-    Left,
-    Replaced,
-}
+struct MemberRules;
 
-impl Offers {
-    pub(crate) fn new(plane: &Arc<Plane>) -> Self {
-        Self { plane: plane.clone(), tasks: Tasks::new() }
-    }
-
-    pub(crate) async fn apply(&mut self, filings: &[Filing], config_maps: &[Arc<ConfigMap>]) {
-        let plane = &self.plane;
-        let before = plane.ledger.subscribe().borrow().clone();
-        let (mut records, verdicts) = admit(filings, &before.offers);
-        let mut projects =
-            projects::admit(&plane.config.plane, filings, config_maps, &before.projects);
-        projects.offer(&mut records, &before);
+impl OfferController {
+    pub(crate) async fn apply(&mut self, documents: &Documents<'_>) {
+        let before = self.state.current();
+        let admission = documents.admit(MemberRules, &before.offers);
+        let results = admission.results();
+        let mut offers = admission.records;
+        let mut projects = projects::admit(documents, &before.projects);
+        projects.offer(&mut offers, &before);
         let wanted: BTreeMap<_, _> =
-            records.keys().map(|namespace| (namespace.clone(), ())).collect();
-        plane.ledger.change(|state| (state.offers, state.projects) = (records, projects.records));
-        self.tasks
-            .match_to(wanted.clone(), |namespace, ()| {
-                Offer { plane: plane.clone(), namespace }.pursue()
-            })
-            .await;
-        plane.board.send_modify(|board| {
-            board.standings.retain(|namespace, _| wanted.contains_key(namespace));
-            board.verdicts.insert(Kind::Member, verdicts);
-            board.verdicts.insert(Kind::Project, projects.verdicts);
-            board.projects.admitted = projects.admitted;
+            offers.keys().map(|namespace| (namespace.clone(), ())).collect();
+        self.state.change(|state| {
+            state.offers = offers;
+            state.projects = projects.records;
+        });
+
+        let start = |namespace, ()| {
+            let offer = Offer {
+                cluster: self.cluster.clone(),
+                state: self.state.clone(),
+                status: self.status.clone(),
+                members: self.members.clone(),
+                namespace,
+            };
+            offer.run()
+        };
+        self.tasks.match_to(wanted.clone(), start).await;
+        self.status.send_modify(|status| {
+            status.offers.retain(|namespace, _| wanted.contains_key(namespace));
+            status.admissions.insert(Kind::Member, results);
+            status.admissions.insert(Kind::Project, projects.results);
+            status.projects.admitted = projects.admitted;
         });
     }
 }
 
-/// The offers in force, given the documents and the offers until now.
-fn admit(filings: &[Filing], before: &Records) -> (Records, Vec<Verdict>) {
-    let earlier = |filing: &Filing| {
-        let (name, record) = before.get_key_value(&filing.name.parse().ok()?)?;
-        (record.config_map_uid == filing.config_map.uid).then(|| (name.clone(), record.clone()))
-    };
-    let filings = filings.iter().filter(|filing| filing.kind == Kind::Member);
-    let mut records: Records = filings.clone().filter_map(earlier).collect();
-    let verdicts = filings.map(|filing| {
-        let kept = earlier(filing).map(|(_, record)| record);
-        let outcome = filing.document.clone().and_then(|document| {
-            let Document::Member(member) = document else { return Ok(()) };
-            if kept.is_none() && records.len() >= MAX_OFFERS {
-                return Err(Flaw::new(&[], format!("a plane can have {MAX_OFFERS} offers")));
-            }
-            let namespace_uid =
-                member.spec.uid.or(kept.clone().and_then(|kept| kept.namespace_uid));
-            let config_map_uid = filing.config_map.uid.clone();
-            let joined = kept
-                .as_ref()
-                .is_some_and(|kept| kept.joined && kept.namespace_uid == namespace_uid);
-            records.insert(
-                member.metadata.name,
-                OfferRecord { config_map_uid, namespace_uid, joined },
-            );
-            Ok(())
-        });
-        filing.verdict(outcome, kept.is_some())
-    });
-    let verdicts = verdicts.collect();
-    (records, verdicts)
+impl Rules for MemberRules {
+    const KIND: Kind = Kind::Member;
+    type Record = OfferRecord;
+
+    fn accept(
+        &mut self,
+        source: &Source,
+        last_valid: Option<&OfferRecord>,
+        records: &Records<OfferRecord>,
+    ) -> Result<OfferRecord, Flaw> {
+        let Document::Member(member) = source.parse()? else { return Err(source.wrong_kind()) };
+        if last_valid.is_none() && records.len() >= MAX_OFFERS {
+            return Err(Flaw::new(&[], format!("a plane can have {MAX_OFFERS} offers")));
+        }
+        let namespace_uid = member.spec.uid.clone().or_else(|| last_valid?.namespace_uid.clone());
+        let joined =
+            last_valid.is_some_and(|offer| offer.joined && offer.namespace_uid == namespace_uid);
+        Ok(OfferRecord { config_map_uid: source.config_map.uid.clone(), namespace_uid, joined })
+    }
 }
 
-/// Returns once each namespace that has been a member, by the ledger or a restored offer, is listed
-/// whole or is known to be none.
-pub(crate) async fn await_known_members(plane: &Plane) {
-    let (mut directories, mut states) = (plane.directory.subscribe(), plane.ledger.subscribe());
-    let mut boards = plane.board.subscribe();
+/// Waits until the plane's own namespace is in the directory, and then until each namespace whose
+/// offer is pinned is there too or is known not to be a member.
+pub(crate) async fn await_known_members(
+    home: &Namespace,
+    directory: &DirectoryReader,
+    state: &StateStore,
+    status: &SharedStatus,
+) {
+    let mut directories = directory.subscribe();
+    let mut states = state.subscribe();
+    let mut statuses = status.subscribe();
+    let _ = directories
+        .wait_for(|directory| directory.member(home).is_some_and(|member| member.is_synced))
+        .await;
     let settled = async {
         loop {
             let directory = directories.borrow_and_update().clone();
-            let standings = boards.borrow_and_update().standings.clone();
+            let offer_states = statuses.borrow_and_update().offers.clone();
             let is_settled = |(namespace, offer): (&Namespace, &OfferRecord)| {
                 let may_be_member = matches!(
-                    standings.get(namespace),
-                    None | Some(Standing::Unknown(_) | Standing::Member)
+                    offer_states.get(namespace),
+                    None | Some(OfferState::Unknown(_) | OfferState::Member)
                 );
                 offer.namespace_uid.is_none()
                     || !may_be_member
-                    || directory.member(namespace).is_some_and(|it| it.is_whole)
+                    || directory.member(namespace).is_some_and(|member| member.is_synced)
             };
             if states.borrow_and_update().offers.iter().all(is_settled) {
                 return;
             }
             tokio::select! {
                 _ = states.changed() => {}
-                _ = boards.changed() => {}
+                _ = statuses.changed() => {}
                 _ = directories.changed() => {}
             }
         }
     };
-    if tokio::time::timeout(STARTUP_PATIENCE, settled).await.is_err() {
+    if tokio::time::timeout(STARTUP_TIME_LIMIT, settled).await.is_err() {
         tracing::warn!("starting, though not every member has answered; see `borough members`");
     }
 }

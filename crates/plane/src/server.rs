@@ -33,35 +33,34 @@ use tokio_rustls::TlsAcceptor;
 use tonic::service::Routes;
 use tower::{BoxError, ServiceExt};
 
-use crate::{audit::Origin, directory::Current};
+use crate::{audit::Origin, directory::DirectoryReader};
 
-/// For every method that a caller with no certificate may call.
-pub(crate) const MAX_REQUEST_BYTES: usize = 4096;
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS_WITHOUT_CERTIFICATE: usize = 128;
 const FAIR_SHARE_OF_CONNECTIONS: usize = 4;
-/// A proxy needs one, and the replicas one for each other.
+/// A proxy needs one connection. The replicas share one such limit, and need one each.
 const MAX_CONNECTIONS_PER_POD: usize = 8;
 const MAX_STREAMS_PER_CONNECTION: u32 = 8;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;
 const WINDOW: u32 = 64 * 1024;
 
-/// The members' proxies and the replicas. Any other caller counts as one with no certificate.
-pub(crate) struct Regulars {
-    directory: Current,
-    /// A replica's certificate names no pod.
-    places: KeyedSemaphore<Option<PodUid>>,
+/// Limits the connections of the members' proxies and of the replicas. Any other caller shares the
+/// limit for those with no certificate.
+pub(crate) struct KnownClients {
+    directory: DirectoryReader,
+    /// Keyed by pod. The replicas' certificates name no pod, so they share `None`.
+    connections: KeyedSemaphore<Option<PodUid>>,
 }
 
-impl Regulars {
-    pub(crate) fn of(directory: Current) -> Self {
-        Self { directory, places: KeyedSemaphore::new(MAX_CONNECTIONS_PER_POD) }
+impl KnownClients {
+    pub(crate) fn of(directory: DirectoryReader) -> Self {
+        Self { directory, connections: KeyedSemaphore::new(MAX_CONNECTIONS_PER_POD) }
     }
 
-    fn place_of(&self, peer: &PeerIdentity) -> Option<KeyedPermit> {
-        let directory = self.directory.borrow();
-        let is_regular = directory.is_in_good_standing(peer) || directory.is_replica(peer);
-        is_regular.then(|| self.places.try_acquire(peer.pod_uid.clone()))?
+    fn permit_for(&self, peer: &PeerIdentity) -> Option<KeyedPermit> {
+        let directory = self.directory.current();
+        let is_known = directory.is_live_member_pod(peer) || directory.is_replica(peer);
+        is_known.then(|| self.connections.try_acquire(peer.pod_uid.clone()))?
     }
 }
 
@@ -71,53 +70,54 @@ pub(crate) async fn serve(
     listener: TcpListener,
     keyring: &Arc<Keyring>,
     asks: ClientCertificate,
-    regulars: &Arc<Regulars>,
+    known_clients: &Arc<KnownClients>,
     routes: Routes,
 ) -> ! {
     let mut config = Arc::unwrap_or_clone(keyring.server_config(asks, tls::H2));
     config.alpn_protocols.push(b"http/1.1".to_vec());
     let acceptor = TlsAcceptor::from(Arc::new(config));
     let routes = routes.prepare();
-    let (mut lobby, mut connections) = (
-        HandshakeLimiter::new(MAX_CONNECTIONS_WITHOUT_CERTIFICATE, FAIR_SHARE_OF_CONNECTIONS),
-        JoinSet::new(),
-    );
+    let mut limiter =
+        HandshakeLimiter::new(MAX_CONNECTIONS_WITHOUT_CERTIFICATE, FAIR_SHARE_OF_CONNECTIONS);
+    let mut connections = JoinSet::new();
     loop {
         let (stream, client) = listen::accept(&listener).await;
         while connections.try_join_next().is_some() {}
-        let seat = lobby.acquire(client.ip()).await;
-        // Each stage is boxed, so that an open connection has the size of the last alone.
-        let greeting = Box::pin(greet(
+        let handshake_permit = limiter.acquire(client.ip()).await;
+        // The handshake and the serving are boxed separately, so that an open connection does not
+        // keep the handshake's memory.
+        let accepting = Box::pin(accept_tls(
             stream,
-            seat,
+            handshake_permit,
             acceptor.clone(),
             keyring.clone(),
-            regulars.clone(),
+            known_clients.clone(),
             routes.clone(),
         ));
         connections.spawn(async move {
-            if let Err(error) = async { greeting.await?.await }.await {
+            if let Err(error) = async { accepting.await?.await }.await {
                 tracing::debug!(%client, %error, "a connection failed");
             }
         });
     }
 }
 
-/// Shakes hands, and returns the serving of the connection.
-async fn greet(
+/// Does the TLS handshake, and returns the future that serves the connection.
+async fn accept_tls(
     stream: TcpStream,
-    mut seat: HandshakePermit,
+    mut handshake_permit: HandshakePermit,
     acceptor: TlsAcceptor,
     keyring: Arc<Keyring>,
-    regulars: Arc<Regulars>,
+    known_clients: Arc<KnownClients>,
     routes: Routes,
 ) -> Result<BoxFuture<'static, Result<(), BoxError>>, BoxError> {
     let source = stream.peer_addr()?;
     let handshake = keyring.begin_handshake(SystemTime::now());
-    let stream =
-        seat.run(tokio::time::timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream))).await???;
+    let stream = handshake_permit
+        .run(tokio::time::timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream)))
+        .await???;
     let peer = handshake.verified(stream.get_ref().1, Side::Client).map(Arc::new);
-    let place = peer.as_ref().and_then(|verified| regulars.place_of(&verified.peer));
+    let permit = peer.as_ref().and_then(|verified| known_clients.permit_for(&verified.peer));
     let service = service_fn(move |mut request: Request<Incoming>| {
         let method = request.uri().path().rsplit('/').next().unwrap_or_default().into();
         request.extensions_mut().insert(Origin { source, method });
@@ -127,7 +127,8 @@ async fn greet(
         routes.clone().oneshot(request)
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    // The plane then speaks first, which tells a client that its certificate was accepted.
+    // With HTTP/2 alone, the plane sends its settings first. That tells the client that its
+    // certificate was accepted.
     if stream.get_ref().1.alpn_protocol() == Some(tls::H2) {
         builder = builder.http2_only();
     }
@@ -142,8 +143,8 @@ async fn greet(
         .initial_connection_window_size(WINDOW)
         .max_send_buf_size(WINDOW as usize);
     let connection = builder.serve_connection(TokioIo::new(Box::new(stream)), service).into_owned();
-    Ok(match place {
-        Some(place) => Box::pin(connection.inspect(|_| drop(place))),
-        None => Box::pin(async move { seat.run(connection).await? }),
+    Ok(match permit {
+        Some(permit) => Box::pin(connection.inspect(|_| drop(permit))),
+        None => Box::pin(async move { handshake_permit.run(connection).await? }),
     })
 }

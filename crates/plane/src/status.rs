@@ -1,15 +1,15 @@
-//! What the plane says of each document, in `check` and in Events alike.
+//! Reports the status of each document, the same in `check` and in Events.
 
 mod capabilities;
 mod claims;
 mod events;
-mod exposure;
+
 mod held_pods;
 mod moves;
 mod policy;
 mod project;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use borough_api::{
     text,
@@ -17,71 +17,50 @@ use borough_api::{
 };
 use borough_cluster::model::ConfigMap;
 use borough_config::{
-    Capabilities, Namespace, PeerName, PlaneRef, PodUid,
+    Namespace, PeerName, PlaneRef,
     document::{DocumentRef, Export, Kind, roster_of},
     keys,
 };
 
 pub(crate) use self::{
-    events::keep_recording_events,
-    exposure::Exposure,
+    events::{EventRecorder, keep_recording_events},
     held_pods::keep_reporting_held_pods,
     moves::{moves, readiness},
 };
 use crate::{
-    auto_inject,
-    claims::Provided,
-    directory::{Directory, MAX_EXPORTED_PORTS, Obstacle},
-    documents::{Rejection, Verdict},
-    federation::Link,
-    membership::Standing,
-    projects,
+    controller_status::{ControllerStatus, OfferState},
+    directory::{Directory, ExportObstacle, MAX_EXPORTED_PORTS},
+    documents::Rejection,
 };
 
-/// What the controllers have found. No proxy is told any of it.
-#[derive(Debug, Default)]
-pub(crate) struct Board {
-    pub(crate) verdicts: BTreeMap<Kind, Vec<Verdict>>,
-    pub(crate) standings: BTreeMap<Namespace, Standing>,
-    pub(crate) links: BTreeMap<PeerName, Link>,
-    /// The other replicas by their pods' names, each with why it is not heard.
-    pub(crate) replicas: BTreeMap<String, Option<String>>,
-    /// Of the members that consent to auto-injection.
-    pub(crate) injections: BTreeMap<Namespace, auto_inject::Troubles>,
-    pub(crate) projects: projects::Findings,
-    /// Of each member that has been looked at for Templates.
-    pub(crate) providers: BTreeMap<Namespace, Provided>,
-    pub(crate) exposures: BTreeMap<PodUid, Exposure>,
-    /// The capabilities of each proxy that lacks some of this release's.
-    pub(crate) older_proxies: BTreeMap<PodUid, Capabilities>,
-}
-
-/// The plane's state, as someone with rights in one namespace may be told it.
+/// Reports the plane's status to a reader who has rights in one namespace.
 pub(crate) struct Reporter<'a> {
     pub(crate) plane: &'a PlaneRef,
     pub(crate) reader: &'a Namespace,
     pub(crate) directory: &'a Directory,
-    pub(crate) board: &'a Board,
+    pub(crate) controllers: &'a ControllerStatus,
 }
 
 impl Reporter<'_> {
-    /// The documents in the reader's namespace, but for another plane's and any not yet judged.
+    /// The status of each document in the reader's namespace. It leaves out another plane's
+    /// documents, and those that have not been admitted yet.
     pub(crate) fn documents(&self) -> Vec<(Arc<ConfigMap>, DocumentStatus)> {
         let config_maps =
-            self.directory.member(self.reader).into_iter().flat_map(|it| &it.config_maps);
+            self.directory.member(self.reader).into_iter().flat_map(|member| &member.config_maps);
         let statuses = config_maps.filter_map(|config_map| {
-            let mut status = match config_map.carrier() {
+            let mut status = match config_map.document_ref() {
                 None => match roster_of(&config_map.name) {
                     Some((plane, project)) if plane == *self.plane => self.roster(&project)?,
                     Some(_) => return None,
                     None => rejected(DocumentRef::NAME_RULE, "Make it with `borough render`."),
                 },
-                Some(carrier) if carrier.plane.is_some() && !carrier.is_of(self.plane) => {
+                Some(reference) if reference.plane.is_some() && !reference.is_of(self.plane) => {
                     return None;
                 }
-                Some(carrier) => {
-                    let (kind, name) = (carrier.kind.to_string(), carrier.name.clone());
-                    DocumentStatus { kind, name, ..self.document(&carrier, config_map)? }
+                Some(reference) => {
+                    let kind = reference.kind.to_string();
+                    let name = reference.name.clone();
+                    DocumentStatus { kind, name, ..self.document(&reference, config_map)? }
                 }
             };
             status.config_map.clone_from(&config_map.name);
@@ -93,15 +72,19 @@ impl Reporter<'_> {
 
     fn document(
         &self,
-        carrier: &DocumentRef,
+        reference: &DocumentRef,
         config_map: &Arc<ConfigMap>,
     ) -> Option<DocumentStatus> {
-        match carrier.kind {
+        match reference.kind {
             Kind::Policy => {
-                return policy::status(self.directory.member(self.reader)?, self.board, config_map);
+                return policy::status(
+                    self.directory.member(self.reader)?,
+                    self.controllers,
+                    config_map,
+                );
             }
             Kind::Template => return self.template(config_map),
-            Kind::Claim => return self.claim(carrier, config_map),
+            Kind::Claim => return self.claim(config_map),
             _ => {}
         }
         let home = &self.plane.namespace;
@@ -111,13 +94,13 @@ impl Reporter<'_> {
                 "Delete it here.",
             ));
         }
-        let verdict = self
-            .board
-            .verdicts
-            .get(&carrier.kind)?
+        let admission = self
+            .controllers
+            .admissions
+            .get(&reference.kind)?
             .iter()
-            .find(|it| it.config_map == *config_map)?;
-        match (&verdict.rejection, carrier.kind) {
+            .find(|result| result.config_map == *config_map)?;
+        match (&admission.rejection, reference.kind) {
             (Some(Rejection { cause, keeps_earlier }), _) => {
                 let effect = if *keeps_earlier {
                     "Its last valid version stays in force."
@@ -126,43 +109,48 @@ impl Reporter<'_> {
                 };
                 Some(rejected(cause, format!("{effect} Mend it and apply it again, or delete it.")))
             }
-            (None, Kind::Member) => self.offer(&carrier.name.parse().ok()?),
-            (None, Kind::Project) => self.project(&carrier.name.parse().ok()?),
-            (None, _) => self.federation(&carrier.name.parse().ok()?),
+            (None, Kind::Member) => self.offer(&reference.name.parse().ok()?),
+            (None, Kind::Project) => self.project(&reference.name.parse().ok()?),
+            (None, _) => self.federation(&reference.name.parse().ok()?),
         }
     }
 
-    /// What is broken in a member is for its own admin to read.
+    /// The status of an offer. It does not say what is broken in a member, which only that member's
+    /// admin may read.
     pub(crate) fn offer(&self, namespace: &Namespace) -> Option<DocumentStatus> {
         let plane = self.plane;
-        let project =
-            self.board.projects.admitted.iter().find(|(_, it)| it.namespaces.contains(namespace));
+        let project = self
+            .controllers
+            .projects
+            .admitted
+            .iter()
+            .find(|(_, project)| project.namespaces.contains(namespace));
         let command = match project {
             Some((project, _)) => plane.project_enroll_command(namespace.as_str(), project),
             None => plane.enroll_command(namespace),
         };
         let enroll = format!("An admin of {namespace} consents with: {command}");
-        Some(match self.board.standings.get(namespace)? {
-            Standing::Member if self.directory.member(namespace)?.watch_errors.is_empty() => {
+        Some(match self.controllers.offers.get(namespace)? {
+            OfferState::Member if self.directory.member(namespace)?.watch_errors.is_empty() => {
                 ready("Joined", format!("{namespace} is a member"))
             }
-            Standing::Member => pending(
+            OfferState::Member => pending(
                 "Degraded",
                 format!("{namespace} is a member, but the plane cannot do all its work there"),
                 format!("An admin of {namespace} sees why with `borough check -n {namespace}`."),
             ),
-            Standing::Waiting(cause) => {
+            OfferState::Waiting(cause) => {
                 pending("Offered", format!("{namespace} is no member: {cause}"), enroll)
             }
-            Standing::Left => pending(
+            OfferState::Left => pending(
                 "Left",
                 format!("{namespace} has withdrawn its consent"),
                 format!("Delete the offer. Or else: {enroll}"),
             ),
-            Standing::Unknown(cause) => {
+            OfferState::Unknown(cause) => {
                 pending("Unknown", cause, "Wait, and ask the cluster's admin if it lasts.")
             }
-            Standing::Replaced => pending(
+            OfferState::Replaced => pending(
                 "Replaced",
                 format!("{namespace} is not the namespace that the offer is pinned to"),
                 format!(
@@ -173,21 +161,23 @@ impl Reporter<'_> {
     }
 
     fn federation(&self, name: &PeerName) -> Option<DocumentStatus> {
-        let (_, peer, exports) = self.directory.peers().find(|(it, ..)| *it == name)?;
-        let (domain, endpoint) = (&peer.spec.trust_domain, &peer.spec.endpoint);
+        let (_, peer, exports) = self.directory.peers().find(|(other, ..)| *other == name)?;
+        let domain = &peer.spec.trust_domain;
+        let endpoint = &peer.spec.endpoint;
         if peer.anchors.is_empty() {
             let remedy =
                 "Ask the peer for a new bundle, and give it to `borough federation trust`.";
-            return Some(match peer.disowned {
-                true => pending(
+            return Some(if peer.disowned {
+                pending(
                     "Compromised",
                     format!("{domain} has declared its roots compromised"),
                     remedy,
-                ),
-                false => pending("Expired", format!("the roots of {domain} have expired"), remedy),
+                )
+            } else {
+                pending("Expired", format!("the roots of {domain} have expired"), remedy)
             });
         }
-        let link = self.board.links.get(name)?;
+        let link = self.controllers.peers.get(name)?;
         if let Some(failure) = &link.failure {
             return Some(pending(
                 "NotConnected",
@@ -226,20 +216,27 @@ impl Reporter<'_> {
         Some(ready("Federated", format!("{domain} is followed, and trusted for {trusted}")))
     }
 
-    /// Whether a Service exists in another member is not the reader's to learn.
-    pub(crate) fn obstacle(&self, peer: &PeerName, export: &Export, obstacle: Obstacle) -> String {
+    /// Says why a Service is not exported, without revealing whether it exists in another member.
+    pub(crate) fn obstacle(
+        &self,
+        peer: &PeerName,
+        export: &Export,
+        obstacle: ExportObstacle,
+    ) -> String {
         let annotation = format!("the annotation {}: {peer}", keys::EXPORT_TO);
         match obstacle {
-            Obstacle::NotMember => format!("{} is not a member", export.namespace),
-            Obstacle::NoService | Obstacle::NotAgreed if export.namespace != *self.reader => {
+            ExportObstacle::NotMember => format!("{} is not a member", export.namespace),
+            ExportObstacle::NoService | ExportObstacle::NotAgreed
+                if export.namespace != *self.reader =>
+            {
                 format!("its owner has not agreed, with {annotation}")
             }
-            Obstacle::NoService => "there is no such Service".to_owned(),
-            Obstacle::NotAgreed => format!("it lacks {annotation}"),
-            Obstacle::NotMeshed => "the Service is not meshed".to_owned(),
-            Obstacle::NoSelector => "the Service has no selector".to_owned(),
-            Obstacle::NoPort => "the Service has no such TCP port".to_owned(),
-            Obstacle::TooManyPorts => {
+            ExportObstacle::NoService => "there is no such Service".to_owned(),
+            ExportObstacle::NotAgreed => format!("it lacks {annotation}"),
+            ExportObstacle::NotMeshed => "the Service is not meshed".to_owned(),
+            ExportObstacle::NoSelector => "the Service has no selector".to_owned(),
+            ExportObstacle::NoPort => "the Service has no such TCP port".to_owned(),
+            ExportObstacle::TooManyPorts => {
                 format!("the Service has more than {MAX_EXPORTED_PORTS} ports")
             }
         }
@@ -260,7 +257,9 @@ fn not_in_force(cause: &str, remedy: &str) -> DocumentStatus {
 }
 
 fn pending(reason: &str, detail: impl ToString, remedy: impl ToString) -> DocumentStatus {
-    let (reason, detail, remedy) = (reason.to_owned(), detail.to_string(), remedy.to_string());
+    let reason = reason.to_owned();
+    let detail = detail.to_string();
+    let remedy = remedy.to_string();
     DocumentStatus {
         state: State::Pending.into(),
         reason,

@@ -12,7 +12,8 @@ impl<K: Ord + Clone, V: PartialEq + Clone> Tasks<K, V> {
         Self(BTreeMap::new())
     }
 
-    /// Ends the tasks whose value went or changed, and only then starts those that are missing.
+    /// Stops the tasks whose key is gone or whose value has changed, and only then starts those
+    /// that are missing.
     pub(crate) async fn match_to<F>(&mut self, wanted: BTreeMap<K, V>, start: impl Fn(K, V) -> F)
     where
         F: Future<Output = ()> + Send + 'static,

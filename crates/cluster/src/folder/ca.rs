@@ -14,9 +14,11 @@ use serde_json::Value;
 
 use super::{cluster::FolderCluster, file_error, lock, login::failed, read_if_there, replace};
 use crate::{
-    CaAdmin, CaSecret, CaStore, Cluster, ClusterError, SecretData, Store,
-    ca::{CA_KEY, ORDER_PREFIX},
+    ca::{CA_KEY, COMMAND_PREFIX, CaAdmin, CaSecret, CaStore, SecretData},
+    error::ClusterError,
+    interface::Cluster,
     model::{self, Followed},
+    store::Store,
 };
 
 impl FolderCluster {
@@ -24,7 +26,7 @@ impl FolderCluster {
         self.folder.secret_dir(&self.plane.namespace, &self.plane.object_name(Role::Ca))
     }
 
-    /// With a lock that is held until the file is dropped.
+    /// Reads the Secret under a lock, which is held until the returned file is dropped.
     fn locked_ca(&self) -> Result<(CaSecret, File), ClusterError> {
         let dir = self.ca_dir();
         let lock = lock(&dir)?;
@@ -44,14 +46,19 @@ impl CaStore for FolderCluster {
         ca: Option<&[u8]>,
         done: Option<&str>,
     ) -> Result<bool, ClusterError> {
-        let ((current, _lock), dir) = (self.locked_ca()?, self.ca_dir());
+        let (current, _lock) = self.locked_ca()?;
+        let dir = self.ca_dir();
         if current != *read {
             return Ok(false);
         }
-        ca.map_or(Ok(()), |ca| replace(&dir.join(CA_KEY), ca))?;
-        let removed =
-            done.map_or(Ok(()), |id| fs::remove_file(dir.join(format!("{ORDER_PREFIX}{id}"))));
-        removed.map(|()| true).map_err(file_error("write", &dir))
+        if let Some(ca) = ca {
+            replace(&dir.join(CA_KEY), ca)?;
+        }
+        if let Some(id) = done {
+            fs::remove_file(dir.join(format!("{COMMAND_PREFIX}{id}")))
+                .map_err(file_error("write", &dir))?;
+        }
+        Ok(true)
     }
 
     async fn read_secret(&self, name: &SecretName) -> Result<SecretData, ClusterError> {
@@ -66,9 +73,9 @@ impl CaStore for FolderCluster {
 
 #[async_trait::async_trait]
 impl CaAdmin for FolderCluster {
-    async fn submit(&self, id: &str, order: &[u8]) -> Result<(), LoginError> {
-        let path = self.ca_dir().join(format!("{ORDER_PREFIX}{id}"));
-        self.locked_ca().and_then(|_lock| replace(&path, order)).map_err(failed("give the order"))
+    async fn submit(&self, id: &str, command: &[u8]) -> Result<(), LoginError> {
+        let path = self.ca_dir().join(format!("{COMMAND_PREFIX}{id}"));
+        self.locked_ca().and_then(|_lock| replace(&path, command)).map_err(failed("give the order"))
     }
 
     async fn read_store(&self, store: Store) -> Result<Option<Vec<u8>>, LoginError> {
@@ -79,13 +86,14 @@ impl CaAdmin for FolderCluster {
         read_if_there(&self.folder.ca_file(&self.plane)).map_err(failed("read the CA"))
     }
 
-    /// Only ConfigMaps: here the Secret always exists, and no binding is needed to reach a plane.
+    /// Creates only ConfigMaps: in a folder the Secret always exists, and no binding is needed to
+    /// reach a plane.
     async fn create(&self, object: &Value) -> Result<bool, LoginError> {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
         let create = || {
             let present = self.folder.objects(&self.plane.namespace)?.of_kind::<ConfigMap>()?;
-            let is_new =
-                object["kind"] == "ConfigMap" && !present.iter().any(|it| it.name_any() == name);
+            let is_new = object["kind"] == "ConfigMap"
+                && !present.iter().any(|config_map| config_map.name_any() == name);
             is_new.then(|| self.folder.apply(name, &object.to_string())).transpose()
         };
         create().map(|made| made.is_some()).map_err(failed("create an object"))

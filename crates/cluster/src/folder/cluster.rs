@@ -19,10 +19,12 @@ use tokio::sync::watch;
 
 use super::{Folder, lock, manifests::Objects, read_if_there, replace};
 use crate::{
-    Agent, Cluster, ClusterError, Consent, Event, Lease, POLICIES_KEY, Review, Store, Workloads,
+    error::ClusterError,
+    interface::{Agent, Cluster, Consent, Event, Lease, Review, Workloads},
     model::{Account, Followed, Listed, ObjectRef, Snapshot, set_error},
     objects::{self, Failure},
-    tokens::SigningKeys,
+    signing_keys::SigningKeys,
+    store::{POLICIES_KEY, Store},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -39,7 +41,7 @@ struct FolderAgent {
 }
 
 impl FolderCluster {
-    /// With a lock that is held until the file is dropped.
+    /// Reads the Lease under a lock, which is held until the returned file is dropped.
     fn locked_lease(&self) -> Result<(Lease, File), ClusterError> {
         let path = self.folder.lease_file(&self.plane);
         let lock = lock(path.parent().unwrap_or(&path))?;
@@ -114,14 +116,15 @@ impl Cluster for FolderCluster {
     }
 
     fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError> {
-        let (folder, plane) = (self.folder.clone(), self.plane.clone());
+        let folder = self.folder.clone();
+        let plane = self.plane.clone();
         Ok(Arc::new(FolderAgent { folder, plane, namespace: member.clone() }))
     }
 }
 
 #[async_trait::async_trait]
 impl Agent for FolderAgent {
-    /// A namespace that has no object of its own has its name for a UID.
+    /// If the folder has no Namespace object for this namespace, its name serves as its UID.
     async fn log_in(&self, pinned: Option<&ObjectUid>) -> Result<Consent, ClusterError> {
         let Self { folder, plane, namespace } = self;
         let user =
@@ -129,7 +132,8 @@ impl Agent for FolderAgent {
         if !folder.allows(&user, &[], plane, namespace, Role::Agent)? {
             return Ok(Consent::NOT_ENROLLED);
         }
-        let (objects, agent) = (folder.objects(namespace)?, plane.object_name(Role::Agent));
+        let objects = folder.objects(namespace)?;
+        let agent = plane.object_name(Role::Agent);
         if !objects.of_kind::<ServiceAccount>()?.iter().any(|account| account.name_any() == agent) {
             return Ok(Consent::NO_ACCOUNT);
         }
@@ -165,7 +169,8 @@ impl Agent for FolderAgent {
 
     async fn publish_trust(&self, record: &TrustRecord) -> Result<(), ClusterError> {
         let dir = self.folder.trust_dir(&self.plane, &self.namespace);
-        // Backwards, so that whoever reads the format and the lineage finds the roots in place.
+        // The keys are written in reverse order, so that a reader who finds the format and the
+        // lineage also finds the roots.
         record
             .to_data()
             .iter()
@@ -196,12 +201,13 @@ impl Agent for FolderAgent {
         )
     }
 
-    /// No controller would make pods of them.
+    /// A folder has no controller that would make pods of workloads, so there is nothing to inject.
     async fn workloads(&self) -> Result<Option<Arc<dyn Workloads>>, ClusterError> {
         Ok(None)
     }
 
-    /// A folder is its owner's to edit, and has no garbage collector.
+    /// The plane writes no objects in a folder: only its owner edits it, and it has no garbage
+    /// collector.
     fn objects(&self) -> Option<Arc<dyn objects::Objects>> {
         None
     }

@@ -12,18 +12,19 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Folder, file_error};
-use crate::ClusterError;
+use crate::error::ClusterError;
 
 /// What each file held when it was last parsed. Every poll reads the files, and few parse them.
 pub(super) type Cache = Mutex<HashMap<PathBuf, (Vec<u8>, Vec<Arc<Value>>)>>;
 
-/// The objects of one namespace, with that of the namespace itself.
+/// The objects in one namespace, and its own Namespace object.
 #[derive(PartialEq)]
 pub(super) struct Objects(Vec<Arc<Value>>);
 
 impl Folder {
     pub(super) fn objects(&self, namespace: &Namespace) -> Result<Objects, ClusterError> {
-        let (files, mut objects) = (self.files()?, Vec::new());
+        let files = self.files()?;
+        let mut objects = Vec::new();
         let mut cache = self.parsed.lock().unwrap_or_else(PoisonError::into_inner);
         for (path, text) in files {
             let (seen, parsed) = cache.entry(path.clone()).or_default();
@@ -32,7 +33,8 @@ impl Folder {
                     serde_saphyr::from_slice_multiple(&text).map_err(|error| {
                         ClusterError::new(format!("parse {}", path.display()), error)
                     })?;
-                (*seen, *parsed) = (text, documents.into_iter().map(Arc::new).collect());
+                *seen = text;
+                *parsed = documents.into_iter().map(Arc::new).collect();
             }
             let is_here = |object: &&Arc<Value>| {
                 let field = if object["kind"] == "Namespace" { "name" } else { "namespace" };

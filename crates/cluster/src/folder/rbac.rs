@@ -5,7 +5,7 @@ use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, Subject};
 use kube::ResourceExt;
 
 use super::Folder;
-use crate::ClusterError;
+use crate::error::ClusterError;
 
 impl Folder {
     pub(super) fn allows(
@@ -17,7 +17,8 @@ impl Folder {
         account: borough_config::Role,
     ) -> Result<bool, ClusterError> {
         let objects = self.objects(namespace)?;
-        let (roles, account) = (objects.of_kind::<Role>()?, plane.object_name(account));
+        let roles = objects.of_kind::<Role>()?;
+        let account = plane.object_name(account);
         let grants = |binding: &RoleBinding| match binding.role_ref.kind.as_str() {
             "ClusterRole" => ["admin", "edit"].contains(&binding.role_ref.name.as_str()),
             _ => roles
@@ -27,8 +28,10 @@ impl Folder {
                 .any(|rule| may_mint(rule, &account)),
         };
         let bindings = objects.of_kind::<RoleBinding>()?;
-        let mut subjects =
-            bindings.iter().filter(|b| grants(b)).flat_map(|b| b.subjects.iter().flatten());
+        let mut subjects = bindings
+            .iter()
+            .filter(|binding| grants(binding))
+            .flat_map(|binding| binding.subjects.iter().flatten());
         Ok(subjects.any(|subject| names(subject, user, groups)))
     }
 }

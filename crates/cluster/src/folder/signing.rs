@@ -20,9 +20,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Folder, file_error, replace};
 use crate::{
-    ClusterError,
+    error::ClusterError,
     model::Account,
-    tokens::{Binding, BoundAccount, BoundPod, Claims, SigningKeys, install_provider},
+    signing_keys::SigningKeys,
+    tokens::{Binding, BoundAccount, BoundPod, Claims, install_provider},
 };
 
 /// The issuer, and the audience of a token that is for the folder itself.
@@ -41,7 +42,8 @@ pub struct TokenSpec {
 
 impl TokenSpec {
     pub fn new(account: Account, audience: impl Into<String>) -> Self {
-        let (audience, issued) = (audience.into(), SystemTime::now());
+        let audience = audience.into();
+        let issued = SystemTime::now();
         Self { account, audience, pod_uid: None, issued, lifetime: LIFETIME }
     }
 }

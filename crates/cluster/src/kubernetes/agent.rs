@@ -35,9 +35,11 @@ use super::{
     workloads::KubeWorkloads,
 };
 use crate::{
-    Agent, ClusterError, Consent, Event, POLICIES_KEY, Workloads,
+    error::ClusterError,
+    interface::{Agent, Consent, Event, Workloads},
     model::{Account, ObjectRef, Snapshot},
     objects::{Failure, Objects},
+    store::POLICIES_KEY,
 };
 
 pub(super) struct KubeAgent {
@@ -49,7 +51,7 @@ pub(super) struct KubeAgent {
     token: Arc<ArcSwapOption<Token>>,
     client: Client,
     objects: Arc<KubeObjects>,
-    /// With no login.
+    /// The cluster's address and roots, with no login.
     config: Config,
 }
 
@@ -76,11 +78,16 @@ impl KubeAgent {
     }
 
     async fn ask_consent(&self, pinned: Option<&ObjectUid>) -> kube::Result<Consent> {
-        // This review is the plane's question about itself, and no request to the namespace.
+        // This review asks about the plane's own rights, so it is not a request to the namespace.
         if self.token.load().is_none() {
             let review = requests::access_review(&self.plane, &self.namespace, Role::Agent);
-            let (reviews, params) = (Api::all(self.minter.clone()), PostParams::default());
-            if !timed(reviews.create(&params, &review)).await?.status.is_some_and(|it| it.allowed) {
+            let reviews = Api::all(self.minter.clone());
+            let params = PostParams::default();
+            if !timed(reviews.create(&params, &review))
+                .await?
+                .status
+                .is_some_and(|status| status.allowed)
+            {
                 return Ok(Consent::NOT_ENROLLED);
             }
         }
@@ -103,7 +110,8 @@ impl KubeAgent {
             .parse()
             .map_err(|error| kube::Error::Service(Box::new(error)))?;
         let consent = Consent::of(uid, pinned);
-        // Only now, or the watches could read a namespace that has taken a member's name.
+        // The token is kept only after the UID was checked. The watches could otherwise read a
+        // namespace that has taken a member's name.
         if consent != Consent::OfAnother {
             self.token.store(Some(Arc::new(token)));
         }
@@ -137,7 +145,8 @@ impl Agent for KubeAgent {
     }
 
     async fn follow(&self, snapshot: &watch::Sender<Snapshot>) {
-        let (client, namespace) = (&self.client, &self.namespace);
+        let client = &self.client;
+        let namespace = &self.namespace;
         tokio::join!(
             follow::<Pod>(client, namespace, snapshot),
             follow::<Service>(client, namespace, snapshot),
@@ -156,7 +165,8 @@ impl Agent for KubeAgent {
     }
 
     async fn read_policies(&self) -> Result<Option<String>, ClusterError> {
-        let (name, config_maps) = (self.plane.object_name(Role::Policies), self.config_maps());
+        let name = self.plane.object_name(Role::Policies);
+        let config_maps = self.config_maps();
         let stored = attempt(
             format!("read the ConfigMap {name}"),
             owned::get_opt(&config_maps, &self.plane, &name),
@@ -208,7 +218,8 @@ impl Agent for KubeAgent {
         Ok(Arc::new(KubeObjects::new(client, &self.namespace)))
     }
 
-    /// A core Event: a namespace's admin cannot grant those of `events.k8s.io`.
+    /// Records a core Event, because a namespace's admin cannot grant the right to those of
+    /// `events.k8s.io`.
     async fn record_event(&self, about: &ObjectRef, event: &Event) -> Result<(), ClusterError> {
         let now = Some(Time(Timestamp::now()));
         let event = core::Event {
@@ -233,8 +244,8 @@ impl Agent for KubeAgent {
             last_timestamp: now,
             ..Default::default()
         };
-        let (events, params) =
-            (Api::namespaced(self.client.clone(), self.namespace.as_str()), PostParams::default());
+        let events = Api::namespaced(self.client.clone(), self.namespace.as_str());
+        let params = PostParams::default();
         attempt(format!("record an Event in {}", self.namespace), events.create(&params, &event))
             .await
             .map(drop)

@@ -18,16 +18,18 @@ use kube::{
 use rustls::client::Resumption;
 use tower::{BoxError, ServiceBuilder};
 
-/// A connection that died in silence would otherwise take all of the member's work with it.
+/// All of a member's requests share one connection, so pings must find out if it dies silently.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIME_LIMIT: Duration = Duration::from_secs(15);
 
-/// For a `config` of the cluster that the plane runs in. Each request has the token that is current.
+/// Makes a client that sends whichever token is current with each request. `config` must be that of
+/// the cluster which the plane runs in.
 pub(super) fn client_with(
     config: &Config,
     token: Arc<ArcSwapOption<Token>>,
 ) -> kube::Result<Client> {
-    let (mut tls, mut tcp) = (config.rustls_client_config()?, HttpConnector::new());
+    let mut tls = config.rustls_client_config()?;
+    let mut tcp = HttpConnector::new();
     tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     tls.resumption = Resumption::disabled();
     tcp.enforce_http(false);

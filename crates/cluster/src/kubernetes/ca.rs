@@ -21,9 +21,11 @@ use super::{
     timed,
 };
 use crate::{
-    CaAdmin, CaSecret, CaStore, Cluster, ClusterError, SecretData, Store,
-    ca::{CA_KEY, ORDER_PREFIX},
+    ca::{CA_KEY, COMMAND_PREFIX, CaAdmin, CaSecret, CaStore, SecretData},
+    error::ClusterError,
+    interface::Cluster,
     model::{self, Followed},
+    store::Store,
 };
 
 pub struct KubeAdmin {
@@ -34,8 +36,8 @@ pub struct KubeAdmin {
 #[async_trait::async_trait]
 impl CaStore for Kubernetes {
     async fn read_ca(&self) -> Result<Option<CaSecret>, ClusterError> {
-        let (secrets, name) =
-            (at_home::<Secret>(&self.client, &self.plane), self.plane.object_name(Role::Ca));
+        let secrets = at_home::<Secret>(&self.client, &self.plane);
+        let name = self.plane.object_name(Role::Ca);
         let secret = attempt(
             format!("read the Secret {name}"),
             owned::get_opt(&secrets, &self.plane, &name),
@@ -54,7 +56,7 @@ impl CaStore for Kubernetes {
         done: Option<&str>,
     ) -> Result<bool, ClusterError> {
         let ca = ca.map(|ca| (CA_KEY.to_owned(), json!(ByteString(ca.to_vec()))));
-        let done = done.map(|id| (format!("{ORDER_PREFIX}{id}"), Value::Null));
+        let done = done.map(|id| (format!("{COMMAND_PREFIX}{id}"), Value::Null));
         let patch = json!({
             "metadata": {"resourceVersion": read.resource_version},
             "data": Value::from_iter(ca.into_iter().chain(done)),
@@ -95,8 +97,9 @@ impl KubeAdmin {
 
 #[async_trait::async_trait]
 impl CaAdmin for KubeAdmin {
-    async fn submit(&self, id: &str, order: &[u8]) -> Result<(), LoginError> {
-        let patch = json!({"data": {format!("{ORDER_PREFIX}{id}"): ByteString(order.to_vec())}});
+    async fn submit(&self, id: &str, command: &[u8]) -> Result<(), LoginError> {
+        let patch =
+            json!({"data": {format!("{COMMAND_PREFIX}{id}"): ByteString(command.to_vec())}});
         let patched = timed(patch_secret(&self.client, &self.plane, patch)).await;
         patched.map_err(self.on("patch", "Secret", &self.plane.object_name(Role::Ca)))
     }
@@ -148,7 +151,8 @@ impl CaAdmin for KubeAdmin {
 
 /// Asks for the metadata alone, since the answer to a patch is otherwise the whole Secret.
 async fn patch_secret(client: &Client, plane: &PlaneRef, patch: Value) -> kube::Result<()> {
-    let (name, params) = (plane.object_name(Role::Ca), PatchParams::default());
+    let name = plane.object_name(Role::Ca);
+    let params = PatchParams::default();
     at_home::<Secret>(client, plane)
         .patch_metadata(&name, &params, &Patch::Merge(patch))
         .await

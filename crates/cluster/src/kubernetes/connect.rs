@@ -9,7 +9,7 @@ use super::KubeLogin;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
-    /// The parser's own error quotes the kubeconfig, which may hold a key.
+    /// The parser's error is left out, because it quotes the kubeconfig, which may hold a key.
     #[error("there is neither a kubeconfig that can be read nor a pod's token")]
     NoLogin,
     #[error("namespace {namespace} belongs to the planes {}", .planes.iter().map(PlaneRef::to_string).collect::<Vec<_>>().join(" and "))]
@@ -37,9 +37,11 @@ pub async fn connect(namespace: Namespace) -> Result<Client, ConnectError> {
 }
 
 impl KubeLogin {
-    /// The one that the caller can see, or else `main` in that namespace.
+    /// The plane that `namespace` belongs to, if the caller can see one, or else the plane `main`
+    /// in that namespace.
     pub async fn plane_of(&self, namespace: &Namespace) -> Result<PlaneRef, ConnectError> {
-        let (mut planes, namespace) = (self.planes_of(namespace).await?, namespace.clone());
+        let mut planes = self.planes_of(namespace).await?;
+        let namespace = namespace.clone();
         match planes.len() {
             0 => Ok(PlaneRef { namespace, name: PlaneName::default() }),
             1 => Ok(planes.remove(0)),

@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use borough_config::Namespace;
 use futures::{Stream, StreamExt};
 use kube::{
@@ -16,25 +17,29 @@ use tokio::{sync::watch, time::Instant};
 use super::describe;
 use crate::model::{Followed, Snapshot, set_error};
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LAST_RETRY: Duration = Duration::from_secs(8);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(8))
+    .without_max_times();
+/// A watch that lasted this long was healthy, so the backoff starts again.
+const HEALTHY_AFTER: Duration = Duration::from_secs(32);
 
 pub(super) async fn follow<K: Followed>(
     client: &Client,
     namespace: &Namespace,
     snapshot: &watch::Sender<Snapshot>,
 ) {
-    let mut retry = FIRST_RETRY;
+    let mut delays = BACKOFF.build();
     loop {
-        let (api, started) =
-            (Api::<K>::namespaced(client.clone(), namespace.as_str()), Instant::now());
+        let api = Api::<K>::namespaced(client.clone(), namespace.as_str());
+        let started = Instant::now();
         let config = watcher::Config {
             label_selector: K::LABEL.map(Into::into),
-            page_size: Some(K::LIMITS.0),
+            page_size: Some(K::PAGE_SIZE),
             ..Default::default()
         };
         let cause = match mirror(watcher::watcher(api, config), snapshot).await {
-            // The usual end of a quiet watch, whose version the server has forgotten.
+            // A quiet watch usually ends like this, when the server has compacted its version away.
             Some(watcher::Error::WatchError(status)) if status.code == 410 => None,
             Some(watcher::Error::WatchError(status)) => Some(status.message),
             Some(
@@ -50,12 +55,10 @@ pub(super) async fn follow<K: Followed>(
             kind,
             cause.map(|cause| format!("cannot watch {kind} in {namespace}: {cause}")),
         );
-        retry = if started.elapsed() > 4 * LAST_RETRY {
-            FIRST_RETRY
-        } else {
-            LAST_RETRY.min(retry * 2)
-        };
-        tokio::time::sleep(retry).await;
+        if started.elapsed() > HEALTHY_AFTER {
+            delays = BACKOFF.build();
+        }
+        tokio::time::sleep(delays.next().expect("the backoff has no end")).await;
     }
 }
 
@@ -69,20 +72,23 @@ async fn mirror<K: Followed>(
     loop {
         let mut held = 0;
         snapshot.send_if_modified(|snapshot| {
-            held = K::place(snapshot).as_ref().map_or(0, BTreeMap::len);
+            held = K::slot_in(snapshot).as_ref().map_or(0, BTreeMap::len);
             false
         });
         match events.next().await? {
-            Ok(Event::InitApply(_)) if listing.len() >= K::LIMITS.1 => return Some(too_many::<K>()),
-            // Only a new list shows whether there are too many.
-            Ok(Event::Apply(_)) if held > K::LIMITS.1 => return Some(too_many::<K>()),
+            Ok(Event::InitApply(_)) if listing.len() >= K::MAX_OBJECTS => {
+                return Some(too_many::<K>());
+            }
+            // The limit may have been passed. Ending the watch leads to a new list, which settles
+            // that.
+            Ok(Event::Apply(_)) if held > K::MAX_OBJECTS => return Some(too_many::<K>()),
             Err(error) => return Some(error),
             Ok(Event::Init) => listing.clear(),
             Ok(Event::InitApply(object)) => {
                 listing.extend(object.to_model().map(|model| (object.name_any(), Arc::new(model))));
             }
             Ok(Event::InitDone) => snapshot.send_modify(|snapshot| {
-                *K::place(snapshot) = Some(std::mem::take(&mut listing));
+                *K::slot_in(snapshot) = Some(std::mem::take(&mut listing));
                 snapshot.errors.remove(K::URL_PATH_SEGMENT);
             }),
             Ok(Event::Apply(object)) => put::<K>(snapshot, object.name_any(), object.to_model()),
@@ -92,13 +98,13 @@ async fn mirror<K: Followed>(
 }
 
 fn too_many<K: Followed>() -> watcher::Error {
-    let cause = format!("there are more than {}", K::LIMITS.1);
+    let cause = format!("there are more than {}", K::MAX_OBJECTS);
     watcher::Error::WatchFailed(kube::Error::Service(cause.into()))
 }
 
 fn put<K: Followed>(snapshot: &watch::Sender<Snapshot>, name: String, model: Option<K::Model>) {
     snapshot.send_if_modified(|snapshot| {
-        let objects = K::place(snapshot).get_or_insert_default();
+        let objects = K::slot_in(snapshot).get_or_insert_default();
         match model.map(Arc::new) {
             None => objects.remove(&name).is_some(),
             Some(model) => objects.insert(name, model.clone()) != Some(model),
@@ -144,8 +150,8 @@ mod tests {
             serde_saphyr::from_str::<ConfigMap>(&format!("metadata: {{name: c{index}}}")).unwrap()
         };
         for event in [Event::InitApply, Event::Apply] {
-            let (snapshot, events) =
-                (watch::Sender::default(), (0..600).map(named).map(event).map(Ok));
+            let snapshot = watch::Sender::default();
+            let events = (0..600).map(named).map(event).map(Ok);
             assert!(mirror(futures::stream::iter(events), &snapshot).await.is_some());
             assert!(snapshot.borrow().config_maps.as_ref().is_none_or(|held| held.len() <= 513));
         }

@@ -10,17 +10,18 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::timed;
 
-/// A pod whose node is gone neither answers nor refuses.
+/// How long the first replica is tried alone. If its node is gone, it neither answers nor refuses.
 const HEAD_START: Duration = Duration::from_secs(2);
 const READY: &[u8; 12] = b"HTTP/1.1 200";
 
-/// If neither is ready, the error is the first replica's.
+/// Tries the first two replicas. If neither is ready, the error is the first one's.
 pub(super) async fn to_ready_replica(
     pods: &Api<Pod>,
     plane: &PlaneRef,
 ) -> kube::Result<Box<dyn Transport>> {
     let [first, second] = plane.forwarded_pods();
-    let (mut first, mut second) = (pin!(if_ready(pods, &first)), pin!(if_ready(pods, &second)));
+    let mut first = pin!(if_ready(pods, &first));
+    let mut second = pin!(if_ready(pods, &second));
     let outcome = match tokio::time::timeout(HEAD_START, &mut first).await {
         Ok(outcome) => outcome,
         Err(_) => tokio::select! {
@@ -34,13 +35,15 @@ pub(super) async fn to_ready_replica(
     }
 }
 
-/// A port-forward opens to a pod that is starting or stopping too, and only its probe tells.
+/// Asks the readiness probe first, because a port-forward also opens to a pod that is starting or
+/// stopping.
 async fn if_ready(pods: &Api<Pod>, pod: &str) -> kube::Result<Box<dyn Transport>> {
     let unready = || kube::Error::Service("it is not ready".into());
     let open =
         async |port| pods.portforward(pod, &[port]).await?.take_stream(port).ok_or_else(unready);
     timed(async {
-        let (mut health, mut status) = (open(ports::HEALTH).await?, [0; READY.len()]);
+        let mut health = open(ports::HEALTH).await?;
+        let mut status = [0; READY.len()];
         health
             .write_all(b"GET /ready HTTP/1.1\r\nhost: plane\r\n\r\n")
             .await

@@ -17,7 +17,7 @@ use kube::{
 use serde_json::json;
 
 use super::{has_code, owned, requests::attempt};
-use crate::{ClusterError, Lease};
+use crate::{error::ClusterError, interface::Lease};
 
 pub(super) const DURATION: Duration = Duration::from_secs(15);
 
@@ -54,8 +54,8 @@ pub(super) async fn write(
     .await
 }
 
-/// By an apply, since RBAC can limit that kind of `create` to one name. The plane's account owns
-/// it, so it goes when the install does.
+/// Creates the Lease with an apply, because RBAC can limit that kind of `create` to one name. The
+/// plane's account owns the Lease, so it is deleted with the install.
 async fn make(client: &Client, plane: &PlaneRef, name: &str) -> kube::Result<coordination::Lease> {
     let own: SelfSubjectReview = Api::all(client.clone())
         .create(&PostParams::default(), &SelfSubjectReview::default())

@@ -82,15 +82,16 @@ impl KubeLogin {
             .collect())
     }
 
-    /// Someone with only a grant cannot list ConfigMaps, but their own rules name the plane.
+    /// Finds the planes in the caller's own RBAC rules. A caller who has only a grant cannot list
+    /// ConfigMaps.
     async fn granting_planes(&self, namespace: &Namespace) -> Vec<PlaneRef> {
         let spec = SelfSubjectRulesReviewSpec { namespace: Some(namespace.to_string()) };
-        let (review, params) =
-            (SelfSubjectRulesReview { spec, ..Default::default() }, PostParams::default());
+        let review = SelfSubjectRulesReview { spec, ..Default::default() };
+        let params = PostParams::default();
         let status = timed(Api::all(self.client.clone()).create(&params, &review))
             .await
             .ok()
-            .and_then(|it| it.status);
+            .and_then(|review| review.status);
         let names = status
             .into_iter()
             .flat_map(|status| status.resource_rules)
@@ -115,7 +116,8 @@ impl KubeLogin {
 #[async_trait::async_trait]
 impl Login for KubeLogin {
     async fn user(&self) -> Option<String> {
-        let (reviews, params) = (Api::all(self.client.clone()), PostParams::default());
+        let reviews = Api::all(self.client.clone());
+        let params = PostParams::default();
         requests::user_name(
             timed(reviews.create(&params, &SelfSubjectReview::default())).await.ok()?,
         )
@@ -158,12 +160,13 @@ impl Login for KubeLogin {
 
         forward::to_ready_replica(&pods, plane).await.map_err(|error| LoginError::Failed {
             action: format!("port-forward to the pod {}/{}", plane.namespace, plane.pod_name(0)),
-            cause: match is_forbidden_upgrade(&error) && *namespace != plane.namespace {
-                true => format!(
+            cause: if is_forbidden_upgrade(&error) && *namespace != plane.namespace {
+                format!(
                     "the plane is not offered to {namespace}; its admin does that with: {}",
                     plane.offer_command(namespace)
-                ),
-                false => describe(&error),
+                )
+            } else {
+                describe(&error)
             },
         })
     }

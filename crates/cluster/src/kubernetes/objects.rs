@@ -19,8 +19,9 @@ use serde_json::{Value, json};
 use super::{describe, has_code, requests, timed};
 use crate::objects::{Failure, Kind, Method, Objects, Write, kind_of, name_of};
 
-/// Older than any object. With it an apply makes a new object, and conflicts with one that exists.
-/// A POST would do that too, but leaves fields that no later apply can remove.
+/// A resource version that is older than that of any object. An apply that carries it creates a new
+/// object, and conflicts with one that exists. A POST would do that too, but it leaves fields that
+/// no later apply can remove.
 const BEFORE_ALL_VERSIONS: &str = "1";
 /// The kinds that an agent uses, which need no discovery.
 const ALWAYS_THERE: [&str; 4] = ["ConfigMap", "Secret", "ServiceAccount", "RoleBinding"];
@@ -31,7 +32,7 @@ pub(super) struct KubeObjects {
     resources: Mutex<HashMap<GroupVersionKind, ApiResource>>,
 }
 
-/// Fails for a kind that the cluster lacks, or that has no namespace.
+/// Finds the resource of a kind. Fails if the cluster lacks the kind, or if it is cluster-scoped.
 pub async fn discover(client: &Client, kind: Kind<'_>) -> Result<ApiResource, Failure> {
     let unusable =
         |why: &str| Failure { code: None, message: format!("{} of {} {why}", kind.1, kind.0) };
@@ -45,7 +46,7 @@ pub async fn discover(client: &Client, kind: Kind<'_>) -> Result<ApiResource, Fa
     }
 }
 
-/// By the usual rules of English, for when no cluster can be asked.
+/// Guesses a kind's resource name by the rules of English, for when no cluster can be asked.
 pub fn guess_plural(kind: Kind) -> String {
     ApiResource::from_gvk(&gvk(kind)).plural
 }
@@ -99,7 +100,11 @@ impl Objects for KubeObjects {
         limit: u32,
     ) -> Result<Vec<Value>, Failure> {
         let params = ListParams::default().labels(selector).limit(limit);
-        Ok(timed(self.api(kind).await?.list(&params)).await?.iter().map(|it| json!(it)).collect())
+        Ok(timed(self.api(kind).await?.list(&params))
+            .await?
+            .iter()
+            .map(|object| json!(object))
+            .collect())
     }
 
     async fn write(
@@ -139,11 +144,12 @@ impl Objects for KubeObjects {
     }
 }
 
-/// A proxy in front of the API server, or a server that is starting, can answer 404 too.
+/// Whether a 404 is the API server's own statement that this object does not exist. A proxy in
+/// front of the API server, or a server that is starting, can answer 404 too.
 fn is_absence_of(name: &str, status: &Status) -> bool {
     status.code == 404
         && status.reason == "NotFound"
-        && status.details.as_ref().is_some_and(|it| it.name == name)
+        && status.details.as_ref().is_some_and(|details| details.name == name)
 }
 
 impl From<kube::Error> for Failure {

@@ -1,4 +1,5 @@
-//! A plane reads and writes an object of its own name only if that also has its labels.
+//! Reads and writes a plane's own objects. One that has the right name but lacks the plane's labels
+//! is someone else's, and is left alone.
 
 use std::fmt::Debug;
 
@@ -12,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{has_code, requests::attempt};
-use crate::ClusterError;
+use crate::error::ClusterError;
 
 pub(super) async fn get<K>(objects: &Api<K>, plane: &PlaneRef, name: &str) -> kube::Result<K>
 where
@@ -50,7 +51,8 @@ pub(super) async fn patch(
 ) -> Result<(), ClusterError> {
     let name = plane.object_name(role);
     attempt(format!("write the ConfigMap {name}"), async {
-        // A UID cannot change, so the patch fails if another has taken the name since.
+        // A UID cannot be changed, so the patch fails if another object has taken the name since
+        // the read.
         patch["metadata"] = json!({"uid": get(config_maps, plane, &name).await?.uid()});
         config_maps.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
     })

@@ -12,10 +12,10 @@ use k8s_openapi::api::{
 use kube::{Api, Client, Config, api::PostParams, client::AuthError};
 use serde_json::json;
 
-use crate::ClusterError;
+use crate::error::ClusterError;
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
-/// The least that Kubernetes allows.
+/// The shortest lifetime that Kubernetes allows.
 pub(super) const TOKEN_LIFETIME: Duration = Duration::from_secs(600);
 
 /// The same server, with no token, certificate or impersonation.
@@ -44,7 +44,8 @@ pub(super) async fn mint(
     token.ok_or_else(|| kube::Error::Service("the answer holds no token".into()))
 }
 
-/// A right, and a namespace's consent, are each the right to mint one account's token.
+/// The permission to mint one account's token. Both a caller's right and a namespace's consent are
+/// checked as that permission.
 pub(super) fn mint_attributes(
     plane: &PlaneRef,
     namespace: &Namespace,
@@ -60,7 +61,7 @@ pub(super) fn mint_attributes(
     }
 }
 
-/// Asks whether whoever sends it may mint that token.
+/// A review that asks whether its sender may mint that account's token.
 pub(super) fn access_review(
     plane: &PlaneRef,
     namespace: &Namespace,
@@ -95,7 +96,7 @@ pub(super) fn user_name(review: SelfSubjectReview) -> Option<String> {
     review.status?.user_info?.username
 }
 
-/// kube's own time limit is made for watches, and is nearly five minutes.
+/// Puts a time limit on a request. kube's own is made for watches, and is nearly five minutes.
 pub async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     let late = || io::Error::new(io::ErrorKind::TimedOut, "the API server did not answer in time");
     let answer = tokio::time::timeout(TIME_LIMIT, request).await;
@@ -113,7 +114,7 @@ pub fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
 }
 
-/// One line for a person.
+/// Describes the error in one line that is safe to show.
 pub fn describe(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => text::printable(&status.message),
@@ -123,9 +124,11 @@ pub fn describe(error: &kube::Error) -> String {
     }
 }
 
-/// kube quotes what a login plugin printed, which may be a token or a key.
+/// Describes the failure of a login plugin. kube's own error quotes what the plugin printed, which
+/// may be a token or a key.
 fn plugin_failure(error: &kube::Error) -> Option<String> {
-    let mut causes = iter::successors(Some(error as &(dyn Error + 'static)), |&it| it.source());
+    let mut causes =
+        iter::successors(Some(error as &(dyn Error + 'static)), |&cause| cause.source());
     Some(match causes.find_map(|cause| cause.downcast_ref::<AuthError>())? {
         AuthError::AuthExecStart(error) => format!("its login plugin does not start: {error}"),
         AuthError::AuthExecRun { out, .. } => {

@@ -21,11 +21,12 @@ use super::{
     requests::{attempt, may},
 };
 use crate::{
-    ClusterError, Workloads,
+    error::ClusterError,
+    interface::Workloads,
     model::{ObjectRef, Snapshot},
 };
 
-/// Owns the fields that auto-injection adds, and no others.
+/// This field manager owns the fields that auto-injection adds, and no others.
 const FIELD_MANAGER: &str = "borough-auto-inject";
 
 pub(super) struct KubeWorkloads {
@@ -46,7 +47,8 @@ pub fn dynamic(
 }
 
 impl KubeWorkloads {
-    /// `client` is the agent's. The consent is its right to update workloads.
+    /// Returns `None` unless the agent, whose `client` this is, may update workloads. That right is
+    /// the member's consent.
     pub(super) async fn if_allowed(
         client: &Client,
         namespace: &Namespace,
@@ -71,7 +73,8 @@ impl KubeWorkloads {
 #[async_trait::async_trait]
 impl Workloads for KubeWorkloads {
     async fn follow(&self, snapshot: &watch::Sender<Snapshot>) {
-        let (client, namespace) = (&self.client, &self.namespace);
+        let client = &self.client;
+        let namespace = &self.namespace;
         tokio::join!(
             follow::<Deployment>(client, namespace, snapshot),
             follow::<StatefulSet>(client, namespace, snapshot),

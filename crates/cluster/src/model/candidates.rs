@@ -15,14 +15,15 @@ macro_rules! candidate {
         impl Followed for $kind {
             type Model = Candidate;
 
-            const LIMITS: (u32, usize) = (50, 2000);
+            const PAGE_SIZE: u32 = 50;
+            const MAX_OBJECTS: usize = 2000;
 
             fn to_model(&self) -> Option<Candidate> {
                 let $spec = self.spec.as_ref()?;
                 candidate(self, $template)
             }
 
-            fn place(snapshot: &mut Snapshot) -> &mut Listed<Candidate> {
+            fn slot_in(snapshot: &mut Snapshot) -> &mut Listed<Candidate> {
                 snapshot.candidates.entry(<Self as k8s_openapi::Resource>::KIND).or_default()
             }
         }
@@ -35,14 +36,15 @@ candidate!(DaemonSet, spec => &spec.template);
 candidate!(CronJob, spec => &spec.job_template.spec.as_ref()?.template);
 
 fn candidate<K: Followed>(object: &K, template: &PodTemplateSpec) -> Option<Candidate> {
-    let annotations = template.metadata.as_ref().and_then(|it| it.annotations.as_ref());
-    let wish = annotations.and_then(|it| InjectRequest::read(it.get(keys::INJECT)?));
+    let annotations = template.metadata.as_ref().and_then(|metadata| metadata.annotations.as_ref());
+    let inject_request =
+        annotations.and_then(|annotations| InjectRequest::read(annotations.get(keys::INJECT)?));
     let workload = ObjectRef {
         api_version: K::API_VERSION,
         kind: K::KIND,
         name: object.name_any(),
         uid: object.uid()?,
     };
-    (wish.is_some() || object.annotations().contains_key(keys::AUTO_INJECTED))
+    (inject_request.is_some() || object.annotations().contains_key(keys::AUTO_INJECTED))
         .then(|| Candidate { workload, generation: object.meta().generation.unwrap_or_default() })
 }

@@ -1,4 +1,4 @@
-//! The ConfigMaps that are labelled as documents'.
+//! The ConfigMaps that have the label of documents.
 
 use std::{
     collections::BTreeMap,
@@ -22,18 +22,19 @@ pub struct ConfigMap {
     pub name: String,
     /// Tells a document that was changed from one that was deleted and made again.
     pub uid: String,
-    /// In seconds since 1970.
+    /// The time of creation, in seconds since 1970.
     pub created: i64,
-    /// Cut just past the limit on its size.
+    /// The document's text. One that is too long is cut just past the limit, so that it is still
+    /// rejected.
     pub document: Option<String>,
-    /// Set when this stands for one key of the owners' Policies.
+    /// Set when this value represents one key of a ConfigMap that [`is_keyed`].
     pub key: Option<String>,
-    /// Of a ConfigMap that [`is_keyed`], one for each key.
+    /// If the ConfigMap [`is_keyed`], it has an entry here for each key.
     pub entries: Vec<Arc<ConfigMap>>,
     pub parsed: Parsed,
 }
 
-/// Keeps what was made of the text, so that one member's documents are not parsed again and again.
+/// Caches the result of parsing the document, so that each version is parsed once.
 #[derive(Debug, Clone, Default)]
 pub struct Parsed(OnceLock<Result<Document, Flaw>>);
 
@@ -52,17 +53,18 @@ impl PartialEq for Parsed {
 }
 
 impl ConfigMap {
-    /// Stands for all keys past the limit. No ConfigMap can have it.
+    /// The key of the one entry that represents all keys past the limit. No real key can have this
+    /// name.
     pub const EXCESS_KEY: &str = "(too many)";
 
-    pub fn carrier(&self) -> Option<DocumentRef> {
+    pub fn document_ref(&self) -> Option<DocumentRef> {
         match &self.key {
             Some(key) => Some(DocumentRef::of_key(key)),
             None => DocumentRef::of_config_map(&self.name),
         }
     }
 
-    /// Lasts as long as the document does.
+    /// Identifies the document until it is deleted. Editing it does not change the ID.
     pub fn id(&self) -> String {
         self.key.as_ref().map_or_else(|| self.uid.clone(), |key| format!("{}/{key}", self.uid))
     }
@@ -78,7 +80,7 @@ impl ConfigMap {
 }
 
 impl Snapshot {
-    /// The ConfigMaps, with each of the owners' Policies as if it had its own.
+    /// The ConfigMaps, with each of the owners' Policies as if it had a ConfigMap of its own.
     pub fn documents(&self) -> impl Iterator<Item = &Arc<ConfigMap>> {
         self.config_maps.iter().flat_map(BTreeMap::values).flat_map(|config_map| match &*config_map
             .name
@@ -93,8 +95,9 @@ impl Followed for core::ConfigMap {
     type Model = ConfigMap;
 
     const LABEL: Option<&str> = Some(keys::DOCUMENT);
-    /// Each can have 1 MiB.
-    const LIMITS: (u32, usize) = (16, 512);
+    /// The page is small because each ConfigMap can have 1 MiB.
+    const PAGE_SIZE: u32 = 16;
+    const MAX_OBJECTS: usize = 512;
 
     fn to_model(&self) -> Option<ConfigMap> {
         let cut =
@@ -114,7 +117,8 @@ impl Followed for core::ConfigMap {
         let entry = |key: &str, document| {
             Arc::new(ConfigMap { key: Some(key.to_owned()), document, ..blank.clone() })
         };
-        // A Policy that was saved as bytes must not pass for no Policy.
+        // Binary keys get an entry too, so that a Policy which was saved as bytes is rejected and
+        // not ignored.
         let mut all = self
             .data
             .iter()
@@ -128,7 +132,7 @@ impl Followed for core::ConfigMap {
         Some(ConfigMap { entries, ..blank })
     }
 
-    fn place(snapshot: &mut Snapshot) -> &mut Listed<ConfigMap> {
+    fn slot_in(snapshot: &mut Snapshot) -> &mut Listed<ConfigMap> {
         &mut snapshot.config_maps
     }
 }
@@ -146,7 +150,7 @@ mod tests {
             let object = json!({"metadata": {"name": OWNERS_POLICIES}, "data": data, "binaryData": {"bytes": ""}});
             let model =
                 serde_json::from_value::<core::ConfigMap>(object).unwrap().to_model().unwrap();
-            Vec::from_iter(model.entries.iter().map(|it| it.key.clone().unwrap()))
+            Vec::from_iter(model.entries.iter().map(|entry| entry.key.clone().unwrap()))
         };
         assert_eq!(keys(1), ["p0", "bytes"]);
         assert_eq!(keys(500)[MAX_KEYS..], [ConfigMap::EXCESS_KEY]);

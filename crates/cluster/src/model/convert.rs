@@ -1,4 +1,4 @@
-//! From Kubernetes objects to the model.
+//! Converts Kubernetes objects to the model.
 
 use std::{collections::BTreeSet, str::FromStr};
 
@@ -34,24 +34,28 @@ pub(crate) trait Followed:
 
     /// Only objects with this label are followed.
     const LABEL: Option<&str> = None;
-    /// How many are read at once, and how many a namespace may have.
-    const LIMITS: (u32, usize) = (100, usize::MAX);
+    /// How many objects a list reads at once.
+    const PAGE_SIZE: u32 = 100;
+    /// The most objects of this kind that a namespace may have.
+    const MAX_OBJECTS: usize = usize::MAX;
 
     /// `None` for an object that is of no use to the mesh.
     fn to_model(&self) -> Option<Self::Model>;
 
-    fn place(snapshot: &mut Snapshot) -> &mut Listed<Self::Model>;
+    /// The field of the snapshot that holds this kind.
+    fn slot_in(snapshot: &mut Snapshot) -> &mut Listed<Self::Model>;
 }
 
 impl Followed for core::Pod {
     type Model = Pod;
 
     fn to_model(&self) -> Option<Pod> {
-        let (spec, status) = (self.spec.as_ref()?, self.status.as_ref());
+        let spec = self.spec.as_ref()?;
+        let status = self.status.as_ref();
         let containers = || spec.init_containers.iter().flatten().chain(&spec.containers);
         let app = || containers().filter(|container| container.name != PROXY_CONTAINER);
         let proxy = containers().find(|container| container.name == PROXY_CONTAINER);
-        let mut conditions = status.iter().flat_map(|it| it.conditions.iter().flatten());
+        let mut conditions = status.iter().flat_map(|status| status.conditions.iter().flatten());
         let ports = app()
             .flat_map(|container| container.ports.iter().flatten())
             .filter(|port| is_tcp(port.protocol.as_deref()))
@@ -68,12 +72,16 @@ impl Followed for core::Pod {
             address: status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
             plane: labelled_plane(self).filter(|_| proxy.is_some()),
             proxy_image: proxy.and_then(|proxy| proxy.image.clone()),
-            wish: self.annotations().get(keys::INJECT).and_then(|it| InjectRequest::read(it)),
-            is_ready: status.is_some_and(|it| it.pod_ip.is_some())
+            inject_request: self
+                .annotations()
+                .get(keys::INJECT)
+                .and_then(|value| InjectRequest::read(value)),
+            is_ready: status.is_some_and(|status| status.pod_ip.is_some())
                 && self.metadata.deletion_timestamp.is_none()
-                && !conditions.any(|it| it.type_ == "Ready" && it.status != "True"),
+                && !conditions
+                    .any(|condition| condition.type_ == "Ready" && condition.status != "True"),
             finished: matches!(
-                status.and_then(|s| s.phase.as_deref()),
+                status.and_then(|status| status.phase.as_deref()),
                 Some("Succeeded" | "Failed")
             ),
             ports: ports.collect(),
@@ -81,13 +89,15 @@ impl Followed for core::Pod {
             loopback_ports: annotated_list(self, keys::LOOPBACK_PORTS),
             opaque_ports: annotated_list(self, keys::OPAQUE_PORTS),
             has_other_ports: app()
-                .flat_map(|it| it.ports.iter().flatten())
+                .flat_map(|container| container.ports.iter().flatten())
                 .any(|port| !is_tcp(port.protocol.as_deref())),
             other_address: status
                 .and_then(|status| status.pod_ips.as_ref()?.get(1)?.ip.parse().ok()),
             node_addresses: status
                 .iter()
-                .flat_map(|it| it.host_ips.iter().flatten().map(|it| &it.ip).chain(&it.host_ip))
+                .flat_map(|status| {
+                    status.host_ips.iter().flatten().map(|host| &host.ip).chain(&status.host_ip)
+                })
                 .filter_map(|ip| ip.parse().ok())
                 .collect(),
             probes: app().flat_map(super::probes::of).collect(),
@@ -98,7 +108,7 @@ impl Followed for core::Pod {
         })
     }
 
-    fn place(snapshot: &mut Snapshot) -> &mut Listed<Pod> {
+    fn slot_in(snapshot: &mut Snapshot) -> &mut Listed<Pod> {
         &mut snapshot.pods
     }
 }
@@ -112,7 +122,8 @@ impl Followed for core::Service {
         let (tcp, other): (Vec<_>, Vec<_>) =
             spec.ports.iter().flatten().partition(|port| is_tcp(port.protocol.as_deref()));
         let (rules, flaws) = super::rules::read(self.annotations());
-        let addresses = spec.cluster_ips.iter().flatten().filter_map(|it| it.parse().ok());
+        let addresses =
+            spec.cluster_ips.iter().flatten().filter_map(|address| address.parse().ok());
         Some(Service {
             name: self.name_any(),
             selector: spec.selector.clone().unwrap_or_default(),
@@ -131,7 +142,7 @@ impl Followed for core::Service {
         })
     }
 
-    fn place(snapshot: &mut Snapshot) -> &mut Listed<Service> {
+    fn slot_in(snapshot: &mut Snapshot) -> &mut Listed<Service> {
         &mut snapshot.services
     }
 }
@@ -147,9 +158,10 @@ impl Followed for EndpointSlice {
             let conditions = endpoint.conditions.clone().unwrap_or_default();
             // Kubernetes says to read an unknown `ready` as true.
             let ready = conditions.ready.unwrap_or(true);
-            let pod_uid = endpoint.target_ref.as_ref().and_then(|it| it.uid.as_ref()?.parse().ok());
-            // kube-proxy too uses only the first.
-            let address = endpoint.addresses.first().and_then(|it| it.parse().ok());
+            let pod_uid =
+                endpoint.target_ref.as_ref().and_then(|target| target.uid.as_ref()?.parse().ok());
+            // Like kube-proxy, this uses only the first address.
+            let address = endpoint.addresses.first().and_then(|address| address.parse().ok());
             let hostname = endpoint.hostname.clone();
             let zone = endpoint.zone.clone().filter(|zone| zone.len() <= MAX_ZONE_BYTES);
             (ready || conditions.serving == Some(true)).then_some(SliceEndpoint {
@@ -167,12 +179,12 @@ impl Followed for EndpointSlice {
         })
     }
 
-    fn place(snapshot: &mut Snapshot) -> &mut Listed<Slice> {
+    fn slot_in(snapshot: &mut Snapshot) -> &mut Listed<Slice> {
         &mut snapshot.slices
     }
 }
 
-/// The first items that can be read, of an annotation with commas between them.
+/// Parses a comma-separated annotation. It skips items that cannot be read, and stops after 1,024.
 fn annotated_list<T: FromStr + Ord>(object: &impl ResourceExt, key: &str) -> BTreeSet<T> {
     let list = object.annotations().get(key).into_iter().flat_map(|list| list.split(','));
     list.filter_map(|item| item.trim().parse().ok()).take(1024).collect()
@@ -186,16 +198,17 @@ fn has_variable(container: &core::Container, name: &str) -> bool {
     container.env.iter().flatten().any(|variable| variable.name == name)
 }
 
-/// Sidecars start before the other containers, so those tell it for all.
+/// Looks only at the regular containers, because sidecars start before them.
 fn app_has_started(spec: &core::PodSpec, status: Option<&core::PodStatus>) -> bool {
-    let statuses = status.and_then(|it| it.container_statuses.as_deref()).unwrap_or_default();
+    let statuses =
+        status.and_then(|status| status.container_statuses.as_deref()).unwrap_or_default();
     let has_started = |status: &core::ContainerStatus| {
         let mut states = status.state.iter().chain(&status.last_state);
         states.any(|state| state.running.is_some() || state.terminated.is_some())
     };
-    spec.containers
-        .iter()
-        .all(|container| statuses.iter().any(|it| it.name == container.name && has_started(it)))
+    spec.containers.iter().all(|container| {
+        statuses.iter().any(|status| status.name == container.name && has_started(status))
+    })
 }
 
 fn labelled_plane(pod: &core::Pod) -> Option<PlaneRef> {
@@ -205,8 +218,8 @@ fn labelled_plane(pod: &core::Pod) -> Option<PlaneRef> {
     })
 }
 
-/// A Deployment names its ReplicaSets for itself and the template's hash, which spares the plane
-/// a watch of ReplicaSets.
+/// Finds the pod's workload. A ReplicaSet's name is its Deployment's and the template's hash, so
+/// the plane need not watch ReplicaSets.
 fn workload(pod: &core::Pod) -> Workload {
     let Some(owner) = pod.owner_references().iter().find(|owner| owner.controller == Some(true))
     else {
@@ -229,7 +242,7 @@ fn probed_ports(container: &core::Container) -> BTreeSet<u16> {
         let http = probe.http_get.as_ref().map(|http| &http.port);
         match http.or(probe.tcp_socket.as_ref().map(|tcp| &tcp.port)) {
             Some(IntOrString::Int(port)) => Some(*port),
-            // A named port is a declared one.
+            // A port with a name is declared by the container, and so is known already.
             Some(IntOrString::String(_)) => None,
             None => probe.grpc.as_ref().map(|grpc| grpc.port),
         }
@@ -314,7 +327,7 @@ mod tests {
         let endpoints = slice.unwrap().endpoints;
         let kept: Vec<_> = endpoints
             .iter()
-            .map(|e| (e.pod_uid.as_ref().map(|uid| uid.as_str()), e.ready))
+            .map(|endpoint| (endpoint.pod_uid.as_ref().map(|uid| uid.as_str()), endpoint.ready))
             .collect();
         assert_eq!(kept, [(Some("a"), true), (None, true), (Some("b"), false)]);
         assert_eq!(endpoints[1].address, Some([10, 0, 0, 7].into()));

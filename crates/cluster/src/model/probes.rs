@@ -8,7 +8,7 @@ use k8s_openapi::{
 
 const GRPC_HEALTH: &str = "/grpc.health.v1.Health/Check";
 
-/// A TCP probe sends none.
+/// The requests of a container's probes and hooks. A TCP probe sends no request.
 pub(super) fn of(container: &Container) -> Vec<Probe> {
     let probes = [&container.startup_probe, &container.readiness_probe, &container.liveness_probe]
         .into_iter()
@@ -44,8 +44,8 @@ fn of_get(get: &HTTPGetAction, container: &Container) -> Option<Probe> {
     let mut probe = Probe { port: port.try_into().ok()?, ..Probe::default() };
     if get.scheme.as_deref() != Some("HTTPS") {
         let path = get.path.as_deref().unwrap_or_default();
-        (probe.method, probe.path) =
-            ("GET".into(), format!("/{}", path.strip_prefix('/').unwrap_or(path)));
+        probe.method = "GET".into();
+        probe.path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
     }
     Some(probe)
 }

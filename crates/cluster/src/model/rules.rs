@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use borough_api::{catalog::rules::*, v1::CallRules};
 use borough_config::keys;
 
-/// With a sentence for each annotation that cannot be used. A flaw in one about retries turns
-/// them all off, since its default might repeat what must not be.
+/// Returns the rules, and a sentence for each annotation that cannot be used. A flaw in an
+/// annotation about retries turns retries off, because the default might repeat a request that must
+/// not be repeated.
 pub(super) fn read(annotations: &BTreeMap<String, String>) -> (Option<CallRules>, Vec<String>) {
     let mut reader = Reader { annotations, flaws: Vec::new() };
     let timeout_millis =
         reader.read(keys::TIMEOUT, "", "a time from 1ms to 1h, such as 5s", |text| {
-            let time = if text.is_empty() {
+            if text.is_empty() {
                 return Some(0);
-            } else {
-                humantime::parse_duration(text).ok()?
-            };
+            }
+            let time = humantime::parse_duration(text).ok()?;
             u32::try_from(time.as_millis())
                 .ok()
                 .filter(|millis| (1..=MAX_TIMEOUT_MILLIS).contains(millis))
@@ -27,7 +27,11 @@ pub(super) fn read(annotations: &BTreeMap<String, String>) -> (Option<CallRules>
         keys::RETRY_METHODS,
         "GET,HEAD,OPTIONS",
         "up to 16 methods, such as GET,POST",
-        |text| list(text, |method| Some(method.to_ascii_uppercase()).filter(|it| is_method(it))),
+        |text| {
+            list(text, |method| {
+                Some(method.to_ascii_uppercase()).filter(|method| is_method(method))
+            })
+        },
     );
     let statuses = reader.read(
         keys::RETRY_STATUSES,
@@ -74,7 +78,9 @@ impl Reader<'_> {
         parse: impl Fn(&str) -> Option<T>,
     ) -> Option<T> {
         let value = parse(self.annotations.get(key).map_or(default, |text| text.trim()));
-        self.flaws.extend(value.is_none().then(|| format!("its annotation {key} must be {rule}")));
+        if value.is_none() {
+            self.flaws.push(format!("its annotation {key} must be {rule}"));
+        }
         value
     }
 }
@@ -89,7 +95,8 @@ fn list<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
 #[cfg(feature = "fuzz")]
 pub fn fuzz(text: &str) -> bool {
     let takes = |key: &str| {
-        let annotations = [(keys::RETRIES, "1"), (key, text)].map(|it| (it.0.into(), it.1.into()));
+        let annotations =
+            [(keys::RETRIES, "1"), (key, text)].map(|pair| (pair.0.into(), pair.1.into()));
         let (rules, flaws) = read(&annotations.into());
         let rules = rules.unwrap_or_default();
         assert!(rules.retries <= MAX_RETRIES && rules.timeout_millis <= MAX_TIMEOUT_MILLIS);

@@ -21,7 +21,7 @@ static PROVIDER: CryptoProvider = CryptoProvider {
 };
 
 pub(crate) fn install_provider() {
-    // Fails only when it is installed already.
+    // This fails only if the provider is installed already.
     let _ = PROVIDER.install_default();
 }
 

@@ -23,8 +23,9 @@ fn spec() -> TokenSpec {
 #[tokio::test]
 async fn a_token_counts_for_its_audience_and_within_its_lifetime() {
     let (_dir, folder) = folder();
-    let (verifier, token, now) =
-        (verifier(&folder), folder.mint(spec()).unwrap(), SystemTime::now());
+    let verifier = verifier(&folder);
+    let token = folder.mint(spec()).unwrap();
+    let now = SystemTime::now();
     let verified = verifier.verify(&token, AUDIENCE, now).await.unwrap();
     assert_eq!(verified.account.to_string(), "system:serviceaccount:shop:web");
     assert_eq!(verified.pod_uid, spec().pod_uid);
@@ -39,8 +40,10 @@ async fn a_token_counts_for_its_audience_and_within_its_lifetime() {
 
 #[tokio::test]
 async fn forged_unsigned_and_garbled_tokens_are_refused() {
-    let ((_a, ours), (_b, theirs)) = (folder(), folder());
-    let (good, foreign) = (ours.mint(spec()).unwrap(), theirs.mint(spec()).unwrap());
+    let (_a, ours) = folder();
+    let (_b, theirs) = folder();
+    let good = ours.mint(spec()).unwrap();
+    let foreign = theirs.mint(spec()).unwrap();
     let [header, claims, signature] = good.expose().split('.').collect::<Vec<_>>()[..] else {
         panic!()
     };
@@ -83,7 +86,8 @@ async fn a_new_key_is_fetched_at_a_limited_rate_and_a_withdrawn_one_stops_counti
     assert!(!accepts(&second).await);
 }
 
-/// A cluster with a P-384 key, and a token of its, as they are on the wire.
+/// The keys of a cluster that signs with P-384, and one of its tokens, both made from their wire
+/// forms.
 fn p384(issuer: &str) -> (SigningKeys, Token) {
     use data_encoding::BASE64URL_NOPAD as BASE64;
     use ring::signature::{ECDSA_P384_SHA384_FIXED_SIGNING as P384, EcdsaKeyPair, KeyPair};

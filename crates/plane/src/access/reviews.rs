@@ -1,4 +1,4 @@
-//! Kubernetes's recent answers about callers, and a limit on how often it is asked.
+//! Caches Kubernetes's answers about callers, and limits how often it is asked.
 
 use std::{collections::HashMap, num::NonZeroU32, time::Duration};
 
@@ -8,24 +8,24 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use tokio::time::Instant;
-use tonic::Status;
 
-use super::Question;
+use super::AccessRequest;
+use crate::error::RequestError;
 
 pub(super) const LIFETIME: Duration = Duration::from_secs(10);
 pub(super) const PER_SECOND: NonZeroU32 = NonZeroU32::new(50).expect("not zero");
 
-/// The caller appears as a hash, so that no token is kept.
+/// The key has a hash of the caller, so that no token is kept.
 type Key = (Vec<u8>, Right, Namespace);
 
-/// What becomes of a question when Kubernetes has been asked too often.
+/// What to do when the rate limit on reviews has been reached.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Limit {
     Refuse,
-    /// It is one of several, of which the first was let through.
+    /// Wait for the limit. This is for the later namespaces of a request whose first was reviewed.
     Wait,
-    /// It repeats one that was allowed.
-    Spared,
+    /// Ignore the limit. This is for checking a right again that was granted before.
+    Exempt,
 }
 
 pub(super) struct Reviews {
@@ -41,33 +41,35 @@ impl Reviews {
         }
     }
 
-    /// The answer, and the time until which it counts. `asking` runs only if none is kept.
+    /// Returns the answer, and the time until which it is valid. `asking` runs only if none is
+    /// cached.
     pub(super) async fn get(
         &self,
-        question: Question<'_>,
+        request: AccessRequest<'_>,
         caller: &str,
         asking: impl Future<Output = Result<Review, ClusterError>>,
-    ) -> Result<(Review, Instant), Status> {
+    ) -> Result<(Review, Instant), RequestError> {
         let key = (
             digest(&SHA256, caller.as_bytes()).as_ref().to_vec(),
-            question.right,
-            question.namespace.clone(),
+            request.right,
+            request.namespace.clone(),
         );
         let now = Instant::now();
         if let Some(answer) = self.answers.lock().get(&key).filter(|(_, until)| now < *until) {
             return Ok(answer.clone());
         }
-        if question.limit == Limit::Wait {
+        if request.limit == Limit::Wait {
             self.limiter.until_ready().await;
-        } else if question.limit == Limit::Refuse && self.limiter.check().is_err() {
-            return Err(Status::resource_exhausted(
+        } else if request.limit == Limit::Refuse && self.limiter.check().is_err() {
+            return Err(RequestError::resource_exhausted(
                 "too many tokens to review; try again, or use a ticket",
             ));
         }
         let review = asking.await.map_err(|error| {
-            // The cause may name the plane's own objects, and this caller is not known yet.
+            // The cause is only logged. It may name the plane's own objects, and the caller is not
+            // authenticated yet.
             tracing::warn!("{error}");
-            Status::unavailable("Kubernetes could not be asked about the caller")
+            RequestError::unavailable("Kubernetes could not be asked about the caller")
         })?;
         let mut answers = self.answers.lock();
         answers.retain(|_, (_, until)| now < *until);

@@ -5,6 +5,7 @@ use borough_cluster::{
     model::Account,
 };
 use tempfile::TempDir;
+use tonic::{Code, Status};
 
 use super::*;
 
@@ -29,7 +30,7 @@ subjects: [{kind: User, name: vic}, {kind: ServiceAccount, namespace: ops, name:
 struct Bench {
     _dir: TempDir,
     folder: Folder,
-    gate: Gate,
+    access: AccessControl,
 }
 
 fn bench() -> Bench {
@@ -40,14 +41,14 @@ fn bench() -> Bench {
     let cluster = folder.cluster(plane.clone());
     let agents = Agents::default();
     agents.write().insert(plane.namespace.clone(), cluster.agent(&plane.namespace).unwrap());
-    let gate = Gate::new(
+    let access = AccessControl::new(
         plane,
         cluster.clone(),
         Arc::new(TokenVerifier::new(cluster)),
         agents,
         Arc::default(),
     );
-    Bench { _dir: dir, folder, gate }
+    Bench { _dir: dir, folder, access }
 }
 
 fn spec(namespace: &str, name: &str) -> TokenSpec {
@@ -57,16 +58,16 @@ fn spec(namespace: &str, name: &str) -> TokenSpec {
     )
 }
 
-fn call(token: &Token) -> Call {
-    Call::of(&token.request(()))
+fn credentials(token: &Token) -> Credentials {
+    Credentials { token: Some(token.clone()), origin: None }
 }
 
 impl Bench {
     async fn ask(&self, token: &Token, right: Right, namespace: &str) -> Code {
-        self.gate
-            .admit(&call(token), right, namespace)
+        self.access
+            .admit(&credentials(token), right, namespace)
             .await
-            .map_or_else(|status| status.code(), |_| Code::Ok)
+            .map_or_else(|error| Status::from(error).code(), |_| Code::Ok)
     }
 
     async fn stat(&self, spec: TokenSpec) -> Code {
@@ -83,7 +84,7 @@ async fn a_ticket_proves_one_right_in_one_namespace() {
     assert_eq!(bench.ask(&stat, Right::Tap, "shop").await, Code::PermissionDenied);
     assert_eq!(bench.ask(&stat, Right::Stat, "bank").await, Code::PermissionDenied);
     let bank: Namespace = "bank".parse().unwrap();
-    bench.gate.agents.write().insert(bank.clone(), bench.gate.cluster.agent(&bank).unwrap());
+    bench.access.agents.write().insert(bank.clone(), bench.access.cluster.agent(&bank).unwrap());
     let banks = bench.folder.mint(spec("bank", STAT)).unwrap();
     assert_eq!(bench.ask(&banks, Right::Stat, "bank").await, Code::Ok);
     assert_eq!(bench.ask(&stat, Right::Stat, "bank").await, Code::PermissionDenied);
@@ -101,7 +102,9 @@ async fn a_neighbours_account_with_the_tickets_name_proves_nothing() {
 
 #[tokio::test]
 async fn an_old_future_projected_or_misaddressed_ticket_is_refused() {
-    let (bench, now, seconds) = (bench(), SystemTime::now(), Duration::from_secs);
+    let bench = bench();
+    let now = SystemTime::now();
+    let seconds = Duration::from_secs;
     assert_eq!(
         bench.stat(TokenSpec { issued: now - seconds(30), ..spec("shop", STAT) }).await,
         Code::Ok
@@ -123,7 +126,7 @@ async fn an_own_token_has_the_rights_of_its_account_and_a_refusal_names_the_gran
     assert_eq!(bench.stat(spec("ops", "scraper")).await, Code::Ok);
     assert_eq!(bench.stat(spec("shop", "web")).await, Code::PermissionDenied);
     let scraper = bench.folder.mint(spec("ops", "scraper")).unwrap();
-    let refusal = bench.gate.admit(&call(&scraper), Right::Tap, "shop").await.unwrap_err();
+    let refusal = bench.access.admit(&credentials(&scraper), Right::Tap, "shop").await.unwrap_err();
     let grant = "borough grant tap -n shop --plane shop/main --service-account ops:scraper";
     assert!(refusal.message().contains(grant), "{refusal}");
 }
@@ -173,9 +176,11 @@ async fn a_flood_of_junk_is_cut_off_and_tickets_and_own_tokens_still_work() {
 
 #[tokio::test]
 async fn a_long_lived_own_token_counts_for_its_first_hour_only() {
-    let (bench, minutes) = (bench(), |count: u64| Duration::from_secs(60 * count));
+    let bench = bench();
+    let minutes = |count: u64| Duration::from_secs(60 * count);
     for (age, expected) in [(50, Code::Ok), (61, Code::Unauthenticated)] {
-        let (issued, lifetime) = (SystemTime::now() - minutes(age), minutes(9999));
+        let issued = SystemTime::now() - minutes(age);
+        let lifetime = minutes(9999);
         assert_eq!(
             bench.stat(TokenSpec { issued, lifetime, ..spec("ops", "scraper") }).await,
             expected
@@ -185,7 +190,8 @@ async fn a_long_lived_own_token_counts_for_its_first_hour_only() {
 
 /// The audit trail's lines while `calls` runs.
 async fn audited(calls: impl Future<Output = ()>) -> Vec<serde_json::Value> {
-    // With one subscriber alone, tracing lets another test's thread turn these lines off for all.
+    // With only a thread's own subscriber, tracing lets another test's thread disable these lines
+    // for all threads.
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry());
     let file = tempfile::NamedTempFile::new().unwrap();
     let subscriber = tracing_subscriber::fmt()
@@ -213,7 +219,7 @@ async fn every_decision_is_one_line_that_names_the_caller_and_never_the_token() 
         for token in &tokens {
             bench.ask(token, Right::Stat, "shop").await;
         }
-        assert!(bench.gate.admit_tap(&Call::of(&Request::new(())), "shop").await.is_err());
+        assert!(bench.access.admit_tap(&Credentials::default(), "shop").await.is_err());
     });
     let lines = lines.await;
     let summary = lines.iter().map(|line| {
@@ -239,7 +245,7 @@ async fn a_flood_of_refusals_is_counted_whole_and_hides_no_known_caller() {
     let bench = bench();
     let lines = audited(async {
         for _ in 0..FLOOD {
-            assert!(bench.gate.admit_stat(&Call::of(&Request::new(())), "shop").await.is_err());
+            assert!(bench.access.admit_stat(&Credentials::default(), "shop").await.is_err());
         }
         bench.stat(spec("shop", "web")).await;
         bench.stat(spec("shop", STAT)).await;
@@ -247,5 +253,5 @@ async fn a_flood_of_refusals_is_counted_whole_and_hides_no_known_caller() {
     let lines = lines.await;
     assert!(lines.len() < FLOOD as usize);
     assert_eq!(lines.iter().filter(|line| line["caller"].is_string()).count(), 2);
-    assert_eq!(bench.gate.audit.counts().calls_refused["Unauthenticated"], FLOOD);
+    assert_eq!(bench.access.audit.counts().calls_refused["Unauthenticated"], FLOOD);
 }

@@ -10,14 +10,15 @@ use borough_pki::{
 };
 use parking_lot::Mutex;
 
-use super::keeper::Keeper;
+use super::CaReconciler;
 use crate::directory::fixtures::config;
 
 #[derive(Default)]
 struct Memory {
     secret: Mutex<CaSecret>,
     report: Mutex<Option<Report>>,
-    /// The next write's answer is lost, and this says whether the write itself lands.
+    /// If set, the answer to the next write is lost. The value says whether that write takes
+    /// effect.
     cut: Mutex<Option<bool>>,
 }
 
@@ -33,11 +34,12 @@ impl CaStore for Memory {
         ca: Option<&[u8]>,
         done: Option<&str>,
     ) -> Result<bool, ClusterError> {
-        let (mut secret, cut) = (self.secret.lock(), self.cut.lock().take());
+        let mut secret = self.secret.lock();
+        let cut = self.cut.lock().take();
         let lands = *secret == *read && cut != Some(false);
         if lands {
             secret.ca = ca.map(Vec::from).or(secret.ca.take());
-            secret.orders.retain(|id, _| Some(id.as_str()) != done);
+            secret.commands.retain(|id, _| Some(id.as_str()) != done);
         }
         cut.map_or(Ok(lands), |_| Err(ClusterError::new("write", "the connection was lost")))
     }
@@ -55,7 +57,7 @@ impl CaStore for Memory {
 impl Memory {
     fn submit(&self, order: &AdminCommand) -> String {
         let id = fastrand::u64(..).to_string();
-        self.secret.lock().orders.insert(id.clone(), order.to_bytes());
+        self.secret.lock().commands.insert(id.clone(), order.to_bytes());
         id
     }
 
@@ -66,9 +68,9 @@ impl Memory {
 
 /// Starts a plane, and returns what it reports once it has no more to do.
 async fn run(store: &Arc<Memory>, settings: Settings, had_ca: bool) -> Report {
-    let mut keeper = Keeper::new(settings, store.clone(), had_ca);
-    while keeper.step(Some(&[]), SystemTime::now()).await {}
-    keeper.report(None, SystemTime::now()).await;
+    let mut reconciler = CaReconciler::new(settings, store.clone(), had_ca);
+    while reconciler.step(Some(&[]), SystemTime::now()).await {}
+    reconciler.report(None, SystemTime::now()).await;
     store.report.lock().clone().unwrap()
 }
 
@@ -160,7 +162,7 @@ async fn an_order_counts_once_and_is_answered_whether_or_not_a_cut_write_landed(
 #[tokio::test]
 async fn an_order_that_cannot_be_read_is_refused_and_blocks_no_other() {
     let store = started().await;
-    store.secret.lock().orders.insert("0".into(), b"secret junk".to_vec());
+    store.secret.lock().commands.insert("0".into(), b"secret junk".to_vec());
     let id = store.submit(&AdminCommand::RotateIssuer);
     let orders = run(&store, config().ca_settings(), true).await.orders;
     assert!(orders[&id].is_none() && !orders["0"].as_ref().unwrap().contains("junk"));

@@ -1,4 +1,4 @@
-//! Brings one instance's objects to what its Template and its Claim say.
+//! Reconciles one instance's objects with its Template and its Claim.
 
 use borough_cluster::objects::{
     Failure, Method, Objects, SECRET, Write, kind_of, name_of, title_of,
@@ -13,93 +13,94 @@ use ring::rand;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Hitch, HitchKind,
     readiness::{self, Readiness},
-    record::{Record, Stored, short_hash},
+    record::{InstanceRecord, StoredRecord, short_hash},
 };
+use crate::controller_status::{NotReady, NotReadyKind};
 
 const FIELD_MANAGER: &str = "borough-template";
 
-/// Works in the provider, as the Template's account.
-pub(super) struct Maker<'a> {
+/// Writes an instance's objects in the provider, as the Template's account.
+pub(super) struct InstanceWriter<'a> {
     pub(super) plane: &'a PlaneRef,
     pub(super) objects: &'a dyn Objects,
-    /// Shows a replica that does not write what is in the writer's way.
+    /// A replica that is not the writer sends dry runs, so that it reports the same errors as the
+    /// writer.
     pub(super) is_dry_run: bool,
 }
 
-impl Maker<'_> {
+impl InstanceWriter<'_> {
     /// Makes the record, or takes it over from a sibling plane.
     pub(super) async fn record(
         &self,
-        wanted: &Record,
-        stored: Option<&Stored>,
-    ) -> Result<Stored, Hitch> {
-        let mut config_map = wanted.to_config_map(self.plane);
+        desired: &InstanceRecord,
+        stored: Option<&StoredRecord>,
+    ) -> Result<StoredRecord, NotReady> {
+        let mut config_map = desired.to_config_map(self.plane);
         let method = match stored {
             None => Method::Create,
             Some(stored) if stored.is_being_deleted => {
-                return Err(HitchKind::Making
+                return Err(NotReadyKind::Making
                     .because("its provider is deleting the instance, which is then made anew"));
             }
-            Some(stored) if stored.record.as_ref() == Some(wanted) => return Ok(stored.clone()),
-            Some(Stored { uid, record: Some(record), .. })
-                if record.claim.uid == wanted.claim.uid =>
+            Some(stored) if stored.record.as_ref() == Some(desired) => return Ok(stored.clone()),
+            Some(StoredRecord { uid, record: Some(record), .. })
+                if record.claim.uid == desired.claim.uid =>
             {
                 config_map["metadata"]["uid"] = json!(uid);
                 Method::Apply
             }
             Some(_) => {
-                return Err(HitchKind::Blocked
+                return Err(NotReadyKind::Blocked
                     .because("the provider has a record of its name that is not this Claim's"));
             }
         };
-        Ok(Stored::read(self.plane, &self.write(&config_map, method).await?))
+        Ok(StoredRecord::read(self.plane, &self.write(&config_map, method).await?))
     }
 
-    /// Returns what it waits for, if all objects are as they should be and one is not ready.
+    /// Reconciles every object. Returns the first one that is not ready yet, if any.
     pub(super) async fn objects(
         &self,
         template: &TemplateSpec,
         filling: &Filling,
-        record: &Stored,
-    ) -> Result<Option<Hitch>, Hitch> {
+        record: &StoredRecord,
+    ) -> Result<Option<NotReady>, NotReady> {
         self.generate(template, filling, record).await?;
         let mut awaited = None;
         for object in &template.objects {
             let object = self
-                .keep(
-                    filling.fill(object).map_err(|it| HitchKind::Refused.because(it))?,
+                .apply(
+                    filling.fill(object).map_err(|flaw| NotReadyKind::Refused.because(flaw))?,
                     filling,
                     record,
                 )
                 .await?;
             awaited = awaited.or(match readiness::of(&object) {
                 Readiness::Ready => None,
-                Readiness::NotYet => {
-                    Some(HitchKind::Making.because(format!("{} is not ready", title_of(&object))))
-                }
+                Readiness::NotYet => Some(
+                    NotReadyKind::Making.because(format!("{} is not ready", title_of(&object))),
+                ),
                 Readiness::Failed => {
-                    Some(HitchKind::Blocked.because(format!("{} has failed", title_of(&object))))
+                    Some(NotReadyKind::Blocked.because(format!("{} has failed", title_of(&object))))
                 }
             });
         }
         Ok(awaited)
     }
 
-    /// A key that has a value keeps it.
+    /// Fills in the generated Secret. A key that already has a value keeps it.
     async fn generate(
         &self,
         template: &TemplateSpec,
         filling: &Filling,
-        record: &Stored,
-    ) -> Result<(), Hitch> {
+        record: &StoredRecord,
+    ) -> Result<(), NotReady> {
         if template.generated.is_empty() {
             return Ok(());
         }
         let name = filling
             .fill_text(TemplateSpec::GENERATED_SECRET)
-            .map_err(|it| HitchKind::Refused.because(it))?;
+            .map_err(|flaw| NotReadyKind::Refused.because(flaw))?;
         let mut secret =
             json!({"apiVersion": SECRET.0, "kind": SECRET.1, "metadata": {"name": name}});
         let live = self.read_own(&secret, record).await?;
@@ -107,10 +108,12 @@ impl Maker<'_> {
         for key in template
             .generated
             .iter()
-            .filter(|key| live.as_ref().is_none_or(|it| it["data"][key.as_str()].is_null()))
+            .filter(|key| live.as_ref().is_none_or(|live| live["data"][key.as_str()].is_null()))
         {
             let random: [u8; 24] = rand::generate(&rand::SystemRandom::new())
-                .map_err(|_| HitchKind::Blocked.because("the plane has no source of randomness"))?
+                .map_err(|_| {
+                    NotReadyKind::Blocked.because("the plane has no source of randomness")
+                })?
                 .expose();
             data.insert(key.to_string(), json!(BASE64.encode(HEXLOWER.encode(&random).as_bytes())));
         }
@@ -118,7 +121,7 @@ impl Maker<'_> {
             return Ok(());
         }
         secret["data"] = Value::Object(data);
-        mark(&mut secret, filling, record);
+        set_owner(&mut secret, filling, record);
         if let Some(live) = &live {
             secret["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         }
@@ -127,17 +130,19 @@ impl Maker<'_> {
             .map(drop)
     }
 
-    /// It is written only when what is wanted has changed, so that it fights no other controller.
-    async fn keep(
+    /// Creates or updates one object. It is written only when its desired form has changed, so that
+    /// the plane does not fight another controller over it.
+    async fn apply(
         &self,
         mut object: Value,
         filling: &Filling,
-        record: &Stored,
-    ) -> Result<Value, Hitch> {
-        // The record's UID keeps those who see the hash from guessing at a Secret's values.
+        record: &StoredRecord,
+    ) -> Result<Value, NotReady> {
+        // The record's UID salts the hash, so that those who see it cannot test guesses at a
+        // Secret's values.
         let revision = short_hash(&format!("{}{object}", record.uid));
         object["metadata"]["annotations"][keys::REVISION] = json!(revision);
-        mark(&mut object, filling, record);
+        set_owner(&mut object, filling, record);
         match self.read_own(&object, record).await? {
             None => self.write(&object, Method::Create).await,
             Some(live) if live["metadata"]["annotations"][keys::REVISION] == revision => Ok(live),
@@ -148,14 +153,18 @@ impl Maker<'_> {
         }
     }
 
-    async fn read_own(&self, object: &Value, record: &Stored) -> Result<Option<Value>, Hitch> {
+    async fn read_own(
+        &self,
+        object: &Value,
+        record: &StoredRecord,
+    ) -> Result<Option<Value>, NotReady> {
         match self
             .objects
             .get(kind_of(object), name_of(object))
             .await
-            .map_err(|it| hitch(object, "read", it))?
+            .map_err(|failure| not_ready(object, "read", failure))?
         {
-            Some(live) if !record.owns(&live) => Err(HitchKind::Blocked.because(format!(
+            Some(live) if !record.owns(&live) => Err(NotReadyKind::Blocked.because(format!(
                 "the provider has a {} already, which is not this instance's",
                 title_of(object)
             ))),
@@ -163,12 +172,17 @@ impl Maker<'_> {
         }
     }
 
-    async fn write(&self, object: &Value, method: Method) -> Result<Value, Hitch> {
+    async fn write(&self, object: &Value, method: Method) -> Result<Value, NotReady> {
         let write = Write { method, manager: FIELD_MANAGER, is_dry_run: self.is_dry_run };
-        let stored =
-            self.objects.write(object, write).await.map_err(|it| hitch(object, "write", it))?;
+        let stored = self
+            .objects
+            .write(object, write)
+            .await
+            .map_err(|failure| not_ready(object, "write", failure))?;
         if self.is_dry_run {
-            return Err(HitchKind::Making.because(format!("{} is being written", title_of(object))));
+            return Err(
+                NotReadyKind::Making.because(format!("{} is being written", title_of(object)))
+            );
         }
         tracing::info!(
             namespace = stored["metadata"]["namespace"].as_str(),
@@ -179,29 +193,28 @@ impl Maker<'_> {
     }
 }
 
-fn mark(object: &mut Value, filling: &Filling, record: &Stored) {
+fn set_owner(object: &mut Value, filling: &Filling, record: &StoredRecord) {
     object["metadata"]["labels"][keys::INSTANCE] = json!(filling.instance);
     object["metadata"]["ownerReferences"] = record.as_owner();
 }
 
-fn hitch(object: &Value, verb: &str, failure: Failure) -> Hitch {
+fn not_ready(object: &Value, verb: &str, failure: Failure) -> NotReady {
     let title = title_of(object);
-    // Another replica was quicker, as the next look will show.
+    // Another replica wrote first. The next round will see its object.
     if failure.code == Some(409) {
-        return HitchKind::Making.because(format!("{title} is being written"));
+        return NotReadyKind::Making.because(format!("{title} is being written"));
     }
-    let hitch = match failure.is_invalid() {
-        true => HitchKind::Refused.because(format!(
+    let not_ready = if failure.is_invalid() {
+        NotReadyKind::Refused.because(format!(
             "Kubernetes does not accept {title} with these parameters, or not as a change"
-        )),
-        false => {
-            HitchKind::Blocked.because(format!("the plane cannot {verb} {title} in the provider"))
-        }
-    };
-    // What is wrong with a Secret may be one of its values.
-    if kind_of(object) == SECRET && !failure.is_forbidden() {
-        hitch
+        ))
     } else {
-        hitch.caused_by(failure)
+        NotReadyKind::Blocked.because(format!("the plane cannot {verb} {title} in the provider"))
+    };
+    // The API server's error about a Secret may quote one of its values, so it is not passed on.
+    if kind_of(object) == SECRET && !failure.is_forbidden() {
+        not_ready
+    } else {
+        not_ready.caused_by(failure)
     }
 }

@@ -9,9 +9,10 @@ use borough_config::{
 use data_encoding::BASE64;
 use serde_json::{Map, Value, json};
 
-use super::{Hitch, HitchKind, record::ClaimRef};
+use super::record::ClaimRef;
+use crate::controller_status::{NotReady, NotReadyKind};
 
-/// In base64, by `<claim>.<output>`.
+/// The values in base64, by `<claim>.<output>`.
 pub(super) type Data = Map<String, Value>;
 
 /// The Secret, as the claimant's agent has just read it.
@@ -20,26 +21,26 @@ pub(super) struct Outputs<'a> {
     secret: Value,
 }
 
-/// Reads the provider, as the Template's account.
+/// Gathers an instance's outputs from the provider, as the Template's account.
 pub(super) async fn collect(
     provider: &dyn Objects,
     template: &TemplateSpec,
     filling: &Filling,
-) -> Result<Data, Hitch> {
-    let (mut data, fill) =
-        (Data::new(), |text| filling.fill_text(text).map_err(|it| HitchKind::Refused.because(it)));
+) -> Result<Data, NotReady> {
+    let mut data = Data::new();
+    let fill = |text| filling.fill_text(text).map_err(|flaw| NotReadyKind::Refused.because(flaw));
     for (name, output) in &template.outputs {
         let value = match output {
             Output { secret: Some(secret), key: Some(key), .. } => {
                 let secret = provider.get(SECRET, &fill(secret)?).await;
-                let secret = secret.map_err(|it| {
-                    HitchKind::Blocked
+                let secret = secret.map_err(|failure| {
+                    NotReadyKind::Blocked
                         .because(format!("the plane cannot read the output {name}"))
-                        .caused_by(it)
+                        .caused_by(failure)
                 })?;
-                let value = secret.and_then(|it| it["data"].get(key).cloned());
+                let value = secret.and_then(|secret| secret["data"].get(key).cloned());
                 value.ok_or_else(|| {
-                    HitchKind::Making.because(format!("the output {name} is not there yet"))
+                    NotReadyKind::Making.because(format!("the output {name} is not there yet"))
                 })?
             }
             Output { value, .. } => {
@@ -66,22 +67,24 @@ impl<'a> Outputs<'a> {
         Ok(secret.filter(is_ours).map(|secret| Self { objects, secret }))
     }
 
-    /// Makes `data` all that the Claim has there. True if it was so already.
+    /// Replaces the Claim's keys in the Secret with `data`. Returns true if they were so already.
     pub(super) async fn put(
         &self,
         claim: &ClaimRef,
         data: &Data,
         is_dry_run: bool,
     ) -> Result<bool, Failure> {
-        let (manager, metadata) =
-            (format!("borough-claim.{}.{}", claim.name, claim.uid), &self.secret["metadata"]);
+        let manager = format!("borough-claim.{}.{}", claim.name, claim.uid);
+        let metadata = &self.secret["metadata"];
         let own = metadata["managedFields"]
             .as_array()
             .into_iter()
             .flatten()
-            .find(|it| it["manager"] == manager);
-        let own =
-            own.and_then(|it| it["fieldsV1"]["f:data"].as_object()).into_iter().flat_map(Map::keys);
+            .find(|entry| entry["manager"] == manager);
+        let own = own
+            .and_then(|entry| entry["fieldsV1"]["f:data"].as_object())
+            .into_iter()
+            .flat_map(Map::keys);
         let own = Vec::from_iter(own.filter_map(|field| field.strip_prefix("f:")));
         let is_there = |(key, value): (&String, &Value)| {
             own.contains(&key.as_str()) && self.secret["data"][key] == *value

@@ -1,153 +1,128 @@
-//! Which Claims on a provider get an instance. No I/O.
+//! Decides which Claims on a provider get an instance. It does no I/O.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use borough_cluster::model::ConfigMap;
 use borough_config::{
     Namespace, ObjectUid, PlaneRef, TemplateName,
-    document::{ClaimSpec, Document, Filling, Flaw, Kind, TemplateSpec},
+    document::{ClaimSpec, Filling, TemplateSpec},
 };
 
 use super::{
-    Hitch, HitchKind, Published, read_claim, read_in,
-    record::{ClaimRef, Record, Stored},
+    admit,
+    record::{ClaimRef, InstanceRecord, StoredRecord},
+};
+use crate::{
+    controller_status::{NotReady, NotReadyKind, TemplateStatus},
+    documents::Documents,
 };
 
-/// Of one provider.
+/// The limit for one provider.
 pub(super) const MAX_INSTANCES: usize = 500;
-const MAX_TEMPLATES: usize = 32;
 
-/// A Claim of a namespace that its Template lists.
+/// The instance that a Claim asks for, whose namespace the Template lists.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Wanted {
+pub(super) struct DesiredInstance {
     pub(super) config_map: Arc<ConfigMap>,
-    pub(super) record: Record,
+    pub(super) record: InstanceRecord,
     pub(super) template: Arc<TemplateSpec>,
-    pub(super) filling: Result<Filling, Hitch>,
+    pub(super) filling: Result<Filling, NotReady>,
 }
 
-/// What one member has.
+/// One member's Templates and Claims.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Holdings {
+pub(super) struct MemberDocuments {
     pub(super) namespace_uid: Option<ObjectUid>,
     pub(super) config_maps: Vec<Arc<ConfigMap>>,
 }
 
-pub(super) fn templates(
+/// Returns the instances that are asked for, the oldest first. A record counts towards a quota
+/// until all its objects are gone.
+pub(super) fn desired(
     plane: &PlaneRef,
     provider: &Namespace,
-    config_maps: &[Arc<ConfigMap>],
-) -> BTreeMap<TemplateName, Published> {
-    let own = config_maps.iter().filter_map(|config_map| {
-        Some((
-            config_map.carrier().filter(|it| it.kind == Kind::Template && it.is_of(plane))?,
-            config_map,
-        ))
-    });
-    let mut own = Vec::from_iter(own);
-    own.sort_by_key(|(_, config_map)| config_map.created);
-    let published = own.into_iter().enumerate().filter_map(|(index, (carrier, config_map))| {
-        let spec = borough_manifest::check_provider(plane, provider).and_then(|()| {
-            if index >= MAX_TEMPLATES {
-                return Err(Flaw::new(
-                    &[],
-                    format!("a provider can have {MAX_TEMPLATES} Templates"),
-                ));
+    templates: &BTreeMap<TemplateName, TemplateStatus>,
+    members: &BTreeMap<Namespace, MemberDocuments>,
+    stored: &[StoredRecord],
+) -> Vec<DesiredInstance> {
+    let specs = || templates.values().flat_map(|template| &template.spec);
+    let mut claims = Vec::new();
+    for (namespace, member) in members {
+        if !specs().any(|template| template.claimants.namespaces.contains(namespace)) {
+            continue;
+        }
+        let documents = Documents { plane, namespace, config_maps: &member.config_maps };
+        for (source, spec) in admit::claims(&documents) {
+            let template = templates.get(&spec.template.name);
+            let Some(TemplateStatus { spec: Ok(template), .. }) = template else { continue };
+            if spec.template.provider != *provider
+                || !template.claimants.namespaces.contains(namespace)
+            {
+                continue;
             }
-            match read_in(provider, &carrier, config_map)? {
-                Document::Template(template) => Ok(Arc::new(template.spec.clone())),
-                _ => Err(Flaw::new(&["kind"], format!("expected {}", Kind::Template))),
-            }
-        });
-        Some((
-            carrier.name.parse().ok()?,
-            Published { config_map: config_map.clone(), spec, trouble: None },
-        ))
-    });
-    published.collect()
-}
-
-/// The oldest first. Every record counts towards a quota, until its objects are gone.
-pub(super) fn wanted(
-    plane: &PlaneRef,
-    provider: &Namespace,
-    templates: &BTreeMap<TemplateName, Published>,
-    members: &BTreeMap<Namespace, Holdings>,
-    stored: &[Stored],
-) -> Vec<Wanted> {
-    let mut claims = Vec::from_iter(members.iter().flat_map(|(namespace, holdings)| {
-        holdings.config_maps.iter().filter_map(move |config_map| {
-            let carrier = config_map.carrier().filter(|it| it.kind == Kind::Claim)?;
-            let spec = read_claim(namespace, &carrier, config_map)
-                .ok()
-                .filter(|it| it.template.provider == *provider)?;
-            let template = templates
-                .get(&spec.template.name)?
-                .spec
-                .as_ref()
-                .ok()
-                .filter(|it| it.claimants.namespaces.contains(namespace))?;
+            let Ok(name) = source.reference.name.parse() else { continue };
             let claim = ClaimRef {
                 namespace: namespace.clone(),
-                namespace_uid: holdings.namespace_uid.clone(),
-                name: carrier.name.parse().ok()?,
-                uid: config_map.uid.clone(),
+                namespace_uid: member.namespace_uid.clone(),
+                name,
+                uid: source.config_map.uid.clone(),
             };
-            Some((
-                config_map,
-                Record::new(plane, spec.template.name.clone(), claim),
-                template,
-                spec,
-            ))
-        })
-    }));
+            let record = InstanceRecord::new(plane, spec.template.name.clone(), claim);
+            claims.push((source.config_map, record, template, spec));
+        }
+    }
     claims.sort_by_key(|(config_map, ..)| config_map.created);
 
-    let mut held = Vec::from_iter(stored.iter().filter_map(|it| it.record.clone()));
+    let mut held = Vec::from_iter(stored.iter().filter_map(|stored| stored.record.clone()));
     let unreadable = stored.len() - held.len();
-    let wanted = claims.into_iter().map(|(config_map, record, template, spec)| {
-        let filling = fill(&record, template, spec).and_then(|filling| {
-            let is_sibling = |it: &&Record| {
-                (&it.template, &it.claim.namespace, &it.claim.namespace_uid)
+    let desired = claims.into_iter().map(|(config_map, record, template, spec)| {
+        let filling = fill(&record, template, &spec).and_then(|filling| {
+            let is_sibling = |other: &&InstanceRecord| {
+                (&other.template, &other.claim.namespace, &other.claim.namespace_uid)
                     == (&record.template, &record.claim.namespace, &record.claim.namespace_uid)
             };
-            let (siblings, most) = (held.iter().filter(is_sibling), template.claimants.max_each);
-            if siblings.clone().any(|it| it.claim.uid == record.claim.uid) {
+            let siblings = held.iter().filter(is_sibling);
+            let most = template.claimants.max_each;
+            if siblings.clone().any(|other| other.claim.uid == record.claim.uid) {
                 return Ok(filling);
             }
             let config_maps = &members[&record.claim.namespace].config_maps;
-            let is_claimed =
-                |it: &&Record| config_maps.iter().any(|claim| claim.uid == it.claim.uid);
+            let is_claimed = |other: &&InstanceRecord| {
+                config_maps.iter().any(|claim| claim.uid == other.claim.uid)
+            };
             if siblings.clone().count() >= most
                 && siblings.clone().filter(is_claimed).count() < most
             {
-                return Err(
-                    HitchKind::Making.because("it waits for the instance of a deleted Claim to go")
-                );
+                return Err(NotReadyKind::Making
+                    .because("it waits for the instance of a deleted Claim to go"));
             }
             if siblings.count() >= most {
-                return Err(HitchKind::Refused.because(format!(
+                return Err(NotReadyKind::Refused.because(format!(
                     "{} is at its quota of {most} for {}",
                     record.claim.namespace, spec.template
                 )));
             }
             if held.len() + unreadable >= MAX_INSTANCES {
-                return Err(HitchKind::Refused
+                return Err(NotReadyKind::Refused
                     .because(format!("a provider can have {MAX_INSTANCES} instances")));
             }
             held.push(record.clone());
             Ok(filling)
         });
-        Wanted { config_map: config_map.clone(), record, template: template.clone(), filling }
+        DesiredInstance { config_map, record, template: template.clone(), filling }
     });
-    wanted.collect()
+    desired.collect()
 }
 
-fn fill(record: &Record, template: &TemplateSpec, claim: &ClaimSpec) -> Result<Filling, Hitch> {
+fn fill(
+    record: &InstanceRecord,
+    template: &TemplateSpec,
+    claim: &ClaimSpec,
+) -> Result<Filling, NotReady> {
     Ok(Filling {
         instance: record.instance(),
         claim_namespace: record.claim.namespace.clone(),
         claim_name: record.claim.name.to_string(),
-        parameters: template.resolve(claim).map_err(|flaw| HitchKind::Refused.because(flaw))?,
+        parameters: template.resolve(claim).map_err(|flaw| NotReadyKind::Refused.because(flaw))?,
     })
 }

@@ -1,7 +1,8 @@
-//! The plane's work in one provider, in rounds. A member with no Template and no record has none.
+//! Reconciles the instances of one provider, in rounds. A member with no Template and no record is
+//! idle.
 
 mod accounts;
-mod tend;
+mod reconcile;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -18,83 +19,111 @@ use borough_cluster::{
     model::ConfigMap,
     objects::{CONFIG_MAP, Objects},
 };
-use borough_config::{Namespace, TemplateName, document::Kind};
+use borough_config::{Namespace, PlaneRef, TemplateName, document::Kind};
 use tokio::time::Instant;
 
 use self::accounts::Accounts;
 use super::{
-    HitchKind, Outcome, Provided,
-    plan::{self, Holdings, MAX_INSTANCES, Wanted},
-    record::{self, Stored},
+    admit,
+    plan::{self, DesiredInstance, MAX_INSTANCES, MemberDocuments},
+    record::{self, InstanceRecord, StoredRecord},
 };
-use crate::Plane;
+use crate::{
+    agents::Agents,
+    config::Config,
+    controller_status::{ClaimOutcome, NotReady, NotReadyKind, ProviderStatus, SharedStatus},
+    directory::DirectoryReader,
+    documents::Documents,
+    election::Election,
+    state::StateStore,
+};
 
 /// How soon a changed output is passed on, and an object that someone deleted is made again.
-const MEND_INTERVAL: Duration = Duration::from_secs(30);
+const RESYNC_INTERVAL: Duration = Duration::from_secs(30);
 const STUCK_INTERVAL: Duration = Duration::from_secs(8);
 const MAKING_INTERVAL: Duration = Duration::from_secs(2);
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
 /// A round that has taken this long leaves the rest to the next, which sees newer Claims.
 const ROUND_TIME: Duration = Duration::from_secs(5);
 
+pub(crate) struct ClaimsController {
+    pub(crate) config: Arc<Config>,
+    pub(crate) election: Arc<Election>,
+    pub(crate) state: Arc<StateStore>,
+    pub(crate) agents: Agents,
+    pub(crate) directory: DirectoryReader,
+    pub(crate) status: SharedStatus,
+}
+
 struct Provider<'a> {
-    plane: &'a Plane,
+    controller: &'a ClaimsController,
     namespace: &'a Namespace,
     accounts: Accounts<'a>,
-    /// By the name of the record.
-    tended: HashMap<String, Tended>,
+    /// The last outcome of each desired instance, by the name of its record.
+    reconciled: HashMap<String, Reconciled>,
     swept: HashMap<String, Swept>,
     /// The last round ran out of time.
     is_behind: bool,
 }
 
-struct Tended {
-    wanted: Wanted,
-    outcome: Outcome,
+struct Reconciled {
+    desired: DesiredInstance,
+    outcome: ClaimOutcome,
     due: Instant,
 }
 
-/// Of a record whose Claim is not to be served.
+/// The last outcome for a record that has no Claim to serve.
 struct Swept {
-    /// What its claimant had then.
-    holdings: Option<Holdings>,
+    /// The claimant's documents at that time.
+    claimant: Option<MemberDocuments>,
     state: State,
     detail: String,
     due: Instant,
 }
 
-/// The Templates and Claims of each member that has been listed whole.
-type Members = BTreeMap<Namespace, Holdings>;
+/// The Templates and Claims of each member whose objects have all been listed.
+type Members = BTreeMap<Namespace, MemberDocuments>;
 
-pub(crate) async fn keep_providing(plane: &Plane, namespace: &Namespace, agent: &dyn Agent) -> ! {
+pub(crate) async fn keep_providing(
+    controller: &ClaimsController,
+    namespace: &Namespace,
+    agent: &dyn Agent,
+) -> ! {
     let Some(objects) = agent.objects() else {
         loop {
             std::future::pending::<()>().await
         }
     };
     let mut provider = Provider {
-        plane,
+        controller,
         namespace,
         accounts: Accounts::new(agent),
-        tended: HashMap::new(),
+        reconciled: HashMap::new(),
         swept: HashMap::new(),
         is_behind: false,
     };
-    let (mut directories, mut terms) = (plane.directory.subscribe(), plane.election.subscribe());
+    let mut directories = controller.directory.subscribe();
+    let mut terms = controller.election.subscribe();
     loop {
-        let mut seen = members(plane, |_| true);
-        let provided = match seen.contains_key(namespace) {
-            true => Some(provider.round(&*objects, &seen).await),
-            false => None,
+        let mut seen = members(controller, |_| true);
+        let provider_status = if seen.contains_key(namespace) {
+            Some(provider.round(&*objects, &seen).await)
+        } else {
+            None
         };
-        let is_idle = provided.as_ref().is_none_or(|it| *it == Provided::default());
-        // No other member can make it start a round.
-        let concerned = provider.concerned(provided.as_ref());
-        seen.retain(|namespace, _| concerned.contains(namespace));
-        let has_failed = provided.as_ref().is_some_and(|it| it.error.is_some());
-        if let Some(provided) = provided {
-            plane.board.send_if_modified(|board| {
-                board.providers.insert(namespace.clone(), provided.clone()) != Some(provided)
+        let is_idle = provider_status
+            .as_ref()
+            .is_none_or(|provider_status| *provider_status == ProviderStatus::default());
+        // Only a change in one of these members starts a round, so that no other can cause work
+        // here.
+        let relevant = provider.relevant(provider_status.as_ref());
+        seen.retain(|namespace, _| relevant.contains(namespace));
+        let has_failed =
+            provider_status.as_ref().is_some_and(|provider_status| provider_status.error.is_some());
+        if let Some(provider_status) = provider_status {
+            controller.status.send_if_modified(|status| {
+                status.providers.insert(namespace.clone(), provider_status.clone())
+                    != Some(provider_status)
             });
         }
         let next = provider.next_round(has_failed);
@@ -102,7 +131,7 @@ pub(crate) async fn keep_providing(plane: &Plane, namespace: &Namespace, agent: 
             loop {
                 tokio::time::sleep(LEAST_PAUSE).await;
                 directories.mark_unchanged();
-                if members(plane, |it| concerned.contains(it)) != seen {
+                if members(controller, |namespace| relevant.contains(namespace)) != seen {
                     return;
                 }
                 let _ = directories.changed().await;
@@ -110,138 +139,111 @@ pub(crate) async fn keep_providing(plane: &Plane, namespace: &Namespace, agent: 
         };
         tokio::select! {
             () = changed => {}
-            _ = terms.changed() => provider.forget(),
+            _ = terms.changed() => provider.make_all_due(),
             () = tokio::time::sleep_until(next), if !is_idle => {}
         }
     }
 }
 
-fn members(plane: &Plane, is_wanted: impl Fn(&Namespace) -> bool) -> Members {
-    let (directory, states) = (plane.directory(), plane.ledger.subscribe());
-    let counts = |it: &&Arc<ConfigMap>| {
-        it.carrier().is_some_and(|it| [Kind::Template, Kind::Claim].contains(&it.kind))
+fn members(controller: &ClaimsController, is_wanted: impl Fn(&Namespace) -> bool) -> Members {
+    let directory = controller.directory.current();
+    let states = controller.state.subscribe();
+    let is_template_or_claim = |config_map: &&Arc<ConfigMap>| {
+        config_map
+            .document_ref()
+            .is_some_and(|reference| [Kind::Template, Kind::Claim].contains(&reference.kind))
     };
-    let holdings = directory.namespaces().filter(|it| is_wanted(it)).filter_map(|namespace| {
-        let member = directory.member(namespace).filter(|it| it.is_whole)?;
-        let namespace_uid = match *namespace == plane.config.plane.namespace {
-            true => None,
-            false => Some(states.borrow().offers.get(namespace)?.namespace_uid.clone()?),
-        };
-        Some((
-            namespace.clone(),
-            Holdings {
-                namespace_uid,
-                config_maps: member.config_maps.iter().filter(counts).cloned().collect(),
-            },
-        ))
-    });
-    holdings.collect()
+    let members =
+        directory.namespaces().filter(|namespace| is_wanted(namespace)).filter_map(|namespace| {
+            let member = directory.member(namespace).filter(|member| member.is_synced)?;
+            let namespace_uid = if *namespace == controller.config.plane.namespace {
+                None
+            } else {
+                Some(states.borrow().offers.get(namespace)?.namespace_uid.clone()?)
+            };
+            Some((
+                namespace.clone(),
+                MemberDocuments {
+                    namespace_uid,
+                    config_maps: member
+                        .config_maps
+                        .iter()
+                        .filter(is_template_or_claim)
+                        .cloned()
+                        .collect(),
+                },
+            ))
+        });
+    members.collect()
+}
+
+/// Whether the provider has the record's Template for the plane that the record names.
+fn has_template_of(
+    record: &InstanceRecord,
+    own: &PlaneRef,
+    config_maps: &[Arc<ConfigMap>],
+) -> bool {
+    let plane = PlaneRef { namespace: own.namespace.clone(), name: record.plane.clone() };
+    config_maps
+        .iter()
+        .filter_map(|config_map| config_map.document_ref())
+        .any(|reference| reference.name == record.template.as_str() && reference.is_of(&plane))
 }
 
 impl Provider<'_> {
-    async fn round(&mut self, agents: &dyn Objects, members: &Members) -> Provided {
-        let (plane, own) = (&self.plane.config.plane, &members[self.namespace].config_maps);
-        let mut templates = plan::templates(plane, self.namespace, own);
-        for (name, published) in &mut templates {
-            if let Ok(spec) = &published.spec {
-                published.trouble = self.accounts.lacks(name, spec).await;
+    async fn round(&mut self, objects: &dyn Objects, members: &Members) -> ProviderStatus {
+        let plane = &self.controller.config.plane;
+        let config_maps = &members[self.namespace].config_maps;
+        let mut templates =
+            admit::templates(&Documents { plane, namespace: self.namespace, config_maps });
+        for (name, template) in &mut templates {
+            if let Ok(spec) = &template.spec {
+                template.problem = self.accounts.missing_rights(name, spec).await;
             }
         }
         let listed =
-            agents.list(CONFIG_MAP, &record::selector(plane), 2 * MAX_INSTANCES as u32).await;
-        let stored = match listed {
-            Ok(listed) => Vec::from_iter(listed.iter().map(|it| Stored::read(plane, it))),
-            // With no list there is no quota, so nothing is made.
+            objects.list(CONFIG_MAP, &record::selector(plane), 2 * MAX_INSTANCES as u32).await;
+        let stored: Vec<_> = match listed {
+            Ok(listed) => {
+                listed.iter().map(|config_map| StoredRecord::read(plane, config_map)).collect()
+            }
+            // Quotas cannot be checked without the list, so nothing is made.
             Err(failure) => {
-                let before = self.plane.board.borrow().providers.get(self.namespace).cloned();
-                return Provided {
+                let before = self.controller.status.borrow().providers.get(self.namespace).cloned();
+                return ProviderStatus {
                     templates,
                     error: Some(failure.message),
                     ..before.unwrap_or_default()
                 };
             }
         };
-        let is_siblings = |stored: &Stored| {
-            stored.record.as_ref().is_some_and(|record| {
-                let is_its_template = |it: &Arc<ConfigMap>| {
-                    it.carrier().is_some_and(|it| {
-                        it.name == record.template.as_str()
-                            && it.plane.is_some_and(|it| {
-                                it.namespace == plane.namespace && it.name == record.plane
-                            })
-                    })
-                };
-                record.plane != plane.name
-                    && (own.iter().any(is_its_template)
-                        || !templates.contains_key(&record.template))
-            })
+        // A sibling keeps an instance while it has the Template, or while this plane has none.
+        let belongs_to_sibling = |record: &InstanceRecord| {
+            record.plane != plane.name
+                && (has_template_of(record, plane, config_maps)
+                    || !templates.contains_key(&record.template))
         };
 
-        let wanted = plan::wanted(plane, self.namespace, &templates, members, &stored);
-        let wanted =
-            HashMap::<_, _>::from_iter(wanted.into_iter().map(|it| (it.record.name(plane), it)));
-        let others = Vec::from_iter(
-            stored.iter().filter(|it| !wanted.contains_key(&it.name) && !is_siblings(it)),
-        );
-        self.tended.retain(|name, _| wanted.contains_key(name));
-        self.swept.retain(|name, _| others.iter().any(|it| it.name == *name));
+        let desired: HashMap<_, _> =
+            plan::desired(plane, self.namespace, &templates, members, &stored)
+                .into_iter()
+                .map(|instance| (instance.record.name(plane), instance))
+                .collect();
+        let unclaimed: Vec<_> = stored
+            .iter()
+            .filter(|stored| !desired.contains_key(&stored.name))
+            .filter(|stored| !stored.record.as_ref().is_some_and(belongs_to_sibling))
+            .collect();
+        self.reconciled.retain(|name, _| desired.contains_key(name));
+        self.swept.retain(|name, _| unclaimed.iter().any(|stored| stored.name == *name));
         self.accounts.keep_only(|name: &TemplateName| templates.contains_key(name));
 
-        // What has changed comes first, and then what has waited longest.
-        let due = |(name, wanted): (&String, &Wanted)| {
-            self.tended.get(name).filter(|it| it.wanted == *wanted).map(|it| it.due)
-        };
-        let mut queue = Vec::from_iter(
-            wanted
-                .iter()
-                .map(|entry| (due(entry), entry))
-                .filter(|(due, _)| *due <= Some(Instant::now())),
-        );
-        queue.sort_by_key(|(due, (_, wanted))| (*due, wanted.config_map.created));
-        let deadline = Instant::now() + ROUND_TIME;
-        self.is_behind = false;
-        for (_, (name, wanted)) in queue {
-            let stored = stored.iter().find(|it| it.name == *name);
-            let outcome = match stored.filter(|it| is_siblings(it)).and_then(|it| it.record.as_ref()) {
-                Some(record) => Outcome {
-                    hitch: Some(HitchKind::Blocked.because(format!("plane {} has its instance, until the provider deletes that plane's Template", record.plane))),
-                    ..Outcome::default()
-                },
-
-                None => self.tend(wanted, stored).await,
-            };
-            let pause = match outcome.hitch.as_ref().map(|it| it.kind) {
-                None => MEND_INTERVAL,
-                Some(HitchKind::Making) => MAKING_INTERVAL,
-                Some(_) => STUCK_INTERVAL,
-            };
-            self.tended.insert(
-                name.clone(),
-                Tended { wanted: wanted.clone(), outcome, due: Instant::now() + pause },
-            );
-            self.is_behind = Instant::now() > deadline;
-            if self.is_behind {
-                break;
-            }
-        }
-        for stored in others {
-            let holdings =
-                stored.record.as_ref().and_then(|it| members.get(&it.claim.namespace)).cloned();
-            if self
-                .swept
-                .get(&stored.name)
-                .is_none_or(|it| it.holdings != holdings || it.due <= Instant::now())
-            {
-                let (state, detail) = self.sweep(stored).await;
-                let due = Instant::now()
-                    + if state == State::Deleting { MAKING_INTERVAL } else { STUCK_INTERVAL };
-                self.swept.insert(stored.name.clone(), Swept { holdings, state, detail, due });
-            }
-        }
-        let claims = self.tended.values().map(|it| {
-            (it.wanted.config_map.uid.clone(), (it.wanted.config_map.clone(), it.outcome.clone()))
+        self.reconcile_due(&desired, &stored, belongs_to_sibling).await;
+        self.sweep_due(&unclaimed, members).await;
+        let claims = self.reconciled.values().map(|Reconciled { desired, outcome, .. }| {
+            (desired.config_map.uid.clone(), (desired.config_map.clone(), outcome.clone()))
         });
-        Provided {
+        ProviderStatus {
             claims: claims.collect(),
             instances: self.instances(&stored),
             templates,
@@ -249,40 +251,108 @@ impl Provider<'_> {
         }
     }
 
-    fn instances(&self, stored: &[Stored]) -> Vec<Instance> {
-        // One whose record could not be made is the provider's to mend too.
-        let tended = self.tended.iter().filter(|(_, it)| {
-            it.outcome.instance.is_some()
-                || it.outcome.hitch.as_ref().is_some_and(|it| it.cause.is_some())
+    /// Reconciles the instances that are due, until the round's time is up. Those whose Claim or
+    /// Template has changed come first, and then those that have waited longest.
+    async fn reconcile_due(
+        &mut self,
+        desired: &HashMap<String, DesiredInstance>,
+        stored: &[StoredRecord],
+        belongs_to_sibling: impl Fn(&InstanceRecord) -> bool,
+    ) {
+        let mut queue = Vec::new();
+        for (name, desired) in desired {
+            let unchanged = self.reconciled.get(name).filter(|last| last.desired == *desired);
+            let due = unchanged.map(|last| last.due);
+            if due.is_none_or(|due| due <= Instant::now()) {
+                queue.push((due, name, desired));
+            }
+        }
+        queue.sort_by_key(|(due, _, desired)| (*due, desired.config_map.created));
+
+        let deadline = Instant::now() + ROUND_TIME;
+        self.is_behind = false;
+        for (_, name, desired) in queue {
+            let stored = stored.iter().find(|stored| stored.name == *name);
+            let outcome = match stored.and_then(|stored| stored.record.as_ref()) {
+                Some(record) if belongs_to_sibling(record) => {
+                    let detail = format!(
+                        "plane {} has its instance, until the provider deletes that plane's Template",
+                        record.plane
+                    );
+                    ClaimOutcome {
+                        not_ready: Some(NotReadyKind::Blocked.because(detail)),
+                        ..ClaimOutcome::default()
+                    }
+                }
+                _ => self.reconcile(desired, stored).await,
+            };
+            let pause = match outcome.not_ready.as_ref().map(|not_ready| not_ready.kind) {
+                None => RESYNC_INTERVAL,
+                Some(NotReadyKind::Making) => MAKING_INTERVAL,
+                Some(_) => STUCK_INTERVAL,
+            };
+            let due = Instant::now() + pause;
+            self.reconciled
+                .insert(name.clone(), Reconciled { desired: desired.clone(), outcome, due });
+            self.is_behind = Instant::now() > deadline;
+            if self.is_behind {
+                break;
+            }
+        }
+    }
+
+    /// Sweeps each record that is due, or whose claimant's documents have changed.
+    async fn sweep_due(&mut self, unclaimed: &[&StoredRecord], members: &Members) {
+        for stored in unclaimed {
+            let record = stored.record.as_ref();
+            let claimant = record.and_then(|record| members.get(&record.claim.namespace)).cloned();
+            let last = self.swept.get(&stored.name);
+            if last.is_some_and(|last| last.claimant == claimant && Instant::now() < last.due) {
+                continue;
+            }
+            let (state, detail) = self.sweep(stored).await;
+            let pause = if state == State::Deleting { MAKING_INTERVAL } else { STUCK_INTERVAL };
+            let due = Instant::now() + pause;
+            self.swept.insert(stored.name.clone(), Swept { claimant, state, detail, due });
+        }
+    }
+
+    fn instances(&self, stored: &[StoredRecord]) -> Vec<Instance> {
+        // An instance whose record could not be made is listed too, because the provider has to fix
+        // that.
+        let reconciled = self.reconciled.iter().filter(|(_, last)| {
+            last.outcome.instance.is_some()
+                || last
+                    .outcome
+                    .not_ready
+                    .as_ref()
+                    .is_some_and(|not_ready| not_ready.cause.is_some())
         });
-        let tended = tended.map(|(name, Tended { wanted, outcome, .. })| {
-            let (state, detail) =
-                outcome.hitch.as_ref().map_or((State::Ready, String::new()), |hitch| {
-                    let state = if hitch.kind == HitchKind::Refused {
-                        State::Refused
-                    } else {
-                        State::Pending
-                    };
-                    (
-                        state,
-                        hitch.cause.iter().fold(hitch.detail.clone(), |detail, cause| {
-                            format!("{detail}: {cause}")
-                        }),
-                    )
-                });
-            (name, Some(&wanted.record), state, detail)
+        let reconciled = reconciled.map(|(name, Reconciled { desired, outcome, .. })| {
+            let (state, detail) = match &outcome.not_ready {
+                None => (State::Ready, String::new()),
+                Some(NotReady { kind, detail, cause }) => {
+                    let is_refused = *kind == NotReadyKind::Refused;
+                    let state = if is_refused { State::Refused } else { State::Pending };
+                    match cause {
+                        Some(cause) => (state, format!("{detail}: {cause}")),
+                        None => (state, detail.clone()),
+                    }
+                }
+            };
+            (name, Some(&desired.record), state, detail)
         });
         let swept = stored.iter().filter_map(|stored| {
             let Swept { state, detail, .. } = self.swept.get(&stored.name)?;
             Some((&stored.name, stored.record.as_ref(), *state, detail.clone()))
         });
         let mut instances =
-            Vec::from_iter(tended.chain(swept).map(|(name, record, state, detail)| {
+            Vec::from_iter(reconciled.chain(swept).map(|(name, record, state, detail)| {
                 Instance {
                     name: name.rsplit('.').next().unwrap_or_default().to_owned(),
-                    template: record.map(|it| it.template.to_string()).unwrap_or_default(),
+                    template: record.map(|record| record.template.to_string()).unwrap_or_default(),
                     claim: record
-                        .map(|it| format!("{}/{}", it.claim.namespace, it.claim.name))
+                        .map(|record| format!("{}/{}", record.claim.namespace, record.claim.name))
                         .unwrap_or_default(),
                     state: state.into(),
                     detail: text::printable(&detail),
@@ -293,29 +363,37 @@ impl Provider<'_> {
         instances
     }
 
-    /// Itself, and those that may claim from it or have.
-    fn concerned(&self, provided: Option<&Provided>) -> BTreeSet<Namespace> {
-        let templates =
-            provided.iter().flat_map(|it| it.templates.values()).flat_map(|it| &it.spec);
-        let listed = templates.flat_map(|it| it.claimants.namespaces.iter().cloned());
-        let claims = provided
+    /// The provider, the namespaces that its Templates list, and those that have an instance.
+    fn relevant(&self, provider_status: Option<&ProviderStatus>) -> BTreeSet<Namespace> {
+        let templates = provider_status
             .iter()
-            .flat_map(|it| &it.instances)
-            .filter_map(|it| it.claim.split_once('/')?.0.parse().ok());
+            .flat_map(|provider_status| provider_status.templates.values())
+            .flat_map(|template| &template.spec);
+        let listed = templates.flat_map(|spec| spec.claimants.namespaces.iter().cloned());
+        let claims = provider_status
+            .iter()
+            .flat_map(|provider_status| &provider_status.instances)
+            .filter_map(|instance| instance.claim.split_once('/')?.0.parse().ok());
         listed.chain(claims).chain([self.namespace.clone()]).collect()
     }
 
     fn next_round(&self, has_failed: bool) -> Instant {
-        let dues =
-            self.tended.values().map(|it| it.due).chain(self.swept.values().map(|it| it.due));
+        let dues = self
+            .reconciled
+            .values()
+            .map(|last| last.due)
+            .chain(self.swept.values().map(|swept| swept.due));
         let now = Instant::now();
         let least = now + if has_failed { STUCK_INTERVAL } else { LEAST_PAUSE };
         dues.fold(if self.is_behind { now } else { now + STUCK_INTERVAL }, Instant::min).max(least)
     }
 
-    /// What was only tried in a dry run is now to be done.
-    fn forget(&mut self) {
-        self.tended.values_mut().for_each(|it| it.due = Instant::now());
+    /// Makes everything due at once. A replica that has become the writer has only made dry runs so
+    /// far.
+    fn make_all_due(&mut self) {
+        for last in self.reconciled.values_mut() {
+            last.due = Instant::now();
+        }
         self.swept.clear();
     }
 }

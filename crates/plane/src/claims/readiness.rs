@@ -1,4 +1,4 @@
-//! Whether an object says of itself that it is not ready. One that says nothing is.
+//! Reads an object's readiness from its status. An object that reports none counts as ready.
 
 use borough_cluster::objects::kind_of;
 use serde_json::Value;
@@ -13,14 +13,13 @@ pub(super) enum Readiness {
 pub(super) fn of(object: &Value) -> Readiness {
     let status = &object["status"];
     let condition = |name: &str| {
-        let found = status["conditions"].as_array()?.iter().find(|it| it["type"] == name)?;
+        let found =
+            status["conditions"].as_array()?.iter().find(|condition| condition["type"] == name)?;
         Some(found["status"] == "True")
     };
     let count = |field: &str| status[field].as_i64().unwrap_or(0);
-    let (generation, replicas) = (
-        object["metadata"]["generation"].as_i64(),
-        object["spec"]["replicas"].as_i64().unwrap_or(1),
-    );
+    let generation = object["metadata"]["generation"].as_i64();
+    let replicas = object["spec"]["replicas"].as_i64().unwrap_or(1);
     let is_ready = match kind_of(object) {
         _ if condition("Failed") == Some(true) || condition("Stalled") == Some(true) => {
             return Readiness::Failed;

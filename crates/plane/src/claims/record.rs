@@ -12,9 +12,9 @@ const HASH_BYTES: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Record {
+pub(super) struct InstanceRecord {
     version: u32,
-    /// The one of its namespace that looks after the instance.
+    /// Which of the planes in that one namespace looks after the instance.
     pub(super) plane: PlaneName,
     pub(super) template: TemplateName,
     pub(super) claim: ClaimRef,
@@ -27,18 +27,18 @@ pub(super) struct ClaimRef {
     /// `None` for the plane's own namespace.
     pub(super) namespace_uid: Option<ObjectUid>,
     pub(super) name: ClaimName,
-    /// Of its ConfigMap.
+    /// The UID of the Claim's ConfigMap.
     pub(super) uid: String,
 }
 
 /// A record as it was listed.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Stored {
+pub(super) struct StoredRecord {
     pub(super) name: String,
     pub(super) uid: String,
     pub(super) is_being_deleted: bool,
-    /// `None` if it is damaged, or of a later version.
-    pub(super) record: Option<Record>,
+    /// `None` if the record is damaged, or of a later version.
+    pub(super) record: Option<InstanceRecord>,
 }
 
 pub(super) fn short_hash(text: &str) -> String {
@@ -51,17 +51,19 @@ pub(super) fn selector(plane: &PlaneRef) -> String {
     format!("{}={},{}=instance", keys::PLANE_NAMESPACE, plane.namespace, keys::ROLE)
 }
 
-impl Record {
+impl InstanceRecord {
     pub(super) fn new(plane: &PlaneRef, template: TemplateName, claim: ClaimRef) -> Self {
         Self { version: VERSION, plane: plane.name.clone(), template, claim }
     }
 
-    /// By the UID, since a namespace and a name that are joined are ambiguous, and can come again.
+    /// The instance's name. It comes from the Claim's UID, because a namespace and a name that are
+    /// joined are ambiguous, and can be used again.
     pub(super) fn instance(&self) -> String {
         format!("{}-{}", self.template, short_hash(&self.claim.uid))
     }
 
-    /// It has no plane's name, so that a sibling can take it over.
+    /// The name of the record's ConfigMap. It leaves out the plane's name, so that a sibling can
+    /// take the record over.
     pub(super) fn name(&self, plane: &PlaneRef) -> String {
         format!("borough.{}.instance.{}", plane.namespace, self.instance())
     }
@@ -77,21 +79,23 @@ impl Record {
     }
 }
 
-impl Stored {
+impl StoredRecord {
     pub(super) fn read(plane: &PlaneRef, config_map: &Value) -> Self {
-        let (metadata, name) = (&config_map["metadata"], name_of(config_map));
+        let metadata = &config_map["metadata"];
+        let name = name_of(config_map);
         let record = config_map["data"][KEY]
             .as_str()
-            .and_then(|text| serde_json::from_str::<Record>(text).ok());
+            .and_then(|text| serde_json::from_str::<InstanceRecord>(text).ok());
         Self {
             name: name.to_owned(),
             uid: metadata["uid"].as_str().unwrap_or_default().to_owned(),
             is_being_deleted: !metadata["deletionTimestamp"].is_null(),
-            record: record.filter(|it| it.version == VERSION && it.name(plane) == name),
+            record: record.filter(|record| record.version == VERSION && record.name(plane) == name),
         }
     }
 
-    /// What makes an object the record's. Its deletion then waits for that object's.
+    /// The owner references that make an object belong to this record. Deleting the record then
+    /// waits until the object is deleted.
     pub(super) fn as_owner(&self) -> Value {
         json!([{"apiVersion": CONFIG_MAP.0, "kind": CONFIG_MAP.1, "name": self.name, "uid": self.uid, "blockOwnerDeletion": true}])
     }

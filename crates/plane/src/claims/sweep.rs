@@ -1,4 +1,5 @@
-//! The one place that deletes an instance. A Claim has no finalizer, so its absence is the order.
+//! The only code that deletes an instance. A Claim has no finalizer, so the plane deletes an
+//! instance when it finds that the Claim is gone.
 
 use std::sync::Arc;
 
@@ -10,15 +11,16 @@ use borough_config::{PlaneRef, document::DocumentRef};
 
 use super::{
     outputs::{Data, Outputs},
-    record::{ClaimRef, Stored},
+    record::{ClaimRef, StoredRecord},
 };
 
-/// Proof that a Claim was deleted, which only [`ask`] can make.
+/// Proof that a Claim was deleted, which only [`confirm_gone`] can make.
 #[derive(Debug, PartialEq)]
 pub(super) struct Gone(());
 
-/// Reads the Claim directly, as its namespace's agent: a cache can be behind. `None` if it is there.
-pub(super) async fn ask(
+/// Checks that the Claim is gone, and returns `None` if it exists. It asks the API server, because
+/// a cache can be behind.
+pub(super) async fn confirm_gone(
     claim: &ClaimRef,
     claimant: &dyn Objects,
     log_in: impl Future<Output = Result<Consent, ClusterError>>,
@@ -28,10 +30,13 @@ pub(super) async fn ask(
         .get(CONFIG_MAP, &name)
         .await
         .map_err(|failure| format!("its Claim cannot be read: {failure}"))?;
-    if found.is_some_and(|it| it["metadata"]["uid"].as_str().is_none_or(|uid| uid == claim.uid)) {
+    if found.is_some_and(|config_map| {
+        config_map["metadata"]["uid"].as_str().is_none_or(|uid| uid == claim.uid)
+    }) {
         return Ok(None);
     }
-    // A namespace that is being deleted, or was made again, has no such Claim either.
+    // The Claim is also missing from a namespace that is being deleted or was made again. That must
+    // not delete the instance, so the namespace's consent is checked too.
     match log_in.await.map_err(|error| error.to_string())? {
         Consent::Given(_) => Ok(Some(Gone(()))),
         Consent::Withheld(_) | Consent::OfAnother => {
@@ -40,12 +45,12 @@ pub(super) async fn ask(
     }
 }
 
-/// The outputs go first, since nothing would remember them afterwards, and even if the provider has
-/// taken its account back.
+/// Deletes the outputs and then the record, because only the record says whose outputs they are.
+/// The outputs are deleted even if the plane can no longer log in to the provider.
 pub(super) async fn remove(
     _: Gone,
     plane: &PlaneRef,
-    (stored, claim): (&Stored, &ClaimRef),
+    (stored, claim): (&StoredRecord, &ClaimRef),
     claimant: &dyn Objects,
     provider: Result<Arc<dyn Objects>, Failure>,
 ) -> Result<(), Failure> {

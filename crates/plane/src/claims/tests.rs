@@ -1,15 +1,22 @@
+use std::{collections::BTreeMap, sync::Arc};
+
 use borough_cluster::{
     ClusterError, Consent,
+    model::ConfigMap,
     objects::{self, Failure, Objects, Write},
 };
-use borough_config::PlaneRef;
+use borough_config::{PlaneRef, TemplateName};
 use serde_json::{Value, json};
 
 use super::{
-    plan::{Holdings, Wanted},
+    plan::{DesiredInstance, MemberDocuments},
     readiness::Readiness,
-    record::{ClaimRef, Record, Stored},
+    record::{ClaimRef, InstanceRecord, StoredRecord},
     *,
+};
+use crate::{
+    controller_status::{NotReadyKind, TemplateStatus},
+    documents::Documents,
 };
 
 fn plane() -> PlaneRef {
@@ -30,34 +37,46 @@ fn carrying(name: &str, uid: &str, kind: &str, spec: &str) -> Arc<ConfigMap> {
     })
 }
 
-fn published(provider: &str) -> BTreeMap<TemplateName, Published> {
+fn templates(
+    provider: &str,
+    config_maps: &[Arc<ConfigMap>],
+) -> BTreeMap<TemplateName, TemplateStatus> {
+    admit::templates(&Documents {
+        plane: &plane(),
+        namespace: &provider.parse().unwrap(),
+        config_maps,
+    })
+}
+
+fn template_status(provider: &str) -> BTreeMap<TemplateName, TemplateStatus> {
     let spec = "{claimants: {namespaces: [a, a-b], maxEach: 2}, objects: [{apiVersion: v1, kind: Secret, metadata: {name: '${instance}'}}]}";
-    plan::templates(
-        &plane(),
-        &provider.parse().unwrap(),
-        &[carrying("borough.mesh.main.template.db", "t", "Template", spec)],
-    )
+    templates(provider, &[carrying("borough.mesh.main.template.db", "t", "Template", spec)])
 }
 
 /// Each Claim is a namespace, a name, and a UID that is also its age.
-fn planned(claims: &[(&str, &str, &str)], stored: &[Stored]) -> Vec<Wanted> {
+fn planned(claims: &[(&str, &str, &str)], stored: &[StoredRecord]) -> Vec<DesiredInstance> {
     let mut members = BTreeMap::new();
     for (namespace, name, uid) in claims {
-        let holdings = members
-            .entry(namespace.parse().unwrap())
-            .or_insert(Holdings { namespace_uid: namespace.parse().ok(), config_maps: Vec::new() });
-        holdings.config_maps.push(carrying(
+        let member = members.entry(namespace.parse().unwrap()).or_insert(MemberDocuments {
+            namespace_uid: namespace.parse().ok(),
+            config_maps: Vec::new(),
+        });
+        member.config_maps.push(carrying(
             &format!("borough.claim.{name}"),
             uid,
             "Claim",
             "{template: store/db}",
         ));
     }
-    plan::wanted(&plane(), &"store".parse().unwrap(), &published("store"), &members, stored)
+    plan::desired(&plane(), &"store".parse().unwrap(), &template_status("store"), &members, stored)
 }
 
-fn served(wanted: &[Wanted]) -> Vec<&str> {
-    wanted.iter().filter(|it| it.filling.is_ok()).map(|it| it.record.claim.uid.as_str()).collect()
+fn served(desired: &[DesiredInstance]) -> Vec<&str> {
+    desired
+        .iter()
+        .filter(|instance| instance.filling.is_ok())
+        .map(|instance| instance.record.claim.uid.as_str())
+        .collect()
 }
 
 #[test]
@@ -72,12 +91,15 @@ fn the_oldest_claims_of_a_listed_namespace_are_served_and_a_record_keeps_its_pla
     let all = planned(&claims, &[]);
     assert_eq!((all.len(), served(&all)), (4, vec!["1", "2", "4"]));
 
-    let stored = [Stored::read(&plane(), &all[2].record.to_config_map(&plane()))];
+    let stored = [StoredRecord::read(&plane(), &all[2].record.to_config_map(&plane()))];
     assert_eq!(served(&planned(&claims, &stored)), ["1", "3", "4"]);
     assert_eq!(served(&planned(&claims[1..], &stored)), ["1", "4"]);
-    let hitch = |claims| planned(claims, &stored).remove(1).filling.unwrap_err().kind;
-    assert_eq!((hitch(&claims), hitch(&claims[1..])), (HitchKind::Refused, HitchKind::Making));
-    let damaged = vec![Stored { record: None, ..stored[0].clone() }; plan::MAX_INSTANCES];
+    let not_ready = |claims| planned(claims, &stored).remove(1).filling.unwrap_err().kind;
+    assert_eq!(
+        (not_ready(&claims), not_ready(&claims[1..])),
+        (NotReadyKind::Refused, NotReadyKind::Making)
+    );
+    let damaged = vec![StoredRecord { record: None, ..stored[0].clone() }; plan::MAX_INSTANCES];
     assert_eq!(served(&planned(&claims, &damaged)), [""; 0]);
 }
 
@@ -90,7 +112,7 @@ fn claims_whose_namespace_and_name_join_alike_do_not_share_an_instance() {
 #[test]
 fn a_template_in_the_planes_own_namespace_is_rejected() {
     assert!(
-        published("mesh")
+        template_status("mesh")
             .pop_first()
             .unwrap()
             .1
@@ -111,7 +133,7 @@ fn a_template_past_the_limit_is_rejected_unread() {
             "{}",
         )
     }));
-    let templates = plan::templates(&plane(), &"store".parse().unwrap(), &all);
+    let templates = templates("store", &all);
     let is_past = |name: &str| {
         templates[&name.parse().unwrap()]
             .spec
@@ -128,13 +150,13 @@ fn a_record_of_version_1_opens_whole_and_no_other_is_acted_on() {
     let text = r#"{"version":1,"plane":"main","template":"db","claim":{"namespace":"a","namespaceUid":"n1","name":"x","uid":"1"}}"#;
     let name = "borough.mesh.instance.db-6b86b273ff34fce1";
     let read = |name: &str, text: &str| {
-        Stored::read(
+        StoredRecord::read(
             &plane(),
             &json!({"metadata": {"name": name}, "data": {"instance.json": text}}),
         )
         .record
     };
-    let record: Record = read(name, text).unwrap();
+    let record: InstanceRecord = read(name, text).unwrap();
     assert_eq!(record.to_config_map(&plane())["data"]["instance.json"], text);
     assert_eq!(
         (read(name, &text.replacen('1', "2", 1)), read(name, "{"), read("a-copy", text)),
@@ -177,12 +199,13 @@ async fn a_claim_is_gone_only_if_its_own_consenting_namespace_says_so() {
         uid: "1".into(),
     };
     let is_gone = async |read, consent| {
-        matches!(sweep::ask(&claim, &Answering(read), async { consent }).await, Ok(Some(_)))
+        matches!(
+            sweep::confirm_gone(&claim, &Answering(read), async { consent }).await,
+            Ok(Some(_))
+        )
     };
-    let (given, with_uid) = (
-        || Ok(Consent::Given("n1".parse().unwrap())),
-        |uid: Value| Ok(Some(json!({"metadata": {"uid": uid}}))),
-    );
+    let given = || Ok(Consent::Given("n1".parse().unwrap()));
+    let with_uid = |uid: Value| Ok(Some(json!({"metadata": {"uid": uid}})));
     assert!(is_gone(Ok(None), given()).await && is_gone(with_uid(json!("2")), given()).await);
 
     assert!(
@@ -218,7 +241,11 @@ fn an_object_is_ready_unless_it_says_otherwise() {
         [Readiness::Ready, Readiness::NotYet, Readiness::NotYet]
     );
     assert_eq!(
-        ["Complete", "Suspended", "Failed"].map(|it| of("batch/v1", "Job", with(it, "True"))),
+        ["Complete", "Suspended", "Failed"].map(|condition| of(
+            "batch/v1",
+            "Job",
+            with(condition, "True")
+        )),
         [Readiness::Ready, Readiness::NotYet, Readiness::Failed]
     );
 }

@@ -12,29 +12,29 @@ use std::sync::Arc;
 use axum::{Router, body::Body, extract::State, routing::post};
 use borough_api::v1::{LocalPod, TrustedDomain, TrustedDomains, WatchResponse};
 use borough_config::{Capabilities, Namespace};
-use borough_pki::Verified;
+use borough_pki::{Verified, tls::Keyring};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status, service::Routes};
 
 use self::{policy::Selected, snapshot::CatalogSnapshot};
-use super::{
-    Attested, Out, Stream,
-    attest::{Dismissal, certified, still_holds},
-    if_changed, respond, send,
-};
+use super::{Out, Stream, if_changed, respond, send};
 use crate::{
-    Plane,
-    directory::{Directory, PodEntry},
+    attest::{Attested, Eviction, check_root_is_trusted},
+    audit::Audit,
+    directory::{Directory, DirectoryReader, PodEntry},
+    grpc::client_certificate,
 };
 
-struct Discovery {
-    plane: Arc<Plane>,
-    latest: Mutex<Arc<Common>>,
+pub(crate) struct DiscoveryApi {
+    keyring: Arc<Keyring>,
+    audit: Arc<Audit>,
+    directory: DirectoryReader,
+    latest: Mutex<Arc<SharedView>>,
 }
 
 /// What is the same for all proxies, worked out once for each directory.
-struct Common {
+struct SharedView {
     directory: Arc<Directory>,
     trust: Arc<TrustedDomains>,
     catalog: Arc<CatalogSnapshot>,
@@ -50,28 +50,38 @@ struct Sent {
     catalog: Option<Arc<CatalogSnapshot>>,
 }
 
-pub(super) fn router(plane: &Arc<Plane>) -> Router {
-    let latest = Mutex::new(Common::of(plane.directory()));
-    let watch = async |State(discovery): State<Arc<Discovery>>, request: hyper::Request<Body>| {
+pub(super) fn router(discovery: DiscoveryApi) -> Router {
+    let watch = async |State(discovery): State<Arc<DiscoveryApi>>,
+                       request: hyper::Request<Body>| {
         wire::response(discovery.watch(Request::from_http(request)).await)
     };
-    let watch = post(watch).with_state(Arc::new(Discovery { plane: plane.clone(), latest }));
+    let watch = post(watch).with_state(Arc::new(discovery));
     Routes::default().into_axum_router().route(wire::WATCH, watch)
 }
 
-impl Discovery {
+impl DiscoveryApi {
+    pub(crate) fn new(
+        keyring: Arc<Keyring>,
+        audit: Arc<Audit>,
+        directory: DirectoryReader,
+    ) -> Self {
+        let latest = Mutex::new(SharedView::of(directory.current()));
+        Self { keyring, audit, directory, latest }
+    }
+
     async fn watch(
         self: Arc<Self>,
         request: Request<Body>,
     ) -> Result<Response<Stream<Bytes>>, Status> {
-        let directory = self.plane.directory();
-        if let Some(dismissal) = Attested::dismissal_of_caller(&request, &directory) {
-            return Ok(respond(async move |out| dismiss(dismissal, &directory, &out).await));
+        let caller = client_certificate(&request)?.clone();
+        let directory = self.directory.current();
+        if let Some(eviction) = Attested::eviction_of_caller(&caller, &directory) {
+            return Ok(respond(async move |out| evict(eviction, &directory, &out).await));
         }
-        let pod = Attested::by_certificate(&request, &directory)?;
-        let caller = certified(&request)?.clone();
+        let pod = Attested::by_certificate(&caller, &directory)?;
+
         drop(directory);
-        self.plane.audit.saw_certificate(pod.uid(), caller.peer.not_after);
+        self.audit.saw_certificate(pod.uid(), caller.peer.not_after);
         let request = wire::read_request(request.into_inner()).await?;
         let capabilities = Capabilities::of_proxy(&request.capabilities);
         Ok(respond(async move |out| self.stream(pod, &caller, capabilities, &out).await))
@@ -85,17 +95,17 @@ impl Discovery {
         out: &Out<Bytes>,
     ) -> Result<(), Status> {
         let mut sent = Sent::default();
-        let mut directories = self.plane.directory.subscribe();
+        let mut directories = self.directory.subscribe();
         loop {
             let directory = directories.borrow_and_update().clone();
-            let disowned = still_holds(caller, &self.plane)
+            let disowned = check_root_is_trusted(caller, &self.keyring)
                 .err()
-                .map(|status| Dismissal { status, left_with: None });
-            if let Some(dismissal) = disowned.or_else(|| pod.dismissal(&directory)) {
-                return dismiss(dismissal, &directory, out).await;
+                .map(|error| Eviction { error, left_with: None });
+            if let Some(eviction) = disowned.or_else(|| pod.eviction(&directory)) {
+                return evict(eviction, &directory, out).await;
             }
             let messages =
-                self.common(&directory).advance(&mut sent, pod.pod(&directory)?, capabilities);
+                self.shared_view(&directory).advance(&mut sent, pod.pod(&directory)?, capabilities);
             drop(directory);
             for message in messages {
                 send(out, message).await?;
@@ -104,16 +114,16 @@ impl Discovery {
         }
     }
 
-    fn common(&self, directory: &Arc<Directory>) -> Arc<Common> {
+    fn shared_view(&self, directory: &Arc<Directory>) -> Arc<SharedView> {
         let mut latest = self.latest.lock();
         if !Arc::ptr_eq(&latest.directory, directory) {
-            *latest = Common::of(directory.clone());
+            *latest = SharedView::of(directory.clone());
         }
         latest.clone()
     }
 }
 
-impl Common {
+impl SharedView {
     fn of(directory: Arc<Directory>) -> Arc<Self> {
         Arc::new(Self {
             trust: Arc::new(trust(&directory)),
@@ -156,15 +166,11 @@ impl Common {
 
 /// Narrows the proxy's trust before the stream ends. A proxy that just lost its stream would go on
 /// accepting every caller that it last trusted.
-async fn dismiss(
-    dismissal: Dismissal,
-    directory: &Directory,
-    out: &Out<Bytes>,
-) -> Result<(), Status> {
-    let trust = Some(own_trust(directory, &dismissal.left_with));
+async fn evict(eviction: Eviction, directory: &Directory, out: &Out<Bytes>) -> Result<(), Status> {
+    let trust = Some(own_trust(directory, &eviction.left_with));
     send(out, wire::framed(&WatchResponse { trust, left: true, ..WatchResponse::default() }))
         .await?;
-    Err(dismissal.status)
+    Err(eviction.error.into())
 }
 
 fn trust(directory: &Directory) -> TrustedDomains {
@@ -204,36 +210,40 @@ mod tests {
     use super::*;
     use crate::directory::fixtures::*;
 
-    fn common(count: usize) -> Arc<Common> {
+    fn shared_view(count: usize) -> Arc<SharedView> {
         let services = (0..count).map(|index| service(&format!("s{index:062}")));
-        Common::of(Arc::new(directory(vec![pod("lone-0")], services.collect(), vec![])))
+        SharedView::of(Arc::new(directory(vec![pod("lone-0")], services.collect(), vec![])))
     }
 
-    fn advance(common: &Common, sent: &mut Sent) -> Vec<Bytes> {
-        common.advance(sent, common.directory.pods().next().unwrap(), Capabilities::all())
+    fn advance(shared_view: &SharedView, sent: &mut Sent) -> Vec<Bytes> {
+        shared_view.advance(sent, shared_view.directory.pods().next().unwrap(), Capabilities::all())
     }
 
     #[test]
     fn the_first_state_comes_in_parts_and_later_only_what_changed() {
         let mut sent = Sent::default();
-        let first = common(900);
-        let mut shapes = |common: &Common| -> Vec<_> {
-            let messages = advance(common, &mut sent).into_iter();
-            let messages = messages.map(|it| WatchResponse::decode(&it[5..]).unwrap());
-            messages.map(|it| (it.services.len().min(2), it.trust.is_some(), it.synced)).collect()
+        let first = shared_view(900);
+        let mut shapes = |shared_view: &SharedView| -> Vec<_> {
+            let messages = advance(shared_view, &mut sent).into_iter();
+            let messages = messages.map(|bytes| WatchResponse::decode(&bytes[5..]).unwrap());
+            messages
+                .map(|response| {
+                    (response.services.len().min(2), response.trust.is_some(), response.synced)
+                })
+                .collect()
         };
         assert_eq!(shapes(&first), [(2, false, false), (2, false, false), (0, true, true)]);
         assert_eq!(shapes(&first), []);
 
         let mut next = Directory::clone(&first.directory);
-        next.catalog = common(901).directory.catalog.clone();
-        assert_eq!(shapes(&Common::of(Arc::new(next))), [(1, false, false), (0, false, true)]);
+        next.catalog = shared_view(901).directory.catalog.clone();
+        assert_eq!(shapes(&SharedView::of(Arc::new(next))), [(1, false, false), (0, false, true)]);
     }
 
     #[test]
     fn proxies_that_are_equally_far_share_their_messages_and_one_that_is_behind_gets_its_own() {
         let [mut one, mut two, mut late]: [Sent; 3] = Default::default();
-        let states = [1, 2, 3].map(common);
+        let states = [1, 2, 3].map(shared_view);
         advance(&states[0], &mut late);
         for state in &states[1..] {
             assert_eq!(advance(state, &mut one)[0].as_ptr(), advance(state, &mut two)[0].as_ptr());
@@ -245,9 +255,10 @@ mod tests {
     #[test]
     fn an_endpoint_is_sent_with_the_zone_of_its_slice() {
         let slices = vec![slice("web", 8080, &[("web-1", true)])];
-        let common =
-            Common::of(Arc::new(directory(vec![pod("web-1")], vec![service("web")], slices)));
-        let first = WatchResponse::decode(&advance(&common, &mut Sent::default())[0][5..]).unwrap();
+        let shared_view =
+            SharedView::of(Arc::new(directory(vec![pod("web-1")], vec![service("web")], slices)));
+        let first =
+            WatchResponse::decode(&advance(&shared_view, &mut Sent::default())[0][5..]).unwrap();
         let web = first.services.iter().find(|change| change.service == "shop/web").unwrap();
         assert_eq!(web.put[0].zone, "west-1a");
     }

@@ -7,42 +7,51 @@ use borough_api::{
     v1::{FollowRequest, FollowResponse, PeerFacts, federation_service_server::FederationService},
 };
 use borough_config::{PeerName, ServiceKey, document::MAX_LISTED_NAMESPACES};
-use borough_pki::{Principal, Root, Roots, Verified};
+use borough_pki::{Principal, Root, Roots, Verified, tls::Keyring};
 use tonic::{Request, Response, Status};
 
-use super::{Out, Stream, attest::certified, if_changed, respond, send};
+use super::{Out, Stream, if_changed, respond, send};
 use crate::{
-    Plane,
-    directory::{Directory, Exports, Peer},
-    ledger::PeerRecord,
+    ca::TrustAcks,
+    controller_status::SharedStatus,
+    directory::{Directory, DirectoryReader, Exports, FederatedPeer},
+    grpc::client_certificate,
+    state::{PeerRecord, StateStore},
     status,
 };
 
 #[derive(Clone)]
-pub(super) struct Federation(pub(super) Arc<Plane>);
+pub(crate) struct FederationApi {
+    pub(crate) keyring: Arc<Keyring>,
+    pub(crate) acks: Arc<TrustAcks>,
+    pub(crate) state: Arc<StateStore>,
+    pub(crate) directory: DirectoryReader,
+    pub(crate) status: SharedStatus,
+}
 
 #[tonic::async_trait]
-impl FederationService for Federation {
+impl FederationService for FederationApi {
     type FollowStream = Stream<FollowResponse>;
 
     async fn follow(
         &self,
         request: Request<FollowRequest>,
     ) -> Result<Response<Self::FollowStream>, Status> {
-        let (federation, caller) = (self.clone(), certified(&request)?.clone());
-        self.peer(&caller, &self.0.directory())?;
+        let federation = self.clone();
+        let caller = client_certificate(&request)?.clone();
+        self.peer(&caller, &self.directory.current())?;
         let listed = request.into_inner().namespaces;
         if listed.len() > MAX_LISTED_NAMESPACES {
             return Err(Status::invalid_argument(format!(
                 "list {MAX_LISTED_NAMESPACES} namespaces at most"
             )));
         }
-        let lineage = self.0.directory().ca.roots.lineage.clone();
+        let lineage = self.directory.current().ca.roots.lineage.clone();
         Ok(respond(async move |out| federation.stream(&caller, &listed, &lineage, &out).await))
     }
 }
 
-impl Federation {
+impl FederationApi {
     async fn stream(
         &self,
         caller: &Verified,
@@ -50,29 +59,33 @@ impl Federation {
         lineage: &str,
         out: &Out<FollowResponse>,
     ) -> Result<(), Status> {
-        let (mut sent_facts, mut sent, mut directories) =
-            (None, Catalog::default(), self.0.directory.subscribe());
-        let (mut stored, mut words) =
-            (self.0.ledger.subscribe_to_stored(), self.0.ca.words.subscribe());
-        let mut boards = self.0.board.subscribe();
+        let mut sent_facts = None;
+        let mut sent = Catalog::default();
+        let mut directories = self.directory.subscribe();
+        let mut stored = self.state.subscribe_to_stored();
+        let mut acks = self.acks.subscribe();
+        let mut statuses = self.status.subscribe();
         loop {
             let directory = directories.borrow_and_update().clone();
-            let ((name, peer, exports), ca) = (self.peer(caller, &directory)?, &directory.ca);
-            // The new root is not sent: whoever stole the old one could send one too.
+            let (name, peer, exports) = self.peer(caller, &directory)?;
+            let ca = &directory.ca;
+            // The new root is not sent. The peer could not believe it, because whoever stole the
+            // old key could send one too.
             if ca.roots.lineage != lineage {
                 let facts = Some(PeerFacts { disowned: true, ..PeerFacts::default() });
                 send(out, FollowResponse { facts, ..FollowResponse::default() }).await?;
                 return Err(Status::failed_precondition("this plane has replaced its roots"));
             }
             let is_listed =
-                |namespace: &str| peer.spec.sibling || listed.iter().any(|it| it == namespace);
-            boards.mark_unchanged();
+                |namespace: &str| peer.spec.sibling || listed.iter().any(|name| name == namespace);
+            statuses.mark_unchanged();
             let held = stored.borrow_and_update().peers.get(name).and_then(PeerRecord::roots);
             let held = held.iter().flat_map(Roots::iter).map(Root::fingerprint);
             let held = held.filter(|root| {
-                directory.trusted_domain(peer).is_none() || self.0.ca.words.all_hold(root)
+                directory.trusted_domain(peer).is_none() || self.acks.all_hold(root)
             });
-            let revoked = ca.revoked.iter().filter(|it| is_listed(it.namespace().as_str()));
+            let revoked =
+                ca.revoked.iter().filter(|revocation| is_listed(revocation.namespace().as_str()));
             let facts = PeerFacts {
                 roots: ca.roots.roots.iter().map(|root| root.to_vec()).collect(),
                 roots_sequence: ca.roots.sequence,
@@ -80,11 +93,14 @@ impl Federation {
                 revoked: revoked.map(ToString::to_string).collect(),
                 disowned: false,
                 siblings: directory.siblings().map(ToString::to_string).collect(),
-                readiness: peer.spec.sibling.then(|| status::readiness(&self.0, &directory, peer)),
+                readiness: peer
+                    .spec
+                    .sibling
+                    .then(|| status::readiness(&directory, &statuses.borrow(), &self.acks, peer)),
                 members: directory
                     .namespaces()
                     .map(ToString::to_string)
-                    .filter(|it| is_listed(it))
+                    .filter(|namespace| is_listed(namespace))
                     .collect(),
                 accepted_namespaces: peer.spec.namespaces.iter().map(ToString::to_string).collect(),
             };
@@ -94,8 +110,8 @@ impl Federation {
             });
             drop(directory);
 
-            let (facts, mut groups) =
-                (if_changed(&mut sent_facts, facts), sent.advance_to(&catalog));
+            let facts = if_changed(&mut sent_facts, facts);
+            let mut groups = sent.advance_to(&catalog);
             let last = groups.pop();
             for services in groups {
                 send(out, FollowResponse { services, ..FollowResponse::default() }).await?;
@@ -110,20 +126,21 @@ impl Federation {
             tokio::select! {
                 _ = directories.changed() => {}
                 _ = stored.changed() => {}
-                _ = words.changed() => {}
-                _ = boards.changed() => {}
+                _ = acks.changed() => {}
+                _ = statuses.changed() => {}
             }
         }
     }
 
-    /// The caller's Federation, for as long as it stands and its roots vouch for the caller.
+    /// Finds the caller's Federation. Fails once that is deleted, or its roots no longer verify the
+    /// caller.
     fn peer<'a>(
         &self,
         caller: &Verified,
         directory: &'a Directory,
-    ) -> Result<(&'a PeerName, &'a Peer, &'a Exports), Status> {
+    ) -> Result<(&'a PeerName, &'a FederatedPeer, &'a Exports), Status> {
         let is_trusted_plane = caller.peer.id.principal == Principal::Plane
-            && caller.holds_under(&self.0.keyring.trust.load()).is_ok();
+            && caller.holds_under(&self.keyring.trust.load()).is_ok();
         let peer = directory.peer_of(&caller.peer.id.trust_domain).filter(|_| is_trusted_plane);
         peer.ok_or_else(|| {
             Status::permission_denied(format!("it has no Federation for {}", caller.peer.id))

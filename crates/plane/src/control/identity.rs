@@ -7,46 +7,59 @@ use borough_cluster::tokens::TokenVerifier;
 use borough_pki::IssueError;
 use tonic::{Request, Response, Status};
 
-use super::{Attested, ration::Ration};
-use crate::{Plane, access};
+use super::rate_limits::IssuanceLimiter;
+use crate::{
+    attest::Attested, audit::Audit, ca::Ca, config::Config, directory::DirectoryReader,
+    error::RequestError, grpc,
+};
 
-pub(super) struct Identity {
-    pub(super) plane: Arc<Plane>,
-    pub(super) tokens: Arc<TokenVerifier>,
-    pub(super) ration: Ration,
+pub(crate) struct IdentityApi {
+    audience: String,
+    limiter: IssuanceLimiter,
+    tokens: Arc<TokenVerifier>,
+    ca: Arc<Ca>,
+    audit: Arc<Audit>,
+    directory: DirectoryReader,
+}
+
+impl IdentityApi {
+    pub(crate) fn new(
+        config: &Config,
+        tokens: Arc<TokenVerifier>,
+        ca: Arc<Ca>,
+        audit: Arc<Audit>,
+        directory: DirectoryReader,
+    ) -> Self {
+        let audience = config.plane.identity_audience();
+        let limiter = IssuanceLimiter::new(config.certificates_per_second);
+        Self { audience, limiter, tokens, ca, audit, directory }
+    }
 }
 
 #[tonic::async_trait]
-impl IdentityService for Identity {
+impl IdentityService for IdentityApi {
     async fn certify(
         &self,
         request: Request<CertifyRequest>,
     ) -> Result<Response<CertifyResponse>, Status> {
-        let (origin, mut caller) = (request.extensions().get(), None);
+        let credentials = grpc::credentials(&request);
+        let origin = credentials.origin.as_ref();
+        let mut caller = None;
         let certified = async {
-            let (token, audience) =
-                (access::bearer(&request)?, self.plane.config.plane.identity_audience());
-            let verified = self
-                .tokens
-                .verify(&token, &audience, SystemTime::now())
-                .await
-                .map_err(access::token_status)?;
+            let token = credentials.token()?;
+            let verified = self.tokens.verify(token, &self.audience, SystemTime::now()).await?;
             caller = Some(verified.account.to_string());
-            let pod = Attested::by_token(verified, &self.plane.directory())?;
-            self.ration.draw(&pod)?;
-            self.plane.ca.certify_pod(&pod, &request.get_ref().csr, origin).map_err(|error| {
-                match error {
-                    IssueError::Csr => Status::invalid_argument(error.to_string()),
-                    _ => Status::failed_precondition(error.to_string()),
-                }
+            let pod = Attested::by_token(verified, &self.directory.current())?;
+            self.limiter.check(&pod)?;
+            self.ca.certify_pod(&pod, &request.get_ref().csr, origin).map_err(|error| match error {
+                IssueError::Csr => RequestError::invalid_argument(error.to_string()),
+                _ => RequestError::failed_precondition(error.to_string()),
             })
         };
-        let (chain, root) = certified.await.inspect_err(|status| {
-            self.plane.audit.refused_certificate(origin, caller.as_deref(), status)
+        let (chain, root) = certified.await.inspect_err(|error| {
+            self.audit.refused_certificate(origin, caller.as_deref(), error)
         })?;
-        Ok(Response::new(CertifyResponse {
-            chain: chain.iter().map(|der| der.to_vec()).collect(),
-            root,
-        }))
+        let chain = chain.iter().map(|der| der.to_vec()).collect();
+        Ok(Response::new(CertifyResponse { chain, root }))
     }
 }

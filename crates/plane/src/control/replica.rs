@@ -1,71 +1,76 @@
-//! Tells another replica what this one's proxies say, and has them serve that replica's taps.
+//! Streams this replica's reports to another replica, and has this one's proxies serve the other's
+//! taps.
 
 use std::sync::Arc;
 
 use borough_api::v1::{
     ShareRequest, ShareResponse, replica_service_server::ReplicaService, share_response::Message,
 };
-use borough_pki::Verified;
+use borough_pki::{Verified, tls::Keyring};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{
-    Out, Stream,
-    attest::{certified, still_holds},
-    respond, send,
+use super::{Out, Stream, respond, send};
+use crate::{
+    attest::check_root_is_trusted, directory::DirectoryReader, grpc::client_certificate,
+    metrics::store::MetricsStore, replication::ReplicationFeed, taps::Taps,
 };
-use crate::{Plane, telemetry::Telemetry};
 
 #[derive(Clone)]
-pub(super) struct Replica {
-    pub(super) telemetry: Arc<Telemetry>,
-    pub(super) plane: Arc<Plane>,
+pub(crate) struct ReplicaApi {
+    pub(crate) keyring: Arc<Keyring>,
+    pub(crate) directory: DirectoryReader,
+    pub(crate) store: Arc<MetricsStore>,
+    pub(crate) taps: Arc<Taps>,
+    pub(crate) feed: Arc<ReplicationFeed>,
 }
 
 #[tonic::async_trait]
-impl ReplicaService for Replica {
+impl ReplicaService for ReplicaApi {
     type ShareStream = Stream<ShareResponse>;
 
     async fn share(
         &self,
         request: Request<Streaming<ShareRequest>>,
     ) -> Result<Response<Self::ShareStream>, Status> {
-        let (replica, caller) = (self.clone(), certified(&request)?.clone());
-        if !self.plane.directory().is_replica(&caller.peer) {
+        let replica = self.clone();
+        let caller = client_certificate(&request)?.clone();
+        if !self.directory.current().is_replica(&caller.peer) {
             return Err(Status::permission_denied("this service is for the plane's own replicas"));
         }
-        still_holds(&caller, &self.plane)?;
+        check_root_is_trusted(&caller, &self.keyring)?;
         Ok(respond(async move |out| replica.stream(&caller, request.into_inner(), &out).await))
     }
 }
 
-impl Replica {
+impl ReplicaApi {
     async fn stream(
         &self,
         caller: &Verified,
         mut requests: Streaming<ShareRequest>,
         out: &Out<ShareResponse>,
     ) -> Result<(), Status> {
-        let Telemetry { store, taps, hub, .. } = &*self.telemetry;
+        let Self { store, taps, feed, .. } = self;
         let Some(ShareRequest { wants_history, taps: first }) = requests.message().await? else {
             return Ok(());
         };
-        let guest = taps.guest();
-        guest.replace(first);
+        let remote = taps.remote();
+        remote.replace(first);
         let serve_taps = async {
             while let Some(request) = requests.message().await? {
-                guest.replace(request.taps);
+                remote.replace(request.taps);
             }
             Ok(())
         };
-        let tell = async {
-            // Before the records are read, so that no report falls between. One that comes twice counts once.
-            let (present, mut news) = hub.subscribe(!wants_history);
+        let send_reports = async {
+            // Subscribing comes before the store is read, so that no report is missed. A report
+            // that arrives both ways is counted once.
+            let (present, mut updates) = feed.subscribe(!wants_history);
             for message in present {
                 send(out, message).await?;
             }
             for pod in store.pods() {
-                for message in store.kept(&pod, wants_history) {
-                    still_holds(caller, &self.plane)?;
+                for message in store.handover(&pod, wants_history) {
+                    check_root_is_trusted(caller, &self.keyring)?;
                     send(out, ShareResponse { pod_uid: pod.to_string(), message: Some(message) })
                         .await?;
                 }
@@ -78,15 +83,15 @@ impl Replica {
                 },
             )
             .await?;
-            while let Some(message) = news.next().await {
-                still_holds(caller, &self.plane)?;
+            while let Some(message) = updates.next().await {
+                check_root_is_trusted(caller, &self.keyring)?;
                 send(out, message).await?;
             }
             Err(Status::resource_exhausted("this replica has fallen too far behind"))
         };
         tokio::select! {
             ended = serve_taps => ended,
-            ended = tell => ended,
+            ended = send_reports => ended,
         }
     }
 }

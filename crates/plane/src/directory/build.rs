@@ -10,36 +10,41 @@ use borough_api::{
     catalog,
     v1::{Endpoint, LocalPod, ServiceSpec, UncapturedService, uncaptured_service::Reason},
 };
-use borough_cluster::model::{Pod, Service, ServicePort, Slice, Snapshot};
+use borough_cluster::model::{Pod, Service, Slice, Snapshot};
 use borough_config::{Namespace, PlaneRef, PodUid, TrustDomain};
 use borough_pki::SpiffeId;
 
 use prost::Message;
 
-use super::{MAX_EXPORTED_PORTS, Member, PodEntry, Selectorless};
-use crate::Config;
+use super::{
+    Member, PodEntry,
+    endpoints::{endpoint, target_ports, unmeshed_spec},
+    exports::MAX_EXPORTED_PORTS,
+    selectorless::Selectorless,
+};
+use crate::config::Config;
 
 /// Every proxy of the plane holds each member's Services, so no member may have them without limit.
 pub(super) const MAX_SERVICES: usize = 1000;
 const MAX_CATALOG_BYTES: usize = 2 << 20;
 
-pub(super) type Siblings = BTreeMap<PlaneRef, TrustDomain>;
+pub(crate) type Siblings = BTreeMap<PlaneRef, TrustDomain>;
 type Pods = BTreeMap<PodUid, PodEntry>;
 
-/// `None` until every kind has been listed, or something has failed.
-pub(super) fn member(
+/// Builds one member. Returns `None` until every kind has been listed, or a watch has failed.
+pub(crate) fn member(
     config: &Config,
     siblings: &Siblings,
     namespace: &Namespace,
     snapshot: &Snapshot,
 ) -> Option<Member> {
-    if !snapshot.is_whole() && snapshot.errors.is_empty() {
+    if !snapshot.is_synced() && snapshot.errors.is_empty() {
         return None;
     }
     let mut member = Member {
         watch_errors: snapshot.errors.values().cloned().collect(),
         config_maps: snapshot.documents().cloned().collect(),
-        is_whole: snapshot.is_whole(),
+        is_synced: snapshot.is_synced(),
         ..Member::default()
     };
     let (Some(pods), Some(all_services), Some(slices)) =
@@ -51,13 +56,17 @@ pub(super) fn member(
         all_services.values().take(MAX_SERVICES).map(Arc::as_ref).collect();
     member.is_listed = true;
     let slices_of = |service: &Service| {
-        Vec::from_iter(slices.values().map(Arc::as_ref).filter(|it| it.service == service.name))
+        Vec::from_iter(
+            slices.values().map(Arc::as_ref).filter(|slice| slice.service == service.name),
+        )
     };
-    // One that has opted out is left out. In the catalog it would take the pods that it names out of
-    // the mesh for all their callers, and those pods may be another member's.
-    let selectorless = services.iter().filter(|it| it.selector.is_empty() && !it.opted_out);
-    let mut selectorless =
-        Vec::from_iter(selectorless.map(|it| Selectorless::new(namespace, it, &slices_of(it))));
+    // A Service that has opted out is left out. In the catalog it would take the pods that it names
+    // out of the mesh for all their callers, and those pods may be another member's.
+    let selectorless =
+        services.iter().filter(|service| service.selector.is_empty() && !service.opted_out);
+    let mut selectorless = Vec::from_iter(
+        selectorless.map(|service| Selectorless::new(namespace, service, &slices_of(service))),
+    );
     member.pods = pods
         .values()
         .map(|pod| (pod.uid.clone(), entry(config, siblings, pod, &services, &selectorless)))
@@ -72,7 +81,8 @@ pub(super) fn member(
             left_out.len()
         ));
     }
-    member.services = all_services.values().map(|it| (it.name.clone(), it.clone())).collect();
+    member.services =
+        all_services.values().map(|service| (service.name.clone(), service.clone())).collect();
     if all_services.len() > MAX_SERVICES {
         member.watch_errors.push(format!(
             "only the first {MAX_SERVICES} Services of {namespace}, by name, are meshed"
@@ -98,7 +108,8 @@ pub(super) fn member(
                 .push(UncapturedService { name: service.name.clone(), reason: reason.into() });
         }
         let mut spec = ServiceSpec {
-            // A caller that starts before its server may keep its first answer for good.
+            // A Service with no pod yet is captured too, because a caller that starts before its
+            // server may cache its first DNS answer forever.
             capture: obstacle.is_none() && is_meshed,
             by_address: is_meshed && !service.opted_out,
             ..unmeshed_spec(service)
@@ -109,7 +120,8 @@ pub(super) fn member(
             endpoints(service, &slices_of(service), &member.pods)
         };
         bytes += spec.encoded_len() + endpoints.values().map(Message::encoded_len).sum::<usize>();
-        // Its name stays captured, so that its callers fail and do not go on in plaintext.
+        // A Service past the limit stays in the catalog with no endpoints, so that its callers fail
+        // and do not fall back to plaintext.
         if bytes > MAX_CATALOG_BYTES {
             endpoints.clear();
             spec.ports.truncate(MAX_EXPORTED_PORTS);
@@ -129,21 +141,10 @@ pub(super) fn member(
     Some(member)
 }
 
-pub(super) fn unmeshed_spec(service: &Service) -> ServiceSpec {
-    ServiceSpec {
-        ports: service.ports.iter().map(|port| port.port.into()).collect(),
-        sticky: service.sticky,
-        headless: service.headless,
-        addresses: service.addresses.iter().map(ToString::to_string).collect(),
-        rules: service.rules.clone(),
-        ..ServiceSpec::default()
-    }
-}
-
 fn obstacle(service: &Service, selected: &[&PodEntry]) -> Option<Reason> {
-    // A loopback answer would lose the UDP that is sent to it.
+    // A captured name resolves to a loopback address, and UDP that is sent there would be lost.
     let has_other_ports = service.has_other_ports
-        || (service.headless && selected.iter().any(|it| it.pod.has_other_ports));
+        || (service.headless && selected.iter().any(|entry| entry.pod.has_other_ports));
     if service.opted_out {
         Some(Reason::OptedOut)
     } else {
@@ -158,8 +159,8 @@ fn holders(pods: &Pods) -> BTreeMap<IpAddr, PodUid> {
         .collect()
 }
 
-/// The meshed pods as if they were a headless Service's, ready or not, and the names of those for
-/// which there is no room.
+/// Returns all meshed pods, ready or not, in the form of a headless Service. Also returns the names
+/// of the pods that did not fit.
 fn every_pod(pods: &Pods) -> (catalog::Service, Vec<&str>) {
     let spec = ServiceSpec { headless: true, by_address: true, ..ServiceSpec::default() };
     let mut service = catalog::Service { spec, endpoints: BTreeMap::new() };
@@ -230,7 +231,8 @@ fn entry(
 /// The ready pods or, as with kube-proxy, those that are terminating when none is ready. A pod
 /// that the pod watch has not shown yet is left out: it might be dialled in plaintext by mistake.
 fn endpoints(service: &Service, slices: &[&Slice], pods: &Pods) -> BTreeMap<String, Endpoint> {
-    let (mut ready, mut terminating) = (BTreeMap::new(), BTreeMap::new());
+    let mut ready = BTreeMap::new();
+    let mut terminating = BTreeMap::new();
     for slice in slices {
         for listed in &slice.endpoints {
             let entry = listed.pod_uid.as_ref().and_then(|uid| pods.get(uid));
@@ -250,25 +252,4 @@ fn endpoints(service: &Service, slices: &[&Slice], pods: &Pods) -> BTreeMap<Stri
         }
     }
     if ready.is_empty() { terminating } else { ready }
-}
-
-pub(super) fn target_ports(service: &Service, slice: &Slice) -> BTreeMap<u32, u32> {
-    let target =
-        |port: &ServicePort| Some((port.port.into(), (*slice.ports.get(&port.name)?).into()));
-    service.ports.iter().filter_map(target).collect()
-}
-
-pub(super) fn endpoint(entry: &PodEntry, target_ports: BTreeMap<u32, u32>) -> Option<Endpoint> {
-    let (local, targets) = (&entry.local, || target_ports.values().copied());
-    Some(Endpoint {
-        pod_uid: entry.pod.uid.to_string(),
-        address: entry.pod.address.filter(|_| !entry.pod.finished)?.to_string(),
-        spiffe_id: entry.presents().map(SpiffeId::to_string).unwrap_or_default(),
-        opaque_ports: targets().filter(|port| local.opaque_ports.contains(port)).collect(),
-        mesh_only: targets().any(|port| local.loopback_ports.contains(&port)),
-        other_address: entry.pod.other_address.map(|it| it.to_string()).unwrap_or_default(),
-        opens_any_port: entry.pod.opens_any_port,
-        target_ports,
-        ..Endpoint::default()
-    })
 }

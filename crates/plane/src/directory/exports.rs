@@ -14,21 +14,21 @@ use borough_config::{Namespace, PeerName, PodUid, document::Export};
 
 use super::{Member, PodEntry};
 
-/// Of all the Services that go to one peer. Each has an equal share.
+/// The limit for all the Services that go to one peer. Each Service has an equal share.
 pub(crate) const MAX_EXPORTED_ENDPOINTS: usize = 2000;
 pub(crate) const MAX_EXPORTED_PORTS: usize = 64;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Exports {
-    /// With their meshed endpoints, and of those only the exported ports.
+    /// The exported Services, with only their meshed endpoints and their exported ports.
     pub(crate) catalog: Catalog,
-    pub(crate) obstacles: BTreeMap<Export, Obstacle>,
+    pub(crate) obstacles: BTreeMap<Export, ExportObstacle>,
     ports: BTreeMap<PodUid, BTreeSet<u32>>,
 }
 
 /// Why something that a Federation lists is not exported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Obstacle {
+pub(crate) enum ExportObstacle {
     NotMember,
     NoService,
     NotAgreed,
@@ -39,7 +39,7 @@ pub(crate) enum Obstacle {
 }
 
 /// A Service that is exported, and which of its ports.
-struct Chosen<'a> {
+struct ExportedService<'a> {
     member: &'a Member,
     service: &'a Service,
     entry: &'a catalog::Service,
@@ -53,26 +53,29 @@ impl Exports {
         home: &Namespace,
         members: &BTreeMap<Namespace, Arc<Member>>,
     ) -> Self {
-        let (mut exports, mut services) = (Self::default(), BTreeMap::<String, Chosen>::new());
+        let mut exports = Self::default();
+        let mut services = BTreeMap::<String, ExportedService>::new();
         for export in listed {
             let key = format!("{}/{}", export.namespace, export.service);
-            let member = members.get(&export.namespace).ok_or(Obstacle::NotMember);
+            let member = members.get(&export.namespace).ok_or(ExportObstacle::NotMember);
             match member.and_then(|member| {
-                choose(export, &key, member, (export.namespace != *home).then_some(peer))
+                resolve(export, &key, member, (export.namespace != *home).then_some(peer))
             }) {
-                Ok(chosen) => {
+                Ok(exported) => {
                     services
                         .entry(key)
-                        .and_modify(|known| known.ports.extend(&chosen.ports))
-                        .or_insert(chosen);
+                        .and_modify(|known| known.ports.extend(&exported.ports))
+                        .or_insert(exported);
                 }
-                Err(obstacle) => drop(exports.obstacles.insert(export.clone(), obstacle)),
+                Err(obstacle) => {
+                    exports.obstacles.insert(export.clone(), obstacle);
+                }
             }
         }
         let share = MAX_EXPORTED_ENDPOINTS / services.len().max(1);
-        for (key, chosen) in services {
-            exports.open_ports(&chosen);
-            exports.catalog.0.insert(key.into(), Arc::new(chosen.as_the_peer_sees_it(share)));
+        for (key, exported) in services {
+            exports.open_ports(&exported);
+            exports.catalog.0.insert(key.into(), Arc::new(exported.to_catalog_entry(share)));
         }
         exports
     }
@@ -81,46 +84,54 @@ impl Exports {
         self.ports.get(pod).map(|ports| ExportedPorts { ports: ports.iter().copied().collect() })
     }
 
-    /// By selector and not by endpoint, so that a pod which stops being ready keeps its connections.
-    fn open_ports(&mut self, Chosen { member, service, ports, .. }: &Chosen) {
+    /// Opens the exported ports of every pod that the Service selects. Going by the selector and
+    /// not by the endpoints lets a pod that stops being ready keep its connections.
+    fn open_ports(&mut self, ExportedService { member, service, ports, .. }: &ExportedService) {
         for pod in member.pods.values().map(|entry| &entry.pod).filter(|pod| service.selects(pod)) {
-            let exported = service.ports.iter().filter(|port| ports.contains(&port.port.into()));
-            let targets = exported.filter_map(|port| pod.resolve(&port.target)).map(u32::from);
+            let ports_to_open =
+                service.ports.iter().filter(|port| ports.contains(&port.port.into()));
+            let targets = ports_to_open.filter_map(|port| pod.resolve(&port.target)).map(u32::from);
             self.ports.entry(pod.uid.clone()).or_default().extend(targets);
         }
     }
 }
 
 /// `must_name` is the peer that the Service's annotation has to name, if it needs one.
-fn choose<'a>(
+fn resolve<'a>(
     export: &Export,
     key: &str,
     member: &'a Member,
     must_name: Option<&PeerName>,
-) -> Result<Chosen<'a>, Obstacle> {
-    let service = member.services.get(export.service.as_str()).ok_or(Obstacle::NoService)?;
+) -> Result<ExportedService<'a>, ExportObstacle> {
+    let service = member.services.get(export.service.as_str()).ok_or(ExportObstacle::NoService)?;
     if must_name.is_some_and(|peer| !service.export_to.contains(peer)) {
-        return Err(Obstacle::NotAgreed);
+        return Err(ExportObstacle::NotAgreed);
     }
-    // Its endpoints can be the pods of a member that has agreed to nothing.
+    // The endpoints of a Service with no selector can be the pods of a member that has not agreed
+    // to any export.
     if service.selector.is_empty() {
-        return Err(Obstacle::NoSelector);
+        return Err(ExportObstacle::NoSelector);
     }
-    let entry =
-        member.catalog.0.get(key).filter(|entry| entry.spec.capture).ok_or(Obstacle::NotMeshed)?;
+    let entry = member
+        .catalog
+        .0
+        .get(key)
+        .filter(|entry| entry.spec.capture)
+        .ok_or(ExportObstacle::NotMeshed)?;
     let is_wanted = |port: &u32| export.port.is_none_or(|wanted| *port == u32::from(wanted.get()));
     let ports: BTreeSet<_> = entry.spec.ports.iter().copied().filter(is_wanted).collect();
     match entry.spec.ports.len() {
-        _ if ports.is_empty() => Err(Obstacle::NoPort),
-        count if count > MAX_EXPORTED_PORTS => Err(Obstacle::TooManyPorts),
-        _ => Ok(Chosen { member, service, entry, ports }),
+        _ if ports.is_empty() => Err(ExportObstacle::NoPort),
+        count if count > MAX_EXPORTED_PORTS => Err(ExportObstacle::TooManyPorts),
+        _ => Ok(ExportedService { member, service, entry, ports }),
     }
 }
 
-impl Chosen<'_> {
-    /// The spec keeps every port, so that the caller's proxy holds them all and refuses the others.
-    fn as_the_peer_sees_it(&self, most_endpoints: usize) -> catalog::Service {
-        // A sibling exports its own pods.
+impl ExportedService<'_> {
+    /// The exported form of the Service. Its spec keeps every port, so that the caller's proxy
+    /// captures them all and refuses those that are not exported.
+    fn to_catalog_entry(&self, most_endpoints: usize) -> catalog::Service {
+        // A sibling's pods are left out, because the sibling exports them itself.
         let is_ours = |uid: &str| {
             uid.parse()
                 .is_ok_and(|uid| self.member.pods.get(&uid).is_some_and(PodEntry::has_live_proxy))
@@ -131,7 +142,7 @@ impl Chosen<'_> {
             endpoint.target_ports.retain(|port, _| self.ports.contains(port));
             endpoint
                 .opaque_ports
-                .retain(|port| endpoint.target_ports.values().any(|it| it == port));
+                .retain(|port| endpoint.target_ports.values().any(|target| target == port));
             (uid.clone(), endpoint)
         });
         let spec = ServiceSpec { addresses: Vec::new(), ..self.entry.spec.clone() };

@@ -8,7 +8,7 @@ use borough_cluster::model::{
 };
 
 use super::{Directory, build};
-use crate::Config;
+use crate::config::Config;
 
 pub(crate) fn config() -> Config {
     Config::new("shop/main".parse().unwrap(), "example.test/borough:dev".into())
@@ -39,7 +39,7 @@ pub(crate) fn pod(name: &str) -> Pod {
         has_started: true,
         is_ready: true,
         proxy_image: None,
-        wish: None,
+        inject_request: None,
     }
 }
 

@@ -9,28 +9,28 @@ use borough_config::{
 };
 use borough_pki::{CertificateDer, Roots};
 
-use crate::ledger::PeerRecord;
+use crate::state::PeerRecord;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Peer {
+pub(crate) struct FederatedPeer {
     pub(crate) spec: FederationSpec,
-    /// The document's, or those that were followed from there.
+    /// The roots in the Federation, or later ones that the peer has sent since.
     pub(crate) roots: Roots,
-    /// Those of them that have not expired, or none if the peer has disowned them.
+    /// The `roots` that have not expired. Empty if the peer has declared them compromised.
     pub(crate) anchors: Vec<CertificateDer<'static>>,
-    /// The listed namespaces, less those that the peer says are not its members. Of a sibling that
-    /// lists none, all its members.
+    /// The listed namespaces, less those that the peer says are not its members. If a sibling's
+    /// Federation lists none, all the sibling's members.
     pub(crate) trusted: BTreeSet<Namespace>,
-    /// Its Services in those namespaces, as `NAMESPACE/NAME`.
+    /// The peer's Services in the trusted namespaces, as `NAMESPACE/NAME`.
     pub(crate) imports: Catalog,
     pub(crate) disowned: bool,
     pub(crate) lineage: String,
     pub(crate) revoked: BTreeSet<Revocation>,
-    /// The trust domains that it calls its siblings.
+    /// The trust domains that the peer calls its siblings.
     pub(crate) siblings: BTreeSet<TrustDomain>,
 }
 
-impl Peer {
+impl FederatedPeer {
     pub(crate) fn new(
         record: PeerRecord,
         roots: Roots,
@@ -39,20 +39,23 @@ impl Peer {
     ) -> Self {
         let anchors = record.anchors(now);
         let PeerRecord { spec, absent, disowned, lineage, revoked, siblings, members, .. } = record;
-        let trusted = match spec.sibling {
-            true if spec.namespaces.is_empty() => members,
-            true => &spec.namespaces & &members,
-            false => &spec.namespaces - &absent,
+        let trusted = if !spec.sibling {
+            &spec.namespaces - &absent
+        } else if spec.namespaces.is_empty() {
+            members
+        } else {
+            &spec.namespaces & &members
         };
         imports.0.retain(|key, _| {
             ServiceKey::split(key)
                 .and_then(|key| key.namespace.parse().ok())
-                .is_some_and(|it| trusted.contains(&it))
+                .is_some_and(|namespace| trusted.contains(&namespace))
         });
         Self { spec, roots, anchors, trusted, imports, disowned, lineage, revoked, siblings }
     }
 
-    /// Each must say so, or one peer could claim another's callers.
+    /// Whether each of the two names the other as its sibling. One's word alone would let a peer
+    /// take another's traffic.
     pub(super) fn is_sibling_of(&self, other: &Self) -> bool {
         self.siblings.contains(&other.spec.trust_domain)
             && other.siblings.contains(&self.spec.trust_domain)

@@ -14,9 +14,12 @@ use borough_cluster::model::{Pod, Service, Slice};
 use borough_config::Namespace;
 use prost::Message;
 
-use super::{Directory, PodEntry, build};
+use super::{
+    Directory, PodEntry,
+    endpoints::{endpoint, target_ports, unmeshed_spec},
+};
 
-/// The most that an endpoint takes when it is encoded, without its ports and for each of them.
+/// Upper bounds on an encoded endpoint: its size without ports, and what each port adds.
 const ENDPOINT_BYTES: usize = 1024;
 const PORT_BYTES: usize = 16;
 
@@ -27,7 +30,8 @@ pub(super) struct Selectorless {
     namespace: Namespace,
     spec: ServiceSpec,
     has_other_ports: bool,
-    /// By address, as that is where kube-proxy sends a call, whatever a `targetRef` says.
+    /// The endpoints by address. kube-proxy too sends a call to the address, whatever a `targetRef`
+    /// says.
     listed: BTreeMap<IpAddr, Listed>,
 }
 
@@ -50,7 +54,7 @@ impl Selectorless {
             let target_ports = if service.headless {
                 slice.ports.values().map(|&port| (port.into(), port.into())).collect()
             } else {
-                build::target_ports(service, slice)
+                target_ports(service, slice)
             };
             for endpoint in &slice.endpoints {
                 let Some(address) = endpoint.address.filter(is_of_its_family) else { continue };
@@ -68,7 +72,7 @@ impl Selectorless {
         Self {
             key: format!("{namespace}/{}", service.name).into(),
             namespace: namespace.clone(),
-            spec: build::unmeshed_spec(service),
+            spec: unmeshed_spec(service),
             has_other_ports: service.has_other_ports,
             listed,
         }
@@ -78,7 +82,7 @@ impl Selectorless {
         self.listings_of(pod).next().is_some()
     }
 
-    /// The pod's own ports that it targets.
+    /// The pod's ports that this Service targets.
     pub(super) fn ports_of(&self, pod: &Pod) -> impl Iterator<Item = u16> {
         let ports = self.listings_of(pod).flat_map(|listed| listed.target_ports.values());
         ports.filter_map(|&port| port.try_into().ok())
@@ -89,18 +93,18 @@ impl Selectorless {
         self.spec.encoded_len() + self.listed.len() * ENDPOINT_BYTES + ports * PORT_BYTES
     }
 
-    /// It is meshed if one of its endpoints is. If none is, its endpoints still serve the callers
-    /// that hold an earlier answer.
+    /// Resolves the endpoints against the members' pods. The Service is meshed if one endpoint is.
+    /// Otherwise its endpoints are still sent, for callers that have cached an earlier DNS answer.
     pub(super) fn resolve(&self, directory: &Directory) -> catalog::Service {
         let mut spec = self.spec.clone();
         let any_is_ready = self.listed.values().any(|listed| listed.is_ready);
         let mut endpoints = BTreeMap::new();
         for (&address, listed) in &self.listed {
             let entry = directory.pod_at(address).filter(|entry| listed.is_opened_by(entry));
-            let meshed = entry.and_then(|it| build::endpoint(it, listed.target_ports.clone()));
+            let meshed = entry.and_then(|entry| endpoint(entry, listed.target_ports.clone()));
             spec.by_address |= meshed.is_some();
             // A dial of that pod's address must not come under this namespace's timeouts and retries.
-            if entry.is_some_and(|it| it.pod.account.namespace != self.namespace) {
+            if entry.is_some_and(|entry| entry.pod.account.namespace != self.namespace) {
                 spec.rules = None;
             }
             let mut endpoint = meshed.unwrap_or_else(|| listed.in_plaintext(address));
@@ -129,7 +133,7 @@ impl Listed {
 
     fn in_plaintext(&self, address: IpAddr) -> Endpoint {
         Endpoint {
-            // No UID has a dot or a colon, so this is taken for no pod.
+            // No UID has a dot or a colon, so an address cannot be mistaken for a pod's UID.
             pod_uid: address.to_string(),
             address: address.to_string(),
             target_ports: self.target_ports.clone(),
@@ -155,7 +159,8 @@ mod tests {
         Pod { address: Some([10, 0, 0, host].into()), ..pod }
     }
 
-    /// Its one slice has port 5432, which no pod declares, and every `targetRef` names `own-1`.
+    /// A directory with `service`, whose one slice has port 5432, which no pod declares. Every
+    /// `targetRef` names `own-1`.
     fn listing(service: Service, addresses: &[&str]) -> Directory {
         let endpoints = addresses.iter().map(|address| SliceEndpoint {
             pod_uid: "own-1".parse().ok(),
@@ -176,7 +181,7 @@ mod tests {
 
     fn identities(directory: &Directory) -> Vec<(&str, &str)> {
         let endpoints = directory.catalog.0["shop/db"].endpoints.values();
-        endpoints.map(|it| (it.address.as_str(), it.spiffe_id.as_str())).collect()
+        endpoints.map(|endpoint| (endpoint.address.as_str(), endpoint.spiffe_id.as_str())).collect()
     }
 
     #[test]
@@ -194,7 +199,9 @@ mod tests {
         );
         let service = &directory.catalog.0["shop/db"];
         assert!(service.spec.capture && service.spec.by_address);
-        assert!(service.endpoints.values().all(|it| it.target_ports == [(80, 5432)].into()));
+        assert!(
+            service.endpoints.values().all(|endpoint| endpoint.target_ports == [(80, 5432)].into())
+        );
         assert!("192.0.2.9".parse::<borough_config::PodUid>().is_err());
     }
 

@@ -1,5 +1,5 @@
 use borough_api::v1::uncaptured_service::Reason;
-use borough_cluster::model::{Service, TargetPort};
+use borough_cluster::model::{Service, Snapshot, TargetPort};
 
 use super::{fixtures::*, *};
 
@@ -9,7 +9,8 @@ fn endpoints(directory: &Directory) -> Vec<&str> {
 
 #[test]
 fn nothing_is_published_before_every_kind_is_listed_or_when_nothing_changed() {
-    let (shop, whole) = (config().plane.namespace, snapshot(vec![pod("web-1")], vec![], vec![]));
+    let shop = config().plane.namespace;
+    let whole = snapshot(vec![pod("web-1")], vec![], vec![]);
     assert!(
         build::member(&config(), &[].into(), &shop, &Snapshot { slices: None, ..whole.clone() })
             .is_none()
@@ -96,8 +97,9 @@ fn a_service_that_cannot_be_captured_is_reported_with_its_reason() {
 }
 
 /// A peer that exports `shop/web` and `other/web`, and to which `exports` go.
-fn peer(cluster: &str, exports: &[&str]) -> Peer {
-    let (domain, now) = ("east".parse().unwrap(), std::time::SystemTime::now());
+fn peer(cluster: &str, exports: &[&str]) -> FederatedPeer {
+    let domain = "east".parse().unwrap();
+    let now = std::time::SystemTime::now();
     let root = borough_pki::Authority::generate(TrustDomain::clone(&domain), now).unwrap().roots()
         [0]
     .to_vec();
@@ -110,7 +112,7 @@ fn peer(cluster: &str, exports: &[&str]) -> Peer {
     let roots = borough_pki::Roots::new(&domain, 1, [root]).unwrap();
     let record =
         serde_json::json!({"configMapUid": "", "spec": spec, "superseded": [], "absent": []});
-    Peer::new(serde_json::from_value(record).unwrap(), roots, imports, now)
+    FederatedPeer::new(serde_json::from_value(record).unwrap(), roots, imports, now)
 }
 
 #[test]
@@ -141,8 +143,12 @@ fn an_export_holds_meshed_endpoints_only_and_opens_only_its_services_pods() {
     assert_eq!(exports.catalog.0.len(), 1);
     assert_eq!(exports.catalog.0["shop/web"].endpoints.keys().collect::<Vec<_>>(), ["web-1"]);
     assert!(!exports.catalog.0["shop/web"].endpoints["web-1"].opens_any_port);
-    let obstacles =
-        [Obstacle::NotMember, Obstacle::NoPort, Obstacle::NoService, Obstacle::NotMeshed];
+    let obstacles = [
+        ExportObstacle::NotMember,
+        ExportObstacle::NoPort,
+        ExportObstacle::NoService,
+        ExportObstacle::NotMeshed,
+    ];
     assert_eq!(exports.obstacles.values().copied().collect::<Vec<_>>(), obstacles);
     let opened =
         |uid: &str| directory.local_pod(directory.pod(&uid.parse().unwrap()).unwrap()).exports;
@@ -166,7 +172,13 @@ fn a_member_cannot_fill_the_other_members_proxies() {
     assert_eq!(directory.member(&config().plane.namespace).unwrap().watch_errors.len(), 2);
     assert_eq!(directory.catalog.0.len(), build::MAX_SERVICES);
     assert_eq!(directory.catalog.0["shop/s0"].endpoints["web-0"].opaque_ports, [8080]);
-    assert!(directory.catalog.0.values().any(|it| it.endpoints.is_empty() && it.spec.capture));
+    assert!(
+        directory
+            .catalog
+            .0
+            .values()
+            .any(|service| service.endpoints.is_empty() && service.spec.capture)
+    );
 }
 
 #[test]
@@ -230,6 +242,6 @@ fn a_service_with_no_selector_exports_no_pod_that_it_names() {
     assert_eq!(endpoints(&directory), ["vault-1"]);
     let (_, _, exports) = directory.peers().next().unwrap();
     assert!(exports.catalog.0.is_empty());
-    assert_eq!(Vec::from_iter(exports.obstacles.values()), [&Obstacle::NoSelector]);
+    assert_eq!(Vec::from_iter(exports.obstacles.values()), [&ExportObstacle::NoSelector]);
     assert!(directory.local_pod(directory.pods().next().unwrap()).exports.is_empty());
 }

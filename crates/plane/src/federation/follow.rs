@@ -6,35 +6,49 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use borough_api::{
     batch::MAX_MESSAGE_BYTES,
     catalog::Catalog,
     channel, text,
-    v1::{FollowRequest, PeerFacts, Readiness, federation_service_client::FederationServiceClient},
+    v1::{FollowRequest, PeerFacts, federation_service_client::FederationServiceClient},
 };
+use borough_cluster::Cluster;
 use borough_config::{
     MAX_REVOCATIONS, Namespace, PeerName, PlaneRef, Revocation, TrustDomain,
     document::{HostPort, MAX_LISTED_NAMESPACES, SpiffeBundle},
 };
-use borough_pki::{CertificateDer, Fingerprint, MAX_ROOTS, Roots, Trust, tls::Keyring};
+use borough_pki::{CertificateDer, MAX_ROOTS, Roots, Trust, tls::Keyring};
 use tokio::time::Instant;
 use tonic::transport::Channel;
 use tower::BoxError;
 
-use super::{MAX_PEERS, imports};
-use crate::{Plane, ledger::PeerRecord, membership::MAX_OFFERS};
+use super::imports::{self, Imports};
+use crate::{
+    config::Config,
+    controller_status::{PeerStatus, SharedStatus},
+    limits::{MAX_OFFERS, MAX_PEERS},
+    state::{PeerRecord, StateStore},
+};
 
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LAST_RETRY: Duration = Duration::from_secs(4);
+/// Jitter adds up to as much again, so the longest pause is four seconds.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_max_delay(Duration::from_secs(2))
+    .with_jitter()
+    .without_max_times();
+/// A stream that lasted this long was healthy, so the backoff starts again.
+const HEALTHY_AFTER: Duration = Duration::from_secs(16);
 const FIRST_ANSWER_TIME_LIMIT: Duration = Duration::from_secs(20);
 /// Each message can mean work for every proxy, so a peer's are read no faster than this.
 const PAUSE_BETWEEN_MESSAGES: Duration = Duration::from_millis(100);
-/// A change of the peer's facts is also a write to Kubernetes.
+/// A change of the peer's facts also causes a write to Kubernetes, so the pause after one is
+/// longer.
 const PAUSE_AFTER_FACTS: Duration = Duration::from_secs(1);
 
-/// The part of a Federation under which its peer is followed. A change starts a new follower.
+/// The fields of a Federation that its follower depends on. A change to them restarts the follower.
 #[derive(Clone, PartialEq)]
-pub(super) struct Terms {
+pub(crate) struct FollowConfig {
     pub(super) trust_domain: TrustDomain,
     config_map_uid: String,
     endpoint: HostPort,
@@ -43,28 +57,18 @@ pub(super) struct Terms {
     roots: SpiffeBundle,
 }
 
-/// How following a peer goes.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Link {
-    /// `None` while the peer is being followed.
-    pub(crate) failure: Option<String>,
-    /// Our namespaces that the peer lists.
-    pub(crate) accepted: Vec<Namespace>,
-    /// The sequence number of the roots that it last sent.
-    pub(crate) sequence: u64,
-    /// Our roots that it has acknowledged.
-    pub(crate) held_roots: BTreeSet<Fingerprint>,
-    /// Of a sibling.
-    pub(crate) readiness: Option<Readiness>,
-}
-
 pub(super) struct Follower {
-    pub(super) plane: Arc<Plane>,
+    pub(super) config: Arc<Config>,
+    pub(super) cluster: Arc<dyn Cluster>,
+    pub(super) keyring: Arc<Keyring>,
+    pub(super) state: Arc<StateStore>,
+    pub(super) imports: Arc<Imports>,
+    pub(super) status: SharedStatus,
     pub(super) name: PeerName,
-    pub(super) terms: Terms,
+    pub(super) following: FollowConfig,
 }
 
-impl Terms {
+impl FollowConfig {
     pub(super) fn of(PeerRecord { config_map_uid, spec, .. }: &PeerRecord) -> Self {
         Self {
             trust_domain: spec.trust_domain.clone(),
@@ -79,25 +83,26 @@ impl Terms {
 
 impl Follower {
     pub(super) async fn run(self) {
-        let mut retry = FIRST_RETRY;
+        let mut delays = BACKOFF.build();
         loop {
             let started = Instant::now();
             if let Err(error) = self.follow().await {
-                self.note(|link| link.failure = Some(text::printable(&text::root_cause(&*error))));
+                self.update_status(|link| {
+                    link.failure = Some(text::printable(&text::root_cause(&*error)))
+                });
             }
-            retry = if started.elapsed() > 4 * LAST_RETRY {
-                FIRST_RETRY
-            } else {
-                LAST_RETRY.min(retry * 2)
-            };
-            tokio::time::sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            if started.elapsed() > HEALTHY_AFTER {
+                delays = BACKOFF.build();
+            }
+            tokio::time::sleep(delays.next().expect("the backoff has no end")).await;
         }
     }
 
-    /// Returns when a root by which the peer may have been verified has gone.
+    /// Follows one stream. Returns `Ok` when a root that may have verified the peer is no longer
+    /// trusted, so that the caller connects and verifies again.
     async fn follow(&self) -> Result<(), BoxError> {
         let anchors = self.anchors();
-        let Terms { trust_domain, namespaces, .. } = &self.terms;
+        let FollowConfig { trust_domain, namespaces, .. } = &self.following;
         let mut client = FederationServiceClient::new(self.channel(&anchors)?)
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let request =
@@ -117,67 +122,76 @@ impl Follower {
             let pause =
                 if update.facts.is_some() { PAUSE_AFTER_FACTS } else { PAUSE_BETWEEN_MESSAGES };
             if let Some(facts) = update.facts {
-                self.take(facts)?;
+                self.apply_facts(facts)?;
             }
             imports::apply(&mut catalog, update.services, trust_domain, |namespace| {
-                namespaces.contains(namespace) && self.terms.sibling.is_none()
+                namespaces.contains(namespace) && self.following.sibling.is_none()
             })?;
             if update.synced {
-                self.plane.imports.put(&self.name, trust_domain, catalog.clone());
-                self.note(|link| link.failure = None);
+                self.imports.put(&self.name, trust_domain, catalog.clone());
+                self.update_status(|link| link.failure = None);
             }
             tokio::time::sleep(pause).await;
         }
     }
 
     fn anchors(&self) -> Vec<CertificateDer<'static>> {
-        let state = self.plane.ledger.subscribe();
-        let anchors = state.borrow().peers.get(&self.name).map(|it| it.anchors(SystemTime::now()));
+        let state = self.state.subscribe();
+        let anchors =
+            state.borrow().peers.get(&self.name).map(|record| record.anchors(SystemTime::now()));
         anchors.unwrap_or_default()
     }
 
     fn channel(&self, anchors: &[CertificateDer<'_>]) -> Result<Channel, BoxError> {
-        let domain = self.terms.trust_domain.clone();
+        let domain = self.following.trust_domain.clone();
         let trust = Trust::default().with_domain(domain.clone(), anchors, []);
         let keyring = Keyring::anonymous(trust.or(Err("none of its roots counts"))?);
-        keyring.credential.store(self.plane.keyring.credential.load_full());
-        let address: Arc<str> = match &self.terms.sibling {
-            Some(sibling) => self.plane.cluster.control_address(sibling).into(),
-            None => self.terms.endpoint.to_string().into(),
+        keyring.credential.store(self.keyring.credential.load_full());
+        let address: Arc<str> = match &self.following.sibling {
+            Some(sibling) => self.cluster.control_address(sibling).into(),
+            None => self.following.endpoint.to_string().into(),
         };
         Ok(channel::to_plane(&keyring, domain, move || channel::dial_tcp(address.clone())))
     }
 
-    fn take(&self, facts: PeerFacts) -> Result<(), BoxError> {
+    fn apply_facts(&self, facts: PeerFacts) -> Result<(), BoxError> {
         if facts.disowned {
             self.record(|record| record.disowned = true);
             return Err("the peer has declared its roots compromised".into());
         }
         let unusable = |error| format!("the peer sent roots that cannot be used: {error}");
-        let roots = Roots::new(&self.terms.trust_domain, facts.roots_sequence, facts.roots)
+        let roots = Roots::new(&self.following.trust_domain, facts.roots_sequence, facts.roots)
             .map_err(unusable)?;
         if roots.unexpired(SystemTime::now()).is_empty() {
             return Err("the peer sent only roots that have expired".into());
         }
-        let is_absent = |listed: &&Namespace| !facts.members.iter().any(|it| it == listed.as_str());
+        let is_absent =
+            |listed: &&Namespace| !facts.members.iter().any(|member| member == listed.as_str());
         let revoked =
             facts.revoked.iter().take(MAX_REVOCATIONS).map(|text| text.parse::<Revocation>());
         let mut revoked = revoked.collect::<Result<BTreeSet<_>, _>>()?;
-        let is_sibling = self.terms.sibling.is_some();
-        revoked.retain(|it| is_sibling || self.terms.namespaces.contains(it.namespace()));
-        let siblings: BTreeSet<_> =
-            facts.siblings.iter().take(MAX_PEERS).filter_map(|it| it.parse().ok()).collect();
-        let is_mutual = is_sibling && siblings.contains(&self.plane.config.trust_domain);
+        let is_sibling = self.following.sibling.is_some();
+        revoked.retain(|revocation| {
+            is_sibling || self.following.namespaces.contains(revocation.namespace())
+        });
+        let siblings: BTreeSet<_> = facts
+            .siblings
+            .iter()
+            .take(MAX_PEERS)
+            .filter_map(|domain| domain.parse().ok())
+            .collect();
+        let is_mutual = is_sibling && siblings.contains(&self.config.trust_domain);
         let members = facts.members.iter().take(MAX_OFFERS + 1).filter(|_| is_mutual);
         self.record(|record| {
             record.follow(&roots);
-            record.absent = self.terms.namespaces.iter().filter(is_absent).cloned().collect();
-            (record.revoked, record.siblings) = (revoked, siblings);
-            record.members = members.filter_map(|it| it.parse().ok()).collect();
+            record.absent = self.following.namespaces.iter().filter(is_absent).cloned().collect();
+            record.revoked = revoked;
+            record.siblings = siblings;
+            record.members = members.filter_map(|member| member.parse().ok()).collect();
         });
         let held = facts.held_roots.iter().take(MAX_ROOTS);
         let accepted = facts.accepted_namespaces.iter().take(MAX_LISTED_NAMESPACES);
-        self.note(|link| {
+        self.update_status(|link| {
             link.accepted = accepted.filter_map(|name| name.parse().ok()).collect();
             link.sequence = roots.sequence;
             link.readiness = facts.readiness.filter(|_| is_mutual);
@@ -187,25 +201,25 @@ impl Follower {
     }
 
     fn record(&self, change: impl FnOnce(&mut PeerRecord)) {
-        self.plane.ledger.change(|state| {
-            // The admin may have replaced the roots by which this connection was verified.
-            let record = state.peers.get_mut(&self.name).filter(|it| Terms::of(it) == self.terms);
-            record.map_or((), change)
+        self.state.change(|state| {
+            // A follower whose settings are outdated changes nothing: the admin may have replaced
+            // the roots that verified its connection.
+            let record = state
+                .peers
+                .get_mut(&self.name)
+                .filter(|record| FollowConfig::of(record) == self.following);
+            if let Some(record) = record {
+                change(record);
+            }
         });
     }
 
-    fn note(&self, change: impl FnOnce(&mut Link)) {
-        self.plane.board.send_if_modified(|board| {
-            let before = board.links.get(&self.name).cloned();
-            let link = board.links.entry(self.name.clone()).or_insert_with(Link::connecting);
+    fn update_status(&self, change: impl FnOnce(&mut PeerStatus)) {
+        self.status.send_if_modified(|status| {
+            let before = status.peers.get(&self.name).cloned();
+            let link = status.peers.entry(self.name.clone()).or_insert_with(PeerStatus::connecting);
             change(link);
             before.as_ref() != Some(link)
         });
-    }
-}
-
-impl Link {
-    pub(crate) fn connecting() -> Self {
-        Self { failure: Some("it has not answered yet".to_owned()), ..Self::default() }
     }
 }

@@ -7,7 +7,7 @@ use borough_api::{
     catalog::{Catalog, MAX_ZONE_BYTES, rules},
     v1::{Endpoint, ServiceChange, ServiceSpec},
 };
-use borough_cluster::{Cluster, Store};
+use borough_cluster::{Cluster, ClusterError, Store};
 use borough_config::{
     Namespace, PeerName, PodUid, ServiceName, TrustDomain,
     document::{Export, MAX_EXPORTS},
@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use crate::{
     directory::{MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS},
     election::Election,
-    retrying,
+    retry::retrying,
 };
 
 const VERSION: u32 = 1;
@@ -39,6 +39,13 @@ struct Stored {
     peers: Vec<StoredPeer>,
 }
 
+/// The one field that every version of [`Stored`] has.
+#[derive(Message)]
+struct StoredVersion {
+    #[prost(uint32, tag = 1)]
+    version: u32,
+}
+
 #[derive(Message)]
 struct StoredPeer {
     #[prost(string, tag = 1)]
@@ -50,7 +57,8 @@ struct StoredPeer {
 }
 
 impl Imports {
-    /// What cannot be read is only a cache, which the peers fill again.
+    /// Loads the stored imports. They are only a cache, so if they cannot be decoded it starts
+    /// empty and the peers fill it again.
     pub(crate) async fn open(cluster: &dyn Cluster) -> Self {
         let stored = retrying(|| cluster.read_store(Store::Imports)).await;
         Self(watch::Sender::new(stored.and_then(|stored| decode(&stored)).unwrap_or_default()))
@@ -65,7 +73,7 @@ impl Imports {
         catalogs
             .get(name)
             .filter(|(of, _)| of == domain)
-            .map(|(_, it)| it.clone())
+            .map(|(_, catalog)| catalog.clone())
             .unwrap_or_default()
     }
 
@@ -83,7 +91,8 @@ impl Imports {
     }
 
     pub(crate) async fn keep_stored(&self, cluster: &dyn Cluster, election: &Election) -> ! {
-        let (mut catalogs, mut terms) = (self.0.subscribe(), election.subscribe());
+        let mut catalogs = self.0.subscribe();
+        let mut terms = election.subscribe();
         loop {
             tokio::select! {
                 _ = catalogs.changed() => {}
@@ -93,7 +102,7 @@ impl Imports {
                 continue;
             }
             let content = encode(&catalogs.borrow_and_update());
-            if let Err(error) = cluster.write_store(Store::Imports, &content).await {
+            if let Err(error) = store(cluster, &content).await {
                 tracing::warn!("{error}");
                 catalogs.mark_changed();
             }
@@ -102,7 +111,21 @@ impl Imports {
     }
 }
 
-/// Applies a peer's changes. It is believed only about its own listed namespaces, and can name no
+/// Writes `content`, unless the ConfigMap holds a format that a later release wrote.
+async fn store(cluster: &dyn Cluster, content: &[u8]) -> Result<(), ClusterError> {
+    let stored = cluster.read_store(Store::Imports).await?.unwrap_or_default();
+    if let Ok(StoredVersion { version }) = StoredVersion::decode(&*stored)
+        && version > VERSION
+    {
+        tracing::warn!(
+            "the stored imports have version {version}, and this release writes version {VERSION}, so they are left as they are"
+        );
+        return Ok(());
+    }
+    cluster.write_store(Store::Imports, content).await
+}
+
+/// Applies a peer's changes. The peer is believed only about its listed namespaces, and can name no
 /// endpoint that would be dialled in plaintext or under another's identity.
 pub(super) fn apply(
     catalog: &mut Catalog,
@@ -116,11 +139,11 @@ pub(super) fn apply(
             .service
             .parse::<Export>()
             .ok()
-            .filter(|it| it.port.is_none() && is_listed(&it.namespace));
+            .filter(|export| export.port.is_none() && is_listed(&export.namespace));
         let namespace = service
             .ok_or_else(|| refusal("a Service that is not of a listed namespace"))?
             .namespace;
-        if !change.put.iter().all(|endpoint| is_sound(endpoint, domain, &namespace)) {
+        if !change.put.iter().all(|endpoint| is_valid_endpoint(endpoint, domain, &namespace)) {
             return Err(refusal(
                 "an endpoint that is not its own meshed pod in the Service's namespace",
             ));
@@ -129,7 +152,8 @@ pub(super) fn apply(
         for endpoint in &mut change.put {
             endpoint.opens_any_port = false;
         }
-        // By address, a peer could claim any dial at all.
+        // An import is never matched by address. That would let a peer capture a dial to any
+        // address at all.
         change.spec = change.spec.map(|spec| ServiceSpec {
             capture: true,
             imported: true,
@@ -144,7 +168,7 @@ pub(super) fn apply(
         }
         catalog.apply(change);
     }
-    // Twice the limits, as one message may add what only the next makes room for.
+    // The limits are doubled, because one message may add entries before the next removes others.
     let endpoints: usize = catalog.0.values().map(|service| service.endpoints.len()).sum();
     if catalog.0.len() > 2 * MAX_EXPORTS || endpoints > 2 * MAX_EXPORTED_ENDPOINTS {
         return Err(refusal("more Services or endpoints than a plane may export"));
@@ -152,7 +176,7 @@ pub(super) fn apply(
     Ok(())
 }
 
-fn is_sound(endpoint: &Endpoint, domain: &TrustDomain, namespace: &Namespace) -> bool {
+fn is_valid_endpoint(endpoint: &Endpoint, domain: &TrustDomain, namespace: &Namespace) -> bool {
     let id = endpoint.spiffe_id.parse::<SpiffeId>();
     id.is_ok_and(|id| id.trust_domain == *domain && id.namespace() == Some(namespace))
         && endpoint.pod_uid.parse::<PodUid>().is_ok()
@@ -169,8 +193,8 @@ fn are_ports<'a>(mut ports: impl ExactSizeIterator<Item = &'a u32>) -> bool {
     ports.len() <= MAX_EXPORTED_PORTS && ports.all(|port| (1..=u32::from(u16::MAX)).contains(port))
 }
 
-/// Past the limit the largest peers lose their endpoints and keep their Services, whose names then
-/// still do not lead to plaintext.
+/// Encodes the catalogs to fit a ConfigMap. Past the limit the largest peers lose their endpoints
+/// but keep their Services, so that calls to those names still do not go in plaintext.
 fn encode(catalogs: &Catalogs) -> Vec<u8> {
     let peers = catalogs.iter().map(|(name, (domain, catalog))| StoredPeer {
         name: name.to_string(),
@@ -184,7 +208,9 @@ fn encode(catalogs: &Catalogs) -> Vec<u8> {
         if largest.services.iter().all(|service| service.put.is_empty()) {
             largest.services.clear();
         }
-        largest.services.iter_mut().for_each(|service| service.put.clear());
+        for service in &mut largest.services {
+            service.put.clear();
+        }
     }
     stored.encode_to_vec()
 }
@@ -192,7 +218,8 @@ fn encode(catalogs: &Catalogs) -> Vec<u8> {
 fn decode(stored: &[u8]) -> Option<Catalogs> {
     let stored = Stored::decode(stored).ok().filter(|stored| stored.version == VERSION)?;
     let peers = stored.peers.into_iter().map(|peer| {
-        let (domain, mut catalog) = (peer.trust_domain.parse().ok()?, Catalog::default());
+        let domain = peer.trust_domain.parse().ok()?;
+        let mut catalog = Catalog::default();
         apply(&mut catalog, peer.services, &domain, |_| true).ok()?;
         Some((peer.name.parse().ok()?, (domain, catalog)))
     });
@@ -261,16 +288,16 @@ mod tests {
             &id("spiffe://main.shop.borough/ns/bank/sa/api"),
             &id("spiffe://main.bank.borough/ns/other/sa/api"),
             &id("spiffe://main.bank.borough/plane"),
-            &|it| *it = ServiceChange { service: "lab/api".into(), ..change(0) },
-            &|it| it.service = "bank/api@other".into(),
-            &|it| it.put[0].address = "example.test".into(),
-            &|it| it.put[0].other_address = "example.test".into(),
-            &|it| it.put[0].pod_uid = "\x1b".into(),
-            &|it| it.put[0].target_ports = [(80, 70_000)].into(),
-            &|change| change.put[0].zone = "z".repeat(MAX_ZONE_BYTES + 1),
-            &|it| it.spec = None,
-            &|it| it.spec.as_mut().unwrap().ports = (1..100).collect(),
-            &|it| *it = change(2 * MAX_EXPORTED_ENDPOINTS + 1),
+            &|edited| *edited = ServiceChange { service: "lab/api".into(), ..change(0) },
+            &|edited| edited.service = "bank/api@other".into(),
+            &|edited| edited.put[0].address = "example.test".into(),
+            &|edited| edited.put[0].other_address = "example.test".into(),
+            &|edited| edited.put[0].pod_uid = "\x1b".into(),
+            &|edited| edited.put[0].target_ports = [(80, 70_000)].into(),
+            &|edited| edited.put[0].zone = "z".repeat(MAX_ZONE_BYTES + 1),
+            &|edited| edited.spec = None,
+            &|edited| edited.spec.as_mut().unwrap().ports = (1..100).collect(),
+            &|edited| *edited = change(2 * MAX_EXPORTED_ENDPOINTS + 1),
         ];
         for (index, edit) in edits.into_iter().enumerate() {
             let mut edited = change(1);
@@ -291,6 +318,20 @@ mod tests {
         assert!(stored.len() <= MAX_STORED_BYTES && read != catalogs);
         assert_eq!(read.first_key_value(), catalogs.first_key_value());
         assert!(read.values().all(|(_, catalog)| catalog.0.contains_key("bank/api")));
+    }
+
+    #[tokio::test]
+    async fn a_later_version_is_not_overwritten() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = borough_cluster::folder::Folder::create(dir.path()).unwrap();
+        let cluster = folder.cluster("shop/main".parse().unwrap());
+        let own = encode(&Catalogs::new());
+        for (stored, is_kept) in [(&b"\x08\x02\x10\x07"[..], true), (b"damaged", false)] {
+            cluster.write_store(Store::Imports, stored).await.unwrap();
+            store(&*cluster, &own).await.unwrap();
+            let expected = if is_kept { stored } else { &own };
+            assert_eq!(cluster.read_store(Store::Imports).await.unwrap().unwrap(), expected);
+        }
     }
 
     #[test]

@@ -1,10 +1,23 @@
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+use borough_cluster::model::ConfigMap;
 use borough_pki::{Authority, Roots};
 use serde_json::json;
 
-use super::admit::{MAX_PEERS, Records, admit};
-use crate::documents::{Filing, fixtures::filing};
+use super::admit::FederationRules;
+use crate::{
+    documents::{
+        self,
+        fixtures::{config_map, in_home},
+    },
+    limits::MAX_PEERS,
+    state::PeerRecord,
+};
+
+type Records = documents::Records<PeerRecord>;
 
 const OWN: &str = "main.shop.borough";
 const DECADE: Duration = Duration::from_secs(3651 * 24 * 3600);
@@ -18,25 +31,31 @@ fn roots(domain: &str, sequence: u64) -> Roots {
     roots_made(domain, sequence, SystemTime::now())
 }
 
-fn federation(name: &str, domain: &str, roots: &Roots, namespaces: &[&str]) -> Filing {
+fn federation(name: &str, domain: &str, roots: &Roots, namespaces: &[&str]) -> Arc<ConfigMap> {
     let spec = json!({"trustDomain": domain, "endpoint": "peer:7444", "namespaces": namespaces, "roots": roots.to_bundle()});
     let document = json!({"apiVersion": "borough.mesh/v1", "kind": "Federation", "metadata": {"name": name}, "spec": spec});
-    filing(&format!("federation.{name}"), "c1", &document.to_string())
+    config_map(&format!("federation.{name}"), "c1", &document.to_string())
 }
 
-fn made_anew(mut filing: Filing) -> Filing {
-    std::sync::Arc::make_mut(&mut filing.config_map).uid = "c2".into();
-    filing
+fn made_anew(mut config_map: Arc<ConfigMap>) -> Arc<ConfigMap> {
+    Arc::make_mut(&mut config_map).uid = "c2".into();
+    config_map
 }
 
 /// The records, and the causes of the rejections.
-fn apply_at(filings: &[Filing], before: &Records, now: SystemTime) -> (Records, String) {
-    let (records, verdicts) = admit(filings, before, &OWN.parse().unwrap(), now);
-    (records, verdicts.into_iter().filter_map(|it| it.rejection).map(|it| it.cause).collect())
+fn apply_at(
+    config_maps: &[Arc<ConfigMap>],
+    before: &Records,
+    now: SystemTime,
+) -> (Records, String) {
+    let rules = FederationRules { own_domain: &OWN.parse().unwrap(), now };
+    let admission = in_home(config_maps).admit(rules, before);
+    let rejections = admission.results().into_iter().filter_map(|result| result.rejection);
+    (admission.records, rejections.map(|rejection| rejection.cause).collect())
 }
 
-fn apply(filings: &[Filing], before: &Records) -> (Records, String) {
-    apply_at(filings, before, SystemTime::now())
+fn apply(config_maps: &[Arc<ConfigMap>], before: &Records) -> (Records, String) {
+    apply_at(config_maps, before, SystemTime::now())
 }
 
 fn in_force(records: &Records) -> Roots {
@@ -50,7 +69,8 @@ fn followed(mut records: Records, sent: &Roots) -> Records {
 
 #[test]
 fn a_bad_change_is_rejected_with_its_cause_and_trust_stays_as_it_was() {
-    let (bank, lab) = (roots("bank", 1), federation("lab", "lab", &roots("lab", 1), &["lab"]));
+    let bank = roots("bank", 1);
+    let lab = federation("lab", "lab", &roots("lab", 1), &["lab"]);
     let (before, _) =
         apply(&[federation("bank", "bank", &bank, &["bank"]), lab.clone()], &Records::new());
     let expired = roots_made("bank", 2, SystemTime::now() - DECADE);
@@ -63,7 +83,7 @@ fn a_bad_change_is_rejected_with_its_cause_and_trust_stays_as_it_was() {
             "the Federation lab already has lab",
         ),
         (federation("bank", "other", &bank, &["bank"]), "names a trust domain other than"),
-        (filing("federation.bank", "c1", "{"), "line 1"),
+        (config_map("federation.bank", "c1", "{"), "line 1"),
     ] {
         let (after, rejected) = apply(&[changed.clone(), lab.clone()], &before);
         assert!(rejected.contains(cause), "{rejected}");
@@ -107,7 +127,8 @@ fn a_document_stays_valid_when_its_own_root_expires_after_many_were_followed() {
 
 #[test]
 fn the_admins_new_root_replaces_all_that_was_followed_whatever_its_number() {
-    let (first, fresh) = (roots("bank", 1), roots("bank", 1));
+    let first = roots("bank", 1);
+    let fresh = roots("bank", 1);
     let records = apply(&[federation("bank", "bank", &first, &[])], &Records::new()).0;
     let records = followed(records, &roots("bank", u64::MAX));
     assert_eq!(in_force(&apply(&[federation("bank", "bank", &fresh, &[])], &records).0), fresh);
@@ -120,8 +141,8 @@ fn the_admins_new_root_replaces_all_that_was_followed_whatever_its_number() {
 #[test]
 fn the_federation_past_the_limit_is_rejected() {
     let names = (0..=MAX_PEERS).map(|index| format!("p{index}"));
-    let filings: Vec<_> =
+    let config_maps: Vec<_> =
         names.map(|name| federation(&name, &name, &roots(&name, 1), &[])).collect();
-    let (records, rejected) = apply(&filings, &Records::new());
+    let (records, rejected) = apply(&config_maps, &Records::new());
     assert_eq!((records.len(), rejected.as_str()), (MAX_PEERS, "a plane can have 32 Federations"));
 }

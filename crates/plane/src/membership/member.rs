@@ -1,4 +1,4 @@
-//! The plane's work in one member, all of it done as that member's agent.
+//! Runs the controllers of one member. All their requests are made as that member's agent.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,65 +9,133 @@ use borough_cluster::{
 use borough_config::{Namespace, PlaneRef};
 use tokio::sync::watch;
 
-use crate::{Plane, auto_inject, claims, directory, policies, projects, retrying, status};
+use crate::{
+    agents::Agents,
+    auto_inject::{self, InjectionController},
+    ca::Ca,
+    claims::{self, ClaimsController},
+    config::Config,
+    controller_status::SharedStatus,
+    directory::{self, DirectoryWriter, Policies, Siblings},
+    election::Election,
+    policies,
+    projects::{self, BindingsController},
+    retry::retrying,
+    state::{State, StateStore},
+    status::{self, EventRecorder},
+};
 
-/// How soon a trust ConfigMap that someone emptied or changed is mended.
+/// How soon a trust ConfigMap is repaired after someone has emptied or changed it.
 const REPUBLISH_INTERVAL: Duration = Duration::from_secs(20);
-/// Far within a token's life, so that an account which was made again is soon back in use.
+/// This is much shorter than a token's life, so that the plane recovers soon after its agent's
+/// account is deleted and made again.
 const HOME_LOGIN_INTERVAL: Duration = Duration::from_secs(30);
 
-pub(super) struct Work {
+/// The controllers that run in every member, and the handles that joining and leaving need.
+pub(crate) struct MemberControllers {
+    pub(crate) config: Arc<Config>,
+    pub(crate) cluster: Arc<dyn Cluster>,
+    pub(crate) election: Arc<Election>,
+    pub(crate) ca: Arc<Ca>,
+    pub(crate) state: Arc<StateStore>,
+    pub(crate) agents: Agents,
+    pub(crate) directory: DirectoryWriter,
+    pub(crate) status: SharedStatus,
+    pub(crate) injection: InjectionController,
+    pub(crate) bindings: BindingsController,
+    pub(crate) claims: ClaimsController,
+    pub(crate) events: EventRecorder,
+}
+
+pub(super) struct MemberWorker {
     namespace: Namespace,
     agent: Arc<dyn Agent>,
     snapshot: watch::Sender<Snapshot>,
 }
 
-/// The plane's own namespace, whose consent is the install. It never leaves.
-pub(crate) struct Home(Work);
+/// The plane's own namespace. Installing the plane there is its consent, and it never leaves.
+pub(crate) struct Home(MemberWorker);
 
-/// A namespace's place in the plane. It is taken out when this is dropped, however that comes.
+/// A guard for a namespace's entries in the directory, the agents and the status. Dropping it
+/// removes them, even when the task is aborted.
 pub(super) struct Membership<'a> {
-    plane: &'a Plane,
+    controllers: &'a MemberControllers,
     namespace: &'a Namespace,
 }
 
-impl Work {
+impl MemberWorker {
     pub(super) fn new(namespace: &Namespace, agent: Arc<dyn Agent>) -> Self {
         Self { namespace: namespace.clone(), agent, snapshot: watch::Sender::default() }
     }
 
-    pub(super) async fn run(&self, &Membership { plane, .. }: &Membership<'_>) -> ! {
+    pub(super) async fn run(&self, &Membership { controllers, .. }: &Membership<'_>) -> ! {
         let Self { namespace, agent, snapshot } = self;
-        plane.agents.write().insert(namespace.clone(), agent.clone());
+        controllers.agents.write().insert(namespace.clone(), agent.clone());
         let in_force = watch::Sender::new(None);
 
         tokio::select! {
-            never = directory::keep_current(plane, namespace, snapshot.subscribe(), in_force.subscribe()) => never,
-            never = policies::keep_in_force(namespace, &**agent, &plane.election, snapshot, &in_force) => never,
-            never = auto_inject::keep_injecting(plane, namespace, &**agent) => never,
-            never = projects::keep_member_bindings(plane, namespace, &**agent) => never,
-            never = claims::keep_providing(plane, namespace, &**agent) => never,
-            never = self.keep_trust_published(plane) => never,
-            never = status::keep_recording_events(plane, namespace, &**agent) => never,
-            never = status::keep_reporting_held_pods(plane, namespace, &**agent) => never,
+            never = self.keep_directory_current(controllers, in_force.subscribe()) => never,
+            never = policies::keep_in_force(&controllers.config.plane, namespace, &**agent, &controllers.election, snapshot, &in_force) => never,
+            never = auto_inject::keep_injecting(&controllers.injection, namespace, &**agent) => never,
+            never = projects::keep_member_bindings(&controllers.bindings, namespace, &**agent) => never,
+            never = claims::keep_providing(&controllers.claims, namespace, &**agent) => never,
+            never = self.keep_trust_published(controllers) => never,
+            never = status::keep_recording_events(&controllers.events, namespace, &**agent) => never,
+            never = status::keep_reporting_held_pods(&controllers.events, namespace, &**agent) => never,
             () = agent.follow(snapshot) => unreachable!("an agent follows until it is dropped"),
         }
     }
 
-    pub(super) fn note_login(&self, failure: Option<&impl ToString>) {
+    pub(super) fn set_login_error(&self, failure: Option<&impl ToString>) {
         set_error(&self.snapshot, "agent", failure.map(ToString::to_string));
     }
 
-    async fn keep_trust_published(&self, plane: &Plane) -> ! {
-        let (mut authorities, mut terms) = (plane.ca.subscribe(), plane.election.subscribe());
+    /// Rebuilds this member's part of the directory. A burst of changes costs one rebuild.
+    async fn keep_directory_current(
+        &self,
+        controllers: &MemberControllers,
+        mut policies: watch::Receiver<Option<Arc<Policies>>>,
+    ) -> ! {
+        let MemberControllers { config, state, directory, .. } = controllers;
+        let mut snapshots = self.snapshot.subscribe();
+        let mut states = state.subscribe();
         loop {
-            let failure = match plane.election.is_writer() {
-                true => plane.ca.publish(&*self.agent).await.err(),
-                // So that `check` shows a missing ConfigMap whichever replica it asks.
-                false => self.agent.read_trust().await.err(),
+            let siblings = siblings_in(&states.borrow_and_update());
+            let member = directory::build_member(
+                config,
+                &siblings,
+                &self.namespace,
+                &snapshots.borrow_and_update(),
+            );
+            let policies_now = policies.borrow_and_update().clone();
+            if let Some(mut member) = member {
+                member.policies = policies_now;
+                directory.put_member(&self.namespace, member);
+            }
+            let siblings_changed =
+                async { states.wait_for(|state| siblings_in(state) != siblings).await.map(drop) };
+            let changed = tokio::select! {
+                changed = snapshots.changed() => changed,
+                changed = policies.changed() => changed,
+                changed = siblings_changed => changed,
+            };
+            changed.expect("the member's worker holds the senders");
+        }
+    }
+
+    async fn keep_trust_published(&self, controllers: &MemberControllers) -> ! {
+        let mut authorities = controllers.ca.subscribe();
+        let mut terms = controllers.election.subscribe();
+        loop {
+            let failure = if controllers.election.is_writer() {
+                controllers.ca.publish(&*self.agent).await.err()
+            } else {
+                // The other replicas read the ConfigMap, so that `check` shows that it is missing
+                // whichever replica it asks.
+                self.agent.read_trust().await.err()
             };
             let pause = if failure.is_some() {
-                plane.cluster.consent_interval()
+                controllers.cluster.consent_interval()
             } else {
                 REPUBLISH_INTERVAL
             };
@@ -82,31 +150,30 @@ impl Work {
 }
 
 impl<'a> Membership<'a> {
-    pub(super) fn new(plane: &'a Plane, namespace: &'a Namespace) -> Self {
-        Self { plane, namespace }
+    pub(super) fn new(controllers: &'a MemberControllers, namespace: &'a Namespace) -> Self {
+        Self { controllers, namespace }
     }
 
-    /// Makes it a member of which nothing is known yet, so that no proxy is told that it has left.
+    /// Puts the namespace in the directory before it has been listed. After a restart, proxies
+    /// would otherwise be told that it has left.
     pub(super) fn resume(&self) {
         let mut unlisted = directory::Member::default();
         unlisted
             .watch_errors
             .push(format!("the plane has not listed {} since it started", self.namespace));
-        directory::put_member(&self.plane.directory, self.namespace, unlisted);
+        self.controllers.directory.put_member(self.namespace, unlisted);
     }
 }
 
 impl Drop for Membership<'_> {
     fn drop(&mut self) {
-        self.plane.agents.write().remove(self.namespace);
-        self.plane.board.send_if_modified(|board| {
-            board.injections.remove(self.namespace).is_some()
-                | board.projects.members.remove(self.namespace).is_some()
-                | board.providers.remove(self.namespace).is_some()
+        self.controllers.agents.write().remove(self.namespace);
+        self.controllers.status.send_if_modified(|status| {
+            status.injections.remove(self.namespace).is_some()
+                | status.projects.members.remove(self.namespace).is_some()
+                | status.providers.remove(self.namespace).is_some()
         });
-        self.plane.directory.send_modify(|directory| {
-            *directory = Arc::new(directory.without_member(self.namespace))
-        });
+        self.controllers.directory.remove_member(self.namespace);
     }
 }
 
@@ -115,7 +182,7 @@ impl Home {
         plane: &PlaneRef,
         cluster: &dyn Cluster,
     ) -> Result<Self, ClusterError> {
-        let home = Self(Work::new(&plane.namespace, cluster.agent(&plane.namespace)?));
+        let home = Self(MemberWorker::new(&plane.namespace, cluster.agent(&plane.namespace)?));
         retrying(|| home.renew_login()).await;
         Ok(home)
     }
@@ -124,21 +191,25 @@ impl Home {
         &*self.0.agent
     }
 
-    pub(crate) async fn tend(&self, plane: &Plane) -> ! {
+    pub(crate) fn snapshots(&self) -> watch::Receiver<Snapshot> {
+        self.0.snapshot.subscribe()
+    }
+
+    pub(crate) async fn run(&self, controllers: &MemberControllers) -> ! {
         let stay_logged_in = async {
             let mut pause = HOME_LOGIN_INTERVAL;
             loop {
                 tokio::time::sleep(pause).await;
                 let failure = self.renew_login().await.err();
                 pause = if failure.is_some() {
-                    plane.cluster.consent_interval()
+                    controllers.cluster.consent_interval()
                 } else {
                     HOME_LOGIN_INTERVAL
                 };
-                self.0.note_login(failure.as_ref());
+                self.0.set_login_error(failure.as_ref());
             }
         };
-        let membership = Membership::new(plane, &self.0.namespace);
+        let membership = Membership::new(controllers, &self.0.namespace);
         tokio::select! {
             never = self.0.run(&membership) => never,
             never = stay_logged_in => never,
@@ -154,4 +225,11 @@ impl Home {
             _ => Ok(()),
         }
     }
+}
+
+/// The siblings come from the stored state and not from the directory, so that a sibling's pods are
+/// never taken for unmeshed ones just after a restart.
+fn siblings_in(state: &State) -> Siblings {
+    let specs = state.peers.values().map(|peer| &peer.spec);
+    specs.filter_map(|spec| Some((spec.sibling_plane()?, spec.trust_domain.clone()))).collect()
 }

@@ -2,34 +2,36 @@
 
 use std::sync::Arc;
 
-use borough_cluster::{Agent, ClusterError, Consent};
+use borough_cluster::{Agent, Cluster, ClusterError, Consent};
 use borough_config::{Namespace, ObjectUid};
 use tokio::sync::Notify;
 
-use super::{
-    Standing,
-    member::{Membership, Work},
-};
+use super::member::{MemberControllers, MemberWorker, Membership};
 use crate::{
-    Plane,
-    ledger::{OfferRecord, State},
+    controller_status::{OfferState, SharedStatus},
+    state::{OfferRecord, State, StateStore},
 };
 
 pub(super) struct Offer {
-    pub(super) plane: Arc<Plane>,
+    pub(super) cluster: Arc<dyn Cluster>,
+    pub(super) state: Arc<StateStore>,
+    pub(super) status: SharedStatus,
+    pub(super) members: Arc<MemberControllers>,
     pub(super) namespace: Namespace,
 }
 
-/// An API server that has just started refuses what it will allow once it has read the Roles.
+/// Decides when refusals mean that consent was withdrawn. One is not enough: an API server that has
+/// just started refuses requests until it has read the Roles.
 #[derive(Default)]
-struct Patience {
+struct WithdrawalDetector {
     refusals: u32,
     was_away: bool,
 }
 
-impl Patience {
-    /// `None` is a question that got no answer.
-    fn ends_with(&mut self, answer: Option<&Consent>) -> bool {
+impl WithdrawalDetector {
+    /// Counts an answer, which is `None` if the request failed. Returns whether the consent is now
+    /// taken as withdrawn.
+    fn observe(&mut self, answer: Option<&Consent>) -> bool {
         match answer {
             None => self.was_away = true,
             Some(Consent::Withheld(_)) => self.refusals += 1,
@@ -40,21 +42,22 @@ impl Patience {
 }
 
 impl Offer {
-    pub(super) async fn pursue(self) {
+    pub(super) async fn run(self) {
         loop {
-            // With a new agent each time, which sends nothing to the namespace until it consents.
+            // Each attempt makes a new agent, which sends nothing to the namespace until that
+            // consents.
             if let Err(error) = self.join_once().await {
-                self.set(Standing::Unknown(error.to_string()));
+                self.set_offer_state(OfferState::Unknown(error.to_string()));
                 self.pause().await;
             }
         }
     }
 
     async fn join_once(&self) -> Result<(), ClusterError> {
-        let agent = self.plane.cluster.agent(&self.namespace)?;
-        let record = self.plane.ledger.subscribe().borrow().offers.get(&self.namespace).cloned();
+        let agent = self.cluster.agent(&self.namespace)?;
+        let record = self.state.subscribe().borrow().offers.get(&self.namespace).cloned();
         let known = record.filter(|record| record.joined).and_then(|record| record.namespace_uid);
-        let membership = Membership::new(&self.plane, &self.namespace);
+        let membership = Membership::new(&self.members, &self.namespace);
         let uid = match known {
             Some(uid) => {
                 membership.resume();
@@ -62,34 +65,34 @@ impl Offer {
             }
             None => self.await_consent(&*agent).await?,
         };
-        let standing = tokio::select! {
+        let offer_state = tokio::select! {
             biased;
-            () = self.until_pin_is_not(Some(uid.clone())) => Standing::Unknown("its offer has changed".into()),
-            standing = self.serve(agent, &uid, &membership) => standing,
+            () = self.until_pin_is_not(Some(uid.clone())) => OfferState::Unknown("its offer has changed".into()),
+            offer_state = self.serve(agent, &uid, &membership) => offer_state,
         };
         self.record(|offer| offer.joined = false);
-        self.set(standing);
+        self.set_offer_state(offer_state);
         Ok(())
     }
 
     /// Pins the offer to the namespace that consents.
     async fn await_consent(&self, agent: &dyn Agent) -> Result<ObjectUid, ClusterError> {
         loop {
-            let pinned = self.pin(&self.plane.ledger.subscribe().borrow());
+            let pinned = self.pin(&self.state.subscribe().borrow());
             match agent.log_in(pinned.as_ref()).await? {
                 Consent::Given(uid) => {
                     self.record(|offer| {
                         offer.namespace_uid = offer.namespace_uid.take().or(Some(uid.clone()))
                     });
-                    self.set(Standing::Unknown(
+                    self.set_offer_state(OfferState::Unknown(
                         "it consents, and joins once the plane has stored its UID".into(),
                     ));
                     return Ok(uid);
                 }
-                Consent::Withheld(_) if self.standing() == Some(Standing::Left) => {}
-                Consent::Withheld(cause) => self.set(Standing::Waiting(cause)),
+                Consent::Withheld(_) if self.offer_state() == Some(OfferState::Left) => {}
+                Consent::Withheld(cause) => self.set_offer_state(OfferState::Waiting(cause)),
                 Consent::OfAnother => {
-                    self.set(Standing::Replaced);
+                    self.set_offer_state(OfferState::Replaced);
                     self.until_pin_is_not(pinned).await;
                     continue;
                 }
@@ -98,25 +101,27 @@ impl Offer {
         }
     }
 
-    /// Until the namespace withdraws. While Kubernetes cannot be asked, it stays a member.
+    /// Runs the member's controllers until the namespace withdraws. It stays a member while
+    /// Kubernetes cannot be asked.
     async fn serve(
         &self,
         agent: Arc<dyn Agent>,
         uid: &ObjectUid,
         membership: &Membership<'_>,
-    ) -> Standing {
-        self.plane.ledger.until_stored(|state| self.pin(state).as_ref() == Some(uid)).await;
-        let (work, logged_in) = (Work::new(&self.namespace, agent.clone()), Notify::new());
+    ) -> OfferState {
+        self.state.until_stored(|state| self.pin(state).as_ref() == Some(uid)).await;
+        let work = MemberWorker::new(&self.namespace, agent.clone());
+        let logged_in = Notify::new();
         let poll = async {
-            let mut patience = Patience::default();
+            let mut detector = WithdrawalDetector::default();
             loop {
                 let consent = agent.log_in(Some(uid)).await;
-                work.note_login(consent.as_ref().err());
-                if patience.ends_with(consent.as_ref().ok()) {
-                    return Standing::Left;
+                work.set_login_error(consent.as_ref().err());
+                if detector.observe(consent.as_ref().ok()) {
+                    return OfferState::Left;
                 }
                 match consent {
-                    Ok(Consent::OfAnother) => return Standing::Replaced,
+                    Ok(Consent::OfAnother) => return OfferState::Replaced,
                     Ok(Consent::Given(_)) => {
                         self.record(|offer| {
                             offer.joined = offer.namespace_uid.as_ref() == Some(uid)
@@ -132,10 +137,10 @@ impl Offer {
             logged_in.notified().await;
             work.run(membership).await
         };
-        self.set(Standing::Member);
+        self.set_offer_state(OfferState::Member);
         tokio::select! {
             never = work => never,
-            standing = poll => standing,
+            offer_state = poll => offer_state,
         }
     }
 
@@ -144,25 +149,29 @@ impl Offer {
     }
 
     async fn until_pin_is_not(&self, pinned: Option<ObjectUid>) {
-        let _ = self.plane.ledger.subscribe().wait_for(|state| self.pin(state) != pinned).await;
+        let _ = self.state.subscribe().wait_for(|state| self.pin(state) != pinned).await;
     }
 
     fn record(&self, change: impl FnOnce(&mut OfferRecord)) {
-        self.plane.ledger.change(|state| state.offers.get_mut(&self.namespace).map_or((), change));
+        self.state.change(|state| {
+            if let Some(offer) = state.offers.get_mut(&self.namespace) {
+                change(offer);
+            }
+        });
     }
 
-    fn standing(&self) -> Option<Standing> {
-        self.plane.board.borrow().standings.get(&self.namespace).cloned()
+    fn offer_state(&self) -> Option<OfferState> {
+        self.status.borrow().offers.get(&self.namespace).cloned()
     }
 
-    fn set(&self, standing: Standing) {
-        self.plane.board.send_if_modified(|board| {
-            board.standings.insert(self.namespace.clone(), standing.clone()) != Some(standing)
+    fn set_offer_state(&self, offer_state: OfferState) {
+        self.status.send_if_modified(|status| {
+            status.offers.insert(self.namespace.clone(), offer_state.clone()) != Some(offer_state)
         });
     }
 
     async fn pause(&self) {
-        tokio::time::sleep(self.plane.cluster.consent_interval()).await;
+        tokio::time::sleep(self.cluster.consent_interval()).await;
     }
 }
 
@@ -173,11 +182,12 @@ mod tests {
     #[test]
     fn a_withdrawal_is_believed_at_the_second_refusal_or_after_an_outage_at_the_sixth() {
         let ends_at = |answers: &str| {
-            let (mut patience, given) = (Patience::default(), Consent::Given("u".parse().unwrap()));
+            let mut detector = WithdrawalDetector::default();
+            let given = Consent::Given("u".parse().unwrap());
             answers.chars().position(|answer| match answer {
-                '+' => patience.ends_with(Some(&given)),
-                '-' => patience.ends_with(Some(&Consent::Withheld("no"))),
-                _ => patience.ends_with(None),
+                '+' => detector.observe(Some(&given)),
+                '-' => detector.observe(Some(&Consent::Withheld("no"))),
+                _ => detector.observe(None),
             })
         };
         let answers = ["+-+--", "??-----+", "?-----+--", "?-?-?-?-?-?-"];

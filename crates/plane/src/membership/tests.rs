@@ -1,18 +1,21 @@
-use super::*;
-use crate::documents::fixtures::filing;
+use borough_cluster::model::ConfigMap;
 
-fn offer(name: &str, config_map_uid: &str, spec: &str) -> Filing {
+use super::*;
+use crate::documents::fixtures::{config_map, in_home};
+
+fn offer(name: &str, config_map_uid: &str, spec: &str) -> Arc<ConfigMap> {
     let text = format!(
         "{{apiVersion: borough.mesh/v1, kind: Member, metadata: {{name: {name}}}, spec: {spec}}}"
     );
-    filing(&format!("member.{name}"), config_map_uid, &text)
+    config_map(&format!("member.{name}"), config_map_uid, &text)
 }
 
 /// `lab` was offered by the ConfigMap `c1`, and has consented with the UID `n1`.
-fn pin_after(filings: &[Filing]) -> Option<Option<String>> {
+fn pin_after(config_maps: &[Arc<ConfigMap>]) -> Option<Option<String>> {
     let record =
         OfferRecord { config_map_uid: "c1".into(), namespace_uid: "n1".parse().ok(), joined: true };
-    let (mut records, _) = admit(filings, &[("lab".parse().unwrap(), record)].into());
+    let before = [("lab".parse().unwrap(), record)].into();
+    let mut records = in_home(config_maps).admit(MemberRules, &before).records;
     Some(records.pop_first()?.1.namespace_uid.map(|uid| uid.to_string()))
 }
 
@@ -32,10 +35,11 @@ fn an_invalid_offer_keeps_its_last_valid_version_and_a_new_one_opens_nothing() {
 
 #[test]
 fn the_offer_past_the_limit_is_rejected_and_none_that_stood() {
-    let filings: Vec<_> =
+    let config_maps: Vec<_> =
         (0..=MAX_OFFERS).map(|index| offer(&format!("n{index}"), "c", "{}")).collect();
-    let (standing, _) = admit(&filings[1..], &Records::new());
-    let (records, verdicts) = admit(&filings, &standing);
-    assert_eq!(records, standing);
-    assert!(verdicts[0].rejection.as_ref().unwrap().cause.contains("100 offers"));
+    let before =
+        in_home(&config_maps[1..]).admit(MemberRules, &Records::<OfferRecord>::new()).records;
+    let admission = in_home(&config_maps).admit(MemberRules, &before);
+    assert_eq!(admission.records, before);
+    assert!(admission.results()[0].rejection.as_ref().unwrap().cause.contains("100 offers"));
 }

@@ -4,39 +4,44 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use borough_config::{Namespace, ProjectName, document::Subject};
 
-use super::{Consent, MemberFinding};
-use crate::ledger::{ProjectRecord, State};
+use crate::{
+    controller_status::{ProjectConsent, ProjectMemberStatus},
+    state::{ProjectRecord, State},
+};
 
 pub(super) type Subjects = BTreeSet<Subject>;
 
-/// The Projects in force, and what their namespaces have said.
-pub(super) struct Roll<'a> {
+/// Works out subjects from the Projects in force and their members' consents.
+pub(super) struct SubjectResolver<'a> {
     pub(super) state: &'a State,
-    pub(super) members: &'a BTreeMap<Namespace, MemberFinding>,
+    pub(super) members: &'a BTreeMap<Namespace, ProjectMemberStatus>,
 }
 
-impl Roll<'_> {
-    /// The readers and the owners of a member that has the owners `now`. None unless both agree.
+impl SubjectResolver<'_> {
+    /// Returns the readers and the owners for a member whose owners are `now`. Both are empty
+    /// unless the Project has the namespace and the namespace consents to that Project.
     pub(super) fn in_member(
         &self,
         namespace: &Namespace,
-        consent: &Consent,
+        consent: &ProjectConsent,
         now: &Subjects,
     ) -> [Subjects; 2] {
         let Some(project) =
-            self.state.projects.get(&consent.project).filter(|it| it.has(namespace))
+            self.state.projects.get(&consent.project).filter(|project| project.has(namespace))
         else {
             return Default::default();
         };
-        let owners = match consent.accepts_act_as_owner {
-            true => self.owners(&consent.project, project, now),
-            false => project.spec.owners.clone(),
+        let owners = if consent.accepts_act_as_owner {
+            self.owners(&consent.project, project, now)
+        } else {
+            project.spec.owners.clone()
         };
         [project.spec.readers.clone(), owners]
     }
 
-    /// With the accounts of each namespace that accepts `actAsOwner`. Just after a start not all have
-    /// been asked, and the accounts of those neither come nor go.
+    /// The Project's owners, and the promoted accounts of each namespace that accepts `actAsOwner`.
+    /// Just after a start some consents have not been read, and those namespaces' accounts stay as
+    /// they are `now`.
     pub(super) fn owners(
         &self,
         name: &ProjectName,
@@ -48,10 +53,9 @@ impl Roll<'_> {
             project.spec.promoted_in(namespace).filter(move |account| {
                 match self.members.get(namespace) {
                     _ if !is_member => false,
-                    Some(finding) => finding
-                        .consent
-                        .as_ref()
-                        .is_some_and(|it| it.project == *name && it.accepts_act_as_owner),
+                    Some(member) => member.consent.as_ref().is_some_and(|consent| {
+                        consent.project == *name && consent.accepts_act_as_owner
+                    }),
                     None => now.contains(account),
                 }
             })

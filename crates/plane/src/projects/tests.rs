@@ -1,10 +1,16 @@
+use std::sync::Arc;
+
+use borough_cluster::model::ConfigMap;
 use borough_config::document::Subject;
 
 use super::{
-    subjects::{Roll, Subjects},
+    subjects::{SubjectResolver, Subjects},
     *,
 };
-use crate::documents::fixtures::filing;
+use crate::{
+    controller_status::{ProjectConsent, ProjectMemberStatus},
+    documents::fixtures::{config_map, in_home},
+};
 
 const SPEC: &str = "{namespaces: [s-dev, s-prod], mayOffer: {prefix: s, max: 2}, readers: [{kind: Group, name: help}],
     owners: [{kind: User, name: lead}], serviceAccounts: [{name: gitops, actAsOwner: true}, {name: builder}]}";
@@ -22,15 +28,12 @@ fn after(before: &State, spec: &str, roster: &[&str]) -> (State, Vec<String>) {
         entries: entries.collect(),
         ..ConfigMap::default()
     };
-    let mut admission = admit(
-        &"shop/main".parse().unwrap(),
-        &[filing("project.p", "c1", &text)],
-        &[Arc::new(roster)],
-        &before.projects,
-    );
+    let config_maps = [config_map("project.p", "c1", &text), Arc::new(roster)];
+    let mut admission = admit(&in_home(&config_maps), &before.projects);
     let mut offers = BTreeMap::new();
     admission.offer(&mut offers, before);
-    let refused = admission.admitted.into_values().flat_map(|it| it.refused.into_keys()).collect();
+    let refused =
+        admission.admitted.into_values().flat_map(|project| project.refused.into_keys()).collect();
     (State { offers, projects: admission.records, ..State::default() }, refused)
 }
 
@@ -40,10 +43,10 @@ fn offered(state: &State) -> Vec<&str> {
 
 fn joined() -> State {
     let (mut state, _) = after(&State::default(), SPEC, &["s-new"]);
-    state
-        .offers
-        .values_mut()
-        .for_each(|it| (it.namespace_uid, it.joined) = ("n1".parse().ok(), true));
+    for offer in state.offers.values_mut() {
+        offer.namespace_uid = "n1".parse().ok();
+        offer.joined = true;
+    }
     state
 }
 
@@ -76,7 +79,7 @@ fn a_project_does_not_take_a_plane_past_its_limit_of_offers() {
         (1..MAX_OFFERS).map(|index| (format!("n{index}").parse().unwrap(), record.clone())),
     );
     let mut admission =
-        Admission { records: joined().projects, verdicts: Vec::new(), admitted: BTreeMap::new() };
+        Admission { records: joined().projects, results: Vec::new(), admitted: BTreeMap::new() };
     admission.offer(&mut offers, &State::default());
     assert_eq!(
         (offers.len(), admission.admitted.pop_first().unwrap().1.refused.len()),
@@ -86,24 +89,28 @@ fn a_project_does_not_take_a_plane_past_its_limit_of_offers() {
 
 #[test]
 fn act_as_owner_promotes_the_named_account_between_the_namespaces_that_accept_it() {
-    let consent = |project: &str, accepts_act_as_owner| Consent {
+    let consent = |project: &str, accepts_act_as_owner| ProjectConsent {
         project: project.parse().unwrap(),
         accepts_act_as_owner,
     };
-    let owners = |said: &[(&str, Consent)], now: &Subjects| {
-        let members = said.iter().map(|(name, it)| {
-            (name.parse().unwrap(), MemberFinding { consent: Some(it.clone()), trouble: None })
+    let owners = |consents: &[(&str, ProjectConsent)], now: &Subjects| {
+        let members = consents.iter().map(|(name, consent)| {
+            (
+                name.parse().unwrap(),
+                ProjectMemberStatus { consent: Some(consent.clone()), problem: None },
+            )
         });
-        let [_, owners] = Roll { state: &joined(), members: &members.collect() }.in_member(
-            &said[0].0.parse().unwrap(),
-            &said[0].1,
-            now,
-        );
-        Vec::from_iter(owners.into_iter().map(|it| {
-            it.namespace.map_or(it.name.clone(), |namespace| format!("{namespace}:{}", it.name))
+        let [_, owners] = SubjectResolver { state: &joined(), members: &members.collect() }
+            .in_member(&consents[0].0.parse().unwrap(), &consents[0].1, now);
+        Vec::from_iter(owners.into_iter().map(|subject| {
+            subject
+                .namespace
+                .map_or(subject.name.clone(), |namespace| format!("{namespace}:{}", subject.name))
         }))
     };
-    let (yes, no, none) = (consent("p", true), consent("p", false), Subjects::new());
+    let yes = consent("p", true);
+    let no = consent("p", false);
+    let none = Subjects::new();
     let all =
         [("s-dev", yes.clone()), ("s-new", yes.clone()), ("s-prod", no), ("bank", yes.clone())];
     assert_eq!(owners(&all, &none), ["lead", "s-dev:gitops", "s-new:gitops"]);

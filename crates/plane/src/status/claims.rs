@@ -1,4 +1,5 @@
-//! How Templates and Claims fare. A claimant learns nothing of a Template that does not list it.
+//! The status of Templates and Claims. A claimant learns nothing of a Template that does not list
+//! it.
 
 use std::sync::Arc;
 
@@ -10,23 +11,27 @@ use borough_cluster::model::ConfigMap;
 use borough_config::document::{DocumentRef, Kind, Parameter, TemplateRef};
 
 use super::{Reporter, pending, ready, rejected};
-use crate::claims::{Hitch, HitchKind, Outcome, read_claim};
+use crate::{
+    claims::parse_claim,
+    controller_status::{ClaimOutcome, NotReady, NotReadyKind},
+    documents::Source,
+};
 
 const STAYS: &str = "Any instance that it has stays as it is.";
 
 impl Reporter<'_> {
     pub(super) fn template(&self, config_map: &Arc<ConfigMap>) -> Option<DocumentStatus> {
-        let provided = self.board.providers.get(self.reader)?;
-        let (name, published) =
-            provided.templates.iter().find(|(_, it)| it.config_map == *config_map)?;
-        Some(match (&published.spec, &published.trouble, &provided.error) {
+        let provided = self.controllers.providers.get(self.reader)?;
+        let (name, template_status) =
+            provided.templates.iter().find(|(_, template)| template.config_map == *config_map)?;
+        Some(match (&template_status.spec, &template_status.problem, &provided.error) {
             (Err(flaw), ..) => rejected(
                 flaw,
                 "Its instances stay as they are. Mend it and apply it again, or delete it.",
             ),
-            (_, Some(trouble), _) => pending(
+            (_, Some(problem), _) => pending(
                 "MissingRight",
-                trouble,
+                problem,
                 "Apply all that `borough provide` prints. You can grant only what you hold, so for a custom kind you may have to ask the cluster's admin.",
             ),
             (_, _, Some(error)) => pending(
@@ -35,10 +40,14 @@ impl Reporter<'_> {
                 "Wait, and enroll again if it lasts.",
             ),
             (Ok(spec), ..) => {
-                let count =
-                    provided.instances.iter().filter(|it| it.template == name.as_str()).count();
-                let claimants =
-                    Vec::from_iter(spec.claimants.namespaces.iter().map(|it| it.as_str()));
+                let count = provided
+                    .instances
+                    .iter()
+                    .filter(|instance| instance.template == name.as_str())
+                    .count();
+                let claimants = Vec::from_iter(
+                    spec.claimants.namespaces.iter().map(|namespace| namespace.as_str()),
+                );
                 let claimants = if claimants.is_empty() {
                     "no namespace".to_owned()
                 } else {
@@ -55,12 +64,9 @@ impl Reporter<'_> {
         })
     }
 
-    pub(super) fn claim(
-        &self,
-        carrier: &DocumentRef,
-        config_map: &Arc<ConfigMap>,
-    ) -> Option<DocumentStatus> {
-        let template = match read_claim(self.reader, carrier, config_map) {
+    pub(super) fn claim(&self, config_map: &Arc<ConfigMap>) -> Option<DocumentStatus> {
+        let source = Source::new(self.reader, config_map)?;
+        let template = match parse_claim(&source) {
             Ok(claim) => claim.template.clone(),
             Err(flaw) => {
                 return Some(rejected(
@@ -72,11 +78,11 @@ impl Reporter<'_> {
         let mut claim = ClaimStatus { template: template.to_string(), ..ClaimStatus::default() };
         let status = match self.outcome(&template, config_map)? {
             Err(status) => status,
-            Ok(Outcome { instance, outputs, hitch }) => {
-                (claim.instance, claim.outputs) =
-                    (instance.clone().unwrap_or_default(), outputs.clone());
-                match hitch {
-                    Some(hitch) => self.hitch(&template, hitch),
+            Ok(ClaimOutcome { instance, outputs, not_ready }) => {
+                claim.instance = instance.clone().unwrap_or_default();
+                claim.outputs = outputs.clone();
+                match not_ready {
+                    Some(not_ready) => self.not_ready(&template, not_ready),
                     None if outputs.is_empty() => {
                         ready("Ready", format!("it has the instance {}", claim.instance))
                     }
@@ -90,12 +96,12 @@ impl Reporter<'_> {
         Some(DocumentStatus { claim: Some(claim), ..status })
     }
 
-    /// `None` for a Claim that is another plane's to serve.
+    /// Returns `None` for a Claim that a sibling plane serves.
     fn outcome(
         &self,
         template @ TemplateRef { provider, name }: &TemplateRef,
         config_map: &Arc<ConfigMap>,
-    ) -> Option<Result<&Outcome, DocumentStatus>> {
+    ) -> Option<Result<&ClaimOutcome, DocumentStatus>> {
         let unseen = || Some(Err(pending("Making", "the plane has yet to look at it", "Wait.")));
         let Some(member) = self.directory.member(provider) else {
             let detail = format!("{provider} is not a member of plane {}", self.plane);
@@ -105,25 +111,28 @@ impl Reporter<'_> {
                 "`borough members` lists those that are.",
             )));
         };
-        let mut carriers =
-            member.config_maps.iter().filter_map(|it| it.carrier().map(|carrier| (it, carrier)));
-        let is_named =
-            |carrier: &DocumentRef| carrier.kind == Kind::Template && carrier.name == name.as_str();
-        let own = carriers
+        let mut references = member.config_maps.iter().filter_map(|config_map| {
+            config_map.document_ref().map(|reference| (config_map, reference))
+        });
+        let is_named = |reference: &DocumentRef| {
+            reference.kind == Kind::Template && reference.name == name.as_str()
+        };
+        let own = references
             .clone()
-            .find(|(_, it)| is_named(it) && it.is_of(self.plane))
+            .find(|(_, reference)| is_named(reference) && reference.is_of(self.plane))
             .map(|(config_map, _)| config_map);
         if own.is_none()
-            && carriers.any(|(_, it)| {
-                is_named(&it) && it.plane.is_some_and(|it| it.namespace == self.plane.namespace)
+            && references.any(|(_, reference)| {
+                is_named(&reference)
+                    && reference.plane.is_some_and(|owner| owner.namespace == self.plane.namespace)
             })
         {
             return None;
         }
-        let Some(provided) = self.board.providers.get(provider) else { return unseen() };
-        let published = provided.templates.get(name);
-        match published.map(|it| &it.spec) {
-            _ if published.map(|it| &it.config_map) != own => unseen(),
+        let Some(provided) = self.controllers.providers.get(provider) else { return unseen() };
+        let template_status = provided.templates.get(name);
+        match template_status.map(|template| &template.spec) {
+            _ if template_status.map(|template| &template.config_map) != own => unseen(),
             Some(Ok(spec)) if spec.claimants.namespaces.contains(self.reader) => {
                 match provided.claims.get(&config_map.uid) {
                     Some((judged, outcome)) if judged == config_map => Some(Ok(outcome)),
@@ -139,56 +148,54 @@ impl Reporter<'_> {
         }
     }
 
-    fn hitch(
+    fn not_ready(
         &self,
         TemplateRef { provider, .. }: &TemplateRef,
-        Hitch { kind, detail, cause }: &Hitch,
+        NotReady { kind, detail, cause }: &NotReady,
     ) -> DocumentStatus {
         let ask = format!("An admin of {provider} sees more with `borough claims -n {provider}`.");
         match kind {
-            HitchKind::Making => pending("Making", detail, "Wait."),
-            HitchKind::NotEnrolled => pending(
+            NotReadyKind::Making => pending("Making", detail, "Wait."),
+            NotReadyKind::NotEnrolled => pending(
                 "NotEnrolled",
                 detail,
                 "Its admin adds --claims to the flags of its `borough enroll`.",
             ),
-            HitchKind::Blocked => pending("Blocked", detail, ask),
-            HitchKind::Refused if cause.is_some() => refused(detail, format!("Change it. {ask}")),
-            HitchKind::Refused => refused(detail, format!("{STAYS} Change it, or delete it.")),
+            NotReadyKind::Blocked => pending("Blocked", detail, ask),
+            NotReadyKind::Refused if cause.is_some() => {
+                refused(detail, format!("Change it. {ask}"))
+            }
+            NotReadyKind::Refused => refused(detail, format!("{STAYS} Change it, or delete it.")),
         }
     }
 
     pub(crate) fn offered_templates(&self) -> Vec<OfferedTemplate> {
-        let in_words = |it: &Parameter| {
-            let default = it
-                .default
-                .as_ref()
-                .map(|value| format!(", by default {value}"))
-                .unwrap_or_default();
-            text::printable(
-                &it.description
-                    .iter()
-                    .fold(format!("{it}{default}"), |words, more| format!("{words}. {more}")),
-            )
+        let describe = |parameter: &Parameter| {
+            let mut text = parameter.to_string();
+            if let Some(value) = &parameter.default {
+                text = format!("{text}, by default {value}");
+            }
+            if let Some(description) = &parameter.description {
+                text = format!("{text}. {description}");
+            }
+            text::printable(&text)
         };
-        let all = self
-            .board
-            .providers
-            .iter()
-            .flat_map(|(provider, it)| it.templates.iter().map(move |it| (provider, it)));
-        let offered = all.filter_map(|(provider, (name, published))| {
-            let spec = published
+        let all = self.controllers.providers.iter().flat_map(|(provider, provided)| {
+            provided.templates.iter().map(move |template| (provider, template))
+        });
+        let offered = all.filter_map(|(provider, (name, template_status))| {
+            let spec = template_status
                 .spec
                 .as_ref()
                 .ok()
-                .filter(|it| it.claimants.namespaces.contains(self.reader))?;
+                .filter(|spec| spec.claimants.namespaces.contains(self.reader))?;
             Some(OfferedTemplate {
                 template: format!("{provider}/{name}"),
                 max_each: spec.claimants.max_each as u32,
                 parameters: spec
                     .parameters
                     .iter()
-                    .map(|(name, it)| (name.to_string(), in_words(it)))
+                    .map(|(name, parameter)| (name.to_string(), describe(parameter)))
                     .collect(),
             })
         });
@@ -196,7 +203,11 @@ impl Reporter<'_> {
     }
 
     pub(crate) fn instances(&self) -> Vec<Instance> {
-        self.board.providers.get(self.reader).map(|it| it.instances.clone()).unwrap_or_default()
+        self.controllers
+            .providers
+            .get(self.reader)
+            .map(|provided| provided.instances.clone())
+            .unwrap_or_default()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Records an Event when a document is new, has changed, or fares differently.
+//! Records an Event when a document is new, has changed, or has a new status.
 
 use std::{collections::HashMap, num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -8,14 +8,23 @@ use borough_config::Namespace;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
 use super::Reporter;
-use crate::Plane;
+use crate::{
+    config::Config, controller_status::SharedStatus, directory::DirectoryReader, election::Election,
+};
 
-/// What passes within this time, such as the wait for a first answer, gets no Event.
+/// A status that lasts less than this, such as the wait for a first answer, gets no Event.
 pub(super) const SETTLING_TIME: Duration = Duration::from_millis(500);
-pub(super) const RETRY: Duration = Duration::from_secs(10);
-/// A peer that comes and goes must not fill the cluster with Events.
+pub(super) const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// Limits the Events about one document, so that a flapping peer cannot fill the cluster with them.
 pub(super) const QUOTA: Quota =
     Quota::per_minute(NonZeroU32::MIN).allow_burst(NonZeroU32::new(10).expect("not zero"));
+
+pub(crate) struct EventRecorder {
+    pub(crate) config: Arc<Config>,
+    pub(crate) election: Arc<Election>,
+    pub(crate) directory: DirectoryReader,
+    pub(crate) status: SharedStatus,
+}
 
 struct Recorded {
     last: Option<(Arc<ConfigMap>, String)>,
@@ -23,29 +32,30 @@ struct Recorded {
 }
 
 pub(crate) async fn keep_recording_events(
-    plane: &Plane,
+    recorder: &EventRecorder,
     namespace: &Namespace,
     agent: &dyn Agent,
 ) -> ! {
-    let (mut directories, mut boards) = (plane.directory.subscribe(), plane.board.subscribe());
+    let mut directories = recorder.directory.subscribe();
+    let mut statuses = recorder.status.subscribe();
     let mut recorded = HashMap::<(String, Option<String>), Recorded>::new();
     loop {
         tokio::time::sleep(SETTLING_TIME).await;
         let documents = {
-            let (directory, board) =
-                (directories.borrow_and_update().clone(), boards.borrow_and_update());
+            let directory = directories.borrow_and_update().clone();
+            let controllers = statuses.borrow_and_update();
             let present = directory
                 .member(namespace)
                 .map(|member| &member.config_maps[..])
                 .unwrap_or_default();
             recorded.retain(|(name, key), _| {
-                present.iter().any(|it| (&it.name, &it.key) == (name, key))
+                present.iter().any(|config_map| (&config_map.name, &config_map.key) == (name, key))
             });
             Reporter {
-                plane: &plane.config.plane,
+                plane: &recorder.config.plane,
                 reader: namespace,
                 directory: &directory,
-                board: &board,
+                controllers: &controllers,
             }
             .documents()
         };
@@ -55,14 +65,14 @@ pub(crate) async fn keep_recording_events(
             let recorded = recorded
                 .entry((config_map.name.clone(), config_map.key.clone()))
                 .or_insert_with(new);
-            let news = Some((config_map.clone(), status.reason.clone()));
-            if !plane.election.is_writer() && plane.election.another_writes() {
-                recorded.last.clone_from(&news);
+            let latest = Some((config_map.clone(), status.reason.clone()));
+            if !recorder.election.is_writer() && recorder.election.another_writes() {
+                recorded.last.clone_from(&latest);
             }
-            if recorded.last == news {
+            if recorded.last == latest {
                 continue;
             }
-            if plane.election.is_writer() && recorded.limiter.check().is_ok() {
+            if recorder.election.is_writer() && recorded.limiter.check().is_ok() {
                 tracing::info!(%namespace, document = config_map.name, reason = status.reason, "{}", status.detail);
                 let key = config_map.key.as_ref().map(|key| format!("{key}: ")).unwrap_or_default();
                 let message = key + [status.detail.as_str(), &status.remedy].join(". ").trim_end();
@@ -75,16 +85,16 @@ pub(crate) async fn keep_recording_events(
                     )
                     .await
                 {
-                    Ok(()) => recorded.last.clone_from(&news),
+                    Ok(()) => recorded.last.clone_from(&latest),
                     Err(error) => tracing::warn!("{error}"),
                 }
             }
-            is_behind |= recorded.last != news;
+            is_behind |= recorded.last != latest;
         }
         tokio::select! {
             _ = directories.changed() => {}
-            _ = boards.changed() => {}
-            () = tokio::time::sleep(RETRY), if is_behind => {}
+            _ = statuses.changed() => {}
+            () = tokio::time::sleep(RETRY_INTERVAL), if is_behind => {}
         }
     }
 }

@@ -8,25 +8,30 @@ use borough_pki::Fingerprint;
 use ring::digest;
 
 use crate::{
-    Plane,
     access::StatPermit,
-    directory::{Directory, Peer},
-    federation::Link,
+    ca::TrustAcks,
+    controller_status::{ControllerStatus, PeerStatus},
+    directory::{Directory, FederatedPeer},
 };
 
-/// This plane's half of the answer, which it also tells the sibling.
-pub(crate) fn readiness(plane: &Plane, directory: &Directory, sibling: &Peer) -> Readiness {
+/// Whether this plane is ready for workloads to move. It sends this to the sibling too.
+pub(crate) fn readiness(
+    directory: &Directory,
+    controllers: &ControllerStatus,
+    acks: &TrustAcks,
+    sibling: &FederatedPeer,
+) -> Readiness {
     let roots: Vec<_> = sibling.anchors.iter().map(|root| Fingerprint::of(root)).collect();
     let shared = directory.trusted_of(sibling).flat_map(|namespace| directory.pods_in(namespace));
     let mut proxies = shared.filter(|entry| directory.expects_reports(entry));
     let is_acknowledged = directory.trusted_domain(sibling).is_some()
-        && proxies.all(|entry| roots.iter().all(|root| plane.ca.words.holds(&entry.pod.uid, root)));
+        && proxies.all(|entry| roots.iter().all(|root| acks.holds(&entry.pod.uid, root)));
 
-    let links = plane.board.borrow().links.clone();
     let outside = directory.peers().filter(|(_, peer, _)| !peer.spec.sibling);
     let peers = outside.map(|(name, peer, exports)| {
-        let link = links.get(name).cloned().unwrap_or_else(Link::connecting);
-        let exported = peer.spec.exports.iter().filter(|it| !exports.obstacles.contains_key(it));
+        let link = controllers.peers.get(name).cloned().unwrap_or_else(PeerStatus::connecting);
+        let exported =
+            peer.spec.exports.iter().filter(|export| !exports.obstacles.contains_key(export));
         PeerTerms {
             name: name.to_string(),
             trust_domain: peer.spec.trust_domain.to_string(),
@@ -39,8 +44,14 @@ pub(crate) fn readiness(plane: &Plane, directory: &Directory, sibling: &Peer) ->
     Readiness { is_acknowledged, peers: peers.collect() }
 }
 
-pub(crate) fn moves(plane: &Plane, directory: &Directory, permit: &StatPermit) -> Vec<Move> {
-    let (own, reader) = (&plane.config.plane, permit.namespace());
+pub(crate) fn moves(
+    own: &PlaneRef,
+    directory: &Directory,
+    controllers: &ControllerStatus,
+    acks: &TrustAcks,
+    permit: &StatPermit,
+) -> Vec<Move> {
+    let reader = permit.namespace();
     let pods = || {
         directory.pods().map(|entry| &entry.pod).filter(|pod| {
             !pod.finished && [&pod.account.namespace, &own.namespace].contains(&reader)
@@ -49,7 +60,7 @@ pub(crate) fn moves(plane: &Plane, directory: &Directory, permit: &StatPermit) -
     let count = |of: &PlaneRef| pods().filter(|pod| pod.plane.as_ref() == Some(of)).count() as u32;
     let neighbours = pods()
         .filter_map(|pod| pod.plane.clone())
-        .filter(|it| it.namespace == own.namespace && it != own);
+        .filter(|plane| plane.namespace == own.namespace && plane != own);
     let others: BTreeSet<_> = neighbours
         .chain(directory.peers().filter_map(|(_, peer, _)| peer.spec.sibling_plane()))
         .collect();
@@ -58,13 +69,12 @@ pub(crate) fn moves(plane: &Plane, directory: &Directory, permit: &StatPermit) -
             .peers()
             .find(|(_, peer, _)| peer.spec.sibling_plane().as_ref() == Some(&other));
         let obstacles = sibling.map(|(name, peer, _)| {
-            let link =
-                plane.board.borrow().links.get(name).cloned().unwrap_or_else(Link::connecting);
+            let link = controllers.peers.get(name).cloned().unwrap_or_else(PeerStatus::connecting);
             Pair { own, other: &other }.obstacles(
                 directory,
                 peer,
                 link,
-                &readiness(plane, directory, peer),
+                &readiness(directory, controllers, acks, peer),
             )
         });
         Move {
@@ -87,8 +97,8 @@ impl Pair<'_> {
     fn obstacles(
         &self,
         directory: &Directory,
-        sibling: &Peer,
-        link: Link,
+        sibling: &FederatedPeer,
+        link: PeerStatus,
         ours: &Readiness,
     ) -> Vec<MoveObstacle> {
         let Self { own, other } = *self;
@@ -133,7 +143,8 @@ impl Pair<'_> {
                 ));
             }
             for peer in &readiness.peers {
-                let (name, domain) = (&peer.name, &peer.trust_domain);
+                let name = &peer.name;
+                let domain = &peer.trust_domain;
                 if !peer.is_trusted_back {
                     let remedy = format!(
                         "Give the peer's admin `borough federation bundle --plane {plane}`, to trust beside the other."
@@ -143,7 +154,11 @@ impl Pair<'_> {
                         remedy,
                     ));
                 }
-                if !siblings.peers.iter().any(|it| (&it.name, &it.trust_domain) == (name, domain)) {
+                if !siblings
+                    .peers
+                    .iter()
+                    .any(|peer| (&peer.name, &peer.trust_domain) == (name, domain))
+                {
                     let remedy = format!(
                         "Give that peer's bundle to `borough federation trust --plane {its_sibling} --name {name}`, with the same namespaces and exports."
                     );
@@ -155,12 +170,13 @@ impl Pair<'_> {
             }
         }
         for ours in &ours.peers {
-            let Some(theirs) = theirs.peers.iter().find(|it| it.trust_domain == ours.trust_domain)
+            let Some(theirs) =
+                theirs.peers.iter().find(|peer| peer.trust_domain == ours.trust_domain)
             else {
                 continue;
             };
-            let (name, compare) =
-                (&ours.name, "Compare `borough federation status` of the two planes.");
+            let name = &ours.name;
+            let compare = "Compare `borough federation status` of the two planes.";
             if ours.given != theirs.given {
                 obstacles.push(obstacle(
                     format!("the two planes give the peer {name} different namespaces or exports"),
@@ -174,7 +190,7 @@ impl Pair<'_> {
                 ));
             }
         }
-        let is_account = |it: &&Revocation| matches!(it, Revocation::Account(..));
+        let is_account = |revocation: &&Revocation| matches!(revocation, Revocation::Account(..));
         if !directory
             .ca
             .revoked
@@ -205,7 +221,7 @@ fn digest_of<'a>(
     let names: Vec<_> = namespaces
         .into_iter()
         .map(ToString::to_string)
-        .chain(services.map(|it| it.to_string()))
+        .chain(services.map(|service| service.to_string()))
         .collect();
     digest::digest(&digest::SHA256, names.join(" ").as_bytes()).as_ref().to_vec()
 }

@@ -1,4 +1,4 @@
-//! How a Policy fares.
+//! The status of a Policy.
 
 use std::sync::Arc;
 
@@ -6,21 +6,24 @@ use borough_api::{coverage::INJECT_REMEDY, v1::DocumentStatus};
 use borough_cluster::model::ConfigMap;
 use borough_config::policy::InForce;
 
-use super::{Board, capabilities::needs_newer_proxy, not_in_force, pending, ready, rejected};
+use super::{capabilities::needs_newer_proxy, not_in_force, pending, ready, rejected};
 use crate::{
-    directory::{Member, PodEntry},
+    controller_status::ControllerStatus,
+    directory::{AdmittedPolicy, Member, PodEntry, selecting},
     documents::Rejection,
-    policies::{Judged, selecting},
 };
 
 pub(super) fn status(
     member: &Member,
-    board: &Board,
+    controllers: &ControllerStatus,
     config_map: &Arc<ConfigMap>,
 ) -> Option<DocumentStatus> {
-    let Judged { in_force, verdict, .. } =
-        member.policies.as_ref()?.iter().find(|it| it.verdict.config_map == *config_map)?;
-    if let Some(Rejection { cause, keeps_earlier }) = &verdict.rejection {
+    let AdmittedPolicy { in_force, admission, .. } = member
+        .policies
+        .as_ref()?
+        .iter()
+        .find(|policy| policy.admission.config_map == *config_map)?;
+    if let Some(Rejection { cause, keeps_earlier }) = &admission.rejection {
         let effect = match (keeps_earlier, in_force.spec.selector.is_empty()) {
             (true, _) => "Its last valid version stays in force.",
             (false, false) => "It closes the pods that it selects.",
@@ -31,8 +34,10 @@ pub(super) fn status(
             format!("{effect} Mend it and apply it again, or delete it."),
         ));
     }
-    let selected = member.pods.values().filter(|it| {
-        !it.pod.finished && !it.is_boroughs() && in_force.spec.selects(&it.pod.labels)
+    let selected = member.pods.values().filter(|entry| {
+        !entry.pod.finished
+            && !entry.is_borough_component()
+            && in_force.spec.selects(&entry.pod.labels)
     });
     let count = selected.clone().count();
     let pods = if count == 1 { "1 pod".to_owned() } else { format!("{count} pods") };
@@ -45,17 +50,18 @@ pub(super) fn status(
         let remedy = "Compare its selector with `kubectl get pods --show-labels`.";
         return Some(pending("NoPods", detail, remedy));
     }
-    // Every plane of a namespace reads its Policies, so any plane's proxy will do.
-    let bare = selected.clone().find(|it| it.pod.plane.is_none());
+    // Every plane of a namespace reads its Policies, so a pod with any plane's proxy is covered.
+    let bare = selected.clone().find(|entry| entry.pod.plane.is_none());
     let effect = if in_force.is_enforcing() {
         "the rules that need it allow nothing there"
     } else {
         "the rules that need it are not audited there"
     };
-    let too_new = needs_newer_proxy(in_force.requires(), selected.clone(), board, effect);
+    let too_new = needs_newer_proxy(in_force.requires(), selected.clone(), controllers, effect);
     if in_force.is_enforcing() {
-        let mut exposed =
-            selected.filter_map(|it| Some((&it.pod.name, board.exposures.get(&it.pod.uid)?)));
+        let mut exposed = selected.filter_map(|entry| {
+            Some((&entry.pod.name, controllers.exposures.get(&entry.pod.uid)?))
+        });
         return Some(match (bare, exposed.next()) {
             (Some(bare), _) => {
                 not_in_force(&format!("{} has no proxy", bare.pod.name), INJECT_REMEDY)
@@ -93,15 +99,15 @@ pub(super) fn status(
     })
 }
 
-/// Another Policy of these pods, an enforcing one if there is any.
+/// Finds another Policy that selects one of these pods, and prefers one that is enforcing.
 fn overlap<'a>(
     member: &'a Member,
     pods: impl Iterator<Item = &'a PodEntry>,
     name: &str,
 ) -> Option<&'a InForce> {
     let all = member.policies.as_ref()?;
-    pods.flat_map(|it| selecting(all, &it.pod.labels))
-        .map(|it| &it.in_force)
-        .filter(|it| it.name != name)
-        .max_by_key(|it| it.is_enforcing())
+    pods.flat_map(|entry| selecting(all, &entry.pod.labels))
+        .map(|policy| &policy.in_force)
+        .filter(|policy| policy.name != name)
+        .max_by_key(|policy| policy.is_enforcing())
 }

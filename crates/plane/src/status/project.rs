@@ -1,37 +1,41 @@
-//! How a Project and its roster fare.
+//! The status of a Project and of its roster.
 
 use borough_api::v1::DocumentStatus;
 use borough_config::{Namespace, ProjectName};
 
 use super::{Reporter, pending, ready};
-use crate::{membership::Standing, projects::MemberFinding};
+use crate::controller_status::{OfferState, ProjectMemberStatus};
 
 impl Reporter<'_> {
     pub(super) fn project(&self, name: &ProjectName) -> Option<DocumentStatus> {
-        let (plane, findings) = (self.plane, &self.board.projects);
-        let namespaces = &findings.admitted.get(name)?.namespaces;
-        if let Some(trouble) = findings.home_troubles.get(name) {
+        let plane = self.plane;
+        let projects = &self.controllers.projects;
+        let namespaces = &projects.admitted.get(name)?.namespaces;
+        if let Some(problem) = projects.home_problems.get(name) {
             return Some(pending(
                 "Degraded",
-                trouble,
+                problem,
                 "Apply all that `borough render` prints for it.",
             ));
         }
-        let those = |test: &dyn Fn(&Namespace) -> bool| {
-            Vec::from_iter(namespaces.iter().filter(|it| test(it)).map(Namespace::as_str))
-                .join(", ")
+        let names_where = |test: &dyn Fn(&Namespace) -> bool| {
+            Vec::from_iter(
+                namespaces.iter().filter(|namespace| test(namespace)).map(Namespace::as_str),
+            )
+            .join(", ")
         };
-        let finding = |namespace: &Namespace| {
-            findings
-                .members
-                .get(namespace)
-                .filter(|it| it.consent.as_ref().is_some_and(|it| it.project == *name))
+        let member = |namespace: &Namespace| {
+            projects.members.get(namespace).filter(|member| {
+                member.consent.as_ref().is_some_and(|consent| consent.project == *name)
+            })
         };
-        let replaced = those(&|it| self.board.standings.get(it) == Some(&Standing::Replaced));
-        let (absent, broken) = (
-            those(&|it| finding(it).is_none()),
-            those(&|it| finding(it).is_some_and(|it| it.trouble.is_some())),
-        );
+        let replaced = names_where(&|namespace| {
+            self.controllers.offers.get(namespace) == Some(&OfferState::Replaced)
+        });
+        let absent = names_where(&|namespace| member(namespace).is_none());
+        let broken = names_where(&|namespace| {
+            member(namespace).is_some_and(|member| member.problem.is_some())
+        });
         Some(if !replaced.is_empty() {
             pending(
                 "Replaced",
@@ -60,15 +64,15 @@ impl Reporter<'_> {
         } else {
             ready(
                 "Granting",
-                format!("its readers and owners have their rights in {}", those(&|_| true)),
+                format!("its readers and owners have their rights in {}", names_where(&|_| true)),
             )
         })
     }
 
-    /// Nothing is said of one that offers only what it may.
+    /// Returns `None` for a roster that has no refused key.
     pub(super) fn roster(&self, project: &ProjectName) -> Option<DocumentStatus> {
         let refused = &self
-            .board
+            .controllers
             .projects
             .admitted
             .get(project)
@@ -88,8 +92,9 @@ impl Reporter<'_> {
     }
 
     /// Why the reader's own bindings are not as its Project says.
-    pub(crate) fn project_trouble(&self) -> Option<String> {
-        let MemberFinding { trouble, .. } = self.board.projects.members.get(self.reader)?;
-        trouble.as_ref().map(|trouble| format!("cannot fill in a Project's bindings: {trouble}"))
+    pub(crate) fn project_problem(&self) -> Option<String> {
+        let ProjectMemberStatus { problem, .. } =
+            self.controllers.projects.members.get(self.reader)?;
+        problem.as_ref().map(|problem| format!("cannot fill in a Project's bindings: {problem}"))
     }
 }

@@ -1,5 +1,6 @@
-//! Ten years of two federated planes. The keeper, the stored CA, the certificates, the verifier
-//! and the rules by which proxies and peers take roots are the real ones; the network is not.
+//! Simulates ten years of two federated planes. The reconciler, the stored CA, the certificates,
+//! the verifier and the rules by which proxies and peers take roots are the real ones; the network
+//! is not.
 
 use std::{
     sync::Arc,
@@ -15,8 +16,8 @@ use fastrand::Rng;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Keeper, Memory, config};
-use crate::ledger::PeerRecord;
+use super::{CaReconciler, Memory, config};
+use crate::state::PeerRecord;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const LIFETIMES: Lifetimes = Lifetimes {
@@ -31,18 +32,18 @@ type Chain = Vec<CertificateDer<'static>>;
 struct World {
     random: Rng,
     sites: [Site; 2],
-    /// Until then the planes cannot reach each other, though their pods can.
+    /// Until this time the planes cannot reach each other, though their pods can.
     apart_until: SystemTime,
     csr: Vec<u8>,
     has_bridges: bool,
-    tally: Tally,
+    totals: Totals,
 }
 
 #[derive(Debug, Default)]
-struct Tally {
+struct Totals {
     rotations: usize,
     cut_writes: usize,
-    /// Times that a proxy, and a peer, came back knowing none of the roots in force.
+    /// How often a proxy, and a peer, came back knowing none of the roots in force.
     proxies_caught_up: usize,
     peers_caught_up: usize,
 }
@@ -50,23 +51,23 @@ struct Tally {
 struct Site {
     settings: Settings,
     store: Arc<Memory>,
-    keeper: Option<Keeper>,
+    reconciler: Option<CaReconciler>,
     down_until: SystemTime,
     /// The CA as of the plane's last step, and so what its trust ConfigMap says.
     ca: Arc<Authority>,
     peer: PeerRecord,
-    peers_word: Option<TrustAck>,
+    peers_ack: Option<TrustAck>,
     proxies: Vec<Proxy>,
     is_forced: bool,
 }
 
 struct Proxy {
-    anchoring: TrustAnchors,
+    anchors: TrustAnchors,
     trust: Trust,
-    word: TrustAck,
+    ack: TrustAck,
     chain: Chain,
     expiry: SystemTime,
-    /// Until then it reaches other pods, but neither its plane nor Kubernetes.
+    /// Until this time the proxy reaches other pods, but neither its plane nor Kubernetes.
     away_until: SystemTime,
 }
 
@@ -75,8 +76,12 @@ fn shop() -> [Namespace; 1] {
 }
 
 fn roots_of(ca: &Authority) -> Roots {
-    Roots::new(ca.trust_domain(), ca.root_set().sequence, ca.roots().iter().map(|it| it.to_vec()))
-        .unwrap()
+    Roots::new(
+        ca.trust_domain(),
+        ca.root_set().sequence,
+        ca.roots().iter().map(|root| root.to_vec()),
+    )
+    .unwrap()
 }
 
 impl Site {
@@ -86,16 +91,13 @@ impl Site {
         let roots = roots_of(peer).to_bundle();
         let spec = json!({"trustDomain": peer.trust_domain(), "endpoint": "peer:1", "namespaces": shop(), "roots": roots});
         let peer = json!({"configMapUid": "", "spec": spec, "superseded": [], "absent": []});
-        let proxy = |_| {
-            let (trust, word, chain) = Default::default();
-            Proxy {
-                anchoring: TrustAnchors::new(ca.root_set()),
-                trust,
-                word,
-                chain,
-                expiry: now,
-                away_until: now,
-            }
+        let proxy = |_| Proxy {
+            anchors: TrustAnchors::new(ca.root_set()),
+            trust: Trust::default(),
+            ack: TrustAck::default(),
+            chain: Chain::new(),
+            expiry: now,
+            away_until: now,
         };
         Self {
             settings: Settings {
@@ -104,18 +106,18 @@ impl Site {
                 ..config().ca_settings()
             },
             store,
-            keeper: None,
+            reconciler: None,
             down_until: now,
             ca: Arc::new(ca.clone()),
             peer: serde_json::from_value(peer).unwrap(),
-            peers_word: None,
+            peers_ack: None,
             proxies: (0..PROXIES).map(proxy).collect(),
             is_forced: false,
         }
     }
 
     fn is_rotating(&self) -> bool {
-        self.ca.rotation(&self.settings).is_some() || !self.store.secret.lock().orders.is_empty()
+        self.ca.rotation(&self.settings).is_some() || !self.store.secret.lock().commands.is_empty()
     }
 
     fn trust(&self, now: SystemTime) -> Trust {
@@ -129,19 +131,19 @@ impl Site {
     async fn step(&mut self, now: SystemTime) -> bool {
         let proxies = self.proxies.iter().map(|proxy| AckStatus {
             party: Party::Namespace { namespace: shop()[0].clone() },
-            ack: (proxy.away_until <= now).then(|| proxy.word.clone()),
+            ack: (proxy.away_until <= now).then(|| proxy.ack.clone()),
         });
         let peer = AckStatus {
             party: Party::Peer { name: "peer".parse().unwrap() },
-            ack: self.peers_word.clone(),
+            ack: self.peers_ack.clone(),
         };
-        let witnesses: Vec<_> = proxies.chain([peer]).collect();
-        let is_ready = self.keeper.is_some();
-        let keeper = self
-            .keeper
-            .get_or_insert_with(|| Keeper::new(self.settings.clone(), self.store.clone(), true));
-        keeper.step(is_ready.then_some(&witnesses), now).await;
-        let before = std::mem::replace(&mut self.ca, keeper.authority().unwrap());
+        let acks: Vec<_> = proxies.chain([peer]).collect();
+        let is_ready = self.reconciler.is_some();
+        let reconciler = self.reconciler.get_or_insert_with(|| {
+            CaReconciler::new(self.settings.clone(), self.store.clone(), true)
+        });
+        reconciler.step(is_ready.then_some(&acks), now).await;
+        let before = std::mem::replace(&mut self.ca, reconciler.authority().unwrap());
         before.signing_root() != self.ca.signing_root()
     }
 }
@@ -162,27 +164,33 @@ impl World {
         (most * DAY).mul_f64(self.random.f64())
     }
 
-    /// Force may cut off an absent proxy, as the manual says, so it is used only past a peer.
+    /// Injects random faults and rotations. A forced rotation may cut off an absent proxy, as the
+    /// manual says, so one is forced only when it is a peer that cannot be reached.
     fn disturb(&mut self, index: usize, now: SystemTime) {
-        let (absence, downtime, parting) = (self.days(400), self.days(2), self.days(80));
+        let absence = self.days(400);
+        let downtime = self.days(2);
+        let parting = self.days(80);
         let [leaves, crashes, parts, rotates] = [40, 60, 150, 200].map(|count| self.one_in(count));
-        let (is_apart, forces, cut) =
-            (now < self.apart_until, self.one_in(25), self.one_in(3).then(|| self.random.bool()));
-        let (site, proxy) = (&mut self.sites[index], self.random.usize(1..PROXIES));
-        // After a write that was cut, `ca` may be behind what is stored.
-        site.is_forced &= site.keeper.is_none() || site.is_rotating();
+        let is_apart = now < self.apart_until;
+        let forces = self.one_in(25);
+        let cut = self.one_in(3).then(|| self.random.bool());
+        let site = &mut self.sites[index];
+        let proxy = self.random.usize(1..PROXIES);
+        // After a write whose answer was lost, `ca` may be older than what is stored.
+        site.is_forced &= site.reconciler.is_none() || site.is_rotating();
         if leaves && !site.is_forced && site.proxies[proxy].away_until <= now {
             site.proxies[proxy].away_until = now + absence;
         }
         if crashes {
-            (site.keeper, site.down_until) = (None, now + downtime);
+            site.reconciler = None;
+            site.down_until = now + downtime;
         }
         if parts && now > self.apart_until + 30 * DAY {
             self.apart_until = now + parting;
         }
         let force = forces
             && is_apart
-            && site.proxies.iter().all(|it| it.away_until <= now || it.expiry < now);
+            && site.proxies.iter().all(|proxy| proxy.away_until <= now || proxy.expiry < now);
         if (rotates || force) && !site.is_rotating() {
             site.store.submit(&AdminCommand::Rotate { force, own_root: false });
             site.is_forced = force;
@@ -193,10 +201,10 @@ impl World {
     async fn run_plane(&mut self, index: usize, now: SystemTime) {
         let site = &mut self.sites[index];
         let was_armed = site.store.cut.lock().is_some();
-        self.tally.rotations += usize::from(site.step(now).await);
+        self.totals.rotations += usize::from(site.step(now).await);
         if was_armed && site.store.cut.lock().is_none() {
-            self.tally.cut_writes += 1;
-            site.keeper = None;
+            self.totals.cut_writes += 1;
+            site.reconciler = None;
         }
     }
 
@@ -206,68 +214,71 @@ impl World {
         plane: &Chain,
         now: SystemTime,
     ) -> Result<(), String> {
-        let (ca, trust) = (self.sites[index].ca.clone(), self.sites[index].trust(now));
+        let ca = self.sites[index].ca.clone();
+        let trust = self.sites[index].trust(now);
         let held = [ca.roots(), self.sites[index].peer.anchors(now)].concat();
         for number in 0..PROXIES {
-            let (is_mounted, is_prompt) =
-                (self.one_in(2), self.one_in(2) || self.sites[index].is_forced);
+            let is_mounted = self.one_in(2);
+            let is_prompt = self.one_in(2) || self.sites[index].is_forced;
             let proxy = &mut self.sites[index].proxies[number];
             if now < proxy.away_until {
                 continue;
             }
-            if !proxy.anchoring.in_force().roots.iter().any(|root| ca.roots().contains(root)) {
-                self.tally.proxies_caught_up += 1;
+            if !proxy.anchors.in_force().roots.iter().any(|root| ca.roots().contains(root)) {
+                self.totals.proxies_caught_up += 1;
             }
-            let connects = |anchoring: &TrustAnchors| {
-                anchoring.in_force().trust(ca.trust_domain(), []).unwrap().verify(
+            let connects = |anchors: &TrustAnchors| {
+                anchors.in_force().trust(ca.trust_domain(), []).unwrap().verify(
                     plane,
                     Side::Server,
                     now,
                 )
             };
             if is_mounted
-                || (*proxy.anchoring.in_force() != ca.root_set()
-                    && connects(&proxy.anchoring).is_err())
+                || (*proxy.anchors.in_force() != ca.root_set() && connects(&proxy.anchors).is_err())
             {
-                assert!(!proxy.anchoring.update_from_config_map(ca.root_set()));
-                connects(&proxy.anchoring)
+                assert!(!proxy.anchors.update_from_config_map(ca.root_set()));
+                connects(&proxy.anchors)
                     .map_err(|error| format!("a proxy cannot verify its plane: {error}"))?;
             }
             assert!(
-                proxy.anchoring.update_from_plane(ca.root_set(), &proxy.anchoring.verified_roots())
+                proxy.anchors.update_from_plane(ca.root_set(), &proxy.anchors.verified_roots())
             );
-            (proxy.trust, proxy.word.roots) =
-                (trust.clone(), held.iter().map(|it| Fingerprint::of(it)).collect());
+            proxy.trust = trust.clone();
+            proxy.ack.roots = held.iter().map(|root| Fingerprint::of(root)).collect();
 
             let is_due = proxy.expiry < now + LIFETIMES.leaf / 2;
-            if is_due || (proxy.word.signed_under != Some(ca.signing_root()) && is_prompt) {
-                let (account, uid) = ("web".parse().unwrap(), "u1".parse().unwrap());
+            if is_due || (proxy.ack.signed_under != Some(ca.signing_root()) && is_prompt) {
+                let account = "web".parse().unwrap();
+                let uid = "u1".parse().unwrap();
                 let chain = self.sign(
                     index,
                     Subject::Pod { namespace: shop()[0].clone(), account, uid },
                     now,
                 );
                 let proxy = &mut self.sites[index].proxies[number];
-                (proxy.chain, proxy.expiry) = (chain, ca.issuer_expiry().min(now + LIFETIMES.leaf));
-                proxy.word.signed_under = Some(ca.signing_root());
+                proxy.chain = chain;
+                proxy.expiry = ca.issuer_expiry().min(now + LIFETIMES.leaf);
+                proxy.ack.signed_under = Some(ca.signing_root());
             }
         }
         Ok(())
     }
 
     fn follow(&mut self, index: usize, other: &Chain, now: SystemTime) -> Result<(), String> {
-        let (site, sent) = (&self.sites[index], roots_of(&self.sites[1 - index].ca));
+        let site = &self.sites[index];
+        let sent = roots_of(&self.sites[1 - index].ca);
         site.trust(now)
             .verify(other, Side::Server, now)
             .map_err(|error| format!("a plane cannot verify its peer: {error}"))?;
         let known = site.peer.anchors(now);
-        self.tally.peers_caught_up +=
+        self.totals.peers_caught_up +=
             usize::from(!sent.iter().any(|root| known.contains(&root.der)));
         let connected = || site.proxies.iter().filter(|proxy| proxy.away_until <= now);
         let held = known.iter().map(|root| Fingerprint::of(root));
         let roots =
-            held.filter(|root| connected().all(|it| it.word.roots.contains(root))).collect();
-        self.sites[1 - index].peers_word = Some(TrustAck { roots, signed_under: None });
+            held.filter(|root| connected().all(|proxy| proxy.ack.roots.contains(root))).collect();
+        self.sites[1 - index].peers_ack = Some(TrustAck { roots, signed_under: None });
         self.sites[index].peer.follow(&sent);
         Ok(())
     }
@@ -303,14 +314,15 @@ impl World {
                 self.follow(0, &second, now)?;
                 self.follow(1, &first, now)?;
             }
-            _ => self.sites.iter_mut().for_each(|site| site.peers_word = None),
+            _ => self.sites.iter_mut().for_each(|site| site.peers_ack = None),
         }
         self.check(now)
     }
 }
 
-async fn ten_years(seed: u64, has_bridges: bool) -> Result<Tally, String> {
-    let (started, origin) = (Instant::now(), SystemTime::UNIX_EPOCH + 21_000 * DAY);
+async fn ten_years(seed: u64, has_bridges: bool) -> Result<Totals, String> {
+    let started = Instant::now();
+    let origin = SystemTime::UNIX_EPOCH + 21_000 * DAY;
     let [a, b] = ["a", "b"]
         .map(|name| Authority::with_own_root(name.parse().unwrap(), &LIFETIMES, origin).unwrap());
     let mut world = World {
@@ -319,7 +331,7 @@ async fn ten_years(seed: u64, has_bridges: bool) -> Result<Tally, String> {
         apart_until: origin,
         csr: PendingKey::generate().unwrap().csr().to_vec(),
         has_bridges,
-        tally: Tally::default(),
+        totals: Totals::default(),
     };
     while started.elapsed() < 3653 * DAY {
         let failure = world.tick(origin + started.elapsed()).await;
@@ -330,16 +342,16 @@ async fn ten_years(seed: u64, has_bridges: bool) -> Result<Tally, String> {
         let seconds = world.random.u64(1..if is_busy { 60 } else { 6 * DAY.as_secs() });
         tokio::time::advance(Duration::from_secs(seconds)).await;
     }
-    Ok(world.tally)
+    Ok(world.totals)
 }
 
-/// `BOROUGH_SEED` tries another history.
+/// Set `BOROUGH_SEED` to try another history.
 #[tokio::test(start_paused = true)]
 async fn for_ten_years_all_live_parties_can_verify_each_other() {
     let seed = std::env::var("BOROUGH_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let tally = ten_years(seed, true).await.unwrap();
-    eprintln!("{tally:?}");
-    let Tally { rotations, cut_writes, proxies_caught_up, peers_caught_up } = tally;
+    let totals = ten_years(seed, true).await.unwrap();
+    eprintln!("{totals:?}");
+    let Totals { rotations, cut_writes, proxies_caught_up, peers_caught_up } = totals;
     assert!(rotations >= 28 && cut_writes >= 50 && proxies_caught_up > 0 && peers_caught_up > 0);
 }
 

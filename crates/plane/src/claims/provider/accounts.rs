@@ -1,4 +1,4 @@
-//! Logins as a provider's Template accounts, and what they lack.
+//! Logs in as a provider's Template accounts, and checks which rights they lack.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -9,10 +9,11 @@ use borough_cluster::{
 use borough_config::{TemplateName, document::TemplateSpec};
 use tokio::time::Instant;
 
-/// A token outlives the right to mint it, so it is not used for long.
+/// How long a login is reused. It is short because a token stays valid after the right to mint it
+/// is withdrawn.
 const LOGIN_TIME: Duration = Duration::from_secs(10);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(60);
-const RETRY: Duration = Duration::from_secs(4);
+const RETRY_INTERVAL: Duration = Duration::from_secs(4);
 
 type Login = Result<Arc<dyn Objects>, Failure>;
 
@@ -24,7 +25,7 @@ pub(super) struct Accounts<'a> {
 
 struct Review {
     of: Arc<TemplateSpec>,
-    lacks: Option<String>,
+    missing_rights: Option<String>,
     due: Instant,
 }
 
@@ -39,27 +40,32 @@ impl<'a> Accounts<'a> {
             return login.clone();
         }
         let login = self.agent.objects_as(template).await;
-        let until = Instant::now() + if login.is_ok() { LOGIN_TIME } else { RETRY };
+        let until = Instant::now() + if login.is_ok() { LOGIN_TIME } else { RETRY_INTERVAL };
         self.logins.insert(template.clone(), (until, login.clone()));
         login
     }
 
     /// Names a right that the Template's objects need, and that its account does not have.
-    pub(super) async fn lacks(
+    pub(super) async fn missing_rights(
         &mut self,
         template: &TemplateName,
         spec: &Arc<TemplateSpec>,
     ) -> Option<String> {
-        if let Some(review) =
-            self.reviews.get(template).filter(|it| it.of == *spec && Instant::now() < it.due)
+        if let Some(review) = self
+            .reviews
+            .get(template)
+            .filter(|review| review.of == *spec && Instant::now() < review.due)
         {
-            return review.lacks.clone();
+            return review.missing_rights.clone();
         }
-        let lacks = self.review(template, spec).await.err();
-        let due = Instant::now() + if lacks.is_none() { REVIEW_INTERVAL } else { RETRY };
-        self.reviews
-            .insert(template.clone(), Review { of: spec.clone(), lacks: lacks.clone(), due });
-        lacks
+        let missing_rights = self.review(template, spec).await.err();
+        let due = Instant::now()
+            + if missing_rights.is_none() { REVIEW_INTERVAL } else { RETRY_INTERVAL };
+        self.reviews.insert(
+            template.clone(),
+            Review { of: spec.clone(), missing_rights: missing_rights.clone(), due },
+        );
+        missing_rights
     }
 
     pub(super) fn keep_only(&mut self, is_published: impl Fn(&TemplateName) -> bool) {
@@ -75,15 +81,13 @@ impl<'a> Accounts<'a> {
         for (kind, verbs) in borough_manifest::needs(spec) {
             let mut refused = Vec::new();
             for verb in verbs {
-                refused.extend(
-                    (!objects.may(verb, kind).await.map_err(|failure| failure.message)?)
-                        .then_some(verb),
-                );
+                if !objects.may(verb, kind).await.map_err(|failure| failure.message)? {
+                    refused.push(verb);
+                }
             }
-            missing.extend(
-                (!refused.is_empty())
-                    .then(|| format!("{} a {} of {}", refused.join(", "), kind.1, kind.0)),
-            );
+            if !refused.is_empty() {
+                missing.push(format!("{} a {} of {}", refused.join(", "), kind.1, kind.0));
+            }
         }
         if missing.is_empty() {
             Ok(())

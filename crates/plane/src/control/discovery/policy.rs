@@ -9,10 +9,7 @@ use borough_api::{
 use borough_cluster::model::Pod;
 use borough_config::{Capabilities, Capability, policy::InForce};
 
-use crate::{
-    directory::{Directory, PodEntry},
-    policies::{Policies, selecting},
-};
+use crate::directory::{Directory, PodEntry, Policies, selecting};
 
 /// The Policies that select one pod. It shares them with the directory, so a stream can remember
 /// what it sent without a copy, and compiles them only when they change.
@@ -40,7 +37,7 @@ impl Selected {
     }
 
     fn iter(&self) -> impl Iterator<Item = &InForce> {
-        selecting(&self.of_namespace, &self.pod.labels).map(|judged| &judged.in_force)
+        selecting(&self.of_namespace, &self.pod.labels).map(|policy| &policy.in_force)
     }
 }
 

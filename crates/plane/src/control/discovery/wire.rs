@@ -12,7 +12,7 @@ use prost::Message;
 use tokio_stream::StreamExt;
 use tonic::{Response, Status, metadata::GRPC_CONTENT_TYPE};
 
-use crate::{control::Stream, server::MAX_REQUEST_BYTES};
+use crate::{control::Stream, limits::MAX_REQUEST_BYTES};
 
 pub(super) const WATCH: &str = "/borough.v1.DiscoveryService/Watch";
 

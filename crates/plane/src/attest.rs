@@ -1,0 +1,139 @@
+//! Decides which pod is calling.
+
+use borough_cluster::{model::Account, tokens::VerifiedToken};
+use borough_config::{Namespace, PodUid};
+use borough_pki::{PeerIdentity, Principal, Subject, Verified, tls::Keyring};
+
+use crate::{
+    directory::{Directory, PodEntry},
+    error::RequestError,
+};
+
+/// Proof that the caller is a live pod of a member. Signing and reporting both need one.
+#[derive(Debug, Clone)]
+pub(crate) struct Attested {
+    account: Account,
+    uid: PodUid,
+}
+
+/// Why the plane has stopped serving a proxy.
+pub(crate) struct Eviction {
+    pub(crate) error: RequestError,
+    /// The one namespace that the proxy may go on trusting.
+    pub(crate) left_with: Option<Namespace>,
+}
+
+impl Attested {
+    pub(crate) fn by_token(
+        token: VerifiedToken,
+        directory: &Directory,
+    ) -> Result<Self, RequestError> {
+        let uid = token
+            .pod_uid
+            .ok_or_else(|| RequestError::permission_denied("the token is not bound to a pod"))?;
+        Self { account: token.account, uid }.checked(directory)
+    }
+
+    pub(crate) fn by_certificate(
+        caller: &Verified,
+        directory: &Directory,
+    ) -> Result<Self, RequestError> {
+        Self::holder(caller, directory)?.checked(directory)
+    }
+
+    /// Returns why a proxy with this certificate is evicted. `None` also if it is not one of this
+    /// plane's.
+    pub(crate) fn eviction_of_caller(caller: &Verified, directory: &Directory) -> Option<Eviction> {
+        Self::holder(caller, directory).ok()?.eviction(directory)
+    }
+
+    pub(crate) fn eviction(&self, directory: &Directory) -> Option<Eviction> {
+        let namespace = &self.account.namespace;
+        if let Some(revocation) = directory.revocation_of(&self.account, &self.uid) {
+            return Some(Eviction {
+                error: RequestError::permission_denied(format!("{revocation} is revoked")),
+                left_with: None,
+            });
+        }
+        let error = directory.member(namespace).is_none().then(|| not_a_member(namespace))?;
+        Some(Eviction { error, left_with: Some(namespace.clone()) })
+    }
+
+    fn holder(caller: &Verified, directory: &Directory) -> Result<Self, RequestError> {
+        let PeerIdentity { id, pod_uid, .. } = caller.peer.clone();
+        // The trust domain is checked because a peer's CA can put any namespace and any pod's UID
+        // in a certificate.
+        match (id.principal, pod_uid) {
+            (Principal::Workload { namespace, account: name }, Some(uid))
+                if id.trust_domain == directory.trust_domain =>
+            {
+                Ok(Self { account: Account { namespace, name }, uid })
+            }
+            _ => {
+                Err(RequestError::permission_denied("this service is for the plane's own proxies"))
+            }
+        }
+    }
+
+    /// Returns the pod, as long as it runs, is not revoked, and is in a member.
+    pub(crate) fn pod<'a>(&self, directory: &'a Directory) -> Result<&'a PodEntry, RequestError> {
+        if let Some(eviction) = self.eviction(directory) {
+            return Err(eviction.error);
+        }
+        let Account { namespace, name } = &self.account;
+        let member = directory.member(namespace).ok_or_else(|| not_a_member(namespace))?;
+        if !member.is_listed {
+            return Err(RequestError::unavailable(format!(
+                "the plane has not listed the pods of {namespace} yet"
+            )));
+        }
+        let entry = member.pods.get(&self.uid);
+        entry.filter(|entry| entry.pod.account == self.account && !entry.pod.finished).ok_or_else(
+            || {
+                let uid = &self.uid;
+                RequestError::permission_denied(format!(
+                    "no pod with UID {uid} runs as {name} in {namespace}"
+                ))
+            },
+        )
+    }
+
+    pub(crate) fn uid(&self) -> &PodUid {
+        &self.uid
+    }
+
+    pub(crate) fn account(&self) -> &Account {
+        &self.account
+    }
+
+    pub(crate) fn subject(&self) -> Subject {
+        let Account { namespace, name } = self.account.clone();
+        Subject::Pod { namespace, account: name, uid: self.uid.clone() }
+    }
+
+    fn checked(self, directory: &Directory) -> Result<Self, RequestError> {
+        self.pod(directory)?;
+        Ok(self)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn assume(directory: &Directory, uid: &str) -> Self {
+        let pod = &directory.pod(&uid.parse().unwrap()).unwrap().pod;
+        Self { account: pod.account.clone(), uid: pod.uid.clone() }
+    }
+}
+
+/// Refuses a connection that was verified by a root which has since been disowned.
+pub(crate) fn check_root_is_trusted(
+    caller: &Verified,
+    keyring: &Keyring,
+) -> Result<(), RequestError> {
+    let disowned = |_| {
+        RequestError::unauthenticated("the root of the connection's certificate counts no longer")
+    };
+    caller.holds_under(&keyring.trust.load()).map_err(disowned)
+}
+
+fn not_a_member(namespace: &Namespace) -> RequestError {
+    RequestError::permission_denied(format!("namespace {namespace} is not a member of this plane"))
+}

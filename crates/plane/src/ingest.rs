@@ -1,0 +1,92 @@
+//! Records what a proxy reports, whether on its own stream or as another replica passes it on.
+
+use std::{sync::Arc, time::Duration};
+
+use borough_api::v1::{CaptureReport, Hello, report_request::Message as ProxyMessage};
+use borough_config::{Capabilities, PodUid};
+
+use crate::{
+    audit::Audit,
+    ca::{AckHandle, TrustAcks},
+    controller_status::{Exposure, SharedStatus},
+    directory::{Directory, DirectoryReader},
+    metrics::store::{MetricsStore, ReportingPod, Session},
+    taps::Taps,
+};
+
+const PRUNE_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(crate) struct Ingest {
+    pub(crate) store: Arc<MetricsStore>,
+    pub(crate) taps: Arc<Taps>,
+    pub(crate) acks: Arc<TrustAcks>,
+    pub(crate) status: SharedStatus,
+}
+
+/// One stream of one proxy. The proxy counts as connected until this is dropped.
+pub(crate) struct ProxySession<'a> {
+    ingest: &'a Ingest,
+    pod: PodUid,
+    metrics: Session<'a>,
+    acks: AckHandle<'a>,
+}
+
+impl Ingest {
+    pub(crate) fn open_session(&self, reporter: ReportingPod, hello: &Hello) -> ProxySession<'_> {
+        let pod = reporter.pod.clone();
+        let capabilities = Capabilities::of_proxy(&hello.capabilities);
+        self.status.send_if_modified(|status| status.set_capabilities(&pod, capabilities));
+        let acks = self.acks.handle(&pod);
+        ProxySession { ingest: self, pod, metrics: self.store.connect(reporter, hello), acks }
+    }
+
+    /// Forgets old metrics, and all that was recorded of pods which have been deleted.
+    pub(crate) async fn keep_pruned(&self, directory: &DirectoryReader, audit: &Audit) -> ! {
+        loop {
+            tokio::time::sleep(PRUNE_INTERVAL).await;
+            let current = directory.current();
+            for () in self.store.prune(&current, self.store.now()) {
+                tokio::task::yield_now().await;
+            }
+            audit.prune(&directory.current());
+            self.status.send_if_modified(|status| {
+                status.older_proxies.retain(|pod, _| self.store.knows(pod));
+                status.exposures.extract_if(.., |pod, _| !self.store.knows(pod)).count() > 0
+            });
+        }
+    }
+}
+
+impl ProxySession<'_> {
+    /// Whether the same pod has opened a later stream.
+    pub(crate) fn is_superseded(&self) -> bool {
+        self.metrics.is_superseded()
+    }
+
+    /// Returns the sequence number to acknowledge, if there is one.
+    pub(crate) fn record(&self, message: ProxyMessage, directory: &Directory) -> Option<u64> {
+        match message {
+            ProxyMessage::Counters(report) => {
+                self.metrics.record(&report, directory, self.ingest.store.now());
+                return (!report.needs_no_answer).then_some(report.sequence);
+            }
+            ProxyMessage::Tap(batch) => {
+                self.ingest.taps.deliver(directory.pod(&self.pod)?, batch, directory)
+            }
+            ProxyMessage::Capture(capture) => self.record_capture(capture),
+            ProxyMessage::Trust(trust) => self.acks.record(&trust),
+            ProxyMessage::Hello(_) => {}
+        }
+        None
+    }
+
+    fn record_capture(&self, capture: CaptureReport) {
+        // A proxy that has just started reports no coverage. Its pod's ports are as open as they
+        // were, so the last exposure stays.
+        let Some(coverage) = self.metrics.set_capture(capture) else { return };
+        if !self.is_superseded() {
+            let exposure = Exposure::of(&coverage);
+            self.ingest.status.send_if_modified(|status| status.set_exposure(&self.pod, exposure));
+        }
+    }
+}

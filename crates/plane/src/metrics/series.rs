@@ -1,0 +1,237 @@
+//! Counts over time. Slots widen with age, so an hour of one series takes under 70 of them.
+
+mod slots;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use borough_api::{
+    latency, refusals,
+    v1::{Latency, SeriesDelta, TcpFigures},
+};
+
+use self::slots::Slots;
+use crate::error::RequestError;
+
+pub(crate) const MAX_WINDOW: Duration = Duration::from_secs(3600);
+const MIN_WINDOW: Duration = Duration::from_secs(5);
+const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
+
+/// Pairs of seconds: the longest window of a tier, and the width of its slots.
+const TIERS: [(u64, u64); 3] = [(120, 5), (900, 60), (MAX_WINDOW.as_secs(), 300)];
+
+/// The counters of one key over time. Its times are on the store's clock.
+#[derive(Debug, Default)]
+pub(crate) struct Series {
+    slots: Slots,
+    pub(crate) open: u64,
+    /// The time of the last compaction, rounded down. `None` if an older slot may have been added
+    /// since.
+    compacted: Option<u64>,
+}
+
+/// What was counted of some calls. Sums saturate, because a proxy can report any number.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Counters {
+    pub(crate) requests: u64,
+    pub(crate) failures: u64,
+    pub(crate) latency: BTreeMap<u32, u64>,
+    pub(crate) latency_micros: u64,
+    pub(crate) tcp: TcpFigures,
+    pub(crate) refusals: refusals::Counts,
+}
+
+/// The window that a request asks for.
+pub(crate) fn window(asked: Option<prost_types::Duration>) -> Result<Duration, RequestError> {
+    let window = asked.map_or(Ok(DEFAULT_WINDOW), Duration::try_from).ok();
+    window.filter(|window| (MIN_WINDOW..=MAX_WINDOW).contains(window)).ok_or_else(|| {
+        RequestError::invalid_argument("the window must be from 5 seconds to 1 hour")
+    })
+}
+
+/// The start of the slot in which `window` begins.
+pub(crate) fn window_start(window: Duration, now: Duration) -> Duration {
+    Duration::from_secs(align(now.saturating_sub(window).as_secs(), slot_width(window).as_secs()))
+}
+
+/// The width of the finest slots that are kept for the whole of `window`.
+pub(crate) fn slot_width(window: Duration) -> Duration {
+    let tier = TIERS.iter().find(|(reach, _)| window <= Duration::from_secs(*reach));
+    Duration::from_secs(tier.unwrap_or(&TIERS[TIERS.len() - 1]).1)
+}
+
+impl Series {
+    pub(crate) fn add(&mut self, counters: &Counters, at: Duration) {
+        self.compacted.take_if(|compacted| at.as_secs() + TIERS[0].0 < *compacted);
+        self.slots.add(align(at.as_secs(), TIERS[0].1), counters);
+    }
+
+    /// The start and the counters of each slot.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = (Duration, Counters)> {
+        self.slots.iter().map(|slot| (Duration::from_secs(slot.start), slot.counters()))
+    }
+
+    pub(crate) fn since(&self, start: Duration) -> Counters {
+        let mut sum = self.between(start, Duration::MAX);
+        sum.tcp.open = self.open;
+        sum
+    }
+
+    pub(crate) fn between(&self, start: Duration, end: Duration) -> Counters {
+        let mut sum = Counters::default();
+        let span = start.as_secs()..end.as_secs();
+        let slots = self.slots.iter().filter(|slot| span.contains(&slot.start));
+        for slot in slots {
+            slot.add_to(&mut sum);
+        }
+        sum
+    }
+
+    /// Takes over the history of another series.
+    pub(crate) fn absorb(&mut self, other: Self) {
+        self.compacted = None;
+        for slot in other.slots.iter() {
+            self.slots.add(slot.start, &slot.counters());
+        }
+    }
+
+    /// Merges the slots that no window can split any more, and drops those that none can reach.
+    pub(crate) fn compact(&mut self, now: Duration) {
+        // Every tier's boundary is a multiple of this width, so compacting twice in one period
+        // would change nothing.
+        let period = align(now.as_secs(), TIERS[1].1);
+        if self.compacted.replace(period) == Some(period) {
+            return;
+        }
+        let out_of_reach =
+            |reach: u64, width: u64| align(now.as_secs().saturating_sub(reach), width);
+        for (&(reach, _), &(_, width)) in TIERS.iter().zip(&TIERS[1..]) {
+            let end = out_of_reach(reach, width);
+            for (start, counters) in self.slots.remove(|start| start < end && start % width != 0) {
+                self.slots.add(align(start, width), &counters);
+            }
+        }
+        let oldest = window_start(MAX_WINDOW, now).as_secs();
+        self.slots.remove(|start| start < oldest);
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.slots.bytes()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.slots.iter().next().is_none() && self.open == 0
+    }
+}
+
+impl Counters {
+    /// Takes every counter of the delta. The number of open connections is a gauge, and is left
+    /// out.
+    pub(crate) fn of(delta: &SeriesDelta) -> Self {
+        let known_buckets = delta.latency.range(..latency::BUCKETS as u32);
+        Self {
+            requests: delta.successes.saturating_add(delta.failures),
+            failures: delta.failures,
+            latency: known_buckets.map(|(&bucket, &count)| (bucket, count)).collect(),
+            latency_micros: delta.latency_micros,
+            refusals: refusals::of_messages(&delta.refusals),
+            tcp: TcpFigures {
+                open: 0,
+                opened: delta.connections_opened,
+                failed: delta.connections_failed,
+                request_bytes: delta.request_bytes,
+                response_bytes: delta.response_bytes,
+            },
+        }
+    }
+
+    pub(crate) fn to_delta(&self) -> SeriesDelta {
+        SeriesDelta {
+            successes: self.requests.saturating_sub(self.failures),
+            failures: self.failures,
+            latency: self.latency.clone(),
+            latency_micros: self.latency_micros,
+            refusals: refusals::to_messages(&self.refusals),
+            connections_opened: self.tcp.opened,
+            connections_failed: self.tcp.failed,
+            request_bytes: self.tcp.request_bytes,
+            response_bytes: self.tcp.response_bytes,
+            ..SeriesDelta::default()
+        }
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        add(&mut self.requests, other.requests);
+        add(&mut self.failures, other.failures);
+        add(&mut self.latency_micros, other.latency_micros);
+        add(&mut self.tcp.open, other.tcp.open);
+        add(&mut self.tcp.opened, other.tcp.opened);
+        add(&mut self.tcp.failed, other.tcp.failed);
+        add(&mut self.tcp.request_bytes, other.tcp.request_bytes);
+        add(&mut self.tcp.response_bytes, other.tcp.response_bytes);
+        for (&refusal, &count) in &other.refusals {
+            add(self.refusals.entry(refusal).or_default(), count);
+        }
+        for (&bucket, &count) in &other.latency {
+            add(self.latency.entry(bucket).or_default(), count);
+        }
+    }
+
+    /// Whether any call got through. A failed dial does not count, as it proved no identity.
+    pub(crate) fn has_calls(&self) -> bool {
+        self.requests > 0 || self.tcp.open > 0 || self.tcp.opened > 0
+    }
+
+    pub(crate) fn latency(&self) -> Option<Latency> {
+        let quantile = |share| latency::quantile_millis(&self.latency, share);
+        Some(Latency { p50: quantile(0.5)?, p95: quantile(0.95)?, p99: quantile(0.99)? })
+    }
+}
+
+fn align(seconds: u64, width: u64) -> u64 {
+    seconds - seconds % width
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_window_is_exact_however_the_slots_were_merged_and_they_stay_few() {
+        let mut series = Series::default();
+        let one = SeriesDelta { successes: 1, ..Default::default() };
+        for second in 0..9000 {
+            let now = Duration::from_secs(second);
+            series.add(&Counters::of(&one), now);
+            series.compact(now);
+            assert!(series.slots.iter().count() < 70, "at {second} s");
+            for window in [5, 60, 120, 121, 900, 901, 3600].map(Duration::from_secs) {
+                let start = window_start(window, now);
+                assert_eq!(series.since(start).requests, second - start.as_secs() + 1);
+            }
+        }
+        series.compact(Duration::from_secs(13_000));
+        assert!(series.is_empty());
+    }
+
+    #[test]
+    fn a_window_out_of_bounds_is_refused() {
+        let asked = |seconds| window(Some(prost_types::Duration { seconds, nanos: 0 })).is_ok();
+        assert_eq!([-1, 4, 5, 3600, 3601].map(asked), [false, false, true, true, false]);
+    }
+
+    #[test]
+    fn absurd_figures_saturate_and_unknown_buckets_are_dropped() {
+        let absurd = SeriesDelta {
+            successes: u64::MAX,
+            failures: 9,
+            latency: [(u32::MAX, 1)].into(),
+            ..Default::default()
+        };
+        let mut series = Series::default();
+        series.add(&Counters::of(&absurd), Duration::ZERO);
+        series.add(&Counters::of(&absurd), Duration::ZERO);
+        let sum = series.since(Duration::ZERO);
+        assert_eq!((sum.requests, sum.latency()), (u64::MAX, None));
+    }
+}

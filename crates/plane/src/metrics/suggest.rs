@@ -1,0 +1,297 @@
+//! Suggests the narrowest Policies that allow the calls that were observed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    num::NonZeroU16,
+    ops::RangeInclusive,
+};
+
+use borough_api::v1::{Direction, Resource, SuggestResponse};
+use borough_config::{
+    PolicyName,
+    document::{Body, Cidr, Document, Labels, PolicyMode, PolicySpec, Rule, Source},
+    policy::InForce,
+};
+
+use super::{call_end::PlaintextEnd, key::Key, selector::Scope, store::WindowMetrics};
+use crate::{
+    directory::{Directory, PodEntry, Policies},
+    error::RequestError,
+};
+
+/// Labels that name an app, and so stay the same in its next release.
+const NAMING_LABELS: [&str; 5] = [
+    "app",
+    "k8s-app",
+    "app.kubernetes.io/name",
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/component",
+];
+/// Parts of the keys of labels that a rollout, or the next run, changes.
+const VOLATILE_LABELS: [&str; 9] = [
+    "hash",
+    "generation",
+    "pod-name",
+    "index",
+    "job-name",
+    "controller-uid",
+    "version",
+    "chart",
+    "borough.mesh/",
+];
+/// The most sources, and the most ports, that one rule can list.
+const MAX_SOURCES: usize = 100;
+const MAX_PORTS: usize = 100;
+/// Linux's default range of ephemeral ports.
+const EPHEMERAL_PORTS: RangeInclusive<u16> = 32_768..=60_999;
+
+pub(crate) fn suggest(
+    metrics: &WindowMetrics<'_>,
+    directory: &Directory,
+    policies: &Policies,
+    target: Option<Resource>,
+) -> Result<SuggestResponse, RequestError> {
+    let Scope { target, .. } = Scope::new(&metrics.namespace, target, None)?;
+    target.must_exist(directory)?;
+    let mut workloads = BTreeMap::<_, Vec<&PodEntry>>::new();
+    for entry in directory
+        .pods_in(&metrics.namespace)
+        .filter(|entry| !entry.pod.finished && !entry.is_borough_component())
+    {
+        workloads
+            .entry((&entry.pod.workload.name, &entry.pod.workload.kind))
+            .or_default()
+            .push(entry);
+    }
+    let mut given = BTreeSet::new();
+    let mut response =
+        SuggestResponse { window: metrics.covered.try_into().ok(), ..SuggestResponse::default() };
+
+    for ((name, kind), pods) in
+        workloads.iter().filter(|(_, pods)| pods.iter().any(|pod| target.matches_pod(pod)))
+    {
+        let others = Vec::from_iter(
+            workloads
+                .values()
+                .flatten()
+                .copied()
+                .filter(|other| other.pod.workload != pods[0].pod.workload),
+        );
+        let mut note = |text: &str| response.notes.push(format!("{kind} {name} {text}"));
+        let selector = selector(pods, &others);
+        if !pods.iter().any(|pod| pod.has_live_proxy()) {
+            note("has no proxy, and gets no Policy");
+        } else if pods.iter().any(|pod| directory.is_guarded(pod)) {
+            note("has an enforcing Policy already, and gets no other");
+        } else if let Some(selector) = selector {
+            // Applying a suggestion must not replace a Policy that selects other pods, or one that
+            // somebody has written routes for.
+            let is_replaceable = |policy: &InForce| {
+                policy.spec.selector == selector
+                    && policy.spec.allow.iter().all(|rule| rule.routes.is_empty())
+            };
+            let kept = policies
+                .iter()
+                .filter(|policy| !is_replaceable(&policy.in_force))
+                .map(|policy| policy.in_force.name.clone());
+            let Some(name) = free_name(name, &kept.chain(given.clone()).collect()) else {
+                continue;
+            };
+            if policies.iter().any(|policy| policy.in_force.name == name.as_str()) {
+                note(&format!("has the Policy {name} already, which this one would replace"));
+            }
+            let allow = rules(metrics, pods, &mut note);
+            given.insert(name.to_string());
+            let spec = PolicySpec { selector, mode: PolicyMode::Audit, allow };
+            response.documents.push(Document::Policy(Body::new(name, spec)).to_value().to_string());
+        } else {
+            note("has no lasting label that tells its pods from others, and gets no Policy");
+        }
+    }
+    Ok(response)
+}
+
+fn selector(pods: &[&PodEntry], others: &[&PodEntry]) -> Option<Labels> {
+    let mut shared = pods.first()?.pod.labels.clone();
+    shared.retain(|key, value| {
+        !VOLATILE_LABELS.iter().any(|part| key.contains(part))
+            && pods.iter().all(|entry| entry.pod.labels.get(key) == Some(value))
+    });
+    let naming = shared
+        .clone()
+        .into_iter()
+        .filter(|(key, _)| NAMING_LABELS.contains(&key.as_str()))
+        .collect();
+    let has = |other: &PodEntry, labels: &Labels| {
+        labels.iter().all(|(key, value)| other.pod.labels.get(key) == Some(value))
+    };
+    let is_own =
+        |labels: &Labels| !labels.is_empty() && !others.iter().any(|other| has(other, labels));
+    // `version` is the last resort. Releases of one app, such as `reviews-v1` and `reviews-v2`, may
+    // differ in no other label.
+    let mut versioned = shared.clone();
+    let version =
+        pods[0].pod.labels.get_key_value("version").filter(|(key, value)| {
+            pods.iter().all(|entry| entry.pod.labels.get(*key) == Some(value))
+        });
+    versioned.extend(version.map(|(key, value)| (key.clone(), value.clone())));
+    [naming, shared, versioned].into_iter().find(is_own)
+}
+
+fn free_name(workload: &str, taken: &BTreeSet<String>) -> Option<PolicyName> {
+    let stem = workload[..workload.floor_char_boundary(58)].replace('.', "-");
+    let stem = stem.trim_end_matches('-');
+    [stem.to_owned()]
+        .into_iter()
+        .chain((2..).map(|number| format!("{stem}-{number}")))
+        .find(|name| !taken.contains(name))?
+        .parse()
+        .ok()
+}
+
+/// Makes one rule for all the callers that used the same ports.
+fn rules(metrics: &WindowMetrics<'_>, pods: &[&PodEntry], mut note: impl FnMut(&str)) -> Vec<Rule> {
+    let mut ports_by_source = BTreeMap::<Source, BTreeSet<NonZeroU16>>::new();
+    let mut is_partial = false;
+    for (entry, key, counters) in &metrics.observations {
+        if key.direction == Direction::Inbound
+            && counters.has_calls()
+            && entry.pod.workload == pods[0].pod.workload
+        {
+            let sources = key
+                .port
+                .map(|port| (port, sources(key)))
+                .filter(|(_, sources)| !sources.is_empty());
+            is_partial |= sources.is_none();
+            for (port, source) in sources
+                .into_iter()
+                .flat_map(|(port, sources)| sources.into_iter().map(move |source| (port, source)))
+            {
+                ports_by_source.entry(source).or_default().insert(port);
+            }
+        }
+    }
+    if is_partial {
+        note("had calls that cannot be written as a rule; audit will show them");
+    } else if ports_by_source.is_empty() {
+        note("received no call, so its Policy allows none");
+    }
+    let networks = || ports_by_source.keys().filter_map(|source| source.plaintext);
+    if networks().any(|network| network.0.prefix_len() == 0) {
+        note(
+            "was called from public addresses, which are not kept apart. Its rule lets in ALL plaintext, of other pods too: narrow it",
+        );
+    } else if networks().next().is_some() {
+        note(
+            "was called in plaintext. Those addresses change with their pods: widen them, or mesh the callers",
+        );
+    }
+    let mut sources_by_ports = BTreeMap::<_, Vec<_>>::new();
+    for (source, ports) in ports_by_source {
+        sources_by_ports.entry(ports_to_list(ports, pods)).or_default().push(source);
+    }
+    if sources_by_ports.contains_key(&Vec::new()) {
+        note(
+            "was called at ports that the kernel seems to have chosen, or at too many to list. Those callers get every port: if a port is fixed, declare it in the pod",
+        );
+    }
+    let rules = sources_by_ports.iter().flat_map(|(ports, from)| {
+        from.chunks(MAX_SOURCES).map(|from| Rule {
+            from: from.to_vec(),
+            ports: ports.clone(),
+            routes: Vec::new(),
+        })
+    });
+    rules.collect()
+}
+
+/// Returns the ports for a rule, or none to allow every port. An ephemeral port cannot be listed,
+/// because it changes with each restart.
+fn ports_to_list(called: BTreeSet<NonZeroU16>, pods: &[&PodEntry]) -> Vec<NonZeroU16> {
+    let is_declared =
+        |port: u16| pods.iter().any(|entry| entry.local.open_ports.contains(&port.into()));
+    let is_ephemeral = |port: u16| EPHEMERAL_PORTS.contains(&port) && !is_declared(port);
+    if called.len() > MAX_PORTS || called.iter().any(|port| is_ephemeral(port.get())) {
+        return Vec::new();
+    }
+    Vec::from_iter(called)
+}
+
+fn sources(Key { peer, address, .. }: &Key) -> Vec<Source> {
+    let plaintext = |network: Cidr| Source { plaintext: Some(network), ..Source::default() };
+    let workload = || {
+        let namespace = peer.namespace.clone();
+        let service_account = Some(peer.account()?.parse().ok()?);
+        // A peer that is no longer federated is known only by its trust domain. That does not parse
+        // as a peer's name, so it gets no source.
+        Some(Source {
+            peer: peer.peer_name().map(str::parse).transpose().ok()?,
+            namespace,
+            service_account,
+            plaintext: None,
+        })
+    };
+    match (address, &peer.plaintext) {
+        _ if peer.identity.is_some() => workload().into_iter().collect(),
+        (Some(address), _) => vec![plaintext(Cidr(IpAddr::into(*address)))],
+        (None, Some(PlaintextEnd::Outside(None))) => {
+            ["0.0.0.0/0", "::/0"].iter().filter_map(|all| all.parse().ok()).map(plaintext).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::directory::fixtures::*;
+
+    #[test]
+    fn a_selector_has_the_fewest_lasting_labels_that_select_no_other_workload() {
+        let chosen = |own: &str, other: &str| {
+            let labelled = |name, labels: &str| borough_cluster::model::Pod {
+                labels: labels
+                    .split(' ')
+                    .map(|label| {
+                        label
+                            .split_once('=')
+                            .map(|(key, value)| (key.into(), value.into()))
+                            .unwrap()
+                    })
+                    .collect(),
+                ..pod(name)
+            };
+            let directory =
+                directory(vec![labelled("a-1", own), labelled("b-1", other)], vec![], vec![]);
+            let pods = Vec::from_iter(directory.pods());
+            selector(&pods[..1], &pods[1..])
+                .map(|labels| Vec::from_iter(labels.into_keys()).join(" "))
+        };
+        assert_eq!(chosen("app=a tier=web pod-template-hash=1", "app=b").unwrap(), "app");
+        assert_eq!(chosen("app=a tier=web version=1", "app=a tier=db").unwrap(), "app tier");
+        assert_eq!(chosen("app=a version=1", "app=a version=2").unwrap(), "app version");
+        assert_eq!(chosen("app=a pod-template-hash=1", "app=a"), None);
+    }
+
+    #[test]
+    fn an_undeclared_port_is_listed_unless_the_kernel_may_have_chosen_it() {
+        let grpc = borough_cluster::model::Pod { ports: vec![(None, 50_051)], ..pod("a-1") };
+        let directory = directory(vec![grpc], vec![], vec![]);
+        let listed = |ports: &[u16]| {
+            let called = ports.iter().copied().filter_map(NonZeroU16::new).collect();
+            ports_to_list(called, &Vec::from_iter(directory.pods())).len()
+        };
+        assert_eq!(listed(&[2380, 50_051]), 2);
+        assert_eq!(listed(&[2380, 41_873]), 0);
+        assert_eq!(listed(&Vec::from_iter(1..=101)), 0);
+    }
+
+    #[test]
+    fn a_name_that_is_taken_or_no_label_is_changed() {
+        assert_eq!(
+            free_name("api.v1", &["api-v1".to_owned()].into()).unwrap().as_str(),
+            "api-v1-2"
+        );
+    }
+}

@@ -1,0 +1,233 @@
+//! Starts a replica's parts in order, and stops it.
+//!
+//! The controllers are arms of `select!` in one task, so none of them runs while another is between
+//! two awaits. Only each offer, each peer and each other replica has a task of its own.
+
+mod wiring;
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use borough_api::probes;
+use borough_cluster::{Cluster, ClusterError};
+use borough_config::TrustRecordError;
+use borough_pki::tls::{ClientCertificate, Keyring};
+use tokio::{net::TcpListener, sync::Notify};
+
+use self::wiring::{Services, Wiring};
+use crate::{
+    agents::Agents,
+    audit::Audit,
+    ca::{Ca, CaError, CaReconciler},
+    config::Config,
+    controller_status::SharedStatus,
+    directory::{Directory, DirectoryWriter},
+    documents::{DocumentWatch, Documents},
+    election::Election,
+    federation::Imports,
+    lifecycle::Lifecycle,
+    membership::{self, Home, MemberControllers},
+    projects, replication,
+    retry::retrying,
+    server::{self, KnownClients},
+    state::{self, StateError},
+};
+
+/// The time for the Service to stop sending new connections here, and for open calls to end.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+const RELEASE_LEASE_TIME_LIMIT: Duration = Duration::from_secs(3);
+
+pub struct Listeners {
+    pub api: TcpListener,
+    pub control: TcpListener,
+    pub health: TcpListener,
+}
+
+/// A fault that retrying would not repair.
+#[derive(Debug, thiserror::Error)]
+pub enum PlaneError {
+    #[error(transparent)]
+    Ca(#[from] CaError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+/// Runs a replica until `stop`, and then hands over to any other.
+pub async fn run(
+    config: Config,
+    cluster: Arc<dyn Cluster>,
+    listeners: Listeners,
+    stop: impl Future<Output = ()>,
+) -> Result<(), PlaneError> {
+    let Listeners { api, control, health } = listeners;
+    let election = Arc::new(Election::new(&config.replica, &cluster));
+    let lifecycle = Arc::<Lifecycle>::default();
+    let probed = lifecycle.clone();
+    let stopped = async {
+        stop.await;
+        tracing::info!("stopping");
+        lifecycle.stopping.cancel();
+        let has_other_replica = lifecycle.has_other_replica.load(Ordering::Relaxed);
+        let drain = if has_other_replica { DRAIN_TIME } else { Duration::ZERO };
+        let _ = tokio::join!(
+            tokio::time::timeout(RELEASE_LEASE_TIME_LIMIT, election.release_lease()),
+            tokio::time::sleep(drain)
+        );
+    };
+    tokio::select! {
+        Err(error) = start(config, cluster, &election, api, control, &lifecycle) => Err(error),
+        never = probes::serve(health, move || probed.is_ready()) => never,
+        () = stopped => Ok(()),
+    }
+}
+
+/// Opens what is stored, and then runs everything else.
+async fn start(
+    config: Config,
+    cluster: Arc<dyn Cluster>,
+    election: &Arc<Election>,
+    api: TcpListener,
+    control: TcpListener,
+    lifecycle: &Lifecycle,
+) -> Result<Infallible, PlaneError> {
+    let home = Home::log_in(&config.plane, &*cluster).await?;
+    let audit = Arc::<Audit>::default();
+    let (ca, reconciler) = open_ca(&config, &cluster, election, &home, &audit).await;
+    let keyring = Keyring::anonymous(ca.trust().map_err(CaError::Roots)?);
+    ca.certify_plane(&keyring)?;
+    let wiring = Wiring {
+        state: Arc::new(state::open(&config.plane, &*cluster).await?),
+        imports: Arc::new(Imports::open(&*cluster).await),
+        directory: DirectoryWriter::new(Directory::new(&config, ca.snapshot())),
+        status: SharedStatus::default(),
+        agents: Agents::default(),
+        acks: Arc::default(),
+        config: Arc::new(config),
+        ca: Arc::new(ca),
+        election: election.clone(),
+        cluster,
+        keyring,
+        audit,
+    };
+    let members = Arc::new(wiring.member_controllers());
+    let campaign = async {
+        lifecycle.stopping.run_until_cancelled(election.keep_campaigning()).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        never = home.run(&members) => never,
+        never = wiring.trust_controller().run(reconciler, lifecycle) => never,
+        never = campaign => never,
+        never = wiring.ca.keep_plane_certified(&wiring.keyring) => never,
+        never = state::keep_stored(&wiring.state, &*wiring.cluster, election, &wiring.status) => never,
+        never = apply_documents_and_serve(&wiring, &home, &members, api, control, lifecycle) => never,
+    }
+}
+
+/// Loads or makes the CA, and publishes its roots in the plane's namespace if this replica writes.
+async fn open_ca(
+    config: &Config,
+    cluster: &Arc<dyn Cluster>,
+    election: &Election,
+    home: &Home,
+    audit: &Arc<Audit>,
+) -> (Ca, CaReconciler) {
+    // A replica stores the CA before it publishes the roots. So if the roots are read first and are
+    // there, an empty Secret is a loss and not a first start.
+    let had_ca = retrying(|| home.agent().read_trust()).await != Err(TrustRecordError::Empty);
+    let (ca, reconciler) = Ca::open(config, cluster, election, had_ca, audit.clone()).await;
+    retrying(|| async {
+        // Waiting for the CA to be repaired can take longer than a login lasts.
+        home.renew_login().await?;
+        election.campaign().await;
+        if election.is_writer() {
+            return ca.publish(home.agent()).await.map_err(|error| error.to_string());
+        }
+        match election.error() {
+            Some(error) if !had_ca => Err(error),
+            _ => Ok(()),
+        }
+    })
+    .await;
+    (ca, reconciler)
+}
+
+/// No proxy is served before the documents have been applied once. It would otherwise drop the
+/// endpoints of members and peers, and close their connections.
+async fn apply_documents_and_serve(
+    wiring: &Wiring,
+    home: &Home,
+    members: &Arc<MemberControllers>,
+    api: TcpListener,
+    control: TcpListener,
+    lifecycle: &Lifecycle,
+) -> ! {
+    let Wiring { config, cluster, election, state, imports, status, .. } = wiring;
+    let plane = &config.plane;
+    let mut watch = DocumentWatch::new(home.snapshots(), state.subscribe_to_merges());
+    let mut federations = wiring.federation_controller();
+    let mut offers = wiring.offer_controller(members);
+    let mut apply_next = async || {
+        let config_maps = watch.next().await;
+        let documents = Documents { plane, namespace: &plane.namespace, config_maps: &config_maps };
+        state.adopt(&documents);
+        federations.apply(&documents).await;
+        offers.apply(&documents).await;
+    };
+    apply_next().await;
+    let keep_applying = async {
+        loop {
+            apply_next().await;
+        }
+    };
+    let serve = async {
+        let directory = wiring.directory.reader();
+        membership::await_known_members(&plane.namespace, &directory, state, status).await;
+        serve(wiring, api, control, lifecycle).await
+    };
+    let peers = wiring.peer_publisher();
+    tokio::select! {
+        never = keep_applying => never,
+        never = serve => never,
+        never = peers.run() => never,
+        never = projects::keep_home_bindings(&members.bindings) => never,
+        never = projects::keep_clearing_former_members(&members.bindings) => never,
+        never = imports.keep_stored(&**cluster, election) => never,
+    }
+}
+
+/// Takes the other replicas' history, and then opens the two ports.
+async fn serve(
+    wiring: &Wiring,
+    api: TcpListener,
+    control: TcpListener,
+    lifecycle: &Lifecycle,
+) -> ! {
+    let Wiring { config, keyring, audit, .. } = wiring;
+    let Services { user_api, control_api, replication, ingest } = wiring.services();
+    let user_routes = user_api.into_routes().await;
+    let control_routes = control_api.into_routes();
+    let directory = wiring.directory.reader();
+    let clients = Arc::new(KnownClients::of(directory.clone()));
+
+    let caught_up = Notify::new();
+    let listen = async {
+        let _ = tokio::time::timeout(replication::CATCH_UP_TIME_LIMIT, caught_up.notified()).await;
+        lifecycle.has_started.store(true, Ordering::Relaxed);
+        tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, "ready");
+        tokio::select! {
+            never = server::serve(control, keyring, ClientCertificate::Optional, &clients, control_routes) => never,
+            never = server::serve(api, keyring, ClientCertificate::NotAsked, &clients, user_routes) => never,
+        }
+    };
+    tokio::select! {
+        never = listen => never,
+        never = replication::keep_listening(replication, lifecycle, &caught_up) => never,
+        never = ingest.keep_pruned(&directory, audit) => never,
+    }
+}

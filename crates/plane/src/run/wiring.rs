@@ -1,0 +1,276 @@
+//! Gives each controller and service the handles that it uses, and no others.
+
+use std::{sync::Arc, time::SystemTime};
+
+use borough_cluster::{Cluster, tokens::TokenVerifier};
+use borough_pki::tls::Keyring;
+
+use crate::{
+    access::AccessControl,
+    agents::Agents,
+    audit::Audit,
+    auto_inject::InjectionController,
+    ca::{self, Ca, TrustAcks},
+    claims::ClaimsController,
+    config::Config,
+    control::{ControlApi, DiscoveryApi, FederationApi, IdentityApi, ReplicaApi, ReportApi},
+    controller_status::SharedStatus,
+    directory::DirectoryWriter,
+    election::Election,
+    federation::{FederationController, Imports, PeerPublisher},
+    ingest::Ingest,
+    membership::{MemberControllers, OfferController},
+    metrics::store::MetricsStore,
+    projects::BindingsController,
+    replication::{Replication, ReplicationFeed},
+    state::StateStore,
+    status::EventRecorder,
+    taps::Taps,
+    tasks::Tasks,
+    trust::TrustController,
+    user_api::{HealthCheck, MetricsApi, PolicyApi, StatApi, TapApi, TenancyApi, UserApi},
+};
+
+/// All of a replica's handles. Only `run` sees them together.
+pub(super) struct Wiring {
+    pub(super) config: Arc<Config>,
+    pub(super) cluster: Arc<dyn Cluster>,
+    pub(super) election: Arc<Election>,
+    pub(super) ca: Arc<Ca>,
+    pub(super) acks: Arc<TrustAcks>,
+    /// The plane's own certificate. It trusts this plane's domain, and its peers' planes.
+    pub(super) keyring: Arc<Keyring>,
+    pub(super) state: Arc<StateStore>,
+    pub(super) imports: Arc<Imports>,
+    pub(super) agents: Agents,
+    pub(super) audit: Arc<Audit>,
+    pub(super) directory: DirectoryWriter,
+    pub(super) status: SharedStatus,
+}
+
+/// The parts that start only once the plane knows its members.
+pub(super) struct Services {
+    pub(super) user_api: UserApi,
+    pub(super) control_api: ControlApi,
+    pub(super) replication: Arc<Replication>,
+    pub(super) ingest: Arc<Ingest>,
+}
+
+impl Wiring {
+    pub(super) fn trust_controller(&self) -> TrustController {
+        TrustController {
+            election: self.election.clone(),
+            ca: self.ca.clone(),
+            acks: self.acks.clone(),
+            keyring: self.keyring.clone(),
+            directory: self.directory.clone(),
+            status: self.status.clone(),
+            peers: self.peer_publisher(),
+            poll_interval: ca::poll_interval(&*self.cluster),
+        }
+    }
+
+    pub(super) fn peer_publisher(&self) -> PeerPublisher {
+        PeerPublisher {
+            ca: self.ca.clone(),
+            keyring: self.keyring.clone(),
+            state: self.state.clone(),
+            imports: self.imports.clone(),
+            directory: self.directory.clone(),
+        }
+    }
+
+    pub(super) fn federation_controller(&self) -> FederationController {
+        FederationController {
+            config: self.config.clone(),
+            cluster: self.cluster.clone(),
+            keyring: self.keyring.clone(),
+            state: self.state.clone(),
+            imports: self.imports.clone(),
+            status: self.status.clone(),
+            publisher: self.peer_publisher(),
+            followers: Tasks::new(),
+        }
+    }
+
+    pub(super) fn offer_controller(&self, members: &Arc<MemberControllers>) -> OfferController {
+        OfferController {
+            cluster: self.cluster.clone(),
+            state: self.state.clone(),
+            status: self.status.clone(),
+            members: members.clone(),
+            tasks: Tasks::new(),
+        }
+    }
+
+    pub(super) fn member_controllers(&self) -> MemberControllers {
+        MemberControllers {
+            config: self.config.clone(),
+            cluster: self.cluster.clone(),
+            election: self.election.clone(),
+            ca: self.ca.clone(),
+            state: self.state.clone(),
+            agents: self.agents.clone(),
+            directory: self.directory.clone(),
+            status: self.status.clone(),
+            injection: InjectionController {
+                config: self.config.clone(),
+                cluster: self.cluster.clone(),
+                election: self.election.clone(),
+                directory: self.directory.reader(),
+                status: self.status.clone(),
+            },
+            bindings: BindingsController {
+                config: self.config.clone(),
+                cluster: self.cluster.clone(),
+                election: self.election.clone(),
+                state: self.state.clone(),
+                agents: self.agents.clone(),
+                directory: self.directory.reader(),
+                status: self.status.clone(),
+            },
+            claims: ClaimsController {
+                config: self.config.clone(),
+                election: self.election.clone(),
+                state: self.state.clone(),
+                agents: self.agents.clone(),
+                directory: self.directory.reader(),
+                status: self.status.clone(),
+            },
+            events: EventRecorder {
+                config: self.config.clone(),
+                election: self.election.clone(),
+                directory: self.directory.reader(),
+                status: self.status.clone(),
+            },
+        }
+    }
+
+    pub(super) fn services(&self) -> Services {
+        let tokens = Arc::new(TokenVerifier::new(self.cluster.clone()));
+        let store = Arc::new(MetricsStore::aligned_to(SystemTime::now()));
+        let taps = Arc::<Taps>::default();
+        let feed = Arc::<ReplicationFeed>::default();
+        let ingest = Arc::new(Ingest {
+            store: store.clone(),
+            taps: taps.clone(),
+            acks: self.acks.clone(),
+            status: self.status.clone(),
+        });
+        Services {
+            user_api: self.user_api(&tokens, &store, &taps),
+            control_api: self.control_api(tokens, &ingest, &feed),
+            replication: Arc::new(Replication {
+                config: self.config.clone(),
+                keyring: self.keyring.clone(),
+                audit: self.audit.clone(),
+                directory: self.directory.reader(),
+                status: self.status.clone(),
+                ingest: ingest.clone(),
+                store,
+                taps,
+                feed,
+            }),
+            ingest,
+        }
+    }
+
+    fn control_api(
+        &self,
+        tokens: Arc<TokenVerifier>,
+        ingest: &Arc<Ingest>,
+        feed: &Arc<ReplicationFeed>,
+    ) -> ControlApi {
+        let Self { config, ca, keyring, audit, directory, .. } = self;
+        ControlApi {
+            identity: IdentityApi::new(
+                config,
+                tokens,
+                ca.clone(),
+                audit.clone(),
+                directory.reader(),
+            ),
+            discovery: DiscoveryApi::new(keyring.clone(), audit.clone(), directory.reader()),
+            reports: ReportApi::new(
+                keyring.clone(),
+                directory.reader(),
+                ingest.clone(),
+                ingest.taps.clone(),
+                feed.clone(),
+            ),
+            federation: FederationApi {
+                keyring: keyring.clone(),
+                acks: self.acks.clone(),
+                state: self.state.clone(),
+                directory: directory.reader(),
+                status: self.status.clone(),
+            },
+            replica: ReplicaApi {
+                keyring: keyring.clone(),
+                directory: directory.reader(),
+                store: ingest.store.clone(),
+                taps: ingest.taps.clone(),
+                feed: feed.clone(),
+            },
+        }
+    }
+
+    fn user_api(
+        &self,
+        tokens: &Arc<TokenVerifier>,
+        store: &Arc<MetricsStore>,
+        taps: &Arc<Taps>,
+    ) -> UserApi {
+        let access = Arc::new(AccessControl::new(
+            self.config.plane.clone(),
+            self.cluster.clone(),
+            tokens.clone(),
+            self.agents.clone(),
+            self.audit.clone(),
+        ));
+        UserApi {
+            stat: StatApi {
+                access: access.clone(),
+                directory: self.directory.reader(),
+                store: store.clone(),
+                health: HealthCheck {
+                    config: self.config.clone(),
+                    election: self.election.clone(),
+                    ca: self.ca.clone(),
+                    acks: self.acks.clone(),
+                    status: self.status.clone(),
+                },
+            },
+            tap: TapApi {
+                config: self.config.clone(),
+                access: access.clone(),
+                directory: self.directory.reader(),
+                store: store.clone(),
+                taps: taps.clone(),
+            },
+            tenancy: TenancyApi {
+                config: self.config.clone(),
+                access: access.clone(),
+                directory: self.directory.reader(),
+                status: self.status.clone(),
+            },
+            policy: PolicyApi {
+                access: access.clone(),
+                directory: self.directory.reader(),
+                status: self.status.clone(),
+                store: store.clone(),
+            },
+            metrics: MetricsApi {
+                config: self.config.clone(),
+                access,
+                ca: self.ca.clone(),
+                audit: self.audit.clone(),
+                directory: self.directory.reader(),
+                status: self.status.clone(),
+                store: store.clone(),
+                taps: taps.clone(),
+                unread: Default::default(),
+            },
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Gathers the plane's answer to `borough check`.
+
+use std::sync::Arc;
+
+use borough_api::v1::{CaConcern, HealthResponse, ReplicaHealth};
+use borough_config::VERSION;
+use borough_pki::ca::Concern;
+
+use crate::{
+    access::StatPermit,
+    auto_inject,
+    ca::{Ca, TrustAcks},
+    config::Config,
+    controller_status::{ControllerStatus, SharedStatus},
+    directory::Directory,
+    election::Election,
+    metrics::store::MetricsStore,
+    status::{self, Reporter},
+};
+
+pub(crate) struct HealthCheck {
+    pub(crate) config: Arc<Config>,
+    pub(crate) election: Arc<Election>,
+    pub(crate) ca: Arc<Ca>,
+    pub(crate) acks: Arc<TrustAcks>,
+    pub(crate) status: SharedStatus,
+}
+
+impl HealthCheck {
+    pub(super) fn report(
+        &self,
+        permit: &StatPermit,
+        directory: &Directory,
+        store: &MetricsStore,
+    ) -> HealthResponse {
+        let plane = &self.config.plane;
+        let reader = permit.namespace();
+        let member = directory.member(reader);
+        let authority = self.ca.authority();
+        let concerns = self.ca.concerns().into_iter();
+        let mut proxies = store.proxies(permit, directory);
+        proxies.sort_by(|a, b| a.pod.cmp(&b.pod));
+
+        let controllers = &*self.status.borrow();
+        let reporter = Reporter { plane, reader, directory, controllers };
+        let injection_problems = controllers.injections.get(reader).cloned();
+        let mut watch_errors = member.map(|member| member.watch_errors.clone()).unwrap_or_default();
+        watch_errors.extend(reporter.project_problem());
+        let state_error = controllers.state_error.clone().filter(|_| *reader == plane.namespace);
+        HealthResponse {
+            proxy_image: self.config.proxy_image.clone(),
+            replicas: self.replicas(controllers),
+            lease_error: self.election.error().unwrap_or_default(),
+            moves: status::moves(plane, directory, controllers, &self.acks, permit),
+            may_inject: injection_problems.is_some(),
+            uninjected: auto_inject::uninjected(
+                plane,
+                directory.pods_in(reader),
+                injection_problems,
+            ),
+            version: VERSION.to_owned(),
+            trust_domain: authority.trust_domain().to_string(),
+            root_expiry: Some(authority.root_expiry().into()),
+            issuer_expiry: Some(authority.issuer_expiry().into()),
+            ca_concerns: concerns
+                .map(|Concern { is_failure, detail, remedy }| CaConcern {
+                    is_failure,
+                    detail,
+                    remedy,
+                })
+                .collect(),
+            ca_is_rotating: self.ca.is_rotating(),
+            service_flaws: member.map(|member| member.service_flaws.clone()).unwrap_or_default(),
+            watch_errors,
+            templates: reporter.offered_templates(),
+            instances: reporter.instances(),
+            proxies,
+            uncaptured_services: member.map(|member| member.uncaptured.clone()).unwrap_or_default(),
+            documents: reporter.documents().into_iter().map(|(_, status)| status).collect(),
+            state_error: state_error.unwrap_or_default(),
+        }
+    }
+
+    /// This replica first, and then the others.
+    fn replicas(&self, controllers: &ControllerStatus) -> Vec<ReplicaHealth> {
+        let writer = self.election.writer();
+        let own = (self.config.replica.clone(), None);
+        let replicas = std::iter::once(own).chain(controllers.replicas.clone());
+        let replicas = replicas.map(|(pod, error)| ReplicaHealth {
+            writes: writer.as_ref() == Some(&pod),
+            pod,
+            error: error.unwrap_or_default(),
+        });
+        replicas.collect()
+    }
+}

@@ -1,0 +1,155 @@
+//! Collects the metrics of the namespaces that a scrape has permits for.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use borough_api::v1::{Direction, document_status::State};
+use borough_config::{Right, VERSION};
+
+use super::{MetricsApi, families::*};
+use crate::{
+    access::{StatPermit, StatPermits},
+    directory::Directory,
+    metrics::totals::Flow,
+    status::Reporter,
+};
+
+pub(super) fn collect(api: &MetricsApi, granted: &StatPermits) -> Scrape {
+    let directory = api.directory.current();
+    let mut scraped = Scrape::default();
+    scraped.put(BUILD, &[("version", VERSION)], 1);
+    scraped.put(MISSING, &[], granted.undecided as u64);
+    let ca = api.ca.authority();
+    let concerns = api.ca.concerns();
+    scraped.put(CA_ROTATING, &[], api.ca.is_rotating().into());
+    for (severity, is_failure) in [("warning", false), ("failure", true)] {
+        let count = concerns.iter().filter(|concern| concern.is_failure == is_failure).count();
+        scraped.put(CA_CONCERNS, &[("severity", severity)], count as u64);
+    }
+    scraped.put(CA_EXPIRY, &[("certificate", "root")], seconds(ca.root_expiry()));
+    scraped.put(CA_EXPIRY, &[("certificate", "issuer")], seconds(ca.issuer_expiry()));
+    for permit in &granted.permits {
+        let flows = api.store.totals(permit, &directory).into_iter();
+        scraped.flows.extend(flows.map(|(flow, counters)| (labels(permit, flow), counters)));
+        of_member(&mut scraped, api, permit, &directory);
+        if *permit.namespace() == api.config.plane.namespace {
+            of_plane(&mut scraped, api, &directory);
+        }
+    }
+    if let Some(replica @ 1..) = api.config.plane.ordinal_of(&api.config.replica) {
+        scraped.mark_counters(replica);
+    }
+    scraped
+}
+
+fn of_member(scraped: &mut Scrape, api: &MetricsApi, permit: &StatPermit, directory: &Directory) {
+    let reader = permit.namespace();
+    let Some(member) = directory.member(reader) else { return };
+    let mut put = |family, labels: &[(&'static str, &str)], value: u64| {
+        scraped.put(family, &[&[("namespace", reader.as_str())], labels].concat(), value);
+    };
+    let proxies = api.store.proxies(permit, directory);
+    for (state, connected) in [("connected", true), ("disconnected", false)] {
+        put(
+            PROXIES,
+            &[("state", state)],
+            proxies.iter().filter(|proxy| !proxy.revoked && proxy.connected == connected).count()
+                as u64,
+        );
+    }
+    put(
+        PROXIES,
+        &[("state", "revoked")],
+        proxies.iter().filter(|proxy| proxy.revoked).count() as u64,
+    );
+    put(TAPS, &[], api.taps.count_in(permit) as u64);
+    put(WATCH_ERRORS, &[], member.watch_errors.len() as u64);
+    put(WATCHED, &[("kind", "Pod")], member.pods.len() as u64);
+    put(WATCHED, &[("kind", "Service")], member.catalog.0.len() as u64);
+    let documents =
+        Reporter { plane: &api.config.plane, reader, directory, controllers: &api.status.borrow() }
+            .documents();
+    for (name, state) in [
+        ("ready", State::Ready),
+        ("pending", State::Pending),
+        ("rejected", State::Rejected),
+        ("not_in_force", State::NotInForce),
+    ] {
+        put(
+            DOCUMENTS,
+            &[("state", name)],
+            documents.iter().filter(|(_, status)| status.state() == state).count() as u64,
+        );
+    }
+
+    let counts = api.audit.counts();
+    let own = counts.members.get(reader);
+    put(ISSUED, &[], own.map_or(0, |counts| counts.certificates_issued));
+    for right in Right::ALL {
+        for (outcome, allowed) in [("allowed", true), ("refused", false)] {
+            let count = own.and_then(|counts| counts.decisions.get(&(right, allowed))).copied();
+            put(
+                DECISIONS,
+                &[("right", right.role().as_str()), ("outcome", outcome)],
+                count.unwrap_or(0),
+            );
+        }
+    }
+    let live = member.pods.values().filter(|entry| {
+        entry.has_live_proxy()
+            && directory.revocation_of(&entry.pod.account, &entry.pod.uid).is_none()
+    });
+    if let Some(first) = live.filter_map(|entry| counts.expiries.get(&entry.pod.uid)).min() {
+        put(PROXY_EXPIRY, &[], seconds(*first));
+    }
+}
+
+fn of_plane(scraped: &mut Scrape, api: &MetricsApi, directory: &Directory) {
+    scraped.put(MEMBERS, &[], directory.namespaces().count() as u64);
+    scraped.put(STATE_STORED, &[], api.status.borrow().state_error.is_none().into());
+    for (name, peer, _) in directory.peers() {
+        let is_followed =
+            api.status.borrow().peers.get(name).is_some_and(|link| link.failure.is_none());
+        let expiry = peer.roots.iter().map(|root| seconds(root.not_after)).max();
+        scraped.put(PEER_CONNECTED, &[("peer", name.as_str())], is_followed.into());
+        scraped.put(PEER_EXPIRY, &[("peer", name.as_str())], expiry.unwrap_or(0));
+    }
+    let counts = api.audit.counts();
+    for (family, by_code) in [
+        (CERTIFICATES_REFUSED, &counts.certificates_refused),
+        (CALLS_REFUSED, &counts.calls_refused),
+    ] {
+        // The usual codes start at zero, or Prometheus would not see the first refusals as an
+        // increase.
+        let mut by_code = by_code.clone();
+        for usual in ["Unauthenticated", "PermissionDenied"] {
+            by_code.entry(usual.to_owned()).or_default();
+        }
+        for (code, count) in &by_code {
+            scraped.put(family, &[("code", code)], *count);
+        }
+    }
+}
+
+fn labels(permit: &StatPermit, flow: Flow) -> Labels {
+    let far_end = flow.far_end.unwrap_or_default();
+    let labels = [
+        ("namespace", permit.namespace().to_string()),
+        ("workload_kind", flow.workload.kind.to_string()),
+        ("workload", flow.workload.name.to_string()),
+        (
+            "direction",
+            if flow.direction == Direction::Inbound { "inbound" } else { "outbound" }.to_owned(),
+        ),
+        ("remote_namespace", far_end.namespace),
+        ("remote_kind", far_end.kind),
+        ("remote", far_end.name),
+        ("peer", far_end.peer),
+        ("target_service", flow.service),
+        ("mtls", flow.is_mtls.map(|is_mtls| is_mtls.to_string()).unwrap_or_default()),
+    ];
+    labels.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+fn seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
