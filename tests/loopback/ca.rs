@@ -209,6 +209,14 @@ async fn a_running_plane_that_loses_its_secret_goes_on_says_so_and_writes_it_bac
     let mesh = Mesh::start().await;
     let roots = stored(&mesh.sandbox).roots();
     assert!(order(&mesh.sandbox, AdminCommand::WriteBack).await.unwrap_err().contains("is sound"));
+    // A refusal is reported before its command is removed, and that command would repair the damage.
+    let cluster = mesh.sandbox.folder.cluster(mesh.sandbox.plane.plane.clone());
+    let is_removed = eventually(async || {
+        let secret = cluster.read_ca().await?.context("there is no Secret")?;
+        ensure!(secret.commands.is_empty(), "the command is still there");
+        Ok(())
+    });
+    is_removed.await.unwrap();
     fs::write(mesh.sandbox.folder.ca_file(&mesh.sandbox.plane.plane), "{").unwrap();
     let told =
         eventually(async || mesh.admin().health().await?.ca_concerns.pop().context("no concern"))
