@@ -1,5 +1,6 @@
 //! What the tests act through: tenants, their users and apps, and clients of a plane.
 
+pub mod api;
 pub mod app;
 pub mod command;
 pub mod environment;

@@ -43,13 +43,16 @@ ip route add "$SERVICE_CIDR" dev node0
 sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0
 sysctl -qw net.bridge.bridge-nf-call-{ip,ip6}tables=1 || fail "Services need bridge filtering; run \`modprobe br_netfilter\`"
 
+# The servers are written in Go. This trades a few hundred megabytes for less time in its collector.
+export GOGC=400
+
 start containerd --config "$STATE/containerd.toml"
 for registry in public private; do
   PATH=$PATH:$REGISTRY/usr/bin start docker-registry serve "$STATE/registry-$registry.yaml"
 done
 start busybox httpd -f -p "$NODE_IP:8080" -h "$STATE/outside"
 start "${ETCD[@]}"
-start_but_for_outages "${API_SERVER[@]}"
+start_but_for_outages "${API_SERVER[@]}" --enable-priority-and-fairness=false
 await "the API server" kubectl get --raw /readyz
 # The tests make their users with CertificateSigningRequests. With no Lease to lose, this outlives an
 # outage of the API server, and after the usual grace would take the node and all its pods for dead.

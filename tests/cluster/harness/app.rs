@@ -169,6 +169,19 @@ pub fn runtimes(script: &str) -> Value {
     container("app", environment::runtimes(), &["sh", "-c", script])
 }
 
+/// Posts to an [`App::shop`] on one HTTP/1 connection, and ends at its first failure.
+pub fn keep_alive_caller(name: &str, host: &str) -> Value {
+    let script = format!(
+        r#"import http.client, time
+shop = http.client.HTTPConnection("{host}")
+while True:
+    shop.request("POST", "/cart", b"item")
+    assert shop.getresponse().read() == b"/cart\n"
+    time.sleep(0.05)"#
+    );
+    container(name, environment::runtimes(), &["python3", "-c", &script])
+}
+
 pub fn demo_app(name: &str, words: &str) -> Value {
     let program = [borough_config::pod::CLI_PROGRAM, "demo-app"];
     let command: Vec<_> = program.into_iter().chain(words.split_whitespace()).collect();

@@ -36,6 +36,8 @@ impl Command {
         let mut inner = process::Command::new(program);
         // In a pod, clients could prefer its account to the kubeconfig.
         inner.env_remove("KUBERNETES_SERVICE_HOST").stdin(Stdio::null());
+        // kubectl and the other Go programs end so soon that collecting garbage is a third of their work.
+        inner.envs([("GOGC", "off"), ("GOMEMLIMIT", "256MiB"), ("GOMAXPROCS", "1")]);
         Self { inner, input: None }
     }
 

@@ -4,6 +4,26 @@ use std::{env, process, time::SystemTime};
 
 pub const BOROUGH: &str = env!("CARGO_BIN_EXE_borough");
 
+/// One version of Borough.
+pub struct Build {
+    pub cli: String,
+    pub image: String,
+}
+
+impl Build {
+    pub fn current() -> Self {
+        Self { cli: BOROUGH.to_owned(), image: image() }
+    }
+
+    /// The last release, which `cargo xtask e2e --long` builds from its commit.
+    pub fn released() -> Self {
+        Self {
+            cli: required("BOROUGH_E2E_RELEASED_CLI"),
+            image: required("BOROUGH_E2E_RELEASED_IMAGE"),
+        }
+    }
+}
+
 pub fn admin_kubeconfig() -> String {
     // Without the runner's own variable, KUBECONFIG is likely someone's everyday cluster.
     image();

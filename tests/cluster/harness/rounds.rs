@@ -53,7 +53,7 @@ impl<'a> Rounds<'a> {
 
     #[track_caller]
     pub fn outcomes(&self) -> Outcomes {
-        let log = self.tenant.admin.kubectl(&format!("logs deploy/{} -c app", self.app)).succeeds();
+        let log = self.tenant.log(&self.app, "app").unwrap();
         let mut outcomes = vec![Vec::new(); self.tasks.len()];
         for (place, outcome) in log.lines().filter_map(|line| line.split_once(' ')) {
             // The shell and the launcher may log too.

@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use super::{
+    api::OPERATOR,
     app::{self, App},
     command::Command,
     environment,
@@ -50,7 +51,7 @@ impl Tenant {
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         let metadata = json!({"name": self.namespace, "labels": labels});
         let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
-        operator("create -f -").input(object).succeeds();
+        OPERATOR.post("/api/v1/namespaces", &object);
         self.bind(&self.admin, "admin");
     }
 
@@ -70,7 +71,7 @@ impl Tenant {
     pub fn with_planes<const N: usize>(stems: [&str; N]) -> [Self; N] {
         let tenants = stems.map(Self::new);
         tenants.iter().for_each(|tenant| tenant.admin.apply(tenant.install_manifest("")));
-        tenants.iter().for_each(|tenant| tenant.await_check());
+        tenants.iter().for_each(|tenant| tenant.await_plane());
         tenants
     }
 
@@ -81,26 +82,46 @@ impl Tenant {
 
     /// Gives one of Kubernetes' own roles, in this namespace alone.
     pub fn bind(&self, user: &User, role: &str) {
-        let (namespace, name) = (&self.namespace, &user.name);
-        operator(&format!(
-            "create rolebinding {name} -n {namespace} --clusterrole {role} --user {name}"
-        ))
-        .succeeds();
+        let namespace = &self.namespace;
+        let binding = json!({
+            "metadata": {"name": user.name},
+            "roleRef": {"kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "User", "name": user.name}],
+        });
+        let group = "/apis/rbac.authorization.k8s.io/v1";
+        OPERATOR.post(&format!("{group}/namespaces/{namespace}/rolebindings"), &binding);
         eventually("the role counts", || {
-            user.kubectl("auth can-i list pods -n").arg(namespace).attempt()
+            user.api.get(&format!("/api/v1/namespaces/{namespace}/pods?limit=1"))
         });
     }
 
     #[track_caller]
     pub fn install_manifest(&self, flags: &str) -> String {
         let install = self.admin.borough("install -n").arg(&self.namespace);
-        install.arg("--image").arg(environment::image()).words(flags).succeeds()
+        install.arg("--image").arg(&self.admin.build.image).words(flags).succeeds()
     }
 
     #[track_caller]
     pub fn install(&self, flags: &str) {
         self.admin.apply(self.install_manifest(flags));
+        self.await_plane();
+    }
+
+    /// Waits until the plane's pods are ready, and then until `check` passes. `check` could do all
+    /// the waiting, but each of its rounds makes dozens of requests.
+    #[track_caller]
+    pub fn await_plane(&self) {
+        self.await_plane_pods();
         self.await_check();
+    }
+
+    #[track_caller]
+    fn await_plane_pods(&self) {
+        eventually("the plane's pods are ready", || {
+            let set = self.admin.get("statefulset borough-main");
+            ensure!(set["status"]["readyReplicas"] == set["spec"]["replicas"], "{}", set["status"]);
+            Ok(())
+        });
     }
 
     #[track_caller]
@@ -146,8 +167,8 @@ impl Tenant {
     pub fn stop_plane(&self) {
         self.admin.kubectl("scale statefulset borough-main --replicas 0").succeeds();
         eventually("the plane's pod is gone", || {
-            let pod = self.admin.kubectl("get pod borough-main-0 --ignore-not-found").attempt()?;
-            ensure!(pod.is_empty(), "{pod}");
+            let pods = self.admin.get("pods --field-selector metadata.name=borough-main-0");
+            ensure!(items(&pods["items"]).is_empty(), "{pods}");
             Ok(())
         });
     }
@@ -155,6 +176,7 @@ impl Tenant {
     #[track_caller]
     pub fn start_plane(&self) {
         self.admin.kubectl("scale statefulset borough-main --replicas 1").succeeds();
+        self.await_plane_pods();
         self.await_finding("ok", &["answers, and you may stat"]);
     }
 
@@ -203,10 +225,15 @@ impl Tenant {
         self.await_rollout(&format!("deploy/{}", app.name));
         if !app.service_ports.is_empty() {
             eventually("the Service has a ready endpoint", || {
-                let slices = self.admin.kubectl("get endpointslices -o jsonpath={..ready} -l");
-                let ready =
-                    slices.arg(format!("kubernetes.io/service-name={}", app.name)).attempt()?;
-                ensure!(ready.contains("true"), "{} has {ready:?}", app.name);
+                let query = format!("endpointslices -l kubernetes.io/service-name={}", app.name);
+                let slices = self.admin.get(&query);
+                let lists = items(&slices["items"]).iter();
+                let mut endpoints =
+                    lists.filter_map(|slice| slice["endpoints"].as_array()).flatten();
+                ensure!(
+                    endpoints.any(|endpoint| endpoint["conditions"]["ready"] == true),
+                    "{slices}"
+                );
                 Ok(())
             });
         }
@@ -235,6 +262,15 @@ impl Tenant {
     pub fn pod(&self, app: &str) -> Value {
         let [pod] = self.pods(app).try_into().expect("the app has one pod");
         pod
+    }
+
+    /// The log of one container of the app's first pod that is not being deleted.
+    pub fn log(&self, app: &str, container: &str) -> anyhow::Result<String> {
+        let pods = self.pods(app);
+        let pod = pods.iter().find(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let pod = text(&pod.with_context(|| format!("{app} has no pod"))?["metadata"]["name"]);
+        let path = format!("/api/v1/namespaces/{}/pods/{pod}/log", self.namespace);
+        self.admin.api.get_text(&format!("{path}?container={container}"))
     }
 
     #[track_caller]
@@ -375,15 +411,13 @@ impl Tenant {
     /// A token that the API server accepts.
     #[track_caller]
     pub fn kubernetes_token(&self, account: &str) -> String {
-        self.admin.kubectl("create token").arg(account).succeeds()
+        self.token(account, json!({}))
     }
 
     /// A token that is meant for the plane's API.
     #[track_caller]
     pub fn api_token(&self, account: &str) -> String {
-        self.admin
-            .kubectl(&format!("create token {account} --audience {}", self.audience("api")))
-            .succeeds()
+        self.token(account, json!({"audiences": [self.audience("api")]}))
     }
 
     #[track_caller]
@@ -395,12 +429,15 @@ impl Tenant {
     #[track_caller]
     pub fn pod_token(&self, app: &str, audience: &str) -> String {
         let pod = self.pod(app);
-        let (account, name) =
-            (text(&pod["spec"]["serviceAccountName"]), text(&pod["metadata"]["name"]));
-        let binding = format!("--bound-object-kind Pod --bound-object-name {name}");
-        self.admin
-            .kubectl(&format!("create token {account} --audience {audience} {binding}"))
-            .succeeds()
+        let binding = json!({"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]});
+        let spec = json!({"audiences": [audience], "boundObjectRef": binding});
+        self.token(text(&pod["spec"]["serviceAccountName"]), spec)
+    }
+
+    #[track_caller]
+    fn token(&self, account: &str, spec: Value) -> String {
+        let path = format!("/api/v1/namespaces/{}/serviceaccounts/{account}/token", self.namespace);
+        text(&self.admin.api.post(&path, &json!({"spec": spec}))["status"]["token"]).to_owned()
     }
 }
 
@@ -411,7 +448,9 @@ impl Drop for Tenant {
             let pods = self.admin.kubectl("get pods -o wide").attempt().unwrap_or_default();
             eprintln!("The namespace {namespace} is kept.\n{pods}");
         } else {
-            operator("delete namespace --wait=false").arg(namespace).succeeds();
+            OPERATOR.delete(&format!("/api/v1/namespaces/{namespace}"));
+            // For as long as a pod is left, Kubernetes lists every kind of object again and again.
+            OPERATOR.delete(&format!("/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0"));
         }
     }
 }

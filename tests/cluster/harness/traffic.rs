@@ -154,8 +154,9 @@ impl Tenant {
         assert!(!outcomes.is_empty() && failures.is_empty(), "{failures:#?}");
     }
 
+    #[track_caller]
     fn outcomes(&self, app: &str) -> String {
-        self.admin.kubectl(&format!("logs deploy/{app} -c app")).succeeds()
+        self.log(app, "app").unwrap()
     }
 }
 

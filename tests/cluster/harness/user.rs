@@ -1,6 +1,6 @@
 //! People and programs that log in to the cluster, and what they type.
 
-use std::{env, path::Path};
+use std::{env, path::Path, sync::LazyLock};
 
 use anyhow::Context;
 use k8s_openapi::ByteString;
@@ -9,14 +9,26 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::{
+    api::{self, Api, OPERATOR},
     command::{Command, Running, file_with},
-    environment::{self, BOROUGH},
+    environment::{self, Build},
     wait::eventually,
 };
+
+const SIGNING_REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+
+/// Where the cluster is, as a kubeconfig says it.
+static CLUSTER: LazyLock<Value> = LazyLock::new(|| {
+    operator("config view --minify --flatten -o json").json()["clusters"][0]["cluster"].take()
+});
 
 /// A login, whose kubeconfig defaults to one namespace.
 pub struct User {
     pub name: String,
+    /// The version of Borough that they use.
+    pub build: Build,
+    pub api: Api,
+    namespace: String,
     kubeconfig: NamedTempFile,
 }
 
@@ -44,13 +56,14 @@ impl User {
                 "expirationSeconds": 3600,
             },
         });
-        operator("create -f -").input(request).succeeds();
-        operator("certificate approve").arg(&name).succeeds();
+        let mut request = OPERATOR.post(SIGNING_REQUESTS, &request);
+        let path = format!("{SIGNING_REQUESTS}/{name}");
+        request["status"]["conditions"] = json!([{"type": "Approved", "status": "True"}]);
+        OPERATOR.put(&format!("{path}/approval"), &request);
         let certificate = eventually("the cluster signs a user's certificate", || {
-            let request = operator("get csr -o json").arg(&name).json();
-            request.pointer("/status/certificate").cloned().context("it is not signed")
+            OPERATOR.get(&path)?.pointer("/status/certificate").cloned().context("it is not signed")
         });
-        operator("delete csr --wait=false").arg(&name).succeeds();
+        OPERATOR.delete(&path);
         let key = ByteString(key.serialize_pem().into());
         let login = json!({"client-certificate-data": certificate, "client-key-data": key});
         Self::with_login(name, namespace, login)
@@ -61,17 +74,18 @@ impl User {
     }
 
     fn with_login(name: String, namespace: &str, login: Value) -> Self {
-        let admins = operator("config view --minify --flatten -o json").json();
         let context = json!({"cluster": "test", "user": name, "namespace": namespace});
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "test",
             "contexts": [{"name": "test", "context": context}],
-            "clusters": [{"name": "test", "cluster": admins["clusters"][0]["cluster"]}],
+            "clusters": [{"name": "test", "cluster": *CLUSTER}],
             "users": [{"name": name, "user": login}],
         });
-        Self { name, kubeconfig: file_with(&kubeconfig.to_string()) }
+        let kubeconfig = file_with(&kubeconfig.to_string());
+        let api = Api::new(kubeconfig.path());
+        Self { name, build: Build::current(), api, namespace: namespace.to_owned(), kubeconfig }
     }
 
     /// For a test that calls a library and not a program.
@@ -85,7 +99,7 @@ impl User {
     }
 
     pub fn borough(&self, words: &str) -> Command {
-        self.run(BOROUGH).words(words)
+        self.run(&self.build.cli).words(words)
     }
 
     pub fn helm(&self, words: &str) -> Command {
@@ -94,8 +108,8 @@ impl User {
 
     /// A line pasted into a shell that has `borough` on its path.
     pub fn shell(&self, line: &str) -> Command {
-        let (ours, rest) = (Path::new(BOROUGH).parent().unwrap(), env::var("PATH").unwrap());
-        let path = format!("{}:{rest}", ours.display());
+        let ours = Path::new(&self.build.cli).parent().unwrap();
+        let path = format!("{}:{}", ours.display(), env::var("PATH").unwrap());
         self.run("bash").env("PATH", path).words("-o pipefail -c").arg(line)
     }
 
@@ -109,9 +123,18 @@ impl User {
         self.kubectl("delete -f -").input(manifest).succeeds();
     }
 
+    /// What `kubectl get WORDS -o json` prints, though a list's items may have no `kind`.
     #[track_caller]
     pub fn get(&self, words: &str) -> Value {
-        self.kubectl("get -o json").words(words).json()
+        let Some(path) = api::path_of(&self.namespace, words) else {
+            return self.kubectl("get -o json").words(words).json();
+        };
+        let mut found = self.api.get(&path).unwrap();
+        match found.get_mut("items").and_then(Value::as_array_mut) {
+            Some(items) => items.iter_mut().for_each(remove_managed_fields),
+            None => remove_managed_fields(&mut found),
+        }
+        found
     }
 
     /// `borough tap -o json`, once the plane has accepted it. The proxies hear of it later.
@@ -128,6 +151,10 @@ impl User {
     fn run(&self, program: &str) -> Command {
         Command::new(program).env("KUBECONFIG", self.kubeconfig.path())
     }
+}
+
+fn remove_managed_fields(object: &mut Value) {
+    object["metadata"].as_object_mut().unwrap().shift_remove("managedFields");
 }
 
 /// The command that a refusal says would help.
