@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# As RUSTC_WORKSPACE_WRAPPER, links the workspace's programs with the C library, and strips them.
+# As a wrapper of rustc, links the workspace's programs with the C library, and strips them.
 #
 # RUSTFLAGS would compile every dependency again. So would `cargo rustc`: it takes one package at a
 # time, and each package's dependencies have other features.

@@ -1,11 +1,11 @@
-//! What disturbs the whole cluster. `cargo xtask e2e` runs it after all else.
+//! What disturbs the whole cluster. `cargo xtask e2e --long` runs it after all else.
 
 use std::time::Duration;
 
 use crate::harness::{app::App, outage, tenant::Tenant, traffic::who, wait::eventually};
 
 #[test]
-#[ignore = "it stops the API server, so `cargo xtask e2e` runs it by itself"]
+#[ignore = "it stops the API server, so `cargo xtask e2e --long` runs it by itself"]
 fn a_minute_without_the_api_server_fails_no_request_and_restarts_nothing() {
     let tenant = Tenant::new("no-api");
     let member = tenant.candidate("no-api-member");

@@ -71,6 +71,7 @@ fn the_audit_log_shows_the_plane_asking_only_within_its_namespace() {
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn the_audit_log_shows_no_request_to_a_namespace_that_never_consented() {
     let log = environment::audit_log();
     let [ours, theirs] = Tenant::with_planes(["asks", "peer"]);

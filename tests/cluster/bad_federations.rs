@@ -19,6 +19,7 @@ struct Case {
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn bad_input_is_refused_by_the_command_and_by_the_plane_and_trust_stays_as_it_was() {
     let Planes { ours, theirs, lab } = &Planes::new("bad");
     theirs.trust(ours, &theirs.terms(&[ours]));

@@ -9,6 +9,7 @@ use crate::harness::{
 };
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn broken_members_are_named_by_check_and_disturb_no_other_across_a_restart() {
     let home = Tenant::with_plane("broken");
     let [sound, cut, bare] = ["sound", "cut", "bare"].map(|stem| home.candidate(stem));

@@ -81,6 +81,7 @@ fn a_revocation_and_a_compromise_close_connections_here_and_at_the_peer() {
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn a_lost_secret_is_a_loud_failure_whose_command_repairs_it() {
     let tenant = Tenant::with_plane("lost");
     tenant.deploy(&[App::web(), App::idle("caller")]);

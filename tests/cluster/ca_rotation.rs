@@ -18,6 +18,7 @@ use crate::harness::{
 };
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn no_request_fails_while_the_root_rotates_and_the_plane_is_killed_at_each_step() {
     let [ours, theirs] = &Tenant::with_planes(["rotate-a", "rotate-b"]);
     Tenant::deploy_each(&[(ours, &App::web()), (theirs, &App::web())]);

@@ -120,6 +120,7 @@ fn note_template(market: &Market, data: &str) -> String {
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn an_instance_goes_with_its_claim_even_after_downtime_and_never_for_an_error_or_a_withdrawal() {
     let market = Market::open("sweep", "");
     let Market { home, store, shop, user } = &market;
@@ -183,6 +184,7 @@ fn an_instance_goes_with_its_claim_even_after_downtime_and_never_for_an_error_or
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn a_second_plane_takes_an_instance_over_with_its_secrets_once_the_first_has_no_template() {
     let market = Market::open("handover", "");
     let Market { home, store, shop, user } = &market;

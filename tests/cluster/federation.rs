@@ -163,6 +163,7 @@ fn a_ca_counts_for_its_own_domain_only(Planes { ours, theirs, lab }: &Planes, th
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn taking_trust_back_closes_open_connections_and_refuses_new_ones() {
     let Planes { ours, theirs, lab } = &Planes::new("ends");
     let annotation = format!("borough.mesh/export-to={}", ours.namespace);

@@ -9,6 +9,7 @@ use crate::harness::{
 };
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn no_call_of_a_member_or_a_peer_fails_while_the_planes_stop_and_start() {
     let Planes { ours, theirs, lab } = &Planes::new("away");
     let annotation = format!("borough.mesh/export-to={}", ours.namespace);

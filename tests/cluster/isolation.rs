@@ -25,6 +25,7 @@ struct World {
 type Matrix = BTreeMap<(String, String), bool>;
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn each_caller_gets_just_what_the_matrix_says() {
     let world = World::new();
     let (cast, doors, mut found) = (Cast::new(&world), Doors::new(&world), Matrix::new());
@@ -59,7 +60,7 @@ impl World {
         home.install("--dashboard-host mesh.example.test");
         let [subject, neighbour] = ["matrix-a", "matrix-b"].map(|stem| home.candidate(stem));
         home.admit(&[&subject, &neighbour]);
-        peer.await_check();
+        peer.await_plane();
         let (canary, web) = (App::mesh_only_site(CANARY).service(80, 8080), App::idle("web"));
         home.trust(&peer, &format!("--namespaces {}", peer.namespace));
         Tenant::deploy_each(&[(&subject, &canary), (&neighbour, &web), (&peer, &web)]);

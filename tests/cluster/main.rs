@@ -1,6 +1,7 @@
 //! Borough on a real cluster, driven by `borough` and kubectl as a tenant would drive it.
 //!
-//! Run these with `cargo xtask e2e`. Each test has namespaces of its own, which stay if it fails.
+//! Run these with `cargo xtask e2e`, and the slow ones with `cargo xtask e2e --long`. Each test has
+//! namespaces of its own, which stay if it fails.
 
 #![allow(clippy::unwrap_used, reason = "a panic in the harness is a failed test")]
 

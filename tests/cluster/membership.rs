@@ -86,6 +86,7 @@ fn a_namespace_joins_by_offer_and_consent_and_is_shut_out_when_it_loses_either()
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn a_namespace_that_is_made_again_must_be_offered_again() {
     let home = Tenant::with_plane("remade");
     let member = home.candidate("twice");

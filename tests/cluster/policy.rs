@@ -241,6 +241,7 @@ fn every_kind_of_probe_passes_a_policy_that_allows_nothing_else_of_plaintext() {
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn a_members_broken_policy_opens_nothing_through_a_restart_and_check_finds_the_ways_round() {
     let home = Tenant::with_plane("fenced");
     let tenant = home.candidate("fenced-lab");

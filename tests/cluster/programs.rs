@@ -21,6 +21,7 @@ use crate::harness::{
 const CONTROL_MARKERS: [&str; 2] = ["control-by-name-5c1e", "control-by-address-5c1e"];
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn no_program_sends_plaintext_or_answers_a_stranger_whatever_is_killed() {
     let tenant = Tenant::with_plane("programs");
     let strangers = Tenant::new("strangers");

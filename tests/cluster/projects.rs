@@ -57,6 +57,7 @@ fn await_owner(user: &User, tenant: &Tenant, expected: bool) {
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn a_gitops_account_brings_in_a_namespace_and_manages_its_policies_and_its_neighbour_cannot() {
     let home = Tenant::with_plane("projects");
     let [dev, prod, new] = ["shop-dev", "shop-prod", "shop-new"].map(|stem| home.candidate(stem));

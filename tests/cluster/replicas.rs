@@ -88,6 +88,7 @@ fn the_loss_of_either_replica_fails_no_request_holds_up_no_pod_and_loses_no_figu
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn two_replicas_and_ten_proxies_fit_a_small_quota_and_check_names_the_pod_past_it() {
     let tenant = Tenant::new("quota");
     operator(&format!(

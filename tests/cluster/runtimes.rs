@@ -23,6 +23,7 @@ fn hop(name: &str, command: &str) -> App {
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn java_node_python_musl_and_a_static_binary_call_each_other_at_one_port_under_mtls() {
     let tenant = Tenant::with_plane("one-port");
     let apps = [
@@ -91,6 +92,7 @@ fi
 exec postgres -c 'listen_addresses=*' -c unix_socket_directories=/tmp -c jit=off"#;
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn a_postgres_replica_streams_under_mtls_and_a_caller_is_still_asked_for_its_password() {
     let tenant = Tenant::with_plane("postgres");
     let db = App::new("db", app::runtimes(POSTGRES))
@@ -140,15 +142,6 @@ fn a_postgres_replica_streams_under_mtls_and_a_caller_is_still_asked_for_its_pas
         .succeeds();
 }
 
-/// It never connects anew, and ends at its first failure.
-const KEEP_ALIVE: &str = r#"exec python3 -c '
-import http.client, time
-shop = http.client.HTTPConnection("shop")
-while True:
-    shop.request("POST", "/cart", b"item")
-    assert shop.getresponse().read() == b"/cart\n"
-    time.sleep(0.02)'"#;
-
 #[test]
 fn one_grpc_channel_spreads_over_three_pods_and_a_rolling_update_under_load_loses_no_request() {
     let tenant = Tenant::with_plane("rolling");
@@ -164,7 +157,7 @@ fn one_grpc_channel_spreads_over_three_pods_and_a_rolling_update_under_load_lose
     };
     let callers = [
         App::new("grpc", app::demo_app("app", &grpc)),
-        App::new("kept", app::runtimes(KEEP_ALIVE)),
+        App::new("kept", app::keep_alive_caller("app", "shop")),
         App::script("fresh", "while wget -q -O /dev/null http://shop/cart; do sleep 0.05; done"),
     ];
     tenant.deploy(&callers);

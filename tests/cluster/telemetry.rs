@@ -64,6 +64,7 @@ fn neither_tap_nor_trace_logs_hold_a_header_value_or_a_token() {
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn after_a_rollout_calls_reach_exactly_the_new_pods_and_the_old_ones_series_are_gone() {
     let tenant = Tenant::with_plane("rollout");
     tenant.deploy(&[App::mesh_only_site("api").service(80, 8080).replicas(2)]);

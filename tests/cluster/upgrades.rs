@@ -1,5 +1,7 @@
 //! An upgrade in place and back, under load. The next release is this build under another tag.
 
+mod from_release;
+
 use crate::harness::{
     app::App,
     environment,

@@ -143,6 +143,11 @@ case $command in
   down) down ;;
   exec) run_inside "$@" ;;
   load) load "$1" ;;
+  push-more)
+    require_running
+    make_more_layers
+    push_more_images
+    ;;
   status) running || exit "$STOPPED" ;;
   save-logs) save_logs "$1" ;;
   *) fail "unknown command $command; see \`cargo xtask cluster --help\`" ;;

@@ -22,25 +22,29 @@ AGENT='"Entrypoint": ["sh", "/apps/agent.sh"], "Cmd": ["serve"]'
 push_images() {
   push runtimes "" "$SLEEP" debian apps
   push shell "" "$AGENT" debian apps
-  push repeat "" '"Entrypoint": ["sh", "/apps/repeat.sh"], "Cmd": ["false"]' debian apps etcd
-  push probe "" '"Entrypoint": ["python3", "/apps/probe.py"]' debian apps
   push python "" '"Cmd": ["python3", "/apps/hop.py"]' debian apps
-  push node "" '"Entrypoint": ["node"], "Cmd": ["hop.js"], "WorkingDir": "/apps"' debian apps
-  push java "" '"Entrypoint": ["java", "-XX:TieredStopAtLevel=1", "/apps/Hop.java"]' debian apps
-  push dotnet "" '"Entrypoint": ["/usr/lib/dotnet/dotnet", "/apps/Hop.dll"]' debian apps dotnet
   push musl "" '"Entrypoint": ["./hop-musl"], "WorkingDir": "/apps"' debian apps
   push go "" '"Entrypoint": ["/apps/hop-go"]' apps
-  push go-pie "" '"Entrypoint": ["/apps/hop-go-pie"]' debian apps
-  push caddy "" '"Cmd": ["caddy", "run", "--config", "/apps/Caddyfile"]' debian apps caddy
-  push etcd "" '"Cmd": ["/usr/bin/etcd"]' etcd
-  push prometheus "" '"Entrypoint": ["/usr/bin/prometheus"],
-    "Cmd": ["--config.file=/config/prometheus.yml", "--storage.tsdb.path=/data"]' prometheus
-  push postgres "" '"Entrypoint": ["sh", "/apps/postgres.sh"], "Cmd": ["postgres"]' debian apps
   push redis "" '"Entrypoint": ["redis-server"], "Cmd": ["--protected-mode", "no", "--save", ""]' debian apps
   push nginx "" '"Entrypoint": ["sh", "/apps/nginx.sh"]' debian apps
   push opinionated ', "LD_PRELOAD=libanl.so.1", "HTTP_PROXY=http://own-proxy:8888"' "$AGENT" debian apps preload
   push setuid "" "$AGENT" debian apps setuid
   push_private go "" '"Entrypoint": ["/apps/hop-go"]' apps
+}
+
+# Only the long tests run these.
+push_more_images() {
+  push repeat "" '"Entrypoint": ["sh", "/apps/repeat.sh"], "Cmd": ["false"]' debian apps etcd
+  push probe "" '"Entrypoint": ["python3", "/apps/probe.py"]' debian apps
+  push node "" '"Entrypoint": ["node"], "Cmd": ["hop.js"], "WorkingDir": "/apps"' debian apps
+  push java "" '"Entrypoint": ["java", "-XX:TieredStopAtLevel=1", "/apps/Hop.java"]' debian apps
+  push dotnet "" '"Entrypoint": ["/usr/lib/dotnet/dotnet", "/apps/Hop.dll"]' debian apps dotnet
+  push go-pie "" '"Entrypoint": ["/apps/hop-go-pie"]' debian apps pie
+  push caddy "" '"Cmd": ["caddy", "run", "--config", "/apps/Caddyfile"]' debian apps caddy
+  push etcd "" '"Cmd": ["/usr/bin/etcd"]' etcd
+  push prometheus "" '"Entrypoint": ["/usr/bin/prometheus"],
+    "Cmd": ["--config.file=/config/prometheus.yml", "--storage.tsdb.path=/data"]' prometheus
+  push postgres "" '"Entrypoint": ["sh", "/apps/postgres.sh"], "Cmd": ["postgres"]' debian apps
 }
 
 image_config() { # MORE-VARIABLES FIELDS LAYER...

@@ -10,16 +10,21 @@ APPS=$HERE/../../../tests/apps
 
 make_layers() {
   install_compilers
-  install_conda_packages "$PROGRAMS" "${PROGRAM_PACKAGES[@]}"
   layer busybox "$(sha256sum "$(command -v busybox)")"
   layer debian "${RUNTIME_PACKAGES[*]}"
   layer apps "$(cat "$APPS"/*)"
+  layer preload ""
+  layer setuid "$(layer_digest debian)"
+}
+
+# Only the long tests need these.
+make_more_layers() {
+  install_conda_packages "$PROGRAMS" "${PROGRAM_PACKAGES[@]}"
   layer caddy "${PROGRAM_PACKAGES[*]}"
   layer prometheus "${PROGRAM_PACKAGES[*]}"
   layer etcd "${SERVER_PACKAGES[*]}"
   layer dotnet "${PROGRAM_PACKAGES[*]} $(<"$APPS/Hop.cs")"
-  layer preload ""
-  layer setuid "$(layer_digest debian)"
+  layer pie "$(<"$APPS/hop.go")"
 }
 
 # Packs what `fill_NAME` puts in a folder.
@@ -69,10 +74,14 @@ fill_apps() {
   musl=$(uname -m)-linux-musl
   install -D -m 644 -t "$1/apps" "$APPS"/*
   go_build -o "$1/apps/hop-go" "$APPS/hop.go"
-  go_build -o "$1/apps/hop-go-pie" -buildmode=pie "$APPS/hop.go"
   cc -nostdinc -isystem "$COMPILERS/usr/include/$musl" -nostdlib -o "$1/apps/hop-musl" "$APPS/hop.c" \
     "$COMPILERS/usr/lib/$musl/Scrt1.o" -L "$COMPILERS/lib/$musl" -L "$COMPILERS/usr/lib/$musl" -l:libc.so \
     "-Wl,--dynamic-linker=/lib/ld-musl-$(uname -m).so.1"
+}
+
+fill_pie() {
+  install -d -m 755 "$1/apps"
+  go_build -o "$1/apps/hop-go-pie" -buildmode=pie "$APPS/hop.go"
 }
 
 fill_caddy() { install -D -m 755 -t "$1/usr/bin" "$PROGRAMS/bin/caddy"; }

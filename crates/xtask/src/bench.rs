@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use crate::cargo::{self, Profile, Workspace};
 use crate::interrupt::Interrupt;
 use crate::process;
+use crate::released::Release;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/bench.sh");
 const SUITES: [&str; 4] = ["path", "launcher", "issuing", "scale"];
@@ -29,20 +30,30 @@ pub struct Args {
     /// Leave out the path's peers and the stage with 10,000 proxies, to try a change
     #[arg(long, conflicts_with = "check")]
     quick: bool,
+    /// Also build the proxy of the last release, and let it take turns with this one
+    #[arg(long)]
+    against_release: bool,
 }
 
-pub fn run(Args { check, only, rounds, seconds, quick }: &Args) -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let Args { check, only, rounds, seconds, quick, against_release } = args;
     crate::platform::require_linux("the benchmark", "run it in a Debian virtual machine")?;
-    let out = Workspace::locate()?.target.join("bench");
+    let workspace = Workspace::locate()?;
+    let out = workspace.target.join("bench");
     let state = out.join("state");
     if state.exists() {
         fs::remove_dir_all(&state).with_context(|| format!("cannot clear {}", state.display()))?;
     }
     let mut command = Command::new("bash");
     command.arg(SCRIPT).arg(state).arg(cargo::build_bench_driver()?).arg("run");
-    let programs = cargo::build_static_programs(Profile::Release)?;
+    let programs = cargo::build_static_programs(&workspace, Profile::Release)?;
     for (program, built) in cargo::PROGRAMS.into_iter().zip(programs) {
         command.arg(format!("--{program}")).arg(built);
+    }
+    if *against_release {
+        let release = Release::check_out(&workspace)?;
+        let proxy = release.build_static_binary("borough-proxy", Profile::Release)?;
+        command.arg("--released-proxy").arg(proxy);
     }
     command.arg("--out").arg(out).args(check.then_some("--check")).args(quick.then_some("--quick"));
     command.args(only.iter().map(|suite| format!("--suite={suite}")));

@@ -1,7 +1,7 @@
 //! Asks Cargo where the workspace is, and has it build programs.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -15,11 +15,23 @@ const STATIC_RUSTC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/static-rustc.sh
 /// The programs of the image.
 pub const PROGRAMS: [&str; 4] = ["borough", "borough-plane", "borough-proxy", "borough-launcher"];
 
+/// The packages that the [`PROGRAMS`] are in.
+const PACKAGES: [&str; 2] = ["borough", "borough-plane"];
+
 /// A Cargo profile.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Profile {
     Dev,
     Release,
+}
+
+impl Profile {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Dev => "dev",
+            Self::Release => "release",
+        }
+    }
 }
 
 /// The workspace around the current folder.
@@ -47,16 +59,52 @@ pub fn metadata() -> Result<Value> {
 
 /// Builds the [`PROGRAMS`], stripped and with the C library linked in. One run of Cargo builds all,
 /// so that their dependencies are compiled once.
-pub fn build_static_programs(profile: Profile) -> Result<[PathBuf; 4]> {
-    let profile = match profile {
-        Profile::Dev => "dev",
-        Profile::Release => "release",
-    };
+pub fn build_static_programs(workspace: &Workspace, profile: Profile) -> Result<[PathBuf; 4]> {
     let mut command = build("build");
-    command.args(["--package=borough", "--package=borough-plane", "--bins", "--profile", profile]);
-    let messages = process::read(command.env("RUSTC_WORKSPACE_WRAPPER", STATIC_RUSTC))?;
+    command.args(["--profile", profile.name()]);
+    match profile {
+        Profile::Release => {
+            command.args(PACKAGES.map(|package| format!("--package={package}"))).arg("--bins");
+            command.env("RUSTC_WORKSPACE_WRAPPER", STATIC_RUSTC);
+        }
+        Profile::Dev => {
+            // These select the features of `cargo test --workspace`, and so reuse what it has built.
+            command.args(["--workspace", "--examples"]);
+            command.args(PROGRAMS.map(|program| format!("--bin={program}")));
+            // A workspace wrapper would compile each of our crates again. Cargo ignores this kind of
+            // wrapper, so it needs another setting to tell these programs from the ordinary ones.
+            command.env("RUSTC_WRAPPER", STATIC_RUSTC);
+            for package in PACKAGES {
+                command.arg(format!("--config=profile.dev.package.{package}.strip='symbols'"));
+            }
+            put_programs_in(&mut command, &workspace.target.join("static"), workspace);
+        }
+    }
+    let messages = process::read(&mut command)?;
     let [cli, plane, proxy, launcher] = PROGRAMS.map(|name| executable(&messages, "bin", name));
     Ok([cli?, plane?, proxy?, launcher?])
+}
+
+/// Builds a static program of another checkout's root package.
+pub fn build_static_binary_in(
+    checkout: &Path,
+    workspace: &Workspace,
+    name: &str,
+    profile: Profile,
+) -> Result<PathBuf> {
+    let mut command = build("rustc");
+    put_programs_in(command.current_dir(checkout), &checkout.join("target"), workspace);
+    // Cargo would take the crates of the two checkouts for the same ones, and could link this
+    // one's code into the other. It keeps crates apart that were built through a workspace wrapper.
+    command.env("RUSTC_WORKSPACE_WRAPPER", "env");
+    command.args(["--package", "borough", "--bin", name, "--profile", profile.name()]);
+    command.args(["--", "-C", "target-feature=+crt-static", "-C", "strip=symbols"]);
+    executable(&process::read(&mut command)?, "bin", name)
+}
+
+/// Leaves the workspace's own programs in place, but shares its compiled dependencies.
+fn put_programs_in(command: &mut Command, folder: &Path, workspace: &Workspace) {
+    command.arg("--target-dir").arg(folder).env("CARGO_BUILD_BUILD_DIR", &workspace.target);
 }
 
 /// The root package is named too, so that the two share their dependencies' features.

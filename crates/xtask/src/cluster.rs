@@ -74,6 +74,11 @@ pub fn load(archive: &Path) -> Result<()> {
     step("load the image", script().arg("load").arg(archive))
 }
 
+/// Adds the images that only the long tests run to the cluster's registry.
+pub fn push_more_programs() -> Result<()> {
+    step("push the long tests' images", script().arg("push-more"))
+}
+
 pub fn save_logs(folder: &Path) -> Result<()> {
     step("save the cluster's logs", script().arg("save-logs").arg(folder))
 }

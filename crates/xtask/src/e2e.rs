@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 use crate::cargo::{self, Profile, Workspace};
 use crate::image::{self, Image};
 use crate::interrupt::Interrupt;
+use crate::released::Release;
 use crate::{cluster, process};
 
 const TEST_TARGET: &str = "cluster";
@@ -19,13 +20,14 @@ const TEST_TARGET: &str = "cluster";
 const AUDIT_TESTS: &str = "audit_log";
 /// The tests that need the test cluster's registry, its node, or its two address families.
 const PROGRAM_TESTS: [&str; 3] = ["runtimes::", "programs::", "capture::"];
-/// The tests that need the image under a second tag.
+/// The tests that need a second image.
 const UPGRADE_TESTS: &str = "upgrades::";
 /// The test that stops the API server, and so runs after all others.
 const SOLITARY_TEST: &str = "alone::";
 const SOAK_TEST: &str = "soak::";
 /// The tests mostly wait, but each runs a plane and its pods on the one node.
-const TEST_THREADS: &str = "3";
+const TEST_THREADS: &str = "5";
+const IMAGE_VARIABLE: &str = "BOROUGH_E2E_IMAGE";
 const PULLABLE_BUSYBOX: &str = "busybox:1.37";
 const EXISTING_CLUSTER_FLAGS: [&str; 5] =
     ["kubeconfig", "kind", "image", "busybox_image", "audit_log"];
@@ -41,7 +43,10 @@ pub struct Args {
     /// Leave the test cluster running, for the next run or a look around
     #[arg(long, conflicts_with_all = EXISTING_CLUSTER_FLAGS)]
     keep: bool,
-    /// Arguments for the tests, such as a name to filter by; --test-threads defaults to 3
+    /// Run the slow tests in place of the others; on the test cluster, this builds the last release
+    #[arg(long)]
+    long: bool,
+    /// Arguments for the tests, such as a name to filter by; --test-threads defaults to 5
     #[arg(last = true, value_name = "TEST ARGS")]
     test_args: Vec<OsString>,
 
@@ -75,45 +80,48 @@ pub struct SoakArgs {
     minutes: u32,
 }
 
-/// One run of the tests' program: its arguments, and its variables.
-type Pass<'a> = (&'a [&'a str], &'a [(&'a str, String)]);
+/// Which tests run. All but the usual ones are marked as ignored, so every other run names them.
+#[derive(Clone, Copy, PartialEq)]
+enum Suite {
+    Usual,
+    Long,
+    Soak { minutes: u32 },
+}
+
+/// What the tests get from the compiler.
+struct Built {
+    tests: PathBuf,
+    /// Each image, with the variables that give the tests its tags.
+    images: Vec<(Image, Vec<(&'static str, String)>)>,
+    released_cli: Option<PathBuf>,
+}
 
 pub fn soak(&SoakArgs { profile, minutes }: &SoakArgs) -> Result<ExitCode> {
-    let minutes = [("BOROUGH_SOAK_MINUTES", minutes.to_string())];
-    let pass: Pass = (&["--ignored", "--nocapture", SOAK_TEST], &minutes);
-    on_test_cluster(&Workspace::locate()?, profile, false, &[], &[pass])
+    on_test_cluster(&Workspace::locate()?, Suite::Soak { minutes }, profile, false, &[])
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let workspace = Workspace::locate()?;
-    match &args.kubeconfig {
-        Some(kubeconfig) => on_existing_cluster(args, &workspace, kubeconfig),
-        None => {
-            // These are marked as ignored, so that no other way of running the tests takes the server down.
-            let solitary: Pass = (&["--ignored", "--skip", SOAK_TEST], &[]);
-            let passes = [(&["--skip", SOLITARY_TEST][..], &[][..]), solitary];
-            on_test_cluster(&workspace, args.profile, args.keep, &args.test_args, &passes)
-        }
+    let suite = if args.long { Suite::Long } else { Suite::Usual };
+    let code = match &args.kubeconfig {
+        Some(kubeconfig) => on_existing_cluster(args, &workspace, kubeconfig)?,
+        None => on_test_cluster(&workspace, suite, args.profile, args.keep, &args.test_args)?,
+    };
+    if suite == Suite::Usual {
+        eprintln!("NOT RUN: the tests that are listed as ignored. Each says what runs it.");
     }
+    Ok(code)
 }
 
 fn on_test_cluster(
     workspace: &Workspace,
+    suite: Suite,
     profile: Profile,
     keep: bool,
     test_args: &[OsString],
-    passes: &[Pass],
 ) -> Result<ExitCode> {
     cluster::install_tools()?;
-    let image = image::build(workspace, profile)?;
-    let program = cargo::build_test(TEST_TARGET)?;
-    let command = |(words, variables): &Pass| {
-        let mut tests = cluster::inside(&program);
-        prepare(&mut tests, test_args, workspace, &tag_of(&image));
-        tests.env("BOROUGH_E2E_NEXT_IMAGE", next_tag_of(&image));
-        tests.args(*words).envs(variables.iter().cloned());
-        tests
-    };
+    let built = build(workspace, suite, profile)?;
 
     let interrupt = Interrupt::catch()?;
     let reused = cluster::is_running()?;
@@ -123,14 +131,8 @@ fn on_test_cluster(
         cluster::up()?;
     }
     // No early return from here to `down`.
-    let outcome = [tag_of(&image), next_tag_of(&image)]
-        .iter()
-        .try_for_each(|tag| with_archive(&image, tag, cluster::load));
-    let outcome = outcome.and_then(|()| {
-        let mut statuses = passes.iter().map(|pass| interrupt.supervise(&mut command(pass)));
-        let failure = statuses.find(|status| !status.as_ref().is_ok_and(ExitStatus::success));
-        failure.unwrap_or(Ok(ExitStatus::default()))
-    });
+    let outcome = load_images(&built, suite)
+        .and_then(|()| run_passes(workspace, &built, suite, test_args, &interrupt));
     if !interrupt.is_raised() && !outcome.as_ref().is_ok_and(ExitStatus::success) {
         report_logs(&workspace.target.join("e2e-logs"));
     }
@@ -143,6 +145,92 @@ fn on_test_cluster(
         return Ok(ExitCode::from(INTERRUPTED));
     }
     outcome.map(process::exit_code)
+}
+
+fn build(workspace: &Workspace, suite: Suite, profile: Profile) -> Result<Built> {
+    let image = image::build(workspace, profile)?;
+    let tags = vec![
+        (IMAGE_VARIABLE, tag_of(&image)),
+        ("BOROUGH_E2E_NEXT_IMAGE", format!("{}-next", tag_of(&image))),
+    ];
+    let mut images = vec![(image, tags)];
+    let mut released_cli = None;
+    if suite == Suite::Long {
+        let release = Release::check_out(workspace)?;
+        let image = release.build_image(profile)?;
+        let tags = vec![("BOROUGH_E2E_RELEASED_IMAGE", tag_of(&image))];
+        images.push((image, tags));
+        released_cli = Some(release.build_static_binary("borough", profile)?);
+    }
+    Ok(Built { tests: cargo::build_test(TEST_TARGET)?, images, released_cli })
+}
+
+fn load_images(built: &Built, suite: Suite) -> Result<()> {
+    for (image, tags) in &built.images {
+        for (_, tag) in tags {
+            with_archive(image, tag, cluster::load)?;
+        }
+    }
+    if suite == Suite::Long {
+        cluster::push_more_programs()?;
+    }
+    Ok(())
+}
+
+/// Runs every pass, and returns the status of the last that failed.
+fn run_passes(
+    workspace: &Workspace,
+    built: &Built,
+    suite: Suite,
+    test_args: &[OsString],
+    interrupt: &Interrupt,
+) -> Result<ExitStatus> {
+    let mut outcome = ExitStatus::default();
+    for words in passes(suite, &built.tests)? {
+        let mut tests = cluster::inside(&built.tests);
+        prepare(&mut tests, test_args, workspace);
+        tests.args(words).envs(built.images.iter().flat_map(|(_, tags)| tags.clone()));
+        if let Some(cli) = &built.released_cli {
+            tests.env("BOROUGH_E2E_RELEASED_CLI", cli);
+        }
+        if let Suite::Soak { minutes } = suite {
+            tests.env("BOROUGH_SOAK_MINUTES", minutes.to_string());
+        }
+        let status = interrupt.supervise(&mut tests)?;
+        if !status.success() {
+            outcome = status;
+        }
+    }
+    Ok(outcome)
+}
+
+/// The arguments for each run of the tests' program.
+fn passes(suite: Suite, program: &Path) -> Result<Vec<Vec<String>>> {
+    Ok(match suite {
+        Suite::Usual => vec![Vec::new()],
+        Suite::Soak { .. } => {
+            vec![["--ignored", "--nocapture", SOAK_TEST].map(String::from).into()]
+        }
+        Suite::Long => {
+            let list = ["--ignored", "--list", "--format=terse"];
+            long_passes(&String::from_utf8_lossy(&process::read(Command::new(program).args(list))?))
+        }
+    })
+}
+
+/// The long tests of `listing` together, and then the solitary one. These only skip tests, as a
+/// filter would add to the user's own.
+fn long_passes(listing: &str) -> Vec<Vec<String>> {
+    let names = || listing.lines().filter_map(|line| line.strip_suffix(": test"));
+    let is_solitary = |name: &str| name.starts_with(SOLITARY_TEST);
+    let skipping = |is_skipped: &dyn Fn(&str) -> bool| {
+        let skips = names().filter(|name| is_skipped(name)).map(|name| format!("--skip={name}"));
+        ["--ignored".to_owned()].into_iter().chain(skips).collect()
+    };
+    vec![
+        skipping(&|name| is_solitary(name) || name.starts_with(SOAK_TEST)),
+        skipping(&|name| !is_solitary(name)),
+    ]
 }
 
 fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) -> Result<ExitCode> {
@@ -167,13 +255,15 @@ fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) ->
     };
     let mut tests = cluster::with_clients(cargo::build_test(TEST_TARGET)?);
     tests.env("KUBECONFIG", kubeconfig).env("BOROUGH_E2E_BUSYBOX", &args.busybox_image);
-    let own_cluster_only = [&PROGRAM_TESTS[..], &[UPGRADE_TESTS, SOLITARY_TEST]].concat();
+    let own_cluster_only =
+        [&PROGRAM_TESTS[..], &[UPGRADE_TESTS, SOLITARY_TEST, SOAK_TEST]].concat();
+    tests.args(args.long.then_some("--ignored"));
     tests.args(own_cluster_only.iter().flat_map(|tests| ["--skip", tests]));
     match &args.audit_log {
         Some(file) => tests.env("BOROUGH_E2E_AUDIT_LOG", file),
         None => tests.env_remove("BOROUGH_E2E_AUDIT_LOG").args(["--skip", AUDIT_TESTS]),
     };
-    prepare(&mut tests, &args.test_args, workspace, &image);
+    prepare(tests.env(IMAGE_VARIABLE, image), &args.test_args, workspace);
 
     let status = process::status(&mut tests)?;
     eprintln!(
@@ -187,10 +277,10 @@ fn on_existing_cluster(args: &Args, workspace: &Workspace, kubeconfig: &Path) ->
 }
 
 /// Adds what the tests get on any cluster.
-fn prepare(tests: &mut Command, test_args: &[OsString], workspace: &Workspace, image: &str) {
+fn prepare(tests: &mut Command, test_args: &[OsString], workspace: &Workspace) {
     // As `cargo test` would run them.
     tests.current_dir(&workspace.root).env("CARGO_MANIFEST_DIR", &workspace.root);
-    tests.env("BOROUGH_E2E_IMAGE", image).args(test_args);
+    tests.args(test_args);
     // The variable gives way to `--test-threads`, where a second flag would be an error.
     if env::var_os("RUST_TEST_THREADS").is_none() {
         tests.env("RUST_TEST_THREADS", TEST_THREADS);
@@ -218,10 +308,6 @@ fn tag_of(image: &Image) -> String {
     format!("borough.test/borough:{:.16}", image.id())
 }
 
-fn next_tag_of(image: &Image) -> String {
-    format!("{}-next", tag_of(image))
-}
-
 /// Hands `load` an archive of this run's own, as two runs may share a cluster.
 fn with_archive(image: &Image, tag: &str, load: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let file =
@@ -239,6 +325,13 @@ mod tests {
     fn accepts(flags: &str) -> bool {
         let words = flags.split_whitespace().map(|word| word.replace("FILE", "Cargo.toml"));
         Task::try_parse_from(["xtask", "e2e"].map(String::from).into_iter().chain(words)).is_ok()
+    }
+
+    #[test]
+    fn the_solitary_test_has_a_pass_of_its_own_and_the_soak_has_none() {
+        let passes = super::long_passes("alone::a: test\nprograms::b: test\nsoak::c: test\n");
+        assert_eq!(passes[0], ["--ignored", "--skip=alone::a", "--skip=soak::c"]);
+        assert_eq!(passes[1], ["--ignored", "--skip=programs::b", "--skip=soak::c"]);
     }
 
     #[test]

@@ -13,7 +13,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use borough_config::{VERSION, pod};
-use flate2::Compression;
 use serde_json::{Value, json};
 
 pub use self::archive::Image;
@@ -57,31 +56,37 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 /// Builds the programs and puts them in an image.
 pub fn build(workspace: &Workspace, profile: Profile) -> Result<Image> {
     crate::platform::require_linux("building the image this way", "use the Dockerfile")?;
-    let license = workspace.root.join("LICENSE");
+    let [cli, plane, proxy, launcher] = cargo::build_static_programs(workspace, profile)?;
+    let programs = [
+        (pod::CLI_PROGRAM, cli),
+        (pod::PLANE_PROGRAM, plane),
+        (pod::PROXY_PROGRAM, proxy),
+        (pod::LAUNCHER_PROGRAM, launcher),
+    ];
+    assemble(&workspace.root, &programs, profile)
+}
+
+/// An image of programs that were built from `source`, each given by its path there and its file here.
+pub fn assemble(source: &Path, files: &[(&str, PathBuf)], profile: Profile) -> Result<Image> {
+    let license = source.join("LICENSE");
     let license =
         fs::read(&license).with_context(|| format!("cannot read {}", license.display()))?;
-    let [cli, plane, proxy, launcher] = cargo::build_static_programs(profile)?;
-    let cli = Program::read(&cli)?;
-    let plane = Program::read(&plane)?;
-    let proxy = Program::read(&proxy)?;
-    let launcher = Program::read(&launcher)?;
-    let compression = match profile {
-        Profile::Dev => Compression::fast(),
-        Profile::Release => Compression::default(),
+    let programs = files.iter().map(|(_, file)| Program::read(file)).collect::<Result<Vec<_>>>()?;
+    let mut entries = vec![
+        Entry::File(LICENSE_PATH, &license),
+        Entry::File("/etc/nsswitch.conf", NSSWITCH.as_bytes()),
+        Entry::Scratch("/tmp"),
+    ];
+    for ((path, _), program) in files.iter().zip(&programs) {
+        entries.push(Entry::Program(path, &program.bytes));
+    }
+    let layer = match profile {
+        // Compressing these large programs would take longer than linking them.
+        Profile::Dev => Layer::plain(&entries)?,
+        Profile::Release => Layer::gzipped(&entries)?,
     };
-    let layer = Layer::pack(
-        &[
-            Entry::Program(pod::CLI_PROGRAM, &cli.bytes),
-            Entry::Program(pod::PLANE_PROGRAM, &plane.bytes),
-            Entry::Program(pod::PROXY_PROGRAM, &proxy.bytes),
-            Entry::Program(pod::LAUNCHER_PROGRAM, &launcher.bytes),
-            Entry::File(LICENSE_PATH, &license),
-            Entry::File("/etc/nsswitch.conf", NSSWITCH.as_bytes()),
-            Entry::Scratch("/tmp"),
-        ],
-        compression,
-    )?;
-    Ok(Image::new(cli.architecture, runtime_config(), layer))
+    let architecture = programs.first().context("the image has no program")?.architecture;
+    Ok(Image::new(architecture, runtime_config(), layer))
 }
 
 /// Writes the image's archive.

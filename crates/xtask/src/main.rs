@@ -12,6 +12,7 @@ mod imports;
 mod interrupt;
 mod platform;
 mod process;
+mod released;
 
 use std::process::ExitCode;
 

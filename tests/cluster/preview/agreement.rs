@@ -44,6 +44,7 @@ struct Tally {
 struct Widgets(String);
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn a_preview_agrees_with_the_servers_dry_run_or_says_that_it_cannot_know() {
     let tenant = Tenant::new("agree");
     let reader = tenant.stranger("reader");

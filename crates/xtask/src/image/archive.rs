@@ -10,7 +10,6 @@ use super::reference::Reference;
 const INDEX_TYPE: &str = "application/vnd.oci.image.index.v1+json";
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG_TYPE: &str = "application/vnd.oci.image.config.v1+json";
-const LAYER_TYPE: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
 
 /// An image of one layer, which has no name yet.
 pub struct Image {
@@ -29,7 +28,7 @@ impl Image {
             "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", layer.diff_id)]},
         });
         let config = Blob::new(CONFIG_TYPE, canonical(config));
-        let layer = Blob::new(LAYER_TYPE, layer.gzip);
+        let layer = Blob::new(layer.media_type, layer.bytes);
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": MANIFEST_TYPE,
@@ -99,7 +98,6 @@ mod tests {
     use std::collections::BTreeMap;
     use std::io::Read;
 
-    use flate2::Compression;
     use flate2::read::GzDecoder;
 
     use super::*;
@@ -107,7 +105,7 @@ mod tests {
     type Files = BTreeMap<String, Vec<u8>>;
 
     fn image(program: &[u8], user: &str) -> Image {
-        let layer = Layer::pack(&[Entry::Program("/bin/a", program)], Compression::fast()).unwrap();
+        let layer = Layer::gzipped(&[Entry::Program("/bin/a", program)]).unwrap();
         Image::new("amd64", json!({"User": user}), layer)
     }
 

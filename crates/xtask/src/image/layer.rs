@@ -1,4 +1,4 @@
-//! A file system as a gzipped tar that depends on nothing but its entries.
+//! A file system as a tar that depends on nothing but its entries.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -9,6 +9,9 @@ use flate2::write::GzEncoder;
 use ring::digest::{SHA256, digest};
 use tar::{Builder, EntryType, Header};
 
+const PLAIN_TYPE: &str = "application/vnd.oci.image.layer.v1.tar";
+const GZIP_TYPE: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
+
 /// Something at an absolute path. Root owns it, so the image's user cannot change it.
 pub enum Entry<'a> {
     Program(&'a str, &'a [u8]),
@@ -18,17 +21,23 @@ pub enum Entry<'a> {
 }
 
 pub struct Layer {
-    pub gzip: Vec<u8>,
+    pub bytes: Vec<u8>,
+    pub media_type: &'static str,
     /// The SHA-256 of the tar before compression.
     pub diff_id: String,
 }
 
 impl Layer {
-    pub fn pack(entries: &[Entry], compression: Compression) -> io::Result<Self> {
-        let tar = tar(entries)?;
-        let mut encoder = GzEncoder::new(Vec::new(), compression);
-        encoder.write_all(&tar)?;
-        Ok(Self { gzip: encoder.finish()?, diff_id: sha256(&tar) })
+    pub fn plain(entries: &[Entry]) -> io::Result<Self> {
+        let bytes = tar(entries)?;
+        Ok(Self { diff_id: sha256(&bytes), bytes, media_type: PLAIN_TYPE })
+    }
+
+    pub fn gzipped(entries: &[Entry]) -> io::Result<Self> {
+        let plain = Self::plain(entries)?;
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+        encoder.write_all(&plain.bytes)?;
+        Ok(Self { bytes: encoder.finish()?, media_type: GZIP_TYPE, diff_id: plain.diff_id })
     }
 }
 
