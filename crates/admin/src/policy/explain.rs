@@ -63,19 +63,20 @@ impl Query {
     /// `note` is told of pods that are left out because another plane has them.
     pub async fn explain(self, connection: &Connection, note: fn(&str)) -> Result<Explanation> {
         let client = &connection.client;
-        let (known, here) = (client.policies().await?, client.namespace().as_str());
+        let known = client.policies().await?;
+        let here = client.namespace().as_str();
         ensure!(
             ["", here].contains(&self.to.namespace.as_str()) && self.to.peer.is_empty(),
             "name the namespace that is called with -n"
         );
-        let (policies, (origin, address)) =
-            (super::in_force(&known)?, resolve(self.from, client).await?);
+        let policies = super::in_force(&known)?;
+        let (origin, address) = resolve(self.from, client).await?;
         let caller = match &origin {
             Origin::Address(address) => Caller::Plaintext(*address),
-            Origin::Resource(it) => Caller::Workload {
-                peer: Some(it.peer.as_str()).filter(|peer| !peer.is_empty()),
-                namespace: &it.namespace,
-                account: &it.name,
+            Origin::Resource(account) => Caller::Workload {
+                peer: Some(account.peer.as_str()).filter(|peer| !peer.is_empty()),
+                namespace: &account.namespace,
+                account: &account.name,
             },
         };
         let method = self.method.as_ref().map_or("GET".to_owned(), ToString::to_string);
@@ -89,8 +90,10 @@ impl Query {
         let mut answers = BTreeMap::<_, Vec<_>>::new();
         let mut lapses = Vec::new();
         for pod in of_this_plane(pods(&known, &self.to, here)?, note)? {
-            let service =
-                pod.services.iter().find(|it| self.to.kind == "Service" && it.name == self.to.name);
+            let service = pod
+                .services
+                .iter()
+                .find(|service| self.to.kind == "Service" && service.name == self.to.name);
             let ports = self.port.map_or_else(|| ports_of(pod, service), |port| [port].into());
             ensure!(
                 !ports.is_empty(),
@@ -191,11 +194,12 @@ async fn resolve(origin: Origin, client: &Client) -> Result<(Origin, Option<IpAd
             "the caller's pods differ in their account or their proxy; name one, such as pod/{name}"
         );
     }
-    let origin = match is_meshed {
-        true => Origin::Resource(Resource { name: service_account.clone(), ..named }),
-        false => Origin::Address(
+    let origin = if *is_meshed {
+        Origin::Resource(Resource { name: service_account.clone(), ..named })
+    } else {
+        Origin::Address(
             address.parse().with_context(|| format!("{name} has no proxy, and no address yet"))?,
-        ),
+        )
     };
     Ok((origin, address.parse().ok()))
 }
@@ -211,8 +215,8 @@ fn pods<'a>(
         "Pod" => pod.name == named.name,
         "Service" => pod.services.iter().any(|service| service.name == named.name),
         "ServiceAccount" => pod.service_account == named.name,
-        kind => pod.workload.as_ref().is_some_and(|it| {
-            it.name == named.name && [it.kind.as_str(), "Workload"].contains(&kind)
+        kind => pod.workload.as_ref().is_some_and(|workload| {
+            workload.name == named.name && [workload.kind.as_str(), "Workload"].contains(&kind)
         }),
     };
     let pods = Vec::from_iter(known.pods.iter().filter(is_named));
@@ -273,7 +277,7 @@ fn why_in_plaintext(
 ) -> Option<&'static str> {
     match call.caller {
         Caller::Workload { peer: None, .. }
-            if pod.is_meshed && service.is_some_and(|it| it.has_opted_out) =>
+            if pod.is_meshed && service.is_some_and(|service| service.has_opted_out) =>
         {
             Some("the Service has opted out")
         }
@@ -304,18 +308,24 @@ fn before_policy(
         }
         Caller::Plaintext(_) => None,
         Caller::Workload { peer: Some(peer), namespace, .. } => {
-            match pod.exports.iter().find(|it| it.peer == peer && it.ports.contains(&port)) {
+            match pod
+                .exports
+                .iter()
+                .find(|export| export.peer == peer && export.ports.contains(&port))
+            {
                 None => fails("not-exported", format!("it is not exported to {peer}")),
-                Some(export) if !export.namespaces.iter().any(|it| it == namespace) => {
+                Some(export) if !export.namespaces.iter().any(|trusted| trusted == namespace) => {
                     fails("not-trusted", format!("{peer} is not trusted for {namespace}"))
                 }
                 Some(_) => None,
             }
         }
-        Caller::Workload { namespace, .. } if !members.iter().any(|it| it == namespace) => fails(
-            "not-member",
-            format!("{namespace} is no member; its pods call in plaintext, or as a peer's"),
-        ),
+        Caller::Workload { namespace, .. } if !members.iter().any(|member| member == namespace) => {
+            fails(
+                "not-member",
+                format!("{namespace} is no member; its pods call in plaintext, or as a peer's"),
+            )
+        }
         Caller::Workload { .. } => None,
     }
 }
