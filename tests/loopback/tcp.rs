@@ -253,3 +253,26 @@ async fn an_opaque_port_carries_http_of_either_version_untouched_and_counts_no_r
     let row = mesh.api_row(|row| row.tcp.is_some_and(|tcp| tcp.opened == 2 && tcp.open == 0)).await;
     assert_eq!(row.requests, 0);
 }
+
+#[tokio::test]
+async fn a_request_on_a_kept_connection_that_the_app_has_closed_is_not_lost() {
+    let request = "POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\na";
+    let response = "HTTP/1.1 204 Done\r\n\r\n";
+    let mesh = Mesh::start().await;
+    let (mut client, mut server) = mesh.connection().await;
+    for _ in 0..5 {
+        pass(&mut client, &mut server, request).await;
+        pass(&mut server, &mut client, response).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
+
+        // The client writes before the close can have reached it.
+        server.shutdown().await.unwrap();
+        client.write_all(request.as_bytes()).await.unwrap();
+        assert_eq!(soon(server.read_to_end(&mut Vec::new())).await.unwrap(), 0);
+        server = soon(mesh.app.accept()).await.unwrap().0;
+        let mut heard = vec![0; request.len()];
+        soon(server.read_exact(&mut heard)).await.unwrap();
+        assert_eq!(heard, request.as_bytes());
+        pass(&mut server, &mut client, response).await;
+    }
+}

@@ -7,6 +7,6 @@ mod load;
 
 pub(crate) use self::{
     attempts::{Attempts, MAX_REPLAY_BYTES, Outcome},
-    balancer::{Balancer, Balancers},
+    balancer::{Balancer, Balancers, better_of},
     host::Host,
 };

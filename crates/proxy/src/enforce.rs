@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use borough_config::policy::{Refusal, Traffic};
 
+use tokio::task::coop::unconstrained;
+
 use crate::{
     authz::{ConnectionAuthorizer, PolicyChanges},
     metrics::ConnectionMetrics,
@@ -67,7 +69,8 @@ impl<'a> PolicyCheck<'a> {
             tokio::select! {
                 biased;
                 output = &mut work => return Some(output),
-                () = self.changes.next() => {}
+                // Busy work uses up the task's budget, and that must not hide a change.
+                () = unconstrained(self.changes.next()) => {}
             }
             if self.refuses(traffic) {
                 return None;

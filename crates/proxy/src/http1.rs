@@ -30,7 +30,6 @@ use crate::{
     metrics::{Ending, RequestSummary},
     pipeline::{self, LocalReply},
     tcp::Opaque,
-    upstream::Upstream,
 };
 
 /// How a connection's time as HTTP/1 has ended.
@@ -71,7 +70,7 @@ async fn end(mut connection: Box<Connection<'_>>, next: Next) -> io::Result<Serv
         Next::Opaque { websocket } => return Ok(hand_over(*connection, websocket)),
         Next::Close => close(*connection).await,
         Next::CloseUnprocessed => {
-            if connection.handler.client_resends && !connection.is_pinned {
+            if connection.client_resends() {
                 write_last(&mut connection, UNPROCESSED).await?;
             }
             close(*connection).await;
@@ -131,7 +130,8 @@ async fn write_last(connection: &mut Connection<'_>, bytes: &[u8]) -> io::Result
 
 /// A head that cannot be read never enters the pipeline, and still counts as a request.
 fn count_refused_head(connection: &Connection<'_>, reply: LocalReply) {
-    if let Some(Upstream { meters, .. }) = &connection.upstream {
+    let of_upstream = connection.upstream.as_ref().map(|upstream| upstream.meters.clone());
+    if let Some(meters) = of_upstream.or_else(|| connection.handler.unconnected()) {
         let mut request = meters.metrics.begin(Protocol::Http1, RequestSummary::default);
         request.responded(reply.status().as_u16());
         meters.metrics.end(request, Ending::Complete);

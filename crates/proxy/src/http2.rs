@@ -23,8 +23,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::{connection::Connection, exchange::Http2Exchange, request::Head, upstreams::Upstreams};
 use crate::{
-    io::{Replay, Stream, linger},
-    pipeline::{self, Handler, IDLE_LIMIT},
+    io::{IDLE_LIMIT, Replay, Stream, linger},
+    pipeline::{self, Handler},
     upstream::Upstream,
 };
 

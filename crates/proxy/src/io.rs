@@ -18,6 +18,9 @@ pub(crate) use self::{pipe::Pipe, replay::Replay};
 
 /// How long the other side gets to close its half, after the proxy has closed its own.
 pub(crate) const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(2);
+/// The proxy closes an HTTP connection that has had no request for this long, and any quiet one that
+/// its server has closed. Clients keep theirs for less, so they close first.
+pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(3600);
 /// Keepalives find a peer that vanished under a quiet connection.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));

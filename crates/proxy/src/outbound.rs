@@ -58,7 +58,7 @@ type PoolKey = (Destination, Option<bool>);
 struct Connector {
     outbound: Arc<Outbound>,
     balancer: Arc<Balancer>,
-    /// The family of the address that the app dialled, unless that was a stand-in.
+    /// The family of the address that the app dialled, unless that was a loopback address from the proxy's DNS.
     is_ipv6: Option<bool>,
 }
 
@@ -89,7 +89,7 @@ impl Outbound {
     }
 
     /// Reaches a server, so that the app's dial can fail if there is none. `dialled` is the address
-    /// that the app asked for, unless that was a stand-in.
+    /// that the app asked for, unless that was a loopback address from the proxy's DNS.
     ///
     /// A Service's timeout covers dialling, but it can only be answered to a request. So if half of it
     /// passes, the app is let in with the dial still under way.

@@ -8,7 +8,7 @@ mod attempt;
 mod exchange;
 mod reply;
 
-use std::{pin::pin, time::Duration};
+use std::pin::pin;
 
 use self::attempt::Attempt;
 pub(crate) use self::{
@@ -21,10 +21,6 @@ use crate::{
     metrics::Ending,
     upstream::{Dialer, Meters},
 };
-
-/// An HTTP connection with no request is closed after this long. It is longer than clients keep theirs,
-/// so that they close first.
-pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(3600);
 
 /// What the proxy does with the requests of one client connection.
 #[derive(Default)]
@@ -52,7 +48,7 @@ impl Handler {
     }
 
     /// Where a request counts that is on no upstream connection.
-    fn unconnected(&self) -> Option<Meters> {
+    pub(crate) fn unconnected(&self) -> Option<Meters> {
         match (&self.enforcer, &self.dialer) {
             (Some(enforcer), _) => Some(Meters { metrics: enforcer.metrics.clone(), host: None }),
             (None, dialer) => dialer.as_ref().map(Dialer::unconnected),
@@ -199,7 +195,7 @@ impl<E: Exchange> Request<'_, E> {
                 attempt.end_with(reply, refusal);
                 return self.exchange.reply(reply);
             }
-            Failure::NotHttp => attempt.forget(),
+            Failure::WrongProtocol => attempt.forget(),
             Failure::Cancelled => attempt.end(Ending::Cancelled, refusal),
             Failure::Broken | Failure::Unprocessed => attempt.end(Ending::Broken, refusal),
         }

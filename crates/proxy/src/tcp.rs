@@ -1,6 +1,7 @@
 //! Carries a connection byte for byte, with its half-closes and resets.
 
 use std::{
+    cell::Cell,
     future::poll_fn,
     io,
     pin::Pin,
@@ -13,7 +14,7 @@ use tokio::time::{Sleep, sleep};
 
 use crate::{
     enforce::{Enforcer, PolicyCheck},
-    io::{Pipe, Stream},
+    io::{IDLE_LIMIT, Pipe, Stream},
     upstream::Upstream,
 };
 
@@ -39,6 +40,8 @@ struct Relay<'a> {
     download_end: Option<Result<(), Fault>>,
     uploads_first: bool,
     last_words: Option<Pin<Box<Sleep>>>,
+    /// Runs while the server has closed and the client sends nothing.
+    idle_timer: Option<Pin<Box<Sleep>>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -61,7 +64,7 @@ pub(crate) fn relay<'a>(
     connection: Box<Opaque>,
     enforcer: Option<&'a Enforcer>,
 ) -> impl Future<Output = io::Result<()>> {
-    // Boxed, as an async function has room for each of its arguments twice.
+    // An async function's future holds two copies of each argument, so the state goes in a box.
     let relay = Box::new(Relay {
         client,
         connection,
@@ -71,6 +74,7 @@ pub(crate) fn relay<'a>(
         download_end: None,
         uploads_first: false,
         last_words: None,
+        idle_timer: None,
     });
     relay.run()
 }
@@ -143,6 +147,10 @@ impl Relay<'_> {
             | (_, Some(Err(Fault::Read(kind) | Fault::Write(kind)))) => {
                 Poll::Ready(Err(kind.into()))
             }
+            (None, Some(Ok(()))) => {
+                let timer = self.idle_timer.get_or_insert_with(|| Box::pin(sleep(IDLE_LIMIT)));
+                timer.as_mut().poll(cx).map(|()| Err(io::ErrorKind::TimedOut.into()))
+            }
             _ => Poll::Pending,
         }
     }
@@ -153,11 +161,17 @@ impl Relay<'_> {
         }
         let Opaque { upstream, to_server, .. } = &mut *self.connection;
         let (server, metrics) = upstream.metered_stream();
+        let has_written = Cell::new(false);
         let count = |bytes| {
+            has_written.set(true);
             metrics.confirm();
             metrics.count_request_bytes(bytes);
         };
-        poll_copy(cx, to_server, self.client, server, self.is_authorized, count)
+        let copied = poll_copy(cx, to_server, self.client, server, self.is_authorized, count);
+        if has_written.get() {
+            self.idle_timer = None;
+        }
+        copied
     }
 
     fn poll_download(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {

@@ -145,9 +145,9 @@ impl Tunnel {
         &self.far_end.peer
     }
 
-    /// Whether the far proxy sends an HTTP/1 request again when it is told that the app never got it.
-    /// One that speaks version 2 would pass that notice on to its app.
-    pub(crate) fn peer_resends(&self) -> bool {
+    /// Whether the far proxy sends and understands the notice that an app has closed an idle HTTP/1
+    /// connection. One that speaks version 2 would pass that notice on to its app.
+    pub(crate) fn handles_idle_close(&self) -> bool {
         self.version != Version::V2
     }
 

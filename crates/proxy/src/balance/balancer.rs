@@ -219,7 +219,8 @@ fn random_pair(hosts: &[Arc<Host>]) -> Option<[&Arc<Host>; 2]> {
     }
 }
 
-fn better_of([first, second]: [&Arc<Host>; 2]) -> &Arc<Host> {
+/// Picks one at random, with odds by their load and weight.
+pub(crate) fn better_of([first, second]: [&Arc<Host>; 2]) -> &Arc<Host> {
     if Arc::ptr_eq(first, second) {
         return first;
     }

@@ -77,7 +77,7 @@ impl Load {
         if keeps_failing && !self.is_ejected() {
             self.ejection_time = (2 * self.ejection_time).clamp(FIRST_EJECTION, LONGEST_EJECTION);
             self.ejected_until = Some(Instant::now() + self.ejection_time);
-        } else if self.failed_requests == 0 && self.failed_dials == 0 {
+        } else if !keeps_failing && self.failed_requests == 0 && self.failed_dials == 0 {
             self.ejection_time = Duration::ZERO;
             self.ejected_until = None;
         }
@@ -126,5 +126,15 @@ mod tests {
         assert!(!load.is_ejected());
         load.note_dial(false);
         assert!(load.is_ejected() && load.ejection_time == FIRST_EJECTION);
+    }
+
+    #[test]
+    fn a_second_ejection_does_not_undo_the_first_and_a_good_dial_does() {
+        let mut load = Load::default();
+        load.eject();
+        load.eject();
+        assert!(load.is_ejected());
+        load.note_dial(true);
+        assert!(!load.is_ejected());
     }
 }

@@ -33,9 +33,9 @@ use tokio_util::io::StreamReader;
 
 use super::{Answer, Asker, names::Names};
 use crate::{
-    io::{Replay, reset},
+    io::{IDLE_LIMIT, Replay, reset},
     outbound::Outbound,
-    pipeline::{IDLE_LIMIT, LocalReply},
+    pipeline::LocalReply,
     relay::{self, Plan},
     view::{Destination, is_named},
 };

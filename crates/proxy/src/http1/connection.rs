@@ -6,8 +6,8 @@ use tokio::time::{Sleep, sleep};
 
 use crate::{
     balance::{Attempts, Host},
-    io::{Pipe, Stream},
-    pipeline::{Failure, Handler, IDLE_LIMIT, LocalReply},
+    io::{IDLE_LIMIT, Pipe, Stream},
+    pipeline::{Failure, Handler, LocalReply},
     upstream::{Dialer, Meters, Upstream},
 };
 
@@ -73,6 +73,11 @@ impl<'a> Connection<'a> {
         self.handler.dialer.as_ref().filter(|_| !self.is_pinned)
     }
 
+    /// Whether the client would send a request again if it were told that the server never got it.
+    pub(super) fn client_resends(&self) -> bool {
+        self.handler.client_resends && !self.is_pinned
+    }
+
     /// Closes the upstream in good order, and readies the pipes for another.
     pub(super) fn drop_upstream(&mut self) {
         if let Some(upstream) = self.take_upstream() {
@@ -95,7 +100,8 @@ impl<'a> Connection<'a> {
         Ok(upstream.meters.clone())
     }
 
-    /// A connection that was just dialled has had its endpoint chosen by that dial.
+    /// Whether the request stays on the present upstream with no choice of endpoint. A connection that
+    /// was just dialled has had its endpoint chosen by that dial.
     fn keeps_upstream(&self, attempts: &Attempts) -> bool {
         self.upstream.as_ref().is_some_and(|upstream| {
             (upstream.idle_since.is_none() || !attempts.is_balanced())

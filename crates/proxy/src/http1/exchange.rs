@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     balance::Attempts,
-    io::{Pipe, alarm::has_come},
+    io::{IDLE_LIMIT, Pipe, alarm::has_come},
     pipeline::{Exchange, Failure, LocalReply, ResponseSummary},
     tcp::LAST_WORDS_LIMIT,
     upstream::Meters,
@@ -38,6 +38,8 @@ pub(super) struct Http1Exchange<'a, 'b> {
     has_client_closed: bool,
     /// When the server stopped taking the request. It may have answered before that.
     upload_failed_at: Option<Instant>,
+    /// Whether the bytes after the request may be of another protocol.
+    may_upgrade: bool,
     is_upgraded: bool,
     /// Set if the connection takes no more requests.
     next: Option<Next>,
@@ -59,6 +61,7 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
             response: None,
             has_client_closed: false,
             upload_failed_at: None,
+            may_upgrade: head.may_upgrade(),
             is_upgraded: false,
             next: None,
         }
@@ -113,7 +116,9 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
             let count = |bytes| metrics.count_request_bytes(bytes);
             ready!(to_server.poll_drain(cx, server, count)).map_err(UploadError::Write)?;
             if self.upload == Body::Ended {
-                discard_padding(to_server);
+                if !self.may_upgrade {
+                    discard_padding(to_server);
+                }
                 // The next request has come, and waits for its turn.
                 if !to_server.held().is_empty() {
                     break;
@@ -139,11 +144,13 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
         self.drive_upload(cx)?;
         loop {
             ready!(self.poll_write_to_client(cx))?;
-            let is_from_proxy = self.connection.upstream.as_ref().is_some_and(|up| up.is_to_proxy);
+            let upstream = self.connection.upstream.as_ref();
+            let reports_close = upstream.is_some_and(|upstream| upstream.reports_idle_close);
+            let is_reused = upstream.is_some_and(|upstream| upstream.idle_since.is_some());
             let to_client = &mut self.connection.to_client;
             if !to_client.held().is_empty() {
                 match response::parse(to_client.held(), self.method) {
-                    Parsed::Whole(_) if is_from_proxy && to_client.held() == UNPROCESSED => {
+                    Parsed::Whole(_) if reports_close && to_client.held() == UNPROCESSED => {
                         return Poll::Ready(Err(Failure::Unprocessed));
                     }
                     Parsed::Whole(head) if head.is_interim() => {
@@ -152,7 +159,11 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
                     }
                     Parsed::Whole(head) => return Poll::Ready(Ok(head)),
                     Parsed::Partial { .. } => {}
-                    Parsed::NotHttp => return Poll::Ready(Err(Failure::NotHttp)),
+                    // Such bytes could be left over from the response to another client.
+                    Parsed::NotHttp if is_reused => {
+                        return Poll::Ready(Err(Failure::Local(LocalReply::MalformedResponse)));
+                    }
+                    Parsed::NotHttp => return Poll::Ready(Err(Failure::WrongProtocol)),
                     Parsed::Refused(reply) => return Poll::Ready(Err(Failure::Local(reply))),
                 }
             }
@@ -175,7 +186,12 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
         }
     }
 
-    fn poll_rest_of_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+    /// `progress` is the state of the upload when it last moved, and the time of that.
+    fn poll_rest_of_upload(
+        &mut self,
+        cx: &mut Context<'_>,
+        progress: &mut Option<(Body, Instant)>,
+    ) -> Poll<Result<(), Failure>> {
         if !self.is_uploaded() {
             self.drive_upload(cx)?;
         }
@@ -192,6 +208,11 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
                 self.connection.is_pinned = true;
                 let closed = ready!(Pin::new(&mut *self.connection.client).poll_shutdown(cx));
                 closed.or(Err(Failure::Cancelled))?;
+                progress.take_if(|(upload, _)| *upload != self.upload);
+                let (_, since) = *progress.get_or_insert((self.upload, Instant::now()));
+                if has_come(since + IDLE_LIMIT, self.connection.alarm.as_mut(), cx) {
+                    return Poll::Ready(Err(Failure::Cancelled));
+                }
                 break;
             }
             ready!(self.poll_read_from_server(cx))?;
@@ -248,8 +269,9 @@ impl Exchange for Http1Exchange<'_, '_> {
             to_server.release(head.bytes().len() - gone_early);
         }
         // Only on a connection that has been idle can the far proxy say that its app has closed.
-        let may_go_unprocessed =
-            upstream.as_ref().is_some_and(|up| up.is_to_proxy && up.idle_since.is_some());
+        let may_go_unprocessed = upstream
+            .as_ref()
+            .is_some_and(|upstream| upstream.reports_idle_close && upstream.idle_since.is_some());
         if !attempts.has_retries() && !may_go_unprocessed {
             to_server.stop_recording();
         }
@@ -302,7 +324,8 @@ impl Exchange for Http1Exchange<'_, '_> {
         if self.is_upgraded {
             return Ok(());
         }
-        poll_fn(|cx| self.poll_rest_of_upload(cx)).await
+        let mut progress = None;
+        poll_fn(|cx| self.poll_rest_of_upload(cx, &mut progress)).await
     }
 
     fn reply(&mut self, reply: LocalReply) {
@@ -312,7 +335,7 @@ impl Exchange for Http1Exchange<'_, '_> {
     fn abort(&mut self, failure: Failure) {
         let server_end = self.connection.to_client.source_end();
         self.next.get_or_insert(match (failure, server_end) {
-            (Failure::NotHttp, _) => Next::Opaque { websocket: None },
+            (Failure::WrongProtocol, _) => Next::Opaque { websocket: None },
             (Failure::Local(LocalReply::Denied), _) => Next::Reset(io::ErrorKind::PermissionDenied),
             (Failure::Local(_), _) => Next::Reset(io::ErrorKind::InvalidData),
             (Failure::Unprocessed, _) | (_, Some(Ok(()))) => Next::Close,

@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    io,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -10,13 +11,13 @@ use tokio::time::Instant;
 
 use super::{
     connection::{Connection, Next},
-    head::{Parsed, discard_padding},
+    head::{MAX_HEAD, Parsed, discard_padding},
     request::{self, Head},
 };
 use crate::{
     balance::MAX_REPLAY_BYTES,
-    io::alarm::has_come,
-    pipeline::{IDLE_LIMIT, LocalReply},
+    io::{IDLE_LIMIT, alarm::has_come},
+    pipeline::LocalReply,
 };
 
 const HEAD_TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -31,8 +32,8 @@ struct Wait<'a, 'b> {
     since: Instant,
     /// When the proxy began to hold an unfinished head back.
     head_since: Option<Instant>,
-    /// When the client is to learn that its server has closed.
-    close_at: Option<Instant>,
+    /// When the client is to learn that its server has ended the connection, and how it did.
+    server_end: Option<(Instant, Result<(), io::ErrorKind>)>,
 }
 
 /// Returns the head of the next request, or else what is to become of the connection.
@@ -40,7 +41,7 @@ pub(super) fn next_request(
     connection: &mut Connection<'_>,
 ) -> impl Future<Output = Result<Head, Next>> {
     connection.to_server.start_recording(MAX_REPLAY_BYTES);
-    let mut wait = Wait { connection, since: Instant::now(), head_since: None, close_at: None };
+    let mut wait = Wait { connection, since: Instant::now(), head_since: None, server_end: None };
     poll_fn(move |cx| wait.poll(cx))
 }
 
@@ -50,9 +51,10 @@ impl Wait<'_, '_> {
         if let Poll::Ready(head) = self.poll_head(cx) {
             return Poll::Ready(head);
         }
-        let (deadline, next) = match (self.head_since, self.close_at) {
+        let (deadline, next) = match (self.head_since, self.server_end) {
             (Some(since), _) => (since + HEAD_TIME_LIMIT, Next::Refuse(LocalReply::HeadTimeout)),
-            (None, Some(close_at)) => (close_at, Next::Close),
+            (None, Some((at, Ok(())))) => (at, Next::Close),
+            (None, Some((at, Err(kind)))) => (at, Next::Reset(kind)),
             (None, None) if self.connection.is_http => (self.since + IDLE_LIMIT, Next::Close),
             (None, None) => return Poll::Pending,
         };
@@ -100,12 +102,17 @@ impl Wait<'_, '_> {
     }
 
     fn note_server_closed(&mut self) -> Result<(), Next> {
+        let end = self.connection.to_client.source_end().unwrap_or(Ok(()));
         if self.connection.free_dialer().is_none() {
-            return Err(Next::CloseUnprocessed);
+            return Err(match end {
+                Err(kind) if !self.connection.client_resends() => Next::Reset(kind),
+                _ => Next::CloseUnprocessed,
+            });
         }
         self.connection.drop_upstream();
         // A server that closes straight after its response may have a client that reads to the end.
-        self.close_at = Some(Instant::now() + self.since.elapsed().min(CLOSE_DELAY_LIMIT));
+        let delay = self.since.elapsed().min(CLOSE_DELAY_LIMIT);
+        self.server_end = Some((Instant::now() + delay, end));
         Ok(())
     }
 
@@ -144,6 +151,9 @@ impl Wait<'_, '_> {
         match request::parse(to_server.recorded()) {
             Parsed::Whole(head) => return Ok(Some(head)),
             Parsed::NotHttp if is_first => return Err(Next::Opaque { websocket: None }),
+            Parsed::NotHttp if to_server.held().len() >= MAX_HEAD => {
+                return Err(Next::Refuse(LocalReply::HeadTooLarge));
+            }
             Parsed::NotHttp => return Err(Next::Refuse(LocalReply::MalformedRequest)),
             Parsed::Refused(reply) => return Err(Next::Refuse(reply)),
             // In another protocol these bytes might be all that comes before an answer is due.

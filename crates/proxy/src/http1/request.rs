@@ -144,7 +144,7 @@ fn parse_leniently(bytes: &[u8]) -> Option<Parsed<Head>> {
     Some(Parsed::Whole(Head { bytes: unfolded, is_edited, received_length, ..head }))
 }
 
-/// All between the method and the version, unless a server could find a version in that too.
+/// Where the target is in the first line. `None` if it has something that a server could take for the version.
 fn find_target(head: &[u8]) -> Option<Range<usize>> {
     let line = edit::split_first_line(head).0.trim_ascii_end();
     let line = VERSIONS.iter().find_map(|version| line.strip_suffix(*version))?;
@@ -192,6 +192,10 @@ impl Head {
             "CONNECT" => Method::Connect,
             _ => Method::Other,
         }
+    }
+
+    pub(super) fn may_upgrade(&self) -> bool {
+        self.upgrade != Upgrade::None || self.method_kind() == Method::Connect
     }
 
     pub(super) fn websocket_target(&self) -> Option<&str> {

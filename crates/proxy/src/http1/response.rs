@@ -36,7 +36,7 @@ pub(super) struct Head {
 
 struct Framing {
     body: Body,
-    /// Set if the head says it in more than one way: the one header that is to say it.
+    /// Set if the head has redundant framing headers. This one line is to replace them all.
     header: Option<Vec<u8>>,
 }
 

@@ -25,8 +25,9 @@ pub(super) struct Pump {
     backlog: BytesMut,
     /// What has been sent, while it may be needed again.
     sent: Option<BytesMut>,
-    /// How many of the bytes to come are being sent again. The source has had its window back for those.
-    repaid: usize,
+    /// After a rewind, how many bytes are sent a second time. The source got its window back for those
+    /// the first time.
+    resent: usize,
     trailers: Option<HeaderMap>,
     is_done: bool,
 }
@@ -39,7 +40,7 @@ impl Pump {
             data: Bytes::new(),
             backlog: BytesMut::new(),
             sent: None,
-            repaid: 0,
+            resent: 0,
             trailers: None,
         }
     }
@@ -55,7 +56,7 @@ impl Pump {
 
     pub(super) fn rewind(&mut self) {
         let mut again = self.sent.replace(BytesMut::new()).unwrap_or_default();
-        self.repaid += again.len();
+        self.resent += again.len();
         again.extend_from_slice(&self.data);
         self.data = again.freeze();
         self.is_done = false;
@@ -95,8 +96,8 @@ impl Pump {
         if let Some(sent) = &mut self.sent {
             sent.extend_from_slice(&part);
         }
-        let owed = part.len().saturating_sub(self.repaid);
-        self.repaid -= part.len() - owed;
+        let owed = part.len().saturating_sub(self.resent);
+        self.resent -= part.len() - owed;
         self.is_done = self.data.is_empty()
             && self.backlog.is_empty()
             && self.trailers.is_none()

@@ -94,6 +94,7 @@ impl<'a> Http2Exchange<'a> {
         self.breakage = Some(breakage);
         match breakage {
             Breakage::Reset(Reason::REFUSED_STREAM) => Failure::Unprocessed,
+            Breakage::Reset(Reason::HTTP_1_1_REQUIRED) => Failure::WrongProtocol,
             // The client's connection goes on with other endpoints, so it cannot show the loss.
             Breakage::ConnectionLost if self.upstreams.only().is_none() => {
                 Failure::Local(LocalReply::ConnectionLost)
@@ -131,7 +132,7 @@ impl Exchange for Http2Exchange<'_> {
             let connection = connection.ok_or(Failure::Local(LocalReply::NoEndpoint))?;
             if self.is_extended_connect && !connection.takes_extended_connect().await {
                 self.breakage = Some(Breakage::Reset(Reason::HTTP_1_1_REQUIRED));
-                return Err(Failure::Broken);
+                return Err(Failure::WrongProtocol);
             }
             Ok(connection)
         };

@@ -8,7 +8,7 @@ use tokio::{sync::OnceCell, time::Instant};
 
 use super::connection::Connection;
 use crate::{
-    balance::{Attempts, Host},
+    balance::{Attempts, Host, better_of},
     upstream::Dialer,
 };
 
@@ -74,7 +74,8 @@ impl Upstreams {
                     let is_unwanted = wants_open.is_some_and(|open| set.has(host) != open);
                     2 * u8::from(attempts.has_tried(host)) + u8::from(is_unwanted)
                 };
-                search.next(rank).map(|host| (set.slot_for(&host), host))
+                let open = (wants_open == Some(true)).then(|| set.choose_open(attempts)).flatten();
+                open.or_else(|| search.next(rank)).map(|host| (set.slot_for(&host), host))
             };
             let Some((slot, host)) = chosen else { break };
             // Boxed, so that a request does not carry the size of a handshake.
@@ -114,6 +115,16 @@ impl ConnectionSet {
             self.rotated_at = Instant::now();
         }
         Some(!is_rotation_due)
+    }
+
+    /// Chooses between two hosts that have a connection, without looking at the rest of a large Service.
+    /// `None` if either is unfit.
+    fn choose_open(&self, attempts: &Attempts) -> Option<Arc<Host>> {
+        let pick = || {
+            let (host, slot) = fastrand::choice(&self.slots)?;
+            (slot.initialized() && host.is_healthy() && !attempts.has_tried(host)).then_some(host)
+        };
+        Some(better_of([pick()?, pick()?]).clone())
     }
 
     fn has(&self, host: &Arc<Host>) -> bool {

@@ -155,7 +155,7 @@ impl Callers {
         if let Some(enforcer) = &plan.handler.enforcer {
             enforcer.metrics.confirm();
         }
-        plan.handler.client_resends = tunnel.peer_resends();
+        plan.handler.client_resends = tunnel.handles_idle_close();
         let admitted = admissions.admit(tunnel.admission(Some(open.port)))?;
         session.answer(OpenReply::Accepted);
         Ok(Some(Accepted { plan, admitted, permit }))

@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 
-/// The most that is read, or sealed, in one go. Sealed, it still fits one of the kernel's 64 KiB packets.
+/// The most that is read, or encrypted, in one go. Encrypted, it still fits one of the kernel's 64 KiB packets.
 pub(crate) const CHUNK: usize = 63 * 1024;
 /// The longest HTTP/1 head, or a chunk with the headers of its frames and TLS records.
 pub(crate) const CAPACITY: usize = 65 * 1024;
 /// A rest of up to this is copied out, so that the buffer can go back.
 pub(crate) const SMALL_REST: usize = CHUNK / 8;
-/// Bytes pass through three at a time.
+/// A transfer uses three buffers at once: a pipe's, and the tunnel's before and after encryption.
 const MAX_SPARES: usize = 4;
 
 thread_local! {

@@ -35,7 +35,7 @@ pub(crate) trait RequestHead {
 pub(crate) trait Exchange {
     type Head: RequestHead;
 
-    /// Gets a connection for the next attempt. It is given back when the exchange ends.
+    /// Gets a connection for the next attempt. Dropping the exchange gives it back to its client connection.
     async fn check_out(&mut self, attempts: &Attempts) -> Result<Meters, Failure>;
 
     /// Queues the head on that connection.
@@ -81,8 +81,8 @@ pub(crate) enum Failure {
     Broken,
     /// The client stopped listening.
     Cancelled,
-    /// The server answered in another protocol, so the connection is not HTTP after all.
-    NotHttp,
+    /// The server does not speak the request's protocol. That is no failure of the server.
+    WrongProtocol,
 }
 
 impl ResponseSummary {
@@ -100,7 +100,7 @@ impl Failure {
         match self {
             Self::Unprocessed => Some(Outcome::Unprocessed),
             Self::Broken | Self::Local(LocalReply::ConnectionLost) => Some(Outcome::NoResponse),
-            Self::Local(_) | Self::Cancelled | Self::NotHttp => None,
+            Self::Local(_) | Self::Cancelled | Self::WrongProtocol => None,
         }
     }
 }

@@ -30,6 +30,9 @@ pub(crate) struct Upstream {
     admitted: Option<Admitted>,
     pub(crate) meters: Meters,
     pub(crate) is_to_proxy: bool,
+    /// Whether the far end says so when its app closes an idle HTTP/1 connection. A request that
+    /// crosses that close can then be sent again.
+    pub(crate) reports_idle_close: bool,
     /// Whether its bytes are to be carried as plain TCP, whatever they look like.
     pub(crate) is_opaque: bool,
     /// When its last HTTP/1 exchange ended, if it has had one.
@@ -74,6 +77,7 @@ impl Upstream {
         Self {
             admitted: Some(admitted),
             is_to_proxy: true,
+            reports_idle_close: session.tunnel().handles_idle_close(),
             ..Self::over(Box::new(session), metrics)
         }
     }
@@ -84,6 +88,7 @@ impl Upstream {
             admitted: None,
             meters: Meters { metrics: Arc::new(metrics), host: None },
             is_to_proxy: false,
+            reports_idle_close: false,
             is_opaque: false,
             idle_since: None,
         }
@@ -144,11 +149,11 @@ impl Upstream {
         self.transport.finish();
     }
 
-    /// Closes the connection in good order, or resets it if the server does not close its half soon.
+    /// Closes the connection in good order. A server that is slow to close its half may still be reading,
+    /// so it gets no reset.
     pub(crate) async fn close(mut self) {
-        if linger(self.stream()).await.is_ok() {
-            self.finish();
-        }
+        let _ = linger(self.stream()).await;
+        self.finish();
     }
 
     pub(crate) fn close_in_background(self) {

@@ -17,12 +17,16 @@ use parking_lot::Mutex;
 use super::connection::Upstream;
 use crate::balance::Host;
 
-/// A connection that no request has needed for this long is closed at the next sweep.
+/// A connection that no request has needed for this long is not used again.
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
+/// A request is lost if it crosses the close of a server that no proxy speaks for. So a connection to
+/// such a server is used only while it is younger than any server's own idle limit.
+const UNREPORTED_IDLE_LIMIT: Duration = Duration::from_millis(500);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Pool {
-    /// By the address of their host in memory, which they keep alive. The newest is last.
+    /// The newest is last. The key is the host's pointer, which cannot be reused while a connection
+    /// holds that host.
     idle: Mutex<HashMap<usize, Vec<Upstream>>>,
 }
 
@@ -38,7 +42,7 @@ impl Pool {
         let mut idle = self.idle.lock();
         let connections = idle.get_mut(&key(host))?;
         while let Some(mut upstream) = connections.pop() {
-            if upstream.is_reusable() {
+            if is_usable(&mut upstream) {
                 return Some(upstream);
             }
             upstream.close_in_background();
@@ -61,11 +65,7 @@ impl Pool {
     }
 
     fn sweep(&self) {
-        let is_spent = |upstream: &mut Upstream| {
-            upstream.idle_since.is_none_or(|since| since.elapsed() >= IDLE_LIMIT)
-                || upstream.meters.host.as_ref().is_none_or(|host| host.is_gone())
-                || !upstream.is_reusable()
-        };
+        let is_spent = |upstream: &mut Upstream| !is_usable(upstream);
         self.idle.lock().retain(|_, connections| {
             connections.extract_if(.., is_spent).for_each(Upstream::close_in_background);
             !connections.is_empty()
@@ -79,6 +79,13 @@ impl Drop for Pool {
             connections.into_iter().for_each(Upstream::close_in_background);
         }
     }
+}
+
+fn is_usable(upstream: &mut Upstream) -> bool {
+    let limit = if upstream.reports_idle_close { IDLE_LIMIT } else { UNREPORTED_IDLE_LIMIT };
+    upstream.idle_since.is_some_and(|since| since.elapsed() < limit)
+        && upstream.meters.host.as_ref().is_some_and(|host| !host.is_gone())
+        && upstream.is_reusable()
 }
 
 fn key(host: &Arc<Host>) -> usize {

@@ -280,6 +280,29 @@ fn a_head_has_limits_of_size_and_time_and_an_idle_connection_one_of_time() {
 }
 
 #[test]
+fn a_later_request_line_that_is_too_long_is_a_431() {
+    let long = format!(">GET /{}", "a".repeat(MAX_HEAD));
+    let outcome = play(&[GET, OK, &long].map(str::as_bytes), 4096);
+    assert!(outcome.at_client[OK.len() - 1..].starts_with("HTTP/1.1 431 "), "{outcome:?}");
+}
+
+#[test]
+fn a_connection_that_its_server_has_closed_ends_after_a_quiet_hour() {
+    let upload = [">PUT / HTTP/1.1\r\nContent-Length: 9\r\n\r\n", OK];
+    for opening in [&[">\0"][..], &upload] {
+        let rest = ["<", "~3500", ">1", "~3500", ">2", "~3700", ">3"];
+        let steps = Vec::from_iter([opening, &rest].concat().into_iter().map(str::as_bytes));
+        let outcome = play(&steps, 99);
+        assert!(outcome.at_server.ends_with("12"), "{outcome:?}");
+    }
+}
+
+#[test]
+fn white_space_that_comes_before_a_tunnel_is_granted_is_part_of_it() {
+    assert_counts(&[">CONNECT a:1 HTTP/1.1\r\n\r\n\r\n", "<HTTP/1.1 200 OK\r\n\r\n"], (1, 0));
+}
+
+#[test]
 fn the_kubelets_probes_are_not_counted() {
     let probe = ">GET / HTTP/1.1\r\nUser-Agent: kube-probe/1.34\r\n\r\n";
     for (steps, connections) in

@@ -33,6 +33,8 @@ const OK: &str = "HTTP/1.1 204 Done\r\n\r\n";
 struct Shop {
     view: SharedView,
     balancer: Arc<Balancer>,
+    /// Empty for endpoints with no proxy.
+    identity: Mutex<&'static str>,
     pool: Mutex<Weak<Pool>>,
     /// The far end of each connection that was made, in order. `None` once the test has closed it.
     servers: Mutex<Vec<Option<DuplexStream>>>,
@@ -44,11 +46,11 @@ impl Connect for Shop {
     fn connect(self: Arc<Self>, host: Arc<Host>) -> Dialling {
         let (near, far) = duplex(1 << 20);
         match self.open_http2.clone() {
-            Some(open) => drop(tokio::spawn(answer_http2(far, host, open))),
+            Some(open) => drop(tokio::spawn(answer_http2(far, host.clone(), open))),
             None => self.servers.lock().push(Some(far)),
         }
         let mut upstream = Upstream::over(Box::new(near), ConnectionMetrics::unobserved());
-        upstream.is_to_proxy = true;
+        upstream.reports_idle_close = host.is_meshed;
         Box::pin(async { Ok(upstream) })
     }
 
@@ -75,8 +77,14 @@ impl Shop {
         let view = SharedView::default();
         let destination = Destination::Service { service: "a/shop".into(), port: 80 };
         let balancer = Balancers::new(view.clone(), [10, 0, 0, 1].into()).of(&destination);
-        let shop =
-            Self { view, balancer, pool: Mutex::default(), servers: Mutex::default(), open_http2 };
+        let shop = Self {
+            view,
+            balancer,
+            identity: Mutex::new("id"),
+            pool: Mutex::default(),
+            servers: Mutex::default(),
+            open_http2,
+        };
         shop.scale_to(count);
         Arc::new(shop)
     }
@@ -85,8 +93,13 @@ impl Shop {
         let mut service = Service::default();
         for pod_uid in (0..count).map(|number| number.to_string()) {
             let target_ports = [(80, 80)].into();
-            let endpoint =
-                Endpoint { pod_uid: pod_uid.clone(), target_ports, ..Default::default() };
+            let spiffe_id = self.identity.lock().to_owned();
+            let endpoint = Endpoint {
+                pod_uid: pod_uid.clone(),
+                spiffe_id,
+                target_ports,
+                ..Default::default()
+            };
             service.endpoints.insert(pod_uid, endpoint);
         }
         let mut view = View::default();
@@ -345,4 +358,32 @@ async fn one_http2_connection_reaches_later_pods_of_a_large_service_with_few_con
             assert!(Arc::strong_count(&open) - 2 <= 33);
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_connection_whose_close_would_be_reported_is_taken_from_the_pool_after_a_pause() {
+    for (identity, connections) in [("id", 3), ("", 5)] {
+        let shop = Shop::with_endpoints(0);
+        *shop.identity.lock() = identity;
+        shop.scale_to(3);
+        let mut client = shop.client().await;
+        shop.calls(&mut client, 60).await;
+        sleep(Duration::from_secs(1)).await;
+        shop.calls(&mut client, 60).await;
+        // The client's own last connection is replaced too, unless it is the first to be chosen.
+        let made = shop.servers.lock().len();
+        assert!((connections..=connections + usize::from(identity.is_empty())).contains(&made));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bytes_that_come_late_on_a_used_connection_do_not_reach_the_next_client() {
+    let shop = Shop::with_endpoints(1);
+    let mut client = shop.client().await;
+    shop.call(&mut client, "HEAD / HTTP/1.1\r\n\r\n").await;
+    client.write_all(POST.as_bytes()).await.unwrap();
+    shop.receiver_of(POST).await;
+    shop.say(0, "the body of the HEAD").await;
+    let reply = waiting(&mut client).await.unwrap();
+    assert!(reply.starts_with("HTTP/1.1 502 ") && !reply.contains("HEAD"), "{reply}");
 }
