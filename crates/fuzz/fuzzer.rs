@@ -10,7 +10,10 @@ use self::targets::Target;
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = env::var("BOROUGH_FUZZ_TARGET").unwrap_or_default();
-    targets::ALL.iter().find(|it| it.name == name).expect("run this with `cargo xtask fuzz`")
+    targets::ALL
+        .iter()
+        .find(|target| target.name == name)
+        .expect("run this with `cargo xtask fuzz`")
 });
 
 fn plant_seeds() {

@@ -9,7 +9,8 @@ const MUTATIONS: usize = 300;
 #[test]
 fn each_target_accepts_its_seeds_and_holds_on_their_mutations() {
     for target in &targets::ALL {
-        let (seeds, mut random) = ((target.seeds)(), fastrand::Rng::with_seed(1));
+        let seeds = (target.seeds)();
+        let mut random = fastrand::Rng::with_seed(1);
         let accepts = |input: &[u8]| {
             let outcome = panic::catch_unwind(|| (target.run)(input));
             outcome.unwrap_or_else(|_| panic!("{}: {}", target.name, input.escape_ascii()))
@@ -19,7 +20,8 @@ fn each_target_accepts_its_seeds_and_holds_on_their_mutations() {
         }
         let refused = (0..MUTATIONS).filter(|_| {
             let [mut input, other] = [(); 2].map(|()| random.choice(&seeds).unwrap().clone());
-            let (at, from) = (random.usize(..input.len()), random.usize(..other.len()));
+            let at = random.usize(..input.len());
+            let from = random.usize(..other.len());
             let lost = at..input.len().min(at + random.usize(..4));
             input.splice(lost, other[from..].iter().copied().take(random.usize(..12)));
             !accepts(&input)

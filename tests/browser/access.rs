@@ -14,7 +14,8 @@ use crate::{
 #[tokio::test(flavor = "multi_thread")]
 async fn two_users_of_one_shared_dashboard_each_see_their_own_namespace() {
     let mut town = Town::start().await;
-    let (ann, stan) = (town.browser_of(ANN).await, Browser::start().await);
+    let ann = town.browser_of(ANN).await;
+    let stan = Browser::start().await;
     stan.open(&town.url).await;
     stan.until_shown(".problem", "You are not signed in").await;
     let token = town.shop.folder.user_token(STAN).unwrap();
@@ -57,7 +58,8 @@ async fn the_link_works_once_and_its_cookie_goes_to_no_other_port() {
     let town = Town::start().await;
     let (dashboard, link) = Dashboard::local(town.shop.client(ANN), 0).unwrap();
     tokio::spawn(dashboard.serve());
-    let (first, second) = (Browser::start().await, Browser::start().await);
+    let first = Browser::start().await;
+    let second = Browser::start().await;
 
     first.open(&link).await;
     first.until_shown(".namespace", "shop").await;
@@ -75,8 +77,8 @@ async fn the_link_works_once_and_its_cookie_goes_to_no_other_port() {
     let url = format!("http://{}/", other.local_addr().unwrap());
     let hear = async {
         loop {
-            let ((mut stream, _), mut head) =
-                (listen::accept(&other).await, Vec::with_capacity(8192));
+            let (mut stream, _) = listen::accept(&other).await;
+            let mut head = Vec::with_capacity(8192);
             if stream.read_buf(&mut head).await.unwrap() > 0 {
                 stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await.unwrap();
                 return String::from_utf8(head).unwrap().to_lowercase();

@@ -29,7 +29,8 @@ async fn a_tap_is_filtered_paused_and_resumed_by_keyboard_and_ends_on_revocation
 
     browser.tab_to("#pause").await;
     browser.press(" ").await;
-    let (rows, seen) = (browser.texts("#tap tbody tr").await, number(&browser, "#seen").await);
+    let rows = browser.texts("#tap tbody tr").await;
+    let seen = number(&browser, "#seen").await;
     app::get(town.call_api().await, "api", "/products/while-paused").await.unwrap();
     browser.until(&format!("document.getElementById('seen').textContent > {}", seen + 20)).await;
     assert_eq!(browser.texts("#tap tbody tr").await, rows);

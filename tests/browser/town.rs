@@ -46,7 +46,8 @@ impl Town {
     }
 
     async fn try_start() -> Result<Self> {
-        let (root, staging) = (tempfile::tempdir()?, "staging".parse::<Namespace>()?);
+        let root = tempfile::tempdir()?;
+        let staging = "staging".parse::<Namespace>()?;
         let mut shop = Sandbox::create(root.path(), "shop/main".parse()?, ANN)?;
         let mut bank = shop.neighbour("bank/main".parse()?, "banker")?;
         shop.offer(&staging)?;
@@ -92,7 +93,8 @@ impl Town {
 
     /// A browser behind a login proxy that knows it as `user`.
     pub async fn browser_of(&self, user: &str) -> Browser {
-        let (browser, token) = (Browser::start().await, self.shop.folder.user_token(user).unwrap());
+        let browser = Browser::start().await;
+        let token = self.shop.folder.user_token(user).unwrap();
         browser.send_header("authorization", &format!("Bearer {}", token.expose())).await;
         browser
     }
@@ -123,7 +125,8 @@ async fn keep_calling(pod: Pod, service: &str) {
 
 /// The real program, as its Deployment runs it, at an address of the sandbox that no pod has.
 async fn start_dashboard(shop: &Sandbox) -> Result<(Child, String)> {
-    let (plane, api) = (&shop.plane.plane, shop.plane_address(ports::API));
+    let plane = &shop.plane.plane;
+    let api = shop.plane_address(ports::API);
     let ip = format!("{}00", api.ip());
     let host = format!("{ip}:{}", ports::DASHBOARD);
     let line = format!(

@@ -88,12 +88,11 @@ async fn answer(
 
 impl Server {
     async fn start(pod: Pod, mood: Mood) -> Self {
-        let (listener, mood, heard) = (
-            listen_in(&pod, APP_PORT),
-            Arc::new(Mutex::new(mood)),
-            Arc::<Mutex<Vec<_>>>::default(),
-        );
-        let (its_mood, its_heard) = (mood.clone(), heard.clone());
+        let listener = listen_in(&pod, APP_PORT);
+        let mood = Arc::new(Mutex::new(mood));
+        let heard = Arc::<Mutex<Vec<_>>>::default();
+        let its_mood = mood.clone();
+        let its_heard = heard.clone();
         let service = service_fn(move |request| {
             answer(request, *its_mood.lock().unwrap(), its_heard.clone())
         });
@@ -257,8 +256,8 @@ async fn only_listed_methods_and_short_requests_are_retried_and_only_so_often() 
 #[tokio::test]
 async fn a_timeout_is_a_504_or_deadline_exceeded_and_counts_as_a_failure() {
     let (mesh, servers) = shop(&[("timeout", "300ms")], &[Mood::Silent]).await;
-    let (mut http1, mut http2) =
-        (Client::connect(&mesh, false).await, Client::connect(&mesh, true).await);
+    let mut http1 = Client::connect(&mesh, false).await;
+    let mut http2 = Client::connect(&mesh, true).await;
     assert_eq!([http1.call("GET", 0).await, http2.call("GET", 0).await], [504; 2]);
     assert_eq!(http2.grpc_status().await.unwrap(), "4");
     let to = borough_api::v1::stat_request::Peer::To(deployment("shop").unwrap());

@@ -88,10 +88,12 @@ async fn call(mesh: &Mesh, caller: &Pod, name: &str) {
 #[tokio::test]
 async fn no_call_fails_through_rotations_with_the_plane_killed_at_each_step() {
     let (mut mesh, bank, _) = federated().await;
-    let (first, old) = (stored(&mesh.sandbox), mesh.keyring_of(&mesh.web).await);
+    let first = stored(&mesh.sandbox);
+    let old = mesh.keyring_of(&mesh.web).await;
     let mut open = [mesh.connection().await, connection(&bank.teller, "api.shop", &mesh.app).await];
     for kill_at in [None, Some(Step::Publishing), Some(Step::Retiring)] {
-        let (mut kill_at, before) = (kill_at, stored(&mesh.sandbox).roots());
+        let mut kill_at = kill_at;
+        let before = stored(&mesh.sandbox).roots();
         order(&mesh.sandbox, ROTATE).await.unwrap();
         soon(async {
             loop {
@@ -234,8 +236,8 @@ async fn a_running_plane_that_loses_its_secret_goes_on_says_so_and_writes_it_bac
 #[tokio::test]
 async fn a_plane_whose_whole_ca_has_expired_waits_and_is_repaired_with_no_restart() {
     let mesh = Mesh::lay_out(|_, _, _| ());
-    let (plane, file) =
-        (&mesh.sandbox.plane, mesh.sandbox.folder.ca_file(&mesh.sandbox.plane.plane));
+    let plane = &mesh.sandbox.plane;
+    let file = mesh.sandbox.folder.ca_file(&mesh.sandbox.plane.plane);
     let expired = Authority::generate(
         plane.trust_domain.clone(),
         SystemTime::now() - 2 * plane.lifetimes.root,
@@ -310,8 +312,9 @@ async fn a_proxy_whose_root_was_retired_while_it_could_not_connect_gets_a_new_ce
 
 /// With nobody to wait for.
 fn rotated(ca: &Authority) -> Authority {
-    let (plane, trust_domain, now) =
-        ("shop/main".parse().unwrap(), ca.trust_domain().clone(), SystemTime::now());
+    let plane = "shop/main".parse().unwrap();
+    let trust_domain = ca.trust_domain().clone();
+    let now = SystemTime::now();
     let settings =
         Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None };
     let mut ca = ROTATE.carry_out("1", Some(ca), true, &settings, now).unwrap();

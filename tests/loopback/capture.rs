@@ -32,10 +32,8 @@ pub async fn serve_cluster_dns(mesh: &Mesh) {
         ));
         answer.to_vec().ok()
     };
-    let (udp, tcp) = (
-        UdpSocket::bind(mesh.sandbox.cluster_dns()).await.unwrap(),
-        listen::bind(mesh.sandbox.cluster_dns()).unwrap(),
-    );
+    let udp = UdpSocket::bind(mesh.sandbox.cluster_dns()).await.unwrap();
+    let tcp = listen::bind(mesh.sandbox.cluster_dns()).unwrap();
     tokio::spawn(async move {
         let mut query = [0; 512];
         while let Ok((length, client)) = udp.recv_from(&mut query).await {
@@ -112,10 +110,8 @@ async fn a_meshed_name_gets_a_loopback_address_and_every_other_name_the_clusters
 #[tokio::test]
 async fn a_malformed_query_costs_nothing_else() {
     let mesh = Mesh::start().await;
-    let (socket, good) = (
-        UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap(),
-        mesh.web.question("api", RecordType::A).unwrap(),
-    );
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    let good = mesh.web.question("api", RecordType::A).unwrap();
     for length in 0..good.len() {
         socket.send_to(&good[..length], mesh.web.proxy.dns_address).await.unwrap();
         socket.send_to(&vec![0xff; length], mesh.web.proxy.dns_address).await.unwrap();

@@ -38,7 +38,8 @@ async fn only_a_live_pods_own_token_for_this_plane_gets_a_certificate() {
         mint(spec)
     };
     let elsewhere = Account { namespace: "bank".parse().unwrap(), ..good.account.clone() };
-    let (unknown, denied) = (Code::Unauthenticated, Code::PermissionDenied);
+    let unknown = Code::Unauthenticated;
+    let denied = Code::PermissionDenied;
     for (token, code, cause) in [
         (
             with(&|spec| {
@@ -117,7 +118,8 @@ async fn discovery_and_reports_need_a_certificate_and_are_not_on_the_api_port() 
 #[tokio::test]
 async fn a_pod_holds_only_a_few_streams_of_reports_and_another_pod_has_its_own() {
     let mesh = Mesh::start().await;
-    let (web, api) = (mesh.keyring_of(&mesh.web).await, mesh.keyring_of(&mesh.api).await);
+    let web = mesh.keyring_of(&mesh.web).await;
+    let api = mesh.keyring_of(&mesh.api).await;
     let open = async |keyring| {
         let mut reports = ReportServiceClient::new(mesh.channel(keyring, ports::CONTROL));
         reports.report(tokio_stream::pending::<ReportRequest>()).await
@@ -133,7 +135,8 @@ async fn a_pod_holds_only_a_few_streams_of_reports_and_another_pod_has_its_own()
 
 #[tokio::test]
 async fn a_certificate_that_is_turned_down_is_always_told_from_a_plane_that_is_away() {
-    let (mut mesh, other) = (Mesh::start().await, Mesh::start().await);
+    let mut mesh = Mesh::start().await;
+    let other = Mesh::start().await;
     let stranger = other.keyring_of(&other.web).await;
     stranger.trust.store(mesh.trust().await.into());
     let refusal = async |mesh: &Mesh| {

@@ -46,7 +46,8 @@ impl Site {
 
     fn shared(sandbox: &Sandbox) -> Self {
         let listener = listen::bind(sandbox.plane_address(ports::DASHBOARD)).unwrap();
-        let (address, plane) = (listener.local_addr().unwrap().to_string(), &sandbox.plane.plane);
+        let address = listener.local_addr().unwrap().to_string();
+        let plane = &sandbox.plane.plane;
         let config = SharedConfig {
             plane: plane.clone(),
             address: sandbox.plane_address(ports::API).to_string(),
@@ -68,8 +69,8 @@ impl Site {
     }
 
     async fn body(&self, path: &str, header: &str) -> String {
-        let (mut answer, mut body) =
-            (self.get(path, &[header, "connection: close"]).await, String::new());
+        let mut answer = self.get(path, &[header, "connection: close"]).await;
+        let mut body = String::new();
         answer.open.read_to_string(&mut body).await.unwrap();
         body
     }
@@ -126,8 +127,9 @@ async fn a_local_dashboard_answers_only_the_first_to_bring_its_key() {
 #[tokio::test]
 async fn a_shared_dashboard_has_only_each_requests_rights_and_guards_every_answer() {
     let (sandbox, _plane, _root) = plane().await;
-    let (site, ann, eve) =
-        (Site::shared(&sandbox), bearer(&sandbox, "ann"), bearer(&sandbox, "eve"));
+    let site = Site::shared(&sandbox);
+    let ann = bearer(&sandbox, "ann");
+    let eve = bearer(&sandbox, "eve");
     let cases: [(&str, &[&str], u16); 13] = [
         ("/", &[&ann], 200),
         ("/", &[&eve], 403),
@@ -161,7 +163,8 @@ async fn a_shared_dashboard_has_only_each_requests_rights_and_guards_every_answe
 #[tokio::test]
 async fn a_shared_dashboard_offers_no_fleet() {
     let (sandbox, _plane, _root) = plane().await;
-    let (site, ann) = (Site::shared(&sandbox), bearer(&sandbox, "ann"));
+    let site = Site::shared(&sandbox);
+    let ann = bearer(&sandbox, "ann");
     for path in ["/fleet", "/plane-0/", "/plane-0/events?target=shop"] {
         assert_eq!(site.status(path, &[&ann]).await, 404, "{path}");
     }
@@ -207,7 +210,8 @@ async fn the_fleet_and_its_planes_pages_take_the_cookie_and_lead_to_listed_plane
 #[tokio::test]
 async fn a_fifth_tap_is_refused_until_one_is_closed() {
     let (sandbox, _plane, _root) = plane().await;
-    let (site, ann) = (Site::shared(&sandbox), bearer(&sandbox, "ann"));
+    let site = Site::shared(&sandbox);
+    let ann = bearer(&sandbox, "ann");
     let mut taps = Vec::new();
     for _ in 0..5 {
         taps.push(site.get("/events?target=shop", &[&ann]).await);

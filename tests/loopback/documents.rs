@@ -183,7 +183,8 @@ fn documents_that_cannot_stand_together_or_where_they_are_put_are_refused() {
 
 #[test]
 fn trust_shows_the_fingerprint_and_holds_the_bundle_to_an_expected_one() {
-    let ((bundle, fingerprint), (_, other)) = (bundle(), bundle());
+    let (bundle, fingerprint) = bundle();
+    let (_, other) = bundle();
     assert!(run(TRUST, &bundle).err.contains(&fingerprint));
     let spec = &carried(
         &run(
@@ -209,11 +210,10 @@ fn trust_shows_the_fingerprint_and_holds_the_bundle_to_an_expected_one() {
 
 #[test]
 fn trust_refuses_a_key_an_expired_root_our_own_domain_and_a_wildcard() {
-    let (good, key) = (bundle().0, rcgen::KeyPair::generate().unwrap().serialize_pem());
-    let (secret, commented) = (
-        key.lines().nth(1).unwrap(),
-        key.lines().map(|line| format!("# {line}\n")).collect::<String>(),
-    );
+    let good = bundle().0;
+    let key = rcgen::KeyPair::generate().unwrap().serialize_pem();
+    let secret = key.lines().nth(1).unwrap();
+    let commented = key.lines().map(|line| format!("# {line}\n")).collect::<String>();
     let decade = Duration::from_secs(3651 * 24 * 3600);
     for (bundle, cause) in [
         (format!("{good}{key}"), "private key"),

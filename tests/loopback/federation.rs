@@ -63,8 +63,8 @@ impl Other {
 
     async fn start(mut sandbox: Sandbox, dir: Option<TempDir>) -> Self {
         sandbox.put_service(ServiceSpec::of("teller", SERVICE_PORT, APP_PORT)).unwrap();
-        let (plane, namespace) =
-            (sandbox.start_plane().await.unwrap(), sandbox.plane.plane.namespace.clone());
+        let plane = sandbox.start_plane().await.unwrap();
+        let namespace = sandbox.plane.plane.namespace.clone();
         let (teller, proxy) =
             start_pod(&mut sandbox, namespace.as_str(), "teller", &[APP_PORT]).await;
         Self { sandbox, plane: Some(plane), teller, _proxy: proxy, _dir: dir }
@@ -83,7 +83,8 @@ impl Other {
 }
 
 pub fn keyring_from(ca: &Authority, subject: &Subject) -> Arc<Keyring> {
-    let (key, now) = (PendingKey::generate().unwrap(), SystemTime::now());
+    let key = PendingKey::generate().unwrap();
+    let now = SystemTime::now();
     let chain = ca.issue(subject, key.csr(), Duration::from_secs(3600), now).unwrap();
     let trust = Trust::default().with_domain(ca.trust_domain().clone(), &ca.roots(), []).unwrap();
     let keyring = Keyring::anonymous(trust);
@@ -210,7 +211,8 @@ async fn a_peer_reaches_only_exported_ports_and_loses_them_with_the_export() {
         sandbox.put_service(ServiceSpec { ports, ..ServiceSpec::of("api", 0, 0) }).unwrap();
     })
     .await;
-    let (bank, private) = (Other::beside(&mesh, "bank").await, listen_in(&mesh.api, second));
+    let bank = Other::beside(&mesh, "bank").await;
+    let private = listen_in(&mesh.api, second);
     trust(&bank.sandbox, "shop", &mesh.sandbox, &["shop"], &[]).await;
     let keyring = bank.sign(&mesh, "main.bank.borough", workload(&mesh, "bank")).await;
     trust(&mesh.sandbox, "bank", &bank.sandbox, &["bank"], &[]).await;
@@ -272,10 +274,8 @@ async fn delisting_or_deleting_closes_both_directions_with_no_help_from_the_peer
     for by_deleting in [false, true] {
         let (mesh, mut bank, spec) = federated().await;
         let tellers_app = listen_in(&bank.teller, APP_PORT);
-        let (inbound, outbound) = (
-            connection(&bank.teller, "api.shop", &mesh.app).await,
-            connection(&mesh.web, "teller.bank", &tellers_app).await,
-        );
+        let inbound = connection(&bank.teller, "api.shop", &mesh.app).await;
+        let outbound = connection(&mesh.web, "teller.bank", &tellers_app).await;
         let (mut client, mut server) = mesh.connection().await;
         bank.plane = None;
 
@@ -406,7 +406,8 @@ async fn an_invalid_change_leaves_trust_as_it_was_after_a_restart_too() {
 
 #[tokio::test]
 async fn planes_of_two_clusters_federate_and_a_remote_service_takes_no_local_name() {
-    let (mesh, mut east) = (Mesh::start().await, Other::in_another_cluster().await);
+    let mesh = Mesh::start().await;
+    let mut east = Other::in_another_cluster().await;
     east.sandbox
         .put_service(ServiceSpec {
             name: "api".into(),

@@ -12,7 +12,8 @@ fn run(words: &str, file: &Path) -> Result<String, String> {
     let mut command = Command::new("sh");
     command.args(["-c", r#"ulimit -d 262144 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_borough")]);
     let output = command.args(words.split(' ')).arg(file).env("KUBECONFIG", "/dev/null").output();
-    let (output, text) = (output.unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+    let output = output.unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
     match output.status.code() {
         Some(0) => Ok(text(output.stdout)),
         Some(1) => Err(text(output.stderr)),

@@ -86,7 +86,8 @@ async fn planes_of_one_name_in_two_clusters_are_each_seen_with_that_contexts_rig
         .with("west-stan", &west, "stan");
     source.entries[1].namespace = staging;
     source.entries.push(Entry::new("north", "shop/main".parse().unwrap()));
-    let (entries, fleet) = (source.entries.clone(), Fleet::new(source));
+    let entries = source.entries.clone();
+    let fleet = Fleet::new(source);
     let options = SurveyOptions { window: None, time_limit: DEFAULT_TIME_LIMIT };
     let until = async |wanted: [Status; 5]| {
         let settled = eventually(async || {
@@ -128,7 +129,8 @@ fn the_command_merges_the_demos_planes_and_its_exit_code_says_how_they_are() {
     let run = |line: &str, input: &str| run_in(home.path(), line, input);
 
     let report = run("fleet --demo -t 10m -o json", "").json();
-    let (shop, summary) = (&report["planes"][0], &report["summary"]);
+    let shop = &report["planes"][0];
+    let summary = &report["summary"];
     assert_eq!([&shop["plane"], &shop["version"]], ["shop/main", VERSION]);
     assert_eq!(
         shop["proxies"],

@@ -23,7 +23,8 @@ async fn the_plane_drops_the_oldest_of_too_many_connections_with_no_certificate_
         TlsConnector::from(Keyring::anonymous(mesh.trust().await).client_config(expected, tls::H2));
     for port in [ports::API, ports::CONTROL] {
         // These answer pings, so only the limit can end them.
-        let (mut idle, mut handles) = (JoinSet::new(), Vec::new());
+        let mut idle = JoinSet::new();
+        let mut handles = Vec::new();
         for number in 0..130 {
             let stream = TcpStream::connect(mesh.sandbox.plane_address(port)).await.unwrap();
             let stream = connector.connect(tls::unused_server_name(), stream).await.unwrap();
@@ -70,11 +71,10 @@ async fn silent_connections_to_a_proxy_keep_out_neither_a_tunnel_nor_a_probe() {
 async fn a_silent_name_server_ties_up_few_queries_and_meshed_names_still_resolve() {
     let mesh = Mesh::start().await;
     let silent = UdpSocket::bind(mesh.sandbox.cluster_dns()).await.unwrap();
-    let (app, query) = (
-        UdpSocket::bind((mesh.web.address, 0)).await.unwrap(),
-        mesh.web.question("elsewhere", RecordType::A).unwrap(),
-    );
-    let (mut forwarded, mut datagram) = (0, [0; 512]);
+    let app = UdpSocket::bind((mesh.web.address, 0)).await.unwrap();
+    let query = mesh.web.question("elsewhere", RecordType::A).unwrap();
+    let mut forwarded = 0;
+    let mut datagram = [0; 512];
     for _ in 0..600 {
         app.send_to(&query, mesh.web.proxy.dns_address).await.unwrap();
         mesh.web.resolve("api").await.unwrap();
@@ -108,7 +108,8 @@ async fn a_pod_s_connections_to_the_plane_past_its_share_count_as_a_stranger_s()
     let expected = Expected::plane(mesh.sandbox.plane.trust_domain.clone());
     let connector =
         TlsConnector::from(mesh.keyring_of(&mesh.web).await.client_config(expected, tls::H2));
-    let (mut idle, mut handles) = (JoinSet::new(), Vec::new());
+    let mut idle = JoinSet::new();
+    let mut handles = Vec::new();
     for number in 0..140 {
         let stream = TcpStream::connect(mesh.sandbox.plane_address(ports::CONTROL)).await.unwrap();
         let mut stream = connector.connect(tls::unused_server_name(), stream).await.unwrap();
@@ -143,7 +144,8 @@ async fn a_pod_that_asks_for_certificates_without_end_is_refused_and_another_is_
 
 #[tokio::test]
 async fn a_pod_has_only_so_many_tunnels_to_another_and_a_third_pod_still_gets_one() {
-    let (mesh, mut tunnels) = (Mesh::start().await, Vec::new());
+    let mesh = Mesh::start().await;
+    let mut tunnels = Vec::new();
     let keyring = mesh.keyring_of(&mesh.web).await;
     while tunnels.len() < 200
         && let Some((tunnel, _)) = tunnel::opened(&mesh, &keyring, tls::TUNNEL, 1).await

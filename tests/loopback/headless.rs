@@ -26,8 +26,10 @@ async fn a_pods_name_reaches_that_pod_alone_and_the_services_name_stands_for_eac
         );
     })
     .await;
-    let (twin, plain) = (&others[0], &others[1]);
-    let (twins_app, _proxy) = (listen_in(twin, APP_PORT), twin.start_proxy().await.unwrap());
+    let twin = &others[0];
+    let plain = &others[1];
+    let twins_app = listen_in(twin, APP_PORT);
+    let _proxy = twin.start_proxy().await.unwrap();
     let name = |pod: &borough_demo::sandbox::Pod| format!("{}.api.shop", pod.name);
 
     let mut addresses = vec![IpAddr::from(plain.address)];
@@ -88,7 +90,8 @@ async fn an_external_name_of_a_meshed_service_leads_into_the_mesh() {
         [("api.shop.svc.sandbox.test.", meshed), ("db.example.", crate::capture::REAL.into())]
     {
         let answer = async {
-            let (mut query, target) = ([0; 512], Name::from_ascii(target).unwrap());
+            let mut query = [0; 512];
+            let target = Name::from_ascii(target).unwrap();
             let (length, client) = cluster_dns.recv_from(&mut query).await.unwrap();
             let mut answer = Message::from_vec(&query[..length]).unwrap().into_response();
             answer.add_answer(Record::from_rdata(

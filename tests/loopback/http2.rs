@@ -46,8 +46,8 @@ impl Ends {
 
     /// The server sends its settings first, as gRPC servers do.
     async fn over(client: TcpStream, server: TcpStream, takes_websockets: bool) -> Self {
-        let ((accept, accepted), (go_away, mut going)) =
-            (mpsc::unbounded_channel(), oneshot::channel());
+        let (accept, accepted) = mpsc::unbounded_channel();
+        let (go_away, mut going) = oneshot::channel();
         let server_task = tokio::spawn(async move {
             let mut builder = h2::server::Builder::new();
             builder.max_concurrent_streams(20);

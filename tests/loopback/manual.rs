@@ -9,7 +9,8 @@ use regex_lite::Regex;
 
 fn files(folders: &[&str], extension: &str) -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let (mut pending, mut found) = (Vec::from_iter(folders.iter().map(|it| root.join(it))), vec![]);
+    let mut pending = Vec::from_iter(folders.iter().map(|it| root.join(it)));
+    let mut found = vec![];
     while let Some(path) = pending.pop() {
         if path.is_dir() {
             pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
@@ -47,8 +48,8 @@ fn every_link_leads_to_a_file_and_its_heading() {
 #[test]
 fn every_test_of_the_threat_model_exists() {
     let sources = files(&["src", "crates", "tests"], "rs");
-    let (page, named) =
-        (&files(&["docs/threat-model.md"], "md")[0].1, Regex::new(r"\| `(\w+)` \|").unwrap());
+    let page = &files(&["docs/threat-model.md"], "md")[0].1;
+    let named = Regex::new(r"\| `(\w+)` \|").unwrap();
     let tests = Vec::from_iter(named.captures_iter(page).map(|it| format!("fn {}()", &it[1])));
     assert!(tests.len() > 30);
     for test in tests {

@@ -83,11 +83,10 @@ async fn leaving_closes_connections_both_ways_and_voids_certificates_and_nothing
             ..ServiceSpec::of("job", SERVICE_PORT, APP_PORT)
         };
         mesh.sandbox.put_service(service).unwrap();
-        let (jobs_app, certified) = (listen_in(&job, APP_PORT), mesh.keyring_of(&job).await);
-        let (calling, called) = (
-            connection(&job, "api.shop", &mesh.app).await,
-            connection(&mesh.web, "job.lab", &jobs_app).await,
-        );
+        let jobs_app = listen_in(&job, APP_PORT);
+        let certified = mesh.keyring_of(&job).await;
+        let calling = connection(&job, "api.shop", &mesh.app).await;
+        let called = connection(&mesh.web, "job.lab", &jobs_app).await;
         let (mut client, mut server) = mesh.connection().await;
         let (mut inner_client, mut inner_server) = connection(&job, "job", &jobs_app).await;
 
@@ -222,7 +221,8 @@ async fn each_admin_sees_their_own_member_and_of_the_others_only_names_and_ident
     let mut mesh = with_lab().await;
     mesh.sandbox.offer(&"waiting".parse().unwrap()).unwrap();
     document_status(&mesh.sandbox, "waiting", "Offered").await;
-    let (admin, lena) = (mesh.admin(), mesh.sandbox.client("lena").in_namespace(lab()));
+    let admin = mesh.admin();
+    let lena = mesh.sandbox.client("lena").in_namespace(lab());
     let forwarded = admin.clone().with_token(mesh.sandbox.folder.user_token(ADMIN).unwrap());
     for (client, readable, hidden) in
         [(&admin, "shop", "lab"), (&forwarded, "shop", "lab"), (&lena, "lab", "shop")]
@@ -295,7 +295,8 @@ async fn each_admin_sees_their_own_member_and_of_the_others_only_names_and_ident
 #[tokio::test]
 async fn each_document_gets_an_event_and_one_outside_the_planes_namespace_does_not_count() {
     let mesh = with_lab().await;
-    let (sandbox, plane) = (&mesh.sandbox, &mesh.sandbox.plane.plane);
+    let sandbox = &mesh.sandbox;
+    let plane = &mesh.sandbox.plane.plane;
     let offer = borough_config::document::Body::new("sneak".parse().unwrap(), Default::default());
     let mut misplaced =
         borough_manifest::render(plane, &borough_config::document::Document::Member(offer))

@@ -66,10 +66,12 @@ impl Mesh {
         rlimit::increase_nofile_limit(16_384).unwrap();
         let dir = tempfile::tempdir().unwrap();
         let mut sandbox = Sandbox::create(dir.path(), "shop/main".parse().unwrap(), ADMIN).unwrap();
-        let (mut web, mut api) = (PodSpec::meshed("web", &[]), PodSpec::meshed("api", &[APP_PORT]));
+        let mut web = PodSpec::meshed("web", &[]);
+        let mut api = PodSpec::meshed("api", &[APP_PORT]);
         sandbox.put_service(ServiceSpec::of("api", SERVICE_PORT, APP_PORT)).unwrap();
         adjust(&mut sandbox, &mut web, &mut api);
-        let (web, api) = (sandbox.add_pod(web).unwrap(), sandbox.add_pod(api).unwrap());
+        let web = sandbox.add_pod(web).unwrap();
+        let api = sandbox.add_pod(api).unwrap();
         let app = listen_in(&api, APP_PORT);
         Self { web, api, web_proxy: None, api_proxy: None, plane: None, app, sandbox, dir }
     }
@@ -93,7 +95,8 @@ impl Mesh {
     }
 
     pub async fn row(&self, request: StatRequest, condition: impl Fn(&StatRow) -> bool) -> StatRow {
-        let (client, window) = (self.admin(), Duration::from_secs(600).try_into().ok());
+        let client = self.admin();
+        let window = Duration::from_secs(600).try_into().ok();
         let row = eventually(async || {
             let row = client.stat(StatRequest { window, ..request.clone() }).await?.rows.remove(0);
             ensure!(condition(&row), "{row:?}");
@@ -112,7 +115,8 @@ impl Mesh {
     }
 
     pub async fn trust(&self) -> Trust {
-        let (login, plane) = (self.sandbox.folder.login(ADMIN), &self.sandbox.plane.plane);
+        let login = self.sandbox.folder.login(ADMIN);
+        let plane = &self.sandbox.plane.plane;
         let record = login.trust_record(plane, &plane.namespace).await.unwrap();
         Trust::of_record(&record, [plane.namespace.clone()]).unwrap()
     }
@@ -126,8 +130,8 @@ impl Mesh {
 
     /// What a proxy does with its token.
     pub async fn certify(&self, token: &Token) -> Result<Arc<Keyring>, Status> {
-        let (key, keyring) =
-            (PendingKey::generate().unwrap(), Keyring::anonymous(self.trust().await));
+        let key = PendingKey::generate().unwrap();
+        let keyring = Keyring::anonymous(self.trust().await);
         let mut identity = IdentityServiceClient::new(self.channel(&keyring, ports::CONTROL));
         let chain = identity
             .certify(token.request(CertifyRequest { csr: key.csr().to_vec() }))

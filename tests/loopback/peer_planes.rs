@@ -127,8 +127,8 @@ impl Scripted {
     /// Returns its endpoint.
     fn serve(self, keyring: &Arc<Keyring>) -> String {
         let listener = listen::bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let (endpoint, server) =
-            (listener.local_addr().unwrap().to_string(), FederationServiceServer::new(self));
+        let endpoint = listener.local_addr().unwrap().to_string();
+        let server = FederationServiceServer::new(self);
         let acceptor = tokio_rustls::TlsAcceptor::from(
             keyring.server_config(ClientCertificate::NotAsked, tls::H2),
         );
@@ -160,7 +160,8 @@ async fn a_plane_follows_its_peer_to_a_new_root_and_never_back() {
     };
     let [old_root, new_root] = [&old, &new].map(|ca| ca.roots()[0].to_vec());
     let (script, heard) = watch::channel(facts(1, vec![old_root.clone()]));
-    let (server, ours) = (keyring_from(&old, &plane()), Arc::new(mesh.trust().await));
+    let server = keyring_from(&old, &plane());
+    let ours = Arc::new(mesh.trust().await);
     let document = spec(&old, &Scripted(heard).serve(&server));
     let [olds, news] = [&old, &new].map(|ca| keyring_from(ca, &workload(&mesh, "bank")));
     [&olds, &news].iter().for_each(|keyring| keyring.trust.store(ours.clone()));

@@ -116,7 +116,8 @@ async fn an_unlisted_caller_keeps_only_so_many_connections_waiting_for_their_ref
     apply(&mut mesh, "{selector: {app: api}}", "Enforcing").await;
     let keyring = mesh.keyring_of(&mesh.web).await;
     let opens = (0..=255).flat_map(|session| crate::tunnel::open_frame(session, APP_PORT, &[]));
-    let (opens, mut tunnels) = (Vec::from_iter(opens), Vec::new());
+    let opens = Vec::from_iter(opens);
+    let mut tunnels = Vec::new();
     // Those that wait are let go after a second, so a slow machine may need more than two tunnels.
     let refused = soon(async {
         loop {
@@ -180,8 +181,8 @@ async fn no_request_gets_past_a_route_rule() {
 async fn under_a_route_rule_only_a_websocket_is_an_upgrade() {
     let mut mesh = Mesh::start().await;
     apply(&mut mesh, ONLY_V1, "Enforcing").await;
-    let (request, switching) =
-        (|to| format!("GET /v1/ HTTP/1.1\r\nupgrade: {to}\r\n\r\n"), "HTTP/1.1 101 Go\r\n\r\n");
+    let request = |to| format!("GET /v1/ HTTP/1.1\r\nupgrade: {to}\r\n\r\n");
+    let switching = "HTTP/1.1 101 Go\r\n\r\n";
     let (mut client, mut server) = mesh.connection().await;
     client.write_all(request("h2c").as_bytes()).await.unwrap();
     assert!(!head(&mut server).await.to_lowercase().contains("upgrade"));
@@ -231,14 +232,15 @@ async fn no_route_matches_a_path_that_has_a_space_or_is_not_utf8() {
 #[tokio::test]
 async fn a_change_ends_what_it_refuses_of_open_connections_and_nothing_else() {
     let mut mesh = Mesh::start().await;
-    let (mut tcp, mut kept, mut waiting) =
-        (mesh.connection().await, mesh.connection().await, mesh.connection().await);
+    let mut tcp = mesh.connection().await;
+    let mut kept = mesh.connection().await;
+    let mut waiting = mesh.connection().await;
     pass(&mut tcp.0, &mut tcp.1, "\0").await;
     pass(&mut kept.0, &mut kept.1, "GET /v1/slow HTTP/1.1\r\n\r\n").await;
     pass(&mut waiting.0, &mut waiting.1, "GET /admin HTTP/1.1\r\n\r\n").await;
     let mut ends = Ends::connect(&mesh).await;
-    let (mut streaming, unanswered) =
-        (ends.call("application/grpc").await, ends.call("text/plain").await);
+    let mut streaming = ends.call("application/grpc").await;
+    let unanswered = ends.call("text/plain").await;
     let _download = streaming.respond.send_response(Response::new(()), false).unwrap();
     let mut stream = soon(streaming.response).await.unwrap().into_body();
 

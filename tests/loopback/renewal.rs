@@ -19,7 +19,8 @@ async fn open_streams_and_new_connections_survive_ten_renewals_in_a_row() {
         Mesh::start_with(|sandbox, _, _| sandbox.plane.lifetimes.leaf = Duration::from_secs(6))
             .await;
     let (mut client, mut server) = mesh.connection().await;
-    let (onlooker, mut expiries) = (Keyring::anonymous(mesh.trust().await), BTreeSet::new());
+    let onlooker = Keyring::anonymous(mesh.trust().await);
+    let mut expiries = BTreeSet::new();
     let renewals = async {
         while expiries.len() <= 10 {
             pass(&mut client, &mut server, "still here").await;
@@ -87,7 +88,8 @@ async fn proxies_follow_a_plane_that_was_installed_anew_and_then_refuse_the_old_
     let mut mesh = Mesh::start().await;
     let old = mesh.keyring_of(&mesh.web).await;
     mesh.plane = None;
-    let (folder, plane) = (&mesh.sandbox.folder, &mesh.sandbox.plane.plane);
+    let folder = &mesh.sandbox.folder;
+    let plane = &mesh.sandbox.plane.plane;
     fs::remove_file(folder.ca_file(plane)).unwrap();
     fs::remove_dir_all(folder.trust_dir(plane, &plane.namespace)).unwrap();
     mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());

@@ -174,7 +174,8 @@ async fn a_replica_makes_up_for_the_last_reports_and_older_ones_keep_its_figures
 #[tokio::test]
 async fn only_the_writer_stores_and_when_it_dies_the_other_does() {
     let mut pair = Pair::start().await;
-    let (sandbox, first) = (&pair.mesh.sandbox, pair.mesh.sandbox.plane.plane.pod_name(0));
+    let sandbox = &pair.mesh.sandbox;
+    let first = pair.mesh.sandbox.plane.plane.pod_name(0);
     sandbox.offer(&lab()).unwrap();
     sandbox.enroll(&lab(), "lena").unwrap();
     let joined = eventually(async || {
@@ -186,7 +187,8 @@ async fn only_the_writer_stores_and_when_it_dies_the_other_does() {
         ensure!(events.contains("Joined"));
         Ok(documents[0].config_map.clone())
     });
-    let (config_map, home) = (joined.await.unwrap(), sandbox.plane.plane.namespace.clone());
+    let config_map = joined.await.unwrap();
+    let home = sandbox.plane.plane.namespace.clone();
     assert_eq!(pair.writer(), first);
 
     pair.replicas[0] = None;
@@ -214,8 +216,8 @@ async fn only_the_writer_stores_and_when_it_dies_the_other_does() {
 #[tokio::test]
 async fn a_rotation_completes_with_the_acknowledgements_of_both_replicas_proxies() {
     let pair = Pair::start().await;
-    let (sandbox, before) =
-        (&pair.mesh.sandbox, pair.mesh.admin().trust_record().await.unwrap().roots_pem);
+    let sandbox = &pair.mesh.sandbox;
+    let before = pair.mesh.admin().trust_record().await.unwrap().roots_pem;
     sandbox
         .folder
         .ca_admin(sandbox.plane.plane.clone())

@@ -136,7 +136,8 @@ pub fn tunnels_to_api(mesh: &Mesh) -> usize {
 #[tokio::test]
 async fn connections_share_a_tunnel_and_those_that_stall_or_are_reset_disturb_no_other() {
     let mesh = Mesh::start().await;
-    let ((mut client, mut server), mut stalled) = (mesh.connection().await, Vec::new());
+    let (mut client, mut server) = mesh.connection().await;
+    let mut stalled = Vec::new();
     for _ in 0..20 {
         stalled.push(mesh.connection().await);
     }

@@ -62,10 +62,10 @@ fn ticket(mesh: &Mesh, right: Right, seconds_left: u64) -> Token {
 #[tokio::test]
 async fn every_method_refuses_a_caller_with_no_token_even_one_with_a_proxys_certificate() {
     let mesh = Mesh::start().await;
-    let (channel, namespace) =
-        (mesh.channel(&mesh.keyring_of(&mesh.web).await, ports::API), || "shop".to_owned());
-    let (mut stats, mut taps) =
-        (StatServiceClient::new(channel.clone()), TapServiceClient::new(channel));
+    let channel = mesh.channel(&mesh.keyring_of(&mesh.web).await, ports::API);
+    let namespace = || "shop".to_owned();
+    let mut stats = StatServiceClient::new(channel.clone());
+    let mut taps = TapServiceClient::new(channel);
     let refusals = [
         stats.stat(StatRequest { namespace: namespace(), ..Default::default() }).await.unwrap_err(),
         stats
@@ -81,7 +81,8 @@ async fn every_method_refuses_a_caller_with_no_token_even_one_with_a_proxys_cert
 
 #[tokio::test]
 async fn a_client_sends_no_ticket_to_a_plane_with_another_ca() {
-    let (mesh, other) = (Mesh::start().await, Mesh::start().await);
+    let mesh = Mesh::start().await;
+    let other = Mesh::start().await;
     let misled = mesh.admin().with_address(&other.sandbox.plane_address(ports::API).to_string());
     let error = misled.health().await.unwrap_err();
     assert!(
@@ -100,8 +101,9 @@ async fn a_tap_names_both_ends_and_shows_no_secret_and_no_control_character() {
     let event = first_event(&mut tap, &mut mesh.connection().await, head).await;
 
     assert!(!format!("{event:?}").contains("s3cret"), "{event:?}");
-    let (client, server, exchange) =
-        (event.client.unwrap(), event.server.unwrap(), event.exchange.unwrap());
+    let client = event.client.unwrap();
+    let server = event.server.unwrap();
+    let exchange = event.exchange.unwrap();
     assert_eq!(
         (
             exchange.method.as_str(),
@@ -118,7 +120,8 @@ async fn a_tap_names_both_ends_and_shows_no_secret_and_no_control_character() {
 #[tokio::test]
 async fn a_tap_accounts_for_every_matching_request_that_it_does_not_show() {
     let mesh = Mesh::start().await;
-    let (admin, mut connection) = (mesh.admin(), mesh.connection().await);
+    let admin = mesh.admin();
+    let mut connection = mesh.connection().await;
     let narrow = |prefix: &str| TapRequest {
         target: deployment("api"),
         filter: Some(RequestFilter { path_prefix: prefix.into(), ..Default::default() }),
@@ -138,7 +141,8 @@ async fn a_tap_accounts_for_every_matching_request_that_it_does_not_show() {
         exchange(&mut connection, "GET /other HTTP/1.1").await;
     }
 
-    let (mut shown, mut dropped) = (0, 0);
+    let mut shown = 0;
+    let mut dropped = 0;
     while shown + dropped < 300 {
         match soon(tap.next()).await.unwrap() {
             Message::Event(event) => shown += u64::from(event.exchange.unwrap().path == "/wanted"),
@@ -158,10 +162,8 @@ async fn a_tap_ends_with_its_ticket_unless_a_tap_ticket_renews_it() {
     let mesh = Mesh::start().await;
     let mut taps =
         TapServiceClient::new(mesh.channel(&Keyring::anonymous(mesh.trust().await), ports::API));
-    let (short, request) = (
-        ticket(&mesh, Right::Tap, 6),
-        TapRequest { namespace: "shop".into(), ..Default::default() },
-    );
+    let short = ticket(&mesh, Right::Tap, 6);
+    let request = TapRequest { namespace: "shop".into(), ..Default::default() };
     let mut opened = Vec::new();
     for _ in 0..2 {
         let mut stream = taps.tap(short.request(request.clone())).await.unwrap().into_inner();
@@ -211,7 +213,8 @@ async fn a_proxy_that_stops_carries_the_last_reply_and_reports_it() {
     let mut mesh = Mesh::start().await;
     let (mut client, mut server) = mesh.connection().await;
     pass(&mut client, &mut server, "GET / HTTP/1.1\r\n\r\n").await;
-    let (proxy, health) = (mesh.api_proxy.take().unwrap(), mesh.api.health_address());
+    let proxy = mesh.api_proxy.take().unwrap();
+    let health = mesh.api.health_address();
     let finish = async {
         eventually(async || {
             ensure!(TcpStream::connect(health).await.is_err());
@@ -240,7 +243,8 @@ async fn a_deleted_pod_leaves_no_row_and_no_edge_of_its_own() {
     mesh.row(from_web.clone(), |row| row.requests == 1).await;
 
     mesh.sandbox.delete_pod(&mesh.web).unwrap();
-    let (admin, pods) = (mesh.admin(), Some(Resource { kind: "Pod".into(), ..Default::default() }));
+    let admin = mesh.admin();
+    let pods = Some(Resource { kind: "Pod".into(), ..Default::default() });
     eventually(async || {
         let stat = admin.stat(StatRequest { target: pods.clone(), ..Default::default() }).await?;
         let edges =
@@ -256,7 +260,8 @@ async fn a_deleted_pod_leaves_no_row_and_no_edge_of_its_own() {
 #[tokio::test]
 async fn many_open_taps_do_not_hold_up_a_clients_other_calls() {
     let mesh = Mesh::start().await;
-    let (admin, mut taps) = (mesh.admin(), Vec::new());
+    let admin = mesh.admin();
+    let mut taps = Vec::new();
     for _ in 0..10 {
         taps.push(admin.tap(TapRequest::default()).await.unwrap());
     }
@@ -300,7 +305,8 @@ async fn a_client_and_its_lasting_tap_outlive_the_plane_and_a_refusal_ends_the_t
 
 #[tokio::test]
 async fn the_access_log_has_a_line_for_a_request_and_for_its_connection_and_no_secret() {
-    let (mut mesh, file) = (Mesh::start().await, tempfile::NamedTempFile::new().unwrap());
+    let mut mesh = Mesh::start().await;
+    let file = tempfile::NamedTempFile::new().unwrap();
     mesh.api_proxy = None;
     mesh.api.proxy.access_log = Some(borough_proxy::AccessLog::to(file.reopen().unwrap()).unwrap());
     mesh.api_proxy = Some(mesh.api.start_proxy().await.unwrap());

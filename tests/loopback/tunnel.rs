@@ -86,9 +86,10 @@ async fn assert_refused(mesh: &Mesh) {
 
 #[tokio::test]
 async fn a_tunnel_needs_a_certificate_of_this_plane_and_a_known_protocol() {
-    let (mesh, other_plane) = (Mesh::start().await, Mesh::start().await);
-    let (ours, foreign) =
-        (mesh.keyring_of(&mesh.web).await, other_plane.keyring_of(&other_plane.web).await);
+    let mesh = Mesh::start().await;
+    let other_plane = Mesh::start().await;
+    let ours = mesh.keyring_of(&mesh.web).await;
+    let foreign = other_plane.keyring_of(&other_plane.web).await;
     foreign.trust.store(mesh.trust().await.into());
 
     assert_eq!(open(&mesh, &foreign, tls::TUNNEL, APP_PORT).await, None);
@@ -132,7 +133,8 @@ async fn a_loopback_port_is_private_unless_listed_and_the_caller_never_seems_loc
     assert!(!has_caller(&app).await);
 
     let mesh = start(vec![port]).await;
-    let (mut client, (mut server, caller)) = (mesh.dial().await, soon(app.accept()).await.unwrap());
+    let mut client = mesh.dial().await;
+    let (mut server, caller) = soon(app.accept()).await.unwrap();
     assert_eq!(caller.ip(), IpAddr::from(mesh.api.address));
     pass(&mut client, &mut server, "x").await;
 }
@@ -192,7 +194,8 @@ async fn a_session_s_number_is_used_again_after_a_close_each_way() {
     for _ in 0..2 {
         let call = [open_message(APP_PORT, "shop/api"), frame(DATA, 0, b"hi"), frame(END, 0, b"")];
         tunnel.write_all(&call.concat()).await.unwrap();
-        let (mut server, mut heard) = (soon(mesh.app.accept()).await.unwrap().0, String::new());
+        let mut server = soon(mesh.app.accept()).await.unwrap().0;
+        let mut heard = String::new();
         soon(server.read_to_string(&mut heard)).await.unwrap();
         assert_eq!(heard, "hi");
         server.write_all(b"ho").await.unwrap();
@@ -207,8 +210,8 @@ async fn a_session_s_number_is_used_again_after_a_close_each_way() {
 #[tokio::test]
 async fn a_caller_that_breaks_the_protocol_loses_its_tunnel_and_no_other_caller_does() {
     let mesh = Mesh::start().await;
-    let ((mut client, mut bystander), keyring) =
-        (mesh.connection().await, mesh.keyring_of(&mesh.web).await);
+    let (mut client, mut bystander) = mesh.connection().await;
+    let keyring = mesh.keyring_of(&mesh.web).await;
     let more_than_it_had = vec![7, 0, 0, 65];
     for breach in
         [more_than_it_had, open_message(APP_PORT, ""), frame(DATA, 1, b"x"), frame(99, 1, b"")]

@@ -35,7 +35,8 @@ async fn a_service_whose_port_clashes_is_reached_under_mtls_by_name_and_by_addre
         let mut client =
             send(&mesh, &format!("CONNECT {host}:{SERVICE_PORT} HTTP/1.1\r\n\r\nearly")).await;
         assert!(head(&mut client).await.starts_with("HTTP/1.1 200 "), "{host}");
-        let ((mut server, caller), mut early) = (soon(mesh.app.accept()).await.unwrap(), [0; 5]);
+        let (mut server, caller) = soon(mesh.app.accept()).await.unwrap();
+        let mut early = [0; 5];
         server.read_exact(&mut early).await.unwrap();
         assert_eq!((caller.ip(), &early), (mesh.api.address.into(), b"early"));
         pass(&mut server, &mut client, "x").await;
@@ -70,8 +71,8 @@ async fn requests_go_on_as_if_there_were_no_proxy_and_may_be_upgraded() {
 
 #[tokio::test]
 async fn an_address_outside_the_mesh_is_dialled_as_it_is() {
-    let (mesh, outside) =
-        (Mesh::start().await, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap());
+    let mesh = Mesh::start().await;
+    let outside = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
     let mut client =
         send(&mesh, &format!("CONNECT {} HTTP/1.1\r\n\r\n", outside.local_addr().unwrap())).await;
     assert!(head(&mut client).await.starts_with("HTTP/1.1 200 "));
@@ -82,8 +83,8 @@ async fn an_address_outside_the_mesh_is_dialled_as_it_is() {
 async fn what_cannot_be_carried_safely_is_refused() {
     let mut mesh = Mesh::start().await;
     mesh.api_proxy = None;
-    let (api, itself) =
-        (format!("api:{SERVICE_PORT}"), format!("{}:{}", mesh.web.address, ports::OUTBOUND));
+    let api = format!("api:{SERVICE_PORT}");
+    let itself = format!("{}:{}", mesh.web.address, ports::OUTBOUND);
     for (line, answer) in [
         (format!("GET https://{api}/"), "HTTP/1.1 400"),
         ("GET /".to_owned(), "HTTP/1.1 400"),

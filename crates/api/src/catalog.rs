@@ -62,14 +62,15 @@ impl Catalog {
 
 /// Changes that have the same effect one after another, each with few endpoints.
 fn pieces(mut change: ServiceChange) -> Vec<ServiceChange> {
-    let (put, dropped) = (std::mem::take(&mut change.put), std::mem::take(&mut change.dropped));
+    let put = std::mem::take(&mut change.put);
+    let dropped = std::mem::take(&mut change.dropped);
     let blank = ServiceChange { service: change.service.clone(), ..ServiceChange::default() };
-    let (mut put, mut dropped) =
-        (put.chunks(ENDPOINTS_PER_CHANGE), dropped.chunks(ENDPOINTS_PER_CHANGE));
+    let mut put = put.chunks(ENDPOINTS_PER_CHANGE);
+    let mut dropped = dropped.chunks(ENDPOINTS_PER_CHANGE);
     let mut pieces = Vec::new();
     while pieces.is_empty() || put.len() + dropped.len() > 0 {
-        let (put, dropped) =
-            (put.next().unwrap_or_default().to_vec(), dropped.next().unwrap_or_default().to_vec());
+        let put = put.next().unwrap_or_default().to_vec();
+        let dropped = dropped.next().unwrap_or_default().to_vec();
         pieces.push(ServiceChange {
             put,
             dropped,
@@ -103,7 +104,8 @@ mod tests {
 
     fn service(capture: bool, endpoints: impl IntoIterator<Item = (u8, u8)>) -> Arc<Service> {
         let endpoints = endpoints.into_iter().map(|(pod, host)| {
-            let (pod_uid, address) = (format!("u{pod}"), format!("10.0.0.{host}"));
+            let pod_uid = format!("u{pod}");
+            let address = format!("10.0.0.{host}");
             (pod_uid.clone(), Endpoint { pod_uid, address, ..Endpoint::default() })
         });
         let spec = ServiceSpec { capture, ..ServiceSpec::default() };
@@ -143,7 +145,8 @@ mod tests {
                 .into(),
             )
         };
-        let (mut followed, now) = (catalog(0..20_000), catalog(10_000..25_000));
+        let mut followed = catalog(0..20_000);
+        let now = catalog(10_000..25_000);
         for services in followed.clone().advance_to(&now) {
             let message = crate::v1::FollowResponse { services, ..Default::default() };
             assert!(prost::Message::encoded_len(&message) < batch::MAX_MESSAGE_BYTES / 2);

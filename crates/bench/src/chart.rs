@@ -17,7 +17,8 @@ const LONGEST_BAR: f64 = 250.0;
 
 pub fn draw(results: &Results) -> String {
     let panels = Vec::from_iter(results.0.iter().filter(|(figure, _)| figure.is_beside_peers()));
-    let (width, height) = (COLUMNS * PANEL_WIDTH, panels.len().div_ceil(COLUMNS) * PANEL_HEIGHT);
+    let width = COLUMNS * PANEL_WIDTH;
+    let height = panels.len().div_ceil(COLUMNS) * PANEL_HEIGHT;
     let chart = html! {
         svg xmlns="http://www.w3.org/2000/svg" width=(width) height=(height) font-family="sans-serif" font-size="12" {
             title { "Borough beside its peers" }

@@ -55,7 +55,8 @@ impl Cluster {
         (namespace, app): (&str, &str),
         address: Ipv4Addr,
     ) -> Result<Pod> {
-        let (mut pod, owner) = (template.clone(), format!("{app}-7c9d5"));
+        let mut pod = template.clone();
+        let owner = format!("{app}-7c9d5");
         let name = format!("{owner}-{:x}", address.to_bits());
         pod["spec"]["serviceAccountName"] = app.into();
         let metadata = &mut pod["metadata"];
@@ -132,10 +133,13 @@ fn named(ports: &[u16]) -> Value {
 }
 
 fn path_of(object: &Value) -> String {
-    let (version, metadata) = (text(&object["apiVersion"]), &object["metadata"]);
+    let version = text(&object["apiVersion"]);
+    let metadata = &object["metadata"];
     let root = if version.contains('/') { "apis" } else { "api" };
-    let scope =
-        metadata["namespace"].as_str().map(|it| format!("/namespaces/{it}")).unwrap_or_default();
+    let scope = metadata["namespace"]
+        .as_str()
+        .map(|name| format!("/namespaces/{name}"))
+        .unwrap_or_default();
     let kind = text(&object["kind"]).to_lowercase();
     format!("/{root}/{version}{scope}/{kind}s/{}", text(&metadata["name"]))
 }

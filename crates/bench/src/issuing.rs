@@ -48,7 +48,8 @@ pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
         plane.keyring_of(&pod, plane.identity_service()).await
     })
     .await?;
-    let (_cfssl, tls) = (start_cfssl(bench)?, cfssl_client(bench)?);
+    let _cfssl = start_cfssl(bench)?;
+    let tls = cfssl_client(bench)?;
     process::eventually("cfssl", async || connect(&tls).await).await?;
 
     let key = PendingKey::generate()?;
@@ -71,7 +72,8 @@ pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
             let request = http::Request::post("/api/v1/cfssl/sign").header("host", "peer");
             client.ready().await?;
             let response = client.send_request(request.body(Full::new(body.clone()))?).await?;
-            let (status, answer) = (response.status(), response.collect().await?.to_bytes());
+            let status = response.status();
+            let answer = response.collect().await?.to_bytes();
             ensure!(status.is_success(), "cfssl refused: {}", String::from_utf8_lossy(&answer));
             Ok(())
         });
@@ -115,8 +117,8 @@ fn start_cfssl(bench: &Bench) -> Result<Daemon> {
 
 #[expect(deprecated, reason = "ring is the one backend, and so the default")]
 fn cfssl_client(bench: &Bench) -> Result<TlsConnector> {
-    let (file, mut roots) =
-        (|name| bench.options.state.join("pki").join(name), RootCertStore::empty());
+    let file = |name| bench.options.state.join("pki").join(name);
+    let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(file("ca.crt"))?)?;
     let config = ClientConfig::builder().with_root_certificates(roots).with_client_auth_cert(
         vec![CertificateDer::from_pem_file(file("peer.crt"))?],

@@ -148,7 +148,8 @@ impl Pair {
     /// By both, over the next `time` but for its first handshakes.
     async fn cores_used(&self, time: Duration) -> Result<f64> {
         sleep(WARM_UP).await;
-        let (started, before) = (Instant::now(), self.cpu_time()?);
+        let started = Instant::now();
+        let before = self.cpu_time()?;
         sleep(time - WARM_UP).await;
         Ok((self.cpu_time()? - before).div_duration_f64(started.elapsed()))
     }

@@ -52,7 +52,9 @@ impl<'a> Installation<'a> {
         installation.arguments = serde_json::from_value(pod["containers"][0]["args"].clone())?;
         let variables = pod["containers"][0]["env"].as_array().into_iter().flatten();
         installation.variables = variables
-            .filter_map(|it| Some((text(&it["name"]).into(), it["value"].as_str()?.into())))
+            .filter_map(|variable| {
+                Some((text(&variable["name"]).into(), variable["value"].as_str()?.into()))
+            })
             .collect();
 
         let Bench { options, cluster } = bench;
@@ -136,10 +138,8 @@ impl<'a> Installation<'a> {
 impl Running {
     /// A connection with no certificate.
     pub fn identity_service(&self) -> IdentityServiceClient<Channel> {
-        let (keyring, address) = (
-            Keyring::anonymous(self.trust.clone()),
-            Arc::<str>::from(format!("127.0.0.1:{}", ports::CONTROL)),
-        );
+        let keyring = Keyring::anonymous(self.trust.clone());
+        let address = Arc::<str>::from(format!("127.0.0.1:{}", ports::CONTROL));
         let dial = move || channel::dial_tcp(address.clone());
         IdentityServiceClient::new(channel::to_plane(
             &keyring,
@@ -154,7 +154,8 @@ impl Running {
         pod: &Pod,
         mut service: IdentityServiceClient<Channel>,
     ) -> Result<Arc<Keyring>> {
-        let (key, keyring) = (PendingKey::generate()?, Keyring::anonymous(self.trust.clone()));
+        let key = PendingKey::generate()?;
+        let keyring = Keyring::anonymous(self.trust.clone());
         let answer =
             service.certify(pod.token.request(CertifyRequest { csr: key.csr().into() })).await?;
         let chain = answer.into_inner().chain.into_iter().map(Into::into).collect();

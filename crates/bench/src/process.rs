@@ -64,7 +64,8 @@ pub async fn output(command: Command) -> Result<String> {
 
 /// What `command` prints when it is given `input`. It must succeed, and in good time.
 pub async fn filter(command: Command, input: &str) -> Result<String> {
-    let (name, mut command) = (format!("{command:?}"), tokio::process::Command::from(command));
+    let name = format!("{command:?}");
+    let mut command = tokio::process::Command::from(command);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().with_context(|| format!("cannot start {name}"))?;
     let mut stdin = child.stdin.take().context("it has no standard input")?;
@@ -73,7 +74,8 @@ pub async fn filter(command: Command, input: &str) -> Result<String> {
     let output = tokio::time::timeout(PATIENCE, finished)
         .await
         .with_context(|| format!("{name} hangs"))??;
-    let [out, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    let [out, errors] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     ensure!(output.status.success(), "{name} failed: {errors}{out}");
     Ok(out.into_owned())
 }
@@ -97,7 +99,8 @@ pub async fn await_quiet() -> Result<()> {
         let uptime = fs::read_to_string("/proc/uptime")?;
         anyhow::Ok(uptime.split_whitespace().nth(1).unwrap_or_default().parse::<f64>()?)
     };
-    let (cores, time) = (std::thread::available_parallelism()?.get(), Duration::from_millis(300));
+    let cores = std::thread::available_parallelism()?.get();
+    let time = Duration::from_millis(300);
     eventually("a quiet machine", async || {
         let before = idle_seconds()?;
         tokio::time::sleep(time).await;

@@ -42,7 +42,9 @@ pub fn tables(setting: &Setting, results: &Results, verdicts: &[Verdict]) -> Str
     let setting = setting.iter().map(|(name, value)| format!("- {name}: {value}"));
     let mut parts = vec![Vec::from_iter(setting).join("\n")];
     let figures = Vec::from_iter(results.0.keys().copied());
-    parts.extend(figures.chunk_by(|a, b| a.table() == b.table()).map(|it| medians(results, it)));
+    parts.extend(
+        figures.chunk_by(|a, b| a.table() == b.table()).map(|table| medians(results, table)),
+    );
     let rows = verdicts.iter().map(|Verdict { figure, subject, target, measured, is_met }| {
         let outcome = if *is_met { "met" } else { "MISSED" };
         [figure.title(), subject, target, &rounded(*measured), outcome].map(String::from).into()
@@ -63,8 +65,9 @@ fn medians(results: &Results, figures: &[Figure]) -> String {
         _ => format!("{} ±{:.0}%", rounded(samples.median), samples.spread()),
     };
     let rows = figures.iter().map(|&figure| {
-        let cells =
-            header[1..].iter().map(|it| results.get(figure, it).map(cell).unwrap_or_default());
+        let cells = header[1..]
+            .iter()
+            .map(|subject| results.get(figure, subject).map(cell).unwrap_or_default());
         [figure.title().to_owned()].into_iter().chain(cells).collect()
     });
     table(header.clone(), rows)

@@ -51,8 +51,8 @@ pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
     for index in 1..NAMESPACES {
         installation.add_member(&namespace(index)).await?;
     }
-    let (template, pods) =
-        (installation.pod_template(&[PORT]).await?, (0..NAMESPACES).map(|_| Vec::new()).collect());
+    let template = installation.pod_template(&[PORT]).await?;
+    let pods = (0..NAMESPACES).map(|_| Vec::new()).collect();
     let mut scale = Scale { bench, installation, template, pods };
     for &(size, subject) in &SIZES[..SIZES.len() - usize::from(bench.options.quick)] {
         eprintln!("Making {subject} pods");
@@ -64,8 +64,9 @@ pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
 
 impl Scale<'_> {
     async fn grow_to(&mut self, per_namespace: usize) -> Result<()> {
-        let (cluster, plane, template) =
-            (&self.bench.cluster, &self.installation.plane, &self.template);
+        let cluster = &self.bench.cluster;
+        let plane = &self.installation.plane;
+        let template = &self.template;
         let namespaces = stream::iter(self.pods.iter_mut().enumerate().map(Ok));
         let grow = namespaces.try_for_each_concurrent(PARALLEL, |(index, pods)| async move {
             let namespace = namespace(index);
@@ -86,7 +87,8 @@ impl Scale<'_> {
     }
 
     async fn measure(&self, size: usize, mut add: impl FnMut(Figure, f64)) -> Result<()> {
-        let (options, mut audit) = (&self.bench.options, audit::Log::from_now(self.bench)?);
+        let options = &self.bench.options;
+        let mut audit = audit::Log::from_now(self.bench)?;
         let plane = self.installation.start().await?;
         let proxies = self.certify(&plane).await?;
         let mut crowd = Crowd::connect(&proxies).await?;
@@ -101,9 +103,11 @@ impl Scale<'_> {
         sleep(SETTLING_TIME).await;
 
         audit.catch_up()?;
-        let (started, before) = (Instant::now(), plane.daemon.cpu_time()?);
+        let started = Instant::now();
+        let before = plane.daemon.cpu_time()?;
         sleep(Duration::from_secs(10 * options.seconds)).await;
-        let (time, members) = (started.elapsed().as_secs_f64(), NAMESPACES as f64);
+        let time = started.elapsed().as_secs_f64();
+        let members = NAMESPACES as f64;
         add(Figure::PlaneCpu, 1000.0 * (plane.daemon.cpu_time()? - before).as_secs_f64() / time);
         add(Figure::ApiRequests, audit.catch_up()? as f64 * 60.0 / time / members);
         add(Figure::ApiWatches, audit.open_watches() as f64 / members);
@@ -132,7 +136,8 @@ impl Scale<'_> {
         let places = (0..NAMESPACES)
             .flat_map(|index| (0..self.pods[index].len()).map(move |number| (index, number)));
         let proxies = stream::iter(places).map(async |(index, number)| {
-            let (pods, count) = (&self.pods[index], self.pods[index].len());
+            let pods = &self.pods[index];
+            let count = self.pods[index].len();
             let callers = [
                 &pods[(number + count - 1) % count],
                 &self.pods[(index + NAMESPACES - 1) % NAMESPACES][number],
@@ -154,7 +159,8 @@ impl Scale<'_> {
             let client = self.installation.client.in_namespace(namespace(index).parse()?);
             anyhow::Ok(client.clone().with_token(client.ticket(Right::Stat).await?))
         }));
-        let (clients, started) = (clients.await?, Instant::now());
+        let clients = clients.await?;
+        let started = Instant::now();
         let answers = stream::iter(&clients).map(|client| client.stat(StatRequest::default()));
         let answers: Vec<_> = answers.buffered(PARALLEL).try_collect().await?;
         let time = started.elapsed();

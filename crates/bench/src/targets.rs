@@ -86,7 +86,8 @@ fn judge_one(results: &Results, (figure, subject, bound, rivals): Target) -> Opt
 
 /// The launcher may cost nothing here but the run's noise, which is the spread of the turns without it.
 fn judge_open_connections(results: &Results) -> Option<Verdict> {
-    let (with, without) = (results.get(GoRate, LAUNCHED)?, results.get(GoRate, NOT_LAUNCHED)?);
+    let with = results.get(GoRate, LAUNCHED)?;
+    let without = results.get(GoRate, NOT_LAUNCHED)?;
     let bound = 1.0 - without.spread() / 100.0;
     let measured = with.median / without.median;
     let target = format!("≥ {bound:.2} × {NOT_LAUNCHED}");
@@ -100,7 +101,7 @@ mod tests {
     fn verdicts(figure: Figure, samples: &[(&'static str, f64)]) -> Vec<(String, bool)> {
         let mut results = Results::default();
         samples.iter().for_each(|&(subject, value)| results.add(figure, subject, value));
-        judge(&results).into_iter().map(|it| (it.target, it.is_met)).collect()
+        judge(&results).into_iter().map(|verdict| (verdict.target, verdict.is_met)).collect()
     }
 
     #[test]

@@ -165,9 +165,9 @@ impl Source {
             }
             (Caller::Workload { peer, namespace, account }, None) => {
                 let wanted = self.namespace.as_ref().or(self.peer.is_none().then_some(home));
-                self.peer.as_ref().map(|it| it.as_str()) == peer
-                    && wanted.is_none_or(|it| it.as_str() == namespace)
-                    && self.service_account.as_ref().is_none_or(|it| it.as_str() == account)
+                self.peer.as_ref().map(|listed| listed.as_str()) == peer
+                    && wanted.is_none_or(|listed| listed.as_str() == namespace)
+                    && self.service_account.as_ref().is_none_or(|listed| listed.as_str() == account)
             }
             _ => false,
         }
@@ -181,9 +181,9 @@ impl Route {
                 prefix.ends_with('/') || rest.is_empty() || rest.starts_with('/')
             })
         };
-        (self.methods.is_empty() || self.methods.iter().any(|it| it.0 == method))
-            && self.path.as_ref().is_none_or(|it| it.normal == path)
-            && self.path_prefix.as_ref().is_none_or(|it| is_under(&it.normal))
+        (self.methods.is_empty() || self.methods.iter().any(|listed| listed.0 == method))
+            && self.path.as_ref().is_none_or(|listed| listed.normal == path)
+            && self.path_prefix.as_ref().is_none_or(|listed| is_under(&listed.normal))
     }
 }
 

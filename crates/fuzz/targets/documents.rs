@@ -37,7 +37,7 @@ fn check(document: &Document) {
     }
     let Document::Template(template) = document else { return };
     let hostile =
-        template.spec.parameters.keys().map(|it| (it.clone(), json!("${instance}\nkind: x")));
+        template.spec.parameters.keys().map(|name| (name.clone(), json!("${instance}\nkind: x")));
     let filling = Filling {
         instance: "i".into(),
         claim_namespace: "a".parse().unwrap(),

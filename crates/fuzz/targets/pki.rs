@@ -27,7 +27,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn run(input: &[u8]) -> bool {
-    let (domain, text) = (CA.trust_domain(), String::from_utf8_lossy(input));
+    let domain = CA.trust_domain();
+    let text = String::from_utf8_lossy(input);
     let settings = Settings {
         plane: "a/main".parse().unwrap(),
         trust_domain: domain.clone(),
@@ -52,7 +53,8 @@ pub fn run(input: &[u8]) -> bool {
             .unwrap()
             .split_off(1)
     });
-    let issued = CA.issue(&subject(), input, HOUR, now()).inspect(|it| assert!(is_trusted(it)));
+    let issued =
+        CA.issue(&subject(), input, HOUR, now()).inspect(|chain| assert!(is_trusted(chain)));
     [
         stored.is_ok(),
         order.is_ok(),
@@ -65,6 +67,8 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 fn subject() -> Subject {
-    let (namespace, account, uid) = ("a".parse(), "web".parse(), "u".parse());
+    let namespace = "a".parse();
+    let account = "web".parse();
+    let uid = "u".parse();
     Subject::Pod { namespace: namespace.unwrap(), account: account.unwrap(), uid: uid.unwrap() }
 }

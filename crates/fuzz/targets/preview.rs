@@ -43,8 +43,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn run(input: &[u8]) -> bool {
     let mut halves = input.splitn(2, |byte| *byte == 0);
-    let (live, manifest) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
-    let (namespace, plane) = ("a".parse().unwrap(), "a/main".parse().ok());
+    let live = halves.next().unwrap_or_default();
+    let manifest = halves.next().unwrap_or_default();
+    let namespace = "a".parse().unwrap();
+    let plane = "a/main".parse().ok();
     let destination = Destination { namespace, is_named: false, plane, has_fences: true };
     let (Ok(live), Ok(objects)) =
         (only_document(live), preview::read(manifest, super::now(), &destination))

@@ -64,7 +64,7 @@ pub fn run(input: &[u8]) -> bool {
         path,
         |word| {
             DocumentRef::of_config_map(word)
-                .inspect(|it| assert_eq!(it.to_string(), word))
+                .inspect(|parsed| assert_eq!(parsed.to_string(), word))
                 .is_some()
         },
         |word| resource::parse(word).is_ok(),
@@ -88,7 +88,8 @@ fn path(target: &str) -> bool {
     let Some(path) = normal_path(target) else { return false };
     let lower = path.to_lowercase();
     assert!(
-        path.starts_with('/') && !["%2e", "%2f", "%5c", "\\"].iter().any(|it| lower.contains(it))
+        path.starts_with('/')
+            && !["%2e", "%2f", "%5c", "\\"].iter().any(|escape| lower.contains(escape))
     );
     assert!(path.split('/').all(|segment| ![".", ".."].contains(&segment)));
     true

@@ -110,8 +110,8 @@ impl Keyring {
 impl Handshake<'_> {
     /// The far end, which is on `side`, of a connection whose configuration came from the keyring.
     pub fn verified(self, connection: &CommonState, side: Side) -> Option<Verified> {
-        let (under, chain) =
-            (self.keyring.trust.load_full(), connection.peer_certificates()?.to_vec());
+        let under = self.keyring.trust.load_full();
+        let chain = connection.peer_certificates()?.to_vec();
         // If trust has changed meanwhile, nobody knows which of the two the verifier saw.
         if !Arc::ptr_eq(&self.trust, &under) {
             under.verify_chain(&chain, side, self.began).ok()?;

@@ -88,7 +88,8 @@ fn run_as_parent(app: &App, signals: &Signals, lifeline: Option<UnixStream>) -> 
     let (to_starter, supervised) = mpsc::channel();
     let started = thread::scope(|scope| {
         let starting = scope.spawn(|| {
-            let (to_supervisor, supervised) = (to_supervisor, supervised);
+            let to_supervisor = to_supervisor;
+            let supervised = supervised;
             to_supervisor.send(filter::install().ok()?).ok()?;
             // The app then gets the same process ID at each start. Otherwise the PID file that it left
             // behind could name one of the launcher's threads, and Postgres would refuse to start.

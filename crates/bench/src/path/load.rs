@@ -79,7 +79,8 @@ impl Load {
     }
 
     pub async fn http2(&self) -> Result<f64> {
-        let (seconds, streams) = (self.seconds, CONNECTIONS / HTTP2_CONNECTIONS);
+        let seconds = self.seconds;
+        let streams = CONNECTIONS / HTTP2_CONNECTIONS;
         let options = format!("-c {HTTP2_CONNECTIONS} -m {streams} -D {seconds}");
         let output = self.h2load_at(PATH, &options).await?;
         let successes = h2load_figure(&output, " succeeded,")?;
@@ -167,8 +168,9 @@ pub fn hold(address: SocketAddr, count: usize) -> Result<()> {
         let mut stream = TcpStream::connect(address)?;
         stream.set_read_timeout(Some(Duration::from_secs(10)))?;
         stream.write_all(format!("GET {PATH} HTTP/1.1\r\nHost: app\r\n\r\n").as_bytes())?;
-        let (mut reader, mut line, mut body) =
-            (BufReader::new(&stream), String::new(), [0; BODY.len()]);
+        let mut reader = BufReader::new(&stream);
+        let mut line = String::new();
+        let mut body = [0; BODY.len()];
         while reader.read_line(&mut line)? > "\r\n".len() {}
         reader.read_exact(&mut body)?;
         ensure!(body == BODY.as_bytes(), "the answer is not the app's: {line}");
@@ -180,7 +182,7 @@ pub fn hold(address: SocketAddr, count: usize) -> Result<()> {
     for stream in streams {
         stream.set_nonblocking(true)?;
         let is_quiet =
-            stream.peek(&mut [0]).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+            stream.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
         ensure!(is_quiet, "a connection was closed");
     }
     Ok(())

@@ -61,13 +61,15 @@ impl<'a> Mesh<'a> {
         let installation = Installation::new(bench, namespace).await?;
         let plane = installation.start().await?;
         let add = async |side: Side, ports| {
-            let (cluster, template) = (&bench.cluster, installation.pod_template(ports).await?);
+            let cluster = &bench.cluster;
+            let template = installation.pod_template(ports).await?;
             cluster.add_account(namespace, side.name).await?;
             cluster
                 .add_pod(&installation.plane, &template, (namespace, side.name), side.address)
                 .await
         };
-        let (client, server) = (add(CLIENT, &[]).await?, add(SERVER, &PORTS).await?);
+        let client = add(CLIENT, &[]).await?;
+        let server = add(SERVER, &PORTS).await?;
         bench.cluster.add_service(std::slice::from_ref(&server), &PORTS).await?;
         let policy = format!(
             "{{apiVersion: borough.mesh/v1, kind: Policy, metadata: {{name: server}}, spec: {{
@@ -100,10 +102,10 @@ impl<'a> Mesh<'a> {
         process::eventually("both proxies", async || {
             let proxies = self.installation.client.health().await?.proxies;
             ensure!(
-                proxies.iter().filter(|it| it.connected).count() == 2,
+                proxies.iter().filter(|proxy| proxy.connected).count() == 2,
                 "they have not connected"
             );
-            ensure!(proxies.iter().any(|it| it.is_guarded), "the Policy is not in force");
+            ensure!(proxies.iter().any(|proxy| proxy.is_guarded), "the Policy is not in force");
             Ok(())
         })
         .await?;
@@ -131,7 +133,8 @@ impl<'a> Mesh<'a> {
 
     pub async fn assert_counted(&self, load: &Load) -> Result<()> {
         process::eventually("stat", async || {
-            let (counted, answered) = (self.counted().await?, load.answered.get());
+            let counted = self.counted().await?;
+            let answered = load.answered.get();
             ensure!(counted >= answered, "it has {counted} of {answered} requests");
             Ok(())
         })
@@ -140,7 +143,8 @@ impl<'a> Mesh<'a> {
 
     /// With both proxies tapped, as `borough tap` does by default.
     pub async fn tapped_rate(&self, load: &Load) -> Result<f64> {
-        let (mut tap, mut seen) = (self.installation.client.tap(TapRequest::default()).await?, 0);
+        let mut tap = self.installation.client.tap(TapRequest::default()).await?;
+        let mut seen = 0;
         tap.next().await?;
         let read = async {
             loop {

@@ -65,8 +65,8 @@ impl Peer {
         let proxies = [start(CLIENT)?, start(SERVER)?];
         CLIENT.await_listener(HTTP1_PORT).await?;
         SERVER.await_listener(HTTP1_PORT + TLS_OFFSET).await?;
-        let (carries_http2, carries_tcp) =
-            (ports.contains(&HTTP2_PORT), ports.contains(&BULK_PORT));
+        let carries_http2 = ports.contains(&HTTP2_PORT);
+        let carries_tcp = ports.contains(&BULK_PORT);
         Ok(Pair { name, proxies, entrance: ENTRANCE.into(), carries_http2, carries_tcp })
     }
 
@@ -112,8 +112,8 @@ struct Hop {
 
 impl Hop {
     fn new(side: Side, port: u16) -> Self {
-        let (is_client, tls) =
-            (side.name == CLIENT.name, format!("{}:{}", SERVER.address, port + TLS_OFFSET));
+        let is_client = side.name == CLIENT.name;
+        let tls = format!("{}:{}", SERVER.address, port + TLS_OFFSET);
         let (from, to) = match is_client {
             true => (format!("{ENTRANCE}:{port}"), tls),
             false => (tls, format!("{}:{port}", SERVER.address)),
@@ -164,7 +164,7 @@ const NGINX: &str =
 
 fn nginx_serving(servers: String) -> String {
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|it| format!("{it}_temp_path /run/{it};"));
+        .map(|kind| format!("{kind}_temp_path /run/{kind};"));
     format!("{NGINX} http {{ access_log off; {KEEP_ALIVE} {} {servers} }}", folders.concat())
 }
 
@@ -193,7 +193,8 @@ fn nginx(bench: &Bench, side: Side, name: &str, config: &str) -> Result<Daemon> 
 }
 
 fn launch(bench: &Bench, side: Side, name: &str, words: &str, config: &str) -> Result<Daemon> {
-    let (state, mut command) = (&bench.options.state, side.command(words));
+    let state = &bench.options.state;
+    let mut command = side.command(words);
     let file = state.join(format!("{name}.conf"));
     fs::write(&file, config)?;
     command.arg(file).current_dir(state);

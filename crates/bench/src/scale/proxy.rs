@@ -77,10 +77,13 @@ struct Outline {
 impl Crowd {
     /// All at once. Returns when all are served.
     pub async fn connect(proxies: &[Arc<Simulated>]) -> Result<Self> {
-        let ((tell, news), backfill, mut tasks) =
-            (mpsc::unbounded_channel(), watch::Sender::new(()), JoinSet::new());
+        let (tell, news) = mpsc::unbounded_channel();
+        let backfill = watch::Sender::new(());
+        let mut tasks = JoinSet::new();
         for (index, proxy) in proxies.iter().enumerate() {
-            let (proxy, tell, backfill) = (proxy.clone(), tell.clone(), backfill.subscribe());
+            let proxy = proxy.clone();
+            let tell = tell.clone();
+            let backfill = backfill.subscribe();
             // Real proxies started at different times, so their reports are spread over the second.
             let phase = SECOND.mul_f64(index as f64 / proxies.len() as f64);
             tasks.spawn(async move {
@@ -108,7 +111,8 @@ impl Crowd {
     }
 
     async fn await_all(&mut self, wanted: News) -> Result<Vec<Instant>> {
-        let (mut times, count) = (Vec::new(), self.tasks.len());
+        let mut times = Vec::new();
+        let count = self.tasks.len();
         while times.len() < count {
             tokio::select! {
                 news = timeout(PATIENCE, self.news.recv()) => match news {
@@ -180,7 +184,8 @@ impl Simulated {
         let mut replies =
             ReportServiceClient::new(channel).report(ReceiverStream::new(said)).await?.into_inner();
         let report = self.report(0, 1);
-        let (mut awaited, mut has_changes) = (Some((report.sequence, News::Served)), false);
+        let mut awaited = Some((report.sequence, News::Served));
+        let mut has_changes = false;
         say(Say::Counters(report)).await?;
         let mut ticks = interval_at(tokio::time::Instant::now() + SECOND + phase, SECOND);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);

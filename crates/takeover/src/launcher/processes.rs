@@ -154,7 +154,8 @@ impl Processes {
     /// A process that is new to the launcher has the descriptors of its parent.
     fn with_hidden<T>(&self, thread: u32, work: impl FnOnce(&mut Hidden) -> T) -> Option<T> {
         let status = Status::of(thread).ok()?;
-        let (process, parent) = (status.number("Tgid")?, status.number("PPid")?);
+        let process = status.number("Tgid")?;
+        let parent = status.number("PPid")?;
         let mut all = self.hidden.lock();
         if !all.contains_key(&process) {
             let parents = all.get(&parent).cloned().unwrap_or_default();

@@ -211,10 +211,13 @@ proptest! {
     ) {
         let pattern: Vec<u8> = (0..400_000u32).map(|n| (n % 251) as u8).collect();
         let part = |done: usize, id: u8, count: usize| &pattern[(done + usize::from(id)) % 251..][..count];
-        let (mut pair, mut sent, mut heard) = (Pair::with_sessions(3), [[0; 3]; 2], [[0; 3]; 2]);
+        let mut pair = Pair::with_sessions(3);
+        let mut sent = [[0; 3]; 2];
+        let mut heard = [[0; 3]; 2];
         let drain = (0..600).map(|n| (n % 2, (n / 2 % 3) as u8, 3 + (n / 6 % 2) as u8 * 2, 200_000));
         for (side, id, step, count) in steps.into_iter().chain(drain) {
-            let (sent, heard) = (&mut sent[side][usize::from(id)], &mut heard[1 - side][usize::from(id)]);
+            let sent = &mut sent[side][usize::from(id)];
+            let heard = &mut heard[1 - side][usize::from(id)];
             match step {
                 0..3 => *sent += write(&mut pair.0[side], id, part(*sent, id, count)),
                 3..5 => if let Poll::Ready(bytes) = read(&mut pair.0[side], id, count) {
