@@ -320,3 +320,27 @@ async fn each_document_gets_an_event_and_one_outside_the_planes_namespace_does_n
     }
     assert_eq!(members(&mesh.admin()).await.len(), 2);
 }
+
+#[tokio::test]
+async fn a_trust_config_map_of_a_later_release_is_left_alone_until_it_is_emptied() {
+    let mut mesh = with_lab().await;
+    mesh.plane = None;
+    let format_in = |namespace| {
+        mesh.sandbox.folder.trust_dir(&mesh.sandbox.plane.plane, namespace).join("format")
+    };
+    let formats = [format_in(&mesh.api.namespace), format_in(&lab())];
+    for format in &formats {
+        std::fs::write(format, "2").unwrap();
+    }
+    mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
+    assert_eq!(std::fs::read_to_string(&formats[0]).unwrap(), "2");
+
+    // The admin's client needs the roots, so the plane's own namespace is emptied first.
+    std::fs::remove_file(&formats[0]).unwrap();
+    document_status(&mesh.sandbox, "lab", "Degraded").await;
+    assert_eq!(std::fs::read_to_string(&formats[1]).unwrap(), "2");
+
+    std::fs::remove_file(&formats[1]).unwrap();
+    document_status(&mesh.sandbox, "lab", "Joined").await;
+    assert_eq!(std::fs::read_to_string(&formats[1]).unwrap(), "1");
+}

@@ -42,6 +42,9 @@ pub trait CaStore: Send + Sync + 'static {
     /// Reads another Secret of the plane's namespace.
     async fn read_secret(&self, name: &SecretName) -> Result<SecretData, ClusterError>;
 
+    /// `None` while no report has been written.
+    async fn read_report(&self) -> Result<Option<Vec<u8>>, ClusterError>;
+
     async fn write_report(&self, report: &[u8]) -> Result<(), ClusterError>;
 }
 

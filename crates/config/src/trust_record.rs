@@ -38,6 +38,12 @@ pub enum TrustRecordError {
 }
 
 impl TrustRecordError {
+    /// Whether a later release wrote the record. A format that is no number is only damage.
+    pub fn is_later_format(&self) -> bool {
+        let number = |format: &str| format.parse::<u32>().ok();
+        matches!(self, Self::Format(format) if number(format) > number(FORMAT))
+    }
+
     /// The error as text, with its likeliest cause for a record in `namespace`.
     pub fn explained(&self, plane: &PlaneRef, namespace: &Namespace) -> String {
         match self {
@@ -116,5 +122,14 @@ mod tests {
         assert_eq!(read(&[]), Err(TrustRecordError::Empty));
         assert_eq!(read(&[("format", "1")]), Err(TrustRecordError::Missing("trust-domain")));
         assert_eq!(read(&[("format", "2")]), Err(TrustRecordError::Format("2".into())));
+    }
+
+    #[test]
+    fn only_a_higher_number_is_a_later_format() {
+        let is_later = |format| read(&[("format", format)]).unwrap_err().is_later_format();
+        assert_eq!(
+            ["2", "10", "1", "0", "", "x"].map(is_later),
+            [true, true, false, false, false, false]
+        );
     }
 }

@@ -12,7 +12,7 @@ use std::{
 };
 
 use borough_cluster::{Agent, Cluster, ClusterError};
-use borough_config::TrustRecord;
+use borough_config::{Role, TrustRecord};
 use borough_pki::{
     Authority, CertificateDer, CredentialError, InvalidRoots, IssueError, Issued, PendingKey,
     RootSet, Subject, Trust, ca::Concern, tls::Keyring,
@@ -201,10 +201,25 @@ impl Ca {
             lineage,
             proxy_image: self.config.proxy_image.clone(),
         };
-        if agent.read_trust().await?.as_ref() == Ok(&record) {
+        if self.read_published(agent).await?.as_ref() == Some(&record) {
             return Ok(());
         }
         agent.publish_trust(&record).await
+    }
+
+    /// What the member's trust ConfigMap holds, or `None` if it is empty or damaged. The format of
+    /// a later release is an error, so that it is never overwritten.
+    pub(crate) async fn read_published(
+        &self,
+        agent: &dyn Agent,
+    ) -> Result<Option<TrustRecord>, ClusterError> {
+        match agent.read_trust().await? {
+            Err(error) if error.is_later_format() => Err(ClusterError::new(
+                format!("write the ConfigMap {}", self.config.plane.object_name(Role::Trust)),
+                format!("{error}, or remove the ConfigMap's data"),
+            )),
+            record => Ok(record.ok()),
+        }
     }
 }
 

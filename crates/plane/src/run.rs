@@ -139,13 +139,16 @@ async fn open_ca(
 ) -> (Ca, CaReconciler) {
     // A replica stores the CA before it publishes the roots. So if the roots are read first and are
     // there, an empty Secret is a loss and not a first start.
-    let had_ca = retrying(|| home.agent().read_trust()).await != Err(TrustRecordError::Empty);
+    let published = retrying(|| home.agent().read_trust()).await;
+    let had_ca = published != Err(TrustRecordError::Empty);
+    // A later release's roots are left in place. The plane still starts, and `check` reports them.
+    let may_publish = !published.is_err_and(|error| error.is_later_format());
     let (ca, reconciler) = Ca::open(config, cluster, election, had_ca, audit.clone()).await;
     retrying(|| async {
         // Waiting for the CA to be repaired can take longer than a login lasts.
         home.renew_login().await?;
         election.campaign().await;
-        if election.is_writer() {
+        if election.is_writer() && may_publish {
             return ca.publish(home.agent()).await.map_err(|error| error.to_string());
         }
         match election.error() {

@@ -66,6 +66,10 @@ impl CaStore for FolderCluster {
         files.map_err(|error| ClusterError::new(format!("read the Secret {name}"), error))
     }
 
+    async fn read_report(&self) -> Result<Option<Vec<u8>>, ClusterError> {
+        Cluster::read_store(self, Store::CaReport).await
+    }
+
     async fn write_report(&self, report: &[u8]) -> Result<(), ClusterError> {
         self.write_store(Store::CaReport, report).await
     }

@@ -75,6 +75,10 @@ impl CaStore for Kubernetes {
         attempt(format!("read the Secret {name}"), secrets.get(name.as_str())).await.map(data_of)
     }
 
+    async fn read_report(&self) -> Result<Option<Vec<u8>>, ClusterError> {
+        Cluster::read_store(self, Store::CaReport).await
+    }
+
     async fn write_report(&self, report: &[u8]) -> Result<(), ClusterError> {
         self.write_store(Store::CaReport, report).await
     }

@@ -251,3 +251,16 @@ fn an_update_leaves_the_replicas_to_an_autoscaler() {
         );
     }
 }
+
+#[test]
+fn a_workload_whose_record_is_of_a_later_release_is_not_rewritten() {
+    let text = injected().to_string().replace(r#"\"format\":2"#, r#"\"format\":3"#);
+    let live: Value = serde_json::from_str(&text).unwrap();
+    let decision = decide(&live, &with("team-a/main", "example.test/borough:next"), true);
+    assert!(
+        matches!(&decision, Decision::Skip(cause) if cause.contains("format 3")),
+        "{decision:?}"
+    );
+    assert_eq!(undo(&live, &options().plane), None);
+    assert!(uninject(text.as_bytes()).is_err());
+}

@@ -108,6 +108,15 @@ impl Report {
         serde_json::to_vec(self).expect("the keys are text")
     }
 
+    /// Whether a later release wrote these bytes. All versions have the field `version`.
+    pub fn is_later_version(bytes: &[u8]) -> bool {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        serde_json::from_slice(bytes).is_ok_and(|Versioned { version }| version > VERSION)
+    }
+
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         serde_json::from_slice(bytes).ok().filter(|report: &Self| report.version == VERSION)
     }

@@ -34,6 +34,13 @@ pub enum StoredCaError {
     BrokenChain,
 }
 
+impl StoredCaError {
+    /// Whether a later release wrote the CA, which is then not damaged and must not be replaced.
+    pub fn is_later_version(&self) -> bool {
+        matches!(self, Self::Version(version) if *version > VERSION)
+    }
+}
+
 #[derive(Deserialize)]
 struct Versioned {
     version: u32,

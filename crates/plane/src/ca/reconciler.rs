@@ -59,6 +59,13 @@ enum LoadError {
     OtherDomain(String),
 }
 
+impl LoadError {
+    /// A later release's CA is never replaced, not even when its admin asks for that.
+    fn may_be_repaired(&self) -> bool {
+        !matches!(self, Self::Damaged(error) if error.is_later_version())
+    }
+}
+
 impl CaReconciler {
     pub(crate) fn new(settings: Settings, store: Arc<dyn CaStore>, had_ca: bool) -> Self {
         Self {
@@ -124,9 +131,9 @@ impl CaReconciler {
             written == report && now < observed + Report::REFRESH
         });
         if !is_current && self.is_writing {
-            match self.store.write_report(&report.to_bytes()).await {
+            match self.store_report(&report).await {
                 Ok(()) => self.written = Some(report),
-                Err(error) => concerns.push(Concern::warning(error, REINSTALL)),
+                Err(concern) => concerns.push(concern),
             }
         }
         for Concern { is_failure, detail, remedy } in
@@ -140,6 +147,21 @@ impl CaReconciler {
         }
         self.logged.clone_from(&concerns);
         concerns
+    }
+
+    async fn store_report(&self, report: &Report) -> Result<(), Concern> {
+        let failed = |error| Concern::warning(error, REINSTALL);
+        let stored = self.store.read_report().await.map_err(failed)?;
+        if stored.is_some_and(|stored| Report::is_later_version(&stored)) {
+            let name = self.settings.plane.object_name(Role::Ca);
+            return Err(Concern::warning(
+                format!(
+                    "the ConfigMap {name} holds a later release's status, so it is left as it is"
+                ),
+                "Install the release that wrote it, or remove the ConfigMap's data.",
+            ));
+        }
+        self.store.write_report(&report.to_bytes()).await.map_err(failed)
     }
 
     async fn try_step(
@@ -188,7 +210,7 @@ impl CaReconciler {
         now: SystemTime,
     ) -> Result<Result<Authority, String>, Concern> {
         if let (Ok(command), Err(error)) = (&command, stored)
-            && !command.is_repair()
+            && !(command.is_repair() && error.may_be_repaired())
         {
             let Concern { detail, remedy, .. } = self.explain(error);
             return Ok(Err(format!("{detail}. {remedy}")));

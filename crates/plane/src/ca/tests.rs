@@ -16,7 +16,7 @@ use crate::directory::fixtures::config;
 #[derive(Default)]
 struct Memory {
     secret: Mutex<CaSecret>,
-    report: Mutex<Option<Report>>,
+    report: Mutex<Option<Vec<u8>>>,
     /// If set, the answer to the next write is lost. The value says whether that write takes
     /// effect.
     cut: Mutex<Option<bool>>,
@@ -48,8 +48,12 @@ impl CaStore for Memory {
         Ok(SecretData::new())
     }
 
+    async fn read_report(&self) -> Result<Option<Vec<u8>>, ClusterError> {
+        Ok(self.report.lock().clone())
+    }
+
     async fn write_report(&self, report: &[u8]) -> Result<(), ClusterError> {
-        *self.report.lock() = Report::from_bytes(report);
+        *self.report.lock() = Some(report.to_vec());
         Ok(())
     }
 }
@@ -71,7 +75,7 @@ async fn run(store: &Arc<Memory>, settings: Settings, had_ca: bool) -> Report {
     let mut reconciler = CaReconciler::new(settings, store.clone(), had_ca);
     while reconciler.step(Some(&[]), SystemTime::now()).await {}
     reconciler.report(None, SystemTime::now()).await;
-    store.report.lock().clone().unwrap()
+    Report::from_bytes(store.report.lock().as_ref().unwrap()).unwrap()
 }
 
 async fn started() -> Arc<Memory> {
@@ -115,6 +119,37 @@ async fn a_lost_damaged_later_or_foreign_ca_is_never_replaced_in_silence() {
         assert_eq!(
             run(&store, config().ca_settings(), true).await.ca.is_some(),
             may_be_overwritten
+        );
+    }
+}
+
+#[tokio::test]
+async fn no_command_replaces_the_ca_of_a_later_release() {
+    let good = started().await.stored().unwrap();
+    let later = Some(br#"{"version": 9}"#.to_vec());
+    for command in [AdminCommand::Compromised, restore(&good, true)] {
+        let store = Arc::<Memory>::default();
+        store.secret.lock().ca.clone_from(&later);
+        let id = store.submit(&command);
+        let report = run(&store, config().ca_settings(), true).await;
+        assert_eq!(store.stored(), later);
+        let refusal = report.orders[&id].as_ref().unwrap();
+        assert!(refusal.contains("the release that wrote it"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_status_is_replaced_and_that_of_a_later_release_is_not() {
+    for (status, is_kept) in [(&b"{"[..], false), (br#"{"version": 2, "ca": []}"#, true)] {
+        let store = started().await;
+        *store.report.lock() = Some(status.to_vec());
+        let mut reconciler = CaReconciler::new(config().ca_settings(), store.clone(), true);
+        while reconciler.step(Some(&[]), SystemTime::now()).await {}
+        let concerns = reconciler.report(None, SystemTime::now()).await;
+        assert_eq!(store.report.lock().as_deref() == Some(status), is_kept);
+        assert_eq!(
+            concerns.iter().any(|concern| concern.detail.contains("later release")),
+            is_kept
         );
     }
 }

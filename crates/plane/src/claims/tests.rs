@@ -9,6 +9,7 @@ use borough_config::{PlaneRef, TemplateName};
 use serde_json::{Value, json};
 
 use super::{
+    instance::InstanceWriter,
     plan::{DesiredInstance, MemberDocuments},
     readiness::Readiness,
     record::{ClaimRef, InstanceRecord, StoredRecord},
@@ -162,6 +163,21 @@ fn a_record_of_version_1_opens_whole_and_no_other_is_acted_on() {
         (read(name, &text.replacen('1', "2", 1)), read(name, "{"), read("a-copy", text)),
         (None, None, None)
     );
+}
+
+#[tokio::test]
+async fn the_record_of_a_later_release_is_not_overwritten() {
+    let text = r#"{"version":1,"plane":"main","template":"db","claim":{"namespace":"a","name":"x","uid":"1"}}"#;
+    let desired: InstanceRecord = serde_json::from_str(text).unwrap();
+    let mut config_map = desired.to_config_map(&plane());
+    // But for its version, this plane would take it over from its sibling.
+    config_map["data"]["instance.json"] =
+        json!(text.replacen('1', "2", 1).replace("main", "green"));
+    let stored = StoredRecord::read(&plane(), &config_map);
+    let writer =
+        InstanceWriter { plane: &plane(), objects: &Answering(Ok(None)), is_dry_run: false };
+    let refusal = writer.record(&desired, Some(&stored)).await.unwrap_err();
+    assert_eq!(refusal.kind, NotReadyKind::Blocked);
 }
 
 /// A namespace that gives one answer to every read.

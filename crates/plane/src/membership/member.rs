@@ -132,7 +132,7 @@ impl MemberWorker {
             } else {
                 // The other replicas read the ConfigMap, so that `check` shows that it is missing
                 // whichever replica it asks.
-                self.agent.read_trust().await.err()
+                controllers.ca.read_published(&*self.agent).await.err()
             };
             let pause = if failure.is_some() {
                 controllers.cluster.consent_interval()
