@@ -183,8 +183,8 @@ fn documents_that_cannot_stand_together_or_where_they_are_put_are_refused() {
 
 #[test]
 fn trust_shows_the_fingerprint_and_holds_the_bundle_to_an_expected_one() {
-    let (bundle, fingerprint) = bundle();
     let (_, other) = bundle();
+    let (bundle, fingerprint) = bundle();
     assert!(run(TRUST, &bundle).err.contains(&fingerprint));
     let spec = &carried(
         &run(
