@@ -80,6 +80,24 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
         self.next
     }
 
+    /// Polls the response's side, and keeps the upload going meanwhile. Once the request has been sent,
+    /// the client only has to be watched if there is something to wait for.
+    fn beside_upload<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Self, &mut Context<'_>) -> Poll<Result<T, Failure>>,
+    ) -> Poll<Result<T, Failure>> {
+        if !self.is_uploaded() {
+            self.drive_upload(cx)?;
+            return poll(self, cx);
+        }
+        let polled = poll(self, cx);
+        if polled.is_pending() {
+            self.drive_upload(cx)?;
+        }
+        polled
+    }
+
     /// Does what can be done for the request's body, and notices when the client or the trust in the
     /// server ends.
     fn drive_upload(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
@@ -141,7 +159,6 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<response::Head, Failure>> {
-        self.drive_upload(cx)?;
         loop {
             ready!(self.poll_write_to_client(cx))?;
             let upstream = self.connection.upstream.as_ref();
@@ -172,7 +189,6 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
     }
 
     fn poll_download(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
-        self.drive_upload(cx)?;
         loop {
             let released = release_body(&mut self.download, &mut self.connection.to_client);
             ready!(self.poll_write_to_client(cx))?;
@@ -278,7 +294,7 @@ impl Exchange for Http1Exchange<'_, '_> {
     }
 
     async fn response_head(&mut self) -> Result<ResponseSummary, Failure> {
-        let mut head = poll_fn(|cx| self.poll_response_head(cx)).await?;
+        let mut head = poll_fn(|cx| self.beside_upload(cx, Self::poll_response_head)).await?;
         let location = head.location.take();
         let status = self.response.insert(head).status;
         Ok(ResponseSummary { status, grpc_status: None, location })
@@ -317,7 +333,7 @@ impl Exchange for Http1Exchange<'_, '_> {
         }
         *is_pinned |= head.closes_connection;
         self.download = body;
-        poll_fn(|cx| self.poll_download(cx)).await.map(|()| None)
+        poll_fn(|cx| self.beside_upload(cx, Self::poll_download)).await.map(|()| None)
     }
 
     async fn finish_request(&mut self) -> Result<(), Failure> {

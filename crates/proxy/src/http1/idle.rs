@@ -41,7 +41,9 @@ pub(super) fn next_request(
     connection: &mut Connection<'_>,
 ) -> impl Future<Output = Result<Head, Next>> {
     connection.to_server.start_recording(MAX_REPLAY_BYTES);
-    let mut wait = Wait { connection, since: Instant::now(), head_since: None, server_end: None };
+    let last_response = connection.upstream.as_ref().and_then(|upstream| upstream.idle_since);
+    let since = last_response.unwrap_or_else(Instant::now);
+    let mut wait = Wait { connection, since, head_since: None, server_end: None };
     poll_fn(move |cx| wait.poll(cx))
 }
 

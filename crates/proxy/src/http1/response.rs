@@ -78,7 +78,8 @@ pub(super) fn parse(bytes: &[u8], method: Method) -> Parsed<Head> {
     let reframe = |header: Vec<u8>| {
         edit::replace(&bytes[..length], &[CONTENT_LENGTH, TRANSFER_ENCODING], &header)
     };
-    let location = values(response.headers, "location").find(|_| (300..400).contains(&status));
+    let is_redirect = (300..400).contains(&status);
+    let location = is_redirect.then(|| values(response.headers, "location").next()).flatten();
     Parsed::Whole(Head {
         received_length: length,
         edited: header.map(reframe),
@@ -93,6 +94,14 @@ pub(super) fn parse(bytes: &[u8], method: Method) -> Parsed<Head> {
 /// Reads a response's framing as clients do (RFC 9112, 6.3). Unlike a request's, it may be said twice,
 /// since the proxy then tells the client in one way only.
 fn framing(headers: &[Header<'_>], is_http10: bool) -> Result<Framing, Malformed> {
+    let length = || content_length(elements(headers, CONTENT_LENGTH));
+    if values(headers, TRANSFER_ENCODING).next().is_none() {
+        return Ok(Framing {
+            body: length()?.map_or(Body::UntilClose, Body::of_length),
+            header: None,
+        });
+    }
+
     let has_length = values(headers, CONTENT_LENGTH).next().is_some();
     let listed = elements(headers, TRANSFER_ENCODING).count();
     let is_real = |coding: &&[u8]| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity");
@@ -101,10 +110,10 @@ fn framing(headers: &[Header<'_>], is_http10: bool) -> Result<Framing, Malformed
     codings.dedup_by(|second, first| is_chunked(first) && is_chunked(second));
 
     let Some((last, earlier)) = codings.split_last() else {
-        let Some(length) = content_length(elements(headers, CONTENT_LENGTH))? else {
+        let Some(length) = length()? else {
             return Ok(Framing { body: Body::UntilClose, header: None });
         };
-        let header = (listed > 0).then(|| format!("Content-Length: {length}\r\n").into_bytes());
+        let header = Some(format!("Content-Length: {length}\r\n").into_bytes());
         return Ok(Framing { body: Body::of_length(length), header });
     };
     if earlier.iter().any(|coding| is_chunked(coding)) {
