@@ -5,6 +5,7 @@ mod dials;
 mod enforcement;
 mod images;
 mod proxy_down;
+mod requests;
 mod users;
 
 use serde_json::Value;

@@ -117,7 +117,11 @@ fn policy_config_maps(snapshot: &Snapshot) -> Vec<Arc<ConfigMap>> {
 /// Returns one entry for each Policy, valid or not, and leaves the valid versions in `store`.
 fn admit(documents: &Documents, store: &LastValidStore<StoredPolicies>) -> Policies {
     store.adopt(documents);
-    let admission = documents.admit(PolicyRules::default(), &store.current().policies);
+    let before = store.current().policies;
+    let admission = documents.admit(PolicyRules::default(), &before);
+    for id in before.keys().filter(|id| !admission.records.contains_key(*id)) {
+        store.note_deleted(id);
+    }
     store.change(|stored| stored.policies = admission.records);
     let policies = admission.documents.iter().map(|document| {
         let name = document.source.reference.name.clone();

@@ -7,11 +7,12 @@
 mod tests;
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::atomic::{AtomicBool, Ordering},
 };
 
 use borough_cluster::ClusterError;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
@@ -21,6 +22,8 @@ use super::pipeline::Documents;
 pub(crate) trait Contents:
     Clone + Default + PartialEq + Serialize + DeserializeOwned
 {
+    /// Raise it when a record gains a field. An earlier release takes an unknown field for damage, and
+    /// would replace the content after a rollback.
     const VERSION: u32;
     /// Whether the writer fills an empty ConfigMap even when there are no records.
     const IS_STORED_WHEN_EMPTY: bool;
@@ -41,7 +44,8 @@ pub(crate) trait Storage: Sync {
     /// Returns `None` while the ConfigMap is empty.
     async fn read(&self) -> Result<Option<Vec<u8>>, ClusterError>;
 
-    /// Returns false, and writes nothing, if it finds that the content is no longer what was `read`.
+    /// A storage that can compare and swap returns false, and writes nothing, if the content is no
+    /// longer what was `read`.
     async fn write(&self, read: Option<&[u8]>, content: &str) -> Result<bool, ClusterError>;
 }
 
@@ -54,6 +58,8 @@ pub(crate) struct LastValidStore<C> {
     has_loaded: AtomicBool,
     /// Counts the merges that have changed `current`.
     merges: watch::Sender<u64>,
+    /// By ID, what was stored for each document when it was deleted, while that is still stored.
+    deleted: Mutex<HashMap<String, C>>,
 }
 
 /// What [`LastValidStore::load`] found, which [`LastValidStore::save`] needs in order to write.
@@ -85,6 +91,7 @@ impl<C: Contents> LastValidStore<C> {
             stored: watch::Sender::new(contents),
             has_loaded: AtomicBool::new(true),
             merges: watch::Sender::new(0),
+            deleted: Mutex::default(),
         }
     }
 
@@ -128,7 +135,19 @@ impl<C: Contents> LastValidStore<C> {
     pub(crate) fn adopt(&self, documents: &Documents) {
         let ids: HashSet<_> = documents.sources().map(|source| source.config_map.id()).collect();
         let stored = self.stored.borrow().clone();
-        self.change(|contents| contents.adopt(&stored, &|id| ids.contains(id)));
+        let mut deleted = self.deleted.lock();
+        deleted.retain(|id, outdated| *outdated == records_of(&stored, id));
+        let is_wanted = |id: &str| ids.contains(id) && !deleted.contains_key(id);
+        self.change(|contents| contents.adopt(&stored, &is_wanted));
+    }
+
+    /// Keeps the stored version of a deleted document from coming back if its ID is used again before
+    /// the writer has removed that version. A key of a ConfigMap has the same ID each time it is added.
+    pub(crate) fn note_deleted(&self, id: &str) {
+        let outdated = records_of(&*self.stored.borrow(), id);
+        if outdated != C::default() {
+            self.deleted.lock().insert(id.to_owned(), outdated);
+        }
     }
 
     pub(crate) async fn until_stored(&self, condition: impl Fn(&C) -> bool) {
@@ -188,6 +207,12 @@ impl<C: Contents> LastValidStore<C> {
         self.stored.send_replace(current);
         Ok(())
     }
+}
+
+fn records_of<C: Contents>(contents: &C, id: &str) -> C {
+    let mut records = C::default();
+    records.adopt(contents, &|other| other == id);
+    records
 }
 
 pub(crate) fn decode<C: Contents>(bytes: &[u8]) -> Result<C, DecodeError> {

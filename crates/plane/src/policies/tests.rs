@@ -70,6 +70,28 @@ fn a_broken_policy_keeps_its_last_version_or_closes_its_target_or_the_namespace(
     assert!(store.current().policies.is_empty());
 }
 
+#[tokio::test]
+async fn a_deleted_policy_that_is_still_stored_is_no_last_version_of_one_with_the_same_id() {
+    let misspelt = "{selector: {app: api}, alow: []}";
+    let storage = MemoryStorage::default();
+    storage.put(VERSION_1);
+    let store = LastValidStore::default();
+    store.load(&storage).await.unwrap();
+    let is_enforcing =
+        || admit(&in_home(&[config_map("u", misspelt)]), &store)[0].in_force.is_enforcing();
+    assert!(!is_enforcing());
+
+    admit(&in_home(&[]), &store);
+    assert!(is_enforcing());
+    store.load(&storage).await.unwrap();
+    assert!(is_enforcing());
+
+    // The writer has seen a valid version of the new Policy.
+    storage.put(&VERSION_1.replace("[80]", "[81]"));
+    store.load(&storage).await.unwrap();
+    assert!(!is_enforcing());
+}
+
 #[test]
 fn past_the_limit_the_newest_policies_close_their_targets() {
     let rule =
