@@ -77,6 +77,8 @@ TOML
   cat >"$STATE/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
+# No test resizes a pod, and the kubelet of 1.34 can crash in that code when it has no cgroup for a pod.
+featureGates: {InPlacePodVerticalScaling: false}
 containerRuntimeEndpoint: unix://$CONTAINERD_SOCKET
 authentication: {x509: {clientCAFile: $PKI/ca.crt}}
 clusterDNS: [$NODE_IP]
