@@ -291,3 +291,22 @@ async fn a_dial_of_the_stand_in_of_a_service_with_no_pod_is_refused_and_counted(
     assert_eq!([blocking.kind(), from_loop.kind()], [std::io::ErrorKind::ConnectionRefused; 2]);
     mesh.await_failed_dials("db", 2).await;
 }
+
+#[tokio::test]
+async fn no_dial_of_a_service_with_no_pod_succeeds_while_its_name_is_looked_up() {
+    let mesh = Mesh::start_with(|sandbox, _, _| {
+        sandbox.put_service(ServiceSpec::of("db", SERVICE_PORT, APP_PORT)).unwrap();
+    })
+    .await;
+    let db = mesh.web.resolve("db").await.unwrap();
+    let dialling = std::thread::spawn(move || {
+        for _ in 0..20_000 {
+            let error = std::net::TcpStream::connect((db, SERVICE_PORT)).unwrap_err();
+            assert_eq!(error.kind(), std::io::ErrorKind::ConnectionRefused);
+        }
+    });
+    while !dialling.is_finished() {
+        assert_eq!(mesh.web.resolve("db").await.unwrap(), db);
+    }
+    dialling.join().unwrap();
+}

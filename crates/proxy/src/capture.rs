@@ -32,6 +32,7 @@ use borough_config::{Mode, pod};
 use borough_pki::tls::Keyring;
 use borough_takeover::snapshot::SnapshotCache;
 use parking_lot::Mutex;
+use tokio::net::TcpSocket;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{
@@ -304,16 +305,20 @@ impl Capture {
         held.listeners.retain(|port, _| has_server && allowed(port));
         let mut available = BTreeSet::from_iter(held.listeners.keys().copied());
         for &port in ports.iter().filter(|port| allowed(port)) {
+            let Ok(number) = u16::try_from(port) else { continue };
+            if available.contains(&port) {
+                continue;
+            }
             // The bind fails when the app already listens at a port that it never declared.
-            if !available.contains(&port)
-                && let Ok(number) = u16::try_from(port)
-                && let Ok(listener) = listen::bind((address, number).into())
-            {
-                available.insert(port);
-                if has_server {
-                    let serving = self.outbound.clone().serve(listener, name.destination(number));
-                    held.listeners.insert(port, AbortOnDropHandle::new(tokio::spawn(serving)));
+            let stand_in = SocketAddr::from((address, number));
+            if !has_server {
+                if try_bind(stand_in).is_ok() {
+                    available.insert(port);
                 }
+            } else if let Ok(listener) = listen::bind(stand_in) {
+                available.insert(port);
+                let serving = self.outbound.clone().serve(listener, name.destination(number));
+                held.listeners.insert(port, AbortOnDropHandle::new(tokio::spawn(serving)));
             }
         }
         // A pod may be called at a port that it does not declare. If this pod listens at one, that is
@@ -337,6 +342,13 @@ impl Capture {
             && !self.ports.are_all_watched()
             && !self.ports.is_handed_over(port)
     }
+}
+
+/// Fails where a listener would. It does not listen, since a dial in that moment would succeed.
+fn try_bind(stand_in: SocketAddr) -> io::Result<()> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(stand_in)
 }
 
 fn label(endpoint: &Endpoint) -> String {
