@@ -8,6 +8,7 @@ mod acceptors;
 mod addresses;
 mod app;
 mod create;
+mod devices;
 mod dial;
 mod dispatch;
 mod filter;
@@ -155,8 +156,9 @@ fn run_in_child(app: &App, signals: &Signals) -> io::Result<u8> {
 /// An init system runs only as process 1, so the launcher becomes it, and a child supervises.
 fn run_in_place(app: &App, signals: &Signals) -> io::Result<u8> {
     let proxy = Proxy::new(app.container());
-    // With no root, it starts by a setuid program that must be process 1, and so cannot be a helper.
-    if !rustix::process::geteuid().is_root() && !rustix::thread::no_new_privs()? {
+    // A setuid program that must be process 1 cannot be a helper, and under Yama no other can here.
+    let may_gain_root = !rustix::process::geteuid().is_root() && !rustix::thread::no_new_privs()?;
+    if may_gain_root && (app.starts_by_setuid() || helpers::need_launcher_as_ancestor()) {
         proxy.report_once(Trouble::SetuidInit);
         return Ok(app.explain(&app.command(signals).exec()));
     }

@@ -28,6 +28,16 @@ async fn a_caller_stays_in_the_queue_while_the_app_has_no_free_descriptor() {
 }
 
 #[tokio::test]
+async fn a_second_caller_stays_in_the_queue_when_the_first_takes_the_last_descriptor() {
+    assert_as_with_no_launcher("refilled").await;
+}
+
+#[tokio::test]
+async fn a_caller_is_not_left_waiting_when_the_worker_that_accepts_it_is_killed() {
+    assert_as_with_no_launcher("killed").await;
+}
+
+#[tokio::test]
 async fn an_accept_is_for_the_listener_that_has_the_number_now() {
     assert_as_with_no_launcher("renumbered").await;
 }

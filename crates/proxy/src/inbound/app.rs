@@ -9,7 +9,7 @@ use std::{
 
 use borough_config::Mode;
 use borough_takeover::{
-    callers::{CallerTable, Ends},
+    callers::{AppDial, CallerTable, Ends},
     marks,
 };
 use rustix::io::Errno;
@@ -43,7 +43,7 @@ pub(super) struct AppCall {
 /// Keeps a connection in the launcher's table for as long as it lasts.
 struct Entry {
     table: Arc<CallerTable>,
-    source_port: u16,
+    dial: AppDial,
     ends: Ends,
 }
 
@@ -81,7 +81,11 @@ impl App {
         let stream = TcpStream::from_std(socket.into())?;
         // The app may accept at any moment now, so this comes before any wait.
         let is_launched = taken_over.is_some() || call.is_for_loopback;
-        let entry = if is_launched { self.list(call, stream.local_addr()?.port())? } else { None };
+        let entry = if is_launched {
+            self.list(call, AppDial { source_port: stream.local_addr()?.port(), app })?
+        } else {
+            None
+        };
         timeout(CONNECT_TIME_LIMIT, stream.writable()).await??;
         if let Some(error) = stream.take_error()? {
             return Err(error);
@@ -137,17 +141,17 @@ impl App {
     }
 
     /// `None` in a pod with no launcher.
-    fn list(&self, call: AppCall, source_port: u16) -> io::Result<Option<Entry>> {
+    fn list(&self, call: AppCall, dial: AppDial) -> io::Result<Option<Entry>> {
         let Some(table) = self.callers.get() else { return Ok(None) };
-        let caller = SocketAddr::new(call.caller, call.caller_port.unwrap_or(source_port));
+        let caller = SocketAddr::new(call.caller, call.caller_port.unwrap_or(dial.source_port));
         let ends = Ends { caller, local: call.local };
-        table.put(source_port, ends)?;
-        Ok(Some(Entry { table: table.clone(), source_port, ends }))
+        table.put(dial, ends)?;
+        Ok(Some(Entry { table: table.clone(), dial, ends }))
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        let _ = self.table.remove(self.source_port, self.ends);
+        let _ = self.table.remove(self.dial, self.ends);
     }
 }

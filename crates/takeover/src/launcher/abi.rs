@@ -16,6 +16,7 @@ pub(super) enum Syscall {
     GetSockName,
     GetPeerName,
     GetSockOpt,
+    SetSockOpt,
     SendTo,
     SendMsg,
     SendMmsg,
@@ -50,6 +51,7 @@ const NONE: c_long = -1;
 /// Native, x32, i386 and 32-bit Arm.
 const NUMBERS: &[(Syscall, [c_long; 4])] = &[
     (Accept4, [libc::SYS_accept4, 288, 364, 366]),
+    (SetSockOpt, [libc::SYS_setsockopt, 541, 366, 294]),
     (Accept, [libc::SYS_accept, 43, NONE, 285]),
     (Socket, [libc::SYS_socket, 41, 359, 281]),
     (Bind, [libc::SYS_bind, 49, 361, 282]),
@@ -93,7 +95,7 @@ pub(super) struct Subcall {
     pub(super) argument_count: usize,
 }
 
-pub(super) const SUBCALLS: [Subcall; 12] = [
+pub(super) const SUBCALLS: [Subcall; 13] = [
     Subcall { number: 1, syscall: Socket, argument_count: 3 },
     Subcall { number: 2, syscall: Bind, argument_count: 3 },
     Subcall { number: 3, syscall: Connect, argument_count: 3 },
@@ -102,6 +104,7 @@ pub(super) const SUBCALLS: [Subcall; 12] = [
     Subcall { number: 6, syscall: GetSockName, argument_count: 3 },
     Subcall { number: 7, syscall: GetPeerName, argument_count: 3 },
     Subcall { number: 11, syscall: SendTo, argument_count: 6 },
+    Subcall { number: 14, syscall: SetSockOpt, argument_count: 5 },
     Subcall { number: 15, syscall: GetSockOpt, argument_count: 5 },
     Subcall { number: 16, syscall: SendMsg, argument_count: 3 },
     Subcall { number: 18, syscall: Accept4, argument_count: 4 },

@@ -19,12 +19,16 @@ use super::{
     addresses::{self, AddressBuffer},
     outcome::{self, Outcome},
     processes::Holder,
-    sockets::{self, Held, Shown},
+    sockets::{self, Held, LeftOver, Shown},
     supervisor::{self, Supervisor},
     sys::{Call, Placement},
     wait::Wait,
 };
-use crate::{callers::Ends, channel::Question, marks};
+use crate::{
+    callers::{AppDial, Ends},
+    channel::Question,
+    marks,
+};
 
 /// The proxy names the caller just after it has connected, and may be off its core in between.
 const CALLER_TIME_LIMIT: Duration = Duration::from_millis(500);
@@ -97,7 +101,7 @@ impl Accept {
         let supervisor = self.supervisor;
         let listener = &self.listener.socket;
         let left_over = self.listener.backlog.lock().pop_front();
-        if let Some((socket, peer)) = left_over {
+        if let Some(LeftOver { socket, peer, .. }) = left_over {
             socket.set_nonblocking(self.flags & libc::SOCK_NONBLOCK != 0)?;
             return self.give(call, self.wanted(call), socket, peer).map(Some);
         }
@@ -139,7 +143,7 @@ impl Accept {
         Ok(self.supervisor.address_buffer(call)?.map(Wanted::Address))
     }
 
-    /// If the app cannot take the connection now, its next `accept` gets it.
+    /// If the app cannot take the connection now, its next `accept` gets it, if that comes soon.
     fn give(
         &self,
         call: &Call,
@@ -152,7 +156,11 @@ impl Accept {
             None => Ok(Outcome::Resume),
         });
         if !matches!(outcome, Ok(Outcome::Succeed)) {
-            self.listener.backlog.lock().push_front((socket, peer));
+            self.listener.backlog.lock().push_front(LeftOver {
+                socket,
+                peer,
+                since: Instant::now(),
+            });
         }
         outcome
     }
@@ -188,12 +196,13 @@ impl Arrival {
         if !self.is_from_proxy() {
             return true;
         }
+        let dial = AppDial { source_port: self.peer.port(), app: self.local };
         let start = Instant::now();
         let mut has_ended = false;
         let mut yields = 0;
         loop {
             let callers = supervisor.proxy.callers();
-            self.ends = callers.and_then(|table| table.get(self.peer.port(), self.local.port()));
+            self.ends = callers.and_then(|table| table.get(dial));
             if self.ends.is_some() || has_ended {
                 return true;
             }

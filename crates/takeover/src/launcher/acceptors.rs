@@ -23,10 +23,15 @@ pub(super) struct Acceptors(Mutex<BTreeMap<Holder, Acceptor>>);
 
 struct Acceptor {
     link: Link,
-    /// Its limit on descriptors, and when that was read.
-    limit: Option<(RawFd, Instant)>,
-    /// Of the connection that it was last given. All lower ones were taken then.
-    last_descriptor: RawFd,
+    room: Option<Room>,
+}
+
+/// What a look at a process's descriptors has shown.
+struct Room {
+    seen_at: Instant,
+    limit: RawFd,
+    /// No more than this many are free now.
+    free: RawFd,
 }
 
 impl Acceptors {
@@ -41,7 +46,7 @@ impl Acceptors {
             all.clear();
         }
         if let Ok(link) = Link::open(holder) {
-            all.insert(holder, Acceptor { link, limit: None, last_descriptor: 0 });
+            all.insert(holder, Acceptor { link, room: None });
         }
         processes.inode(holder)
     }
@@ -49,25 +54,29 @@ impl Acceptors {
     /// Whether the thread's process is known to have no free descriptor for a connection.
     pub(super) fn is_full(&self, holder: Holder) -> bool {
         let has_spare = |acceptor: &Acceptor| {
-            acceptor.limit.is_some_and(|(limit, read_at)| {
-                limit - acceptor.last_descriptor > SPARE_DESCRIPTORS
-                    && read_at.elapsed() < SPARE_TIME
+            let room = acceptor.room.as_ref();
+            room.is_some_and(|room| {
+                room.free > SPARE_DESCRIPTORS && room.seen_at.elapsed() < SPARE_TIME
             })
         };
         if self.0.lock().get(&holder).is_some_and(has_spare) {
             return false;
         }
         let Some(limit) = processes::descriptor_limit(holder.thread) else { return false };
-        let is_full = processes::has_all_descriptors_below(holder.thread, limit);
+        let counted = processes::free_descriptors(holder.thread, limit);
         if let Some(acceptor) = self.0.lock().get_mut(&holder) {
-            acceptor.limit = (!is_full).then(|| (limit, Instant::now()));
+            // With no count, the number of the next connection is the first sign of how many are free.
+            let free = counted.unwrap_or(limit);
+            acceptor.room = Some(Room { seen_at: Instant::now(), limit, free });
         }
-        is_full
+        counted == Some(0)
     }
 
     pub(super) fn note_given(&self, holder: Holder, descriptor: RawFd) {
-        if let Some(acceptor) = self.0.lock().get_mut(&holder) {
-            acceptor.last_descriptor = descriptor;
+        let mut all = self.0.lock();
+        if let Some(room) = all.get_mut(&holder).and_then(|acceptor| acceptor.room.as_mut()) {
+            // All lower numbers are taken. That does not show that the higher ones are free.
+            room.free = room.free.min(room.limit - descriptor) - 1;
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs, io,
+    fs::{self, File},
+    io::{self, Read},
     os::unix::{ffi::OsStrExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{self, Command},
@@ -11,12 +12,13 @@ use std::{
 
 use borough_config::pod;
 
-use super::sys::Signals;
+use super::{helpers, sys::Signals};
 
 /// The name by which the library starts the launcher. The program's path and its `argv` follow.
 const RELAUNCHED: &str = "borough-relaunched";
 const INIT_SYSTEMS: [&str; 4] = ["init", "systemd", "s6-overlay-suexec", "s6-svscan"];
 const TINI_NAMES: [&str; 3] = ["tini", "tini-static", "docker-init"];
+const MAX_SCRIPT_BYTES: u64 = 64 << 10;
 
 pub(super) struct App {
     program: OsString,
@@ -48,10 +50,19 @@ impl App {
     }
 
     pub(super) fn is_init(&self) -> bool {
-        // A script is relaunched as its interpreter, with its own path as the first argument.
-        let script = self.arguments.first().filter(|_| self.is_relaunched);
-        let mut names = [&self.name].into_iter().chain(script).map(Path::new);
+        let mut names = [&self.name].into_iter().chain(self.script()).map(Path::new);
         names.any(|path| INIT_SYSTEMS.iter().any(|init| path.file_name() == Some(init.as_ref())))
+    }
+
+    /// Whether an init system is a setuid program, or is s6-overlay's script, which becomes one.
+    pub(super) fn starts_by_setuid(&self) -> bool {
+        let mut files = [&self.program].into_iter().chain(self.script()).filter_map(find_program);
+        files.any(|file| helpers::is_privileged(&file) || is_s6_overlay_script(&file))
+    }
+
+    /// A script is relaunched as its interpreter, with its own path as the first argument.
+    fn script(&self) -> Option<&OsString> {
+        self.arguments.first().filter(|_| self.is_relaunched)
     }
 
     pub(super) fn is_tini(&self) -> bool {
@@ -92,14 +103,22 @@ impl App {
 
 /// `name` if it leads to the same program, so that the process keeps its name in `ps`.
 fn as_started<'a>(path: &'a OsString, name: &'a OsString) -> &'a OsString {
-    let found = if name.as_bytes().contains(&b'/') {
-        Some(PathBuf::from(name))
-    } else {
-        let folders = env::var_os("PATH").unwrap_or_default();
-        env::split_paths(&folders).map(|folder| folder.join(name)).find(|file| file.exists())
-    };
-    let real = found.and_then(|file| fs::canonicalize(file).ok());
+    let real = find_program(name).and_then(|file| fs::canonicalize(file).ok());
     if real.is_some_and(|real| real == *path) { name } else { path }
+}
+
+fn find_program(name: &OsString) -> Option<PathBuf> {
+    if name.as_bytes().contains(&b'/') {
+        return Some(PathBuf::from(name));
+    }
+    let folders = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&folders).map(|folder| folder.join(name)).find(|file| file.exists())
+}
+
+fn is_s6_overlay_script(path: &Path) -> bool {
+    let mut text = Vec::new();
+    let _ = File::open(path).and_then(|file| file.take(MAX_SCRIPT_BYTES).read_to_end(&mut text));
+    text.starts_with(b"#!") && String::from_utf8_lossy(&text).contains("s6-overlay")
 }
 
 /// `None` if the list does not have the library.

@@ -139,6 +139,8 @@ fn dial_directly(
         fresh.socket.set_reuse_address(true)?;
         // The kernel chooses another port if the proxy has this one.
         let _ = fresh.socket.bind(&binding.asked.into());
+    } else if let Some(held) = &held {
+        held.tie_as_asked()?;
     }
     Ok(Outcome::Resume)
 }

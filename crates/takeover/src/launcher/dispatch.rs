@@ -7,8 +7,9 @@ use libc::c_int;
 
 use super::{
     abi::{self, Abi, SUBCALLS, Syscall},
-    accept, create, dial,
+    accept, create, devices, dial,
     filter::{self, Action},
+    helpers::Exec,
     inspect, listen,
     outcome::{self, Outcome},
     proxy::Proxy,
@@ -55,8 +56,12 @@ fn handle(
         Syscall::GetSockName => inspect::local_address(supervisor, call),
         Syscall::GetPeerName => inspect::peer_address(supervisor, call),
         Syscall::GetSockOpt => inspect::error(supervisor, call),
+        Syscall::SetSockOpt => devices::tie(supervisor, call),
         Syscall::SocketCall => handle_socketcall(supervisor, call, abi),
-        Syscall::Execve => Ok(supervisor.helpers.exec(&supervisor.processes, call, abi)),
+        Syscall::Execve | Syscall::ExecveAt => {
+            let exec = Exec::of(syscall, call);
+            Ok(supervisor.helpers.exec(&supervisor.processes, call, abi, exec))
+        }
         Syscall::Prctl if call.arguments[0] as c_int == libc::PR_SET_NO_NEW_PRIVS => {
             supervisor.helpers.forbid();
             Ok(Outcome::Resume)
@@ -66,11 +71,9 @@ fn handle(
             Ok(Outcome::Resume)
         }
         // The filter allows or refuses these by itself.
-        Syscall::SendTo
-        | Syscall::SendMsg
-        | Syscall::SendMmsg
-        | Syscall::IoUringSetup
-        | Syscall::ExecveAt => Ok(Outcome::Resume),
+        Syscall::SendTo | Syscall::SendMsg | Syscall::SendMmsg | Syscall::IoUringSetup => {
+            Ok(Outcome::Resume)
+        }
     }
 }
 

@@ -52,6 +52,7 @@ pub(super) fn install() -> io::Result<Notifier> {
             rustix::thread::set_no_new_privs(true)?;
             let mut rules = RULES.clone();
             rules.push(hold(Syscall::Execve, []));
+            rules.push(hold(Syscall::ExecveAt, []));
             rules.push(hold(Syscall::Prctl, [is(0, libc::PR_SET_NO_NEW_PRIVS)]));
             Notifier::install(&compile(&rules))
         }
@@ -89,6 +90,8 @@ fn rules() -> Vec<Rule> {
         hold(Syscall::Connect, []),
         hold(Syscall::GetPeerName, []),
         hold(Syscall::GetSockOpt, [is(1, libc::SOL_SOCKET), is(2, libc::SO_ERROR)]),
+        hold(Syscall::SetSockOpt, [is(1, libc::SOL_SOCKET), is(2, libc::SO_BINDTODEVICE)]),
+        hold(Syscall::SetSockOpt, [is(1, libc::SOL_SOCKET), is(2, libc::SO_BINDTOIFINDEX)]),
         hold(Syscall::Prctl, [is(0, libc::PR_SET_DUMPABLE), is(1, 0)]),
     ];
     if rustix::process::geteuid().is_root() {

@@ -21,6 +21,7 @@ use std::{
     thread,
 };
 
+use libc::c_int;
 use parking_lot::Mutex;
 use rustix::{
     fs::{Access, Mode, StatVfsMountFlags},
@@ -51,6 +52,17 @@ pub(super) struct Helpers {
     is_forbidden: AtomicBool,
 }
 
+/// The arguments of an `execveat`, or the same for an `execve`.
+#[derive(Clone, Copy)]
+pub(super) struct Exec {
+    /// The descriptor that a relative path starts from. With an empty path, it is the program.
+    start: RawFd,
+    path_at: u64,
+    argv_at: u64,
+    envp_at: u64,
+    flags: c_int,
+}
+
 /// What the placeholder was started with. The descriptors follow.
 #[derive(Serialize, Deserialize)]
 struct Request {
@@ -61,6 +73,43 @@ struct Request {
     descriptors: Vec<RawFd>,
 }
 
+impl Exec {
+    pub(super) fn of(syscall: Syscall, call: &Call) -> Self {
+        if syscall == Syscall::ExecveAt {
+            let [start, path_at, argv_at, envp_at, flags, _] = call.arguments;
+            return Self {
+                start: start as RawFd,
+                path_at,
+                argv_at,
+                envp_at,
+                flags: flags as c_int,
+            };
+        }
+        let [path_at, argv_at, envp_at, ..] = call.arguments;
+        Self { start: libc::AT_FDCWD, path_at, argv_at, envp_at, flags: 0 }
+    }
+
+    /// The program's path for the launcher. `None` if the call would run nothing.
+    fn program(self, thread: u32, path: PathBuf) -> Option<PathBuf> {
+        if self.flags & !(libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) != 0 {
+            return None;
+        }
+        let start = || match self.start {
+            libc::AT_FDCWD => link_of(thread, "cwd").ok(),
+            descriptor => link_of(thread, &format!("fd/{descriptor}")).ok(),
+        };
+        let program = if path.is_absolute() {
+            path
+        } else if path.as_os_str().is_empty() {
+            start().filter(|_| self.flags & libc::AT_EMPTY_PATH != 0)?
+        } else {
+            start()?.join(path)
+        };
+        let is_refused = self.flags & libc::AT_SYMLINK_NOFOLLOW != 0 && program.is_symlink();
+        (!is_refused).then_some(program)
+    }
+}
+
 impl Helpers {
     /// A process has given up setuid bits of its own accord. Its descendants cannot be told from the
     /// others, and must not get them back.
@@ -69,15 +118,17 @@ impl Helpers {
     }
 
     /// Whatever goes wrong, the program runs without its privileges.
-    pub(super) fn exec(&self, processes: &Processes, call: &Call, abi: Abi) -> Outcome {
+    pub(super) fn exec(&self, processes: &Processes, call: &Call, abi: Abi, exec: Exec) -> Outcome {
         let memory = processes.memory(call.thread).ok().flatten();
-        let path = memory.and_then(|memory| memory.read_path(call.arguments[0]));
+        let path = memory.and_then(|memory| memory.read_path(exec.path_at));
         let Some(path) = path.filter(|_| !self.is_forbidden.load(Relaxed)) else {
             return Outcome::Resume;
         };
-        let end_of_path = call.arguments[0] + path.len() as u64;
-        let Some((program, caller)) = privileged_program(call.thread, OsString::from_vec(path))
-        else {
+        let end_of_path = exec.path_at + path.len() as u64;
+        let Some(program) = exec.program(call.thread, OsString::from_vec(path).into()) else {
+            return Outcome::Resume;
+        };
+        let Some(caller) = caller_that_gains(call.thread, &program) else {
             return Outcome::Resume;
         };
         Outcome::later(move |call| {
@@ -85,7 +136,7 @@ impl Helpers {
                 become_user(&caller)?;
                 rustix::fs::access(&program, Access::EXEC_OK)?;
                 let limits = sys::Limits::of(call.thread)?;
-                run_helper(&program, &caller, limits, redirect(call, abi, end_of_path)?)
+                run_helper(&program, &caller, limits, redirect(call, abi, exec, end_of_path)?)
             };
             let _ = run();
             Ok(Outcome::Resume)
@@ -95,14 +146,9 @@ impl Helpers {
 
 /// `None` unless running this would give the caller more than it has, and nothing but the launcher's
 /// filter keeps that from it.
-fn privileged_program(thread: u32, path: OsString) -> Option<(PathBuf, Status)> {
-    let link = |name: &str| as_owner(thread, || fs::read_link(format!("/proc/{thread}/{name}")));
-    let mut program = PathBuf::from(path);
-    if program.is_relative() {
-        program = link("cwd").ok()?.join(program);
-    }
-    let file = fs::metadata(&program).ok()?;
-    let has_capabilities = has_capabilities(&program);
+fn caller_that_gains(thread: u32, program: &Path) -> Option<Status> {
+    let file = fs::metadata(program).ok()?;
+    let has_capabilities = has_capabilities(program);
     if file.mode() & (libc::S_ISUID | libc::S_ISGID) == 0 && !has_capabilities {
         return None;
     }
@@ -113,12 +159,27 @@ fn privileged_program(thread: u32, path: OsString) -> Option<(PathBuf, Status)> 
         || (has_capabilities && user != 0);
 
     let launcher = Status::of(process::id()).ok()?;
-    let is_shared = |name| link(name).ok() == fs::read_link(format!("/proc/self/{name}")).ok();
+    let is_shared =
+        |name| link_of(thread, name).ok() == fs::read_link(format!("/proc/self/{name}")).ok();
     let is_unconfined = caller.bits("CapBnd") == launcher.bits("CapBnd")
         && caller.number("Seccomp_filters") == launcher.number("Seccomp_filters").map(|n| n + 1)
         && ["root", "ns/mnt", "ns/net", "ns/user", "ns/pid"].into_iter().all(is_shared);
-    (file.is_file() && gains && is_unconfined && can_be_privileged(&program))
-        .then_some((program, caller))
+    (file.is_file() && gains && is_unconfined && can_be_privileged(program)).then_some(caller)
+}
+
+fn link_of(thread: u32, name: &str) -> io::Result<PathBuf> {
+    as_owner(thread, || fs::read_link(format!("/proc/{thread}/{name}")))
+}
+
+/// Whether it has a setuid or setgid bit, or file capabilities.
+pub(super) fn is_privileged(program: &Path) -> bool {
+    fs::metadata(program).is_ok_and(|file| file.mode() & (libc::S_ISUID | libc::S_ISGID) != 0)
+        || has_capabilities(program)
+}
+
+/// The launcher attaches to a helper's caller. Yama, if it is on, allows that only to an ancestor.
+pub(super) fn need_launcher_as_ancestor() -> bool {
+    fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.trim() != "0")
 }
 
 /// The kernel ignores the bits of a script, and all on a mount that says `nosuid`.
@@ -158,7 +219,7 @@ fn become_user(caller: &Status) -> io::Result<()> {
 }
 
 /// Has the caller run the launcher's own program instead, and returns the channel to that.
-fn redirect(call: &Call, abi: Abi, empty: u64) -> io::Result<UnixStream> {
+fn redirect(call: &Call, abi: Abi, exec: Exec, empty: u64) -> io::Result<UnixStream> {
     let execveat = abi.number_of(Syscall::ExecveAt).ok_or(io::ErrorKind::Unsupported)?;
     let (ours, theirs) = UnixStream::pair()?;
     let launcher = File::open(env::current_exe()?)?;
@@ -166,7 +227,7 @@ fn redirect(call: &Call, abi: Abi, empty: u64) -> io::Result<UnixStream> {
         call.give(&theirs, Placement::At(CHANNEL), false)?;
         call.give(&launcher, Placement::Anywhere, true)
     };
-    sys::redirect_exec(call, execveat, give, empty)?;
+    sys::redirect_exec(call, execveat, give, [empty, exec.argv_at, exec.envp_at])?;
     Ok(ours)
 }
 

@@ -45,6 +45,10 @@ pub(super) fn bind(supervisor: &'static Supervisor, call: &Call) -> io::Result<O
     if held.binding.get().is_some_and(|binding| binding.asked == asked) {
         return Ok(Outcome::Succeed);
     }
+    // Such an address means nothing without its device.
+    if matches!(asked.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local()) {
+        held.tie_as_asked()?;
+    }
     match try_bind(supervisor, &held, asked, false) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
             Ok(Outcome::later(move |_| bind_past_the_mesh(supervisor, &held, asked)))
@@ -63,10 +67,13 @@ pub(super) fn listen(supervisor: &'static Supervisor, call: &Call) -> io::Result
     let is_private = !is_confined
         && (address.ip().to_canonical().is_loopback() || is_tied_to_loopback(&held.socket));
     if !is_private {
-        let is_closed = is_confined
-            || (moved(&held.socket, address).is_none() && tie_to_loopback(&held.socket).is_ok());
+        // `NET_RAW` could replace the app's own tie, which would open the port on every device.
+        let can_be_tied = moved(&held.socket, address).is_none()
+            && held.socket.device_index_v4().is_ok_and(|device| device.is_none());
+        let is_closed = is_confined || (can_be_tied && tie_to_loopback(&held.socket).is_ok());
         if !is_closed {
-            // The app has tied it to a device itself, or is hidden. The proxy reports it as open.
+            // It is tied to a device, or a hidden process has bound it. The proxy reports it as open.
+            held.tie_as_asked()?;
             supervisor.sockets.release(held.inode);
             return Ok(Outcome::Resume);
         }

@@ -27,6 +27,12 @@ impl Memory {
         Ok(Self::File(Arc::new(file)))
     }
 
+    /// The file is for the program that ran when it was opened, and is empty after an `execve`. Until
+    /// then, a read of address 0 is an error.
+    pub(super) fn is_gone(&self) -> bool {
+        matches!(self.read_some(0, &mut [0]), Ok(0))
+    }
+
     pub(super) fn read(&self, at: u64, bytes: &mut [u8]) -> io::Result<()> {
         whole(self.read_some(at, bytes), bytes.len())
     }

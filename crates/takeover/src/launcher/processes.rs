@@ -47,7 +47,7 @@ pub(super) struct Processes {
 
 #[derive(Default, Clone)]
 struct Hidden {
-    /// `None` for a process that was born hidden.
+    /// `None` for a process that was born hidden, or has run a program that its user cannot read.
     memory: Option<Memory>,
     tcp_sockets: HashMap<RawFd, Inode>,
 }
@@ -78,7 +78,7 @@ impl Processes {
         }
         match as_owner(thread, || Memory::open(thread)) {
             Err(error) if is_denied(&error) => {
-                Ok(self.with_hidden(thread, |hidden| hidden.memory.clone()).flatten())
+                Ok(self.with_hidden(thread, Hidden::current_memory).flatten())
             }
             memory => memory.map(Some),
         }
@@ -162,6 +162,13 @@ impl Processes {
             all.insert(process, Hidden { memory: None, ..parents });
         }
         all.get_mut(&process).map(work)
+    }
+}
+
+impl Hidden {
+    fn current_memory(&mut self) -> Option<Memory> {
+        self.memory.take_if(|memory| memory.is_gone());
+        self.memory.clone()
     }
 }
 
@@ -267,14 +274,14 @@ pub(super) fn descriptor_limit(thread: u32) -> Option<RawFd> {
     values.split_whitespace().next()?.parse().ok()
 }
 
-/// False too if the kernel does not tell.
-pub(super) fn has_all_descriptors_below(thread: u32, limit: RawFd) -> bool {
+/// How many numbers below `limit` are free. `None` if the highest is, or if the kernel does not tell.
+pub(super) fn free_descriptors(thread: u32, limit: RawFd) -> Option<RawFd> {
     // The kernel hands the highest out last, so this spares nearly every listing.
     if !(Holder { thread, descriptor: limit - 1 }).may_be_open() {
-        return false;
+        return None;
     }
-    let open = as_owner(thread, || numbered(&format!("/proc/{thread}/fd")));
-    open.is_ok_and(|open| open.filter(|number| *number < limit as u32).count() == limit as usize)
+    let open = as_owner(thread, || numbered(&format!("/proc/{thread}/fd"))).ok()?;
+    Some(limit - open.filter(|number| *number < limit as u32).count() as RawFd)
 }
 
 pub(super) fn own_sockets() -> HashSet<Inode> {

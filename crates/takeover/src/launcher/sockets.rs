@@ -8,10 +8,12 @@ use std::{
     collections::{BTreeMap, VecDeque},
     io,
     net::SocketAddr,
+    num::NonZeroU32,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use libc::c_int;
@@ -22,6 +24,8 @@ use super::processes::{self, Holder, Inode, Processes};
 
 /// Closed connections are forgotten when there are this many, and twice as many as were last open.
 const FIRST_CLEAN_UP: usize = 4096;
+/// No event tells the app of a connection in a backlog, so its caller could otherwise wait for ever.
+const BACKLOG_TIME_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Sockets {
@@ -41,7 +45,15 @@ pub(super) struct Held {
     /// Locked by the one thread that watches the socket for a blocking `accept`.
     pub(super) watch: Mutex<()>,
     /// Connections that the launcher has accepted, and that the app could not take just then.
-    pub(super) backlog: Mutex<VecDeque<(Socket, SocketAddr)>>,
+    pub(super) backlog: Mutex<VecDeque<LeftOver>>,
+    /// The device that the app has asked to tie it to. The kernel has not been told yet.
+    pub(super) put_off_tie: Mutex<Option<NonZeroU32>>,
+}
+
+pub(super) struct LeftOver {
+    pub(super) socket: Socket,
+    pub(super) peer: SocketAddr,
+    pub(super) since: Instant,
 }
 
 #[derive(Clone, Copy)]
@@ -82,6 +94,7 @@ impl Sockets {
             has_listened: AtomicBool::new(false),
             watch: Mutex::default(),
             backlog: Mutex::default(),
+            put_off_tie: Mutex::default(),
         });
         self.held.lock().insert(inode, held.clone());
         held
@@ -156,6 +169,19 @@ impl Sockets {
         had_listener
     }
 
+    /// Resets the connections that no `accept` has come for, so that their callers can dial again.
+    pub(super) fn reset_left_overs(&self) {
+        for held in self.held.lock().values() {
+            held.backlog.lock().retain(|left_over| {
+                let is_overdue = left_over.since.elapsed() > BACKLOG_TIME_LIMIT;
+                if is_overdue {
+                    let _ = left_over.socket.set_linger(Some(Duration::ZERO));
+                }
+                !is_overdue
+            });
+        }
+    }
+
     pub(super) fn forget_closed(&self, processes: &Processes) {
         let mut last_open = self.last_open.lock();
         if self.shown.lock().len() < FIRST_CLEAN_UP.max(2 * *last_open) {
@@ -179,6 +205,12 @@ impl Held {
         self.socket.listen(backlog)?;
         self.has_listened.store(true, Relaxed);
         Ok(())
+    }
+
+    /// Makes the tie that the app has asked for, if there is one.
+    pub(super) fn tie_as_asked(&self) -> io::Result<()> {
+        let Some(device) = self.put_off_tie.lock().take() else { return Ok(()) };
+        self.socket.bind_device_by_index_v4(Some(device))
     }
 
     /// Unlike [`Self::is_listener`], this asks the kernel nothing if the launcher has made it listen.

@@ -114,6 +114,7 @@ impl Supervisor {
         loop {
             thread::sleep(SWEEP_INTERVAL);
             self.close_abandoned(|_| true);
+            self.sockets.reset_left_overs();
             self.sockets.forget_closed(&self.processes);
             self.processes.forget_ended();
         }

@@ -31,13 +31,13 @@ const LAYOUT_64: Layout = Layout { word_bytes: 8, number: 8, arguments: [0, 1, 2
 const LAYOUT_32: Layout = Layout { word_bytes: 4, number: 7, arguments: [0, 1, 2, 3, 4] };
 
 /// `execveat` is the caller's number for that call, `program` one of its descriptors, and `empty` the
-/// address of a zero in its memory. The call is still unanswered if the kernel does not let the
-/// launcher attach.
+/// address of a zero in its memory, as `argv` and `envp` are of those lists. The call is still
+/// unanswered if the kernel does not let the launcher attach.
 pub(in crate::launcher) fn redirect_exec(
     call: &Call,
     execveat: u32,
     program: impl FnOnce() -> io::Result<RawFd>,
-    empty: u64,
+    [empty, argv, envp]: [u64; 3],
 ) -> io::Result<()> {
     // SAFETY: these requests take no pointer.
     let request =
@@ -52,7 +52,6 @@ pub(in crate::launcher) fn redirect_exec(
     let length = read_once_stopped(call.thread, &mut registers)?;
     // The kernel gives the shorter set for a thread that runs 32-bit code.
     let layout = if length < registers.len() { LAYOUT_32 } else { LAYOUT_64 };
-    let [_, argv, envp, ..] = call.arguments;
     let arguments = [program as u64, empty, argv, envp, libc::AT_EMPTY_PATH as u64];
     layout.set(&mut registers, layout.number, execveat.into());
     for (index, argument) in layout.arguments.into_iter().zip(arguments) {
