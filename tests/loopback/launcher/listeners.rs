@@ -1,6 +1,7 @@
 //! A launched program's listeners, and what becomes of a pod whose port is open.
 
 use std::{
+    fs::File,
     io::{ErrorKind, Read},
     net::{Ipv4Addr, TcpListener, TcpStream},
 };
@@ -8,6 +9,7 @@ use std::{
 use borough_api::v1::port_coverage::State;
 use borough_config::keys;
 use borough_demo::{app, sandbox::ServiceSpec};
+use borough_takeover::callers::{self, AppDial, CallerTable, Ends};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
@@ -163,4 +165,32 @@ async fn a_pod_that_was_ready_stays_so_under_a_new_policy_and_a_new_proxy() {
     assert_eq!(readiness(&mesh.web).await, 200);
     enforce(&mut mesh).await;
     assert_eq!(readiness(&mesh.web).await, 200);
+}
+
+/// A sandbox's proxy dials from loopback, where no caller is looked up, so this test fills the table.
+#[tokio::test]
+async fn a_caller_is_shown_only_for_the_address_that_the_proxy_dialled() {
+    let port = 17_739;
+    if orders().is_some() {
+        let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).unwrap();
+        let calls = [(); 2].map(|()| listener.accept().unwrap());
+        assert_eq!(calls.map(|(_, caller)| caller.ip().to_string()), ["192.0.2.7", "192.0.0.8"]);
+        return;
+    }
+    let mesh = declaring(port).await;
+    let app = launch_self(&mesh.web, "");
+    await_state(&mesh, State::TakenOver).await;
+    let file = mesh.web.proxy.state_dir.join(pod::TAKEOVER_FOLDER).join(callers::FILE);
+    let table = CallerTable(File::options().write(true).open(file).unwrap());
+    let ends = Ends { caller: ([192, 0, 2, 7], 1).into(), local: ([192, 0, 2, 1], port).into() };
+    let mut clients = Vec::new();
+    for listed in ["127.0.0.1", "::1"] {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind((borough_takeover::marks::PROXY_SOURCE, 0).into()).unwrap();
+        let source_port = socket.local_addr().unwrap().port();
+        let dialled = std::net::SocketAddr::new(listed.parse().unwrap(), port);
+        table.put(AppDial { source_port, app: dialled }, ends).unwrap();
+        clients.push(socket.connect((Ipv4Addr::LOCALHOST, port).into()).await.unwrap());
+    }
+    assert_passes(app).await;
 }
