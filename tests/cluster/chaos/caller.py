@@ -1,6 +1,6 @@
 """Usage: caller.py PATH HOST...
 
-Asks each host for the path four times a second, and logs `TIME HOST STATUS`, with 0 for no answer.
+Asks each host for PATH/TIME four times a second, and logs `TIME HOST STATUS`, with 0 for no answer.
 While the file /tmp/pause exists it sends nothing, and says so with a file /tmp/paused-HOST.
 """
 
@@ -36,8 +36,9 @@ def call_for_ever(host: str, path: str) -> None:
         if count % REQUESTS_PER_CONNECTION == 0:
             connection.close()
         started = time.time()
+        status = ask(connection, f"{path}/{started}")
         # One write, so that the threads' lines do not mix.
-        os.write(1, f"{started} {host} {ask(connection, path)}\n".encode())
+        os.write(1, f"{started} {host} {status}\n".encode())
         time.sleep(0.25)
 
 

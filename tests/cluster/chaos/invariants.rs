@@ -1,6 +1,6 @@
 //! What must hold whatever was done to the mesh.
 
-use std::{ops::Range, time::Duration};
+use std::{collections::HashSet, ops::Range, time::Duration};
 
 use anyhow::ensure;
 use serde_json::Value;
@@ -22,7 +22,7 @@ pub enum Counts {
 
 /// `delisted` has the times from when every server had refused `sometimes` until it was listed again.
 pub fn assert_no_unlisted_caller_was_served(served: &[Served], delisted: &[Range<f64>]) {
-    for Served { time, caller } in served {
+    for Served { time, caller, .. } in served {
         let is_unlisted = match caller.as_str() {
             NEVER | STRANGER => true,
             SOMETIMES => delisted.iter().any(|range| range.contains(time)),
@@ -45,6 +45,13 @@ pub fn assert_no_meshed_call_was_in_plaintext(packets: &Packets, stranger: &[Str
 
 /// Compares `stat` with the ledgers, from `since` on. The callers are paused, so the two can agree exactly.
 pub fn assert_counts_add_up_or_are_partial(mesh: &Mesh, served: &[Served], since: f64) -> Counts {
+    // A Policy that changes also cuts off what is under way, which then counts as a refusal.
+    let sent = mesh.sent_by(SOMETIMES).unwrap();
+    let refused = sent.iter().filter(|sent| sent.status == 403);
+    let refused: HashSet<_> = refused.map(|sent| sent.time.to_bits()).collect();
+    let served: Vec<_> =
+        served.iter().filter(|served| !refused.contains(&served.sent_at.to_bits())).collect();
+
     let served_after = |start: f64| served.iter().filter(|served| served.time >= start).count();
     within(REPORTS_PATIENCE, "the counts add up, or are marked as partial", || {
         let asked = now();

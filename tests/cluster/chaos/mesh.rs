@@ -43,6 +43,8 @@ pub struct Mesh {
 pub struct Served {
     pub time: f64,
     pub caller: String,
+    /// The same as the caller wrote down, and so it names the request.
+    pub sent_at: f64,
 }
 
 /// A request as its caller wrote it down.
@@ -135,8 +137,10 @@ impl Mesh {
         for pod in SERVER_PODS {
             let read = format!("exec {pod} -c app -- cat /data/ledger");
             let ledger = eventually("a ledger", || self.home.admin.kubectl(&read).attempt());
-            for (time, caller) in ledger.lines().map(|line| line.split_once(' ').unwrap()) {
-                served.push(Served { time: time.parse().unwrap(), caller: caller.into() });
+            for line in ledger.lines() {
+                let [time, caller, sent_at] = Vec::from_iter(line.split(' ')).try_into().unwrap();
+                let [time, sent_at] = [time, sent_at].map(|number| number.parse().unwrap());
+                served.push(Served { time, caller: caller.into(), sent_at });
             }
         }
         served

@@ -1,4 +1,7 @@
-"""Writes down each request that reaches it, as `TIME CALLER`, on a volume that outlives its pod."""
+"""Writes down each request that reaches it, on a volume that outlives its pod.
+
+A line is `TIME CALLER SENT`, from a path that ends in `/CALLER/SENT`.
+"""
 
 import os
 import signal
@@ -13,8 +16,8 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self) -> None:
-        caller = self.path.rpartition("/")[2]
-        os.write(LEDGER, f"{time.time()} {caller}\n".encode())
+        *_, caller, sent = self.path.split("/")
+        os.write(LEDGER, f"{time.time()} {caller} {sent}\n".encode())
         self.send_response(200)
         self.send_header("Content-Length", "0")
         self.end_headers()
