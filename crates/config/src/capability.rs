@@ -16,6 +16,8 @@ pub enum Capability {
     Routes,
     /// Holds callers to the `rateLimit` of a Policy's rule.
     PolicyRateLimit,
+    /// Marks its last report, so that the plane can tell a stop from a crash.
+    LastReport,
 }
 
 /// A set of the capabilities that this release knows.
@@ -23,8 +25,13 @@ pub enum Capability {
 pub struct Capabilities(u64);
 
 impl Capability {
-    const ALL: [Self; 4] =
-        [Self::CompiledPolicy, Self::PolicyRoutes, Self::Routes, Self::PolicyRateLimit];
+    const ALL: [Self; 5] = [
+        Self::CompiledPolicy,
+        Self::PolicyRoutes,
+        Self::Routes,
+        Self::PolicyRateLimit,
+        Self::LastReport,
+    ];
 
     /// Its name on the wire, which never changes.
     pub fn name(self) -> &'static str {
@@ -33,6 +40,7 @@ impl Capability {
             Self::PolicyRoutes => "policy.routes",
             Self::Routes => "routes",
             Self::PolicyRateLimit => "policy.rate-limit",
+            Self::LastReport => "reports.last",
         }
     }
 

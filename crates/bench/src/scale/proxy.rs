@@ -265,7 +265,7 @@ impl Simulated {
             sequence,
             age_millis: age * 1000,
             series: series.collect(),
-            needs_no_answer: false,
+            ..Default::default()
         }
     }
 }

@@ -1,5 +1,6 @@
 mod failed_dials;
 mod handover;
+mod killed_proxies;
 mod restore;
 mod retention;
 mod routes;

@@ -97,7 +97,7 @@ pub(super) async fn send(
             }
             () = drained.cancelled(), if !last_harvest_done => {
                 backlog.add(metrics.stats.harvest(false));
-                backlog.ask_for_answer();
+                backlog.push(CounterReport { is_last: true, ..Default::default() });
                 last_harvest_done = true;
             }
         }
@@ -115,7 +115,7 @@ impl Backlog {
         }
         for series in batch::by_size(series) {
             let is_due = (self.last_sequence + 1).is_multiple_of(batch::REPORTS_PER_ANSWER);
-            self.push(series, !is_due);
+            self.push(CounterReport { series, needs_no_answer: !is_due, ..Default::default() });
         }
         let mut waiting: usize = self.reports.iter().map(|(_, report)| report.series.len()).sum();
         while waiting > MAX_WAITING_SERIES
@@ -129,14 +129,13 @@ impl Backlog {
     /// empty one asks, so that the backlog does not keep what the plane already has.
     fn ask_for_answer(&mut self) {
         if self.reports.back().is_some_and(|(_, last)| last.needs_no_answer) {
-            self.push(Vec::new(), false);
+            self.push(CounterReport::default());
         }
     }
 
-    fn push(&mut self, series: Vec<SeriesDelta>, needs_no_answer: bool) {
+    fn push(&mut self, mut report: CounterReport) {
         self.last_sequence += 1;
-        let sequence = self.last_sequence;
-        let report = CounterReport { sequence, age_millis: 0, series, needs_no_answer };
+        report.sequence = self.last_sequence;
         self.reports.push_back((Instant::now(), report));
     }
 

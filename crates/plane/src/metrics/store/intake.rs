@@ -179,6 +179,9 @@ impl<'a> Intake<'a> {
         {
             record.last_sequence = kept.last_sequence;
             record.missed_at = Some(self.store.now());
+        } else if may_take && !is_same_start {
+            // The proxy was started again, and what it had counted before is not taken.
+            record.missed_at = Some(self.store.now());
         }
         if let Some(entry) = directory.pod_in(&namespace, &pod) {
             record.observe(entry);

@@ -52,9 +52,11 @@ pub(super) struct PodRecord {
     pub(super) last_sequence: u64,
     /// When a report was last found to be missing.
     pub(super) missed_at: Option<Duration>,
-    /// Its proxy has been away while it had traffic to count. If that proxy never comes back, its
-    /// counts are lost.
+    /// Its proxy has left with no last report, or has been away while it had traffic to count. If
+    /// that proxy never comes back, its counts are lost.
     pub(super) owes_reports: bool,
+    /// Its proxy has said that it is stopping, with all its counts.
+    pub(super) has_last_report: bool,
     /// Counts the proxy's streams. A new one can open before the old one is seen to be dead.
     pub(super) generation: u64,
     /// When the proxy's last stream ended, and when the next one opened.

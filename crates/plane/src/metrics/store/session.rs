@@ -6,7 +6,7 @@ use borough_api::{
     text,
     v1::{CaptureReport, CounterReport, Coverage, Hello, PortClash, ProxyHealth, SeriesDelta},
 };
-use borough_config::{Namespace, PodUid};
+use borough_config::{Capabilities, Capability, Namespace, PodUid};
 
 use super::{
     MetricsStore, State,
@@ -42,6 +42,7 @@ pub(crate) struct Session<'a> {
     pod: PodUid,
     namespace: Namespace,
     generation: u64,
+    marks_last_report: bool,
 }
 
 impl MetricsStore {
@@ -52,11 +53,13 @@ impl MetricsStore {
         let member = state.members.entry(namespace.clone()).or_default();
         let record = member.pods.entry(pod.clone()).or_default();
         if record.instance != hello.instance {
-            record.instance = hello.instance;
-            record.last_sequence = 0;
-            if record.owes_reports {
+            let was_killed = record.instance != 0 && !record.has_last_report;
+            if was_killed || record.owes_reports {
                 record.missed_at = Some(now);
             }
+            record.instance = hello.instance;
+            record.last_sequence = 0;
+            record.has_last_report = false;
         }
         if !record.health.connected {
             record.returned_at = record.left_at.and(Some(now));
@@ -69,7 +72,9 @@ impl MetricsStore {
             version: text::printable(&hello.version),
             ..Default::default()
         };
-        Session { store: self, pod, namespace, generation: record.generation }
+        let marks_last_report =
+            Capabilities::of_proxy(&hello.capabilities).contains(Capability::LastReport);
+        Session { store: self, pod, namespace, generation: record.generation, marks_last_report }
     }
 }
 
@@ -105,6 +110,7 @@ impl Session<'_> {
             record.missed_at = Some(at);
         }
         record.last_sequence = report.sequence;
+        record.has_last_report |= report.is_last;
         let entry = directory.pod_in(&self.namespace, &self.pod);
         if let Some(entry) = entry {
             record.observe(entry);
@@ -178,6 +184,7 @@ impl Drop for Session<'_> {
     fn drop(&mut self) {
         if let Some(record) = self.own_record(&mut self.store.state.lock()) {
             record.health.connected = false;
+            record.owes_reports = self.marks_last_report && !record.has_last_report;
             record.left_at = Some(self.store.now());
             record.series.close_connections();
         }

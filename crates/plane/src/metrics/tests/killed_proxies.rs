@@ -1,0 +1,56 @@
+//! A proxy that is killed takes its last second's counts with it.
+
+use borough_api::v1::{CounterReport, Hello, StatRequest};
+use borough_config::Capabilities;
+
+use super::read;
+use crate::{
+    attest::Attested,
+    directory::{Directory, fixtures::*},
+    metrics::{fixtures::*, stat::stat, store::MetricsStore},
+};
+
+/// One stream of api-1's proxy, with one report.
+fn stream(store: &MetricsStore, instance: u64, sequence: u64, is_last: bool) {
+    let hello = Hello { instance, capabilities: Capabilities::all().names(), ..Default::default() };
+    let report = CounterReport { sequence, is_last, ..Default::default() };
+    let session = store.connect(&Attested::assume(&shop(), "api-1"), &hello);
+    session.record(&report, &shop(), store.now());
+}
+
+/// Whether `stat` of `target` is partial while the pod's proxy is connected, or once the pod is gone.
+fn is_partial(store: &MetricsStore, directory: &Directory, target: &str) -> bool {
+    store.prune(directory, store.now()).for_each(drop);
+    let request = StatRequest { target: Some(resource(target)), ..Default::default() };
+    let answer = stat(&read(store, directory), directory, request).unwrap();
+    answer.has_gaps || answer.unheard_proxies > 0
+}
+
+fn only_api() -> Directory {
+    directory(vec![pod("api-1")], vec![], vec![])
+}
+
+fn no_pods() -> Directory {
+    directory(vec![], vec![], vec![])
+}
+
+#[test]
+fn a_proxy_that_is_started_again_at_once_leaves_a_gap_and_one_that_only_reconnects_does_not() {
+    for (instance, leaves_gap) in [(1, false), (2, true)] {
+        let store = MetricsStore::new();
+        stream(&store, 1, 1, false);
+        let hello = Hello { instance, ..Default::default() };
+        let _connected = store.connect(&Attested::assume(&shop(), "api-1"), &hello);
+        assert_eq!(is_partial(&store, &only_api(), "deployment/api"), leaves_gap);
+    }
+}
+
+#[test]
+fn a_deleted_pod_leaves_a_gap_unless_its_last_report_has_come() {
+    for has_come in [false, true] {
+        let store = MetricsStore::new();
+        stream(&store, 1, 1, false);
+        stream(&store, 1, 2, has_come);
+        assert_eq!(is_partial(&store, &no_pods(), "namespace"), !has_come);
+    }
+}
