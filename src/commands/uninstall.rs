@@ -32,7 +32,7 @@ impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
         let (login, namespace, plane) = scope.online_at_home().await?;
         let live = LiveNamespace { client: login.client(), namespace: &namespace };
-        let plan = Plan::make(live, &plane, self.delete_ca).await?;
+        let mut plan = Plan::make(live, &plane, self.delete_ca).await?;
         if scope.output.is_none() {
             output::say(&plan.to_string())?;
         }
@@ -42,6 +42,10 @@ impl Args {
         let acts = !self.dry_run && !plan.is_empty();
         if acts {
             ensure!(self.yes || agrees()?, "nothing was changed");
+            for warning in plan.take_back_projects(&login, live, &plane).await? {
+                output::note(&format!("warning: {warning}"));
+                plan.warnings.push(warning);
+            }
             plan.execute(live, &plane).await?;
         }
         let titles = |objects: &[Value]| Vec::from_iter(objects.iter().map(title_of));

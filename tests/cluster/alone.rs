@@ -1,8 +1,16 @@
 //! What disturbs the whole cluster. `cargo xtask e2e --long` runs it after all else.
 
-use std::time::Duration;
+use std::{thread, time::Duration};
 
-use crate::harness::{app::App, outage, tenant::Tenant, traffic::who, wait::eventually};
+use borough_cluster::{Cluster, Consent};
+
+use crate::harness::{
+    app::App,
+    outage,
+    tenant::Tenant,
+    traffic::who,
+    wait::{PATIENCE, eventually},
+};
 
 #[test]
 #[ignore = "it stops the API server, so `cargo xtask e2e --long` runs it by itself"]
@@ -29,4 +37,35 @@ fn a_minute_without_the_api_server_fails_no_request_and_restarts_nothing() {
     member.assert_all_answered("load");
     tenant.assert_nothing_restarted();
     member.assert_nothing_restarted();
+}
+
+#[tokio::test]
+#[ignore = "it stops the API server, so `cargo xtask e2e --long` runs it by itself"]
+async fn a_restarting_api_server_is_never_taken_to_say_that_a_member_has_withdrawn() {
+    let home = Tenant::new("restarting");
+    let member = home.candidate("restarting-member");
+    home.install_rights();
+    member.admin.apply(member.consent());
+    let agent = home.as_plane().await.agent(&member.namespace.parse().unwrap()).unwrap();
+    let Ok(Consent::Given(uid)) = agent.log_in(None).await else { panic!("it does not consent") };
+
+    let restart = thread::spawn(|| outage::without_api_server(Duration::ZERO));
+    let mut doubts = 0;
+    while !restart.is_finished() {
+        match agent.log_in(Some(&uid)).await {
+            Ok(consent) => assert_eq!(consent, Consent::Given(uid.clone())),
+            Err(error) => doubts += usize::from(error.to_string().contains("still starting")),
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    restart.join().unwrap();
+    eprintln!("{doubts} refusals came from the server while it was starting");
+
+    member.admin.kubectl("delete rolebinding").arg(home.object("plane")).succeeds();
+    let withdrawn = async {
+        while !matches!(agent.log_in(Some(&uid)).await, Ok(Consent::Withheld(_))) {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, withdrawn).await.expect("the withdrawal never counts");
 }

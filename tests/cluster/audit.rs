@@ -15,7 +15,8 @@ use crate::harness::{
 /// How a plane learns of a consent with no request to the namespace.
 const OWN_RIGHTS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 /// What any account may ask, outside every namespace.
-const OPEN_TO_ALL: [&str; 4] = [
+const OPEN_TO_ALL: [&str; 5] = [
+    "/readyz",
     "/.well-known/openid-configuration",
     "/openid/v1/jwks",
     "/apis/authentication.k8s.io/v1/selfsubjectreviews",

@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod app;
+mod as_plane;
 pub mod command;
 pub mod environment;
 pub mod federation;

@@ -49,7 +49,7 @@ fn a_namespace_joins_by_offer_and_consent_and_is_shut_out_when_it_loses_either()
     let (leaver, stayer, web) = (&offered, &eager, App::web());
     Tenant::deploy_each(&[(leaver, &web), (stayer, &web)]);
     assert_eq!(leaver.await_call("web", &stayer.host("web")), stayer.pod_name("web"));
-    let [leaving, staying] = [leaver, stayer].map(|it| Caller::certified(&home, (it, "web")));
+    let [mut leaving, staying] = [leaver, stayer].map(|it| Caller::certified(&home, (it, "web")));
     let mut undisturbed = staying.hold((stayer, "web"));
 
     let object = |kind: &str, role: &str| {
@@ -78,6 +78,8 @@ fn a_namespace_joins_by_offer_and_consent_and_is_shut_out_when_it_loses_either()
         home.await_state(leaver, "member");
         report("joined again", applied);
         leaver.await_call("web", &stayer.host("web"));
+        leaving.assert_refused((stayer, "web"));
+        leaving = Caller::certified(&home, (leaver, "web"));
     }
 
     undisturbed.assert_flows();

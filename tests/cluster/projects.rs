@@ -221,3 +221,100 @@ fn a_projects_rights_end_with_the_consent_or_the_project_even_while_the_plane_is
         &dev
     ));
 }
+
+/// A plane whose Project gives `lead` an owner's rights in two members.
+struct Granted {
+    home: Tenant,
+    members: [Tenant; 2],
+    lead: User,
+}
+
+impl Granted {
+    fn new(stem: &str) -> Self {
+        let home = Tenant::with_plane(stem);
+        let members = ["shop-dev", "shop-prod"].map(|stem| home.candidate(stem));
+        let lead = members[0].stranger("lead");
+        for member in &members {
+            enroll(member, "--project shop");
+        }
+        home.admin.apply(project(&home, members.each_ref(), &lead, &lead));
+        let granted = Self { home, members, lead };
+        granted.await_rights(true);
+        granted
+    }
+
+    /// `lead` is a reader too, so this covers both bindings.
+    #[track_caller]
+    fn await_rights(&self, expected: bool) {
+        let stat =
+            format!("create serviceaccounts/{} --subresource token", self.home.object("stat"));
+        for member in &self.members {
+            await_owner(&self.lead, member, expected);
+            eventually("the right to stat follows", || {
+                ensure!(may(&self.lead, &stat, member) == expected);
+                Ok(())
+            });
+        }
+    }
+
+    /// One member deletes the consent's binding, and the other its agent's Role.
+    fn withdraw(&self) {
+        let [first, second] = &self.members;
+        first.admin.kubectl("delete rolebinding").arg(self.home.object("plane")).succeeds();
+        second.admin.kubectl("delete role").arg(self.home.object("agent")).succeeds();
+    }
+}
+
+#[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
+fn a_projects_rights_are_taken_back_at_a_withdrawal_with_the_last_releases_consent() {
+    let granted = Granted::new("withdrawn");
+    for member in &granted.members {
+        // The last release bound this Role to the agent alone.
+        let patch = member.admin.kubectl("patch rolebinding --type json -p");
+        let patch = patch.arg(r#"[{"op": "remove", "path": "/subjects/1"}]"#);
+        patch.arg(granted.home.object("project")).succeeds();
+    }
+    granted.withdraw();
+    granted.await_rights(false);
+}
+
+#[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
+fn a_projects_rights_are_taken_back_after_a_withdrawal_that_the_plane_was_down_for() {
+    let granted = Granted::new("withdrawn-down");
+    let Granted { home, members: [member, _], .. } = &granted;
+    home.stop_plane();
+    // A plane that only stops takes nothing back.
+    granted.await_rights(true);
+    granted.withdraw();
+
+    let plane = User::with_token(&home.kubernetes_token(&home.object("plane")), &member.namespace);
+    let to_itself = json!({"subjects": [{"kind": "User", "name": "mallory"}]}).to_string();
+    let grant = plane.kubectl("patch rolebinding --type merge -p").arg(to_itself);
+    grant.arg(home.object("owners")).fails().assert_says("not currently held");
+
+    home.start_plane();
+    granted.await_rights(false);
+}
+
+#[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
+fn a_projects_rights_are_taken_back_by_a_plane_whose_install_is_deleted() {
+    let granted = Granted::new("pruned");
+    granted.home.admin.delete(granted.home.install_manifest(""));
+    granted.await_rights(false);
+}
+
+#[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
+fn a_projects_rights_are_taken_back_by_uninstall_when_the_plane_is_gone_already() {
+    let granted = Granted::new("uninstalled");
+    let home = &granted.home;
+    home.stop_plane();
+    home.admin.kubectl("delete serviceaccount").arg(home.object("plane")).succeeds();
+    let report = home.admin.borough("uninstall --yes -o json").json();
+    assert!(!report["warnings"].to_string().contains("may stay"), "{report}");
+    granted.await_rights(false);
+    home.admin.kubectl("get serviceaccount").arg(home.object("plane")).fails();
+}

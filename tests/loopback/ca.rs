@@ -267,6 +267,7 @@ fn an_independent_spiffe_library_takes_leaves_bridges_and_roots() {
         namespace: "shop".parse().unwrap(),
         account: "web".parse().unwrap(),
         uid: "u1".parse().unwrap(),
+        epoch: None,
     };
     let parse = |chain: &[borough_pki::CertificateDer]| {
         spiffe::X509Svid::parse_from_der(

@@ -70,8 +70,12 @@ impl Other {
         Self { sandbox, plane: Some(plane), teller, _proxy: proxy, _dir: dir }
     }
 
-    /// What its admin can make with its CA's key: a certificate of any name.
-    pub async fn sign(&self, mesh: &Mesh, domain: &str, subject: Subject) -> Arc<Keyring> {
+    /// What its admin can make with its CA's key: a certificate of any name. A member's has its present epoch.
+    pub async fn sign(&self, mesh: &Mesh, domain: &str, mut subject: Subject) -> Arc<Keyring> {
+        if let Subject::Pod { namespace, epoch, .. } = &mut subject {
+            let offer = stored_state(&self.sandbox)["offers"][namespace.as_str()].take();
+            *epoch = offer["epoch"].as_str().map(|text| text.parse().unwrap());
+        }
         let stored = std::fs::read(self.sandbox.folder.ca_file(&self.sandbox.plane.plane)).unwrap();
         let mut stored: serde_json::Value = serde_json::from_slice(&stored).unwrap();
         stored["trustDomain"] = json!(domain);
@@ -100,6 +104,7 @@ pub fn workload(mesh: &Mesh, namespace: &str) -> Subject {
         namespace: namespace.parse().unwrap(),
         account: "web".parse().unwrap(),
         uid: mesh.web.uid.clone(),
+        epoch: None,
     }
 }
 

@@ -27,7 +27,7 @@ pub fn lab() -> Namespace {
     "lab".parse().unwrap()
 }
 
-async fn with_lab() -> Mesh {
+pub async fn with_lab() -> Mesh {
     let mesh = Mesh::start().await;
     mesh.sandbox.offer(&lab()).unwrap();
     mesh.sandbox.enroll(&lab(), "lena").unwrap();
@@ -46,7 +46,7 @@ async fn members(client: &Client) -> Vec<(String, State)> {
         .collect()
 }
 
-async fn restart_plane(mesh: &mut Mesh) {
+pub async fn restart_plane(mesh: &mut Mesh) {
     mesh.plane = None;
     mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
 }

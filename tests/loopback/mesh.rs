@@ -13,6 +13,7 @@ use borough_api::{
         identity_service_client::IdentityServiceClient,
     },
 };
+use borough_cluster::Store;
 use borough_config::ports;
 use borough_demo::{
     ADMIN,
@@ -229,4 +230,10 @@ pub async fn start_pod(
     let pod = sandbox.add_pod(spec).unwrap();
     let proxy = pod.start_proxy().await.unwrap();
     (pod, proxy)
+}
+
+/// What the sandbox's plane has stored, or null.
+pub fn stored_state(sandbox: &Sandbox) -> serde_json::Value {
+    let stored = std::fs::read(sandbox.folder.store_file(&sandbox.plane.plane, Store::State));
+    stored.map(|bytes| serde_json::from_slice(&bytes).unwrap()).unwrap_or_default()
 }

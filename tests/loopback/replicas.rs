@@ -6,7 +6,7 @@ use anyhow::ensure;
 use borough_api::{
     Client,
     v1::{
-        ShareRequest, StatRequest, StatResponse, TapRequest,
+        GreetRequest, ShareRequest, StatRequest, StatResponse, TapRequest,
         replica_service_client::ReplicaServiceClient, tap_response::Message,
     },
 };
@@ -15,13 +15,18 @@ use borough_demo::{
     app,
     sandbox::{PodSpec, Process, eventually},
 };
-use borough_pki::{Subject, ca::AdminCommand, tls::Keyring};
+use borough_pki::{
+    Subject,
+    ca::AdminCommand,
+    tls::{self, Keyring},
+};
 use tonic::Code;
 
 use crate::{
-    federation::{Other, trust},
+    federation::{Other, trust, until_verdict},
     membership::lab,
     mesh::*,
+    tunnel::open,
 };
 
 struct Pair {
@@ -233,6 +238,29 @@ async fn a_rotation_completes_with_the_acknowledgements_of_both_replicas_proxies
 }
 
 #[tokio::test]
+async fn both_replicas_serve_a_member_that_rejoins_in_the_same_epoch() {
+    let mut pair = Pair::start().await;
+    let spec = PodSpec { namespace: Some(lab()), ..PodSpec::meshed("job", &[]) };
+    let job = pair.mesh.sandbox.add_pod(spec).unwrap();
+    let mesh = &pair.mesh;
+    mesh.sandbox.offer(&lab()).unwrap();
+    let token = mesh.sandbox.folder.mint(mesh.sandbox.token_spec(&job).unwrap()).unwrap();
+    let mut earlier = None;
+    for _ in 0..2 {
+        mesh.sandbox.enroll(&lab(), "lena").unwrap();
+        // The first replica issues it, and the second tells `api` whom to accept.
+        let keyring = eventually(async || Ok(mesh.certify(&token).await?)).await.unwrap();
+        until_verdict(mesh, &keyring, APP_PORT, Some(0)).await;
+        if let Some(earlier) = earlier.replace(keyring.clone()) {
+            assert_eq!(open(mesh, &earlier, tls::TUNNEL, APP_PORT).await, None);
+        }
+        mesh.sandbox.withdraw(&lab()).unwrap();
+        document_status(&mesh.sandbox, "lab", "Left").await;
+        until_verdict(mesh, &keyring, APP_PORT, None).await;
+    }
+}
+
+#[tokio::test]
 async fn nobody_but_a_replica_is_told_what_the_proxies_say() {
     let mesh = Mesh::start().await;
     let bank = Other::beside(&mesh, "bank").await;
@@ -251,5 +279,6 @@ async fn nobody_but_a_replica_is_told_what_the_proxies_say() {
             client.share(tokio_stream::once(ShareRequest::default())).await.unwrap_err().code(),
             code
         );
+        assert_eq!(client.greet(GreetRequest::default()).await.unwrap_err().code(), code);
     }
 }

@@ -108,10 +108,7 @@ async fn a_sibling_counts_only_if_it_agrees_only_in_shared_members_and_not_for_a
     let mesh = Mesh::start().await;
     let green =
         Other::of(mesh.sandbox.neighbour("shop/green".parse().unwrap(), ADMIN).unwrap()).await;
-    let [at_home, in_lab] = [
-        green.sign(&mesh, GREEN, workload(&mesh, "shop")).await,
-        green.sign(&mesh, GREEN, workload(&mesh, "lab")).await,
-    ];
+    let at_home = green.sign(&mesh, GREEN, workload(&mesh, "shop")).await;
     assert!(!mesh.admin().health().await.unwrap().moves[0].is_sibling);
 
     call_sibling(&mesh.sandbox, &green.sandbox).await;
@@ -131,6 +128,7 @@ async fn a_sibling_counts_only_if_it_agrees_only_in_shared_members_and_not_for_a
     };
     join(&green.sandbox);
     until_move(&mesh.sandbox, Some("shop/main does not share the member lab")).await;
+    let in_lab = green.sign(&mesh, GREEN, workload(&mesh, "lab")).await;
     assert_eq!(open(&mesh, &in_lab, tls::TUNNEL, APP_PORT).await, None);
     join(&mesh.sandbox);
     until_verdict(&mesh, &in_lab, APP_PORT, Some(0)).await;

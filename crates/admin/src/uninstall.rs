@@ -1,6 +1,7 @@
 //! Removes a plane, or a namespace's part in one.
 
 mod plan;
+mod projects;
 
 use std::time::Duration;
 

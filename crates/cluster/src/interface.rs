@@ -64,6 +64,10 @@ pub trait Cluster: CaStore {
     /// Makes the client for one member. That alone sends no request.
     fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError>;
 
+    /// A namespace's objects, with the rights of the plane's own account. `None` where nothing can be
+    /// written.
+    fn objects_in(&self, namespace: &Namespace) -> Option<Arc<dyn Objects>>;
+
     /// How often to ask whether a namespace consents.
     fn consent_interval(&self) -> Duration;
 }
@@ -73,7 +77,7 @@ pub trait Cluster: CaStore {
 pub trait Agent: Send + Sync + 'static {
     /// Asks whether the namespace consents, and if so renews the login that the other methods use.
     /// With `pinned`, a namespace of another UID gives no login. An error means that the answer is
-    /// unknown.
+    /// unknown, as it is when an API server that is still starting refuses a pinned namespace.
     ///
     /// A namespace that has not let the plane log in gets no request.
     async fn log_in(&self, pinned: Option<&ObjectUid>) -> Result<Consent, ClusterError>;
@@ -88,7 +92,14 @@ pub trait Agent: Send + Sync + 'static {
     /// What the plane has stored in this member. `None` if that key or its ConfigMap is missing.
     async fn read_stored(&self, store: MemberStore) -> Result<Option<String>, ClusterError>;
 
-    async fn write_stored(&self, store: MemberStore, text: &str) -> Result<(), ClusterError>;
+    /// Returns false, and writes nothing, if that key no longer holds what was `read`. A change to
+    /// another key is no obstacle.
+    async fn swap_stored(
+        &self,
+        store: MemberStore,
+        read: Option<&[u8]>,
+        text: &str,
+    ) -> Result<bool, ClusterError>;
 
     /// Replaces `status.parents`. It writes nothing if the route has changed since it was seen, as
     /// the watch then brings the new version.

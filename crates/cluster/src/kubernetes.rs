@@ -12,6 +12,7 @@ mod metrics;
 mod objects;
 mod owned;
 mod real_routes;
+mod refusals;
 mod requests;
 mod workloads;
 
@@ -23,15 +24,13 @@ use k8s_openapi::{
     ByteString,
     api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap},
 };
-use kube::{
-    Api, Client, Config,
-    api::{Patch, PatchParams, PostParams},
-};
+use kube::{Api, Client, Config, api::PostParams};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use self::{
     agent::KubeAgent,
+    objects::KubeObjects,
     requests::{attempt, without_login},
 };
 pub use self::{
@@ -45,6 +44,7 @@ pub use self::{
 use crate::{
     error::ClusterError,
     interface::{Agent, Cluster, Lease, Review},
+    objects::Objects,
     signing_keys::SigningKeys,
     store::Store,
 };
@@ -151,21 +151,9 @@ impl Cluster for Kubernetes {
     }
 
     async fn swap_state(&self, read: Option<&[u8]>, content: &[u8]) -> Result<bool, ClusterError> {
-        let name = self.plane.object_name(Store::State.role());
-        let config_maps = self.config_maps();
-        attempt(format!("write the ConfigMap {name}"), async {
-            let stored = owned::get(&config_maps, &self.plane, &name).await?;
-            let metadata = json!({"resourceVersion": stored.metadata.resource_version});
-            if content_of(stored, Store::State).as_deref() != read {
-                return Ok(false);
-            }
-            let patch = json!({"metadata": metadata, "data": {Store::State.key(): String::from_utf8_lossy(content)}});
-            match config_maps.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await {
-                Err(error) if has_code(&error, 409) => Ok(false),
-                patched => patched.map(|_| true),
-            }
-        })
-        .await
+        let text = String::from_utf8_lossy(content);
+        let swap = owned::Swap { key: Store::State.key(), read, text: &text };
+        owned::swap(&self.config_maps(), &self.plane, Store::State.role(), swap).await
     }
 
     async fn read_metrics(&self) -> Result<Option<Vec<u8>>, ClusterError> {
@@ -198,6 +186,10 @@ impl Cluster for Kubernetes {
 
     fn consent_interval(&self) -> Duration {
         CONSENT_INTERVAL
+    }
+
+    fn objects_in(&self, namespace: &Namespace) -> Option<Arc<dyn Objects>> {
+        Some(Arc::new(KubeObjects::of_plane(self.client.clone(), &self.plane, namespace)))
     }
 
     fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError> {

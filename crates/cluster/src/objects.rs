@@ -24,6 +24,10 @@ pub trait Objects: Send + Sync + 'static {
     /// Deletes the object if it has this UID. Kubernetes first deletes all that the object owns.
     async fn delete(&self, kind: Kind<'_>, name: &str, uid: &str) -> Result<(), Failure>;
 
+    /// Call it before acting on a 403. It fails if the API server is still starting, and so refuses what
+    /// it will allow later.
+    async fn confirm_refusal(&self) -> Result<(), Failure>;
+
     async fn may(&self, verb: &str, kind: Kind<'_>) -> Result<bool, Failure>;
 }
 

@@ -53,7 +53,7 @@ impl Store {
         }
     }
 
-    pub(crate) fn key(self) -> &'static str {
+    pub fn key(self) -> &'static str {
         match self {
             Self::State => "state.json",
             Self::Imports => "imports.pb",

@@ -27,8 +27,8 @@ pub use inject_request::InjectRequest;
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
 pub use names::{
-    AccountName, ClaimName, FaultName, FieldName, InvalidName, Namespace, ObjectUid, PeerName,
-    PlaneName, PodUid, PolicyName, ProjectName, PublicHost, RolloutName, RouteObjectName,
+    AccountName, ClaimName, Epoch, FaultName, FieldName, InvalidName, Namespace, ObjectUid,
+    PeerName, PlaneName, PodUid, PolicyName, ProjectName, PublicHost, RolloutName, RouteObjectName,
     SecretName, SectionName, ServiceName, TemplateName, TrustDomain,
 };
 pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role, shell_word};
@@ -38,6 +38,10 @@ pub use trust_record::{TrustRecord, TrustRecordError};
 
 /// The release that this build belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The `signing_root` that a plane sends to a proxy whose certificate is of an earlier membership. No
+/// certificate is of this root, so a proxy of any release then gets a new one.
+pub const RENEW_NOW: &str = "renew";
 
 /// The `tracing` target of the lines of a plane's audit trail.
 pub const AUDIT_TARGET: &str = "borough::audit";

@@ -166,6 +166,15 @@ name!(
 );
 
 name!(
+    /// Tells one membership of a namespace from its earlier ones. Its certificates carry it.
+    Epoch,
+    "epoch",
+    "up to 63 lower-case letters, digits and inner hyphens",
+    LABEL,
+    is_short_label
+);
+
+name!(
     /// The name of a Policy.
     PolicyName,
     "Policy name",

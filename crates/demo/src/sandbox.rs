@@ -125,7 +125,7 @@ impl Sandbox {
     }
 
     pub fn spawn_plane(&self) -> Result<Process> {
-        self.spawn_replica(0)
+        self.spawn_replica(0, &self.folder)
     }
 
     /// Gives the plane the pods of so many replicas. Logins and new proxies go to the first.
@@ -141,17 +141,22 @@ impl Sandbox {
     }
 
     pub async fn start_replica(&self, ordinal: u8) -> Result<Process> {
-        let mut process = self.spawn_replica(ordinal)?;
+        self.start_replica_on(ordinal, &self.folder).await
+    }
+
+    /// Starts a replica that has a way of its own to the cluster's folder, which a test can cut.
+    pub async fn start_replica_on(&self, ordinal: u8, folder: &Folder) -> Result<Process> {
+        let mut process = self.spawn_replica(ordinal, folder)?;
         process.wait_until_ready(self.replica_address(ordinal, ports::HEALTH)).await?;
         Ok(process)
     }
 
-    fn spawn_replica(&self, ordinal: u8) -> Result<Process> {
+    fn spawn_replica(&self, ordinal: u8, folder: &Folder) -> Result<Process> {
         let config = borough_plane::Config {
             replica: self.plane.plane.pod_name(ordinal.into()),
             ..self.plane.clone()
         };
-        let cluster = self.folder.cluster(self.plane.plane.clone());
+        let cluster = folder.cluster(self.plane.plane.clone());
         let [api, control, health] = [ports::API, ports::CONTROL, ports::HEALTH]
             .map(|port| self.replica_address(ordinal, port));
         Process::spawn("plane", async move |stop| {

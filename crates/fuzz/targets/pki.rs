@@ -70,5 +70,10 @@ fn subject() -> Subject {
     let namespace = "a".parse();
     let account = "web".parse();
     let uid = "u".parse();
-    Subject::Pod { namespace: namespace.unwrap(), account: account.unwrap(), uid: uid.unwrap() }
+    Subject::Pod {
+        namespace: namespace.unwrap(),
+        account: account.unwrap(),
+        uid: uid.unwrap(),
+        epoch: None,
+    }
 }

@@ -89,6 +89,11 @@ pub(crate) fn in_member(member: &Objects, consent: &ProjectConsent) -> Vec<Value
         binding_rule(&[name(Role::Ceiling)], &["get"]),
         member.own_rule("serviceaccounts", &[Role::Agent], &["get"]),
     ];
+    // A withdrawal takes the agent from the plane, which must still be able to delete the two bindings.
+    // Its own account holds none of their rights, so Kubernetes lets it add no subject to them.
+    let plane = Objects { plane: member.plane, namespace: &member.plane.namespace };
+    let mut keepers = member.binding_to(Role::Project, &name(Role::Project), None);
+    keepers["subjects"] = json!([member.subject(Role::Agent), plane.subject(Role::Plane)]);
     vec![
         policies,
         member.role(Role::Owners, &rights),
@@ -96,7 +101,7 @@ pub(crate) fn in_member(member: &Objects, consent: &ProjectConsent) -> Vec<Value
         member.binding_to(Role::Readers, &name(Role::Stat), None),
         to_owners_rights(Role::Owners, None),
         member.role(Role::Project, &agents),
-        member.binding(Role::Project, member.subject(Role::Agent)),
+        keepers,
     ]
 }
 
@@ -110,7 +115,7 @@ impl ProjectConsent {
     pub(crate) fn in_words(&self) -> String {
         let project = &self.project;
         let mut words = format!(
-            "For --project, the plane says who the readers and owners of {project} are, and holds their rights itself.\nReaders may stat. "
+            "For --project, the plane says who the readers and owners of {project} are, and holds their rights itself.\nIt can still delete their two RoleBindings after you have withdrawn.\nReaders may stat. "
         );
         words += &match self.owners {
             OwnersRights::Mesh => format!("Owners may also tap, and write the Policies in the ConfigMap {OWNERS_POLICIES}.\n"),

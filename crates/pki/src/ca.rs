@@ -18,7 +18,7 @@ use std::{
 };
 
 use borough_config::{
-    AccountName, Lifetimes, Namespace, PlaneRef, PodUid, Revocation, SecretName, TrustDomain,
+    AccountName, Epoch, Lifetimes, Namespace, PlaneRef, PodUid, Revocation, SecretName, TrustDomain,
 };
 use humantime::format_rfc3339_seconds as rfc3339;
 use rustls::pki_types::CertificateDer;
@@ -108,6 +108,7 @@ pub enum Subject {
         namespace: Namespace,
         account: AccountName,
         uid: PodUid,
+        epoch: Option<Epoch>,
     },
 }
 

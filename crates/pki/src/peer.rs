@@ -1,8 +1,8 @@
 //! What a leaf certificate says of its holder.
 
-use std::time::SystemTime;
+use std::{str::FromStr, time::SystemTime};
 
-use borough_config::PodUid;
+use borough_config::{Epoch, PodUid};
 use rustls::pki_types::CertificateDer;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
@@ -10,6 +10,8 @@ use crate::SpiffeId;
 
 /// The subject attribute `UID` of RFC 4519. The SAN has room for the SPIFFE ID alone.
 pub(crate) const POD_UID_OID: [u64; 7] = [0, 9, 2342, 19200300, 100, 1, 1];
+/// The subject attribute `generationQualifier` of RFC 4519.
+pub(crate) const EPOCH_OID: [u64; 4] = [2, 5, 4, 44];
 
 /// The holder of a leaf certificate.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub struct PeerIdentity {
     pub id: SpiffeId,
     /// Every workload has one, and a plane has none.
     pub pod_uid: Option<PodUid>,
+    /// The membership of its namespace in which it was issued, if that has an epoch.
+    pub epoch: Option<Epoch>,
     pub not_after: SystemTime,
 }
 
@@ -52,11 +56,11 @@ impl PeerIdentity {
             .ok_or(NotAnSvid("it must have exactly one URI"))?
             .parse::<SpiffeId>()
             .map_err(|_| NotAnSvid("its URI names no plane or workload"))?;
-        let pod_uid = pod_uid(&leaf);
+        let pod_uid = attribute::<PodUid>(&leaf, &POD_UID_OID);
         if pod_uid.is_some() != id.namespace().is_some() {
             return Err(NotAnSvid("a workload must name its pod, and a plane must not"));
         }
-        Ok(Self { id, pod_uid, not_after: not_after(&leaf) })
+        Ok(Self { id, pod_uid, epoch: attribute(&leaf, &EPOCH_OID), not_after: not_after(&leaf) })
     }
 }
 
@@ -73,10 +77,9 @@ pub(crate) fn only_uri<'a>(leaf: &X509Certificate<'a>) -> Option<&'a str> {
     uris.next().filter(|_| uris.next().is_none())
 }
 
-fn pod_uid(leaf: &X509Certificate<'_>) -> Option<PodUid> {
-    let attribute = leaf
-        .subject()
-        .iter_attributes()
-        .find(|attribute| attribute.attr_type().iter().is_some_and(|oid| oid.eq(POD_UID_OID)))?;
+fn attribute<T: FromStr>(leaf: &X509Certificate<'_>, wanted: &[u64]) -> Option<T> {
+    let attribute = leaf.subject().iter_attributes().find(|attribute| {
+        attribute.attr_type().iter().is_some_and(|oid| oid.eq(wanted.iter().copied()))
+    })?;
     attribute.as_str().ok()?.parse().ok()
 }

@@ -6,7 +6,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use borough_config::{Namespace, PodUid, Revocation, TrustDomain, TrustRecord};
+use borough_config::{Epoch, Namespace, PodUid, Revocation, TrustDomain, TrustRecord};
 use rustls::pki_types::{CertificateDer, TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, KeyUsage};
 
@@ -27,6 +27,8 @@ struct Domain {
     /// not declared compromised. Empty if it is not known.
     lineage: String,
     revoked: BTreeSet<Revocation>,
+    /// In a namespace that is listed here, only certificates of that epoch count.
+    epochs: BTreeMap<Namespace, Epoch>,
 }
 
 /// The far end of a connection, with what it takes to ask about it again when trust changes.
@@ -58,6 +60,8 @@ pub enum Distrust {
     Chain(SpiffeId, webpki::Error),
     #[error("{0} is of a namespace that its trust domain may not vouch for")]
     UnlistedNamespace(SpiffeId),
+    #[error("the certificate of {0} is of another membership of its namespace")]
+    OtherEpoch(SpiffeId),
     #[error("{0} is revoked")]
     Revoked(Revocation),
     #[error("the certificate of {0} has expired")]
@@ -93,6 +97,7 @@ impl Trust {
             namespaces: Some(namespaces.into_iter().collect()),
             lineage: String::new(),
             revoked: BTreeSet::new(),
+            epochs: BTreeMap::new(),
         };
         self.domains.insert(name, domain);
         Ok(self)
@@ -110,6 +115,10 @@ impl Trust {
 
     pub fn with_revoked(self, name: &TrustDomain, revoked: BTreeSet<Revocation>) -> Self {
         self.changing(name, |domain| domain.revoked = revoked)
+    }
+
+    pub fn with_epochs(self, name: &TrustDomain, epochs: BTreeMap<Namespace, Epoch>) -> Self {
+        self.changing(name, |domain| domain.epochs = epochs)
     }
 
     fn changing(mut self, name: &TrustDomain, change: impl FnOnce(&mut Domain)) -> Self {
@@ -143,7 +152,7 @@ impl Trust {
 
     /// The cheap part of [`verify`](Self::verify), for a connection that is used again.
     pub fn still_accepts(&self, peer: &PeerIdentity, now: SystemTime) -> Result<(), Distrust> {
-        let listed = &self.domain_of(peer)?.namespaces;
+        let Domain { namespaces: listed, epochs, .. } = self.domain_of(peer)?;
         if peer
             .id
             .namespace()
@@ -151,6 +160,10 @@ impl Trust {
             .is_some_and(|(namespace, listed)| !listed.contains(namespace))
         {
             return Err(Distrust::UnlistedNamespace(peer.id.clone()));
+        }
+        let epoch = peer.id.namespace().and_then(|namespace| epochs.get(namespace));
+        if epoch.is_some() && epoch != peer.epoch.as_ref() {
+            return Err(Distrust::OtherEpoch(peer.id.clone()));
         }
         if let Some(revocation) = self.revocation_of(&peer.id, peer.pod_uid.as_ref()) {
             return Err(Distrust::Revoked(revocation));

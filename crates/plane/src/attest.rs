@@ -1,7 +1,7 @@
 //! Decides which pod is calling.
 
 use borough_cluster::{model::Account, tokens::VerifiedToken};
-use borough_config::{Namespace, PodUid};
+use borough_config::{Epoch, Namespace, PodUid};
 use borough_pki::{PeerIdentity, Principal, Subject, Verified, tls::Keyring};
 
 use crate::{
@@ -14,13 +14,17 @@ use crate::{
 pub(crate) struct Attested {
     account: Account,
     uid: PodUid,
+    /// That of its certificate, or for a token that of the present membership.
+    epoch: Option<Epoch>,
 }
 
 /// Why the plane has stopped serving a proxy.
 pub(crate) struct Eviction {
     pub(crate) error: RequestError,
-    /// The one namespace that the proxy may go on trusting.
-    pub(crate) left_with: Option<Namespace>,
+    /// The one namespace that the proxy may go on trusting, with the epoch in which it was a member.
+    pub(crate) left_with: Option<(Namespace, Option<Epoch>)>,
+    /// The namespace has joined again, so a new certificate would be accepted.
+    pub(crate) should_renew: bool,
 }
 
 impl Attested {
@@ -31,7 +35,8 @@ impl Attested {
         let uid = token
             .pod_uid
             .ok_or_else(|| RequestError::permission_denied("the token is not bound to a pod"))?;
-        Self { account: token.account, uid }.checked(directory)
+        let epoch = directory.epoch_of(&token.account.namespace).cloned();
+        Self { account: token.account, uid, epoch }.checked(directory)
     }
 
     pub(crate) fn by_certificate(
@@ -53,21 +58,32 @@ impl Attested {
             return Some(Eviction {
                 error: RequestError::permission_denied(format!("{revocation} is revoked")),
                 left_with: None,
+                should_renew: false,
             });
         }
-        let error = directory.member(namespace).is_none().then(|| not_a_member(namespace))?;
-        Some(Eviction { error, left_with: Some(namespace.clone()) })
+        let is_member = directory.member(namespace).is_some();
+        let error = if !is_member {
+            not_a_member(namespace)
+        } else if !directory.accepts_epoch(namespace, self.epoch.as_ref()) {
+            RequestError::permission_denied(format!(
+                "the certificate is of an earlier membership of {namespace}"
+            ))
+        } else {
+            return None;
+        };
+        let left_with = Some((namespace.clone(), self.epoch.clone()));
+        Some(Eviction { error, left_with, should_renew: is_member })
     }
 
     fn holder(caller: &Verified, directory: &Directory) -> Result<Self, RequestError> {
-        let PeerIdentity { id, pod_uid, .. } = caller.peer.clone();
+        let PeerIdentity { id, pod_uid, epoch, .. } = caller.peer.clone();
         // The trust domain is checked because a peer's CA can put any namespace and any pod's UID
         // in a certificate.
         match (id.principal, pod_uid) {
             (Principal::Workload { namespace, account: name }, Some(uid))
                 if id.trust_domain == directory.trust_domain =>
             {
-                Ok(Self { account: Account { namespace, name }, uid })
+                Ok(Self { account: Account { namespace, name }, uid, epoch })
             }
             _ => {
                 Err(RequestError::permission_denied("this service is for the plane's own proxies"))
@@ -108,7 +124,7 @@ impl Attested {
 
     pub(crate) fn subject(&self) -> Subject {
         let Account { namespace, name } = self.account.clone();
-        Subject::Pod { namespace, account: name, uid: self.uid.clone() }
+        Subject::Pod { namespace, account: name, uid: self.uid.clone(), epoch: self.epoch.clone() }
     }
 
     fn checked(self, directory: &Directory) -> Result<Self, RequestError> {
@@ -119,7 +135,7 @@ impl Attested {
     #[cfg(test)]
     pub(crate) fn assume(directory: &Directory, uid: &str) -> Self {
         let pod = &directory.pod(&uid.parse().unwrap()).unwrap().pod;
-        Self { account: pod.account.clone(), uid: pod.uid.clone() }
+        Self { account: pod.account.clone(), uid: pod.uid.clone(), epoch: None }
     }
 }
 

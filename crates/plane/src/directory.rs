@@ -27,7 +27,7 @@ use borough_api::{
 };
 use borough_cluster::model::{Account, ConfigMap, Pod, Service};
 use borough_config::{
-    Namespace, PeerName, PodUid, Revocation, Role, ServiceKey, TrustDomain, keys,
+    Epoch, Namespace, PeerName, PodUid, Revocation, Role, ServiceKey, TrustDomain, keys,
 };
 use borough_pki::{Principal, RootSet, SpiffeId};
 
@@ -76,6 +76,8 @@ pub(crate) struct Directory {
 pub(crate) struct Member {
     /// Tells the namespace from an earlier one of its name. Empty for the plane's own.
     pub(crate) namespace_uid: String,
+    /// Tells this membership from the namespace's earlier ones.
+    pub(crate) epoch: Option<Epoch>,
     pub(crate) pods: BTreeMap<PodUid, PodEntry>,
     /// The live pod that has each address.
     holders: BTreeMap<IpAddr, PodUid>,
@@ -86,6 +88,8 @@ pub(crate) struct Member {
     /// `None` until the member's documents have been listed.
     pub(crate) policies: Option<Arc<Policies>>,
     pub(crate) routes: Arc<AdmittedRoutes>,
+    /// Its routes can be neither listed nor read from the store, so proxies keep those that they have.
+    pub(crate) has_unknown_routes: bool,
     /// How each route, by its ID, fares at its parents in this member.
     route_outcomes: BTreeMap<String, Vec<ParentOutcome>>,
     /// The keys of the Services that proxies would not capture if they had no routes.
@@ -170,8 +174,24 @@ impl Directory {
             return false;
         };
         self.is_ours(&caller.id)
+            && self.accepts_epoch(&namespace, caller.epoch.as_ref())
             && self.pod_in(&namespace, uid).is_some()
             && self.revocation_of(&Account { namespace, name }, uid).is_none()
+    }
+
+    pub(crate) fn epoch_of(&self, namespace: &Namespace) -> Option<&Epoch> {
+        self.member(namespace)?.epoch.as_ref()
+    }
+
+    /// Whether a certificate with this epoch is of the namespace's present membership.
+    pub(crate) fn accepts_epoch(&self, namespace: &Namespace, epoch: Option<&Epoch>) -> bool {
+        self.epoch_of(namespace).is_none_or(|present| Some(present) == epoch)
+    }
+
+    /// The members' epochs, as proxies and peers are told them.
+    pub(crate) fn epochs(&self) -> BTreeMap<String, String> {
+        let entry = |namespace| Some((namespace, self.epoch_of(namespace)?));
+        epochs_as_sent(self.namespaces().filter_map(entry))
     }
 
     pub(crate) fn is_replica(&self, caller: &borough_pki::PeerIdentity) -> bool {
@@ -226,6 +246,7 @@ impl Directory {
             roots: peer.anchors.iter().map(|root| root.to_vec()).collect(),
             namespaces,
             lineage: peer.lineage.clone(),
+            epochs: epochs_as_sent(&peer.epochs),
             revoked: peer.revoked.iter().chain(also_revoked).map(ToString::to_string).collect(),
         })
     }
@@ -247,7 +268,9 @@ impl Directory {
             node_addresses: entry.pod.node_addresses.iter().map(ToString::to_string).collect(),
             ..PodPolicy::default()
         });
+        let member = self.member(&entry.pod.account.namespace);
         LocalPod {
+            has_unknown_routes: member.is_some_and(|member| member.has_unknown_routes),
             exports,
             policy,
             siblings: self.siblings().map(ToString::to_string).collect(),
@@ -323,6 +346,11 @@ impl Directory {
 
     pub(crate) fn unknown_namespaces(&self) -> impl Iterator<Item = &Namespace> {
         self.members.iter().filter(|(_, member)| !member.is_listed).map(|(namespace, _)| namespace)
+    }
+
+    pub(crate) fn with_unknown_routes(&self) -> impl Iterator<Item = &Namespace> {
+        let members = self.members.iter().filter(|(_, member)| member.has_unknown_routes);
+        members.map(|(namespace, _)| namespace)
     }
 
     pub(crate) fn pod(&self, uid: &PodUid) -> Option<&PodEntry> {
@@ -425,6 +453,15 @@ impl Directory {
         next.consumer_routes = consumer_routes.collect();
         next
     }
+}
+
+pub(crate) fn epochs_as_sent<'a>(
+    epochs: impl IntoIterator<Item = (&'a Namespace, &'a Epoch)>,
+) -> BTreeMap<String, String> {
+    epochs
+        .into_iter()
+        .map(|(namespace, epoch)| (namespace.to_string(), epoch.to_string()))
+        .collect()
 }
 
 fn share_if_equal(service: &mut Arc<catalog::Service>, before: Option<&Arc<catalog::Service>>) {

@@ -22,6 +22,7 @@ pub(crate) struct Election {
 struct State {
     /// The Lease as last read, and when this replica first saw that version.
     seen: Option<(Lease, Instant)>,
+    last_read: Option<Instant>,
     writes_until: Option<Instant>,
     error: Option<String>,
 }
@@ -52,6 +53,11 @@ impl Election {
 
     pub(crate) fn error(&self) -> Option<String> {
         self.state.lock().error.clone()
+    }
+
+    /// When the API server last answered a read of the Lease.
+    pub(crate) fn last_read(&self) -> Option<Instant> {
+        self.state.lock().last_read
     }
 
     /// Changes when this replica becomes the writer.
@@ -102,7 +108,8 @@ impl Election {
 
     async fn read(&self) -> Result<Lease, ClusterError> {
         let lease = self.cluster.read_lease().await?;
-        let seen = &mut self.state.lock().seen;
+        let State { seen, last_read, .. } = &mut *self.state.lock();
+        *last_read = Some(Instant::now());
         if seen.as_ref().is_none_or(|(before, _)| *before != lease) {
             *seen = Some((lease.clone(), Instant::now()));
         }

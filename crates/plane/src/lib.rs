@@ -2,7 +2,8 @@
 //!
 //! The modules are in layers, and each imports only from its own layer and those above it here:
 //!
-//! 1. Basics: `config`, `limits`, `error`, `retry`, `tasks`, `lifecycle`, `agents`, `election`.
+//! 1. Basics: `config`, `limits`, `error`, `retry`, `tasks`, `lifecycle`, `agents`, `election`,
+//!    `freshness`.
 //! 2. Data: `documents`, `controller_status`, `state`, `directory`.
 //! 3. Security: `attest`, `audit`, `access`, `ca`.
 //! 4. Telemetry: `metrics`, `taps`, `ingest`, `replication`.
@@ -26,6 +27,7 @@ mod documents;
 mod election;
 mod error;
 mod federation;
+mod freshness;
 mod grpc;
 mod ingest;
 mod lifecycle;
@@ -50,6 +52,7 @@ mod user_api;
 pub use self::{
     ca::CaError,
     config::Config,
+    projects::ProjectGrants,
     run::{Listeners, PlaneError, run},
     state::{StateError, documents_in_force},
 };

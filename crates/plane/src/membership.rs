@@ -35,14 +35,20 @@ pub(crate) struct OfferController {
     pub(crate) status: SharedStatus,
     pub(crate) members: Arc<MemberControllers>,
     pub(crate) tasks: Tasks<Namespace, ()>,
+    /// The plane has started with no stored state, and has not admitted its documents yet.
+    pub(crate) is_first_start: bool,
 }
 
-struct MemberRules;
+#[derive(Default)]
+struct MemberRules {
+    is_first_start: bool,
+}
 
 impl OfferController {
     pub(crate) async fn apply(&mut self, documents: &Documents<'_>) {
         let before = self.state.current();
-        let admission = documents.admit(MemberRules, &before.offers);
+        let rules = MemberRules { is_first_start: std::mem::take(&mut self.is_first_start) };
+        let admission = documents.admit(rules, &before.offers);
         let results = admission.results();
         let mut offers = admission.records;
         let mut projects = projects::admit(documents, &before.projects);
@@ -89,9 +95,11 @@ impl Rules for MemberRules {
             return Err(Flaw::new(&[], format!("a plane can have {MAX_OFFERS} offers")));
         }
         let namespace_uid = member.spec.uid.clone().or_else(|| last_valid?.namespace_uid.clone());
-        let joined =
-            last_valid.is_some_and(|offer| offer.joined && offer.namespace_uid == namespace_uid);
-        Ok(OfferRecord { config_map_uid: source.config_map.uid.clone(), namespace_uid, joined })
+        let earlier = last_valid.filter(|offer| offer.namespace_uid == namespace_uid).cloned();
+        // A restore makes pinned offers, and the plane finds them at its first start.
+        let is_restored = self.is_first_start && last_valid.is_none() && namespace_uid.is_some();
+        let earlier = earlier.unwrap_or(OfferRecord { is_restored, ..OfferRecord::default() });
+        Ok(OfferRecord { config_map_uid: source.config_map.uid.clone(), namespace_uid, ..earlier })
     }
 }
 

@@ -1,7 +1,9 @@
 //! Projects: which namespaces each has, and who reads and owns them.
 
 mod bindings;
+mod editor;
 mod subjects;
+mod take_back;
 #[cfg(test)]
 mod tests;
 
@@ -12,8 +14,10 @@ use borough_config::{
     document::{Document, Flaw, Kind, MayOffer},
 };
 
-pub(crate) use self::bindings::{
-    BindingsController, keep_clearing_former_members, keep_home_bindings, keep_member_bindings,
+pub use self::take_back::ProjectGrants;
+pub(crate) use self::{
+    bindings::{BindingsController, keep_home_bindings, keep_member_bindings},
+    take_back::{keep_clearing_former_members, take_back_on_removal},
 };
 use crate::{
     controller_status::ProjectNamespaces,
@@ -91,8 +95,8 @@ impl Admission {
                 .get(namespace)
                 .filter(|earlier| earlier.joined && is_projects(earlier))
             {
-                offer.namespace_uid = earlier.namespace_uid.clone();
-                offer.joined = true;
+                let config_map_uid = offer.config_map_uid.clone();
+                *offer = OfferRecord { config_map_uid, ..earlier.clone() };
             }
         }
         let mut wanted = Vec::from_iter(self.records.iter().flat_map(|(name, record)| {
@@ -111,19 +115,9 @@ impl Admission {
                 continue;
             }
             // The pin lasts for as long as anything offers the namespace.
-            let (namespace_uid, joined) = before
-                .offers
-                .get(namespace)
-                .map(|earlier| (earlier.namespace_uid.clone(), earlier.joined))
-                .unwrap_or_default();
-            offers.insert(
-                namespace.clone(),
-                OfferRecord {
-                    config_map_uid: record.config_map_uid.clone(),
-                    namespace_uid,
-                    joined,
-                },
-            );
+            let earlier = before.offers.get(namespace).cloned().unwrap_or_default();
+            let config_map_uid = record.config_map_uid.clone();
+            offers.insert(namespace.clone(), OfferRecord { config_map_uid, ..earlier });
         }
     }
 }

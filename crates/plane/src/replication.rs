@@ -14,8 +14,8 @@ use std::{
 use borough_api::{
     channel, text,
     v1::{
-        ReportRequest, ShareRequest, ShareResponse, replica_service_client::ReplicaServiceClient,
-        share_response::Message,
+        GreetRequest, ReportRequest, ShareRequest, ShareResponse,
+        replica_service_client::ReplicaServiceClient, share_response::Message,
     },
 };
 use borough_config::{PodUid, ports};
@@ -23,7 +23,7 @@ use borough_pki::tls::Keyring;
 use tokio::sync::{Notify, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::Streaming;
+use tonic::{Streaming, transport::Channel};
 use tower::BoxError;
 
 pub(crate) use self::feed::ReplicationFeed;
@@ -32,6 +32,7 @@ use crate::{
     config::Config,
     controller_status::SharedStatus,
     directory::DirectoryReader,
+    freshness::Freshness,
     ingest::Ingest,
     lifecycle::Lifecycle,
     metrics::store::{Intake, MetricsStore, ReportingPod},
@@ -54,6 +55,7 @@ pub(crate) struct Replication {
     pub(crate) audit: Arc<Audit>,
     pub(crate) directory: DirectoryReader,
     pub(crate) status: SharedStatus,
+    pub(crate) freshness: Arc<Freshness>,
     pub(crate) store: Arc<MetricsStore>,
     pub(crate) taps: Arc<Taps>,
     pub(crate) ingest: Arc<Ingest>,
@@ -174,13 +176,28 @@ impl ReplicaClient {
         let (outbox, requests) = mpsc::channel(1);
         let wants_history = replication.store.is_blank();
         outbox.send(ShareRequest { wants_history, takes_members: true, taps: Vec::new() }).await?;
-        let updates = ReplicaServiceClient::new(channel)
+        let updates = ReplicaServiceClient::new(channel.clone())
             .share(ReceiverStream::new(requests))
             .await?
             .into_inner();
         tokio::select! {
             failed = self.receive(updates, wants_history) => failed,
             failed = self.send_taps(&outbox) => failed,
+            never = self.keep_greeting(channel) => never,
+        }
+    }
+
+    async fn keep_greeting(&self, channel: Channel) -> ! {
+        let freshness = &self.replication.freshness;
+        let mut client = ReplicaServiceClient::new(channel);
+        loop {
+            // A replica of the last release lacks this call. Other failures end the stream of reports too.
+            if let Ok(answer) =
+                client.greet(GreetRequest { contact: Some(freshness.contact()) }).await
+            {
+                freshness.hear_from(&self.pod, answer.into_inner().contact.unwrap_or_default());
+            }
+            tokio::time::sleep(freshness.interval()).await;
         }
     }
 

@@ -164,7 +164,7 @@ impl MemberRollouts<'_> {
 
     /// Keeps the stored weights in force while the member's documents cannot be listed.
     async fn serve_stored(&self, storage: &MemberStorage<'_>) {
-        if self.store.load(storage).await.is_ok() {
+        if self.store.load(storage).await.is_ok() && !self.store.is_unreadable() {
             let stored = self.stored();
             let records = stored.rollouts.values().filter(|record| record.has_valid_name());
             self.publish(records.map(|record| record.split(record.run.as_ref())).collect());

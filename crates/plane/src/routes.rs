@@ -111,6 +111,9 @@ impl Controller<'_> {
 
     /// Returns false if the routes are not known yet.
     fn publish(&self, sources: &Sources) -> bool {
+        if self.store.is_unreadable() && sources.has_failed_unlisted() {
+            return false;
+        }
         let stored = self.store.subscribe_to_stored().borrow().clone();
         let stored = self.store.has_loaded().then_some(&stored);
         let Some(config_maps) = sources.or_stored(stored, self.is_patient()) else { return false };

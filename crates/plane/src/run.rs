@@ -28,6 +28,7 @@ use crate::{
     documents::{DocumentWatch, Documents},
     election::Election,
     federation::Imports,
+    freshness::Freshness,
     lifecycle::Lifecycle,
     membership::{self, Home, MemberControllers},
     metrics::{archive::MetricsArchive, store::MetricsStore, suggest::RuleChanges},
@@ -40,6 +41,8 @@ use crate::{
 /// The time for the Service to stop sending new connections here, and for open calls to end.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 const RELEASE_LEASE_TIME_LIMIT: Duration = Duration::from_secs(3);
+/// With the time for storing the metrics, this stays within a pod's default grace period.
+const LAST_WORK_TIME_LIMIT: Duration = Duration::from_secs(8);
 
 pub struct Listeners {
     pub api: TcpListener,
@@ -77,7 +80,9 @@ pub async fn run(
         lifecycle.stopping.cancel();
         let has_other_replica = lifecycle.has_other_replica.load(Ordering::Relaxed);
         let drain = if has_other_replica { DRAIN_TIME } else { Duration::ZERO };
+        lifecycle.last_work.close();
         let _ = tokio::join!(
+            tokio::time::timeout(LAST_WORK_TIME_LIMIT, lifecycle.last_work.wait()),
             tokio::time::timeout(RELEASE_LEASE_TIME_LIMIT, election.release_lease()),
             tokio::time::sleep(drain)
         );
@@ -109,8 +114,10 @@ async fn start(
     let (ca, reconciler) = open_ca(&config, &cluster, election, &home, &audit).await;
     let keyring = Keyring::anonymous(ca.trust().map_err(CaError::Roots)?);
     ca.certify_plane(&keyring)?;
+    let state = state::open(&config.plane, &*cluster).await?;
     let wiring = Wiring {
-        state: Arc::new(state::open(&config.plane, &*cluster).await?),
+        state: Arc::new(state.store),
+        had_no_state: state.was_empty,
         imports: Arc::new(Imports::open(&*cluster).await),
         directory: DirectoryWriter::new(Directory::new(&config, ca.snapshot())),
         status: SharedStatus::default(),
@@ -119,6 +126,7 @@ async fn start(
         config: Arc::new(config),
         ca: Arc::new(ca),
         election: election.clone(),
+        freshness: Arc::new(Freshness::new(cluster.lease_duration())),
         rule_changes: Arc::new(RuleChanges::since(store.started())),
         cluster,
         store,
@@ -135,6 +143,8 @@ async fn start(
         never = home.run(&members) => never,
         never = wiring.trust_controller().run(reconciler, lifecycle) => never,
         never = campaign => never,
+        never = wiring.freshness.keep_judging(election, home.snapshots(), lifecycle) => never,
+        never = projects::take_back_on_removal(&members.bindings, home.agent(), lifecycle) => never,
         never = wiring.rule_changes.keep_following(&directory) => never,
         never = wiring.ca.keep_plane_certified(&wiring.keyring) => never,
         never = state::keep_stored(&wiring.state, &*wiring.cluster, election, &wiring.status) => never,

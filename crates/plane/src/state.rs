@@ -12,7 +12,7 @@ use std::{
 
 use borough_cluster::{Cluster, ClusterError, Store};
 use borough_config::{
-    Namespace, ObjectUid, PlaneRef, ProjectName,
+    Epoch, Namespace, ObjectUid, PlaneRef, ProjectName,
     document::{Body, Document, FederationSpec, MemberSpec, ProjectSpec},
 };
 use serde::{Deserialize, Serialize};
@@ -45,7 +45,7 @@ pub(crate) struct State {
     pub(crate) granting: BTreeMap<Namespace, ObjectUid>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct OfferRecord {
     /// The ConfigMap of the Member or the Project that makes the offer.
@@ -54,6 +54,14 @@ pub(crate) struct OfferRecord {
     pub(crate) namespace_uid: Option<ObjectUid>,
     /// The namespace is a member, and stays one through a restart until Kubernetes says otherwise.
     pub(crate) joined: bool,
+    /// It is drawn anew whenever the namespace joins, which voids the certificates that it had before.
+    /// A membership that began before the plane stored epochs, or before a restore, has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) epoch: Option<Epoch>,
+    /// The offer comes from a backup, and the namespace has not answered since. If it consents, it has
+    /// never left, and its proxies keep their certificates.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_restored: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -80,16 +88,20 @@ pub struct StateError {
 
 struct StateStorage<'a>(&'a dyn Cluster);
 
-pub(crate) async fn open(
-    plane: &PlaneRef,
-    cluster: &dyn Cluster,
-) -> Result<StateStore, StateError> {
+pub(crate) struct Opened {
+    pub(crate) store: StateStore,
+    /// Nothing was stored: the plane is new, or has lost its state.
+    pub(crate) was_empty: bool,
+}
+
+pub(crate) async fn open(plane: &PlaneRef, cluster: &dyn Cluster) -> Result<Opened, StateError> {
     let stored = retrying(|| cluster.read_store(Store::State)).await;
     let state = stored.as_deref().map(decode).transpose().map_err(|error| StateError {
         config_map: plane.object_name(Store::State.role()),
         cause: error.to_string(),
     })?;
-    Ok(StateStore::with_stored(state.unwrap_or_default()))
+    let was_empty = state.is_none();
+    Ok(Opened { store: StateStore::with_stored(state.unwrap_or_default()), was_empty })
 }
 
 /// Merges in what other replicas store, and stores this replica's state while it is the writer.
@@ -120,8 +132,14 @@ pub(crate) async fn keep_stored(
             tokio::time::sleep(RETRY_INTERVAL).await;
             continue;
         }
-        let awaits_writer = !election.is_writer() && !store.is_saved();
-        let pause = if awaits_writer { cluster.consent_interval() / 4 } else { RESYNC_INTERVAL };
+        let pause = if election.is_writer() {
+            RESYNC_INTERVAL
+        } else if store.is_saved() {
+            // The writer may have seen a member leave and join again between two of this replica's polls.
+            cluster.consent_interval()
+        } else {
+            cluster.consent_interval() / 4
+        };
         tokio::select! {
             _ = states.changed() => {}
             _ = terms.changed() => {}
@@ -178,8 +196,12 @@ impl Record for OfferRecord {
         self.config_map_uid.clone()
     }
 
-    /// Takes only a new pin. Each replica asks Kubernetes itself whether that namespace has joined.
+    /// Takes only a new pin and a new epoch. Each replica asks Kubernetes itself whether that namespace
+    /// has joined.
     fn merge(&mut self, before: Option<&Self>, stored: &Self) {
+        if before.and_then(|before| before.epoch.as_ref()) != stored.epoch.as_ref() {
+            self.epoch.clone_from(&stored.epoch);
+        }
         let Some(pin) = &stored.namespace_uid else { return };
         let is_new = before.and_then(|before| before.namespace_uid.as_ref()) != Some(pin);
         if is_new && self.namespace_uid.as_ref() != Some(pin) {

@@ -4,7 +4,7 @@ mod discovery;
 mod identity;
 mod reports;
 
-use std::{fs, path::Path, pin::pin, sync::Arc, time::Duration};
+use std::{error::Error, fs, path::Path, pin::pin, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -21,10 +21,14 @@ use tonic::transport::Channel;
 
 use self::reports::Backlog;
 use crate::{
-    admission::Admissions, authz::Authorizer, capture::Capture, metrics::Metrics, view::View,
+    admission::Admissions,
+    authz::Authorizer,
+    capture::Capture,
+    metrics::Metrics,
+    view::{Outage, View},
 };
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type Failure = Box<dyn Error + Send + Sync>;
 
 /// Jitter makes each pause up to twice as long, so they go from 50 ms to at most 4 s.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -35,6 +39,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// An attempt that lasted this long had succeeded, so the pauses start anew.
 const BACKOFF_RESET: Duration = Duration::from_secs(16);
+/// Calls can shorten a pause to this, and jitter makes it up to twice as long.
+const HURRIED_PAUSE: Duration = Duration::from_millis(250);
 /// When the pod's namespace leaves, the stream of reports can fail first. Discovery then gets this
 /// long to bring its last message, which narrows the proxy's trust.
 const LAST_MESSAGE_TIME_LIMIT: Duration = Duration::from_secs(1);
@@ -158,20 +164,44 @@ async fn stay_connected(shared: &Shared, handles: Handles<'_>, drained: &Cancell
         if channel::is_turned_down(&*failure) {
             shared.turned_down.notify_waiters();
         }
-        mark_unconfirmed(handles.view);
+        let is_unreachable = is_unreachable(&*failure);
+        let outage = mark_unconfirmed(handles.view);
+        outage.note_failure(is_unreachable);
         handles.metrics.taps.replace(Vec::new());
         backlog.add(handles.metrics.stats.harvest(false));
-        retry.after(failure).await;
+        let hurried = async {
+            tokio::time::sleep(HURRIED_PAUSE.mul_f64(1.0 + fastrand::f64())).await;
+            outage.until_hurried().await;
+        };
+        let cut_short = async {
+            tokio::select! {
+                () = hurried, if is_unreachable => {}
+                () = shared.certified.notified() => {}
+            }
+        };
+        retry.after_or_until(failure, cut_short).await;
     }
 }
 
+/// Whether the attempt failed on the way to the plane. Such attempts cost the plane nothing, so they
+/// may be hurried.
+fn is_unreachable(failure: &(dyn Error + 'static)) -> bool {
+    // A status that the plane has sent has no cause of its own.
+    let is_answer = failure.is::<tonic::Status>() && failure.source().is_none();
+    !is_answer && !channel::is_turned_down(failure)
+}
+
 /// Notes in the view when the plane was lost, unless it was lost already.
-fn mark_unconfirmed(current: &ArcSwapOption<View>) {
-    if let Some(view) = current.load_full().filter(|view| view.unconfirmed_since.is_none()) {
+fn mark_unconfirmed(current: &ArcSwapOption<View>) -> Arc<Outage> {
+    let Some(view) = current.load_full() else { return Arc::default() };
+    view.outage.clone().unwrap_or_else(|| {
+        let outage = Arc::<Outage>::default();
         let mut view = View::clone(&view);
         view.unconfirmed_since = Some(Instant::now());
+        view.outage = Some(outage.clone());
         current.store(Some(Arc::new(view)));
-    }
+        outage
+    })
 }
 
 fn read_mounted(trust_dir: &Path) -> Result<(TrustDomain, RootSet), Failure> {
@@ -215,6 +245,10 @@ impl Retry {
     }
 
     async fn after(&mut self, failure: Failure) {
+        self.after_or_until(failure, std::future::pending()).await;
+    }
+
+    async fn after_or_until(&mut self, failure: Failure, cut_short: impl Future<Output = ()>) {
         if self.last_attempt.elapsed() > BACKOFF_RESET {
             *self = Self::new(self.what);
         }
@@ -223,7 +257,8 @@ impl Retry {
             tracing::warn!(%cause, "{}", self.what);
             self.last_cause = cause;
         }
-        tokio::time::sleep(self.pauses.next().expect("the backoff has no end")).await;
+        let pause = self.pauses.next().expect("the backoff has no end");
+        let _ = tokio::time::timeout(pause, cut_short).await;
         self.last_attempt = Instant::now();
     }
 }

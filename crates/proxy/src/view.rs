@@ -1,5 +1,6 @@
 //! The proxy's copy of the mesh, as the plane last described it, and where a dial of an address goes.
 
+mod outage;
 mod routes;
 
 use std::{
@@ -16,6 +17,8 @@ use borough_api::{
 use borough_config::ServiceKey;
 use borough_takeover::snapshot::MeshSnapshot;
 use tokio::time::Instant;
+
+pub(crate) use self::outage::Outage;
 
 /// `None` until the plane has first answered. The last view stays while the plane is away.
 pub(crate) type SharedView = Arc<ArcSwapOption<View>>;
@@ -57,8 +60,12 @@ pub(crate) struct View {
     pub(crate) catalog: Catalog,
     /// Members whose Services the plane cannot list.
     pub(crate) unknown_namespaces: Vec<String>,
+    /// Members whose routes the plane cannot read.
+    pub(crate) unknown_routes: Vec<String>,
     /// When the plane was lost, if it is not back.
     pub(crate) unconfirmed_since: Option<Instant>,
+    /// Set together with `unconfirmed_since`.
+    pub(crate) outage: Option<Arc<Outage>>,
     /// An index by address, which is built when it is first needed.
     holders: OnceLock<HashMap<IpAddr, Vec<Holder>>>,
 }

@@ -1,11 +1,12 @@
 //! What the admins of a plane and of another namespace do to join the two.
 
 use anyhow::ensure;
+use borough_config::Epoch;
 use serde_json::Value;
 
 use super::{
     command::Command,
-    tenant::{Tenant, items},
+    tenant::{Tenant, items, text},
     wait::eventually,
 };
 
@@ -50,6 +51,19 @@ impl Tenant {
             ensure!(row["state"] == state, "its row is {row}");
             Ok(row)
         })
+    }
+
+    /// What this namespace's plane has stored.
+    #[track_caller]
+    pub fn stored_state(&self) -> Value {
+        let stored = self.admin.get(&format!("configmap {}", self.object("state")));
+        serde_json::from_str(text(&stored["data"]["state.json"])).unwrap()
+    }
+
+    /// What this namespace's plane puts in the certificates of `member`.
+    #[track_caller]
+    pub fn epoch_of(&self, member: &Tenant) -> Option<Epoch> {
+        self.stored_state()["offers"][&member.namespace]["epoch"].as_str()?.parse().ok()
     }
 
     /// Whether the plane has written to this namespace's trust ConfigMap.

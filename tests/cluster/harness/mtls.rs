@@ -74,6 +74,7 @@ impl<'a> Caller<'a> {
             namespace: owner.namespace.parse().unwrap(),
             account: app.parse().unwrap(),
             uid: text(&owner.pod(app)["metadata"]["uid"]).parse().unwrap(),
+            epoch: signer.epoch_of(owner),
         };
         let (key, now) = (PendingKey::generate().unwrap(), SystemTime::now());
         let chain = ca.issue(&subject, key.csr(), Duration::from_secs(3600), now).unwrap();

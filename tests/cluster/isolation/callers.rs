@@ -186,6 +186,7 @@ impl<'a> Cast<'a> {
             namespace: tenant.namespace.parse().unwrap(),
             account: app.parse().unwrap(),
             uid: text(&tenant.pod(app)["metadata"]["uid"]).parse().unwrap(),
+            epoch: plane.epoch_of(tenant),
         });
         let mut domains = vec![plane.trust_domain(), subject.trust_domain()];
         domains.dedup();

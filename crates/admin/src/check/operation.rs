@@ -41,7 +41,18 @@ fn replicas(health: &HealthResponse, plane: &PlaneRef) -> Vec<Finding> {
         )
     });
     let mut findings: Vec<_> = unheard.collect();
+    for replica in health.replicas.iter().filter(|replica| replica.is_cut_off) {
+        findings.push(Finding::failed(
+            "replicas",
+            format!("{} is cut off from the API server, and leaves its proxies to another replica", replica.pod),
+            format!(
+                "See that its node and the NetworkPolicies let it reach the API server, or have it replaced: kubectl delete pod -n {} {}",
+                plane.namespace, replica.pod
+            ),
+        ));
+    }
     match health.replicas.iter().find(|replica| replica.writes) {
+        _ if answering.is_cut_off => {}
         _ if !health.lease_error.is_empty() => {
             let remedy = format!(
                 "It stores nothing until then. Apply the output of `{}` again.",

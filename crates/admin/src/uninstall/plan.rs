@@ -101,15 +101,22 @@ impl Plan {
             ),
             (
                 of_kind(Kind::Project),
-                "the readers and owners of these Projects keep their rights in each member until that removes its part. To take them back, delete the Projects first, and give the plane 15 seconds".to_owned(),
+                "the readers and owners of these Projects lose their rights in every member"
+                    .to_owned(),
             ),
             (
                 of_kind(Kind::Template),
-                format!("the instances of these Templates stay, with their data, and have the label {}", keys::INSTANCE),
+                format!(
+                    "the instances of these Templates stay, with their data, and have the label {}",
+                    keys::INSTANCE
+                ),
             ),
             (
                 of_kind(Kind::Claim),
-                format!("these Claims are yours and stay, with their instances and the Secret {}. Delete them first to have the instances removed", plane.outputs_secret()),
+                format!(
+                    "these Claims are yours and stay, with their instances and the Secret {}. Delete them first to have the instances removed",
+                    plane.outputs_secret()
+                ),
             ),
             (
                 of_kind(Kind::Policy),

@@ -228,7 +228,10 @@ impl Simulated {
         discovery.ready().await?;
         let method = http::uri::PathAndQuery::from_static("/borough.v1.DiscoveryService/Watch");
         let updates = discovery.server_streaming(
-            Request::new(WatchRequest { capabilities: Capabilities::all().names() }),
+            Request::new(WatchRequest {
+                capabilities: Capabilities::all().names(),
+                has_view: false,
+            }),
             method,
             ProstCodec::default(),
         );

@@ -135,6 +135,10 @@ impl Cluster for FolderCluster {
         2 * POLL_INTERVAL
     }
 
+    fn objects_in(&self, _: &Namespace) -> Option<Arc<dyn objects::Objects>> {
+        None
+    }
+
     fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError> {
         let folder = self.folder.clone();
         let plane = self.plane.clone();
@@ -204,11 +208,14 @@ impl Agent for FolderAgent {
         Ok(stored.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    async fn write_stored(&self, store: MemberStore, text: &str) -> Result<(), ClusterError> {
-        replace(
-            &self.folder.trust_dir(&self.plane, &self.namespace).join(store.key()),
-            text.as_bytes(),
-        )
+    async fn swap_stored(
+        &self,
+        store: MemberStore,
+        read: Option<&[u8]>,
+        text: &str,
+    ) -> Result<bool, ClusterError> {
+        let path = self.folder.trust_dir(&self.plane, &self.namespace).join(store.key());
+        swap(&path, read, text.as_bytes())
     }
 
     /// Only a folder's owner edits its manifests, so the status goes into a file beside the Events.

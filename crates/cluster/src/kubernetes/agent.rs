@@ -29,7 +29,7 @@ use super::{
     follow::follow,
     has_code,
     objects::KubeObjects,
-    owned, real_routes,
+    owned, real_routes, refusals,
     requests::{self, attempt, mint_attributes, without_login},
     timed,
     workloads::KubeWorkloads,
@@ -77,6 +77,16 @@ impl KubeAgent {
         })
     }
 
+    /// Only a pinned namespace has anything to lose by a refusal, so only then is that confirmed.
+    async fn ask_and_confirm(&self, pinned: Option<&ObjectUid>) -> kube::Result<Consent> {
+        let consent = self.ask_consent(pinned).await?;
+        if pinned.is_some() && matches!(consent, Consent::Withheld(_)) {
+            let held = mint_attributes(&self.plane, &self.plane.namespace, Role::Agent);
+            refusals::confirm(&self.minter, held).await?;
+        }
+        Ok(consent)
+    }
+
     async fn ask_consent(&self, pinned: Option<&ObjectUid>) -> kube::Result<Consent> {
         // This review asks about the plane's own rights, so it is not a request to the namespace.
         if self.token.load().is_none() {
@@ -122,10 +132,6 @@ impl KubeAgent {
         Api::namespaced(self.client.clone(), self.namespace.as_str())
     }
 
-    async fn write(&self, role: Role, data: Value) -> Result<(), ClusterError> {
-        owned::patch(&self.config_maps(), &self.plane, role, json!({"data": data})).await
-    }
-
     async fn read_namespace(&self, token: &Token) -> kube::Result<core::Namespace> {
         let request = http::Request::get(format!("/api/v1/namespaces/{}", self.namespace))
             .header(http::header::AUTHORIZATION, token.header());
@@ -136,7 +142,7 @@ impl KubeAgent {
 #[async_trait::async_trait]
 impl Agent for KubeAgent {
     async fn log_in(&self, pinned: Option<&ObjectUid>) -> Result<Consent, ClusterError> {
-        self.ask_consent(pinned).await.map_err(|error| {
+        self.ask_and_confirm(pinned).await.map_err(|error| {
             ClusterError::new(
                 format!("log in as the agent of {}", self.namespace),
                 describe(&error),
@@ -162,7 +168,8 @@ impl Agent for KubeAgent {
     }
 
     async fn publish_trust(&self, record: &TrustRecord) -> Result<(), ClusterError> {
-        self.write(Role::Trust, json!(record.to_data())).await
+        let patch = json!({"data": record.to_data()});
+        owned::patch(&self.config_maps(), &self.plane, Role::Trust, patch).await
     }
 
     async fn read_stored(&self, store: MemberStore) -> Result<Option<String>, ClusterError> {
@@ -176,8 +183,14 @@ impl Agent for KubeAgent {
         Ok(stored.and_then(|stored| stored.data?.remove(store.key())))
     }
 
-    async fn write_stored(&self, store: MemberStore, text: &str) -> Result<(), ClusterError> {
-        self.write(Role::Policies, json!({store.key(): text})).await
+    async fn swap_stored(
+        &self,
+        store: MemberStore,
+        read: Option<&[u8]>,
+        text: &str,
+    ) -> Result<bool, ClusterError> {
+        let swap = owned::Swap { key: store.key(), read, text };
+        owned::swap(&self.config_maps(), &self.plane, Role::Policies, swap).await
     }
 
     async fn write_route_status(

@@ -17,10 +17,13 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use super::{
-    forward,
+    Kubernetes, forward,
     requests::{self, describe, has_code, timed, without_login},
 };
-use crate::model::{self, Followed};
+use crate::{
+    error::ClusterError,
+    model::{self, Followed},
+};
 
 /// Works with any login that a kubeconfig can hold, and sends none of it to a plane.
 pub struct KubeLogin {
@@ -36,6 +39,16 @@ impl KubeLogin {
 
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    /// The cluster as the plane sees it, for an admin of the plane's namespace. The login lasts some minutes.
+    pub async fn as_plane(&self, plane: &PlaneRef) -> Result<Kubernetes, ClusterError> {
+        let account = plane.object_name(Role::Plane);
+        let mint = requests::mint(&self.client, &plane.namespace, &account, None);
+        let token = requests::attempt(format!("log in as {account}"), mint).await?;
+        let mut config = without_login(&self.config);
+        config.auth_info.token = Some(token.expose().to_owned().into());
+        Kubernetes::new(plane.clone(), config)
     }
 
     /// The planes that `namespace` belongs to, as far as the caller can see that.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use borough_config::Namespace;
+use borough_config::{Namespace, PlaneRef, Role};
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use kube::{
     Api, Client,
@@ -16,7 +16,7 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{describe, has_code, requests, timed};
+use super::{describe, has_code, refusals, requests, timed};
 use crate::objects::{Failure, Kind, Method, Objects, Write, kind_of, name_of};
 
 /// A resource version that is older than that of any object. An apply that carries it creates a new
@@ -24,11 +24,13 @@ use crate::objects::{Failure, Kind, Method, Objects, Write, kind_of, name_of};
 /// no later apply can remove.
 const BEFORE_ALL_VERSIONS: &str = "1";
 /// The kinds that an agent uses, which need no discovery.
-const ALWAYS_THERE: [&str; 4] = ["ConfigMap", "Secret", "ServiceAccount", "RoleBinding"];
+const ALWAYS_THERE: [&str; 5] = ["ConfigMap", "Secret", "Service", "ServiceAccount", "RoleBinding"];
 
 pub(super) struct KubeObjects {
     client: Client,
     namespace: Namespace,
+    /// A right that the client is known to have.
+    held: ResourceAttributes,
     resources: Mutex<HashMap<GroupVersionKind, ApiResource>>,
 }
 
@@ -58,7 +60,14 @@ fn gvk((api_version, kind): Kind) -> GroupVersionKind {
 
 impl KubeObjects {
     pub(super) fn new(client: Client, namespace: &Namespace) -> Self {
-        Self { client, namespace: namespace.clone(), resources: Mutex::default() }
+        let held = refusals::agents_right(namespace.as_str());
+        Self { client, namespace: namespace.clone(), held, resources: Mutex::default() }
+    }
+
+    /// For the plane's own account, which lacks an agent's rights.
+    pub(super) fn of_plane(client: Client, plane: &PlaneRef, namespace: &Namespace) -> Self {
+        let held = requests::mint_attributes(plane, &plane.namespace, Role::Agent);
+        Self { held, ..Self::new(client, namespace) }
     }
 
     async fn resource(&self, kind: Kind<'_>) -> Result<ApiResource, Failure> {
@@ -129,6 +138,10 @@ impl Objects for KubeObjects {
         let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
         let params = DeleteParams::foreground().preconditions(preconditions);
         Ok(timed(self.api(kind).await?.delete(name, &params)).await.map(drop)?)
+    }
+
+    async fn confirm_refusal(&self) -> Result<(), Failure> {
+        Ok(refusals::confirm(&self.client, self.held.clone()).await?)
     }
 
     async fn may(&self, verb: &str, kind: Kind<'_>) -> Result<bool, Failure> {

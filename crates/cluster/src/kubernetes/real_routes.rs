@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::{
     follow::{follow, set_absent},
-    has_code,
+    has_code, refusals,
     requests::{attempt, may},
     workloads::dynamic,
 };
@@ -27,19 +27,19 @@ const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A member that has not granted the right gets no request for routes, so its audit log shows no
 /// refusal. While the answer is unknown, all stays as it is. Only a review takes the routes away, since an
-/// API server that is starting may refuse a list.
+/// API server that is starting may refuse a list, and a review's refusal is confirmed first.
 pub(super) async fn follow_while_granted(
     client: &Client,
     namespace: &Namespace,
     snapshot: &watch::Sender<Snapshot>,
 ) {
     loop {
-        match is_granted(client, namespace).await {
+        match is_granted(client, namespace, snapshot).await {
             Ok(true) => {
                 tokio::select! {
                     () = follow::<HttpRoute>(client, namespace, snapshot) => {}
                     () = follow::<GrpcRoute>(client, namespace, snapshot) => {}
-                    () = until_withdrawn(client, namespace) => continue,
+                    () = until_withdrawn(client, namespace, snapshot) => continue,
                 }
             }
             Ok(false) => {
@@ -55,16 +55,24 @@ pub(super) async fn follow_while_granted(
     }
 }
 
-async fn until_withdrawn(client: &Client, namespace: &Namespace) {
+async fn until_withdrawn(
+    client: &Client,
+    namespace: &Namespace,
+    snapshot: &watch::Sender<Snapshot>,
+) {
     loop {
         tokio::time::sleep(REVIEW_INTERVAL).await;
-        if matches!(is_granted(client, namespace).await, Ok(false)) {
+        if matches!(is_granted(client, namespace, snapshot).await, Ok(false)) {
             return;
         }
     }
 }
 
-async fn is_granted(client: &Client, namespace: &Namespace) -> Result<bool, ClusterError> {
+async fn is_granted(
+    client: &Client,
+    namespace: &Namespace,
+    snapshot: &watch::Sender<Snapshot>,
+) -> Result<bool, ClusterError> {
     let attributes = ResourceAttributes {
         namespace: Some(namespace.to_string()),
         verb: Some("watch".into()),
@@ -73,7 +81,18 @@ async fn is_granted(client: &Client, namespace: &Namespace) -> Result<bool, Clus
         ..Default::default()
     };
     let action = format!("ask whether {namespace} lets the plane follow HTTPRoutes");
-    attempt(action, may(client, attributes)).await
+    let may_have_routes = {
+        let snapshot = snapshot.borrow();
+        snapshot.http_routes.is_none() || snapshot.real_routes().next().is_some()
+    };
+    attempt(action, async {
+        let is_allowed = may(client, attributes).await?;
+        if !is_allowed && may_have_routes {
+            refusals::confirm(client, refusals::agents_right(namespace.as_str())).await?;
+        }
+        Ok(is_allowed)
+    })
+    .await
 }
 
 pub(super) async fn write_status(

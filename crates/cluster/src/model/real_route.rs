@@ -69,6 +69,10 @@ impl Snapshot {
         self.cannot_list::<k8s_openapi::api::core::v1::ConfigMap>()
     }
 
+    pub fn cannot_list_pods(&self) -> bool {
+        self.cannot_list::<k8s_openapi::api::core::v1::Pod>()
+    }
+
     fn cannot_list<K: Followed>(&self) -> bool {
         self.errors.contains_key(K::URL_PATH_SEGMENT)
     }

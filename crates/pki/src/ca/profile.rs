@@ -59,8 +59,11 @@ pub(super) fn leaf(
             }
             SpiffeId::plane(domain.clone())
         }
-        Subject::Pod { namespace, account, uid } => {
+        Subject::Pod { namespace, account, uid, epoch } => {
             leaf.distinguished_name.push(DnType::from_oid(&peer::POD_UID_OID), uid.as_str());
+            if let Some(epoch) = epoch {
+                leaf.distinguished_name.push(DnType::from_oid(&peer::EPOCH_OID), epoch.as_str());
+            }
             SpiffeId::workload(domain.clone(), namespace.clone(), account.clone())
         }
     };

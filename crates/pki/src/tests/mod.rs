@@ -25,6 +25,7 @@ fn pod(namespace: &str, account: &str, uid: &str) -> Subject {
         namespace: namespace.parse().unwrap(),
         account: account.parse().unwrap(),
         uid: uid.parse().unwrap(),
+        epoch: None,
     }
 }
 

@@ -36,6 +36,29 @@ fn other_domains_and_unlisted_namespaces_are_refused() {
 }
 
 #[test]
+fn only_a_leaf_of_the_present_membership_counts_whatever_the_clocks_say() {
+    let ca = authority("a.borough");
+    let epochs = [("shop".parse().unwrap(), "second".parse().unwrap())].into();
+    let trust = trusting(&ca, "shop").with_epochs(ca.trust_domain(), epochs);
+    let skew = Duration::from_secs(240);
+    let issued = |epoch: Option<&str>, at| {
+        let subject = Subject::Pod {
+            namespace: "shop".parse().unwrap(),
+            account: "web".parse().unwrap(),
+            uid: "u1".parse().unwrap(),
+            epoch: epoch.map(|epoch| epoch.parse().unwrap()),
+        };
+        ca.issue(&subject, PendingKey::generate().unwrap().csr(), HOUR, at).unwrap()
+    };
+    let now = SystemTime::now();
+    assert!(verify(&trust, &issued(Some("second"), now - skew)).is_ok());
+    for earlier in [Some("first"), None] {
+        let refusal = verify(&trust, &issued(earlier, now + skew));
+        assert!(matches!(refusal, Err(Distrust::OtherEpoch(_))), "{refusal:?}");
+    }
+}
+
+#[test]
 fn a_root_counts_for_its_own_trust_domain_only() {
     let ours = authority("a.borough");
     let mut theirs = authority("b.borough");

@@ -185,6 +185,10 @@ struct Answering(Result<Option<Value>, Failure>);
 
 #[async_trait::async_trait]
 impl Objects for Answering {
+    async fn confirm_refusal(&self) -> Result<(), Failure> {
+        unreachable!()
+    }
+
     async fn get(&self, _: objects::Kind<'_>, _: &str) -> Result<Option<Value>, Failure> {
         self.0.clone()
     }

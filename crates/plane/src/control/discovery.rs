@@ -7,11 +7,11 @@ mod policy;
 mod snapshot;
 mod wire;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{Router, body::Body, extract::State, routing::post};
 use borough_api::v1::{LocalPod, TrustedDomain, TrustedDomains, WatchResponse};
-use borough_config::{Capabilities, Namespace};
+use borough_config::{Capabilities, Namespace, RENEW_NOW};
 use borough_pki::{Verified, tls::Keyring};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -22,7 +22,8 @@ use super::{Out, Stream, if_changed, respond, send};
 use crate::{
     attest::{Attested, Eviction, check_root_is_trusted},
     audit::Audit,
-    directory::{ConsumerRoutes, Directory, DirectoryReader, PodEntry},
+    directory::{ConsumerRoutes, Directory, DirectoryReader, PodEntry, epochs_as_sent},
+    freshness::{Caller, Freshness},
     grpc::client_certificate,
 };
 
@@ -30,6 +31,7 @@ pub(crate) struct DiscoveryApi {
     keyring: Arc<Keyring>,
     audit: Arc<Audit>,
     directory: DirectoryReader,
+    freshness: Arc<Freshness>,
     latest: Mutex<Arc<SharedView>>,
 }
 
@@ -65,9 +67,10 @@ impl DiscoveryApi {
         keyring: Arc<Keyring>,
         audit: Arc<Audit>,
         directory: DirectoryReader,
+        freshness: Arc<Freshness>,
     ) -> Self {
         let latest = Mutex::new(SharedView::of(directory.current()));
-        Self { keyring, audit, directory, latest }
+        Self { keyring, audit, directory, freshness, latest }
     }
 
     async fn watch(
@@ -77,6 +80,8 @@ impl DiscoveryApi {
         let caller = client_certificate(&request)?.clone();
         let directory = self.directory.current();
         if let Some(eviction) = Attested::eviction_of_caller(&caller, &directory) {
+            // A replica that is behind would take a namespace that has joined since for a stranger.
+            self.freshness.admit(Caller::WithView)?;
             return Ok(respond(async move |out| evict(eviction, &directory, &out).await));
         }
         let pod = Attested::by_certificate(&caller, &directory)?;
@@ -85,7 +90,10 @@ impl DiscoveryApi {
         self.audit.saw_certificate(pod.uid(), caller.peer.not_after);
         let request = wire::read_request(request.into_inner()).await?;
         let capabilities = Capabilities::of_proxy(&request.capabilities);
-        Ok(respond(async move |out| self.stream(pod, &caller, capabilities, &out).await))
+        let kind = if request.has_view { Caller::WithView } else { Caller::InNeed };
+        Ok(respond(async move |out| {
+            self.freshness.while_serving(kind, self.stream(pod, &caller, capabilities, &out)).await
+        }))
     }
 
     async fn stream(
@@ -101,7 +109,7 @@ impl DiscoveryApi {
             let directory = directories.borrow_and_update().clone();
             let disowned = check_root_is_trusted(caller, &self.keyring)
                 .err()
-                .map(|error| Eviction { error, left_with: None });
+                .map(|error| Eviction { error, left_with: None, should_renew: false });
             if let Some(eviction) = disowned.or_else(|| pod.eviction(&directory)) {
                 return evict(eviction, &directory, out).await;
             }
@@ -181,25 +189,34 @@ fn have_same_tables(sent: Option<&Arc<ConsumerRoutes>>, now: Option<&Arc<Consume
 /// Narrows the proxy's trust before the stream ends. A proxy that just lost its stream would go on
 /// accepting every caller that it last trusted.
 async fn evict(eviction: Eviction, directory: &Directory, out: &Out<Bytes>) -> Result<(), Status> {
-    let trust = Some(own_trust(directory, &eviction.left_with));
+    let left_with = eviction.left_with.as_ref();
+    let epoch = left_with.and_then(|(namespace, epoch)| Some((namespace, epoch.as_ref()?)));
+    let namespace = left_with.map(|(namespace, _)| namespace);
+    let mut trust = own_trust(directory, namespace, epochs_as_sent(epoch));
+    if eviction.should_renew {
+        trust.signing_root = RENEW_NOW.into();
+    }
+    let trust = Some(trust);
     send(out, wire::framed(&WatchResponse { trust, left: true, ..WatchResponse::default() }))
         .await?;
     Err(eviction.error.into())
 }
 
 fn trust(directory: &Directory) -> TrustedDomains {
-    let mut trusted = own_trust(directory, directory.namespaces());
+    let mut trusted = own_trust(directory, directory.namespaces(), directory.epochs());
     // No peer has the plane's own trust domain, as such a Federation is rejected.
     trusted
         .domains
         .extend(directory.peers().filter_map(|(_, peer, _)| directory.trusted_domain(peer)));
     trusted.unknown_namespaces = directory.unknown_namespaces().map(ToString::to_string).collect();
+    trusted.unknown_routes = directory.with_unknown_routes().map(ToString::to_string).collect();
     trusted
 }
 
 fn own_trust<'a>(
     directory: &Directory,
     namespaces: impl IntoIterator<Item = &'a Namespace>,
+    epochs: BTreeMap<String, String>,
 ) -> TrustedDomains {
     let ca = &directory.ca;
     let domain = TrustedDomain {
@@ -207,6 +224,7 @@ fn own_trust<'a>(
         roots: ca.roots.roots.iter().map(|root| root.to_vec()).collect(),
         namespaces: namespaces.into_iter().map(ToString::to_string).collect(),
         lineage: ca.roots.lineage.clone(),
+        epochs,
         revoked: ca.revoked.iter().map(ToString::to_string).collect(),
     };
     TrustedDomains {

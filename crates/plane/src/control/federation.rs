@@ -15,6 +15,7 @@ use crate::{
     ca::TrustAcks,
     controller_status::SharedStatus,
     directory::{Directory, DirectoryReader, Exports, FederatedPeer},
+    freshness::{Caller, Freshness},
     grpc::client_certificate,
     state::{PeerRecord, StateStore},
     status,
@@ -27,6 +28,7 @@ pub(crate) struct FederationApi {
     pub(crate) state: Arc<StateStore>,
     pub(crate) directory: DirectoryReader,
     pub(crate) status: SharedStatus,
+    pub(crate) freshness: Arc<Freshness>,
 }
 
 #[tonic::async_trait]
@@ -47,7 +49,10 @@ impl FederationService for FederationApi {
             )));
         }
         let lineage = self.directory.current().ca.roots.lineage.clone();
-        Ok(respond(async move |out| federation.stream(&caller, &listed, &lineage, &out).await))
+        Ok(respond(async move |out| {
+            let stream = federation.stream(&caller, &listed, &lineage, &out);
+            federation.freshness.while_serving(Caller::WithView, stream).await
+        }))
     }
 }
 
@@ -86,7 +91,10 @@ impl FederationApi {
             });
             let revoked =
                 ca.revoked.iter().filter(|revocation| is_listed(revocation.namespace().as_str()));
+            let mut epochs = directory.epochs();
+            epochs.retain(|namespace, _| is_listed(namespace));
             let facts = PeerFacts {
+                epochs,
                 roots: ca.roots.roots.iter().map(|root| root.to_vec()).collect(),
                 roots_sequence: ca.roots.sequence,
                 held_roots: held.map(|root| root.to_string()).collect(),

@@ -9,8 +9,14 @@ use tonic::{Request, Response, Status};
 
 use super::rate_limits::IssuanceLimiter;
 use crate::{
-    attest::Attested, audit::Audit, ca::Ca, config::Config, directory::DirectoryReader,
-    error::RequestError, grpc,
+    attest::Attested,
+    audit::Audit,
+    ca::Ca,
+    config::Config,
+    directory::DirectoryReader,
+    error::RequestError,
+    freshness::{Caller, Freshness},
+    grpc,
 };
 
 pub(crate) struct IdentityApi {
@@ -20,6 +26,7 @@ pub(crate) struct IdentityApi {
     ca: Arc<Ca>,
     audit: Arc<Audit>,
     directory: DirectoryReader,
+    freshness: Arc<Freshness>,
 }
 
 impl IdentityApi {
@@ -29,10 +36,11 @@ impl IdentityApi {
         ca: Arc<Ca>,
         audit: Arc<Audit>,
         directory: DirectoryReader,
+        freshness: Arc<Freshness>,
     ) -> Self {
         let audience = config.plane.identity_audience();
         let limiter = IssuanceLimiter::new(config.certificates_per_second);
-        Self { audience, limiter, tokens, ca, audit, directory }
+        Self { audience, limiter, tokens, ca, audit, directory, freshness }
     }
 }
 
@@ -42,6 +50,7 @@ impl IdentityService for IdentityApi {
         &self,
         request: Request<CertifyRequest>,
     ) -> Result<Response<CertifyResponse>, Status> {
+        self.freshness.admit(Caller::InNeed)?;
         let credentials = grpc::credentials(&request);
         let origin = credentials.origin.as_ref();
         let mut caller = None;

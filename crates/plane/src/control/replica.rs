@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use borough_api::v1::{
-    ShareRequest, ShareResponse, replica_service_server::ReplicaService, share_response::Message,
+    GreetRequest, GreetResponse, ShareRequest, ShareResponse,
+    replica_service_server::ReplicaService, share_response::Message,
 };
 use borough_pki::{Verified, tls::Keyring};
 use tonic::{Request, Response, Status, Streaming};
@@ -13,6 +14,7 @@ use super::{Out, Stream, respond, send};
 use crate::{
     attest::check_root_is_trusted,
     directory::DirectoryReader,
+    freshness::Freshness,
     grpc::client_certificate,
     metrics::store::{Extent, MetricsStore},
     replication::ReplicationFeed,
@@ -23,6 +25,7 @@ use crate::{
 pub(crate) struct ReplicaApi {
     pub(crate) keyring: Arc<Keyring>,
     pub(crate) directory: DirectoryReader,
+    pub(crate) freshness: Arc<Freshness>,
     pub(crate) store: Arc<MetricsStore>,
     pub(crate) taps: Arc<Taps>,
     pub(crate) feed: Arc<ReplicationFeed>,
@@ -37,16 +40,30 @@ impl ReplicaService for ReplicaApi {
         request: Request<Streaming<ShareRequest>>,
     ) -> Result<Response<Self::ShareStream>, Status> {
         let replica = self.clone();
-        let caller = client_certificate(&request)?.clone();
-        if !self.directory.current().is_replica(&caller.peer) {
-            return Err(Status::permission_denied("this service is for the plane's own replicas"));
-        }
-        check_root_is_trusted(&caller, &self.keyring)?;
+        let caller = self.caller_of(&request)?;
         Ok(respond(async move |out| replica.stream(&caller, request.into_inner(), &out).await))
+    }
+
+    async fn greet(
+        &self,
+        request: Request<GreetRequest>,
+    ) -> Result<Response<GreetResponse>, Status> {
+        self.caller_of(&request)?;
+        self.freshness.hear(request.into_inner().contact.unwrap_or_default());
+        Ok(Response::new(GreetResponse { contact: Some(self.freshness.contact()) }))
     }
 }
 
 impl ReplicaApi {
+    fn caller_of<T>(&self, request: &Request<T>) -> Result<Verified, Status> {
+        let caller = client_certificate(request)?;
+        if !self.directory.current().is_replica(&caller.peer) {
+            return Err(Status::permission_denied("this service is for the plane's own replicas"));
+        }
+        check_root_is_trusted(caller, &self.keyring)?;
+        Ok(Verified::clone(caller))
+    }
+
     async fn stream(
         &self,
         caller: &Verified,

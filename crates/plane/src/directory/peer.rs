@@ -1,10 +1,13 @@
 //! One federated plane, as far as it is trusted now.
 
-use std::{collections::BTreeSet, time::SystemTime};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
 
 use borough_api::catalog::Catalog;
 use borough_config::{
-    Namespace, Revocation, ServiceKey, TrustDomain,
+    Epoch, Namespace, Revocation, ServiceKey, TrustDomain,
     document::{FederationSpec, Location},
 };
 use borough_pki::{CertificateDer, Roots};
@@ -26,6 +29,7 @@ pub(crate) struct FederatedPeer {
     pub(crate) disowned: bool,
     pub(crate) lineage: String,
     pub(crate) revoked: BTreeSet<Revocation>,
+    pub(crate) epochs: BTreeMap<Namespace, Epoch>,
     /// The trust domains that the peer calls its siblings.
     pub(crate) siblings: BTreeSet<TrustDomain>,
 }
@@ -38,7 +42,9 @@ impl FederatedPeer {
         now: SystemTime,
     ) -> Self {
         let anchors = record.anchors(now);
-        let PeerRecord { spec, absent, disowned, lineage, revoked, siblings, members, .. } = record;
+        let PeerRecord {
+            spec, absent, disowned, lineage, revoked, epochs, siblings, members, ..
+        } = record;
         let trusted = if !spec.sibling {
             &spec.namespaces - &absent
         } else if spec.namespaces.is_empty() {
@@ -51,7 +57,18 @@ impl FederatedPeer {
                 .and_then(|key| key.namespace.parse().ok())
                 .is_some_and(|namespace| trusted.contains(&namespace))
         });
-        Self { spec, roots, anchors, trusted, imports, disowned, lineage, revoked, siblings }
+        Self {
+            spec,
+            roots,
+            anchors,
+            trusted,
+            imports,
+            disowned,
+            lineage,
+            revoked,
+            epochs,
+            siblings,
+        }
     }
 
     /// Whether each of the two names the other as its sibling. One's word alone would let a peer

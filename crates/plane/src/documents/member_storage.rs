@@ -21,8 +21,29 @@ impl Storage for MemberStorage<'_> {
         Ok(self.agent.read_stored(self.store).await?.map(String::into_bytes))
     }
 
-    /// The write is unconditional. A stale one is repaired by the writer's next resync.
-    async fn write(&self, _read: Option<&[u8]>, content: &str) -> Result<bool, ClusterError> {
-        self.agent.write_stored(self.store, content).await.map(|()| true)
+    async fn write(&self, read: Option<&[u8]>, content: &str) -> Result<bool, ClusterError> {
+        self.agent.swap_stored(self.store, read, content).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use borough_cluster::folder::Folder;
+    use borough_config::PlaneRef;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_former_writer_cannot_undo_what_its_successor_has_stored_in_a_member() {
+        let dir = tempfile::tempdir().unwrap();
+        let plane: PlaneRef = "shop/main".parse().unwrap();
+        let cluster = Folder::create(dir.path()).unwrap().cluster(plane.clone());
+        let agent = cluster.agent(&plane.namespace).unwrap();
+        for store in [MemberStore::Policies, MemberStore::Routes, MemberStore::Rollouts] {
+            let storage = MemberStorage { namespace: &plane.namespace, agent: &*agent, store };
+            assert!(storage.write(None, "the successor's").await.unwrap());
+            assert!(!storage.write(None, "the former writer's").await.unwrap());
+            assert_eq!(storage.read().await.unwrap().unwrap(), b"the successor's");
+        }
     }
 }

@@ -50,8 +50,7 @@ pub(crate) trait Storage: Sync {
     /// Returns `None` while the ConfigMap is empty.
     async fn read(&self) -> Result<Option<Vec<u8>>, ClusterError>;
 
-    /// A storage that can compare and swap returns false, and writes nothing, if the content is no
-    /// longer what was `read`.
+    /// Returns false, and writes nothing, if the content is no longer what was `read`.
     async fn write(&self, read: Option<&[u8]>, content: &str) -> Result<bool, ClusterError>;
 }
 
@@ -62,6 +61,7 @@ pub(crate) struct LastValidStore<C> {
     /// The records that were last read or written.
     stored: watch::Sender<C>,
     has_loaded: AtomicBool,
+    is_unreadable: AtomicBool,
     /// Counts the merges that have changed `current`.
     merges: watch::Sender<u64>,
     /// By ID, what was stored for each document when it was deleted, while that is still stored.
@@ -96,6 +96,7 @@ impl<C: Contents> LastValidStore<C> {
             current: watch::Sender::new(contents.clone()),
             stored: watch::Sender::new(contents),
             has_loaded: AtomicBool::new(true),
+            is_unreadable: AtomicBool::new(false),
             merges: watch::Sender::new(0),
             deleted: Mutex::default(),
         }
@@ -120,6 +121,12 @@ impl<C: Contents> LastValidStore<C> {
     /// Whether the storage has been read at least once.
     pub(crate) fn has_loaded(&self) -> bool {
         self.has_loaded.load(Ordering::Relaxed)
+    }
+
+    /// Whether the last read found content that cannot be decoded. Having no stored record then does not
+    /// mean that there is none.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        self.is_unreadable.load(Ordering::Relaxed)
     }
 
     /// Whether the records in force are those that were last read or written.
@@ -156,16 +163,14 @@ impl<C: Contents> LastValidStore<C> {
         }
     }
 
-    pub(crate) async fn until_stored(&self, condition: impl Fn(&C) -> bool) {
-        let _ = self.stored.subscribe().wait_for(condition).await;
-    }
-
     /// Reads the storage, and merges in what another replica has stored since the last read.
     /// Content that is missing or cannot be decoded changes no record.
     pub(crate) async fn load(&self, storage: &dyn Storage) -> Result<Loaded, ClusterError> {
         let bytes = storage.read().await?;
         let had_loaded = self.has_loaded.swap(true, Ordering::Relaxed);
-        let stored = match bytes.as_deref().map(decode::<C>) {
+        let decoded = bytes.as_deref().map(decode::<C>);
+        self.is_unreadable.store(matches!(decoded, Some(Err(_))), Ordering::Relaxed);
+        let stored = match decoded {
             Some(Ok(stored)) => stored,
             Some(Err(error)) => return Ok(Loaded { bytes, error: Some(error) }),
             None => return Ok(Loaded { bytes, error: None }),

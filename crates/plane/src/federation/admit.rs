@@ -72,6 +72,7 @@ impl Rules for FederationRules<'_> {
             lineage,
             disowned: false,
             revoked: last_valid.map(|earlier| earlier.revoked.clone()).unwrap_or_default(),
+            epochs: last_valid.map(|earlier| earlier.epochs.clone()).unwrap_or_default(),
             siblings: last_valid.map(|earlier| earlier.siblings.clone()).unwrap_or_default(),
             members: last_valid.map(|earlier| earlier.members.clone()).unwrap_or_default(),
         })

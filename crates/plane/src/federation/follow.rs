@@ -1,7 +1,7 @@
 //! Follows one peer's roots and exports. Whatever fails, the last known ones stay.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -182,10 +182,18 @@ impl Follower {
             .collect();
         let is_mutual = is_sibling && siblings.contains(&self.config.trust_domain);
         let members = facts.members.iter().take(MAX_OFFERS + 1).filter(|_| is_mutual);
+        let mut epochs = BTreeMap::new();
+        for (namespace, epoch) in facts.epochs.iter().take(MAX_OFFERS) {
+            let namespace: Namespace = namespace.parse()?;
+            if is_sibling || self.following.namespaces.contains(&namespace) {
+                epochs.insert(namespace, epoch.parse()?);
+            }
+        }
         self.record(|record| {
             record.follow(&roots);
             record.absent = self.following.namespaces.iter().filter(is_absent).cloned().collect();
             record.revoked = revoked;
+            record.epochs = epochs;
             record.siblings = siblings;
             record.members = members.filter_map(|member| member.parse().ok()).collect();
         });

@@ -6,7 +6,7 @@ use borough_cluster::{
     Agent, Cluster, ClusterError, Consent,
     model::{Snapshot, set_error},
 };
-use borough_config::{Namespace, ObjectUid, PlaneRef};
+use borough_config::{Epoch, Namespace, ObjectUid, PlaneRef};
 use tokio::sync::watch;
 
 use crate::{
@@ -54,6 +54,7 @@ pub(super) struct MemberWorker {
     namespace: Namespace,
     /// Empty for the plane's own namespace.
     namespace_uid: String,
+    epoch: Option<Epoch>,
     agent: Arc<dyn Agent>,
     snapshot: watch::Sender<Snapshot>,
 }
@@ -72,12 +73,14 @@ impl MemberWorker {
     pub(super) fn new(
         namespace: &Namespace,
         uid: Option<&ObjectUid>,
+        epoch: Option<Epoch>,
         agent: Arc<dyn Agent>,
     ) -> Self {
         let namespace_uid = uid.map(ToString::to_string).unwrap_or_default();
         Self {
             namespace: namespace.clone(),
             namespace_uid,
+            epoch,
             agent,
             snapshot: watch::Sender::default(),
         }
@@ -131,16 +134,20 @@ impl MemberWorker {
             let build = |snapshot: &Snapshot| {
                 directory::build_member(config, &siblings, &self.namespace, snapshot)
             };
-            let member = if routes_now.is_some() {
+            let has_unknown_routes =
+                routes_now.is_none() && cannot_list_routes(&snapshots.borrow());
+            let member = if routes_now.is_some() || has_unknown_routes {
                 build(&snapshots.borrow_and_update())
             } else {
-                // The member counts as unlisted until its routes and splits are known, so that
+                // The member counts as unlisted while its routes and splits are awaited, so that
                 // proxies keep the Services and the routes that they have.
                 build(&Snapshot { services: None, ..snapshots.borrow_and_update().clone() })
             };
             let policies_now = policies.borrow_and_update().clone();
             if let Some(mut member) = member {
                 member.namespace_uid.clone_from(&self.namespace_uid);
+                member.epoch.clone_from(&self.epoch);
+                member.has_unknown_routes = has_unknown_routes;
                 member.policies = policies_now;
                 if let Some((routes, splits)) = routes_now.filter(|_| member.is_listed) {
                     directory::apply_routes(&mut member, &self.namespace, routes);
@@ -194,9 +201,10 @@ impl<'a> Membership<'a> {
 
     /// Puts the namespace in the directory before it has been listed. After a restart, proxies
     /// would otherwise be told that it has left.
-    pub(super) fn resume(&self, uid: &ObjectUid) {
+    pub(super) fn resume(&self, uid: &ObjectUid, epoch: Option<Epoch>) {
         let mut unlisted = directory::Member::default();
         unlisted.namespace_uid = uid.to_string();
+        unlisted.epoch = epoch;
         unlisted
             .watch_errors
             .push(format!("the plane has not listed {} since it started", self.namespace));
@@ -223,7 +231,7 @@ impl Home {
         cluster: &dyn Cluster,
     ) -> Result<Self, ClusterError> {
         let home =
-            Self(MemberWorker::new(&plane.namespace, None, cluster.agent(&plane.namespace)?));
+            Self(MemberWorker::new(&plane.namespace, None, None, cluster.agent(&plane.namespace)?));
         retrying(|| home.renew_login()).await;
         Ok(home)
     }
@@ -266,6 +274,11 @@ impl Home {
             _ => Ok(()),
         }
     }
+}
+
+/// Such a failure can last. The member's pods must get certificates and endpoints meanwhile.
+fn cannot_list_routes(snapshot: &Snapshot) -> bool {
+    snapshot.cannot_list_documents() || snapshot.cannot_list_real_routes()
 }
 
 /// The siblings come from the stored state and not from the directory, so that a sibling's pods are

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use borough_cluster::{Agent, Cluster, ClusterError, Consent};
-use borough_config::{Namespace, ObjectUid};
+use borough_config::{Epoch, Namespace, ObjectUid};
 use tokio::sync::Notify;
 
 use super::member::{MemberControllers, MemberWorker, Membership};
@@ -12,33 +12,16 @@ use crate::{
     state::{OfferRecord, State, StateStore},
 };
 
+/// So many refusals in a row are a withdrawal. The agent confirms each with the API server, but the
+/// first may have come just before that had finished starting.
+const REFUSALS_TO_LEAVE: u32 = 2;
+
 pub(super) struct Offer {
     pub(super) cluster: Arc<dyn Cluster>,
     pub(super) state: Arc<StateStore>,
     pub(super) status: SharedStatus,
     pub(super) members: Arc<MemberControllers>,
     pub(super) namespace: Namespace,
-}
-
-/// Decides when refusals mean that consent was withdrawn. One is not enough: an API server that has
-/// just started refuses requests until it has read the Roles.
-#[derive(Default)]
-struct WithdrawalDetector {
-    refusals: u32,
-    was_away: bool,
-}
-
-impl WithdrawalDetector {
-    /// Counts an answer, which is `None` if the request failed. Returns whether the consent is now
-    /// taken as withdrawn.
-    fn observe(&mut self, answer: Option<&Consent>) -> bool {
-        match answer {
-            None => self.was_away = true,
-            Some(Consent::Withheld(_)) => self.refusals += 1,
-            Some(_) => *self = Self::default(),
-        }
-        self.refusals >= if self.was_away { 6 } else { 2 }
-    }
 }
 
 impl Offer {
@@ -55,12 +38,11 @@ impl Offer {
 
     async fn join_once(&self) -> Result<(), ClusterError> {
         let agent = self.cluster.agent(&self.namespace)?;
-        let record = self.state.subscribe().borrow().offers.get(&self.namespace).cloned();
-        let known = record.filter(|record| record.joined).and_then(|record| record.namespace_uid);
+        let known = self.own_record().filter(|record| record.joined).unwrap_or_default();
         let membership = Membership::new(&self.members, &self.namespace);
-        let uid = match known {
+        let uid = match known.namespace_uid {
             Some(uid) => {
-                membership.resume(&uid);
+                membership.resume(&uid, known.epoch);
                 uid
             }
             None => self.await_consent(&*agent).await?,
@@ -68,29 +50,38 @@ impl Offer {
         let offer_state = tokio::select! {
             biased;
             () = self.until_pin_is_not(Some(uid.clone())) => OfferState::Unknown("its offer has changed".into()),
-            offer_state = self.serve(agent, &uid, &membership) => offer_state,
+            offer_state = self.serve(agent.clone(), &uid, &membership) => offer_state,
         };
+        if offer_state == OfferState::Left {
+            self.members.bindings.keep_last_login(&self.namespace, agent);
+        }
         self.record(|offer| offer.joined = false);
         self.set_offer_state(offer_state);
         Ok(())
     }
 
-    /// Pins the offer to the namespace that consents.
+    /// Pins the offer to the namespace that consents, and proposes an epoch for its membership.
     async fn await_consent(&self, agent: &dyn Agent) -> Result<ObjectUid, ClusterError> {
         loop {
             let pinned = self.pin(&self.state.subscribe().borrow());
             match agent.log_in(pinned.as_ref()).await? {
                 Consent::Given(uid) => {
                     self.record(|offer| {
-                        offer.namespace_uid = offer.namespace_uid.take().or(Some(uid.clone()))
+                        offer.namespace_uid = offer.namespace_uid.take().or(Some(uid.clone()));
+                        if !offer.is_restored {
+                            offer.epoch = Some(new_epoch());
+                        }
                     });
                     self.set_offer_state(OfferState::Unknown(
-                        "it consents, and joins once the plane has stored its UID".into(),
+                        "it consents, and joins once the plane has stored that".into(),
                     ));
                     return Ok(uid);
                 }
                 Consent::Withheld(_) if self.offer_state() == Some(OfferState::Left) => {}
-                Consent::Withheld(cause) => self.set_offer_state(OfferState::Waiting(cause)),
+                Consent::Withheld(cause) => {
+                    self.record(|offer| offer.is_restored = false);
+                    self.set_offer_state(OfferState::Waiting(cause));
+                }
                 Consent::OfAnother => {
                     self.set_offer_state(OfferState::Replaced);
                     self.until_pin_is_not(pinned).await;
@@ -109,26 +100,28 @@ impl Offer {
         uid: &ObjectUid,
         membership: &Membership<'_>,
     ) -> OfferState {
-        self.state.until_stored(|state| self.pin(state).as_ref() == Some(uid)).await;
-        let work = MemberWorker::new(&self.namespace, Some(uid), agent.clone());
+        let epoch = self.await_stored_epoch(uid).await;
+        let work = MemberWorker::new(&self.namespace, Some(uid), epoch.clone(), agent.clone());
         let logged_in = Notify::new();
         let poll = async {
-            let mut detector = WithdrawalDetector::default();
+            let mut refusals = 0;
             loop {
                 let consent = agent.log_in(Some(uid)).await;
                 work.set_login_error(consent.as_ref().err());
-                if detector.observe(consent.as_ref().ok()) {
-                    return OfferState::Left;
-                }
                 match consent {
                     Ok(Consent::OfAnother) => return OfferState::Replaced,
                     Ok(Consent::Given(_)) => {
+                        refusals = 0;
                         self.record(|offer| {
                             offer.joined = offer.namespace_uid.as_ref() == Some(uid)
                         });
                         logged_in.notify_one();
                     }
-                    Ok(Consent::Withheld(_)) | Err(_) => {}
+                    Ok(Consent::Withheld(_)) => refusals += 1,
+                    Err(_) => {}
+                }
+                if refusals == REFUSALS_TO_LEAVE {
+                    return OfferState::Left;
                 }
                 self.pause().await;
             }
@@ -141,7 +134,51 @@ impl Offer {
         tokio::select! {
             never = work => never,
             offer_state = poll => offer_state,
+            () = self.until_epoch_is_not(&epoch) => OfferState::Unknown("it has left, and joined again".into()),
         }
+    }
+
+    /// Waits until the pin and the epoch are stored, since every replica must issue and accept the same
+    /// epoch, after a restart too. The writer's proposal is the one that counts.
+    async fn await_stored_epoch(&self, uid: &ObjectUid) -> Option<Epoch> {
+        let mut stored_states = self.state.subscribe_to_stored();
+        loop {
+            // An offer that was replaced meanwhile has lost its proposal.
+            self.record(|offer| {
+                if !offer.joined && !offer.is_restored {
+                    offer.epoch.get_or_insert_with(new_epoch);
+                }
+            });
+            let stored = stored_states.borrow_and_update().offers.get(&self.namespace).cloned();
+            let stored = stored.filter(|stored| stored.namespace_uid.as_ref() == Some(uid));
+            if let Some((own, stored)) = self.own_record().zip(stored) {
+                // Until the writer has seen the namespace join, the stored epoch is the last membership's.
+                let is_writers_choice = self.members.election.another_writes()
+                    && stored.joined
+                    && stored.config_map_uid == own.config_map_uid;
+                if stored.epoch == own.epoch || is_writers_choice {
+                    self.record(|offer| {
+                        offer.epoch.clone_from(&stored.epoch);
+                        offer.is_restored = false;
+                    });
+                    return stored.epoch;
+                }
+            }
+            tokio::select! {
+                _ = stored_states.changed() => {}
+                () = self.pause() => {}
+            }
+        }
+    }
+
+    async fn until_epoch_is_not(&self, epoch: &Option<Epoch>) {
+        let differs = |offer: &OfferRecord| offer.epoch != *epoch;
+        let has_changed = |state: &State| state.offers.get(&self.namespace).is_some_and(differs);
+        let _ = self.state.subscribe().wait_for(has_changed).await;
+    }
+
+    fn own_record(&self) -> Option<OfferRecord> {
+        self.state.subscribe().borrow().offers.get(&self.namespace).cloned()
     }
 
     fn pin(&self, state: &State) -> Option<ObjectUid> {
@@ -175,22 +212,6 @@ impl Offer {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_withdrawal_is_believed_at_the_second_refusal_or_after_an_outage_at_the_sixth() {
-        let ends_at = |answers: &str| {
-            let mut detector = WithdrawalDetector::default();
-            let given = Consent::Given("u".parse().unwrap());
-            answers.chars().position(|answer| match answer {
-                '+' => detector.observe(Some(&given)),
-                '-' => detector.observe(Some(&Consent::Withheld("no"))),
-                _ => detector.observe(None),
-            })
-        };
-        let answers = ["+-+--", "??-----+", "?-----+--", "?-?-?-?-?-?-"];
-        assert_eq!(answers.map(ends_at), [Some(4), None, Some(8), Some(11)]);
-    }
+fn new_epoch() -> Epoch {
+    format!("{:016x}", fastrand::u64(..)).parse().expect("hexadecimal digits are an epoch")
 }

@@ -39,7 +39,7 @@ async fn start_with_broken_policy(stored: &str) -> (InForce, String, Option<Stri
     let plane: PlaneRef = "shop/main".parse().unwrap();
     let cluster = Folder::create(dir.path()).unwrap().cluster(plane.clone());
     let agent = cluster.agent(&plane.namespace).unwrap();
-    agent.write_stored(MemberStore::Policies, stored).await.unwrap();
+    agent.swap_stored(MemberStore::Policies, None, stored).await.unwrap();
     let election = Election::new("first", &cluster);
     election.campaign().await;
     assert!(election.is_writer());

@@ -3,28 +3,29 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use borough_cluster::{
-    Agent, Cluster, Consent,
-    objects::{Failure, Kind, Method, Objects, Write, name_of},
+    Agent, Cluster,
+    objects::{Failure, Objects},
 };
 use borough_config::{
-    Namespace, ObjectUid, ProjectName, Role,
-    document::{Subject, SubjectKind, roster_of},
+    Namespace, ProjectName, Role,
+    document::{Subject, roster_of},
     keys,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::subjects::{SubjectResolver, Subjects};
+use super::{
+    editor::{BindingEditor, subjects_of},
+    subjects::{SubjectResolver, Subjects},
+};
 use crate::{
     agents::Agents,
     config::Config,
     controller_status::{ProjectConsent, ProjectMemberStatus, SharedStatus},
     directory::DirectoryReader,
     election::Election,
-    state::{ProjectRecord, State, StateStore},
+    state::{ProjectRecord, StateStore},
 };
 
-const BINDING: Kind = ("rbac.authorization.k8s.io/v1", "RoleBinding");
-const FIELD_MANAGER: &str = "borough-project";
 /// The shortest pause between two rounds, however often the state changes.
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
 
@@ -34,6 +35,9 @@ pub(crate) struct BindingsController {
     pub(crate) election: Arc<Election>,
     pub(crate) state: Arc<StateStore>,
     pub(crate) agents: Agents,
+    /// The agents of members that have withdrawn while they had a Project's rights. Their tokens last some
+    /// minutes more, and serve only to take those rights back.
+    pub(crate) last_logins: Agents,
     pub(crate) directory: DirectoryReader,
     pub(crate) status: SharedStatus,
 }
@@ -41,7 +45,15 @@ pub(crate) struct BindingsController {
 /// One namespace's bindings.
 struct Bindings<'a> {
     controller: &'a BindingsController,
-    objects: &'a dyn Objects,
+    editor: BindingEditor<'a>,
+}
+
+impl BindingsController {
+    pub(crate) fn keep_last_login(&self, namespace: &Namespace, agent: Arc<dyn Agent>) {
+        if self.state.subscribe().borrow().granting.contains_key(namespace) {
+            self.last_logins.write().insert(namespace.clone(), agent);
+        }
+    }
 }
 
 /// Fills in one member's bindings. Its consent to a Project is polled, as membership is. A member
@@ -56,7 +68,6 @@ pub(crate) async fn keep_member_bindings(
             std::future::pending::<()>().await
         }
     };
-    let bindings = Bindings { controller, objects: &*objects };
     in_rounds(controller, || async {
         let state = controller.state.current();
         if !state.granting.contains_key(namespace)
@@ -67,6 +78,7 @@ pub(crate) async fn keep_member_bindings(
                 .send_if_modified(|status| status.projects.members.remove(namespace).is_some());
             return;
         }
+        let bindings = Bindings::new(controller, &*objects);
         let problem =
             bindings.reconcile_member(namespace).await.err().map(|failure| failure.message);
         controller.status.send_if_modified(|status| {
@@ -85,7 +97,7 @@ pub(crate) async fn keep_home_bindings(controller: &BindingsController) -> ! {
     in_rounds(controller, || async {
         let agent = controller.agents.read().get(&controller.config.plane.namespace).cloned();
         let Some(objects) = agent.and_then(|agent| agent.objects()) else { return };
-        let bindings = Bindings { controller, objects: &*objects };
+        let bindings = Bindings::new(controller, &*objects);
         let mut problems = BTreeMap::new();
         let own = &controller.config.plane;
         let projects = controller.state.current().projects;
@@ -115,63 +127,7 @@ pub(crate) async fn keep_home_bindings(controller: &BindingsController) -> ! {
     .await
 }
 
-/// Empties the bindings of namespaces that have lost their offer. They would otherwise go on
-/// granting a Project's rights. The plane can still log in there, as they have not withdrawn.
-pub(crate) async fn keep_clearing_former_members(controller: &BindingsController) -> ! {
-    in_rounds(controller, || async {
-        let State { offers, granting, .. } = controller.state.current();
-        for (namespace, uid) in
-            granting.iter().filter(|(namespace, _)| !offers.contains_key(*namespace))
-        {
-            let mut outcome = clear(controller, namespace, uid).await;
-            // The answer is checked twice, because an API server that has just started can refuse
-            // what it will allow a moment later.
-            if outcome == Ok(true) {
-                tokio::time::sleep(controller.cluster.consent_interval()).await;
-                outcome = clear(controller, namespace, uid).await;
-            }
-            match outcome {
-                Ok(true) => {
-                    controller.state.change(|state| {
-                        state.granting.retain(|granted, _| {
-                            granted != namespace || state.offers.contains_key(granted)
-                        })
-                    });
-                }
-                Ok(false) => {}
-                Err(error) => {
-                    tracing::warn!(%namespace, "cannot take a Project's rights back: {error}")
-                }
-            }
-        }
-    })
-    .await
-}
-
-/// Empties a namespace's bindings. Returns true once nothing is left that the plane could take
-/// back.
-async fn clear(
-    controller: &BindingsController,
-    namespace: &Namespace,
-    uid: &ObjectUid,
-) -> Result<bool, String> {
-    let agent = controller.cluster.agent(namespace).map_err(|error| error.to_string())?;
-    let consent = agent.log_in(Some(uid)).await.map_err(|error| error.to_string())?;
-    let (Consent::Given(_), Some(objects)) = (consent, agent.objects()) else {
-        return Ok(true);
-    };
-    let bindings = Bindings { controller, objects: &*objects };
-    let cleared = async {
-        let mut was_empty = true;
-        for binding in bindings.of_member().await?.iter().flatten() {
-            was_empty &= bindings.set_subjects(binding, &Subjects::new(), None).await?;
-        }
-        Ok(was_empty)
-    };
-    cleared.await.map_err(|failure: Failure| failure.message)
-}
-
-async fn in_rounds<F: Future<Output = ()>>(
+pub(super) async fn in_rounds<F: Future<Output = ()>>(
     controller: &BindingsController,
     round: impl Fn() -> F,
 ) -> ! {
@@ -188,11 +144,17 @@ async fn in_rounds<F: Future<Output = ()>>(
     }
 }
 
-impl Bindings<'_> {
+impl<'a> Bindings<'a> {
+    fn new(controller: &'a BindingsController, objects: &'a dyn Objects) -> Self {
+        let plane = &controller.config.plane;
+        let editor = BindingEditor { plane, objects, writer: Some(&controller.election) };
+        Self { controller, editor }
+    }
+
     async fn reconcile_member(&self, namespace: &Namespace) -> Result<(), Failure> {
         let controller = self.controller;
-        let [readers, owners] = self.of_member().await?;
-        let ceiling = self.read(&controller.config.plane.object_name(Role::Ceiling)).await?;
+        let [readers, owners] = self.editor.of_member().await?;
+        let ceiling = self.editor.read(&controller.config.plane.object_name(Role::Ceiling)).await?;
         let consent = ceiling.as_ref().and_then(consent_of);
         let members = self.record_consent(namespace, consent.clone());
         let state = controller.state.current();
@@ -220,6 +182,7 @@ impl Bindings<'_> {
                 return Ok(());
             }
             account = self
+                .editor
                 .objects
                 .get(("v1", "ServiceAccount"), &controller.config.plane.object_name(Role::Agent))
                 .await?;
@@ -227,7 +190,8 @@ impl Bindings<'_> {
         let mut was_settled = true;
         for (binding, subjects) in [owners, readers].iter().zip(wanted.iter().rev()) {
             if let Some(binding) = binding {
-                was_settled &= self.set_subjects(binding, subjects, account.as_ref()).await?;
+                was_settled &=
+                    self.editor.set_subjects(binding, subjects, account.as_ref()).await?;
             }
         }
         if was_settled && !grants {
@@ -258,7 +222,7 @@ impl Bindings<'_> {
         let plane = &self.controller.config.plane;
         let read = async |role| {
             let binding = plane.project_object(role, name);
-            self.read(&binding).await?.ok_or_else(|| Failure {
+            self.editor.read(&binding).await?.ok_or_else(|| Failure {
                 code: None,
                 message: format!("the plane cannot use the RoleBinding {binding}"),
             })
@@ -272,86 +236,22 @@ impl Bindings<'_> {
             project,
             &subjects_of(&roster),
         );
-        self.set_subjects(&roster, &owners, None).await?;
+        self.editor.set_subjects(&roster, &owners, None).await?;
         let accounts = project
             .namespaces()
             .map(|namespace| Subject::account(namespace, &plane.object_name(Role::Stat)));
-        self.set_subjects(&forward, &accounts.collect(), None).await.map(drop)
+        self.editor.set_subjects(&forward, &accounts.collect(), None).await.map(drop)
     }
 
     async fn clear_home(&self, name: &ProjectName) -> Result<(), Failure> {
         for role in [Role::Roster, Role::Forward] {
             if let Some(binding) =
-                self.read(&self.controller.config.plane.project_object(role, name)).await?
+                self.editor.read(&self.controller.config.plane.project_object(role, name)).await?
             {
-                self.set_subjects(&binding, &Subjects::new(), None).await?;
+                self.editor.set_subjects(&binding, &Subjects::new(), None).await?;
             }
         }
         Ok(())
-    }
-
-    /// Reads the member's binding of readers and its binding of owners.
-    async fn of_member(&self) -> Result<[Option<Value>; 2], Failure> {
-        let name = |role| self.controller.config.plane.object_name(role);
-        Ok([self.read(&name(Role::Readers)).await?, self.read(&name(Role::Owners)).await?])
-    }
-
-    /// Returns `None` for a binding that is missing, or that the plane may not read. Its labels are
-    /// not checked, or whoever removed them would keep their rights.
-    async fn read(&self, name: &str) -> Result<Option<Value>, Failure> {
-        match self.objects.get(BINDING, name).await {
-            Err(failure) if failure.is_forbidden() => Ok(None),
-            found => found,
-        }
-    }
-
-    /// Sets a binding's subjects, and returns true if they were so already. `account` becomes the
-    /// binding's owner, so that withdrawing the consent deletes the binding.
-    async fn set_subjects(
-        &self,
-        binding: &Value,
-        subjects: &Subjects,
-        account: Option<&Value>,
-    ) -> Result<bool, Failure> {
-        let metadata = &binding["metadata"];
-        let count = binding["subjects"].as_array().map_or(0, Vec::len);
-        let owner = account.map(|account| json!([{"apiVersion": "v1", "kind": "ServiceAccount", "name": name_of(account), "uid": account["metadata"]["uid"]}]));
-        let owner = owner.filter(|owner| *owner != metadata["ownerReferences"]);
-        if subjects_of(binding) == *subjects && count == subjects.len() && owner.is_none() {
-            return Ok(true);
-        }
-        let in_rbac = subjects.iter().map(|subject| {
-            let mut written = json!(subject);
-            if subject.kind != SubjectKind::ServiceAccount {
-                written["apiGroup"] = json!("rbac.authorization.k8s.io");
-            }
-            written
-        });
-        let mut patch = json!({
-            "apiVersion": BINDING.0,
-            "kind": BINDING.1,
-            "metadata": {"name": name_of(binding), "resourceVersion": metadata["resourceVersion"]},
-            "subjects": Value::from_iter(in_rbac),
-        });
-        if let Some(owner) = owner {
-            patch["metadata"]["ownerReferences"] = owner;
-        }
-        // A replica that is not the writer sends a dry run, so that it reports the same errors as
-        // the writer.
-        let is_dry_run = !self.controller.election.is_writer();
-        match self
-            .objects
-            .write(&patch, Write { method: Method::Merge, manager: FIELD_MANAGER, is_dry_run })
-            .await
-        {
-            Err(Failure { code: Some(409), .. }) => {}
-            Err(failure) => return Err(failure),
-            Ok(_) if is_dry_run => {}
-            Ok(stored) => {
-                tracing::info!(namespace = stored["metadata"]["namespace"].as_str(), binding = name_of(binding), subjects = %patch["subjects"], "changed a Project's binding")
-            }
-        }
-        Ok(false)
     }
 }
 
@@ -361,14 +261,4 @@ fn consent_of(ceiling: &Value) -> Option<ProjectConsent> {
         project: annotations[keys::PROJECT].as_str()?.parse().ok()?,
         accepts_act_as_owner: annotations[keys::ACT_AS_OWNER] == keys::ON,
     })
-}
-
-fn subjects_of(binding: &Value) -> Subjects {
-    let read = |subject: &Value| {
-        serde_json::from_value(
-            json!({"kind": subject["kind"], "name": subject["name"], "namespace": subject["namespace"]}),
-        )
-        .ok()
-    };
-    binding["subjects"].as_array().into_iter().flatten().filter_map(read).collect()
 }

@@ -74,7 +74,7 @@ fn an_invalid_project_keeps_its_last_version_and_its_pins_and_a_new_one_offers_n
 
 #[test]
 fn a_project_does_not_take_a_plane_past_its_limit_of_offers() {
-    let record = OfferRecord { config_map_uid: "m".into(), namespace_uid: None, joined: false };
+    let record = OfferRecord { config_map_uid: "m".into(), ..OfferRecord::default() };
     let mut offers = BTreeMap::from_iter(
         (1..MAX_OFFERS).map(|index| (format!("n{index}").parse().unwrap(), record.clone())),
     );

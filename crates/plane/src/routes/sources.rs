@@ -47,6 +47,11 @@ impl Sources {
         Self([carried, http, real(Kind::GrpcRoute, &snapshot.grpc_routes)])
     }
 
+    /// Whether a list has failed before it was had once, so that the store must stand in for it.
+    pub(super) fn has_failed_unlisted(&self) -> bool {
+        self.0.iter().any(|listing| listing.config_maps.is_none() && listing.has_failed)
+    }
+
     /// Every route and Fault, with the `stored` ones in place of a list that cannot be had. `None` if
     /// they are not known.
     pub(super) fn or_stored(

@@ -35,7 +35,7 @@ async fn start(stored: &str, snapshot: Snapshot, time: Duration) -> (Option<Vec<
     let plane: PlaneRef = "shop/main".parse().unwrap();
     let cluster = Folder::create(dir.path()).unwrap().cluster(plane.clone());
     let agent = cluster.agent(&plane.namespace).unwrap();
-    agent.write_stored(MemberStore::Routes, stored).await.unwrap();
+    agent.swap_stored(MemberStore::Routes, None, stored).await.unwrap();
     let election = Election::new("first", &cluster);
     election.campaign().await;
     let snapshot = watch::Sender::new(snapshot);
@@ -122,6 +122,17 @@ async fn stored_routes_stand_in_for_a_list_that_fails() {
         let (ids, stored) = start(STORED, snapshot, PATIENCE / 2).await;
         assert_eq!(ids.unwrap(), [kept]);
         assert!(stored.contains(kept), "{stored}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_cannot_be_decoded_does_not_stand_in_for_a_list_that_fails() {
+    let failing = |kind| [(kind, "it is down".to_owned())].into();
+    for snapshot in [
+        Snapshot { http_routes: None, errors: failing("httproutes"), ..listed(&[]) },
+        Snapshot { config_maps: None, errors: failing("configmaps"), ..listed(&[]) },
+    ] {
+        assert_eq!(start("{", snapshot, PATIENCE * 2).await, (None, "{".to_owned()));
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
     directory::DirectoryWriter,
     election::Election,
     federation::{FederationController, Imports, PeerPublisher},
+    freshness::Freshness,
     ingest::Ingest,
     membership::{MemberControllers, OfferController},
     metrics::{store::MetricsStore, suggest::RuleChanges},
@@ -40,11 +41,13 @@ pub(super) struct Wiring {
     pub(super) config: Arc<Config>,
     pub(super) cluster: Arc<dyn Cluster>,
     pub(super) election: Arc<Election>,
+    pub(super) freshness: Arc<Freshness>,
     pub(super) ca: Arc<Ca>,
     pub(super) acks: Arc<TrustAcks>,
     /// The plane's own certificate. It trusts this plane's domain, and its peers' planes.
     pub(super) keyring: Arc<Keyring>,
     pub(super) state: Arc<StateStore>,
+    pub(super) had_no_state: bool,
     pub(super) imports: Arc<Imports>,
     pub(super) store: Arc<MetricsStore>,
     pub(super) rule_changes: Arc<RuleChanges>,
@@ -105,6 +108,7 @@ impl Wiring {
             state: self.state.clone(),
             status: self.status.clone(),
             members: members.clone(),
+            is_first_start: self.had_no_state,
             tasks: Tasks::new(),
         }
     }
@@ -127,6 +131,7 @@ impl Wiring {
                 status: self.status.clone(),
             },
             bindings: BindingsController {
+                last_logins: Agents::default(),
                 config: self.config.clone(),
                 cluster: self.cluster.clone(),
                 election: self.election.clone(),
@@ -175,6 +180,7 @@ impl Wiring {
             user_api: self.user_api(&tokens, &store, &taps),
             control_api: self.control_api(tokens, &ingest, &feed),
             replication: Arc::new(Replication {
+                freshness: self.freshness.clone(),
                 config: self.config.clone(),
                 keyring: self.keyring.clone(),
                 audit: self.audit.clone(),
@@ -203,8 +209,14 @@ impl Wiring {
                 ca.clone(),
                 audit.clone(),
                 directory.reader(),
+                self.freshness.clone(),
             ),
-            discovery: DiscoveryApi::new(keyring.clone(), audit.clone(), directory.reader()),
+            discovery: DiscoveryApi::new(
+                keyring.clone(),
+                audit.clone(),
+                directory.reader(),
+                self.freshness.clone(),
+            ),
             reports: ReportApi::new(
                 keyring.clone(),
                 directory.reader(),
@@ -213,6 +225,7 @@ impl Wiring {
                 feed.clone(),
             ),
             federation: FederationApi {
+                freshness: self.freshness.clone(),
                 keyring: keyring.clone(),
                 acks: self.acks.clone(),
                 state: self.state.clone(),
@@ -220,6 +233,7 @@ impl Wiring {
                 status: self.status.clone(),
             },
             replica: ReplicaApi {
+                freshness: self.freshness.clone(),
                 keyring: keyring.clone(),
                 directory: directory.reader(),
                 store: ingest.store.clone(),
@@ -248,6 +262,7 @@ impl Wiring {
                 directory: self.directory.reader(),
                 store: store.clone(),
                 health: HealthCheck {
+                    freshness: self.freshness.clone(),
                     config: self.config.clone(),
                     election: self.election.clone(),
                     ca: self.ca.clone(),

@@ -1,9 +1,12 @@
 //! The stored record of one Federation: its last valid version, and what its peer has said since.
 
-use std::{collections::BTreeSet, time::SystemTime};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
 
 use borough_config::{
-    Namespace, PeerName, Revocation, TrustDomain,
+    Epoch, Namespace, PeerName, Revocation, TrustDomain,
     document::{FederationSpec, SpiffeBundle},
 };
 use borough_pki::{CertificateDer, Roots};
@@ -30,6 +33,9 @@ pub(crate) struct PeerRecord {
     pub(crate) lineage: String,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) revoked: BTreeSet<Revocation>,
+    /// The epochs of the peer's members.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) epochs: BTreeMap<Namespace, Epoch>,
     /// The peer has said that these roots are compromised.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) disowned: bool,
@@ -57,7 +63,12 @@ impl Record for PeerRecord {
     fn merge(&mut self, before: Option<&Self>, stored: &Self) {
         let is_untouched = match before {
             Some(before) => before == self,
-            None => self.followed.is_none() && self.revoked.is_empty() && !self.disowned,
+            None => {
+                self.followed.is_none()
+                    && self.revoked.is_empty()
+                    && self.epochs.is_empty()
+                    && !self.disowned
+            }
         };
         if is_untouched {
             self.clone_from(stored);

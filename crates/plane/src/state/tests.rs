@@ -51,6 +51,19 @@ fn a_replica_keeps_what_it_has_learned_since_the_last_read() {
 }
 
 #[test]
+fn a_replica_takes_the_epoch_that_the_writer_has_drawn() {
+    let in_epoch = |epoch: &str| {
+        let mut state = version_1();
+        for offer in state.offers.values_mut() {
+            offer.epoch = epoch.parse().ok();
+        }
+        state
+    };
+    assert_eq!(merged(in_epoch("own"), in_epoch("old"), in_epoch("new")), in_epoch("new"));
+    assert_eq!(merged(in_epoch("own"), in_epoch("old"), in_epoch("old")), in_epoch("own"));
+}
+
+#[test]
 fn a_merge_adds_no_record() {
     assert_eq!(merged(State::default(), State::default(), version_1()), State::default());
 }
@@ -82,7 +95,7 @@ async fn a_running_writer_reports_a_later_state_and_leaves_it_as_it_is() {
     let election = Election::new("first", &cluster);
     election.campaign().await;
     assert!(election.is_writer());
-    let store = open(&plane, &*cluster).await.unwrap();
+    let store = open(&plane, &*cluster).await.unwrap().store;
     let later = br#"{"version": 2}"#;
     cluster.write_store(Store::State, later).await.unwrap();
 

@@ -14,6 +14,7 @@ use crate::{
     controller_status::{ControllerStatus, SharedStatus},
     directory::Directory,
     election::Election,
+    freshness::Freshness,
     metrics::store::MetricsStore,
     status::{self, Reporter},
 };
@@ -21,6 +22,7 @@ use crate::{
 pub(crate) struct HealthCheck {
     pub(crate) config: Arc<Config>,
     pub(crate) election: Arc<Election>,
+    pub(crate) freshness: Arc<Freshness>,
     pub(crate) ca: Arc<Ca>,
     pub(crate) acks: Arc<TrustAcks>,
     pub(crate) status: SharedStatus,
@@ -90,6 +92,11 @@ impl HealthCheck {
         let own = (self.config.replica.clone(), None);
         let replicas = std::iter::once(own).chain(controllers.replicas.clone());
         let replicas = replicas.map(|(pod, error)| ReplicaHealth {
+            is_cut_off: if pod == self.config.replica {
+                self.freshness.contact().is_behind
+            } else {
+                error.is_none() && self.freshness.has_heard_behind(&pod)
+            },
             writes: writer.as_ref() == Some(&pod),
             pod,
             error: error.unwrap_or_default(),

@@ -20,12 +20,15 @@ use super::{
     load::Ejection,
     settings::{Rules, Settings},
 };
-use crate::view::{Destination, SharedView, View, is_named, opens};
+use crate::view::{Destination, Outage, SharedView, View, is_named, opens};
 
 pub(crate) const NO_ENDPOINT_MESSAGE: &str = "the Service has no ready endpoint";
 /// Nothing proves who answers in plaintext, and a pod's address soon passes to another pod. So an
 /// endpoint with no proxy is dialled for only this long after the plane was lost.
 const PLAINTEXT_GRACE: Duration = Duration::from_secs(30);
+/// For this long after the plane was lost, every call hurries the proxy's return to it. That covers a
+/// restart. In a longer outage only the calls that find no endpoint do.
+const HURRY_LIMIT: Duration = Duration::from_secs(300);
 /// A balancer, with what it has learnt of its endpoints, is kept this long after its last use.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
@@ -55,6 +58,7 @@ struct EndpointSet {
     settings: Settings,
     /// When the plane was lost, if it is not back.
     unconfirmed_since: Option<Instant>,
+    outage: Option<Arc<Outage>>,
 }
 
 impl Balancers {
@@ -111,6 +115,11 @@ impl Balancer {
         self.endpoints().hosts.iter().any(|host| host.is_opaque())
     }
 
+    /// The plane's absence, while the endpoints may be outdated because of it.
+    pub(crate) fn outage(&self) -> Option<Arc<Outage>> {
+        self.endpoints().outage.clone()
+    }
+
     /// Why [`choose`](Self::choose) has nothing to offer.
     pub(crate) fn why_empty(&self) -> &'static str {
         match self.endpoints().unconfirmed_since {
@@ -123,6 +132,11 @@ impl Balancer {
     /// the lowest `rank`. A host that `rank` gives `None` for is never chosen.
     pub(crate) fn choose(&self, rank: impl Fn(&Arc<Host>) -> Option<u8>) -> Option<Arc<Host>> {
         let endpoints = self.endpoints();
+        if let Some(outage) = &endpoints.outage
+            && endpoints.unconfirmed_since.is_some_and(|since| since.elapsed() < HURRY_LIMIT)
+        {
+            outage.hurry();
+        }
         let allows_plaintext =
             endpoints.unconfirmed_since.is_none_or(|since| since.elapsed() < PLAINTEXT_GRACE);
         let standing = |host: &Arc<Host>| {
@@ -171,6 +185,7 @@ impl EndpointSet {
     fn follow(&mut self, view: &Arc<View>, destination: &Destination) {
         self.view = Arc::downgrade(view);
         self.unconfirmed_since = view.unconfirmed_since;
+        self.outage.clone_from(&view.outage);
         let service = view.catalog.0.get(destination.service());
         if self.service.as_ref().map(Arc::as_ptr) != service.map(Arc::as_ptr) {
             self.update(service, destination);

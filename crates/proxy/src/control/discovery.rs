@@ -1,6 +1,6 @@
 //! Follows the plane's view of the mesh.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
 use borough_api::v1::{
     Endpoint, TrustedDomain, TrustedDomains, WatchRequest,
@@ -24,7 +24,8 @@ pub(super) async fn follow(
 ) -> Result<Infallible, Failure> {
     let mut client =
         DiscoveryServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let request = WatchRequest { capabilities: Capabilities::all().names() };
+    let has_view = handles.view.load().is_some();
+    let request = WatchRequest { capabilities: Capabilities::all().names(), has_view };
     let mut updates = client.watch(request).await?.into_inner();
     tracing::info!("connected to the plane");
     let mut view = View::default();
@@ -34,6 +35,7 @@ pub(super) async fn follow(
         let update = updates.message().await?.ok_or("the plane ended discovery")?;
         if let Some(mut trusted) = update.trust {
             view.unknown_namespaces = std::mem::take(&mut trusted.unknown_namespaces);
+            view.unknown_routes = std::mem::take(&mut trusted.unknown_routes);
             has_revocations = domains(&trusted).any(|domain| !domain.revoked.is_empty());
             new_trust = Some(trusted);
         }
@@ -53,6 +55,7 @@ pub(super) async fn follow(
         if update.synced {
             let before = handles.view.load_full().unwrap_or_default();
             let mut view = view.clone().with_last_known(&before);
+            view.keep_unknown_routes(&before);
             if has_revocations {
                 drop_revoked(&mut view, &handles.keyring.trust.load());
             }
@@ -63,6 +66,9 @@ pub(super) async fn follow(
             let view = Arc::new(view);
             handles.view.store(Some(view.clone()));
             handles.capture.follow(&view);
+            if let Some(outage) = &before.outage {
+                outage.end();
+            }
         }
         if needs_review {
             handles.admissions.review();
@@ -111,8 +117,15 @@ fn with_domain(trust: Trust, domain: &TrustedDomain) -> Result<Trust, Failure> {
     let namespaces: Vec<Namespace> =
         domain.namespaces.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
     let revoked = domain.revoked.iter().map(|entry| entry.parse()).collect::<Result<_, _>>()?;
+    let mut epochs = BTreeMap::new();
+    for (namespace, epoch) in &domain.epochs {
+        epochs.insert(namespace.parse()?, epoch.parse()?);
+    }
     let trust = trust.with_domain(name.clone(), &roots_of(domain), namespaces)?;
-    Ok(trust.with_lineage(&name, &domain.lineage).with_revoked(&name, revoked))
+    Ok(trust
+        .with_lineage(&name, &domain.lineage)
+        .with_revoked(&name, revoked)
+        .with_epochs(&name, epochs))
 }
 
 fn roots_of(domain: &TrustedDomain) -> Vec<CertificateDer<'static>> {

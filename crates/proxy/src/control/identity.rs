@@ -11,6 +11,7 @@ use borough_api::{
     Token,
     v1::{CertifyRequest, identity_service_client::IdentityServiceClient},
 };
+use borough_config::RENEW_NOW;
 use borough_pki::{Credential, PendingKey, tls::Keyring};
 
 use super::{Failure, Plane, Retry, Shared};
@@ -38,8 +39,18 @@ pub(super) async fn keep_certified(token_file: &Path, shared: &Shared, keyring: 
         tracing::info!(identity = %credential.holder().id, "got a certificate");
         keyring.credential.store(Some(credential.clone()));
         shared.trust_report.lock().signed_under.clone_from(&root);
+        shared.plane.send_if_modified(|plane| {
+            let was_asked = plane.signing_root == RENEW_NOW;
+            if was_asked {
+                plane.signing_root.clear();
+            }
+            was_asked
+        });
         shared.certified.notify_one();
-        let is_void = |plane: &Plane| !credential.is_valid(&plane.trust(), SystemTime::now());
+        let is_void = |plane: &Plane| {
+            plane.signing_root == RENEW_NOW
+                || !credential.is_valid(&plane.trust(), SystemTime::now())
+        };
         let is_outdated = |plane: &Plane| !["", &root].contains(&plane.signing_root.as_str());
         let turned_down = async {
             tokio::time::sleep(MIN_CERTIFICATE_USE).await;

@@ -156,7 +156,17 @@ impl<'a> Connection<'a> {
         attempts: &Attempts,
     ) -> Result<(), Failure> {
         let mut search = dialer.search();
-        while let Some(host) = search.next(|host| attempts.has_tried(host).into()) {
+        loop {
+            let Some(host) = search.next(|host| attempts.has_tried(host).into()) else {
+                // With no mesh, an open connection goes on working after its pod has left the Service.
+                if self.upstream.as_mut().is_some_and(Upstream::is_reusable) {
+                    return Ok(());
+                }
+                if search.await_new_endpoints().await {
+                    continue;
+                }
+                break;
+            };
             if self.is_connected_to(&host) {
                 return Ok(());
             }
@@ -175,10 +185,6 @@ impl<'a> Connection<'a> {
                 }
                 Err(error) => search.note_failure(host, error),
             }
-        }
-        // With no mesh, an open connection goes on working after its pod has left the Service.
-        if self.upstream.as_mut().is_some_and(Upstream::is_reusable) {
-            return Ok(());
         }
         search.give_up();
         Err(Failure::Local(LocalReply::NoEndpoint))

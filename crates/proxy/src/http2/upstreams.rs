@@ -111,7 +111,12 @@ impl Upstreams {
                 let open = (wants_open == Some(true)).then(|| set.choose_open(attempts)).flatten();
                 open.or_else(|| search.next(rank)).map(|host| (set.slot_for(&host), host))
             };
-            let Some((slot, host)) = chosen else { break };
+            let Some((slot, host)) = chosen else {
+                if search.await_new_endpoints().await {
+                    continue;
+                }
+                break;
+            };
             // Boxed, so that a request does not carry the size of a handshake.
             match slot.get_or_init(|| Box::pin(self.dial(dialer, host.clone(), attempts))).await {
                 Ok(connection) => return Some(connection.clone()),

@@ -54,6 +54,7 @@ pub(crate) struct Search<'a> {
     dialer: &'a Dialer,
     failed: Vec<Arc<Host>>,
     last_error: Option<io::Error>,
+    has_waited: bool,
 }
 
 /// Ejects a host if its dial is given up after a good part of the request's time. The dial's own
@@ -85,19 +86,24 @@ impl Dialer {
         Box::pin(async move {
             let timeout = self.balancer.settings().timeout();
             let mut search = self.search();
-            while let Some(host) = search.next(|_| 0) {
+            loop {
+                let Some(host) = search.next(|_| 0) else {
+                    if search.await_new_endpoints().await {
+                        continue;
+                    }
+                    return Err(search.give_up());
+                };
                 let deadline = timeout.map(|timeout| Instant::now() + timeout);
                 match self.dial(host.clone(), deadline).await {
                     Ok(upstream) => return Ok(upstream),
                     Err(error) => search.note_failure(host, error),
                 }
             }
-            Err(search.give_up())
         })
     }
 
     pub(crate) fn search(&self) -> Search<'_> {
-        Search { dialer: self, failed: Vec::new(), last_error: None }
+        Search { dialer: self, failed: Vec::new(), last_error: None, has_waited: false }
     }
 
     pub(crate) fn pool(&self) -> &Arc<Pool> {
@@ -160,10 +166,22 @@ impl Drop for PendingDial {
 impl Search<'_> {
     /// The next host to try. Those with the lowest `rank` come first.
     pub(crate) fn next(&self, rank: impl Fn(&Arc<Host>) -> u8) -> Option<Arc<Host>> {
-        if self.failed.len() >= MAX_DIALS {
+        let limit = if self.has_waited { 2 * MAX_DIALS } else { MAX_DIALS };
+        if self.failed.len() >= limit {
             return None;
         }
         self.dialer.balancer.choose(|host| (!host.is_among(&self.failed)).then(|| rank(host)))
+    }
+
+    /// For when [`next`](Self::next) has nothing. While the plane is away the known pods may have been
+    /// replaced, so this waits for one attempt to reach it. Returns whether the search should go on.
+    pub(crate) async fn await_new_endpoints(&mut self) -> bool {
+        let balancer = &self.dialer.balancer;
+        let Some(outage) = balancer.outage().filter(|_| !self.has_waited) else { return false };
+        self.has_waited = true;
+        // Boxed, so that a request does not carry the size of a timer.
+        Box::pin(outage.await_attempt()).await;
+        balancer.outage().is_none()
     }
 
     pub(crate) fn note_failure(&mut self, host: Arc<Host>, error: io::Error) {

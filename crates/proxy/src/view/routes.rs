@@ -8,6 +8,26 @@ use borough_config::ServiceKey;
 use super::View;
 
 impl View {
+    /// Keeps the routes that `before` had from namespaces whose routes the plane cannot read now.
+    pub(crate) fn keep_unknown_routes(&mut self, before: &Self) {
+        if self.pod.has_unknown_routes {
+            self.pod.consumer_routes.clone_from(&before.pod.consumer_routes);
+        }
+        for namespace in &self.unknown_routes {
+            let is_theirs =
+                |key: &str| ServiceKey::split(key).is_some_and(|key| key.namespace == namespace);
+            for (key, service) in self.catalog.0.iter_mut().filter(|(key, _)| is_theirs(key)) {
+                let known = before.catalog.0.get(key).map(|known| &known.spec);
+                let Some(known) = known.filter(|known| known.routes.is_some()) else { continue };
+                let spec = &mut Arc::make_mut(service).spec;
+                spec.routes.clone_from(&known.routes);
+                // The routes may be the only reason why its calls come through the proxy.
+                spec.capture |= known.capture;
+                spec.by_address |= known.by_address;
+            }
+        }
+    }
+
     /// The routes of the pod's own namespace for the Service's port, or else the Service's.
     pub(crate) fn routes_at(&self, service: &str, port: u16) -> Option<&RouteTable> {
         let of_consumer = self.pod.consumer_routes.get(service);
@@ -69,5 +89,42 @@ impl View {
             .any(|filter| matches!(filter.kind, None | Some(Kind::Redirect(_) | Kind::Fault(_))))
             || weighted.peek().is_none()
             || !weighted.all(is_down)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use borough_api::catalog::Service;
+
+    use super::*;
+
+    /// Two Services, each with one endpoint. With `has_routes` both have routes, and so has the pod.
+    fn view(endpoint: &str, has_routes: bool) -> View {
+        let mut view = View::default();
+        for key in ["bank/api", "shop/api"] {
+            let mut service = Service::default();
+            service.endpoints.insert(endpoint.into(), Default::default());
+            service.spec.routes = has_routes.then(Default::default);
+            view.catalog.0.insert(key.into(), Arc::new(service));
+            view.pod.consumer_routes.extend(has_routes.then(|| (key.into(), Default::default())));
+        }
+        view
+    }
+
+    #[test]
+    fn a_member_whose_routes_are_unknown_keeps_them_and_gets_its_new_endpoints() {
+        let mut view = View { unknown_routes: vec!["bank".into()], ..view("new", false) };
+        view.keep_unknown_routes(&self::view("old", true));
+        let [bank, shop] = ["bank/api", "shop/api"].map(|key| &view.catalog.0[key]);
+        assert!(bank.spec.routes.is_some() && bank.endpoints.contains_key("new"));
+        assert!(shop.spec.routes.is_none() && view.pod.consumer_routes.is_empty());
+    }
+
+    #[test]
+    fn a_pod_keeps_its_own_routes_while_those_of_its_namespace_are_unknown() {
+        let mut now = view("new", false);
+        now.pod.has_unknown_routes = true;
+        now.keep_unknown_routes(&view("old", true));
+        assert_eq!(now.pod.consumer_routes.len(), 2);
     }
 }

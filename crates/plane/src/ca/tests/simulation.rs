@@ -253,7 +253,7 @@ impl World {
                 let uid = "u1".parse().unwrap();
                 let chain = self.sign(
                     index,
-                    Subject::Pod { namespace: shop()[0].clone(), account, uid },
+                    Subject::Pod { namespace: shop()[0].clone(), account, uid, epoch: None },
                     now,
                 );
                 let proxy = &mut self.sites[index].proxies[number];
