@@ -19,6 +19,7 @@ mod membership;
 mod policy;
 mod preview;
 mod project;
+mod protect;
 mod provide;
 mod rollout;
 mod route;
@@ -67,6 +68,8 @@ pub enum Command {
     Update(update::Args),
     /// Inject as a Kustomize function: read a ResourceList, and print it with the proxy added
     Kustomize,
+    /// Create the objects in which a plane keeps copies of its CA and state. The install's Job does this
+    Protect,
     /// List and remove a plane, or a namespace's part in one
     Uninstall(uninstall::Args),
     /// Write a support bundle, with no keys or tokens in it
@@ -164,6 +167,7 @@ impl Command {
             Self::Enroll(args) => args.run(scope).await?,
             Self::Update(args) => args.run(scope).await?,
             Self::Kustomize => kustomize::run().await?,
+            Self::Protect => protect::run(scope).await?,
             Self::Uninstall(args) => args.run(scope).await?,
             Self::Diagnose(args) => args.run(scope).await?,
             Self::Members(args) => args.run(scope).await?,

@@ -1,6 +1,10 @@
 //! `borough dashboard`, and the shared dashboard that its Deployment runs.
 
-use std::{io, net::IpAddr, path::PathBuf};
+use std::{
+    io,
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, anyhow};
 use borough_api::{
@@ -35,6 +39,12 @@ pub struct Shared {
     /// The plane's API [default: its Service]
     #[arg(long, value_name = "HOST:PORT")]
     address: Option<String>,
+    /// The plane's control port, which issues the dashboard's certificate [default: its Service]
+    #[arg(long, value_name = "HOST:PORT")]
+    control_address: Option<String>,
+    /// The pod's token for that
+    #[arg(long, value_name = "FILE", default_value_os_t = Path::new(pod::IDENTITY_DIR).join(pod::TOKEN_FILE))]
+    token_file: PathBuf,
     /// Where the plane's trust ConfigMap is mounted
     #[arg(long, value_name = "DIR", default_value = pod::TRUST_DIR)]
     trust_dir: PathBuf,
@@ -83,14 +93,18 @@ impl Shared {
         let plane = scope.plane.clone().context("name the plane with --plane")?;
         let pages = self.listen(ports::DASHBOARD)?;
         let health = self.listen(ports::HEALTH)?;
-        let Self { host, address, trust_dir, .. } = self;
-        let address = address.unwrap_or_else(|| format!("{}:{}", plane.host(), ports::API));
+        let Self { host, address, control_address, token_file, trust_dir, .. } = self;
+        let of_service = |port: u16| format!("{}:{port}", plane.host());
+        let address = address.unwrap_or_else(|| of_service(ports::API));
+        let control_address = control_address.unwrap_or_else(|| of_service(ports::CONTROL));
         tracing::info!(%plane, %host, "serving the dashboard");
-        let dashboard = Dashboard::shared(SharedConfig { plane, address, trust_dir, host }, pages);
+        let config = SharedConfig { plane, address, control_address, token_file, trust_dir, host };
+        let dashboard = Dashboard::shared(config, pages);
+        // It stays ready while the plane is away, and its pages then say so.
+        let is_ready = dashboard.readiness();
         tokio::select! {
             never = dashboard.serve() => never,
-            // Ready with no plane too: its pages then say so.
-            never = probes::serve(health, || true) => never,
+            never = probes::serve(health, is_ready) => never,
             () = stop => Ok(()),
         }
     }

@@ -62,6 +62,8 @@ impl Browser {
         let flags: Vec<_> = FLAGS.into_iter().chain(is_root.then_some("--no-sandbox")).collect();
         let wanted = json!({"capabilities": {"alwaysMatch": {
             "goog:chromeOptions": {"binary": on_path("chromium"), "args": flags},
+            // The dashboard's certificate is for its Service, which only a login proxy dials.
+            "acceptInsecureCerts": true,
             "goog:loggingPrefs": {"browser": "ALL"},
         }}});
         let session = browser.post("", wanted).await.unwrap();

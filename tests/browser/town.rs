@@ -7,7 +7,7 @@ use std::{process::Stdio, time::Duration};
 
 use anyhow::{Result, ensure};
 use borough_api::listen;
-use borough_config::{Namespace, ports};
+use borough_config::{Namespace, Role, ports};
 use borough_demo::{
     app,
     sandbox::{Pod, PodSpec, Process, Sandbox, ServiceSpec, eventually},
@@ -78,7 +78,7 @@ impl Town {
             tokio::spawn(keep_calling(pod.clone(), service));
         }
 
-        let (dashboard, url) = start_dashboard(&shop).await?;
+        let (dashboard, url) = start_dashboard(&mut shop).await?;
         Ok(Self {
             shop,
             plane,
@@ -123,24 +123,28 @@ async fn keep_calling(pod: Pod, service: &str) {
     }
 }
 
-/// The real program, as its Deployment runs it, at an address of the sandbox that no pod has.
-async fn start_dashboard(shop: &Sandbox) -> Result<(Child, String)> {
-    let plane = &shop.plane.plane;
+/// The real program, as its Deployment runs it.
+async fn start_dashboard(shop: &mut Sandbox) -> Result<(Child, String)> {
+    let plane = shop.plane.plane.clone();
+    let account = plane.object_name(Role::Dashboard);
+    let pod = shop.add_pod(PodSpec { meshed: false, ..PodSpec::meshed(&account, &[]) })?;
     let api = shop.plane_address(ports::API);
-    let ip = format!("{}00", api.ip());
+    let control = &pod.proxy.plane_address;
+    let ip = pod.address;
     let host = format!("{ip}:{}", ports::DASHBOARD);
     let line = format!(
-        "shared-dashboard --plane {plane} --host {host} --address {api} --bind {ip} --log-level trace --trust-dir"
+        "shared-dashboard --plane {plane} --host {host} --address {api} --control-address {control} --bind {ip} --log-level trace"
     );
     let mut command = Command::new(env!("CARGO_BIN_EXE_borough"));
-    command.args(line.split(' ')).arg(shop.folder.trust_dir(plane, &plane.namespace));
+    command.args(line.split(' '));
+    command.arg("--trust-dir").arg(&pod.proxy.trust_dir);
+    command.arg("--token-file").arg(&pod.proxy.token_file);
     let dashboard = command.env_clear().stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
     eventually(async || {
-        let status =
-            app::get(TcpStream::connect((&*ip, ports::HEALTH)).await?, "", "/ready").await?;
+        let status = app::get(TcpStream::connect((ip, ports::HEALTH)).await?, "", "/ready").await?;
         ensure!(status == 200, "the dashboard is not ready");
         Ok(())
     })
     .await?;
-    Ok((dashboard, format!("http://{host}/")))
+    Ok((dashboard, format!("https://{host}/")))
 }

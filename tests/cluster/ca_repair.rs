@@ -94,11 +94,10 @@ fn a_lost_secret_is_a_loud_failure_whose_command_repairs_it() {
     assert_eq!(tenant.roots(), roots);
 
     tenant.stop_plane();
-    tenant
-        .admin
-        .kubectl(&format!("patch secret {secret} -p"))
-        .arg(r#"{"stringData": {"ca.json": "{"}}"#)
-        .succeeds();
+    for secret in [secret, tenant.object("ca-copy")] {
+        let damage = tenant.admin.kubectl(&format!("patch secret {secret} -p"));
+        damage.arg(r#"{"stringData": {"ca.json": "{"}}"#).succeeds();
+    }
     tenant.admin.kubectl("scale statefulset borough-main --replicas 1").succeeds();
     let repair = format!("borough ca rotate --compromised --plane {}", tenant.plane());
     tenant.await_finding("failed", &["cannot be used", "borough ca restore FILE", &repair]);

@@ -1,15 +1,16 @@
 //! Both dashboards under real RBAC. `tests/browser` has how they look and behave.
 
 use anyhow::{Context, ensure};
-use borough_config::ports;
 
 use crate::harness::{
     app::App,
     forward,
     tenant::{Tenant, text},
     user::User,
-    wait::{KUBELET_PATIENCE, eventually, within},
+    wait::eventually,
 };
+
+const HOST: &str = "host: mesh.example.test";
 
 #[test]
 fn a_shared_dashboard_has_no_rights_and_shows_each_visitor_their_own_namespace() {
@@ -21,12 +22,7 @@ fn a_shared_dashboard_has_no_rights_and_shows_each_visitor_their_own_namespace()
     home.await_rollout("deploy/borough-main-dashboard");
 
     let visit = |path: &str, token: &str| {
-        let forward = home.forward("service/borough-main-dashboard", ports::DASHBOARD);
-        forward::get(
-            &forward.address,
-            path,
-            &["host: mesh.example.test", &format!("authorization: Bearer {token}")],
-        )
+        home.dashboard().get(path, &[HOST, &format!("authorization: Bearer {token}")])
     };
     for (tenant, own, others) in [(&home, "ledger", "canary"), (&member, "canary", "ledger")] {
         tenant.admin.kubectl("create serviceaccount visitor").succeeds();
@@ -36,8 +32,7 @@ fn a_shared_dashboard_has_no_rights_and_shows_each_visitor_their_own_namespace()
             home.plane()
         );
         tenant.admin.apply(tenant.admin.borough("grant stat").words(&flags).succeeds());
-        // The first may wait for the kubelet to bring the roots.
-        let page = within(KUBELET_PATIENCE, "the visitor is shown the overview", || {
+        let page = eventually("the visitor is shown the overview", || {
             let (status, page) = visit("/", &token)?;
             ensure!(status == 200, "{page}");
             Ok(page)
@@ -46,6 +41,8 @@ fn a_shared_dashboard_has_no_rights_and_shows_each_visitor_their_own_namespace()
         assert_eq!(visit(&format!("/events?target={namespace}"), &token).unwrap().0, 403);
     }
     assert_eq!(visit("/", "made-up").unwrap().0, 401);
+    let plain = forward::get(&home.dashboard().forward.address, "/style.css", &[HOST]).unwrap();
+    assert!(plain.0 == 400 && plain.1.contains("only HTTPS"), "{plain:?}");
 
     let own_token = home.kubernetes_token(&home.object("dashboard"));
     assert_eq!(visit("/", &own_token).unwrap().0, 403);

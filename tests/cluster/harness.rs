@@ -8,6 +8,7 @@ pub mod environment;
 pub mod federation;
 pub mod forward;
 pub mod grpc;
+pub mod kept;
 pub mod membership;
 pub mod mtls;
 pub mod node;

@@ -34,6 +34,7 @@ mod helm;
 mod identity;
 mod interface;
 mod isolation;
+mod keeping;
 mod lasting_metrics;
 mod main_job;
 mod member_rights;

@@ -15,7 +15,7 @@ use crate::harness::{
 
 /// By kind and name, without what controllers write.
 fn inventory(tenant: &Tenant) -> BTreeMap<String, Value> {
-    let all = tenant.admin.get("statefulsets,deployments,services,pdb,rolebindings,roles,leases,serviceaccounts,configmaps,secrets");
+    let all = tenant.admin.get("statefulsets,deployments,jobs,services,pdb,rolebindings,roles,leases,serviceaccounts,configmaps,secrets");
     let entry = |it: &Value| {
         let (metadata, mut annotations) = (&it["metadata"], it["metadata"]["annotations"].clone());
         annotations["deployment.kubernetes.io/revision"] = Value::Null;
@@ -104,7 +104,9 @@ fn a_bundle_holds_no_secret_and_after_uninstall_the_users_objects_are_as_they_we
     assert_eq!(inventory(&member), members_before);
     admin.borough("uninstall --yes").succeeds();
     let mut after = inventory(&tenant);
-    assert!(after.remove(&format!("Secret/{}", tenant.object("ca"))).is_some());
+    for kept in ["ca", "ca-copy"] {
+        assert!(after.remove(&format!("Secret/{}", tenant.object(kept))).is_some(), "{kept}");
+    }
     assert_eq!(after, before);
 
     tenant.install("");

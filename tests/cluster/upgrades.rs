@@ -1,6 +1,7 @@
 //! An upgrade in place and back, under load. The next release is this build under another tag.
 
 mod from_release;
+mod keeping;
 
 use crate::harness::{
     app::App,

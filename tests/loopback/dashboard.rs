@@ -1,27 +1,45 @@
 //! The dashboard's guards, on the wire. `tests/browser` has what takes a browser.
 
-use anyhow::ensure;
-use borough_api::{fleet::Fleet, listen};
-use borough_config::ports;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use borough_api::{channel::Transport, fleet::Fleet, listen};
+use borough_config::{Role, ports};
 use borough_dashboard::{Dashboard, SharedConfig};
-use borough_demo::sandbox::{Process, Sandbox, eventually};
+use borough_demo::sandbox::{Pod, PodSpec, Process, Sandbox, eventually};
+use borough_pki::{CertificateDer, Side, ca::AdminCommand};
+use rustls::{ClientConfig, RootCertStore};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
 };
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use crate::fleet::Folders;
+use crate::{
+    ca::{order, stored},
+    fleet::Folders,
+};
+
+const SERVICE: &str = "borough-main-dashboard.shop.svc";
 
 struct Site {
     address: String,
     host: String,
+    /// What a login proxy trusts. With `None` it speaks plain HTTP.
+    roots: Option<Vec<CertificateDer<'static>>>,
 }
 
 /// A response's head, and its connection.
 struct Answer {
     head: String,
-    open: BufReader<TcpStream>,
+    open: BufReader<Box<dyn Transport>>,
+}
+
+fn pod_as_dashboard(sandbox: &mut Sandbox, namespace: &str) -> Pod {
+    let account = sandbox.plane.plane.object_name(Role::Dashboard);
+    let namespace = namespace.parse().ok();
+    sandbox.add_pod(PodSpec { namespace, meshed: false, ..PodSpec::meshed(&account, &[]) }).unwrap()
 }
 
 async fn plane() -> (Sandbox, Process, TempDir) {
@@ -41,28 +59,61 @@ impl Site {
         tokio::spawn(dashboard.serve());
         let (port, path) = link.strip_prefix("http://127.0.0.1:").unwrap().split_once('/').unwrap();
         let address = format!("127.0.0.1:{port}");
-        (Self { host: address.clone(), address }, format!("/{path}"))
+        (Self { host: address.clone(), address, roots: None }, format!("/{path}"))
     }
 
-    fn shared(sandbox: &Sandbox) -> Self {
-        let listener = listen::bind(sandbox.plane_address(ports::DASHBOARD)).unwrap();
+    async fn shared(sandbox: &mut Sandbox) -> Self {
+        let pod = pod_as_dashboard(sandbox, "shop");
+        Self::shared_in(sandbox, &pod).await
+    }
+
+    /// Returns once the dashboard has its certificate.
+    async fn shared_in(sandbox: &Sandbox, pod: &Pod) -> Self {
+        let listener = listen::bind((pod.address, ports::DASHBOARD).into()).unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let plane = &sandbox.plane.plane;
         let config = SharedConfig {
-            plane: plane.clone(),
+            plane: sandbox.plane.plane.clone(),
             address: sandbox.plane_address(ports::API).to_string(),
-            trust_dir: sandbox.folder.trust_dir(plane, &plane.namespace),
+            control_address: pod.proxy.plane_address.clone(),
+            token_file: pod.proxy.token_file.clone(),
+            trust_dir: pod.proxy.trust_dir.clone(),
             host: "mesh.test".parse().unwrap(),
         };
-        tokio::spawn(Dashboard::shared(config, listener).serve());
-        Self { address, host: "mesh.test".into() }
+        let dashboard = Dashboard::shared(config, listener);
+        let is_ready = dashboard.readiness();
+        assert!(!is_ready());
+        tokio::spawn(dashboard.serve());
+        let certified = eventually(async || {
+            ensure!(is_ready(), "the dashboard has no certificate");
+            Ok(())
+        });
+        certified.await.unwrap();
+        Self { address, host: "mesh.test".into(), roots: Some(stored(sandbox).roots()) }
+    }
+
+    /// Verifies the dashboard as any HTTPS client does: by the roots, and by the name that it dials.
+    async fn handshake(&self) -> Result<TlsStream<TcpStream>> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.roots.iter().flatten().cloned());
+        #[expect(deprecated, reason = "ring is the one backend")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider);
+        let builder = builder.with_safe_default_protocol_versions().unwrap();
+        let config = builder.with_root_certificates(roots).with_no_client_auth();
+        let stream = TcpStream::connect(&self.address).await?;
+        Ok(TlsConnector::from(Arc::new(config)).connect(SERVICE.try_into()?, stream).await?)
     }
 
     async fn get(&self, path: &str, headers: &[&str]) -> Answer {
         let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
         let request = format!("GET {path} HTTP/1.1\r\nhost: {}\r\n{headers}\r\n", self.host);
-        let mut stream = BufReader::new(TcpStream::connect(&self.address).await.unwrap());
+        let stream: Box<dyn Transport> = match self.roots {
+            Some(_) => Box::new(self.handshake().await.unwrap()),
+            None => Box::new(TcpStream::connect(&self.address).await.unwrap()),
+        };
+        let mut stream = BufReader::new(stream);
         stream.write_all(request.as_bytes()).await.unwrap();
+        stream.flush().await.unwrap();
         let mut head = String::new();
         while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
         Answer { head, open: stream }
@@ -126,8 +177,8 @@ async fn a_local_dashboard_answers_only_the_first_to_bring_its_key() {
 
 #[tokio::test]
 async fn a_shared_dashboard_has_only_each_requests_rights_and_guards_every_answer() {
-    let (sandbox, _plane, _root) = plane().await;
-    let site = Site::shared(&sandbox);
+    let (mut sandbox, _plane, _root) = plane().await;
+    let site = Site::shared(&mut sandbox).await;
     let ann = bearer(&sandbox, "ann");
     let eve = bearer(&sandbox, "eve");
     let cases: [(&str, &[&str], u16); 13] = [
@@ -161,9 +212,54 @@ async fn a_shared_dashboard_has_only_each_requests_rights_and_guards_every_answe
 }
 
 #[tokio::test]
+async fn a_shared_dashboard_serves_no_request_that_comes_in_plaintext() {
+    let (mut sandbox, _plane, _root) = plane().await;
+    let site = Site::shared(&mut sandbox).await;
+    let ann = bearer(&sandbox, "ann");
+    assert_eq!(site.status("/", &[&ann]).await, 200);
+    let plain = Site { roots: None, ..site };
+    assert_eq!(plain.status("/", &[&ann]).await, 400);
+    assert!(plain.body("/", &ann).await.contains("speaks only HTTPS"));
+}
+
+#[tokio::test]
+async fn a_shared_dashboards_certificate_is_no_clients() {
+    let (mut sandbox, _plane, _root) = plane().await;
+    let connection = Site::shared(&mut sandbox).await.handshake().await.unwrap();
+    let chain = connection.get_ref().1.peer_certificates().unwrap();
+    let ca = stored(&sandbox);
+    let trust = ca.root_set().trust(ca.trust_domain(), ["shop".parse().unwrap()]).unwrap();
+    let is_accepted = |side| trust.verify(chain, side, std::time::SystemTime::now()).is_ok();
+    assert_eq!([Side::Server, Side::Client].map(is_accepted), [true, false]);
+}
+
+#[tokio::test]
+async fn only_the_dashboards_account_in_the_planes_namespace_is_certified_for_its_host() {
+    let (mut sandbox, _plane, _root) = plane().await;
+    let lab = "lab".parse().unwrap();
+    sandbox.offer(&lab).unwrap();
+    sandbox.enroll(&lab, "lea").unwrap();
+    let of_a_member = pod_as_dashboard(&mut sandbox, "lab");
+    let of_another_account = sandbox.add_pod(PodSpec::meshed("web", &[])).unwrap();
+    for pod in [of_a_member, of_another_account] {
+        let refusal = Site::shared_in(&sandbox, &pod).await.handshake().await.unwrap_err();
+        assert!(refusal.to_string().contains("not valid for"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_shared_dashboard_follows_the_plane_to_a_new_ca() {
+    let (mut sandbox, _plane, _root) = plane().await;
+    let site = Site::shared(&mut sandbox).await;
+    order(&sandbox, AdminCommand::Compromised).await.unwrap();
+    let site = Site { roots: Some(stored(&sandbox).roots()), ..site };
+    eventually(async || site.handshake().await).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_shared_dashboard_offers_no_fleet() {
-    let (sandbox, _plane, _root) = plane().await;
-    let site = Site::shared(&sandbox);
+    let (mut sandbox, _plane, _root) = plane().await;
+    let site = Site::shared(&mut sandbox).await;
     let ann = bearer(&sandbox, "ann");
     for path in ["/fleet", "/plane-0/", "/plane-0/events?target=shop"] {
         assert_eq!(site.status(path, &[&ann]).await, 404, "{path}");
@@ -209,8 +305,8 @@ async fn the_fleet_and_its_planes_pages_take_the_cookie_and_lead_to_listed_plane
 
 #[tokio::test]
 async fn a_fifth_tap_is_refused_until_one_is_closed() {
-    let (sandbox, _plane, _root) = plane().await;
-    let site = Site::shared(&sandbox);
+    let (mut sandbox, _plane, _root) = plane().await;
+    let site = Site::shared(&mut sandbox).await;
     let ann = bearer(&sandbox, "ann");
     let mut taps = Vec::new();
     for _ in 0..5 {

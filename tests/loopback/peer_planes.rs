@@ -149,6 +149,31 @@ impl Scripted {
 }
 
 #[tokio::test]
+async fn both_ends_of_a_federation_name_a_replaced_ca_as_the_cause() {
+    let mesh = Mesh::start().await;
+    let bank = Other::beside(&mesh, "bank").await;
+    // The bank trusts the CA that the shop had before.
+    let mut outdated = bank.sandbox.federation_for(&mesh.sandbox, &["shop"], &[]).await.unwrap();
+    let earlier = Authority::generate(outdated.trust_domain.clone(), SystemTime::now()).unwrap();
+    outdated.roots = spec(&earlier, "unused:1").roots;
+    bank.sandbox.trust("shop", outdated).unwrap();
+    let current = mesh.sandbox.federation_for(&bank.sandbox, &["bank"], &[]).await.unwrap();
+    mesh.sandbox.trust("bank", current).unwrap();
+
+    for (sandbox, peer, cause, remedy) in [
+        (&bank.sandbox, "shop", "its CA was replaced", "borough federation trust"),
+        (&mesh.sandbox, "bank", "this plane's CA was replaced", "borough federation bundle"),
+    ] {
+        let named = eventually(async || {
+            let status = document_status(sandbox, peer, "NotConnected").await;
+            ensure!(status.detail.contains(cause) && status.remedy.contains(remedy), "{status:?}");
+            Ok(())
+        });
+        named.await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_plane_follows_its_peer_to_a_new_root_and_never_back() {
     let mut mesh = Mesh::start().await;
     let [old, new] =

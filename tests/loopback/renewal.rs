@@ -91,6 +91,7 @@ async fn proxies_follow_a_plane_that_was_installed_anew_and_then_refuse_the_old_
     let folder = &mesh.sandbox.folder;
     let plane = &mesh.sandbox.plane.plane;
     fs::remove_file(folder.ca_file(plane)).unwrap();
+    fs::remove_file(folder.ca_copy_file(plane)).unwrap();
     fs::remove_dir_all(folder.trust_dir(plane, &plane.namespace)).unwrap();
     mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
 

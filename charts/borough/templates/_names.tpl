@@ -26,3 +26,11 @@ metadata:
   labels:
     {{- include "borough.labels" . | nindent 4 }}
 {{- end }}
+
+{{/* The annotations that ask Helm, Argo CD and Flux not to delete an object. */}}
+{{- define "borough.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false,Replace=false
+argocd.argoproj.io/compare-options: IgnoreExtraneous
+kustomize.toolkit.fluxcd.io/prune: disabled
+{{- end }}

@@ -14,7 +14,7 @@ spec:
   selector:
     {{- include "borough.labels" (list $ "dashboard") | nindent 4 }}
   ports:
-  - {name: http, port: 7480}
+  - {name: https, port: 7483}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -58,10 +58,11 @@ spec:
         - {name: BOROUGH_LOG, value: {{ . }}}
         {{- end }}
         ports:
-        - {name: http, containerPort: 7480}
+        - {name: https, containerPort: 7483}
         - {name: health, containerPort: 7644}
         volumeMounts:
         - {name: trust, mountPath: /var/run/borough/trust, readOnly: true}
+        - {name: identity, mountPath: /var/run/borough/identity, readOnly: true}
         readinessProbe:
           httpGet: {path: /ready, port: 7644}
           periodSeconds: 2
@@ -82,4 +83,15 @@ spec:
       - name: trust
         configMap:
           name: {{ include "borough.prefix" $ }}.trust
+          items:
+          {{- range list "format" "trust-domain" "roots.pem" "sequence" "lineage" "proxy-image" }}
+          - {key: {{ . }}, path: {{ . }}}
+          {{- end }}
+      - name: identity
+        projected:
+          sources:
+          - serviceAccountToken:
+              audience: {{ printf "borough.mesh/identity/%s/%s" $.Release.Namespace $.Values.name | quote }}
+              expirationSeconds: 600
+              path: token
 {{- end }}

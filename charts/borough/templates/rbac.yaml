@@ -1,5 +1,5 @@
 {{- $prefix := include "borough.prefix" . }}
-{{- range $role := list "plane" "agent" "stat" "tap" }}
+{{- range $role := list "plane" "agent" "stat" "tap" "protect" }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -16,8 +16,16 @@ rules:
   resourceNames: [{{ $prefix }}.ca, {{ $prefix }}.metrics]
   verbs: [get, patch]
 - apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ $prefix }}.ca-copy]
+  verbs: [get, patch]
+- apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [{{ $prefix }}.ca, {{ $prefix }}.state, {{ $prefix }}.imports]
+  resourceNames: [{{ $prefix }}.ca, {{ $prefix }}.state, {{ $prefix }}.imports, {{ $prefix }}.policies]
+  verbs: [get, patch]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ $prefix }}.state-copy, {{ $prefix }}.imports-copy, {{ $prefix }}.policies-copy]
   verbs: [get, patch]
 - apiGroups: [""]
   resources: [serviceaccounts/token]
@@ -93,7 +101,15 @@ rules:
   resources: [pods/portforward]
   resourceNames: [borough-{{ .Values.name }}-0, borough-{{ .Values.name }}-1]
   verbs: [get, create]
-{{- $accounts := dict "plane" "plane" "agent" "agent" "forward" "stat" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "borough.metadata" (list . "protect") }}
+rules:
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  verbs: [create]
+{{- $accounts := dict "plane" "plane" "agent" "agent" "forward" "stat" "protect" "protect" }}
 {{- if .Values.gatewayRoutes }}
 {{- $accounts = set $accounts "routes" "agent" }}
 ---

@@ -3,7 +3,7 @@ apiVersion: v1
 kind: Secret
 {{ include "borough.metadata" (list . "ca") }}
   annotations:
-    helm.sh/resource-policy: keep
+    {{- include "borough.keep" $ | nindent 4 }}
 type: Opaque
 {{- range $role := list "ca" "trust" "state" "imports" "policies" }}
 ---
@@ -11,7 +11,7 @@ apiVersion: v1
 kind: ConfigMap
 {{ include "borough.metadata" (list $ $role) }}
   annotations:
-    helm.sh/resource-policy: keep
+    {{- include "borough.keep" $ | nindent 4 }}
 {{- end }}
 ---
 apiVersion: v1

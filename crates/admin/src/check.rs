@@ -11,6 +11,7 @@ mod network_policy;
 mod operation;
 mod pods;
 mod prerequisites;
+mod trust;
 
 use anyhow::Result;
 use borough_api::{Client, ClientError, v1::HealthResponse};
@@ -55,8 +56,12 @@ pub async fn examine(connection: &Connection, stage: Stage) -> Vec<Finding> {
     match client.health().await {
         Ok(health) => findings.extend(of_health(client, &health, live).await),
         Err(error) => {
-            findings.push(api_failure(client, error));
-            findings.extend(causes(connection).await);
+            let causes = causes(connection).await;
+            // The client cannot tell a deleted trust ConfigMap from a namespace that never joined.
+            if !causes.iter().any(|cause| cause.check == "trust") {
+                findings.push(api_failure(client, error));
+            }
+            findings.extend(causes);
         }
     }
     findings
@@ -87,6 +92,7 @@ async fn of_health(
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
     findings.extend(coverage::examine(health));
     if let Some(live) = live {
+        findings.extend(trust::replaced_ca(live, client, health).await);
         findings.extend(pods::examine(live, client.plane(), health).await);
         findings.extend(annotations::examine(live).await);
         findings.extend(network::examine(live.client, client, health).await);
@@ -143,6 +149,7 @@ async fn causes(connection: &Connection) -> Vec<Finding> {
     };
     let plane = connection.client.plane();
     let mut findings = cluster::ca_failures(login, plane).await;
+    findings.extend(trust::deleted_config_map(live, plane).await);
     findings.extend(prerequisites::failures(live, plane).await);
     findings
 }

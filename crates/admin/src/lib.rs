@@ -15,6 +15,7 @@ pub mod live;
 pub mod policy;
 pub mod preview;
 pub mod project;
+pub mod protect;
 pub mod registry;
 pub mod rollout;
 pub mod stat;

@@ -17,9 +17,10 @@ pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 
 pub const POD: Kind = ("v1", "Pod");
 /// The kinds of a plane's objects. Workloads come before what they need, which is the order to delete in.
-pub const OWN_KINDS: [Kind; 10] = [
+pub const OWN_KINDS: [Kind; 11] = [
     ("apps/v1", "StatefulSet"),
     ("apps/v1", "Deployment"),
+    ("batch/v1", "Job"),
     ("v1", "Service"),
     ("policy/v1", "PodDisruptionBudget"),
     ("rbac.authorization.k8s.io/v1", "RoleBinding"),

@@ -38,7 +38,7 @@ impl Plan {
 async fn delete(live: LiveNamespace<'_>, object: &Value) -> Result<()> {
     let api = live.api(kind_of(object));
     let name = name_of(object);
-    let has_pods = kind_of(object).0 == "apps/v1";
+    let has_pods = ["apps/v1", "batch/v1"].contains(&kind_of(object).0);
     let uid = object["metadata"]["uid"].as_str().map(str::to_owned);
     let params = if has_pods { DeleteParams::foreground() } else { DeleteParams::background() };
     let params = params.preconditions(Preconditions { uid: uid.clone(), resource_version: None });

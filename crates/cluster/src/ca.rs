@@ -39,6 +39,12 @@ pub trait CaStore: Send + Sync + 'static {
         done: Option<&str>,
     ) -> Result<bool, ClusterError>;
 
+    /// The copy of the CA's Secret, or `None` if there is no such Secret.
+    async fn read_ca_copy(&self) -> Result<Option<CaSecret>, ClusterError>;
+
+    /// Returns false, and writes nothing, if the copy has changed since it was `read`.
+    async fn write_ca_copy(&self, read: &CaSecret, ca: &[u8]) -> Result<bool, ClusterError>;
+
     /// Reads another Secret of the plane's namespace.
     async fn read_secret(&self, name: &SecretName) -> Result<SecretData, ClusterError>;
 
@@ -69,6 +75,11 @@ pub trait CaAdmin: Send + Sync {
 }
 
 impl CaSecret {
+    /// The key under which the Secret holds a command.
+    pub fn command_key(id: &str) -> String {
+        format!("{COMMAND_PREFIX}{id}")
+    }
+
     pub(crate) fn of(mut data: SecretData, resource_version: String) -> Self {
         let ca = data.remove(CA_KEY);
         let command = |(key, command): (String, _)| {

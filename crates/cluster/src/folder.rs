@@ -79,6 +79,10 @@ impl Folder {
         self.secret_dir(&plane.namespace, &plane.object_name(Role::Ca)).join(crate::ca::CA_KEY)
     }
 
+    pub fn ca_copy_file(&self, plane: &PlaneRef) -> PathBuf {
+        self.secret_dir(&plane.namespace, &plane.copy_name(Role::Ca)).join(crate::ca::CA_KEY)
+    }
+
     pub fn metrics_file(&self, plane: &PlaneRef) -> PathBuf {
         self.secret_dir(&plane.namespace, &plane.object_name(Role::Metrics))
             .join(crate::store::METRICS_KEY)

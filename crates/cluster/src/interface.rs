@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use crate::{
     ca::CaStore,
+    copies::Copies,
     error::ClusterError,
     model::{Account, ObjectRef, RealRoute, Snapshot},
     objects::{Failure, Objects},
@@ -70,6 +71,11 @@ pub trait Cluster: CaStore {
 
     /// How often to ask whether a namespace consents.
     fn consent_interval(&self) -> Duration;
+
+    /// `None` where there is no install whose deletion could take the plane's ConfigMaps with it.
+    fn copies(&self) -> Option<&dyn Copies> {
+        None
+    }
 }
 
 /// What a plane does in one member, with the rights that the member's owner gave it.

@@ -3,7 +3,9 @@
 mod agent;
 mod agent_client;
 mod ca;
+mod cleartext;
 mod connect;
+mod copies;
 mod follow;
 mod forward;
 mod lease;
@@ -42,6 +44,7 @@ pub use self::{
     workloads::dynamic,
 };
 use crate::{
+    copies::Copies,
     error::ClusterError,
     interface::{Agent, Cluster, Lease, Review},
     objects::Objects,
@@ -66,6 +69,7 @@ impl Kubernetes {
     /// `config` logs in as the plane's account.
     pub fn new(plane: PlaneRef, config: Config) -> Result<Self, ClusterError> {
         let action = "configure the Kubernetes client";
+        cleartext::refuse(&config).map_err(|cause| ClusterError::new(action, cause))?;
         let connect =
             |config| Client::try_from(config).map_err(|error| ClusterError::new(action, error));
         let client = connect(config.clone())?;
@@ -190,6 +194,10 @@ impl Cluster for Kubernetes {
 
     fn objects_in(&self, namespace: &Namespace) -> Option<Arc<dyn Objects>> {
         Some(Arc::new(KubeObjects::of_plane(self.client.clone(), &self.plane, namespace)))
+    }
+
+    fn copies(&self) -> Option<&dyn Copies> {
+        Some(self)
     }
 
     fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError> {

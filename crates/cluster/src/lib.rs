@@ -3,6 +3,7 @@
 //! [`Login`](borough_api::Login) for callers.
 
 mod ca;
+mod copies;
 mod error;
 pub mod folder;
 mod interface;
@@ -15,6 +16,7 @@ pub mod tokens;
 
 pub use self::{
     ca::{CaAdmin, CaSecret, CaStore, SecretData},
+    copies::Copies,
     error::ClusterError,
     interface::{Agent, Cluster, Consent, Event, Lease, Review, Workloads},
     signing_keys::SigningKeys,

@@ -7,6 +7,11 @@ pub const PLANE_NAMESPACE: &str = "borough.mesh/plane-namespace";
 pub const PLANE_NAME: &str = "borough.mesh/plane-name";
 /// Label on a plane's own objects: their [`Role`](crate::Role).
 pub const ROLE: &str = "borough.mesh/role";
+/// Label on the pod of the install's Job: which revision of that Job it belongs to.
+pub const JOB_REVISION: &str = "borough.mesh/job-revision";
+/// Annotation that the plane puts on a ConfigMap of which it keeps a copy. A ConfigMap that was made
+/// anew or replaced lacks it, and is filled from the copy.
+pub const COPIED: &str = "borough.mesh/copied";
 
 /// Label on a ConfigMap that carries a document. Its name, not this label, gives the kind.
 pub const DOCUMENT: &str = "borough.mesh/document";

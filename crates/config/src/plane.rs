@@ -41,6 +41,12 @@ impl PlaneRef {
         format!("{}-dashboard", self.service_name())
     }
 
+    /// The name of the Job that runs `borough protect`. A Job cannot be changed, so each `revision`
+    /// of it has a name of its own.
+    pub fn protect_job(&self, revision: &str) -> String {
+        format!("{}-{}-{revision}", self.service_name(), Role::Protect.as_str())
+    }
+
     /// Whether an object with these labels is one of this plane's own, and no user's or injected one.
     pub fn has_labelled(&self, labels: &BTreeMap<String, String>) -> bool {
         let label = |key| labels.get(key).map(String::as_str);
@@ -53,6 +59,7 @@ impl PlaneRef {
     pub fn may_have_named(&self, name: &str) -> bool {
         name.starts_with(&format!("borough.{}.{}.", self.namespace, self.name))
             || [self.service_name(), self.dashboard_name()].iter().any(|own| own == name)
+            || name.starts_with(&self.protect_job(""))
     }
 
     /// The pods that a stat account may port-forward to. RBAC has no wildcard for names.
@@ -63,6 +70,12 @@ impl PlaneRef {
     /// The name of the plane's objects of one role, in any namespace.
     pub fn object_name(&self, role: Role) -> String {
         format!("borough.{}.{}.{}", self.namespace, self.name, role.as_str())
+    }
+
+    /// The name of the copy of the plane's object of one role. No install prints a copy, so no tool
+    /// that deletes the install deletes it.
+    pub fn copy_name(&self, role: Role) -> String {
+        format!("{}-copy", self.object_name(role))
     }
 
     /// The name of an object in the plane's namespace that serves one Project.
@@ -220,9 +233,14 @@ pub enum Role {
     Outputs,
     /// The agent's right to follow real HTTPRoutes and GRPCRoutes, and to write their status.
     Routes,
+    /// The Job that creates the objects for the plane's copies, with its account and its rights.
+    Protect,
 }
 
 impl Role {
+    /// The ConfigMaps of the plane's own namespace that have a copy. The CA's Secret has one too.
+    pub const COPIED_CONFIG_MAPS: [Self; 3] = [Self::State, Self::Imports, Self::Policies];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Plane => "plane",
@@ -247,6 +265,7 @@ impl Role {
             Self::Template => "template",
             Self::Outputs => "outputs",
             Self::Routes => "routes",
+            Self::Protect => "protect",
         }
     }
 }

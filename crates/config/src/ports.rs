@@ -4,8 +4,9 @@
 pub const API: u16 = 7443;
 /// Plane: identity, discovery and reports, for proxies, and federation, for peers. Over TLS.
 pub const CONTROL: u16 = 7444;
-/// Shared dashboard: HTTP, from a login proxy.
-pub const DASHBOARD: u16 = 7480;
+/// Shared dashboard: HTTPS, from a login proxy. The last release served plain HTTP at 7480. That port
+/// stays closed, so that a login proxy which still dials it gets no connection to send a token on.
+pub const DASHBOARD: u16 = 7483;
 /// Proxy: mutual TLS from other proxies.
 pub const TUNNEL: u16 = 7643;
 /// Plane and proxy: `GET /ready` and `GET /live` for the kubelet, and nothing else.

@@ -59,6 +59,10 @@ impl TrustRecordError {
 }
 
 impl TrustRecord {
+    /// The keys of a ConfigMap that the plane has filled.
+    pub const KEYS: [&str; 6] =
+        [FORMAT_KEY, TRUST_DOMAIN_KEY, ROOTS_KEY, SEQUENCE_KEY, LINEAGE_KEY, PROXY_IMAGE_KEY];
+
     /// Reads a record key by key, from a ConfigMap's data or from the files of its volume.
     pub fn read(get: impl Fn(&str) -> Option<String>) -> Result<Self, TrustRecordError> {
         let format = get(FORMAT_KEY).ok_or(TrustRecordError::Empty)?;

@@ -4,8 +4,10 @@
 //! moment; only the fleet's answers outlast their request. A small script fetches the page again
 //! to keep it live, and reads the tap.
 
+mod certificate;
 mod graph;
 mod guard;
+mod https;
 mod local;
 mod page;
 mod pages;
@@ -29,6 +31,7 @@ pub use self::query::fuzz as fuzz_query;
 pub use self::shared::SharedConfig;
 use self::{
     guard::Site,
+    https::Https,
     local::Local,
     server::{Authenticator, Server},
     shared::Shared,
@@ -38,6 +41,8 @@ use self::{
 pub struct Dashboard {
     listener: TcpListener,
     server: Arc<Server>,
+    /// `None` on loopback.
+    https: Option<Arc<Https>>,
 }
 
 impl Dashboard {
@@ -65,22 +70,35 @@ impl Dashboard {
             Self {
                 listener,
                 server: Server::new(site, Authenticator::Local(authenticator.into())),
+                https: None,
             },
             link,
         ))
     }
 
-    /// Shows each visitor what the token that a login proxy forwards for them may see.
+    /// Shows each visitor what the token that a login proxy forwards for them may see. It speaks
+    /// only HTTPS, with a certificate from the plane.
     pub fn shared(config: SharedConfig, listener: TcpListener) -> Self {
         let site = Site::public(&config.host);
-        Self {
-            listener,
-            server: Server::new(site, Authenticator::Shared(Shared::new(config).into())),
-        }
+        let config = Arc::new(config);
+        let authenticator = Authenticator::Shared(Shared::new(config.clone()).into());
+        Self { listener, server: Server::new(site, authenticator), https: Some(Https::new(config)) }
+    }
+
+    /// Returns a function that says whether the dashboard can answer. A shared one cannot until it
+    /// has its certificate.
+    pub fn readiness(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let https = self.https.clone();
+        move || https.as_ref().is_none_or(|https| https.has_valid_certificate())
     }
 
     /// Answers until it is dropped.
     pub async fn serve(self) -> ! {
-        self.server.serve(self.listener).await
+        let Self { listener, server, https } = self;
+        let Some(https) = https else { server.serve(listener, None).await };
+        tokio::select! {
+            never = https.keep_certified() => never,
+            never = server.serve(listener, Some(https.clone())) => never,
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! Connections, and the steps of a request: the checks of its host and origin, authentication,
 //! and then a page or the tap.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
-use borough_api::{handshake_limiter::HandshakeLimiter, listen};
+use borough_api::{channel::Transport, handshake_limiter::HandshakeLimiter, listen};
 use http::{HeaderMap, HeaderValue, Request, StatusCode, header, request::Parts};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -11,6 +11,7 @@ use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
 
 use crate::{
     guard::Site,
+    https::Https,
     local::{LINK_PAGE, Local},
     page::Page,
     pages::{self, fleet},
@@ -60,23 +61,36 @@ impl Server {
         Arc::new(Self { site, authenticator, pages, taps })
     }
 
-    pub async fn serve(self: Arc<Self>, listener: TcpListener) -> ! {
+    /// With no `https` it speaks plain HTTP, which is only for a listener on loopback.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, https: Option<Arc<Https>>) -> ! {
         let mut limiter = HandshakeLimiter::new(MAX_CONNECTIONS, 0);
         loop {
             let (stream, client) = listen::accept(&listener).await;
             let mut permit = limiter.acquire(client.ip()).await;
             let server = self.clone();
-            let service = service_fn(move |request| {
-                let server = server.clone();
-                async move { Ok::<_, Infallible>(server.answer(request).await) }
-            });
-            let connection = http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(HEAD_TIME_LIMIT)
-                .max_header_size(MAX_HEAD_BYTES)
-                .serve_connection(TokioIo::new(stream), service);
+            let https = https.clone();
+            let connection = async move {
+                match https {
+                    Some(https) => server.serve_connection(https.accept(stream).await?).await,
+                    None => server.serve_connection(stream).await,
+                }
+            };
             tokio::spawn(async move { permit.run(connection).await });
         }
+    }
+
+    async fn serve_connection(self: Arc<Self>, stream: impl Transport) -> io::Result<()> {
+        let service = service_fn(move |request| {
+            let server = self.clone();
+            async move { Ok::<_, Infallible>(server.answer(request).await) }
+        });
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIME_LIMIT)
+            .max_header_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), service)
+            .await
+            .map_err(io::Error::other)
     }
 
     async fn answer<B>(&self, request: Request<B>) -> Reply {

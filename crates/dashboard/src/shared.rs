@@ -14,7 +14,7 @@ use borough_api::{
     Client, Login, LoginError, Token,
     channel::{self, Transport},
 };
-use borough_config::{Namespace, PlaneRef, PublicHost, Right, TrustRecord};
+use borough_config::{Namespace, PlaneRef, PublicHost, Right, TrustRecord, TrustRecordError};
 use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
@@ -27,11 +27,15 @@ const POOL_SIZE: usize = 8;
 /// A new connection reads the roots again, so a new CA is followed with no restart.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
 
-/// What a shared dashboard is told. None of it is a credential.
+/// What a shared dashboard is told. None of it gives a right to stat or tap.
 pub struct SharedConfig {
     pub plane: PlaneRef,
     /// `HOST:PORT` of the plane's API.
     pub address: String,
+    /// `HOST:PORT` of the plane's control port, which issues the dashboard's certificate.
+    pub control_address: String,
+    /// Holds the pod's token for that.
+    pub token_file: PathBuf,
     /// Holds the keys of the plane's trust ConfigMap, a file for each.
     pub trust_dir: PathBuf,
     pub host: PublicHost,
@@ -44,10 +48,16 @@ pub struct Shared {
     next_slot: AtomicUsize,
 }
 
+impl SharedConfig {
+    pub(crate) fn read_trust(&self) -> Result<TrustRecord, TrustRecordError> {
+        TrustRecord::read(|key| fs::read_to_string(self.trust_dir.join(key)).ok())
+    }
+}
+
 impl Shared {
-    pub fn new(config: SharedConfig) -> Self {
+    pub fn new(config: Arc<SharedConfig>) -> Self {
         Self {
-            login: Arc::new(config),
+            login: config,
             pool: array::from_fn(|_| Mutex::default()),
             next_slot: AtomicUsize::new(0),
         }
@@ -102,8 +112,7 @@ impl Login for SharedConfig {
     }
 
     async fn trust_record(&self, _: &PlaneRef, _: &Namespace) -> Result<TrustRecord, LoginError> {
-        TrustRecord::read(|key| fs::read_to_string(self.trust_dir.join(key)).ok())
-            .map_err(|error| failed("read the plane's roots", error))
+        self.read_trust().map_err(|error| failed("read the plane's roots", error))
     }
 
     async fn ticket(&self, _: &PlaneRef, _: &Namespace, _: Right) -> Result<Token, LoginError> {

@@ -1,6 +1,7 @@
 //! The objects of a plane. `charts/borough` must render the same.
 
 mod dashboard;
+mod protect;
 
 use borough_config::{
     BadLifetimes, Lifetime, Lifetimes, Namespace, PlaneRef, PublicHost, Role, SecretName,
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     ImageRef, InvalidOption, LogLevel, PullPolicy, RequestAboveLimit, Resources, container,
     enroll::{Consent, for_gateway_routes, member_rights},
-    objects::{Objects, forward_role, named_rule},
+    objects::{Objects, forward_role, named, named_rule},
     options, resources,
 };
 
@@ -96,6 +97,7 @@ impl Install {
         objects.extend(rights(&own, self.ca.issuer_secret.as_ref()));
         objects.extend(state(&own));
         objects.push(metrics_secret(&own));
+        objects.extend(protect::objects(self, &own)?);
         objects.extend([service(&own), disruption_budget(&own), self.stateful_set(&own)?]);
         if let Some(host) = &self.dashboard_host {
             objects.extend(dashboard::objects(self, &own, host)?);
@@ -198,12 +200,26 @@ pub fn ca_secret(plane: &PlaneRef) -> Value {
     secret
 }
 
+/// The objects for the plane's copies, empty. They are no part of the install: `borough protect`
+/// creates them. The CA's comes last, so that the others are there once that is.
+pub fn copies(plane: &PlaneRef) -> Vec<Value> {
+    let own = Objects { plane, namespace: &plane.namespace };
+    let copy = |kind, role| named(own.blank("v1", kind, role), &plane.copy_name(role));
+    let mut copies = Vec::from(Role::COPIED_CONFIG_MAPS.map(|role| copy("ConfigMap", role)));
+    copies.push(copy("Secret", Role::Ca));
+    copies
+}
+
 fn rights(own: &Objects, issuer_secret: Option<&SecretName>) -> [Value; 4] {
     let mut lease = own.own_rule("leases", &[Role::Plane], &["get", "create", "patch"]);
     lease["apiGroups"] = json!(["coordination.k8s.io"]);
+    let config_maps = [Role::Ca, Role::State, Role::Imports, Role::Policies];
+    let copied_config_maps = Role::COPIED_CONFIG_MAPS.map(|role| own.plane.copy_name(role));
     let mut plane = vec![
         own.own_rule("secrets", &[Role::Ca, Role::Metrics], &["get", "patch"]),
-        own.own_rule("configmaps", &[Role::Ca, Role::State, Role::Imports], &["get", "patch"]),
+        named_rule("secrets", &[own.plane.copy_name(Role::Ca)], &["get", "patch"]),
+        own.own_rule("configmaps", &config_maps, &["get", "patch"]),
+        named_rule("configmaps", &copied_config_maps, &["get", "patch"]),
         own.mint_rule(&[Role::Agent]),
         lease,
     ];
@@ -217,6 +233,8 @@ fn rights(own: &Objects, issuer_secret: Option<&SecretName>) -> [Value; 4] {
 }
 
 /// The plane fills these. They have no `data` field, so that no later apply owns or resets it.
+/// Their annotations ask Helm, Argo CD and Flux not to delete them. kubectl has no such annotation,
+/// which is why the plane also keeps [`copies`].
 fn state(own: &Objects) -> [Value; 6] {
     let mut ca = own.blank("v1", "Secret", Role::Ca);
     ca["type"] = json!("Opaque");
@@ -224,7 +242,13 @@ fn state(own: &Objects) -> [Value; 6] {
         [Role::Ca, Role::Trust, Role::State, Role::Imports, Role::Policies]
             .map(|role| own.blank("v1", "ConfigMap", role));
     [ca, report, trust, state, imports, policies].map(|mut object| {
-        object["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+        object["metadata"]["annotations"] = json!({
+            "helm.sh/resource-policy": "keep",
+            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false,Replace=false",
+            // An application would otherwise be out of sync for as long as the object is kept.
+            "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+            "kustomize.toolkit.fluxcd.io/prune": "disabled",
+        });
         object
     })
 }

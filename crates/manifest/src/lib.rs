@@ -41,7 +41,7 @@ pub use entrypoints::{command_sources, coverage_warnings, images_to_inject};
 pub use error::ManifestError;
 pub use grant::{GrantError, Subject, grant};
 pub use images::{CommandSource, Image, ImageConfig, ImageConfigs, ImageUse};
-pub use install::{CaOptions, Install, InstallError, MAX_REPLICAS, ca_secret};
+pub use install::{CaOptions, Install, InstallError, MAX_REPLICAS, ca_secret, copies};
 pub use limits::{
     MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
 };

@@ -33,7 +33,7 @@ impl Objects<'_> {
         })
     }
 
-    /// Only the plane runs as its account. The others exist to have tokens minted.
+    /// Only the plane's account gives its pods a token unasked. Most exist to have tokens minted.
     pub fn account(&self, role: Role) -> Value {
         let mut account = self.blank("v1", "ServiceAccount", role);
         account["automountServiceAccountToken"] = json!(role == Role::Plane);

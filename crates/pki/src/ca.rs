@@ -110,6 +110,14 @@ pub enum Subject {
         uid: PodUid,
         epoch: Option<Epoch>,
     },
+    /// The shared dashboard's pod. Its leaf serves HTTPS under the DNS names, and is no client's,
+    /// so it calls nobody in the mesh.
+    Dashboard {
+        namespace: Namespace,
+        account: AccountName,
+        uid: PodUid,
+        dns_names: Vec<String>,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -245,6 +253,16 @@ impl Authority {
             .into_iter()
             .chain(next)
             .chain(self.retiring.iter().map(|old| &old.root))
+    }
+}
+
+impl RootSet {
+    /// When the CA was made, for as long as its first root is among these. For an imported root it
+    /// is about when that certificate was issued, which is earlier.
+    pub fn created(&self) -> Option<SystemTime> {
+        let first =
+            self.roots.iter().find(|root| Fingerprint::of(root).to_string() == self.lineage);
+        Some(Certificate::from_der(first?.clone())?.not_before + profile::BACKDATING)
     }
 }
 

@@ -2,6 +2,7 @@
 //! signs only for the plane itself and for attested pods.
 
 mod acks;
+mod copy;
 mod reconciler;
 #[cfg(test)]
 mod tests;
@@ -11,7 +12,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use borough_cluster::{Agent, Cluster, ClusterError};
+use borough_cluster::{Agent, Cluster, ClusterError, model::Account};
 use borough_config::{Role, TrustRecord};
 use borough_pki::{
     Authority, CertificateDer, CredentialError, InvalidRoots, IssueError, Issued, PendingKey,
@@ -125,7 +126,21 @@ impl Ca {
         csr: &[u8],
         origin: Option<&Origin>,
     ) -> Result<(Vec<CertificateDer<'static>>, String), IssueError> {
-        self.sign(&pod.subject(), csr, |leaf| self.audit.issued(origin, Some(pod), leaf))
+        self.sign(&self.subject_of(pod), csr, |leaf| self.audit.issued(origin, Some(pod), leaf))
+    }
+
+    /// The dashboard is known by its account, which only the plane's admin can give to a pod. Labels
+    /// would not do, since a member can write any.
+    fn subject_of(&self, pod: &Attested) -> Subject {
+        let plane = &self.config.plane;
+        let Account { namespace, name } = pod.account().clone();
+        if namespace != plane.namespace || name.as_str() != plane.object_name(Role::Dashboard) {
+            return pod.subject();
+        }
+        let service = plane.dashboard_name();
+        let dns_names =
+            vec![format!("{service}.{namespace}.svc"), format!("{service}.{namespace}"), service];
+        Subject::Dashboard { namespace, account: name, uid: pod.uid().clone(), dns_names }
     }
 
     pub(crate) fn certify_plane(&self, keyring: &Keyring) -> Result<(), CaError> {

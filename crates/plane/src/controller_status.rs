@@ -42,6 +42,10 @@ pub(crate) struct ControllerStatus {
     pub(crate) state_error: Option<String>,
     /// Why the plane's metrics cannot be stored.
     pub(crate) metrics_error: Option<String>,
+    /// Why the copy of the CA is not up to date.
+    pub(crate) ca_copy_error: Option<String>,
+    /// Why the copy of one of the plane's ConfigMaps is not.
+    pub(crate) copy_error: Option<String>,
 }
 
 /// Why each workload that asks for a proxy has none, by `KIND/NAME`.

@@ -125,10 +125,10 @@ impl Member {
 }
 
 impl PodEntry {
-    /// Whether the pod is one of Borough's own: a plane or a dashboard.
+    /// Whether the pod is one of Borough's own: a plane, a dashboard or the install's Job.
     pub(crate) fn is_borough_component(&self) -> bool {
         let role = self.pod.labels.get(keys::ROLE).map(String::as_str);
-        [Role::Plane, Role::Dashboard].iter().any(|own| role == Some(own.as_str()))
+        [Role::Plane, Role::Dashboard, Role::Protect].iter().any(|own| role == Some(own.as_str()))
     }
 
     /// Whether the pod has a proxy of this plane, and has not finished.

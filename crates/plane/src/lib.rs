@@ -8,7 +8,7 @@
 //! 3. Security: `attest`, `audit`, `access`, `ca`.
 //! 4. Telemetry: `metrics`, `taps`, `ingest`, `replication`.
 //! 5. Controllers: `policies`, `routes`, `rollouts`, `projects`, `claims`, `auto_inject`, `status`,
-//!    `membership`, `federation`, `trust`.
+//!    `membership`, `federation`, `trust`, `copies`.
 //! 6. Serving: `grpc`, `server`, `control` for proxies and planes, `user_api` for people.
 //! 7. `run`, which makes all of them and starts them in order.
 
@@ -22,6 +22,7 @@ mod claims;
 mod config;
 mod control;
 mod controller_status;
+mod copies;
 mod directory;
 mod documents;
 mod election;

@@ -24,6 +24,7 @@ use crate::{
     ca::{Ca, CaError, CaReconciler},
     config::Config,
     controller_status::SharedStatus,
+    copies,
     directory::{Directory, DirectoryWriter},
     documents::{DocumentWatch, Documents},
     election::Election,
@@ -114,6 +115,7 @@ async fn start(
     let (ca, reconciler) = open_ca(&config, &cluster, election, &home, &audit).await;
     let keyring = Keyring::anonymous(ca.trust().map_err(CaError::Roots)?);
     ca.certify_plane(&keyring)?;
+    copies::restore(&*cluster).await;
     let state = state::open(&config.plane, &*cluster).await?;
     let wiring = Wiring {
         state: Arc::new(state.store),
@@ -148,6 +150,7 @@ async fn start(
         never = wiring.rule_changes.keep_following(&directory) => never,
         never = wiring.ca.keep_plane_certified(&wiring.keyring) => never,
         never = state::keep_stored(&wiring.state, &*wiring.cluster, election, &wiring.status) => never,
+        never = copies::keep_updated(&*wiring.cluster, &wiring.state, election, &wiring.status) => never,
         never = apply_documents_and_serve(&wiring, &home, &members, api, control, lifecycle) => never,
     }
 }

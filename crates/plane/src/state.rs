@@ -78,8 +78,8 @@ pub(crate) struct ProjectRecord {
 /// pin each offer to whichever namespace has its name now.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the ConfigMap {config_map} cannot be used: {cause}. Restore it from a copy. Or delete it and \
-     apply the install again, which pins each offer to the namespace that has its name now"
+    "the ConfigMap {config_map} cannot be used: {cause}. Restore it from a copy. Or remove its \
+     data, which pins each offer to the namespace that has its name now"
 )]
 pub struct StateError {
     config_map: String,

@@ -6,6 +6,7 @@ mod events;
 
 mod held_pods;
 mod moves;
+mod peer_failure;
 mod policy;
 mod project;
 mod rollout;
@@ -185,11 +186,9 @@ impl Reporter<'_> {
         }
         let link = self.controllers.peers.get(name)?;
         if let Some(failure) = &link.failure {
-            return Some(pending(
-                "NotConnected",
-                format!("cannot follow {domain} at {endpoint}: {failure}"),
-                "The peer must run, be reachable there, and trust this plane's bundle. Until then, what was last known of it counts.",
-            ));
+            let (cause, remedy) = peer_failure::explain(failure);
+            let detail = format!("cannot follow {domain} at {endpoint}: {cause}");
+            return Some(pending("NotConnected", detail, remedy));
         }
         if link.sequence < peer.roots.sequence {
             return Some(pending(

@@ -43,6 +43,10 @@ impl TrustController {
                 self.put_into_use(authority);
             }
             if !may_have_more {
+                let copy_error = reconciler.copy_error().map(str::to_owned);
+                self.status.send_if_modified(|status| {
+                    std::mem::replace(&mut status.ca_copy_error, copy_error.clone()) != copy_error
+                });
                 self.ca.set_concerns(reconciler.report(acks().as_deref(), SystemTime::now()).await);
                 tokio::time::sleep(self.poll_interval).await;
             }

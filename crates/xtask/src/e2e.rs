@@ -209,6 +209,10 @@ fn run_passes(
         tests.args(words).envs(built.images.iter().flat_map(|(_, tags)| tags.clone()));
         if let Some(cli) = &built.released_cli {
             tests.env("BOROUGH_E2E_RELEASED_CLI", cli);
+            tests.env(
+                "BOROUGH_E2E_RELEASED_CHART",
+                workspace.target.join("released/charts/borough"),
+            );
         }
         if let Suite::Soak { minutes } | Suite::Chaos { minutes, .. } = suite {
             tests.env("BOROUGH_E2E_MINUTES", minutes.to_string());

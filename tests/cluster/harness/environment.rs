@@ -24,6 +24,10 @@ impl Build {
     }
 }
 
+pub fn released_chart() -> String {
+    required("BOROUGH_E2E_RELEASED_CHART")
+}
+
 pub fn admin_kubeconfig() -> String {
     // Without the runner's own variable, KUBECONFIG is likely someone's everyday cluster.
     image();

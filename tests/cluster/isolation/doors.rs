@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     fs,
     io::{BufRead, BufReader, Write},
-    net::TcpStream,
     sync::Arc,
 };
 
@@ -25,9 +24,9 @@ use tower::ServiceExt;
 use super::{CANARY, World, callers::Caller};
 use crate::harness::{
     environment::in_repository,
-    forward::{self, Forward},
+    forward::{DashboardLink, Forward, Https},
     mtls,
-    wait::{KUBELET_PATIENCE, eventually, within},
+    wait::eventually,
 };
 
 const HOST: &str = "host: mesh.example.test";
@@ -53,11 +52,10 @@ struct Line {
 impl<'a> Doors<'a> {
     pub fn new(world: &'a World) -> Self {
         let doors = Self { world, runtime: Runtime::new().unwrap(), for_anyone: scan(world) };
-        // The dashboard may wait for the kubelet to bring the roots.
+        world.home.await_rollout("deploy/borough-main-dashboard");
         let ticket = || format!("authorization: Bearer {}", world.subject.ticket("stat"));
-        within(KUBELET_PATIENCE, "the dashboard reaches the plane", || {
-            let forward = world.home.forward("service/borough-main-dashboard", ports::DASHBOARD);
-            let (status, page) = forward::get(&forward.address, "/", &[HOST, &ticket()])?;
+        eventually("the dashboard reaches the plane", || {
+            let (status, page) = world.home.dashboard().get("/", &[HOST, &ticket()])?;
             ensure!(status == 200, "{page}");
             Ok(())
         });
@@ -87,11 +85,10 @@ impl<'a> Doors<'a> {
                 [("/workload", format!("/Deployment/{CANARY}")), ("/events", String::new())];
             let targeted =
                 targeted.map(|(page, rest)| (page, format!("?target={namespace}{rest}")));
-            let forward =
-                self.world.home.forward("service/borough-main-dashboard", ports::DASHBOARD);
+            let link = self.world.home.dashboard();
             let mut visits = Vec::new();
             for (page, query) in pages.into_iter().chain(targeted) {
-                let (answer, stream) = visit(&forward, &format!("{page}{query}"), token.as_ref());
+                let (answer, stream) = visit(&link, &format!("{page}{query}"), token.as_ref());
                 note(&format!("Dashboard {page}"), answer);
                 visits.push(stream);
             }
@@ -245,13 +242,13 @@ fn methods() -> Vec<String> {
 }
 
 /// A stream of events is read no further than its head. It is kept, as closing it would end the forward.
-fn visit(forward: &Forward, path: &str, token: Option<&Token>) -> (Option<String>, TcpStream) {
+fn visit(link: &DashboardLink, path: &str, token: Option<&Token>) -> (Option<String>, Https) {
     let login =
         token.map(|it| format!("authorization: Bearer {}\r\n", it.expose())).unwrap_or_default();
     eventually(&format!("{path} is shown or refused"), || {
-        let mut stream = TcpStream::connect(&forward.address)?;
+        let mut stream = link.connect()?;
         write!(stream, "GET {path} HTTP/1.0\r\n{HOST}\r\n{login}\r\n")?;
-        let lines = BufReader::new(&stream).lines();
+        let lines = BufReader::new(&mut stream).lines();
         let is_endless = |line: &String| line.contains("text/event-stream");
         let lines = lines.map_while(Result::ok).take_while(|line| !is_endless(line));
         let page = Vec::from_iter(lines).join("\n");

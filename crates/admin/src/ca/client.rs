@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use borough_api::LoginError;
-use borough_cluster::{CaAdmin, Store};
+use borough_cluster::{CaAdmin, CaSecret, Store};
 use borough_config::{PlaneRef, PodUid, document::Document};
 use borough_pki::ca::{AdminCommand, Party, Report, Summary};
 use tokio::time::Instant;
@@ -56,10 +56,14 @@ impl CaClient {
         );
         let mut submitted = self.admin.submit(&id, &command.to_bytes()).await;
         if command.is_repair() && matches!(submitted, Err(LoginError::NotFound(_))) {
-            self.admin
-                .create(&borough_manifest::ca_secret(&self.plane))
-                .await
-                .map_err(|error| self.explain(error))?;
+            // The Secret is made with the command in it. The plane would fill an empty one at once,
+            // and then refuse the command as needless.
+            let mut secret = borough_manifest::ca_secret(&self.plane);
+            secret["stringData"][CaSecret::command_key(&id)] =
+                String::from_utf8(command.to_bytes())?.into();
+            if self.admin.create(&secret).await.map_err(|error| self.explain(error))? {
+                return Ok(id);
+            }
             submitted = self.admin.submit(&id, &command.to_bytes()).await;
         }
         submitted.map_err(|error| self.explain(error))?;

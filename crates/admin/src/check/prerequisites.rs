@@ -75,7 +75,7 @@ pub(super) async fn failures(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<F
     findings
 }
 
-/// The objects of an install or an enrolment, with the Lease, which the plane makes by itself.
+/// The objects of an install or an enrolment, with the Lease and the copies, which are made later.
 fn objects(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<Value> {
     if *live.namespace != plane.namespace {
         return borough_manifest::enroll(plane, live.namespace, &Consent::default())
@@ -83,6 +83,7 @@ fn objects(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<Value> {
     }
     let image = "borough:any".parse().expect("it is well formed");
     let mut objects = Install::new(plane.clone(), image).objects().unwrap_or_default();
+    objects.extend(borough_manifest::copies(plane));
     objects.push(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": plane.object_name(Role::Plane)}}));
     objects
 }

@@ -177,6 +177,7 @@ impl fmt::Display for Plan {
     }
 }
 
+/// The CA's Secret, or its copy.
 fn is_ca(object: &Value) -> bool {
     kind_of(object) == SECRET && object["metadata"]["labels"][keys::ROLE] == Role::Ca.as_str()
 }

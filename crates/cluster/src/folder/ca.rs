@@ -61,6 +61,20 @@ impl CaStore for FolderCluster {
         Ok(true)
     }
 
+    async fn read_ca_copy(&self) -> Result<Option<CaSecret>, ClusterError> {
+        let ca = read_if_there(&self.folder.ca_copy_file(&self.plane))?;
+        Ok(Some(CaSecret { ca, ..CaSecret::default() }))
+    }
+
+    async fn write_ca_copy(&self, read: &CaSecret, ca: &[u8]) -> Result<bool, ClusterError> {
+        let _lock = lock(&self.ca_dir())?;
+        let file = self.folder.ca_copy_file(&self.plane);
+        if read_if_there(&file)? != read.ca {
+            return Ok(false);
+        }
+        replace(&file, ca).map(|()| true)
+    }
+
     async fn read_secret(&self, name: &SecretName) -> Result<SecretData, ClusterError> {
         let files = read_files(&self.folder.secret_dir(&self.plane.namespace, name.as_str()));
         files.map_err(|error| ClusterError::new(format!("read the Secret {name}"), error))

@@ -21,7 +21,7 @@ use super::{
     timed,
 };
 use crate::{
-    ca::{CA_KEY, COMMAND_PREFIX, CaAdmin, CaSecret, CaStore, SecretData},
+    ca::{CA_KEY, CaAdmin, CaSecret, CaStore, SecretData},
     error::ClusterError,
     interface::Cluster,
     model::{self, Followed},
@@ -33,20 +33,38 @@ pub struct KubeAdmin {
     plane: PlaneRef,
 }
 
-#[async_trait::async_trait]
-impl CaStore for Kubernetes {
-    async fn read_ca(&self) -> Result<Option<CaSecret>, ClusterError> {
+impl Kubernetes {
+    async fn read_ca_secret(&self, name: &str) -> Result<Option<CaSecret>, ClusterError> {
         let secrets = at_home::<Secret>(&self.client, &self.plane);
-        let name = self.plane.object_name(Role::Ca);
-        let secret = attempt(
-            format!("read the Secret {name}"),
-            owned::get_opt(&secrets, &self.plane, &name),
-        )
-        .await?;
+        let read = owned::get_opt(&secrets, &self.plane, name);
+        let secret = attempt(format!("read the Secret {name}"), read).await?;
         Ok(secret.map(|secret| {
             let resource_version = secret.resource_version().unwrap_or_default();
             CaSecret::of(data_of(secret), resource_version)
         }))
+    }
+
+    async fn swap_ca_secret(
+        &self,
+        name: &str,
+        read: &CaSecret,
+        data: Value,
+    ) -> Result<bool, ClusterError> {
+        let patch = json!({"metadata": {"resourceVersion": read.resource_version}, "data": data});
+        attempt(format!("write the Secret {name}"), async {
+            match patch_secret(&self.client, &self.plane, name, patch).await {
+                Err(error) if has_code(&error, 409) => Ok(false),
+                patched => patched.map(|()| true),
+            }
+        })
+        .await
+    }
+}
+
+#[async_trait::async_trait]
+impl CaStore for Kubernetes {
+    async fn read_ca(&self) -> Result<Option<CaSecret>, ClusterError> {
+        self.read_ca_secret(&self.plane.object_name(Role::Ca)).await
     }
 
     async fn write_ca(
@@ -56,18 +74,18 @@ impl CaStore for Kubernetes {
         done: Option<&str>,
     ) -> Result<bool, ClusterError> {
         let ca = ca.map(|ca| (CA_KEY.to_owned(), json!(ByteString(ca.to_vec()))));
-        let done = done.map(|id| (format!("{COMMAND_PREFIX}{id}"), Value::Null));
-        let patch = json!({
-            "metadata": {"resourceVersion": read.resource_version},
-            "data": Value::from_iter(ca.into_iter().chain(done)),
-        });
-        attempt(format!("write the Secret {}", self.plane.object_name(Role::Ca)), async {
-            match patch_secret(&self.client, &self.plane, patch).await {
-                Err(error) if has_code(&error, 409) => Ok(false),
-                patched => patched.map(|()| true),
-            }
-        })
-        .await
+        let done = done.map(|id| (CaSecret::command_key(id), Value::Null));
+        let data = Value::from_iter(ca.into_iter().chain(done));
+        self.swap_ca_secret(&self.plane.object_name(Role::Ca), read, data).await
+    }
+
+    async fn read_ca_copy(&self) -> Result<Option<CaSecret>, ClusterError> {
+        self.read_ca_secret(&self.plane.copy_name(Role::Ca)).await
+    }
+
+    async fn write_ca_copy(&self, read: &CaSecret, ca: &[u8]) -> Result<bool, ClusterError> {
+        let data = json!({CA_KEY: ByteString(ca.to_vec())});
+        self.swap_ca_secret(&self.plane.copy_name(Role::Ca), read, data).await
     }
 
     async fn read_secret(&self, name: &SecretName) -> Result<SecretData, ClusterError> {
@@ -102,10 +120,10 @@ impl KubeAdmin {
 #[async_trait::async_trait]
 impl CaAdmin for KubeAdmin {
     async fn submit(&self, id: &str, command: &[u8]) -> Result<(), LoginError> {
-        let patch =
-            json!({"data": {format!("{COMMAND_PREFIX}{id}"): ByteString(command.to_vec())}});
-        let patched = timed(patch_secret(&self.client, &self.plane, patch)).await;
-        patched.map_err(self.on("patch", "Secret", &self.plane.object_name(Role::Ca)))
+        let name = self.plane.object_name(Role::Ca);
+        let patch = json!({"data": {CaSecret::command_key(id): ByteString(command.to_vec())}});
+        let patched = timed(patch_secret(&self.client, &self.plane, &name, patch)).await;
+        patched.map_err(self.on("patch", "Secret", &name))
     }
 
     async fn read_store(&self, store: Store) -> Result<Option<Vec<u8>>, LoginError> {
@@ -154,11 +172,15 @@ impl CaAdmin for KubeAdmin {
 }
 
 /// Asks for the metadata alone, since the answer to a patch is otherwise the whole Secret.
-async fn patch_secret(client: &Client, plane: &PlaneRef, patch: Value) -> kube::Result<()> {
-    let name = plane.object_name(Role::Ca);
+async fn patch_secret(
+    client: &Client,
+    plane: &PlaneRef,
+    name: &str,
+    patch: Value,
+) -> kube::Result<()> {
     let params = PatchParams::default();
     at_home::<Secret>(client, plane)
-        .patch_metadata(&name, &params, &Patch::Merge(patch))
+        .patch_metadata(name, &params, &Patch::Merge(patch))
         .await
         .map(drop)
 }

@@ -17,7 +17,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use super::{
-    Kubernetes, forward,
+    Kubernetes, cleartext, forward,
     requests::{self, describe, has_code, timed, without_login},
 };
 use crate::{
@@ -33,6 +33,8 @@ pub struct KubeLogin {
 
 impl KubeLogin {
     pub fn new(config: Config) -> Result<Self, LoginError> {
+        cleartext::refuse(&config)
+            .map_err(|cause| LoginError::Failed { action: "use the kubeconfig".into(), cause })?;
         let client = Client::try_from(config.clone()).map_err(failed("use the kubeconfig"))?;
         Ok(Self { config, client })
     }

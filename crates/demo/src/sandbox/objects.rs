@@ -50,6 +50,11 @@ fn pod(pod: &Pod) -> Value {
         annotations[key] = ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",").into();
     }
     let owner = format!("{app}-{template_hash}");
+    let mut labels = json!({"app": app, "pod-template-hash": template_hash});
+    // As in an install, a pod of the dashboard's account is labelled as one of Borough's own.
+    if PlaneRef::of_object(app, Role::Dashboard).is_some() {
+        labels[keys::ROLE] = Role::Dashboard.as_str().into();
+    }
     let ports: Vec<_> = ports.iter().map(|port| json!({"containerPort": port})).collect();
     json!({
         "apiVersion": "v1",
@@ -58,7 +63,7 @@ fn pod(pod: &Pod) -> Value {
             "name": pod.name,
             "namespace": pod.namespace,
             "uid": pod.uid,
-            "labels": {"app": app, "pod-template-hash": template_hash},
+            "labels": labels,
             "annotations": annotations,
             "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner, "controller": true}],
         },

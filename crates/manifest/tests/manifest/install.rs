@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use borough_config::{AccountName, PlaneRef, Right, keys};
 use borough_manifest::{
-    GrantError, Install, InstallError, Subject, grant, to_json_list, to_yaml, uninject,
+    GrantError, Install, InstallError, Subject, copies, grant, to_json_list, to_yaml, uninject,
 };
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ fn granted(right: Right, subject: Subject) -> Result<Value, GrantError> {
 #[test]
 fn every_object_is_in_the_planes_namespace_and_carries_its_labels() {
     let objects = install("team-a/main").objects().unwrap();
-    assert_eq!(objects.len(), 22);
+    assert_eq!(objects.len(), 26);
     for object in objects {
         let metadata = &object["metadata"];
         assert_eq!(metadata["namespace"], "team-a");
@@ -69,7 +69,9 @@ fn only_the_tap_role_mints_tap_tickets() {
 
 #[test]
 fn secrets_tokens_and_port_forwards_are_reached_by_name_only() {
-    let objects = install("a/main").objects().unwrap();
+    let mut objects = install("a/main").objects().unwrap();
+    // The Job's Role reaches nothing that exists, as the next test shows.
+    objects.retain(|object| object["metadata"]["labels"][keys::ROLE] != "protect");
     let rules = objects.iter().filter_map(|object| object["rules"].as_array()).flatten();
     let unnamed = rules.filter(|rule| rule.get("resourceNames").is_none());
     let resources: Vec<_> = unnamed.flat_map(|r| r["resources"].as_array().unwrap()).collect();
@@ -77,6 +79,48 @@ fn secrets_tokens_and_port_forwards_are_reached_by_name_only() {
         resources,
         ["pods", "services", "configmaps", "endpointslices", "events", "localsubjectaccessreviews"]
     );
+}
+
+#[test]
+fn no_role_both_creates_secrets_and_reads_one() {
+    let objects = install("a/main").objects().unwrap();
+    let verbs_on_secrets = objects.iter().filter_map(|role| {
+        let rules = role["rules"].as_array()?.iter();
+        let on_secrets = rules.filter(|rule| rule["resources"].to_string().contains("secrets"));
+        let verbs = Vec::from_iter(on_secrets.map(|rule| &rule["verbs"]));
+        (!verbs.is_empty()).then(|| json!([role["metadata"]["name"], verbs]))
+    });
+    assert_eq!(
+        Value::from_iter(verbs_on_secrets),
+        json!([
+            ["borough.a.main.plane", [["get", "patch"], ["get", "patch"]]],
+            ["borough.a.main.protect", [["create"]]],
+        ])
+    );
+}
+
+#[test]
+fn the_install_prints_no_copy() {
+    let install = install("a/main");
+    let printed = install.objects().unwrap();
+    let copies = copies(&install.plane);
+    assert_eq!(copies.len(), 4);
+    for copy in copies {
+        let name = &copy["metadata"]["name"];
+        assert!(printed.iter().all(|object| object["metadata"]["name"] != *name), "{name}");
+    }
+}
+
+#[test]
+fn the_job_gets_a_new_name_when_its_pod_changes_and_only_then() {
+    let name = |install: &Install| object(install, "Job", "")["metadata"]["name"].take();
+    let mut install = install(&format!("a/{}", "x".repeat(32)));
+    let first = name(&install);
+    assert!(first.as_str().unwrap().len() <= 63, "{first}");
+    install.replicas = 2;
+    assert_eq!(name(&install), first);
+    install.image = "example.test/borough:next".parse().unwrap();
+    assert_ne!(name(&install), first);
 }
 
 #[test]
@@ -100,7 +144,7 @@ fn options_reach_the_planes_pod() {
 }
 
 #[test]
-fn a_shared_dashboard_has_no_right_and_no_token_and_is_not_behind_the_planes_service() {
+fn a_shared_dashboard_has_no_right_and_no_kubernetes_token_and_is_not_behind_the_planes_service() {
     let mut install = install("a/main");
     let without = install.objects().unwrap();
     install.dashboard_host = "mesh.example.test".parse().ok();
@@ -112,10 +156,12 @@ fn a_shared_dashboard_has_no_right_and_no_token_and_is_not_behind_the_planes_ser
 
     let pod = &added[2]["spec"]["template"];
     assert_eq!(pod["spec"]["automountServiceAccountToken"], false);
-    assert_eq!(
-        pod["spec"]["volumes"],
-        json!([{"name": "trust", "configMap": {"name": "borough.a.main.trust"}}])
-    );
+    let [trust, identity] = &pod["spec"]["volumes"].as_array().unwrap()[..] else {
+        panic!("{pod}")
+    };
+    assert_eq!(trust["configMap"]["name"], "borough.a.main.trust");
+    let token = &identity["projected"]["sources"][0]["serviceAccountToken"];
+    assert_eq!(token["audience"], "borough.mesh/identity/a/main");
     assert_eq!(added[1]["spec"]["selector"], pod["metadata"]["labels"]);
     let selector = &object(&install, "Service", "borough-main")["spec"]["selector"];
     assert_ne!(selector[keys::ROLE], pod["metadata"]["labels"][keys::ROLE]);

@@ -50,20 +50,24 @@ pub(super) fn leaf(
     let mut leaf = base(serial, now, until);
     leaf.is_ca = IsCa::ExplicitNoCa;
     leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    leaf.extended_key_usages =
-        vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-    let id = match subject {
-        Subject::Plane { dns_names } => {
-            for name in dns_names {
-                leaf.subject_alt_names.push(SanType::DnsName(name.as_str().try_into()?));
-            }
-            SpiffeId::plane(domain.clone())
+    leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    if !matches!(subject, Subject::Dashboard { .. }) {
+        leaf.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+    }
+    if let Subject::Plane { dns_names } | Subject::Dashboard { dns_names, .. } = subject {
+        for name in dns_names {
+            leaf.subject_alt_names.push(SanType::DnsName(name.as_str().try_into()?));
         }
-        Subject::Pod { namespace, account, uid, epoch } => {
-            leaf.distinguished_name.push(DnType::from_oid(&peer::POD_UID_OID), uid.as_str());
-            if let Some(epoch) = epoch {
-                leaf.distinguished_name.push(DnType::from_oid(&peer::EPOCH_OID), epoch.as_str());
-            }
+    }
+    if let Subject::Pod { uid, .. } | Subject::Dashboard { uid, .. } = subject {
+        leaf.distinguished_name.push(DnType::from_oid(&peer::POD_UID_OID), uid.as_str());
+    }
+    if let Subject::Pod { epoch: Some(epoch), .. } = subject {
+        leaf.distinguished_name.push(DnType::from_oid(&peer::EPOCH_OID), epoch.as_str());
+    }
+    let id = match subject {
+        Subject::Plane { .. } => SpiffeId::plane(domain.clone()),
+        Subject::Pod { namespace, account, .. } | Subject::Dashboard { namespace, account, .. } => {
             SpiffeId::workload(domain.clone(), namespace.clone(), account.clone())
         }
     };

@@ -1,7 +1,8 @@
 //! Reconciles the stored CA: runs its admin's commands, and takes the steps of a rotation.
 //!
 //! Every step starts by reading the Secret and writes only if that is unchanged, so neither a crash
-//! nor another replica can leave it half done.
+//! nor another replica can leave it half done. What a step stores also goes to the [`CaCopy`], from
+//! which a Secret that is found empty is filled again.
 
 use std::{
     collections::VecDeque,
@@ -19,6 +20,8 @@ use borough_pki::{
     },
 };
 
+use super::copy::CaCopy;
+
 const MAX_REFUSALS: usize = 16;
 /// How long after a start no root is retired while some have not acknowledged. A forced deadline
 /// can pass while the plane is down, and proxies need time to reconnect.
@@ -30,6 +33,7 @@ const LIST_HOLDOUTS_AFTER_COMMAND: Duration = Duration::from_secs(3600);
 pub(crate) struct CaReconciler {
     settings: Settings,
     store: Arc<dyn CaStore>,
+    copy: CaCopy,
     /// The plane has had a CA before, so an empty Secret is a loss and not a first start.
     had_ca: bool,
     /// When this is false, the reconciler only reads what another replica stores.
@@ -60,6 +64,11 @@ enum LoadError {
 }
 
 impl LoadError {
+    /// Whether the Secret holds nobody's CA, so that the copy may stand in for it.
+    fn is_loss(&self) -> bool {
+        self.may_be_repaired() && !matches!(self, Self::OtherDomain(_))
+    }
+
     /// A later release's CA is never replaced, not even when its admin asks for that.
     fn may_be_repaired(&self) -> bool {
         !matches!(self, Self::Damaged(error) if error.is_later_version())
@@ -69,6 +78,7 @@ impl LoadError {
 impl CaReconciler {
     pub(crate) fn new(settings: Settings, store: Arc<dyn CaStore>, had_ca: bool) -> Self {
         Self {
+            copy: CaCopy::new(&settings.plane, store.clone()),
             settings,
             store,
             had_ca,
@@ -96,7 +106,12 @@ impl CaReconciler {
         self.known.as_ref().map(|(authority, _)| authority.clone())
     }
 
-    /// Takes one step, with one write at most. Returns whether another step should follow at once.
+    /// Why the CA has no copy that is up to date.
+    pub(crate) fn copy_error(&self) -> Option<&str> {
+        self.copy.error()
+    }
+
+    /// Takes one step, with one change at most. Returns whether another step should follow at once.
     pub(crate) async fn step(&mut self, acks: Option<&[AckStatus]>, now: SystemTime) -> bool {
         self.faults.clear();
         self.try_step(acks, whole_seconds(now)).await.unwrap_or_else(|fault| {
@@ -171,8 +186,18 @@ impl CaReconciler {
     ) -> Result<bool, Concern> {
         let secret =
             self.store.read_ca().await.map_err(|error| Concern::warning(error, REINSTALL))?;
+        let stored = match &secret {
+            Some(secret) => self.load(secret.ca.as_deref()),
+            None => Err(LoadError::Missing),
+        };
+        let fallback = match &stored {
+            Err(error) if error.is_loss() => self.fall_back().await?,
+            _ => None,
+        };
         let secret = secret.ok_or_else(|| self.explain(&LoadError::Missing))?;
-        let stored = self.load(secret.ca.as_deref());
+        if let (Ok(_), Some(document)) = (&stored, &secret.ca) {
+            self.copy.update(document, self.is_writing, now).await;
+        }
         let is_first_start = secret.ca.is_none() && !self.had_ca;
         if !self.is_writing {
             self.read_issuer_secret(now).await;
@@ -185,6 +210,9 @@ impl CaReconciler {
             };
         }
 
+        if let Some(document) = fallback.filter(|_| self.should_put_back(&secret)) {
+            return self.put_back(&secret, &document).await;
+        }
         if let Some((id, bytes)) = secret.commands.first_key_value() {
             let command = AdminCommand::from_bytes(bytes);
             // On a first start, any command but a repair waits until the CA has been made.
@@ -197,6 +225,39 @@ impl CaReconciler {
             }
         }
         self.advance(&secret, stored, is_first_start, acks, now).await
+    }
+
+    /// Finds the latest CA outside the Secret, in memory or in the copy, and returns its document.
+    /// A copy that cannot be used is returned too: it shows that this is no first start.
+    async fn fall_back(&mut self) -> Result<Option<Vec<u8>>, Concern> {
+        let in_memory = self.known.as_ref().map(|(_, document)| document.clone());
+        if in_memory.as_ref().is_some_and(|document| !self.copy.has_held(document)) {
+            return Ok(in_memory);
+        }
+        let copied = match self.copy.read().await {
+            Ok(Some(copied)) => copied,
+            // Going on could make a new CA while the old one is in the copy.
+            Err(error) if in_memory.is_none() => return Err(Concern::failure(error, REINSTALL)),
+            _ => return Ok(in_memory),
+        };
+        let is_valid = self.load(Some(&copied)).is_ok();
+        Ok(if is_valid { Some(copied) } else { in_memory.or(Some(copied)) })
+    }
+
+    /// An empty Secret is filled before any command is run, so that a restore discards no CA without
+    /// `--replace`. The exception is the command that asks for just this, which must get its answer.
+    fn should_put_back(&self, secret: &CaSecret) -> bool {
+        let first = secret.commands.values().next().map(|bytes| AdminCommand::from_bytes(bytes));
+        secret.ca.is_none() && !matches!(first, Some(Ok(AdminCommand::WriteBack)))
+    }
+
+    async fn put_back(&self, secret: &CaSecret, document: &[u8]) -> Result<bool, Concern> {
+        let written = self.store.write_ca(secret, Some(document), None).await;
+        if written.map_err(|error| Concern::failure(error, REINSTALL))? {
+            let change = "put the CA back into its empty Secret";
+            tracing::info!(target: AUDIT_TARGET, event = "ca", outcome = "changed", change);
+        }
+        Ok(true)
     }
 
     /// Returns the CA that the command leads to, or the reason to give its sender for refusing it.
@@ -411,7 +472,7 @@ impl CaReconciler {
             }
             _ if self.known.is_some() => {
                 format!(
-                    "The plane has the CA until it restarts. Store that with: {}",
+                    "The plane still has the CA. Store it again with: {}",
                     command("restore --from-plane")
                 )
             }

@@ -1,3 +1,4 @@
+mod copy;
 mod simulation;
 
 use std::{sync::Arc, time::SystemTime};
@@ -16,10 +17,19 @@ use crate::directory::fixtures::config;
 #[derive(Default)]
 struct Memory {
     secret: Mutex<CaSecret>,
+    copy: Mutex<CaSecret>,
+    /// If set, reading the copy gives this and not the copy.
+    copy_fault: Mutex<Option<CopyFault>>,
     report: Mutex<Option<Vec<u8>>>,
     /// If set, the answer to the next write is lost. The value says whether that write takes
     /// effect.
     cut: Mutex<Option<bool>>,
+}
+
+#[derive(Clone, Copy)]
+enum CopyFault {
+    Missing,
+    Unreadable,
 }
 
 #[async_trait::async_trait]
@@ -42,6 +52,19 @@ impl CaStore for Memory {
             secret.commands.retain(|id, _| Some(id.as_str()) != done);
         }
         cut.map_or(Ok(lands), |_| Err(ClusterError::new("write", "the connection was lost")))
+    }
+
+    async fn read_ca_copy(&self) -> Result<Option<CaSecret>, ClusterError> {
+        match *self.copy_fault.lock() {
+            None => Ok(Some(self.copy.lock().clone())),
+            Some(CopyFault::Missing) => Ok(None),
+            Some(CopyFault::Unreadable) => Err(ClusterError::new("read the copy", "it timed out")),
+        }
+    }
+
+    async fn write_ca_copy(&self, _: &CaSecret, ca: &[u8]) -> Result<bool, ClusterError> {
+        self.copy.lock().ca = Some(ca.into());
+        Ok(true)
     }
 
     async fn read_secret(&self, _: &SecretName) -> Result<SecretData, ClusterError> {

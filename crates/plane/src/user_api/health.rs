@@ -12,6 +12,7 @@ use crate::{
     ca::{Ca, TrustAcks},
     config::Config,
     controller_status::{ControllerStatus, SharedStatus},
+    copies,
     directory::Directory,
     election::Election,
     freshness::Freshness,
@@ -51,6 +52,7 @@ impl HealthCheck {
         let state_error = controllers.state_error.clone().filter(|_| *reader == plane.namespace);
         let metrics_error =
             controllers.metrics_error.clone().filter(|_| *reader == plane.namespace);
+        let no_copy = copies::concern(plane, controllers).filter(|_| *reader == plane.namespace);
         HealthResponse {
             metrics_error: metrics_error.unwrap_or_default(),
             proxy_image: self.config.proxy_image.clone(),
@@ -68,6 +70,7 @@ impl HealthCheck {
             root_expiry: Some(authority.root_expiry().into()),
             issuer_expiry: Some(authority.issuer_expiry().into()),
             ca_concerns: concerns
+                .chain(no_copy)
                 .map(|Concern { is_failure, detail, remedy }| CaConcern {
                     is_failure,
                     detail,
