@@ -64,7 +64,8 @@ impl Scope {
     }
 
     pub async fn login(&self) -> Result<Arc<KubeLogin>> {
-        Ok(Arc::new(KubeLogin::new(self.config().await.context("cannot load the kubeconfig")?)?))
+        let config = self.config().await.context("cannot load the kubeconfig")?;
+        Ok(Arc::new(KubeLogin::open(config).await?))
     }
 
     pub async fn online(&self) -> Result<(Arc<KubeLogin>, Namespace, PlaneRef)> {
@@ -73,7 +74,7 @@ impl Scope {
             Some(namespace) => namespace.clone(),
             None => config.default_namespace.parse()?,
         };
-        let login = Arc::new(KubeLogin::new(config)?);
+        let login = Arc::new(KubeLogin::open(config).await?);
         let plane = match &self.plane {
             Some(plane) => plane.clone(),
             None => match login.plane_of(&namespace).await {

@@ -86,7 +86,12 @@ impl Args {
             "no planes are listed in {place}. A list looks like this:\n\n{SAMPLE_LIST}"
         );
 
-        let reports = fleet.survey(&entries, options).await;
+        // A signal's default action would end this process, and leave its login plugins running.
+        let stop = borough_daemon::stop_signal()?;
+        let reports = tokio::select! {
+            reports = fleet.survey(&entries, options) => reports,
+            () = stop => return Ok(INCOMPLETE),
+        };
         if self.watch {
             let screen = Screen::open(scope.output, &self.refresh, WATCH_INTERVAL)?;
             let last = watch(screen, &fleet, &entries, options, reports).await?;

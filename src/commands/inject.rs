@@ -3,11 +3,16 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
-use borough_admin::{live::LiveNamespace, registry};
+use borough_admin::{
+    live::LiveNamespace,
+    pull_secrets::{self, Missing},
+    registry,
+};
 use borough_api::{ClientError, Login, LoginError};
 use borough_cluster::kubernetes::KubeLogin;
 use borough_config::{Namespace, PlaneRef};
 use borough_manifest::{CaptureMode, ImageRef, Inject, Quantity, Resources, Rewritten, Takeover};
+use serde_json::Value;
 
 use super::install::ContainerOptions;
 use crate::{
@@ -87,16 +92,19 @@ impl Args {
 impl Options {
     /// All that it takes to inject this manifest, which messages call `name`.
     pub async fn resolve(mut self, scope: &Scope, name: &str, manifest: &[u8]) -> Result<Inject> {
-        let Target { login, namespace, plane, image } = match self.image.take() {
+        let target = match self.image.take() {
             Some(image) if self.offline => return Ok(self.for_plane(scope.offline()?.1, image)),
             image => ask_cluster(scope, image).await?,
         };
-        let mut options = self.for_plane(plane, image);
+        let mut options = self.for_plane(target.plane.clone(), target.image.clone());
+        if options.image_pull_secrets.is_empty() {
+            options.image_pull_secrets.clone_from(&target.pull_secrets);
+        }
         let objects = borough_manifest::objects_in(manifest).with_context(|| name.to_owned())?;
         let uses = borough_manifest::images_to_inject(&objects, &options);
-        let live = LiveNamespace { client: login.client(), namespace: &namespace };
-        options.image_configs = registry::read(&uses, &objects, live).await?;
-        options.member = Some(namespace);
+        options.image_configs = registry::read(&uses, &objects, target.live()).await?;
+        target.warn_if_missing(&options.image_pull_secrets, &objects).await;
+        options.member = Some(target.namespace);
         Ok(options)
     }
 
@@ -127,6 +135,22 @@ pub struct Target {
     pub namespace: Namespace,
     pub plane: PlaneRef,
     pub image: ImageRef,
+    /// The plane's, if they are for that image.
+    pub pull_secrets: Vec<String>,
+}
+
+impl Target {
+    pub fn live(&self) -> LiveNamespace<'_> {
+        LiveNamespace { client: self.login.client(), namespace: &self.namespace }
+    }
+
+    /// It is no error, as the nodes or a pod's account may have credentials of their own.
+    pub async fn warn_if_missing(&self, secrets: &[String], manifest: &[Value]) {
+        let missing = pull_secrets::missing(self.live(), secrets, self.image.as_str(), manifest);
+        if let Some(Missing { detail, remedy }) = missing.await {
+            output::note(&format!("warning: {detail}. {remedy}"));
+        }
+    }
 }
 
 /// A pod of a namespace that is not part of the plane would wait for ever, so that is an error here.
@@ -142,7 +166,8 @@ pub async fn ask_cluster(scope: &Scope, image: Option<ImageRef>) -> Result<Targe
         Err(error) => anyhow::bail!("{error}\nRun `borough check --wait 60s`, or {hint}"),
     };
     let image = image.map_or_else(|| record.proxy_image.parse(), Ok)?;
-    Ok(Target { login, namespace, plane, image })
+    let pull_secrets = pull_secrets::of_plane(&record, &image);
+    Ok(Target { login, namespace, plane, image, pull_secrets })
 }
 
 impl Input {

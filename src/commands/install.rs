@@ -132,11 +132,10 @@ pub async fn refuse_taken_names(
     namespace: &Namespace,
     objects: &[Value],
 ) -> Result<()> {
-    let ask = async {
-        let login = scope.login().await.ok()?;
-        Some(LiveNamespace { client: login.client(), namespace }.taken_names(plane, objects).await)
-    };
-    let taken = tokio::time::timeout(ASKING_TIME_LIMIT, ask).await.ok().flatten();
+    // The login has a time limit of its own, as its user may have to sign in.
+    let Ok(login) = scope.login().await else { return Ok(()) };
+    let ask = LiveNamespace { client: login.client(), namespace }.taken_names(plane, objects);
+    let taken = tokio::time::timeout(ASKING_TIME_LIMIT, ask).await.ok();
     if let Some(taken) = taken.filter(|taken| !taken.is_empty()) {
         bail!(
             "namespace {namespace} has objects that are not Borough's under names that plane {plane} needs: {}. Rename them, or give the plane another name",

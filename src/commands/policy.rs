@@ -12,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 use borough_admin::policy::in_force;
 use borough_api::v1::SuggestRequest;
 use borough_config::{document::Document, policy::InForce};
-use borough_manifest::Entry;
+use borough_manifest::{Entry, PlaintextPeers, network_policy};
+use serde_json::Value;
 
 use super::documents::namespace_of;
 use crate::{access::Access, input, output, scope::Scope, selector::Target};
@@ -42,6 +43,9 @@ pub enum Command {
         /// Files with Policies; - is standard input [default: the Policies that are in force]
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
+        /// Let plaintext in only from the listed addresses. On Cilium and GKE's Dataplane V2 that shuts out pods and nodes
+        #[arg(long)]
+        ip_blocks: bool,
         #[command(flatten)]
         access: Access,
     },
@@ -75,7 +79,7 @@ impl Command {
                 ensure!(!documents.is_empty(), "there is no Policy to suggest");
                 output::objects(scope.output, &documents)?;
             }
-            Self::Network { files, access } => {
+            Self::Network { files, ip_blocks, access } => {
                 let policies = if files.is_empty() {
                     in_force(&access.connect(scope).await?.client.policies().await?)?
                 } else {
@@ -93,14 +97,29 @@ impl Command {
                         audited.name
                     ));
                 }
-                let objects =
-                    Vec::from_iter(policies.iter().filter_map(borough_manifest::network_policy));
+                let objects = network_policies(&policies, ip_blocks);
                 ensure!(!objects.is_empty(), "there is no enforcing Policy");
                 output::objects(scope.output, &objects)?;
             }
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn network_policies(policies: &[InForce], ip_blocks: bool) -> Vec<Value> {
+    let peers = if ip_blocks { PlaintextPeers::IpBlocks } else { PlaintextPeers::Anyone };
+    let mut objects = Vec::new();
+    for policy in policies {
+        let object = network_policy(policy, peers);
+        if object != network_policy(policy, PlaintextPeers::IpBlocks) {
+            output::note(&format!(
+                "The NetworkPolicy of {} opens its plaintext ports to anyone, and the proxy checks the address. --ip-blocks narrows that, unless the cluster has Cilium or Dataplane V2.",
+                policy.name
+            ));
+        }
+        objects.extend(object);
+    }
+    objects
 }
 
 fn read(files: &[PathBuf], scope: &Scope) -> Result<Vec<InForce>> {

@@ -84,12 +84,11 @@ async fn plurals<'a>(
     scope: &Scope,
     template: &'a Template,
 ) -> Result<BTreeMap<ObjectKind<'a>, String>> {
-    let reach = async {
-        let login = scope.login().await.ok()?;
-        login.client().apiserver_version().await.ok().map(|_| login)
-    };
     let mut plurals = BTreeMap::new();
-    if let Ok(Some(login)) = tokio::time::timeout(ASKING_TIME_LIMIT, reach).await {
+    // The login has a time limit of its own, as its user may have to sign in.
+    let Ok(login) = scope.login().await else { return Ok(plurals) };
+    let version = login.client().apiserver_version();
+    if let Ok(Ok(_)) = tokio::time::timeout(ASKING_TIME_LIMIT, version).await {
         for kind in borough_manifest::needs(&template.spec).into_keys() {
             let resource = discover(login.client(), kind)
                 .await

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use borough_admin::{
-    live::{HELM_RELEASE, LiveNamespace, kind_of, name_of, title_of},
+    live::{HELM_RELEASE, kind_of, name_of, title_of},
     registry,
 };
 use borough_manifest::{ImageRef, Inject, LAST_APPLIED, Update};
 use serde_json::Value;
 
-use super::inject::{Target, ask_cluster};
+use super::inject::ask_cluster;
 use crate::{output, scope::Scope};
 
 #[derive(clap::Args)]
@@ -29,10 +29,12 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, scope: &Scope) -> Result<()> {
-        let Target { login, namespace, plane, image } = ask_cluster(scope, self.image).await?;
-        let cluster = LiveNamespace { client: login.client(), namespace: &namespace };
+        let target = ask_cluster(scope, self.image).await?;
+        let namespace = &target.namespace;
+        let cluster = target.live();
         let workloads = cluster.workloads().await?;
-        let mut base = Inject::new(plane, image);
+        let mut base = Inject::new(target.plane.clone(), target.image.clone());
+        base.image_pull_secrets.clone_from(&target.pull_secrets);
         if !self.offline {
             let uses = workloads
                 .iter()
@@ -67,6 +69,9 @@ impl Args {
                 "No workload of {namespace} has a proxy of plane {} other than {}.",
                 base.plane, base.image
             ));
+        }
+        if !manifests.is_empty() {
+            target.warn_if_missing(&target.pull_secrets, &[]).await;
         }
         output::objects(scope.output, &manifests)
     }

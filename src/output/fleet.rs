@@ -105,17 +105,24 @@ fn summary(reports: &[Report]) -> String {
         summary.statuses.iter().map(|(status, count)| format!("{count} {}", status.as_str()));
     let mut text = format!(
         "{}: {}.",
-        units::count(reports.len(), "plane"),
+        units::count(summary.planes(), "plane"),
         Vec::from_iter(statuses).join(", ")
     );
+    for (repeat, first) in &summary.repeats {
+        let repeat = &reports[*repeat].entry;
+        let first = &reports[*first].entry;
+        text += &format!(
+            " {} in {} is the one in {}, and counts once.",
+            repeat.plane, repeat.context, first.context
+        );
+    }
     if summary.left_out > 0 {
         text += &format!(
             " Left out {} that you may not read.",
             units::count(summary.left_out, "namespace")
         );
     }
-    let snapshots = reports.iter().filter_map(|report| report.snapshot.as_ref());
-    match snapshots.filter(|snapshot| snapshot.total.is_partial).count() {
+    match summary.partial {
         0 => text,
         partial => format!("{text} The traffic of {} is partial.", units::count(partial, "plane")),
     }
@@ -125,10 +132,15 @@ pub fn json(reports: &[Report]) -> Value {
     let summary = Summary::of(reports);
     let statuses =
         Status::ALL.map(|status| (status.as_str().to_owned(), json!(summary.count(status))));
+    let planes = reports.iter().enumerate().map(|(index, report)| {
+        let mut plane = plane_json(report);
+        plane["sameAs"] = json!(summary.repeats.get(&index));
+        plane
+    });
     json!({
-        "planes": reports.iter().map(plane_json).collect::<Value>(),
+        "planes": planes.collect::<Value>(),
         "summary": {
-            "planes": reports.len(),
+            "planes": summary.planes(),
             "statuses": Map::from_iter(statuses),
             "versions": summary.versions,
             "firstExpiry": summary.first_expiry.map(|(expiry, _)| time_json(expiry)),

@@ -45,6 +45,8 @@ mod neighbours;
 mod network_policies;
 mod nftables;
 mod outages;
+mod platforms;
+mod pod_causes;
 mod pod_lifecycle;
 mod policy;
 mod preview;

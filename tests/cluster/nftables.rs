@@ -57,6 +57,9 @@ fn literal_addresses_and_undeclared_ports_are_meshed_and_the_two_modes_talk_to_e
     call("plain", "api", "api");
     tenant.await_edges("", &["web plain plaintext", "plain api plaintext"]);
     tenant.await_finding("ok", &[&tenant.pod_name("unlisted"), "8080 redirected"]);
+    // kube-proxy rewrites packets, which must not be taken for a balancer at the socket.
+    let findings = tenant.admin.borough("check").succeeds();
+    assert!(!findings.contains("socket load balancer"), "{findings}");
 
     // The proxy relays for its own pod only, and only what was redirected to it.
     let api = tenant.pod_ip("api");

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 use anyhow::ensure;
 use borough_api::{
     Login,
-    fleet::{DEFAULT_TIME_LIMIT, Entry, Fleet, FleetSource, Status, SurveyOptions},
+    fleet::{DEFAULT_TIME_LIMIT, Entry, Fleet, FleetSource, Status, Summary, SurveyOptions},
 };
 use borough_cluster::folder::Folder;
 use borough_config::{Namespace, VERSION};
@@ -117,6 +117,9 @@ async fn planes_of_one_name_in_two_clusters_are_each_seen_with_that_contexts_rig
         ]
     );
 
+    let summary = Summary::of(&reports);
+    assert_eq!((summary.repeats, summary.left_out), ([(1, 0)].into(), 0));
+
     drop(west_plane);
     let reports = until([Healthy, Failing, Unreachable, Refused, Unreachable]).await;
     assert_eq!(reports[2].snapshot, None);
@@ -159,6 +162,10 @@ fn the_command_merges_the_demos_planes_and_its_exit_code_says_how_they_are() {
     }
     run("fleet --demo --context nobody", "").fails_with("no plane in the demo matches");
     let piped = list(json!([{"context": "viewer", "plane": "shop/main"}]));
+    let twice = ["admin", "viewer"].map(|user| json!({"context": user, "plane": "shop/main"}));
+    let twice = run("fleet --demo -f - -o json", &list(json!(twice))).json();
+    assert_eq!([&twice["summary"]["planes"], &twice["summary"]["proxies"]["total"]], [1, 7]);
+    assert_eq!(twice["planes"][1]["sameAs"], 0);
     let watched = run("fleet --demo -f - -w --interval 100ms --count 2 -o json", &piped).ok();
     assert_eq!(watched.lines().filter(|line| line.contains("\"viewer\"")).count(), 2);
 }

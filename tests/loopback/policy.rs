@@ -395,7 +395,7 @@ fn a_policy_is_rendered_and_fenced_in_any_namespace_with_no_cluster() {
     );
     run("render --plane mesh/main -", example).fails_with("name a namespace with -n");
 
-    let fence = |spec| run("policy network -n lab -o json -", &document(spec));
+    let fence = |spec| run("policy network --ip-blocks -n lab -o json -", &document(spec));
     let ingress = fence("{selector: {a: b}, allow: [{from: [{serviceAccount: web}, {plaintext: 10.0.0.0/8}], ports: [90]}]}").json()["items"][0]["spec"]["ingress"].take();
     assert_eq!(
         ingress[0],
@@ -407,4 +407,13 @@ fn a_policy_is_rendered_and_fenced_in_any_namespace_with_no_cluster() {
     );
     fence("{selector: {}, mode: audit}").fails_with("no enforcing Policy");
     fence("{selector: {}, allow: [{from: []}]}").fails_with("list one or more");
+}
+
+#[test]
+fn a_network_policy_names_no_address_for_plaintext_unless_it_is_asked_to() {
+    let spec = "{selector: {a: b}, allow: [{from: [{plaintext: 10.0.0.0/8}], ports: [90]}]}";
+    let printed = run("policy network -n lab -o json -", &document(spec));
+    assert!(printed.err.contains("--ip-blocks"), "{}", printed.err);
+    let rule = printed.json()["items"][0]["spec"]["ingress"][0].take();
+    assert_eq!(rule, json!({"ports": [{"protocol": "TCP", "port": 90}]}));
 }

@@ -372,3 +372,48 @@ async fn a_moved_tag_is_read_again_by_inject_and_by_update() {
     assert_eq!(machine.entrypoint(&injected).await, "/new");
     assert_eq!(update().await["items"][0].pointer(WEB).unwrap()["command"][1], "/new");
 }
+
+/// Its plane names the pull Secret `registry`.
+async fn machine_with_private_plane() -> Machine {
+    let machine = Machine::new().await;
+    machine.cluster.publish(&["registry"]);
+    machine
+}
+
+fn with_command() -> Value {
+    let mut manifest = deployment("web:1");
+    manifest.pointer_mut(WEB).unwrap()["command"] = json!(["web"]);
+    manifest
+}
+
+#[tokio::test]
+async fn the_planes_pull_secret_is_passed_on_for_its_registry_unless_a_flag_names_another() {
+    let machine = machine_with_private_plane().await;
+    for (flags, expected) in [
+        ("", json!([{"name": "registry"}])),
+        (" --image example.test/other:2", json!([{"name": "registry"}])),
+        (" --image mirror.test/borough:1", Value::Null),
+        (" --image-pull-secret own", json!([{"name": "own"}])),
+    ] {
+        let injected =
+            machine.run(&format!("inject --plane shop/main -{flags}"), &with_command()).await;
+        assert_eq!(
+            injected.json()["spec"]["template"]["spec"]["imagePullSecrets"],
+            expected,
+            "{flags}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_pull_secret_that_is_neither_in_the_namespace_nor_in_the_manifest_gets_a_warning() {
+    let machine = machine_with_private_plane().await;
+    let warns = async |manifest| {
+        machine.inject(&manifest).await.err.contains("lacks the pull Secret registry")
+    };
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "registry"}});
+    assert!(warns(with_command()).await);
+    assert!(!warns(list(&[with_command(), secret.clone()])).await);
+    machine.cluster.store(secret);
+    assert!(!warns(with_command()).await);
+}

@@ -1,11 +1,13 @@
 //! The checks of `borough check`: of the cluster, a plane, and the proxies of one namespace.
 
 mod annotations;
+mod causes;
 mod cluster;
 mod coverage;
 mod entrypoints;
 mod finding;
 mod health;
+mod hooks;
 mod network;
 mod network_policy;
 mod operation;
@@ -22,6 +24,7 @@ use crate::{
     Connection,
     live::LiveNamespace,
     policy::vacant::{self, Vacant},
+    pull_secrets,
 };
 
 /// Which checks to run.
@@ -93,11 +96,23 @@ async fn of_health(
     findings.extend(coverage::examine(health));
     if let Some(live) = live {
         findings.extend(trust::replaced_ca(live, client, health).await);
-        findings.extend(pods::examine(live, client.plane(), health).await);
+        findings.extend(pods::examine(live, client.plane()).await);
+        findings.extend(missing_pull_secret(client, live).await);
+        if !health.proxies.is_empty() {
+            findings.extend(hooks::examine(live).await);
+        }
         findings.extend(annotations::examine(live).await);
         findings.extend(network::examine(live.client, client, health).await);
     }
     findings
+}
+
+/// Tells of it before any pod has failed, which under Helm or auto-injection nothing else does.
+async fn missing_pull_secret(client: &Client, live: LiveNamespace<'_>) -> Option<Finding> {
+    let record = client.trust_record().await.ok()?;
+    let missing =
+        pull_secrets::missing(live, &record.proxy_pull_secrets, &record.proxy_image, &[]).await?;
+    Some(Finding::warning("proxies", missing.detail, missing.remedy))
 }
 
 fn api_failure(client: &Client, error: ClientError) -> Finding {

@@ -16,6 +16,7 @@ pub mod policy;
 pub mod preview;
 pub mod project;
 pub mod protect;
+pub mod pull_secrets;
 pub mod registry;
 pub mod rollout;
 pub mod stat;

@@ -7,6 +7,7 @@ mod findings;
 mod logins;
 mod metrics;
 mod report;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +22,8 @@ use self::logins::Logins;
 pub use self::{
     findings::Finding,
     metrics::Metrics,
-    report::{Report, Snapshot, Status, Summary},
+    report::{Report, Snapshot, Status},
+    summary::Summary,
 };
 use crate::{Client, Login, LoginError};
 

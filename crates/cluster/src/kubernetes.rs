@@ -4,6 +4,7 @@ mod agent;
 mod agent_client;
 mod ca;
 mod cleartext;
+mod client_certificate;
 mod connect;
 mod copies;
 mod follow;
@@ -13,6 +14,7 @@ mod login;
 mod metrics;
 mod objects;
 mod owned;
+mod plugin;
 mod real_routes;
 mod refusals;
 mod requests;
@@ -109,7 +111,7 @@ impl Cluster for Kubernetes {
         struct Discovery {
             issuer: String,
         }
-        // The document's own `jwks_uri` often points outside the cluster.
+        // This document's `jwks_uri` is often an address that no pod can reach.
         let Discovery { issuer } = self.get("/.well-known/openid-configuration").await?;
         Ok(SigningKeys::new(issuer, &self.get("/openid/v1/jwks").await?))
     }

@@ -1,12 +1,15 @@
 //! The public keys that verify ServiceAccount tokens.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use jsonwebtoken::{
     DecodingKey,
     jwk::{Jwk, JwkSet},
 };
 use tokio::time::Instant;
+
+/// A key that the cluster has withdrawn is accepted for no longer than this.
+pub(crate) const MAX_KEY_AGE: Duration = Duration::from_secs(300);
 
 /// The cluster's issuer and its public keys.
 pub struct SigningKeys {

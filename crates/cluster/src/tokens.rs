@@ -1,6 +1,7 @@
 //! Verifies ServiceAccount tokens with the cluster's public keys, since a tenant may not create
 //! TokenReviews.
 
+mod issuer;
 mod provider;
 
 use std::{
@@ -15,16 +16,20 @@ use jsonwebtoken::{Algorithm, Validation, errors::ErrorKind};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Mutex, time::Instant};
 
+use self::issuer::IssuerKeys;
 pub(crate) use self::provider::install_provider;
-use crate::{error::ClusterError, interface::Cluster, model::Account, signing_keys::SigningKeys};
+use crate::{
+    error::ClusterError,
+    interface::Cluster,
+    model::Account,
+    signing_keys::{MAX_KEY_AGE, SigningKeys},
+};
 
 /// Kubernetes can also sign with ES512, which ring does not have.
 const ALGORITHMS: [Algorithm; 3] = [Algorithm::RS256, Algorithm::ES256, Algorithm::ES384];
 /// Limits how often the keys are fetched, because anyone can cause a fetch by presenting an unknown
 /// key ID.
 const MIN_REFETCH_INTERVAL: Duration = Duration::from_secs(5);
-/// A key that the cluster has withdrawn is accepted for no longer than this.
-const MAX_KEY_AGE: Duration = Duration::from_secs(300);
 /// How far the API server's clock may be ahead of the plane's.
 const CLOCK_LEEWAY: Duration = Duration::from_secs(60);
 
@@ -32,6 +37,7 @@ pub struct TokenVerifier {
     cluster: Arc<dyn Cluster>,
     keys: ArcSwapOption<SigningKeys>,
     last_attempt: Mutex<Option<Instant>>,
+    at_issuer: IssuerKeys,
 }
 
 /// What a token with a good signature, audience and lifetime says.
@@ -54,6 +60,10 @@ pub enum TokenError {
     Malformed,
     #[error("the token was not signed by this cluster")]
     Signature,
+    #[error(
+        "the API server does not list the token's key, and the plane cannot read those of the cluster's issuer, {issuer}: {cause}"
+    )]
+    UnlistedKey { issuer: String, cause: String },
     #[error("the token is not of the cluster's current issuer, {0}")]
     Issuer(String),
     #[error("the token is not for the audience {0}")]
@@ -69,7 +79,13 @@ pub enum TokenError {
 impl TokenVerifier {
     pub fn new(cluster: Arc<dyn Cluster>) -> Self {
         install_provider();
-        Self { cluster, keys: ArcSwapOption::empty(), last_attempt: Mutex::new(None) }
+        Self {
+            cluster,
+            keys: ArcSwapOption::empty(),
+            last_attempt: Mutex::new(None),
+            // The image has no roots of its own.
+            at_issuer: IssuerKeys::new(webpki_root_certs::TLS_SERVER_ROOT_CERTS),
+        }
     }
 
     pub async fn verify(
@@ -81,7 +97,7 @@ impl TokenVerifier {
         let header = jsonwebtoken::decode_header(token.expose()).or(Err(TokenError::Malformed))?;
         let key_id = header.kid.filter(|_| ALGORITHMS.contains(&header.alg));
         let key_id = key_id.ok_or(TokenError::Malformed)?;
-        let keys = self.keys_with(|keys| keys.by_id.contains_key(&key_id)).await?;
+        let keys = self.keys_having(&key_id).await?;
         let key = keys.by_id.get(&key_id).ok_or(TokenError::Signature)?;
 
         let mut validation = Validation::new(header.alg);
@@ -103,7 +119,23 @@ impl TokenVerifier {
         claims.claims.valid_at(now)
     }
 
-    /// Returns the keys. It fetches them first if they are old or do not `suit`, unless it has just
+    /// The API server's keys if they have this one, or else those of the issuer that it names.
+    async fn keys_having(&self, key_id: &str) -> Result<Arc<SigningKeys>, TokenError> {
+        let is_known = |keys: &SigningKeys| {
+            keys.by_id.contains_key(key_id) || self.at_issuer.cached(&keys.issuer, key_id).is_some()
+        };
+        let listed = self.keys_with(is_known).await?;
+        if listed.by_id.contains_key(key_id) {
+            return Ok(listed);
+        }
+        let issuer = &listed.issuer;
+        match self.at_issuer.with_key(issuer, key_id).await {
+            Ok(keys) => keys.ok_or(TokenError::Signature),
+            Err(cause) => Err(TokenError::UnlistedKey { issuer: issuer.clone(), cause }),
+        }
+    }
+
+    /// Returns the API server's keys. It fetches them first if they are old or do not `suit`, unless it has just
     /// tried.
     async fn keys_with(
         &self,

@@ -11,6 +11,7 @@ const ROOTS_KEY: &str = "roots.pem";
 const SEQUENCE_KEY: &str = "sequence";
 const LINEAGE_KEY: &str = "lineage";
 const PROXY_IMAGE_KEY: &str = "proxy-image";
+const PULL_SECRETS_KEY: &str = "proxy-pull-secrets";
 
 /// The public facts that a proxy or a client needs before it can talk to a plane.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,6 +24,8 @@ pub struct TrustRecord {
     pub lineage: String,
     /// The image that `inject` uses unless it is given another.
     pub proxy_image: String,
+    /// The names of that image's pull Secrets. Each namespace needs its own, under these names.
+    pub proxy_pull_secrets: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,14 +73,15 @@ impl TrustRecord {
             return Err(TrustRecordError::Format(format));
         }
         let required = |key: &'static str| get(key).ok_or(TrustRecordError::Missing(key));
+        let pull_secrets = get(PULL_SECRETS_KEY).unwrap_or_default();
         Ok(Self {
             // First: if a volume changes meanwhile, a new lineage must not come with the old roots.
             lineage: get(LINEAGE_KEY).unwrap_or_default(),
             trust_domain: required(TRUST_DOMAIN_KEY)?.parse()?,
             roots_pem: required(ROOTS_KEY)?,
             sequence: get(SEQUENCE_KEY).and_then(|text| text.parse().ok()).unwrap_or(1),
-
             proxy_image: required(PROXY_IMAGE_KEY)?,
+            proxy_pull_secrets: pull_secrets.split_whitespace().map(str::to_owned).collect(),
         })
     }
 
@@ -89,6 +93,7 @@ impl TrustRecord {
             (SEQUENCE_KEY, &self.sequence.to_string()),
             (LINEAGE_KEY, &self.lineage),
             (PROXY_IMAGE_KEY, &self.proxy_image),
+            (PULL_SECRETS_KEY, &self.proxy_pull_secrets.join(" ")),
         ]
         .into_iter()
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
@@ -110,6 +115,7 @@ mod tests {
             ("format", "1"),
             ("lineage", "l"),
             ("proxy-image", "i"),
+            ("proxy-pull-secrets", "one two"),
             ("roots.pem", "r"),
             ("sequence", "7"),
             ("trust-domain", "a.b"),
@@ -117,8 +123,9 @@ mod tests {
         let data = read(&pairs).unwrap().to_data();
         let written: Vec<_> = data.iter().map(|(k, v)| (k.as_str(), v.as_str())).collect();
         assert_eq!(written, pairs);
-        let without_rotation = read(&[pairs[0], pairs[2], pairs[3], pairs[5]]).unwrap();
+        let without_rotation = read(&[pairs[0], pairs[2], pairs[4], pairs[6]]).unwrap();
         assert_eq!((without_rotation.sequence, without_rotation.lineage.as_str()), (1, ""));
+        assert!(without_rotation.proxy_pull_secrets.is_empty());
     }
 
     #[test]

@@ -33,9 +33,19 @@ pub fn unmeshed_fence(namespace: &Namespace, policy: &str, spec: &PolicySpec) ->
     })
 }
 
+/// How a NetworkPolicy lets in the plaintext callers that a Policy lists.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PlaintextPeers {
+    /// Their ports are open to anyone, and the proxy checks the address. No narrower rule works
+    /// everywhere: on Cilium an `ipBlock` matches neither a pod nor a node, and no selector matches
+    /// a node.
+    Anyone,
+    IpBlocks,
+}
+
 /// It lets in the tunnel from the listed namespaces, and the listed plaintext. `None` for a Policy in
 /// audit, which must change no verdict.
-pub fn network_policy(policy: &InForce) -> Option<Value> {
+pub fn network_policy(policy: &InForce, plaintext: PlaintextPeers) -> Option<Value> {
     let tcp = |port: u16| json!({"protocol": "TCP", "port": port});
     let meshed = policy
         .spec
@@ -64,7 +74,10 @@ pub fn network_policy(policy: &InForce) -> Option<Value> {
             .collect();
         let listed: Vec<_> = rule.ports.iter().map(|port| tcp(port.get())).collect();
         let ports = if listed.is_empty() { json!([{"protocol": "TCP"}]) } else { listed.into() };
-        ingress.extend((!from.is_empty()).then(|| json!({"from": from, "ports": ports})));
+        ingress.extend((!from.is_empty()).then(|| match plaintext {
+            PlaintextPeers::Anyone => json!({"ports": ports}),
+            PlaintextPeers::IpBlocks => json!({"from": from, "ports": ports}),
+        }));
     }
     // The mesh leaves these alone, and so does its fence.
     ingress.push(json!({"ports": [{"protocol": "UDP"}, {"protocol": "SCTP"}]}));

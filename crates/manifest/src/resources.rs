@@ -36,6 +36,25 @@ pub(crate) const PROXY: Defaults = Defaults { cpu: ["10m", "500m"], memory: ["16
 pub(crate) const DASHBOARD: Defaults = Defaults { cpu: ["10m", "500m"], memory: ["32Mi", "128Mi"] };
 
 impl Resources {
+    /// Each request that is not set becomes its limit, as in a Guaranteed pod.
+    pub(crate) fn with_limits_as_requests(self, defaults: &Defaults) -> Self {
+        let limit = |set: &Option<Quantity>, default: &str| set.clone().or(default.parse().ok());
+        Self {
+            cpu_request: self.cpu_request.or(limit(&self.cpu_limit, defaults.cpu[1])),
+            memory_request: self.memory_request.or(limit(&self.memory_limit, defaults.memory[1])),
+            ..self
+        }
+    }
+
+    /// A request that is the default counts as not set.
+    pub(crate) fn without_default_requests(self, defaults: &Defaults) -> Self {
+        Self {
+            cpu_request: self.cpu_request.filter(|request| request.0 != defaults.cpu[0]),
+            memory_request: self.memory_request.filter(|request| request.0 != defaults.memory[0]),
+            ..self
+        }
+    }
+
     /// A container's `resources` field.
     pub(crate) fn field(&self, defaults: &Defaults) -> Result<Value, RequestAboveLimit> {
         let cpu = bounds("CPU", &self.cpu_request, &self.cpu_limit, defaults.cpu)?;
@@ -93,6 +112,10 @@ impl fmt::Display for Quantity {
 pub(crate) fn same_amount(one: &Value, other: &Value) -> bool {
     let of = |value: &Value| value.as_f64().or_else(|| amount(value.as_str()?));
     one == other || of(one).is_some_and(|one| of(other) == Some(one))
+}
+
+pub(crate) fn is_zero(quantity: &Value) -> bool {
+    same_amount(quantity, &json!(0))
 }
 
 /// In cores or bytes. Decimal units become exponents, so that `100m` and `0.1` round alike.

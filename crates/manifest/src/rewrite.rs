@@ -224,6 +224,7 @@ fn put_in(workload: &Workload, options: &Inject, mut written: Written) -> Result
             injected: Some(addition),
         },
     };
+    verdict.outcomes.extend(bare.qos_warning(&injected).map(Outcome::Warning));
     verdict.outcomes.extend(injected.coverage_warnings().into_iter().map(Outcome::Warning));
     Ok(verdict)
 }

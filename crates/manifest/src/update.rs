@@ -38,7 +38,7 @@ pub fn images_to_update(live: &Value, base: &Inject) -> Vec<ImageUse> {
     Vec::new()
 }
 
-/// `base` has the plane, the proxy's image and the image configs.
+/// `base` has the plane, the proxy's image with its pull Secrets, and the image configs.
 pub fn update(live: &Value, base: &Inject) -> Update {
     if open_own(live, base).is_none_or(|workload| is_up_to_date(&workload, base)) {
         return Update::NotNeeded;

@@ -108,6 +108,7 @@ pub(crate) fn uninjected<'a>(
     let mut problems = problems.unwrap_or_default();
     for pod in pods.filter(|entry| entry.identity.is_none()).map(|entry| &entry.pod) {
         if pod.finished
+            || pod.is_terminating
             || !pod
                 .inject_request
                 .as_ref()
@@ -239,7 +240,9 @@ impl Injector<'_> {
                         Change::Mended => ("Updated", "its proxy was brought up to date"),
                         Change::Uninjected => ("Uninjected", "it asks for the proxy no longer"),
                     };
-                    self.record(workload, false, reason, message).await;
+                    let need = self.pull_secret_need().filter(|_| change != Change::Uninjected);
+                    let message = message.to_owned() + &need.unwrap_or_default();
+                    self.record(workload, false, reason, &message).await;
                     (stored, None)
                 }
             };
@@ -248,6 +251,15 @@ impl Injector<'_> {
             return Ok(problem);
         }
         Ok(None)
+    }
+
+    /// The plane may read no Secret of a member, so it can only say which one must be there.
+    fn pull_secret_need(&self) -> Option<String> {
+        let config = &self.controller.config;
+        let secrets = &config.image_pull_secrets;
+        (!secrets.is_empty() && *self.namespace != config.plane.namespace).then(|| {
+            format!(". The proxy's image needs the pull Secret {} here", secrets.join(" or "))
+        })
     }
 
     /// Whether all meshed pods here belong to another plane. Until a move has begun, their proxies

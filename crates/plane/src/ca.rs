@@ -215,6 +215,7 @@ impl Ca {
             sequence,
             lineage,
             proxy_image: self.config.proxy_image.clone(),
+            proxy_pull_secrets: self.config.image_pull_secrets.clone(),
         };
         if self.read_published(agent).await?.as_ref() == Some(&record) {
             return Ok(());

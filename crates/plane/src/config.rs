@@ -13,8 +13,9 @@ pub struct Config {
     pub trust_domain: TrustDomain,
     /// The proxy's image, which the plane publishes for `inject`.
     pub proxy_image: String,
-    /// This and the pull secrets are given to the proxies that auto-injection adds.
+    /// For the proxies that auto-injection adds.
     pub image_pull_policy: Option<borough_manifest::PullPolicy>,
+    /// For those too, and published for `inject`.
     pub image_pull_secrets: Vec<String>,
     pub lifetimes: Lifetimes,
     /// A Secret in the plane's namespace. If set, its CA signs in place of a root of the plane's

@@ -18,13 +18,14 @@ mod refusals;
 mod report;
 mod resolv;
 pub(crate) mod snapshot;
+mod socket_balancer;
 pub(crate) mod variables;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
 };
 
 use borough_api::{catalog::Service, listen, v1::Endpoint};
@@ -61,6 +62,7 @@ pub(crate) struct Capture {
     state: Mutex<State>,
     snapshot: SnapshotCache,
     refusals: Refusals,
+    has_socket_balancer: AtomicBool,
 }
 
 struct State {
@@ -122,6 +124,7 @@ impl Capture {
             state: Mutex::new(State { book, held, forwarded: BTreeSet::new() }),
             snapshot: SnapshotCache::new(config.state_dir.join(pod::TAKEOVER_FOLDER)),
             refusals: Refusals::default(),
+            has_socket_balancer: AtomicBool::new(false),
         }))
     }
 

@@ -63,15 +63,7 @@ impl Server {
     /// The namespace `shop`, with a plane and no workloads.
     pub async fn start_cluster() -> Self {
         let cluster = Self::start(Gate::Open).await;
-        let record = TrustRecord {
-            trust_domain: "shop.example.test".parse().unwrap(),
-            roots_pem: String::new(),
-            sequence: 1,
-            lineage: String::new(),
-            proxy_image: "example.test/borough:1".into(),
-        };
-        let name = "shop/main".parse::<PlaneRef>().unwrap().object_name(Role::Trust);
-        cluster.store(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": record.to_data()}));
+        cluster.publish(&[]);
         for (group, kinds) in [
             ("apps", "deployments"),
             ("apps", "statefulsets"),
@@ -81,6 +73,20 @@ impl Server {
             cluster.put_list(group, kinds, &[]);
         }
         cluster
+    }
+
+    /// Stores the plane's trust ConfigMap.
+    pub fn publish(&self, pull_secrets: &[&str]) {
+        let record = TrustRecord {
+            trust_domain: "shop.example.test".parse().unwrap(),
+            roots_pem: String::new(),
+            sequence: 1,
+            lineage: String::new(),
+            proxy_image: "example.test/borough:1".into(),
+            proxy_pull_secrets: pull_secrets.iter().map(ToString::to_string).collect(),
+        };
+        let name = "shop/main".parse::<PlaneRef>().unwrap().object_name(Role::Trust);
+        self.store(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": record.to_data()}));
     }
 
     pub fn store(&self, object: Value) {
@@ -173,7 +179,7 @@ impl Server {
                 Some(document) => (200, document.clone()),
                 None => (
                     404,
-                    json!({"status": "Failure", "code": 404, "message": "not found"}).to_string(),
+                    json!({"status": "Failure", "code": 404, "reason": "NotFound", "message": "not found"}).to_string(),
                 ),
             },
         };

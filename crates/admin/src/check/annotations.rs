@@ -20,7 +20,8 @@ pub(super) async fn examine(live: LiveNamespace<'_>) -> Vec<Finding> {
             findings.extend(of_object(workload, template, Place::Pod));
         }
     }
-    for pod in pods.iter().filter(is_unowned) {
+    let staying = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+    for pod in staying.filter(is_unowned) {
         findings.extend(of_object(pod, pod, Place::Pod));
     }
     findings

@@ -12,7 +12,11 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use super::finding::Finding;
+use super::{
+    causes::{self, Component},
+    finding::Finding,
+    pods::setup_failures,
+};
 
 /// The first release with native sidecars and the `sleep` hook on by default.
 const OLDEST_MINOR: u32 = 30;
@@ -97,27 +101,44 @@ async fn replicas(client: &Client, plane: &PlaneRef) -> kube::Result<(Vec<Findin
     }
     let pods = Api::<Pod>::namespaced(client.clone(), namespace);
     let mut findings = Vec::new();
+    let mut ready = 0;
+    let mut terminating = Vec::new();
     for ordinal in 0..wanted.unsigned_abs() {
         match timed(pods.get_opt(&plane.pod_name(ordinal))).await? {
-            Some(pod) => findings.extend(pod_trouble(&pod, plane)),
+            Some(pod) if pod.metadata.deletion_timestamp.is_some() => {
+                terminating.push(pod.name_any())
+            }
+            Some(pod) => {
+                let events = setup_failures(client, std::slice::from_ref(&pod)).await;
+                findings.extend(pod_trouble(&pod, plane, &events));
+                ready += usize::from(is_ready(&pod));
+            }
             None => findings.push(missing_pod(client, plane, ordinal).await?),
         }
     }
-    let may_answer = findings.len() < wanted.unsigned_abs() as usize;
     let is_updated = status.observed_generation >= set.metadata.generation
         && status.updated_replicas >= Some(wanted);
-    if findings.is_empty() {
+    if !findings.iter().any(Finding::has_failed) {
         findings.push(match wanted {
             _ if !is_updated => Finding::failed(
                 "plane",
                 format!("{plane} is being updated"),
                 "Wait for it with `borough check --wait 60s`.",
             ),
+            _ if ready == 0 => Finding::failed(
+                "plane",
+                format!("{plane} is restarting"),
+                "Wait for it with `borough check --wait 60s`.",
+            ),
+            _ if !terminating.is_empty() => Finding::ok(
+                "plane",
+                format!("{plane} is running, while it replaces {}", terminating.join(" and ")),
+            ),
             1 => Finding::ok("plane", format!("{plane} is running")),
             _ => Finding::ok("plane", format!("{plane} is running, with {wanted} replicas")),
         });
     }
-    Ok((findings, may_answer))
+    Ok((findings, ready > 0))
 }
 
 async fn missing_pod(client: &Client, plane: &PlaneRef, ordinal: u32) -> kube::Result<Finding> {
@@ -128,10 +149,10 @@ async fn missing_pod(client: &Client, plane: &PlaneRef, ordinal: u32) -> kube::R
     let events = timed(Api::<Event>::namespaced(client.clone(), namespace).list(&refusals)).await?;
     let latest = events.into_iter().max_by(|a, b| a.last_timestamp.cmp(&b.last_timestamp));
     Ok(match latest.and_then(|event| event.message) {
-        Some(message) => Finding::failed(
-            "plane",
-            format!("its pod cannot be made: {message}"),
-            "If that is a quota, make room, or install with smaller --cpu-limit, --memory-limit and requests.",
+        Some(message) => causes::of_refusal(&message, Component::Plane).to_finding(
+            Component::Plane,
+            &format!("StatefulSet/{name}"),
+            &[],
         ),
         None => Finding::failed(
             "plane",
@@ -141,54 +162,26 @@ async fn missing_pod(client: &Client, plane: &PlaneRef, ordinal: u32) -> kube::R
     })
 }
 
-fn pod_trouble(pod: &Pod, plane: &PlaneRef) -> Option<Finding> {
-    let name = pod.name_any();
-    let status = pod.status.clone().unwrap_or_default();
-    let container =
-        status.container_statuses.unwrap_or_default().into_iter().next().unwrap_or_default();
-    if container.ready && pod.metadata.deletion_timestamp.is_none() {
-        return None;
-    }
-    let state = container.state.unwrap_or_default();
-    let before = container.last_state.unwrap_or_default();
-    let waiting = state.waiting.unwrap_or_default();
-    let unscheduled = status
-        .conditions
-        .into_iter()
-        .flatten()
-        .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
-    let crash = state.terminated.or(before.terminated).filter(|ended| ended.exit_code != 0);
-    let logs = format!("kubectl logs -n {} {name}", plane.namespace);
+fn is_ready(pod: &Pod) -> bool {
+    let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    statuses.take(1).any(|status| status.ready)
+}
 
-    let (detail, remedy) = if let Some(condition) = unscheduled {
-        let cause = condition.message.unwrap_or_default();
-        (
-            format!("{name} has no node: {cause}"),
-            "Install with smaller requests, or ask the cluster's admin.".to_owned(),
-        )
-    } else if waiting.reason.as_ref().is_some_and(|reason| reason.contains("Image")) {
-        let cause = waiting.message.unwrap_or_default();
-        (
-            format!("its image cannot be pulled: {cause}"),
-            "Push the image, or install with the right --image and --image-pull-secret.".to_owned(),
-        )
-    } else if let Some(crash) = crash {
-        let last_words = crash
-            .message
-            .as_ref()
-            .and_then(|message| message.lines().last())
-            .or(crash.reason.as_deref());
-        (
-            format!("{name} failed: {}", last_words.unwrap_or_default()),
-            format!("Mend that; `{logs} --previous` has more."),
-        )
-    } else {
-        (
+fn pod_trouble(pod: &Pod, plane: &PlaneRef, events: &[Event]) -> Vec<Finding> {
+    let name = pod.name_any();
+    let diagnoses = causes::of_pod(pod, Component::Plane, events);
+    let findings =
+        diagnoses.iter().map(|found| found.to_finding(Component::Plane, &name, &[&name]));
+    let mut findings = Vec::from_iter(findings);
+    if !is_ready(pod) && !findings.iter().any(Finding::has_failed) {
+        let logs = format!("kubectl logs -n {} {name}", plane.namespace);
+        findings.push(Finding::failed(
+            "plane",
             format!("{name} is not ready"),
             format!("Wait for it with `borough check --wait 60s`, or read `{logs}`."),
-        )
-    };
-    Some(Finding::failed("plane", detail, remedy))
+        ));
+    }
+    findings
 }
 
 #[cfg(test)]
@@ -224,7 +217,7 @@ mod tests {
             (container(json!({"running": {}})), "is not ready"),
         ] {
             let pod = serde_json::from_value(json!({"status": status})).unwrap();
-            let finding = pod_trouble(&pod, &"a/main".parse().unwrap()).unwrap();
+            let [finding] = pod_trouble(&pod, &"a/main".parse().unwrap(), &[]).try_into().unwrap();
             assert!(finding.has_failed() && finding.detail.contains(cause), "{finding}");
         }
     }

@@ -29,7 +29,22 @@ pub(super) fn examine(health: &HealthResponse) -> Vec<Finding> {
             None => groups.push(Group { coverage, is_guarded, pods: vec![&proxy.pod] }),
         }
     }
-    groups.iter().map(of_coverage).chain(groups.iter().filter_map(of_policy)).collect()
+    let findings = groups.iter().map(of_coverage).chain(groups.iter().filter_map(of_policy));
+    findings.chain(of_socket_balancer(&groups)).collect()
+}
+
+fn of_socket_balancer(groups: &[Group]) -> Option<Finding> {
+    let affected = groups.iter().filter(|group| group.coverage.has_socket_balancer);
+    let pods = Vec::from_iter(affected.flat_map(|group| group.pods.iter().copied()));
+    let detail = format!(
+        "{}: a socket load balancer, such as Cilium's, replaces a Service's address before nftables sees it. So calls from there get none of the Service's routes, retries and balancing",
+        some_of(&pods)
+    );
+    let remedy = "Inject with rootless capture, or have the cluster's admin set Cilium's socketLB.hostNamespaceOnly=true.";
+    (!pods.is_empty()).then(|| Finding {
+        extra: Some(json!({"cause": "socketLoadBalancer", "pods": pods})),
+        ..Finding::warning("capture", detail, remedy)
+    })
 }
 
 fn of_coverage(Group { coverage, pods, .. }: &Group) -> Finding {
@@ -127,6 +142,16 @@ mod tests {
         assert_eq!(statuses(unlaunched(State::Open), true), [Status::Warning, Status::Failed]);
         let covered = Coverage { unlaunched: vec![], ..unlaunched(State::TakenOver) };
         assert_eq!(statuses(covered, true), [Status::Ok]);
+    }
+
+    #[test]
+    fn a_socket_load_balancer_is_a_warning_with_ciliums_setting() {
+        let redirected = Coverage { mode: "nftables".into(), ..Coverage::default() };
+        assert_eq!(statuses(redirected.clone(), false), [Status::Ok]);
+        let finding =
+            findings(Coverage { has_socket_balancer: true, ..redirected }, false).remove(1);
+        assert_eq!(finding.status, Status::Warning);
+        assert!(finding.to_string().contains("socketLB.hostNamespaceOnly"), "{finding}");
     }
 
     #[test]

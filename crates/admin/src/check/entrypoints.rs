@@ -39,7 +39,7 @@ fn changed_images(workloads: &[Value], namespace: &Namespace) -> Vec<Finding> {
 /// A moved tag is only a warning: a node that has one image under several digests may name any of them.
 fn moved_tags(pods: &[Value], namespace: &Namespace) -> Vec<Finding> {
     let mut by_image = BTreeMap::<(String, &str), Vec<&str>>::new();
-    for pod in pods {
+    for pod in pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()) {
         for CommandSource { container, read_from, config, .. } in command_sources(pod) {
             if let Some(running) = running_digest(pod, &container)
                 && running != config.digest

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use borough_api::v1::HealthResponse;
 use borough_cluster::kubernetes::{describe, has_code, timed};
 use borough_config::{Role, document::DocumentRef, keys, policy::InForce, ports};
-use borough_manifest::{UNMESHED_FENCE_PREFIX, unmeshed_fence};
+use borough_manifest::{PlaintextPeers, UNMESHED_FENCE_PREFIX, network_policy, unmeshed_fence};
 use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
@@ -107,7 +107,9 @@ fn is_ours(policy: &NetworkPolicy) -> bool {
 
 /// A NetworkPolicy that was made for an earlier version of a Policy keeps new callers from the tunnel.
 fn outdated(policies: &[NetworkPolicy], in_force: &[InForce]) -> Vec<Finding> {
-    let current = in_force.iter().filter_map(borough_manifest::network_policy);
+    let forms = [PlaintextPeers::Anyone, PlaintextPeers::IpBlocks];
+    let current =
+        in_force.iter().flat_map(|policy| forms.map(|form| network_policy(policy, form))).flatten();
     let current: Vec<NetworkPolicy> =
         current.filter_map(|object| serde_json::from_value(object).ok()).collect();
     let stale = policies.iter().filter(|policy| is_ours(policy)).filter(|live| {
@@ -159,7 +161,7 @@ fn findings(
     in_force: &[InForce],
 ) -> Vec<Finding> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
-    for pod in pods {
+    for pod in pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
         let proxy = health.proxies.iter().find(|proxy| proxy.pod == pod.name_any());
         // The tunnel opens each port at which the app listens, whether or not the pod declares it.
         let reported =
@@ -328,7 +330,7 @@ mod tests {
             .unwrap()
         };
         let ours: NetworkPolicy =
-            serde_json::from_value(borough_manifest::network_policy(&in_force[0]).unwrap())
+            serde_json::from_value(network_policy(&in_force[0], PlaintextPeers::IpBlocks).unwrap())
                 .unwrap();
         let kept = |policies: &[NetworkPolicy]| kept_out(policies, &pod, &in_force).len();
         assert_eq!(

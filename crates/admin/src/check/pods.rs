@@ -1,55 +1,84 @@
-//! Why an injected workload has no pods, or its proxies do not start.
+//! Why an injected workload or the dashboard has no pods, or those do not run.
 
 use std::collections::BTreeMap;
 
-use borough_api::v1::HealthResponse;
 use borough_cluster::kubernetes::timed;
-use borough_config::{PlaneRef, pod};
-use kube::api::ListParams;
+use borough_config::{PlaneRef, Role, keys};
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::{Value, json};
 
-use super::{entrypoints, finding::Finding, health::some_of};
-use crate::live::{LiveNamespace, items, kind_of, name_of, title_of};
+use super::{
+    causes::{self, Component, Diagnosis, SETUP_FAILURES},
+    entrypoints,
+    finding::Finding,
+    health::some_of,
+};
+use crate::live::{LiveNamespace, items, kind_of, labels_of, title_of};
 
 /// Each workload that is looked at costs a request.
 const MAX_REFUSED_WORKLOADS: usize = 20;
 
 /// Objects that the caller may not read are passed over.
-pub(super) async fn examine(
-    live: LiveNamespace<'_>,
-    plane: &PlaneRef,
-    health: &HealthResponse,
-) -> Vec<Finding> {
+pub(super) async fn examine(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<Finding> {
     let mut findings = refused(live, plane).await;
     findings.extend(entrypoints::examine(live, plane).await);
-    if health.proxies.iter().any(|proxy| !proxy.connected) {
-        findings.extend(unpulled(&live.meshed_pods(plane).await.unwrap_or_default()));
+
+    let api = Api::<Pod>::namespaced(live.client.clone(), live.namespace.as_str());
+    let pods = timed(api.list(&ListParams::default().labels(&labels_of(plane)))).await;
+    let pods = pods.map(|list| list.items).unwrap_or_default();
+    let events = setup_failures(live.client, &pods).await;
+    for component in [Component::Dashboard, Component::Proxy] {
+        let own = pods.iter().filter(|pod| {
+            component_of(pod.labels().get(keys::ROLE).map(String::as_str)) == component
+        });
+        findings.extend(of_pods(own, component, &events));
     }
     findings
 }
 
-fn unpulled(pods: &[Value]) -> Vec<Finding> {
-    let mut by_image = BTreeMap::<&str, (&str, Vec<&str>)>::new();
+/// The Events that may say why one of these pods, which are of one namespace, does not start.
+pub(super) async fn setup_failures(client: &Client, pods: &[Pod]) -> Vec<Event> {
+    let Some(pod) = pods.iter().find(|pod| causes::is_being_set_up(pod)) else { return Vec::new() };
+    let api = Api::<Event>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+    let mut events = Vec::new();
+    for reason in SETUP_FAILURES {
+        let params = ListParams::default().fields(&format!("reason={reason}"));
+        events.extend(timed(api.list(&params)).await.into_iter().flatten());
+    }
+    events
+}
+
+/// By the value of the label [`keys::ROLE`].
+fn component_of(role: Option<&str>) -> Component {
+    match role {
+        None => Component::Proxy,
+        Some(role) if role == Role::Dashboard.as_str() => Component::Dashboard,
+        Some(_) => Component::Plane,
+    }
+}
+
+/// The pods of one controller that have the same trouble share a finding, in the first one's words.
+fn of_pods<'a>(
+    pods: impl Iterator<Item = &'a Pod>,
+    component: Component,
+    events: &[Event],
+) -> Vec<Finding> {
+    let mut groups = Vec::<(_, Diagnosis, Vec<&str>)>::new();
     for pod in pods {
-        let statuses = items(&pod["status"]["initContainerStatuses"]).iter();
-        for status in statuses.filter(|status| {
-            status["name"] == pod::PROXY_CONTAINER || status["name"] == pod::REDIRECT_CONTAINER
-        }) {
-            let [image, reason, message] =
-                ["/image", "/state/waiting/reason", "/state/waiting/message"]
-                    .map(|at| status.pointer(at).and_then(Value::as_str).unwrap_or_default());
-            if reason.contains("Image") {
-                by_image.entry(image).or_insert((message, Vec::new())).1.push(name_of(pod));
+        let name = pod.metadata.name.as_deref().unwrap_or_default();
+        let owner = pod.owner_references().first().map_or(name, |owner| &owner.uid);
+        for diagnosis in causes::of_pod(pod, component, events) {
+            let key = (owner, diagnosis.cause, diagnosis.status, diagnosis.container.clone());
+            match groups.iter_mut().find(|(other, ..)| *other == key) {
+                Some((.., names)) => names.push(name),
+                None => groups.push((key, diagnosis, vec![name])),
             }
         }
     }
-    let findings = by_image.into_iter().map(|(image, (cause, pods))| {
-        Finding::failed(
-            "proxies",
-            format!("the image {image} cannot be pulled for {}: {cause}", some_of(&pods)),
-            "Push the image, or inject with the right --image and --image-pull-secret.",
-        )
-    });
+    let findings = groups
+        .iter()
+        .map(|(_, diagnosis, names)| diagnosis.to_finding(component, &some_of(names), names));
     findings.collect()
 }
 
@@ -77,12 +106,15 @@ async fn refused(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<Finding> {
         else {
             continue;
         };
-        if lacks_pods(&workload) && borough_manifest::plane_of(&workload).as_ref() == Some(plane) {
-            findings.push(Finding::failed(
-                "proxies",
-                format!("{} cannot make its pods: {}", title_of(&workload), event["message"].as_str().unwrap_or_default()),
-                "If that is a quota, make room, or inject with smaller --proxy-cpu-limit, --proxy-memory-limit and requests.",
-            ));
+        let labels = &workload["spec"]["template"]["metadata"]["labels"];
+        let is_ours = labels[keys::PLANE_NAMESPACE] == plane.namespace.as_str()
+            && labels[keys::PLANE_NAME] == plane.name.as_str();
+        let component = component_of(labels[keys::ROLE].as_str());
+        // The plane's own pods have a check of their own.
+        if is_ours && component != Component::Plane && lacks_pods(&workload) {
+            let refusal =
+                causes::of_refusal(event["message"].as_str().unwrap_or_default(), component);
+            findings.push(refusal.to_finding(component, &title_of(&workload), &[]));
         }
     }
     findings

@@ -2,17 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use borough_cluster::kubernetes::{describe, timed};
+use borough_cluster::kubernetes::{describe, has_code, timed};
 use borough_config::{PlaneRef, Role};
 use borough_manifest::{Consent, Install};
 use futures::future;
 use kube::api::{ApiResource, GroupVersionKind, PostParams};
 use serde_json::{Value, json};
 
-use super::finding::Finding;
+use super::{
+    causes::{self, Component},
+    finding::Finding,
+};
 use crate::live::{LiveNamespace, POD, items, kind_of, name_of};
 
 const REVIEW_API: &str = "authorization.k8s.io/v1";
+const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 
 /// One verb on one resource.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,6 +72,14 @@ pub(super) async fn failures(live: LiveNamespace<'_>, plane: &PlaneRef) -> Vec<F
                     ));
                 }
             }
+            // Whoever may write Roles is meant to be the admin. If they lack a right, applying
+            // again would not help.
+            if may(live, "create", RBAC_GROUP, "roles").await
+                && (findings.iter().any(Finding::has_failed)
+                    || !may(live, "create", "", "serviceaccounts/token").await)
+            {
+                findings.insert(0, own_rights(live, &objects).await);
+            }
         }
         Err(_) => {}
     }
@@ -102,14 +114,41 @@ async fn own_rights(live: LiveNamespace<'_>, objects: &[Value]) -> Finding {
             name: None,
         })
     });
-    match lacking(live, None, to_apply.chain(objects.iter().flat_map(granted_by)).collect()).await {
-        None => Finding::ok("rights", format!("you hold all that it takes in {}", live.namespace)),
-        Some(lacking) => Finding::failed(
-            "rights",
-            format!("you may not {lacking}"),
-            format!("Ask for the role `admin` in {}.", live.namespace),
-        ),
-    }
+    let needs = to_apply.chain(objects.iter().flat_map(granted_by)).collect();
+    let namespace = live.namespace;
+    let detail = if let Some(lacking) = lacking(live, None, needs).await {
+        format!("you may not {lacking}")
+    } else if !may_grant(live, objects).await {
+        "you may not grant the rights that you hold, as they do not come from RBAC".to_owned()
+    } else {
+        return Finding::ok("rights", format!("you hold all that it takes in {namespace}"));
+    };
+    let remedy = format!(
+        "You need a RoleBinding to the ClusterRole `admin`; a cloud's access policy, such as EKS's, is not enough. Ask the cluster's admin to run: kubectl create rolebinding borough-admins -n {namespace} --clusterrole admin --group YOUR_GROUP"
+    );
+    Finding::failed("rights", detail, remedy)
+}
+
+/// A review counts the rights from every authorizer, but one may grant only those from RBAC. Only a
+/// dry run tells the two apart.
+async fn may_grant(live: LiveNamespace<'_>, objects: &[Value]) -> bool {
+    let roles = objects.iter().filter(|object| kind_of(object).1 == "Role");
+    let rules = Vec::from_iter(roles.flat_map(|role| items(&role["rules"])));
+    let kind = ("rbac.authorization.k8s.io/v1", "Role");
+    let role = json!({"apiVersion": kind.0, "kind": kind.1, "metadata": {"generateName": "borough-"}, "rules": rules});
+    let Ok(role) = serde_json::from_value(role) else { return true };
+    let params = PostParams { dry_run: true, ..PostParams::default() };
+    let is_escalation = |error: kube::Error| {
+        has_code(&error, 403)
+            && matches!(error, kube::Error::Api(status) if status.message.contains("not currently held"))
+    };
+    !timed(live.api(kind).create(&params, &role)).await.is_err_and(is_escalation)
+}
+
+async fn may(live: LiveNamespace<'_>, verb: &str, group: &str, resource: &str) -> bool {
+    let need =
+        Need { resource: resource.into(), group: group.into(), verb: verb.into(), name: None };
+    lacking(live, None, [need].into()).await.is_none()
 }
 
 async fn names(live: LiveNamespace<'_>, plane: &PlaneRef, objects: &[Value]) -> Finding {
@@ -140,11 +179,11 @@ async fn room(live: LiveNamespace<'_>, set: &Value) -> Finding {
             "room",
             "the namespace admits a plane's pod, with the default requests and limits",
         ),
-        Err(error) => Finding::failed(
-            "room",
-            format!("a plane's pod would be refused: {}", describe(&error)),
-            "If that is a quota, make room, or install with smaller --cpu-limit, --memory-limit and requests.",
-        ),
+        Err(error) => {
+            let message = describe(&error);
+            let remedy = causes::of_refusal(&message, Component::Plane).remedy;
+            Finding::failed("room", format!("a plane's pod would be refused: {message}"), remedy)
+        }
     }
 }
 

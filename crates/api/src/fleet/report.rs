@@ -1,9 +1,6 @@
-//! What is known of one plane, and of all together. All text from a plane is made printable here.
+//! What is known of one plane. All text from a plane is made printable here.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use borough_config::{Namespace, Right};
 
@@ -45,6 +42,8 @@ pub enum Status {
 /// What a plane told the caller.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Snapshot {
+    /// The same for all entries that reach this plane. Empty if its release does not say.
+    pub plane_id: String,
     pub version: String,
     pub trust_domain: String,
     pub root_expiry: Option<SystemTime>,
@@ -60,17 +59,6 @@ pub struct Snapshot {
     pub left_out: usize,
     /// Members that gave an error, or no answer in time.
     pub unanswered: usize,
-}
-
-#[derive(Debug, Default)]
-pub struct Summary<'a> {
-    pub statuses: BTreeMap<Status, usize>,
-    /// How many planes run each release.
-    pub versions: BTreeMap<&'a str, usize>,
-    /// The earliest expiry of any root or issuer, and its plane.
-    pub first_expiry: Option<(SystemTime, &'a Entry)>,
-    pub total: Metrics,
-    pub left_out: usize,
 }
 
 impl Status {
@@ -140,6 +128,7 @@ impl Report {
             Some(_) => Status::Warning,
         };
         let snapshot = Snapshot {
+            plane_id: text::printable(&health.plane_id),
             version: text::printable(&health.version),
             trust_domain: text::printable(&health.trust_domain),
             root_expiry: time(health.root_expiry),
@@ -203,31 +192,6 @@ impl Report {
     }
 }
 
-impl<'a> Summary<'a> {
-    pub fn of(reports: impl IntoIterator<Item = &'a Report>) -> Self {
-        let mut sum = Self::default();
-        for report in reports {
-            *sum.statuses.entry(report.status).or_default() += 1;
-            let Some(snapshot) = &report.snapshot else {
-                sum.total.is_partial = true;
-                continue;
-            };
-            *sum.versions.entry(&snapshot.version).or_default() += 1;
-            let expiries = snapshot.root_expiry.into_iter().chain(snapshot.issuer_expiry);
-            let expiries = expiries.map(|expiry| (expiry, &report.entry));
-            sum.first_expiry =
-                sum.first_expiry.into_iter().chain(expiries).min_by_key(|expiry| expiry.0);
-            sum.total.add(&snapshot.total);
-            sum.left_out += snapshot.left_out;
-        }
-        sum
-    }
-
-    pub fn count(&self, status: Status) -> usize {
-        self.statuses.get(&status).copied().unwrap_or_default()
-    }
-}
-
 /// The error without the client's own advice, since those commands would go to the current context.
 fn cause(error: &ClientError) -> String {
     match error {
@@ -249,7 +213,7 @@ mod tests {
     use prost_types::Timestamp;
 
     use super::*;
-    use crate::v1::StatRow;
+    use crate::{fleet::Summary, v1::StatRow};
 
     fn entry() -> Entry {
         Entry::new("it's east", "shop/main".parse().unwrap())

@@ -31,7 +31,8 @@ pub enum ConnectError {
 /// # }
 /// ```
 pub async fn connect(namespace: Namespace) -> Result<Client, ConnectError> {
-    let login = KubeLogin::new(kube::Config::infer().await.or(Err(ConnectError::NoLogin))?)?;
+    let config = kube::Config::infer().await.or(Err(ConnectError::NoLogin))?;
+    let login = KubeLogin::open(config).await?;
     let plane = login.plane_of(&namespace).await?;
     Ok(Client::new(Arc::new(login), plane, namespace))
 }

@@ -17,7 +17,9 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use super::{
-    Kubernetes, cleartext, forward,
+    Kubernetes, cleartext,
+    client_certificate::client_of,
+    forward, plugin,
     requests::{self, describe, has_code, timed, without_login},
 };
 use crate::{
@@ -31,11 +33,24 @@ pub struct KubeLogin {
     client: Client,
 }
 
+fn refuse_cleartext(config: &Config) -> Result<(), LoginError> {
+    cleartext::refuse(config)
+        .map_err(|cause| LoginError::Failed { action: "use the kubeconfig".into(), cause })
+}
+
 impl KubeLogin {
+    /// Logs in. A login plugin gets five minutes, and is ended if the runtime shuts down first.
+    pub async fn open(config: Config) -> Result<Self, LoginError> {
+        let Some(plugin) = plugin::plugin_of(&config) else { return Self::new(config) };
+        refuse_cleartext(&config)?;
+        let client = plugin::client_with(&config, plugin).await;
+        Ok(Self { config, client: client.map_err(failed("use the kubeconfig"))? })
+    }
+
+    /// As [`Self::open`], but it blocks for as long as a login plugin runs.
     pub fn new(config: Config) -> Result<Self, LoginError> {
-        cleartext::refuse(&config)
-            .map_err(|cause| LoginError::Failed { action: "use the kubeconfig".into(), cause })?;
-        let client = Client::try_from(config.clone()).map_err(failed("use the kubeconfig"))?;
+        refuse_cleartext(&config)?;
+        let client = client_of(&config).map_err(failed("use the kubeconfig"))?;
         Ok(Self { config, client })
     }
 

@@ -1,3 +1,5 @@
+mod at_issuer;
+
 use tempfile::TempDir;
 
 use super::*;
@@ -88,7 +90,7 @@ async fn a_new_key_is_fetched_at_a_limited_rate_and_a_withdrawn_one_stops_counti
 
 /// The keys of a cluster that signs with P-384, and one of its tokens, both made from their wire
 /// forms.
-fn p384(issuer: &str) -> (SigningKeys, Token) {
+fn p384_key(key_id: &str, issuer: &str) -> (serde_json::Value, Token) {
     use data_encoding::BASE64URL_NOPAD as BASE64;
     use ring::signature::{ECDSA_P384_SHA384_FIXED_SIGNING as P384, EcdsaKeyPair, KeyPair};
     use serde_json::json;
@@ -97,24 +99,25 @@ fn p384(issuer: &str) -> (SigningKeys, Token) {
     let key = EcdsaKeyPair::generate_pkcs8(&P384, &random).unwrap();
     let key = EcdsaKeyPair::from_pkcs8(&P384, key.as_ref(), &random).unwrap();
     let (x, y) = key.public_key().as_ref()[1..].split_at(48);
-    let jwk = json!({"kty": "EC", "crv": "P-384", "kid": "k", "x": BASE64.encode(x), "y": BASE64.encode(y)});
+    let jwk = json!({"kty": "EC", "crv": "P-384", "kid": key_id, "x": BASE64.encode(x), "y": BASE64.encode(y)});
     let unusable =
         json!({"kty": "EC", "crv": "P-521", "alg": "ES512", "kid": "l", "x": "AA", "y": "AA"});
-    let jwks = serde_json::from_value(json!({"keys": [unusable, jwk]})).unwrap();
+    let jwks = json!({"keys": [unusable, jwk]});
     let bound = json!({"namespace": "shop", "serviceaccount": {"name": "web"}});
     let claims =
         json!({"iss": issuer, "aud": [AUDIENCE], "iat": 0, "exp": 9, "kubernetes.io": bound});
-    let signed = [json!({"alg": "ES384", "kid": "k"}), claims];
+    let signed = [json!({"alg": "ES384", "kid": key_id}), claims];
     let signed = signed.map(|part| BASE64.encode(part.to_string().as_bytes())).join(".");
     let signature = BASE64.encode(key.sign(&random, signed.as_bytes()).unwrap().as_ref());
-    (SigningKeys::new("now".into(), &jwks), Token::new(&format!("{signed}.{signature}")).unwrap())
+    (jwks, Token::new(&format!("{signed}.{signature}")).unwrap())
 }
 
 #[tokio::test]
 async fn a_p384_key_counts_beside_one_that_cannot_be_used_and_another_issuer_does_not() {
     let verifier = verifier(&folder().1);
     let verify = async |issuer| {
-        let (keys, token) = p384(issuer);
+        let (jwks, token) = p384_key("k", issuer);
+        let keys = SigningKeys::new("now".into(), &serde_json::from_value(jwks).unwrap());
         verifier.keys.store(Some(Arc::new(keys)));
         verifier.verify(&token, AUDIENCE, UNIX_EPOCH).await
     };

@@ -38,7 +38,7 @@ pub async fn render(rounds: &Rounds, window: Window) -> Result<Content, Problem>
         html! { @for (entry, report) in &rows { (row(entry, report.as_ref(), window, now)) } };
     let body = html! {
         @if rows.is_empty() { (no_planes(&place)) } @else {
-            (totals(&summary, rows.len(), now))
+            (totals(&summary, rows.len() - summary.repeats.len(), now))
             (parts::card("Planes", html! { span.place { (place) } }, html! {
                 div.fleet { (parts::table("Planes", &NAMES, &FIGURES, lines)) }
             }))

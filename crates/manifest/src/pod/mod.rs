@@ -5,6 +5,7 @@ mod capture;
 mod launcher;
 mod obstacles;
 mod options_in_use;
+mod qos;
 mod record;
 mod settings;
 mod shape;

@@ -4,7 +4,7 @@ use borough_config::{Mode, PlaneRef, keys, pod};
 use serde_json::Value;
 
 use super::{CaptureMode, Inject, Takeover, Workload, capture, containers, list, record::Record};
-use crate::Resources;
+use crate::{Resources, resources};
 
 impl Workload {
     pub fn proxy(&self) -> Option<&Value> {
@@ -32,7 +32,7 @@ impl Workload {
     }
 
     /// The options that the workload was injected with, but the plane, the image and the image
-    /// configs of `base`.
+    /// configs of `base`, whose pull Secrets are added too.
     pub fn options_in_use(&self, record: &Record, base: &Inject) -> Inject {
         let proxy = self.proxy().unwrap_or(&Value::Null);
         let figure = |bound: &str, resource: &str| {
@@ -49,13 +49,14 @@ impl Workload {
             image_pull_policy: proxy["imagePullPolicy"]
                 .as_str()
                 .and_then(|policy| policy.parse().ok()),
-            image_pull_secrets: record.pull_secrets.clone(),
+            image_pull_secrets: [&record.pull_secrets[..], &base.image_pull_secrets].concat(),
             resources: Resources {
                 cpu_request: figure("requests", "cpu"),
                 cpu_limit: figure("limits", "cpu"),
                 memory_request: figure("requests", "memory"),
                 memory_limit: figure("limits", "memory"),
-            },
+            }
+            .without_default_requests(&resources::PROXY),
             log_level: self.proxy_variable(pod::LOG_VARIABLE).and_then(|level| level.parse().ok()),
             access_log: self.proxy_variable(pod::ACCESS_LOG_VARIABLE).is_some(),
             capture: (mode == Some(Mode::Nftables)).then_some(CaptureMode::Nftables),

@@ -133,6 +133,9 @@ impl Inject {
             *figure = Some(text.parse().map_err(|error| workload.annotation_flaw(key, error))?);
             last = key;
         }
+        if workload.is_guaranteed_by_containers() {
+            chosen = chosen.with_limits_as_requests(&resources::PROXY);
+        }
         chosen.field(&resources::PROXY).map_err(|error| Flaw {
             problem: format!("with this pod's annotations, {error}"),
             ..workload.annotation_flaw(last, "")

@@ -183,6 +183,14 @@ fn an_update_changes_the_image_alone_whatever_the_options_were() {
 }
 
 #[test]
+fn an_update_adds_the_pull_secrets_of_the_new_image() {
+    let old = Inject { image_pull_secrets: vec!["old".into()], ..with("team-a/main", "b:1") };
+    let new = Inject { image_pull_secrets: vec!["old".into(), "new".into()], ..options() };
+    let Update::Manifest(updated) = update(&by_hand(&asking("on"), &old), &new) else { panic!() };
+    assert_eq!(names(&updated.pointer(SPEC).unwrap()["imagePullSecrets"]), ["old", "new"]);
+}
+
+#[test]
 fn an_update_starts_from_what_was_last_applied_unless_the_template_has_changed_since() {
     let applied = by_hand(&asking("on"), &with("team-a/main", "example.test/borough:old"));
     let mut live = applied.clone();

@@ -13,6 +13,7 @@ mod layouts;
 mod openapi;
 mod preview;
 mod properties;
+mod qos;
 mod refusals;
 mod released;
 mod sidecar;

@@ -50,6 +50,8 @@ pub(super) fn status(
         let remedy = "Compare its selector with `kubectl get pods --show-labels`.";
         return Some(pending("NoPods", detail, remedy));
     }
+    // There is nothing to mend in a pod that is being deleted.
+    let selected = selected.filter(|entry| !entry.pod.is_terminating);
     // Every plane of a namespace reads its Policies, so a pod with any plane's proxy is covered.
     let bare = selected.clone().find(|entry| entry.pod.plane.is_none());
     let effect = if in_force.is_enforcing() {

@@ -1,9 +1,9 @@
 //! Gathers the plane's answer to `borough check`.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use borough_api::v1::{CaConcern, HealthResponse, ReplicaHealth};
-use borough_config::VERSION;
+use borough_config::{Namespace, PlaneRef, VERSION};
 use borough_pki::ca::Concern;
 
 use crate::{
@@ -42,6 +42,8 @@ impl HealthCheck {
         let authority = self.ca.authority();
         let concerns = self.ca.concerns().into_iter();
         let mut proxies = store.proxies(permit, directory);
+        let terminating = terminating_pods(directory, reader);
+        proxies.retain(|proxy| !terminating.contains(proxy.pod.as_str()));
         proxies.sort_by(|a, b| a.pod.cmp(&b.pod));
 
         let controllers = &*self.status.borrow();
@@ -56,7 +58,8 @@ impl HealthCheck {
         HealthResponse {
             metrics_error: metrics_error.unwrap_or_default(),
             proxy_image: self.config.proxy_image.clone(),
-            replicas: self.replicas(controllers),
+            plane_id: plane_id(plane, directory),
+            replicas: self.replicas(controllers, directory),
             lease_error: self.election.error().unwrap_or_default(),
             moves: status::moves(plane, directory, controllers, &self.acks, permit),
             may_inject: injection_problems.is_some(),
@@ -90,8 +93,13 @@ impl HealthCheck {
     }
 
     /// This replica first, and then the others.
-    fn replicas(&self, controllers: &ControllerStatus) -> Vec<ReplicaHealth> {
+    fn replicas(
+        &self,
+        controllers: &ControllerStatus,
+        directory: &Directory,
+    ) -> Vec<ReplicaHealth> {
         let writer = self.election.writer();
+        let terminating = terminating_pods(directory, &self.config.plane.namespace);
         let own = (self.config.replica.clone(), None);
         let replicas = std::iter::once(own).chain(controllers.replicas.clone());
         let replicas = replicas.map(|(pod, error)| ReplicaHealth {
@@ -101,9 +109,23 @@ impl HealthCheck {
                 error.is_none() && self.freshness.has_heard_behind(&pod)
             },
             writes: writer.as_ref() == Some(&pod),
+            error: error.filter(|_| !terminating.contains(pod.as_str())).unwrap_or_default(),
             pod,
-            error: error.unwrap_or_default(),
         });
         replicas.collect()
     }
+}
+
+/// A pod that is being deleted is expected to go quiet, and there is nothing in it to mend.
+fn terminating_pods<'a>(directory: &'a Directory, namespace: &Namespace) -> HashSet<&'a str> {
+    let pods = directory.pods_in(namespace).map(|entry| &entry.pod);
+    pods.filter(|pod| pod.is_terminating).map(|pod| pod.name.as_str()).collect()
+}
+
+/// A CA can be restored in a second cluster, so the ID also has the UID of the plane's first pod.
+fn plane_id(plane: &PlaneRef, directory: &Directory) -> String {
+    let pods = directory.pods_in(&plane.namespace).map(|entry| &entry.pod);
+    let replicas = pods.filter(|pod| plane.ordinal_of(&pod.name).is_some());
+    let uid = replicas.min_by_key(|pod| &pod.name).map(|pod| pod.uid.to_string());
+    format!("{}/{}", directory.ca.roots.lineage, uid.unwrap_or_default())
 }

@@ -13,7 +13,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::Capture;
+use super::{Capture, socket_balancer};
 use crate::{
     inbound::{Inbound, plaintext},
     io::reset,
@@ -26,6 +26,7 @@ pub(crate) fn listen(capture: &Arc<Capture>, inbound: &Arc<Inbound>) -> io::Resu
     if config.mode != Mode::Nftables {
         return Ok(serving);
     }
+    serving.spawn(socket_balancer::keep_looking(capture.clone()));
     let v6 = config.pod_ips().any(|ip| ip.is_ipv6()).then_some(IpAddr::V6(Ipv6Addr::LOCALHOST));
     for ip in [Ipv4Addr::LOCALHOST.into()].into_iter().chain(v6) {
         serving.spawn(serve_outbound(listen::bind((ip, ports::OUTBOUND).into())?, capture.clone()));

@@ -1,5 +1,7 @@
 //! What the proxy says of the calls that it does not capture.
 
+use std::sync::atomic::Ordering;
+
 use borough_api::v1::{CaptureReport, Coverage, PortClash};
 use borough_config::ServiceKey;
 
@@ -28,8 +30,9 @@ impl Capture {
                 .is_some_and(|(key, here)| key.peer.is_none() && key.namespace == here.as_str())
         };
         let holds_readiness = self.readiness.is_holding();
+        let has_socket_balancer = self.has_socket_balancer.load(Ordering::Relaxed);
         let coverage = coverage::report(&self.config, &self.ports, &view.pod)
-            .map(|coverage| Coverage { holds_readiness, ..coverage });
+            .map(|coverage| Coverage { holds_readiness, has_socket_balancer, ..coverage });
         let lacks_launcher = !self.config.mode.takes_ports_over()
             || coverage.as_ref().is_some_and(|coverage| !coverage.unlaunched.is_empty());
         let clashes = captured.filter_map(|(name, service)| {

@@ -14,7 +14,7 @@ use crate::{config::Config, kernel::sockets::Listener};
 
 const MAX_REPORTED: usize = 100;
 
-/// `None` if the proxy can see nothing of them. `holds_readiness` is left for the caller to set.
+/// `None` if the proxy can see nothing of them. What is not about ports is left for the caller to set.
 pub(crate) fn report(config: &Config, ports: &Ports, pod: &LocalPod) -> Option<Coverage> {
     if !config.owns_network && !config.mode.takes_ports_over() {
         return None;
@@ -73,7 +73,7 @@ pub(crate) fn report(config: &Config, ports: &Ports, pod: &LocalPod) -> Option<C
         trouble: listing_error.or_else(|| known.launchers.trouble()).unwrap_or_default(),
         ports,
         unlaunched: known.launchers.unlaunched().filter(|_| lacks_launcher).cloned().collect(),
-        holds_readiness: false,
+        ..Coverage::default()
     })
 }
 

@@ -211,5 +211,6 @@ fn bounded(mut coverage: Coverage) -> Coverage {
         unlaunched: unlaunched.map(|name| text::printable(name)).collect(),
         ports: coverage.ports,
         holds_readiness: coverage.holds_readiness,
+        has_socket_balancer: coverage.has_socket_balancer,
     }
 }
