@@ -203,6 +203,59 @@ async fn more_calls_than_the_server_takes_at_once_all_get_through() {
     assert_eq!(mesh.api_row(|row| row.requests >= 300).await.failures, 0);
 }
 
+/// Starts uploads that are larger than a stream's window, of which the server takes 20 at once. Returns
+/// each one's status, or the reason for which it was reset.
+async fn upload_together(ends: &mut Ends, count: usize) -> Vec<Result<u16, Reason>> {
+    let body = Bytes::from(vec![0; 70_000]);
+    let mut calls = tokio::task::JoinSet::new();
+    let mut uploads = Vec::new();
+    for _ in 0..count {
+        let mut client = soon(ends.client.clone().ready()).await.unwrap();
+        let request = Request::post("http://api/").body(()).unwrap();
+        let (response, mut upload) = client.send_request(request, false).unwrap();
+        upload.send_data(body.clone(), false).unwrap();
+        uploads.push(upload);
+        calls.spawn(async {
+            let response = response.await.map_err(|error| error.reason().unwrap())?;
+            Ok(response.status().as_u16())
+        });
+    }
+    for mut upload in uploads {
+        let _ = upload.send_data(Bytes::new(), true);
+    }
+    let mut outcomes = std::pin::pin!(calls.join_all());
+    loop {
+        tokio::select! {
+            outcomes = &mut outcomes => return outcomes,
+            (mut request, mut respond) = ends.accept() => tokio::spawn(async move {
+                read_body(request.body_mut()).await?;
+                respond.send_response(Response::new(()), true).map(drop)
+            }),
+        };
+    }
+}
+
+#[tokio::test]
+async fn uploads_that_wait_for_the_servers_limit_on_streams_all_get_through() {
+    let mesh = Mesh::start().await;
+    let mut ends = Ends::connect(&mesh).await;
+    assert_eq!(soon(upload_together(&mut ends, 650)).await, [Ok(200); 650]);
+}
+
+#[tokio::test]
+async fn waiting_uploads_that_there_is_no_memory_for_are_refused_and_stall_no_other() {
+    let mut mesh = Mesh::start().await;
+    mesh.api_proxy = None;
+    mesh.api.proxy.memory = borough_proxy::Memory::limited_to(64 << 20);
+    mesh.api_proxy = Some(mesh.api.start_proxy().await.unwrap());
+    let mut ends = Ends::connect(&mesh).await;
+    let outcomes = soon(upload_together(&mut ends, 650)).await;
+    let is_expected =
+        |outcome: &Result<_, _>| matches!(*outcome, Ok(200) | Err(Reason::REFUSED_STREAM));
+    assert!(outcomes.iter().all(is_expected), "{outcomes:?}");
+    assert!(outcomes.contains(&Ok(200)) && outcomes.contains(&Err(Reason::REFUSED_STREAM)));
+}
+
 #[tokio::test]
 async fn an_interim_response_and_an_early_answer_reach_the_client() {
     let mesh = Mesh::start().await;

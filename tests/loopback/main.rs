@@ -26,6 +26,7 @@ mod limits;
 mod logins;
 mod manual;
 mod membership;
+mod memory;
 mod mesh;
 mod metrics;
 mod peer_planes;

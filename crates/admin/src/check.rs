@@ -8,6 +8,7 @@ mod entrypoints;
 mod finding;
 mod health;
 mod hooks;
+mod memory;
 mod network;
 mod network_policy;
 mod operation;
@@ -94,6 +95,7 @@ async fn of_health(
     findings.extend(health::examine(health, client.plane(), client.namespace(), &vacant));
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
     findings.extend(coverage::examine(health));
+    findings.extend(memory::examine(client).await);
     if let Some(live) = live {
         findings.extend(trust::replaced_ca(live, client, health).await);
         findings.extend(pods::examine(live, client.plane()).await);

@@ -77,6 +77,8 @@ pub enum Reason {
     AmbiguousPath,
     Route,
     RateLimit,
+    /// No Policy gives this reason. The proxy is short of memory, and the caller holds the most of it.
+    Memory,
 }
 
 /// A rate limit that a call counts against.
@@ -248,7 +250,7 @@ impl Route {
 }
 
 impl Reason {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::BrokenPolicy,
         Self::Caller,
         Self::Port,
@@ -256,6 +258,7 @@ impl Reason {
         Self::AmbiguousPath,
         Self::Route,
         Self::RateLimit,
+        Self::Memory,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -267,6 +270,7 @@ impl Reason {
             Self::AmbiguousPath => "ambiguous-path",
             Self::Route => "route",
             Self::RateLimit => "rate-limit",
+            Self::Memory => "memory",
         }
     }
 
@@ -285,6 +289,7 @@ impl fmt::Display for Reason {
             Self::AmbiguousPath => "the path could be read in two ways",
             Self::Route => "no route of the caller's has this method and path",
             Self::RateLimit => "the caller is over its rate limit",
+            Self::Memory => "the proxy is short of memory, and the caller holds the most",
         })
     }
 }

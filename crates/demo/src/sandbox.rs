@@ -200,6 +200,7 @@ impl Sandbox {
                 28,
             )?,
             access_log: None,
+            memory: borough_proxy::Memory::default(),
         };
         let pod = Pod { name, uid: new_uid().parse()?, namespace, address, spec, proxy };
 

@@ -125,6 +125,7 @@ impl Connection {
     fn change<T>(&self, call: impl FnOnce(&mut Machine) -> T) -> T {
         let Shared { machine, driver } = &mut *self.0.lock();
         let outcome = call(machine);
+        machine.update_footprint();
         if let Some(driver) = driver.take_if(|_| machine.has_work()) {
             driver.wake();
         }

@@ -20,7 +20,8 @@
 //!
 //! A buffer's spare room is at most as large as its contents. A quiet connection has no buffers but
 //! its HPACK table. Frames that carry no request and no response draw on one allowance, and a
-//! connection that uses that up ends with `ENHANCE_YOUR_CALM`.
+//! connection that uses that up ends with `ENHANCE_YOUR_CALM`. A [`Meter`] is told of all of the above, for
+//! a program that has to bound the sum over its connections.
 
 mod budget;
 mod connection;
@@ -37,11 +38,11 @@ mod message;
 mod tests;
 
 pub use self::{
-    budget::Budget,
+    budget::{Budget, Meter},
     connection::{Connection, Event, Request, Stream},
     driver::Driver,
     error::{ConnectionError, Malformed, Reason, StreamError},
     fields::{Field, Fields},
-    machine::Limits,
+    machine::{Limits, NO_MEMORY},
     message::{Body, RequestHead, Response},
 };

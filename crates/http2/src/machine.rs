@@ -25,7 +25,7 @@ use self::{
 };
 pub(crate) use self::{output::recycle, streams::Key};
 use crate::{
-    budget::Budget,
+    budget::{Budget, Footprint},
     error::{ConnectionError, Reason, StreamError},
     frame::{MAX_STREAM_ID, PREFACE, Reader, StreamId, setting, write},
     hpack::{Decoder, Encoder},
@@ -37,8 +37,13 @@ use crate::{
 const ASSUMED_STREAMS: u32 = 100;
 /// After a burst, the queue of notices keeps room for no more than this many.
 const KEPT_NOTICES: usize = 16;
+/// The machine itself, and a full HPACK table.
+const FIXED_BYTES: usize = size_of::<Machine>() + 6 * 1024;
 const LIVENESS_PING: [u8; 8] = *b"liveness";
 const SHUTDOWN_PING: [u8; 8] = *b"shutdown";
+
+/// The cause of an [`Event::Refused`](crate::Event::Refused) for a head that the budget has no room for.
+pub const NO_MEMORY: &str = "a request that there is no memory for";
 
 /// What one end allows its peer.
 #[derive(Debug, Clone, Copy)]
@@ -72,6 +77,7 @@ pub(crate) struct Machine {
     role: Role,
     limits: Limits,
     budget: Budget,
+    footprint: Footprint,
     phase: Phase,
     peer: PeerSettings,
 
@@ -79,12 +85,16 @@ pub(crate) struct Machine {
     decoder: Decoder,
     partial_block: Option<PartialBlock>,
     receive_window: ReceiveWindow,
+    /// The body bytes in the inboxes of all streams.
+    unread: usize,
     allowance: Allowance,
     /// When the frames came that are being applied.
     now: Option<Instant>,
     notices: VecDeque<Notice>,
 
     output: Output,
+    /// The size of the last batch that was taken, which the driver holds until it takes the next.
+    batch_bytes: usize,
     encoder: Encoder,
     send_window: SendWindow,
     /// The body bytes in the outboxes of all streams.
@@ -126,6 +136,7 @@ impl Machine {
         let mut machine = Self {
             role,
             limits,
+            footprint: Footprint::new(budget.clone()),
             budget,
             phase: Phase::Open,
             peer: PeerSettings {
@@ -138,10 +149,12 @@ impl Machine {
             decoder: Decoder::default(),
             partial_block: None,
             receive_window: ReceiveWindow::new(limits.connection_window),
+            unread: 0,
             allowance: Allowance::default(),
             now: None,
             notices: VecDeque::new(),
             output: Output::default(),
+            batch_bytes: 0,
             encoder: Encoder::default(),
             send_window: SendWindow::new(DEFAULT_WINDOW),
             unsent: 0,
@@ -172,6 +185,7 @@ impl Machine {
             write::go_away(self.output.buffer(), self.last_accepted_id, error.reason, error.cause);
             self.close(StreamError::ConnectionFailed(error));
         }
+        self.update_footprint();
         received
     }
 
@@ -200,7 +214,19 @@ impl Machine {
             }
             self.phase = Phase::Closed;
         }
-        self.output.take()
+        let batch = self.output.take();
+        self.batch_bytes = batch.capacity();
+        self.update_footprint();
+        batch
+    }
+
+    /// Tells the budget's meter what the connection holds now.
+    pub(crate) fn update_footprint(&mut self) {
+        let arriving = self.reader.footprint()
+            + self.partial_block.as_ref().map_or(0, PartialBlock::footprint);
+        let leaving = self.unsent + self.output.footprint() + self.batch_bytes;
+        self.footprint
+            .set(FIXED_BYTES + self.streams.footprint() + arriving + self.unread + leaving);
     }
 
     /// Whether the next call of `take_output` or `next_notice` would do something.
@@ -293,6 +319,7 @@ impl Machine {
     pub(crate) fn holds_nothing(&self) -> bool {
         self.streams.kept_count() == 0
             && self.unsent == 0
+            && self.unread == 0
             && self.receive_window.unspent() == self.limits.connection_window as usize
     }
 }

@@ -1,13 +1,23 @@
 //! Checks each call that the pod receives against its Policies, for as long as that call lasts.
 
 mod kubelet;
+mod probe;
 mod rate_limits;
 
-use std::{future::pending, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use borough_api::{
     policy::{Decoded, decode},
-    v1::PodPolicy,
+    routes::Request,
+    v1::{PodPolicy, Protocol},
 };
 use borough_config::policy::{
     self, CallAttributes, Caller, Decision, InForce, Reason, Refusal, Traffic,
@@ -18,13 +28,15 @@ use tokio::sync::watch;
 
 #[cfg(feature = "fuzz")]
 pub(crate) use self::kubelet::fuzz as fuzz_kubelet;
-use self::{kubelet::Kubelet, rate_limits::RateLimits};
+pub(crate) use self::probe::{Answer, Probe};
+use self::{kubelet::Kubelet, probe::Kind, rate_limits::RateLimits};
 
 /// The pod's current Policies, which all its connections share.
 pub(crate) struct Authorizer {
     /// `None` until the plane has sent them.
     current: watch::Sender<Option<Policies>>,
     kubelet: Mutex<Kubelet>,
+    pod_ip: IpAddr,
 }
 
 struct Policies {
@@ -50,6 +62,20 @@ pub(crate) struct ConnectionAuthorizer {
     /// Set if, when the client connected, no request of its could have been allowed. The app is then
     /// never dialled, so the refusal stands even if the Policies change.
     denied: Option<Refusal>,
+    /// Set for TLS from the node to the port of an HTTPS probe, if a Policy or a limit applies to it.
+    node_tls: Option<NodeTls>,
+}
+
+enum NodeTls {
+    /// It is refused, and the proxy opens it to let the probe alone through.
+    ProbeOnly(Refusal),
+    /// It is let through unopened.
+    Passes {
+        /// An HTTPS probe was due, so an audit does not show it as refused.
+        is_due: bool,
+        /// Set while the charge that was made to find this out has yet to stand for the connection's own.
+        is_prepaid: AtomicBool,
+    },
 }
 
 pub(crate) enum Client {
@@ -67,6 +93,7 @@ impl Authorizer {
         Arc::new(Self {
             current: watch::Sender::new(None),
             kubelet: Mutex::new(Kubelet::new(pod_ip, owns_network)),
+            pod_ip,
         })
     }
 
@@ -111,17 +138,18 @@ impl Authorizer {
         self: &Arc<Self>,
         client: Client,
         port: u16,
-    ) -> Option<Arc<ConnectionAuthorizer>> {
+    ) -> Option<ConnectionAuthorizer> {
         if !self.has_policies() {
             return None;
         }
+        let authorizer = self.clone();
         let mut connection =
-            ConnectionAuthorizer { authorizer: self.clone(), client, port, denied: None };
-        let may_probe = connection.is_kubelet() && self.kubelet.lock().sends_requests_to(port);
+            ConnectionAuthorizer { authorizer, client, port, denied: None, node_tls: None };
+        let may_probe = connection.may_probe(false);
         connection.denied = connection.check(Traffic::Any).filter(|refusal| {
             refusal.is_enforced && refusal.reason != Reason::NotHttp && !may_probe
         });
-        Some(Arc::new(connection))
+        Some(connection)
     }
 }
 
@@ -144,14 +172,71 @@ fn read_policies(message: &PodPolicy) -> Result<Vec<InForce>, Box<dyn std::error
 }
 
 impl ConnectionAuthorizer {
-    /// `None` if the Policies allow the traffic, or it is one of the kubelet's probes.
+    /// `None` if the Policies allow the traffic.
     pub(crate) fn check(&self, traffic: Traffic<'_>) -> Option<Refusal> {
-        let refusal = self.denied.or_else(|| self.check_policies(traffic))?;
-        (self.is_denied() || !self.is_probe(traffic)).then_some(refusal)
+        match &self.node_tls {
+            Some(NodeTls::ProbeOnly(refusal)) => Some(*refusal),
+            Some(NodeTls::Passes { is_due, .. }) => {
+                self.check_policies(traffic).filter(|refusal| refusal.is_enforced || !is_due)
+            }
+            None => self.denied.or_else(|| self.check_policies(traffic)),
+        }
     }
 
-    pub(crate) fn is_probe(&self, traffic: Traffic<'_>) -> bool {
-        self.is_kubelet() && self.authorizer.kubelet.lock().sends(self.port, traffic)
+    /// Whether the connection could be an HTTPS probe that a Policy or its rate limit would refuse.
+    pub(crate) fn may_refuse_https_probe(&self) -> bool {
+        self.may_probe(true) && (self.check(Traffic::Any).is_some() || self.is_rate_limited())
+    }
+
+    /// Decides anew about such a connection, once it has begun with TLS.
+    pub(crate) fn note_tls(&mut self) {
+        const OVER_LIMIT: Refusal = Refusal { reason: Reason::RateLimit, is_enforced: true };
+        self.denied = None;
+        let mut refusal = self.check(Traffic::Any).filter(|refusal| refusal.is_enforced);
+        let is_charged = refusal.is_none() && self.is_rate_limited();
+        if is_charged && self.charge(Traffic::Any).is_some_and(|excess| excess.is_enforced) {
+            refusal = Some(OVER_LIMIT);
+        }
+        self.node_tls = Some(match refusal {
+            Some(refusal) => NodeTls::ProbeOnly(refusal),
+            None => NodeTls::Passes {
+                is_due: self.authorizer.kubelet.lock().take_https_turn(self.port),
+                is_prepaid: is_charged.into(),
+            },
+        });
+    }
+
+    /// Whether the proxy has to end the client's TLS, to see if it carries a probe.
+    pub(crate) fn opens_tls(&self) -> bool {
+        matches!(self.node_tls, Some(NodeTls::ProbeOnly(_)))
+    }
+
+    /// The probe or hook that the request looks like, and whether the kubelet was due to send it.
+    pub(crate) fn find_probe(
+        &self,
+        protocol: Protocol,
+        request: &impl Request,
+    ) -> Option<(Arc<Probe>, bool)> {
+        if self.is_denied() || !self.is_kubelet() {
+            return None;
+        }
+        let kind = match protocol {
+            Protocol::Http1 if self.opens_tls() => Kind::Https,
+            Protocol::Http1 => Kind::Http,
+            Protocol::Grpc if !self.opens_tls() => Kind::Grpc,
+            _ => return None,
+        };
+        let has = |name| request.header(name).is_some();
+        if kind != Kind::Grpc
+            && ["content-length", "transfer-encoding", "upgrade"].into_iter().any(has)
+        {
+            return None;
+        }
+        self.authorizer.kubelet.lock().find(self.port, kind, request)
+    }
+
+    pub(crate) fn pod_ip(&self) -> IpAddr {
+        self.authorizer.pod_ip
     }
 
     /// Whether some request on this connection could be refused for its rate.
@@ -166,9 +251,14 @@ impl ConnectionAuthorizer {
 
     /// Counts one call against the caller's rate limits. `None` if it is within all of them.
     pub(crate) fn charge(&self, traffic: Traffic<'_>) -> Option<Excess> {
+        if let Some(NodeTls::Passes { is_prepaid, .. }) = &self.node_tls
+            && is_prepaid.swap(false, Relaxed)
+        {
+            return None;
+        }
         let current = self.authorizer.current.borrow();
         let Policies { message, decoded, rate_limits } = current.as_ref()?;
-        if rate_limits.is_empty() || self.is_probe(traffic) {
+        if rate_limits.is_empty() {
             return None;
         }
         let call = CallAttributes { caller: self.caller(message)?, port: self.port, traffic };
@@ -200,16 +290,18 @@ impl ConnectionAuthorizer {
     /// Whether the connection must be parsed as HTTP even at an opaque port. A probe that no Policy
     /// allows passes only if the proxy sees that its request is a probe's.
     pub(crate) fn must_see_requests(&self) -> bool {
-        self.is_kubelet()
-            && self.authorizer.kubelet.lock().sends_requests_to(self.port)
-            && self.check(Traffic::Any).is_some()
+        self.opens_tls()
+            || (self.may_probe(false)
+                && (self.check(Traffic::Any).is_some() || self.is_rate_limited()))
     }
 
     /// The kubelet follows a probe's redirect, so the request for `location` must pass too.
-    pub(crate) fn note_redirect(&self, request: Traffic<'_>, location: &str) {
-        if self.is_kubelet() {
-            self.authorizer.kubelet.lock().note_redirect(self.port, request, location);
-        }
+    pub(crate) fn note_redirect(&self, probe: &Probe, target: &str, location: &str) {
+        self.authorizer.kubelet.lock().note_redirect(probe, target, location);
+    }
+
+    fn may_probe(&self, over_tls: bool) -> bool {
+        self.is_kubelet() && self.authorizer.kubelet.lock().sends_to(self.port, over_tls)
     }
 
     fn check_policies(&self, traffic: Traffic<'_>) -> Option<Refusal> {
@@ -267,7 +359,7 @@ impl PolicyChanges {
 #[cfg(test)]
 mod tests {
     use borough_api::v1::{
-        CallerMatch, CompiledPolicies, CompiledPolicy, CompiledRateLimit, CompiledRule, Probe,
+        CallerMatch, CompiledPolicies, CompiledPolicy, CompiledRateLimit, CompiledRule,
         caller_match::Kind,
     };
 
@@ -331,23 +423,19 @@ mod tests {
     }
 
     #[test]
-    fn each_address_is_held_to_the_rate_limit_but_for_the_kubelets_probes() {
+    fn each_address_is_held_to_the_rate_limit() {
         let mut policy = requiring("policy.rate-limit");
         let hourly = CompiledRateLimit { requests: 1, per: "hour".into(), ..Default::default() };
         policy.allow[0].rate_limit = Some(hourly);
         let authorizer = Authorizer::new([10, 0, 0, 1].into(), false);
-        authorizer.update(&PodPolicy {
-            node_addresses: vec!["10.0.0.2".into()],
-            probes: vec![Probe { port: 80, method: "GET".into(), path: "/live".into() }],
-            ..compiled(policy)
-        });
-        let passed = |host: u8, target| {
+        authorizer.update(&compiled(policy));
+        let passed = |host: u8| {
             let client = Client::Plaintext([10, 0, 0, host].into());
             let connection = authorizer.for_connection(client, 80).unwrap();
-            let request = Traffic::Request { method: "GET", target };
+            let request = Traffic::Request { method: "GET", target: "/" };
             (0..3).filter(|_| connection.charge(request).is_none()).count()
         };
-        assert_eq!([passed(2, "/"), passed(2, "/live"), passed(3, "/live")], [1, 3, 1]);
+        assert_eq!([passed(2), passed(2), passed(3)], [1, 0, 1]);
     }
 
     #[test]

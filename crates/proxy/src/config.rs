@@ -8,7 +8,7 @@ use std::{
 use borough_config::{Mode, PlaneRef, pod, ports};
 use ipnet::Ipv4Net;
 
-use crate::metrics::AccessLog;
+use crate::{memory::Memory, metrics::AccessLog};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -35,6 +35,7 @@ pub struct Config {
     /// The loopback addresses that stand for Services.
     pub capture_range: Ipv4Net,
     pub access_log: Option<AccessLog>,
+    pub memory: Memory,
 }
 
 impl Config {
@@ -55,6 +56,7 @@ impl Config {
             dns_address: (pod::PROXY_ADDRESS, ports::DNS).into(),
             capture_range: Ipv4Net::new_assert(Ipv4Addr::new(127, 128, 0, 0), 9),
             access_log: None,
+            memory: Memory::default(),
         }
     }
 

@@ -17,15 +17,14 @@ use std::{
     task::Poll,
 };
 
-use borough_http2::{Budget, Driver, Event, Request, RequestHead};
+use borough_http2::{Driver, Event, NO_MEMORY, Request, RequestHead};
 use tokio::time::{Instant, interval_at};
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    connection::Connection,
     exchange::Http2Exchange,
     request::Head,
-    settings::{HEAD_BUDGET, LIMITS},
+    settings::{LIMITS, request_budget},
     upstreams::Upstreams,
 };
 use crate::{
@@ -33,6 +32,9 @@ use crate::{
     pipeline::{self, Handler, LocalReply},
     upstream::Upstream,
 };
+
+/// About what the task of one stream takes.
+const STREAM_TASK_BYTES: usize = 3 * 1024;
 
 /// What the streams of one client connection share.
 struct Shared {
@@ -49,10 +51,7 @@ pub(crate) async fn serve(
     from_client: Vec<u8>,
     from_server: Vec<u8>,
 ) -> io::Result<()> {
-    let response_budget = Budget::new(HEAD_BUDGET);
-    let first =
-        upstream.map(|upstream| Connection::start(upstream, from_server, response_budget.clone()));
-    let upstreams = Arc::new(Upstreams::new(first, handler.router.as_ref(), response_budget));
+    let upstreams = Arc::new(Upstreams::new(upstream, from_server, &handler));
     let stream = Replay { first: from_client.into(), stream: &mut *client };
     let served = accept_streams(stream, Arc::new(Shared { handler, upstreams })).await;
     // A client that has broken a rule gets the time to read the GOAWAY that says which.
@@ -64,7 +63,8 @@ pub(crate) async fn serve(
 
 /// A client with one server sees that server's GOAWAY or loss, as it would with no proxy.
 async fn accept_streams(client: impl Stream, shared: Arc<Shared>) -> io::Result<()> {
-    let downstream = borough_http2::Connection::server(LIMITS, Budget::new(HEAD_BUDGET));
+    let downstream =
+        borough_http2::Connection::server(LIMITS, request_budget(&shared.handler.account));
     let mut driver = Driver::new(downstream.clone(), client);
     let only = shared.upstreams.only().map(|connection| &connection.signals);
     let mut lost = pin!(signal(only.map(|signals| &signals.lost)));
@@ -96,6 +96,9 @@ async fn accept_streams(client: impl Stream, shared: Arc<Shared>) -> io::Result<
                 }
                 Event::Refused(cause) => {
                     tracing::debug!("refused an HTTP/2 request: {cause}");
+                    if cause == NO_MEMORY {
+                        shared.handler.account.count_refusal();
+                    }
                     false
                 }
                 Event::Closed => return Ok(()),
@@ -117,6 +120,7 @@ fn spawn(Request { head, is_last, stream }: Request, shared: Arc<Shared>) {
     // Boxed, or the task's whole state would be copied as it is handed on and as it ends.
     tokio::spawn(Box::pin(async move {
         let Shared { handler, upstreams } = &*shared;
+        let _task = handler.account.charge(STREAM_TASK_BYTES);
         let mut exchange = Http2Exchange::new(&head, is_last, stream, handler, upstreams);
         if is_too_large {
             return pipeline::refuse(&mut head, &mut exchange, handler, LocalReply::HeadTooLarge);

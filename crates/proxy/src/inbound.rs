@@ -1,7 +1,10 @@
 //! Carries calls from outside the pod to its own app, and nowhere else.
 
 mod app;
+mod https_probes;
 pub(crate) mod plaintext;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tunnels;
 
 use std::{collections::HashMap, io, sync::Arc};
@@ -19,6 +22,7 @@ use crate::{
     authz::{Authorizer, ConnectionAuthorizer},
     config::Config,
     enforce::Enforcer,
+    memory::{Account, Budget},
     metrics::Metrics,
     pipeline::Handler,
     relay::{Plan, Server},
@@ -35,6 +39,7 @@ pub(crate) struct Inbound {
     pub(crate) admissions: Arc<Admissions>,
     pub(crate) authorizer: Arc<Authorizer>,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) budget: Budget,
     /// The connections that are being carried. A proxy that stops waits for them.
     pub(crate) relays: TaskTracker,
 }
@@ -45,12 +50,15 @@ impl Inbound {
     async fn plan(
         &self,
         call: AppCall,
-        authorizer: Arc<ConnectionAuthorizer>,
+        authorizer: ConnectionAuthorizer,
         key: SeriesKey,
+        account: &Account,
     ) -> io::Result<Plan> {
         let is_opaque = self.is_opaque(call.local.port()) && !authorizer.must_see_requests();
-        let mut handler =
-            Handler { called_service: key.service.as_str().into(), ..Handler::default() };
+        let mut handler = Handler {
+            called_service: key.service.as_str().into(),
+            ..Handler::new(account.clone())
+        };
         let (server, metrics) = if authorizer.is_denied() {
             (Server::Denied { is_opaque }, Arc::new(self.metrics.unconnected(key)))
         } else {
@@ -60,7 +68,7 @@ impl Inbound {
             let metrics = upstream.meters.metrics.clone();
             (Server::Connected(upstream), metrics)
         };
-        handler.enforcer = Some(Enforcer { authorizer, metrics });
+        handler.enforcer = Some(Enforcer { authorizer: Arc::new(authorizer), metrics });
         Ok(Plan { server, handler })
     }
 

@@ -45,10 +45,9 @@ pub(crate) fn reset(stream: TcpStream) {
 pub(crate) async fn linger(stream: &mut (impl Stream + ?Sized)) -> io::Result<()> {
     let drain = async {
         stream.shutdown().await?;
-        let mut unwanted = Pipe::default();
         loop {
+            let mut unwanted = Pipe::default();
             std::future::poll_fn(|cx| unwanted.poll_fill(cx, stream)).await;
-            unwanted.discard_held();
             if let Some(end) = unwanted.source_end() {
                 return Ok(end?);
             }

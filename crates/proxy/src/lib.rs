@@ -19,6 +19,7 @@ mod http2;
 mod inbound;
 mod io;
 mod kernel;
+mod memory;
 mod metrics;
 mod outbound;
 mod pipeline;
@@ -33,7 +34,9 @@ mod tunnel;
 mod upstream;
 mod view;
 
-pub use self::{config::Config, kernel::nftables::redirect, metrics::AccessLog, run::run};
+pub use self::{
+    config::Config, kernel::nftables::redirect, memory::Memory, metrics::AccessLog, run::run,
+};
 
 #[cfg(feature = "fuzz")]
 pub mod fuzz {

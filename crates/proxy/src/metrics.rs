@@ -25,7 +25,8 @@ use borough_api::{
     text,
     v1::{self, Protocol, RouteName, SeriesKey},
 };
-use borough_config::policy::Refusal;
+use borough_config::policy::{Reason, Refusal};
+use borough_pki::PeerIdentity;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
 pub use self::access_log::AccessLog;
@@ -94,8 +95,6 @@ pub(crate) struct RequestSummary<'a> {
     pub(crate) method: &'a str,
     pub(crate) authority: &'a str,
     pub(crate) target: &'a str,
-    /// It is never shown, and serves only to tell the kubelet's probes.
-    pub(crate) user_agent: &'a [u8],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -168,6 +167,22 @@ impl Metrics {
         self.stats.series(key).connection_failed();
     }
 
+    /// Counts a connection or a request that the proxy has no memory for.
+    pub(crate) fn refused_for_memory(&self, key: SeriesKey) {
+        if self.warnings.check().is_ok() {
+            let caller =
+                if key.peer_address.is_empty() { &key.peer_spiffe_id } else { &key.peer_address };
+            tracing::warn!(
+                caller,
+                "short of memory; refusing calls of the caller that holds the most"
+            );
+        }
+        let refusal = Refusal { reason: Reason::Memory, is_enforced: true };
+        let connection = self.unconnected(key);
+        connection.count_refusal(refusal);
+        connection.show_refusal(refusal);
+    }
+
     /// Counts a dial that the far pod's proxy never answered. The plane counts it for that pod.
     pub(crate) fn unanswered(&self, key: SeriesKey) {
         self.stats.series(key).dial_unanswered();
@@ -220,17 +235,13 @@ impl ConnectionMetrics {
         }
     }
 
-    /// `summary` is called only for gRPC, a tap, the access log or a tentative connection.
+    /// `summary` is called only for gRPC, a tap or the access log.
     pub(crate) fn begin<'a>(
         &self,
         protocol: Protocol,
         summary: impl Fn() -> RequestSummary<'a>,
     ) -> RequestMetrics {
-        let is_probe =
-            self.is_tentative.load(Relaxed) && summary().user_agent.starts_with(b"kube-probe/");
-        if !is_probe {
-            self.confirm();
-        }
+        self.confirm();
         let detail = (self.logged.is_some() || self.taps.any_open()).then(|| {
             // A tap that is over its rate only needs to know that it has missed a request.
             if self.logged.is_none() && self.taps.are_spent() {
@@ -244,22 +255,11 @@ impl ConnectionMetrics {
         } else {
             None
         };
-        RequestMetrics {
-            started,
-            delay: Duration::ZERO,
-            response: None,
-            grpc_status: None,
-            protocol,
-            is_probe,
-            refusal: None,
-            route: None,
-            method,
-            detail,
-        }
+        RequestMetrics { method, detail, ..RequestMetrics::new(protocol, started) }
     }
 
     pub(crate) fn end(&self, mut request: RequestMetrics, ending: Ending) {
-        if request.is_probe && request.refusal.is_none() {
+        if request.is_probe {
             return;
         }
         let success = request.succeeded(ending);
@@ -336,6 +336,26 @@ impl Drop for ConnectionMetrics {
 }
 
 impl RequestMetrics {
+    /// For one of the kubelet's probes, which counts nowhere.
+    pub(crate) fn of_probe(protocol: Protocol) -> Self {
+        Self { is_probe: true, ..Self::new(protocol, Instant::now()) }
+    }
+
+    fn new(protocol: Protocol, started: Instant) -> Self {
+        Self {
+            started,
+            delay: Duration::ZERO,
+            response: None,
+            grpc_status: None,
+            protocol,
+            is_probe: false,
+            refusal: None,
+            route: None,
+            method: None,
+            detail: None,
+        }
+    }
+
     /// The head of the final response has arrived.
     pub(crate) fn responded(&mut self, status: u16) {
         self.response = Some((status, self.started.elapsed()));
@@ -383,6 +403,16 @@ impl RequestMetrics {
                 Some(status) => !GRPC_SERVER_FAULTS.contains(&status),
                 None => self.protocol != Protocol::Grpc || ending == Ending::Cancelled,
             }
+    }
+}
+
+/// The key of a meshed caller, with no port and no Service.
+pub(crate) fn inbound_key(peer: &PeerIdentity) -> SeriesKey {
+    SeriesKey {
+        direction: v1::Direction::Inbound.into(),
+        peer_pod_uid: peer.pod_uid.as_ref().map(ToString::to_string).unwrap_or_default(),
+        peer_spiffe_id: peer.id.to_string(),
+        ..SeriesKey::default()
     }
 }
 

@@ -7,6 +7,7 @@ use std::{
     collections::HashMap,
     io,
     net::{IpAddr, SocketAddr},
+    pin::pin,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -29,6 +30,7 @@ use crate::{
     admission::Admissions,
     balance::{Balancer, Balancers, Host},
     io::{reset, tune_for_network},
+    memory::{Account, Budget, Caller},
     metrics::{ConnectionMetrics, Metrics, plaintext_key},
     pipeline::Handler,
     ports::Ports,
@@ -54,6 +56,7 @@ pub(crate) struct Outbound {
     pub(crate) admissions: Arc<Admissions>,
     pub(crate) ports: Arc<Ports>,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) budget: Budget,
     /// The app's connections that are being carried. A proxy that stops waits for them.
     pub(crate) relays: TaskTracker,
 }
@@ -80,15 +83,19 @@ impl Outbound {
     /// Carries a connection that the app takes to be open already.
     pub(crate) fn spawn(self: &Arc<Self>, mut app: TcpStream, destination: Destination) {
         let outbound = self.clone();
+        let account = self.budget.open(Caller::App);
         self.relays.spawn(async move {
-            let carry = async {
-                // Boxed, so that an open connection does not keep the memory of a handshake.
-                let relaying = Box::pin(outbound.connect(&destination, None))
-                    .await
-                    .map(|plan| relay::relay(&mut app, plan))?;
-                relaying.await
-            };
-            if let Err(error) = carry.await {
+            let _socket = account.charge_socket(&app);
+            let carried = account
+                .guard(pin!(async {
+                    // Boxed, so that an open connection does not keep the memory of a handshake.
+                    let relaying = Box::pin(outbound.connect(&destination, None, &account))
+                        .await
+                        .map(|plan| relay::relay(&mut app, plan))?;
+                    relaying.await
+                }))
+                .await;
+            if let Err(error) = carried {
                 tracing::debug!(?destination, %error, "an outbound connection failed");
                 reset(app);
             }
@@ -101,11 +108,12 @@ impl Outbound {
         self: &Arc<Self>,
         destination: &Destination,
         dialled: Option<IpAddr>,
+        account: &Account,
     ) -> io::Result<Plan> {
         if let Destination::Outside(address) = *destination {
-            return self.connect_outside(address).await.map(Plan::opaque);
+            return Ok(Plan::opaque(self.connect_outside(address).await?, account));
         }
-        plan(self.dialer(destination, dialled.map(|ip| ip.is_ipv6())), &self.view).await
+        plan(self.dialer(destination, dialled.map(|ip| ip.is_ipv6())), &self.view, account).await
     }
 
     fn dialer(self: &Arc<Self>, destination: &Destination, is_ipv6: Option<bool>) -> Arc<Dialer> {
@@ -132,7 +140,7 @@ impl Outbound {
     }
 }
 
-async fn plan(dialer: Arc<Dialer>, view: &SharedView) -> io::Result<Plan> {
+async fn plan(dialer: Arc<Dialer>, view: &SharedView, account: &Account) -> io::Result<Plan> {
     let is_routed = match (&dialer.balancer.destination, &*view.load()) {
         (Destination::Service { service, port }, Some(view)) => {
             view.routes_can_answer(service, *port)
@@ -145,7 +153,7 @@ async fn plan(dialer: Arc<Dialer>, view: &SharedView) -> io::Result<Plan> {
     } else {
         first_server(&router, is_routed).await?
     };
-    Ok(Plan { server, handler: Handler { router: Some(router), ..Handler::default() } })
+    Ok(Plan { server, handler: Handler { router: Some(router), ..Handler::new(account.clone()) } })
 }
 
 /// Dials the Service's own endpoints for a connection whose protocol is not known yet.

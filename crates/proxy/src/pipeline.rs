@@ -8,6 +8,7 @@
 mod attempt;
 mod exchange;
 mod mirror;
+mod probe;
 mod reply;
 mod route;
 
@@ -17,7 +18,7 @@ use borough_api::{routes::Request as _, v1::Protocol};
 use http::{HeaderValue, StatusCode, header};
 use tokio::time::Instant;
 
-use self::{attempt::Attempt, exchange::change_headers, route::Routing};
+use self::{attempt::Attempt, exchange::change_headers, probe::ProbeRequest, route::Routing};
 pub(crate) use self::{
     attempt::count_unread_head,
     exchange::{Exchange, Failure, RequestHead, ResponseSummary, append_target},
@@ -28,14 +29,17 @@ use crate::{
     app_port::{AppPort, InFlight},
     balance::Outcome,
     enforce::{Enforcer, PolicyCheck},
+    memory::Account,
     metrics::Ending,
     routing::Router,
     upstream::Meters,
 };
 
 /// What the proxy does with the requests of one client connection.
-#[derive(Default)]
+#[cfg_attr(any(test, feature = "fuzz"), derive(Default))]
 pub(crate) struct Handler {
+    /// All that the connection and its requests hold is charged to this.
+    pub(crate) account: Account,
     /// Set on the way out, where each request can go to any endpoint of its destination or its routes.
     pub(crate) router: Option<Router>,
     /// Set on the way in, where the Policies apply.
@@ -55,9 +59,22 @@ struct Request<'a, E: Exchange> {
     route: Routing<'a>,
     policy: PolicyCheck<'a>,
     in_flight: Option<InFlight<'a>>,
+    probe: Option<ProbeRequest>,
 }
 
 impl Handler {
+    /// For a connection with one server, and no Policy.
+    pub(crate) fn new(account: Account) -> Self {
+        Self {
+            account,
+            router: None,
+            enforcer: None,
+            app_port: None,
+            called_service: Box::default(),
+            client_resends: false,
+        }
+    }
+
     /// Whether a Policy lets this caller send only some requests, and nothing that is not a request.
     pub(crate) fn requires_http(&self) -> bool {
         self.enforcer.as_ref().is_some_and(|enforcer| enforcer.authorizer.is_strict())
@@ -82,11 +99,14 @@ impl Handler {
 pub(crate) async fn run<E: Exchange>(head: &mut E::Head, exchange: &mut E, handler: &Handler) {
     let settings = handler.router.as_ref().map(Router::settings);
     let route = match handler.router.as_ref().zip(settings.as_ref()) {
-        Some((router, settings)) => Routing::apply_rule(router, settings, head, exchange),
+        Some((router, settings)) => {
+            Routing::apply_rule(router, settings, &handler.account, head, exchange)
+        }
         None => Routing::default(),
     };
     let policy = PolicyCheck::for_request(handler.enforcer.as_ref());
-    let mut request = Request { head, exchange, handler, route, policy, in_flight: None };
+    let mut request =
+        Request { head, exchange, handler, route, policy, in_flight: None, probe: None };
     if let Err(failure) = request.prepare().await {
         return request.fail_unsent(failure);
     }
@@ -103,8 +123,15 @@ pub(crate) fn refuse<E: Exchange>(
     reply: LocalReply,
 ) {
     let policy = PolicyCheck::for_request(None);
-    let mut request =
-        Request { head, exchange, handler, route: Routing::default(), policy, in_flight: None };
+    let mut request = Request {
+        head,
+        exchange,
+        handler,
+        route: Routing::default(),
+        policy,
+        in_flight: None,
+        probe: None,
+    };
     request.fail_unsent(Failure::Local(reply));
 }
 
@@ -127,6 +154,14 @@ impl<E: Exchange> Request<'_, E> {
         let Handler { enforcer, app_port, called_service, .. } = self.handler;
         let Some(Enforcer { authorizer, .. }) = enforcer else { return Ok(()) };
 
+        self.probe = ProbeRequest::recognize(self.head, authorizer, self.handler);
+        if let Some(probe) = &self.probe {
+            // A probe that was refused would have the kubelet restart the pod, so no limit holds for it.
+            self.policy = PolicyCheck::for_request(None);
+            probe.prepare(self.head, &mut self.route, authorizer);
+            return Ok(());
+        }
+
         let traffic = self.head.traffic();
         if self.policy.refuses(traffic) {
             return Err(LocalReply::Denied);
@@ -138,8 +173,7 @@ impl<E: Exchange> Request<'_, E> {
             // Only an admitted request is matched, since that is work which its sender can choose.
             self.route.name = port.route_of(called_service, self.head);
             let max_requests = port.max_requests();
-            // A probe that was refused would have the kubelet restart a pod for being busy.
-            if max_requests > 0 && !authorizer.is_probe(traffic) {
+            if max_requests > 0 {
                 self.in_flight =
                     Some(port.begin_request(max_requests).ok_or(LocalReply::Overloaded)?);
             }
@@ -168,7 +202,8 @@ impl<E: Exchange> Request<'_, E> {
         }
     }
 
-    /// Returns the attempt whose response is to be relayed. `None` if the request has failed.
+    /// Returns the attempt whose response is to be relayed. `None` if the request has failed, or the
+    /// proxy has answered in the response's place.
     async fn until_response(&mut self) -> Option<Attempt> {
         loop {
             let meters = match self.check_out().await {
@@ -195,7 +230,10 @@ impl<E: Exchange> Request<'_, E> {
                 _ if goes_again => attempt.end(Ending::Broken, self.policy.refusal()),
                 Ok(response) => {
                     self.note_response(&response);
-                    return Some(attempt);
+                    let Some(reply) = self.route.reply else { return Some(attempt) };
+                    attempt.end(Ending::Complete, None);
+                    self.reply(reply);
+                    return None;
                 }
                 Err(failure) => {
                     self.fail(failure, attempt);
@@ -276,11 +314,8 @@ impl<E: Exchange> Request<'_, E> {
         let is_upgrade =
             response.status == StatusCode::SWITCHING_PROTOCOLS || self.head.method() == "CONNECT";
         self.route.attempts.begin_response(is_upgrade);
-        // The kubelet follows a probe's redirect, so the authorizer has to know where that leads.
-        if let Some((enforcer, location)) =
-            self.handler.enforcer.as_ref().zip(response.location.as_ref())
-        {
-            enforcer.authorizer.note_redirect(self.head.traffic(), location);
+        if let Some((probe, enforcer)) = self.probe.as_ref().zip(self.handler.enforcer.as_ref()) {
+            probe.note_response(self.head, response, &mut self.route, &enforcer.authorizer);
         }
         if let Some(router) = self.handler.router.as_ref().filter(|_| self.route.name.is_some()) {
             router.own.balancer.note_http();

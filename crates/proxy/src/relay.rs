@@ -19,6 +19,7 @@ use crate::{
     http1::{self, Served},
     http2,
     io::{Pipe, Stream},
+    memory::Account,
     pipeline::Handler,
     routing::Router,
     tcp::{self, Opaque},
@@ -54,9 +55,9 @@ type Carrying<'a> = Pin<Box<dyn Future<Output = io::Result<()>> + Send + 'a>>;
 
 impl Plan {
     /// For a connection that is carried as it is, with no Policy.
-    pub(crate) fn opaque(mut upstream: Upstream) -> Self {
+    pub(crate) fn opaque(mut upstream: Upstream, account: &Account) -> Self {
         upstream.is_opaque = true;
-        Self { server: Server::Connected(upstream), handler: Handler::default() }
+        Self { server: Server::Connected(upstream), handler: Handler::new(account.clone()) }
     }
 }
 
@@ -84,14 +85,15 @@ async fn choose(client: &mut dyn Stream, plan: Plan) -> io::Result<Carrying<'_>>
             }
         }
     };
+    upstream.charge_to(&handler.account);
     if upstream.is_opaque {
         if handler.requires_http() && !is_from_kubelet(&handler) {
             return Err(refuse_connection(&handler));
         }
         let connection = Box::new(Opaque {
             upstream,
-            to_server: Pipe::new(opening.from_client),
-            to_client: Pipe::default(),
+            to_server: Pipe::new(opening.from_client).charged_to(&handler.account),
+            to_client: Pipe::default().charged_to(&handler.account),
             websocket: None,
             is_upgraded: false,
         });

@@ -1,8 +1,8 @@
 //! Puts a proxy together from its parts, and runs them.
 
-use std::{io, pin::pin, sync::Arc, time::Duration};
+use std::{io, net::Ipv4Addr, pin::pin, sync::Arc, time::Duration};
 
-use borough_api::{listen, probes};
+use borough_api::{listen, probes, v1::Direction};
 use borough_config::ports;
 use borough_pki::tls::Keyring;
 use tokio_util::sync::CancellationToken;
@@ -15,7 +15,8 @@ use crate::{
     config::Config,
     control,
     inbound::{self, App, Inbound},
-    metrics::Metrics,
+    memory::{Budget, Caller},
+    metrics::{Metrics, inbound_key, plaintext_key},
     outbound::Outbound,
     ports::Ports,
     readiness::Readiness,
@@ -37,7 +38,8 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     let metrics = Arc::new(Metrics::new(config.access_log.clone()));
     let authorizer = Authorizer::new(config.pod_ip, config.owns_network);
     let admissions = Arc::new(Admissions::new(keyring.clone(), view.clone()));
-    let resources = tunnel::Resources::default();
+    let budget = budget(&config, &keyring, &metrics);
+    let resources = tunnel::Resources::new(budget.clone());
     let relays = resources.relays.clone();
 
     let readiness = Arc::new(Readiness::new(&config, &keyring, &view, &authorizer, &app_ports));
@@ -50,6 +52,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
         admissions: admissions.clone(),
         ports: app_ports.clone(),
         metrics: metrics.clone(),
+        budget: budget.clone(),
         relays: relays.clone(),
     });
     let inbound = Arc::new(Inbound {
@@ -61,6 +64,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
         admissions: admissions.clone(),
         authorizer: authorizer.clone(),
         metrics: metrics.clone(),
+        budget: budget.clone(),
         relays: relays.clone(),
     });
 
@@ -114,6 +118,23 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     tokio::select! {
         () = until_drained => {}
         () = &mut control => {}
+        never = budget.keep_reviewing() => never,
     }
     Ok(())
+}
+
+/// What it refuses counts among the calls that the pod receives, where the app is a caller of its own pod.
+fn budget(config: &Config, keyring: &Arc<Keyring>, metrics: &Arc<Metrics>) -> Budget {
+    let keyring = keyring.clone();
+    let metrics = metrics.clone();
+    Budget::new(config.memory.clone(), move |caller| {
+        metrics.refused_for_memory(match caller {
+            Caller::Meshed(peer) => inbound_key(peer),
+            Caller::Plaintext(address) => plaintext_key(Direction::Inbound, *address),
+            Caller::App => match &*keyring.credential.load() {
+                Some(own) => inbound_key(own.holder()),
+                None => plaintext_key(Direction::Inbound, Ipv4Addr::LOCALHOST.into()),
+            },
+        });
+    })
 }

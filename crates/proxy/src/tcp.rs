@@ -21,6 +21,9 @@ use crate::{
 /// A side that refuses writes may have answered first. Its answer has this long to get out.
 pub(crate) const LAST_WORDS_LIMIT: Duration = Duration::from_secs(2);
 
+/// A server that speaks first may say this much to the node before that counts as a call.
+const MAX_GREETING_BYTES: usize = 1024;
+
 /// A connection, with the bytes that were read from it before it was known not to be HTTP.
 pub(crate) struct Opaque {
     pub(crate) upstream: Upstream,
@@ -38,6 +41,8 @@ struct Relay<'a> {
     enforcer: Option<&'a Enforcer>,
     /// The Policies are first asked when bytes come, since a connection with none may be a probe.
     is_authorized: bool,
+    /// What the server has sent to the node before that.
+    greeting_bytes: usize,
     upload_end: Option<Result<(), Fault>>,
     download_end: Option<Result<(), Fault>>,
     uploads_first: bool,
@@ -72,6 +77,7 @@ pub(crate) fn relay<'a>(
         connection,
         enforcer,
         is_authorized: enforcer.is_none(),
+        greeting_bytes: 0,
         upload_end: None,
         download_end: None,
         uploads_first: false,
@@ -100,8 +106,14 @@ impl Relay<'_> {
                     if self.enforcer.is_some_and(|enforcer| enforcer.authorizer.is_strict()) {
                         return Err(refused());
                     }
-                    self.connection.to_client.release_held();
-                    continue;
+                    self.greeting_bytes += self.connection.to_client.held().len();
+                    if self.greeting_bytes <= MAX_GREETING_BYTES {
+                        self.connection.to_client.release_held();
+                        continue;
+                    }
+                    // A client of a NodePort that only listens would otherwise never count.
+                    self.connection.upstream.meters.metrics.confirm();
+                    self.is_authorized = true;
                 }
                 Some(Event::FirstBytes { .. }) => self.is_authorized = true,
                 None => {}

@@ -38,7 +38,10 @@ pub(crate) use self::{
     session::Session,
     wire::{Open, OpenReply},
 };
-use crate::admission::Admission;
+use crate::{
+    admission::Admission,
+    memory::{Caller, SocketCharge},
+};
 
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
 const CALLER_IDLE_LIMIT: Duration = Duration::from_secs(20);
@@ -101,13 +104,19 @@ async fn dial(
     open: &Open,
 ) -> io::Result<Session> {
     let socket = TcpStream::connect((address, ports::TUNNEL)).await?;
-    tune(&socket)?;
+    let charge = tune(&socket)?;
     let handshake = keyring.begin_handshake(SystemTime::now());
     let mut config = Arc::unwrap_or_clone(keyring.client_config(expected.clone(), tls::TUNNEL));
     config.alpn_protocols = Version::alpn_protocols();
     let stream = TlsStream::connect(socket, Arc::new(config)).await?;
-    let driver =
-        Tunnel::over(stream, handshake, Side::Server, own_pod(keyring), pool.resources.clone())?;
+    let driver = Tunnel::over(
+        stream,
+        charge,
+        handshake,
+        Side::Server,
+        own_pod(keyring),
+        pool.resources.clone(),
+    )?;
     let tunnel = driver.tunnel.clone();
     // The handshake compares whole seconds, so it accepts a certificate for up to a second too long.
     let session = tunnel.open(open).filter(|_| tunnel.is_still_trusted(keyring));
@@ -133,10 +142,17 @@ impl Acceptor {
     }
 
     pub(crate) async fn accept(self, socket: TcpStream) -> io::Result<Box<ConnectionDriver>> {
-        tune(&socket)?;
+        let charge = tune(&socket)?;
         let handshake = self.keyring.begin_handshake(SystemTime::now());
         let stream = timeout(HANDSHAKE_TIME_LIMIT, TlsStream::accept(socket, self.tls)).await??;
-        Tunnel::over(stream, handshake, Side::Client, own_pod(&self.keyring), self.resources)
+        Tunnel::over(
+            stream,
+            charge,
+            handshake,
+            Side::Client,
+            own_pod(&self.keyring),
+            self.resources,
+        )
     }
 }
 
@@ -162,6 +178,7 @@ impl Tunnel {
 
     fn over(
         stream: TlsStream,
+        socket: SocketCharge,
         handshake: Handshake<'_>,
         side: Side,
         own_pod: Option<PodUid>,
@@ -173,13 +190,17 @@ impl Tunnel {
             .verified(state, side)
             .zip(version)
             .ok_or_else(|| io::Error::other("the peer does not speak Borough's tunnel protocol"))?;
+        let account = resources.budget.open(match side {
+            Side::Server => Caller::App,
+            Side::Client => Caller::Meshed(Arc::new(far_end.peer.clone())),
+        });
         let tunnel = Self {
             mux: Mutex::new(Mux::new(resources, version, own_pod)),
             stream: Mutex::new(Some(stream)),
             far_end: Arc::new(far_end),
             version,
         };
-        Ok(ConnectionDriver::new(Arc::new(tunnel), version))
+        Ok(ConnectionDriver::new(Arc::new(tunnel), account, socket))
     }
 
     fn open(self: &Arc<Self>, open: &Open) -> Option<Session> {
@@ -192,7 +213,9 @@ fn own_pod(keyring: &Keyring) -> Option<PodUid> {
     keyring.credential.load().as_ref()?.holder().pod_uid.clone()
 }
 
-fn tune(socket: &TcpStream) -> io::Result<()> {
+fn tune(socket: &TcpStream) -> io::Result<SocketCharge> {
+    // This comes first, since it sets a limit on unsent data that is too low for a tunnel.
+    let charge = SocketCharge::new(socket);
     crate::io::tune_for_network(socket)?;
     #[cfg(target_os = "linux")]
     {
@@ -202,5 +225,5 @@ fn tune(socket: &TcpStream) -> io::Result<()> {
         // Keepalives stop while any data is unacknowledged, so this finds a dead peer in the same time.
         socket.set_tcp_user_timeout(Some(Duration::from_secs(120)))?;
     }
-    Ok(())
+    Ok(charge)
 }

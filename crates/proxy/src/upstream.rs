@@ -5,7 +5,7 @@ mod dialer;
 mod pool;
 
 pub(crate) use self::{
-    connection::{Meters, Upstream},
+    connection::{Meters, Transport, Upstream},
     dialer::{Connect, Dialer, Dialling},
     pool::Pool,
 };

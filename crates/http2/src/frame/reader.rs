@@ -17,6 +17,10 @@ impl Reader {
         Self { preface: PREFACE, partial: Vec::new() }
     }
 
+    pub(crate) fn footprint(&self) -> usize {
+        self.partial.capacity()
+    }
+
     /// Gives `sink` each frame that `bytes` completes. Only a frame that spans two calls is copied.
     pub(crate) fn read(
         &mut self,

@@ -1,6 +1,8 @@
 //! Gathers and decodes field blocks, and makes requests, responses and trailers of them.
 
-use super::{Machine, Notice, Phase, Role, inbox::Inbox, outbox::Outbox, streams::Stream};
+use super::{
+    Machine, NO_MEMORY, Notice, Phase, Role, inbox::Inbox, outbox::Outbox, streams::Stream,
+};
 use crate::{
     error::{ConnectionError, Malformed, Reason, Violation},
     fields::Fields,
@@ -37,6 +39,12 @@ enum Decoded {
     TooLarge(Fields),
     OverBudget,
     Malformed(Malformed),
+}
+
+impl PartialBlock {
+    pub(super) fn footprint(&self) -> usize {
+        self.bytes.capacity()
+    }
 }
 
 impl Machine {
@@ -157,7 +165,7 @@ impl Machine {
                 (RequestHead::Whole(fields), length)
             }
             Decoded::TooLarge(fields) => (RequestHead::TooLarge(fields), None),
-            Decoded::OverBudget => return Err(BUSY),
+            Decoded::OverBudget => return Err(Violation(Reason::REFUSED_STREAM, NO_MEMORY)),
             Decoded::Malformed(malformed) => return Err(malformed.into()),
         };
         Ok((head, Inbox::for_request_body(length, is_last, self.limits.stream_window)?))

@@ -74,6 +74,11 @@ impl Inbox {
         self.expects == Expects::Nothing
     }
 
+    /// How many body bytes the caller has not taken.
+    pub(super) fn unread(&self) -> usize {
+        self.data.len()
+    }
+
     /// Takes a response's head, or trailers.
     pub(super) fn put_fields(&mut self, fields: Fields, is_last: bool) -> Result<(), Violation> {
         match self.expects {

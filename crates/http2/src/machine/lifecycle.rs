@@ -30,8 +30,7 @@ impl Machine {
 
     /// The caller drops its handle. A message that it has given whole is still sent.
     pub(crate) fn let_go(&mut self, key: Key) {
-        let freed = self.streams[key].inbox.discard();
-        self.release_connection_window(freed);
+        self.discard_inbox(key);
 
         let stream = &self.streams[key];
         let abandons_response = self.role == Role::Client && !stream.inbox.has_ended();

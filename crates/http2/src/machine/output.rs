@@ -26,6 +26,10 @@ impl Output {
         self.bytes.is_empty()
     }
 
+    pub(super) fn footprint(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     pub(super) fn has_room(&self) -> bool {
         self.bytes.len() < BATCH
     }

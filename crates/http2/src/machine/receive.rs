@@ -37,7 +37,11 @@ impl Machine {
         key: Key,
         cx: &Context<'_>,
     ) -> Poll<Result<Body, StreamError>> {
-        self.poll_inbox(key, cx, Inbox::take_body)
+        let part = self.poll_inbox(key, cx, Inbox::take_body);
+        if let Poll::Ready(Ok(Body::Data { bytes, .. })) = &part {
+            self.unread -= bytes.len();
+        }
+        part
     }
 
     /// Like `poll_failure`, but never ready if the peer's message had come whole before the failure.
@@ -145,10 +149,16 @@ impl Machine {
         let stream = &mut self.streams[key];
         stream.wake();
         if !stream.is_held {
-            let freed = stream.inbox.discard();
-            self.release_connection_window(freed);
+            self.discard_inbox(key);
         }
         self.settle(key);
+    }
+
+    pub(super) fn discard_inbox(&mut self, key: Key) {
+        let inbox = &mut self.streams[key].inbox;
+        self.unread -= inbox.unread();
+        let freed = inbox.discard();
+        self.release_connection_window(freed);
     }
 
     /// What came before a failure is handed over first.
@@ -197,6 +207,7 @@ impl Machine {
         if delivered.is_err() {
             self.release_connection_window(size);
         } else {
+            self.unread += bytes.len();
             // With no padding too: less window is open now, so an update that was put off may be due.
             self.release_stream_window(key, padding);
             self.release_connection_window(padding);

@@ -139,6 +139,10 @@ impl Streams {
         self.kept.len()
     }
 
+    pub(super) fn footprint(&self) -> usize {
+        self.kept.capacity() * size_of::<Stream>()
+    }
+
     pub(super) fn have_all_closed(&self) -> bool {
         self.open.is_empty() && !self.any_waits_for(Queue::Opening)
     }

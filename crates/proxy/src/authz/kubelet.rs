@@ -1,16 +1,21 @@
-//! Tells the kubelet's probes from other plaintext. A header would prove nothing, and the node's
-//! address alone too little, as NodePort traffic comes from there too. So a probe needs that address
-//! and a request that the pod declares.
+//! Tells the kubelet's probes from other plaintext, as far as that can be done. A header proves nothing,
+//! and the node's address too little, as NodePort traffic comes from there too. So a probe needs that
+//! address and a request that the pod declares, and `probe` sees that passing for one gains nothing.
 
 use std::{
     collections::VecDeque,
     fs,
     net::{IpAddr, Ipv4Addr},
+    sync::Arc,
 };
 
-use borough_api::v1::{PodPolicy, Probe};
-use borough_config::policy::{Traffic, normal_path};
+use borough_api::{
+    routes::Request,
+    v1::{self, PodPolicy},
+};
 use http::{Uri, uri::Scheme};
+
+use super::probe::{Kind, Probe, split_query, without_fragment};
 
 const MAX_REDIRECTS: usize = 32;
 
@@ -22,8 +27,10 @@ pub(super) struct Kubelet {
     /// On some networks the kubelet calls from none of those addresses. So the first caller of the
     /// proxy's own probe counts as the kubelet, until a gateway or the node calls that probe.
     first_prober: Option<IpAddr>,
-    probes: Vec<Probe>,
-    redirects: VecDeque<Probe>,
+    /// The messages that `probes` were made from.
+    declared: Vec<v1::Probe>,
+    probes: Vec<Arc<Probe>>,
+    redirects: VecDeque<Arc<Probe>>,
 }
 
 impl Kubelet {
@@ -39,7 +46,10 @@ impl Kubelet {
     pub(super) fn update(&mut self, policy: &PodPolicy) {
         self.node =
             policy.node_addresses.iter().filter_map(|address| address.parse().ok()).collect();
-        self.probes.clone_from(&policy.probes);
+        if self.declared != policy.probes {
+            self.declared.clone_from(&policy.probes);
+            self.probes = policy.probes.iter().filter_map(Probe::of).map(Arc::new).collect();
+        }
     }
 
     pub(super) fn note_prober(&mut self, address: IpAddr) {
@@ -52,43 +62,62 @@ impl Kubelet {
         self.is_of_node(address) || self.first_prober == Some(address)
     }
 
-    pub(super) fn sends_requests_to(&self, port: u16) -> bool {
-        self.probes.iter().chain(&self.redirects).any(|probe| probe.port == u32::from(port))
+    /// Whether it sends some request to this port, over TLS or else in the clear.
+    pub(super) fn sends_to(&self, port: u16, over_tls: bool) -> bool {
+        self.at(port).any(|probe| (probe.kind == Kind::Https) == over_tls)
     }
 
-    pub(super) fn sends(&self, port: u16, traffic: Traffic<'_>) -> bool {
-        self.probes.iter().chain(&self.redirects).filter(|probe| probe.port == u32::from(port)).any(
-            |probe| match traffic {
-                Traffic::Any => probe.method.is_empty(),
-                Traffic::Request { method, target } => {
-                    probe.method == method && is_same_path(&probe.path, target)
-                }
-            },
-        )
+    /// Uses up the turn of one of the port's HTTPS probes. False if none is due.
+    pub(super) fn take_https_turn(&self, port: u16) -> bool {
+        self.at(port).any(|probe| probe.kind == Kind::Https && probe.take_turn())
     }
 
-    /// The kubelet follows a redirect only to the same host, but at any port.
-    pub(super) fn note_redirect(&mut self, port: u16, request: Traffic<'_>, location: &str) {
-        let Traffic::Request { target, .. } = request else { return };
-        let get = |port: u16, path| Probe { port: port.into(), method: "GET".into(), path };
+    /// The probe that `request` looks like, and whether it was due. Several may look alike.
+    pub(super) fn find(
+        &self,
+        port: u16,
+        kind: Kind,
+        request: &impl Request,
+    ) -> Option<(Arc<Probe>, bool)> {
+        let alike = || self.at(port).filter(|probe| probe.kind == kind && probe.matches(request));
+        if let Some(due) = alike().find(|probe| probe.take_turn()) {
+            return Some((due.clone(), true));
+        }
+        let answered = alike().find(|probe| probe.recent_answer().is_some());
+        Some((answered.or_else(|| alike().next())?.clone(), false))
+    }
+
+    /// The kubelet follows a redirect only to the same host, but at any port. `target` is that of the
+    /// request which was redirected.
+    pub(super) fn note_redirect(&mut self, probe: &Probe, target: &str, location: &str) {
+        let location = without_fragment(location);
         let next = match location.parse::<Uri>().ok().filter(|uri| uri.scheme().is_some()) {
-            Some(uri)
-                if uri.host().and_then(|host| host.trim_matches(['[', ']']).parse().ok())
-                    != self.pod_ip =>
-            {
-                return;
+            Some(uri) => {
+                let host = uri.host().and_then(|host| host.trim_matches(['[', ']']).parse().ok());
+                if host != self.pod_ip {
+                    return;
+                }
+                let is_https = uri.scheme() == Some(&Scheme::HTTPS);
+                let (kind, usual_port) =
+                    if is_https { (Kind::Https, 443) } else { (Kind::Http, 80) };
+                let target = format!("{}?{}", uri.path(), uri.query().unwrap_or_default());
+                probe.redirected(kind, uri.port_u16().unwrap_or(usual_port), target, false)
             }
-            Some(uri) if uri.scheme() == Some(&Scheme::HTTPS) => {
-                Probe { port: uri.port_u16().unwrap_or(443).into(), ..Probe::default() }
-            }
-            Some(uri) => get(uri.port_u16().unwrap_or(80), uri.path().to_owned()),
             None if location.starts_with("//") => return,
-            None => get(port, resolve(without_query(target), without_query(location))),
+            None => {
+                let (path, query) = split_query(location);
+                let target = format!("{}?{query}", resolve(split_query(target).0, path));
+                probe.redirected(probe.kind, probe.port, target, true)
+            }
         };
-        if self.sends(port, request) && !self.redirects.contains(&next) {
-            self.redirects.push_front(next);
+        if !self.redirects.iter().any(|known| known.is_same_request(&next)) {
+            self.redirects.push_front(Arc::new(next));
             self.redirects.truncate(MAX_REDIRECTS);
         }
+    }
+
+    fn at(&self, port: u16) -> impl Iterator<Item = &Arc<Probe>> {
+        self.probes.iter().chain(&self.redirects).filter(move |probe| probe.port == port)
     }
 
     fn is_of_node(&self, address: IpAddr) -> bool {
@@ -97,6 +126,9 @@ impl Kubelet {
 }
 
 fn resolve(base: &str, reference: &str) -> String {
+    if reference.is_empty() {
+        return base.to_owned();
+    }
     let folder =
         if reference.starts_with('/') { "" } else { base.rsplit_once('/').unwrap_or_default().0 };
     let mut segments = Vec::new();
@@ -112,15 +144,6 @@ fn resolve(base: &str, reference: &str) -> String {
     format!("/{}", segments.join("/"))
 }
 
-fn is_same_path(declared: &str, sent: &str) -> bool {
-    without_query(declared) == without_query(sent)
-        || normal_path(declared).is_some_and(|path| Some(path) == normal_path(sent))
-}
-
-fn without_query(target: &str) -> &str {
-    target.split('?').next().unwrap_or_default()
-}
-
 /// The gateways of the default routes in `/proc/net/route`.
 fn gateways(routes: &str) -> Vec<IpAddr> {
     let gateways = routes.lines().filter_map(|line| {
@@ -134,16 +157,45 @@ fn gateways(routes: &str) -> Vec<IpAddr> {
     gateways.collect()
 }
 
+/// A request with the kubelet's `User-Agent`.
+#[cfg(any(test, feature = "fuzz"))]
+struct Sent<'a> {
+    method: &'a str,
+    target: &'a str,
+}
+
+#[cfg(any(test, feature = "fuzz"))]
+impl Request for Sent<'_> {
+    fn method(&self) -> &str {
+        self.method
+    }
+
+    fn target(&self) -> &[u8] {
+        self.target.as_bytes()
+    }
+
+    fn header(&self, name: &str) -> Option<std::borrow::Cow<'_, [u8]>> {
+        (name == "user-agent").then(|| b"kube-probe/1.34".as_slice().into())
+    }
+}
+
+/// That of the pod 10.0.0.1, which has one probe at port 80.
+#[cfg(any(test, feature = "fuzz"))]
+fn probing(path: &str) -> Kubelet {
+    let probe = v1::Probe { port: 80, method: "GET".into(), path: path.into(), details: None };
+    let mut kubelet = Kubelet::new([10, 0, 0, 1].into(), false);
+    kubelet.update(&PodPolicy { probes: vec![probe], ..PodPolicy::default() });
+    kubelet
+}
+
 /// Uses `text` both as a table of routes and as a redirect's location. No redirect may let a method
 /// other than GET through.
 #[cfg(feature = "fuzz")]
 pub(crate) fn fuzz(text: &str) {
-    let probes = vec![Probe { port: 80, method: "GET".into(), path: "/a/b".into() }];
-    let pod_ip = Some([10, 0, 0, 1].into());
-    let mut kubelet = Kubelet { pod_ip, gateways: gateways(text), probes, ..Kubelet::default() };
-    kubelet.note_redirect(80, Traffic::Request { method: "GET", target: "/a/b" }, text);
-    let is_open = |port| kubelet.sends(port, Traffic::Request { method: "POST", target: text });
-    assert!(kubelet.redirects.len() <= 1 && !is_open(80));
+    let mut kubelet = Kubelet { gateways: gateways(text), ..probing("/a/b") };
+    kubelet.note_redirect(&kubelet.probes[0].clone(), "/a/b", text);
+    let found = kubelet.find(80, Kind::Http, &Sent { method: "POST", target: text });
+    assert!(kubelet.redirects.len() <= 1 && found.is_none());
 }
 
 #[cfg(test)]
@@ -166,29 +218,26 @@ mod tests {
     }
 
     #[test]
-    fn a_probe_leads_on_to_where_the_app_sends_it_and_another_request_does_not() {
-        let get = |target| Traffic::Request { method: "GET", target };
-        let mut kubelet = Kubelet {
-            probes: vec![Probe { port: 80, method: "GET".into(), path: "/a/up?full".into() }],
-            pod_ip: Some([10, 0, 0, 1].into()),
-            ..Kubelet::default()
+    fn a_probe_leads_on_to_where_the_app_sends_it_within_the_pod() {
+        let find = |kubelet: &Kubelet, port, kind, target| {
+            kubelet.find(port, kind, &Sent { method: "GET", target }).map(|(probe, _)| probe)
         };
+        let mut kubelet = probing("/a/up?full");
         for (from, location) in [
-            ("/a/up", "login?next=1"),
-            ("/a/login", "http://10.0.0.1/b"),
+            ("/a/up?full", "login?next=1#top"),
+            ("/a/login?next=1", "http://10.0.0.1/b"),
             ("/b", "../c/"),
             ("/c/", "https://10.0.0.1:8443/"),
             ("/b", "https://sso.example/admin"),
-            ("/other", "/admin"),
         ] {
-            kubelet.note_redirect(80, get(from), location);
+            let probe = find(&kubelet, 80, Kind::Http, from).unwrap();
+            kubelet.note_redirect(&probe, from, location);
         }
-        assert_eq!(
-            ["/a/login?next=1", "/b", "/admin", "/a/up/x"]
-                .map(|target| kubelet.sends(80, get(target))),
-            [true, true, false, false]
-        );
-        assert!(!kubelet.sends(81, get("/b")) && !kubelet.sends(80, Traffic::Any));
-        assert!(kubelet.sends(8443, Traffic::Any) && !kubelet.sends_requests_to(443));
+        for other in ["/a/login?next=2", "/admin", "/a/up/x", "/"] {
+            assert!(find(&kubelet, 80, Kind::Http, other).is_none(), "{other}");
+        }
+        assert!(find(&kubelet, 8443, Kind::Https, "/").is_some());
+        assert!(find(&kubelet, 8443, Kind::Https, "/admin").is_none());
+        assert!(!kubelet.sends_to(443, true) && !kubelet.sends_to(8443, false));
     }
 }

@@ -5,6 +5,7 @@ use std::{
     collections::HashMap,
     io,
     net::{IpAddr, SocketAddr},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -34,6 +35,7 @@ use tokio_util::io::StreamReader;
 use super::{Answer, Asker, names::Names};
 use crate::{
     io::{IDLE_LIMIT, Replay, reset},
+    memory::{Account, Caller},
     outbound::Outbound,
     pipeline::LocalReply,
     relay::{self, Plan},
@@ -45,6 +47,8 @@ const MAX_HEADERS: usize = 256;
 /// Servers that one client's connection keeps open.
 const MAX_KEPT: usize = 32;
 const PIPE_BYTES: usize = 64 * 1024;
+/// hyper does not tell how large its buffers are, so each of its connections is charged their limit.
+const HYPER_BYTES: usize = MAX_HEAD_BYTES;
 
 type Reply = Response<Either<Incoming, String>>;
 
@@ -52,6 +56,7 @@ type Reply = Response<Either<Incoming, String>>;
 struct Client {
     outbound: Arc<Outbound>,
     names: Arc<Names>,
+    account: Account,
     kept: Mutex<HashMap<(String, u16), SendRequest<Incoming>>>,
 }
 
@@ -59,9 +64,12 @@ pub(crate) async fn serve(listener: TcpListener, names: Arc<Names>) -> ! {
     let outbound = &names.capture.outbound;
     loop {
         let (stream, _) = listen::accept(&listener).await;
+        let account = outbound.budget.open(Caller::App);
+        let charges = (account.charge_socket(&stream), account.charge(HYPER_BYTES));
         let client = Arc::new(Client {
             outbound: outbound.clone(),
             names: names.clone(),
+            account: account.clone(),
             kept: Mutex::default(),
         });
         let Ok(socket) = SockRef::from(&stream).try_clone() else { continue };
@@ -77,8 +85,12 @@ pub(crate) async fn serve(listener: TcpListener, names: Arc<Names>) -> ! {
                 service_fn(move |request| client.clone().answer(request)),
             );
         outbound.relays.spawn(async move {
+            let _charges = charges;
+            let serving = pin!(async {
+                Ok(connection.with_upgrades().await.is_err_and(|error| error.is_user()))
+            });
             // A response that ends with its connection must not seem whole when it was cut.
-            if connection.with_upgrades().await.is_err_and(|error| error.is_user()) {
+            if account.guard(serving).await.unwrap_or(true) {
                 let _ = socket.set_linger(Some(Duration::ZERO));
             }
         });
@@ -133,7 +145,11 @@ impl Client {
         let near = upgrade::on(&mut request);
         let mut response = sender.send_request(request).await.map_err(io::Error::other)?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            self.outbound.relays.spawn(join(near, upgrade::on(&mut response)));
+            self.outbound.relays.spawn(join(
+                near,
+                upgrade::on(&mut response),
+                self.account.clone(),
+            ));
         }
         let mut kept = self.kept.lock();
         kept.retain(|_, sender| !sender.is_closed());
@@ -149,7 +165,9 @@ impl Client {
         let (near, mut far) = tokio::io::duplex(PIPE_BYTES);
         let (failed, failures) = mpsc::channel::<io::Result<Bytes>>(1);
         self.outbound.relays.spawn(async move {
-            if let Err(error) = relay::relay(&mut far, plan).await {
+            let account = plan.handler.account.clone();
+            let _charge = account.charge(PIPE_BYTES + HYPER_BYTES);
+            if let Err(error) = account.guard(pin!(relay::relay(&mut far, plan))).await {
                 let _ = failed.try_send(Err(error));
             }
         });
@@ -171,7 +189,7 @@ impl Client {
     async fn connect(&self, host: &str, port: u16) -> io::Result<Plan> {
         let mut outcome = Err(io::ErrorKind::NotFound.into());
         for destination in self.destinations(host, port).await? {
-            outcome = Box::pin(self.outbound.connect(&destination, None)).await;
+            outcome = Box::pin(self.outbound.connect(&destination, None, &self.account)).await;
             // The next address of a meshed name must not be its plaintext.
             if outcome.is_ok() || !matches!(destination, Destination::Outside(_)) {
                 break;
@@ -216,12 +234,17 @@ impl Client {
 async fn carry(app: OnUpgrade, plan: Plan) -> Option<()> {
     let parts = app.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
     let mut app = Replay { first: parts.read_buf, stream: parts.io.into_inner() };
-    relay::relay(&mut app, plan).await.inspect_err(|_| reset(app.stream)).ok()
+    let account = plan.handler.account.clone();
+    let _socket = account.charge_socket(&app.stream);
+    let carried = account.guard(pin!(relay::relay(&mut app, plan))).await;
+    carried.inspect_err(|_| reset(app.stream)).ok()
 }
 
-async fn join(near: OnUpgrade, far: OnUpgrade) -> Option<(u64, u64)> {
+async fn join(near: OnUpgrade, far: OnUpgrade, account: Account) -> Option<(u64, u64)> {
     let (near, far) = tokio::try_join!(near, far).ok()?;
-    tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await.ok()
+    let mut near = TokioIo::new(near);
+    let mut far = TokioIo::new(far);
+    account.guard(pin!(tokio::io::copy_bidirectional(&mut near, &mut far))).await.ok()
 }
 
 fn reply(reply: LocalReply) -> Reply {

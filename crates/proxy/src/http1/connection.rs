@@ -65,8 +65,8 @@ impl<'a> Connection<'a> {
             handler,
             upstream,
             dialer: handler.router.as_ref().map(|router| router.own.clone()),
-            to_server: Pipe::new(from_client),
-            to_client: Pipe::new(from_server),
+            to_server: Pipe::new(from_client).charged_to(&handler.account),
+            to_client: Pipe::new(from_server).charged_to(&handler.account),
             is_http: false,
             is_pinned: false,
             is_closing: false,
@@ -178,7 +178,8 @@ impl<'a> Connection<'a> {
                 None => Box::pin(dialer.dial(host.clone(), attempts.next_deadline())).await,
             };
             match upstream {
-                Ok(upstream) => {
+                Ok(mut upstream) => {
+                    upstream.charge_to(&self.handler.account);
                     self.give_back_upstream(dialer);
                     self.upstream = Some(upstream);
                     return Ok(());

@@ -33,6 +33,8 @@ use crate::{
     upstream::{Dialer, Meters, Upstream},
 };
 
+const SMALL_HEAD: usize = 1024;
+
 struct Http1Exchange<'a, 'b> {
     connection: &'a mut Connection<'b>,
     method: Method,
@@ -68,6 +70,9 @@ enum UploadError {
 /// Takes one request through the pipeline. `None` if the connection can take another.
 pub(super) async fn run(connection: &mut Connection<'_>, mut head: request::Head) -> Option<Next> {
     let handler = connection.handler;
+    // The parsed head is a copy, with one more of its target. A small one is part of a connection's cost.
+    let _copy = (head.received_length > SMALL_HEAD)
+        .then(|| handler.account.charge(2 * head.received_length));
     let mut exchange = Http1Exchange::new(connection, &head);
     // This comes before the pipeline, so that a rate limit counts only the request's second arrival.
     if exchange.should_turn_away() {
@@ -466,6 +471,10 @@ impl Exchange for Http1Exchange<'_, '_> {
     }
 
     fn reply(&mut self, cause: LocalReply, response: Response<String>) {
+        // The app may still be writing its answer to the probe, and is not to get a reset for that.
+        if matches!(cause, LocalReply::ProbeStatus { .. }) {
+            self.connection.drop_upstream();
+        }
         let goes_on = cause.keeps_connection()
             && !self.pins_connection
             && !self.may_upgrade

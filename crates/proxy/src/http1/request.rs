@@ -251,12 +251,11 @@ impl RequestHead for Head {
     }
 
     fn summary(&self) -> RequestSummary<'_> {
-        let value = |name| edit::find(&self.bytes, name).unwrap_or_default();
+        let host = edit::find(&self.bytes, "host").unwrap_or_default();
         RequestSummary {
             method: self.method(),
-            authority: str::from_utf8(value("host")).unwrap_or_default(),
+            authority: str::from_utf8(host).unwrap_or_default(),
             target: self.target_text(),
-            user_agent: value("user-agent"),
         }
     }
 
@@ -289,6 +288,10 @@ impl RequestHead for Head {
             &["host"],
             format!("Host: {host}\r\n").as_bytes(),
         ));
+    }
+
+    fn remove_all_headers(&mut self) {
+        self.set_bytes([edit::split_first_line(&self.bytes).0, b"\r\n"].concat());
     }
 
     fn remove_header(&mut self, name: &str) {

@@ -2,14 +2,15 @@
 
 use std::task::{Context, Poll, ready};
 
-use borough_http2::{Body, Fields, Stream, StreamError};
+use borough_http2::{Body, Fields, Reason, Stream, StreamError};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::{balance::MAX_REPLAY_BYTES, pipeline::Tee};
-
-/// Room, in the whole proxy, for the bodies of requests that wait for a server's limit on streams. In their
-/// connection's window they would leave none for the uploads that they are waiting for.
-static SET_ASIDE_BYTES: Semaphore = Semaphore::const_new(32 << 20);
+use super::settings::LIMITS;
+use crate::{
+    balance::MAX_REPLAY_BYTES,
+    memory::{Account, Charge},
+    pipeline::Tee,
+};
 
 /// Which end of a copy gave out.
 pub(super) enum Cut {
@@ -26,7 +27,9 @@ pub(super) struct Pump<'a> {
     has_ended: bool,
     trailers: Option<Fields>,
     recording: Option<Recording<'a>>,
-    set_aside: Option<SemaphorePermit<'static>>,
+    /// Whether an earlier attempt may have reached a server.
+    was_rewound: bool,
+    account: &'a Account,
     pub(super) tee: Tee,
 }
 
@@ -44,19 +47,21 @@ enum Stage {
 struct Recording<'a> {
     bytes: Vec<u8>,
     budget: &'a Semaphore,
-    charge: Option<SemaphorePermit<'a>>,
+    permit: Option<SemaphorePermit<'a>>,
+    charge: Charge,
 }
 
 impl<'a> Pump<'a> {
     /// `is_bodiless` if the source's head ended its message.
-    pub(super) fn new(is_bodiless: bool) -> Self {
+    pub(super) fn new(is_bodiless: bool, account: &'a Account) -> Self {
         Self {
             stage: if is_bodiless { Stage::Done } else { Stage::Copying },
             owed: 0,
             has_ended: false,
             trailers: None,
             recording: None,
-            set_aside: None,
+            was_rewound: false,
+            account,
             tee: Tee::default(),
         }
     }
@@ -64,7 +69,12 @@ impl<'a> Pump<'a> {
     /// Keeps what is read, unless that becomes too much for one request or for `budget`. After a rewind
     /// it goes on with what it has.
     pub(super) fn start_recording(&mut self, budget: &'a Semaphore) {
-        self.recording.get_or_insert(Recording { bytes: Vec::new(), budget, charge: None });
+        self.recording.get_or_insert_with(|| Recording {
+            bytes: Vec::new(),
+            budget,
+            permit: None,
+            charge: self.account.charge(0),
+        });
     }
 
     /// A recording that is about to be sent stays until it has been.
@@ -80,6 +90,7 @@ impl<'a> Pump<'a> {
 
     pub(super) fn rewind(&mut self) {
         self.stage = Stage::Rewound;
+        self.was_rewound = true;
     }
 
     pub(super) fn trailers(&self) -> Option<&Fields> {
@@ -104,11 +115,10 @@ impl<'a> Pump<'a> {
             self.recording.take_if(|recording| recording.bytes.len() > MAX_REPLAY_BYTES + unsent);
             if unsent > 0 {
                 if to.is_unopened() {
-                    from.set_aside(|bytes| self.take_room(bytes));
+                    self.wait_for_a_place(from);
                 }
                 return from.poll_cut_short(cx).map(|error| Err(Cut::Source(error)));
             }
-            self.set_aside = None;
             if self.stage == Stage::Draining {
                 self.stage = Stage::Done;
                 break;
@@ -119,14 +129,24 @@ impl<'a> Pump<'a> {
         Poll::Ready(Ok(()))
     }
 
-    fn take_room(&mut self, bytes: usize) -> bool {
-        let room = SET_ASIDE_BYTES.try_acquire_many(bytes.try_into().unwrap_or(u32::MAX));
-        let Ok(mut room) = room else { return false };
-        if let Some(earlier) = self.set_aside.take() {
-            room.merge(earlier);
+    /// Takes the body of a request that waits for a server's limit on streams out of its connection's
+    /// window, where it would leave no room for the uploads that it is waiting for. If there is no memory
+    /// for that, the request is refused, which frees the window too.
+    fn wait_for_a_place(&self, client: &Stream) {
+        let has_room = !self.account.is_throttled()
+            || self.account.charged() < LIMITS.connection_window as usize;
+        let mut is_refused = false;
+        client.set_aside(|_| {
+            is_refused = !has_room;
+            has_room
+        });
+        if is_refused {
+            // Only `REFUSED_STREAM` promises the client that no server has seen the request.
+            let reason =
+                if self.was_rewound { Reason::ENHANCE_YOUR_CALM } else { Reason::REFUSED_STREAM };
+            client.reset(reason);
+            self.account.count_refusal();
         }
-        self.set_aside = Some(room);
-        true
     }
 
     /// The part is noted before it is sent, so that it is not lost if the destination has failed.
@@ -165,14 +185,18 @@ impl<'a> Pump<'a> {
 }
 
 impl Recording<'_> {
-    /// `None` if the budget has no room for `bytes`.
+    /// `None` if there is no room for `bytes`.
     fn with(mut self, bytes: &[u8]) -> Option<Self> {
-        let mut charge = self.budget.try_acquire_many(bytes.len().try_into().ok()?).ok()?;
-        if let Some(earlier) = self.charge.take() {
-            charge.merge(earlier);
+        if self.charge.is_throttled() {
+            return None;
         }
-        self.charge = Some(charge);
+        let mut permit = self.budget.try_acquire_many(bytes.len().try_into().ok()?).ok()?;
+        if let Some(earlier) = self.permit.take() {
+            permit.merge(earlier);
+        }
+        self.permit = Some(permit);
         self.bytes.extend_from_slice(bytes);
+        self.charge.set(self.bytes.capacity());
         Some(self)
     }
 }

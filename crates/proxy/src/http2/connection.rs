@@ -19,6 +19,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::settings::LIMITS;
 use crate::{
     io::{CLOSE_TIME_LIMIT, Replay, Stream},
+    memory::Account,
     metrics::ConnectionMetrics,
     upstream::{Meters, Upstream},
 };
@@ -53,12 +54,18 @@ struct Metered<'a, T> {
 
 impl Connection {
     /// `first` has been read from the server already. `budget` is for the heads of its responses.
-    pub(super) fn start(upstream: Upstream, first: Vec<u8>, budget: Budget) -> Arc<Self> {
+    pub(super) fn start(
+        mut upstream: Upstream,
+        first: Vec<u8>,
+        budget: Budget,
+        account: &Account,
+    ) -> Arc<Self> {
+        upstream.charge_to(account);
         let meters = upstream.meters.clone();
         let signals = Signals::default();
         let _in_use = signals.unused.clone().drop_guard();
         let requests = borough_http2::Connection::client(LIMITS, budget);
-        tokio::spawn(run(upstream, first, requests.clone(), signals.clone()));
+        tokio::spawn(run(upstream, first, requests.clone(), signals.clone(), account.clone()));
         Arc::new(Self { requests, meters, signals, _in_use })
     }
 
@@ -74,6 +81,7 @@ async fn run(
     first: Vec<u8>,
     requests: borough_http2::Connection,
     signals: Signals,
+    account: Account,
 ) {
     let admitted = upstream.take_admission();
     let distrusted = async {
@@ -89,8 +97,10 @@ async fn run(
     let stream = Metered { stream, metrics };
     // Dropping the driver is what fails the streams, so it has to exist even if it is never polled.
     let driver = Driver::new(requests.clone(), stream);
+    // Boxed, so that the driver is dropped with the guard, before the upstream is closed.
+    let driving = account.guard(Box::pin(drive(driver, should_ping, requests, &signals)));
     let is_orderly = tokio::select! {
-        ended = drive(driver, should_ping, requests, &signals) => {
+        ended = driving => {
             ended.inspect_err(|error| tracing::debug!("lost an HTTP/2 server: {error}")).is_ok()
         }
         _ = distrusted => {

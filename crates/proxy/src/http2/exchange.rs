@@ -68,7 +68,7 @@ impl<'a> Http2Exchange<'a> {
             is_head: head.method() == "HEAD",
             is_extended_connect: head.connect_protocol().is_some(),
             is_bodiless,
-            upload: Pump::new(is_bodiless),
+            upload: Pump::new(is_bodiless, &handler.account),
             client,
             server: None,
             connection: None,
@@ -182,7 +182,7 @@ impl Exchange for Http2Exchange<'_> {
             self.upload.stop_recording();
         }
         if !self.upload.can_rewind() {
-            head.drop_headers();
+            head.remove_all_headers();
         }
     }
 
@@ -220,12 +220,13 @@ impl Exchange for Http2Exchange<'_> {
     }
 
     async fn relay_response(&mut self, changes: &[&HeaderChanges]) -> Result<Option<u32>, Failure> {
-        let Self { client, server: Some(server), upload, response, .. } = self else {
+        let Self { client, server: Some(server), upload, response, handler, .. } = self else {
             return Err(Failure::Broken);
         };
         upload.stop_recording();
-        let mut download =
-            begin_response(response.take().ok_or(Failure::Broken)?, changes, client)?;
+        let response = response.take().ok_or(Failure::Broken)?;
+        let mut download = Pump::new(response.is_last, &handler.account);
+        begin_response(response, changes, client)?;
         let copied = poll_fn(|cx| {
             let _ = upload.poll_copy(cx, client, server);
             download.poll_copy(cx, server, client)
@@ -285,17 +286,16 @@ fn poll_final_response(
     }
 }
 
-/// Passes the final response's head on, and returns the pump for its body.
+/// Passes the final response's head on.
 fn begin_response(
     mut response: Response,
     changes: &[&HeaderChanges],
     client: &Stream,
-) -> Result<Pump<'static>, Failure> {
+) -> Result<(), Failure> {
     for changes in changes {
         fields::change(&mut response.fields, changes);
     }
-    client.send_response(&response.fields, response.is_last).or(Err(Failure::Cancelled))?;
-    Ok(Pump::new(response.is_last))
+    client.send_response(&response.fields, response.is_last).or(Err(Failure::Cancelled))
 }
 
 fn breakage(error: StreamError) -> Breakage {

@@ -14,7 +14,8 @@ use super::{connection::Connection, fields, request::Head, upstreams::Upstreams}
 use crate::{
     balance::Attempts,
     pipeline::{
-        self, Exchange, Failure, Handler, LocalReply, Mirror, MirroredBody, ResponseSummary,
+        self, Exchange, Failure, Handler, LocalReply, Mirror, MirroredBody, RequestHead,
+        ResponseSummary,
     },
     upstream::{Dialer, Meters},
 };
@@ -61,7 +62,7 @@ impl Exchange for MirrorExchange {
     fn send(&mut self, head: &mut Head, _: &Attempts) {
         let Some(connection) = &self.connection else { return };
         self.server = connection.requests.open(head.fields(), self.upload.is_none()).ok();
-        head.drop_headers();
+        head.remove_all_headers();
     }
 
     async fn response_head(&mut self) -> Result<ResponseSummary, Failure> {

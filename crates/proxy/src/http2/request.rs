@@ -56,11 +56,6 @@ impl Head {
         self.is_connect.then(|| self.fields.get(":protocol"))?
     }
 
-    /// For a request that will not be sent again. A Policy still looks at its pseudo-headers.
-    pub(super) fn drop_headers(&mut self) {
-        self.fields.retain(|field| field.is_pseudo());
-    }
-
     fn text(&self, name: &str) -> &str {
         self.fields.get(name).and_then(|value| str::from_utf8(value).ok()).unwrap_or_default()
     }
@@ -120,7 +115,6 @@ impl RequestHead for Head {
             method: self.method(),
             authority: self.text(":authority"),
             target: self.target_text(),
-            user_agent: self.fields.get("user-agent").unwrap_or_default(),
         }
     }
 
@@ -153,6 +147,11 @@ impl RequestHead for Head {
         self.fields.remove("host");
         // The route table has checked the host.
         let _ = self.fields.set(name, host);
+    }
+
+    /// A Policy still looks at the pseudo-headers, so those stay.
+    fn remove_all_headers(&mut self) {
+        self.fields.retain(|field| field.is_pseudo());
     }
 
     fn remove_header(&mut self, name: &str) {

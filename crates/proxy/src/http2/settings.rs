@@ -1,6 +1,8 @@
-//! The windows and limits of the proxy's HTTP/2 connections.
+//! The windows, limits and budgets of the proxy's HTTP/2 connections.
 
-use borough_http2::Limits;
+use borough_http2::{Budget, Limits, Meter};
+
+use crate::memory::Account;
 
 const STREAM_WINDOW: u32 = 64 * 1024;
 
@@ -12,8 +14,41 @@ pub(super) const LIMITS: Limits = Limits {
     connection_window: 64 * STREAM_WINDOW,
 };
 
-/// For the heads and trailers of one client connection's requests. Those of its responses get as much
-/// again, over all of its upstream connections.
-pub(super) const HEAD_BUDGET: usize = 8 << 20;
-/// For the bodies that one client connection's requests keep, in case they are sent again.
-pub(super) const REPLAY_BUDGET: usize = 8 << 20;
+/// What the heads of a throttled caller's connection may take. The largest head still fits.
+const THROTTLED_HEAD_BYTES: usize = 2 * LIMITS.max_head_bytes as usize;
+
+/// Puts what HTTP/2 connections hold on their client's account.
+struct AccountMeter {
+    account: Account,
+    /// A request can be refused before anyone has acted on it. A response would be lost.
+    is_for_requests: bool,
+}
+
+/// For the client's connection, and the heads and trailers of its requests.
+pub(super) fn request_budget(account: &Account) -> Budget {
+    budget(account, true)
+}
+
+/// For all upstream connections of one client, and the heads and trailers of their responses.
+pub(super) fn response_budget(account: &Account) -> Budget {
+    budget(account, false)
+}
+
+fn budget(account: &Account, is_for_requests: bool) -> Budget {
+    let meter = AccountMeter { account: account.clone(), is_for_requests };
+    Budget::metered(account.budget().http2_allowance(), meter)
+}
+
+impl Meter for AccountMeter {
+    fn add(&self, bytes: usize) {
+        self.account.add(bytes);
+    }
+
+    fn remove(&self, bytes: usize) {
+        self.account.remove(bytes);
+    }
+
+    fn lowered_limit(&self) -> Option<usize> {
+        (self.is_for_requests && self.account.is_throttled()).then_some(THROTTLED_HEAD_BYTES)
+    }
+}

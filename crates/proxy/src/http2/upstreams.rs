@@ -15,11 +15,13 @@ use tokio::{
     time::Instant,
 };
 
-use super::{connection::Connection, settings::REPLAY_BUDGET};
+use super::{connection::Connection, settings::response_budget};
 use crate::{
     balance::{Attempts, Host, better_of},
+    memory::Account,
+    pipeline::Handler,
     routing::Router,
-    upstream::Dialer,
+    upstream::{Dialer, Upstream},
 };
 
 /// This bounds the memory of one client connection for each large Service.
@@ -33,6 +35,7 @@ pub(super) struct Upstreams {
     only: Option<Arc<Connection>>,
     /// For each destination that requests are balanced over. A set goes with its dialer.
     sets: Mutex<Vec<(Weak<Dialer>, SharedSet)>>,
+    account: Account,
     /// For the heads of the responses on all of the connections.
     response_budget: Budget,
     /// For the bodies that are kept in case their requests are sent again, with a permit for each byte.
@@ -51,15 +54,21 @@ struct ConnectionSet {
 type Slot = Arc<OnceCell<Result<Arc<Connection>, String>>>;
 
 impl Upstreams {
-    pub(super) fn new(
-        first: Option<Arc<Connection>>,
-        router: Option<&Router>,
-        response_budget: Budget,
-    ) -> Self {
-        let replay_budget = Semaphore::new(REPLAY_BUDGET);
-        let upstreams = Self { only: None, sets: Mutex::default(), response_budget, replay_budget };
+    /// `from_server` has been read from `first` already.
+    pub(super) fn new(first: Option<Upstream>, from_server: Vec<u8>, handler: &Handler) -> Self {
+        let account = &handler.account;
+        let response_budget = response_budget(account);
+        let first = first
+            .map(|first| Connection::start(first, from_server, response_budget.clone(), account));
+        let upstreams = Self {
+            only: None,
+            sets: Mutex::default(),
+            account: account.clone(),
+            response_budget,
+            replay_budget: Semaphore::new(account.budget().http2_allowance()),
+        };
         let is_balanced = |router: &&Router| router.settings().is_balanced || router.has_routes();
-        let Some(router) = router.filter(is_balanced) else {
+        let Some(router) = handler.router.as_ref().filter(is_balanced) else {
             return Self { only: first, ..upstreams };
         };
         if let Some(first) = first
@@ -135,7 +144,7 @@ impl Upstreams {
     ) -> Result<Arc<Connection>, String> {
         let upstream =
             dialer.dial(host, attempts.next_deadline()).await.map_err(|error| error.to_string())?;
-        Ok(Connection::start(upstream, Vec::new(), self.response_budget.clone()))
+        Ok(Connection::start(upstream, Vec::new(), self.response_budget.clone(), &self.account))
     }
 }
 

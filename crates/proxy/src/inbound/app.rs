@@ -16,6 +16,7 @@ use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 use tokio::{net::TcpStream, time::timeout};
 
+use super::https_probes;
 use crate::{config::Config, metrics::ConnectionMetrics, ports::Ports, upstream::Upstream};
 
 /// Shorter than the calling proxy's own limit, so that it hears why the dial failed.
@@ -38,6 +39,8 @@ pub(super) struct AppCall {
     pub(super) local: SocketAddr,
     /// The app listens on 127.0.0.1, and the pod lets the mesh in there.
     pub(super) is_for_loopback: bool,
+    /// The proxy speaks TLS to the app, in the place of the kubelet.
+    pub(super) is_https_probe: bool,
 }
 
 /// Keeps a connection in the launcher's table for as long as it lasts.
@@ -90,7 +93,11 @@ impl App {
         if let Some(error) = stream.take_error()? {
             return Err(error);
         }
-        let upstream = Upstream::plain(stream, metrics());
+        let upstream = if call.is_https_probe {
+            Upstream::over(Box::pin(https_probes::connect(stream)).await?, metrics())
+        } else {
+            Upstream::plain(stream, metrics())
+        };
         Ok(match entry {
             Some(entry) => upstream.holding(entry),
             None => upstream,

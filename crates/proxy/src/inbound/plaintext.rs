@@ -1,6 +1,6 @@
 //! Carries calls from outside the mesh to the app, at a port that was taken over or redirected.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, pin::pin, sync::Arc};
 
 use borough_api::{
     listen,
@@ -10,20 +10,17 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::{Semaphore, SemaphorePermit},
 };
+use tokio_util::either::Either;
 
-use super::{Inbound, app::AppCall};
+use super::{Inbound, app::AppCall, https_probes};
 use crate::{
     authz::Client,
     io::{reset, tune_for_network},
+    memory::{Account, Caller},
     metrics::{ConnectionMetrics, plaintext_key},
     relay::{self, Plan},
 };
 
-/// Anyone can open these connections, and they must not use up the memory that meshed calls need.
-const MAX_CONNECTIONS: usize = 8192;
-static FROM_OTHERS: Semaphore = Semaphore::const_new(MAX_CONNECTIONS);
-/// The node's connections are counted apart, so that no other pod can crowd the probes out.
-static FROM_NODE: Semaphore = Semaphore::const_new(MAX_CONNECTIONS);
 /// Only so many callers that a Policy denies are told so at once. The rest get a reset.
 static DENIED: Semaphore = Semaphore::const_new(256);
 
@@ -35,28 +32,40 @@ pub(crate) async fn serve(
 ) {
     loop {
         let (mut client, caller) = listen::accept(&listener).await;
-        let is_node = inbound.authorizer.is_kubelet(caller.ip());
-        let permit = if is_node { &FROM_NODE } else { &FROM_OTHERS }.try_acquire();
-        let (Some(local), Ok(permit)) = (destination(&client), permit) else {
+        let Some(local) = destination(&client) else {
             reset(client);
             continue;
         };
+        let is_own = caller.ip() == local.ip() || inbound.config.is_pod_ip(caller.ip());
+        let account =
+            inbound.budget.open(if is_own { Caller::App } else { Caller::Plaintext(caller.ip()) });
         let receiver = inbound.clone();
         inbound.relays.spawn(async move {
-            let carry = async {
-                // Boxed, so that an open connection does not keep the memory of its dial.
-                let (relaying, _denied) =
-                    Box::pin(plan(&client, caller, local, &receiver))
-                        .await
-                        .map(|(plan, denied)| (relay::relay(&mut client, plan), denied))?;
-                relaying.await
-            };
-            if let Err(error) = carry.await {
+            let _socket = account.charge_socket(&client);
+            let carried = account
+                .guard(pin!(async {
+                    // Boxed, so that an open connection does not keep the memory of its dial.
+                    let (relaying, _denied) =
+                        Box::pin(plan(&client, caller, local, &account, &receiver))
+                            .await
+                            .map(|(plan, denied)| (carry(&mut client, plan), denied))?;
+                    relaying.await
+                }))
+                .await;
+            if let Err(error) = carried {
                 tracing::debug!(%caller, %error, "a connection in plaintext failed");
                 reset(client);
             }
-            drop(permit);
         });
+    }
+}
+
+fn carry(client: &mut TcpStream, plan: Plan) -> impl Future<Output = io::Result<()>> {
+    let enforcer = plan.handler.enforcer.as_ref();
+    if enforcer.is_some_and(|enforcer| enforcer.authorizer.opens_tls()) {
+        Either::Left(Box::pin(https_probes::relay(client, plan)))
+    } else {
+        Either::Right(relay::relay(client, plan))
     }
 }
 
@@ -65,21 +74,32 @@ async fn plan(
     client: &TcpStream,
     from: SocketAddr,
     local: SocketAddr,
+    account: &Account,
     inbound: &Inbound,
 ) -> io::Result<(Plan, Option<SemaphorePermit<'static>>)> {
     let caller = from.ip();
-    let call = AppCall { caller, caller_port: Some(from.port()), local, is_for_loopback: false };
+    let mut call = AppCall {
+        caller,
+        caller_port: Some(from.port()),
+        local,
+        is_for_loopback: false,
+        is_https_probe: false,
+    };
     if caller == local.ip() || inbound.config.is_pod_ip(caller) {
         let upstream = inbound.app.connect(call, ConnectionMetrics::unobserved).await?;
-        return Ok((Plan::opaque(upstream), None));
+        return Ok((Plan::opaque(upstream, account), None));
     }
     tune_for_network(client)?;
     let authorizer = inbound.authorizer.for_connection(Client::Plaintext(caller), local.port());
-    let authorizer = authorizer.ok_or(io::ErrorKind::PermissionDenied)?;
+    let mut authorizer = authorizer.ok_or(io::ErrorKind::PermissionDenied)?;
+    if authorizer.may_refuse_https_probe() && https_probes::begins_with_tls(client).await {
+        authorizer.note_tls();
+        call.is_https_probe = authorizer.opens_tls();
+    }
     let mut permit = None;
     if authorizer.is_denied() && !authorizer.is_kubelet() {
         permit = Some(DENIED.try_acquire().or(Err(io::ErrorKind::PermissionDenied))?);
     }
     let key = SeriesKey { port: local.port().into(), ..plaintext_key(Direction::Inbound, caller) };
-    Ok((inbound.plan(call, authorizer, key).await?, permit))
+    Ok((inbound.plan(call, authorizer, key, account).await?, permit))
 }

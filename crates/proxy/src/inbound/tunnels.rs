@@ -1,12 +1,12 @@
 //! Accepts tunnels, and the sessions that other proxies open in them.
 
-use std::{io, net::IpAddr, sync::Arc};
+use std::{io, net::IpAddr, pin::pin, sync::Arc};
 
 use borough_api::{
     handshake_limiter::HandshakeLimiter,
     keyed_semaphore::{KeyedPermit, KeyedSemaphore},
     listen,
-    v1::{Direction, LocalPod, SeriesKey},
+    v1::{LocalPod, SeriesKey},
 };
 use borough_config::{PodUid, ports};
 use borough_pki::{PeerIdentity, SpiffeId};
@@ -16,6 +16,8 @@ use super::{Inbound, app::AppCall};
 use crate::{
     admission::Admitted,
     authz::Client,
+    memory::{self, Account},
+    metrics::inbound_key,
     relay::{self, Plan},
     tunnel::{Acceptor, Open, OpenReply, Resources, SERVER_IDLE_LIMIT, Session},
     view::View,
@@ -24,6 +26,8 @@ use crate::{
 const MAX_HANDSHAKES: usize = 256;
 /// A proxy dials once at a time, but those of another cluster may share an address.
 const FAIR_SHARE_OF_HANDSHAKES: usize = 16;
+/// A handshake can hold a message of 64 KiB, and the state of TLS.
+const HANDSHAKE_BYTES: usize = 80 * 1024;
 /// That many tunnels have room for 32,768 connections.
 const MAX_TUNNELS_PER_CALLER: usize = 128;
 /// This bounds the connections that are held only to be told no in their own protocol.
@@ -62,14 +66,21 @@ pub(crate) async fn serve(
         let mut handshake = handshakes.acquire(client.ip()).await;
         let acceptor = acceptor.clone();
         let callers = callers.clone();
+        let stranger = inbound.budget.open(memory::Caller::Plaintext(client.ip()));
         // Boxed, so that an open tunnel does not keep the memory of its handshake.
-        let accepting = Box::pin(async move { handshake.run(acceptor.accept(stream)).await? });
+        let accepting = Box::pin(async move {
+            let _charge = stranger.charge(HANDSHAKE_BYTES);
+            handshake.run(stranger.guard(pin!(acceptor.accept(stream)))).await?
+        });
         tokio::spawn(async move {
             let serve = async {
                 let driver = accepting.await?;
                 let permit = callers.tunnels.try_acquire(caller(driver.tunnel.peer()));
                 let _permit = permit.ok_or_else(|| io::Error::other("its caller has too many"))?;
-                let carry = |session, open| spawn(session, open, client.ip(), &callers);
+                let account = driver.account().clone();
+                let carry = |session, open| {
+                    spawn(session, open, client.ip(), account.open_another(), &callers);
+                };
                 driver.run(SERVER_IDLE_LIMIT, carry).await
             };
             if let Err(error) = serve.await {
@@ -79,30 +90,33 @@ pub(crate) async fn serve(
     }
 }
 
-fn spawn(mut session: Session, open: Open, from: IpAddr, callers: &Arc<Callers>) {
+fn spawn(mut session: Session, open: Open, from: IpAddr, account: Account, callers: &Arc<Callers>) {
     let Inbound { keyring, view, relays, .. } = &*callers.inbound;
     let is_welcome = !relays.is_closed() && session.tunnel().is_still_trusted(keyring);
     let Some(view) = view.load_full().filter(|_| is_welcome) else {
         return session.answer(OpenReply::Retired);
     };
     let callers = callers.clone();
+    session.charge_to(&account);
     tokio::spawn(async move {
-        let carry = async {
-            // Boxed, so that an open connection does not keep the memory of its dial.
-            let (relaying, admitted, _permit) =
-                match Box::pin(callers.accept(&session, open, from, view)).await? {
-                    Some(Accepted { plan, admitted, permit }) => {
-                        (relay::relay(&mut session, plan), admitted, permit)
-                    }
-                    None => return Ok(()),
-                };
-            tokio::select! {
-                biased;
-                error = admitted => Err(error),
-                relayed = relaying => relayed,
-            }
-        };
-        if let Err(error) = carry.await {
+        let carried = account
+            .guard(pin!(async {
+                // Boxed, so that an open connection does not keep the memory of its dial.
+                let (relaying, admitted, _permit) =
+                    match Box::pin(callers.accept(&session, open, from, view, &account)).await? {
+                        Some(Accepted { plan, admitted, permit }) => {
+                            (relay::relay(&mut session, plan), admitted, permit)
+                        }
+                        None => return Ok(()),
+                    };
+                tokio::select! {
+                    biased;
+                    error = admitted => Err(error),
+                    relayed = relaying => relayed,
+                }
+            }))
+            .await;
+        if let Err(error) = carried {
             let caller = &session.tunnel().peer().id;
             tracing::debug!(%caller, %error, "an inbound connection failed");
         }
@@ -117,6 +131,7 @@ impl Callers {
         open: Open,
         from: IpAddr,
         view: Arc<View>,
+        account: &Account,
     ) -> io::Result<Option<Accepted>> {
         let Inbound { admissions, authorizer, metrics, .. } = &*self.inbound;
         let tunnel = session.tunnel();
@@ -138,7 +153,7 @@ impl Callers {
             Ok(_) if is_denied && permit.is_none() => Err(OpenReply::AppRefused),
             Ok(call) => self
                 .inbound
-                .plan(call, authorizer, key.clone())
+                .plan(call, authorizer, key.clone(), account)
                 .await
                 .or(Err(OpenReply::AppRefused)),
             Err(refusal) => Err(refusal),
@@ -181,6 +196,7 @@ impl Callers {
             caller_port: None,
             local: (local, open.port).into(),
             is_for_loopback: view.pod.loopback_ports.contains(&open.port.into()),
+            is_https_probe: false,
         })
     }
 }
@@ -192,11 +208,8 @@ fn caller(peer: &PeerIdentity) -> Caller {
 /// The Service's name is the caller's claim, and counts only if that Service selects this pod.
 fn series_key(peer: &PeerIdentity, open: &Open, pod: &LocalPod) -> SeriesKey {
     SeriesKey {
-        direction: Direction::Inbound.into(),
-        peer_pod_uid: peer.pod_uid.as_ref().map(ToString::to_string).unwrap_or_default(),
-        peer_spiffe_id: peer.id.to_string(),
         service: pod.services.iter().find(|own| **own == open.service).cloned().unwrap_or_default(),
         port: open.port.into(),
-        ..SeriesKey::default()
+        ..inbound_key(peer)
     }
 }

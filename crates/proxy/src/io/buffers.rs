@@ -8,8 +8,9 @@ pub(crate) const CHUNK: usize = 63 * 1024;
 pub(crate) const CAPACITY: usize = 65 * 1024;
 /// A rest of up to this is copied out, so that the buffer can go back.
 pub(crate) const SMALL_REST: usize = CHUNK / 8;
-/// A transfer uses three buffers at once: a pipe's, and the tunnel's before and after encryption.
-const MAX_SPARES: usize = 4;
+/// A transfer uses three buffers at once: a pipe's, and the tunnel's before and after encryption. One that
+/// is not kept here goes back to the kernel, and is costly to get again.
+const MAX_SPARES: usize = 32;
 
 thread_local! {
     static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };

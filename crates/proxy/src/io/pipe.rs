@@ -14,11 +14,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::poll_read_buf;
 
 use super::buffers;
+use crate::memory::{Account, Charge};
 
 #[derive(Default)]
 pub(crate) struct Pipe {
     /// In order: bytes that were written, bytes that were released, and bytes that are held.
     buffer: Vec<u8>,
+    charge: Charge,
     written: usize,
     released: usize,
     /// While this is set, up to so many written bytes are kept, so that they can be written again.
@@ -32,6 +34,11 @@ impl Pipe {
     /// `held` has been read from the source already.
     pub(crate) fn new(held: Vec<u8>) -> Self {
         Self { buffer: held, ..Self::default() }
+    }
+
+    pub(crate) fn charged_to(mut self, account: &Account) -> Self {
+        self.charge = account.charge(self.buffer.capacity());
+        self
     }
 
     pub(crate) fn held(&self) -> &[u8] {
@@ -69,6 +76,7 @@ impl Pipe {
     /// Puts `bytes` in the place of the first `count` held bytes.
     pub(crate) fn replace_held(&mut self, count: usize, bytes: &[u8]) {
         self.buffer.splice(self.released..self.released + count, bytes.iter().copied());
+        self.charge.set(self.buffer.capacity());
     }
 
     /// Forgets what the source has sent and the owner has not released, for a new source.
@@ -115,14 +123,17 @@ impl Pipe {
         cx: &mut Context<'_>,
         source: &mut (impl AsyncRead + Unpin + ?Sized),
     ) -> Poll<()> {
+        // So little is copied out of the large buffer, which a slow destination then does not tie up.
+        let limit = if self.charge.is_throttled() { buffers::SMALL_REST } else { buffers::CHUNK };
         let mut chunk = buffers::take();
-        let read = poll_read_buf(Pin::new(source), cx, &mut (&mut chunk).limit(buffers::CHUNK));
+        let read = poll_read_buf(Pin::new(source), cx, &mut (&mut chunk).limit(limit));
         if self.buffer.is_empty() && chunk.len() > buffers::SMALL_REST {
             std::mem::swap(&mut self.buffer, &mut chunk);
         } else {
             self.buffer.extend_from_slice(&chunk);
         }
         buffers::put(chunk);
+        self.charge.set(self.buffer.capacity());
 
         self.source_end = match ready!(read) {
             Ok(0) if self.source_was_reset => Some(Err(io::ErrorKind::ConnectionReset)),
@@ -174,6 +185,7 @@ impl Pipe {
         } else {
             buffers::give_back(&mut self.buffer);
         }
+        self.charge.set(self.buffer.capacity());
     }
 }
 

@@ -21,6 +21,12 @@ const INET_DIAG_INFO: u16 = 2;
 /// Where a `tcp_info` has `tcpi_min_rtt`. That is `u32::MAX` until a handshake succeeds, and unlike the
 /// counts of bytes it is not cleared when a socket is closed with a reset.
 const MIN_RTT_AT: usize = 148;
+const INET_DIAG_SKMEMINFO: u16 = 7;
+/// Where `SK_MEMINFO_RMEM_ALLOC` and `SK_MEMINFO_WMEM_QUEUED` are in that attribute.
+const BUFFERS_AT: [usize; 2] = [0, 20];
+/// Where an `inet_diag_msg` has the socket's cookie, as two words with the low one first.
+const COOKIE_AT: usize = 44;
+const TIME_WAIT: u32 = 1 << 6;
 const INET_DIAG_SKV6ONLY: u16 = 11;
 const INET_DIAG_SOCKOPT: u16 = 22;
 const AF_INET: u8 = 2;
@@ -77,24 +83,34 @@ impl FailedDials {
 
 pub(crate) fn listeners() -> io::Result<Vec<Listener>> {
     let mut found = Vec::new();
-    list(LISTENING, |answer| found.extend(read_listener(answer)))?;
+    list(LISTENING, 0, |answer| found.extend(read_listener(answer)))?;
     found.sort();
     Ok(found)
 }
 
 /// With those that closed in the last minute, if this end closed first.
 pub(crate) fn connections(mut each: impl FnMut(Socket)) -> io::Result<()> {
-    list(CONNECTED, |answer| {
+    list(CONNECTED, 0, |answer| {
         if let Some(socket) = read(answer) {
             each(socket);
         }
     })
 }
 
-fn list(states: u32, mut each: impl FnMut(&[u8])) -> io::Result<()> {
+/// Gives `each` the cookie of every connection that has something in its buffers, and their size.
+pub(crate) fn buffers(mut each: impl FnMut(u64, usize)) -> io::Result<()> {
+    list(CONNECTED & !TIME_WAIT, 1 << (INET_DIAG_SKMEMINFO - 1), |answer| {
+        if let Some((cookie, bytes @ 1..)) = read_buffers(answer) {
+            each(cookie, bytes);
+        }
+    })
+}
+
+/// `extensions` has a bit for each attribute that the answers are to have.
+fn list(states: u32, extensions: u8, mut each: impl FnMut(&[u8])) -> io::Result<()> {
     for family in [AF_INET, AF_INET6] {
         // An `inet_diag_req_v2` that names no socket.
-        let request = [&[family, TCP, 0, 0][..], &states.to_ne_bytes(), &[0; 48]].concat();
+        let request = [&[family, TCP, extensions, 0][..], &states.to_ne_bytes(), &[0; 48]].concat();
         let request = super::message(SOCK_DIAG_BY_FAMILY, DUMP, &request);
         super::ask(NETLINK_SOCK_DIAG, &request, &mut each)?;
     }
@@ -102,21 +118,31 @@ fn list(states: u32, mut each: impl FnMut(&[u8])) -> io::Result<()> {
 }
 
 fn read_listener(bytes: &[u8]) -> Option<Listener> {
-    let number = |at: usize| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
     let attribute = |kind| attribute(bytes.get(MESSAGE_BYTES..)?, kind);
     Some(Listener {
         address: read(bytes)?.local,
-        device: number(40)?,
+        device: number_at(bytes, 40)?,
         is_v6_only: matches!(attribute(INET_DIAG_SKV6ONLY), Some([1, ..])),
         has_launchers_mark: matches!(attribute(INET_DIAG_SOCKOPT), Some([_, bits, ..]) if bits & 1 == 1),
-        backlog: number(60)?,
+        backlog: number_at(bytes, 60)?,
     })
 }
 
 fn read_failed_dial(bytes: &[u8]) -> Option<IpAddr> {
     let info = attribute(bytes.get(MESSAGE_BYTES..)?, INET_DIAG_INFO)?;
-    let min_rtt = u32::from_ne_bytes(*info.get(MIN_RTT_AT..)?.first_chunk()?);
-    (min_rtt == u32::MAX).then_some(read(bytes)?.remote.ip())
+    (number_at(info, MIN_RTT_AT)? == u32::MAX).then_some(read(bytes)?.remote.ip())
+}
+
+fn read_buffers(bytes: &[u8]) -> Option<(u64, usize)> {
+    let low = number_at(bytes, COOKIE_AT)?;
+    let high = number_at(bytes, COOKIE_AT + 4)?;
+    let memory = attribute(bytes.get(MESSAGE_BYTES..)?, INET_DIAG_SKMEMINFO)?;
+    let sizes = BUFFERS_AT.into_iter().filter_map(|at| number_at(memory, at));
+    Some((u64::from(high) << 32 | u64::from(low), sizes.map(|size| size as usize).sum()))
+}
+
+fn number_at(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
 fn attribute(mut rest: &[u8], kind: u16) -> Option<&[u8]> {

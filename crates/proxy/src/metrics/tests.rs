@@ -14,12 +14,7 @@ fn key(peer: &str) -> SeriesKey {
 }
 
 fn call(link: &ConnectionMetrics, method: &str, authority: &str, target: &str, status: u16) {
-    let mut exchange = link.begin(Protocol::Http1, || RequestSummary {
-        method,
-        authority,
-        target,
-        user_agent: b"",
-    });
+    let mut exchange = link.begin(Protocol::Http1, || RequestSummary { method, authority, target });
     exchange.responded(status);
     link.end(exchange, Ending::Complete);
 }

@@ -35,7 +35,11 @@ impl Attempt {
         if let Some(host) = &meters.host {
             host.load().begin();
         }
-        let mut request = meters.metrics.begin(head.protocol(), || head.summary());
+        let mut request = if routing.is_due_probe {
+            RequestMetrics::of_probe(head.protocol())
+        } else {
+            meters.metrics.begin(head.protocol(), || head.summary())
+        };
         request.route.clone_from(&routing.name);
         request.delay = std::mem::take(&mut routing.delay);
         Self {

@@ -44,6 +44,8 @@ pub(crate) trait RequestHead: routes::Request {
 
     fn set_host(&mut self, host: &str);
 
+    fn remove_all_headers(&mut self);
+
     /// Removes every header of this name, which is in lower case.
     fn remove_header(&mut self, name: &str);
 }

@@ -4,7 +4,7 @@
 
 use std::{
     io,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -12,16 +12,19 @@ use std::{
 
 use borough_http2::Fields;
 use bytes::Bytes;
-use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc};
 use tokio_stream::Stream;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Handler;
-use crate::{routing::Router, upstream::Dialer};
+use crate::{
+    memory::{Account, Charge},
+    routing::Router,
+    upstream::Dialer,
+};
 
-/// These bound how many mirrors a proxy has under way, and how many bytes wait for them.
+/// This bounds how many mirrors a proxy has under way.
 static UNDER_WAY: Semaphore = Semaphore::const_new(256);
-static WAITING_BYTES: Semaphore = Semaphore::const_new(4 << 20);
 /// What a part costs beside its bytes.
 const PART_OVERHEAD: usize = 128;
 /// How long a mirror may go on after its real request has ended.
@@ -36,7 +39,8 @@ pub(crate) struct Mirror {
 /// The real request's end of its mirrors. It is told of each byte of the body once.
 #[derive(Default)]
 pub(crate) struct Tee {
-    senders: Vec<mpsc::UnboundedSender<Part>>,
+    /// Each with its mirror's account.
+    senders: Vec<(mpsc::UnboundedSender<Part>, Account)>,
     real_request: Vec<DropGuard>,
 }
 
@@ -48,15 +52,20 @@ pub(crate) struct MirroredBody {
 }
 
 enum Part {
-    Data { bytes: Bytes, _room: SemaphorePermit<'static> },
+    Data { bytes: Bytes, _room: OwnedSemaphorePermit, _charge: Charge },
     End { trailers: Option<Fields> },
 }
 
 impl Mirror {
-    /// `None` if too many are under way.
-    pub(super) fn to(dialer: Arc<Dialer>) -> Option<Self> {
+    /// `None` if too many are under way, or the real request's caller has no memory to spare. A mirror has
+    /// an account of its own, so that it never gets the real request's connection evicted.
+    pub(super) fn to(dialer: Arc<Dialer>, real: &Account) -> Option<Self> {
+        if real.is_throttled() {
+            return None;
+        }
         let permit = UNDER_WAY.try_acquire().ok()?;
-        let handler = Handler { router: Some(Router::direct(dialer)), ..Handler::default() };
+        let handler =
+            Handler { router: Some(Router::direct(dialer)), ..Handler::new(real.open_another()) };
         Some(Self { handler, permit })
     }
 
@@ -67,7 +76,8 @@ impl Mirror {
     {
         let (sender, parts) = mpsc::unbounded_channel();
         let real_request = CancellationToken::new();
-        tee.senders.push(sender);
+        let account = self.handler.account.clone();
+        tee.senders.push((sender, account.clone()));
         tee.real_request.push(real_request.clone().drop_guard());
         let Self { handler, permit } = self;
         let sending =
@@ -77,8 +87,12 @@ impl Mirror {
                 real_request.cancelled().await;
                 tokio::time::sleep(OVERTIME).await;
             };
+            let sending = pin!(async {
+                sending.await;
+                Ok(())
+            });
             tokio::select! {
-                () = sending => {}
+                _ = account.guard(sending) => {}
                 () = overtime => {}
             }
             drop(permit);
@@ -88,16 +102,18 @@ impl Mirror {
 
 impl Tee {
     pub(crate) fn copy(&mut self, bytes: &[u8]) {
-        self.senders.retain(|sender| {
-            let cost = u32::try_from(bytes.len() + PART_OVERHEAD).unwrap_or(u32::MAX);
-            WAITING_BYTES.try_acquire_many(cost).is_ok_and(|_room| {
-                sender.send(Part::Data { bytes: Bytes::copy_from_slice(bytes), _room }).is_ok()
+        self.senders.retain(|(sender, account)| {
+            let cost = bytes.len() + PART_OVERHEAD;
+            let room = account.budget().mirror_room().clone();
+            room.try_acquire_many_owned(cost.try_into().unwrap_or(u32::MAX)).is_ok_and(|_room| {
+                let bytes = Bytes::copy_from_slice(bytes);
+                sender.send(Part::Data { bytes, _room, _charge: account.charge(cost) }).is_ok()
             })
         });
     }
 
     pub(crate) fn end(&mut self, trailers: Option<&Fields>) {
-        for sender in self.senders.drain(..) {
+        for (sender, _) in self.senders.drain(..) {
             let _ = sender.send(Part::End { trailers: trailers.cloned() });
         }
     }

@@ -36,6 +36,10 @@ pub(crate) enum LocalReply {
     Redirect {
         status: u16,
     },
+    /// The status with which the app has answered a probe, and no more of its response.
+    ProbeStatus {
+        status: u16,
+    },
     Fault {
         status: u16,
         grpc_status: u32,
@@ -76,7 +80,9 @@ impl LocalReply {
             Self::RateLimited { .. } => StatusCode::TOO_MANY_REQUESTS,
             Self::NoRoute => StatusCode::NOT_FOUND,
             Self::InvalidRoute => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::Redirect { status } | Self::Fault { status, .. } => {
+            Self::Redirect { status }
+            | Self::ProbeStatus { status }
+            | Self::Fault { status, .. } => {
                 StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
             }
             Self::DialTimeout | Self::ResponseTimeout => StatusCode::GATEWAY_TIMEOUT,
@@ -89,7 +95,7 @@ impl LocalReply {
     /// `None` for a reply that gRPC has no form of.
     pub(crate) fn grpc_status(self) -> Option<u32> {
         Some(match self {
-            Self::Redirect { .. } => return None,
+            Self::Redirect { .. } | Self::ProbeStatus { .. } => return None,
             Self::Fault { grpc_status, .. } => grpc_status,
             Self::RateLimited { .. } => GRPC_RESOURCE_EXHAUSTED,
             Self::NoRoute => GRPC_UNIMPLEMENTED,
@@ -123,7 +129,9 @@ impl LocalReply {
             Self::Overloaded => "borough; error=connection_limit_reached",
             Self::NoRoute => "borough; error=destination_not_found",
             Self::InvalidRoute => "borough; error=proxy_configuration_error",
-            Self::Redirect { .. } | Self::Fault { .. } => "borough; error=proxy_internal_response",
+            Self::Redirect { .. } | Self::ProbeStatus { .. } | Self::Fault { .. } => {
+                "borough; error=proxy_internal_response"
+            }
         }
     }
 
@@ -146,6 +154,7 @@ impl LocalReply {
             Self::NoRoute => "borough: no route matches the request",
             Self::InvalidRoute => "borough: the route has an invalid backend or filter",
             Self::Redirect { .. } => "borough: a route redirects the request",
+            Self::ProbeStatus { .. } => "borough: a probe gets only the status of the app's answer",
             Self::Fault { .. } => "borough: a route injects this failure",
         }
     }

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     balance::{Attempts, Settings},
+    memory::Account,
     routing::Router,
     upstream::Dialer,
 };
@@ -30,6 +31,8 @@ pub(super) struct Routing<'a> {
     pub(super) reply: Option<LocalReply>,
     /// Where that reply redirects to.
     pub(super) location: Option<Vec<u8>>,
+    /// Set for a probe that the kubelet was due to send, which is not counted.
+    pub(super) is_due_probe: bool,
     pub(super) response_changes: Vec<&'a HeaderChanges>,
 }
 
@@ -37,6 +40,7 @@ pub(super) struct Routing<'a> {
 struct Filtering<'a, 'b, E: Exchange> {
     route: Routing<'a>,
     router: &'a Router,
+    account: &'a Account,
     table: &'a Arc<RouteTable>,
     matched: Matched<'a>,
     head: &'b mut E::Head,
@@ -47,6 +51,7 @@ impl<'a> Routing<'a> {
     pub(super) fn apply_rule<E: Exchange>(
         router: &'a Router,
         settings: &'a Settings,
+        account: &'a Account,
         head: &mut E::Head,
         exchange: &mut E,
     ) -> Self {
@@ -65,7 +70,7 @@ impl<'a> Routing<'a> {
             head.remove_header("upgrade");
         }
         route.name = Some(matched.rule.name.clone());
-        let mut route = Filtering { route, router, table, matched, head, exchange }.run();
+        let mut route = Filtering { route, router, account, table, matched, head, exchange }.run();
 
         let backend = route.dialer.as_ref().filter(|dialer| !Arc::ptr_eq(dialer, &router.own));
         let merged = backend.map(|dialer| dialer.balancer.settings().with_parent(settings));
@@ -129,7 +134,7 @@ impl<'a, E: Exchange> Filtering<'a, '_, E> {
                 if is_drawn(mirror.share)
                     && let Some(dialer) =
                         self.router.dialer_for(self.table, &mirror.service, mirror.port)
-                    && let Some(mirror) = Mirror::to(dialer)
+                    && let Some(mirror) = Mirror::to(dialer, self.account)
                 {
                     self.exchange.mirror(self.head, mirror);
                 }

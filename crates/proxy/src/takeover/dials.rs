@@ -1,6 +1,6 @@
 //! Carries the connections that the launcher passes to the proxy.
 
-use std::{future::ready, io, net::SocketAddr};
+use std::{future::ready, io, net::SocketAddr, pin::pin};
 
 use borough_takeover::channel::{self, Answer};
 use tokio::{
@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::{TIME_LIMIT, Takeover, say};
-use crate::{io::reset, relay, view::Destination};
+use crate::{io::reset, memory::Caller, relay, view::Destination};
 
 /// Reaches the server first, so that the app's dial fails if there is none.
 pub(super) async fn dial(
@@ -34,7 +34,8 @@ pub(super) async fn dial(
     };
 
     let dialled = Some(address.ip()).filter(|ip| !ip.is_loopback());
-    let mut connecting = Box::pin(outbound.connect(&destination, dialled));
+    let account = outbound.budget.open(Caller::App);
+    let mut connecting = account.guard(Box::pin(outbound.connect(&destination, dialled, &account)));
     // A Service with no endpoint refuses at once.
     let at_once = tokio::select! {
         biased;
@@ -57,8 +58,11 @@ pub(super) async fn dial(
     };
     say(&mut launcher, Answer::Connected).await?;
     let mut app = receive(launcher).await?;
+    let account = account.clone();
     outbound.relays.spawn(async move {
-        if let Err(error) = relay::relay(&mut app, plan).await {
+        let _socket = account.charge_socket(&app);
+        let carried = account.guard(pin!(relay::relay(&mut app, plan))).await;
+        if let Err(error) = carried {
             tracing::debug!(%address, %error, "an outbound connection failed");
             reset(app);
         }

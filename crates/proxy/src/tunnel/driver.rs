@@ -15,25 +15,48 @@ use super::{
     Open, Session, Tunnel,
     mux::Mux,
     stream::TlsStream,
-    wire::{Decoder, SessionId, Version, protocol_error},
+    wire::{Decoder, SessionId, protocol_error},
 };
-use crate::io::alarm::has_come;
+use crate::{
+    io::alarm::has_come,
+    memory::{Account, Charge, SocketCharge},
+};
 
 /// How long a session may keep credit that it does not use.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// The keys and the state of TLS, and the far end's certificates.
+const TLS_STATE_BYTES: usize = 12 * 1024;
 
 /// Dropping it resets the tunnel's sessions.
 pub(crate) struct ConnectionDriver {
     pub(crate) tunnel: Arc<Tunnel>,
+    account: Account,
+    _socket: SocketCharge,
     decoder: Decoder,
     idle_since: Option<Instant>,
     reviewed: Instant,
 }
 
 impl ConnectionDriver {
-    pub(super) fn new(tunnel: Arc<Tunnel>, version: Version) -> Box<Self> {
-        let decoder = Decoder::new(version);
-        Box::new(Self { tunnel, decoder, idle_since: None, reviewed: Instant::now() })
+    pub(super) fn new(
+        tunnel: Arc<Tunnel>,
+        account: Account,
+        mut socket: SocketCharge,
+    ) -> Box<Self> {
+        socket.move_to(&account);
+        tunnel.mux.lock().charge = account.charge(TLS_STATE_BYTES);
+        Box::new(Self {
+            decoder: Decoder::new(tunnel.version),
+            tunnel,
+            account,
+            _socket: socket,
+            idle_since: None,
+            reviewed: Instant::now(),
+        })
+    }
+
+    pub(crate) fn account(&self) -> &Account {
+        &self.account
     }
 
     /// Runs until the tunnel fails, is retired and empty, or has had no session for `idle_limit`.
@@ -44,15 +67,16 @@ impl ConnectionDriver {
     ) -> io::Result<()> {
         let mut alarm = pin!(sleep(idle_limit));
         let mut opened = Vec::new();
-        poll_fn(|cx| {
+        let account = self.account.clone();
+        let driving = poll_fn(|cx| {
             let outcome = self.poll(cx, idle_limit, alarm.as_mut(), &mut opened);
             // `serve` runs after the lock is released, as dropping a session takes that lock.
             for (id, open) in std::mem::take(&mut opened) {
                 serve(Session { tunnel: self.tunnel.clone(), id }, open);
             }
             outcome
-        })
-        .await
+        });
+        account.guard(driving).await
     }
 
     fn poll(
@@ -62,7 +86,7 @@ impl ConnectionDriver {
         mut alarm: Pin<&mut Sleep>,
         opened: &mut Vec<(SessionId, Open)>,
     ) -> Poll<io::Result<()>> {
-        let Self { tunnel, decoder, idle_since, reviewed } = self;
+        let Self { tunnel, account, decoder, idle_since, reviewed, .. } = self;
         let mux = &mut *tunnel.mux.lock();
         let mut stream = tunnel.stream.lock();
         let stream = stream.as_mut().ok_or(io::ErrorKind::NotConnected)?;
@@ -92,6 +116,8 @@ impl ConnectionDriver {
         }
 
         let is_sent = send(stream, mux, cx)?.is_ready();
+        mux.charge.set(TLS_STATE_BYTES + mux.footprint() + stream.footprint());
+        account.set_sharers(mux.session_count());
         if !is_open || (is_sent && mux.is_drained()) {
             return Poll::Ready(Ok(()));
         }
@@ -116,7 +142,9 @@ impl Tunnel {
 
 impl Drop for ConnectionDriver {
     fn drop(&mut self) {
-        self.tunnel.mux.lock().lose();
+        let mut mux = self.tunnel.mux.lock();
+        mux.lose();
+        mux.charge = Charge::default();
         *self.tunnel.stream.lock() = None;
     }
 }

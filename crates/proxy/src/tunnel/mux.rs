@@ -18,7 +18,10 @@ use super::{
     window::{Credit, Reserve, Window},
     wire::{Frame, Open, OpenReply, Received, SessionId, Version, protocol_error},
 };
-use crate::io::buffers;
+use crate::{
+    io::buffers,
+    memory::{Account, Budget, Charge},
+};
 
 const NOT_OPEN: &str = "a frame for a session that is not open";
 const IN_USE: &str = "an open for a session that is in use";
@@ -28,6 +31,8 @@ pub(super) struct Mux {
     slots: Vec<Option<Slot>>,
     pub(super) outbox: Outbox,
     resources: Resources,
+    /// For the tunnel's own buffers. A session is on the same account until it is given another.
+    pub(super) charge: Charge,
     /// The pod whose proxy this end is. An open that names another is refused.
     own_pod: Option<PodUid>,
     /// How many sessions this end has not closed.
@@ -38,9 +43,10 @@ pub(super) struct Mux {
 }
 
 /// What all tunnels of a proxy share.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Resources {
-    pub(crate) reserve: Reserve,
+    pub(super) budget: Budget,
+    reserve: Reserve,
     /// Has a token for each session until both ends have closed it. A proxy that stops waits for these,
     /// so that the last bytes arrive.
     pub(crate) relays: TaskTracker,
@@ -56,6 +62,7 @@ enum State {
 
 struct Slot {
     inbox: VecDeque<u8>,
+    charge: Charge,
     window: Window,
     credit: Credit,
     reply: Option<OpenReply>,
@@ -83,6 +90,19 @@ enum WriteTurn {
     Granted,
 }
 
+impl Resources {
+    pub(crate) fn new(budget: Budget) -> Self {
+        Self { reserve: Reserve::new(budget.window_reserve()), budget, relays: TaskTracker::new() }
+    }
+}
+
+#[cfg(any(test, feature = "fuzz"))]
+impl Default for Resources {
+    fn default() -> Self {
+        Self::new(Budget::default())
+    }
+}
+
 /// The calls of the connection's driver.
 impl Mux {
     pub(super) fn new(resources: Resources, version: Version, own_pod: Option<PodUid>) -> Self {
@@ -90,6 +110,7 @@ impl Mux {
             slots: Vec::new(),
             outbox: Outbox::new(version),
             resources,
+            charge: Charge::default(),
             own_pod,
             held: 0,
             state: State::Open,
@@ -131,6 +152,7 @@ impl Mux {
             Frame::End => slot.remote.has_ended = true,
             Frame::Close => slot.remote.has_closed = true,
             Frame::Credit(kib) => slot.credit.add(kib)?,
+            Frame::Starved if slot.charge.is_throttled() => {}
             Frame::Starved => slot.window.note_starved(),
             Frame::Surplus(kib) => slot.window.take_back(kib, slot.inbox.len())?,
         }
@@ -170,6 +192,16 @@ impl Mux {
 
     pub(super) fn is_idle(&self) -> bool {
         self.held == 0
+    }
+
+    /// How many sessions this end has not closed.
+    pub(super) fn session_count(&self) -> usize {
+        self.held
+    }
+
+    /// The memory that it takes beside the data that sessions have received.
+    pub(super) fn footprint(&self) -> usize {
+        self.slots.capacity() * size_of::<Option<Slot>>() + self.outbox.footprint()
     }
 
     pub(super) fn is_drained(&self) -> bool {
@@ -212,6 +244,7 @@ impl Mux {
         self.held += 1;
         self.slots[usize::from(id)] = Some(Slot {
             inbox: VecDeque::new(),
+            charge: self.charge.another(),
             window: Window::new(),
             credit: Credit::new(),
             reply: None,
@@ -255,6 +288,10 @@ impl Mux {
         self.occupy(id);
         self.outbox.put(id, &Frame::Open(open.clone(), destination.cloned()));
         Some(id)
+    }
+
+    pub(super) fn charge_to(&mut self, id: SessionId, account: &Account) {
+        slot(&mut self.slots, id).charge.move_to(account);
     }
 
     pub(super) fn answer(&mut self, id: SessionId, reply: OpenReply) {
@@ -346,6 +383,7 @@ impl Mux {
         let slot = slot(&mut self.slots, id);
         slot.local.has_closed = true;
         slot.inbox = VecDeque::new();
+        slot.charge = Charge::default();
         slot.task = Waker::noop().clone();
         self.held -= 1;
         self.outbox.dequeue(id);
@@ -378,6 +416,7 @@ impl Slot {
             self.inbox = large.into();
         }
         self.inbox.extend(data);
+        self.charge.set(self.inbox.capacity());
         Ok(())
     }
 
@@ -388,6 +427,7 @@ impl Slot {
         self.inbox.drain(..count);
         if self.inbox.is_empty() {
             buffers::give_back(&mut std::mem::take(&mut self.inbox).into());
+            self.charge.set(0);
         }
     }
 

@@ -77,6 +77,10 @@ impl Outbox {
         self.staged.is_empty() && self.queue.is_empty()
     }
 
+    pub(super) fn footprint(&self) -> usize {
+        self.staged.capacity()
+    }
+
     pub(super) fn staged(&self) -> &[u8] {
         &self.staged
     }

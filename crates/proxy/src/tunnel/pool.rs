@@ -11,7 +11,7 @@ use super::{Open, Resources, Session, Tunnel};
 const TIDY_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Locked when a connection opens, and never for a request.
-#[derive(Default)]
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct Pool {
     pub(crate) resources: Resources,
     tunnels: Mutex<HashMap<Expected, Vec<Arc<Tunnel>>>>,
@@ -20,7 +20,7 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn new(resources: Resources) -> Self {
-        Self { resources, ..Self::default() }
+        Self { resources, tunnels: Mutex::default(), dials: Mutex::default() }
     }
 
     pub(crate) async fn keep_tidy(&self) -> ! {

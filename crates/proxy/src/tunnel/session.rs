@@ -15,6 +15,7 @@ use tokio::{
 };
 
 use super::{OpenReply, Tunnel, wire::SessionId};
+use crate::memory::Account;
 
 const REPLY_TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -27,6 +28,11 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn tunnel(&self) -> &Tunnel {
         &self.tunnel
+    }
+
+    /// Moves the data that waits to be read to this account.
+    pub(crate) fn charge_to(&self, account: &Account) {
+        self.tunnel.mux.lock().charge_to(self.id, account);
     }
 
     pub(crate) fn answer(&self, reply: OpenReply) {

@@ -121,6 +121,11 @@ impl<T: Transport> TlsStream<T> {
         if plaintext.is_empty() { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
     }
 
+    /// The memory that its buffers take.
+    pub(super) fn footprint(&self) -> usize {
+        self.incoming.capacity() + self.early.capacity() + self.queues.outgoing.capacity()
+    }
+
     pub(super) fn has_sent_all(&self) -> bool {
         self.queues.outgoing.is_empty()
     }

@@ -10,12 +10,11 @@ use super::wire::protocol_error;
 pub(super) const FIRST_WINDOW: usize = 64 * KIB;
 /// The most that Linux gives a socket by default.
 const MAX_WINDOW: usize = 4096 * KIB;
-/// How much all windows of a proxy together may grow beyond their first size.
-const RESERVE: usize = 24 * 1024 * KIB;
 /// A session with such a window moves bulk.
 const WIDE: usize = 1024 * KIB;
 const KIB: usize = 1024;
 
+/// How much all windows of a proxy together may grow beyond their first size.
 #[derive(Clone)]
 pub(crate) struct Reserve(Arc<Semaphore>);
 
@@ -35,9 +34,9 @@ pub(super) struct Credit {
     has_starved: bool,
 }
 
-impl Default for Reserve {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(RESERVE)))
+impl Reserve {
+    pub(super) fn new(bytes: usize) -> Self {
+        Self(Arc::new(Semaphore::new(bytes)))
     }
 }
 
@@ -153,6 +152,8 @@ impl Credit {
 mod tests {
     use super::*;
 
+    const RESERVE: usize = 24 * 1024 * KIB;
+
     /// A sender that always has more, and a reader that leaves `unread` waiting.
     fn pressed(unread: usize, reserve: &Reserve) -> Window {
         let mut window = Window::new();
@@ -166,7 +167,7 @@ mod tests {
 
     #[test]
     fn windows_grow_only_for_readers_that_keep_up_and_never_past_the_reserve() {
-        let reserve = Reserve::default();
+        let reserve = Reserve::new(RESERVE);
         assert_eq!(pressed(1, &reserve).size(), FIRST_WINDOW);
         let windows: Vec<_> = (0..500).map(|_| pressed(0, &reserve)).collect();
         assert_eq!([0, 499].map(|index| windows[index].size()), [MAX_WINDOW, FIRST_WINDOW]);
@@ -180,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_sender_that_falls_quiet_gives_the_reserve_back() {
-        let reserve = Reserve::default();
+        let reserve = Reserve::new(RESERVE);
         let mut credit = Credit::new();
         let mut window = pressed(0, &reserve);
         credit.add(((window.open - FIRST_WINDOW) / KIB) as u16).unwrap();

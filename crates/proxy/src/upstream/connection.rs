@@ -16,6 +16,7 @@ use crate::{
     app_port::SHORTEST_IDLE_TIMEOUT,
     balance::Host,
     io::{Stream, linger},
+    memory::{Account, SocketCharge},
     metrics::ConnectionMetrics,
     tunnel::Session,
 };
@@ -52,18 +53,23 @@ pub(crate) trait Transport: Send {
         None
     }
 
+    /// Moves what the transport holds to this account.
+    fn charge_to(&mut self, _: &Account) {}
+
     /// Drops the transport with no reset, after both sides have closed in good order.
     fn finish(self: Box<Self>) {}
 }
 
 struct Plain {
     stream: TcpStream,
+    charge: SocketCharge,
     is_finished: bool,
 }
 
 impl Upstream {
     pub(crate) fn plain(stream: TcpStream, metrics: ConnectionMetrics) -> Self {
-        Self::over(Box::new(Plain { stream, is_finished: false }), metrics)
+        let charge = SocketCharge::new(&stream);
+        Self::over(Box::new(Plain { stream, charge, is_finished: false }), metrics)
     }
 
     pub(crate) fn tunnelled(
@@ -94,6 +100,11 @@ impl Upstream {
     /// Ties the life of `guard` to that of the connection.
     pub(crate) fn holding(self, guard: impl Send + 'static) -> Self {
         Self { transport: Box::new(Holding { transport: self.transport, _guard: guard }), ..self }
+    }
+
+    /// From now on, what the server sends counts against the client that the connection serves.
+    pub(crate) fn charge_to(&mut self, account: &Account) {
+        self.transport.charge_to(account);
     }
 
     pub(crate) fn stream(&mut self) -> &mut dyn Stream {
@@ -165,6 +176,10 @@ impl Transport for Session {
     fn stream(&mut self) -> &mut dyn Stream {
         self
     }
+
+    fn charge_to(&mut self, account: &Account) {
+        Session::charge_to(self, account);
+    }
 }
 
 impl Transport for Plain {
@@ -174,6 +189,10 @@ impl Transport for Plain {
 
     fn socket(&self) -> Option<&TcpStream> {
         Some(&self.stream)
+    }
+
+    fn charge_to(&mut self, account: &Account) {
+        self.charge.move_to(account);
     }
 
     fn finish(mut self: Box<Self>) {
@@ -201,6 +220,10 @@ impl<T: Send> Transport for Holding<T> {
 
     fn socket(&self) -> Option<&TcpStream> {
         self.transport.socket()
+    }
+
+    fn charge_to(&mut self, account: &Account) {
+        self.transport.charge_to(account);
     }
 
     fn finish(self: Box<Self>) {

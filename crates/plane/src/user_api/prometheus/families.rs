@@ -86,7 +86,7 @@ pub(super) const STATE_STORED: Family =
 
 const REFUSALS: Family = counter(
     "borough_policy_refusals",
-    "Requests and connections that a Policy refused, or in audit would have",
+    "Requests and connections that a Policy or a lack of memory refused, or an audit would have",
 );
 
 const RESPONSES: Family =

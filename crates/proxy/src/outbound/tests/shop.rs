@@ -35,6 +35,7 @@ use tokio_stream::StreamExt;
 
 use crate::{
     balance::{Balancer, Balancers, Host},
+    memory::Account,
     metrics::ConnectionMetrics,
     outbound::plan,
     pipeline::LocalReply,
@@ -129,7 +130,7 @@ impl Shop {
 
     pub(super) async fn dial(self: &Arc<Self>) -> io::Result<DuplexStream> {
         let destination = Destination::Service { service: "a/shop".into(), port: 80 };
-        let plan = plan(self.dialer(&destination), &self.view).await?;
+        let plan = plan(self.dialer(&destination), &self.view, &Account::default()).await?;
         let (app, mut client) = duplex(1 << 16);
         tokio::spawn(async move { relay(&mut client, plan).await });
         Ok(app)

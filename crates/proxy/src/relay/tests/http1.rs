@@ -332,14 +332,14 @@ fn white_space_that_comes_before_a_tunnel_is_granted_is_part_of_it() {
 }
 
 #[test]
-fn the_kubelets_probes_are_not_counted() {
-    let probe = ">GET / HTTP/1.1\r\nUser-Agent: kube-probe/1.34\r\n\r\n";
-    for (steps, connections) in
-        [(&[probe, OK][..], 0), (&["<220 smtp\r\n", ">"], 0), (&[probe, OK, GET, OK], 1)]
-    {
-        let [.., outcome] = in_every_split(steps);
-        assert_eq!((outcome.connections, outcome.counts.0), (connections, connections));
-    }
+fn a_request_with_the_kubelets_user_agent_counts_like_any_other() {
+    assert_counts(&[">GET / HTTP/1.1\r\nUser-Agent: kube-probe/1.34\r\n\r\n", OK], (1, 0));
+}
+
+#[test]
+fn a_connection_whose_client_leaves_with_nothing_said_is_not_counted() {
+    let [.., outcome] = in_every_split(&["<220 smtp\r\n", ">"]);
+    assert_eq!(outcome.connections, 0);
 }
 
 proptest! {
