@@ -78,6 +78,13 @@ groups:
         annotations:
           summary: The plane {{ $labels.plane }} keeps refusing certificates
           description: Its audit trail says who asks, and why they are refused.
+      - alert: BoroughPartyLimited
+        expr: borough_limited == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The plane {{ $labels.plane }} holds {{ $labels.party }} to its limit on {{ $labels.limit }}
+          description: If that is a member, run `borough check -n {{ $labels.party }}`.
       - alert: BoroughRequestsFailing
         expr: |
           sum by (plane, namespace, workload) (rate(borough_requests_total{direction="inbound", result="failure"}[5m]))

@@ -47,6 +47,7 @@ mod nftables;
 mod node_port;
 mod outages;
 mod overload;
+mod plane_overload;
 mod platforms;
 mod pod_causes;
 mod pod_lifecycle;

@@ -110,7 +110,7 @@ async fn a_pod_s_connections_to_the_plane_past_its_share_count_as_a_stranger_s()
         TlsConnector::from(mesh.keyring_of(&mesh.web).await.client_config(expected, tls::H2));
     let mut idle = JoinSet::new();
     let mut handles = Vec::new();
-    for number in 0..140 {
+    for number in 0..142 {
         let stream = TcpStream::connect(mesh.sandbox.plane_address(ports::CONTROL)).await.unwrap();
         let mut stream = connector.connect(tls::unused_server_name(), stream).await.unwrap();
         soon(stream.fill_buf()).await.unwrap();
@@ -118,8 +118,8 @@ async fn a_pod_s_connections_to_the_plane_past_its_share_count_as_a_stranger_s()
         idle.spawn(async move { (number, connection.await) });
         handles.push(handle);
     }
-    // Its proxy has one of the eight.
-    assert!((7..13).contains(&soon(idle.join_next()).await.unwrap().unwrap().0));
+    // Its proxy has one of the pod's two, and its member has eight more.
+    assert!((9..15).contains(&soon(idle.join_next()).await.unwrap().unwrap().0));
     assert!(mesh.admin().health().await.unwrap().proxies.iter().all(|proxy| proxy.connected));
 }
 

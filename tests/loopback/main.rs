@@ -29,6 +29,7 @@ mod membership;
 mod memory;
 mod mesh;
 mod metrics;
+mod overload;
 mod peer_planes;
 mod plane_restart;
 mod plane_service;

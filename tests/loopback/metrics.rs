@@ -113,7 +113,8 @@ async fn a_scraper_gets_only_what_it_may_stat_and_nobody_gets_figures_without_a_
     mesh.sandbox.enroll(&staging, "stan").unwrap();
     let _canary = start_pod(&mut mesh.sandbox, "staging", "canary", &[]).await;
     call_api(&mesh, "/", 200).await;
-    assert!(!await_line(&mesh, &["borough_requests_total{"]).await.contains("staging"));
+    let text = await_line(&mesh, &["borough_requests_total{"]).await;
+    assert!(!text.contains(r#"namespace="staging""#) && !text.contains("canary"), "{text}");
 
     let (status, text) = scrape(&mesh, "stan", "").await;
     assert!(status == 200 && text.contains(r#"borough_proxies{namespace="staging""#), "{text}");

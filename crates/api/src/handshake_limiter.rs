@@ -1,7 +1,8 @@
 //! Bounds the connections of callers who have not yet authenticated.
 //!
 //! Refusing new connections when full would let one caller shut out all others. So the source
-//! address that holds the most permits loses its oldest one.
+//! address that holds the most permits loses its oldest one. Among addresses that hold few, the one
+//! that has lost the most goes first, so a flood from many addresses evicts only itself too.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -15,12 +16,17 @@ use tokio::{sync::oneshot, time::Instant};
 
 const GRACE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(10);
+/// The kubelet can have a connection for each kind of probe.
+const FEW: usize = 3;
+/// The counts of evictions start again when they are for so many addresses.
+const MAX_ADDRESSES: usize = 4096;
 
 pub struct HandshakeLimiter {
     capacity: usize,
     fair_share: usize,
     last_number: u64,
     holders: Holders,
+    evictions: HashMap<IpAddr, u64>,
 }
 
 /// The holders of permits, in order of arrival.
@@ -44,7 +50,13 @@ impl HandshakeLimiter {
     /// A source with no more than `fair_share` permits keeps each for five seconds, so that a burst
     /// of honest callers queues and does not evict itself. With a share of 0, nobody ever waits.
     pub fn new(capacity: usize, fair_share: usize) -> Self {
-        Self { capacity, fair_share, last_number: 0, holders: Holders::default() }
+        Self {
+            capacity,
+            fair_share,
+            last_number: 0,
+            holders: Holders::default(),
+            evictions: HashMap::new(),
+        }
     }
 
     pub async fn acquire(&mut self, source: IpAddr) -> HandshakePermit {
@@ -58,7 +70,7 @@ impl HandshakeLimiter {
         HandshakePermit { number: self.last_number, holders: self.holders.clone(), evicted }
     }
 
-    fn make_room(&self) -> bool {
+    fn make_room(&mut self) -> bool {
         let mut holders = self.holders.lock();
         if holders.len() < self.capacity {
             return true;
@@ -67,11 +79,18 @@ impl HandshakeLimiter {
         for holder in holders.values() {
             *held.entry(holder.source).or_default() += 1;
         }
-        let victim = holders.iter().rev().max_by_key(|(_, holder)| held[&holder.source]);
-        let victim = victim.filter(|(_, holder)| {
+        let candidates = holders.iter().rev().filter(|(_, holder)| {
             held[&holder.source] > self.fair_share || holder.since.elapsed() >= GRACE
         });
-        victim.map(|(&number, _)| number).and_then(|number| holders.remove(&number)).is_some()
+        let victim = candidates.max_by_key(|(_, holder)| {
+            (held[&holder.source].max(FEW), self.evictions.get(&holder.source))
+        });
+        let Some((&number, holder)) = victim else { return false };
+        if self.evictions.len() >= MAX_ADDRESSES {
+            self.evictions = HashMap::new();
+        }
+        *self.evictions.entry(holder.source).or_default() += 1;
+        holders.remove(&number).is_some()
     }
 }
 
@@ -116,6 +135,17 @@ mod tests {
         }
         assert_eq!(evicted(&mut permits).await, [1, 2]);
         assert_eq!(started.elapsed(), Duration::ZERO);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_from_more_addresses_than_there_are_permits_does_not_evict_a_probe() {
+        let mut limiter = HandshakeLimiter::new(8, 0);
+        let mut permits = Vec::new();
+        let flood = || (0..20).cycle().take(100);
+        for host in flood().chain([99, 99]).chain(flood()) {
+            permits.push(limiter.acquire([10, 0, 0, host].into()).await);
+        }
+        assert_eq!(evicted(&mut permits[100..102]).await, [0; 0]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -3,31 +3,46 @@
 use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub struct KeyedSemaphore<K> {
     permits_per_key: usize,
-    /// Each permit is a clone of its key's `Arc`, so the reference count counts the permits.
-    counters: Mutex<HashMap<K, Arc<()>>>,
+    /// Each permit and each waiter holds a clone of its key's `Arc`, so an unused key can be found.
+    semaphores: Mutex<HashMap<K, Arc<Semaphore>>>,
 }
 
-/// One of a key's permits, which is given back when dropped.
+/// Some of a key's permits, which are given back when it is dropped.
 pub struct KeyedPermit {
-    _clone: Arc<()>,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl<K: Eq + Hash> KeyedSemaphore<K> {
     pub fn new(permits_per_key: usize) -> Self {
-        Self { permits_per_key, counters: Mutex::default() }
+        Self { permits_per_key, semaphores: Mutex::default() }
     }
 
     pub fn try_acquire(&self, key: K) -> Option<KeyedPermit> {
-        let mut counters = self.counters.lock();
-        if counters.len() == counters.capacity() {
-            counters.retain(|_, counter| Arc::strong_count(counter) > 1);
+        self.try_acquire_many(key, 1)
+    }
+
+    pub fn try_acquire_many(&self, key: K, count: usize) -> Option<KeyedPermit> {
+        let permit = self.semaphore(key).try_acquire_many_owned(count.try_into().ok()?).ok()?;
+        Some(KeyedPermit { _permit: permit })
+    }
+
+    /// Those that wait for one key get their permits in order.
+    pub async fn acquire(&self, key: K) -> KeyedPermit {
+        let permit = self.semaphore(key).acquire_owned().await;
+        KeyedPermit { _permit: permit.expect("the semaphore is never closed") }
+    }
+
+    fn semaphore(&self, key: K) -> Arc<Semaphore> {
+        let mut semaphores = self.semaphores.lock();
+        if semaphores.len() == semaphores.capacity() {
+            semaphores.retain(|_, semaphore| Arc::strong_count(semaphore) > 1);
         }
-        let counter = counters.entry(key).or_default();
-        (Arc::strong_count(counter) <= self.permits_per_key)
-            .then(|| KeyedPermit { _clone: counter.clone() })
+        let new = || Arc::new(Semaphore::new(self.permits_per_key));
+        semaphores.entry(key).or_insert_with(new).clone()
     }
 }
 
@@ -41,7 +56,7 @@ mod tests {
         let mut held: Vec<_> = std::iter::from_fn(|| semaphore.try_acquire(0)).take(99).collect();
         assert_eq!(held.len(), 4);
         assert!((1..1000).all(|other| semaphore.try_acquire(other).is_some()));
-        assert!(semaphore.try_acquire(0).is_none() && semaphore.counters.lock().len() < 16);
+        assert!(semaphore.try_acquire(0).is_none() && semaphore.semaphores.lock().len() < 16);
         held.pop();
         assert!(semaphore.try_acquire(0).is_some());
     }

@@ -10,6 +10,7 @@ mod copies;
 mod follow;
 mod forward;
 mod lease;
+mod list_watch;
 mod login;
 mod metrics;
 mod objects;
@@ -46,6 +47,7 @@ pub use self::{
     workloads::dynamic,
 };
 use crate::{
+    budget::Budget,
     copies::Copies,
     error::ClusterError,
     interface::{Agent, Cluster, Lease, Review},
@@ -65,6 +67,7 @@ pub struct Kubernetes {
     client: Client,
     /// A client with no login of its own, for requests that carry a caller's token.
     anonymous: Client,
+    budget: Budget,
 }
 
 impl Kubernetes {
@@ -76,7 +79,7 @@ impl Kubernetes {
             |config| Client::try_from(config).map_err(|error| ClusterError::new(action, error));
         let client = connect(config.clone())?;
         let anonymous = connect(without_login(&config))?;
-        Ok(Self { plane, config, client, anonymous })
+        Ok(Self { plane, config, client, anonymous, budget: Budget::default() })
     }
 
     fn config_maps(&self) -> Api<ConfigMap> {
@@ -203,7 +206,7 @@ impl Cluster for Kubernetes {
     }
 
     fn agent(&self, member: &Namespace) -> Result<Arc<dyn Agent>, ClusterError> {
-        Ok(Arc::new(KubeAgent::new(&self.plane, member, &self.client, &self.config)?))
+        Ok(Arc::new(KubeAgent::new(&self.plane, member, &self.client, &self.config, &self.budget)?))
     }
 }
 

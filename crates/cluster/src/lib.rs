@@ -2,12 +2,15 @@
 //! real [`kubernetes`] cluster, and a [`folder`] of manifests. Each also has a
 //! [`Login`](borough_api::Login) for callers.
 
+mod budget;
 mod ca;
 mod copies;
 mod error;
 pub mod folder;
 mod interface;
+mod json_filter;
 pub mod kubernetes;
+mod ledger;
 pub mod model;
 pub mod objects;
 mod signing_keys;

@@ -4,9 +4,12 @@
 mod candidates;
 mod config_map;
 mod convert;
+mod followed;
+mod footprint;
 mod probes;
 mod real_route;
 mod rules;
+mod shapes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,8 +30,10 @@ pub use self::{
     real_route::{Condition, ParentConditions, RealRoute},
 };
 pub(crate) use self::{
-    convert::Followed,
+    followed::{Followed, Observed, parse},
+    footprint::Footprint,
     real_route::{GrpcRoute, HttpRoute},
+    shapes::NAME_AND_VERSION,
 };
 
 /// Objects by name. `None` until they have been listed once.
@@ -48,6 +53,10 @@ pub struct Snapshot {
     pub candidates: BTreeMap<&'static str, Listed<Candidate>>,
     /// The watches and other jobs that are failing now, each with its error.
     pub errors: BTreeMap<&'static str, String>,
+    /// The kinds of which the namespace has too much, each with words that follow "NAMESPACE has".
+    pub breaches: BTreeMap<&'static str, String>,
+    /// The kinds that are empty here because of a breach, and not because there are none.
+    pub withheld: BTreeSet<&'static str>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -10,6 +10,7 @@ mod guard;
 mod https;
 mod local;
 mod page;
+mod page_queue;
 mod pages;
 mod problem;
 mod query;

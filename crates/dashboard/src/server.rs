@@ -1,19 +1,20 @@
 //! Connections, and the steps of a request: the checks of its host and origin, authentication,
 //! and then a page or the tap.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::IpAddr, sync::Arc, time::Duration};
 
 use borough_api::{channel::Transport, handshake_limiter::HandshakeLimiter, listen};
 use http::{HeaderMap, HeaderValue, Request, StatusCode, header, request::Parts};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
+use tokio::net::TcpListener;
 
 use crate::{
     guard::Site,
     https::Https,
     local::{LINK_PAGE, Local},
     page::Page,
+    page_queue::{PageQueue, Requester},
     pages::{self, fleet},
     problem::Problem,
     query::Query,
@@ -30,14 +31,11 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// This limit also closes a connection that is idle.
 const HEAD_TIME_LIMIT: Duration = Duration::from_secs(30);
-const MAX_PAGES_AT_ONCE: usize = 16;
-const QUEUE_TIME_LIMIT: Duration = Duration::from_secs(5);
-const PAGE_TIME_LIMIT: Duration = Duration::from_secs(45);
 
 pub struct Server {
     site: Site,
     authenticator: Authenticator,
-    pages: Semaphore,
+    pages: PageQueue,
     taps: Slots,
 }
 
@@ -56,7 +54,7 @@ struct PagePath<'a> {
 
 impl Server {
     pub fn new(site: Site, authenticator: Authenticator) -> Arc<Self> {
-        let pages = Semaphore::new(MAX_PAGES_AT_ONCE);
+        let pages = PageQueue::default();
         let taps = Slots::default();
         Arc::new(Self { site, authenticator, pages, taps })
     }
@@ -69,20 +67,27 @@ impl Server {
             let mut permit = limiter.acquire(client.ip()).await;
             let server = self.clone();
             let https = https.clone();
+            let address = client.ip();
             let connection = async move {
                 match https {
-                    Some(https) => server.serve_connection(https.accept(stream).await?).await,
-                    None => server.serve_connection(stream).await,
+                    Some(https) => {
+                        server.serve_connection(https.accept(stream).await?, address).await
+                    }
+                    None => server.serve_connection(stream, address).await,
                 }
             };
             tokio::spawn(async move { permit.run(connection).await });
         }
     }
 
-    async fn serve_connection(self: Arc<Self>, stream: impl Transport) -> io::Result<()> {
+    async fn serve_connection(
+        self: Arc<Self>,
+        stream: impl Transport,
+        address: IpAddr,
+    ) -> io::Result<()> {
         let service = service_fn(move |request| {
             let server = self.clone();
-            async move { Ok::<_, Infallible>(server.answer(request).await) }
+            async move { Ok::<_, Infallible>(server.answer(request, address).await) }
         });
         http1::Builder::new()
             .timer(TokioTimer::new())
@@ -93,7 +98,7 @@ impl Server {
             .map_err(io::Error::other)
     }
 
-    async fn answer<B>(&self, request: Request<B>) -> Reply {
+    async fn answer<B>(&self, request: Request<B>, address: IpAddr) -> Reply {
         if let Err((status, why)) = self.site.check(&request) {
             let mut reply = reply::text(status, why);
             reply.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET"));
@@ -120,7 +125,7 @@ impl Server {
                 };
                 opening.await.unwrap_or_else(|problem| tap::refusal(&problem))
             }
-            _ => self.page(target, query, &headers).await.unwrap_or_else(refuse),
+            _ => self.page(target, query, &headers, address).await.unwrap_or_else(refuse),
         }
     }
 
@@ -129,6 +134,7 @@ impl Server {
         target: PagePath<'_>,
         query: &str,
         headers: &HeaderMap,
+        address: IpAddr,
     ) -> Result<Reply, Problem> {
         let page = Page::named(target.name);
         if let (Authenticator::Local(local), None) = (&self.authenticator, target.folder)
@@ -140,9 +146,10 @@ impl Server {
             let page = Page::Fleet;
             let plane = local.own_plane();
             let frame = Frame { page, plane, context: None, has_fleet: true, query };
-            return Ok(self.show(frame, fleet::render(rounds, query.window)).await);
+            let requester = Requester { visitor: Vec::new(), address };
+            return Ok(self.show(frame, requester, fleet::render(rounds, query.window)).await);
         }
-        let Visitor { client, context, .. } =
+        let Visitor { client, context, key } =
             self.authenticator.admit(headers, target.folder).await?;
         let page = match page {
             Some(Page::Fleet) if target.folder.is_none() => return Err(Problem::no_fleet()),
@@ -154,34 +161,22 @@ impl Server {
         let plane = Some(client.plane());
         let context = context.as_deref();
         let frame = Frame { page, plane, context, has_fleet, query };
-        Ok(self.show(frame, pages::render(page, &client, query)).await)
+        let requester = Requester { visitor: key, address };
+        Ok(self.show(frame, requester, pages::render(page, &client, query)).await)
     }
 
     async fn show(
         &self,
         frame: Frame<'_>,
+        requester: Requester,
         render: impl Future<Output = Result<Content, Problem>>,
     ) -> Reply {
-        let (status, content) = match within_limits(&self.pages, render).await {
+        let (status, content) = match self.pages.run(requester, render).await {
             Ok(content) => (StatusCode::OK, content),
             Err(problem) => (problem.status, problem.into()),
         };
         reply::html(status, frame.around(content))
     }
-}
-
-async fn within_limits<T>(
-    permits: &Semaphore,
-    render: impl Future<Output = Result<T, Problem>>,
-) -> Result<T, Problem> {
-    let Ok(Ok(_permit)) = timeout(QUEUE_TIME_LIMIT, permits.acquire()).await else {
-        let advice = "Too many pages are being made at once. This one tries again by itself.";
-        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The dashboard is busy", advice));
-    };
-    timeout(PAGE_TIME_LIMIT, render).await.unwrap_or_else(|_| {
-        let advice = "This page tries again by itself. To see why, run: borough check";
-        Err(Problem::new(StatusCode::GATEWAY_TIMEOUT, "The plane did not answer in time", advice))
-    })
 }
 
 impl Authenticator {
@@ -209,24 +204,5 @@ impl Authenticator {
             Self::Local(local) => local.admit(headers, folder).await,
             Self::Shared(shared) => shared.admit(headers),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::future::pending;
-
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_page_with_no_permit_is_refused_and_a_stuck_one_gives_its_permit_up() {
-        let permits = Semaphore::new(1);
-        let (stuck, queued) = tokio::join!(
-            biased;
-            within_limits::<()>(&permits, pending()),
-            within_limits(&permits, async { Ok(()) }),
-        );
-        assert_eq!([stuck, queued].map(|outcome| outcome.unwrap_err().status.as_u16()), [504, 503]);
-        assert!(within_limits(&permits, async { Ok(()) }).await.is_ok());
     }
 }

@@ -7,6 +7,6 @@ pub struct Visitor {
     pub client: Client,
     /// The plane's context, if it was opened from the fleet's page.
     pub context: Option<String>,
-    /// Tells visitors apart, to count their taps.
+    /// Tells visitors apart, to count their taps and pages.
     pub key: Vec<u8>,
 }

@@ -8,7 +8,7 @@ mod reviews;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use borough_api::Token;
 use borough_cluster::{Cluster, tokens::TokenVerifier};
@@ -16,11 +16,12 @@ use borough_config::{Namespace, PlaneRef, Right};
 
 use tokio::time::Instant;
 
-use self::reviews::{Limit, Reviews};
+use self::reviews::Reviews;
 use crate::{
     agents::Agents,
     audit::{Audit, Caller, Decision, Origin},
     error::{ErrorKind, RequestError},
+    scheduler,
 };
 
 pub(crate) struct AccessControl {
@@ -29,8 +30,8 @@ pub(crate) struct AccessControl {
     tokens: Arc<TokenVerifier>,
     agents: Agents,
     audit: Arc<Audit>,
-    /// These two have separate rate limits. Anyone can send a junk token, and that must not lock
-    /// out the cluster's own accounts.
+    /// These two have separate queues. Anyone can send a junk token, and that must not hold
+    /// up the cluster's own accounts.
     account_reviews: Reviews,
     forwarded_reviews: Reviews,
 }
@@ -66,7 +67,7 @@ struct AccessRequest<'a> {
     token: &'a Token,
     right: Right,
     namespace: &'a Namespace,
-    limit: Limit,
+    source: Option<IpAddr>,
 }
 
 impl AccessControl {
@@ -117,8 +118,7 @@ impl AccessControl {
     ) -> Result<(), RequestError> {
         let namespace = permit.namespace.as_str();
         let mut caller = Caller::default();
-        let outcome =
-            self.ask(credentials, Right::Tap, namespace, Limit::Exempt, &mut caller).await;
+        let outcome = self.ask(credentials, Right::Tap, namespace, &mut caller).await;
         permit.until = outcome
             .inspect_err(|error| {
                 self.record(credentials, &caller, Right::Tap, namespace, Some(error))
@@ -135,14 +135,16 @@ impl AccessControl {
         namespace: &str,
     ) -> Result<Option<StatPermit>, RequestError> {
         let mut caller = Caller::default();
-        let permit =
-            match self.ask(credentials, Right::Stat, namespace, Limit::Refuse, &mut caller).await {
-                // `PermissionDenied` means that the token itself is valid.
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(None),
-                outcome => outcome.map(|(namespace, _)| Some(StatPermit(namespace))),
-            };
+        let permit = match self.ask(credentials, Right::Stat, namespace, &mut caller).await {
+            // `PermissionDenied` means that the token itself is valid.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(None),
+            outcome => outcome.map(|(namespace, _)| Some(StatPermit(namespace))),
+        };
         let namespace = if matches!(permit, Ok(None)) { "" } else { namespace };
         self.record(credentials, &caller, Right::Stat, namespace, permit.as_ref().err());
+        if let Ok(Some(permit)) = &permit {
+            scheduler::work_for(permit.namespace()).await;
+        }
         permit
     }
 
@@ -156,9 +158,8 @@ impl AccessControl {
         let mut caller = Caller::default();
         let mut granted = StatPermits { permits: Vec::new(), undecided: 0 };
         let mut refusal = None;
-        let mut limit = Limit::Refuse;
         for namespace in namespaces {
-            match self.ask(credentials, Right::Stat, namespace.as_str(), limit, &mut caller).await {
+            match self.ask(credentials, Right::Stat, namespace.as_str(), &mut caller).await {
                 Ok((namespace, _)) => granted.permits.push(StatPermit(namespace)),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     refusal = refusal.or(Some(error));
@@ -173,7 +174,6 @@ impl AccessControl {
                     break;
                 }
             }
-            limit = Limit::Wait;
         }
         let members: Vec<_> = granted.permits.iter().map(|permit| permit.0.clone()).collect();
         let refusal = members.is_empty().then(|| {
@@ -189,6 +189,9 @@ impl AccessControl {
             members: &members,
             refusal: refusal.as_ref(),
         });
+        if let Some(first) = members.first() {
+            scheduler::work_for(first).await;
+        }
         refusal.map_or(Ok(granted), Err)
     }
 
@@ -199,9 +202,11 @@ impl AccessControl {
         namespace: &str,
     ) -> Result<(Namespace, Instant, Caller), RequestError> {
         let mut caller = Caller::default();
-        let outcome = self.ask(credentials, right, namespace, Limit::Refuse, &mut caller).await;
+        let outcome = self.ask(credentials, right, namespace, &mut caller).await;
         self.record(credentials, &caller, right, namespace, outcome.as_ref().err());
-        outcome.map(|(namespace, until)| (namespace, until, caller))
+        let (namespace, until) = outcome?;
+        scheduler::work_for(&namespace).await;
+        Ok((namespace, until, caller))
     }
 
     async fn ask(
@@ -209,15 +214,15 @@ impl AccessControl {
         credentials: &Credentials,
         right: Right,
         namespace: &str,
-        limit: Limit,
         caller: &mut Caller,
     ) -> Result<(Namespace, Instant), RequestError> {
         let token = credentials.token()?;
         let namespace: Namespace = namespace
             .parse()
             .map_err(|error| RequestError::invalid_argument(format!("{error}")))?;
+        let source = credentials.origin.as_ref().map(|origin| origin.source.ip());
         let until = self
-            .decide(AccessRequest { token, right, namespace: &namespace, limit }, caller)
+            .decide(AccessRequest { token, right, namespace: &namespace, source }, caller)
             .await?;
         Ok((namespace, until))
     }

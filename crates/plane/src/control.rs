@@ -2,16 +2,16 @@
 
 mod discovery;
 mod federation;
+mod flow_control;
 mod identity;
 mod rate_limits;
 mod replica;
 mod reports;
+mod wire;
 
-use borough_api::batch;
 use borough_api::v1::{
     federation_service_server::FederationServiceServer,
     identity_service_server::IdentityServiceServer, replica_service_server::ReplicaServiceServer,
-    report_service_server::ReportServiceServer,
 };
 
 use tokio::sync::mpsc;
@@ -22,7 +22,7 @@ pub(crate) use self::{
     discovery::DiscoveryApi, federation::FederationApi, identity::IdentityApi, replica::ReplicaApi,
     reports::ReportApi,
 };
-use crate::limits::MAX_REQUEST_BYTES;
+use crate::{limits::MAX_REQUEST_BYTES, scheduler};
 
 /// The size limit of a peer's request. It has room for a Federation's whole list of namespaces.
 const MAX_FOLLOW_BYTES: usize = 8192;
@@ -42,12 +42,11 @@ impl ControlApi {
     pub(crate) fn into_routes(self) -> Routes {
         let identity = IdentityServiceServer::new(self.identity);
         let federation = FederationServiceServer::new(self.federation);
-        let reports = ReportServiceServer::new(self.reports);
-        Routes::from(discovery::router(self.discovery))
+        let streams = Routes::default().into_axum_router();
+        Routes::from(reports::route(discovery::route(streams, self.discovery), self.reports))
             .add_service(identity.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(federation.max_decoding_message_size(MAX_FOLLOW_BYTES))
             .add_service(ReplicaServiceServer::new(self.replica))
-            .add_service(reports.max_decoding_message_size(batch::MAX_MESSAGE_BYTES))
     }
 }
 
@@ -60,7 +59,7 @@ where
     let (out, stream) = mpsc::channel(1);
     // Without the box, the task's state would hold room for this future twice.
     let producing = Box::pin(produce(out.clone()));
-    tokio::spawn(async move {
+    scheduler::spawn(async move {
         tokio::select! {
             biased;
             outcome = producing => if let Err(status) = outcome {

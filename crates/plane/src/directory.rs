@@ -10,6 +10,7 @@ mod handle;
 mod peer;
 mod policies;
 mod routes;
+mod selection;
 mod selectorless;
 mod splits;
 #[cfg(test)]
@@ -84,6 +85,8 @@ pub(crate) struct Member {
     pub(crate) catalog: Catalog,
     pub(crate) uncaptured: Vec<UncapturedService>,
     pub(crate) watch_errors: Vec<String>,
+    /// The limits on its objects that the member is over. They are among `watch_errors` too.
+    pub(crate) breaches: Vec<String>,
     pub(crate) service_flaws: Vec<String>,
     /// `None` until the member's documents have been listed.
     pub(crate) policies: Option<Arc<Policies>>,
@@ -103,8 +106,8 @@ pub(crate) struct Member {
     pub(crate) config_maps: Vec<Arc<ConfigMap>>,
     /// Every kind of object has been listed, documents too.
     pub(crate) is_synced: bool,
-    /// The pods, Services and EndpointSlices have all been listed. Until then the member has none
-    /// of them.
+    /// The pods, Services and EndpointSlices have all been listed, and are within their limits.
+    /// Otherwise the member has none of them, and proxies send no call to it in plaintext.
     pub(crate) is_listed: bool,
 }
 
@@ -119,6 +122,11 @@ pub(crate) struct PodEntry {
 }
 
 impl Member {
+    fn add_breach(&mut self, breach: String) {
+        self.watch_errors.push(breach.clone());
+        self.breaches.push(breach);
+    }
+
     fn pod_at(&self, address: IpAddr) -> Option<&PodEntry> {
         self.pods.get(self.holders.get(&address)?)
     }

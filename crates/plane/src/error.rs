@@ -19,7 +19,6 @@ pub(crate) enum ErrorKind {
     FailedPrecondition,
     ResourceExhausted,
     Unavailable,
-    Internal,
 }
 
 impl RequestError {
@@ -49,10 +48,6 @@ impl RequestError {
 
     pub(crate) fn unavailable(message: impl Into<String>) -> Self {
         Self { kind: ErrorKind::Unavailable, message: message.into() }
-    }
-
-    pub(crate) fn internal(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Internal, message: message.into() }
     }
 
     pub(crate) fn kind(&self) -> ErrorKind {

@@ -36,7 +36,6 @@ impl From<RequestError> for Status {
             ErrorKind::FailedPrecondition => Code::FailedPrecondition,
             ErrorKind::ResourceExhausted => Code::ResourceExhausted,
             ErrorKind::Unavailable => Code::Unavailable,
-            ErrorKind::Internal => Code::Internal,
         };
         Self::new(code, error.message())
     }

@@ -11,6 +11,7 @@ use crate::{
     controller_status::{Exposure, SharedStatus},
     directory::{Directory, DirectoryReader},
     metrics::store::{MetricsStore, ReportingPod, Session},
+    scheduler::Scheduler,
     taps::Taps,
 };
 
@@ -41,14 +42,21 @@ impl Ingest {
     }
 
     /// Forgets old metrics, and the status of pods which have been deleted.
-    pub(crate) async fn keep_pruned(&self, directory: &DirectoryReader, audit: &Audit) -> ! {
+    pub(crate) async fn keep_pruned(
+        &self,
+        directory: &DirectoryReader,
+        audit: &Audit,
+        scheduler: &Scheduler,
+    ) -> ! {
         loop {
             tokio::time::sleep(PRUNE_INTERVAL).await;
             let current = directory.current();
             for () in self.store.prune(&current, self.store.now()) {
                 tokio::task::yield_now().await;
             }
-            audit.prune(&directory.current());
+            let current = directory.current();
+            audit.prune(&current);
+            scheduler.retain(|namespace| current.member(namespace).is_some());
             self.status.send_if_modified(|status| {
                 status.older_proxies.retain(|pod, _| self.store.knows(pod));
                 status.exposures.extract_if(.., |pod, _| !self.store.knows(pod)).count() > 0

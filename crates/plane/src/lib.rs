@@ -2,8 +2,8 @@
 //!
 //! The modules are in layers, and each imports only from its own layer and those above it here:
 //!
-//! 1. Basics: `config`, `limits`, `error`, `retry`, `tasks`, `lifecycle`, `agents`, `election`,
-//!    `freshness`.
+//! 1. Basics: `config`, `limits`, `error`, `retry`, `tasks`, `scheduler`, `lifecycle`,
+//!    `agents`, `election`, `freshness`.
 //! 2. Data: `documents`, `controller_status`, `state`, `directory`.
 //! 3. Security: `attest`, `audit`, `access`, `ca`.
 //! 4. Telemetry: `metrics`, `taps`, `ingest`, `replication`.
@@ -42,6 +42,7 @@ mod retry;
 mod rollouts;
 mod routes;
 mod run;
+mod scheduler;
 mod server;
 mod state;
 mod status;

@@ -35,7 +35,8 @@ use crate::{
     metrics::{archive::MetricsArchive, store::MetricsStore, suggest::RuleChanges},
     projects, replication,
     retry::retrying,
-    server::{self, KnownClients},
+    scheduler::Work,
+    server::{KnownClients, Server},
     state::{self, StateError},
 };
 
@@ -125,6 +126,7 @@ async fn start(
         status: SharedStatus::default(),
         agents: Agents::default(),
         acks: Arc::default(),
+        scheduler: Arc::default(),
         config: Arc::new(config),
         ca: Arc::new(ca),
         election: election.clone(),
@@ -243,7 +245,11 @@ async fn serve(
     let user_routes = user_api.into_routes().await;
     let control_routes = control_api.into_routes();
     let directory = wiring.directory.reader();
-    let clients = Arc::new(KnownClients::of(directory.clone()));
+    let server = Arc::new(Server {
+        keyring: keyring.clone(),
+        known_clients: KnownClients::of(directory.clone()),
+        scheduler: wiring.scheduler.clone(),
+    });
 
     let caught_up = Notify::new();
     let listen = async {
@@ -258,13 +264,13 @@ async fn serve(
         };
         tokio::select! {
             never = checkpoints => never,
-            never = server::serve(control, keyring, ClientCertificate::Optional, &clients, control_routes) => never,
-            never = server::serve(api, keyring, ClientCertificate::NotAsked, &clients, user_routes) => never,
+            never = server.serve(control, ClientCertificate::Optional, Work::Proxies, control_routes) => never,
+            never = server.serve(api, ClientCertificate::NotAsked, Work::Queries, user_routes) => never,
         }
     };
     tokio::select! {
         never = listen => never,
         never = replication::keep_listening(replication, lifecycle, &caught_up) => never,
-        never = ingest.keep_pruned(&directory, audit) => never,
+        never = ingest.keep_pruned(&directory, audit, &wiring.scheduler) => never,
     }
 }

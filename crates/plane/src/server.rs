@@ -3,130 +3,187 @@
 //! Any pod of the cluster can connect, and a token is seen only once a request has been read. So
 //! the limits here bound the memory of callers with no certificate, to about half a MiB each.
 
+mod known_clients;
+mod slots;
+
 use std::{
+    net::SocketAddr,
+    pin::pin,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use borough_api::{
-    channel::PING_INTERVAL,
-    handshake_limiter::{HandshakeLimiter, HandshakePermit},
-    keyed_semaphore::{KeyedPermit, KeyedSemaphore},
-    listen,
-};
-use borough_config::PodUid;
+use borough_api::{channel::PING_INTERVAL, listen};
 use borough_pki::{
-    PeerIdentity, Side,
+    Side, Verified,
     tls::{self, ClientCertificate, Keyring},
 };
 use futures::{FutureExt, future::BoxFuture};
-use hyper::{Request, body::Incoming, service::service_fn};
+use hyper::{Request, body::Incoming, rt::Executor, service::service_fn};
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+    rt::{TokioIo, TokioTimer},
     server::conn::auto,
 };
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::service::Routes;
 use tower::{BoxError, ServiceExt};
 
-use crate::{audit::Origin, directory::DirectoryReader};
+pub(crate) use self::known_clients::KnownClients;
+use self::slots::{Slot, SlotHandle, Slots};
+use crate::{
+    audit::Origin,
+    scheduler::{self, Meter, Scheduler, Work},
+};
 
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(10);
-const MAX_CONNECTIONS_WITHOUT_CERTIFICATE: usize = 128;
-const FAIR_SHARE_OF_CONNECTIONS: usize = 4;
-/// A proxy needs one connection. The replicas share one such limit, and need one each.
-const MAX_CONNECTIONS_PER_POD: usize = 8;
 const MAX_STREAMS_PER_CONNECTION: u32 = 8;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;
 const WINDOW: u32 = 64 * 1024;
+const EVICTED: &str = "its slot went to another caller";
 
-/// Limits the connections of the members' proxies and of the replicas. Any other caller shares the
-/// limit for those with no certificate.
-pub(crate) struct KnownClients {
-    directory: DirectoryReader,
-    /// Keyed by pod. The replicas' certificates name no pod, so they share `None`.
-    connections: KeyedSemaphore<Option<PodUid>>,
+/// What both ports share.
+pub(crate) struct Server {
+    pub(crate) keyring: Arc<Keyring>,
+    pub(crate) known_clients: KnownClients,
+    pub(crate) scheduler: Arc<Scheduler>,
 }
 
-impl KnownClients {
-    pub(crate) fn of(directory: DirectoryReader) -> Self {
-        Self { directory, connections: KeyedSemaphore::new(MAX_CONNECTIONS_PER_POD) }
-    }
-
-    fn permit_for(&self, peer: &PeerIdentity) -> Option<KeyedPermit> {
-        let directory = self.directory.current();
-        let is_known = directory.is_live_member_pod(peer) || directory.is_replica(peer);
-        is_known.then(|| self.connections.try_acquire(peer.pod_uid.clone()))?
-    }
-}
-
-/// Each request carries the caller's [`Origin`] as an extension, and in an `Arc` its
-/// [`Verified`](borough_pki::Verified), if any.
-pub(crate) async fn serve(
-    listener: TcpListener,
-    keyring: &Arc<Keyring>,
-    asks: ClientCertificate,
-    known_clients: &Arc<KnownClients>,
-    routes: Routes,
-) -> ! {
-    let mut config = Arc::unwrap_or_clone(keyring.server_config(asks, tls::H2));
-    config.alpn_protocols.push(b"http/1.1".to_vec());
-    let acceptor = TlsAcceptor::from(Arc::new(config));
-    let routes = routes.prepare();
-    let mut limiter =
-        HandshakeLimiter::new(MAX_CONNECTIONS_WITHOUT_CERTIFICATE, FAIR_SHARE_OF_CONNECTIONS);
-    let mut connections = JoinSet::new();
-    loop {
-        let (stream, client) = listen::accept(&listener).await;
-        while connections.try_join_next().is_some() {}
-        let handshake_permit = limiter.acquire(client.ip()).await;
-        // The handshake and the serving are boxed separately, so that an open connection does not
-        // keep the handshake's memory.
-        let accepting = Box::pin(accept_tls(
-            stream,
-            handshake_permit,
-            acceptor.clone(),
-            keyring.clone(),
-            known_clients.clone(),
-            routes.clone(),
-        ));
-        connections.spawn(async move {
-            if let Err(error) = async { accepting.await?.await }.await {
-                tracing::debug!(%client, %error, "a connection failed");
-            }
-        });
-    }
-}
-
-/// Does the TLS handshake, and returns the future that serves the connection.
-async fn accept_tls(
-    stream: TcpStream,
-    mut handshake_permit: HandshakePermit,
+struct Port {
+    server: Arc<Server>,
     acceptor: TlsAcceptor,
-    keyring: Arc<Keyring>,
-    known_clients: Arc<KnownClients>,
     routes: Routes,
-) -> Result<BoxFuture<'static, Result<(), BoxError>>, BoxError> {
-    let source = stream.peer_addr()?;
-    let handshake = keyring.begin_handshake(SystemTime::now());
-    let stream = handshake_permit
-        .run(tokio::time::timeout(HANDSHAKE_TIME_LIMIT, acceptor.accept(stream)))
-        .await???;
-    let peer = handshake.verified(stream.get_ref().1, Side::Client).map(Arc::new);
-    let permit = peer.as_ref().and_then(|verified| known_clients.permit_for(&verified.peer));
+}
+
+/// What is known of the far end of one connection.
+struct Client {
+    source: SocketAddr,
+    certificate: Option<Arc<Verified>>,
+    slot: SlotHandle,
+    meter: Arc<Meter>,
+}
+
+/// Charges each request's task to its connection's party.
+#[derive(Clone)]
+struct MeteredExecutor;
+
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for MeteredExecutor {
+    fn execute(&self, task: F) {
+        scheduler::spawn(task);
+    }
+}
+
+impl Server {
+    /// Each request carries the caller's [`Origin`] as an extension, and in an `Arc` its
+    /// [`Verified`], if any.
+    pub(crate) async fn serve(
+        self: &Arc<Self>,
+        listener: TcpListener,
+        asks: ClientCertificate,
+        work: Work,
+        routes: Routes,
+    ) -> ! {
+        let mut config = Arc::unwrap_or_clone(self.keyring.server_config(asks, tls::H2));
+        config.alpn_protocols.push(b"http/1.1".to_vec());
+        let acceptor = TlsAcceptor::from(Arc::new(config));
+        let port = Arc::new(Port { server: self.clone(), acceptor, routes: routes.prepare() });
+        let mut slots = Slots::new(self.scheduler.clone());
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                (stream, client) = listen::accept(&listener) => {
+                    let source = client.ip().to_canonical();
+                    slots.enqueue((stream, client), self.known_clients.party_at(source), source);
+                }
+                () = slots.changed() => {}
+            }
+            while connections.try_join_next().is_some() {}
+            while let Some(((stream, client), slot)) = slots.admit() {
+                let meter = self.scheduler.meter(slot.party.clone(), work);
+                // The handshake and the serving are boxed separately, so that an open connection
+                // does not keep the handshake's memory.
+                let accepting = Box::pin(port.clone().accept_tls(stream, slot, meter.clone()));
+                connections.spawn(meter.run(async move {
+                    if let Err(error) = async { accepting.await?.await }.await {
+                        tracing::debug!(%client, %error, "a connection failed");
+                    }
+                }));
+            }
+        }
+    }
+}
+
+impl Port {
+    /// Does the TLS handshake, and returns the future that serves the connection.
+    async fn accept_tls(
+        self: Arc<Self>,
+        stream: TcpStream,
+        mut slot: Slot,
+        meter: Arc<Meter>,
+    ) -> Result<BoxFuture<'static, Result<(), BoxError>>, BoxError> {
+        let server = self.server.clone();
+        let source = stream.peer_addr()?;
+        let handshake = server.keyring.begin_handshake(SystemTime::now());
+        let stream = tokio::select! {
+            biased;
+            () = slot.evicted() => return Err(EVICTED.into()),
+            stream = tokio::time::timeout(HANDSHAKE_TIME_LIMIT, self.acceptor.accept(stream)) => stream??,
+        };
+        let certificate = handshake.verified(stream.get_ref().1, Side::Client).map(Arc::new);
+        if let Some(verified) = &certificate {
+            let party = server.known_clients.party_of(&verified.peer);
+            slot.handle.prove(&party);
+            meter.switch_to(party);
+        }
+        let client =
+            Client { source, certificate: certificate.clone(), slot: slot.handle.clone(), meter };
+        let connection = serve_http(stream, Arc::new(client), self.routes.clone());
+        let permit = move || server.known_clients.permit_for(&certificate.as_ref()?.peer);
+        if let Some(permit) = permit() {
+            return Ok(Box::pin(connection.inspect(|_| drop(permit))));
+        }
+        Ok(Box::pin(async move {
+            let mut connection = pin!(connection);
+            tokio::select! {
+                biased;
+                () = slot.evicted() => {}
+                ended = &mut connection => return ended,
+            }
+            // A proxy can connect before the plane has seen its pod's address.
+            let _permit = permit().ok_or(EVICTED)?;
+            connection.await
+        }))
+    }
+}
+
+impl Client {
+    /// A request ends as the work of a member only if it came from that member, or proved a right there.
+    fn after_request(&self) {
+        let party = scheduler::current_party();
+        if party.namespace().is_some() && self.slot.prove(&party) {
+            self.meter.switch_to(party);
+        }
+    }
+}
+
+fn serve_http(
+    stream: TlsStream<TcpStream>,
+    client: Arc<Client>,
+    routes: Routes,
+) -> impl Future<Output = Result<(), BoxError>> + Send {
     let service = service_fn(move |mut request: Request<Incoming>| {
         let method = request.uri().path().rsplit('/').next().unwrap_or_default().into();
-        request.extensions_mut().insert(Origin { source, method });
-        if let Some(peer) = &peer {
-            request.extensions_mut().insert(peer.clone());
+        request.extensions_mut().insert(Origin { source: client.source, method });
+        if let Some(certificate) = &client.certificate {
+            request.extensions_mut().insert(certificate.clone());
         }
-        routes.clone().oneshot(request)
+        let client = client.clone();
+        routes.clone().oneshot(request).inspect(move |_| client.after_request())
     });
-    let mut builder = auto::Builder::new(TokioExecutor::new());
+    let mut builder = auto::Builder::new(MeteredExecutor);
     // With HTTP/2 alone, the plane sends its settings first. That tells the client that its
     // certificate was accepted.
     if stream.get_ref().1.alpn_protocol() == Some(tls::H2) {
@@ -142,9 +199,5 @@ async fn accept_tls(
         .initial_stream_window_size(WINDOW)
         .initial_connection_window_size(WINDOW)
         .max_send_buf_size(WINDOW as usize);
-    let connection = builder.serve_connection(TokioIo::new(Box::new(stream)), service).into_owned();
-    Ok(match permit {
-        Some(permit) => Box::pin(connection.inspect(|_| drop(permit))),
-        None => Box::pin(async move { handshake_permit.run(connection).await? }),
-    })
+    builder.serve_connection(TokioIo::new(Box::new(stream)), service).into_owned()
 }

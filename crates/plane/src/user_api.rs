@@ -1,6 +1,7 @@
 //! The services that people and scrapers call. Each reads with a permit from `access`.
 
 mod health;
+mod limits;
 mod policy;
 mod prometheus;
 mod rollouts;

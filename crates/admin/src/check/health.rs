@@ -28,7 +28,15 @@ pub(super) fn examine(
     )];
     findings.extend(ca(health));
     let setup = setup_command(plane, namespace);
-    findings.extend(health.watch_errors.iter().map(|error| {
+    findings.extend(health.limits.iter().map(|limit| {
+        if limit.is_failure {
+            Finding::failed("limit", &limit.detail, &limit.remedy)
+        } else {
+            Finding::warning("limit", &limit.detail, &limit.remedy)
+        }
+    }));
+    let is_of_limit = |error: &String| health.limits.iter().any(|limit| limit.detail == *error);
+    findings.extend(health.watch_errors.iter().filter(|error| !is_of_limit(error)).map(|error| {
         Finding::failed(
             "watch",
             error,

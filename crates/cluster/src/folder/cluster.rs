@@ -1,6 +1,7 @@
 //! The folder as a plane sees it.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     path::Path,
     sync::Arc,
@@ -20,10 +21,14 @@ use tokio::sync::watch;
 
 use super::{Folder, lock, manifests::Objects, read_if_there, replace};
 use crate::{
+    budget::Budget,
     error::ClusterError,
     interface::{Agent, Cluster, Consent, Event, Lease, Review, Workloads},
+    json_filter::JsonFilter,
+    ledger::Ledger,
     model::{
-        Account, Followed, GrpcRoute, HttpRoute, Listed, ObjectRef, RealRoute, Snapshot, set_error,
+        Account, Followed, GrpcRoute, HttpRoute, ObjectRef, Observed, RealRoute, Snapshot,
+        set_error,
     },
     objects::{self, Failure},
     signing_keys::SigningKeys,
@@ -172,16 +177,21 @@ impl Agent for FolderAgent {
     async fn follow(&self, snapshot: &watch::Sender<Snapshot>) {
         let mut seen = None;
         loop {
-            let mirrored = self.folder.objects(&self.namespace).and_then(|objects| {
+            let mirrored = async {
+                let objects = self.folder.objects(&self.namespace)?;
                 if seen.as_ref() != Some(&objects) {
-                    let current = lists(&objects)?;
+                    let mut current = lists(&objects).await?;
                     snapshot.send_modify(|last| {
-                        *last = Snapshot { errors: last.errors.clone(), ..current }
+                        let of_jobs = last.errors.iter();
+                        let of_jobs = of_jobs.filter(|(job, _)| !last.breaches.contains_key(*job));
+                        current.errors.extend(of_jobs.map(|(job, error)| (*job, error.clone())));
+                        *last = current;
                     });
                     seen = Some(objects);
                 }
-                Ok(())
-            });
+                Ok::<_, ClusterError>(())
+            };
+            let mirrored = mirrored.await;
             set_error(snapshot, "folder", mirrored.err().map(|error| error.to_string()));
             tokio::time::sleep(POLL_INTERVAL).await;
         }
@@ -263,24 +273,38 @@ impl Agent for FolderAgent {
     }
 }
 
-fn lists(objects: &Objects) -> Result<Snapshot, ClusterError> {
-    Ok(Snapshot {
-        pods: list::<Pod>(objects)?,
-        services: list::<Service>(objects)?,
-        slices: list::<EndpointSlice>(objects)?,
-        config_maps: list::<ConfigMap>(objects)?,
-        http_routes: list::<HttpRoute>(objects)?,
-        grpc_routes: list::<GrpcRoute>(objects)?,
-        ..Snapshot::default()
-    })
+async fn lists(objects: &Objects) -> Result<Snapshot, ClusterError> {
+    let mut snapshot = Snapshot::default();
+    list::<Pod>(objects, &mut snapshot).await?;
+    list::<Service>(objects, &mut snapshot).await?;
+    list::<EndpointSlice>(objects, &mut snapshot).await?;
+    list::<ConfigMap>(objects, &mut snapshot).await?;
+    list::<HttpRoute>(objects, &mut snapshot).await?;
+    list::<GrpcRoute>(objects, &mut snapshot).await?;
+    Ok(snapshot)
 }
 
-fn list<K: Followed>(objects: &Objects) -> Result<Listed<K::Model>, ClusterError> {
-    let labelled = |object: &K| K::LABEL.is_none_or(|label| object.labels().contains_key(label));
-    let followed = objects.of_kind::<K>()?.into_iter().filter(labelled);
-    Ok(Some(
-        followed
-            .filter_map(|object| Some((object.name_any(), Arc::new(object.to_model()?))))
-            .collect(),
-    ))
+/// Keeps the same fields as a real cluster's list, within the same limits for one member.
+async fn list<K: Followed>(objects: &Objects, snapshot: &mut Snapshot) -> Result<(), ClusterError> {
+    let share = Budget::default().share();
+    let mut ledger = Ledger::<K>::default();
+    let mut listed = BTreeMap::new();
+    for object in objects.unparsed(K::KIND) {
+        let metadata = &object["metadata"];
+        if K::LABEL.is_some_and(|label| metadata["labels"].get(label).is_none()) {
+            continue;
+        }
+        let json = object.to_string();
+        let observed = Observed::read(&mut JsonFilter::new(json.as_bytes())).await;
+        let observed = observed.map_err(|error| {
+            ClusterError::new(format!("read the {} {}", K::KIND, metadata["name"]), error)
+        })?;
+        if let Err(breach) = ledger.put(&mut listed, observed, &share) {
+            breach.report::<K>(snapshot);
+            return Ok(());
+        }
+    }
+    *K::slot_in(snapshot) = Some(listed);
+    ledger.report(snapshot);
+    Ok(())
 }

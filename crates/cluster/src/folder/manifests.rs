@@ -72,6 +72,10 @@ impl Objects {
             let action = || format!("read the {} {}", K::KIND, object["metadata"]["name"]);
             K::deserialize(&**object).map_err(|error| ClusterError::new(action(), error))
         };
-        self.0.iter().filter(|object| object["kind"] == K::KIND).map(parse).collect()
+        self.unparsed(K::KIND).into_iter().map(parse).collect()
+    }
+
+    pub(super) fn unparsed(&self, kind: &str) -> Vec<&Arc<Value>> {
+        self.0.iter().filter(|object| object["kind"] == kind).collect()
     }
 }

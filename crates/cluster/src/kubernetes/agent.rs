@@ -26,7 +26,7 @@ use tokio::sync::watch;
 use super::{
     agent_client::client_with,
     describe,
-    follow::follow,
+    follow::{Source, follow},
     has_code,
     objects::KubeObjects,
     owned, real_routes, refusals,
@@ -35,6 +35,7 @@ use super::{
     workloads::KubeWorkloads,
 };
 use crate::{
+    budget::Budget,
     error::ClusterError,
     interface::{Agent, Consent, Event, Workloads},
     model::{Account, ObjectRef, RealRoute, Snapshot},
@@ -53,6 +54,7 @@ pub(super) struct KubeAgent {
     objects: Arc<KubeObjects>,
     /// The cluster's address and roots, with no login.
     config: Config,
+    budget: Budget,
 }
 
 impl KubeAgent {
@@ -61,6 +63,7 @@ impl KubeAgent {
         namespace: &Namespace,
         minter: &Client,
         config: &Config,
+        budget: &Budget,
     ) -> Result<Self, ClusterError> {
         let token = Arc::new(ArcSwapOption::<Token>::empty());
         let config = without_login(config);
@@ -74,6 +77,7 @@ impl KubeAgent {
             objects: Arc::new(KubeObjects::new(client.clone(), namespace)),
             client,
             config,
+            budget: budget.clone(),
         })
     }
 
@@ -85,6 +89,14 @@ impl KubeAgent {
             refusals::confirm(&self.minter, held).await?;
         }
         Ok(consent)
+    }
+
+    fn source(&self) -> Source {
+        Source {
+            client: self.client.clone(),
+            namespace: self.namespace.clone(),
+            budget: self.budget.clone(),
+        }
     }
 
     async fn ask_consent(&self, pinned: Option<&ObjectUid>) -> kube::Result<Consent> {
@@ -151,14 +163,13 @@ impl Agent for KubeAgent {
     }
 
     async fn follow(&self, snapshot: &watch::Sender<Snapshot>) {
-        let client = &self.client;
-        let namespace = &self.namespace;
+        let source = &self.source();
         tokio::join!(
-            follow::<Pod>(client, namespace, snapshot),
-            follow::<Service>(client, namespace, snapshot),
-            follow::<EndpointSlice>(client, namespace, snapshot),
-            follow::<ConfigMap>(client, namespace, snapshot),
-            real_routes::follow_while_granted(client, namespace, snapshot),
+            follow::<Pod>(source, snapshot),
+            follow::<Service>(source, snapshot),
+            follow::<EndpointSlice>(source, snapshot),
+            follow::<ConfigMap>(source, snapshot),
+            real_routes::follow_while_granted(source, snapshot),
         );
     }
 
@@ -226,7 +237,7 @@ impl Agent for KubeAgent {
     }
 
     async fn workloads(&self) -> Result<Option<Arc<dyn Workloads>>, ClusterError> {
-        KubeWorkloads::if_allowed(&self.client, &self.namespace).await
+        KubeWorkloads::if_allowed(self.source()).await
     }
 
     fn objects(&self) -> Option<Arc<dyn Objects>> {

@@ -21,6 +21,8 @@ use tower::{BoxError, ServiceBuilder};
 /// All of a member's requests share one connection, so pings must find out if it dies silently.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIME_LIMIT: Duration = Duration::from_secs(15);
+/// The most of one list or watch that waits unread while its member is throttled.
+const STREAM_WINDOW: u32 = 128 << 10;
 
 /// Makes a client that sends whichever token is current with each request. `config` must be that of
 /// the cluster which the plane runs in.
@@ -40,6 +42,7 @@ pub(super) fn client_with(
         .pool_timer(TokioTimer::new())
         .http2_keep_alive_interval(PING_INTERVAL)
         .http2_keep_alive_timeout(PING_TIME_LIMIT)
+        .http2_initial_stream_window_size(STREAM_WINDOW)
         .build(HttpsConnector::from((tcp, tls)));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{
-    follow::{follow, set_absent},
+    follow::{Source, follow, set_absent},
     has_code, refusals,
     requests::{attempt, may},
     workloads::dynamic,
@@ -28,17 +28,14 @@ const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
 /// A member that has not granted the right gets no request for routes, so its audit log shows no
 /// refusal. While the answer is unknown, all stays as it is. Only a review takes the routes away, since an
 /// API server that is starting may refuse a list, and a review's refusal is confirmed first.
-pub(super) async fn follow_while_granted(
-    client: &Client,
-    namespace: &Namespace,
-    snapshot: &watch::Sender<Snapshot>,
-) {
+pub(super) async fn follow_while_granted(source: &Source, snapshot: &watch::Sender<Snapshot>) {
+    let Source { client, namespace, .. } = source;
     loop {
         match is_granted(client, namespace, snapshot).await {
             Ok(true) => {
                 tokio::select! {
-                    () = follow::<HttpRoute>(client, namespace, snapshot) => {}
-                    () = follow::<GrpcRoute>(client, namespace, snapshot) => {}
+                    () = follow::<HttpRoute>(source, snapshot) => {}
+                    () = follow::<GrpcRoute>(source, snapshot) => {}
                     () = until_withdrawn(client, namespace, snapshot) => continue,
                 }
             }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{
-    follow::follow,
+    follow::{Source, follow},
     has_code,
     requests::{attempt, may},
 };
@@ -29,10 +29,7 @@ use crate::{
 /// This field manager owns the fields that auto-injection adds, and no others.
 const FIELD_MANAGER: &str = "borough-auto-inject";
 
-pub(super) struct KubeWorkloads {
-    client: Client,
-    namespace: Namespace,
-}
+pub(super) struct KubeWorkloads(Source);
 
 /// The objects of one kind, with all their fields whatever the cluster's version.
 pub fn dynamic(
@@ -47,12 +44,12 @@ pub fn dynamic(
 }
 
 impl KubeWorkloads {
-    /// Returns `None` unless the agent, whose `client` this is, may update workloads. That right is
+    /// Returns `None` unless the agent, whose `source` this is, may update workloads. That right is
     /// the member's consent.
     pub(super) async fn if_allowed(
-        client: &Client,
-        namespace: &Namespace,
+        source: Source,
     ) -> Result<Option<Arc<dyn Workloads>>, ClusterError> {
+        let Source { client, namespace, .. } = &source;
         let attributes = ResourceAttributes {
             namespace: Some(namespace.to_string()),
             verb: Some("update".into()),
@@ -61,25 +58,23 @@ impl KubeWorkloads {
             ..Default::default()
         };
         let action = format!("ask whether {namespace} lets the plane inject");
-        let workloads = Self { client: client.clone(), namespace: namespace.clone() };
-        Ok(attempt(action, may(client, attributes)).await?.then(|| Arc::new(workloads) as _))
+        let is_allowed = attempt(action, may(client, attributes)).await?;
+        Ok(is_allowed.then(|| Arc::new(Self(source)) as _))
     }
 
     fn of_kind(&self, workload: &ObjectRef) -> Api<DynamicObject> {
-        dynamic(&self.client, &self.namespace, workload.api_version, workload.kind)
+        dynamic(&self.0.client, &self.0.namespace, workload.api_version, workload.kind)
     }
 }
 
 #[async_trait::async_trait]
 impl Workloads for KubeWorkloads {
     async fn follow(&self, snapshot: &watch::Sender<Snapshot>) {
-        let client = &self.client;
-        let namespace = &self.namespace;
         tokio::join!(
-            follow::<Deployment>(client, namespace, snapshot),
-            follow::<StatefulSet>(client, namespace, snapshot),
-            follow::<DaemonSet>(client, namespace, snapshot),
-            follow::<CronJob>(client, namespace, snapshot),
+            follow::<Deployment>(&self.0, snapshot),
+            follow::<StatefulSet>(&self.0, snapshot),
+            follow::<DaemonSet>(&self.0, snapshot),
+            follow::<CronJob>(&self.0, snapshot),
         );
     }
 

@@ -8,14 +8,15 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 
-use super::{Candidate, Followed, Listed, ObjectRef, Snapshot};
+use super::{Candidate, Followed, Listed, ObjectRef, Snapshot, shapes};
+use crate::json_filter::Shape;
 
 macro_rules! candidate {
     ($kind:ty, $spec:ident => $template:expr) => {
         impl Followed for $kind {
             type Model = Candidate;
 
-            const PAGE_SIZE: u32 = 50;
+            const SHAPE: Shape = shapes::WORKLOAD;
             const MAX_OBJECTS: usize = 2000;
 
             fn to_model(&self) -> Option<Candidate> {

@@ -15,7 +15,8 @@ use borough_config::{
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 
-use super::{Followed, Listed, ObjectRef, Snapshot};
+use super::{Followed, Listed, ObjectRef, Snapshot, shapes};
+use crate::json_filter::Shape;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ConfigMap {
@@ -46,6 +47,10 @@ impl Parsed {
     pub fn get(&self, parse: impl FnOnce() -> Result<Document, Flaw>) -> Result<&Document, Flaw> {
         self.0.get_or_init(parse).as_ref().map_err(Flaw::clone)
     }
+
+    pub(super) fn outcome(&self) -> Option<&Result<Document, Flaw>> {
+        self.0.get()
+    }
 }
 
 impl Eq for Parsed {}
@@ -66,6 +71,14 @@ impl ConfigMap {
             (Some(key), _) => Some(DocumentRef::of_key(key)),
             (None, Some(kind)) => Some(DocumentRef { plane: None, kind, name: self.name.clone() }),
             (None, None) => DocumentRef::of_config_map(&self.name),
+        }
+    }
+
+    /// Fills in [`Self::parsed`], if the ConfigMap is named as a document's.
+    pub(super) fn parse_ahead(&self) {
+        if let Some(reference) = self.document_ref() {
+            let parse = || borough_manifest::read_carried(&reference, self.document.as_deref());
+            self.parsed.0.get_or_init(parse);
         }
     }
 
@@ -100,9 +113,11 @@ impl Followed for core::ConfigMap {
     type Model = ConfigMap;
 
     const LABEL: Option<&str> = Some(keys::DOCUMENT);
-    /// The page is small because each ConfigMap can have 1 MiB.
-    const PAGE_SIZE: u32 = 16;
+    const SHAPE: Shape = shapes::CONFIG_MAP;
+    /// No ConfigMap is cut: it has at most 1 MiB, and JSON takes at most six bytes for each.
+    const MAX_FIELD_BYTES: usize = 8 << 20;
     const MAX_OBJECTS: usize = 512;
+    const MAX_BYTES: usize = 16 << 20;
 
     fn to_model(&self) -> Option<ConfigMap> {
         let cut =
@@ -140,6 +155,13 @@ impl Followed for core::ConfigMap {
 
     fn slot_in(snapshot: &mut Snapshot) -> &mut Listed<ConfigMap> {
         &mut snapshot.config_maps
+    }
+
+    fn documents(config_map: &ConfigMap) -> Vec<&ConfigMap> {
+        match config_map.name.as_str() {
+            OWNERS_POLICIES => config_map.entries.iter().map(Arc::as_ref).collect(),
+            _ => vec![config_map],
+        }
     }
 }
 

@@ -8,48 +8,24 @@ use borough_config::{
     pod::{CONTAINERS_VARIABLE, PROXY_CONTAINER, REDIRECT_CONTAINER},
 };
 use k8s_openapi::{
-    NamespaceResourceScope,
     api::{core::v1 as core, discovery::v1::EndpointSlice},
     apimachinery::pkg::util::intstr::IntOrString,
 };
-use kube::{Resource, ResourceExt};
-use serde::de::DeserializeOwned;
+use kube::ResourceExt;
 
 use super::{
-    Account, Listed, Pod, Service, ServicePort, Slice, SliceEndpoint, Snapshot, TargetPort,
-    Workload,
+    Account, Followed, Listed, Pod, Service, ServicePort, Slice, SliceEndpoint, Snapshot,
+    TargetPort, Workload, shapes,
 };
-
-/// A kind of object that a plane follows in each member.
-pub(crate) trait Followed:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + k8s_openapi::Resource
-    + DeserializeOwned
-    + Clone
-    + std::fmt::Debug
-    + Send
-    + 'static
-{
-    type Model: PartialEq + Send + Sync;
-
-    /// Only objects with this label are followed.
-    const LABEL: Option<&str> = None;
-    /// How many objects a list reads at once.
-    const PAGE_SIZE: u32 = 100;
-    /// The most objects of this kind that a namespace may have.
-    const MAX_OBJECTS: usize = usize::MAX;
-    /// A cluster may lack the kind, and a member the right to it. That is no error.
-    const IS_OPTIONAL: bool = false;
-
-    /// `None` for an object that is of no use to the mesh.
-    fn to_model(&self) -> Option<Self::Model>;
-
-    /// The field of the snapshot that holds this kind.
-    fn slot_in(snapshot: &mut Snapshot) -> &mut Listed<Self::Model>;
-}
+use crate::json_filter::Shape;
 
 impl Followed for core::Pod {
     type Model = Pod;
+
+    const SHAPE: Shape = shapes::POD;
+    const MAX_OBJECTS: usize = 10_000;
+    const MAX_BYTES: usize = 16 << 20;
+    const ROUTES_CALLS: bool = true;
 
     fn to_model(&self) -> Option<Pod> {
         let spec = self.spec.as_ref()?;
@@ -114,10 +90,19 @@ impl Followed for core::Pod {
     fn slot_in(snapshot: &mut Snapshot) -> &mut Listed<Pod> {
         &mut snapshot.pods
     }
+
+    /// A pod that gets an address has changed, so the watch brings it again.
+    fn is_dispensable(pod: &Pod) -> bool {
+        pod.address.is_none() || pod.finished
+    }
 }
 
 impl Followed for core::Service {
     type Model = Service;
+
+    const SHAPE: Shape = shapes::SERVICE;
+    const MAX_OBJECTS: usize = 2000;
+    const ROUTES_CALLS: bool = true;
 
     fn to_model(&self) -> Option<Service> {
         let spec =
@@ -154,6 +139,13 @@ impl Followed for core::Service {
 
 impl Followed for EndpointSlice {
     type Model = Slice;
+
+    const SHAPE: Shape = shapes::SLICE;
+    const MAX_OBJECTS: usize = 5000;
+    const MAX_BYTES: usize = 8 << 20;
+    /// A slice can have 1,000 endpoints.
+    const MAX_FIELD_BYTES: usize = 512 << 10;
+    const ROUTES_CALLS: bool = true;
 
     fn to_model(&self) -> Option<Slice> {
         let ports = self.ports.iter().flatten().filter_map(|port| {
@@ -268,9 +260,17 @@ fn service_port(port: &core::ServicePort) -> Option<ServicePort> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{json_filter::JsonFilter, model::Observed};
 
+    /// Also checks that the fields which a watch keeps give the same model.
     fn model<K: Followed>(yaml: &str) -> Option<K::Model> {
-        serde_saphyr::from_str::<K>(yaml).unwrap().to_model()
+        let json = serde_saphyr::from_str::<serde_json::Value>(yaml).unwrap().to_string();
+        let whole = serde_json::from_str::<K>(&json).unwrap().to_model();
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let mut source = JsonFilter::new(json.as_bytes());
+        let filtered = runtime.block_on(Observed::<K>::read(&mut source)).unwrap().model;
+        assert!(filtered.as_deref() == whole.as_ref(), "the shape lacks a field of {yaml}");
+        whole
     }
 
     fn pod(metadata: &str, spec: &str) -> Pod {

@@ -14,7 +14,8 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ConfigMap, Followed, Listed, ObjectRef, Snapshot};
+use super::{ConfigMap, Followed, Listed, ObjectRef, Snapshot, shapes};
+use crate::json_filter::Shape;
 
 /// Starts the `controllerName` of every plane.
 const CONTROLLER_PREFIX: &str = "borough.mesh/";
@@ -28,7 +29,7 @@ pub struct RealRoute {
     pub document: Option<Arc<ConfigMap>>,
     pub parent_refs: Vec<Value>,
     /// The entries of its status, those of other controllers too.
-    parents: Vec<Value>,
+    pub(super) parents: Vec<Value>,
 }
 
 /// One of the Gateway API's conditions.
@@ -143,7 +144,9 @@ impl ConfigMap {
 impl<const IS_GRPC: bool> Followed for RouteObject<IS_GRPC> {
     type Model = RealRoute;
 
-    const PAGE_SIZE: u32 = 32;
+    const SHAPE: Shape = shapes::ROUTE;
+    const MAX_FIELD_BYTES: usize = 512 << 10;
+    const MAX_BYTES: usize = 8 << 20;
     const MAX_OBJECTS: usize = 512;
     const IS_OPTIONAL: bool = true;
 
@@ -174,6 +177,10 @@ impl<const IS_GRPC: bool> Followed for RouteObject<IS_GRPC> {
 
     fn slot_in(snapshot: &mut Snapshot) -> &mut Listed<RealRoute> {
         if IS_GRPC { &mut snapshot.grpc_routes } else { &mut snapshot.http_routes }
+    }
+
+    fn documents(route: &RealRoute) -> Vec<&ConfigMap> {
+        Vec::from_iter(route.document.as_deref())
     }
 }
 

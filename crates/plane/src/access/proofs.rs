@@ -12,7 +12,7 @@ use borough_cluster::{
 use borough_config::{AUDIENCE_PREFIX, Namespace, Right};
 use tokio::time::Instant;
 
-use super::{AccessControl, AccessRequest};
+use super::{AccessControl, AccessRequest, reviews::Requester};
 use crate::{audit::Caller, error::RequestError};
 
 const TICKET_LIFETIME: Duration = Duration::from_secs(60);
@@ -103,7 +103,8 @@ impl AccessControl {
             let allowed = agent.review_account(&token.account, request.right).await?;
             Ok(Review::Known { user: user.clone(), allowed })
         };
-        let (review, until) = self.account_reviews.get(request, &user, asking).await?;
+        let (review, until) =
+            self.account_reviews.get(request, &user, Requester::user(&user), asking).await?;
         self.by_review(request, review, until.min(Instant::now() + left))
     }
 
@@ -113,8 +114,9 @@ impl AccessControl {
         caller: &mut Caller,
     ) -> Result<Instant, RequestError> {
         let asking = self.cluster.review_token(request.token, request.right, request.namespace);
+        let requester = Requester::unknown(request);
         let (review, until) =
-            self.forwarded_reviews.get(request, request.token.expose(), asking).await?;
+            self.forwarded_reviews.get(request, request.token.expose(), requester, asking).await?;
         if let Review::Known { user, .. } = &review {
             caller.name = Some(user.clone());
         }

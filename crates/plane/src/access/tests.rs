@@ -163,13 +163,14 @@ async fn a_review_counts_for_ten_seconds_and_doubt_is_a_refusal() {
 }
 
 #[tokio::test]
-async fn a_flood_of_junk_is_cut_off_and_tickets_and_own_tokens_still_work() {
+async fn a_flood_of_junk_uses_up_nothing_that_a_valid_token_needs() {
     let bench = bench();
-    let mut junk =
-        (0..100 * reviews::PER_SECOND.get()).map(|index| Token::new(&index.to_string()).unwrap());
-    while bench.ask(&junk.next().expect("the limit"), Right::Stat, "shop").await
-        != Code::ResourceExhausted
-    {}
+    let vic = bench.folder.user_token("vic").unwrap();
+    for number in 0..200 {
+        let junk = Token::new(&number.to_string()).unwrap();
+        assert_eq!(bench.ask(&junk, Right::Stat, "shop").await, Code::Unauthenticated);
+    }
+    assert_eq!(bench.ask(&vic, Right::Stat, "shop").await, Code::Ok);
     assert_eq!(bench.stat(spec("shop", STAT)).await, Code::Ok);
     assert_eq!(bench.stat(spec("ops", "scraper")).await, Code::Ok);
 }

@@ -5,7 +5,6 @@
 
 mod policy;
 mod snapshot;
-mod wire;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -15,17 +14,20 @@ use borough_config::{Capabilities, Namespace, RENEW_NOW};
 use borough_pki::{Verified, tls::Keyring};
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tonic::{Request, Response, Status, service::Routes};
+use tonic::{Request, Response, Status};
 
 use self::{policy::Selected, snapshot::CatalogSnapshot};
-use super::{Out, Stream, if_changed, respond, send};
+use super::{Out, Stream, flow_control::Transfers, if_changed, respond, send, wire};
 use crate::{
     attest::{Attested, Eviction, check_root_is_trusted},
     audit::Audit,
     directory::{ConsumerRoutes, Directory, DirectoryReader, PodEntry, epochs_as_sent},
     freshness::{Caller, Freshness},
     grpc::client_certificate,
+    scheduler::Limit,
 };
+
+const WATCH: &str = "/borough.v1.DiscoveryService/Watch";
 
 pub(crate) struct DiscoveryApi {
     keyring: Arc<Keyring>,
@@ -33,6 +35,7 @@ pub(crate) struct DiscoveryApi {
     directory: DirectoryReader,
     freshness: Arc<Freshness>,
     latest: Mutex<Arc<SharedView>>,
+    transfers: Transfers,
 }
 
 /// What is the same for all proxies, worked out once for each directory.
@@ -53,13 +56,13 @@ struct Sent {
     catalog: Option<Arc<CatalogSnapshot>>,
 }
 
-pub(super) fn router(discovery: DiscoveryApi) -> Router {
+pub(super) fn route(router: Router, discovery: DiscoveryApi) -> Router {
     let watch = async |State(discovery): State<Arc<DiscoveryApi>>,
                        request: hyper::Request<Body>| {
         wire::response(discovery.watch(Request::from_http(request)).await)
     };
     let watch = post(watch).with_state(Arc::new(discovery));
-    Routes::default().into_axum_router().route(wire::WATCH, watch)
+    router.route(WATCH, watch)
 }
 
 impl DiscoveryApi {
@@ -70,7 +73,8 @@ impl DiscoveryApi {
         freshness: Arc<Freshness>,
     ) -> Self {
         let latest = Mutex::new(SharedView::of(directory.current()));
-        Self { keyring, audit, directory, freshness, latest }
+        let transfers = Transfers::new(Limit::Discovery);
+        Self { keyring, audit, directory, freshness, latest, transfers }
     }
 
     async fn watch(
@@ -105,19 +109,31 @@ impl DiscoveryApi {
     ) -> Result<(), Status> {
         let mut sent = Sent::default();
         let mut directories = self.directory.subscribe();
+        let member = &pod.account().namespace;
         loop {
-            let directory = directories.borrow_and_update().clone();
-            let disowned = check_root_is_trusted(caller, &self.keyring)
-                .err()
-                .map(|error| Eviction { error, left_with: None, should_renew: false });
-            if let Some(eviction) = disowned.or_else(|| pod.eviction(&directory)) {
-                return evict(eviction, &directory, out).await;
-            }
-            let messages =
-                self.shared_view(&directory).advance(&mut sent, pod.pod(&directory)?, capabilities);
-            drop(directory);
-            for message in messages {
-                send(out, message).await?;
+            let is_first = sent.catalog.is_none();
+            // A stream that stalls keeps its messages in memory, and the catalog that they lead to.
+            let update = async {
+                let directory = directories.borrow_and_update().clone();
+                let disowned = check_root_is_trusted(caller, &self.keyring)
+                    .err()
+                    .map(|error| Eviction { error, left_with: None, should_renew: false });
+                if let Some(eviction) = disowned.or_else(|| pod.eviction(&directory)) {
+                    return evict(eviction, &directory, out).await;
+                }
+                let entry = pod.pod(&directory)?;
+                let messages = self.shared_view(&directory).advance(&mut sent, entry, capabilities);
+                drop(directory);
+                for message in messages {
+                    send(out, message).await?;
+                }
+                Ok(())
+            };
+            // The boxes keep the timers out of the state of the many streams that are idle.
+            if is_first {
+                Box::pin(self.transfers.large(member, update)).await?;
+            } else {
+                Box::pin(self.transfers.small(member, update)).await?;
             }
             let _ = directories.changed().await;
         }

@@ -17,6 +17,7 @@ use crate::{
     error::RequestError,
     freshness::{Caller, Freshness},
     grpc,
+    scheduler::{self, Limit},
 };
 
 pub(crate) struct IdentityApi {
@@ -59,7 +60,8 @@ impl IdentityService for IdentityApi {
             let verified = self.tokens.verify(token, &self.audience, SystemTime::now()).await?;
             caller = Some(verified.account.to_string());
             let pod = Attested::by_token(verified, &self.directory.current())?;
-            self.limiter.check(&pod)?;
+            scheduler::work_for(&pod.account().namespace).await;
+            self.limiter.check(&pod).inspect_err(|_| scheduler::record_hit(Limit::Certificates))?;
             self.ca.certify_pod(&pod, &request.get_ref().csr, origin).map_err(|error| match error {
                 IssueError::Csr => RequestError::invalid_argument(error.to_string()),
                 _ => RequestError::failed_precondition(error.to_string()),

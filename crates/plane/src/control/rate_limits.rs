@@ -8,7 +8,11 @@ use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{attest::Attested, error::RequestError};
+use crate::{
+    attest::Attested,
+    error::RequestError,
+    scheduler::{self, Limit},
+};
 
 /// Once this many pods are tracked, those whose limit has fully recovered are forgotten.
 const PRUNE_PAST: usize = 4096;
@@ -26,8 +30,8 @@ pub(super) struct IssuanceLimiter {
 }
 
 /// Limits the bytes of each member's reports. It holds the time by which the member's allowance
-/// will have covered all that was read. A message is charged after it is read, so none waits in its
-/// decoded form, and reconnecting does not reset the charge.
+/// will have covered all that was read. A message is charged before it is read, so none waits in
+/// memory, and reconnecting does not reset the charge.
 #[derive(Default)]
 pub(super) struct ReportLimiter(Mutex<HashMap<Namespace, Instant>>);
 
@@ -63,6 +67,7 @@ impl ReportLimiter {
     pub(super) async fn await_turn(&self, pod: &Attested) {
         let paid = self.0.lock().get(&pod.account().namespace).copied();
         if let Some(paid) = paid.filter(|paid| *paid > Instant::now() + REPORTS_AT_ONCE) {
+            scheduler::record_hit(Limit::Reports);
             // The box keeps the timer out of the state of the many streams that never wait.
             Box::pin(tokio::time::sleep_until(paid - REPORTS_AT_ONCE)).await;
         }

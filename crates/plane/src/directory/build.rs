@@ -20,13 +20,14 @@ use super::{
     Member, PodEntry,
     endpoints::{endpoint, target_ports, unmeshed_spec},
     exports::MAX_EXPORTED_PORTS,
+    selection::Selection,
     selectorless::Selectorless,
 };
 use crate::config::Config;
 
 /// Every proxy of the plane holds each member's Services, so no member may have them without limit.
-pub(super) const MAX_SERVICES: usize = 1000;
 const MAX_CATALOG_BYTES: usize = 2 << 20;
+const NONE_SERVED: &str = "so the plane serves none of its pods and Services";
 
 pub(crate) type Siblings = BTreeMap<PlaneRef, TrustDomain>;
 type Pods = BTreeMap<PodUid, PodEntry>;
@@ -48,47 +49,52 @@ pub(crate) fn member(
         is_synced: snapshot.is_synced(),
         ..Member::default()
     };
+    for breach in snapshot.breaches.values() {
+        member.add_breach(format!("{namespace} has {breach}"));
+    }
     let (Some(pods), Some(all_services), Some(slices)) =
         (&snapshot.pods, &snapshot.services, &snapshot.slices)
     else {
         return Some(member);
     };
-    let services: Vec<&Service> =
-        all_services.values().take(MAX_SERVICES).map(Arc::as_ref).collect();
-    member.is_listed = true;
-    let slices_of = |service: &Service| {
-        Vec::from_iter(
-            slices.values().map(Arc::as_ref).filter(|slice| slice.service == service.name),
-        )
+    if !snapshot.withheld.is_empty() {
+        return Some(member);
+    }
+    let services = Vec::from_iter(all_services.values().map(Arc::as_ref));
+    let Ok(selection) = Selection::of(pods.values(), &services, slices.values()) else {
+        member.add_breach(format!(
+            "{namespace} has too many pairs of a Service's port and a pod, {NONE_SERVED}"
+        ));
+        return Some(member);
     };
     // A Service that has opted out is left out. In the catalog it would take the pods that it names
     // out of the mesh for all their callers, and those pods may be another member's.
     let selectorless =
         services.iter().filter(|service| service.selector.is_empty() && !service.opted_out);
     let mut selectorless = Vec::from_iter(
-        selectorless.map(|service| Selectorless::new(namespace, service, &slices_of(service))),
+        selectorless
+            .map(|service| Selectorless::new(namespace, service, selection.slices_of(service))),
     );
-    member.pods = pods
-        .values()
-        .map(|pod| (pod.uid.clone(), entry(config, siblings, pod, &services, &selectorless)))
-        .collect();
-    member.holders = holders(&member.pods);
-    let (every_pod, left_out) = every_pod(&member.pods);
-    member.every_pod = Arc::new(every_pod);
-    if let Some(first) = left_out.first() {
-        member.watch_errors.push(format!(
-            "the meshed pods of {namespace} take over {} MiB, so calls by address to {} of them, such as {first}, may go in plaintext",
-            MAX_CATALOG_BYTES >> 20,
-            left_out.len()
+    let entries = pods.values().map(|pod| {
+        (
+            pod.uid.clone(),
+            entry(config, siblings, pod, selection.services_of(&pod.uid), &selectorless),
+        )
+    });
+    let entries = entries.collect();
+    let Some(every_pod) = every_pod(&entries) else {
+        let limit = MAX_CATALOG_BYTES >> 20;
+        member.add_breach(format!(
+            "{namespace} has meshed pods that take over {limit} MiB in every proxy, {NONE_SERVED}"
         ));
-    }
+        return Some(member);
+    };
+    member.is_listed = true;
+    member.pods = entries;
+    member.holders = holders(&member.pods);
+    member.every_pod = Arc::new(every_pod);
     member.services =
         all_services.values().map(|service| (service.name.clone(), service.clone())).collect();
-    if all_services.len() > MAX_SERVICES {
-        member.watch_errors.push(format!(
-            "only the first {MAX_SERVICES} Services of {namespace}, by name, are meshed"
-        ));
-    }
 
     let mut bytes = 0;
     for service in services {
@@ -98,8 +104,8 @@ pub(crate) fn member(
         if service.selector.is_empty() {
             continue;
         }
-        let live = member.pods.values().filter(|entry| !entry.pod.finished);
-        let selected: Vec<_> = live.filter(|entry| service.selects(&entry.pod)).collect();
+        let live = selection.pods_of(service).iter().filter(|pod| !pod.finished);
+        let selected: Vec<_> = live.filter_map(|pod| member.pods.get(&pod.uid)).collect();
         let meshed = selected.iter().any(|entry| entry.is_meshed());
         let obstacle = obstacle(service, &selected);
         let is_meshed = meshed || selected.is_empty();
@@ -118,7 +124,7 @@ pub(crate) fn member(
         let mut endpoints = if bytes > MAX_CATALOG_BYTES {
             BTreeMap::new()
         } else {
-            endpoints(service, &slices_of(service), &member.pods)
+            endpoints(service, selection.slices_of(service), &member.pods)
         };
         bytes += spec.encoded_len() + endpoints.values().map(Message::encoded_len).sum::<usize>();
         // A Service past the limit stays in the catalog with no endpoints, so that its callers fail
@@ -130,14 +136,16 @@ pub(crate) fn member(
         let name = format!("{namespace}/{}", service.name);
         member.catalog.0.insert(name.into(), Arc::new(catalog::Service { spec, endpoints }));
     }
-    selectorless.retain(|service| {
+    for service in &mut selectorless {
         bytes += service.most_bytes();
-        bytes <= MAX_CATALOG_BYTES
-    });
+        if bytes > MAX_CATALOG_BYTES {
+            service.close(MAX_EXPORTED_PORTS);
+        }
+    }
     member.selectorless = selectorless;
     if bytes > MAX_CATALOG_BYTES {
         let limit = MAX_CATALOG_BYTES >> 20;
-        member.watch_errors.push(format!("the endpoints of {namespace} take over {limit} MiB, so its last Services, by name, have none, and those with no selector may not be meshed"));
+        member.add_breach(format!("{namespace} has endpoints that take over {limit} MiB in every proxy, so its last Services have none: first those with no selector, and then by name"));
     }
     Some(member)
 }
@@ -160,23 +168,17 @@ fn holders(pods: &Pods) -> BTreeMap<IpAddr, PodUid> {
         .collect()
 }
 
-/// Returns all meshed pods, ready or not, in the form of a headless Service. Also returns the names
-/// of the pods that did not fit.
-fn every_pod(pods: &Pods) -> (catalog::Service, Vec<&str>) {
+/// Returns all meshed pods, ready or not, in the form of a headless Service. `None` if they do not
+/// fit, as one that was left out would be dialled in plaintext.
+fn every_pod(pods: &Pods) -> Option<catalog::Service> {
     let spec = ServiceSpec { headless: true, by_address: true, ..ServiceSpec::default() };
     let mut service = catalog::Service { spec, endpoints: BTreeMap::new() };
-    let mut left_out = Vec::new();
     let mut room = MAX_CATALOG_BYTES;
-    for entry in pods.values().filter(|entry| entry.is_meshed()) {
-        let Some(endpoint) = at_own_ports(entry) else { continue };
-        if let Some(rest) = room.checked_sub(endpoint.encoded_len()) {
-            room = rest;
-            service.endpoints.insert(endpoint.pod_uid.clone(), endpoint);
-        } else {
-            left_out.push(entry.pod.name.as_str());
-        }
+    for endpoint in pods.values().filter(|entry| entry.is_meshed()).filter_map(at_own_ports) {
+        room = room.checked_sub(endpoint.encoded_len())?;
+        service.endpoints.insert(endpoint.pod_uid.clone(), endpoint);
     }
-    (service, left_out)
+    Some(service)
 }
 
 /// The pod as it is dialled by its own name or address.
@@ -195,7 +197,6 @@ fn entry(
     selectorless: &[Selectorless],
 ) -> PodEntry {
     let listing = Vec::from_iter(selectorless.iter().filter(|service| service.lists(pod)));
-    let services: Vec<_> = services.iter().filter(|service| service.selects(pod)).collect();
     let targeted = services
         .iter()
         .flat_map(|service| &service.ports)
@@ -224,14 +225,14 @@ fn entry(
                 .chain(listing.iter().map(|service| service.key.to_string()))
                 .collect(),
             is_running: pod.has_started,
-            max_requests: max_requests(pod, &services),
+            max_requests: max_requests(pod, services),
             ..LocalPod::default()
         },
     }
 }
 
 /// By the pod's own port. Of two Services that lead to one port, the lower limit counts.
-fn max_requests(pod: &Pod, services: &[&&Service]) -> BTreeMap<u32, u32> {
+fn max_requests(pod: &Pod, services: &[&Service]) -> BTreeMap<u32, u32> {
     let mut limits = BTreeMap::new();
     for service in services {
         let Some(limit) = service.max_requests else { continue };

@@ -28,12 +28,15 @@ pub(super) fn target_ports(service: &Service, slice: &Slice) -> BTreeMap<u32, u3
 pub(super) fn endpoint(entry: &PodEntry, target_ports: BTreeMap<u32, u32>) -> Option<Endpoint> {
     let local = &entry.local;
     let targets = || target_ports.values().copied();
+    // The lists of ports are sorted.
     Some(Endpoint {
         pod_uid: entry.pod.uid.to_string(),
         address: entry.pod.address.filter(|_| !entry.pod.finished)?.to_string(),
         spiffe_id: entry.presents().map(SpiffeId::to_string).unwrap_or_default(),
-        opaque_ports: targets().filter(|port| local.opaque_ports.contains(port)).collect(),
-        mesh_only: targets().any(|port| local.loopback_ports.contains(&port)),
+        opaque_ports: targets()
+            .filter(|port| local.opaque_ports.binary_search(port).is_ok())
+            .collect(),
+        mesh_only: targets().any(|port| local.loopback_ports.binary_search(&port).is_ok()),
 
         other_address: entry
             .pod

@@ -33,8 +33,10 @@ impl DirectoryWriter {
         DirectoryReader(self.0.clone())
     }
 
-    pub(crate) fn put_member(&self, namespace: &Namespace, member: Member) {
-        self.replace(|directory| directory.with_member(namespace, member));
+    /// Returns how many readers it has woken.
+    pub(crate) fn put_member(&self, namespace: &Namespace, member: Member) -> usize {
+        let has_changed = self.replace(|directory| directory.with_member(namespace, member));
+        if has_changed { self.0.receiver_count() } else { 0 }
     }
 
     pub(crate) fn remove_member(&self, namespace: &Namespace) {
@@ -50,11 +52,11 @@ impl DirectoryWriter {
     }
 
     /// Wakes the readers only if `change` returns a new directory.
-    fn replace(&self, change: impl FnOnce(&Directory) -> Option<Directory>) {
+    fn replace(&self, change: impl FnOnce(&Directory) -> Option<Directory>) -> bool {
         self.0.send_if_modified(|directory| {
             let Some(next) = change(directory) else { return false };
             *directory = Arc::new(next);
             true
-        });
+        })
     }
 }

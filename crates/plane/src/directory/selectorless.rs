@@ -95,6 +95,14 @@ impl Selectorless {
         ports.filter_map(|&port| port.try_into().ok())
     }
 
+    /// Takes its endpoints away. It is still captured, so that its callers fail and do not reach a
+    /// meshed pod in plaintext.
+    pub(super) fn close(&mut self, max_ports: usize) {
+        self.listed.clear();
+        self.spec.by_address = true;
+        self.spec.ports.truncate(max_ports);
+    }
+
     pub(super) fn most_bytes(&self) -> usize {
         let ports: usize = self.listed.values().map(|listed| listed.target_ports.len()).sum();
         self.spec.encoded_len() + self.listed.len() * ENDPOINT_BYTES + ports * PORT_BYTES
@@ -268,11 +276,12 @@ mod tests {
     }
 
     #[test]
-    fn past_the_members_limit_it_is_left_out_and_that_is_reported() {
+    fn past_the_members_limit_it_has_no_endpoints_and_that_is_reported() {
         let addresses = Vec::from_iter((0..3000).map(|n| format!("10.1.{}.{}", n / 250, n % 250)));
         let addresses = Vec::from_iter(addresses.iter().map(String::as_str));
         let directory = listing(selectorless(), &addresses);
-        assert!(!directory.catalog.0.contains_key("shop/db"));
+        let service = &directory.catalog.0["shop/db"];
+        assert!(service.endpoints.is_empty() && service.spec.capture && service.spec.by_address);
         let errors = &directory.member(&config().plane.namespace).unwrap().watch_errors;
         assert!(errors[0].contains("no selector"), "{errors:?}");
     }

@@ -182,14 +182,13 @@ fn a_member_cannot_fill_the_other_members_proxies() {
         .map(|name| Pod { opaque_ports: (8000..9000).collect(), ..pod(name) })
         .collect();
     let listed: Vec<_> = names.iter().map(|name| (name.as_str(), true)).collect();
-    let services: Vec<_> = (0..=build::MAX_SERVICES)
-        .map(|index| Service { name: format!("s{index}"), ..service("web") })
-        .collect();
+    let services: Vec<_> =
+        (0..400).map(|index| Service { name: format!("s{index}"), ..service("web") }).collect();
     let slices = services.iter().map(|service| slice(&service.name, 8080, &listed)).collect();
     let directory = directory(pods, services, slices);
 
-    assert_eq!(directory.member(&config().plane.namespace).unwrap().watch_errors.len(), 2);
-    assert_eq!(directory.catalog.0.len(), build::MAX_SERVICES);
+    assert_eq!(directory.member(&config().plane.namespace).unwrap().breaches.len(), 1);
+    assert_eq!(directory.catalog.0.len(), 400);
     assert_eq!(directory.catalog.0["shop/s0"].endpoints["web-0"].opaque_ports, [8080]);
     assert!(
         directory
@@ -236,17 +235,37 @@ fn what_has_not_changed_is_shared_with_the_directory_before() {
     }
 }
 
+/// Checks that proxies are told that `shop` is unknown, for this reason, and that `bank` is served.
+fn assert_only_shop_is_withheld(directory: &Directory, reason: &str) {
+    let shop = config().plane.namespace;
+    assert_eq!(Vec::from_iter(directory.unknown_namespaces()), [&shop]);
+    let breaches = &directory.member(&shop).unwrap().breaches;
+    assert!(breaches.len() == 1 && breaches[0].contains(reason), "{breaches:?}");
+    assert_eq!(Vec::from_iter(directory.pods().map(|entry| &entry.pod.name)), ["vault-1"]);
+}
+
 #[test]
-fn pods_for_which_there_is_no_room_are_reported() {
+fn a_member_whose_meshed_pods_do_not_fit_in_a_proxy_is_withheld() {
     let ports = Vec::from_iter((1..=30_000).map(|port| (None, port)));
     let large = (0..10).map(|index| Pod { ports: ports.clone(), ..pod(&format!("large-{index}")) });
-    let directory = directory(large.chain([pod("web-1")]).collect(), vec![], vec![]);
-    let told = &directory.catalog_for_proxies().0["shop/*"].endpoints;
-    assert!(told.contains_key("web-1") && !told.contains_key("large-9"));
-    let [error] = &directory.member(&config().plane.namespace).unwrap().watch_errors[..] else {
-        panic!("expected one error")
-    };
-    assert!(error.contains(&format!("{} of them, such as large-", 11 - told.len())), "{error}");
+    let directory = directory(large.chain([bank_pod("vault-1")]).collect(), vec![], vec![]);
+    assert_only_shop_is_withheld(&directory, "meshed pods");
+}
+
+#[test]
+fn a_member_whose_services_all_select_all_its_pods_is_withheld() {
+    let pods = (0..500).map(|index| pod(&format!("web-{index}"))).chain([bank_pod("vault-1")]);
+    let services = (0..500).map(|index| Service { name: format!("s{index}"), ..service("web") });
+    assert_only_shop_is_withheld(&directory(pods.collect(), services.collect(), vec![]), "pairs");
+}
+
+#[test]
+fn a_member_whose_slices_repeat_a_pod_with_many_ports_is_withheld() {
+    let large = Pod { ports: (1..=2000).map(|port| (None, port)).collect(), ..pod("web-1") };
+    let headless = Service { headless: true, ..service("web") };
+    let slices = vec![slice("web", 8080, &[("web-1", true); 1000])];
+    let directory = directory(vec![large, bank_pod("vault-1")], vec![headless], slices);
+    assert_only_shop_is_withheld(&directory, "pairs");
 }
 
 #[test]

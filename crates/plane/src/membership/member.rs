@@ -7,7 +7,7 @@ use borough_cluster::{
     model::{Snapshot, set_error},
 };
 use borough_config::{Epoch, Namespace, ObjectUid, PlaneRef};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     agents::Agents,
@@ -23,6 +23,7 @@ use crate::{
     retry::retrying,
     rollouts::{self, RolloutController, Splits},
     routes::{self, StatusWriter},
+    scheduler::{self, Party, Scheduler, Work},
     state::{State, StateStore},
     status::{self, EventRecorder},
 };
@@ -32,6 +33,12 @@ const REPUBLISH_INTERVAL: Duration = Duration::from_secs(20);
 /// This is much shorter than a token's life, so that the plane recovers soon after its agent's
 /// account is deleted and made again.
 const HOME_LOGIN_INTERVAL: Duration = Duration::from_secs(30);
+/// About what it costs one proxy's stream to look at a new directory.
+const WAKE_COST: Duration = Duration::from_micros(5);
+/// A member that is over its share spends at most a fifth of its time on rebuilds, so that more of
+/// its changes go into each.
+const PAUSE_PER_REBUILD: u32 = 4;
+const MAX_REBUILD_PAUSE: Duration = Duration::from_secs(1);
 
 /// The controllers that run in every member, and the handles that joining and leaving need.
 pub(crate) struct MemberControllers {
@@ -43,6 +50,7 @@ pub(crate) struct MemberControllers {
     pub(crate) agents: Agents,
     pub(crate) directory: DirectoryWriter,
     pub(crate) status: SharedStatus,
+    pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) injection: InjectionController,
     pub(crate) bindings: BindingsController,
     pub(crate) claims: ClaimsController,
@@ -87,6 +95,15 @@ impl MemberWorker {
     }
 
     pub(super) async fn run(&self, &Membership { controllers, .. }: &Membership<'_>) -> ! {
+        let party = Party::Member(self.namespace.clone());
+        controllers
+            .scheduler
+            .meter(party, Work::Objects)
+            .run(self.run_controllers(controllers))
+            .await
+    }
+
+    async fn run_controllers(&self, controllers: &MemberControllers) -> ! {
         let Self { namespace, agent, snapshot, .. } = self;
         controllers.agents.write().insert(namespace.clone(), agent.clone());
         let in_force = watch::Sender::new(None);
@@ -128,6 +145,8 @@ impl MemberWorker {
         let mut snapshots = self.snapshot.subscribe();
         let mut states = state.subscribe();
         loop {
+            let began = Instant::now();
+            let mut woken = 0;
             let siblings = siblings_in(&states.borrow_and_update());
             let routes_now =
                 routes.borrow_and_update().clone().zip(splits.borrow_and_update().clone());
@@ -153,8 +172,9 @@ impl MemberWorker {
                     directory::apply_routes(&mut member, &self.namespace, routes);
                     directory::apply_splits(&mut member, &self.namespace, &splits);
                 }
-                directory.put_member(&self.namespace, member);
+                woken = directory.put_member(&self.namespace, member);
             }
+            pace_rebuilds(began.elapsed(), woken).await;
             let siblings_changed =
                 async { states.wait_for(|state| siblings_in(state) != siblings).await.map(drop) };
             let changed = tokio::select! {
@@ -279,6 +299,15 @@ impl Home {
 /// Such a failure can last. The member's pods must get certificates and endpoints meanwhile.
 fn cannot_list_routes(snapshot: &Snapshot) -> bool {
     snapshot.cannot_list_documents() || snapshot.cannot_list_real_routes()
+}
+
+/// Charges the member for the readers that its change has woken, as they work for other members.
+async fn pace_rebuilds(build_time: Duration, woken: usize) {
+    let waking = WAKE_COST * woken as u32;
+    scheduler::charge(waking);
+    if scheduler::is_over_share() {
+        tokio::time::sleep(MAX_REBUILD_PAUSE.min((build_time + waking) * PAUSE_PER_REBUILD)).await;
+    }
 }
 
 /// The siblings come from the stored state and not from the directory, so that a sibling's pods are

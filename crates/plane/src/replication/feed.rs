@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use borough_api::keyed_semaphore::{KeyedPermit, KeyedSemaphore};
 use borough_api::v1::{
     CounterReport, ProxyArrived, ProxyLeft, ReportRequest, ShareResponse,
     report_request::Message as ProxyMessage, share_response::Message,
@@ -27,9 +28,24 @@ const OVERHEAD_BYTES: usize = 256;
 /// the other replicas do.
 const REPLAY_TIME: Duration = Duration::from_secs(10);
 const MAX_REPLAY_BYTES_PER_PROXY: usize = 128 << 10;
+/// For the recent reports of one member's proxies, and as much again for their latest states.
+const MAX_KEPT_BYTES_PER_MEMBER: usize = 8 << 20;
 
-#[derive(Default)]
-pub(crate) struct ReplicationFeed(Mutex<State>);
+pub(crate) struct ReplicationFeed {
+    state: Mutex<State>,
+    room_for_recent: KeyedSemaphore<String>,
+    room_for_latest: KeyedSemaphore<String>,
+}
+
+impl Default for ReplicationFeed {
+    fn default() -> Self {
+        Self {
+            state: Mutex::default(),
+            room_for_recent: KeyedSemaphore::new(MAX_KEPT_BYTES_PER_MEMBER),
+            room_for_latest: KeyedSemaphore::new(MAX_KEPT_BYTES_PER_MEMBER),
+        }
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -44,9 +60,15 @@ struct ConnectedProxy {
     stream: u64,
     arrived: ProxyArrived,
     /// The proxy's latest capture report and trust report, encoded.
-    latest: HashMap<Discriminant<ProxyMessage>, Vec<u8>>,
+    latest: HashMap<Discriminant<ProxyMessage>, Kept>,
     /// The proxy's recent counter reports, encoded.
-    recent: VecDeque<(Instant, Vec<u8>)>,
+    recent: VecDeque<(Instant, Kept)>,
+}
+
+/// An encoded message, which counts against its member's room.
+struct Kept {
+    bytes: Vec<u8>,
+    _room: KeyedPermit,
 }
 
 /// A queued message. It is kept encoded, which is far smaller.
@@ -63,7 +85,7 @@ pub(crate) struct Subscription(mpsc::UnboundedReceiver<Waiting>);
 
 impl ReplicationFeed {
     pub(crate) fn relay(&self, pod: &PodUid, arrived: ProxyArrived) -> ProxyRelay<'_> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.last_stream += 1;
         let stream = state.last_stream;
         state.broadcast(pod, || Message::Arrived(arrived.clone()));
@@ -77,7 +99,7 @@ impl ReplicationFeed {
     /// Turns the replay buffer off while there is no other replica. One that starts later takes the
     /// whole history instead.
     pub(crate) fn set_alone(&self, is_alone: bool) {
-        self.0.lock().is_alone = is_alone;
+        self.state.lock().is_alone = is_alone;
     }
 
     /// Returns messages about the proxies that are connected now, and a subscription to all that
@@ -87,13 +109,13 @@ impl ReplicationFeed {
         &self,
         replay: bool,
     ) -> (impl Iterator<Item = ShareResponse> + use<>, Subscription) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let (sender, receiver) = mpsc::unbounded_channel();
         state.subscribers.push((sender, Arc::new(Semaphore::new(MAX_WAITING_BYTES))));
         let connected = state.connected.iter().flat_map(|(pod, connected)| {
             [encoded(pod, Message::Arrived(connected.arrived.clone()))]
                 .into_iter()
-                .chain(connected.latest.values().cloned())
+                .chain(connected.latest.values().map(|kept| kept.bytes.clone()))
                 .chain(
                     connected.replay().filter(move |_| replay).map(|message| encoded(pod, message)),
                 )
@@ -117,20 +139,27 @@ impl State {
 }
 
 impl ConnectedProxy {
-    fn remember(&mut self, report: &CounterReport) {
-        self.recent.push_back((Instant::now(), report.encode_to_vec()));
+    fn keep(&self, bytes: Vec<u8>, room: &KeyedSemaphore<String>) -> Option<Kept> {
+        let member = self.arrived.namespace.clone();
+        Some(Kept { _room: room.try_acquire_many(member, bytes.len() + OVERHEAD_BYTES)?, bytes })
+    }
+
+    fn remember(&mut self, report: &CounterReport, room: &KeyedSemaphore<String>) {
+        if let Some(kept) = self.keep(report.encode_to_vec(), room) {
+            self.recent.push_back((Instant::now(), kept));
+        }
         let mut bytes: usize =
-            self.recent.iter().map(|(_, report)| report.len() + OVERHEAD_BYTES).sum();
+            self.recent.iter().map(|(_, report)| report.bytes.len() + OVERHEAD_BYTES).sum();
         while let Some((_, oldest)) = self.recent.pop_front_if(|(at, _)| {
             bytes > MAX_REPLAY_BYTES_PER_PROXY || at.elapsed() > REPLAY_TIME
         }) {
-            bytes -= oldest.len() + OVERHEAD_BYTES;
+            bytes -= oldest.bytes.len() + OVERHEAD_BYTES;
         }
     }
 
     fn replay(&self) -> impl Iterator<Item = Message> {
-        self.recent.iter().filter_map(|(at, bytes)| {
-            let mut report = CounterReport::decode(&**bytes).ok()?;
+        self.recent.iter().filter_map(|(at, kept)| {
+            let mut report = CounterReport::decode(&*kept.bytes).ok()?;
             report.age_millis = report.age_millis.saturating_add(at.elapsed().as_millis() as u64);
             Some(passed_on(&ProxyMessage::Counters(report)))
         })
@@ -139,7 +168,7 @@ impl ConnectedProxy {
 
 impl ProxyRelay<'_> {
     pub(crate) fn pass_on(&self, report: &ProxyMessage) {
-        let mut state = self.feed.0.lock();
+        let mut state = self.feed.state.lock();
         let is_alone = state.is_alone;
         let Some(connected) =
             state.connected.get_mut(&self.pod).filter(|proxy| proxy.stream == self.stream)
@@ -147,11 +176,17 @@ impl ProxyRelay<'_> {
             return;
         };
         if matches!(report, ProxyMessage::Capture(_) | ProxyMessage::Trust(_)) {
-            connected.latest.insert(discriminant(report), encoded(&self.pod, passed_on(report)));
+            connected.latest.remove(&discriminant(report));
+            let bytes = encoded(&self.pod, passed_on(report));
+            if let Some(kept) = connected.keep(bytes, &self.feed.room_for_latest) {
+                connected.latest.insert(discriminant(report), kept);
+            }
         }
         match report {
             ProxyMessage::Counters(_) if is_alone => connected.recent = VecDeque::new(),
-            ProxyMessage::Counters(report) => connected.remember(report),
+            ProxyMessage::Counters(report) => {
+                connected.remember(report, &self.feed.room_for_recent)
+            }
             _ => {}
         }
         state.broadcast(&self.pod, || passed_on(report));
@@ -160,7 +195,7 @@ impl ProxyRelay<'_> {
 
 impl Drop for ProxyRelay<'_> {
     fn drop(&mut self) {
-        let mut state = self.feed.0.lock();
+        let mut state = self.feed.state.lock();
         if state.connected.get(&self.pod).is_some_and(|proxy| proxy.stream == self.stream) {
             state.connected.remove(&self.pod);
             state.broadcast(&self.pod, || Message::Left(ProxyLeft {}));
@@ -208,6 +243,24 @@ mod tests {
         assert_eq!((received, feed.subscribe(true).0.count()), (15, 2));
         drop(relay);
         assert_eq!(feed.subscribe(true).0.count(), 0);
+    }
+
+    #[test]
+    fn a_members_proxies_share_the_room_for_what_is_kept_and_another_member_has_its_own() {
+        let feed = ReplicationFeed::default();
+        let large = TrustReport { signed_under: "x".repeat(1 << 20), roots: vec![] };
+        let members = ["noisy"; 20].into_iter().chain(["quiet"]).enumerate();
+        let relays = members.map(|(number, member)| {
+            let arrived = ProxyArrived { namespace: member.into(), ..ProxyArrived::default() };
+            let relay = feed.relay(&format!("{member}-{number}").parse().unwrap(), arrived);
+            relay.pass_on(&ProxyMessage::Trust(large.clone()));
+            relay
+        });
+        let _relays = Vec::from_iter(relays);
+        let said = feed.subscribe(true).0;
+        let said = said.filter(|shared| matches!(shared.message, Some(Message::Said(_))));
+        let pods = Vec::from_iter(said.map(|shared| shared.pod_uid));
+        assert!(pods.len() == 8 && pods.contains(&"quiet-20".to_owned()), "{pods:?}");
     }
 
     #[tokio::test(start_paused = true)]

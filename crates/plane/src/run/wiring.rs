@@ -25,6 +25,7 @@ use crate::{
     projects::BindingsController,
     replication::{Replication, ReplicationFeed},
     rollouts::RolloutController,
+    scheduler::Scheduler,
     state::StateStore,
     status::EventRecorder,
     taps::Taps,
@@ -53,6 +54,7 @@ pub(super) struct Wiring {
     pub(super) rule_changes: Arc<RuleChanges>,
     pub(super) agents: Agents,
     pub(super) audit: Arc<Audit>,
+    pub(super) scheduler: Arc<Scheduler>,
     pub(super) directory: DirectoryWriter,
     pub(super) status: SharedStatus,
 }
@@ -123,6 +125,7 @@ impl Wiring {
             agents: self.agents.clone(),
             directory: self.directory.clone(),
             status: self.status.clone(),
+            scheduler: self.scheduler.clone(),
             injection: InjectionController {
                 config: self.config.clone(),
                 cluster: self.cluster.clone(),
@@ -263,6 +266,7 @@ impl Wiring {
                 store: store.clone(),
                 health: HealthCheck {
                     freshness: self.freshness.clone(),
+                    scheduler: self.scheduler.clone(),
                     config: self.config.clone(),
                     election: self.election.clone(),
                     ca: self.ca.clone(),
@@ -305,6 +309,7 @@ impl Wiring {
                 status: self.status.clone(),
                 store: store.clone(),
                 taps: taps.clone(),
+                scheduler: self.scheduler.clone(),
                 unread: Default::default(),
             },
         }

@@ -6,6 +6,7 @@ use borough_api::v1::{CaConcern, HealthResponse, ReplicaHealth};
 use borough_config::{Namespace, PlaneRef, VERSION};
 use borough_pki::ca::Concern;
 
+use super::limits;
 use crate::{
     access::StatPermit,
     auto_inject,
@@ -17,6 +18,7 @@ use crate::{
     election::Election,
     freshness::Freshness,
     metrics::store::MetricsStore,
+    scheduler::Scheduler,
     status::{self, Reporter},
 };
 
@@ -27,6 +29,7 @@ pub(crate) struct HealthCheck {
     pub(crate) ca: Arc<Ca>,
     pub(crate) acks: Arc<TrustAcks>,
     pub(crate) status: SharedStatus,
+    pub(crate) scheduler: Arc<Scheduler>,
 }
 
 impl HealthCheck {
@@ -83,6 +86,7 @@ impl HealthCheck {
             ca_is_rotating: self.ca.is_rotating(),
             service_flaws: member.map(|member| member.service_flaws.clone()).unwrap_or_default(),
             watch_errors,
+            limits: limits::reached(reader, directory, &self.scheduler),
             templates: reporter.offered_templates(),
             instances: reporter.instances(),
             proxies,

@@ -11,9 +11,9 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use borough_api::keyed_semaphore::{KeyedPermit, KeyedSemaphore};
+use borough_api::keyed_semaphore::KeyedSemaphore;
 use borough_config::Namespace;
-use bytes::Bytes;
+use futures::StreamExt;
 
 use crate::{
     access::{AccessControl, Credentials},
@@ -25,13 +25,13 @@ use crate::{
     error::{ErrorKind, RequestError},
     grpc,
     metrics::store::MetricsStore,
+    scheduler::Scheduler,
     taps::Taps,
 };
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// Limits memory, because a response is held until the scraper has read it.
+/// Limits memory, because the samples are held until the scraper has read them.
 const MAX_UNREAD_PER_NAMESPACE: usize = 4;
-const MAX_FLOWS: usize = 5000;
 const MAX_NAMED: usize = 101;
 
 pub(crate) struct MetricsApi {
@@ -43,6 +43,7 @@ pub(crate) struct MetricsApi {
     pub(crate) status: SharedStatus,
     pub(crate) store: Arc<MetricsStore>,
     pub(crate) taps: Arc<Taps>,
+    pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) unread: UnreadScrapes,
 }
 
@@ -55,11 +56,6 @@ impl Default for UnreadScrapes {
     }
 }
 
-struct ScrapeBody {
-    text: String,
-    _permits: Vec<KeyedPermit>,
-}
-
 pub(super) async fn serve(State(api): State<Arc<MetricsApi>>, request: Request) -> Response {
     let query = request.uri().query().unwrap_or_default().to_owned();
     let credentials = grpc::credentials(&tonic::Request::from_http(request));
@@ -67,7 +63,7 @@ pub(super) async fn serve(State(api): State<Arc<MetricsApi>>, request: Request) 
         Ok(body) => {
             let headers =
                 [(header::CONTENT_TYPE, CONTENT_TYPE), (header::CACHE_CONTROL, "no-store")];
-            (headers, Body::from(Bytes::from_owner(body))).into_response()
+            (headers, body).into_response()
         }
         Err(error) => refusal(&error),
     }
@@ -77,7 +73,7 @@ async fn scrape(
     api: &MetricsApi,
     credentials: &Credentials,
     query: &str,
-) -> Result<ScrapeBody, RequestError> {
+) -> Result<Body, RequestError> {
     let mut namespaces = named(query)?;
     if namespaces.is_empty() {
         // The plane's own namespace comes first, so that a refusal names the grant for that one.
@@ -96,16 +92,15 @@ async fn scrape(
             "{MAX_UNREAD_PER_NAMESPACE} scrapes of that namespace are still being read"
         )));
     }
-    let scraped = collect::collect(api, &granted);
-    if scraped.flows.len() > MAX_FLOWS {
-        return Err(RequestError::invalid_argument(format!(
-            "these namespaces have over {MAX_FLOWS} flows; scrape them in groups, with ?namespace=NAME"
-        )));
-    }
-    Ok(ScrapeBody {
-        text: scraped.encode().map_err(|_| RequestError::internal("cannot write the metrics"))?,
-        _permits: held_permits,
-    })
+    let chunks = futures::stream::iter(collect::collect(api, &granted).into_chunks());
+    Ok(Body::from_stream(chunks.then(move |chunk| {
+        let _held = &held_permits;
+        async {
+            // Each chunk is a poll of its own, so a large scrape takes turns with other work.
+            tokio::task::yield_now().await;
+            chunk
+        }
+    })))
 }
 
 fn named(query: &str) -> Result<Vec<Namespace>, RequestError> {
@@ -135,10 +130,4 @@ fn refusal(error: &RequestError) -> Response {
     let challenge =
         (code == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
     (code, challenge, format!("{}\n", error.message())).into_response()
-}
-
-impl AsRef<[u8]> for ScrapeBody {
-    fn as_ref(&self) -> &[u8] {
-        self.text.as_bytes()
-    }
 }

@@ -9,7 +9,7 @@ use borough_api::{catalog::Catalog, v1::WatchResponse};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::wire;
+use crate::control::wire;
 
 /// Nearly every proxy starts from nothing or from the snapshot before, so few deltas are needed.
 const MAX_CACHED_DELTAS: usize = 4;

@@ -10,14 +10,15 @@ use crate::{
     access::{StatPermit, StatPermits},
     directory::Directory,
     metrics::totals::{Flow, FlowCounters},
+    scheduler::{Limit, Party, Work},
     status::Reporter,
+    user_api::limits,
 };
 
 pub(super) fn collect(api: &MetricsApi, granted: &StatPermits) -> Scrape {
     let directory = api.directory.current();
     let mut scraped = Scrape::default();
     scraped.put(BUILD, &[("version", VERSION)], 1);
-    scraped.put(MISSING, &[], granted.undecided as u64);
     let ca = api.ca.authority();
     let concerns = api.ca.concerns();
     scraped.put(CA_ROTATING, &[], api.ca.is_rotating().into());
@@ -28,16 +29,19 @@ pub(super) fn collect(api: &MetricsApi, granted: &StatPermits) -> Scrape {
     scraped.put(CA_EXPIRY, &[("certificate", "root")], seconds(ca.root_expiry()));
     scraped.put(CA_EXPIRY, &[("certificate", "issuer")], seconds(ca.issuer_expiry()));
     let mut without_routes = 0;
+    let mut without_flows = 0;
     for permit in &granted.permits {
         let flows = api.store.totals(permit, &directory);
+        let mut of_flows = Vec::new();
         let mut of_routes = Vec::new();
         for (flow, FlowCounters { all, routes }) in flows {
             let labels = labels(permit, flow);
             for (route, counters) in routes {
                 of_routes.push((route_labels(&labels, &route), counters));
             }
-            scraped.flows.push((labels, all));
+            of_flows.push((labels, all));
         }
+        without_flows += scraped.put_flows(of_flows);
         if !scraped.put_routes(of_routes) {
             without_routes += 1;
         }
@@ -45,6 +49,10 @@ pub(super) fn collect(api: &MetricsApi, granted: &StatPermits) -> Scrape {
         if *permit.namespace() == api.config.plane.namespace {
             of_plane(&mut scraped, api, &directory);
         }
+    }
+    scraped.put(MISSING, &[], (granted.undecided + without_flows) as u64);
+    for party in parties_shown(api, granted, &directory) {
+        of_party(&mut scraped, api, &party, &directory);
     }
     scraped.put(WITHOUT_ROUTES, &[], without_routes);
     if let Some(replica @ 1..) = api.config.plane.ordinal_of(&api.config.replica) {
@@ -139,6 +147,40 @@ fn of_plane(scraped: &mut Scrape, api: &MetricsApi, directory: &Directory) {
         for (code, count) in &by_code {
             scraped.put(family, &[("code", code)], *count);
         }
+    }
+}
+
+/// Whoever may stat the plane's namespace also sees the callers that are no members, and the members
+/// that have reached a limit.
+fn parties_shown(api: &MetricsApi, granted: &StatPermits, directory: &Directory) -> Vec<Party> {
+    let is_granted =
+        |namespace| granted.permits.iter().any(|permit| permit.namespace() == namespace);
+    let sees_plane = is_granted(&api.config.plane.namespace);
+    let members = directory.namespaces().filter(|namespace| {
+        is_granted(namespace)
+            || (sees_plane && !limits::reached(namespace, directory, &api.scheduler).is_empty())
+    });
+    let others = Party::NOT_MEMBERS.into_iter().filter(|_| sees_plane);
+    members.cloned().map(Party::Member).chain(others).collect()
+}
+
+fn of_party(scraped: &mut Scrape, api: &MetricsApi, party: &Party, directory: &Directory) {
+    let name = party.to_string();
+    for work in Work::ALL {
+        let labels = [("party", name.as_str()), ("work", work.as_str())];
+        let usage = api.scheduler.usage_of(party, work);
+        scraped.put(WORK, &labels, usage.worked.as_micros() as u64);
+        scraped.put(THROTTLED, &labels, usage.throttled.as_micros() as u64);
+    }
+    for limit in Limit::ALL {
+        let labels = [("party", name.as_str()), ("limit", limit.as_str())];
+        let hits = api.scheduler.limit_hits.of(party, limit);
+        scraped.put(LIMIT_HITS, &labels, hits.count);
+        scraped.put(LIMITED, &labels, hits.is_recent().into());
+    }
+    if let Some(member) = party.namespace().and_then(|namespace| directory.member(namespace)) {
+        let labels = [("party", name.as_str()), ("limit", limits::OBJECTS)];
+        scraped.put(LIMITED, &labels, (!member.breaches.is_empty()).into());
     }
 }
 

@@ -1,6 +1,6 @@
 //! The metrics' names, and their encoding as OpenMetrics. docs/metrics.md describes each.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, ops::Range, sync::Arc};
 
 use borough_api::{latency, statuses::Status};
 use prometheus_client::{
@@ -17,8 +17,16 @@ use crate::metrics::series::Counters;
 const MAX_ROUTE_BYTES: usize = 16 << 20;
 /// The most that a line has beside its route's labels: the name, `replica`, one more label and the value.
 const LINE_BYTES: usize = 120;
+/// The most memory that the flows of one scrape hold, and what each label and each count adds to it.
+const MAX_FLOW_BYTES: usize = 16 << 20;
+const LABEL_BYTES: usize = 64;
+const COUNT_BYTES: usize = 32;
+/// The text is many times the size of the samples, so it is made for this many at a time.
+const ROWS_PER_CHUNK: usize = 64;
 
 pub(super) type Labels = Vec<(&'static str, String)>;
+/// A flow or a route.
+type Row = (Labels, Counters);
 
 /// A metric family. The encoder adds `_total` to a counter's name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,23 +34,50 @@ pub(super) struct Family {
     name: &'static str,
     help: &'static str,
     is_counter: bool,
+    /// Its values are microseconds, and are written as seconds.
+    is_time: bool,
 }
 
 /// The samples of one scrape.
 #[derive(Debug, Default)]
 pub(super) struct Scrape {
-    pub(super) flows: Vec<(Labels, Counters)>,
-    routes: Vec<(Labels, Counters)>,
+    /// The flows of each namespace, with their memory.
+    flows: Vec<(usize, Vec<Row>)>,
+    routes: Vec<Row>,
     route_bytes: usize,
     samples: BTreeMap<Family, Vec<(Labels, u64)>>,
 }
 
+/// Some of the rows of one family. OpenMetrics wants all of a family's samples together.
+#[derive(Debug)]
+struct Chunk {
+    section: Section,
+    rows: Arc<[Row]>,
+    range: Range<usize>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Section {
+    Samples(Family, &'static [Sample]),
+    Statuses(Family),
+    Refusals,
+    Latencies(&'static str),
+}
+
+/// The samples that are not of flows or routes.
+#[derive(Debug)]
+struct Others(BTreeMap<Family, Vec<(Labels, u64)>>);
+
 const fn counter(name: &'static str, help: &'static str) -> Family {
-    Family { name, help, is_counter: true }
+    Family { name, help, is_counter: true, is_time: false }
 }
 
 const fn gauge(name: &'static str, help: &'static str) -> Family {
-    Family { name, help, is_counter: false }
+    Family { name, help, is_counter: false, is_time: false }
+}
+
+const fn timer(name: &'static str, help: &'static str) -> Family {
+    Family { is_time: true, ..counter(name, help) }
 }
 
 pub(super) const PROXIES: Family = gauge("borough_proxies", "Unfinished pods with a proxy");
@@ -83,6 +118,13 @@ pub(super) const PEER_EXPIRY: Family =
     gauge("borough_peer_root_expiry_timestamp_seconds", "When the last root of a peer expires");
 pub(super) const STATE_STORED: Family =
     gauge("borough_state_stored", "Whether the plane could store its state");
+pub(super) const WORK: Family = timer("borough_work_seconds", "Time that the plane has worked");
+pub(super) const THROTTLED: Family =
+    timer("borough_throttled_seconds", "Time that work has waited for being over its share");
+pub(super) const LIMIT_HITS: Family =
+    counter("borough_limit_hits", "Times that a party was refused or held back at a limit");
+pub(super) const LIMITED: Family =
+    gauge("borough_limited", "Whether a party is over a limit, or was in the last minute");
 
 const REFUSALS: Family = counter(
     "borough_policy_refusals",
@@ -133,6 +175,18 @@ impl Scrape {
         self.samples.entry(family).or_default().push((labels, value));
     }
 
+    /// Adds all the flows of one namespace. If the scrape then holds too much, its largest namespace
+    /// is left out. Returns how many were.
+    pub(super) fn put_flows(&mut self, flows: Vec<Row>) -> usize {
+        self.flows.push((flows.iter().map(held_bytes).sum(), flows));
+        self.flows.sort_by_key(|(bytes, _)| *bytes);
+        let before = self.flows.len();
+        while self.flows.iter().map(|(bytes, _)| bytes).sum::<usize>() > MAX_FLOW_BYTES {
+            self.flows.pop();
+        }
+        before - self.flows.len()
+    }
+
     /// Adds all the routes of one namespace. Returns false, and adds none, if they do not fit.
     pub(super) fn put_routes(&mut self, routes: Vec<(Labels, Counters)>) -> bool {
         let bytes: usize =
@@ -150,47 +204,100 @@ impl Scrape {
     pub(super) fn mark_counters(&mut self, replica: u32) {
         let counters = self.samples.iter_mut().filter(|(family, _)| family.is_counter);
         let labels = counters.flat_map(|(_, samples)| samples).map(|(labels, _)| labels);
-        for labels in
-            labels.chain(self.flows.iter_mut().chain(&mut self.routes).map(|(labels, _)| labels))
-        {
+        let flows = self.flows.iter_mut().flat_map(|(_, flows)| flows);
+        for labels in labels.chain(flows.chain(&mut self.routes).map(|(labels, _)| labels)) {
             labels.push(("replica", replica.to_string()));
         }
     }
 
-    pub(super) fn encode(self) -> Result<String, fmt::Error> {
-        let mut registry = Registry::default();
-        let mut out = String::new();
-        registry.register_collector(Box::new(self));
-        text::encode(&mut out, &registry).map(|()| out)
+    /// Each chunk of the text is made when it is asked for.
+    pub(super) fn into_chunks(self) -> impl Iterator<Item = Result<String, fmt::Error>> + Send {
+        let flows: Arc<[Row]> = self.flows.into_iter().flat_map(|(_, flows)| flows).collect();
+        let routes: Arc<[Row]> = self.routes.into();
+        let of_flows = OF_FLOWS.map(|(family, samples)| Section::Samples(family, samples));
+        let of_flows = of_flows.into_iter().chain([
+            Section::Statuses(RESPONSES),
+            Section::Refusals,
+            Section::Latencies("borough_response_latency_seconds"),
+        ]);
+        let of_routes = [
+            Section::Samples(ROUTE_REQUESTS, BY_RESULT),
+            Section::Statuses(ROUTE_RESPONSES),
+            Section::Latencies("borough_route_response_latency_seconds"),
+        ];
+        let mut chunks = Vec::new();
+        let sections = of_flows.map(|section| (section, &flows));
+        for (section, rows) in sections.chain(of_routes.map(|section| (section, &routes))) {
+            for start in (0..rows.len().max(1)).step_by(ROWS_PER_CHUNK) {
+                let range = start..rows.len().min(start + ROWS_PER_CHUNK);
+                chunks.push(Chunk { section, rows: rows.clone(), range });
+            }
+        }
+        let last = std::iter::once_with(|| {
+            let mut text = encode(Others(self.samples))?;
+            text::encode_eof(&mut text).map(|()| text)
+        });
+        chunks.into_iter().map(Chunk::into_text).chain(last)
     }
 }
 
-impl Collector for Scrape {
+impl Chunk {
+    /// Only a family's first chunk keeps the lines that describe it.
+    fn into_text(self) -> Result<String, fmt::Error> {
+        let is_first = self.range.start == 0;
+        let text = encode(self)?;
+        let lines = text.split_inclusive('\n');
+        Ok(lines.filter(|line| is_first || !line.starts_with('#')).collect())
+    }
+}
+
+impl Collector for Chunk {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        for (family, samples) in OF_FLOWS {
-            family.encode_samples(&mut encoder, &self.flows, samples)?;
+        let rows = &self.rows[self.range.clone()];
+        match self.section {
+            Section::Samples(family, samples) => family.encode_samples(&mut encoder, rows, samples),
+            Section::Statuses(family) => family.encode_statuses(&mut encoder, rows),
+            Section::Refusals => encode_refusals(&mut encoder, rows),
+            Section::Latencies(name) => encode_latencies(&mut encoder, name, rows),
         }
-        ROUTE_REQUESTS.encode_samples(&mut encoder, &self.routes, BY_RESULT)?;
-        RESPONSES.encode_statuses(&mut encoder, &self.flows)?;
-        ROUTE_RESPONSES.encode_statuses(&mut encoder, &self.routes)?;
-        let refusals = self.flows.iter().flat_map(|(labels, counters)| {
-            counters.refusals.iter().map(move |(refusal, count)| {
-                let own = [
-                    ("reason", refusal.reason.as_str()),
-                    ("mode", if refusal.is_enforced { "enforce" } else { "audit" }),
-                ];
-                (borrowed(labels).chain(own).collect(), *count)
-            })
-        });
-        REFUSALS.encode(&mut encoder, refusals)?;
-        for (family, samples) in &self.samples {
+    }
+}
+
+impl Collector for Others {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for (family, samples) in &self.0 {
             let samples =
                 samples.iter().map(|(labels, value)| (borrowed(labels).collect(), *value));
             family.encode(&mut encoder, samples)?;
         }
-        encode_latencies(&mut encoder, "borough_response_latency_seconds", &self.flows)?;
-        encode_latencies(&mut encoder, "borough_route_response_latency_seconds", &self.routes)
+        Ok(())
     }
+}
+
+fn encode(collector: impl Collector) -> Result<String, fmt::Error> {
+    let mut registry = Registry::default();
+    let mut out = String::new();
+    registry.register_collector(Box::new(collector));
+    text::encode_registry(&mut out, &registry).map(|()| out)
+}
+
+fn encode_refusals(encoder: &mut DescriptorEncoder, flows: &[Row]) -> fmt::Result {
+    let refusals = flows.iter().flat_map(|(labels, counters)| {
+        counters.refusals.iter().map(move |(refusal, count)| {
+            let own = [
+                ("reason", refusal.reason.as_str()),
+                ("mode", if refusal.is_enforced { "enforce" } else { "audit" }),
+            ];
+            (borrowed(labels).chain(own).collect(), *count)
+        })
+    });
+    REFUSALS.encode(encoder, refusals)
+}
+
+fn held_bytes((labels, counters): &Row) -> usize {
+    let counts = counters.latency.len() + counters.statuses.len() + counters.refusals.len();
+    let labels: usize = labels.iter().map(|(_, value)| LABEL_BYTES + value.len()).sum();
+    size_of::<Row>() + labels + counts * COUNT_BYTES
 }
 
 /// An upper bound on the text of one route.
@@ -287,7 +394,9 @@ impl Family {
         let mut family = encoder.encode_descriptor(self.name, self.help, None, kind)?;
         for (labels, value) in samples {
             let mut sample = family.encode_family(&labels)?;
-            if self.is_counter {
+            if self.is_time {
+                sample.encode_counter::<NoLabelSet, _, u64>(&(value as f64 / 1e6), None)?;
+            } else if self.is_counter {
                 sample.encode_counter::<NoLabelSet, _, u64>(&value, None)?;
             } else {
                 sample.encode_gauge(&i64::try_from(value).unwrap_or(i64::MAX))?;
@@ -323,6 +432,30 @@ mod tests {
         vec![(vec![("route", name.to_owned())], counters); count]
     }
 
+    fn text_of(scrape: Scrape) -> String {
+        scrape.into_chunks().map(Result::unwrap).collect()
+    }
+
+    #[test]
+    fn the_largest_namespace_makes_room_for_the_flows_of_a_small_one() {
+        let mut scrape = Scrape::default();
+        assert_eq!(scrape.put_flows(routes(1000, &"a".repeat(15_500))), 0);
+        assert_eq!(scrape.put_flows(routes(1000, "small")), 1);
+        assert_eq!(scrape.flows[0].1[0].0[0].1, "small");
+    }
+
+    #[test]
+    fn the_text_comes_in_small_chunks_that_describe_each_family_once() {
+        let mut scrape = Scrape::default();
+        scrape.put_flows(routes(5 * ROWS_PER_CHUNK + 1, "web"));
+        let chunks = Vec::from_iter(scrape.into_chunks().map(Result::unwrap));
+        assert!(chunks.iter().all(|chunk| chunk.lines().count() < 25 * ROWS_PER_CHUNK));
+        let text = chunks.concat();
+        assert_eq!(text.matches("# TYPE borough_tcp_connections ").count(), 1);
+        assert_eq!(text.matches("borough_tcp_connections_total{").count(), 5 * ROWS_PER_CHUNK + 1);
+        assert!(text.ends_with("\n# EOF\n"));
+    }
+
     #[test]
     fn a_namespace_whose_routes_make_too_much_text_is_left_out_and_the_next_is_not() {
         let mut scrape = Scrape::default();
@@ -333,12 +466,12 @@ mod tests {
 
     #[test]
     fn routes_make_no_more_text_than_they_are_charged_for() {
-        let without_routes = Scrape::default().encode().unwrap().len();
+        let without_routes = text_of(Scrape::default()).len();
         let mut scrape = Scrape::default();
         assert!(scrape.put_routes(routes(3, &"\"".repeat(500))));
         scrape.mark_counters(1);
         let charged = scrape.route_bytes;
-        assert!(scrape.encode().unwrap().len() - without_routes <= charged);
+        assert!(text_of(scrape).len() - without_routes <= charged);
     }
 
     #[test]
@@ -349,7 +482,7 @@ mod tests {
         };
         counters.tcp.open = u64::MAX;
         let flows = vec![(vec![("workload", "a\"} 1\nforged{b=\"\\".to_owned())], counters)];
-        let text = Scrape { flows, ..Scrape::default() }.encode().unwrap();
+        let text = text_of(Scrape { flows: vec![(0, flows)], ..Scrape::default() });
         assert!(
             text.contains(r#"borough_tcp_connections_total{workload="a\"} 1\nforged{b=\"\\"} 0"#),
             "{text}"

@@ -1,0 +1,76 @@
+//! Shares the plane's memory for objects between its members. When it runs short, the largest lose
+//! room first, so a small member never does.
+
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use parking_lot::Mutex;
+
+/// For the objects of all members together.
+pub(crate) const TOTAL_BYTES: usize = 64 << 20;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Budget(Arc<Mutex<Vec<Weak<AtomicUsize>>>>);
+
+/// The part of the budget that one kind of object in one member uses. Dropping it frees that.
+pub(crate) struct Share {
+    budget: Budget,
+    used: Arc<AtomicUsize>,
+}
+
+impl Budget {
+    pub(crate) fn share(&self) -> Share {
+        let used = Arc::default();
+        let mut shares = self.0.lock();
+        shares.retain(|share| share.strong_count() > 0);
+        shares.push(Arc::downgrade(&used));
+        Share { budget: self.clone(), used }
+    }
+}
+
+impl Share {
+    pub(crate) fn set_used(&self, bytes: usize) {
+        self.used.store(bytes, Ordering::Relaxed);
+    }
+
+    /// The most that this share may use: an equal part of what the smaller shares leave.
+    pub(crate) fn limit(&self) -> usize {
+        let shares = self.budget.0.lock();
+        let others = shares.iter().filter_map(Weak::upgrade);
+        let others = others.filter(|other| !Arc::ptr_eq(other, &self.used));
+        let mut others = Vec::from_iter(others.map(|other| other.load(Ordering::Relaxed)));
+        others.sort_unstable();
+        let mut room = TOTAL_BYTES;
+        let mut sharing = others.len() + 1;
+        for used in others {
+            if used > room / sharing {
+                break;
+            }
+            room -= used;
+            sharing -= 1;
+        }
+        room / sharing
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_members_give_way_to_one_that_grows() {
+        let budget = Budget::default();
+        let large = [(); 4].map(|()| budget.share());
+        for share in &large {
+            share.set_used(TOTAL_BYTES / 4);
+        }
+        let small = budget.share();
+        assert_eq!(small.limit(), TOTAL_BYTES / 5);
+        small.set_used(4 << 20);
+        assert_eq!(large[0].limit(), (TOTAL_BYTES - (4 << 20)) / 4);
+        drop(large);
+        assert_eq!(small.limit(), TOTAL_BYTES);
+    }
+}
