@@ -24,6 +24,8 @@ pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(3600);
 /// Keepalives find a peer that vanished under a quiet connection.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+/// Linux doubles this. It is room for a few of the loopback device's packets of 64 KiB.
+const POD_RECEIVE_BUFFER_BYTES: usize = 128 * 1024;
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -33,6 +35,13 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub(crate) fn tune_for_network(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     SockRef::from(stream).set_tcp_keepalive(&KEEPALIVE)
+}
+
+/// Sets the options of a socket to the pod's own app. The kernel would grow its receive buffer to many
+/// megabytes, which gains nothing within a pod, and a few transfers would then fill the proxy's budget.
+pub(crate) fn tune_for_pod(stream: &TcpStream) {
+    // A sandbox's kernel may lack the option, and the socket then works without it.
+    let _ = SockRef::from(stream).set_recv_buffer_size(POD_RECEIVE_BUFFER_BYTES);
 }
 
 /// Closes with a reset, so that the app does not take a cut stream for a whole one.
@@ -54,4 +63,25 @@ pub(crate) async fn linger(stream: &mut (impl Stream + ?Sized)) -> io::Result<()
         }
     };
     timeout(CLOSE_TIME_LIMIT, drain).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{io::AsyncReadExt, net::TcpListener};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_fast_transfer_from_the_app_does_not_grow_the_kernels_buffer() {
+        const BYTES: usize = 32 << 20;
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut app = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (mut proxy, _) = listener.accept().await.unwrap();
+        tune_for_pod(&proxy);
+        let sent = vec![0; BYTES];
+        let mut received = vec![0; BYTES];
+        tokio::try_join!(app.write_all(&sent), proxy.read_exact(&mut received)).unwrap();
+        let size = SockRef::from(&proxy).recv_buffer_size().unwrap();
+        assert!(size <= 2 * POD_RECEIVE_BUFFER_BYTES, "{size}");
+    }
 }

@@ -29,7 +29,7 @@ use tokio_util::task::TaskTracker;
 use crate::{
     admission::Admissions,
     balance::{Balancer, Balancers, Host},
-    io::{reset, tune_for_network},
+    io::{reset, tune_for_network, tune_for_pod},
     memory::{Account, Budget, Caller},
     metrics::{ConnectionMetrics, Metrics, plaintext_key},
     pipeline::Handler,
@@ -84,6 +84,7 @@ impl Outbound {
     pub(crate) fn spawn(self: &Arc<Self>, mut app: TcpStream, destination: Destination) {
         let outbound = self.clone();
         let account = self.budget.open(Caller::App);
+        tune_for_pod(&app);
         self.relays.spawn(async move {
             let _socket = account.charge_socket(&app);
             let carried = account

@@ -34,7 +34,7 @@ use tokio_util::io::StreamReader;
 
 use super::{Answer, Asker, names::Names};
 use crate::{
-    io::{IDLE_LIMIT, Replay, reset},
+    io::{IDLE_LIMIT, Replay, reset, tune_for_pod},
     memory::{Account, Caller},
     outbound::Outbound,
     pipeline::LocalReply,
@@ -64,6 +64,7 @@ pub(crate) async fn serve(listener: TcpListener, names: Arc<Names>) -> ! {
     let outbound = &names.capture.outbound;
     loop {
         let (stream, _) = listen::accept(&listener).await;
+        tune_for_pod(&stream);
         let account = outbound.budget.open(Caller::App);
         let charges = (account.charge_socket(&stream), account.charge(HYPER_BYTES));
         let client = Arc::new(Client {

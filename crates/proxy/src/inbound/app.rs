@@ -17,7 +17,9 @@ use socket2::{Domain, Socket, Type};
 use tokio::{net::TcpStream, time::timeout};
 
 use super::https_probes;
-use crate::{config::Config, metrics::ConnectionMetrics, ports::Ports, upstream::Upstream};
+use crate::{
+    config::Config, io::tune_for_pod, metrics::ConnectionMetrics, ports::Ports, upstream::Upstream,
+};
 
 /// Shorter than the calling proxy's own limit, so that it hears why the dial failed.
 const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(3);
@@ -93,6 +95,7 @@ impl App {
         if let Some(error) = stream.take_error()? {
             return Err(error);
         }
+        tune_for_pod(&stream);
         let upstream = if call.is_https_probe {
             Upstream::over(Box::pin(https_probes::connect(stream)).await?, metrics())
         } else {

@@ -15,7 +15,7 @@ use tokio_util::either::Either;
 use super::{Inbound, app::AppCall, https_probes};
 use crate::{
     authz::Client,
-    io::{reset, tune_for_network},
+    io::{reset, tune_for_network, tune_for_pod},
     memory::{Account, Caller},
     metrics::{ConnectionMetrics, plaintext_key},
     relay::{self, Plan},
@@ -86,6 +86,7 @@ async fn plan(
         is_https_probe: false,
     };
     if caller == local.ip() || inbound.config.is_pod_ip(caller) {
+        tune_for_pod(client);
         let upstream = inbound.app.connect(call, ConnectionMetrics::unobserved).await?;
         return Ok((Plan::opaque(upstream, account), None));
     }

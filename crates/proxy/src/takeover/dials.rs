@@ -10,7 +10,12 @@ use tokio::{
 };
 
 use super::{TIME_LIMIT, Takeover, say};
-use crate::{io::reset, memory::Caller, relay, view::Destination};
+use crate::{
+    io::{reset, tune_for_pod},
+    memory::Caller,
+    relay,
+    view::Destination,
+};
 
 /// Reaches the server first, so that the app's dial fails if there is none.
 pub(super) async fn dial(
@@ -58,6 +63,7 @@ pub(super) async fn dial(
     };
     say(&mut launcher, Answer::Connected).await?;
     let mut app = receive(launcher).await?;
+    tune_for_pod(&app);
     let account = account.clone();
     outbound.relays.spawn(async move {
         let _socket = account.charge_socket(&app);
