@@ -47,8 +47,9 @@ const MAX_HEADERS: usize = 256;
 /// Servers that one client's connection keeps open.
 const MAX_KEPT: usize = 32;
 const PIPE_BYTES: usize = 64 * 1024;
-/// hyper does not tell how large its buffers are, so each of its connections is charged their limit.
-const HYPER_BYTES: usize = MAX_HEAD_BYTES;
+/// hyper does not tell how large its buffers are, so each of its connections is charged their first size.
+/// If they or the pipes grow, the budget shrinks by what the process holds on no account.
+const HYPER_BYTES: usize = 16 * 1024;
 
 type Reply = Response<Either<Incoming, String>>;
 
@@ -167,7 +168,7 @@ impl Client {
         let (failed, failures) = mpsc::channel::<io::Result<Bytes>>(1);
         self.outbound.relays.spawn(async move {
             let account = plan.handler.account.clone();
-            let _charge = account.charge(PIPE_BYTES + HYPER_BYTES);
+            let _charge = account.charge(HYPER_BYTES);
             if let Err(error) = account.guard(pin!(relay::relay(&mut far, plan))).await {
                 let _ = failed.try_send(Err(error));
             }
