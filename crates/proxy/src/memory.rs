@@ -113,9 +113,10 @@ impl Memory {
 
     /// For a proxy that is a container's only program. Its limit is its cgroup's. `declared` is the one
     /// in the pod's spec, for a sandbox that hides the cgroup. If there is none, Kubernetes passes the
-    /// node's whole memory for it.
+    /// node's whole memory for it, or 0 if it does not know that.
     pub fn of_container(declared: Option<usize>) -> Self {
-        let fallback = declared.unwrap_or(usize::MAX).min(LIMIT_OF_UNLIMITED);
+        let fallback =
+            declared.filter(|limit| *limit > 0).unwrap_or(usize::MAX).min(LIMIT_OF_UNLIMITED);
         let limit = system::cgroup_limit().unwrap_or(fallback);
         Self { owns_process: true, ..Self::limited_to(limit) }
     }

@@ -147,6 +147,11 @@ fn the_budget_follows_the_limit() {
 }
 
 #[test]
+fn a_declared_limit_of_zero_stands_for_none() {
+    assert_eq!(Memory::of_container(Some(0)).budget(), Memory::of_container(None).budget());
+}
+
+#[test]
 fn the_budget_shrinks_by_what_the_rest_of_the_process_takes_too_much() {
     let budget = Budget::default();
     let mut reviewer = budget.0.reviewer.lock();
