@@ -79,12 +79,15 @@ impl Kubelet {
         kind: Kind,
         request: &impl Request,
     ) -> Option<(Arc<Probe>, bool)> {
-        let alike = || self.at(port).filter(|probe| probe.kind == kind && probe.matches(request));
+        let matching =
+            || self.at(port).filter(|probe| probe.kind == kind && probe.matches(request));
+        let best_fit = matching().map(|probe| probe.fit(request)).max()?;
+        let alike = || matching().filter(|probe| probe.fit(request) == best_fit);
         if let Some(due) = alike().find(|probe| probe.take_turn()) {
             return Some((due.clone(), true));
         }
-        let answered = alike().find(|probe| probe.recent_answer().is_some());
-        Some((answered.or_else(|| alike().next())?.clone(), false))
+        // The answer of a probe with a longer period could be too old for the others.
+        Some((alike().min_by_key(|probe| probe.period())?.clone(), false))
     }
 
     /// The kubelet follows a redirect only to the same host, but at any port. `target` is that of the

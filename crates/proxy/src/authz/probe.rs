@@ -24,7 +24,7 @@ const HOOK_AGENT: &str = "kube-lifecycle/";
 const MAX_VERSION_LENGTH: usize = 16;
 /// The kubelet also probes out of turn, for example when a container has just started.
 const BURST: NonZeroU32 = NonZeroU32::new(5).expect("it is not zero");
-/// Go's client sets these itself, whatever the pod declares.
+/// These frame a request or upgrade its connection, so the app never gets them as the pod declares them.
 const NOT_DECLARABLE: [&str; 5] =
     ["connection", "content-length", "trailer", "transfer-encoding", "upgrade"];
 
@@ -94,14 +94,13 @@ impl Probe {
         if let Some(headers) = &mut headers {
             headers.retain(|header| is_relative || header.name != "host");
         }
-        let schedule = self.schedule.as_ref().and_then(|schedule| Schedule::new(schedule.period));
+        let schedule = self.period().and_then(Schedule::new);
         Self { port, kind, target: Some(target), headers, is_redirect: true, schedule }
     }
 
     pub(super) fn is_same_request(&self, other: &Self) -> bool {
-        let period = |probe: &Self| probe.schedule.as_ref().map(|schedule| schedule.period);
-        (self.port, self.kind, &self.target, &self.headers, period(self))
-            == (other.port, other.kind, &other.target, &other.headers, period(other))
+        (self.port, self.kind, &self.target, &self.headers, self.period())
+            == (other.port, other.kind, &other.target, &other.headers, other.period())
     }
 
     pub(super) fn matches(&self, request: &impl Request) -> bool {
@@ -111,6 +110,14 @@ impl Probe {
             && self.target.as_ref().is_none_or(|declared| is_same_target(declared, sent))
             && self.has_agent_of(request)
             && (self.is_redirect || self.declared().all(|header| has_header(request, header)))
+    }
+
+    /// Ranks the probes that a request matches, which may differ only in their headers. The best has no
+    /// header that the request lacks, and accounts for the most of those that it has.
+    pub(super) fn fit(&self, request: &impl Request) -> (bool, usize) {
+        let is_complete = self.declared().all(|header| has_value(request, header));
+        let sent = self.declared().filter(|header| has_value(request, header));
+        (is_complete, sent.map(|header| header.value.len()).sum())
     }
 
     /// Whether the kubelet can be due to send it now. Each `true` uses one turn up.
@@ -166,6 +173,11 @@ impl Probe {
         (at.elapsed() < schedule.period).then_some(answer)
     }
 
+    /// `None` for a hook.
+    pub(super) fn period(&self) -> Option<Duration> {
+        self.schedule.as_ref().map(|schedule| schedule.period)
+    }
+
     fn declared(&self) -> impl Iterator<Item = &Header> {
         self.headers.iter().flatten()
     }
@@ -211,7 +223,11 @@ fn sendable(header: &Header) -> Option<Header> {
 /// A name may be declared several times, and its values then arrive as one list. The kubelet sends only
 /// the first `User-Agent`, which is compared apart, and may rewrite a `Host`.
 fn has_header(request: &impl Request, declared: &Header) -> bool {
-    if declared.value.is_empty() || ["user-agent", "host"].contains(&declared.name.as_str()) {
+    ["user-agent", "host"].contains(&declared.name.as_str()) || has_value(request, declared)
+}
+
+fn has_value(request: &impl Request, declared: &Header) -> bool {
+    if declared.value.is_empty() {
         return true;
     }
     let sent = request.header(&declared.name).unwrap_or(Cow::Borrowed(b""));

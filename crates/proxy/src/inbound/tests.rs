@@ -91,6 +91,17 @@ async fn serve_app(listener: TcpListener, is_https: bool, heard: Arc<Mutex<Vec<S
 
 impl Pod {
     async fn start(is_https: bool, policies: Vec<CompiledPolicy>) -> Self {
+        let probes_at = |port: u16| -> Vec<Probe> {
+            ["/up?deep=1", "/old"].map(|path| declared(port, is_https, path)).into()
+        };
+        Self::start_with(is_https, policies, probes_at).await
+    }
+
+    async fn start_with(
+        is_https: bool,
+        policies: Vec<CompiledPolicy>,
+        probes_at: impl FnOnce(u16) -> Vec<Probe>,
+    ) -> Self {
         let app = TcpListener::bind(SocketAddr::from((POD, 0))).await.unwrap();
         let app_address = app.local_addr().unwrap();
         let heard = Arc::<Mutex<Vec<String>>>::default();
@@ -99,9 +110,7 @@ impl Pod {
         let authorizer = Authorizer::new(POD.into(), false);
         authorizer.update(&PodPolicy {
             node_addresses: vec![std::net::IpAddr::from(NODE).to_string()],
-            probes: ["/up?deep=1", "/old"]
-                .map(|path| declared(app_address.port(), is_https, path))
-                .into(),
+            probes: probes_at(app_address.port()),
             compiled: Some(CompiledPolicies { policies }),
             ..PodPolicy::default()
         });
@@ -203,6 +212,31 @@ async fn whoever_passes_for_the_kubelet_sends_only_what_the_pod_declares_and_get
             rest.trim_start_matches(|letter: char| letter.is_ascii_digit()),
             "\r\nUser-Agent: kube-probe/1.34\r\nAccept: */*\r\nConnection: close\r\n\r\n"
         );
+    }
+}
+
+#[tokio::test]
+async fn probes_of_one_path_each_reach_the_app_with_their_own_headers() {
+    let headers =
+        [("Host", "a.example"), ("Accept", "*/*"), ("X-Depth", "full"), ("Host", "b.example")];
+    let pod = Pod::start_with(false, nobody(), |port| {
+        Vec::from_iter(headers.map(|(name, value)| {
+            let mut probe = declared(port, false, "/up?deep=1");
+            let header = Header { name: name.into(), value: value.into() };
+            probe.details.as_mut().unwrap().headers.push(header);
+            probe
+        }))
+    })
+    .await;
+    for (name, value) in headers {
+        let line = format!("{name}: {value}\r\n");
+        let request = match name {
+            "Host" => PROBE.replace("Host: pod\r\n", &line),
+            _ => format!("{PROBE}{line}"),
+        };
+        assert_eq!(pod.status(NODE, &request).await, "200");
+        let heard = pod.heard.lock().remove(0);
+        assert!(heard.contains(&format!("X-Key: k\r\n{line}")), "{heard}");
     }
 }
 
