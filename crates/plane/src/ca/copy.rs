@@ -1,6 +1,7 @@
 //! The copy of the CA, in a Secret that outlasts the deletion of the install.
 
 use std::{
+    cmp::Ordering,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -35,8 +36,19 @@ impl CaCopy {
         Ok(self.store.read_ca_copy().await?.and_then(|copy| copy.ca))
     }
 
-    /// Whether the copy has held `document`. What it holds now is then no older than that.
-    pub(super) fn has_held(&self, document: &[u8]) -> bool {
+    /// Whether `copied` is a later CA than `known`, which was read from `document`.
+    pub(super) fn is_later(&self, copied: &[u8], known: &Authority, document: &[u8]) -> bool {
+        let Ok(copied) = Authority::from_stored(copied) else { return false };
+        match copied.root_set().sequence.cmp(&known.root_set().sequence) {
+            Ordering::Greater => true,
+            Ordering::Less => false,
+            // The sequence counts only changes of the roots. A copy that has held `document` has
+            // moved on from it since, as by a revocation.
+            Ordering::Equal => self.has_held(document),
+        }
+    }
+
+    fn has_held(&self, document: &[u8]) -> bool {
         self.matched.as_ref().is_some_and(|(matched, _)| matched == document)
     }
 
@@ -70,6 +82,12 @@ impl CaCopy {
             ));
         }
         if !may_write {
+            return copy.ca.map(|_| false).ok_or_else(|| format!("the Secret {name} is empty"));
+        }
+        // Another replica may have stored and copied a later CA since `document` was read. So the
+        // Secret is read again after the copy, and the write fails if the copy has changed since.
+        let secret = self.store.read_ca().await.map_err(|error| error.to_string())?;
+        if secret.is_some_and(|secret| secret.ca.is_some_and(|stored| stored != document)) {
             return Ok(false);
         }
         self.store.write_ca_copy(&copy, document).await.map_err(|error| error.to_string())

@@ -230,18 +230,18 @@ impl CaReconciler {
     /// Finds the latest CA outside the Secret, in memory or in the copy, and returns its document.
     /// A copy that cannot be used is returned too: it shows that this is no first start.
     async fn fall_back(&mut self) -> Result<Option<Vec<u8>>, Concern> {
-        let in_memory = self.known.as_ref().map(|(_, document)| document.clone());
-        if in_memory.as_ref().is_some_and(|document| !self.copy.has_held(document)) {
-            return Ok(in_memory);
-        }
+        let known = self.known.clone();
+        let in_memory = known.as_ref().map(|(_, document)| document.clone());
         let copied = match self.copy.read().await {
             Ok(Some(copied)) => copied,
             // Going on could make a new CA while the old one is in the copy.
-            Err(error) if in_memory.is_none() => return Err(Concern::failure(error, REINSTALL)),
+            Err(error) if known.is_none() => return Err(Concern::failure(error, REINSTALL)),
             _ => return Ok(in_memory),
         };
-        let is_valid = self.load(Some(&copied)).is_ok();
-        Ok(if is_valid { Some(copied) } else { in_memory.or(Some(copied)) })
+        let is_later =
+            known.is_none_or(|(ca, document)| self.copy.is_later(&copied, &ca, &document));
+        let is_taken = is_later && self.load(Some(&copied)).is_ok();
+        Ok(if is_taken { Some(copied) } else { in_memory.or(Some(copied)) })
     }
 
     /// An empty Secret is filled before any command is run, so that a restore discards no CA without

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::SystemTime};
 use borough_pki::{Authority, ca::AdminCommand};
 
 use super::{CaReconciler, CopyFault, Memory, config, restore, run, started};
+use crate::ca::copy::CaCopy;
 
 /// What deleting the install and applying it again leaves. Returns the CA that was there.
 fn reinstall(store: &Memory) -> Option<Vec<u8>> {
@@ -112,6 +113,56 @@ async fn a_replica_that_fell_behind_takes_the_copy_and_not_its_own_memory() {
     let latest = reinstall(&store);
     settle(&mut behind).await;
     assert!(store.stored() == latest);
+}
+
+#[tokio::test]
+async fn a_replica_that_never_saw_its_ca_in_the_copy_takes_the_copys_later_roots() {
+    let store = started().await;
+    *store.copy_fault.lock() = Some(CopyFault::Unreadable);
+    let mut behind = running(&store).await;
+    *store.copy_fault.lock() = None;
+    store.submit(&AdminCommand::Compromised);
+    running(&store).await;
+
+    let latest = reinstall(&store);
+    settle(&mut behind).await;
+    assert!(store.stored() == latest && store.copy.lock().ca == latest);
+}
+
+#[tokio::test]
+async fn a_running_plane_does_not_go_back_to_the_roots_of_a_copy_that_was_set_back() {
+    let store = started().await;
+    let compromised = store.stored();
+    store.submit(&AdminCommand::Compromised);
+    let mut reconciler = running(&store).await;
+
+    store.copy.lock().ca = compromised;
+    let latest = reinstall(&store);
+    settle(&mut reconciler).await;
+    assert!(store.stored() == latest);
+}
+
+#[tokio::test]
+async fn a_slow_replica_does_not_write_the_ca_that_it_read_over_a_later_copy() {
+    let store = started().await;
+    let compromised = store.stored().unwrap();
+    store.submit(&AdminCommand::Compromised);
+    running(&store).await;
+
+    let mut slow = CaCopy::new(&config().plane, store.clone());
+    slow.update(&compromised, true, SystemTime::now()).await;
+    let latest = store.stored();
+    assert!(store.copy.lock().ca == latest);
+}
+
+#[tokio::test]
+async fn a_replica_that_does_not_write_reports_an_empty_copy() {
+    let store = started().await;
+    store.copy.lock().ca = None;
+    let mut reconciler = CaReconciler::new(config().ca_settings(), store.clone(), true);
+    reconciler.set_writing(false);
+    settle(&mut reconciler).await;
+    assert!(reconciler.copy_error().unwrap().ends_with("ca-copy is empty"));
 }
 
 #[tokio::test]
