@@ -135,6 +135,20 @@ fn a_deleted_copy_fails_check_whose_command_brings_it_back() {
 }
 
 #[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
+fn a_plane_that_has_its_state_starts_though_it_may_not_read_the_copy() {
+    let tenant = Tenant::with_plane("copy-denied");
+    tenant.await_copies();
+    let mut role = tenant.admin.get(&format!("role {}", tenant.object("plane")));
+    let rules = role["rules"].as_array_mut().unwrap();
+    rules.retain(|rule| !rule["resourceNames"].to_string().contains("state-copy"));
+    tenant.admin.kubectl("replace -f -").input(role).succeeds();
+
+    tenant.restart_plane();
+    tenant.await_finding("failed", &["has no copy", "state-copy"]);
+}
+
+#[test]
 fn check_gives_the_command_that_puts_a_deleted_trust_config_map_back() {
     let home = Tenant::with_plane("trust-lost");
     let member = home.candidate("trust-lost-m");

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use borough_cluster::{Cluster, ClusterError, Copies};
 use borough_config::{PlaneRef, Role};
 use borough_pki::ca::Concern;
@@ -18,6 +19,9 @@ use crate::{
 const UPDATE_INTERVAL: Duration = Duration::from_secs(10);
 /// The time for a change of the state to be stored, before it is copied.
 const STORING_TIME: Duration = Duration::from_secs(1);
+/// A plane that starts without a ConfigMap's data soon writes over its copy, so one failed request is
+/// no reason to go on.
+const RESTORE_RETRIES: usize = 3;
 
 /// Fills the ConfigMaps that a new install has made. It must run before any of them is read.
 pub(crate) async fn restore(cluster: &dyn Cluster) {
@@ -25,7 +29,10 @@ pub(crate) async fn restore(cluster: &dyn Cluster) {
     // A plane cannot start without its state, but it can without the others.
     retrying(|| copies.restore(Role::State)).await;
     for role in Role::COPIED_CONFIG_MAPS.into_iter().filter(|role| *role != Role::State) {
-        if let Err(error) = copies.restore(role).await {
+        let pauses =
+            ConstantBuilder::new().with_delay(RETRY_INTERVAL).with_max_times(RESTORE_RETRIES);
+        let attempt = || copies.restore(role);
+        if let Err(error) = attempt.retry(pauses).await {
             tracing::warn!("{error}");
         }
     }

@@ -20,14 +20,15 @@ use crate::{copies::Copies, error::ClusterError};
 #[async_trait::async_trait]
 impl Copies for Kubernetes {
     async fn restore(&self, role: Role) -> Result<(), ClusterError> {
-        let copy = self.read_config_map(&self.plane.copy_name(role)).await?;
-        let Some(copy) = copy.filter(|copy| copy.data.is_some() || copy.binary_data.is_some())
-        else {
-            return Ok(());
-        };
         let name = self.plane.object_name(role);
-        let original = self.read_config_map(&name).await?.ok_or_else(|| missing(&name))?;
-        self.fill(original, &copy).await.map(drop)
+        let original = self.read_config_map(&name).await?;
+        let copy = match self.read_config_map(&self.plane.copy_name(role)).await {
+            // A plane whose data is there does not wait for the copy. `update` reports the error.
+            Err(_) if original.as_ref().is_some_and(has_data) => None,
+            read => read?,
+        };
+        let Some(copy) = copy.filter(has_data) else { return Ok(()) };
+        self.fill(original.ok_or_else(|| missing(&name))?, &copy).await.map(drop)
     }
 
     async fn update(&self, role: Role, may_write: bool) -> Result<(), ClusterError> {
@@ -72,6 +73,10 @@ impl Kubernetes {
         })
         .await
     }
+}
+
+fn has_data(config_map: &ConfigMap) -> bool {
+    config_map.data.is_some() || config_map.binary_data.is_some()
 }
 
 fn missing(name: &str) -> ClusterError {
