@@ -1,14 +1,23 @@
 //! The dashboard's guards, on the wire. `tests/browser` has what takes a browser.
 
-use std::sync::Arc;
+use std::{fs, sync::Arc};
 
 use anyhow::{Result, ensure};
-use borough_api::{channel::Transport, fleet::Fleet, listen};
+use borough_api::{
+    Token,
+    channel::{self, Transport},
+    fleet::Fleet,
+    listen,
+    v1::{CertifyRequest, identity_service_client::IdentityServiceClient},
+};
 use borough_config::{Role, ports};
 use borough_dashboard::{Dashboard, SharedConfig};
 use borough_demo::sandbox::{Pod, PodSpec, Process, Sandbox, eventually};
-use borough_pki::{CertificateDer, Side, ca::AdminCommand};
-use rustls::{ClientConfig, RootCertStore};
+use borough_pki::{CertificateDer, PendingKey, Side, ca::AdminCommand, tls::Keyring};
+use rustls::{
+    ClientConfig, RootCertStore, client::verify_server_name, pki_types::ServerName,
+    server::ParsedCertificate,
+};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -42,6 +51,25 @@ fn pod_as_dashboard(sandbox: &mut Sandbox, namespace: &str) -> Pod {
     sandbox.add_pod(PodSpec { namespace, meshed: false, ..PodSpec::meshed(&account, &[]) }).unwrap()
 }
 
+/// Asks the plane for a certificate with the pod's token, and looks at its names.
+async fn is_certified_for_the_service(sandbox: &Sandbox, pod: &Pod) -> bool {
+    let ca = stored(sandbox);
+    let trust = ca.root_set().trust(ca.trust_domain(), ["shop".parse().unwrap()]).unwrap();
+    let address: Arc<str> = pod.proxy.plane_address.as_str().into();
+    let dial = move || channel::dial_tcp(address.clone());
+    let plane = channel::to_plane(&Keyring::anonymous(trust), ca.trust_domain().clone(), dial);
+    let token = Token::new(&fs::read_to_string(&pod.proxy.token_file).unwrap()).unwrap();
+    let key = PendingKey::generate().unwrap();
+    let certified = eventually(async || {
+        let mut client = IdentityServiceClient::new(plane.clone());
+        let request = token.request(CertifyRequest { csr: key.csr().to_vec() });
+        Ok(client.certify(request).await?.into_inner())
+    });
+    let leaf = CertificateDer::from(certified.await.unwrap().chain.remove(0));
+    let name = ServerName::try_from(SERVICE).unwrap();
+    verify_server_name(&ParsedCertificate::try_from(&leaf).unwrap(), &name).is_ok()
+}
+
 async fn plane() -> (Sandbox, Process, TempDir) {
     let root = tempfile::tempdir().unwrap();
     let sandbox = Sandbox::create(root.path(), "shop/main".parse().unwrap(), "ann").unwrap();
@@ -62,13 +90,9 @@ impl Site {
         (Self { host: address.clone(), address, roots: None }, format!("/{path}"))
     }
 
+    /// Returns once the dashboard has its certificate.
     async fn shared(sandbox: &mut Sandbox) -> Self {
         let pod = pod_as_dashboard(sandbox, "shop");
-        Self::shared_in(sandbox, &pod).await
-    }
-
-    /// Returns once the dashboard has its certificate.
-    async fn shared_in(sandbox: &Sandbox, pod: &Pod) -> Self {
         let listener = listen::bind((pod.address, ports::DASHBOARD).into()).unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let config = SharedConfig {
@@ -241,10 +265,10 @@ async fn only_the_dashboards_account_in_the_planes_namespace_is_certified_for_it
     sandbox.enroll(&lab, "lea").unwrap();
     let of_a_member = pod_as_dashboard(&mut sandbox, "lab");
     let of_another_account = sandbox.add_pod(PodSpec::meshed("web", &[])).unwrap();
-    for pod in [of_a_member, of_another_account] {
-        let refusal = Site::shared_in(&sandbox, &pod).await.handshake().await.unwrap_err();
-        assert!(refusal.to_string().contains("not valid for"), "{refusal}");
-    }
+    let dashboard = pod_as_dashboard(&mut sandbox, "shop");
+    assert!(is_certified_for_the_service(&sandbox, &dashboard).await);
+    assert!(!is_certified_for_the_service(&sandbox, &of_a_member).await);
+    assert!(!is_certified_for_the_service(&sandbox, &of_another_account).await);
 }
 
 #[tokio::test]

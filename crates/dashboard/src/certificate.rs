@@ -11,9 +11,12 @@ use borough_api::{
     Token, channel, text,
     v1::{CertifyRequest, identity_service_client::IdentityServiceClient},
 };
-use borough_config::TrustRecord;
-use borough_pki::{Credential, PendingKey, Trust, tls::Keyring};
+use borough_config::{PlaneRef, Role, TrustRecord};
+use borough_pki::{CertificateDer, Credential, PendingKey, Trust, tls::Keyring};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::rustls::{
+    client::verify_server_name, pki_types::ServerName, server::ParsedCertificate,
+};
 
 use crate::shared::SharedConfig;
 
@@ -82,6 +85,48 @@ async fn certify(config: &SharedConfig, record: &TrustRecord) -> Result<Credenti
     let request = token.request(CertifyRequest { csr: key.csr().to_vec() });
     let mut client = IdentityServiceClient::new(plane);
     let answer = timeout(CALL_TIME_LIMIT, client.certify(request)).await??.into_inner();
-    let chain = answer.chain.into_iter().map(Into::into).collect();
+    let chain = Vec::from_iter(answer.chain.into_iter().map(CertificateDer::from));
+    check_name(chain.first().ok_or("the plane sent no certificate")?, &config.plane)?;
     Ok(key.certified(chain, &trust, SystemTime::now())?)
+}
+
+/// During an upgrade a replica of the last release may answer, and its certificates have no DNS name.
+/// A dashboard that took one would be ready, while no login proxy could verify it.
+fn check_name(leaf: &CertificateDer<'_>, plane: &PlaneRef) -> Result<(), Failure> {
+    let host = format!("{}.{}.svc", plane.dashboard_name(), plane.namespace);
+    let name = ServerName::try_from(host.as_str())?;
+    if verify_server_name(&ParsedCertificate::try_from(leaf)?, &name).is_ok() {
+        return Ok(());
+    }
+    let account = plane.object_name(Role::Dashboard);
+    let cause = format!(
+        "the plane sent one that is not for {host}. The plane must be of this release, and this pod must run as {account}"
+    );
+    Err(cause.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use borough_pki::{Authority, Subject};
+
+    use super::*;
+
+    #[test]
+    fn a_certificate_without_the_name_of_the_dashboards_service_is_not_taken() {
+        let now = SystemTime::now();
+        let ca = Authority::generate("main.shop.borough".parse().unwrap(), now).unwrap();
+        let key = PendingKey::generate().unwrap();
+        let is_taken = |dns_names: &[&str]| {
+            let subject = Subject::Dashboard {
+                namespace: "shop".parse().unwrap(),
+                account: "borough.shop.main.dashboard".parse().unwrap(),
+                uid: "a".parse().unwrap(),
+                dns_names: dns_names.iter().map(|name| name.to_string()).collect(),
+            };
+            let chain = ca.issue(&subject, key.csr(), Duration::from_secs(3600), now).unwrap();
+            check_name(&chain[0], &"shop/main".parse().unwrap()).is_ok()
+        };
+        assert!(is_taken(&["borough-main-dashboard.shop.svc"]));
+        assert!(!is_taken(&[]));
+    }
 }
