@@ -7,6 +7,7 @@ kind: Job
 {{ include "borough.metadata" (list . "protect" (printf "borough-%s-protect-%s" .Values.name $revision)) }}
   annotations:
     kustomize.toolkit.fluxcd.io/force: enabled
+    argocd.argoproj.io/sync-options: Force=true,Replace=true
 spec:
   manualSelector: true
   selector:

@@ -36,8 +36,11 @@ fn job(install: &Install, own: &Objects) -> Result<Value, InstallError> {
 
     let job = own.blank("batch/v1", "Job", Role::Protect);
     let mut job = named(job, &install.plane.protect_job(&revision));
-    // Kustomize can change the pod and leave the name. Flux then has to make the Job anew.
-    job["metadata"]["annotations"] = json!({"kustomize.toolkit.fluxcd.io/force": "enabled"});
+    // Kustomize can change the pod and leave the name. Flux and Argo CD then have to make the Job anew.
+    job["metadata"]["annotations"] = json!({
+        "kustomize.toolkit.fluxcd.io/force": "enabled",
+        "argocd.argoproj.io/sync-options": "Force=true,Replace=true",
+    });
     job["spec"] = json!({
         // `kubectl replace` fails for a Job whose selector Kubernetes has generated.
         "manualSelector": true,
