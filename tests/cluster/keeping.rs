@@ -149,6 +149,17 @@ fn a_plane_that_has_its_state_starts_though_it_may_not_read_the_copy() {
 }
 
 #[test]
+fn check_names_the_job_that_an_install_with_a_wrong_image_has_left() {
+    let tenant = Tenant::new("stuck-job");
+    // With this policy the node asks no registry for it.
+    let mistaken = "install --image example.test/absent:1 --image-pull-policy Never";
+    tenant.admin.apply(tenant.admin.borough(mistaken).succeeds());
+    tenant.install("");
+    let words = ["cannot finish", "example.test/absent:1", "kubectl delete job"];
+    tenant.await_finding("warning", &words);
+}
+
+#[test]
 fn check_gives_the_command_that_puts_a_deleted_trust_config_map_back() {
     let home = Tenant::with_plane("trust-lost");
     let member = home.candidate("trust-lost-m");
