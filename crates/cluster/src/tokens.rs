@@ -84,7 +84,7 @@ impl TokenVerifier {
             keys: ArcSwapOption::empty(),
             last_attempt: Mutex::new(None),
             // The image has no roots of its own.
-            at_issuer: IssuerKeys::new(webpki_root_certs::TLS_SERVER_ROOT_CERTS),
+            at_issuer: IssuerKeys::new(issuer::is_of_eks, webpki_root_certs::TLS_SERVER_ROOT_CERTS),
         }
     }
 
@@ -119,7 +119,7 @@ impl TokenVerifier {
         claims.claims.valid_at(now)
     }
 
-    /// The API server's keys if they have this one, or else those of the issuer that it names.
+    /// The API server's keys if they have this one, or else those of its issuer on EKS.
     async fn keys_having(&self, key_id: &str) -> Result<Arc<SigningKeys>, TokenError> {
         let is_known = |keys: &SigningKeys| {
             keys.by_id.contains_key(key_id) || self.at_issuer.cached(&keys.issuer, key_id).is_some()
@@ -135,8 +135,8 @@ impl TokenVerifier {
         }
     }
 
-    /// Returns the API server's keys. It fetches them first if they are old or do not `suit`, unless it has just
-    /// tried.
+    /// Returns the API server's keys. It fetches them first if they are old or do not `suit`, unless
+    /// it has just tried.
     async fn keys_with(
         &self,
         suit: impl Fn(&SigningKeys) -> bool,

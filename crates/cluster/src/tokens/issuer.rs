@@ -1,7 +1,9 @@
-//! The keys that a cluster publishes at its issuer's URL. On EKS, the API server does not list all
-//! that sign its tokens.
+//! The keys that EKS publishes at a cluster's issuer, as its API server does not list all that sign
+//! its tokens.
 //!
-//! The issuer is always the one that the API server names, and never a token's own.
+//! The issuer is always the one that the API server names, and never a token's own. No other
+//! platform's issuer is asked: its URL may be only a name, which the cluster's admin does not
+//! control, or may go on listing a key that the API server has withdrawn.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,8 +24,19 @@ pub(super) const MIN_REFETCH_INTERVAL: Duration = Duration::from_secs(10);
 /// For both documents together.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 pub(super) const MAX_DOCUMENT_BYTES: usize = 256 << 10;
+/// While the issuer is unreachable its keys count for this long, so that none outlives a rotation.
+pub(super) const MAX_STALE_AGE: Duration = Duration::from_secs(24 * 3600);
+/// What follows the region in the host of an EKS issuer.
+const AWS_DOMAINS: [&str; 5] = [
+    "amazonaws.com",
+    "amazonaws.com.cn",
+    "amazonaws.eu",
+    "api.aws",
+    "api.amazonwebservices.com.cn",
+];
 
 pub(super) struct IssuerKeys {
+    is_trusted: fn(&str) -> bool,
     roots: &'static [CertificateDer<'static>],
     keys: Arc<ArcSwapOption<SigningKeys>>,
     last_attempt: Arc<Mutex<Option<Attempt>>>,
@@ -35,9 +48,12 @@ struct Attempt {
 }
 
 impl IssuerKeys {
-    /// The issuer's certificate must lead to one of `roots`.
-    pub(super) fn new(roots: &'static [CertificateDer<'static>]) -> Self {
-        Self { roots, keys: Arc::default(), last_attempt: Arc::default() }
+    /// Only an issuer that `is_trusted` is asked, and its certificate must lead to one of `roots`.
+    pub(super) fn new(
+        is_trusted: fn(&str) -> bool,
+        roots: &'static [CertificateDer<'static>],
+    ) -> Self {
+        Self { is_trusted, roots, keys: Arc::default(), last_attempt: Arc::default() }
     }
 
     /// The issuer's keys, if they are recent and have this one. It asks nobody.
@@ -56,7 +72,7 @@ impl IssuerKeys {
         if let Some(keys) = self.cached(issuer, key_id) {
             return Ok(Some(keys));
         }
-        if !is_public(issuer) {
+        if !(self.is_trusted)(issuer) {
             return Ok(None);
         }
         let mut last_attempt = self.last_attempt.clone().lock_owned().await;
@@ -91,15 +107,18 @@ impl IssuerKeys {
         self.keys
             .load_full()
             .filter(|keys| keys.issuer == issuer && keys.by_id.contains_key(key_id))
+            .filter(|keys| keys.fetched.elapsed() < MAX_STALE_AGE)
     }
 }
 
-/// Most clusters name their own API server as the issuer, by a name that no public CA certifies.
-fn is_public(issuer: &str) -> bool {
+pub(super) fn is_of_eks(issuer: &str) -> bool {
     let Ok(url) = issuer.parse::<Uri>() else { return false };
     let host = url.host().unwrap_or_default();
-    let is_api_server = host == "kubernetes" || host.starts_with("kubernetes.default");
-    url.scheme_str() == Some("https") && !is_api_server
+    let regional = host.strip_prefix("oidc.eks.").or_else(|| host.strip_prefix("oidc-eks."));
+    let Some((_region, domain)) = regional.and_then(|rest| rest.split_once('.')) else {
+        return false;
+    };
+    url.scheme_str() == Some("https") && AWS_DOMAINS.contains(&domain)
 }
 
 /// Follows OpenID Connect Discovery.
@@ -162,16 +181,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_https_issuer_outside_the_cluster_is_asked() {
-        assert!(is_public("https://oidc.example.test/id/1"));
+    fn an_issuer_of_eks_is_told_from_any_other() {
+        assert!(is_of_eks("https://oidc.eks.eu-west-1.amazonaws.com/id/1"));
+        assert!(is_of_eks("https://oidc-eks.eu-west-1.api.aws/id/1"));
         for issuer in [
             "https://kubernetes.default.svc.cluster.local",
-            "https://kubernetes.default.svc",
-            "http://oidc.example.test",
+            "https://oidc.example.test/id/1",
+            "https://oidc.eks.eu-west-1.amazonaws.com.example.test/id/1",
+            "https://oidc.eks.bucket.s3.amazonaws.com/id/1",
+            "http://oidc.eks.eu-west-1.amazonaws.com/id/1",
             "kubernetes/serviceaccount",
-            "api",
         ] {
-            assert!(!is_public(issuer), "{issuer}");
+            assert!(!is_of_eks(issuer), "{issuer}");
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     signing_keys::{MAX_KEY_AGE, SigningKeys},
     tokens::{
         TokenError, TokenVerifier,
-        issuer::{IssuerKeys, MAX_DOCUMENT_BYTES, MIN_REFETCH_INTERVAL},
+        issuer::{IssuerKeys, MAX_DOCUMENT_BYTES, MAX_STALE_AGE, MIN_REFETCH_INTERVAL},
     },
 };
 
@@ -103,7 +103,8 @@ struct Plane {
 impl Plane {
     fn new(issuer: &MockIssuer, trusted: &[&MockIssuer]) -> Self {
         let roots = Vec::from_iter(trusted.iter().map(|mock| mock.certificate.clone())).leak();
-        let verifier = TokenVerifier { at_issuer: IssuerKeys::new(roots), ..verifier(&folder().1) };
+        let verifier =
+            TokenVerifier { at_issuer: IssuerKeys::new(|_| true, roots), ..verifier(&folder().1) };
         Self { verifier, issuer: issuer.url.clone() }
     }
 
@@ -127,6 +128,14 @@ async fn skip(time: Duration) {
 async fn a_key_that_only_the_issuer_lists_verifies_its_tokens() {
     let issuer = MockIssuer::start().await;
     Plane::new(&issuer, &[&issuer]).verify(&issuer.rotate("a")).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_issuer_that_is_not_of_eks_is_never_asked() {
+    let issuer = MockIssuer::start().await;
+    let plane = Plane { verifier: verifier(&folder().1), issuer: issuer.url.clone() };
+    assert!(matches!(plane.verify(&issuer.rotate("a")).await, Err(TokenError::Signature)));
+    assert_eq!(issuer.connections(), 0);
 }
 
 #[tokio::test]
@@ -207,4 +216,15 @@ async fn the_last_known_keys_count_while_the_issuer_is_down() {
     skip(MAX_KEY_AGE).await;
     plane.verify(&token).await.unwrap();
     assert_eq!(issuer.connections(), 3);
+}
+
+#[tokio::test]
+async fn the_keys_of_an_issuer_that_stays_down_stop_counting() {
+    let issuer = MockIssuer::start().await;
+    let plane = Plane::new(&issuer, &[&issuer]);
+    let token = issuer.rotate("a");
+    plane.verify(&token).await.unwrap();
+    issuer.served.lock().documents.clear();
+    skip(MAX_STALE_AGE).await;
+    assert!(matches!(plane.verify(&token).await, Err(TokenError::UnlistedKey { .. })));
 }
