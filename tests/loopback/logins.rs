@@ -23,8 +23,10 @@ use crate::cli::{Ran, run_in};
 
 const LIST: &str =
     "{apiVersion: borough.mesh/v1, kind: Fleet, spec: {planes: [{context: c, plane: shop/main}]}}";
-/// It never returns, and has a child that does not either.
-const HANGING: &str = "/bin/sleep 100 & echo $$ $! > pids.new; /bin/mv pids.new pids; wait";
+/// It never returns, and has a child that does not either. Neither keeps the CLI's standard error,
+/// or reading that to its end would wait for them.
+const HANGING: &str =
+    "exec 2> /dev/null; /bin/sleep 100 & echo $$ $! > pids.new; /bin/mv pids.new pids; wait";
 
 /// A user's machine, whose kubeconfig has a plugin that runs a script.
 struct Machine {
@@ -125,6 +127,13 @@ async fn a_plugin_runs_again_once_its_credential_has_expired() {
     let machine = Machine::with_plugin(&counting("2000-01-01T00:00:00Z")).await;
     machine.run("check --plane shop/main").await;
     assert_eq!(machine.sent.lock().unwrap()[..2], ["Bearer t2", "Bearer t3"]);
+}
+
+#[tokio::test]
+async fn what_a_plugin_that_reads_no_input_tells_its_user_is_shown() {
+    let machine = Machine::with_plugin("echo 'Enter the code ABCD' >&2; exit 1").await;
+    let ran = machine.run("check --plane shop/main").await;
+    assert!(ran.err.contains("Enter the code ABCD"), "{}{}", ran.out, ran.err);
 }
 
 #[tokio::test]

@@ -53,9 +53,11 @@ fn command_of(plugin: &ExecConfig) -> Result<Command, PluginError> {
         .env("KUBERNETES_EXEC_INFO", info.to_string())
         .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
         .stdout(Stdio::piped())
+        // As under kubectl: a plugin that reads no input may still show a link or a device code.
+        .stderr(Stdio::inherit())
         .kill_on_drop(true);
-    if plugin.interactive_mode == Some(ExecInteractiveMode::Never) {
-        command.stderr(Stdio::null());
+    for name in plugin.drop_env.iter().flatten() {
+        command.env_remove(name);
     }
     Ok(command)
 }
@@ -163,7 +165,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_plugin_that_prints_without_end_is_given_up() {
-        let endless = run(&script("exec cat /dev/zero"), Duration::from_secs(60)).await;
+        let endless =
+            run(&script("exec cat /dev/zero 2> /dev/null"), Duration::from_secs(60)).await;
         assert!(matches!(endless, Err(PluginError::NoCredential)));
     }
 }
