@@ -38,6 +38,9 @@ impl Workload {
         let figure = |bound: &str, resource: &str| {
             proxy["resources"][bound][resource].as_str().and_then(|quantity| quantity.parse().ok())
         };
+        // A Guaranteed pod's requests follow the limits, which an annotation may have changed since.
+        let is_guaranteed = self.is_guaranteed_by_containers();
+        let request = |resource: &str| figure("requests", resource).filter(|_| !is_guaranteed);
         // In format 1 it was the default, and asking for it by name shows only beside `envFrom`.
         let asked_for_preload = !record.has_earlier_format()
             || containers(&self.template["spec"]).any(|container| {
@@ -51,9 +54,9 @@ impl Workload {
                 .and_then(|policy| policy.parse().ok()),
             image_pull_secrets: [&record.pull_secrets[..], &base.image_pull_secrets].concat(),
             resources: Resources {
-                cpu_request: figure("requests", "cpu"),
+                cpu_request: request("cpu"),
                 cpu_limit: figure("limits", "cpu"),
-                memory_request: figure("requests", "memory"),
+                memory_request: request("memory"),
                 memory_limit: figure("limits", "memory"),
             }
             .without_default_requests(&resources::PROXY),

@@ -81,3 +81,16 @@ fn an_update_makes_a_pod_guaranteed_again_that_had_the_default_requests() {
     let resources = &updated["spec"]["initContainers"][0]["resources"];
     assert_eq!(resources["requests"], resources["limits"]);
 }
+
+#[test]
+fn an_update_keeps_a_pod_guaranteed_whose_annotations_have_changed_the_limits() {
+    let earlier = Inject { image: "example.test/borough:old".parse().unwrap(), ..options() };
+    let manifest = pod(app(json!({"limits": limits()})));
+    let mut live = first_object(&inject(manifest.as_bytes(), &earlier).unwrap());
+    live["metadata"]["annotations"][keys::PROXY_CPU_LIMIT] = json!("100m");
+    live["metadata"]["annotations"][keys::PROXY_MEMORY_LIMIT] = json!("256Mi");
+    let Update::Manifest(updated) = update(&live, &options()) else { panic!() };
+    let amounts = json!({"cpu": "100m", "memory": "256Mi"});
+    let resources = &updated["spec"]["initContainers"][0]["resources"];
+    assert_eq!(*resources, json!({"requests": amounts, "limits": amounts}));
+}
