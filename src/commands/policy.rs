@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use borough_admin::policy::in_force;
 use borough_api::v1::SuggestRequest;
 use borough_config::{document::Document, policy::InForce};
-use borough_manifest::{Entry, PlaintextPeers, network_policy};
+use borough_manifest::{Entry, PlaintextPeers, network_policy, plaintext_opening};
 use serde_json::Value;
 
 use super::documents::namespace_of;
@@ -43,12 +43,22 @@ pub enum Command {
         /// Files with Policies; - is standard input [default: the Policies that are in force]
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
-        /// Let plaintext in only from the listed addresses. On Cilium and GKE's Dataplane V2 that shuts out pods and nodes
-        #[arg(long)]
-        ip_blocks: bool,
+        /// Who may reach a proxy at the ports that have listed plaintext. On Cilium an address matches no pod or node
+        #[arg(long, value_enum, default_value = "pods", value_name = "SOURCE")]
+        plaintext_from: PlaintextFrom,
         #[command(flatten)]
         access: Access,
     },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum PlaintextFrom {
+    /// The listed addresses only
+    Addresses,
+    /// Those, and any pod of the cluster
+    Pods,
+    /// Any source, such as a node
+    Anyone,
 }
 
 impl Command {
@@ -79,7 +89,7 @@ impl Command {
                 ensure!(!documents.is_empty(), "there is no Policy to suggest");
                 output::objects(scope.output, &documents)?;
             }
-            Self::Network { files, ip_blocks, access } => {
+            Self::Network { files, plaintext_from, access } => {
                 let policies = if files.is_empty() {
                     in_force(&access.connect(scope).await?.client.policies().await?)?
                 } else {
@@ -97,7 +107,7 @@ impl Command {
                         audited.name
                     ));
                 }
-                let objects = network_policies(&policies, ip_blocks);
+                let objects = network_policies(&policies, plaintext_from);
                 ensure!(!objects.is_empty(), "there is no enforcing Policy");
                 output::objects(scope.output, &objects)?;
             }
@@ -106,18 +116,20 @@ impl Command {
     }
 }
 
-fn network_policies(policies: &[InForce], ip_blocks: bool) -> Vec<Value> {
-    let peers = if ip_blocks { PlaintextPeers::IpBlocks } else { PlaintextPeers::Anyone };
-    let mut objects = Vec::new();
+fn network_policies(policies: &[InForce], plaintext_from: PlaintextFrom) -> Vec<Value> {
+    let mut objects = Vec::from_iter(policies.iter().filter_map(network_policy));
+    let (peers, who) = match plaintext_from {
+        PlaintextFrom::Addresses => return objects,
+        PlaintextFrom::Pods => (PlaintextPeers::AnyPod, "any pod"),
+        PlaintextFrom::Anyone => (PlaintextPeers::Anyone, "anyone"),
+    };
     for policy in policies {
-        let object = network_policy(policy, peers);
-        if object != network_policy(policy, PlaintextPeers::IpBlocks) {
-            output::note(&format!(
-                "The NetworkPolicy of {} opens its plaintext ports to anyone, and the proxy checks the address. --ip-blocks narrows that, unless the cluster has Cilium or Dataplane V2.",
-                policy.name
-            ));
-        }
-        objects.extend(object);
+        let Some(opening) = plaintext_opening(policy, peers) else { continue };
+        output::note(&format!(
+            "A second NetworkPolicy of {} lets {who} reach the proxy at its plaintext ports, and the proxy checks the address. Cilium and Dataplane V2 need that; elsewhere, --plaintext-from addresses leaves it out.",
+            policy.name
+        ));
+        objects.push(opening);
     }
     objects
 }

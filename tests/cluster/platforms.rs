@@ -147,7 +147,7 @@ fn the_printed_network_policy_lets_in_a_listed_plaintext_pod_where_no_ip_block_m
     let print = |flags| admin.borough("policy network -").words(flags).input(&policy).succeeds();
 
     eventually("the listed caller is served", || call("listed"));
-    admin.apply(print("--ip-blocks"));
+    admin.apply(print("--plaintext-from addresses"));
     eventually("an ipBlock shuts the listed pod out", || {
         ensure!(call("listed").is_err(), "it is served");
         Ok(())

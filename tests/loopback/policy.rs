@@ -395,7 +395,7 @@ fn a_policy_is_rendered_and_fenced_in_any_namespace_with_no_cluster() {
     );
     run("render --plane mesh/main -", example).fails_with("name a namespace with -n");
 
-    let fence = |spec| run("policy network --ip-blocks -n lab -o json -", &document(spec));
+    let fence = |spec| run("policy network -n lab -o json -", &document(spec));
     let ingress = fence("{selector: {a: b}, allow: [{from: [{serviceAccount: web}, {plaintext: 10.0.0.0/8}], ports: [90]}]}").json()["items"][0]["spec"]["ingress"].take();
     assert_eq!(
         ingress[0],
@@ -409,11 +409,28 @@ fn a_policy_is_rendered_and_fenced_in_any_namespace_with_no_cluster() {
     fence("{selector: {}, allow: [{from: []}]}").fails_with("list one or more");
 }
 
-#[test]
-fn a_network_policy_names_no_address_for_plaintext_unless_it_is_asked_to() {
+/// What `policy network` prints for a Policy that lists plaintext at port 90.
+fn network_policies(flags: &str) -> Vec<Value> {
     let spec = "{selector: {a: b}, allow: [{from: [{plaintext: 10.0.0.0/8}], ports: [90]}]}";
-    let printed = run("policy network -n lab -o json -", &document(spec));
-    assert!(printed.err.contains("--ip-blocks"), "{}", printed.err);
-    let rule = printed.json()["items"][0]["spec"]["ingress"][0].take();
-    assert_eq!(rule, json!({"ports": [{"protocol": "TCP", "port": 90}]}));
+    let printed = run(&format!("policy network{flags} -n lab -o json -"), &document(spec));
+    printed.json()["items"].as_array().unwrap().clone()
+}
+
+#[test]
+fn plaintext_ports_are_open_to_pods_unless_a_flag_says_otherwise() {
+    let ports = json!([{"protocol": "TCP", "port": 90}]);
+    let opened = |flags: &str| network_policies(flags)[1]["spec"]["ingress"].clone();
+    assert_eq!(opened(""), json!([{"from": [{"namespaceSelector": {}}], "ports": ports}]));
+    assert_eq!(opened(" --plaintext-from anyone"), json!([{"ports": ports}]));
+    assert_eq!(network_policies(" --plaintext-from addresses"), network_policies("")[..1]);
+}
+
+#[test]
+fn a_pod_with_no_proxy_is_opened_to_the_listed_addresses_only() {
+    let [fence, opening] = network_policies(" --plaintext-from anyone").try_into().unwrap();
+    assert_eq!(fence["spec"]["ingress"][0]["from"], json!([{"ipBlock": {"cidr": "10.0.0.0/8"}}]));
+    let selector = &opening["spec"]["podSelector"];
+    assert_eq!(selector["matchLabels"], json!({"a": "b"}));
+    let has_proxy = json!({"key": keys::PLANE_NAME, "operator": "Exists"});
+    assert_eq!(selector["matchExpressions"][0], has_proxy);
 }

@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 
 /// With the Policy's name after it, the name of its [`unmeshed_fence`].
 pub const UNMESHED_FENCE_PREFIX: &str = "borough.unmeshed.";
+/// With the Policy's name after it, the name of its [`plaintext_opening`].
+pub const PLAINTEXT_OPENING_PREFIX: &str = "borough.plaintext.";
 
 /// Closes the pods that a Policy selects and that have no proxy to enforce it. It has no rule, so it
 /// opens nothing that another NetworkPolicy closes. `None` for a Policy in audit.
@@ -33,20 +35,17 @@ pub fn unmeshed_fence(namespace: &Namespace, policy: &str, spec: &PolicySpec) ->
     })
 }
 
-/// How a NetworkPolicy lets in the plaintext callers that a Policy lists.
+/// Whom a [`plaintext_opening`] lets in. On Cilium an `ipBlock` matches neither a pod nor a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PlaintextPeers {
-    /// Their ports are open to anyone, and the proxy checks the address. No narrower rule works
-    /// everywhere: on Cilium an `ipBlock` matches neither a pod nor a node, and no selector matches
-    /// a node.
+    AnyPod,
+    /// For callers on a node's network, which no selector matches either.
     Anyone,
-    IpBlocks,
 }
 
 /// It lets in the tunnel from the listed namespaces, and the listed plaintext. `None` for a Policy in
 /// audit, which must change no verdict.
-pub fn network_policy(policy: &InForce, plaintext: PlaintextPeers) -> Option<Value> {
-    let tcp = |port: u16| json!({"protocol": "TCP", "port": port});
+pub fn network_policy(policy: &InForce) -> Option<Value> {
     let meshed = policy
         .spec
         .allow
@@ -72,12 +71,8 @@ pub fn network_policy(policy: &InForce, plaintext: PlaintextPeers) -> Option<Val
             .iter()
             .filter_map(|source| Some(json!({"ipBlock": {"cidr": source.plaintext?}})))
             .collect();
-        let listed: Vec<_> = rule.ports.iter().map(|port| tcp(port.get())).collect();
-        let ports = if listed.is_empty() { json!([{"protocol": "TCP"}]) } else { listed.into() };
-        ingress.extend((!from.is_empty()).then(|| match plaintext {
-            PlaintextPeers::Anyone => json!({"ports": ports}),
-            PlaintextPeers::IpBlocks => json!({"from": from, "ports": ports}),
-        }));
+        let ports = tcp_ports(rule.ports.iter().map(|port| port.get()));
+        ingress.extend((!from.is_empty()).then(|| json!({"from": from, "ports": ports})));
     }
     // The mesh leaves these alone, and so does its fence.
     ingress.push(json!({"ports": [{"protocol": "UDP"}, {"protocol": "SCTP"}]}));
@@ -93,6 +88,46 @@ pub fn network_policy(policy: &InForce, plaintext: PlaintextPeers) -> Option<Val
             "spec": {"podSelector": selector, "policyTypes": ["Ingress"], "ingress": ingress},
         })
     })
+}
+
+/// Lets the listed plaintext callers that an `ipBlock` may not match reach the proxy, which checks
+/// their address. It selects no pod that lacks a proxy, as nothing would check there. `None` for a
+/// Policy that is in audit, or lists no plaintext.
+pub fn plaintext_opening(policy: &InForce, peers: PlaintextPeers) -> Option<Value> {
+    let rules = policy.spec.allow.iter();
+    let rules = rules.filter(|rule| rule.from.iter().any(|source| source.plaintext.is_some()));
+    let ingress = Vec::from_iter(rules.map(|rule| {
+        let ports = tcp_ports(rule.ports.iter().map(|port| port.get()));
+        match peers {
+            PlaintextPeers::AnyPod => json!({"from": [{"namespaceSelector": {}}], "ports": ports}),
+            PlaintextPeers::Anyone => json!({"ports": ports}),
+        }
+    }));
+    let has_proxy = json!({"key": keys::PLANE_NAME, "operator": "Exists"});
+    let is_app = json!({"key": keys::ROLE, "operator": "DoesNotExist"});
+    let mut selector = json!({"matchExpressions": [has_proxy, is_app]});
+    if !policy.spec.selector.is_empty() {
+        selector["matchLabels"] = json!(policy.spec.selector);
+    }
+    (policy.is_enforcing() && !ingress.is_empty()).then(|| {
+        let name = format!("{PLAINTEXT_OPENING_PREFIX}{}", policy.name);
+        json!({
+            "apiVersion": "networking.k8s.io/v1",
+            "kind": "NetworkPolicy",
+            "metadata": {"name": name, "namespace": policy.namespace},
+            "spec": {"podSelector": selector, "policyTypes": ["Ingress"], "ingress": ingress},
+        })
+    })
+}
+
+fn tcp(port: u16) -> Value {
+    json!({"protocol": "TCP", "port": port})
+}
+
+/// A rule that names no port is for all of them.
+fn tcp_ports(ports: impl Iterator<Item = u16>) -> Value {
+    let listed = Vec::from_iter(ports.map(tcp));
+    if listed.is_empty() { json!([{"protocol": "TCP"}]) } else { listed.into() }
 }
 
 /// A plane may run in the namespace, and its proxies must still reach it.

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use borough_api::v1::HealthResponse;
 use borough_cluster::kubernetes::{describe, has_code, timed};
 use borough_config::{Role, document::DocumentRef, keys, policy::InForce, ports};
-use borough_manifest::{PlaintextPeers, UNMESHED_FENCE_PREFIX, network_policy, unmeshed_fence};
+use borough_manifest::{
+    PLAINTEXT_OPENING_PREFIX, PlaintextPeers, UNMESHED_FENCE_PREFIX, network_policy,
+    plaintext_opening, unmeshed_fence,
+};
 use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
@@ -101,24 +104,29 @@ pub(super) async fn examine(
 }
 
 fn is_ours(policy: &NetworkPolicy) -> bool {
-    DocumentRef::of_config_map(&policy.name_any())
-        .is_some_and(|reference| reference.plane.is_none())
+    let name = policy.name_any();
+    name.starts_with(PLAINTEXT_OPENING_PREFIX)
+        || DocumentRef::of_config_map(&name).is_some_and(|reference| reference.plane.is_none())
 }
 
 /// A NetworkPolicy that was made for an earlier version of a Policy keeps new callers from the tunnel.
 fn outdated(policies: &[NetworkPolicy], in_force: &[InForce]) -> Vec<Finding> {
-    let forms = [PlaintextPeers::Anyone, PlaintextPeers::IpBlocks];
-    let current =
-        in_force.iter().flat_map(|policy| forms.map(|form| network_policy(policy, form))).flatten();
+    let current = in_force.iter().flat_map(|policy| {
+        [
+            network_policy(policy),
+            plaintext_opening(policy, PlaintextPeers::AnyPod),
+            plaintext_opening(policy, PlaintextPeers::Anyone),
+        ]
+    });
     let current: Vec<NetworkPolicy> =
-        current.filter_map(|object| serde_json::from_value(object).ok()).collect();
+        current.flatten().filter_map(|object| serde_json::from_value(object).ok()).collect();
     let stale = policies.iter().filter(|policy| is_ours(policy)).filter(|live| {
         !current
             .iter()
             .any(|wanted| wanted.name_any() == live.name_any() && wanted.spec == live.spec)
     });
     let findings = stale.map(|live| {
-        let remedy = "Apply the output of `borough policy network` again, or delete it if its Policy is gone.";
+        let remedy = "Apply the output of `borough policy network` again, or delete it if that no longer has it.";
         Finding::warning("network", format!("NetworkPolicy {} no longer matches an enforcing Policy", live.name_any()), remedy)
     });
     findings.collect()
@@ -318,6 +326,21 @@ mod tests {
     }
 
     #[test]
+    fn an_opening_for_plaintext_is_named_once_its_policy_lists_none() {
+        let policy = |from: &str| -> InForce {
+            let spec = format!("{{selector: {{app: api}}, allow: [{{from: [{from}]}}]}}");
+            parsed(&format!("{{name: api, namespace: shop, isBroken: false, spec: {spec}}}"))
+        };
+        let listing = [policy("{plaintext: 10.0.0.0/8}")];
+        for peers in [PlaintextPeers::AnyPod, PlaintextPeers::Anyone] {
+            let opening = plaintext_opening(&listing[0], peers).unwrap();
+            let live: [NetworkPolicy; 1] = [serde_json::from_value(opening).unwrap()];
+            assert!(outdated(&live, &listing).is_empty());
+            assert_eq!(outdated(&live, &[policy("{namespace: shop}")]).len(), 1);
+        }
+    }
+
+    #[test]
     fn a_listed_namespace_that_is_kept_out_and_a_port_that_is_opened_wider_are_found() {
         let pod = serde_saphyr::from_str("{metadata: {namespace: shop}, spec: {containers: []}}")
             .unwrap();
@@ -330,8 +353,7 @@ mod tests {
             .unwrap()
         };
         let ours: NetworkPolicy =
-            serde_json::from_value(network_policy(&in_force[0], PlaintextPeers::IpBlocks).unwrap())
-                .unwrap();
+            serde_json::from_value(network_policy(&in_force[0]).unwrap()).unwrap();
         let kept = |policies: &[NetworkPolicy]| kept_out(policies, &pod, &in_force).len();
         assert_eq!(
             [
