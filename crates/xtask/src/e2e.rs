@@ -18,9 +18,17 @@ use crate::{cluster, process};
 const TEST_TARGET: &str = "cluster";
 /// Every test that reads the audit log has this in its name.
 const AUDIT_TESTS: &str = "audit_log";
-/// The tests that need the test cluster's registry, its nodes, or its two address families.
-const PROGRAM_TESTS: [&str; 5] =
-    ["runtimes::", "programs::", "capture::", "routes::", "network_policies::"];
+/// The tests that need the test cluster's registry, its nodes, its CA's key, or its two address
+/// families.
+const PROGRAM_TESTS: [&str; 7] = [
+    "runtimes::",
+    "programs::",
+    "capture::",
+    "routes::",
+    "network_policies::",
+    "platforms::",
+    "pod_causes::",
+];
 /// The tests that need a second image.
 const UPGRADE_TESTS: &str = "upgrades::";
 /// The test that stops the API server, and so runs after all others.
