@@ -3,6 +3,7 @@
 //! Any pod of the cluster can connect, and a token is seen only once a request has been read. So
 //! the limits here bound the memory of callers with no certificate, to about half a MiB each.
 
+mod arrival;
 mod known_clients;
 mod slots;
 
@@ -33,10 +34,13 @@ use tonic::service::Routes;
 use tower::{BoxError, ServiceExt};
 
 pub(crate) use self::known_clients::KnownClients;
-use self::slots::{Slot, SlotHandle, Slots};
+use self::{
+    arrival::Arrival,
+    slots::{Slot, SlotHandle, Slots},
+};
 use crate::{
     audit::Origin,
-    scheduler::{self, Meter, Scheduler, Work},
+    scheduler::{self, Limit, Meter, Scheduler, Work},
 };
 
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -86,6 +90,7 @@ impl Server {
         work: Work,
         routes: Routes,
     ) -> ! {
+        arrival::raise_descriptor_limit();
         let mut config = Arc::unwrap_or_clone(self.keyring.server_config(asks, tls::H2));
         config.alpn_protocols.push(b"http/1.1".to_vec());
         let acceptor = TlsAcceptor::from(Arc::new(config));
@@ -95,17 +100,17 @@ impl Server {
         loop {
             tokio::select! {
                 (stream, client) = listen::accept(&listener) => {
-                    let source = client.ip().to_canonical();
-                    slots.enqueue((stream, client), self.known_clients.party_at(source), source);
+                    self.enqueue(Arrival::new(stream, client), &mut slots);
                 }
                 () = slots.changed() => {}
             }
             while connections.try_join_next().is_some() {}
-            while let Some(((stream, client), slot)) = slots.admit() {
+            while let Some((arrival, slot)) = slots.admit() {
+                let client = arrival.client;
                 let meter = self.scheduler.meter(slot.party.clone(), work);
                 // The handshake and the serving are boxed separately, so that an open connection
                 // does not keep the handshake's memory.
-                let accepting = Box::pin(port.clone().accept_tls(stream, slot, meter.clone()));
+                let accepting = Box::pin(port.clone().accept_tls(arrival, slot, meter.clone()));
                 connections.spawn(meter.run(async move {
                     if let Err(error) = async { accepting.await?.await }.await {
                         tracing::debug!(%client, %error, "a connection failed");
@@ -114,18 +119,32 @@ impl Server {
             }
         }
     }
+
+    fn enqueue(&self, mut arrival: Arrival, slots: &mut Slots<Arrival>) {
+        let source = arrival.client.ip().to_canonical();
+        let party = self.known_clients.party_at(source);
+        if slots.is_full()
+            && let Err(error) = arrival.park()
+        {
+            tracing::debug!(client = %arrival.client, %error, "a connection may not wait");
+            self.scheduler.limit_hits.record(&party, Limit::Connections);
+            return;
+        }
+        slots.enqueue(arrival, party, source);
+    }
 }
 
 impl Port {
     /// Does the TLS handshake, and returns the future that serves the connection.
     async fn accept_tls(
         self: Arc<Self>,
-        stream: TcpStream,
+        arrival: Arrival,
         mut slot: Slot,
         meter: Arc<Meter>,
     ) -> Result<BoxFuture<'static, Result<(), BoxError>>, BoxError> {
         let server = self.server.clone();
-        let source = stream.peer_addr()?;
+        let source = arrival.client;
+        let stream = arrival.into_stream()?;
         let handshake = server.keyring.begin_handshake(SystemTime::now());
         let stream = tokio::select! {
             biased;

@@ -1,6 +1,6 @@
 //! Shares a port's connections between the callers that have no certificate of this plane.
 //!
-//! A connection waits for a slot as a bare socket, which costs almost nothing. Slots are shared
+//! A connection waits for a slot as a bare socket, with no task and no TLS state. Slots are shared
 //! between parties, so having many addresses wins a caller none. Within a party, an address comes
 //! later the more connections it has made without proving a right.
 
@@ -21,7 +21,8 @@ use tokio::{
 use crate::scheduler::{Limit, Party, Scheduler};
 
 const MAX_SLOTS: usize = 128;
-const MAX_WAITING: usize = 4096;
+/// Each holds some of the kernel's memory, which counts against the plane's limit.
+const MAX_WAITING: usize = 1024;
 /// A caller has given up by then.
 const WAIT_TIME_LIMIT: Duration = Duration::from_secs(10);
 /// Nobody is evicted while slots come free this often, so a burst of honest callers only queues.
@@ -100,6 +101,10 @@ impl<T> Slots<T> {
             shared: Arc::new(Shared { state: Mutex::new(state), freed: Notify::new() }),
             scheduler,
         }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.shared.state.lock().holders.len() >= MAX_SLOTS
     }
 
     /// If too many wait, the party with the longest queue loses its last.
