@@ -171,6 +171,7 @@ impl Port {
                 () = slot.evicted() => {}
                 ended = &mut connection => return ended,
             }
+            drop(slot);
             // A proxy can connect before the plane has seen its pod's address.
             let _permit = permit().ok_or(EVICTED)?;
             connection.await

@@ -23,6 +23,9 @@ use crate::scheduler::{Limit, Party, Scheduler};
 const MAX_SLOTS: usize = 128;
 /// Each holds some of the kernel's memory, which counts against the plane's limit.
 const MAX_WAITING: usize = 1024;
+/// An evicted connection stays open until its task runs, and a throttled party's tasks run late.
+/// Past this many, a party no longer evicts its own connections.
+const MAX_EVICTED: usize = 128;
 /// A caller has given up by then.
 const WAIT_TIME_LIMIT: Duration = Duration::from_secs(10);
 /// Nobody is evicted while slots come free this often, so a burst of honest callers only queues.
@@ -78,7 +81,10 @@ struct State {
     holders: BTreeMap<u64, Holder>,
     /// The connections of each address that have proven no right.
     unproven: HashMap<IpAddr, usize>,
-    last_freed: Instant,
+    /// The connections that have lost their slot, and have not noticed yet.
+    evicted: usize,
+    /// When a slot last came free, or a free one was taken.
+    last_free: Instant,
 }
 
 struct Holder {
@@ -93,7 +99,12 @@ struct Holder {
 impl<T> Slots<T> {
     pub(super) fn new(scheduler: Arc<Scheduler>) -> Self {
         let now = Instant::now();
-        let state = State { holders: BTreeMap::new(), unproven: HashMap::new(), last_freed: now };
+        let state = State {
+            holders: BTreeMap::new(),
+            unproven: HashMap::new(),
+            evicted: 0,
+            last_free: now,
+        };
         Self {
             waiting: BTreeMap::new(),
             last_number: 0,
@@ -130,7 +141,7 @@ impl<T> Slots<T> {
         }
         let mut state = self.shared.state.lock();
         let is_full = state.holders.len() >= MAX_SLOTS;
-        if is_full && state.last_freed.elapsed() < STALL_TIME {
+        if is_full && state.last_free.elapsed() < STALL_TIME {
             return None;
         }
         let held = tally(state.holders.values().map(|holder| &holder.party));
@@ -142,7 +153,10 @@ impl<T> Slots<T> {
         if is_full {
             let victim = state.victim_for(&party, rank, &held)?;
             let victim = state.holders.remove(&victim)?;
+            state.evicted += 1;
             self.scheduler.limit_hits.record(&victim.party, Limit::Connections);
+        } else {
+            state.last_free = Instant::now();
         }
         let Waiter { connection, source, .. } = self.waiting.get_mut(&party)?.remove(&rank)?;
         let (present, evicted) = oneshot::channel();
@@ -205,6 +219,9 @@ impl State {
             let of_party = held[&holder.party] + usize::from(is_own);
             (of_party, is_own, unproven(holder), by_address[&holder.source], Reverse(**number))
         })?;
+        if holder.party == *party && self.evicted >= MAX_EVICTED {
+            return None;
+        }
         let is_over_share = holder.party != *party
             || by_address[&holder.source] > SHARE_OF_AN_ADDRESS
             || unproven(holder) > rank.unproven + SHARE_OF_AN_ADDRESS;
@@ -222,9 +239,11 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let mut state = self.handle.shared.state.lock();
         if state.holders.remove(&self.handle.number).is_some() {
-            state.last_freed = Instant::now();
-            self.handle.shared.freed.notify_one();
+            state.last_free = Instant::now();
+        } else {
+            state.evicted -= 1;
         }
+        self.handle.shared.freed.notify_one();
     }
 }
 
@@ -319,6 +338,26 @@ mod tests {
         arrive(&mut slots, &Party::Strangers, 128..=255);
         let _newcomers = admit_all(&mut slots);
         assert_eq!(evicted(&mut held), Vec::from_iter(1..128));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_evicts_its_own_connections_no_faster_than_they_close() {
+        let mut slots = Slots::new(Arc::default());
+        arrive(&mut slots, &Party::Strangers, [1; 1000]);
+        let mut open = admit_all(&mut slots);
+        advance(STALL_TIME).await;
+        open.extend(admit_all(&mut slots));
+        assert_eq!(open.len(), MAX_SLOTS + MAX_EVICTED);
+        open.remove(0);
+        assert_eq!(admit_all(&mut slots).len(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_after_a_quiet_time_evicts_nobody_at_once() {
+        let mut slots = Slots::new(Arc::default());
+        advance(GRACE).await;
+        arrive(&mut slots, &Party::Strangers, [1; 200]);
+        assert_eq!(admit_all(&mut slots).len(), MAX_SLOTS);
     }
 
     #[tokio::test(start_paused = true)]
