@@ -22,10 +22,12 @@ pub(crate) type Objects<K> = BTreeMap<String, Arc<<K as Followed>::Model>>;
 /// The accounts of one list of objects. The list itself is in the snapshot.
 pub(crate) struct Ledger<K> {
     sizes: HashMap<String, usize>,
-    /// The size and the name of each object that can be left out.
+    /// The size and the name of each object that can be left out, and has not finished.
     dispensable: BTreeSet<(usize, String)>,
+    /// Likewise of those that have finished. They go first, and that is no shortage.
+    finished: BTreeSet<(usize, String)>,
     bytes: usize,
-    /// The limit for which an object was last left out.
+    /// The limit for which an object that has not finished was last left out.
     shortage: Option<String>,
     kind: PhantomData<fn(K)>,
 }
@@ -39,6 +41,7 @@ impl<K> Default for Ledger<K> {
         Self {
             sizes: HashMap::new(),
             dispensable: BTreeSet::new(),
+            finished: BTreeSet::new(),
             bytes: 0,
             shortage: None,
             kind: PhantomData,
@@ -55,6 +58,9 @@ impl<K: Followed> Ledger<K> {
         share: &Share,
     ) -> Result<bool, Breach> {
         let Observed { name, model, is_cut, .. } = observed;
+        if is_cut && model.as_deref().is_some_and(K::is_finished) {
+            return Ok(self.remove(objects, &name));
+        }
         if is_cut {
             let limit = format!(
                 "the {} {name} with a field of over {} KiB",
@@ -75,7 +81,9 @@ impl<K: Followed> Ledger<K> {
         let size = model.bytes();
         self.bytes += size;
         self.sizes.insert(name.clone(), size);
-        if K::is_dispensable(&model) {
+        if K::is_finished(&model) {
+            self.finished.insert((size, name.clone()));
+        } else if K::is_dispensable(&model) {
             self.dispensable.insert((size, name.clone()));
         }
         objects.insert(name, model);
@@ -87,7 +95,9 @@ impl<K: Followed> Ledger<K> {
         let Some((name, size)) = self.sizes.remove_entry(name) else { return false };
         self.bytes -= size;
         objects.remove(&name);
-        self.dispensable.remove(&(size, name));
+        let entry = (size, name);
+        self.dispensable.remove(&entry);
+        self.finished.remove(&entry);
         true
     }
 
@@ -95,6 +105,10 @@ impl<K: Followed> Ledger<K> {
     pub(crate) fn fit(&mut self, objects: &mut Objects<K>, share: &Share) -> Result<bool, Breach> {
         let mut has_changed = false;
         while let Some(limit) = self.passed_limit(share) {
+            if let Some((_, name)) = self.finished.last().cloned() {
+                has_changed |= self.remove(objects, &name);
+                continue;
+            }
             let Some((_, name)) = self.dispensable.last().cloned() else {
                 return Err(Breach(limit));
             };
@@ -105,7 +119,7 @@ impl<K: Followed> Ledger<K> {
         Ok(has_changed)
     }
 
-    pub(crate) fn has_left_out(&self) -> bool {
+    pub(crate) fn has_shortage(&self) -> bool {
         self.shortage.is_some()
     }
 

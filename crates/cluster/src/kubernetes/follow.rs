@@ -40,6 +40,10 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(32);
 const ABSENCE_INTERVAL: Duration = Duration::from_secs(10);
 /// How often to see whether the member's share has shrunk, or what was left out might fit now.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
+/// A list costs the API server much, so the longer it is, the later it is repeated to end a shortage.
+const RELIST_PAUSE_PER_OBJECT: Duration = Duration::from_millis(10);
+/// A shortage also ends with no deletion, as when the member's share has grown.
+const MAX_RELIST_PAUSE: Duration = Duration::from_secs(240);
 
 /// One member, as its agent reads it.
 #[derive(Clone)]
@@ -139,7 +143,9 @@ impl<'a, K: Followed> Mirror<'a, K> {
         let mut list = List::new(&source.client, &source.namespace);
         let mut ledger = Ledger::<K>::default();
         let mut objects = BTreeMap::new();
+        let mut relist_pause = Duration::ZERO;
         while let Some(observed) = list.next().await.map_err(Ending::ListFailed)? {
+            relist_pause += RELIST_PAUSE_PER_OBJECT;
             ledger.put(&mut objects, observed, share).map_err(Ending::Breach)?;
         }
         let version = list.into_version().map_err(Ending::ListFailed)?;
@@ -152,7 +158,7 @@ impl<'a, K: Followed> Mirror<'a, K> {
         let mirror = Self { source, snapshot, share, ledger, has_seen_deletion: false.into() };
         tokio::select! {
             ending = mirror.keep_watching(version) => ending,
-            ending = mirror.keep_reviewing() => ending,
+            ending = mirror.keep_reviewing(relist_pause) => ending,
         }
     }
 
@@ -182,7 +188,7 @@ impl<'a, K: Followed> Mirror<'a, K> {
             Event::Deleted(metadata) => {
                 let name = metadata.name.unwrap_or_default();
                 self.change(|ledger, objects| Ok(ledger.remove(objects, &name)))?;
-                let may_have_room = self.ledger.lock().has_left_out();
+                let may_have_room = self.ledger.lock().has_shortage();
                 self.has_seen_deletion.store(may_have_room, Ordering::Relaxed);
                 Ok(metadata.resource_version)
             }
@@ -191,11 +197,15 @@ impl<'a, K: Followed> Mirror<'a, K> {
     }
 
     /// Nothing is kept of the objects that were left out, so only a new list can show that they are gone.
-    async fn keep_reviewing(&self) -> Result<Infallible, Ending> {
+    async fn keep_reviewing(&self, relist_pause: Duration) -> Result<Infallible, Ending> {
+        let listed = Instant::now();
         loop {
             tokio::time::sleep(REVIEW_INTERVAL).await;
             self.change(|ledger, objects| ledger.fit(objects, self.share))?;
-            if self.has_seen_deletion.load(Ordering::Relaxed) {
+            let age = listed.elapsed();
+            let is_due = age >= MAX_RELIST_PAUSE
+                || (age >= relist_pause && self.has_seen_deletion.load(Ordering::Relaxed));
+            if is_due && self.ledger.lock().has_shortage() {
                 return Err(Ending::MayHaveRoom);
             }
         }

@@ -95,6 +95,10 @@ impl Followed for core::Pod {
     fn is_dispensable(pod: &Pod) -> bool {
         pod.address.is_none() || pod.finished
     }
+
+    fn is_finished(pod: &Pod) -> bool {
+        pod.finished
+    }
 }
 
 impl Followed for core::Service {

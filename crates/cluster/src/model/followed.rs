@@ -45,6 +45,11 @@ pub(crate) trait Followed:
         false
     }
 
+    /// Whether a dispensable object will stay so. Nobody needs to be told that it was left out.
+    fn is_finished(_: &Self::Model) -> bool {
+        false
+    }
+
     /// The documents that the object carries.
     fn documents(_: &Self::Model) -> Vec<&ConfigMap> {
         Vec::new()

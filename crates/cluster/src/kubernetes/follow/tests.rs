@@ -16,6 +16,15 @@ struct Server {
 impl Server {
     /// Follows `K` until all of `answers` are used, and a minute has passed.
     async fn answer<K: Followed>(&self, snapshot: &watch::Sender<Snapshot>, answers: &[String]) {
+        self.answer_for::<K>(Duration::from_secs(60), snapshot, answers).await;
+    }
+
+    async fn answer_for<K: Followed>(
+        &self,
+        time: Duration,
+        snapshot: &watch::Sender<Snapshot>,
+        answers: &[String],
+    ) {
         self.answers.lock().extend(answers.iter().cloned());
         let server = self.clone();
         let service = tower::service_fn(move |request: http::Request<Body>| {
@@ -34,7 +43,7 @@ impl Server {
             budget: Budget::default(),
         };
         let following = follow::<K>(&source, snapshot);
-        assert!(tokio::time::timeout(Duration::from_secs(60), following).await.is_err());
+        assert!(tokio::time::timeout(time, following).await.is_err());
     }
 }
 
@@ -150,6 +159,37 @@ async fn a_shortage_is_over_once_the_pods_that_were_left_out_are_deleted() {
     answers.push(event("DELETED", pod("huge", 2)));
     answers.push(list([pod("web", 1)]));
     assert_eq!(followed::<Pod>(&answers).await.breaches, [].into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shortage_that_ends_with_no_deletion_is_found_to_be_over() {
+    let answers = [list([with_labels(30_000, pod("web", 1))]), list([pod("web", 2)])];
+    let snapshot = watch::Sender::default();
+    let time = MAX_RELIST_PAUSE + 2 * REVIEW_INTERVAL;
+    Server::default().answer_for::<Pod>(time, &snapshot, &answers).await;
+    assert_eq!(names(&snapshot.borrow()), ["web"]);
+    assert!(snapshot.borrow().breaches.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_list_is_not_repeated_soon_after_each_deletion() {
+    let pending = (0..=Pod::MAX_OBJECTS).map(|number| pod(&format!("job-{number}"), 1));
+    let answers = [list(pending), event("DELETED", pod("job-0", 2)), list([])];
+    let snapshot = followed::<Pod>(&answers).await;
+    assert!(snapshot.breaches["pods"].contains("more than") && !names(&snapshot).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_pods_of_completed_jobs_make_room_and_are_no_breach() {
+    let completed = (0..=Pod::MAX_OBJECTS).map(|number| {
+        let mut pod = pod(&format!("job-{number}"), 1);
+        pod["status"] = json!({"phase": "Succeeded"});
+        pod
+    });
+    let pending = with_labels(10, pod("web", 2));
+    let snapshot = followed::<Pod>(&[list(completed), event("ADDED", pending)]).await;
+    assert_eq!(names(&snapshot).len(), Pod::MAX_OBJECTS);
+    assert!(names(&snapshot).contains(&"web") && snapshot.breaches.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
