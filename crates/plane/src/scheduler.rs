@@ -14,6 +14,7 @@ mod tests;
 use std::{collections::BTreeMap, mem, sync::Arc, task::Poll, time::Duration};
 
 use borough_config::Namespace;
+use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Mutex as Queue, MutexGuard},
@@ -162,6 +163,14 @@ impl Meter {
                 futures::pending!();
             }
         }
+    }
+
+    /// Like [`Self::run`], for a future that shares its task with others. It is polled only when it
+    /// was woken itself, so that its party does not pay for whatever wakes those others.
+    pub(crate) async fn run_within_task<F: Future>(self: Arc<Self>, future: F) -> F::Output {
+        let mut alone = FuturesUnordered::new();
+        alone.push(self.run(future));
+        alone.next().await.expect("the set has one future")
     }
 
     /// Charges the task to another party from now on.

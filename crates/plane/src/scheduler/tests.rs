@@ -108,3 +108,23 @@ async fn work_is_charged_to_the_member_that_was_proven_and_so_is_that_of_its_tas
     assert_eq!(bench.worked("shop"), Duration::from_millis(3));
     assert!(bench.scheduler.usage_of(&Party::Strangers, Work::Queries).worked.is_zero());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_is_not_charged_for_what_wakes_the_rest_of_its_task() {
+    let bench = Bench::default();
+    let cost = Duration::from_millis(1);
+    let idle = std::future::poll_fn(|_| {
+        charge(cost);
+        Poll::<()>::Pending
+    });
+    let busy = async {
+        for _ in 0..100 {
+            yield_now().await;
+        }
+    };
+    tokio::select! {
+        () = bench.scheduler.meter(member("shop"), Work::Queries).run_within_task(idle) => {}
+        () = busy => {}
+    }
+    assert_eq!(bench.worked("shop"), cost);
+}
