@@ -6,6 +6,7 @@ use anyhow::ensure;
 use borough_api::v1::{WatchRequest, discovery_service_client::DiscoveryServiceClient};
 use borough_cluster::Store;
 use borough_config::{
+    Epoch,
     document::{Body, Document, MemberSpec},
     ports,
 };
@@ -162,6 +163,31 @@ async fn a_plane_that_is_restored_from_its_pinned_offers_closes_no_connection() 
     until_verdict(&mesh, &certificate_of(&mesh, &job).await, APP_PORT, ACCEPTED).await;
     pass(&mut client, &mut server, "still open").await;
     assert_eq!(open(&mesh, &old, tls::TUNNEL, APP_PORT).await, ACCEPTED);
+}
+
+#[tokio::test]
+async fn a_member_stays_when_a_writer_of_the_last_release_stores_it_without_its_epoch() {
+    let mut mesh = with_lab().await;
+    let (job, _proxy) = start_pod(&mut mesh.sandbox, "lab", "job", &[]).await;
+    let (mut client, mut server) = connection(&job, "api.shop", &mesh.app).await;
+    until_joined_is_stored(&mesh).await;
+
+    let mut state = stored_state(&mesh.sandbox);
+    state["offers"]["lab"].as_object_mut().unwrap().remove("epoch").unwrap();
+    let cluster = mesh.sandbox.folder.cluster(mesh.sandbox.plane.plane.clone());
+    cluster.write_store(Store::State, state.to_string().as_bytes()).await.unwrap();
+    // A new offer makes the plane read its state at once.
+    mesh.sandbox.offer(&"other".parse().unwrap()).unwrap();
+    let followed = eventually(async || {
+        ensure!(epoch_in(&certificate_of(&mesh, &job).await).is_none());
+        Ok(())
+    });
+    followed.await.unwrap();
+    pass(&mut client, &mut server, "still open").await;
+}
+
+fn epoch_in(keyring: &Arc<Keyring>) -> Option<Epoch> {
+    keyring.credential.load_full().unwrap().holder().epoch.clone()
 }
 
 /// Api's listener with none of the connections that earlier tunnels have left in its queue.

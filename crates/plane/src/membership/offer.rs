@@ -92,16 +92,37 @@ impl Offer {
         }
     }
 
-    /// Runs the member's controllers until the namespace withdraws. It stays a member while
-    /// Kubernetes cannot be asked.
+    /// Serves the member until this membership ends.
     async fn serve(
         &self,
         agent: Arc<dyn Agent>,
         uid: &ObjectUid,
         membership: &Membership<'_>,
     ) -> OfferState {
-        let epoch = self.await_stored_epoch(uid).await;
-        let work = MemberWorker::new(&self.namespace, Some(uid), epoch.clone(), agent.clone());
+        loop {
+            let epoch = self.await_stored_epoch(uid).await;
+            tokio::select! {
+                offer_state = self.run_member(agent.clone(), uid, epoch.clone(), membership) => return offer_state,
+                () = self.until_epoch_is_not(&epoch) => {}
+            }
+            // A writer of the last release stores the state without its epochs, and nobody leaves by that.
+            if !self.own_record().is_some_and(|offer| offer.joined && offer.epoch.is_none()) {
+                return OfferState::Unknown("it has left, and joined again".into());
+            }
+            membership.resume(uid, None);
+        }
+    }
+
+    /// Runs the member's controllers until the namespace withdraws. It stays a member while
+    /// Kubernetes cannot be asked.
+    async fn run_member(
+        &self,
+        agent: Arc<dyn Agent>,
+        uid: &ObjectUid,
+        epoch: Option<Epoch>,
+        membership: &Membership<'_>,
+    ) -> OfferState {
+        let work = MemberWorker::new(&self.namespace, Some(uid), epoch, agent.clone());
         let logged_in = Notify::new();
         let poll = async {
             let mut refusals = 0;
@@ -134,7 +155,6 @@ impl Offer {
         tokio::select! {
             never = work => never,
             offer_state = poll => offer_state,
-            () = self.until_epoch_is_not(&epoch) => OfferState::Unknown("it has left, and joined again".into()),
         }
     }
 
