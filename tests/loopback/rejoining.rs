@@ -65,6 +65,7 @@ async fn a_namespace_that_rejoins_does_not_get_its_old_certificates_back() {
 async fn a_new_namespace_of_the_same_name_is_not_open_to_its_predecessors_certificates() {
     let mut mesh = with_lab().await;
     let (job, old) = certified_job(&mut mesh).await;
+    until_joined_is_stored(&mesh).await;
     // All of it happens while the plane is down, so no proxy ever hears that `lab` had left.
     mesh.plane = None;
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lab"}});
@@ -163,6 +164,24 @@ async fn a_plane_that_is_restored_from_its_pinned_offers_closes_no_connection() 
     until_verdict(&mesh, &certificate_of(&mesh, &job).await, APP_PORT, ACCEPTED).await;
     pass(&mut client, &mut server, "still open").await;
     assert_eq!(open(&mesh, &old, tls::TUNNEL, APP_PORT).await, ACCEPTED);
+}
+
+#[tokio::test]
+async fn an_offer_that_is_pruned_with_the_plane_and_applied_again_closes_no_connection() {
+    for uid in [None, "lab".parse().ok()] {
+        let mut mesh = with_lab().await;
+        let (job, _proxy) = start_pod(&mut mesh.sandbox, "lab", "job", &[]).await;
+        let (mut client, mut server) = connection(&job, "api.shop", &mesh.app).await;
+        let epoch = epoch_in(&certificate_of(&mesh, &job).await);
+        until_joined_is_stored(&mesh).await;
+
+        mesh.plane = None;
+        mesh.sandbox.delete("Member-lab").unwrap();
+        mesh.sandbox.put(&Document::Member(Body::new(lab(), MemberSpec { uid }))).unwrap();
+        restart_plane(&mut mesh).await;
+        assert_eq!(epoch_in(&certificate_of(&mesh, &job).await), epoch);
+        pass(&mut client, &mut server, "still open").await;
+    }
 }
 
 #[tokio::test]

@@ -53,6 +53,7 @@ impl OfferController {
         let mut offers = admission.records;
         let mut projects = projects::admit(documents, &before.projects);
         projects.offer(&mut offers, &before);
+        continue_memberships(&mut offers, &before.offers);
         let wanted: BTreeMap<_, _> =
             offers.keys().map(|namespace| (namespace.clone(), ())).collect();
         self.state.change(|state| {
@@ -60,8 +61,10 @@ impl OfferController {
             state.projects = projects.records;
         });
 
-        let start = |namespace, ()| {
+        let start = |namespace: Namespace, ()| {
+            let earlier = before.offers.get(&namespace);
             let offer = Offer {
+                earlier_pin: earlier.and_then(|earlier| earlier.namespace_uid.clone()),
                 cluster: self.cluster.clone(),
                 state: self.state.clone(),
                 status: self.status.clone(),
@@ -103,8 +106,27 @@ impl Rules for MemberRules {
     }
 }
 
+/// Lets a member go on whose offer was made anew and was never seen to be missing, as after a prune that
+/// is undone. Its certificates have counted all along, so a new epoch would only close its connections.
+fn continue_memberships(offers: &mut Records<OfferRecord>, before: &Records<OfferRecord>) {
+    for (namespace, offer) in offers.iter_mut().filter(|(_, offer)| !offer.joined) {
+        let was_replaced = |earlier: &&OfferRecord| {
+            earlier.joined && earlier.config_map_uid != offer.config_map_uid
+        };
+        let Some(earlier) = before.get(namespace).filter(was_replaced) else { continue };
+        if offer.namespace_uid == earlier.namespace_uid {
+            offer.joined = true;
+            offer.epoch.clone_from(&earlier.epoch);
+        } else if offer.namespace_uid.is_none() {
+            // The offer is pinned anew, which shows whether the namespace is still the same.
+            offer.is_restored = true;
+            offer.epoch.clone_from(&earlier.epoch);
+        }
+    }
+}
+
 /// Waits until the plane's own namespace is in the directory, and then until each namespace whose
-/// offer is pinned is there too or is known not to be a member.
+/// offer is pinned or restored is there too or is known not to be a member.
 pub(crate) async fn await_known_members(
     home: &Namespace,
     directory: &DirectoryReader,
@@ -126,7 +148,7 @@ pub(crate) async fn await_known_members(
                     offer_states.get(namespace),
                     None | Some(OfferState::Unknown(_) | OfferState::Member)
                 );
-                offer.namespace_uid.is_none()
+                (offer.namespace_uid.is_none() && !offer.is_restored)
                     || !may_be_member
                     || directory.member(namespace).is_some_and(|member| member.is_synced)
             };

@@ -22,6 +22,8 @@ pub(super) struct Offer {
     pub(super) status: SharedStatus,
     pub(super) members: Arc<MemberControllers>,
     pub(super) namespace: Namespace,
+    /// The pin that the state had for this name when the task started.
+    pub(super) earlier_pin: Option<ObjectUid>,
 }
 
 impl Offer {
@@ -55,7 +57,10 @@ impl Offer {
         if offer_state == OfferState::Left {
             self.members.bindings.keep_last_login(&self.namespace, agent);
         }
-        self.record(|offer| offer.joined = false);
+        self.record(|offer| {
+            offer.joined = false;
+            offer.is_restored = false;
+        });
         self.set_offer_state(offer_state);
         Ok(())
     }
@@ -67,7 +72,11 @@ impl Offer {
             match agent.log_in(pinned.as_ref()).await? {
                 Consent::Given(uid) => {
                     self.record(|offer| {
-                        offer.namespace_uid = offer.namespace_uid.take().or(Some(uid.clone()));
+                        if offer.namespace_uid.is_none() {
+                            offer.namespace_uid = Some(uid.clone());
+                            // A new namespace of the same name does not continue the membership.
+                            offer.is_restored &= self.earlier_pin == offer.namespace_uid;
+                        }
                         if !offer.is_restored {
                             offer.epoch = Some(new_epoch());
                         }
