@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{documents::decode, election::Election, lifecycle::Lifecycle, state::State};
 
-/// A write can meet a conflict, and a deletion takes a moment.
+/// A request can fail or meet a conflict, and a deletion takes a moment.
 const ATTEMPTS: usize = 10;
 const PAUSE: Duration = Duration::from_millis(300);
 
@@ -30,39 +30,61 @@ struct Grantee<'a> {
     namespace: &'a Namespace,
     uid: &'a ObjectUid,
     last_login: Option<Arc<dyn Agent>>,
-    /// If it consents too, it is about to be a member, and keeps the rights.
+    /// An offer is open to this very namespace. If that consents too, it is about to be a member, and
+    /// keeps the rights.
     is_offered: bool,
 }
 
 /// Empties the bindings of namespaces that have lost their offer, or have withdrawn.
 pub(crate) async fn keep_clearing_former_members(controller: &BindingsController) -> ! {
     in_rounds(controller, || async {
-        let State { offers, granting, .. } = controller.state.current();
+        let granting = controller.state.current().granting;
         controller.last_logins.write().retain(|namespace, _| granting.contains_key(namespace));
+        let mut cleared = Vec::new();
         for (namespace, uid) in &granting {
-            let offer = offers.get(namespace);
-            if offer.is_some_and(|offer| offer.joined) {
-                continue;
+            if clear_if_former(controller, namespace, uid).await {
+                cleared.push((namespace, uid));
             }
-            let grantee = Grantee {
-                cluster: &*controller.cluster,
-                plane: &controller.config.plane,
-                writer: Some(&controller.election),
-                namespace,
-                uid,
-                last_login: controller.last_logins.read().get(namespace).cloned(),
-                is_offered: offer.is_some(),
-            };
-            match grantee.take_back_and_check().await {
-                Ok(true) => forget(controller, namespace),
-                Ok(false) => {}
-                Err(error) => {
-                    tracing::warn!(%namespace, "cannot take a Project's rights back: {error}")
-                }
+        }
+        if cleared.is_empty() {
+            return;
+        }
+        // A namespace that is forgotten is never looked at again, so each is checked twice. The first
+        // answer may have rested on a refusal from just before the API server had finished starting.
+        tokio::time::sleep(controller.cluster.consent_interval()).await;
+        for (namespace, uid) in cleared {
+            if clear_if_former(controller, namespace, uid).await {
+                forget(controller, namespace);
             }
         }
     })
     .await
+}
+
+/// Returns true if the namespace is no member, and has nothing left that the plane could take back.
+async fn clear_if_former(
+    controller: &BindingsController,
+    namespace: &Namespace,
+    uid: &ObjectUid,
+) -> bool {
+    let offer = controller.state.subscribe().borrow().offers.get(namespace).cloned();
+    if offer.as_ref().is_some_and(|offer| offer.joined) {
+        return false;
+    }
+    let last_login = controller.last_logins.read().get(namespace).cloned();
+    let grantee = Grantee {
+        cluster: &*controller.cluster,
+        plane: &controller.config.plane,
+        writer: Some(&controller.election),
+        namespace,
+        uid,
+        last_login,
+        is_offered: offer.is_some_and(|offer| offer.namespace_uid.is_none_or(|pin| pin == *uid)),
+    };
+    grantee.take_back().await.unwrap_or_else(|error| {
+        tracing::warn!(%namespace, "cannot take a Project's rights back: {error}");
+        false
+    })
 }
 
 fn forget(controller: &BindingsController, namespace: &Namespace) {
@@ -164,26 +186,19 @@ impl ProjectGrants {
 async fn until_nothing_is_left(
     take_back: impl AsyncFn() -> Result<bool, String>,
 ) -> Result<(), String> {
+    let mut cause = String::new();
     for _ in 0..ATTEMPTS {
-        if take_back().await? {
-            return Ok(());
-        }
+        cause = match take_back().await {
+            Ok(true) => return Ok(()),
+            Ok(false) => "its bindings keep their subjects".into(),
+            Err(error) => error,
+        };
         tokio::time::sleep(PAUSE).await;
     }
-    Err("its bindings keep their subjects".into())
+    Err(cause)
 }
 
 impl Grantee<'_> {
-    /// "Nothing is left" ends the plane's watch over the namespace, so that answer is checked again. It
-    /// may have rested on a refusal from just before the API server had finished starting.
-    async fn take_back_and_check(&self) -> Result<bool, String> {
-        if !self.take_back().await? {
-            return Ok(false);
-        }
-        tokio::time::sleep(self.cluster.consent_interval()).await;
-        self.take_back().await
-    }
-
     /// Returns true once nothing is left that the plane could take back.
     async fn take_back(&self) -> Result<bool, String> {
         let (agent, consent) = self.log_in().await.map_err(|error| error.to_string())?;
@@ -221,5 +236,25 @@ impl Grantee<'_> {
     async fn empty(&self, objects: Option<Arc<dyn Objects>>) -> Result<bool, Failure> {
         let Some(objects) = objects else { return Ok(true) };
         BindingEditor { plane: self.plane, objects: &*objects, writer: self.writer }.empty().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_failed_request_does_not_leave_the_rights_in_place() {
+        let outcomes = RefCell::new([Err("timed out".to_owned()), Ok(false), Ok(true)].into_iter());
+        let take_back = async || outcomes.borrow_mut().next().unwrap();
+        assert_eq!(until_nothing_is_left(take_back).await, Ok(()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failure_that_lasts_is_reported() {
+        let take_back = async || Err("timed out".to_owned());
+        assert_eq!(until_nothing_is_left(take_back).await, Err("timed out".to_owned()));
     }
 }
