@@ -257,6 +257,19 @@ impl Granted {
         }
     }
 
+    #[track_caller]
+    fn await_copy(&self) {
+        eventually("the state's copy has the grants", || {
+            let copy =
+                self.home.admin.get(&format!("configmap {}", self.home.object("state-copy")));
+            let stored = copy["data"]["state.json"].as_str().unwrap_or("null");
+            let stored: serde_json::Value = serde_json::from_str(stored)?;
+            let is_listed = |member: &Tenant| stored["granting"][&member.namespace].is_string();
+            ensure!(self.members.iter().all(is_listed), "{stored}");
+            Ok(())
+        });
+    }
+
     /// One member deletes the consent's binding, and the other its agent's Role.
     fn withdraw(&self) {
         let [first, second] = &self.members;
@@ -303,6 +316,31 @@ fn a_projects_rights_are_taken_back_after_a_withdrawal_that_the_plane_was_down_f
 fn a_projects_rights_are_taken_back_by_a_plane_whose_install_is_deleted() {
     let granted = Granted::new("pruned");
     granted.home.admin.delete(granted.home.install_manifest(""));
+    granted.await_rights(false);
+}
+
+#[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
+fn a_projects_rights_come_back_with_an_install_that_is_applied_again() {
+    let granted = Granted::new("reapplied");
+    let home = &granted.home;
+    granted.await_copy();
+    home.admin.delete(home.install_manifest(""));
+    granted.await_rights(false);
+    home.install("");
+    granted.await_rights(true);
+}
+
+#[test]
+#[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
+fn a_projects_rights_are_taken_back_by_uninstall_when_only_the_copy_of_the_state_is_left() {
+    let granted = Granted::new("pruned-down");
+    let home = &granted.home;
+    granted.await_copy();
+    home.stop_plane();
+    home.admin.delete(home.install_manifest(""));
+    granted.await_rights(true);
+    home.admin.borough("uninstall --yes --plane").arg(home.plane()).succeeds();
     granted.await_rights(false);
 }
 

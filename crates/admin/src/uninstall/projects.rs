@@ -60,16 +60,25 @@ impl Plan {
     }
 }
 
+/// After the install was deleted, only the copy of the state is left.
 async fn read_grants(
     live: LiveNamespace<'_>,
     plane: &PlaneRef,
 ) -> Result<Option<Result<ProjectGrants, String>>> {
-    let name = plane.object_name(Role::State);
-    let stored = timed(live.api(CONFIG_MAP).get_opt(&name)).await.map_err(|error| {
-        anyhow!("cannot read the ConfigMap {name}: {}. Run this again to go on", describe(&error))
-    })?;
-    let text = stored.as_ref().and_then(|stored| stored.data["data"][Store::State.key()].as_str());
-    Ok(text.map(|text| ProjectGrants::of_state(text.as_bytes())))
+    for name in [plane.object_name(Role::State), plane.copy_name(Role::State)] {
+        let stored = timed(live.api(CONFIG_MAP).get_opt(&name)).await.map_err(|error| {
+            anyhow!(
+                "cannot read the ConfigMap {name}: {}. Run this again to go on",
+                describe(&error)
+            )
+        })?;
+        let text =
+            stored.as_ref().and_then(|stored| stored.data["data"][Store::State.key()].as_str());
+        if let Some(text) = text {
+            return Ok(Some(ProjectGrants::of_state(text.as_bytes())));
+        }
+    }
+    Ok(None)
 }
 
 /// Members consent to the plane's account by its name. If that is gone, one is made for the moment.
