@@ -3,12 +3,14 @@
 //! An API server answers requests before it has read the Roles and their bindings, and until then it
 //! refuses what they allow. In a large cluster that lasts for minutes.
 
+use borough_api::Token;
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use kube::Client;
 
-use super::requests::{may, timed};
+use super::requests::{has_code, may, timed};
 
 const READINESS_PATH: &str = "/readyz";
+const DISCOVERY_PATH: &str = "/api";
 
 /// Call it after a refusal. It fails unless the API server has read the rights.
 ///
@@ -28,7 +30,35 @@ pub(super) async fn confirm(client: &Client, held: ResourceAttributes) -> kube::
     if has_read_rights {
         return Ok(());
     }
-    Err(kube::Error::Service("the API server is still starting, so its refusal is in doubt".into()))
+    Err(still_starting())
+}
+
+/// Like [`confirm`], for an agent that may have no right left. It has a connection of its own, which can
+/// lead to another API server than the plane's does.
+pub(super) async fn confirm_with_token(client: &Client, token: &Token) -> kube::Result<()> {
+    match get_with_token(client, READINESS_PATH, token).await {
+        Ok(_) => Ok(()),
+        // A server that has read the Roles lets every account discover its APIs.
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
+            match get_with_token(client, DISCOVERY_PATH, token).await {
+                Err(error) if has_code(&error, 403) => Err(still_starting()),
+                discovered => discovered.map(drop),
+            }
+        }
+        Err(kube::Error::Api(status)) if status.code == 500 => {
+            has_started(&status.message).then_some(()).ok_or_else(still_starting)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn get_with_token(client: &Client, path: &str, token: &Token) -> kube::Result<String> {
+    let request = http::Request::get(path).header(http::header::AUTHORIZATION, token.header());
+    timed(client.request_text(request.body(Vec::new()).map_err(kube::Error::HttpError)?)).await
+}
+
+fn still_starting() -> kube::Error {
+    kube::Error::Service("the API server is still starting, so its refusal is in doubt".into())
 }
 
 /// A right that the agent of every member has.
