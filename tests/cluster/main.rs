@@ -31,6 +31,7 @@ mod fleet;
 mod flux;
 mod grants;
 mod helm;
+mod helm3;
 mod identity;
 mod interface;
 mod isolation;

@@ -14,6 +14,7 @@ mod network_policy;
 mod operation;
 mod pods;
 mod prerequisites;
+mod protect;
 mod trust;
 
 use anyhow::Result;
@@ -98,6 +99,7 @@ async fn of_health(
     findings.extend(memory::examine(client).await);
     if let Some(live) = live {
         findings.extend(trust::replaced_ca(live, client, health).await);
+        findings.extend(protect::stuck_jobs(live, client.plane()).await);
         findings.extend(pods::examine(live, client.plane()).await);
         findings.extend(missing_pull_secret(client, live).await);
         if !health.proxies.is_empty() {
@@ -167,6 +169,7 @@ async fn causes(connection: &Connection) -> Vec<Finding> {
     let plane = connection.client.plane();
     let mut findings = cluster::ca_failures(login, plane).await;
     findings.extend(trust::deleted_config_map(live, plane).await);
+    findings.extend(protect::stuck_jobs(live, plane).await);
     findings.extend(prerequisites::failures(live, plane).await);
     findings
 }

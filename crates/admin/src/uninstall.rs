@@ -26,6 +26,17 @@ impl Plan {
         for object in &self.delete {
             delete(live, object).await?;
         }
+        // The install's Job may have created the copies since the plan was made, and the plane may
+        // have put the CA's key in one.
+        if self.delete.iter().any(|object| kind_of(object).1 == "Job") {
+            let copies = borough_manifest::copies(plane);
+            let is_copy =
+                |object: &&Value| copies.iter().any(|copy| name_of(copy) == name_of(object));
+            let left = Self::make(live, plane, self.deletes_ca).await?.delete;
+            for copy in Vec::from_iter(left.iter().filter(is_copy)) {
+                delete(live, copy).await?;
+            }
+        }
         // The proxies come out last, since a plane that still ran would inject them again.
         for workload in &self.uninject {
             uninject(live, plane, workload).await?;

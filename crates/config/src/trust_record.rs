@@ -62,7 +62,7 @@ impl TrustRecordError {
 }
 
 impl TrustRecord {
-    /// The keys of a ConfigMap that the plane has filled.
+    /// The keys that a plane of any release writes. The dashboard's pod waits for each of them.
     pub const KEYS: [&str; 6] =
         [FORMAT_KEY, TRUST_DOMAIN_KEY, ROOTS_KEY, SEQUENCE_KEY, LINEAGE_KEY, PROXY_IMAGE_KEY];
 

@@ -45,7 +45,10 @@ pub use install::{CaOptions, Install, InstallError, MAX_REPLICAS, ca_secret, cop
 pub use limits::{
     MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
 };
-pub use network::{PlaintextPeers, UNMESHED_FENCE_PREFIX, network_policy, unmeshed_fence};
+pub use network::{
+    PLAINTEXT_OPENING_PREFIX, PlaintextPeers, UNMESHED_FENCE_PREFIX, network_policy,
+    plaintext_opening, unmeshed_fence,
+};
 pub use note::{Note, Outcome};
 pub use objects::forward_role;
 pub use options::{ImageRef, InvalidOption, LogLevel, PullPolicy};

@@ -58,8 +58,8 @@ pub(crate) struct OfferRecord {
     /// A membership that began before the plane stored epochs, or before a restore, has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) epoch: Option<Epoch>,
-    /// The offer comes from a backup, and the namespace has not answered since. If it consents, it has
-    /// never left, and its proxies keep their certificates.
+    /// The offer comes from a backup or was made anew while the plane was down, and the namespace has not
+    /// answered since. If it consents, it has never left, and its proxies keep their certificates.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_restored: bool,
 }
@@ -78,8 +78,9 @@ pub(crate) struct ProjectRecord {
 /// pin each offer to whichever namespace has its name now.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the ConfigMap {config_map} cannot be used: {cause}. Restore it from a copy. Or remove its \
-     data, which pins each offer to the namespace that has its name now"
+    "the ConfigMap {config_map} cannot be used: {cause}. Delete it and apply the install again, to \
+     have it filled from its copy. Or remove its data, which pins each offer to the \
+     namespace that has its name now"
 )]
 pub struct StateError {
     config_map: String,

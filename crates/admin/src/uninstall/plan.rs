@@ -18,6 +18,7 @@ use crate::live::{
 
 pub struct Plan {
     heading: String,
+    pub(super) deletes_ca: bool,
     pub delete: Vec<Value>,
     /// The workloads that the plane has injected.
     pub uninject: Vec<Value>,
@@ -148,7 +149,7 @@ impl Plan {
         );
         warnings.extend((!fences.is_empty()).then(|| format!("these NetworkPolicies are yours and stay, and block calls that do not come through the mesh: {}", fences.join(", "))));
         let heading = format!("Plane {plane}, in namespace {namespace}:");
-        Ok(Self { heading, delete, uninject, keep, still_injected, warnings })
+        Ok(Self { heading, deletes_ca, delete, uninject, keep, still_injected, warnings })
     }
 
     pub fn is_empty(&self) -> bool {

@@ -120,7 +120,12 @@ impl KubeAgent {
             minted => minted?,
         };
         let metadata = match self.read_namespace(&token).await {
-            Err(error) if has_code(&error, 403) => return Ok(Consent::NO_ROLE),
+            Err(error) if has_code(&error, 403) => {
+                if pinned.is_some() {
+                    refusals::confirm_with_token(&self.client, &token).await?;
+                }
+                return Ok(Consent::NO_ROLE);
+            }
             read => read?.metadata,
         };
         if metadata.deletion_timestamp.is_some() {

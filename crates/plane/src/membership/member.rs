@@ -99,7 +99,7 @@ impl MemberWorker {
         controllers
             .scheduler
             .meter(party, Work::Objects)
-            .run(self.run_controllers(controllers))
+            .run_within_task(self.run_controllers(controllers))
             .await
     }
 
