@@ -90,6 +90,9 @@ spec:
         - name: BOROUGH_REPLICA
           valueFrom:
             fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+        - name: BOROUGH_MEMORY_LIMIT
+          valueFrom:
+            resourceFieldRef: {resource: limits.memory, divisor: "1"}
         - {name: MIMALLOC_PURGE_DELAY, value: "0"}
         {{- with .Values.logLevel }}
         - {name: BOROUGH_LOG, value: {{ . }}}

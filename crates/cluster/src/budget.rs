@@ -8,11 +8,15 @@ use std::sync::{
 
 use parking_lot::Mutex;
 
-/// For the objects of all members together.
-pub(crate) const TOTAL_BYTES: usize = 64 << 20;
+/// The limit that `borough install` gives a plane.
+const DEFAULT_MEMORY_LIMIT: usize = 256 << 20;
 
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Budget(Arc<Mutex<Vec<Weak<AtomicUsize>>>>);
+#[derive(Debug, Clone)]
+pub(crate) struct Budget {
+    /// For the objects of all members together.
+    total_bytes: usize,
+    shares: Arc<Mutex<Vec<Weak<AtomicUsize>>>>,
+}
 
 /// The part of the budget that one kind of object in one member uses. Dropping it frees that.
 pub(crate) struct Share {
@@ -20,10 +24,21 @@ pub(crate) struct Share {
     used: Arc<AtomicUsize>,
 }
 
+impl Default for Budget {
+    fn default() -> Self {
+        Self::within(DEFAULT_MEMORY_LIMIT)
+    }
+}
+
 impl Budget {
+    /// Objects get a quarter of the plane's memory. Metrics and connections need the rest.
+    pub(crate) fn within(memory_limit: usize) -> Self {
+        Self { total_bytes: memory_limit / 4, shares: Arc::default() }
+    }
+
     pub(crate) fn share(&self) -> Share {
         let used = Arc::default();
-        let mut shares = self.0.lock();
+        let mut shares = self.shares.lock();
         shares.retain(|share| share.strong_count() > 0);
         shares.push(Arc::downgrade(&used));
         Share { budget: self.clone(), used }
@@ -35,14 +50,18 @@ impl Share {
         self.used.store(bytes, Ordering::Relaxed);
     }
 
+    pub(crate) fn total_bytes(&self) -> usize {
+        self.budget.total_bytes
+    }
+
     /// The most that this share may use: an equal part of what the smaller shares leave.
     pub(crate) fn limit(&self) -> usize {
-        let shares = self.budget.0.lock();
+        let shares = self.budget.shares.lock();
         let others = shares.iter().filter_map(Weak::upgrade);
         let others = others.filter(|other| !Arc::ptr_eq(other, &self.used));
         let mut others = Vec::from_iter(others.map(|other| other.load(Ordering::Relaxed)));
         others.sort_unstable();
-        let mut room = TOTAL_BYTES;
+        let mut room = self.total_bytes();
         let mut sharing = others.len() + 1;
         for used in others {
             if used > room / sharing {
@@ -58,6 +77,13 @@ impl Share {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const TOTAL_BYTES: usize = 64 << 20;
+
+    #[test]
+    fn a_plane_with_a_higher_memory_limit_holds_more() {
+        assert_eq!(Budget::within(1 << 30).share().limit(), 256 << 20);
+    }
 
     #[test]
     fn the_largest_members_give_way_to_one_that_grows() {

@@ -82,6 +82,11 @@ impl Kubernetes {
         Ok(Self { plane, config, client, anonymous, budget: Budget::default() })
     }
 
+    /// Sizes the memory for the members' objects by the plane's own limit, in bytes.
+    pub fn with_memory_limit(self, bytes: usize) -> Self {
+        Self { budget: Budget::within(bytes), ..self }
+    }
+
     fn config_maps(&self) -> Api<ConfigMap> {
         Api::namespaced(self.client.clone(), self.plane.namespace.as_str())
     }

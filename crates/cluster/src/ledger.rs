@@ -10,7 +10,7 @@ use std::{
 };
 
 use crate::{
-    budget::{Share, TOTAL_BYTES},
+    budget::Share,
     model::{Followed, Footprint, Observed, Snapshot},
 };
 
@@ -143,7 +143,7 @@ impl<K: Followed> Ledger<K> {
             return Some(format!("{kinds} that take over {} MiB in the plane", K::MAX_BYTES >> 20));
         }
         (self.bytes > ALWAYS_ALLOWED_BYTES && self.bytes > share.limit()).then(|| {
-            let total = TOTAL_BYTES >> 20;
+            let total = share.total_bytes() >> 20;
             format!(
                 "{kinds} that take over their share of the {total} MiB for all members' objects"
             )

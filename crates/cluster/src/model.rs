@@ -4,6 +4,7 @@
 mod candidates;
 mod config_map;
 mod convert;
+mod convert_config_map;
 mod followed;
 mod footprint;
 mod probes;

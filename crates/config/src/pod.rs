@@ -42,7 +42,7 @@ pub const MODE_VARIABLE: &str = "BOROUGH_MODE";
 /// Variable: the names of the app's containers that run for as long as the pod, with commas between
 /// them. A proxy that has it opens any port at which the app listens.
 pub const CONTAINERS_VARIABLE: &str = "BOROUGH_CONTAINERS";
-/// Variable: the memory limit of the proxy's container, in bytes.
+/// Variable: the memory limit of the proxy's or the plane's container, in bytes.
 pub const MEMORY_LIMIT_VARIABLE: &str = "BOROUGH_MEMORY_LIMIT";
 /// Variable of each of the app's containers: its name, which the launcher tells the proxy.
 pub const CONTAINER_VARIABLE: &str = "BOROUGH_CONTAINER";

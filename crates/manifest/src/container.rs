@@ -30,6 +30,11 @@ pub(crate) fn log_variable(level: LogLevel) -> Value {
     json!({"name": pod::LOG_VARIABLE, "value": level.as_str()})
 }
 
+pub(crate) fn memory_limit_variable() -> Value {
+    let limit = json!({"resource": "limits.memory", "divisor": "1"});
+    json!({"name": pod::MEMORY_LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": limit}})
+}
+
 /// Drops the fields that are null, which is how `json!` writes an option that is not set.
 pub(crate) fn without_unset(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {

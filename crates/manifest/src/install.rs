@@ -169,7 +169,7 @@ impl Install {
             "imagePullPolicy": self.image_pull_policy.map(PullPolicy::as_str),
             "command": [pod::PLANE_PROGRAM],
             "args": args,
-            "env": Value::from_iter([replica, allocator].into_iter().chain(self.log_level.map(container::log_variable))),
+            "env": Value::from_iter([replica, container::memory_limit_variable(), allocator].into_iter().chain(self.log_level.map(container::log_variable))),
             "ports": [
                 {"name": "api", "containerPort": ports::API},
                 {"name": "control", "containerPort": ports::CONTROL},

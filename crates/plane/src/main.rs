@@ -38,6 +38,9 @@ struct Args {
     /// The name of this pod
     #[arg(long, env = pod::REPLICA_VARIABLE)]
     replica: String,
+    /// The container's memory limit. The members' objects may take a quarter of it
+    #[arg(long, env = pod::MEMORY_LIMIT_VARIABLE, value_name = "BYTES")]
+    memory_limit: Option<usize>,
     /// The most that one member is issued, and a hundred times what one pod is
     #[arg(long, default_value_t = Config::CERTIFICATES_PER_SECOND)]
     certificates_per_second: NonZeroU32,
@@ -76,7 +79,11 @@ impl Args {
         let plane = self.plane;
         let login =
             kube::Config::incluster().context("a plane runs in a pod; see `borough install`")?;
-        let cluster = Arc::new(Kubernetes::new(plane.clone(), login)?);
+        let mut cluster = Kubernetes::new(plane.clone(), login)?;
+        // The kubelet gives 0 where it knows no limit.
+        if let Some(limit) = self.memory_limit.filter(|limit| *limit > 0) {
+            cluster = cluster.with_memory_limit(limit);
+        }
         let listeners = Listeners {
             api: listen::bind_everywhere(ports::API)?,
             control: listen::bind_everywhere(ports::CONTROL)?,
@@ -98,7 +105,7 @@ impl Args {
             issuer_secret: self.issuer_secret,
             certificates_per_second: self.certificates_per_second,
         };
-        Ok(borough_plane::run(config, cluster, listeners, stop).await?)
+        Ok(borough_plane::run(config, Arc::new(cluster), listeners, stop).await?)
     }
 }
 

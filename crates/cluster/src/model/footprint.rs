@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use serde_json::Value;
+use borough_api::v1::Probe;
 
-use super::{Candidate, ConfigMap, Pod, RealRoute, Service, Slice};
+use super::{Candidate, ConfigMap, Pod, Service, Slice};
 
 /// An object's own struct, its name and UID, and its entries in the maps that lead to it.
-const OBJECT_BYTES: usize = 1024;
+pub(super) const OBJECT_BYTES: usize = 1024;
 /// An item of a list or a map, without its text.
 const ITEM_BYTES: usize = 96;
 
@@ -22,7 +22,7 @@ impl Footprint for Pod {
             + of_map(&self.labels)
             + (self.ports.len() + self.node_addresses.len()) * ITEM_BYTES
             + numbers * size_of::<u64>()
-            + self.probes.iter().map(|probe| ITEM_BYTES + probe.path.len()).sum::<usize>()
+            + self.probes.iter().map(of_probe).sum::<usize>()
             + self.workload.kind.len()
             + self.workload.name.len()
             + self.proxy_image.as_ref().map_or(0, String::len)
@@ -54,18 +54,19 @@ impl Footprint for ConfigMap {
     }
 }
 
-impl Footprint for RealRoute {
-    fn bytes(&self) -> usize {
-        OBJECT_BYTES
-            + self.document.as_ref().map_or(0, |document| document.bytes())
-            + self.parent_refs.iter().chain(&self.parents).map(of_parsed::<Value>).sum::<usize>()
-    }
-}
-
 impl Footprint for Candidate {
     fn bytes(&self) -> usize {
         OBJECT_BYTES
     }
+}
+
+fn of_probe(probe: &Probe) -> usize {
+    let details = probe.details.as_ref().map_or(0, |details| {
+        let headers = details.headers.iter();
+        let headers = headers.map(|header| ITEM_BYTES + header.name.len() + header.value.len());
+        details.https_path.len() + headers.sum::<usize>()
+    });
+    size_of::<Probe>() + probe.path.len() + details
 }
 
 fn of_map(map: &BTreeMap<String, String>) -> usize {
@@ -73,7 +74,7 @@ fn of_map(map: &BTreeMap<String, String>) -> usize {
 }
 
 /// `Debug` visits every field and item of a value of any type, and writes a comma between them.
-fn of_parsed<T: fmt::Debug>(value: &T) -> usize {
+pub(super) fn of_parsed<T: fmt::Debug>(value: &T) -> usize {
     struct Tally(usize);
 
     impl fmt::Write for Tally {
@@ -89,7 +90,17 @@ fn of_parsed<T: fmt::Debug>(value: &T) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use borough_api::v1::{Header, ProbeDetails};
+    use serde_json::Value;
+
     use super::*;
+
+    #[test]
+    fn a_probes_headers_count() {
+        let headers = vec![Header { name: "X-Padding".into(), value: "x".repeat(100_000) }];
+        let details = Some(ProbeDetails { headers, ..ProbeDetails::default() });
+        assert!(of_probe(&Probe { details, ..Probe::default() }) > 100_000);
+    }
 
     #[test]
     fn a_parsed_value_counts_for_its_items_however_short_their_text_is() {

@@ -14,7 +14,11 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ConfigMap, Followed, Listed, ObjectRef, Snapshot, shapes};
+use super::{
+    ConfigMap, Followed, Listed, ObjectRef, Snapshot,
+    footprint::{Footprint, OBJECT_BYTES, of_parsed},
+    shapes,
+};
 use crate::json_filter::Shape;
 
 /// Starts the `controllerName` of every plane.
@@ -138,6 +142,14 @@ impl ConfigMap {
         let mut text = document.to_string();
         text.truncate(text.ceil_char_boundary(MAX_DOCUMENT_BYTES + 1));
         Self { name: name.into(), real_kind: Some(kind), document: Some(text), ..Self::default() }
+    }
+}
+
+impl Footprint for RealRoute {
+    fn bytes(&self) -> usize {
+        OBJECT_BYTES
+            + self.document.as_ref().map_or(0, |document| document.bytes())
+            + self.parent_refs.iter().chain(&self.parents).map(of_parsed::<Value>).sum::<usize>()
     }
 }
 

@@ -64,8 +64,7 @@ impl Inject {
         env.push(json!({"name": pod::POD_IPS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}}));
         env.push(json!({"name": pod::MODE_VARIABLE, "value": mode.as_str()}));
         env.push(json!({"name": pod::CONTAINERS_VARIABLE, "value": lasting_containers(workload)}));
-        let memory_limit = json!({"resource": "limits.memory", "divisor": "1"});
-        env.push(json!({"name": pod::MEMORY_LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": memory_limit}}));
+        env.push(container::memory_limit_variable());
 
         let mut readiness = container::readiness_probe(2);
         readiness["httpGet"]["path"] = json!(pod::ENFORCED_PATH);
