@@ -289,6 +289,7 @@ fn malformed() -> io::Error {
 #[cfg(test)]
 mod tests {
     use futures::io::BufReader;
+    use proptest::prelude::*;
     use serde_json::{Value, json};
 
     use super::{Shape::*, *};
@@ -306,6 +307,52 @@ mod tests {
 
     fn parsed(kept: &Kept) -> Value {
         serde_json::from_slice(&kept.json).unwrap()
+    }
+
+    /// What the filter should keep, worked out on the whole value.
+    fn filtered(value: &Value, shape: Shape) -> Value {
+        match value {
+            Value::Array(items) => items.iter().map(|item| filtered(item, shape)).collect(),
+            Value::Object(fields) if !matches!(shape, Whole) => fields
+                .iter()
+                .filter_map(|(key, field)| Some((key.clone(), filtered(field, shape.of_key(key)?))))
+                .collect(),
+            other => other.clone(),
+        }
+    }
+
+    fn any_object() -> impl Strategy<Value = Value> {
+        let key = || "name|notes|spec|items|port|address|ours/[a-z]|[a-z]{0,2}";
+        let object_of = move |values| {
+            prop::collection::btree_map(key(), values, 0..6).prop_map(Value::from_iter)
+        };
+        let scalar = prop_oneof![
+            Just(Value::Null),
+            any::<bool>().prop_map(Value::from),
+            any::<i64>().prop_map(Value::from),
+            r#"[\\"{}\[\],:é\n a]{0,8}"#.prop_map(Value::from),
+        ];
+        let value = scalar.prop_recursive(4, 60, 6, move |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                object_of(inner),
+            ]
+        });
+        object_of(value.boxed())
+    }
+
+    proptest! {
+        #[test]
+        fn it_keeps_what_a_parser_of_the_whole_value_would(
+            object in any_object(),
+            chunk_bytes in 1..50usize,
+            is_indented: bool,
+        ) {
+            let text = if is_indented { format!("{object:#}") } else { object.to_string() };
+            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+            let kept = runtime.block_on(read(&text, chunk_bytes, 1 << 20)).unwrap();
+            prop_assert_eq!(parsed(&kept), filtered(&object, SHAPE));
+        }
     }
 
     #[tokio::test]
