@@ -1,23 +1,10 @@
 //! The `borough-proxy` program.
 
-use std::{
-    convert::Infallible,
-    env, io,
-    net::IpAddr,
-    os::unix::process::CommandExt,
-    process::{Command, ExitCode},
-};
+use std::{io, net::IpAddr, process::ExitCode};
 
 use borough_config::{Mode, PlaneRef, pod};
 use borough_proxy::{AccessLog, Config, Memory};
 use clap::Parser;
-
-const TUNABLES: &str = "GLIBC_TUNABLES";
-/// glibc keeps freed memory that lies below any that is in use. With these settings, the buffers of 65 KiB
-/// and the large heads that an overload piles up each get pages of their own, and those go back to the
-/// kernel when they are freed.
-const ALLOCATOR_SETTINGS: &str =
-    "glibc.malloc.mmap_threshold=66000:glibc.malloc.trim_threshold=2097152";
 
 /// Borough's sidecar. `borough inject` adds it to a pod.
 #[derive(Parser)]
@@ -56,10 +43,6 @@ struct Args {
 async fn main() -> ExitCode {
     let args = Args::parse();
     args.log.start();
-    if cfg!(target_env = "gnu") && !args.redirect && env::var_os(TUNABLES).is_none() {
-        let Err(error) = restart_with_allocator_settings();
-        tracing::warn!(%error, "cannot set the allocator up, so freed memory may stay resident");
-    }
     match run(args).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -69,18 +52,12 @@ async fn main() -> ExitCode {
     }
 }
 
-/// glibc reads its settings only when a program starts.
-fn restart_with_allocator_settings() -> io::Result<Infallible> {
-    let mut command = Command::new(env::current_exe()?);
-    Err(command.args(env::args_os().skip(1)).env(TUNABLES, ALLOCATOR_SETTINGS).exec())
-}
-
 async fn run(args: Args) -> io::Result<()> {
     let Args { plane, pod_ip, pod_ips, mode, containers, access_log, memory_limit, .. } = args;
     let Some((plane, pod_ip)) = plane.zip(pod_ip) else { return borough_proxy::redirect() };
     let access_log = access_log.map(|_| AccessLog::to(io::stdout())).transpose()?;
     let other_ip = pod_ips.into_iter().find(|ip| *ip != pod_ip);
-    let memory = Memory::of_container(memory_limit);
+    let memory = Memory::of_container(memory_limit, borough_daemon::trim_heap);
     borough_proxy::run(
         Config { access_log, memory, other_ip, mode, containers, ..Config::in_pod(&plane, pod_ip) },
         borough_daemon::stop_signal()?,

@@ -3,13 +3,17 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
+    pin::pin,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use borough_api::listen;
 use borough_demo::app::{self, Grpc};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::{
+    net::{TcpStream, lookup_host},
+    time::timeout,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -55,9 +59,13 @@ impl Command {
                 let resolved: SocketAddr =
                     lookup_host(&address).await?.next().context("the name has no address")?;
                 let grpc = Grpc::connect(resolved, &address).await?;
+                // It stops between two calls, as one that is cut off would count as a failure.
+                let mut stop = pin!(borough_daemon::stop_signal()?);
                 for _ in 0..succeeding {
                     grpc.check().await?;
-                    tokio::time::sleep(Duration::from_millis(pause_millis)).await;
+                    if timeout(Duration::from_millis(pause_millis), &mut stop).await.is_ok() {
+                        return Ok(());
+                    }
                 }
                 for _ in 0..failing {
                     grpc.call_missing_method().await?;

@@ -3,6 +3,7 @@
 use std::{thread, time::Duration};
 
 use borough_cluster::{Cluster, Consent};
+use tokio::sync::Mutex;
 
 use crate::harness::{
     app::App,
@@ -12,9 +13,13 @@ use crate::harness::{
     wait::{PATIENCE, eventually},
 };
 
+/// Each test restarts the API server, so they take turns.
+static TURN: Mutex<()> = Mutex::const_new(());
+
 #[test]
 #[ignore = "it stops the API server, so `cargo xtask e2e --long` runs it by itself"]
 fn a_minute_without_the_api_server_fails_no_request_and_restarts_nothing() {
+    let _turn = TURN.blocking_lock();
     let tenant = Tenant::new("no-api");
     let member = tenant.candidate("no-api-member");
     tenant.install("--replicas 2");
@@ -42,6 +47,7 @@ fn a_minute_without_the_api_server_fails_no_request_and_restarts_nothing() {
 #[tokio::test]
 #[ignore = "it stops the API server, so `cargo xtask e2e --long` runs it by itself"]
 async fn a_restarting_api_server_is_never_taken_to_say_that_a_member_has_withdrawn() {
+    let _turn = TURN.lock().await;
     let home = Tenant::new("restarting");
     let member = home.candidate("restarting-member");
     home.install_rights();

@@ -43,8 +43,9 @@ fn broken_members_are_named_by_check_and_disturb_no_other_across_a_restart() {
     assert_eq!(home.await_call("web", &sound.host("web")), sound.pod_name("web"));
 
     // What `check` advises must be enough.
-    for mended in [&cut, &bare] {
-        mended.await_finding("failed", &[&format!("borough enroll -n {}", mended.namespace)]);
+    let enroll = format!("borough enroll -n {}", cut.namespace);
+    for (mended, advice) in [(&cut, enroll.as_str()), (&bare, "Apply the manifest")] {
+        mended.await_finding("failed", &[advice]);
         mended.admin.apply(mended.consent());
         mended.await_check();
         assert_eq!(mended.roots(), home.roots());

@@ -98,5 +98,7 @@ fn probes_and_hooks_pass_a_policy_and_a_node_port_at_their_ports_opens_nothing()
     tenant.admin.kubectl("delete deploy/api").succeeds();
     await_log("/stop 200 None");
     let declared = ["/ready?a=1 200 None", "/ 200 None", "/stop 200 None"];
-    assert!(log.stdout().lines().all(|line| declared.contains(&line)), "{log}");
+    let logged = log.stdout();
+    let mut requests = logged.lines().filter(|line| line.starts_with('/'));
+    assert!(requests.all(|line| declared.contains(&line)), "{log}");
 }

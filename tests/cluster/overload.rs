@@ -71,7 +71,7 @@ fn no_overload_gets_a_proxy_killed_or_costs_a_steady_caller_a_request() {
         for app in ["web", "api"] {
             let resident = eventually(&format!("the proxy of {app} gives its memory back"), || {
                 let resident = proxy_mib(&tenant, app, "RssAnon");
-                ensure!(resident < LIMIT_MIB / 4, "it has {resident} MiB");
+                ensure!(resident < LIMIT_MIB / 8, "it has {resident} MiB");
                 Ok(resident)
             });
             let peak = proxy_mib(&tenant, app, "VmHWM");

@@ -1,6 +1,7 @@
 //! `check` names why a pod does not run.
 
 use anyhow::{Context, ensure};
+use borough_config::pod::{CLI_PROGRAM, PROXY_CONTAINER};
 use serde_json::{Value, json};
 
 use crate::harness::{
@@ -60,14 +61,23 @@ fn each_container_that_cannot_be_created_has_its_cause() {
 #[ignore = "it is slow, so `cargo xtask e2e --long` runs it"]
 fn a_proxy_and_a_plane_that_run_out_of_memory_are_named() {
     let tenant = Tenant::with_plane("oom");
-    let limit = "3Mi";
-    let flags = format!("--proxy-memory-request {limit} --proxy-memory-limit {limit}");
-    tenant.inject(App::idle("starved").deployment(), &flags);
+    // Neither program runs out of memory by itself, so one that reads 16 MiB takes its place.
+    let starve = |workload: &str, list: &str, name: &str| {
+        let memory = json!({"memory": "12Mi"});
+        let container = json!({
+            "name": name,
+            "command": [CLI_PROGRAM],
+            "args": ["validate", "/dev/zero"],
+            "resources": {"requests": memory, "limits": memory},
+        });
+        let patch = json!({"spec": {"template": {"spec": {list: [container]}}}});
+        tenant.admin.kubectl(&format!("patch {workload} -p")).arg(patch.to_string()).succeeds();
+    };
+    tenant.deploy(&[App::idle("starved")]);
+    starve("deployment starved", "initContainers", PROXY_CONTAINER);
     await_causes(&tenant, &[("oomKilled", "starved-")]);
 
-    tenant.admin.apply(
-        tenant.install_manifest(&format!("--memory-request {limit} --memory-limit {limit}")),
-    );
+    starve("statefulset borough-main", "containers", "plane");
     await_causes(&tenant, &[("oomKilled", "borough-main-0")]);
 }
 

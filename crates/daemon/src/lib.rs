@@ -1,4 +1,6 @@
-//! What Borough's long-running programs share: a log, and a signal to stop on.
+//! What Borough's long-running programs share: a log, a signal to stop on, and a trim of the heap.
+
+mod heap;
 
 use std::io;
 
@@ -10,6 +12,8 @@ use tracing_subscriber::{
     fmt,
     prelude::*,
 };
+
+pub use self::heap::trim_heap;
 
 #[derive(Debug, clap::Args)]
 pub struct Log {

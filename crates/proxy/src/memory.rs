@@ -8,6 +8,7 @@
 //! account grows past its highest level since the last review.
 
 mod account;
+mod heap;
 mod shares;
 mod socket_buffers;
 mod system;
@@ -28,7 +29,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
 pub(crate) use self::account::{Account, Charge, SocketCharge};
-use self::{account::Ledger, socket_buffers::SocketBuffers};
+use self::{account::Ledger, heap::Heap, socket_buffers::SocketBuffers};
 
 const MIB: usize = 1 << 20;
 /// The limit that `inject` gives a proxy.
@@ -55,6 +56,8 @@ pub struct Memory {
     limit: usize,
     /// Whether the process and its cgroup hold nothing but this proxy.
     owns_process: bool,
+    /// Gives the allocator's free pages back to the kernel.
+    trim_heap: fn(),
     gauges: Arc<Gauges>,
 }
 
@@ -99,8 +102,9 @@ struct Reviewer {
     socket_buffers: SocketBuffers,
     limit: usize,
     limit_read_at: Instant,
-    /// What the process holds that is on no account.
-    unaccounted: usize,
+    heap: Heap,
+    /// Whether any account was open when the system was last read.
+    had_accounts: bool,
     read_at: Option<Instant>,
     is_busy: bool,
 }
@@ -108,17 +112,17 @@ struct Reviewer {
 impl Memory {
     /// For a proxy that shares its process with other work.
     pub fn limited_to(limit: usize) -> Self {
-        Self { limit, owns_process: false, gauges: Arc::default() }
+        Self { limit, owns_process: false, trim_heap: || (), gauges: Arc::default() }
     }
 
     /// For a proxy that is a container's only program. Its limit is its cgroup's. `declared` is the one
     /// in the pod's spec, for a sandbox that hides the cgroup. If there is none, Kubernetes passes the
     /// node's whole memory for it, or 0 if it does not know that.
-    pub fn of_container(declared: Option<usize>) -> Self {
+    pub fn of_container(declared: Option<usize>, trim_heap: fn()) -> Self {
         let fallback =
             declared.filter(|limit| *limit > 0).unwrap_or(usize::MAX).min(LIMIT_OF_UNLIMITED);
         let limit = system::cgroup_limit().unwrap_or(fallback);
-        Self { owns_process: true, ..Self::limited_to(limit) }
+        Self { owns_process: true, trim_heap, ..Self::limited_to(limit) }
     }
 
     /// How much the connections may hold together.
@@ -161,7 +165,8 @@ impl Budget {
             socket_buffers: SocketBuffers::default(),
             limit: memory.limit,
             limit_read_at: Instant::now(),
-            unaccounted: 0,
+            heap: Heap::default(),
+            had_accounts: false,
             read_at: None,
             is_busy: false,
         };
@@ -270,18 +275,19 @@ impl Reviewer {
     }
 
     fn read_system(&mut self, ledgers: &[Arc<Ledger>], memory: &Memory) {
-        if ledgers.is_empty()
-            || self.read_at.is_some_and(|at| at.elapsed() < SHORTEST_READING_INTERVAL)
-        {
+        let is_at_rest = ledgers.is_empty() && !self.had_accounts && !self.heap.has_grown();
+        if is_at_rest || self.read_at.is_some_and(|at| at.elapsed() < SHORTEST_READING_INTERVAL) {
             return;
         }
+        self.had_accounts = !ledgers.is_empty();
         self.socket_buffers.measure(ledgers, self.budget_size(), memory.owns_process);
         self.read_at = Some(Instant::now());
         if !memory.owns_process {
             return;
         }
         let charged = ledgers.iter().map(|ledger| ledger.charged()).sum();
-        self.unaccounted = system::resident_heap().unwrap_or(0).saturating_sub(charged);
+        let unaccounted = || system::resident_heap().unwrap_or(0).saturating_sub(charged);
+        self.heap.review(Instant::now(), unaccounted, memory.trim_heap);
         if self.limit_read_at.elapsed() >= LIMIT_READING_INTERVAL {
             self.limit = system::cgroup_limit().unwrap_or(memory.limit);
             self.limit_read_at = Instant::now();
@@ -292,6 +298,6 @@ impl Reviewer {
     /// very large mesh.
     fn budget_size(&self) -> usize {
         let whole = budget_within(self.limit);
-        (self.limit / 4 * 3).saturating_sub(self.unaccounted).clamp(whole / 4, whole)
+        (self.limit / 4 * 3).saturating_sub(self.heap.unaccounted()).clamp(whole / 4, whole)
     }
 }

@@ -165,6 +165,12 @@ impl View {
         }
     }
 
+    /// Whether this is the Service's cluster address, or that of one of its meshed pods.
+    pub(crate) fn is_address_of(&self, service: &str, address: IpAddr) -> bool {
+        let mut holders = self.holders().get(&address).into_iter().flatten();
+        holders.any(|holder| &*holder.service == service)
+    }
+
     /// The Service whose cluster address this is.
     pub(crate) fn service_at(&self, address: IpAddr) -> Option<&str> {
         let holder =
@@ -273,6 +279,18 @@ mod tests {
         let view = View { unknown_namespaces: vec!["bank".into()], ..View::default() };
         let kept = view.with_last_known(&before).pod.consumer_routes;
         assert_eq!(Vec::from_iter(kept.keys()), ["bank/api"]);
+    }
+
+    #[test]
+    fn a_service_of_an_unlisted_member_keeps_the_addresses_that_it_had_and_gains_none() {
+        let spec = ServiceSpec { addresses: vec!["10.96.0.9".into()], ..Default::default() };
+        let mut before = View::default();
+        before.catalog.0.insert("bank/api".into(), Service { spec, endpoints: [].into() }.into());
+        let view = View { unknown_namespaces: vec!["bank".into()], ..View::default() };
+        let view = view.with_last_known(&before);
+        assert!(view.is_address_of("bank/api", [10, 96, 0, 9].into()));
+        assert!(!view.is_address_of("bank/api", [10, 96, 0, 10].into()));
+        assert!(!view.is_address_of("bank/web", [10, 96, 0, 9].into()));
     }
 
     #[test]

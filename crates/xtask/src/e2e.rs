@@ -31,7 +31,7 @@ const PROGRAM_TESTS: [&str; 7] = [
 ];
 /// The tests that need a second image.
 const UPGRADE_TESTS: &str = "upgrades::";
-/// The test that stops the API server, and so runs after all others.
+/// The tests that stop the API server, and so run after all others.
 const SOLITARY_TEST: &str = "alone::";
 const SOAK_TEST: &str = "soak::";
 const CHAOS_TEST: &str = "chaos::";

@@ -172,9 +172,11 @@ pub fn runtimes(script: &str) -> Value {
 /// Posts to an [`App::shop`] on one HTTP/1 connection, and ends at its first failure.
 pub fn keep_alive_caller(name: &str, host: &str) -> Value {
     let script = format!(
-        r#"import http.client, time
+        r#"import http.client, signal, time
+stops = []
+signal.signal(signal.SIGTERM, lambda *_: stops.append(True))
 shop = http.client.HTTPConnection("{host}")
-while True:
+while not stops:
     shop.request("POST", "/cart", b"item")
     assert shop.getresponse().read() == b"/cart\n"
     time.sleep(0.05)"#

@@ -66,12 +66,17 @@ fn write(names: &Names, view: &View) -> io::Result<()> {
 impl Capture {
     /// For the cluster's answer to a name of which the plane has said nothing.
     pub(super) fn withholds(&self, service: &str, answer: &Message) -> bool {
-        if !answer.answers.iter().any(|record| record.data.ip_addr().is_some()) {
+        let addresses =
+            Vec::from_iter(answer.answers.iter().filter_map(|record| record.data.ip_addr()));
+        if addresses.is_empty() {
             return false;
         }
         let view = self.view.load_full();
-        view.as_ref().is_some_and(|view| view.is_unknown(service))
-            || self.snapshot.read().map_or(view.is_none(), |mesh| mesh.withholds(answer))
+        if let Some(view) = view.as_ref().filter(|view| view.is_unknown(service)) {
+            // A dial of an address that the Service had when it was last listed is still meshed.
+            return !addresses.iter().all(|address| view.is_address_of(service, *address));
+        }
+        self.snapshot.read().map_or(view.is_none(), |mesh| mesh.withholds(answer))
     }
 
     fn folder(&self) -> PathBuf {

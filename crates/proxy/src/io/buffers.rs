@@ -8,8 +8,8 @@ pub(crate) const CHUNK: usize = 63 * 1024;
 pub(crate) const CAPACITY: usize = 65 * 1024;
 /// A rest of up to this is copied out, so that the buffer can go back.
 pub(crate) const SMALL_REST: usize = CHUNK / 8;
-/// A transfer uses three buffers at once: a pipe's, and the tunnel's before and after encryption. One that
-/// is not kept here goes back to the kernel, and is costly to get again.
+/// A transfer uses three buffers at once: a pipe's, and the tunnel's before and after encryption. This
+/// many serve ten transfers.
 const MAX_SPARES: usize = 32;
 
 thread_local! {

@@ -148,7 +148,10 @@ fn the_budget_follows_the_limit() {
 
 #[test]
 fn a_declared_limit_of_zero_stands_for_none() {
-    assert_eq!(Memory::of_container(Some(0)).budget(), Memory::of_container(None).budget());
+    assert_eq!(
+        Memory::of_container(Some(0), || ()).budget(),
+        Memory::of_container(None, || ()).budget()
+    );
 }
 
 #[test]
@@ -156,7 +159,7 @@ fn the_budget_shrinks_by_what_the_rest_of_the_process_takes_too_much() {
     let budget = Budget::default();
     let mut reviewer = budget.0.reviewer.lock();
     let sizes = [10, 46, 120].map(|mib| {
-        reviewer.unaccounted = mib * MIB;
+        reviewer.heap.review(std::time::Instant::now(), || mib * MIB, || ());
         reviewer.budget_size() / MIB
     });
     assert_eq!(sizes, [80, 50, 20]);
