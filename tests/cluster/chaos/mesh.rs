@@ -15,6 +15,7 @@ use crate::harness::{
 
 pub const SERVER: &str = "ledger";
 pub const SERVER_PORT: u16 = 8080;
+const REPLICAS: [&str; 2] = ["borough-main-0", "borough-main-1"];
 const SERVER_PODS: [&str; 2] = ["ledger-0", "ledger-1"];
 
 /// Every version of the Policy lists this caller.
@@ -166,7 +167,7 @@ impl Mesh {
 
     pub fn replicas(&self) -> Vec<Value> {
         let pods = self.home.admin.get("pods");
-        let is_replica = |pod: &&Value| text(&pod["metadata"]["name"]).starts_with("borough-main-");
+        let is_replica = |pod: &&Value| REPLICAS.contains(&text(&pod["metadata"]["name"]));
         items(&pods["items"]).iter().filter(is_replica).cloned().collect()
     }
 }
