@@ -43,6 +43,8 @@ pub(super) struct MemberRecord {
     pub(super) dropped_uid: Option<String>,
 }
 
+const MAX_OTHER_INSTANCES: usize = 4;
+
 #[derive(Default)]
 pub(super) struct PodRecord {
     /// `None` until the pod has been listed here. Its series are not shown until then.
@@ -50,6 +52,8 @@ pub(super) struct PodRecord {
     pub(super) series: SeriesSet,
     pub(super) instance: u64,
     pub(super) last_sequence: u64,
+    /// The last few other starts of its proxy, each with its last sequence number.
+    pub(super) other_instances: Vec<(u64, u64)>,
     /// When a report was last found to be missing.
     pub(super) missed_at: Option<Duration>,
     /// Its proxy has left with no last report, or has been away while it had traffic to count. If
@@ -127,6 +131,19 @@ impl MemberRecord {
 }
 
 impl PodRecord {
+    /// Goes on from the last report that was counted of that start of the proxy. An earlier start can
+    /// come back: a replica that was cut off has not seen it end, and passes its reports on again.
+    pub(super) fn switch_to_instance(&mut self, instance: u64) {
+        let known = self.other_instances.iter().position(|(other, _)| *other == instance);
+        let last_sequence = known.map_or(0, |place| self.other_instances.remove(place).1);
+        if self.last_sequence > 0 {
+            self.other_instances.truncate(MAX_OTHER_INSTANCES - 1);
+            self.other_instances.insert(0, (self.instance, self.last_sequence));
+        }
+        self.instance = instance;
+        self.last_sequence = last_sequence;
+    }
+
     pub(super) fn observe(&mut self, entry: &PodEntry) {
         self.gone_at = None;
         let is_current = |observer: &Arc<Observer>| {

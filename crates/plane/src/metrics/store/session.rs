@@ -57,8 +57,7 @@ impl MetricsStore {
             if was_killed || record.owes_reports {
                 record.missed_at = Some(now);
             }
-            record.instance = hello.instance;
-            record.last_sequence = 0;
+            record.switch_to_instance(hello.instance);
             record.has_last_report = false;
         }
         if !record.health.connected {

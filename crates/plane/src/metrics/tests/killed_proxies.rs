@@ -1,9 +1,9 @@
 //! A proxy that is killed takes its last second's counts with it.
 
-use borough_api::v1::{CounterReport, Hello, StatRequest};
+use borough_api::v1::{CounterReport, Direction::Inbound, Hello, StatRequest};
 use borough_config::Capabilities;
 
-use super::read;
+use super::{calls, read, rows};
 use crate::{
     attest::Attested,
     directory::{Directory, fixtures::*},
@@ -43,6 +43,21 @@ fn a_proxy_that_is_started_again_at_once_leaves_a_gap_and_one_that_only_reconnec
         let _connected = store.connect(&Attested::assume(&shop(), "api-1"), &hello);
         assert_eq!(is_partial(&store, &only_api(), "deployment/api"), leaves_gap);
     }
+}
+
+#[test]
+fn no_report_counts_twice_when_a_replica_brings_back_the_stream_of_a_killed_proxy() {
+    let store = MetricsStore::new();
+    let (killed, running) = (1, 2);
+    for (instance, sequence) in [(killed, 1), (running, 1), (killed, 1), (running, 1), (running, 2)]
+    {
+        let hello = Hello { instance, ..Default::default() };
+        let series = vec![calls(key(Inbound, "web-1"), 1)];
+        let report = CounterReport { sequence, series, ..Default::default() };
+        let session = store.connect(&Attested::assume(&shop(), "api-1"), &hello);
+        session.record(&report, &shop(), store.now());
+    }
+    assert_eq!(rows(&store, &shop(), "pod/api-1", None).unwrap(), "api-1=3");
 }
 
 #[test]
