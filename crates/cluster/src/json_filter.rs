@@ -312,7 +312,10 @@ mod tests {
     /// What the filter should keep, worked out on the whole value.
     fn filtered(value: &Value, shape: Shape) -> Value {
         match value {
-            Value::Array(items) => items.iter().map(|item| filtered(item, shape)).collect(),
+            Value::Array(items) => items
+                .iter()
+                .map(|item| filtered(item, if item.is_array() { Whole } else { shape }))
+                .collect(),
             Value::Object(fields) if !matches!(shape, Whole) => fields
                 .iter()
                 .filter_map(|(key, field)| Some((key.clone(), filtered(field, shape.of_key(key)?))))

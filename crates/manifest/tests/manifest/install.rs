@@ -137,7 +137,7 @@ fn options_reach_the_planes_pod() {
     assert_eq!(container["imagePullPolicy"], "Never");
     assert_eq!(container["args"][3], "shop.example");
     assert_eq!(container["resources"]["limits"], json!({"cpu": "500m", "memory": "1Gi"}));
-    assert_eq!(container["env"][2]["value"], "debug");
+    assert_eq!(container["env"][3]["value"], "debug");
 
     install.image_pull_secrets = vec!["Not a name".into()];
     assert!(matches!(install.objects(), Err(InstallError::Option(_))));
