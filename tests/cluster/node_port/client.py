@@ -1,4 +1,4 @@
-"""Asks for each URL with the headers of the kubelet and a cookie, and prints the status and the body."""
+"""Asks for each URL with a cookie and the headers of the kubelet, and prints the answer."""
 
 import ssl
 import sys

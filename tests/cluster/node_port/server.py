@@ -1,4 +1,4 @@
-"""Serves HTTP at port 8080 and TLS 1.2 at 8443, and logs each request. Only `X-Key: k` gets a 200."""
+"""Serves HTTP at 8080 and TLS 1.2 at 8443, and logs each request. Only `X-Key: k` gets a 200."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""Answers at port 8080, sends without end at 8081, never reads at 8082, and closes at once at 8083."""
+"""Answers at 8080, sends without end at 8081, never reads at 8082, and closes at once at 8083."""
 
 import asyncio
 import resource
