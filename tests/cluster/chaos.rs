@@ -22,13 +22,14 @@ use self::{
 use crate::harness::{
     environment,
     packets::Recording,
-    tenant::addresses,
+    tenant::{addresses, text},
     user::operator,
     wait::{KUBELET_PATIENCE, eventually, within},
 };
 
 /// A slot of `stat` and the delay of a report, so that a step's window has no request of the last.
 const QUIET: Duration = Duration::from_secs(8);
+const MAX_RESTARTS: u64 = 3;
 
 struct Run {
     mesh: Mesh,
@@ -102,6 +103,21 @@ impl Run {
         let counts = invariants::assert_counts_add_up_or_are_partial(&self.mesh, &served, since);
         eprintln!("  {counts:?}");
         *self.counts.entry(counts).or_default() += 1;
+        self.replace_often_killed_replicas();
+    }
+
+    /// The kubelet doubles its wait before each restart of a container, up to five minutes. The run
+    /// would spend its time on that, and a new pod starts with no wait.
+    fn replace_often_killed_replicas(&self) {
+        let home = &self.mesh.home;
+        for replica in self.mesh.replicas() {
+            let restarts = replica["status"]["containerStatuses"][0]["restartCount"].as_u64();
+            if restarts >= Some(MAX_RESTARTS) {
+                home.admin.kubectl("delete pod").arg(text(&replica["metadata"]["name"])).succeeds();
+                home.await_rollout("statefulset/borough-main");
+                home.await_check();
+            }
+        }
     }
 
     /// The mesh must come back by itself, with the latest Policy at every server.
