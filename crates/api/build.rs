@@ -21,6 +21,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         "replica",
         "gateway",
         "gateway_wire",
+        "svid",
+        "egress_rules",
     ];
     let files =
         protox::compile(files.map(|name| format!("borough/v1/{name}.proto")), [PROTO_ROOT])?;

@@ -24,6 +24,16 @@ pub enum Capability {
     Topology,
     /// Calls a peer's endpoints through the plane's gateway.
     Gateway,
+    /// Tells its app who calls in a header, and removes any such header that a caller sent.
+    ClientId,
+    /// Sends a header of the PROXY protocol at the ports that ask for one.
+    ProxyProtocol,
+    /// Serves the SPIFFE Workload API.
+    WorkloadApi,
+    /// Holds its pod's calls outside the mesh to the Egress documents, and reports them by host.
+    Egress,
+    /// Adds spans to traces.
+    Tracing,
 }
 
 /// A set of the capabilities that this release knows.
@@ -31,7 +41,7 @@ pub enum Capability {
 pub struct Capabilities(u64);
 
 impl Capability {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 13] = [
         Self::CompiledPolicy,
         Self::PolicyRoutes,
         Self::Routes,
@@ -40,6 +50,11 @@ impl Capability {
         Self::Failover,
         Self::Topology,
         Self::Gateway,
+        Self::ClientId,
+        Self::ProxyProtocol,
+        Self::WorkloadApi,
+        Self::Egress,
+        Self::Tracing,
     ];
 
     /// Its name on the wire, which never changes.
@@ -53,6 +68,11 @@ impl Capability {
             Self::Failover => "failover",
             Self::Topology => "topology",
             Self::Gateway => "gateway",
+            Self::ClientId => "client-id",
+            Self::ProxyProtocol => "proxy-protocol",
+            Self::WorkloadApi => "workload-api",
+            Self::Egress => "egress",
+            Self::Tracing => "tracing",
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! `apiVersion` is the version of the stored format.
 
+mod egress;
 mod federation;
 mod parameters;
 mod placeholders;
@@ -24,6 +25,7 @@ use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
 pub use self::{
+    egress::{EgressRule, EgressSpec},
     federation::{
         BundleSpec, Export, FederationSpec, HostPort, Jwk, Location, MAX_EXPORTS,
         MAX_LISTED_NAMESPACES, SpiffeBundle, holds_private_key,

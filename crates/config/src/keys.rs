@@ -52,6 +52,13 @@ pub const ACCESS_LOG: &str = "borough.mesh/access-log";
 pub const TAKEOVER: &str = "borough.mesh/takeover";
 /// Annotation on a pod: `on` or [`OFF`].
 pub const PROXY_VARIABLES: &str = "borough.mesh/proxy-variables";
+/// Annotation on a pod: ports, separated by commas, whose connections reach the app behind a header of
+/// the PROXY protocol.
+pub const PROXY_PROTOCOL_PORTS: &str = "borough.mesh/proxy-protocol-ports";
+/// Annotation on a pod: [`ON`] gives its containers the SPIFFE Workload API.
+pub const WORKLOAD_API: &str = "borough.mesh/workload-api";
+/// Annotation on a pod: the peers, separated by commas, whose bundles its Workload API also serves.
+pub const WORKLOAD_API_PEERS: &str = "borough.mesh/workload-api-peers";
 /// Annotation on a pod: how long its containers wait before they are told to stop.
 pub const DRAIN_SECONDS: &str = "borough.mesh/drain-seconds";
 /// Annotations on a pod: the resources of its proxy.

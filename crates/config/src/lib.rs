@@ -7,6 +7,8 @@ pub mod annotations;
 mod capability;
 pub mod connect;
 pub mod document;
+pub mod egress;
+mod host_pattern;
 pub mod http_syntax;
 mod inject_request;
 pub mod keys;
@@ -24,6 +26,7 @@ mod spelling;
 mod trust_record;
 
 pub use capability::{Capabilities, Capability};
+pub use host_pattern::{HostName, HostPattern, InvalidHost};
 pub use inject_request::InjectRequest;
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;

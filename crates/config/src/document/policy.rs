@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Of rules, and of each list in a rule.
-const MAX_LISTED: usize = 100;
+pub(super) const MAX_LISTED: usize = 100;
 
 pub type Labels = BTreeMap<String, String>;
 
