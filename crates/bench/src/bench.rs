@@ -51,6 +51,7 @@ pub struct Options {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Suite {
     Path,
+    Instructions,
     Launcher,
     Gateway,
     Issuing,

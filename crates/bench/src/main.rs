@@ -1,7 +1,7 @@
 //! The benchmark's driver. `cargo xtask bench` runs it in namespaces of its own, beside an API server.
 //!
-//! Each suite ([`path`], [`path::launcher`], [`path::gateway`], [`issuing`], [`scale`]) adds samples to
-//! the [`results`], which are held against the [`targets`]. A run in which a request fails gives no figures.
+//! Each [suite](Suite) adds samples to the [`results`], which are held against the [`targets`]. A run in
+//! which a request fails gives no figures.
 
 mod bench;
 mod chart;
@@ -11,6 +11,7 @@ mod issuing;
 mod path;
 mod plane;
 mod process;
+mod ratio;
 mod report;
 mod results;
 mod scale;
@@ -35,12 +36,21 @@ enum Task {
         address: SocketAddr,
         count: usize,
     },
+    /// Send requests at a fixed rate, and print their latencies
+    Pace {
+        address: SocketAddr,
+        rate: u32,
+        seconds: u32,
+    },
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Run(options) => run(*options),
         Task::Hold { address, count } => path::hold(address, count).map(|()| ExitCode::SUCCESS),
+        Task::Pace { address, rate, seconds } => {
+            path::pace(address, rate, seconds).map(|()| ExitCode::SUCCESS)
+        }
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -59,6 +69,7 @@ async fn run(options: Options) -> Result<ExitCode> {
     for suite in suites {
         let outcome = match suite {
             Suite::Path => path::run(&bench, &mut results).await,
+            Suite::Instructions => path::instructions::run(&bench, &mut results).await,
             Suite::Launcher => path::launcher::run(&bench, &mut results).await,
             Suite::Gateway => path::gateway::run(&bench, &mut results).await,
             Suite::Issuing => issuing::run(&bench, &mut results).await,

@@ -1,11 +1,14 @@
 //! The data path: load generator, client proxy, mutual TLS, server proxy, app. Each contender gets new
 //! namespaces, proxies and apps for each of its turns.
 
+mod client;
 pub mod gateway;
+pub mod instructions;
 pub mod launcher;
 mod load;
 mod mesh;
 mod network;
+mod paced;
 mod peers;
 mod routes;
 mod volumes;
@@ -18,7 +21,7 @@ use std::{
 use anyhow::Result;
 use tokio::time::sleep;
 
-pub use self::load::hold;
+pub use self::{client::hold, paced::pace};
 use self::{
     load::Load,
     mesh::{Build, Mesh},
@@ -57,42 +60,67 @@ enum Contender<'a> {
     Peer(Peer),
 }
 
+#[derive(Clone, Copy)]
+struct Round {
+    number: usize,
+    /// In requests a second.
+    half_load: u32,
+}
+
 pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
     let options = &bench.options;
     let mesh = Mesh::install(bench, "path").await?;
-    let mut builds = vec![Build::current(options)];
-    builds.extend(Build::released(options));
-    let peers = if options.quick { &[][..] } else { &Peer::ALL };
-    for round in 0..options.rounds {
-        let ours = builds.iter().copied().map(Contender::Borough);
-        for contender in ours.chain(peers.iter().copied().map(Contender::Peer)) {
+    let mut contenders = Vec::from_iter(Build::all(options).into_iter().map(Contender::Borough));
+    if !options.quick {
+        contenders.extend(Peer::ALL.map(Contender::Peer));
+    }
+    let half_load = find_half_load(bench, &mesh, &contenders).await?;
+    for number in 0..options.rounds {
+        for &contender in &contenders {
             let network = Network::create().await?;
             let _apps = peers::start_apps(bench).await?;
-            take_turn(bench, &mesh, contender, round, results).await?;
+            take_turn(bench, &mesh, contender, Round { number, half_load }, results).await?;
             network.remove().await?;
         }
-        // So that neither build always follows the other.
-        builds.reverse();
+        // So that none always follows the same other.
+        contenders.reverse();
     }
     Ok(())
+}
+
+/// Half the rate of the slowest, so that all have their latency measured under the same load.
+async fn find_half_load(
+    bench: &Bench,
+    mesh: &Mesh<'_>,
+    contenders: &[Contender<'_>],
+) -> Result<u32> {
+    let mut slowest = f64::MAX;
+    for contender in contenders {
+        let network = Network::create().await?;
+        let _apps = peers::start_apps(bench).await?;
+        let pair = contender.start(bench, mesh).await?;
+        process::await_quiet().await?;
+        slowest = slowest.min(Load::new(bench, pair.entrance)?.http1().await?.rate);
+        network.remove().await?;
+    }
+    let half_load = (slowest / 2.0) as u32;
+    eprintln!("Latency is measured at {half_load} requests a second");
+    Ok(half_load)
 }
 
 async fn take_turn(
     bench: &Bench,
     mesh: &Mesh<'_>,
     contender: Contender<'_>,
-    round: usize,
+    round: Round,
     results: &mut Results,
 ) -> Result<()> {
-    let pair = match contender {
-        Contender::Borough(build) => mesh.start(build, None).await?,
-        Contender::Peer(peer) => peer.start(bench).await?,
-    };
+    let pair = contender.start(bench, mesh).await?;
     let load = Load::new(bench, pair.entrance)?;
-    if round < MEMORY_ROUNDS {
+    if round.number < MEMORY_ROUNDS {
         measure_memory(&pair, &load, results).await?;
     }
-    measure_http1(&pair, &load, results).await?;
+    measure_http1(&pair, &load, round.half_load, results).await?;
     let Contender::Borough(build) = contender else {
         return measure_the_rest(&pair, &load, results).await;
     };
@@ -103,7 +131,7 @@ async fn take_turn(
         None
     };
     if let Some(routed) = &routed {
-        results.add(Figure::Http1Rate, BOROUGH_ROUTED, routed.http1(CONNECTIONS).await?.rate);
+        results.add(Figure::Http1Rate, BOROUGH_ROUTED, routed.http1().await?.rate);
     }
     results.add(Figure::Http1Rate, build.tapped_name, mesh.tapped_rate(&load).await?);
     if let Some(routed) = &routed {
@@ -127,14 +155,19 @@ async fn measure_memory(pair: &Pair, load: &Load, results: &mut Results) -> Resu
     Ok(())
 }
 
-async fn measure_http1(pair: &Pair, load: &Load, results: &mut Results) -> Result<()> {
+async fn measure_http1(
+    pair: &Pair,
+    load: &Load,
+    half_load: u32,
+    results: &mut Results,
+) -> Result<()> {
     let mut add = |figure, value| results.add(figure, pair.name, value);
     process::await_quiet().await?;
-    let single = load.http1(1).await?;
-    add(Figure::LatencyP50, single.p50);
-    add(Figure::LatencyP99, single.p99);
+    let latencies = load.latencies(half_load).await?;
+    add(Figure::LatencyP50, latencies.p50);
+    add(Figure::LatencyP99, latencies.p99);
 
-    let (busy, cores) = tokio::try_join!(load.http1(CONNECTIONS), pair.cores_used(load.time()))?;
+    let (busy, cores) = tokio::try_join!(load.http1(), pair.cores_used(load.time()))?;
     add(Figure::CpuPerRequest, cores * 1e6 / busy.rate);
     add(Figure::Http1Rate, busy.rate);
     Ok(())
@@ -151,6 +184,15 @@ async fn measure_the_rest(pair: &Pair, load: &Load, results: &mut Results) -> Re
     }
     add(Figure::ConnectionRate, load.new_connections().await?);
     Ok(())
+}
+
+impl Contender<'_> {
+    async fn start(self, bench: &Bench, mesh: &Mesh<'_>) -> Result<Pair> {
+        match self {
+            Self::Borough(build) => mesh.start(build, None).await,
+            Self::Peer(peer) => peer.start(bench).await,
+        }
+    }
 }
 
 impl Pair {

@@ -24,9 +24,13 @@ impl Daemon {
         Ok(Self(command.spawn().with_context(|| format!("cannot start {command:?}"))?))
     }
 
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
     /// In MiB: `VmRSS` for what is resident, or `VmHWM` for its peak.
     pub fn memory(&self, field: &str) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
         let line = status.lines().find_map(|line| line.strip_prefix(field));
         let kib =
             line.and_then(|line| line.split_whitespace().nth(1)).context("a server has ended")?;
@@ -35,7 +39,7 @@ impl Daemon {
 
     /// Of all its threads, in the kernel too.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.0.id()))?;
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id()))?;
         let times = threads.map(|thread| {
             let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
             Ok(Duration::from_nanos(figures.split(' ').next().unwrap_or_default().parse()?))

@@ -45,12 +45,21 @@ pub fn tables(setting: &Setting, results: &Results, verdicts: &[Verdict]) -> Str
     parts.extend(
         figures.chunk_by(|a, b| a.table() == b.table()).map(|table| medians(results, table)),
     );
-    let rows = verdicts.iter().map(|Verdict { figure, subject, target, measured, is_met }| {
-        let outcome = if *is_met { "met" } else { "MISSED" };
-        [figure.title(), subject, target, &rounded(*measured), outcome].map(String::from).into()
-    });
-    parts.push(table(vec!["Figure", "Of", "Target", "Measured", ""], rows));
+    let header = vec!["Figure", "Of", "Target", "Measured", "95% interval", ""];
+    parts.push(table(header, verdicts.iter().map(verdict_row)));
     parts.join("\n\n") + "\n"
+}
+
+fn verdict_row(verdict: &Verdict) -> Vec<String> {
+    let interval = verdict.interval.map(|bounds| bounds.map(rounded).join(" to "));
+    vec![
+        verdict.figure.title().into(),
+        verdict.subject.into(),
+        verdict.target.clone(),
+        rounded(verdict.measured),
+        interval.unwrap_or_default(),
+        if verdict.is_met { "met" } else { "MISSED" }.into(),
+    ]
 }
 
 fn medians(results: &Results, figures: &[Figure]) -> String {

@@ -38,18 +38,22 @@ impl Results {
 }
 
 impl Samples {
-    fn of(subject: &'static str, values: Vec<f64>) -> Self {
+    pub fn of(subject: &'static str, values: Vec<f64>) -> Self {
         let mut sorted = values.clone();
         sorted.sort_by(f64::total_cmp);
-        let last = sorted.len() - 1;
-        let median = f64::midpoint(sorted[last / 2], sorted[last.div_ceil(2)]);
-        Self { subject, median, least: sorted[0], most: sorted[last], values }
+        let (least, most) = (sorted[0], sorted[sorted.len() - 1]);
+        Self { subject, median: median(&sorted), least, most, values }
     }
 
     /// Half the range, in percent of the median.
     pub fn spread(&self) -> f64 {
         50.0 * (self.most - self.least) / self.median
     }
+}
+
+pub fn median(sorted: &[f64]) -> f64 {
+    let last = sorted.len() - 1;
+    f64::midpoint(sorted[last / 2], sorted[last.div_ceil(2)])
 }
 
 /// To three significant digits.

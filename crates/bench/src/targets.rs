@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::{
     figures::{Figure::*, *},
+    ratio::Ratio,
     results::{Results, rounded},
 };
 
@@ -17,8 +18,8 @@ const TEN_THOUSAND: &str = SIZES[2].1;
 /// How much worse than the released proxy's any figure of the path may be.
 const MAX_REGRESSION: f64 = 0.1;
 
-/// A figure, a subject, a bound and rivals. The subject's median must be no worse than the bound times
-/// the best rival's, or than the bound itself if there are no rivals.
+/// A figure, a subject, a bound and rivals. The subject's [`Ratio`] to the best rival must be no worse
+/// than the bound, or else its median if there are no rivals.
 type Target = (Figure, &'static str, f64, &'static [&'static str]);
 
 const TARGETS: &[Target] = &[
@@ -66,12 +67,15 @@ pub struct Verdict {
     pub target: String,
     /// A ratio, if the target is one.
     pub measured: f64,
+    /// Of the ratio, if there were enough rounds.
+    pub interval: Option<[f64; 2]>,
     pub is_met: bool,
 }
 
 /// Of the targets whose figures were measured.
 pub fn judge(results: &Results) -> Vec<Verdict> {
-    let targets = TARGETS.iter().copied().chain(results.0.keys().flat_map(against_release));
+    let of_path = results.0.keys().filter(|figure| figure.is_beside_peers());
+    let targets = TARGETS.iter().copied().chain(of_path.flat_map(against_release));
     let verdicts = targets.filter_map(|target| judge_one(results, target));
     verdicts.chain(judge_open_connections(results)).collect()
 }
@@ -82,15 +86,19 @@ fn against_release(figure: &Figure) -> [Target; 2] {
 }
 
 fn judge_one(results: &Results, (figure, subject, bound, rivals): Target) -> Option<Verdict> {
-    let own = results.get(figure, subject)?.median;
+    let own = results.get(figure, subject)?;
     let (sign, relation) = if figure.is_more_better() { (1.0, "≥") } else { (-1.0, "≤") };
     let measured_rivals = rivals.iter().filter_map(|rival| results.get(figure, rival));
     let best = measured_rivals.max_by(|a, b| (sign * a.median).total_cmp(&(sign * b.median)));
-    let (measured, target) = match rivals {
-        [] => (own, format!("{relation} {}", rounded(bound))),
-        _ => (own / best?.median, format!("{relation} {bound} × {}", best?.subject)),
+    let (measured, interval, target) = match rivals {
+        [] => (own.median, None, format!("{relation} {}", rounded(bound))),
+        _ => {
+            let Ratio { median, interval } = Ratio::of(own, best?);
+            (median, interval, format!("{relation} {bound} × {}", best?.subject))
+        }
     };
-    Some(Verdict { figure, subject, target, measured, is_met: sign * measured >= sign * bound })
+    let is_met = sign * measured >= sign * bound;
+    Some(Verdict { figure, subject, target, measured, interval, is_met })
 }
 
 /// The launcher may cost nothing here but the run's noise, which is the spread of the turns without it.
@@ -98,9 +106,10 @@ fn judge_open_connections(results: &Results) -> Option<Verdict> {
     let with = results.get(GoRate, LAUNCHED)?;
     let without = results.get(GoRate, NOT_LAUNCHED)?;
     let bound = 1.0 - without.spread() / 100.0;
-    let measured = with.median / without.median;
+    let Ratio { median: measured, interval } = Ratio::of(with, without);
     let target = format!("≥ {bound:.2} × {NOT_LAUNCHED}");
-    Some(Verdict { figure: GoRate, subject: LAUNCHED, target, measured, is_met: measured >= bound })
+    let is_met = measured >= bound;
+    Some(Verdict { figure: GoRate, subject: LAUNCHED, target, measured, interval, is_met })
 }
 
 #[cfg(test)]
@@ -153,7 +162,12 @@ mod tests {
     #[test]
     fn the_launcher_may_slow_open_connections_only_by_the_noise_of_the_run() {
         for (own, is_met) in [(91.0, true), (89.0, false)] {
-            let rates = [(LAUNCHED, own), (NOT_LAUNCHED, 90.0), (NOT_LAUNCHED, 110.0)];
+            let rates = [
+                (LAUNCHED, own * 0.9),
+                (NOT_LAUNCHED, 90.0),
+                (LAUNCHED, own * 1.1),
+                (NOT_LAUNCHED, 110.0),
+            ];
             assert_eq!(verdicts(GoRate, &rates), [("≥ 0.90 × No launcher".into(), is_met)]);
         }
     }

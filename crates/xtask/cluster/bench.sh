@@ -70,6 +70,7 @@ else
   command -v apt-get >/dev/null || fail "apt-get is missing; the benchmark's peers come from Debian"
   install_tools
   unpack_peers
+  command -v valgrind >/dev/null || apt-get install -qq -y --no-install-recommends valgrind >&2
   prepare
   install_compilers
   go_build -o "$STATE/go-server" "$HERE/../../bench/server.go"

@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use borough_config::pod;
 
 use super::{
-    CONNECTIONS,
     load::Load,
     mesh::{Build, Mesh},
     network::{CLIENT, Network, SERVER, Side},
@@ -60,7 +59,7 @@ async fn take_turn(
         return measure_dials(by_address.under(launcher(bench, CLIENT)), results).await;
     }
     let subject = if launched.is_some() { LAUNCHED } else { NOT_LAUNCHED };
-    results.add(Figure::GoRate, subject, load.http1(CONNECTIONS).await?.rate);
+    results.add(Figure::GoRate, subject, load.http1().await?.rate);
     let connection_rate = load.new_connections().await?;
     results.add(Figure::GoConnectionRate, subject, connection_rate);
 

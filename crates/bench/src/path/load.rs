@@ -4,10 +4,9 @@ use std::{
     cell::Cell,
     ffi::OsString,
     fs,
-    io::{self, BufRead, BufReader, Read, Write},
-    net::{IpAddr, SocketAddr, TcpStream},
+    net::IpAddr,
     path::PathBuf,
-    process::Stdio,
+    process::{Command, Stdio},
     time::Duration,
 };
 
@@ -18,17 +17,17 @@ use tokio::{io::AsyncReadExt, process::Child};
 
 use super::{
     BULK_PORT, CONNECTIONS, HTTP1_PORT, HTTP2_PORT,
+    client::{BODY, PATH},
     network::{CLIENT, Side},
+    paced::Latencies,
 };
 use crate::{bench::Bench, process};
 
-pub const PATH: &str = "/v1/items";
-pub const BODY: &str = "Hello, world!";
 const HTTP2_CONNECTIONS: usize = 4;
 const WRK_SCRIPT: &str = r#"done = function(run, latency, rates)
   local failed = run.errors
-  io.write(string.format('{"requests": %d, "rate": %d, "p50": %d, "p99": %d, "failures": %d}\n',
-    run.requests, rates:percentile(50), latency:percentile(50), latency:percentile(99),
+  io.write(string.format('{"requests": %d, "rate": %d, "failures": %d}\n',
+    run.requests, rates:percentile(50),
     failed.connect + failed.read + failed.write + failed.status + failed.timeout))
 end
 "#;
@@ -43,14 +42,11 @@ pub struct Load {
     pub answered: Cell<u64>,
 }
 
-/// Latencies are in microseconds.
 #[derive(Deserialize)]
 pub struct Wrk {
     pub requests: u64,
     /// The median of its tenths of a second, so that no peer pays for its first handshakes.
     pub rate: f64,
-    pub p50: f64,
-    pub p99: f64,
     failures: u64,
 }
 
@@ -73,8 +69,26 @@ impl Load {
         Duration::from_secs(self.seconds)
     }
 
-    pub async fn http1(&self, connections: usize) -> Result<Wrk> {
-        self.wrk(&format!("-c {connections}")).await
+    pub async fn http1(&self) -> Result<Wrk> {
+        self.wrk(&format!("-c {CONNECTIONS}")).await
+    }
+
+    /// At so many requests a second.
+    pub async fn latencies(&self, rate: u32) -> Result<Latencies> {
+        let mut command = self.own_task("pace")?;
+        command.args([rate.to_string(), self.seconds.to_string()]);
+        let latencies: Latencies = serde_json::from_str(&process::output(command).await?)?;
+        self.answered.update(|sum| sum + latencies.requests);
+        Ok(latencies)
+    }
+
+    /// On one connection, so that no request shares its cost with another.
+    pub async fn one_at_a_time(&self, is_http2: bool, count: u32) -> Result<()> {
+        let (flag, port) = if is_http2 { ("", HTTP2_PORT) } else { ("--h1", HTTP1_PORT) };
+        let words = format!("h2load {flag} -n {count} http://{}:{port}{PATH}", self.address);
+        let output = process::output(CLIENT.command(&words)).await?;
+        ensure!(h2load_figure(&output, " 2xx,")? == f64::from(count), "requests failed: {output}");
+        Ok(())
     }
 
     pub async fn new_connections(&self) -> Result<f64> {
@@ -98,9 +112,8 @@ impl Load {
     }
 
     pub async fn hold(&self, count: usize) -> Result<Held> {
-        let mut command = tokio::process::Command::from(CLIENT.command(""));
-        command.arg(std::env::current_exe()?).arg("hold");
-        command.args([format!("{}:{HTTP1_PORT}", self.address), count.to_string()]);
+        let mut command = tokio::process::Command::from(self.own_task("hold")?);
+        command.arg(count.to_string());
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
         let mut word = child.stdout.take().context("it has no standard output")?;
@@ -124,6 +137,14 @@ impl Load {
     pub async fn is_answered(&self) -> bool {
         let words = format!("curl -s -m 10 http://{}:{HTTP1_PORT}{PATH}", self.address);
         process::output(CLIENT.command(&words)).await.is_ok_and(|body| body == BODY)
+    }
+
+    /// This program again, on the client's side.
+    fn own_task(&self, name: &str) -> Result<Command> {
+        let mut command = CLIENT.command("");
+        command.arg(std::env::current_exe()?).arg(name);
+        command.arg(format!("{}:{HTTP1_PORT}", self.address));
+        Ok(command)
     }
 
     async fn h2load_at(&self, path: &str, options: &str) -> Result<String> {
@@ -169,32 +190,6 @@ pub async fn bits_per_second(from: Side, to: IpAddr, flags: &str) -> Result<f64>
     let report: Value = serde_json::from_str(&process::output(from.command(&words)).await?)?;
     let bits = report["end"]["sum_received"]["bits_per_second"].as_f64();
     bits.with_context(|| format!("iperf3 failed: {}", report["error"]))
-}
-
-/// The other end of [`Load::hold`], in the client's network.
-pub fn hold(address: SocketAddr, count: usize) -> Result<()> {
-    let open = |_| {
-        let mut stream = TcpStream::connect(address)?;
-        stream.set_read_timeout(Some(Duration::from_secs(10)))?;
-        stream.write_all(format!("GET {PATH} HTTP/1.1\r\nHost: app\r\n\r\n").as_bytes())?;
-        let mut reader = BufReader::new(&stream);
-        let mut line = String::new();
-        let mut body = [0; BODY.len()];
-        while reader.read_line(&mut line)? > "\r\n".len() {}
-        reader.read_exact(&mut body)?;
-        ensure!(body == BODY.as_bytes(), "the answer is not the app's: {line}");
-        Ok(stream)
-    };
-    let streams: Vec<_> = (0..count).map(open).collect::<Result<_>>()?;
-    println!("open");
-    io::stdin().read_to_end(&mut Vec::new())?;
-    for stream in streams {
-        stream.set_nonblocking(true)?;
-        let is_quiet =
-            stream.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-        ensure!(is_quiet, "a connection was closed");
-    }
-    Ok(())
 }
 
 /// The number before `label`.

@@ -1,14 +1,14 @@
 //! Borough on the path, as shipped: the release proxy, a real plane, an enforced Policy with a route,
 //! and statistics. Each turn shows that those were on.
 
-use std::{cell::Cell, net::IpAddr, path::Path, time::Instant};
+use std::{cell::Cell, ffi::OsString, net::IpAddr, path::Path, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use borough_api::v1::{Resource, StatRequest, TapRequest, tap_response::Message};
 use borough_config::{Mode, pod, ports};
 
 use super::{
-    BULK_PORT, CONNECTIONS, HTTP1_PORT, HTTP2_PORT, Pair,
+    BULK_PORT, HTTP1_PORT, HTTP2_PORT, Pair,
     load::Load,
     network::{CLIENT, SERVER, Side},
     routes, volumes,
@@ -36,6 +36,8 @@ pub struct Mesh<'a> {
 #[derive(Clone, Copy)]
 pub struct Build<'a> {
     program: &'a Path,
+    /// The words that come before the program's own.
+    wrapper: &'a [OsString],
     name: &'static str,
     pub tapped_name: &'static str,
     pub applies_routes: bool,
@@ -45,15 +47,27 @@ impl<'a> Build<'a> {
     pub fn current(options: &'a Options) -> Self {
         Self {
             program: &options.borough_proxy,
+            wrapper: &[],
             name: BOROUGH,
             tapped_name: BOROUGH_TAPPED,
             applies_routes: true,
         }
     }
 
-    pub fn released(options: &'a Options) -> Option<Self> {
-        let program = options.released_proxy.as_ref()?;
-        Some(Self { program, name: RELEASED, tapped_name: RELEASED_TAPPED, applies_routes: false })
+    /// The current one, and the last release's if the run has it.
+    pub fn all(options: &'a Options) -> Vec<Self> {
+        let released = options.released_proxy.as_ref().map(|program| Self {
+            program,
+            wrapper: &[],
+            name: RELEASED,
+            tapped_name: RELEASED_TAPPED,
+            applies_routes: false,
+        });
+        [Self::current(options)].into_iter().chain(released).collect()
+    }
+
+    pub fn under(self, wrapper: &'a [OsString]) -> Self {
+        Self { wrapper, ..self }
     }
 }
 
@@ -174,7 +188,7 @@ impl<'a> Mesh<'a> {
             }
         };
         let run = tokio::select! {
-            run = load.http1(CONNECTIONS) => run?,
+            run = load.http1() => run?,
             error = read => return Err(error).context("the tap ended"),
         };
         ensure!(seen > 0, "the tap showed nothing");
@@ -201,7 +215,8 @@ impl<'a> Mesh<'a> {
     ) -> Result<Daemon> {
         let mut command =
             volumes::new_container(side, pod, &self.installation.plane, &self.plane.record)?;
-        command.arg(build.program).envs(mode.map(|mode| (pod::MODE_VARIABLE, mode.as_str())));
+        command.args(build.wrapper).arg(build.program);
+        command.envs(mode.map(|mode| (pod::MODE_VARIABLE, mode.as_str())));
         let log = format!("log/borough-{}.log", side.name);
         Daemon::start(command, &self.bench.options.state.join(log))
     }

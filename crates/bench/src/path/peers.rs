@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::{
     BULK_PORT, HTTP1_PORT, HTTP2_PORT, Pair,
-    load::BODY,
+    client::BODY,
     network::{CLIENT, SERVER, Side},
 };
 use crate::{bench::Bench, figures, process::Daemon};

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::load::PATH;
+use super::client::PATH;
 
 pub const SERVICE: &str = "routed";
 pub const STABLE: &str = "stable";
