@@ -1,7 +1,9 @@
 //! Any program gets the same mesh from a plain `borough inject`: under `restricted`, with no
 //! annotation, and with the entrypoint that its image has in a registry.
 
+mod key_exchange;
 mod private_images;
+mod proxy_protocol;
 mod workloads;
 
 use std::slice;

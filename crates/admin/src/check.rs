@@ -12,6 +12,7 @@ mod gateway_network;
 mod health;
 mod hooks;
 mod ingress;
+mod key_exchange;
 mod memory;
 mod network;
 mod network_policy;
@@ -20,6 +21,7 @@ mod peers;
 mod pods;
 mod prerequisites;
 mod protect;
+mod proxy_protocol;
 mod trust;
 
 use anyhow::Result;
@@ -103,7 +105,9 @@ async fn of_health(
     });
     findings.extend(health::examine(health, client.plane(), client.namespace(), &vacant));
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
+    findings.extend(key_exchange::examine(health, client.namespace()));
     findings.extend(coverage::examine(health));
+    findings.extend(proxy_protocol::examine(health, client.namespace()));
     findings.extend(connect::examine(health));
     findings.extend(memory::examine(client).await);
     findings.extend(ingress::examine(client, health).await);

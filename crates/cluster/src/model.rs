@@ -83,6 +83,7 @@ pub struct Pod {
     pub probed_ports: BTreeSet<u16>,
     pub loopback_ports: BTreeSet<u16>,
     pub opaque_ports: BTreeSet<u16>,
+    pub proxy_protocol_ports: BTreeSet<u16>,
     /// The second address of a dual-stack pod.
     pub other_address: Option<IpAddr>,
     /// The name of its node, once it is scheduled.

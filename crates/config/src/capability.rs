@@ -34,6 +34,8 @@ pub enum Capability {
     Egress,
     /// Adds spans to traces.
     Tracing,
+    /// Prefers the key exchange X25519MLKEM768.
+    PostQuantum,
 }
 
 /// A set of the capabilities that this release knows.
@@ -41,7 +43,7 @@ pub enum Capability {
 pub struct Capabilities(u64);
 
 impl Capability {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::CompiledPolicy,
         Self::PolicyRoutes,
         Self::Routes,
@@ -55,6 +57,7 @@ impl Capability {
         Self::WorkloadApi,
         Self::Egress,
         Self::Tracing,
+        Self::PostQuantum,
     ];
 
     /// Its name on the wire, which never changes.
@@ -73,6 +76,7 @@ impl Capability {
             Self::WorkloadApi => "workload-api",
             Self::Egress => "egress",
             Self::Tracing => "tracing",
+            Self::PostQuantum => "post-quantum",
         }
     }
 

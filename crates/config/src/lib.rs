@@ -19,6 +19,7 @@ mod plane;
 pub mod pod;
 pub mod policy;
 pub mod ports;
+pub mod proxy_protocol;
 mod request_path;
 mod revocation;
 mod service_key;

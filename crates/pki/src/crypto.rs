@@ -1,13 +1,17 @@
 //! The algorithms that Borough uses, for TLS and for new keys.
 
+pub(crate) mod hybrid;
+
 use std::sync::{Arc, LazyLock};
 
 use rcgen::KeyPair;
 use rustls::crypto::{CryptoProvider, ring};
 
-/// X25519 first, as the NIST groups cost a handshake three times the CPU. gRPC's C core, which
-/// Python uses, offers only P-256.
-#[expect(deprecated, reason = "ring is the one backend, though it has no post-quantum group")]
+use self::hybrid::X25519MlKem768;
+
+/// The hybrid group comes first, and X25519 serves peers that lack it. The NIST groups cost a handshake
+/// three times the CPU of X25519, but gRPC's C core, which Python uses, offers only P-256.
+#[expect(deprecated, reason = "ring has no post-quantum group, so this adds one")]
 pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     Arc::new(CryptoProvider {
         cipher_suites: vec![
@@ -15,7 +19,7 @@ pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
             ring::cipher_suite::TLS13_AES_256_GCM_SHA384,
             ring::cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
         ],
-        kx_groups: vec![ring::kx_group::X25519, ring::kx_group::SECP256R1],
+        kx_groups: vec![&X25519MlKem768, ring::kx_group::X25519, ring::kx_group::SECP256R1],
         ..ring::default_provider()
     })
 });

@@ -235,6 +235,14 @@ impl ConnectionAuthorizer {
         self.authorizer.kubelet.lock().find(self.port, kind, request)
     }
 
+    /// `None` for a client in plaintext.
+    pub(crate) fn client_id(&self) -> Option<&SpiffeId> {
+        match &self.client {
+            Client::Meshed { id, .. } => Some(id),
+            Client::Plaintext(_) => None,
+        }
+    }
+
     pub(crate) fn pod_ip(&self) -> IpAddr {
         self.authorizer.pod_ip
     }

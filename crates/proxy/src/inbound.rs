@@ -4,6 +4,7 @@ mod app;
 mod https_probes;
 mod leases;
 pub(crate) mod plaintext;
+mod proxy_protocol;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tunnels;
@@ -63,7 +64,8 @@ impl Inbound {
         let (server, metrics) = if authorizer.is_denied() {
             (Server::Denied { is_opaque }, Arc::new(self.metrics.unconnected(key)))
         } else {
-            let mut upstream = self.app.connect(call, || self.metrics.tentative(key)).await?;
+            let id = authorizer.client_id();
+            let mut upstream = self.app.connect(call, id, || self.metrics.tentative(key)).await?;
             upstream.is_opaque = is_opaque;
             handler.app_port = Some(self.app_port(call.local.port()));
             let metrics = upstream.meters.metrics.clone();

@@ -54,6 +54,8 @@ use self::{
 };
 use crate::admission::Admission;
 
+/// A handshake can hold a message of 64 KiB, and the state of TLS.
+pub(crate) const HANDSHAKE_BYTES: usize = 80 * 1024;
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
 const CALLER_IDLE_LIMIT: Duration = Duration::from_secs(20);
 /// Longer than the caller's limit, so that a tunnel is never closed while the caller opens a session.

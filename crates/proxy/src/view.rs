@@ -99,6 +99,11 @@ impl View {
         self.holders().get(&address)?.iter().find_map(endpoint)?.other_address.parse().ok()
     }
 
+    /// Whether the pod's app expects a header of the PROXY protocol at this port.
+    pub(crate) fn wants_proxy_header(&self, port: u16) -> bool {
+        self.pod.proxy_protocol_ports.contains(&port.into())
+    }
+
     /// Keeps the Services that `before` had in namespaces which the plane cannot list now. Their
     /// plaintext endpoints are dropped, as another pod may have taken such an address.
     pub(crate) fn with_last_known(mut self, before: &Self) -> Self {

@@ -47,6 +47,9 @@ push_more_images() {
     "Cmd": ["--config.file=/config/prometheus.yml", "--storage.tsdb.path=/data"]' prometheus
   push postgres "" "$POSTGRES" debian apps
   push nginx-stream "" "$SLEEP" debian stream
+  push nginx-mainline "" "$SLEEP" debian mainline
+  push haproxy "" "$SLEEP" haproxy
+  push key-exchange "" "$SLEEP" busybox key_exchange
 }
 
 push_second_clusters_images() {

@@ -7,6 +7,8 @@ COMPILER_PACKAGES=(golang-go musl-dev)
 # Debian's Prometheus cannot ask Kubernetes for pods. The two .NET packages need the same runtime.
 PROGRAM_PACKAGES=(caddy=2 prometheus=2 dotnet-sdk=10.0.100 dotnet-aspnetcore=10.0.0)
 INGRESS_PACKAGES=(traefik=3.7)
+# Debian's Go has no ML-KEM, and its nginx cannot read the TLVs of the PROXY protocol.
+NEWER_PACKAGES=(go-nocgo=1.26 nginx=1.31)
 APPS=$HERE/../../../tests/apps
 
 make_layers() {
@@ -29,6 +31,10 @@ make_more_layers() {
   layer traefik "${INGRESS_PACKAGES[*]}"
   layer pie "$(<"$APPS/hop.go")"
   layer stream "$(layer_digest debian)"
+  install_conda_packages "$NEWER" "${NEWER_PACKAGES[@]}"
+  layer key_exchange "${NEWER_PACKAGES[*]} $(<"$APPS/key_exchange.go")"
+  layer mainline "${NEWER_PACKAGES[*]}"
+  layer haproxy ""
 }
 
 # Packs what `fill_NAME` puts in a folder.
@@ -94,6 +100,24 @@ fill_stream() {
   (cd "$1" && apt-get download -qq -o APT::Sandbox::User=root libnginx-mod-stream)
   dpkg-deb --fsys-tarfile "$1"/*.deb | tar -C "$1" -x ./usr/lib/nginx
   rm "$1"/*.deb
+}
+
+fill_key_exchange() {
+  install -d -m 755 "$1/apps"
+  GOCACHE=$NEWER/cache CGO_ENABLED=0 env -u GOROOT "$NEWER/bin/go" build -o "$1/apps/key-exchange" \
+    "$APPS/key_exchange.go"
+}
+
+# conda-forge's nginx, with those of its libraries that come from there.
+fill_mainline() {
+  install -D -m 755 -t "$1/opt/nginx/sbin" "$NEWER/sbin/nginx"
+  ldd "$NEWER/sbin/nginx" | awk '$3 ~ /\/sbin\/\.\.\/lib\// { print $3 }' |
+    xargs install -D -m 755 -t "$1/opt/nginx/lib"
+}
+
+fill_haproxy() {
+  unpack_debian "$1" haproxy
+  fill_busybox "$1"
 }
 
 fill_caddy() { install -D -m 755 -t "$1/usr/bin" "$PROGRAMS/bin/caddy"; }

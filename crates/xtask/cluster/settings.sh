@@ -9,6 +9,7 @@ REGISTRY=$CACHE/registry
 COMPILERS=$CACHE/compilers
 PROGRAMS=$CACHE/programs
 INGRESS=$CACHE/ingress
+NEWER=$CACHE/newer
 LAYERS=$CACHE/layers
 
 # Each is in the zone of the same letter.

@@ -73,6 +73,7 @@ impl Followed for core::Pod {
             probed_ports: app().flat_map(probed_ports).collect(),
             loopback_ports: annotated_list(self, keys::LOOPBACK_PORTS),
             opaque_ports: annotated_list(self, keys::OPAQUE_PORTS),
+            proxy_protocol_ports: annotated_list(self, keys::PROXY_PROTOCOL_PORTS),
             has_other_ports: app()
                 .flat_map(|container| container.ports.iter().flatten())
                 .any(|port| !is_tcp(port.protocol.as_deref())),

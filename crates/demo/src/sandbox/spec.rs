@@ -15,6 +15,7 @@ pub struct PodSpec {
     pub ports: Vec<u16>,
     pub loopback_ports: Vec<u16>,
     pub opaque_ports: Vec<u16>,
+    pub proxy_protocol_ports: Vec<u16>,
     pub meshed: bool,
     /// Pods of one Deployment differ in this once its template has changed.
     pub template_hash: String,
@@ -51,6 +52,7 @@ impl PodSpec {
             ports: ports.into(),
             loopback_ports: Vec::new(),
             opaque_ports: Vec::new(),
+            proxy_protocol_ports: Vec::new(),
             meshed: true,
             template_hash: "7c9d5".into(),
             node: None,

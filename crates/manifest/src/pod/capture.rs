@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use borough_config::{Mode, keys, pod, ports};
+use borough_config::{Mode, keys, pod, ports, proxy_protocol};
 use serde_json::{Value, json};
 
 use super::{
@@ -50,6 +50,10 @@ impl Capture {
                 pod::REDIRECT_EXEMPT_USER
             );
             return Err(workload.annotation_flaw(keys::CAPTURE, problem));
+        }
+        if let Some(list) = workload.setting::<String>(keys::PROXY_PROTOCOL_PORTS)? {
+            proxy_protocol::check_ports(&list)
+                .map_err(|cause| workload.annotation_flaw(keys::PROXY_PROTOCOL_PORTS, cause))?;
         }
 
         // A Job takes no calls, and a pause must leave the app time to stop.

@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use borough_config::InjectRequest;
 use borough_config::keys::{
     ACCESS_LOG, CAPTURE, DRAIN_SECONDS, INJECT, LOOPBACK_PORTS, OFF, ON, OPAQUE_PORTS,
-    PROXY_VARIABLES, TAKEOVER,
+    PROXY_PROTOCOL_PORTS, PROXY_VARIABLES, TAKEOVER,
 };
 use serde_json::Value;
 
@@ -53,6 +53,7 @@ impl Workload {
             INJECT,
             LOOPBACK_PORTS,
             OPAQUE_PORTS,
+            PROXY_PROTOCOL_PORTS,
             PROXY_VARIABLES,
             TAKEOVER,
         ]

@@ -147,6 +147,8 @@ fn a_value_that_means_nothing_is_refused_by_name() {
         ("takeover", "yes"),
         ("proxy-variables", "true"),
         ("drain-seconds", "31"),
+        ("proxy-protocol-ports", "80;81"),
+        ("proxy-protocol-ports", "7643"),
     ] {
         assert!(
             refusal(manifest(&[(key, value)], json!({}))).contains(&format!("borough.mesh/{key}"))

@@ -2,6 +2,7 @@ mod gateways;
 mod handshakes;
 mod importing;
 mod issuing;
+mod key_exchange;
 mod model;
 mod roots;
 mod rotating;

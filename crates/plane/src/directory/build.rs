@@ -229,6 +229,7 @@ fn entry(
             loopback_ports: numbers(&pod.loopback_ports),
             reserved_ports: numbers(&reserved),
             opaque_ports: numbers(&pod.opaque_ports),
+            proxy_protocol_ports: numbers(&pod.proxy_protocol_ports),
             services: services
                 .iter()
                 .map(|service| format!("{}/{}", pod.account.namespace, service.name))

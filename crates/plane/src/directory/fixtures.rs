@@ -37,6 +37,7 @@ pub(crate) fn pod(name: &str) -> Pod {
         probed_ports: [].into(),
         loopback_ports: [].into(),
         opaque_ports: [].into(),
+        proxy_protocol_ports: [].into(),
         has_other_ports: false,
         on_host_network: false,
         other_address: None,

@@ -223,6 +223,7 @@ impl MetricsStore {
                 pod: entry.pod.name.clone(),
                 revoked,
                 is_guarded: directory.is_guarded(entry),
+                proxy_protocol_ports: entry.local.proxy_protocol_ports.clone(),
                 image: entry.pod.proxy_image.clone().unwrap_or_default(),
                 workload: format!("{}/{}", entry.pod.workload.kind, entry.pod.workload.name),
                 ..health.unwrap_or_default()

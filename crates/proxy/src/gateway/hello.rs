@@ -6,7 +6,7 @@ use borough_api::gateway::Protocol;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-/// Borough's own are well under 1 KiB.
+/// Borough's own are under 2 KiB, most of which is the hybrid key share.
 pub(super) const MAX_HELLO_BYTES: usize = 8 * 1024;
 
 /// Returns the protocol that is asked for and all bytes that were read, if the hello has a knock.
@@ -15,7 +15,7 @@ pub(super) async fn read(
     knocks: &[String],
 ) -> io::Result<(Protocol, Vec<u8>)> {
     let mut acceptor = Acceptor::default();
-    let mut bytes = Vec::with_capacity(1024);
+    let mut bytes = Vec::with_capacity(2048);
     let mut parsed = 0;
     let accepted = loop {
         if parsed == bytes.len() {

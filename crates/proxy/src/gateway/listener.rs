@@ -28,7 +28,7 @@ use super::{context::Context, diagnosis, hello, link, outbound, peers::Peers};
 use crate::{
     io::Replay,
     memory::{Account, Caller},
-    tunnel::{self, Secured, Socket},
+    tunnel::{self, HANDSHAKE_BYTES, Secured, Socket},
 };
 
 /// Connections that have not knocked yet. A new one takes the place of the oldest from the address
@@ -38,8 +38,6 @@ const MAX_STRANGERS: usize = 512;
 /// may all come from one address.
 const MAX_HANDSHAKES: usize = 128;
 const FAIR_SHARE_OF_HANDSHAKES: usize = 16;
-/// A handshake can hold a message of 64 KiB, and the state of TLS.
-const HANDSHAKE_BYTES: usize = 80 * 1024;
 /// For the ClientHello, and again for the rest.
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
 

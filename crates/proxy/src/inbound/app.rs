@@ -1,4 +1,4 @@
-//! Dials the pod's own app, and tells the launcher who the caller is.
+//! Dials the pod's own app, and says who the caller is: to the launcher, and to an app that asks.
 
 use std::{
     io,
@@ -8,15 +8,16 @@ use std::{
 };
 
 use borough_config::Mode;
+use borough_pki::SpiffeId;
 use borough_takeover::{
     callers::{AppDial, CallerTable, Ends},
     marks,
 };
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
-use tokio::{net::TcpStream, time::timeout};
+use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
 
-use super::https_probes;
+use super::{https_probes, proxy_protocol};
 use crate::{
     config::Config, io::tune_for_pod, metrics::ConnectionMetrics, ports::Ports, upstream::Upstream,
 };
@@ -43,6 +44,15 @@ pub(super) struct AppCall {
     pub(super) is_for_loopback: bool,
     /// The proxy speaks TLS to the app, in the place of the kubelet.
     pub(super) is_https_probe: bool,
+    /// The port asks for a header of the PROXY protocol.
+    pub(super) wants_proxy_header: bool,
+}
+
+impl AppCall {
+    /// The caller as the app is shown it. One that has no port borrows that of the proxy's own dial.
+    fn caller_address(&self, dial_port: u16) -> SocketAddr {
+        SocketAddr::new(self.caller, self.caller_port.unwrap_or(dial_port))
+    }
 }
 
 /// Keeps a connection in the launcher's table for as long as it lasts.
@@ -66,9 +76,11 @@ impl App {
         self.ports.is_served(address)
     }
 
+    /// `id` is set for a caller under mutual TLS.
     pub(super) async fn connect(
         &self,
         call: AppCall,
+        id: Option<&SpiffeId>,
         metrics: impl FnOnce() -> ConnectionMetrics,
     ) -> io::Result<Upstream> {
         let taken_over = self.ports.taken_over(call.local);
@@ -83,7 +95,7 @@ impl App {
             Err(error) if error.raw_os_error() == Some(Errno::INPROGRESS.raw_os_error()) => {}
             begun => begun?,
         }
-        let stream = TcpStream::from_std(socket.into())?;
+        let mut stream = TcpStream::from_std(socket.into())?;
         // The app may accept at any moment now, so this comes before any wait.
         let is_launched = taken_over.is_some() || call.is_for_loopback;
         let entry = if is_launched {
@@ -96,6 +108,10 @@ impl App {
             return Err(error);
         }
         tune_for_pod(&stream);
+        if call.wants_proxy_header {
+            let caller = call.caller_address(stream.local_addr()?.port());
+            stream.write_all(&proxy_protocol::header(caller, call.local, id)?).await?;
+        }
         let upstream = if call.is_https_probe {
             Upstream::over(Box::pin(https_probes::connect(stream)).await?, metrics())
         } else {
@@ -153,8 +169,7 @@ impl App {
     /// `None` in a pod with no launcher.
     fn list(&self, call: AppCall, dial: AppDial) -> io::Result<Option<Entry>> {
         let Some(table) = self.callers.get() else { return Ok(None) };
-        let caller = SocketAddr::new(call.caller, call.caller_port.unwrap_or(dial.source_port));
-        let ends = Ends { caller, local: call.local };
+        let ends = Ends { caller: call.caller_address(dial.source_port), local: call.local };
         table.put(dial, ends)?;
         Ok(Some(Entry { table: table.clone(), dial, ends }))
     }

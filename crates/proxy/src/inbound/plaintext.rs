@@ -78,17 +78,23 @@ async fn plan(
     inbound: &Inbound,
 ) -> io::Result<(Plan, Option<SemaphorePermit<'static>>)> {
     let caller = from.ip();
+    let wants_proxy_header = inbound.view.load().as_ref().map(|view| view.wants_proxy_header(local.port()));
     let mut call = AppCall {
         caller,
         caller_port: Some(from.port()),
         local,
         is_for_loopback: false,
         is_https_probe: false,
+        wants_proxy_header: wants_proxy_header.unwrap_or(false),
     };
     if caller == local.ip() || inbound.config.is_pod_ip(caller) {
         tune_for_pod(client);
-        let upstream = inbound.app.connect(call, ConnectionMetrics::unobserved).await?;
+        let upstream = inbound.app.connect(call, None, ConnectionMetrics::unobserved).await?;
         return Ok((Plan::opaque(upstream, account), None));
+    }
+    if wants_proxy_header.is_none() {
+        // The app may expect a header, and would then take the caller's first bytes for it.
+        return Err(io::Error::other("the plane has not yet described the pod's ports"));
     }
     tune_for_network(client)?;
     let authorizer = inbound.authorizer.for_connection(Client::Plaintext(caller), local.port());

@@ -1,5 +1,7 @@
 //! What reaches an app from its node's address, where the kubelet and NodePort traffic both come from.
 
+mod proxy_protocol;
+
 use std::{net::SocketAddr, time::Duration};
 
 use borough_api::v1::{

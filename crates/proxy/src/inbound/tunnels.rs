@@ -23,15 +23,13 @@ use crate::{
     memory::{self, Account},
     metrics::inbound_key,
     relay::{self, Plan},
-    tunnel::{Acceptor, Open, OpenReply, Resources, SERVER_IDLE_LIMIT, Session},
+    tunnel::{Acceptor, HANDSHAKE_BYTES, Open, OpenReply, Resources, SERVER_IDLE_LIMIT, Session},
     view::View,
 };
 
 const MAX_HANDSHAKES: usize = 256;
 /// A proxy dials once at a time, but those of another cluster may share an address.
 const FAIR_SHARE_OF_HANDSHAKES: usize = 16;
-/// A handshake can hold a message of 64 KiB, and the state of TLS.
-const HANDSHAKE_BYTES: usize = 80 * 1024;
 /// That many tunnels have room for 32,768 connections.
 const MAX_TUNNELS_PER_CALLER: usize = 128;
 /// This bounds the connections that are held only to be told no in their own protocol.
@@ -208,6 +206,7 @@ impl Callers {
             local: (local, open.port).into(),
             is_for_loopback: view.pod.loopback_ports.contains(&open.port.into()),
             is_https_probe: false,
+            wants_proxy_header: view.wants_proxy_header(open.port),
         })
     }
 }

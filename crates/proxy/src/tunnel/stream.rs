@@ -305,16 +305,20 @@ fn append(
 
 #[cfg(test)]
 mod tests {
-    use borough_pki::tls::{self, ClientCertificate, Keyring};
+    use borough_pki::tls::{self, ClientCertificate, Expected, Keyring};
+    use rustls::ClientConnection;
     use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
     use super::*;
+
+    /// The least that every TCP can carry in one segment.
+    const SEGMENT: usize = 536;
 
     impl Transport for DuplexStream {}
 
     /// Why a server refuses a client that sends this and no more, and what it answers.
     async fn refusal(hello: &[u8]) -> (String, Vec<u8>) {
-        let (mut client, server) = duplex(4096);
+        let (mut client, server) = duplex(SEGMENT);
         let config =
             Arc::<Keyring>::default().server_config(ClientCertificate::Required, tls::TUNNEL);
         let mut answer = Vec::new();
@@ -337,5 +341,18 @@ mod tests {
         assert_eq!(refusal(begun).await.0, "unexpected end of file");
         let dribbled = [&begun[..], &b"\x16\x03\x01\0\x01\0".repeat(20_000)].concat();
         assert_eq!(refusal(&dribbled).await.0, "a TLS handshake message is too large");
+    }
+
+    #[tokio::test]
+    async fn a_hello_of_several_segments_is_read_whole() {
+        let plane = Expected::plane("a.borough".parse().unwrap());
+        let config = Arc::<Keyring>::default().client_config(plane, tls::TUNNEL);
+        let mut client = ClientConnection::new(config, tls::unused_server_name()).unwrap();
+        let mut hello = Vec::new();
+        client.write_tls(&mut hello).unwrap();
+        assert!(hello.len() > 2 * SEGMENT);
+        // The server looks for its certificate only when it has the whole hello.
+        let (cause, _) = refusal(&hello).await;
+        assert!(cause.contains("no server certificate"), "{cause}");
     }
 }

@@ -74,13 +74,15 @@ impl MetricsStore {
         record.owes_reports = false;
         record.generation += 1;
         record.series.close_connections();
+        let capabilities = Capabilities::of_proxy(&hello.capabilities);
         record.health = ProxyHealth {
             connected: true,
             version: text::printable(&hello.version),
+            is_post_quantum: capabilities.contains(Capability::PostQuantum),
+            lacks_proxy_protocol: !capabilities.contains(Capability::ProxyProtocol),
             ..Default::default()
         };
-        let marks_last_report =
-            Capabilities::of_proxy(&hello.capabilities).contains(Capability::LastReport);
+        let marks_last_report = capabilities.contains(Capability::LastReport);
         Session { store: self, pod, namespace, generation: record.generation, marks_last_report }
     }
 }
