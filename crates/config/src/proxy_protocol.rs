@@ -8,9 +8,7 @@ const MAX_PORTS: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidPorts {
-    #[error(
-        "write port numbers from 1 to 65535 with commas between them, such as \"5432,8080\""
-    )]
+    #[error("write port numbers from 1 to 65535 with commas between them, such as \"5432,8080\"")]
     NotPorts,
     #[error("port {0} is the proxy's own")]
     OfProxy(u16),

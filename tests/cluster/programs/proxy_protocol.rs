@@ -69,7 +69,8 @@ fn haproxy_and_nginx_learn_who_calls_from_the_header() {
 
     // The caller's own header reaches nginx as the start of a request, which is refused.
     let url = format!("http://{}:8080/", tenant.pod_ip("told-nginx"));
-    let forging = format!("curl -s -m 10 --haproxy-protocol -o /dev/null -w '%{{http_code}}' {url}");
+    let forging =
+        format!("curl -s -m 10 --haproxy-protocol -o /dev/null -w '%{{http_code}}' {url}");
     tenant.await_output("nameless", &forging, "400");
     tenant.await_finding("ok", &["port 8080 of", "told-nginx", "PROXY protocol"]);
 }

@@ -1,6 +1,10 @@
 //! Annotations of workloads and pods that are misspelt, misplaced or unusable. The plane reports those of Services.
 
-use borough_config::{annotations::{Place, flaw}, keys::PROXY_PROTOCOL_PORTS, proxy_protocol::check_ports};
+use borough_config::{
+    annotations::{Place, flaw},
+    keys::PROXY_PROTOCOL_PORTS,
+    proxy_protocol::check_ports,
+};
 use kube::api::ListParams;
 use serde_json::Value;
 
@@ -51,7 +55,8 @@ fn bad_proxy_protocol_ports(object: &Value, annotated: &Value) -> Option<Finding
     let list = annotated["metadata"]["annotations"][PROXY_PROTOCOL_PORTS].as_str()?;
     let cause = check_ports(list).err()?;
     let detail = format!("{}: its annotation {PROXY_PROTOCOL_PORTS}: {cause}", title_of(object));
-    let remedy = "Mend it. A port that cannot be read gets no header, so its callers can write one.";
+    let remedy =
+        "Mend it. A port that cannot be read gets no header, so its callers can write one.";
     Some(Finding::failed("workload", detail, remedy))
 }
 

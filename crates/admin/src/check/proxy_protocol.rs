@@ -63,11 +63,13 @@ impl Verdict {
         let place = format!("{} of {}", ports_in_words(&self.ports), some_of(pods));
         let (state, finding) = match &self.state {
             State::InForce => {
-                let detail = format!("each call to {place} begins with the PROXY protocol's header");
+                let detail =
+                    format!("each call to {place} begins with the PROXY protocol's header");
                 ("inForce", Finding::ok(CHECK, detail))
             }
             State::NeedsNewerProxy => {
-                let detail = format!("the proxy is too old to send a header at {place}, {FORGEABLE}");
+                let detail =
+                    format!("the proxy is too old to send a header at {place}, {FORGEABLE}");
                 let remedy = format!(
                     "Update the proxies with: borough update -n {namespace} | kubectl apply -f -"
                 );
@@ -78,7 +80,10 @@ impl Verdict {
                 ("open", Finding::failed(CHECK, detail, remedy))
             }
         };
-        Finding { extra: Some(json!({"pods": pods, "ports": self.ports, "state": state})), ..finding }
+        Finding {
+            extra: Some(json!({"pods": pods, "ports": self.ports, "state": state})),
+            ..finding
+        }
     }
 }
 
@@ -90,11 +95,8 @@ mod tests {
 
     /// For two pods that ask at ports 80 and 81, and have this port open.
     fn finding(open: u32) -> Finding {
-        let open = PortCoverage {
-            port: open,
-            state: port_coverage::State::Open.into(),
-            is_meshed: true,
-        };
+        let open =
+            PortCoverage { port: open, state: port_coverage::State::Open.into(), is_meshed: true };
         let coverage = Coverage { mode: "off".into(), ports: vec![open], ..Coverage::default() };
         let proxies = ["db-0", "db-1"].map(|pod| ProxyHealth {
             pod: pod.into(),

@@ -17,7 +17,10 @@ pub(crate) trait Footprint {
 
 impl Footprint for Pod {
     fn bytes(&self) -> usize {
-        let numbers = self.probed_ports.len() + self.loopback_ports.len() + self.opaque_ports.len() + self.proxy_protocol_ports.len();
+        let numbers = self.probed_ports.len()
+            + self.loopback_ports.len()
+            + self.opaque_ports.len()
+            + self.proxy_protocol_ports.len();
         OBJECT_BYTES
             + of_map(&self.labels)
             + (self.ports.len() + self.node_addresses.len()) * ITEM_BYTES

@@ -48,8 +48,11 @@ fn pod(pod: &Pod) -> Value {
     if !meshed {
         annotations[keys::INJECT] = keys::OFF.into();
     }
-    for (key, ports) in [(keys::LOOPBACK_PORTS, loopback_ports), (keys::OPAQUE_PORTS, opaque_ports), (keys::PROXY_PROTOCOL_PORTS, &pod.spec.proxy_protocol_ports)]
-    {
+    for (key, ports) in [
+        (keys::LOOPBACK_PORTS, loopback_ports),
+        (keys::OPAQUE_PORTS, opaque_ports),
+        (keys::PROXY_PROTOCOL_PORTS, &pod.spec.proxy_protocol_ports),
+    ] {
         annotations[key] = ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",").into();
     }
     let owner = format!("{app}-{template_hash}");

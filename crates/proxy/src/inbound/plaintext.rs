@@ -78,7 +78,8 @@ async fn plan(
     inbound: &Inbound,
 ) -> io::Result<(Plan, Option<SemaphorePermit<'static>>)> {
     let caller = from.ip();
-    let wants_proxy_header = inbound.view.load().as_ref().map(|view| view.wants_proxy_header(local.port()));
+    let wants_proxy_header =
+        inbound.view.load().as_ref().map(|view| view.wants_proxy_header(local.port()));
     let mut call = AppCall {
         caller,
         caller_port: Some(from.port()),

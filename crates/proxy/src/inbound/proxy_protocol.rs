@@ -29,7 +29,8 @@ pub(super) fn header(
     id: Option<&SpiffeId>,
 ) -> io::Result<Vec<u8>> {
     let addresses = addresses(caller, local);
-    let header = Builder::with_addresses(Version::Two | Command::Proxy, Protocol::Stream, addresses);
+    let header =
+        Builder::with_addresses(Version::Two | Command::Proxy, Protocol::Stream, addresses);
     let Some(id) = id.map(SpiffeId::to_string) else { return header.build() };
     header.write_tlv(SPIFFE_ID_TYPE, id.as_bytes())?.write_tlv(Type::SSL, &ssl_value(&id)?)?.build()
 }
@@ -88,9 +89,8 @@ mod tests {
 
     #[test]
     fn ends_of_two_families_are_both_written_as_ipv6() {
-        let of = |caller: &str, local: &str| {
-            addresses(caller.parse().unwrap(), local.parse().unwrap())
-        };
+        let of =
+            |caller: &str, local: &str| addresses(caller.parse().unwrap(), local.parse().unwrap());
         let ip = |text: &str| text.parse::<Ipv6Addr>().unwrap();
         let mixed = IPv6::new(ip("::ffff:10.0.0.2"), ip("fd00::1"), 7, 80);
         assert_eq!(of("10.0.0.2:7", "[fd00::1]:80"), Addresses::IPv6(mixed));
