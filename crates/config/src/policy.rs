@@ -11,6 +11,7 @@ pub use crate::request_path::normal_path;
 use crate::{
     Capabilities, Capability, Namespace,
     document::{PolicyMode, PolicySpec, RateLimit, Route, Rule, Source},
+    egress::{EgressReason, EgressRefusal},
 };
 
 /// The version of a Policy that is in force.
@@ -79,6 +80,8 @@ pub enum Reason {
     RateLimit,
     /// No Policy gives this reason. The proxy is short of memory, and the caller holds the most of it.
     Memory,
+    /// No Policy gives these either. They are counted as a Policy's are, for calls that leave the mesh.
+    Egress(EgressReason),
 }
 
 /// A rate limit that a call counts against.
@@ -250,7 +253,7 @@ impl Route {
 }
 
 impl Reason {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::BrokenPolicy,
         Self::Caller,
         Self::Port,
@@ -259,6 +262,9 @@ impl Reason {
         Self::Route,
         Self::RateLimit,
         Self::Memory,
+        Self::Egress(EgressReason::BrokenEgress),
+        Self::Egress(EgressReason::Host),
+        Self::Egress(EgressReason::Port),
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -271,11 +277,18 @@ impl Reason {
             Self::Route => "route",
             Self::RateLimit => "rate-limit",
             Self::Memory => "memory",
+            Self::Egress(reason) => reason.name(),
         }
     }
 
     pub fn named(word: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|reason| reason.as_str() == word)
+    }
+}
+
+impl From<EgressRefusal> for Refusal {
+    fn from(refusal: EgressRefusal) -> Self {
+        Self { reason: Reason::Egress(refusal.reason), is_enforced: refusal.is_enforced }
     }
 }
 
@@ -290,6 +303,11 @@ impl fmt::Display for Reason {
             Self::Route => "no route of the caller's has this method and path",
             Self::RateLimit => "the caller is over its rate limit",
             Self::Memory => "the proxy is short of memory, and the caller holds the most",
+            Self::Egress(EgressReason::BrokenEgress) => {
+                "its Egress is invalid, and has no earlier version"
+            }
+            Self::Egress(EgressReason::Host) => "no rule lists the host",
+            Self::Egress(EgressReason::Port) => "no rule lists the host with this port",
         })
     }
 }
