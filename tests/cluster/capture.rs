@@ -2,6 +2,7 @@
 
 mod addresses;
 mod dials;
+mod egress;
 mod enforcement;
 mod images;
 mod proxy_down;

@@ -23,13 +23,18 @@ use crate::{mesh::*, tcp::pass};
 pub const REAL: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 99);
 
 pub async fn serve_cluster_dns(mesh: &Mesh) {
-    let answer = |query: &[u8]| {
+    serve_cluster_dns_with(mesh, |_| REAL).await;
+}
+
+pub async fn serve_cluster_dns_with(
+    mesh: &Mesh,
+    address_of: impl Fn(&str) -> Ipv4Addr + Copy + Send + 'static,
+) {
+    let answer = move |query: &[u8]| {
         let mut answer = Message::from_vec(query).ok()?.into_response();
-        answer.add_answer(Record::from_rdata(
-            answer.queries.first()?.name.clone(),
-            30,
-            RData::A(REAL.into()),
-        ));
+        let name = answer.queries.first()?.name.clone();
+        let address = address_of(&name.to_ascii());
+        answer.add_answer(Record::from_rdata(name, 30, RData::A(address.into())));
         answer.to_vec().ok()
     };
     let udp = UdpSocket::bind(mesh.sandbox.cluster_dns()).await.unwrap();
@@ -48,12 +53,12 @@ pub async fn serve_cluster_dns(mesh: &Mesh) {
     });
 }
 
-async fn send(stream: &mut TcpStream, message: &[u8]) {
+pub async fn send(stream: &mut TcpStream, message: &[u8]) {
     stream.write_u16(message.len() as u16).await.unwrap();
     stream.write_all(message).await.unwrap();
 }
 
-async fn receive(stream: &mut TcpStream) -> Vec<u8> {
+pub async fn receive(stream: &mut TcpStream) -> Vec<u8> {
     let mut message = vec![0; soon(stream.read_u16()).await.unwrap().into()];
     stream.read_exact(&mut message).await.unwrap();
     message

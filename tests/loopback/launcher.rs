@@ -6,6 +6,7 @@ mod as_root;
 #[cfg(target_arch = "x86_64")]
 mod compat;
 mod dials;
+mod egress;
 mod listeners;
 mod processes;
 mod programs;

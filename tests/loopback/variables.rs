@@ -10,7 +10,7 @@ use tokio::{
 
 use crate::{mesh::*, tcp::pass};
 
-async fn send(mesh: &Mesh, request: &str) -> TcpStream {
+pub async fn send(mesh: &Mesh, request: &str) -> TcpStream {
     let mut client =
         TcpStream::connect((mesh.web.proxy.dns_address.ip(), ports::OUTBOUND)).await.unwrap();
     client.write_all(request.as_bytes()).await.unwrap();

@@ -20,7 +20,7 @@ pub struct Target {
 }
 
 /// `cargo xtask fuzz` lists the same names.
-pub static ALL: [Target; 10] = [
+pub static ALL: [Target; 11] = [
     Target { name: "tunnel", run: borough_proxy::fuzz::tunnel, seeds: || owned(TUNNEL) },
     Target { name: "http", run: borough_proxy::fuzz::http, seeds: || owned(HTTP) },
     Target { name: "http2", run: borough_http2::fuzz::run, seeds: borough_http2::fuzz::seeds },
@@ -30,6 +30,7 @@ pub static ALL: [Target; 10] = [
     Target { name: "openapi", run: openapi::run, seeds: openapi::seeds },
     Target { name: "preview", run: preview::run, seeds: preview::seeds },
     Target { name: "pki", run: pki::run, seeds: pki::seeds },
+    Target { name: "dns", run: borough_proxy::fuzz::dns_answer, seeds: || owned(DNS) },
     Target { name: "gateway", run: borough_proxy::fuzz::gateway, seeds: gateway::seeds },
 ];
 
@@ -40,6 +41,14 @@ const TUNNEL: &[&[u8]] = &[
     b"\x09\0\x01\0\x05\0\x50a/b\x06\x02\x01\0\x02hi\x81\x91\x04\x03\x01\0\0\xa1\xb1\x04\x04\x01\0\0",
     b"\xc0\x08\x01\0\0\0\x05\0\x04\0\x90\x90\xd0\x04\x06\0\0\0\xe0\xe0\x04\x07\0\0\x01\xf0\xb0",
     b"\xc0\x0c\x80\0\0\0\x81\0\0\0\x83\x01\0\0\xe8\xd0\x05\x82\0\0\x01x\xf8\xc0\xe9\xb0\xd0",
+];
+/// An address, and an alias that leads to an IPv6 address.
+const DNS: &[&[u8]] = &[
+    b"\0\x01\x81\x80\0\x01\0\x01\0\0\0\0\x01a\x04test\0\0\x01\0\x01\
+      \xc0\x0c\0\x01\0\x01\0\0\0\x05\0\x04\xc0\0\x02\x01",
+    b"\0\x01\x81\x80\0\x01\0\x02\0\0\0\0\x01a\x04test\0\0\x1c\0\x01\
+      \xc0\x0c\0\x05\0\x01\0\0\0\x05\0\x04\x01b\xc0\x0e\
+      \xc0\x24\0\x1c\0\x01\0\0\0\x05\0\x10\x20\x01\x0d\xb8\0\0\0\0\0\0\0\0\0\0\0\x01",
 ];
 const HTTP: &[&[u8]] = &[
     b"GET /a?b HTTP/1.1\r\nHost: a\r\n\r\n\xffHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok",

@@ -43,6 +43,7 @@ use self::{
 };
 use crate::{
     config::Config,
+    egress::Egress,
     outbound::Outbound,
     ports::Ports,
     readiness::Readiness,
@@ -59,6 +60,7 @@ pub(crate) struct Capture {
     ports: Arc<Ports>,
     readiness: Arc<Readiness>,
     outbound: Arc<Outbound>,
+    pub(crate) egress: Arc<Egress>,
     state: Mutex<State>,
     snapshot: SnapshotCache,
     refusals: Refusals,
@@ -110,6 +112,7 @@ impl Capture {
         ports: &Arc<Ports>,
         readiness: &Arc<Readiness>,
         outbound: &Arc<Outbound>,
+        egress: &Arc<Egress>,
     ) -> io::Result<Arc<Self>> {
         let book = AddressBook::open(&config.state_dir, config.capture_range)?;
         // The app may still hold answers from before a restart.
@@ -121,6 +124,7 @@ impl Capture {
             ports: ports.clone(),
             readiness: readiness.clone(),
             outbound: outbound.clone(),
+            egress: egress.clone(),
             state: Mutex::new(State { book, held, forwarded: BTreeSet::new() }),
             snapshot: SnapshotCache::new(config.state_dir.join(pod::TAKEOVER_FOLDER)),
             refusals: Refusals::default(),

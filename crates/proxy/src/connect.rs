@@ -173,6 +173,7 @@ fn outbound(relay: Arc<Relay>, view: SharedView) -> Outbound {
         balancers: Balancers::new(view.clone(), Ipv4Addr::from_bits(fastrand::u32(..)).into()),
         pools: Default::default(),
         ports: Arc::default(),
+        egress: None,
         metrics: Arc::new(Metrics::new(None)),
         keyring,
         view,

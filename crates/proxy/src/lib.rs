@@ -13,6 +13,7 @@ mod capture;
 mod config;
 pub mod connect;
 mod control;
+mod egress;
 mod enforce;
 mod files;
 pub mod gateway;
@@ -43,6 +44,6 @@ pub use self::{
 #[cfg(feature = "fuzz")]
 pub mod fuzz {
     pub use crate::{
-        capture::fuzz::pod_files, gateway::fuzz::gateway, relay::fuzz::http, tunnel::fuzz::tunnel,
+        capture::fuzz::{dns_answer, pod_files}, gateway::fuzz::gateway, relay::fuzz::http, tunnel::fuzz::tunnel,
     };
 }

@@ -29,6 +29,7 @@ use tokio_util::task::TaskTracker;
 use crate::{
     admission::Admissions,
     balance::{Balancer, Balancers, Host},
+    egress::Egress,
     io::{reset, tune_for_network, tune_for_pod},
     memory::{Account, Budget, Caller},
     metrics::{ConnectionMetrics, Metrics, plaintext_key},
@@ -55,6 +56,8 @@ pub(crate) struct Outbound {
     pub(crate) pools: Mutex<HashMap<PoolKey, Weak<Pool>>>,
     pub(crate) admissions: Arc<Admissions>,
     pub(crate) ports: Arc<Ports>,
+    /// `None` under `borough connect`, which carries no call outside the mesh.
+    pub(crate) egress: Option<Arc<Egress>>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) budget: Budget,
     /// The app's connections that are being carried. A proxy that stops waits for them.
@@ -127,6 +130,9 @@ impl Outbound {
         let mut key = plaintext_key(Direction::Outbound, address.ip());
         if let Some(view) = &*self.view.load() {
             key.service = view.service_at(address.ip()).unwrap_or_default().to_owned();
+        }
+        if let Some(egress) = &self.egress {
+            key = egress.admit(address)?.unwrap_or(key);
         }
         let stream = self.dial_plain(address, OUTSIDE_CONNECT_TIME_LIMIT).await;
         let stream = stream.inspect_err(|error| self.metrics.failed(key.clone(), error))?;

@@ -30,7 +30,7 @@ pub(crate) struct State {
     pub(crate) listeners: Option<Vec<Listener>>,
     /// Those of them that the proxy has in front of the app's.
     pub(crate) held: BTreeSet<SocketAddr>,
-    /// Where the proxy itself has connected in plaintext.
+    /// Where the proxy itself has connected in plaintext, or has counted a connection that the app made.
     pub(crate) own_dials: HashSet<SocketAddr>,
     pub(crate) launchers: Launchers,
     pub(crate) listing_error: Option<String>,

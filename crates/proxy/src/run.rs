@@ -14,6 +14,7 @@ use crate::{
     capture::{self, Capture},
     config::Config,
     control,
+    egress::Egress,
     inbound::{self, App, Inbound},
     memory::{Budget, Caller},
     metrics::{Metrics, inbound_key, plaintext_key},
@@ -43,7 +44,9 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     let relays = resources.relays.clone();
 
     let readiness = Arc::new(Readiness::new(&config, &keyring, &view, &authorizer, &app_ports));
+    let egress = Egress::open(&config, &view, &app_ports, &metrics);
     let outbound = Arc::new(Outbound {
+        egress: Some(egress.clone()),
         keyring: keyring.clone(),
         view: view.clone(),
         tunnels: tunnel::Pool::new(resources.clone()),
@@ -70,7 +73,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
 
     let tunnels = listen::bind((config.pod_ip, ports::TUNNEL).into())?;
     let health = listen::bind((config.pod_ip, ports::HEALTH).into())?;
-    let capture = Capture::open(&config, &keyring, &view, &app_ports, &readiness, &outbound)?;
+    let capture = Capture::open(&config, &keyring, &view, &app_ports, &readiness, &outbound, &egress)?;
     let dns = capture::dns::Server::bind(&config, capture.clone())?;
     let names = dns.names();
     let variables = listen::bind((config.dns_address.ip(), ports::OUTBOUND).into())?;
@@ -78,7 +81,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     let takeover =
         Takeover::open(&config, &view, &app_ports, &capture, &inbound, &outbound).await?;
     let bypass =
-        BypassCounter { config: &config, view: &view, ports: &app_ports, metrics: &metrics };
+        BypassCounter { config: &config, view: &view, ports: &app_ports, metrics: &metrics, egress: &egress };
     let passes_probe = move |path: &str, prober| readiness.passes_probe(path, prober);
 
     let settings = control::Settings {

@@ -108,8 +108,9 @@ impl Takeover {
                 self.survey().await;
                 self.capture.close_listeners_at(port).await;
             }
-            Question::Dial(address) => {
-                return dials::dial(launcher, address, &self).await;
+            Question::Dial(address) => return dials::dial(launcher, address, None, &self).await,
+            Question::DialFrom { cookie, address } => {
+                return dials::dial(launcher, address, Some(cookie), &self).await;
             }
             Question::HandOver => return dials::take(launcher, &self).await,
         }

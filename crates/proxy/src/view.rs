@@ -1,12 +1,13 @@
 //! The proxy's copy of the mesh, as the plane last described it, and where a dial of an address goes.
 
 mod fallback;
+mod members;
 mod outage;
 mod routes;
 mod unrouted;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     net::{IpAddr, SocketAddr},
     sync::{Arc, OnceLock},
 };
@@ -69,6 +70,8 @@ pub(crate) struct View {
     pub(crate) outage: Option<Arc<Outage>>,
     /// An index by address, which is built when it is first needed.
     holders: OnceLock<HashMap<IpAddr, Vec<Holder>>>,
+    /// The addresses of the endpoints that are pods with no proxy, built in the same way.
+    plain_pods: OnceLock<HashSet<IpAddr>>,
 }
 
 /// A Service that has some address: as its cluster address, or as the address of one of its meshed pods.
@@ -164,6 +167,8 @@ impl View {
             };
             set.insert(*address);
         }
+        let unmeshed = snapshot.unmeshed.iter().copied();
+        snapshot.foreign = unmeshed.filter(|address| !self.is_of_member(*address)).collect();
     }
 
     /// Whether this is the Service's cluster address, or that of one of its meshed pods.

@@ -27,6 +27,9 @@ pub enum Question {
     /// The app dials this address. After [`Answer::Connected`], the launcher passes the proxy's end
     /// of the app's connection.
     Dial(SocketAddr),
+    /// As [`Self::Dial`], from the socket that the kernel knows by this cookie. If the address is outside
+    /// the mesh, the proxy can then count the connection without carrying it.
+    DialFrom { cookie: u64, address: SocketAddr },
     /// A dial of a stand-in address has reached the app's own listener. After [`Answer::Done`], the
     /// launcher passes that connection.
     HandOver,
@@ -37,6 +40,8 @@ pub enum Answer {
     Done,
     /// The address is not in the mesh.
     Outside,
+    /// It is not, and an Egress refuses the dial.
+    Forbidden,
     /// The proxy has not heard from the plane, and cannot tell.
     Unknown,
     /// The proxy has taken the dial. One of the answers below follows.

@@ -7,12 +7,14 @@
 
 pub mod callers;
 pub mod channel;
+pub mod egress;
 #[cfg(target_os = "linux")]
 pub mod launcher;
 // build.rs compiles it. This shows it to clippy and rustfmt.
 #[cfg(all(clippy, target_os = "linux"))]
 mod library;
 pub mod local;
+pub mod lookups;
 pub mod marks;
 pub mod snapshot;
 pub mod upstream_dns;

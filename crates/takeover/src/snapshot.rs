@@ -26,6 +26,9 @@ pub struct MeshSnapshot {
     pub pods: BTreeSet<IpAddr>,
     /// Of the members' Services and endpoints that are not meshed.
     pub unmeshed: BTreeSet<IpAddr>,
+    /// Those of them that only a Service with no selector lists, and that can be anyone's.
+    #[serde(default)]
+    pub foreign: BTreeSet<IpAddr>,
     /// The DNS zones of the members and of imported Services. A new name there may be meshed.
     pub zones: BTreeSet<String>,
     /// The cluster's own.
@@ -65,6 +68,11 @@ impl MeshSnapshot {
 
     pub fn contains(&self, address: IpAddr) -> bool {
         self.services.contains(&address) || self.pods.contains(&address)
+    }
+
+    pub fn is_of_member(&self, address: IpAddr) -> bool {
+        self.contains(address)
+            || (self.unmeshed.contains(&address) && !self.foreign.contains(&address))
     }
 
     /// Whether this may be a meshed pod that has started since: it is new, and in their network.
@@ -108,7 +116,7 @@ mod tests {
             pods: [[10, 244, 0, 9].into()].into(),
             unmeshed: [[10, 96, 0, 8].into(), [10, 244, 0, 8].into()].into(),
             zones: ["shop.svc.k8s.".to_owned()].into(),
-            nameservers: Vec::new(),
+            ..MeshSnapshot::default()
         }
     }
 

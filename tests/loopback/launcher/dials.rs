@@ -15,7 +15,7 @@ use super::*;
 use crate::capture::{REAL, serve_cluster_dns};
 
 /// Blocking, and then as an event loop would.
-async fn dial_both_ways(server: SocketAddr) -> [std::io::Result<TcpStream>; 2] {
+pub(super) async fn dial_both_ways(server: SocketAddr) -> [std::io::Result<TcpStream>; 2] {
     let from_loop = tokio::net::TcpStream::connect(server).await.and_then(|it| it.into_std());
     [TcpStream::connect(server), from_loop]
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use borough_api::listen;
-use borough_takeover::{marks, upstream_dns};
+use borough_takeover::{lookups::Resolved, marks, upstream_dns};
 use hickory_proto::{
     op::{Message, MessageType, Metadata, OpCode, Query, ResponseCode},
     rr::{DNSClass, Name, RData, Record, RecordType},
@@ -67,6 +67,7 @@ impl Server {
         let patience = resolv.patience.clamp(FAILOVER_TIME, MAX_PATIENCE);
         let has_ipv4 = config.pod_ips().any(|ip| ip.is_ipv4());
         let names = Arc::new(Names::new(capture, &resolv)?);
+        names.capture.egress.exempt_nameservers(&names.nameservers);
         Ok(Self { udp, tcp, resolver: Arc::new(Resolver { names, has_ipv4, patience }) })
     }
 
@@ -174,11 +175,22 @@ impl Resolver {
 
     async fn forward(&self, query: &[u8], lookup: Lookup) -> Option<Vec<u8>> {
         match timeout(self.patience, self.first_answer(query, lookup.transport)).await {
-            Ok(Some(answer)) => self.correction(query, &answer, lookup).or(Some(answer)),
+            Ok(Some(answer)) => {
+                let answer = self.correction(query, &answer, lookup).unwrap_or(answer);
+                self.note(&answer);
+                Some(answer)
+            }
             _ => {
                 let query = Message::from_vec(query).ok()?;
                 reply(&query, ResponseCode::ServFail, Vec::new(), lookup.transport)
             }
+        }
+    }
+
+    /// An Egress knows a host's name only from the answers that the pod gets.
+    fn note(&self, answer: &[u8]) {
+        if let Some(resolved) = Message::from_vec(answer).ok().as_ref().and_then(Resolved::of) {
+            self.names.capture.egress.note_lookup(resolved);
         }
     }
 

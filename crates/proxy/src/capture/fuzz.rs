@@ -1,5 +1,8 @@
 //! What a proxy reads in its pod.
 
+use borough_takeover::lookups::{self, Resolved};
+use hickory_proto::op::Message;
+
 use super::{
     names::{Meshed, Zones},
     resolv::{Resolv, redirected},
@@ -20,4 +23,20 @@ pub fn pod_files(text: &str) -> bool {
         assert!(!name.line().contains(['\r', '\n']) && Meshed::of_line(&name.line()) == name);
     }
     true
+}
+
+/// `bytes` are a name server's answer. Returns whether it gives a name an address.
+pub fn dns_answer(bytes: &[u8]) -> bool {
+    // The file of lookups has a parser too.
+    lookups::parse(&String::from_utf8_lossy(bytes)).for_each(drop);
+    let Ok(answer) = Message::from_vec(bytes) else { return false };
+    let Resolved { names, addresses } = Resolved::of(&answer).unwrap_or_default();
+    for name in &names {
+        for &address in &addresses {
+            // No name can add a line of its own to that file.
+            let line = lookups::line(address, name);
+            assert_eq!(Vec::from_iter(lookups::parse(&line)), [(address, name.clone())]);
+        }
+    }
+    !names.is_empty() && !addresses.is_empty()
 }

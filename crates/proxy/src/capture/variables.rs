@@ -12,6 +12,7 @@ use std::{
 
 use borough_api::listen;
 use borough_config::ports;
+use borough_takeover::lookups::Resolved;
 use http::{Method, Request, Response, StatusCode, Uri, header, uri::Scheme};
 use http_body_util::Either;
 use hyper::{
@@ -34,6 +35,7 @@ use tokio_util::io::StreamReader;
 
 use super::{Answer, Asker, names::Names};
 use crate::{
+    egress::Forbidden,
     io::{IDLE_LIMIT, Replay, reset, tune_for_pod},
     memory::{Account, Caller},
     outbound::Outbound,
@@ -116,10 +118,15 @@ impl Client {
             return Ok(reply(LocalReply::MalformedRequest));
         };
         if !is_connect {
-            return self.forward(request, (host, port)).await;
+            return match self.forward(request, (host, port)).await {
+                Err(error) if Forbidden::is_cause_of(&error) => Ok(reply(LocalReply::Denied)),
+                forwarded => forwarded,
+            };
         }
-        let Ok(plan) = self.connect(&host, port).await else {
-            return Ok(reply(LocalReply::Unreachable));
+        let plan = match self.connect(&host, port).await {
+            Ok(plan) => plan,
+            Err(error) if Forbidden::is_cause_of(&error) => return Ok(reply(LocalReply::Denied)),
+            Err(_) => return Ok(reply(LocalReply::Unreachable)),
         };
         self.outbound.relays.spawn(carry(upgrade::on(request), plan));
         Ok(Response::new(Either::Right(String::new())))
@@ -221,10 +228,15 @@ impl Client {
         }
         let is_this_port =
             |address: &SocketAddr| address.port() == ports::OUTBOUND && address.ip().is_loopback();
-        let addresses = lookup_host((host, port))
-            .await?
-            .map(|address| SocketAddr::new(address.ip().to_canonical(), port));
+        let found = lookup_host((host, port)).await?;
+        let addresses = Vec::from_iter(found.map(|address| address.ip().to_canonical()));
+        // The proxy has made the lookup for the app, so the name counts as one of the pod's own.
+        if let Ok(name) = host.parse() {
+            capture.egress.note_lookup(Resolved { names: vec![name], addresses: addresses.clone() });
+        }
         let mut destinations: Vec<_> = addresses
+            .into_iter()
+            .map(|ip| SocketAddr::new(ip, port))
             .filter(|address| !is_this_port(address))
             .filter_map(|address| capture.destination_of(address))
             .collect();

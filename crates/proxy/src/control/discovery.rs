@@ -65,6 +65,9 @@ pub(super) async fn follow(
             if let Some(policy) = &view.pod.policy {
                 handles.authorizer.update(policy);
             }
+            if let Some(egress) = &view.pod.egress {
+                handles.capture.egress.update(egress);
+            }
             needs_review |= before.pod != view.pod;
             let view = Arc::new(view);
             handles.view.store(Some(view.clone()));

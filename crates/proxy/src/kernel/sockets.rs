@@ -1,26 +1,19 @@
 //! The TCP sockets of this network namespace. Unlike `/proc/net/tcp`, this can list listeners
 //! without going through every connection of the node.
 
+pub(crate) mod traffic;
+
 use std::{
     io,
     net::{IpAddr, SocketAddr},
 };
 
-use rustix::io::Errno;
-use tokio::net::UdpSocket;
+use self::traffic::ClosedSockets;
 
 const NETLINK_SOCK_DIAG: i32 = 4;
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const DUMP: u16 = 0x300;
 const MESSAGE_BYTES: usize = 72;
-/// `SKNLGRP_INET_TCP_DESTROY` and `SKNLGRP_INET6_TCP_DESTROY`, as bits.
-const CLOSED_TCP_SOCKETS: u32 = 0b101;
-/// A report of a closed socket takes about 400.
-const MAX_REPORT_BYTES: usize = 1024;
-const INET_DIAG_INFO: u16 = 2;
-/// Where a `tcp_info` has `tcpi_min_rtt`. That is `u32::MAX` until a handshake succeeds, and unlike the
-/// counts of bytes it is not cleared when a socket is closed with a reset.
-const MIN_RTT_AT: usize = 148;
 const INET_DIAG_SKMEMINFO: u16 = 7;
 /// Where `SK_MEMINFO_RMEM_ALLOC` and `SK_MEMINFO_WMEM_QUEUED` are in that attribute.
 const BUFFERS_AT: [usize; 2] = [0, 20];
@@ -44,6 +37,8 @@ pub(crate) struct Socket {
     pub(crate) local: SocketAddr,
     pub(crate) remote: SocketAddr,
     pub(crate) is_established: bool,
+    /// The kernel's own number for it, which no other socket ever has.
+    pub(crate) cookie: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,28 +52,21 @@ pub(crate) struct Listener {
     pub(crate) backlog: u32,
 }
 
-/// The kernel's reports of sockets that were closed with no connection ever made. Any user may have them.
-pub(crate) struct FailedDials(UdpSocket);
+/// The sockets that were closed with no connection ever made.
+pub(crate) struct FailedDials(ClosedSockets);
 
 impl FailedDials {
     pub(crate) fn subscribe() -> io::Result<Self> {
-        let socket = super::subscribe(NETLINK_SOCK_DIAG, CLOSED_TCP_SOCKETS)?;
-        // tokio has no type for netlink, and this one receives from any datagram socket.
-        UdpSocket::from_std(socket.into()).map(Self)
+        ClosedSockets::subscribe().map(Self)
     }
 
-    /// The address that was dialled. The kernel forgets the port of a dial that blocked.
+    /// The address that was dialled.
     pub(crate) async fn next(&self) -> io::Result<IpAddr> {
-        let mut buffer = [0; MAX_REPORT_BYTES];
         loop {
-            let count = match self.0.recv(&mut buffer).await {
-                // More sockets closed at once than the kernel could queue, so some reports are lost.
-                Err(error) if Errno::from_io_error(&error) == Some(Errno::NOBUFS) => continue,
-                count => count?,
-            };
-            if let Some(address) = buffer.get(super::HEADER_BYTES..count).and_then(read_failed_dial)
+            if let Some(closed) = self.0.next().await?
+                && !closed.has_connected
             {
-                return Ok(address);
+                return Ok(closed.remote);
             }
         }
     }
@@ -144,17 +132,16 @@ fn read_listener(bytes: &[u8]) -> Option<Listener> {
     })
 }
 
-fn read_failed_dial(bytes: &[u8]) -> Option<IpAddr> {
-    let info = attribute(bytes.get(MESSAGE_BYTES..)?, INET_DIAG_INFO)?;
-    (number_at(info, MIN_RTT_AT)? == u32::MAX).then_some(read(bytes)?.remote.ip())
-}
-
 fn read_buffers(bytes: &[u8]) -> Option<(u64, usize)> {
-    let low = number_at(bytes, COOKIE_AT)?;
-    let high = number_at(bytes, COOKIE_AT + 4)?;
     let memory = attribute(bytes.get(MESSAGE_BYTES..)?, INET_DIAG_SKMEMINFO)?;
     let sizes = BUFFERS_AT.into_iter().filter_map(|at| number_at(memory, at));
-    Some((u64::from(high) << 32 | u64::from(low), sizes.map(|size| size as usize).sum()))
+    Some((cookie_of(bytes)?, sizes.map(|size| size as usize).sum()))
+}
+
+fn cookie_of(bytes: &[u8]) -> Option<u64> {
+    let low = number_at(bytes, COOKIE_AT)?;
+    let high = number_at(bytes, COOKIE_AT + 4)?;
+    Some(u64::from(high) << 32 | u64::from(low))
 }
 
 fn number_at(bytes: &[u8], at: usize) -> Option<u32> {
@@ -192,6 +179,7 @@ fn read(bytes: &[u8]) -> Option<Socket> {
         local: address(4, 8)?,
         remote: address(6, 24)?,
         is_established: state == ESTABLISHED,
+        cookie: cookie_of(bytes)?,
     })
 }
 

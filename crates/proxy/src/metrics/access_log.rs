@@ -116,6 +116,9 @@ fn line(key: &SeriesKey, entry: &Entry) -> Value {
         "remoteAddress": unless_empty(&key.peer_address),
         "service": unless_empty(&key.service),
     });
+    if let Some(v1::OutsideTarget { host, port }) = &key.outside {
+        line["outside"] = json!({"host": unless_empty(host), "port": (*port != 0).then_some(port)});
+    }
     if let (Some(line), Value::Object(fields)) = (line.as_object_mut(), fields) {
         line.extend(fields);
     }

@@ -11,7 +11,7 @@ use std::{
 
 use borough_api::{
     refusals,
-    v1::{Direction, SeriesDelta, SeriesKey},
+    v1::{Direction, OutsideTarget, SeriesDelta, SeriesKey},
 };
 use borough_config::policy::Refusal;
 use parking_lot::Mutex;
@@ -80,7 +80,8 @@ impl Stats {
         let is_of_one_address = !matches!(key.peer_address.as_str(), "" | PUBLIC_ADDRESS);
         let limit = if is_of_one_address { MAX_SERIES_FOR_ADDRESSES } else { MAX_SERIES };
         if series.len() >= limit && !series.contains_key(&key) {
-            key = SeriesKey { direction: key.direction, ..SeriesKey::default() };
+            let outside = key.outside.map(|_| OutsideTarget::default());
+            key = SeriesKey { direction: key.direction, outside, ..SeriesKey::default() };
         }
         let limits =
             if key.direction() == Direction::Inbound { &self.inbound } else { &self.outbound };

@@ -14,6 +14,7 @@ use borough_config::{Mode, ports};
 
 use crate::{
     config::Config,
+    egress::Egress,
     kernel::sockets::{self, Socket},
     metrics::{ConnectionMetrics, Metrics, plaintext_key},
     ports::Ports,
@@ -22,6 +23,8 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SIGHTED: usize = 8192;
+/// Linux's default. A socket with a lower port most likely came from a listener that has closed since.
+const FIRST_EPHEMERAL_PORT: u16 = 32768;
 const OF_MESH: [u16; 5] = [ports::TUNNEL, ports::HEALTH, ports::CONTROL, ports::API, ports::DNS];
 
 /// The connections seen, by their two ends. Each counts as open while it is established.
@@ -32,6 +35,7 @@ pub(crate) struct BypassCounter<'a> {
     pub(crate) view: &'a SharedView,
     pub(crate) ports: &'a Ports,
     pub(crate) metrics: &'a Metrics,
+    pub(crate) egress: &'a Egress,
 }
 
 impl BypassCounter<'_> {
@@ -60,7 +64,8 @@ impl BypassCounter<'_> {
         let mut own_dials = HashSet::new();
 
         // `check` says so if the sockets cannot be listed.
-        let _ = sockets::connections(|Socket { local, remote, is_established }| {
+        let _ = sockets::connections(|socket| {
+            let Socket { local, remote, is_established, .. } = socket;
             let is_within = remote.ip().is_loopback() || self.config.is_pod_ip(remote.ip());
             if known.own_dials.contains(&remote) {
                 own_dials.insert(remote);
@@ -75,6 +80,11 @@ impl BypassCounter<'_> {
                     Direction::Outbound
                 };
                 let metrics = before.remove(&(local, remote)).unwrap_or_else(|| {
+                    let is_dial =
+                        direction == Direction::Outbound && local.port() >= FIRST_EPHEMERAL_PORT;
+                    if is_dial && self.egress.count_found(&socket) {
+                        return None;
+                    }
                     let port =
                         if direction == Direction::Inbound { local.port().into() } else { 0 };
                     let service = view.service_at(remote.ip()).unwrap_or_default().to_owned();

@@ -11,6 +11,7 @@ use tokio::{
 
 use super::{TIME_LIMIT, Takeover, say};
 use crate::{
+    egress::Forbidden,
     io::{reset, tune_for_pod},
     memory::Caller,
     outbound::Outbound,
@@ -21,14 +22,18 @@ use crate::{
 pub(super) async fn dial(
     mut launcher: UnixStream,
     address: SocketAddr,
+    cookie: Option<u64>,
     Takeover { view, capture, outbound, .. }: &Takeover,
 ) -> io::Result<()> {
     let Some(view) = view.load_full() else {
         return say(&mut launcher, Answer::Unknown).await;
     };
     let destination = match capture.destination_of(address) {
-        Some(Destination::Outside(_)) if view.is_whole_and_current() => Err(Answer::Outside),
-        Some(Destination::Outside(_)) => Err(Answer::Unknown),
+        Some(Destination::Outside(_)) => Err(match capture.egress.admit_direct(address, cookie) {
+            Err(Forbidden) => Answer::Forbidden,
+            Ok(()) if view.is_whole_and_current() => Answer::Outside,
+            Ok(()) => Answer::Unknown,
+        }),
         Some(destination) => Ok(destination),
         None => Err(Answer::Refused),
     };

@@ -1,4 +1,5 @@
-//! `connect`: a dial into the mesh goes to the proxy or fails, and any other goes on as it was.
+//! `connect`: a dial into the mesh goes to the proxy or fails. Any other goes on as it was, unless an
+//! Egress refuses it.
 
 use std::{
     io,
@@ -26,6 +27,7 @@ use super::{
 };
 use crate::{
     channel::{Answer, Question},
+    egress::EgressSnapshot,
     marks,
 };
 
@@ -99,7 +101,7 @@ fn dial(
         return Ok(Outcome::Resume);
     }
     let address = addresses::canonical(server);
-    let mut conversation = supervisor.proxy.ask(&Question::Dial(address)).ok();
+    let mut conversation = supervisor.proxy.ask(&question(supervisor, inode, address)).ok();
     let first = conversation.as_mut().map(|proxy| proxy.next(proxy::TIME_LIMIT));
     let answer = match first {
         Some(Ok(Some(Answer::Unknown)) | Err(_)) | None => {
@@ -115,17 +117,30 @@ fn dial(
     }
 }
 
+/// The launcher has no copy of a socket that has dialled before, and replaces one that it has confined.
+fn question(supervisor: &Supervisor, inode: Inode, address: SocketAddr) -> Question {
+    let is_confined = |held: &Held| held.binding.get().is_some_and(|binding| binding.is_confined);
+    let held = supervisor.sockets.held(inode).filter(|held| !is_confined(held));
+    match held.and_then(|held| held.socket.cookie().ok()) {
+        Some(cookie) => Question::DialFrom { cookie, address },
+        None => Question::Dial(address),
+    }
+}
+
 /// With no word from the proxy. An address in the mesh gets `if_meshed`.
 fn by_snapshot(supervisor: &Supervisor, address: SocketAddr, if_meshed: Answer) -> Answer {
     let ip = address.ip();
     let has_proxy =
         || TcpStream::connect_timeout(&(ip, ports::TUNNEL).into(), NEW_POD_TIME_LIMIT).is_ok();
-    let is_outside = !marks::is_stand_in(ip)
-        && supervisor
-            .proxy
-            .snapshot()
-            .is_some_and(|mesh| !(mesh.contains(ip) || (mesh.may_be_new_pod(ip) && has_proxy())));
-    if is_outside { Answer::Outside } else { if_meshed }
+    let Some(mesh) = supervisor.proxy.snapshot() else { return if_meshed };
+    if marks::is_stand_in(ip) || mesh.contains(ip) || (mesh.may_be_new_pod(ip) && has_proxy()) {
+        return if_meshed;
+    }
+    let folder = supervisor.proxy.folder();
+    match EgressSnapshot::read(folder) {
+        Some(egress) if egress.refuses(address, &mesh, folder) => Answer::Forbidden,
+        _ => Answer::Outside,
+    }
 }
 
 fn dial_directly(
@@ -302,6 +317,8 @@ fn error_of(answer: Answer) -> c_int {
     match answer {
         Answer::TimedOut => libc::ETIMEDOUT,
         Answer::Unreachable => libc::EHOSTUNREACH,
+        // What a firewall's rule gives, and unlike a server that is down it is no reason to try again.
+        Answer::Forbidden => libc::EACCES,
         _ => libc::ECONNREFUSED,
     }
 }

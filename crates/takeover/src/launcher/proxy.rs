@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Write},
     os::{fd::AsFd, unix::net::UnixStream},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
     thread,
     time::Duration,
@@ -126,6 +126,11 @@ impl Proxy {
 
     pub(super) fn snapshot(&self) -> Option<Arc<MeshSnapshot>> {
         self.snapshot.read()
+    }
+
+    /// Where the proxy leaves its files.
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
     }
 
     fn connect(&self) -> io::Result<UnixStream> {

@@ -18,7 +18,7 @@ use hickory_proto::op::{Message, ResponseCode};
 use socket2::{Domain, Socket, Type};
 
 use super::{outcome::spawn, proxy::Proxy};
-use crate::upstream_dns;
+use crate::{egress::EgressSnapshot, upstream_dns};
 
 const MAX_DATAGRAM: usize = 4096;
 /// Past this many at once, queries are dropped, and resolvers retry.
@@ -63,7 +63,10 @@ fn answer(query: &[u8], proxy: &Proxy) -> Option<Vec<u8>> {
     let bytes = mesh.nameservers.iter().find_map(|upstream| ask(*upstream, query).ok())?;
     let mut answer = Message::from_vec(&bytes).ok()?;
     if !mesh.withholds(&answer) {
-        return Some(bytes);
+        let folder = proxy.folder();
+        let egress = EgressSnapshot::read(folder);
+        let has_changed = egress.is_some_and(|egress| egress.keep_recorded(&mut answer, folder));
+        return if has_changed { answer.to_vec().ok() } else { Some(bytes) };
     }
     answer.answers.clear();
     answer.metadata.response_code = ResponseCode::ServFail;
