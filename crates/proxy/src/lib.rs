@@ -44,6 +44,9 @@ pub use self::{
 #[cfg(feature = "fuzz")]
 pub mod fuzz {
     pub use crate::{
-        capture::fuzz::{dns_answer, pod_files}, gateway::fuzz::gateway, relay::fuzz::http, tunnel::fuzz::tunnel,
+        capture::fuzz::{dns_answer, pod_files},
+        gateway::fuzz::gateway,
+        relay::fuzz::http,
+        tunnel::fuzz::tunnel,
     };
 }

@@ -73,15 +73,21 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
 
     let tunnels = listen::bind((config.pod_ip, ports::TUNNEL).into())?;
     let health = listen::bind((config.pod_ip, ports::HEALTH).into())?;
-    let capture = Capture::open(&config, &keyring, &view, &app_ports, &readiness, &outbound, &egress)?;
+    let capture =
+        Capture::open(&config, &keyring, &view, &app_ports, &readiness, &outbound, &egress)?;
     let dns = capture::dns::Server::bind(&config, capture.clone())?;
     let names = dns.names();
     let variables = listen::bind((config.dns_address.ip(), ports::OUTBOUND).into())?;
     let _redirected = capture::redirected::listen(&capture, &inbound)?;
     let takeover =
         Takeover::open(&config, &view, &app_ports, &capture, &inbound, &outbound).await?;
-    let bypass =
-        BypassCounter { config: &config, view: &view, ports: &app_ports, metrics: &metrics, egress: &egress };
+    let bypass = BypassCounter {
+        config: &config,
+        view: &view,
+        ports: &app_ports,
+        metrics: &metrics,
+        egress: &egress,
+    };
     let passes_probe = move |path: &str, prober| readiness.passes_probe(path, prober);
 
     let settings = control::Settings {

@@ -37,7 +37,9 @@ fn await_host(tenant: &Tenant, app: &str, host: &str, condition: impl Fn(&Value)
     eventually(&format!("`edges` shows that {app} called {host}"), || {
         let edges = tenant.admin.borough("edges -o json").words(WHOLE_TEST).json();
         let is_it = |edge: &Value| {
-            edge["client"]["name"] == app && text(&edge["host"]).starts_with(host) && condition(edge)
+            edge["client"]["name"] == app
+                && text(&edge["host"]).starts_with(host)
+                && condition(edge)
         };
         ensure!(items(&edges["outside"]).iter().any(is_it), "{:#}", edges["outside"]);
         Ok(())

@@ -49,8 +49,7 @@ fn folder(mesh: &Mesh) -> PathBuf {
 async fn enforce(mesh: &Mesh, rule: Value) {
     let spec = json!({"selector": {"app": "web"}, "allow": [rule]});
     let metadata = json!({"name": "web"});
-    let egress =
-        json!({"apiVersion": "borough.mesh/v1", "kind": "Egress", "metadata": metadata, "spec": spec});
+    let egress = json!({"apiVersion": "borough.mesh/v1", "kind": "Egress", "metadata": metadata, "spec": spec});
     let rendered = run("render -n shop -o json -", &egress.to_string()).json();
     mesh.sandbox.apply("egress", rendered["items"].as_array().unwrap().clone()).unwrap();
     eventually(async || EgressSnapshot::read(&folder(mesh)).context("no Egress")).await.unwrap();
@@ -154,7 +153,8 @@ async fn an_egress_refuses_an_unlisted_host_at_connect_by_name_and_by_address() 
     let hosts = serve_hosts(&mesh).await;
     enforce(&mesh, json!({"hosts": [LISTED]})).await;
     let meshed = mesh.app.local_addr().unwrap();
-    assert_dials(&mesh, &[(hosts.listed, DENIED), (hosts.unlisted, DENIED), (meshed, PASSES)]).await;
+    assert_dials(&mesh, &[(hosts.listed, DENIED), (hosts.unlisted, DENIED), (meshed, PASSES)])
+        .await;
     assert!(!has_caller(&hosts.listeners[0]).await);
 
     let mut over_tcp = tokio::net::TcpStream::connect(mesh.web.proxy.dns_address).await.unwrap();

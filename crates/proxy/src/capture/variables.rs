@@ -232,7 +232,9 @@ impl Client {
         let addresses = Vec::from_iter(found.map(|address| address.ip().to_canonical()));
         // The proxy has made the lookup for the app, so the name counts as one of the pod's own.
         if let Ok(name) = host.parse() {
-            capture.egress.note_lookup(Resolved { names: vec![name], addresses: addresses.clone() });
+            capture
+                .egress
+                .note_lookup(Resolved { names: vec![name], addresses: addresses.clone() });
         }
         let mut destinations: Vec<_> = addresses
             .into_iter()

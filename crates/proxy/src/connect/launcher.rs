@@ -39,7 +39,9 @@ async fn answer(
     names: Arc<Mutex<Names>>,
     outbound: Arc<Outbound>,
 ) -> io::Result<()> {
-    let (Question::Dial(address) | Question::DialFrom { address, .. }) = hear(&mut launcher).await? else {
+    let (Question::Dial(address) | Question::DialFrom { address, .. }) =
+        hear(&mut launcher).await?
+    else {
         return say(&mut launcher, Answer::Done).await;
     };
     let destination = names.lock().by_address(address);

@@ -3,7 +3,11 @@
 use std::{fs, io, net::IpAddr, num::NonZeroU16, path::PathBuf};
 
 use borough_api::v1::{CompiledEgress, CompiledEgressRule, PodEgress};
-use borough_config::{Capability, document::{EgressRule, EgressSpec, PolicyMode}, egress::EgressInForce};
+use borough_config::{
+    Capability,
+    document::{EgressRule, EgressSpec, PolicyMode},
+    egress::EgressInForce,
+};
 use borough_takeover::egress::{EgressSnapshot, FILE};
 
 use crate::files;
@@ -73,7 +77,11 @@ fn decode_rule(rule: &CompiledEgressRule) -> Option<EgressRule> {
     let port = |&number: &u32| NonZeroU16::new(number.try_into().ok()?);
     Some(EgressRule {
         hosts: rule.hosts.iter().map(|host| host.parse().ok()).collect::<Option<_>>()?,
-        networks: rule.networks.iter().map(|network| network.parse().ok()).collect::<Option<_>>()?,
+        networks: rule
+            .networks
+            .iter()
+            .map(|network| network.parse().ok())
+            .collect::<Option<_>>()?,
         ports: rule.ports.iter().map(port).collect::<Option<_>>()?,
     })
 }

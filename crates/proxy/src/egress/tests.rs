@@ -141,7 +141,10 @@ fn only_the_pod_its_name_servers_and_the_members_are_not_outside() {
     egress.exempt_nameservers(&["10.96.0.10:53".parse().unwrap()]);
     // The second endpoint is one that a Service with no selector lists.
     let endpoints = [("u", "10.244.0.8"), ("192.0.2.9", "192.0.2.9")].map(|(uid, address)| {
-        (uid.into(), Endpoint { pod_uid: uid.into(), address: address.into(), ..Default::default() })
+        (
+            uid.into(),
+            Endpoint { pod_uid: uid.into(), address: address.into(), ..Default::default() },
+        )
     });
     let spec = ServiceSpec { addresses: vec!["10.96.0.8".into()], ..ServiceSpec::default() };
     let mut view = View::default();

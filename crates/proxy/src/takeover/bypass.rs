@@ -25,7 +25,8 @@ const INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SIGHTED: usize = 8192;
 /// Linux's default. A socket with a lower port most likely came from a listener that has closed since.
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
-const OF_MESH: [u16; 5] = [ports::TUNNEL, ports::HEALTH, ports::CONTROL, ports::API, ports::DNS];
+const OF_MESH: [u16; 6] =
+    [ports::TUNNEL, ports::HEALTH, ports::CONTROL, ports::API, ports::GATEWAY, ports::DNS];
 
 /// The connections seen, by their two ends. Each counts as open while it is established.
 type Sighted = HashMap<(SocketAddr, SocketAddr), Option<ConnectionMetrics>>;

@@ -12,6 +12,8 @@ use crate::kernel;
 const CLOSED_TCP_SOCKETS: u32 = 0b101;
 /// A report of a closed socket takes about 400.
 const MAX_REPORT_BYTES: usize = 1024;
+/// For the reports that wait. The node may allow less.
+const QUEUE_BYTES: usize = 1 << 20;
 const SYN_SENT: u32 = 1 << 2;
 const INET_DIAG_INFO: u16 = 2;
 /// Where a `tcp_info` has `tcpi_min_rtt`. That is `u32::MAX` until a handshake succeeds, and unlike the
@@ -39,6 +41,7 @@ pub(crate) struct ClosedSockets(UdpSocket);
 impl ClosedSockets {
     pub(crate) fn subscribe() -> io::Result<Self> {
         let socket = kernel::subscribe(NETLINK_SOCK_DIAG, CLOSED_TCP_SOCKETS)?;
+        socket.set_recv_buffer_size(QUEUE_BYTES)?;
         // tokio has no type for netlink, and this one receives from any datagram socket.
         UdpSocket::from_std(socket.into()).map(Self)
     }
