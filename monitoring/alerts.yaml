@@ -62,7 +62,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: A pod in {{ $labels.namespace }} can be called round its enforcing Policy
+          summary: A pod in {{ $labels.namespace }} has calls that go round its enforcing Policy or Egress
           description: Run `borough check -n {{ $labels.namespace }}`.
       - alert: BoroughPeerDisconnected
         expr: borough_peer_connected == 0

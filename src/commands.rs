@@ -10,6 +10,7 @@ mod demo_app;
 mod diagnose;
 mod documents;
 mod edges;
+mod egress;
 mod federation;
 mod fleet;
 mod gateway;
@@ -118,6 +119,9 @@ pub enum Command {
     /// Write, test and fence the Policies that say who may call a namespace
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Write, test and fence the Egress documents that say what pods may call outside the mesh
+    #[command(subcommand)]
+    Egress(egress::Command),
     /// Work with HTTPRoutes and GRPCRoutes
     #[command(subcommand)]
     Route(route::Command),
@@ -134,7 +138,7 @@ pub enum Command {
     Validate(documents::Files),
     /// Print the JSON Schema of a kind of document
     Schema {
-        /// Member, Federation, Policy, Project, Template, Claim, HTTPRoute, GRPCRoute, Fault, Rollout or Bundle
+        /// Member, Federation, Policy, Egress, Project, Template, Claim, HTTPRoute, GRPCRoute, Fault, Rollout or Bundle
         kind: Kind,
     },
     /// Run two planes, proxies and a small app on loopback, with no cluster
@@ -164,6 +168,7 @@ impl Command {
             Self::Preview(args) => return args.run(scope).await,
             Self::Fleet(args) => return args.run(scope).await,
             Self::Policy(command) => return command.run(scope).await,
+            Self::Egress(command) => return command.run(scope).await,
             Self::Route(command) => return command.run(scope).await,
             Self::Rollout(command) => return command.run(scope).await,
             Self::Validate(files) => return files.validate(scope),

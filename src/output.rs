@@ -5,6 +5,7 @@ mod cells;
 pub mod claims;
 pub mod connect;
 pub mod edges;
+pub mod egress_explanation;
 pub mod explanation;
 pub mod fleet;
 pub mod members;

@@ -57,7 +57,7 @@ impl Cli {
     }
 
     /// What `check` gives as failures, one on each line.
-    async fn failures(&self) -> String {
+    pub async fn failures(&self) -> String {
         let ran = self.run("check -o json").await;
         let report: Value = serde_json::from_str(&ran.out).unwrap();
         let failed =
@@ -92,7 +92,7 @@ impl Reporter {
         reporter
     }
 
-    fn report(&self, coverage: Coverage) {
+    pub fn report(&self, coverage: Coverage) {
         self.send(Message::Capture(CaptureReport {
             coverage: Some(coverage),
             ..Default::default()
@@ -126,7 +126,7 @@ async fn enforced_with_reporter() -> (Mesh, Reporter) {
 }
 
 /// Returns all the object's Events, once one has these words.
-async fn await_event(mesh: &Mesh, object: &str, words: &str) -> String {
+pub async fn await_event(mesh: &Mesh, object: &str, words: &str) -> String {
     let file = mesh.sandbox.folder.events_file(&mesh.api.namespace, object);
     let events = eventually(async || {
         let events = fs::read_to_string(&file)?;

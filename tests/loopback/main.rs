@@ -13,6 +13,7 @@ mod cut_off;
 mod dashboard;
 mod delivery;
 mod documents;
+mod egress_documents;
 mod enforcement;
 mod failover;
 mod federation;

@@ -5,6 +5,7 @@ mod causes;
 mod cluster;
 mod connect;
 mod coverage;
+mod egress_fence;
 mod entrypoints;
 mod finding;
 mod gateway;
@@ -179,7 +180,12 @@ async fn vacant_policies(
     if !health.documents.iter().any(|status| status.reason == "NoPods") {
         return Ok(Vec::new());
     }
-    vacant::find(&client.policies().await?, live).await
+    let known = client.policies().await?;
+    let mut vacant = vacant::find(&known, live).await?;
+    if known.egress.is_some() {
+        vacant.extend(vacant::find_egress(crate::egress::in_force(&known)?, &known, live).await);
+    }
+    Ok(vacant)
 }
 
 /// What Kubernetes can tell of a plane that does not answer.

@@ -8,6 +8,7 @@ pub mod claims;
 mod connection;
 pub mod diagnose;
 pub mod documents;
+pub mod egress;
 pub mod errors;
 pub mod federation;
 pub mod fleet_list;

@@ -7,6 +7,7 @@ use borough_config::Role;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MemberStore {
     Policies,
+    Egress,
     Routes,
     Rollouts,
 }
@@ -30,6 +31,7 @@ impl MemberStore {
     pub fn contents(self) -> &'static str {
         match self {
             Self::Policies => "the last valid Policies",
+            Self::Egress => "the last valid Egress documents",
             Self::Routes => "the last valid routes",
             Self::Rollouts => "the Rollouts",
         }
@@ -38,6 +40,7 @@ impl MemberStore {
     pub fn key(self) -> &'static str {
         match self {
             Self::Policies => "policies.json",
+            Self::Egress => "egress.json",
             Self::Routes => "routes.json",
             Self::Rollouts => "rollouts.json",
         }

@@ -42,7 +42,7 @@ pub use self::{
     template::{ClaimSpec, Claimants, Output, TemplateRef, TemplateSpec},
 };
 use crate::{
-    ClaimName, FaultName, InvalidName, Namespace, ObjectUid, PeerName, PolicyName, ProjectName,
+    ClaimName, EgressName, FaultName, InvalidName, Namespace, ObjectUid, PeerName, PolicyName, ProjectName,
     RolloutName, RouteObjectName, TemplateName,
 };
 
@@ -53,6 +53,7 @@ pub enum Kind {
     Member,
     Federation,
     Policy,
+    Egress,
     Project,
     Template,
     Claim,
@@ -69,6 +70,7 @@ pub enum Document {
     Member(Member),
     Federation(Federation),
     Policy(Policy),
+    Egress(Egress),
     Project(Project),
     Template(Template),
     Claim(Claim),
@@ -82,6 +84,7 @@ pub enum Document {
 pub type Member = Body<Namespace, MemberSpec>;
 pub type Federation = Body<PeerName, FederationSpec>;
 pub type Policy = Body<PolicyName, PolicySpec>;
+pub type Egress = Body<EgressName, EgressSpec>;
 pub type Project = Body<ProjectName, ProjectSpec>;
 pub type Template = Body<TemplateName, TemplateSpec>;
 pub type Claim = Body<ClaimName, ClaimSpec>;
@@ -133,10 +136,11 @@ pub struct Flaw {
 }
 
 impl Kind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Member,
         Self::Federation,
         Self::Policy,
+        Self::Egress,
         Self::Project,
         Self::Template,
         Self::Claim,
@@ -149,7 +153,7 @@ impl Kind {
 
     /// Whether it counts in a member, and not in the plane's own namespace alone.
     pub fn lives_in_member(self) -> bool {
-        matches!(self, Self::Policy | Self::Template | Self::Claim | Self::Rollout)
+        matches!(self, Self::Policy | Self::Egress | Self::Template | Self::Claim | Self::Rollout)
             || self.is_for_routing()
     }
 
@@ -171,6 +175,7 @@ impl Kind {
             Self::Member => "Member",
             Self::Federation => "Federation",
             Self::Policy => "Policy",
+            Self::Egress => "Egress",
             Self::Project => "Project",
             Self::Template => "Template",
             Self::Claim => "Claim",
@@ -235,6 +240,12 @@ impl Document {
                 policy.spec.check()?;
                 Self::Policy(policy)
             }
+            Kind::Egress => {
+                policy::refuse_blanks(&body["spec"], &mut vec!["spec".into()])?;
+                let egress: Egress = typed(&body)?;
+                egress.spec.check()?;
+                Self::Egress(egress)
+            }
             Kind::Project => {
                 let project: Project = typed(&body)?;
                 project.spec.check()?;
@@ -288,6 +299,7 @@ impl Document {
             Self::Member(body) => json!(body),
             Self::Federation(body) => json!(body),
             Self::Policy(body) => json!(body),
+            Self::Egress(body) => json!(body),
             Self::Project(body) => json!(body),
             Self::Template(body) => json!(body),
             Self::Claim(body) => json!(body),
@@ -305,6 +317,7 @@ impl Document {
             Self::Member(_) => Kind::Member,
             Self::Federation(_) => Kind::Federation,
             Self::Policy(_) => Kind::Policy,
+            Self::Egress(_) => Kind::Egress,
             Self::Project(_) => Kind::Project,
             Self::Template(_) => Kind::Template,
             Self::Claim(_) => Kind::Claim,
@@ -321,6 +334,7 @@ impl Document {
             Self::Member(body) => body.metadata.name.as_str(),
             Self::Federation(body) => body.metadata.name.as_str(),
             Self::Policy(body) => body.metadata.name.as_str(),
+            Self::Egress(body) => body.metadata.name.as_str(),
             Self::Project(body) => body.metadata.name.as_str(),
             Self::Template(body) => body.metadata.name.as_str(),
             Self::Claim(body) => body.metadata.name.as_str(),
@@ -337,6 +351,7 @@ impl Document {
             Self::Member(body) => body.metadata.namespace.as_ref(),
             Self::Federation(body) => body.metadata.namespace.as_ref(),
             Self::Policy(body) => body.metadata.namespace.as_ref(),
+            Self::Egress(body) => body.metadata.namespace.as_ref(),
             Self::Project(body) => body.metadata.namespace.as_ref(),
             Self::Template(body) => body.metadata.namespace.as_ref(),
             Self::Claim(body) => body.metadata.namespace.as_ref(),
@@ -401,7 +416,7 @@ impl FromStr for Kind {
             InvalidName::new(
                 text,
                 "kind",
-                "Member, Federation, Policy, Project, Template, Claim, HTTPRoute, GRPCRoute, Fault, Rollout or Bundle",
+                "Member, Federation, Policy, Egress, Project, Template, Claim, HTTPRoute, GRPCRoute, Fault, Rollout or Bundle",
             )
         })
     }

@@ -16,6 +16,9 @@ pub const COPIED: &str = "borough.mesh/copied";
 /// Label on a ConfigMap that carries a document. Its name, not this label, gives the kind.
 pub const DOCUMENT: &str = "borough.mesh/document";
 
+/// Annotation on the NetworkPolicy of an Egress: the options that it was printed with, in JSON.
+pub const FENCE_OPTIONS: &str = "borough.mesh/fence-options";
+
 /// Label on the record of a Claim's instance, and on its objects: the instance's name.
 pub const INSTANCE: &str = "borough.mesh/instance";
 /// Annotation on an object of an instance: a hash of what was last applied.

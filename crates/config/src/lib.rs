@@ -31,7 +31,7 @@ pub use inject_request::InjectRequest;
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
 pub use names::{
-    AccountName, ClaimName, Epoch, FaultName, FieldName, InvalidName, Namespace, ObjectUid,
+    AccountName, ClaimName, EgressName, Epoch, FaultName, FieldName, InvalidName, Namespace, ObjectUid,
     PeerName, PlaneName, PodUid, PolicyName, ProjectName, PublicHost, RolloutName, RouteObjectName,
     SecretName, SectionName, ServiceName, TemplateName, TrustDomain,
 };

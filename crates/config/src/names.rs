@@ -202,6 +202,15 @@ name!(
 );
 
 name!(
+    /// The name of an Egress.
+    EgressName,
+    "Egress name",
+    "up to 63 lower-case letters, digits and inner hyphens",
+    LABEL,
+    is_short_label
+);
+
+name!(
     /// The name of a Rollout.
     RolloutName,
     "Rollout name",

@@ -8,6 +8,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     super::owned(&[
         include_str!("../../../examples/documents.yaml"),
         include_str!("../../../examples/policy.yaml"),
+        include_str!("../../../examples/egress.yaml"),
         include_str!("../../../examples/project.yaml"),
         include_str!("../../../examples/rollout.yaml"),
         include_str!("../../../examples/claims/bucket.yaml"),

@@ -1,6 +1,7 @@
 //! The NetworkPolicies that stand behind a Policy, for calls that would go round the proxy.
 
 mod connect;
+mod egress;
 
 use std::collections::BTreeSet;
 
@@ -13,7 +14,10 @@ use borough_config::{
 };
 use serde_json::{Value, json};
 
-pub use self::connect::open_to_plane;
+pub use self::{
+    connect::open_to_plane,
+    egress::{EGRESS_FENCE_PREFIX, EgressFence, FenceOptions},
+};
 
 /// With the Policy's name after it, the name of its [`unmeshed_fence`].
 pub const UNMESHED_FENCE_PREFIX: &str = "borough.unmeshed.";

@@ -5,6 +5,7 @@ mod claims;
 mod exposure;
 mod gateways;
 mod rollouts;
+mod unseen_dials;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +19,7 @@ pub(crate) use self::{
     exposure::Exposure,
     gateways::{GatewayStatus, GatewayStatuses},
     rollouts::RolloutReport,
+    unseen_dials::UnseenDials,
 };
 use crate::documents::AdmissionResult;
 
@@ -39,6 +41,7 @@ pub(crate) struct ControllerStatus {
     pub(crate) providers: BTreeMap<Namespace, ProviderStatus>,
     pub(crate) rollouts: BTreeMap<Namespace, Vec<RolloutReport>>,
     pub(crate) exposures: BTreeMap<PodUid, Exposure>,
+    pub(crate) unseen_dials: BTreeMap<PodUid, UnseenDials>,
     /// The capabilities of each proxy that lacks some of this release's.
     pub(crate) older_proxies: BTreeMap<PodUid, Capabilities>,
     /// Why the plane's state cannot be read or stored.

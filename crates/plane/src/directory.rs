@@ -2,6 +2,7 @@
 //! function of the members' snapshots and the peers' facts, and is published only when it differs.
 
 mod build;
+mod egress;
 mod endpoints;
 mod exports;
 mod failover;
@@ -38,6 +39,7 @@ use borough_pki::{Principal, RootSet, SpiffeId};
 use self::selectorless::Selectorless;
 pub(crate) use self::{
     build::{Siblings, member as build_member},
+    egress::{AdmittedEgress, EgressDocuments, egress_selecting},
     exports::{ExportObstacle, Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS},
     failover::{Listings, Unreachable},
     handle::{DirectoryReader, DirectoryWriter},
@@ -102,6 +104,8 @@ pub(crate) struct Member {
     pub(crate) service_flaws: Vec<String>,
     /// `None` until the member's documents have been listed.
     pub(crate) policies: Option<Arc<Policies>>,
+    /// Known whenever `policies` is.
+    pub(crate) egress: Option<Arc<EgressDocuments>>,
     pub(crate) routes: Arc<AdmittedRoutes>,
     /// Its routes can be neither listed nor read from the store, so proxies keep those that they have.
     pub(crate) has_unknown_routes: bool,

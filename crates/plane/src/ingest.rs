@@ -8,7 +8,7 @@ use borough_config::{Capabilities, PodUid};
 use crate::{
     audit::Audit,
     ca::{AckHandle, TrustAcks},
-    controller_status::{Exposure, SharedStatus},
+    controller_status::{Exposure, SharedStatus, UnseenDials},
     directory::{Directory, DirectoryReader},
     metrics::store::{MetricsStore, ReportingPod, Session},
     scheduler::Scheduler,
@@ -59,6 +59,7 @@ impl Ingest {
             scheduler.retain(|namespace| current.member(namespace).is_some());
             self.status.send_if_modified(|status| {
                 status.older_proxies.retain(|pod, _| self.store.knows(pod));
+                status.unseen_dials.retain(|pod, _| self.store.knows(pod));
                 status.exposures.extract_if(.., |pod, _| !self.store.knows(pod)).count() > 0
             });
         }
@@ -95,6 +96,8 @@ impl ProxySession<'_> {
         if !self.is_superseded() {
             let exposure = Exposure::of(&coverage);
             self.ingest.status.send_if_modified(|status| status.set_exposure(&self.pod, exposure));
+            let unseen = UnseenDials::of(&coverage);
+            self.ingest.status.send_if_modified(|status| status.set_unseen_dials(&self.pod, unseen));
         }
     }
 }

@@ -7,8 +7,8 @@
 //! 2. Data: `documents`, `controller_status`, `state`, `directory`.
 //! 3. Security: `attest`, `audit`, `access`, `ca`.
 //! 4. Telemetry: `metrics`, `taps`, `ingest`, `gateway_reports`, `replication`.
-//! 5. Controllers: `policies`, `routes`, `rollouts`, `projects`, `claims`, `auto_inject`, `status`,
-//!    `membership`, `federation`, `trust`, `copies`.
+//! 5. Controllers: `policies`, `egress`, `routes`, `rollouts`, `projects`, `claims`, `auto_inject`,
+//!    `status`, `membership`, `federation`, `trust`, `copies`.
 //! 6. Serving: `grpc`, `server`, `control` for proxies, gateways and planes, `user_api` and `connect`
 //!    for people.
 //! 7. `run`, which makes all of them and starts them in order.
@@ -27,6 +27,7 @@ mod controller_status;
 mod copies;
 mod directory;
 mod documents;
+mod egress;
 mod election;
 mod error;
 mod federation;

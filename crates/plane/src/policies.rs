@@ -6,108 +6,52 @@
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
-
-use borough_cluster::{
-    Agent, MemberStore,
-    model::{ConfigMap, Snapshot, set_error},
-};
+use borough_cluster::MemberStore;
 use borough_config::{
-    Namespace, PlaneRef,
     document::{Document, Flaw, Kind, PolicySpec},
     policy::InForce,
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 
 use crate::{
     directory::{AdmittedPolicy, Policies},
     documents::{
-        Contents, Documents, LastValidStore, MemberStorage, Records, Rules, Source, Spec,
-        adopt_records, merge_records,
+        AdmissionResult, Contents, Documents, LastValidStore, Records, Rules, Source, Spec,
+        adopt_records,
+        fail_closed::{FailClosed, SizeBudget},
+        merge_records,
     },
-    election::Election,
 };
 
 /// The most that all valid Policies of a namespace may take as JSON. They share a ConfigMap's
 /// 1 MiB with its routes.
 const MAX_BYTES: usize = 512 << 10;
-const RETRY_INTERVAL: Duration = Duration::from_secs(2);
-/// How soon the ConfigMap is filled again after someone has emptied it.
-const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
 
 type PolicyRecord = Spec<PolicySpec>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct StoredPolicies {
+pub(crate) struct StoredPolicies {
     policies: Records<PolicyRecord>,
 }
 
 #[derive(Default)]
 struct PolicyRules {
-    /// The size of the records that are in force so far. It is first summed when it is needed.
-    bytes: Option<usize>,
+    budget: SizeBudget,
 }
 
-/// Publishes the member's Policies whenever they change. If the stored versions are missing or
-/// cannot be decoded, a broken Policy has no earlier version and closes its target.
-pub(crate) async fn keep_in_force(
-    plane: &PlaneRef,
-    namespace: &Namespace,
-    agent: &dyn Agent,
-    election: &Election,
-    snapshot: &watch::Sender<Snapshot>,
-    publisher: &watch::Sender<Option<Arc<Policies>>>,
-) -> ! {
-    let store = LastValidStore::<StoredPolicies>::default();
-    let storage = MemberStorage { namespace, agent, store: MemberStore::Policies };
-    let mut snapshots = snapshot.subscribe();
-    let mut terms = election.subscribe();
-    loop {
-        let config_maps = snapshots
-            .wait_for(|snapshot| snapshot.config_maps.is_some())
-            .await
-            .map(|snapshot| policy_config_maps(&snapshot))
-            .expect("the member's worker holds the sender");
-        let documents = Documents { plane, namespace, config_maps: &config_maps };
-        let publish = || {
-            let policies = admit(&documents, &store);
-            let has_rejections = policies.iter().any(|policy| policy.admission.rejection.is_some());
-            // A broken Policy's last valid version may select other pods than its broken text
-            // does, so it must wait for the store to be read.
-            if store.has_loaded() || !policies.iter().any(|policy| policy.in_force.is_broken) {
-                publisher.send_replace(Some(Arc::new(policies)));
-            }
-            has_rejections
-        };
-        let mut has_rejections = publish();
-        let sync = async {
-            let loaded = store.load(&storage).await?;
-            has_rejections = publish();
-            store.save(&storage, loaded, election.is_writer()).await
-        };
-        let failure = sync.await.err();
-        let awaits_writer = has_rejections && !election.is_writer();
-        let pause =
-            if failure.is_some() || awaits_writer { RETRY_INTERVAL } else { RESYNC_INTERVAL };
-        set_error(snapshot, "policies", failure.map(|error| error.to_string()));
-        let policies_changed = async {
-            let _ =
-                snapshots.wait_for(|snapshot| policy_config_maps(snapshot) != config_maps).await;
-        };
-        tokio::select! {
-            () = policies_changed => {}
-            _ = terms.changed() => {}
-            () = tokio::time::sleep(pause) => {}
-        }
+impl FailClosed for StoredPolicies {
+    const KIND: Kind = Kind::Policy;
+    const STORE: MemberStore = MemberStore::Policies;
+    const JOB: &'static str = "policies";
+    type Admitted = AdmittedPolicy;
+
+    fn admit(documents: &Documents, store: &LastValidStore<Self>) -> Policies {
+        admit(documents, store)
     }
-}
 
-fn policy_config_maps(snapshot: &Snapshot) -> Vec<Arc<ConfigMap>> {
-    let is_policy = |config_map: &&Arc<ConfigMap>| {
-        config_map.document_ref().is_some_and(|reference| reference.kind == Kind::Policy)
-    };
-    snapshot.documents().filter(is_policy).cloned().collect()
+    fn admission(policy: &AdmittedPolicy) -> &AdmissionResult {
+        &policy.admission
+    }
 }
 
 /// Returns one entry for each Policy, valid or not, and leaves the valid versions in `store`.
@@ -146,15 +90,11 @@ impl Rules for PolicyRules {
     ) -> Result<PolicyRecord, Flaw> {
         let Document::Policy(policy) = source.parse()? else { return Err(source.wrong_kind()) };
         let record = Spec(policy.spec.clone());
-        let size = |record: &PolicyRecord| serde_json::json!(record).to_string().len();
-        let bytes = self.bytes.get_or_insert_with(|| records.values().map(size).sum());
-        let total = *bytes - last_valid.map_or(0, size) + size(&record);
-        if total > MAX_BYTES {
+        if !self.budget.try_take(MAX_BYTES, &record, last_valid, records) {
             let limit = MAX_BYTES >> 10;
             let problem = format!("the Policies of a namespace may have {limit} KiB in all");
             return Err(Flaw::new(&[], problem));
         }
-        *bytes = total;
         Ok(record)
     }
 }

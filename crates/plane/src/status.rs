@@ -3,6 +3,7 @@
 mod balancing;
 mod capabilities;
 mod claims;
+mod egress;
 mod events;
 
 mod held_pods;
@@ -29,6 +30,7 @@ use borough_config::{
 
 use self::path::Path;
 pub(crate) use self::{
+    egress::egress_gap,
     events::{EventRecorder, keep_recording_events},
     held_pods::keep_reporting_held_pods,
     moves::{moves, readiness},
@@ -90,6 +92,10 @@ impl Reporter<'_> {
                     self.controllers,
                     config_map,
                 );
+            }
+            Kind::Egress => {
+                let member = self.directory.member(self.reader)?;
+                return egress::status(member, self.controllers, config_map);
             }
             Kind::Template => return self.template(config_map),
             Kind::Claim => return self.claim(config_map),

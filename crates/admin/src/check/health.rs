@@ -55,7 +55,7 @@ pub(super) fn examine(
         findings.push(Finding::warning("metrics", &health.metrics_error, remedy));
     }
     findings.extend(health.documents.iter().map(|status| {
-        let is_its = |vacant: &&Vacant| status.reason == "NoPods" && vacant.policy == status.name;
+        let is_its = |vacant: &&Vacant| status.reason == "NoPods" && vacant.kind.as_str() == status.kind && vacant.name == status.name;
         vacant.iter().find(is_its).map_or_else(|| document(status), vacant_policy)
     }));
     findings.extend(health.instances.iter().filter_map(|provided| instance(provided, namespace)));
@@ -177,7 +177,7 @@ fn balancing(status: &DocumentStatus) -> Finding {
 }
 
 fn vacant_policy(vacant: &Vacant) -> Finding {
-    let detail = format!("Policy {}: {}", vacant.policy, vacant.detail());
+    let detail = format!("{} {}: {}", vacant.kind, vacant.name, vacant.detail());
     match vacant.workloads {
         Workloads::Injected(_) => Finding::ok("document", detail),
         Workloads::None => Finding::failed("document", detail, vacant.remedy()),
@@ -313,6 +313,7 @@ pub(super) fn some_of(names: &[&str]) -> String {
 #[cfg(test)]
 mod tests {
     use borough_api::v1::PortClash;
+    use borough_config::document::Kind;
 
     use super::*;
 
@@ -341,7 +342,7 @@ mod tests {
     #[test]
     fn a_policy_with_no_pod_fails_only_if_it_matches_no_workload() {
         let fails =
-            |workloads| vacant_policy(&Vacant { policy: "a".into(), workloads }).has_failed();
+            |workloads| vacant_policy(&Vacant { kind: Kind::Policy, name: "a".into(), workloads }).has_failed();
         assert!(fails(Workloads::None));
         assert!(!fails(Workloads::Injected("CronJob/a".into())));
         assert!(!fails(Workloads::Unknown("forbidden".into())));

@@ -13,6 +13,7 @@ use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
 use super::{
+    egress_fence,
     finding::Finding,
     gateway_network::Paths,
     health::some_of,
@@ -92,12 +93,18 @@ pub(super) async fn examine(
     match list.await {
         Ok((policies, _)) if policies.is_empty() => Vec::new(),
         Ok((policies, pods)) => {
-            match async { crate::policy::in_force(&api.policies().await?) }.await {
-                Ok(in_force) => {
+            let read = async {
+                let known = api.policies().await?;
+                let fences = egress_fence::outdated(&policies, namespace, &known, peers)?;
+                anyhow::Ok((crate::policy::in_force(&known)?, fences))
+            };
+            match read.await {
+                Ok((in_force, egress_fences)) => {
                     findings(&policies, &pods, health, &in_force, Paths { plane, peers })
                         .into_iter()
                         .chain(outdated(&policies, &in_force, plane))
                         .chain(stale_fences(&policies, &in_force))
+                        .chain(egress_fences)
                         .collect()
                 }
                 Err(error) => vec![Finding::warning("network", error.to_string(), "Try again.")],

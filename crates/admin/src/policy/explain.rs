@@ -208,7 +208,7 @@ async fn resolve(origin: Origin, client: &Client) -> Result<(Origin, Option<IpAd
 }
 
 /// The pods that `named` stands for. It fails if there is none.
-fn pods<'a>(
+pub(crate) fn pods<'a>(
     known: &'a PoliciesResponse,
     named: &Resource,
     namespace: &str,
@@ -232,7 +232,7 @@ fn pods<'a>(
 }
 
 /// Leaves out the pods of another plane, since only that plane knows its members, peers and proxies.
-fn of_this_plane(pods: Vec<&GuardedPod>, note: fn(&str)) -> Result<Vec<&GuardedPod>> {
+pub(crate) fn of_this_plane(pods: Vec<&GuardedPod>, note: fn(&str)) -> Result<Vec<&GuardedPod>> {
     let (own, others): (Vec<_>, Vec<_>) =
         pods.into_iter().partition(|pod| pod.other_plane.is_empty());
     if let Some(GuardedPod { name, other_plane, .. }) = others.first() {

@@ -50,10 +50,10 @@ pub(super) async fn of_vacant_policies(
     let mut vacant = vacant::find(known, live).await?;
     vacant.retain(|vacant| matches!(vacant.workloads, Workloads::None | Workloads::Unknown(_)));
     let lapses = vacant.iter().map(|vacant| Lapse {
-        policy: vacant.policy.clone(),
+        policy: vacant.name.clone(),
         pod: None,
         detail: vacant.detail(),
-        remedy: vacant.remedy().to_owned(),
+        remedy: vacant.remedy(),
     });
     Ok(lapses.collect())
 }

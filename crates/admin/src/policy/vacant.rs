@@ -1,10 +1,11 @@
-//! Enforcing Policies that select no pod. Only the workloads tell a selector that is misspelt from one
+//! Enforcing documents that select no pod. Only the workloads tell a selector that is misspelt from one
 //! whose pods are not running now, and the plane may not read those.
 
 use anyhow::Result;
 use borough_api::{coverage::INJECT_REMEDY, v1::PoliciesResponse};
 use borough_config::{
-    document::{Labels, PolicySpec},
+    document::{self, Labels},
+    egress::EgressInForce,
     keys,
 };
 use futures::future;
@@ -18,7 +19,9 @@ const OTHER_KINDS: [Kind; 3] =
     [("apps/v1", "ReplicaSet"), ("batch/v1", "Job"), ("v1", "ReplicationController")];
 
 pub struct Vacant {
-    pub policy: String,
+    /// Policy or Egress.
+    pub kind: document::Kind,
+    pub name: String,
     pub workloads: Workloads,
 }
 
@@ -40,21 +43,44 @@ pub async fn find(
     policies.retain(|policy| {
         policy.is_enforcing() && !known.pods.iter().any(|pod| pod.policies.contains(&policy.name))
     });
-    if policies.is_empty() {
-        return Ok(Vec::new());
+    let selectors = policies.into_iter().map(|policy| (policy.name, policy.spec.selector));
+    Ok(judge(document::Kind::Policy, selectors.collect(), live).await)
+}
+
+pub async fn find_egress(
+    documents: Vec<EgressInForce>,
+    known: &PoliciesResponse,
+    live: Option<LiveNamespace<'_>>,
+) -> Vec<Vacant> {
+    let vacant = documents.into_iter().filter(|egress| {
+        egress.is_enforcing() && !known.pods.iter().any(|pod| pod.egress.contains(&egress.name))
+    });
+    let selectors = vacant.map(|egress| (egress.name, egress.spec.selector));
+    judge(document::Kind::Egress, selectors.collect(), live).await
+}
+
+/// `selectors` come with the names of their documents.
+async fn judge(
+    kind: document::Kind,
+    selectors: Vec<(String, Labels)>,
+    live: Option<LiveNamespace<'_>>,
+) -> Vec<Vacant> {
+    if selectors.is_empty() {
+        return Vec::new();
     }
     let workloads = match live {
         Some(live) => read_workloads(live).await.map_err(|error| error.to_string()),
         None => Err("there is no cluster to ask".to_owned()),
     };
-    let vacant = policies.into_iter().map(|policy| Vacant {
+    let vacant = selectors.into_iter().map(|(name, selector)| Vacant {
+        kind,
+        name,
         workloads: match &workloads {
-            Ok(workloads) => matching(&policy.spec, workloads),
+            Ok(workloads) => matching(&selector, workloads),
             Err(cause) => Workloads::Unknown(cause.clone()),
         },
-        policy: policy.name,
     });
-    Ok(vacant.collect())
+    vacant.collect()
 }
 
 impl Vacant {
@@ -73,12 +99,13 @@ impl Vacant {
         }
     }
 
-    pub fn remedy(&self) -> &'static str {
+    pub fn remedy(&self) -> String {
         match self.workloads {
-            Workloads::NotInjected(_) => INJECT_REMEDY,
-            _ => {
-                "Compare its selector with `kubectl get pods --show-labels`. Mend it, or delete the Policy."
-            }
+            Workloads::NotInjected(_) => INJECT_REMEDY.to_owned(),
+            _ => format!(
+                "Compare its selector with `kubectl get pods --show-labels`. Mend it, or delete the {}.",
+                self.kind
+            ),
         }
     }
 }
@@ -101,10 +128,10 @@ fn stands_alone(workload: &Value) -> bool {
     !has_ended && !owners.iter().any(|owner| owner["controller"] == true)
 }
 
-fn matching(policy: &PolicySpec, workloads: &[Value]) -> Workloads {
+fn matching(selector: &Labels, workloads: &[Value]) -> Workloads {
     let mut selected = workloads.iter().filter(|workload| {
         let labels = pod_labels(workload);
-        policy.selects(&labels) && !labels.contains_key(keys::ROLE)
+        selector.iter().all(|(key, value)| labels.get(key) == Some(value)) && !labels.contains_key(keys::ROLE)
     });
     if let Some(bare) =
         selected.clone().find(|workload| borough_manifest::plane_of(workload).is_none())
@@ -138,7 +165,7 @@ mod tests {
     }
 
     fn matched(selector: Value, workload: Value) -> Workloads {
-        matching(&serde_json::from_value(json!({"selector": selector})).unwrap(), &[workload])
+        matching(&serde_json::from_value(selector).unwrap(), &[workload])
     }
 
     #[test]

@@ -8,7 +8,7 @@ use borough_config::{
     document::{DATA_KEY, Document, DocumentRef, Kind, OWNERS_POLICIES},
     keys,
 };
-use borough_manifest::{UNMESHED_FENCE_PREFIX, auto};
+use borough_manifest::{EGRESS_FENCE_PREFIX, UNMESHED_FENCE_PREFIX, auto};
 use kube::api::ListParams;
 use serde_json::Value;
 
@@ -129,6 +129,10 @@ impl Plan {
                 "these Policies are yours and stay, and only a proxy enforces them".to_owned(),
             ),
             (
+                of_kind(Kind::Egress),
+                "these Egress documents are yours and stay, and only a proxy enforces them".to_owned(),
+            ),
+            (
                 of_kind(Kind::HttpRoute),
                 "these HTTPRoutes are yours and stay, and only a proxy applies them".to_owned(),
             ),
@@ -147,6 +151,14 @@ impl Plan {
         if !closing.is_empty() {
             warnings.push(format!(
                 "once the pods of enforcing Policies have no proxy, NetworkPolicies of yours close them to all callers. To open them: kubectl delete networkpolicy -n {namespace} {closing}"
+            ));
+        }
+        let confining =
+            fences.iter().map(name_of).filter(|name| name.starts_with(EGRESS_FENCE_PREFIX));
+        let confining = Vec::from_iter(confining).join(" ");
+        if !confining.is_empty() {
+            warnings.push(format!(
+                "NetworkPolicies of yours go on limiting what pods may call. To end that: kubectl delete networkpolicy -n {namespace} {confining}"
             ));
         }
         let fences = Vec::from_iter(

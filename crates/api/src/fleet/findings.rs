@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use borough_config::{Namespace, VERSION};
+use borough_config::{Namespace, VERSION, document::Kind};
 
 use super::Entry;
 use crate::{
@@ -111,7 +111,11 @@ pub(super) fn of_member(health: &HealthResponse) -> Found {
         |state| health.documents.iter().filter(|document| document.state() == state).count();
     let are = ["document is", "documents are"];
     tally(true, documents(State::Rejected), are, "rejected");
-    tally(true, documents(State::NotInForce), ["Policy is", "Policies are"], "not in force");
+    let lapsed = health.documents.iter().filter(|document| document.state() == State::NotInForce);
+    let (egress, policies): (Vec<_>, Vec<_>) =
+        lapsed.partition(|document| document.kind == Kind::Egress.as_str());
+    tally(true, policies.len(), ["Policy is", "Policies are"], "not in force");
+    tally(true, egress.len(), ["Egress is", "Egress documents are"], "not in force");
     tally(false, documents(State::Pending) + documents(State::Unspecified), are, "pending");
     let blocked =
         health.moves.iter().filter(|sibling| sibling.is_sibling && !sibling.obstacles.is_empty());
@@ -161,6 +165,7 @@ mod tests {
         ]);
         health.proxies.extend([proxy("0.2.9", true, false), proxy("0.1.0", true, false)]);
         health.documents.extend([State::Rejected, State::NotInForce, State::Pending].map(document));
+        health.documents.push(DocumentStatus { kind: "Egress".into(), ..document(State::NotInForce) });
         health.watch_errors.push("cannot watch pods".into());
         assert_eq!(
             lines(of_member(&health)),
@@ -172,6 +177,7 @@ mod tests {
                 "1 proxy is outdated",
                 "! 1 document is rejected",
                 "! 1 Policy is not in force",
+                "! 1 Egress is not in force",
                 "1 document is pending",
             ]
         );

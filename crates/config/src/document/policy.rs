@@ -113,15 +113,7 @@ impl PolicySpec {
     }
 
     pub(super) fn check(&self) -> Result<(), Flaw> {
-        if let Some(key) = impossible_label(&self.selector) {
-            return Err(Flaw::new(
-                &["spec", "selector"],
-                format!(
-                    "no pod can have the label {:?} with that value",
-                    &key[..key.floor_char_boundary(80)]
-                ),
-            ));
-        }
+        check_selector(&self.selector)?;
         for (index, rule) in self.allow.iter().enumerate() {
             let flaw = |list, item: usize, problem| {
                 Flaw::new(&["spec", "allow", &index.to_string(), list, &item.to_string()], problem)
@@ -153,6 +145,19 @@ impl PolicySpec {
         let selector = Labels::deserialize(&object["spec"]["selector"]).ok();
         selector.filter(|selector| impossible_label(selector).is_none()).unwrap_or_default()
     }
+}
+
+pub(super) fn check_selector(selector: &Labels) -> Result<(), Flaw> {
+        if let Some(key) = impossible_label(selector) {
+            return Err(Flaw::new(
+                &["spec", "selector"],
+                format!(
+                    "no pod can have the label {:?} with that value",
+                    &key[..key.floor_char_boundary(80)]
+                ),
+            ));
+        }
+    Ok(())
 }
 
 /// Such a selector would match nothing, and so leave its pods open.

@@ -51,12 +51,13 @@ fn is_a_planes_own(config_map: &str) -> bool {
 }
 
 impl DocumentRef {
-    pub const NAME_RULE: &str = "a document's ConfigMap is named borough.<policy, claim, httproute, grpcroute, fault or rollout>.<name>, or borough.<plane namespace>.<plane name>.<member, federation, project or template>.<name>";
+    pub const NAME_RULE: &str = "a document's ConfigMap is named borough.<policy, egress, claim, httproute, grpcroute, fault or rollout>.<name>, or borough.<plane namespace>.<plane name>.<member, federation, project or template>.<name>";
 
     pub fn of_config_map(config_map: &str) -> Option<Self> {
         let (prefix, name) = config_map.rsplit_once('.')?;
         match prefix {
             "borough.policy" => return Some(Self::of_policy(name)),
+            "borough.egress" => return Some(Self::of_egress(name)),
             "borough.claim" => return Some(Self::of_claim(name)),
             _ => {}
         }
@@ -87,6 +88,10 @@ impl DocumentRef {
     /// Of the Policy under a key of [`OWNERS_POLICIES`], which may be named as a file is.
     pub fn of_key(key: &str) -> Self {
         Self::of_policy(key.strip_suffix(".yaml").unwrap_or(key))
+    }
+
+    pub fn of_egress(name: &str) -> Self {
+        Self { plane: None, kind: Kind::Egress, name: name.to_owned() }
     }
 
     pub fn of_claim(name: &str) -> Self {

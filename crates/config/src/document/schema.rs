@@ -4,7 +4,7 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{
-    Bundle, Claim, Fault, Federation, Flaw, GrpcRoute, HttpRoute, Kind, Member, Policy, Project,
+    Bundle, Claim, Egress, Fault, Federation, Flaw, GrpcRoute, HttpRoute, Kind, Member, Policy, Project,
     Rollout, Template, route,
 };
 use crate::spelling;
@@ -15,6 +15,7 @@ impl Kind {
             Self::Member => generate::<Member>(),
             Self::Federation => generate::<Federation>(),
             Self::Policy => generate::<Policy>(),
+            Self::Egress => generate::<Egress>(),
             Self::Project => generate::<Project>(),
             Self::Template => generate::<Template>(),
             Self::Claim => generate::<Claim>(),

@@ -21,6 +21,7 @@ pub enum Topic {
     Members,
     Trust,
     Callers,
+    Egress,
     Routes,
     Access,
     Instances,

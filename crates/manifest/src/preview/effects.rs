@@ -5,6 +5,7 @@
 mod access;
 mod callers;
 mod documents;
+mod egress;
 mod failover;
 mod pods;
 mod rejections;
@@ -37,6 +38,7 @@ pub(super) fn of(steps: &[Step], cluster: &Cluster) -> Vec<Effect> {
     let [old, new] = [(Side::Before, &before), (Side::After, &after)].map(|(side, documents)| {
         let mut facts = Facts::default();
         trust::facts(documents, &mut facts);
+        egress::facts(documents, &mut facts);
         routes::facts(documents, &mut facts);
         rollouts::facts(documents, &mut facts);
         tenancy::facts(&before, documents, &mut facts);

@@ -4,6 +4,7 @@
 //! larger changes and never a queue.
 
 mod connect;
+mod egress;
 mod policy;
 mod snapshot;
 
@@ -20,7 +21,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status};
 
-use self::{policy::Selected, snapshot::CatalogSnapshot};
+use self::{egress::SelectedEgress, policy::Selected, snapshot::CatalogSnapshot};
 use super::{Out, Stream, flow_control::Transfers, if_changed, respond, send, wire};
 use crate::{
     attest::{Attested, Eviction, check_root_is_trusted},
@@ -56,9 +57,10 @@ struct SharedView {
 #[derive(Default)]
 struct Sent {
     trust: Option<Arc<TrustedDomains>>,
-    /// Without the Policies' rules and the routes.
+    /// Without the Policies' rules, the Egress documents and the routes.
     pod: Option<LocalPod>,
     policies: Option<Selected>,
+    egress: Option<SelectedEgress>,
     routes: Option<Arc<ConsumerRoutes>>,
     catalog: Option<Arc<CatalogSnapshot>>,
     gateway: Option<Arc<OwnGateway>>,
@@ -202,11 +204,17 @@ impl SharedView {
         if sent.policies != selected || !have_same_tables(sent.routes.as_ref(), routes) {
             sent.pod = None;
         }
+        let egress = SelectedEgress::of(entry, &self.directory);
+        if sent.egress != egress {
+            sent.pod = None;
+        }
+        sent.egress = egress;
         sent.routes = routes.cloned();
         sent.policies = selected;
         let mut pod = if_changed(&mut sent.pod, self.directory.local_pod(entry))?;
         let policy = pod.policy.zip(sent.policies.as_ref());
         pod.policy = policy.map(|(facts, selected)| selected.encode(facts, capabilities));
+        pod.egress = sent.egress.as_ref().map(SelectedEgress::encode);
         pod.consumer_routes =
             routes.map(|routes| routes.compiled.tables.clone()).unwrap_or_default();
         Some(pod)

@@ -16,9 +16,11 @@ use crate::{
     claims::{self, ClaimsController},
     config::Config,
     controller_status::SharedStatus,
-    directory::{self, AdmittedRoutes, DirectoryWriter, Policies, Siblings},
+    directory::{self, AdmittedRoutes, DirectoryWriter, EgressDocuments, Policies, Siblings},
+    documents::fail_closed,
+    egress,
     election::Election,
-    policies,
+    policies::StoredPolicies,
     projects::{self, BindingsController},
     retry::retrying,
     rollouts::{self, RolloutController, Splits},
@@ -107,6 +109,7 @@ impl MemberWorker {
         let Self { namespace, agent, snapshot, .. } = self;
         controllers.agents.write().insert(namespace.clone(), agent.clone());
         let in_force = watch::Sender::new(None);
+        let egress = watch::Sender::new(None);
         let routes = watch::Sender::new(None);
         let splits = watch::Sender::new(None);
         let plane = &controllers.config.plane;
@@ -114,8 +117,9 @@ impl MemberWorker {
         let status_writer = StatusWriter { plane, namespace, agent: &**agent, election };
 
         tokio::select! {
-            never = self.keep_directory_current(controllers, in_force.subscribe(), routes.subscribe(), splits.subscribe()) => never,
-            never = policies::keep_in_force(plane, namespace, &**agent, election, snapshot, &in_force) => never,
+            never = self.keep_directory_current(controllers, in_force.subscribe(), egress.subscribe(), routes.subscribe(), splits.subscribe()) => never,
+            never = fail_closed::keep_in_force::<StoredPolicies>(plane, namespace, &**agent, election, snapshot, &in_force) => never,
+            never = egress::keep_in_force(plane, namespace, &**agent, election, snapshot, &egress) => never,
             never = routes::keep_in_force(plane, namespace, &**agent, election, snapshot, &routes) => never,
             never = rollouts::keep_judging(&controllers.rollouts, namespace, &**agent, snapshot, &splits) => never,
             never = status_writer.run(snapshot, controllers.directory.reader()) => never,
@@ -138,6 +142,7 @@ impl MemberWorker {
         &self,
         controllers: &MemberControllers,
         mut policies: watch::Receiver<Option<Arc<Policies>>>,
+        mut egress: watch::Receiver<Option<Arc<EgressDocuments>>>,
         mut routes: watch::Receiver<Option<Arc<AdmittedRoutes>>>,
         mut splits: watch::Receiver<Splits>,
     ) -> ! {
@@ -163,11 +168,14 @@ impl MemberWorker {
                 build(&Snapshot { services: None, ..snapshots.borrow_and_update().clone() })
             };
             let policies_now = policies.borrow_and_update().clone();
+            let egress_now = egress.borrow_and_update().clone();
             if let Some(mut member) = member {
                 member.namespace_uid.clone_from(&self.namespace_uid);
                 member.epoch.clone_from(&self.epoch);
                 member.has_unknown_routes = has_unknown_routes;
-                member.policies = policies_now;
+                // A proxy that has just started waits for its Policies. It must not stop waiting before
+                // its Egress documents are known too.
+                (member.policies, member.egress) = policies_now.zip(egress_now).unzip();
                 if let Some((routes, splits)) = routes_now.filter(|_| member.is_listed) {
                     directory::apply_routes(&mut member, &self.namespace, routes);
                     directory::apply_splits(&mut member, &self.namespace, &splits);
@@ -180,6 +188,7 @@ impl MemberWorker {
             let changed = tokio::select! {
                 changed = snapshots.changed() => changed,
                 changed = policies.changed() => changed,
+                changed = egress.changed() => changed,
                 changed = routes.changed() => changed,
                 changed = splits.changed() => changed,
                 changed = siblings_changed => changed,

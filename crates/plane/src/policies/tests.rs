@@ -1,10 +1,20 @@
-use borough_cluster::folder::Folder;
-use borough_config::document::OWNERS_POLICIES;
+use std::{sync::Arc, time::Duration};
+
+use borough_cluster::{
+    folder::Folder,
+    model::{ConfigMap, Snapshot},
+};
+use borough_config::{PlaneRef, document::OWNERS_POLICIES};
+use tokio::sync::watch;
 
 use super::*;
-use crate::documents::{
-    decode,
-    fixtures::{MemoryStorage, in_home},
+use crate::{
+    documents::{
+        decode,
+        fail_closed::keep_in_force,
+        fixtures::{MemoryStorage, in_home},
+    },
+    election::Election,
 };
 
 const VALID: &str = "{selector: {app: api}, allow: [{from: [{namespace: shop}]}]}";
@@ -48,8 +58,8 @@ async fn start_with_broken_policy(stored: &str) -> (InForce, String, Option<Stri
     let snapshot = watch::Sender::new(Snapshot { config_maps, ..Snapshot::default() });
     let publisher = watch::Sender::new(None);
     let controller =
-        keep_in_force(&plane, &plane.namespace, &*agent, &election, &snapshot, &publisher);
-    let _ = tokio::time::timeout(RESYNC_INTERVAL, controller).await;
+        keep_in_force::<StoredPolicies>(&plane, &plane.namespace, &*agent, &election, &snapshot, &publisher);
+    let _ = tokio::time::timeout(Duration::from_secs(60), controller).await;
 
     let in_force = publisher.borrow().as_ref().unwrap()[0].in_force.clone();
     let error = snapshot.borrow().errors.get("policies").cloned();

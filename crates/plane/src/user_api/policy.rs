@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use borough_api::v1::{
-    GuardedPod, PodExport, PodService, PoliciesRequest, PoliciesResponse, ProxyHealth,
+    self, GuardedPod, PodExport, PodService, PoliciesRequest, PoliciesResponse, ProxyHealth,
     SuggestRequest, SuggestResponse, policy_service_server::PolicyService,
 };
 use borough_cluster::model::Service;
@@ -13,7 +13,7 @@ use tonic::{Request, Response, Status};
 use crate::{
     access::AccessControl,
     controller_status::{Exposure, SharedStatus},
-    directory::{Directory, DirectoryReader, PodEntry, Policies},
+    directory::{Directory, DirectoryReader, PodEntry, Policies, egress_selecting},
     grpc,
     metrics::{
         call_end::CallEnd,
@@ -21,6 +21,7 @@ use crate::{
         store::MetricsStore,
         suggest::{KnownRules, RuleChanges, suggest},
     },
+    status::egress_gap,
 };
 
 pub(crate) struct PolicyApi {
@@ -43,6 +44,8 @@ impl PolicyService for PolicyApi {
             .await?;
         let directory = self.directory.current();
         let policies = in_force(&directory, permit.namespace())?;
+        let member = directory.member(permit.namespace());
+        let egress = member.and_then(|member| member.egress.clone()).unwrap_or_default();
         let proxies = self.store.proxies(&permit, &directory);
         let pods = directory
             .pods_in(permit.namespace())
@@ -53,10 +56,16 @@ impl PolicyService for PolicyApi {
             let missing = Capabilities::all().without(status.capabilities_of(&entry.pod.uid));
             GuardedPod {
                 missing_capabilities: missing.names(),
+                egress: egress_selecting(&egress, &entry.pod.labels)
+                    .map(|egress| egress.name.clone())
+                    .collect(),
+                egress_gap: egress_gap(entry, &status),
                 ..guarded(entry, &directory, &proxies, exposure(entry))
             }
         });
+        let in_force = egress.iter().map(|egress| serde_json::json!(egress.in_force).to_string());
         Ok(Response::new(PoliciesResponse {
+            egress: Some(v1::EgressDocuments { in_force: in_force.collect() }),
             policies: policies.iter().map(|policy| policy.json.clone()).collect(),
             pods: pods.collect(),
             members: directory.namespaces().map(ToString::to_string).collect(),

@@ -221,7 +221,7 @@ fn allows(routes: &[Route], request: Option<&Route>) -> bool {
     })
 }
 
-fn target(labels: &Labels, home: &Namespace) -> String {
+pub(super) fn target(labels: &Labels, home: &Namespace) -> String {
     let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     match labels.join(",") {
         none if none.is_empty() => format!("the pods of {home}"),

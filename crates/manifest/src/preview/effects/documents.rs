@@ -132,6 +132,7 @@ pub(super) fn doubt(step: &Step, before: &Documents, cluster: &Cluster) -> Optio
     let owners = (step.id.name == OWNERS_POLICIES).then_some(Kind::Policy);
     let topic = match step.id.reference().map(|reference| reference.kind).or(owners)? {
         Kind::Policy => Topic::Callers,
+        Kind::Egress => Topic::Egress,
         Kind::Federation | Kind::Bundle => Topic::Trust,
         Kind::Member | Kind::Project => Topic::Members,
         Kind::Template | Kind::Claim => Topic::Instances,

@@ -47,6 +47,27 @@ fn replaced(old: &str, new: &str) -> Report {
 }
 
 #[test]
+fn an_egress_says_which_pods_it_confines_and_what_it_lists() {
+    let egress = |mode: &str, hosts: &str| {
+        let spec =
+            format!("selector: {{app: web}}, mode: {mode}, allow: [{{hosts: [{hosts}], ports: [443]}}]");
+        document("Egress", "name: web", &spec)
+    };
+    assert_means(
+        &report(&egress("audit", "a.test"), &egress("enforce", "a.test")),
+        &[
+            "gained an Egress lists a.test for the pods of team-a with app=web, at port 443",
+            "gained the pods of team-a with app=web may call…only what an Egress lists",
+            "lost the Egress web audits…",
+        ],
+    );
+    assert_means(
+        &report(&egress("enforce", "a.test, b.test"), &egress("enforce", "b.test, c.test")),
+        &["gained an Egress lists c.test…", "lost an Egress lists a.test…"],
+    );
+}
+
+#[test]
 fn a_changed_template_restarts_the_pods_that_its_controller_rolls() {
     for (kind, spec, expected) in [
         ("Deployment", "replicas: 3", "restart 3 pods of Deployment team-a/web"),

@@ -1,0 +1,130 @@
+//! Decides which of a member's Egress documents are in force.
+//!
+//! Their last valid versions have a key of their own in the member's ConfigMap. A release that has no
+//! Egress neither reads nor writes that key.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use borough_cluster::{Agent, MemberStore, model::Snapshot};
+use borough_config::{
+    Namespace, PlaneRef,
+    document::{Document, EgressSpec, Flaw, Kind},
+    egress::EgressInForce,
+};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::{
+    directory::{AdmittedEgress, EgressDocuments},
+    documents::{
+        AdmissionResult, Contents, Documents, LastValidStore, Records, Rules, Source, Spec,
+        adopt_records,
+        fail_closed::{self, FailClosed, SizeBudget},
+        merge_records,
+    },
+    election::Election,
+};
+
+/// The most that all valid Egress documents of a namespace may take as JSON. They share a ConfigMap's
+/// 1 MiB with its Policies, routes and Rollouts.
+const MAX_BYTES: usize = 64 << 10;
+
+type EgressRecord = Spec<EgressSpec>;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct StoredEgress {
+    egress: Records<EgressRecord>,
+}
+
+#[derive(Default)]
+struct EgressRules {
+    budget: SizeBudget,
+}
+
+/// Publishes the member's Egress documents whenever they change.
+pub(crate) async fn keep_in_force(
+    plane: &PlaneRef,
+    namespace: &Namespace,
+    agent: &dyn Agent,
+    election: &Election,
+    snapshot: &watch::Sender<Snapshot>,
+    publisher: &watch::Sender<Option<Arc<EgressDocuments>>>,
+) -> ! {
+    // Until a member has an Egress, its store is not read, and so costs the API server nothing.
+    let has_egress =
+        |snapshot: &Snapshot| !fail_closed::config_maps_of(Kind::Egress, snapshot).is_empty();
+    let mut snapshots = snapshot.subscribe();
+    let _ = snapshots.wait_for(|snapshot| snapshot.config_maps.is_some()).await;
+    if !has_egress(&snapshots.borrow()) {
+        publisher.send_replace(Some(Arc::default()));
+        let _ = snapshots.wait_for(has_egress).await;
+    }
+    fail_closed::keep_in_force::<StoredEgress>(plane, namespace, agent, election, snapshot, publisher)
+        .await
+}
+
+impl FailClosed for StoredEgress {
+    const KIND: Kind = Kind::Egress;
+    const STORE: MemberStore = MemberStore::Egress;
+    const JOB: &'static str = "egress";
+    type Admitted = AdmittedEgress;
+
+    fn admit(documents: &Documents, store: &LastValidStore<Self>) -> EgressDocuments {
+        store.adopt(documents);
+        let admission = documents.admit(EgressRules::default(), &store.current().egress);
+        store.change(|stored| stored.egress = admission.records);
+        let admitted = admission.documents.iter().map(|document| {
+            let name = document.source.reference.name.clone();
+            let in_force = match document.in_force() {
+                Some(Spec(spec)) => EgressInForce { name, spec: spec.clone(), is_broken: false },
+                None => {
+                    let text = document.source.config_map.document.as_deref();
+                    EgressInForce::broken(name, borough_manifest::target_of_broken(text))
+                }
+            };
+            AdmittedEgress { in_force, admission: document.result() }
+        });
+        admitted.collect()
+    }
+
+    fn admission(egress: &AdmittedEgress) -> &AdmissionResult {
+        &egress.admission
+    }
+}
+
+impl Rules for EgressRules {
+    const KIND: Kind = Kind::Egress;
+    type Record = EgressRecord;
+
+    fn accept(
+        &mut self,
+        source: &Source,
+        last_valid: Option<&EgressRecord>,
+        records: &Records<EgressRecord>,
+    ) -> Result<EgressRecord, Flaw> {
+        let Document::Egress(egress) = source.parse()? else { return Err(source.wrong_kind()) };
+        let record = Spec(egress.spec.clone());
+        if !self.budget.try_take(MAX_BYTES, &record, last_valid, records) {
+            let limit = MAX_BYTES >> 10;
+            let problem = format!("the Egress documents of a namespace may have {limit} KiB in all");
+            return Err(Flaw::new(&[], problem));
+        }
+        Ok(record)
+    }
+}
+
+impl Contents for StoredEgress {
+    const VERSION: u32 = 1;
+    const IS_STORED_WHEN_EMPTY: bool = false;
+
+    fn merge(&mut self, before: &Self, stored: &Self) {
+        merge_records(&mut self.egress, &before.egress, &stored.egress);
+    }
+
+    fn adopt(&mut self, stored: &Self, exists: &dyn Fn(&str) -> bool) {
+        adopt_records(&mut self.egress, &stored.egress, exists);
+    }
+}
