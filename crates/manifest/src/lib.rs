@@ -50,8 +50,8 @@ pub use limits::{
     MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
 };
 pub use network::{
-    EGRESS_FENCE_PREFIX, EgressFence, FenceOptions, PLAINTEXT_OPENING_PREFIX, PlaintextPeers, UNMESHED_FENCE_PREFIX, network_policy, open_to_plane,
-    plaintext_opening, unmeshed_fence,
+    EGRESS_FENCE_PREFIX, EgressFence, FenceOptions, PLAINTEXT_OPENING_PREFIX, PlaintextPeers,
+    UNMESHED_FENCE_PREFIX, network_policy, open_to_plane, plaintext_opening, unmeshed_fence,
 };
 pub use note::{Note, Outcome};
 pub use objects::forward_role;
