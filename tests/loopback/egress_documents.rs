@@ -142,6 +142,8 @@ async fn egress_explain_names_the_rule_or_the_reason() {
         ("deploy/web db.test:22", json!([false, null, "egress-host"])),
         ("deploy/web db.test:22 --resolves-to 192.0.2.7", json!([true, 1, null])),
         ("deploy/web api.shop.svc:80", json!([true, null, null])),
+        ("deploy/web api.pay.east.borough:80", json!([true, null, null])),
+        ("deploy/web db.other.svc.cluster.local:80", json!([false, null, "egress-host"])),
         ("deploy/web api.shop.test:80", json!([false, null, "egress-host"])),
         ("deploy/api evil.test:443", json!([true, null, null])),
     ] {

@@ -14,7 +14,7 @@ use borough_api::{
     v1::{GuardedPod, PoliciesResponse, Resource},
 };
 use borough_config::{
-    HostName,
+    HostName, ServiceKey,
     egress::{EgressDecision, EgressInForce, EgressReason, OutsideCall, decide, decide_by_name},
 };
 use serde::Serialize;
@@ -83,31 +83,36 @@ impl Query {
             let selecting = documents.iter().filter(|egress| pod.egress.contains(&egress.name));
             let selecting = Vec::from_iter(selecting.cloned());
             lapses.extend(lapses_of(pod, &selecting));
-            let answer = if self.is_in_namespace(&known, here) {
-                allowed("it is a pod or a Service of this member, and no Egress holds for those")
-            } else {
-                with_gap(self.answer(&selecting), pod, &selecting)
+            let answer = match self.place_in_mesh(&known, here) {
+                Some(place) => allowed(&format!("no Egress holds for {place}")),
+                None => with_gap(self.answer(&selecting), pod, &selecting),
             };
             answers.entry(answer).or_default().push(pod.name.clone());
         }
         Ok(Explanation { answers, lapses })
     }
 
-    /// Of the mesh, the caller is told only what its own namespace has.
-    fn is_in_namespace(&self, known: &PoliciesResponse, here: &str) -> bool {
-        match &self.to {
+    /// The caller may read only its own namespace's pods, so of other members only the names tell.
+    fn place_in_mesh(&self, known: &PoliciesResponse, here: &str) -> Option<&'static str> {
+        let name = match &self.to {
+            Destination::Name(name, _) => name.as_str(),
             Destination::Address(address) => {
-                known.pods.iter().any(|pod| pod.address == address.ip().to_string())
+                let address = address.ip().to_string();
+                let pod = known.pods.iter().find(|pod| pod.address == address)?;
+                return (pod.is_meshed || !pod.services.is_empty()).then_some("a pod of the mesh");
             }
-            Destination::Name(name, _) => {
-                let (service, domain) =
-                    name.as_str().split_once('.').unwrap_or((name.as_str(), here));
-                let suffix = domain.strip_prefix(here);
-                let mut services = known.pods.iter().flat_map(|pod| &pod.services);
-                suffix.is_some_and(|suffix| ["", ".svc", ".svc.cluster.local"].contains(&suffix))
-                    && services.any(|own| own.name == service)
-            }
+        };
+        if ServiceKey::of_peer_host(name).is_some() {
+            return Some("a peer's Service, if it is imported");
         }
+        let (service, domain) = name.split_once('.').unwrap_or((name, here));
+        let namespace = domain.strip_suffix(".svc.cluster.local").or(domain.strip_suffix(".svc"));
+        let mut own_services = known.pods.iter().flat_map(|pod| &pod.services);
+        if namespace.unwrap_or(domain) == here && own_services.any(|own| own.name == service) {
+            return Some("a member's Service");
+        }
+        let is_of_member = known.members.iter().any(|member| Some(member.as_str()) == namespace);
+        is_of_member.then_some("a member's Service, unless it is an ExternalName")
     }
 
     fn answer(&self, documents: &[EgressInForce]) -> Answer {
@@ -159,6 +164,9 @@ impl Query {
             _ if reason == EgressReason::BrokenEgress || self.resolves_to.is_some() => "",
             Destination::Name(..) if rules.clone().any(|rule| !rule.networks.is_empty()) => {
                 "; to try the listed networks too, give its address with --resolves-to"
+            }
+            Destination::Address(SocketAddr::V4(address)) if address.ip().is_private() => {
+                "; if it is a member's, or the pod looks it up by a name, ask about its name"
             }
             Destination::Address(_) if rules.any(|rule| !rule.hosts.is_empty()) => {
                 "; if the pod looks the address up by a name, ask about that name"

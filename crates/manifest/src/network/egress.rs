@@ -113,6 +113,11 @@ impl EgressFence<'_> {
                     "a NetworkPolicy cannot name a Service, so every TCP port is open at the pods of its namespace.",
                 );
             }
+            if rule.networks.iter().any(is_private) {
+                note(
+                    "a NetworkPolicy does not match a Service's address, nor on Cilium a pod's. For the API server, give its own with --api-server.",
+                );
+            }
             if places.contains(&Place::ApiServer) && self.options.api_servers.is_empty() {
                 note("the API server stays closed until you give its address with --api-server.");
             }
@@ -154,9 +159,8 @@ impl EgressFence<'_> {
     }
 
     fn public_addresses(&self) -> [Value; 2] {
-        let parse = |text: &str| text.parse::<Cidr>().expect("it is a constant");
-        let private = PRIVATE_NETWORKS.map(parse);
-        ["0.0.0.0/0", "2000::/3"].map(parse).map(|all| {
+        let private = PRIVATE_NETWORKS.map(constant);
+        ["0.0.0.0/0", "2000::/3"].map(constant).map(|all| {
             // The API server refuses an exception that is not a proper part of its block.
             let is_part = |network: &&Cidr| all.0.contains(&network.0) && **network != all;
             let closed = private.iter().chain(&self.options.cluster_networks);
@@ -186,6 +190,14 @@ fn place_of(pattern: &HostPattern) -> Place<'_> {
             }
         }
     }
+}
+
+fn is_private(network: &Cidr) -> bool {
+    PRIVATE_NETWORKS.map(constant).iter().any(|private| private.0.contains(&network.0))
+}
+
+fn constant(network: &str) -> Cidr {
+    network.parse().expect("it is a constant")
 }
 
 fn namespaces(names: &BTreeSet<String>) -> Value {

@@ -45,10 +45,10 @@ fn an_egress_in_audit_gets_no_fence() {
 #[test]
 fn a_network_is_fenced_exactly() {
     let (rules, differences) =
-        own_rules(json!([{"networks": ["10.1.0.0/16"], "ports": [5432]}]), json!({}));
+        own_rules(json!([{"networks": ["192.0.2.0/24"], "ports": [5432]}]), json!({}));
     assert_eq!(
         rules,
-        [json!({"to": [{"ipBlock": {"cidr": "10.1.0.0/16"}}], "ports": [tcp(5432)]})]
+        [json!({"to": [{"ipBlock": {"cidr": "192.0.2.0/24"}}], "ports": [tcp(5432)]})]
     );
     assert!(differences.is_empty());
 }
@@ -89,4 +89,10 @@ fn the_api_server_is_open_only_at_an_address_that_is_given() {
         [json!({"to": [{"ipBlock": {"cidr": "10.0.0.1/32"}}], "ports": [tcp(6443)]})]
     );
     assert!(differences.is_empty());
+}
+
+#[test]
+fn a_private_network_may_be_a_services_which_the_fence_cannot_match() {
+    let (_, differences) = own_rules(json!([{"networks": ["10.96.0.1"]}]), json!({}));
+    assert!(differences[0].contains("--api-server"), "{differences:?}");
 }
