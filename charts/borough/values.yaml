@@ -40,6 +40,8 @@ ca:
   rootLifetime: ""
   # A Secret with a CA in tls.crt and tls.key, as cert-manager writes it. Empty makes own roots.
   issuerSecret: ""
+  # The https:// URL at which verifiers find the keys of JWT-SVIDs. Empty stands for the plane's Service.
+  jwtIssuer: ""
 
 dashboard:
   # Adds a shared dashboard, for a login proxy that browsers reach at this HOST or HOST:PORT.

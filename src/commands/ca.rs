@@ -1,6 +1,7 @@
 //! `borough ca`.
 
 mod backup;
+mod jwt;
 mod revoke;
 mod session;
 
@@ -41,6 +42,8 @@ enum Command {
     Restore(backup::Restore),
     /// Close the connections of a pod or a ServiceAccount, and refuse it from now on
     Revoke(revoke::Args),
+    /// Print the OIDC discovery document and the JWT keys, or write them for hosting elsewhere
+    Oidc(jwt::Oidc),
 }
 
 #[derive(clap::Args)]
@@ -49,10 +52,13 @@ struct Rotate {
     /// Replace only the issuer, at once
     #[arg(long, conflicts_with_all = ["compromised", "force", "own_root"])]
     issuer: bool,
-    /// The keys have leaked: drop the old root at once. Connections close, and peers must trust again
+    /// Replace only the key that signs JWT-SVIDs. Its successor is published for a day first
+    #[arg(long, conflicts_with_all = ["issuer", "compromised", "own_root"])]
+    jwt_key: bool,
+    /// The keys have leaked: drop the old root and JWT keys at once. Connections close, and peers must trust again
     #[arg(long, conflicts_with_all = ["force", "own_root"])]
     compromised: bool,
-    /// Wait only 10 seconds a step for proxies and peers
+    /// Wait only 10 seconds a step for proxies and peers, or with --jwt-key for verifiers
     #[arg(long)]
     force: bool,
     /// Leave an imported CA for a root of the plane's own
@@ -101,6 +107,7 @@ impl Args {
             Command::Backup(args) => args.run(&session).await?,
             Command::Restore(args) => args.run(&session).await?,
             Command::Revoke(args) => args.run(&session).await?,
+            Command::Oidc(args) => args.run(&session).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -108,7 +115,10 @@ impl Args {
 
 impl Rotate {
     async fn run(self, session: &Session) -> Result<()> {
-        let Self { issuer, compromised, force, own_root, wait } = self;
+        let Self { issuer, jwt_key, compromised, force, own_root, wait } = self;
+        if jwt_key {
+            return jwt::rotate(session, force, wait.wait).await;
+        }
         if compromised {
             return after_compromise(session, wait).await;
         }

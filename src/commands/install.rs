@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use borough_admin::live::LiveNamespace;
-use borough_config::{Lifetime, Namespace, PlaneRef, PublicHost, SecretName, TrustDomain};
+use borough_config::{JwtIssuer, Lifetime, Namespace, PlaneRef, PublicHost, SecretName, TrustDomain};
 use borough_manifest::{
     CaOptions, Consent, ImageRef, Install, LogLevel, PullPolicy, Quantity, Resources,
 };
@@ -67,13 +67,16 @@ struct CaFlags {
     /// Sign with the CA in this Secret's tls.crt and tls.key, and follow its changes
     #[arg(long, value_name = "NAME")]
     issuer_secret: Option<SecretName>,
+    /// The https:// URL at which verifiers find the keys of JWT-SVIDs [default: the plane's Service]
+    #[arg(long, value_name = "URL")]
+    jwt_issuer: Option<JwtIssuer>,
 }
 
 impl From<CaFlags> for CaOptions {
     fn from(
-        CaFlags { leaf_lifetime, issuer_lifetime, root_lifetime, issuer_secret }: CaFlags,
+        CaFlags { leaf_lifetime, issuer_lifetime, root_lifetime, issuer_secret, jwt_issuer }: CaFlags,
     ) -> Self {
-        Self { leaf_lifetime, issuer_lifetime, root_lifetime, issuer_secret }
+        Self { leaf_lifetime, issuer_lifetime, root_lifetime, issuer_secret, jwt_issuer }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use borough_admin::ca::PodNames;
 use borough_config::PlaneRef;
-use borough_pki::ca::{Party, PendingAck, Report, Source, Step, Summary};
+use borough_pki::ca::{DescribedJwtKey, JwtRole, JwtSummary, Party, PendingAck, Report, Source, Step, Summary};
 use humantime::{format_duration, format_rfc3339_seconds as rfc3339};
 use serde_json::{Value, json};
 
@@ -27,6 +27,7 @@ pub fn text(report: &Report, names: &PodNames) -> String {
     let mut parts = Vec::new();
     if let Some(ca) = &report.ca {
         parts.extend([heading(ca), certificates(ca), progress(ca, names)]);
+        parts.extend(ca.jwt.as_ref().map(jwt_keys));
         let revoked = ca.revoked.iter().map(|(revocation, revoked)| {
             [
                 revocation.to_string(),
@@ -88,6 +89,21 @@ pub fn pending_ack(PendingAck { party, reason }: &PendingAck, names: &PodNames) 
             }
         },
     }
+}
+
+/// What becomes of the key, in words that follow its name.
+pub fn outlook(key: &DescribedJwtKey) -> String {
+    match (key.role, key.until.map(rfc3339)) {
+        (JwtRole::Next, Some(time)) => format!("signs from {time}"),
+        (JwtRole::Next, None) => "waits for the hosted copy".to_owned(),
+        (JwtRole::Retiring, Some(time)) => format!("retires at {time}"),
+        _ => "signs".to_owned(),
+    }
+}
+
+fn jwt_keys(jwt: &JwtSummary) -> String {
+    let rows = jwt.keys.iter().map(|key| [key.jwk.id().to_owned(), outlook(key)]);
+    format!("JWT-SVIDs name the issuer {}.\n\n{}", jwt.issuer, table(&["JWT KEY", "STATE"], 2, rows))
 }
 
 fn heading(ca: &Summary) -> String {

@@ -32,6 +32,7 @@ fn the_chart_gives_the_same_objects_as_install() {
             "--root-lifetime 1d --issuer-secret mesh-ca",
             "ca.rootLifetime=1d,ca.issuerSecret=mesh-ca",
         ),
+        ("--jwt-issuer https://id.example.test/shop", "ca.jwtIssuer=https://id.example.test/shop"),
         ("--dashboard-host mesh.example.test:8443", "dashboard.host=mesh.example.test:8443"),
     ];
     for (image, options) in [(IMAGE, &[][..]), (&digest, &every_option)] {
@@ -55,6 +56,8 @@ fn the_schema_refuses_an_unknown_or_bad_value_by_name() {
         ("replicaCount=2", "replicaCount"),
         ("resources.limits.gpu=1", "gpu"),
         ("logLevel=loud", "logLevel"),
+        ("ca.jwtIssuer=http://id.example.test", "jwtIssuer"),
+        ("ca.jwtIssuer=https://id.example.test/", "jwtIssuer"),
         ("dashboard.host=https://mesh.example.test", "host"),
     ] {
         let refused = template(IMAGE).arg("--set").arg(value).fails();

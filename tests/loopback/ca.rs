@@ -317,7 +317,7 @@ fn rotated(ca: &Authority) -> Authority {
     let trust_domain = ca.trust_domain().clone();
     let now = SystemTime::now();
     let settings =
-        Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None };
+        Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None, jwt_issuer: None };
     let mut ca = ROTATE.carry_out("1", Some(ca), true, &settings, now).unwrap();
     while let Some((next, _)) = ca.advance(&settings, None, Some(&[]), now).unwrap() {
         ca = next;

@@ -73,7 +73,7 @@ spec:
         - {{ .Values.trustDomain | default (printf "%s.%s.borough" .Values.name $namespace) | quote }}
         - --proxy-image
         - {{ quote $image }}
-        {{- range $name := list "leafLifetime" "issuerLifetime" "rootLifetime" "issuerSecret" }}
+        {{- range $name := list "leafLifetime" "issuerLifetime" "rootLifetime" "issuerSecret" "jwtIssuer" }}
         {{- with get $.Values.ca $name }}
         - --{{ kebabcase $name }}
         - {{ quote . }}

@@ -20,6 +20,7 @@ mod peers;
 mod pods;
 mod prerequisites;
 mod protect;
+mod svids;
 mod trust;
 
 use anyhow::Result;
@@ -103,6 +104,7 @@ async fn of_health(
     });
     findings.extend(health::examine(health, client.plane(), client.namespace(), &vacant));
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
+    findings.extend(svids::examine(health));
     findings.extend(coverage::examine(health));
     findings.extend(connect::examine(health));
     findings.extend(memory::examine(client).await);

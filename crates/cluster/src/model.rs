@@ -102,6 +102,8 @@ pub struct Pod {
     pub is_terminating: bool,
     pub proxy_image: Option<String>,
     pub inject_request: Option<InjectRequest>,
+    /// Set if the pod asks for the Workload API: the peers whose bundles it asks for too.
+    pub workload_api: Option<BTreeSet<PeerName>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

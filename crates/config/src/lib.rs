@@ -11,6 +11,7 @@ pub mod egress;
 mod host_pattern;
 pub mod http_syntax;
 mod inject_request;
+mod jwt_issuer;
 pub mod keys;
 mod lifetimes;
 mod mode;
@@ -28,6 +29,7 @@ mod trust_record;
 pub use capability::{Capabilities, Capability};
 pub use host_pattern::{HostName, HostPattern, InvalidHost};
 pub use inject_request::InjectRequest;
+pub use jwt_issuer::JwtIssuer;
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
 pub use names::{

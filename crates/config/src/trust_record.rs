@@ -10,6 +10,7 @@ const TRUST_DOMAIN_KEY: &str = "trust-domain";
 const ROOTS_KEY: &str = "roots.pem";
 const SEQUENCE_KEY: &str = "sequence";
 const LINEAGE_KEY: &str = "lineage";
+const JWKS_KEY: &str = "jwks.json";
 const PROXY_IMAGE_KEY: &str = "proxy-image";
 const PULL_SECRETS_KEY: &str = "proxy-pull-secrets";
 
@@ -22,6 +23,8 @@ pub struct TrustRecord {
     pub sequence: u64,
     /// Changes when the roots are replaced by ones that they do not vouch for.
     pub lineage: String,
+    /// The JWT keys, as a JWK set. Empty if the plane is of a release that has none.
+    pub jwks: String,
     /// The image that `inject` uses unless it is given another.
     pub proxy_image: String,
     /// The names of that image's pull Secrets. Each namespace needs its own, under these names.
@@ -80,6 +83,7 @@ impl TrustRecord {
             trust_domain: required(TRUST_DOMAIN_KEY)?.parse()?,
             roots_pem: required(ROOTS_KEY)?,
             sequence: get(SEQUENCE_KEY).and_then(|text| text.parse().ok()).unwrap_or(1),
+            jwks: get(JWKS_KEY).unwrap_or_default(),
             proxy_image: required(PROXY_IMAGE_KEY)?,
             proxy_pull_secrets: pull_secrets.split_whitespace().map(str::to_owned).collect(),
         })
@@ -92,6 +96,7 @@ impl TrustRecord {
             (ROOTS_KEY, &self.roots_pem),
             (SEQUENCE_KEY, &self.sequence.to_string()),
             (LINEAGE_KEY, &self.lineage),
+            (JWKS_KEY, &self.jwks),
             (PROXY_IMAGE_KEY, &self.proxy_image),
             (PULL_SECRETS_KEY, &self.proxy_pull_secrets.join(" ")),
         ]
@@ -113,6 +118,7 @@ mod tests {
     fn format_1_reads_and_writes_the_same_keys() {
         let pairs = [
             ("format", "1"),
+            ("jwks.json", "j"),
             ("lineage", "l"),
             ("proxy-image", "i"),
             ("proxy-pull-secrets", "one two"),
@@ -123,9 +129,9 @@ mod tests {
         let data = read(&pairs).unwrap().to_data();
         let written: Vec<_> = data.iter().map(|(k, v)| (k.as_str(), v.as_str())).collect();
         assert_eq!(written, pairs);
-        let without_rotation = read(&[pairs[0], pairs[2], pairs[4], pairs[6]]).unwrap();
+        let without_rotation = read(&[pairs[0], pairs[3], pairs[5], pairs[7]]).unwrap();
         assert_eq!((without_rotation.sequence, without_rotation.lineage.as_str()), (1, ""));
-        assert!(without_rotation.proxy_pull_secrets.is_empty());
+        assert!(without_rotation.proxy_pull_secrets.is_empty() && without_rotation.jwks.is_empty());
     }
 
     #[test]

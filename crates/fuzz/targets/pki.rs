@@ -1,11 +1,12 @@
-//! The stored CA, orders, imported keys, CSRs and leaves.
+//! The stored CA, orders, imported keys, JWT keys, CSRs and leaves.
 
 use std::{sync::LazyLock, time::Duration};
 
-use borough_config::Lifetimes;
+use borough_config::{JwtIssuer, Lifetimes};
 use borough_pki::{
     Authority, PendingKey, Roots, Side, Subject, Trust,
     ca::{AdminCommand, Intermediate, Settings},
+    jwt::{JwtKey, oidc::Jwks},
 };
 
 use super::now;
@@ -15,6 +16,9 @@ const CORPORATE: &str = concat!(
     include_str!("../../pki/src/tests/corporate/p256.crt"),
     include_str!("../../pki/src/tests/corporate/p256.sec1.key"),
 );
+/// The key is the curve's generator.
+const JWKS: &[u8] = br#"{"keys": [{"use": "sig", "kty": "EC", "kid": "g", "crv": "P-256",
+    "x": "axfR8uEsQkf4vOblY6RA8ncDfYEt6zOg9KE5RdiYwpY", "y": "T-NC4v4af5uO5-tKfA-eFivOM1drMV7Oy7ZAaDe_UfU"}]}"#;
 const HOUR: Duration = Duration::from_secs(3600);
 
 static CA: LazyLock<Authority> = LazyLock::new(|| Authority::from_stored(STORED).unwrap());
@@ -23,7 +27,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let key = PendingKey::generate().unwrap();
     let leaf = CA.issue(&subject(), key.csr(), HOUR, now()).unwrap().remove(0);
     let order = AdminCommand::Rotate { force: true, own_root: true }.to_bytes();
-    super::owned(&[STORED, CORPORATE.as_bytes(), key.csr(), &leaf, &CA.roots()[0], &order])
+    super::owned(&[STORED, CORPORATE.as_bytes(), key.csr(), &leaf, &CA.roots()[0], &order, JWKS])
 }
 
 pub fn run(input: &[u8]) -> bool {
@@ -34,6 +38,7 @@ pub fn run(input: &[u8]) -> bool {
         trust_domain: domain.clone(),
         lifetimes: Lifetimes::DEFAULT,
         issuer_secret: None,
+        jwt_issuer: None,
     };
     let stored = Authority::from_stored(input).inspect(|ca| {
         assert!(Authority::from_stored(&ca.to_stored()).unwrap().to_stored() == ca.to_stored());
@@ -55,7 +60,14 @@ pub fn run(input: &[u8]) -> bool {
     });
     let issued =
         CA.issue(&subject(), input, HOUR, now()).inspect(|chain| assert!(is_trusted(chain)));
+    let jwks = serde_json::from_slice::<Jwks>(input).inspect(|jwks| {
+        let written = serde_json::to_vec(jwks).unwrap();
+        assert_eq!(serde_json::from_slice::<Jwks>(&written).unwrap(), *jwks);
+    });
     [
+        jwks.is_ok(),
+        JwtKey::new("id", input).is_some(),
+        text.parse::<JwtIssuer>().is_ok_and(|issuer| text.ends_with(issuer.path())),
         stored.is_ok(),
         order.is_ok(),
         issued.is_ok(),

@@ -6,7 +6,7 @@ mod pod_spec;
 mod protect;
 
 use borough_config::{
-    BadLifetimes, Lifetime, Lifetimes, Namespace, PlaneRef, PublicHost, Role, SecretName,
+    BadLifetimes, JwtIssuer, Lifetime, Lifetimes, Namespace, PlaneRef, PublicHost, Role, SecretName,
     TrustDomain, keys, pod, ports,
 };
 use serde_json::{Value, json};
@@ -51,6 +51,7 @@ pub struct CaOptions {
     pub issuer_lifetime: Option<Lifetime>,
     pub root_lifetime: Option<Lifetime>,
     pub issuer_secret: Option<SecretName>,
+    pub jwt_issuer: Option<JwtIssuer>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -161,6 +162,7 @@ impl Install {
             ("--issuer-lifetime", self.ca.issuer_lifetime.as_ref().map(ToString::to_string)),
             ("--root-lifetime", self.ca.root_lifetime.as_ref().map(ToString::to_string)),
             ("--issuer-secret", self.ca.issuer_secret.as_ref().map(ToString::to_string)),
+            ("--jwt-issuer", self.ca.jwt_issuer.as_ref().map(ToString::to_string)),
             (
                 "--image-pull-policy",
                 self.image_pull_policy.map(|policy| policy.as_str().to_owned()),

@@ -6,6 +6,8 @@
 mod certificate;
 mod commands;
 mod import;
+mod jwt_keys;
+mod jwt_report;
 mod profile;
 mod report;
 mod rotation;
@@ -18,21 +20,23 @@ use std::{
 };
 
 use borough_config::{
-    AccountName, Epoch, Lifetimes, Namespace, PlaneRef, PodUid, Revocation, SecretName, TrustDomain,
+    AccountName, Epoch, JwtIssuer, Lifetimes, Namespace, PlaneRef, PodUid, Revocation, SecretName, TrustDomain,
 };
 use humantime::format_rfc3339_seconds as rfc3339;
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
-use self::{certificate::Certificate, signer::Signer};
+use self::{certificate::Certificate, jwt_keys::JwtKeys, signer::Signer};
 pub use self::{
     commands::{AdminCommand, CommandError},
     import::{ImportError, Intermediate},
+    jwt_keys::{HostedCopy, JwtChange},
+    jwt_report::{DescribedJwtKey, JwtRole, JwtSummary},
     report::{Concern, Described, Report, Rotation, Source, Step, Summary},
     rotation::{AckStatus, Change, Party, PendingAck, Reason, TrustAck},
     stored::StoredCaError,
 };
-use crate::{Fingerprint, Issued, RootSet, Roots, knock};
+use crate::{Fingerprint, Issued, RootSet, Roots, SpiffeId, jwt::{Audiences, JwtKey, JwtSvid}, knock};
 
 /// The CA. It has no `Debug`, so that its keys cannot reach a log.
 #[derive(Clone)]
@@ -58,6 +62,7 @@ pub struct Authority {
     applied: Vec<String>,
     /// The root that was in use at the last backup.
     backed_up: Option<Fingerprint>,
+    jwt: JwtKeys,
 }
 
 /// A root with its key. An imported intermediate is one too: were its corporate root trusted, a
@@ -95,6 +100,8 @@ pub struct Settings {
     pub lifetimes: Lifetimes,
     /// The Secret to follow, in place of roots of its own.
     pub issuer_secret: Option<SecretName>,
+    /// `None` stands for the plane's own address.
+    pub jwt_issuer: Option<JwtIssuer>,
 }
 
 /// Whom a leaf is for. Everything in the leaf but its key follows from this.
@@ -109,6 +116,13 @@ pub enum Subject {
         account: AccountName,
         uid: PodUid,
         epoch: Option<Epoch>,
+    },
+    /// An app, which holds the key itself. Its leaf names no pod, and so the verifier of every release
+    /// refuses it: a key that leaks from the app opens nothing in the mesh.
+    App {
+        namespace: Namespace,
+        account: AccountName,
+        dns_names: Vec<String>,
     },
     /// The shared dashboard's pod. Its leaf serves HTTPS under the DNS names, and is no client's,
     /// so it calls nobody in the mesh.
@@ -133,6 +147,16 @@ pub enum IssueError {
     IssuerExpired { expired: SystemTime, now: SystemTime },
     #[error("cannot make a certificate: {0}")]
     Signing(#[from] rcgen::Error),
+    #[error("the CA has no JWT key until the replica that writes is of this release")]
+    NoJwtKey,
+    #[error("cannot sign a JWT, as the system gives no random numbers")]
+    JwtSigning,
+}
+
+impl Settings {
+    pub fn issuer_of_jwts(&self) -> JwtIssuer {
+        self.jwt_issuer.clone().unwrap_or_else(|| JwtIssuer::of_plane(&self.plane))
+    }
 }
 
 impl Authority {
@@ -170,6 +194,7 @@ impl Authority {
             disowned: Vec::new(),
             applied: Vec::new(),
             backed_up: None,
+            jwt: JwtKeys::default(),
         }
     }
 
@@ -207,6 +232,22 @@ impl Authority {
             [leaf].into_iter().chain(above.map(|certificate| certificate.der.clone())).collect(),
             issued,
         ))
+    }
+
+    pub fn issue_jwt(
+        &self,
+        issuer: &JwtIssuer,
+        subject: &SpiffeId,
+        audiences: &Audiences,
+        now: SystemTime,
+    ) -> Result<JwtSvid, IssueError> {
+        let signer = self.jwt.signing.as_ref().ok_or(IssueError::NoJwtKey)?;
+        signer.sign(issuer, subject, audiences, now).ok_or(IssueError::JwtSigning)
+    }
+
+    /// All that count: the one in use, then any that is coming or going.
+    pub fn jwt_keys(&self) -> Vec<JwtKey> {
+        self.jwt.published().cloned().collect()
     }
 
     pub fn trust_domain(&self) -> &TrustDomain {

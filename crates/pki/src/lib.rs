@@ -4,6 +4,7 @@ pub mod ca;
 mod credential;
 mod crypto;
 mod id;
+pub mod jwt;
 pub mod knock;
 mod peer;
 mod root_set;

@@ -1,4 +1,4 @@
-//! A trust domain's roots as they pass between planes, and the SPIFFE bundle format.
+//! A trust domain's roots and JWT keys as they pass between planes, and the SPIFFE bundle format.
 
 use std::{fmt, str::FromStr, time::SystemTime};
 
@@ -16,18 +16,20 @@ use x509_parser::{
     public_key::PublicKey,
 };
 
-use crate::{RootSet, peer};
+use crate::{RootSet, jwt::{JwtKey, MAX_JWT_KEYS, oidc::Jwks}, peer};
 
 pub const MAX_ROOTS: usize = 4;
 const MAX_ROOT_BYTES: usize = 4096;
 const X509_SVID: &str = "x509-svid";
 
-/// One to [`MAX_ROOTS`] CA certificates that are fit to be a trust domain's anchors.
+/// One to [`MAX_ROOTS`] CA certificates that are fit to be a trust domain's anchors, and its
+/// JWT keys if it has any.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Roots {
     /// Grows with each change.
     pub sequence: u64,
     roots: Vec<Root>,
+    jwt_keys: Vec<JwtKey>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -74,17 +76,32 @@ impl Roots {
         let roots = roots.collect::<Result<Vec<_>, _>>()?;
         (1..=MAX_ROOTS)
             .contains(&roots.len())
-            .then_some(Self { sequence, roots })
+            .then_some(Self { sequence, roots, jwt_keys: Vec::new() })
             .ok_or(BadRoots::Count)
+    }
+
+    /// Keeps the first [`MAX_JWT_KEYS`], and of those with one ID the first.
+    pub fn with_jwt_keys(mut self, keys: impl IntoIterator<Item = JwtKey>) -> Self {
+        self.jwt_keys.clear();
+        for key in keys.into_iter().take(MAX_JWT_KEYS) {
+            if self.jwt_keys.iter().all(|known| known.id() != key.id()) {
+                self.jwt_keys.push(key);
+            }
+        }
+        // Which key signs is no part of a bundle, so their order must not make two bundles differ.
+        self.jwt_keys.sort_by(|a, b| a.id().cmp(b.id()));
+        self
     }
 
     pub fn of_record(record: &TrustRecord) -> Result<Self, BadRoots> {
         let roots = RootSet::of_record(record).or(Err(BadRoots::Malformed))?.roots;
-        Self::new(&record.trust_domain, record.sequence, roots.iter().map(|der| der.to_vec()))
+        let roots = roots.iter().map(|der| der.to_vec());
+        let jwks: Jwks = serde_json::from_str(&record.jwks).unwrap_or_default();
+        Ok(Self::new(&record.trust_domain, record.sequence, roots)?.with_jwt_keys(jwks.keys))
     }
 
     /// As the X.509-SVID standard says: entries of other uses, and all of `x5c` but its first, are
-    /// passed over.
+    /// passed over. So are JWT keys of a kind that Borough does not use.
     pub fn of_bundle(domain: &TrustDomain, bundle: &SpiffeBundle) -> Result<Self, BadRoots> {
         let decode =
             |text: &String| BASE64.decode(text.replace(char::is_whitespace, "").as_bytes());
@@ -108,7 +125,8 @@ impl Roots {
         let entries = bundle.keys.iter().filter(|key| key.usage == X509_SVID);
         let roots =
             entries.filter_map(|key| key.x5c.first()).map(decode).collect::<Result<Vec<_>, _>>();
-        Self::new(domain, bundle.spiffe_sequence, roots.or(Err(BadRoots::Malformed))?)
+        let roots = Self::new(domain, bundle.spiffe_sequence, roots.or(Err(BadRoots::Malformed))?)?;
+        Ok(roots.with_jwt_keys(bundle.keys.iter().filter_map(JwtKey::of_bundle_entry)))
     }
 
     pub fn to_bundle(&self) -> SpiffeBundle {
@@ -117,10 +135,11 @@ impl Roots {
             parameters: root.key.as_object().cloned().unwrap_or_default(),
             x5c: vec![BASE64.encode(&root.der)],
         };
+        let jwt_keys = self.jwt_keys.iter().map(JwtKey::to_bundle_entry);
         SpiffeBundle {
             spiffe_sequence: self.sequence,
             spiffe_refresh_hint: None,
-            keys: self.roots.iter().map(entry).collect(),
+            keys: self.roots.iter().map(entry).chain(jwt_keys).collect(),
         }
     }
 
@@ -142,6 +161,15 @@ impl Roots {
 
     pub fn iter(&self) -> impl Iterator<Item = &Root> {
         self.roots.iter()
+    }
+
+    pub fn jwt_keys(&self) -> &[JwtKey] {
+        &self.jwt_keys
+    }
+
+    /// Whether the two differ in nothing but their JWT keys, if at all.
+    pub fn has_same_roots(&self, other: &Self) -> bool {
+        self.sequence == other.sequence && self.roots == other.roots
     }
 }
 

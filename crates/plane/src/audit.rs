@@ -4,6 +4,7 @@ mod connect;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod gateway;
+mod svids;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -19,7 +20,7 @@ use borough_pki::{Issued, SpiffeId};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::{Mutex, MutexGuard};
 
-pub(crate) use self::connect::ConnectEvent;
+pub(crate) use self::{connect::ConnectEvent, svids::SvidKind};
 use crate::{
     attest::Attested,
     directory::Directory,
@@ -44,6 +45,7 @@ pub(crate) struct Counts {
     /// Calls that were refused before they were known to be about a member, by gRPC code.
     pub(crate) calls_refused: BTreeMap<String, u64>,
     pub(crate) certificates_refused: BTreeMap<String, u64>,
+    pub(crate) svids_refused: BTreeMap<String, u64>,
     /// The latest expiry of a certificate that each pod's proxy is known to have.
     pub(crate) expiries: HashMap<PodUid, SystemTime>,
 }
@@ -51,6 +53,7 @@ pub(crate) struct Counts {
 #[derive(Default)]
 pub(crate) struct MemberCounts {
     pub(crate) certificates_issued: u64,
+    pub(crate) svids_issued: HashMap<SvidKind, u64>,
     /// The number of decisions, by the right and by whether it was granted.
     pub(crate) decisions: HashMap<(Right, bool), u64>,
 }

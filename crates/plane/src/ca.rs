@@ -5,6 +5,7 @@ mod acks;
 mod connect;
 mod copy;
 mod reconciler;
+mod svids;
 #[cfg(test)]
 mod tests;
 
@@ -17,9 +18,10 @@ use borough_cluster::{Agent, Cluster, ClusterError, model::Account};
 use borough_config::{Role, TrustRecord};
 use borough_pki::{
     Authority, CertificateDer, CredentialError, InvalidRoots, IssueError, Issued, PendingKey,
-    RootSet, Subject, Trust, ca::Concern, tls::Keyring,
+    RootSet, Subject, Trust, ca::Concern, jwt::oidc::Jwks, tls::Keyring,
 };
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::sync::watch;
 
 pub(crate) use self::{
@@ -118,6 +120,7 @@ impl Ca {
             signing_root: authority.signing_root().to_string(),
             revoked: authority.revoked().cloned().collect(),
             knocks: authority.knocks(),
+            jwt_keys: authority.jwt_keys(),
         })
     }
 
@@ -219,6 +222,7 @@ impl Ca {
             roots_pem: authority.roots_pem(),
             sequence,
             lineage,
+            jwks: json!(Jwks { keys: authority.jwt_keys() }).to_string(),
             proxy_image: self.config.proxy_image.clone(),
             proxy_pull_secrets: self.config.image_pull_secrets.clone(),
         };

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use borough_config::{Lifetimes, PlaneRef, SecretName, TrustDomain};
+use borough_config::{JwtIssuer, Lifetimes, PlaneRef, SecretName, TrustDomain};
 use borough_pki::ca::Settings;
 
 #[derive(Debug, Clone)]
@@ -21,6 +21,8 @@ pub struct Config {
     /// A Secret in the plane's namespace. If set, its CA signs in place of a root of the plane's
     /// own.
     pub issuer_secret: Option<SecretName>,
+    /// `None` stands for the plane's own address.
+    pub jwt_issuer: Option<JwtIssuer>,
     /// The rate limit of each member.
     pub certificates_per_second: NonZeroU32,
 }
@@ -39,12 +41,13 @@ impl Config {
             image_pull_secrets: Vec::new(),
             lifetimes: Lifetimes::DEFAULT,
             issuer_secret: None,
+            jwt_issuer: None,
             certificates_per_second: Self::CERTIFICATES_PER_SECOND,
         }
     }
 
     pub(crate) fn ca_settings(&self) -> Settings {
-        let Self { plane, trust_domain, lifetimes, issuer_secret, .. } = self.clone();
-        Settings { plane, trust_domain, lifetimes, issuer_secret }
+        let Self { plane, trust_domain, lifetimes, issuer_secret, jwt_issuer, .. } = self.clone();
+        Settings { plane, trust_domain, lifetimes, issuer_secret, jwt_issuer }
     }
 }

@@ -8,6 +8,7 @@ mod identity;
 mod rate_limits;
 mod replica;
 mod reports;
+mod svid;
 mod wire;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use borough_api::{
         gateway_service_server::GatewayServiceServer,
         identity_service_server::IdentityServiceServer,
         replica_service_server::ReplicaServiceServer,
+        svid_service_server::SvidServiceServer,
     },
 };
 use tokio::sync::mpsc;
@@ -27,7 +29,7 @@ use tonic::{Response, Status, service::Routes};
 
 pub(crate) use self::{
     discovery::DiscoveryApi, federation::FederationApi, gateway::GatewayApi, identity::IdentityApi,
-    replica::ReplicaApi, reports::ReportApi,
+    replica::ReplicaApi, reports::ReportApi, svid::SvidApi,
 };
 use crate::{limits::MAX_REQUEST_BYTES, scheduler};
 
@@ -39,6 +41,7 @@ type Stream<T> = ReceiverStream<Result<T, Status>>;
 
 pub(crate) struct ControlApi {
     pub(crate) identity: IdentityApi,
+    pub(crate) svid: SvidApi,
     pub(crate) discovery: Arc<DiscoveryApi>,
     pub(crate) reports: ReportApi,
     pub(crate) federation: FederationApi,
@@ -49,11 +52,13 @@ pub(crate) struct ControlApi {
 impl ControlApi {
     pub(crate) fn into_routes(self) -> Routes {
         let identity = IdentityServiceServer::new(self.identity);
+        let svid = SvidServiceServer::new(self.svid);
         let federation = FederationServiceServer::new(self.federation);
         let gateway = GatewayServiceServer::new(self.gateway);
         let streams = Routes::default().into_axum_router();
         Routes::from(reports::route(discovery::route(streams, self.discovery), self.reports))
             .add_service(identity.max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(svid.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(federation.max_decoding_message_size(MAX_FOLLOW_BYTES))
             .add_service(gateway.max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(ReplicaServiceServer::new(self.replica))

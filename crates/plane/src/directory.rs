@@ -2,6 +2,7 @@
 //! function of the members' snapshots and the peers' facts, and is published only when it differs.
 
 mod build;
+mod bundles;
 mod endpoints;
 mod exports;
 mod failover;
@@ -33,11 +34,12 @@ use borough_cluster::model::{Account, ConfigMap, Pod, Service};
 use borough_config::{
     Epoch, Namespace, PeerName, PodUid, Revocation, Role, ServiceKey, TrustDomain, keys,
 };
-use borough_pki::{Principal, RootSet, SpiffeId};
+use borough_pki::{Principal, RootSet, SpiffeId, jwt::JwtKey};
 
 use self::selectorless::Selectorless;
 pub(crate) use self::{
     build::{Siblings, member as build_member},
+    bundles::jwt_keys_as_sent,
     exports::{ExportObstacle, Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS},
     failover::{Listings, Unreachable},
     handle::{DirectoryReader, DirectoryWriter},
@@ -62,6 +64,7 @@ pub(crate) struct CaSnapshot {
     pub(crate) revoked: BTreeSet<Revocation>,
     /// Those with which a peer may dial the gateway.
     pub(crate) knocks: BTreeSet<String>,
+    pub(crate) jwt_keys: Vec<JwtKey>,
 }
 
 #[derive(Debug, Clone)]
@@ -302,6 +305,7 @@ impl Directory {
         });
         let member = self.member(&entry.pod.account.namespace);
         LocalPod {
+            workload_api: self.bundles_for(&entry.pod),
             has_unknown_routes: member.is_some_and(|member| member.has_unknown_routes),
             exports,
             policy,

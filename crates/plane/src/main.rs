@@ -7,7 +7,7 @@ use std::{num::NonZeroU32, process::ExitCode, sync::Arc};
 use anyhow::{Context, Result};
 use borough_api::listen;
 use borough_cluster::kubernetes::Kubernetes;
-use borough_config::{Lifetime, Lifetimes, PlaneRef, SecretName, TrustDomain, pod, ports};
+use borough_config::{JwtIssuer, Lifetime, Lifetimes, PlaneRef, SecretName, TrustDomain, pod, ports};
 use borough_plane::{Config, Listeners};
 use clap::Parser;
 
@@ -56,6 +56,9 @@ struct Args {
     /// Sign with the CA in this Secret, and follow its changes
     #[arg(long)]
     issuer_secret: Option<SecretName>,
+    /// The URL that JWT-SVIDs name as their issuer
+    #[arg(long)]
+    jwt_issuer: Option<JwtIssuer>,
     #[command(flatten)]
     log: borough_daemon::Log,
 }
@@ -103,6 +106,7 @@ impl Args {
             image_pull_secrets: self.image_pull_secrets,
             lifetimes,
             issuer_secret: self.issuer_secret,
+            jwt_issuer: self.jwt_issuer,
             certificates_per_second: self.certificates_per_second,
         };
         Ok(borough_plane::run(config, Arc::new(cluster), listeners, stop).await?)
@@ -125,6 +129,7 @@ mod tests {
                 issuer_lifetime: "10d".parse().ok(),
                 root_lifetime: "100d".parse().ok(),
                 issuer_secret: "corporate".parse().ok(),
+                jwt_issuer: "https://id.example.test/shop".parse().ok(),
             },
             ..Install::new("shop/main".parse().unwrap(), "borough:1".parse().unwrap())
         };
@@ -140,5 +145,6 @@ mod tests {
         assert_eq!(args.image_pull_secrets, install.image_pull_secrets);
         assert_eq!(args.root_lifetime.unwrap().to_string(), "100d");
         assert_eq!(args.issuer_secret.unwrap().as_str(), "corporate");
+        assert_eq!(args.jwt_issuer.unwrap().path(), "/shop");
     }
 }

@@ -1,7 +1,9 @@
-//! The services that people and scrapers call. Each reads with a permit from `access`.
+//! The services that people and scrapers call. Each reads with a permit from `access`, but for `oidc`,
+//! which has only public keys.
 
 mod health;
 mod limits;
+mod oidc;
 mod policy;
 mod prometheus;
 mod rollouts;
@@ -22,7 +24,7 @@ use borough_api::v1::{
 use tonic::service::Routes;
 
 pub(crate) use self::{
-    health::HealthCheck, policy::PolicyApi, prometheus::MetricsApi, rollouts::RolloutApi,
+    health::HealthCheck, oidc::OidcApi, policy::PolicyApi, prometheus::MetricsApi, rollouts::RolloutApi,
     route::RouteApi, stat::StatApi, tap::TapApi, tenancy::TenancyApi,
 };
 use crate::{connect::ConnectApi, limits::MAX_REQUEST_BYTES};
@@ -35,6 +37,7 @@ pub(crate) struct UserApi {
     pub(crate) rollouts: RolloutApi,
     pub(crate) route: RouteApi,
     pub(crate) metrics: MetricsApi,
+    pub(crate) oidc: OidcApi,
     pub(crate) connect: ConnectApi,
 }
 
@@ -70,6 +73,7 @@ impl UserApi {
             .add_service(limited!(reflection().build_v1().expect(built)))
             .add_service(limited!(reflection().build_v1alpha().expect(built)));
         let metrics = get(prometheus::serve).with_state(Arc::new(self.metrics));
-        self.connect.add_to(routes).into_axum_router().route("/metrics", metrics).into()
+        let router = self.connect.add_to(routes).into_axum_router().route("/metrics", metrics);
+        self.oidc.add_to(router).into()
     }
 }

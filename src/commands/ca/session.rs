@@ -54,12 +54,7 @@ impl Session {
     }
 
     pub(super) async fn show(&self, report: &Report) -> Result<()> {
-        if SystemTime::now() > report.observed + 2 * Report::REFRESH {
-            let observed = humantime::format_rfc3339_seconds(report.observed);
-            output::note(&format!(
-                "warning: this is as of {observed}, so the plane may be down; see `borough check`"
-            ));
-        }
+        warn_if_stale(report);
         let names = match &report.ca {
             Some(ca) => self.client.pod_names(ca).await,
             None => PodNames::new(),
@@ -67,5 +62,14 @@ impl Session {
         output::report(self.format, output::ca::json(self.client.plane(), report, &names), || {
             output::ca::text(report, &names)
         })
+    }
+}
+
+pub(super) fn warn_if_stale(report: &Report) {
+    if SystemTime::now() > report.observed + 2 * Report::REFRESH {
+        let observed = humantime::format_rfc3339_seconds(report.observed);
+        output::note(&format!(
+            "warning: this is as of {observed}, so the plane may be down; see `borough check`"
+        ));
     }
 }

@@ -82,6 +82,7 @@ impl Server {
             roots_pem: String::new(),
             sequence: 1,
             lineage: String::new(),
+            jwks: String::new(),
             proxy_image: "example.test/borough:1".into(),
             proxy_pull_secrets: pull_secrets.iter().map(ToString::to_string).collect(),
         };

@@ -60,6 +60,11 @@ impl Followed for core::Pod {
                 .annotations()
                 .get(keys::INJECT)
                 .and_then(|value| InjectRequest::read(value)),
+            workload_api: self
+                .annotations()
+                .get(keys::WORKLOAD_API)
+                .filter(|value| *value == keys::ON)
+                .map(|_| annotated_list(self, keys::WORKLOAD_API_PEERS)),
             is_terminating: self.metadata.deletion_timestamp.is_some(),
             is_ready: status.is_some_and(|status| status.pod_ip.is_some())
                 && self.metadata.deletion_timestamp.is_none()

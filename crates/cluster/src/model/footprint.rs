@@ -23,6 +23,7 @@ impl Footprint for Pod {
             + (self.ports.len() + self.node_addresses.len()) * ITEM_BYTES
             + numbers * size_of::<u64>()
             + self.probes.iter().map(of_probe).sum::<usize>()
+            + self.workload_api.as_ref().map_or(0, |peers| peers.len() * ITEM_BYTES)
             + self.workload.kind.len()
             + self.workload.name.len()
             + self.node.as_ref().map_or(0, String::len)

@@ -75,11 +75,11 @@ pub enum Location {
     Other,
 }
 
-/// Root certificates, in the SPIFFE bundle format.
+/// Root certificates and JWT keys, in the SPIFFE bundle format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a SPIFFE bundle")]
 pub struct SpiffeBundle {
-    /// Grows with each change of the roots.
+    /// Grows with each change of the keys.
     #[serde(default)]
     pub spiffe_sequence: u64,
     /// Not used: a peer's roots are followed as they change.
@@ -88,17 +88,17 @@ pub struct SpiffeBundle {
     pub keys: Vec<Jwk>,
 }
 
-/// One root. Only the certificate counts.
+/// One root, of which only the certificate counts, or one JWT key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "a JWK")]
 pub struct Jwk {
-    /// An entry counts only if this is x509-svid.
+    /// An entry counts only if this is x509-svid, or jwt-svid with a P-256 key.
     #[serde(default, rename = "use")]
     pub usage: String,
     #[serde(flatten)]
     pub parameters: Map<String, Value>,
     /// The certificate, as DER in base64.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub x5c: Vec<String>,
 }
 

@@ -5,13 +5,13 @@
 
 use std::{fmt, time::SystemTime};
 
-use borough_config::{MAX_REVOCATIONS, Revocation, SecretName, TrustDomain};
+use borough_config::{JwtIssuer, MAX_REVOCATIONS, Revocation, SecretName, TrustDomain};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Anchor, Authority, ImportError, Intermediate, IssueError, Revoked, Settings, StoredCaError,
 };
-use crate::Fingerprint;
+use crate::{Fingerprint, jwt::JwtSigner};
 
 const MAX_APPLIED: usize = 16;
 const MAX_DISOWNED: usize = 128;
@@ -26,7 +26,11 @@ pub enum AdminCommand {
         own_root: bool,
     },
     RotateIssuer,
-    /// Starts a new line of roots.
+    /// Publishes a new JWT key, unless one is waiting already.
+    RotateJwtKey {
+        force: bool,
+    },
+    /// Starts a new line of roots, and drops every JWT key.
     Compromised,
     Import {
         certificates: String,
@@ -48,6 +52,11 @@ pub enum AdminCommand {
     WriteBack,
     NoteBackup {
         root: Fingerprint,
+    },
+    /// These JWT keys were written out, to be hosted at the issuer's URL.
+    NoteHostedCopy {
+        issuer: JwtIssuer,
+        key_ids: Vec<String>,
     },
 }
 
@@ -128,6 +137,10 @@ impl AdminCommand {
             Self::WriteBack if is_stored => return Err(CommandError::Sound),
             _ => self.change(known.ok_or(CommandError::Forgotten)?.clone(), settings, now)?,
         };
+        // The key comes with the same write, so that no app is ever sent a bundle without one.
+        if ca.jwt.signing.is_none() {
+            ca.jwt.signing = Some(JwtSigner::generate().map_err(IssueError::from)?);
+        }
         keep_latest(&mut ca.applied, [id.to_owned()], MAX_APPLIED);
         Ok(ca)
     }
@@ -153,7 +166,7 @@ impl AdminCommand {
                     if ca.root.imported.is_some() && !own_root {
                         return Err(CommandError::Imported);
                     }
-                    ca.publish(Anchor::generate(&ca.trust_domain, &settings.lifetimes, now)?, now);
+                    ca.publish(Anchor::generate(&ca.trust_domain, &settings.lifetimes, now)?, now)?;
                 } else if *own_root
                     && ca.next.as_ref().map_or(&ca.root, |next| &next.root).imported.is_some()
                 {
@@ -172,6 +185,10 @@ impl AdminCommand {
                     Some(_) => ca.renew_issuer(&settings.lifetimes, now)?,
                 };
             }
+            Self::RotateJwtKey { force } => {
+                ca.jwt.rotate(*force, now).map_err(IssueError::from)?;
+                ca.count_change(now);
+            }
             Self::Import { certificates, key } => {
                 unless_followed()?;
                 let intermediate = Intermediate::read(certificates, key, &ca.trust_domain, now)?;
@@ -188,7 +205,7 @@ impl AdminCommand {
                     if !ca.has_room(now) || ca.root.certificate() == root.certificate() {
                         return Err(CommandError::Busy);
                     }
-                    ca.publish(root, now);
+                    ca.publish(root, now)?;
                 }
             }
             Self::Revoke { revocation, pod } => {
@@ -204,7 +221,11 @@ impl AdminCommand {
                     .remove(revocation)
                     .ok_or_else(|| CommandError::NotRevoked(revocation.clone()))?;
             }
-            Self::NoteBackup { root } => ca.backed_up = Some(*root),
+            Self::NoteBackup { root } => {
+                ca.backed_up = Some(*root);
+                ca.jwt.note_backup();
+            }
+            Self::NoteHostedCopy { issuer, key_ids } => ca.jwt.note_copy(issuer, key_ids, now),
             Self::WriteBack | Self::Compromised | Self::Restore { .. } => {}
         }
         Ok(ca)
@@ -252,6 +273,7 @@ fn restore(
     if ca.trust_domain != settings.trust_domain {
         return Err(CommandError::OtherDomain(ca.trust_domain, settings.trust_domain.clone()));
     }
+    ca.jwt.note_backup();
     if let Some(known) = known {
         let is_disowned = |name| known.disowned.contains(&name);
         if is_disowned(ca.lineage) || ca.counting().map(|root| root.key_digest()).any(is_disowned) {
@@ -263,6 +285,7 @@ fn restore(
         // Within one line, the plane knows better what was lifted since.
         if ca.lineage == known.lineage {
             ca.revoked.clear();
+            ca.jwt.take_over_from(&known.jwt, now);
         }
         inherit(&mut ca, known);
     }
@@ -282,6 +305,7 @@ fn inherit(ca: &mut Authority, known: &Authority) {
     );
     keep_latest(&mut ca.disowned, known.disowned.clone(), MAX_DISOWNED);
     ca.applied.clone_from(&known.applied);
+    ca.jwt.hosted_copy = known.jwt.hosted_copy.clone().or(ca.jwt.hosted_copy.take());
     ca.sequence = ca.sequence.max(known.sequence);
     ca.longest_leaf = ca.longest_leaf.max(known.longest_leaf);
 }
@@ -301,6 +325,8 @@ impl fmt::Display for AdminCommand {
             Self::Rotate { force: false, .. } => f.write_str("rotate"),
             Self::Rotate { force: true, .. } => f.write_str("rotate --force"),
             Self::RotateIssuer => f.write_str("rotate --issuer"),
+            Self::RotateJwtKey { force: false } => f.write_str("rotate --jwt-key"),
+            Self::RotateJwtKey { force: true } => f.write_str("rotate --jwt-key --force"),
             Self::Compromised => f.write_str("rotate --compromised"),
             Self::Import { .. } => f.write_str("import"),
             Self::Revoke { revocation, .. } => write!(f, "revoke {revocation}"),
@@ -308,6 +334,7 @@ impl fmt::Display for AdminCommand {
             Self::Restore { .. } => f.write_str("restore"),
             Self::WriteBack => f.write_str("restore --from-plane"),
             Self::NoteBackup { .. } => f.write_str("backup"),
+            Self::NoteHostedCopy { .. } => f.write_str("oidc --dir"),
         }
     }
 }

@@ -15,6 +15,9 @@ use crate::{Issued, SpiffeId, peer};
 /// Certificates start this early, for peers whose clocks are behind.
 pub(super) const BACKDATING: Duration = Duration::from_secs(5 * 60);
 
+/// The bound that RFC 5280 sets.
+const MAX_COMMON_NAME_BYTES: usize = 64;
+
 type Params = Result<CertificateParams, rcgen::Error>;
 
 /// With no limit on its path's length, which each later root adds to.
@@ -54,7 +57,7 @@ pub(super) fn leaf(
     if !matches!(subject, Subject::Dashboard { .. }) {
         leaf.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
     }
-    if let Subject::Plane { dns_names } | Subject::Dashboard { dns_names, .. } = subject {
+    if let Subject::Plane { dns_names } | Subject::App { dns_names, .. } | Subject::Dashboard { dns_names, .. } = subject {
         for name in dns_names {
             leaf.subject_alt_names.push(SanType::DnsName(name.as_str().try_into()?));
         }
@@ -68,13 +71,20 @@ pub(super) fn leaf(
     if let Subject::Pod { epoch: Some(epoch), .. } = subject {
         leaf.distinguished_name.push(DnType::from_oid(&peer::EPOCH_OID), epoch.as_str());
     }
+    if let Subject::App { namespace, account, .. } = subject {
+        // Databases and Vault take their user from this. With the colon, nobody takes it for a host.
+        let name = format!("{namespace}:{account}");
+        if name.len() <= MAX_COMMON_NAME_BYTES {
+            leaf.distinguished_name.push(DnType::CommonName, name);
+        }
+    }
     if let Subject::Gateway { plane, .. } = subject {
         leaf.distinguished_name.push(DnType::from_oid(&peer::PLANE_OID), plane.to_string());
     }
     let id = match subject {
         Subject::Gateway { .. } => SpiffeId::gateway(domain.clone()),
         Subject::Plane { .. } => SpiffeId::plane(domain.clone()),
-        Subject::Pod { namespace, account, .. } | Subject::Dashboard { namespace, account, .. } => {
+        Subject::Pod { namespace, account, .. } | Subject::App { namespace, account, .. } | Subject::Dashboard { namespace, account, .. } => {
             SpiffeId::workload(domain.clone(), namespace.clone(), account.clone())
         }
     };

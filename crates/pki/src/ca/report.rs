@@ -9,7 +9,7 @@ use borough_config::{Revocation, SecretName, TrustDomain};
 use humantime::format_rfc3339_seconds as rfc3339;
 use serde::{Deserialize, Serialize};
 
-use super::{Authority, PendingAck, Revoked, Settings, certificate::Certificate};
+use super::{Authority, JwtSummary, PendingAck, Revoked, Settings, certificate::Certificate};
 use crate::Fingerprint;
 
 const VERSION: u32 = 1;
@@ -45,6 +45,8 @@ pub struct Summary {
     /// `None` while the plane does not look.
     pub behind_count: Option<usize>,
     pub revoked: BTreeMap<Revocation, Revoked>,
+    /// `None` from a release that has no JWT keys.
+    pub jwt: Option<JwtSummary>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -172,6 +174,7 @@ impl Authority {
             behind_count: behind.as_ref().map(Vec::len),
             behind: behind.into_iter().flatten().take(MAX_PENDING_ACKS).collect(),
             revoked: self.revoked.clone(),
+            jwt: self.jwt.summary(settings),
         }
     }
 
@@ -207,11 +210,15 @@ impl Authority {
                 ),
             ));
         }
+        let back_up = format!("Make a new one: {}", command("backup FILE"));
         if self.backed_up.is_some_and(|root| root != self.signing_root()) {
-            concerns.push(Concern::warning(
-                "the last backup is of an earlier root",
-                format!("Make a new one: {}", command("backup FILE")),
-            ));
+            concerns.push(Concern::warning("the last backup is of an earlier root", back_up));
+        } else if self.jwt.has_outgrown_backup() {
+            concerns.push(Concern::warning("the last backup lacks the JWT key in use", back_up));
+        }
+        if let Some(fault) = self.jwt.copy_fault(settings) {
+            let remedy = format!("Write it with `{}`, and upload it.", command("oidc --dir DIR"));
+            concerns.push(Concern::warning(fault, remedy));
         }
         concerns
     }

@@ -20,7 +20,7 @@ use rcgen::SubjectPublicKeyInfo;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Anchor, Authority, Intermediate, IssueError, Pending, Settings,
+    Anchor, Authority, Intermediate, IssueError, JwtChange, Pending, Settings,
     certificate::Certificate,
     profile::{self, BACKDATING},
 };
@@ -90,6 +90,7 @@ pub enum Change {
     Retired(Fingerprint),
     NewIssuer(Fingerprint),
     LongerLeaves,
+    Jwt(JwtChange),
 }
 
 impl Authority {
@@ -135,14 +136,20 @@ impl Authority {
         }) {
             ca.put_to_use(next, lifetimes, now)?
         } else if let Some(root) = followed.filter(|_| may_publish && !is_followed(&self.root)) {
-            ca.publish(root.clone(), now)
+            ca.publish(root.clone(), now)?
         } else if may_publish && now < self.root_expiry() && is_due(self.root_renewal(settings)) {
-            ca.publish(Anchor::generate(&self.trust_domain, lifetimes, now)?, now)
+            ca.publish(Anchor::generate(&self.trust_domain, lifetimes, now)?, now)?
         } else if now < self.root_expiry() && self.needs_issuer(lifetimes, now) {
             ca.renew_issuer(lifetimes, now)?
         } else if let Some(index) = self.retiring.iter().position(retirable) {
             ca.count_change(now);
             Change::Retired(ca.retiring.remove(index).root.fingerprint())
+        } else if let Some(change) = ca.jwt.advance(&settings.issuer_of_jwts(), now)? {
+            // The first key is not counted, so that an upgrade leaves the roots' number as it is.
+            if change == JwtChange::Retired {
+                ca.count_change(now);
+            }
+            Change::Jwt(change)
         } else {
             return Ok(None);
         };
@@ -230,13 +237,17 @@ impl Authority {
             .any(|digest| self.disowned.contains(digest))
     }
 
-    pub(super) fn publish(&mut self, root: Anchor, now: SystemTime) -> Change {
+    /// A root with a new key brings a new JWT key. A certificate that was only renewed does not.
+    pub(super) fn publish(&mut self, root: Anchor, now: SystemTime) -> Result<Change, IssueError> {
+        if root.certificate().public_key != self.root.certificate().public_key {
+            self.jwt.rotate(false, now)?;
+        }
         let fingerprint = root.certificate().fingerprint();
         self.retiring.retain(|old| old.root != *root.certificate());
         self.retiring.drain(..(self.retiring.len() + 2).saturating_sub(MAX_ROOTS));
         self.next = Some(Pending { root, since: now, forced: None });
         self.count_change(now);
-        Change::Published(fingerprint)
+        Ok(Change::Published(fingerprint))
     }
 
     pub(super) fn renew_issuer(
@@ -310,6 +321,9 @@ impl fmt::Display for Change {
             Self::Retired(root) => write!(f, "retired the root {root}"),
             Self::NewIssuer(issuer) => write!(f, "signs with the issuer {issuer}"),
             Self::LongerLeaves => f.write_str("noted the lifetime of leaves"),
+            Self::Jwt(JwtChange::Made) => f.write_str("made a JWT key"),
+            Self::Jwt(JwtChange::Used) => f.write_str("signs with the next JWT key"),
+            Self::Jwt(JwtChange::Retired) => f.write_str("retired a JWT key"),
         }
     }
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Anchor, Authority, Pending, Revoked,
     certificate::Certificate,
+    jwt_keys::JwtKeys,
     signer::{Key, Signer},
 };
 use crate::Fingerprint;
@@ -71,6 +72,9 @@ struct Document {
     disowned_keys: Vec<Fingerprint>,
     applied_orders: Vec<String>,
     backed_up_root: Option<Fingerprint>,
+    /// A release that knows no JWT keys passes over them, so they need no new version.
+    #[serde(default, skip_serializing_if = "JwtKeys::is_empty")]
+    jwt_keys: JwtKeys,
 }
 
 /// All in PEM.
@@ -110,6 +114,7 @@ impl Authority {
             disowned_keys: self.disowned.clone(),
             applied_orders: self.applied.clone(),
             backed_up_root: self.backed_up,
+            jwt_keys: self.jwt.clone(),
         };
         serde_json::to_vec_pretty(&document).expect("the keys are text")
     }
@@ -161,6 +166,7 @@ impl Document {
             disowned: self.disowned_keys,
             applied: self.applied_orders,
             backed_up: self.backed_up_root,
+            jwt: self.jwt_keys,
         })
     }
 }

@@ -2,10 +2,12 @@ mod gateways;
 mod handshakes;
 mod importing;
 mod issuing;
+mod jwt_keys;
 mod model;
 mod roots;
 mod rotating;
 mod storage;
+mod svids;
 mod verifying;
 
 use std::time::{Duration, SystemTime};
@@ -42,7 +44,7 @@ fn chain(ca: &Authority, subject: &Subject) -> Vec<CertificateDer<'static>> {
 fn settings() -> Settings {
     let plane = "shop/main".parse().unwrap();
     let trust_domain = "a.borough".parse().unwrap();
-    Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None }
+    Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None, jwt_issuer: None }
 }
 
 fn document(ca: &Authority) -> Value {

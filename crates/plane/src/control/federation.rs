@@ -14,7 +14,7 @@ use super::{Out, Stream, if_changed, respond, send};
 use crate::{
     ca::TrustAcks,
     controller_status::{ControllerStatus, SharedStatus},
-    directory::{Directory, DirectoryReader, Exports, FederatedPeer},
+    directory::{Directory, DirectoryReader, Exports, FederatedPeer, jwt_keys_as_sent},
     freshness::{Caller, Freshness},
     grpc::client_certificate,
     state::{PeerRecord, StateStore},
@@ -104,6 +104,7 @@ impl FederationApi {
                 gateway_replicas,
                 roots: ca.roots.roots.iter().map(|root| root.to_vec()).collect(),
                 roots_sequence: ca.roots.sequence,
+                jwt_keys: jwt_keys_as_sent(&ca.jwt_keys),
                 held_roots: held.map(|root| root.to_string()).collect(),
                 revoked: revoked.map(ToString::to_string).collect(),
                 disowned: false,

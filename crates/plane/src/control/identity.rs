@@ -40,7 +40,7 @@ impl IdentityApi {
         freshness: Arc<Freshness>,
     ) -> Self {
         let audience = config.plane.identity_audience();
-        let limiter = IssuanceLimiter::new(config.certificates_per_second);
+        let limiter = IssuanceLimiter::new("certificates", config.certificates_per_second);
         Self { audience, limiter, tokens, ca, audit, directory, freshness }
     }
 }

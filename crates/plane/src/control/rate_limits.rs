@@ -23,8 +23,10 @@ const REPORTS_AT_ONCE: Duration = Duration::from_secs(10);
 /// The fixed cost of a message, which is added to its size.
 const MESSAGE_BYTES: usize = 256;
 
-/// Limits the certificates of each pod and of each member.
+/// Limits one kind of credential for each pod and each member.
 pub(super) struct IssuanceLimiter {
+    /// What it limits, as its refusals call that.
+    what: &'static str,
     pods: DefaultKeyedRateLimiter<PodUid>,
     members: DefaultKeyedRateLimiter<Namespace>,
 }
@@ -37,8 +39,9 @@ pub(super) struct ReportLimiter(Mutex<HashMap<Namespace, Instant>>);
 
 impl IssuanceLimiter {
     /// A pod gets a hundredth of its member's rate. Both allow a burst of many seconds' worth.
-    pub(super) fn new(per_member: NonZeroU32) -> Self {
+    pub(super) fn new(what: &'static str, per_member: NonZeroU32) -> Self {
         Self {
+            what,
             pods: RateLimiter::keyed(quota(per_member.get().div_ceil(100), 50)),
             members: RateLimiter::keyed(quota(per_member.get(), 10)),
         }
@@ -51,7 +54,7 @@ impl IssuanceLimiter {
         }
         let refusal = |whose: String| {
             RequestError::resource_exhausted(format!(
-                "{whose} asks for certificates too fast; try again"
+                "{whose} asks for {} too fast; try again", self.what
             ))
         };
         let uid = pod.uid();
@@ -114,7 +117,7 @@ mod tests {
         let pods =
             (0..40).map(|number| pod(&format!("web-{number}"))).chain([bank_pod("teller-1")]);
         let directory = directory(pods.collect(), vec![], vec![]);
-        let limiter = IssuanceLimiter::new(NonZeroU32::new(20).unwrap());
+        let limiter = IssuanceLimiter::new("certificates", NonZeroU32::new(20).unwrap());
         let refusal = |uid: &str| {
             let pod = Attested::assume(&directory, uid);
             (0..10_000).find_map(|count| Some((count, limiter.check(&pod).err()?))).unwrap()

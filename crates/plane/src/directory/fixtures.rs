@@ -49,6 +49,7 @@ pub(crate) fn pod(name: &str) -> Pod {
         is_terminating: false,
         proxy_image: None,
         inject_request: None,
+        workload_api: None,
     }
 }
 

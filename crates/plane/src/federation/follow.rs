@@ -21,7 +21,7 @@ use borough_config::{
     MAX_REVOCATIONS, Namespace, PeerName, PlaneRef, Revocation, TrustDomain,
     document::{HostPort, MAX_LISTED_NAMESPACES, SpiffeBundle},
 };
-use borough_pki::{CertificateDer, MAX_ROOTS, Roots, Trust, tls::Keyring};
+use borough_pki::{CertificateDer, MAX_ROOTS, Roots, Trust, jwt::{JwtKey, MAX_JWT_KEYS}, tls::Keyring};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tonic::transport::Channel;
@@ -223,8 +223,10 @@ impl Follower {
             return Err("the peer has declared its roots compromised".into());
         }
         let unusable = |error| format!("the peer sent roots that cannot be used: {error}");
+        let jwt_keys = facts.jwt_keys.iter().take(MAX_JWT_KEYS);
         let roots = Roots::new(&self.following.trust_domain, facts.roots_sequence, facts.roots)
-            .map_err(unusable)?;
+            .map_err(unusable)?
+            .with_jwt_keys(jwt_keys.filter_map(|key| JwtKey::new(&key.key_id, &key.public_key)));
         if roots.unexpired(SystemTime::now()).is_empty() {
             return Err("the peer sent only roots that have expired".into());
         }

@@ -15,7 +15,7 @@ use crate::{
     config::Config,
     connect::{self, ConnectApi},
     control::{
-        ControlApi, DiscoveryApi, FederationApi, GatewayApi, IdentityApi, ReplicaApi, ReportApi,
+        ControlApi, DiscoveryApi, FederationApi, GatewayApi, IdentityApi, ReplicaApi, ReportApi, SvidApi,
     },
     controller_status::SharedStatus,
     directory::DirectoryWriter,
@@ -35,7 +35,7 @@ use crate::{
     tasks::Tasks,
     trust::TrustController,
     user_api::{
-        HealthCheck, MetricsApi, PolicyApi, RolloutApi, RouteApi, StatApi, TapApi, TenancyApi,
+        HealthCheck, MetricsApi, OidcApi, PolicyApi, RolloutApi, RouteApi, StatApi, TapApi, TenancyApi,
         UserApi,
     },
 };
@@ -219,6 +219,14 @@ impl Wiring {
                 directory.reader(),
                 self.freshness.clone(),
             ),
+            svid: SvidApi::new(
+                config,
+                keyring.clone(),
+                ca.clone(),
+                audit.clone(),
+                directory.reader(),
+                self.freshness.clone(),
+            ),
             discovery: Arc::new(DiscoveryApi::new(
                 keyring.clone(),
                 audit.clone(),
@@ -275,6 +283,7 @@ impl Wiring {
         ));
         let sessions = Arc::<connect::Registry>::default();
         UserApi {
+            oidc: OidcApi { ca: self.ca.clone() },
             connect: ConnectApi {
                 access: access.clone(),
                 audit: self.audit.clone(),

@@ -95,11 +95,14 @@ impl PeerRecord {
             .unwrap_or_default()
     }
 
-    /// Takes roots that the peer sent, if they are later than those in force.
+    /// Takes roots that the peer sent, if they are later than those in force. With the same roots it
+    /// takes the JWT keys, which an upgrade of either plane brings under the same number.
     pub(crate) fn follow(&mut self, sent: &Roots) {
-        let Some(current) = self.roots().filter(|current| current.sequence < sent.sequence) else {
+        let Some(current) = self.roots() else { return };
+        let has_other_jwt_keys = current.has_same_roots(sent) && current != *sent;
+        if sent.sequence <= current.sequence && !has_other_jwt_keys {
             return;
-        };
+        }
         for fingerprint in fingerprints(&current) {
             self.superseded.retain(|known| *known != fingerprint);
             self.superseded.push(fingerprint);
@@ -119,7 +122,7 @@ impl PeerRecord {
     pub(crate) fn has_seen(&self, documents: &Roots) -> bool {
         let Some(current) = self.roots() else { return false };
         if self.followed.is_none() {
-            return current == *documents;
+            return current.has_same_roots(documents);
         }
         let known = |fingerprint: String| {
             self.superseded.contains(&fingerprint)

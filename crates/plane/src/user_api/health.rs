@@ -86,6 +86,9 @@ impl HealthCheck {
                 })
                 .collect(),
             ca_is_rotating: self.ca.is_rotating(),
+            jwt_issuer: self.ca.jwt_issuer().to_string(),
+            jwt_key_ids: authority.jwt_keys().iter().map(|key| key.id().to_owned()).collect(),
+            withheld_bundles: directory.withheld_bundles(reader),
             service_flaws: member.map(|member| member.service_flaws.clone()).unwrap_or_default(),
             balancing: reporter.balancing(),
             watch_errors,

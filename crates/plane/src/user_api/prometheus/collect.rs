@@ -8,6 +8,7 @@ use borough_config::{Right, VERSION};
 use super::{MetricsApi, families::*};
 use crate::{
     access::{StatPermit, StatPermits},
+    audit::SvidKind,
     controller_status::ControllerStatus,
     directory::Directory,
     metrics::totals::{Flow, FlowCounters},
@@ -105,6 +106,10 @@ fn of_member(scraped: &mut Scrape, api: &MetricsApi, permit: &StatPermit, direct
     let counts = api.audit.counts();
     let own = counts.members.get(reader);
     put(ISSUED, &[], own.map_or(0, |counts| counts.certificates_issued));
+    for kind in SvidKind::ALL {
+        let count = own.and_then(|counts| counts.svids_issued.get(&kind)).copied();
+        put(SVIDS_ISSUED, &[("kind", kind.as_str())], count.unwrap_or(0));
+    }
     for right in Right::ALL {
         for (outcome, allowed) in [("allowed", true), ("refused", false)] {
             let count = own.and_then(|counts| counts.decisions.get(&(right, allowed))).copied();
@@ -138,6 +143,7 @@ fn of_plane(scraped: &mut Scrape, api: &MetricsApi, directory: &Directory) {
     let counts = api.audit.counts();
     for (family, by_code) in [
         (CERTIFICATES_REFUSED, &counts.certificates_refused),
+        (SVIDS_REFUSED, &counts.svids_refused),
         (CALLS_REFUSED, &counts.calls_refused),
     ] {
         // The usual codes start at zero, or Prometheus would not see the first refusals as an

@@ -84,6 +84,7 @@ const fn timer(name: &'static str, help: &'static str) -> Family {
 pub(super) const PROXIES: Family = gauge("borough_proxies", "Unfinished pods with a proxy");
 pub(super) const ISSUED: Family =
     counter("borough_certificates_issued", "Certificates issued to proxies");
+pub(super) const SVIDS_ISSUED: Family = counter("borough_svids_issued", "SVIDs issued for apps");
 pub(super) const PROXY_EXPIRY: Family = gauge(
     "borough_proxy_certificate_expiry_timestamp_seconds",
     "When the first certificate of a proxy expires",
@@ -110,6 +111,8 @@ pub(super) const WITHOUT_ROUTES: Family = gauge(
 );
 pub(super) const CERTIFICATES_REFUSED: Family =
     counter("borough_certificates_refused", "Requests for a certificate that were refused");
+pub(super) const SVIDS_REFUSED: Family =
+    counter("borough_svids_refused", "Requests for an SVID that were refused");
 pub(super) const CALLS_REFUSED: Family =
     counter("borough_api_refusals", "Refused calls with no valid token, or about no member");
 pub(super) const MEMBERS: Family = gauge("borough_members", "Namespaces that are members");

@@ -1,0 +1,13 @@
+//! JWT-SVIDs: their audiences, their keys, and the OIDC documents that lead a verifier to the keys.
+
+mod audiences;
+mod key;
+pub mod oidc;
+mod signer;
+
+pub(crate) use self::signer::JwtSigner;
+pub use self::{
+    audiences::{Audiences, BadAudiences},
+    key::{JwtKey, MAX_JWT_KEYS},
+    signer::{JWT_LIFETIME, JwtSvid},
+};
