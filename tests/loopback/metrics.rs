@@ -16,7 +16,7 @@ use tokio_rustls::TlsConnector;
 use crate::{federation::federated, mesh::*, tcp::pass};
 
 /// The status and the body.
-async fn get(mesh: &Mesh, port: u16, path: &str, token: Option<&Token>) -> (u16, String) {
+pub async fn get(mesh: &Mesh, port: u16, path: &str, token: Option<&Token>) -> (u16, String) {
     let plane = Expected::plane(mesh.sandbox.plane.trust_domain.clone());
     let connector = TlsConnector::from(
         Keyring::anonymous(mesh.trust().await).client_config(plane, b"http/1.1"),

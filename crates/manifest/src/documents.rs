@@ -161,9 +161,10 @@ fn only_object(text: Option<&str>) -> Result<Value, Flaw> {
     Ok(value)
 }
 
-/// The roots in the `spec` of a Bundle or a Federation.
+/// The roots in the `spec` of a Bundle or a Federation. Its JWT keys are left out: no fingerprint
+/// covers them, so a plane takes those only from the peer itself, whom the roots have verified.
 pub fn roots_of(domain: &TrustDomain, bundle: &SpiffeBundle) -> Result<Roots, Flaw> {
-    Roots::of_bundle(domain, bundle).map_err(in_roots)
+    Ok(Roots::of_bundle(domain, bundle).map_err(in_roots)?.with_jwt_keys([]))
 }
 
 pub(crate) fn check_namespace(document: &Document, plane: &PlaneRef) -> Result<(), Flaw> {

@@ -29,6 +29,7 @@ use crate::{
     federation::keyring_from,
     membership::lab,
     mesh::{APP_PORT, SERVICE_PORT, connection, has_caller, listen_in, soon, start_pod},
+    svids::AppSvid,
     tcp::assert_reset,
 };
 
@@ -255,6 +256,28 @@ async fn a_pod_that_holds_all_its_connections_to_the_gateway_gets_no_more_and_an
         tunnel_from("u2").await
     });
     capped.await.unwrap();
+}
+
+#[tokio::test]
+async fn an_apps_svid_is_refused_at_the_gateway() {
+    let west = Side::start("west").await;
+    let ca = stored(&west.sandbox);
+    let proxy = Subject::Pod {
+        namespace: west.pod.namespace.clone(),
+        account: "api".parse().unwrap(),
+        uid: west.pod.uid.clone(),
+        epoch: None,
+    };
+    eventually(async || west.admit(&west, &proxy, Protocol::Tunnel).await).await.unwrap();
+
+    let knock = knock::of_root(&ca.roots()[0]).unwrap();
+    let expected = Expected::gateway(ca.trust_domain().clone(), None);
+    let config = Protocol::Tunnel.client_config(&keyring_from(&ca, &proxy), expected, &[knock]);
+    let config = AppSvid::signed_by(&ca, &west.pod).presented_in(config);
+    let socket = TcpStream::connect(west.gateways[0].address()).await.unwrap();
+    let connecting = TlsConnector::from(Arc::new(config)).connect(tls::unused_server_name(), socket);
+    // Under TLS 1.3 a client hears of the verdict on its certificate only when it reads.
+    assert!(soon(connecting.await.unwrap().read_u8()).await.is_err());
 }
 
 #[tokio::test]

@@ -4,11 +4,12 @@ use std::{
 };
 
 use borough_cluster::model::ConfigMap;
-use borough_pki::{Authority, Roots};
+use borough_pki::{Authority, Roots, ca::AdminCommand};
 use serde_json::json;
 
 use super::admit::FederationRules;
 use crate::{
+    directory::fixtures::config,
     documents::{
         self,
         fixtures::{config_map, in_home},
@@ -145,4 +146,27 @@ fn the_federation_past_the_limit_is_rejected() {
         names.map(|name| federation(&name, &name, &roots(&name, 1), &[])).collect();
     let (records, rejected) = apply(&config_maps, &Records::new());
     assert_eq!((records.len(), rejected.as_str()), (MAX_PEERS, "a plane can have 32 Federations"));
+}
+
+/// The roots, with a JWT key that nobody has seen before.
+fn with_new_jwt_key(roots: &Roots) -> Roots {
+    let settings = config().ca_settings();
+    let ca = AdminCommand::Compromised.carry_out("id", None, false, &settings, SystemTime::now());
+    roots.clone().with_jwt_keys(ca.unwrap().jwt_keys())
+}
+
+#[test]
+fn jwt_keys_are_taken_from_the_peer_itself_and_never_from_a_document() {
+    let bank = roots("bank", 2);
+    let document = [federation("bank", "bank", &with_new_jwt_key(&bank), &["bank"])];
+    let records = apply(&document, &Records::new()).0;
+    assert_eq!(in_force(&records), bank);
+
+    let sent = with_new_jwt_key(&bank);
+    let records = apply(&document, &followed(records, &sent)).0;
+    assert_eq!(in_force(&records), sent);
+
+    let mut stale = with_new_jwt_key(&bank);
+    stale.sequence = 1;
+    assert_eq!(in_force(&followed(records, &stale)), sent);
 }

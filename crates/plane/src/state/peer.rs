@@ -96,7 +96,7 @@ impl PeerRecord {
     }
 
     /// Takes roots that the peer sent, if they are later than those in force. With the same roots it
-    /// takes the JWT keys, which an upgrade of either plane brings under the same number.
+    /// takes the JWT keys, since none are taken from the document.
     pub(crate) fn follow(&mut self, sent: &Roots) {
         let Some(current) = self.roots() else { return };
         let has_other_jwt_keys = current.has_same_roots(sent) && current != *sent;
@@ -122,7 +122,7 @@ impl PeerRecord {
     pub(crate) fn has_seen(&self, documents: &Roots) -> bool {
         let Some(current) = self.roots() else { return false };
         if self.followed.is_none() {
-            return current.has_same_roots(documents);
+            return current == *documents;
         }
         let known = |fingerprint: String| {
             self.superseded.contains(&fingerprint)
