@@ -39,7 +39,7 @@ pub fn open_frame(session: u8, port: u16, fields: &[(u8, &[u8])]) -> Vec<u8> {
     frame(OPEN, session, &body)
 }
 
-fn open_message(port: u16, service: &str) -> Vec<u8> {
+pub fn open_message(port: u16, service: &str) -> Vec<u8> {
     open_frame(0, port, &[(SERVICE, service.as_bytes())])
 }
 
