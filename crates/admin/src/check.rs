@@ -23,6 +23,7 @@ mod pods;
 mod prerequisites;
 mod protect;
 mod proxy_protocol;
+mod svids;
 mod trust;
 
 use anyhow::Result;
@@ -107,6 +108,7 @@ async fn of_health(
     findings.extend(health::examine(health, client.plane(), client.namespace(), &vacant));
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
     findings.extend(key_exchange::examine(health, client.namespace()));
+    findings.extend(svids::examine(health));
     findings.extend(coverage::examine(health));
     findings.extend(proxy_protocol::examine(health, client.namespace()));
     findings.extend(connect::examine(health));

@@ -2,11 +2,13 @@ mod gateways;
 mod handshakes;
 mod importing;
 mod issuing;
+mod jwt_keys;
 mod key_exchange;
 mod model;
 mod roots;
 mod rotating;
 mod storage;
+mod svids;
 mod verifying;
 
 use std::time::{Duration, SystemTime};
@@ -43,7 +45,13 @@ fn chain(ca: &Authority, subject: &Subject) -> Vec<CertificateDer<'static>> {
 fn settings() -> Settings {
     let plane = "shop/main".parse().unwrap();
     let trust_domain = "a.borough".parse().unwrap();
-    Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None }
+    Settings {
+        plane,
+        trust_domain,
+        lifetimes: Lifetimes::DEFAULT,
+        issuer_secret: None,
+        jwt_issuer: None,
+    }
 }
 
 fn document(ca: &Authority) -> Value {
