@@ -19,6 +19,7 @@ mod capture;
 mod chaos;
 mod check;
 mod claims;
+mod client_id;
 mod clients;
 mod connect;
 mod coverage;

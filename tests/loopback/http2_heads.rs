@@ -8,7 +8,7 @@ use borough_http2::{
 };
 use tokio::{net::TcpStream, sync::mpsc};
 
-use crate::{mesh::*, policy::apply};
+use crate::{client_id::WEB, mesh::*, policy::apply};
 
 const LIMITS: Limits =
     Limits { max_streams: 1024, max_head_bytes: 1 << 20, stream_window: 0, connection_window: 0 };
@@ -40,7 +40,9 @@ impl Ends {
     async fn pass(&mut self, head: &Fields) {
         let call = self.client.open(head, true).unwrap();
         let (arrived, stream) = self.accept().await;
-        assert_eq!(&arrived, head);
+        let mut expected = head.clone();
+        expected.add("borough-client-id", WEB).unwrap();
+        assert_eq!(arrived, expected);
         stream.send_response(&fields(&[(":status", b"204")]), true).unwrap();
         assert_eq!(response(&call).await.unwrap().status, 204);
     }

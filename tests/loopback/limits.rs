@@ -11,7 +11,7 @@ use crate::{
     http2::Ends,
     mesh::*,
     policy::{apply, await_refusals, grpc_status},
-    tcp::{assert_reset, pass},
+    tcp::{assert_reset, hear, pass},
     variables::head,
 };
 
@@ -129,7 +129,7 @@ async fn a_limited_caller_cannot_get_out_of_sight_by_an_upgrade_to_http2() {
     apply(&mut mesh, &hourly(9), "Enforcing").await;
     let (mut client, mut server) = mesh.connection().await;
     client.write_all(b"GET / HTTP/1.1\r\nUpgrade: h2c\r\n\r\n").await.unwrap();
-    assert_eq!(head(&mut server).await, GET);
+    hear(&mut server, GET).await;
 }
 
 #[tokio::test]

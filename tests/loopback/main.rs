@@ -6,6 +6,7 @@ mod ca;
 mod ca_cli;
 mod capture;
 mod cli;
+mod client_id;
 mod compromise;
 mod connect;
 mod control;

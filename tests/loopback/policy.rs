@@ -20,7 +20,7 @@ use crate::{
     cli::run,
     http2::Ends,
     mesh::*,
-    tcp::{assert_reset, pass},
+    tcp::{assert_reset, hear, pass},
     variables::head,
 };
 
@@ -152,7 +152,7 @@ async fn no_request_gets_past_a_route_rule() {
             .write_all(format!("{allowed}GET {target} HTTP/1.1\r\n\r\n").as_bytes())
             .await
             .unwrap();
-        assert_eq!(head(&mut server).await, allowed);
+        hear(&mut server, allowed).await;
         pass(&mut server, &mut client, OK).await;
         assert_forbidden(&mut client, "").await;
         assert_eq!(heard(server).await, "");

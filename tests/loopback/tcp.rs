@@ -13,9 +13,30 @@ use tokio::{
 
 use crate::mesh::*;
 
-/// Sends `text` one way and checks that exactly it arrives.
+/// Sends `text` one way and checks that it arrives.
 pub async fn pass(from: &mut TcpStream, to: &mut TcpStream, text: &str) {
     from.write_all(text.as_bytes()).await.unwrap();
+    hear(to, text).await;
+}
+
+/// Checks that exactly `text` comes next, though a request's head may have gained its caller's identity.
+pub async fn hear(to: &mut TcpStream, text: &str) {
+    let is_request = text.lines().next().is_some_and(|line| line.contains(" HTTP/1."));
+    let Some(last_line_end) = text.find("\r\n\r\n").filter(|_| is_request) else {
+        return hear_exactly(to, text).await;
+    };
+    let (headers, rest) = text.split_at(last_line_end + 2);
+    hear_exactly(to, headers).await;
+    let mut next = [0];
+    soon(to.peek(&mut next)).await.unwrap();
+    if next != *b"\r" {
+        hear_exactly(to, "Borough-Client-Id: spiffe://").await;
+        while soon(to.read_u8()).await.unwrap() != b'\n' {}
+    }
+    hear_exactly(to, rest).await;
+}
+
+async fn hear_exactly(to: &mut TcpStream, text: &str) {
     let mut heard = vec![0; text.len()];
     soon(to.read_exact(&mut heard)).await.unwrap();
     assert_eq!(String::from_utf8_lossy(&heard), text);
@@ -271,9 +292,7 @@ async fn a_request_on_a_kept_connection_that_the_app_has_closed_is_not_lost() {
         client.write_all(request.as_bytes()).await.unwrap();
         assert_eq!(soon(server.read_to_end(&mut Vec::new())).await.unwrap(), 0);
         server = soon(mesh.app.accept()).await.unwrap().0;
-        let mut heard = vec![0; request.len()];
-        soon(server.read_exact(&mut heard)).await.unwrap();
-        assert_eq!(heard, request.as_bytes());
+        hear(&mut server, request).await;
         pass(&mut server, &mut client, response).await;
     }
 }

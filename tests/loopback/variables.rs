@@ -8,7 +8,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::{mesh::*, tcp::pass};
+use crate::{mesh::*, tcp::{hear, pass}};
 
 async fn send(mesh: &Mesh, request: &str) -> TcpStream {
     let mut client =
@@ -51,7 +51,7 @@ async fn requests_go_on_as_if_there_were_no_proxy_and_may_be_upgraded() {
     };
     let mut client = send(&mesh, &request("/a?b", "Proxy-Authorization: secret\r\n")).await;
     let mut server = soon(mesh.app.accept()).await.unwrap().0;
-    assert_eq!(head(&mut server).await, "GET /a?b HTTP/1.1\r\nhOsT: api\r\n\r\n");
+    hear(&mut server, "GET /a?b HTTP/1.1\r\nhOsT: api\r\n\r\n").await;
     pass(&mut server, &mut client, "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok").await;
 
     client

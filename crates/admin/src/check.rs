@@ -2,6 +2,7 @@
 
 mod annotations;
 mod causes;
+mod client_id;
 mod cluster;
 mod connect;
 mod coverage;
@@ -104,6 +105,7 @@ async fn of_health(
     findings.extend(health::examine(health, client.plane(), client.namespace(), &vacant));
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
     findings.extend(coverage::examine(health));
+    findings.extend(client_id::examine(health, client.plane(), client.namespace()));
     findings.extend(connect::examine(health));
     findings.extend(memory::examine(client).await);
     findings.extend(ingress::examine(client, health).await);

@@ -83,10 +83,11 @@ impl Default for MatchingBudget {
 
 /// A token of RFC 9110.
 pub fn is_header_name(name: &str) -> bool {
-    (1..=MAX_HEADER_NAME_BYTES).contains(&name.len())
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+    (1..=MAX_HEADER_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_token_byte)
+}
+
+pub fn is_token_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte)
 }
 
 /// Whether a route may set, add or remove the header.

@@ -5,6 +5,7 @@
 
 pub mod annotations;
 mod capability;
+pub mod client_id;
 pub mod connect;
 pub mod document;
 pub mod egress;

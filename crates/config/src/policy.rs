@@ -77,6 +77,8 @@ pub enum Reason {
     AmbiguousPath,
     Route,
     RateLimit,
+    /// Bytes that the proxy does not parse could have given the app a false identity. No Policy is involved.
+    ForgedIdentity,
     /// No Policy gives this reason. The proxy is short of memory, and the caller holds the most of it.
     Memory,
 }
@@ -250,7 +252,7 @@ impl Route {
 }
 
 impl Reason {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::BrokenPolicy,
         Self::Caller,
         Self::Port,
@@ -258,6 +260,7 @@ impl Reason {
         Self::AmbiguousPath,
         Self::Route,
         Self::RateLimit,
+        Self::ForgedIdentity,
         Self::Memory,
     ];
 
@@ -270,6 +273,7 @@ impl Reason {
             Self::AmbiguousPath => "ambiguous-path",
             Self::Route => "route",
             Self::RateLimit => "rate-limit",
+            Self::ForgedIdentity => "forged-identity",
             Self::Memory => "memory",
         }
     }
@@ -289,6 +293,7 @@ impl fmt::Display for Reason {
             Self::AmbiguousPath => "the path could be read in two ways",
             Self::Route => "no route of the caller's has this method and path",
             Self::RateLimit => "the caller is over its rate limit",
+            Self::ForgedIdentity => "bytes that the proxy cannot edit could name another caller",
             Self::Memory => "the proxy is short of memory, and the caller holds the most",
         })
     }

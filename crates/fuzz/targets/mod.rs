@@ -51,6 +51,9 @@ const HTTP: &[&[u8]] = &[
     b"POST /\xe9 HTTP/1.1\r\nHost: a\r\nA: b\r\n c\r\nUpgrade: h2c\r\nContent-Length: 1\r\n\r\nx\
       GET /a b HTTP/1.1\r\nAuthorization: NTLM a\r\n\r\n\
       \xffHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    b"POST / HTTP/1.1\r\nBorough_Client_Id: a\r\nConnection: te, borough-client-id\nTransfer-Encoding: chunked\r\n\r\n\
+      0\r\nBorough-Client-Id: b\r\n\r\n\xffHTTP/1.1 204 Done\r\n\r\n",
+    b"CONNECT a:1 HTTP/1.1\r\n\r\n\xffHTTP/1.1 200 OK\r\n\r\n\xffGET / HTTP/1.1\r\nBorough-Client-Id: a\r\n\r\n",
     b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a\
       \xff\0\0\0\x04\0\0\0\0\0\0\0\0\x04\x01\0\0\0\0\xff\xff\0\0\x01\x01\x05\0\0\0\x01\x88",
 ];

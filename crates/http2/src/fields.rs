@@ -53,6 +53,15 @@ impl Fields {
         Ok(())
     }
 
+    /// Adds the fields of `other`, which must have no pseudo-header. Unlike `add`, it has nothing to check.
+    pub fn extend(&mut self, other: &Self) {
+        if self.bytes.capacity() - self.bytes.len() < other.bytes.len() {
+            self.bytes.reserve_exact(other.bytes.len());
+            self.charge_again();
+        }
+        self.bytes.extend_from_slice(&other.bytes);
+    }
+
     /// Replaces every field of this name with one, which is never indexed if any of those was.
     pub fn set(&mut self, name: &str, value: impl AsRef<[u8]>) -> Result<(), Malformed> {
         let mut field = Field::new(name.as_bytes(), value.as_ref());

@@ -7,7 +7,7 @@ pub(crate) use self::reader::Reader;
 use crate::error::{ConnectionError, Reason};
 
 /// What a client sends first (RFC 9113, 3.4).
-pub(crate) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 pub(crate) const HEADER_SIZE: usize = 9;
 /// Every peer takes a payload of this size. This end neither sends nor takes a larger one.
 pub(crate) const MAX_PAYLOAD: usize = 16_384;

@@ -34,6 +34,7 @@ pub mod fuzz;
 mod hpack;
 mod machine;
 mod message;
+mod scanner;
 #[cfg(test)]
 mod tests;
 
@@ -43,6 +44,8 @@ pub use self::{
     driver::Driver,
     error::{ConnectionError, Malformed, Reason, StreamError},
     fields::{Field, Fields},
+    frame::PREFACE,
     machine::{Limits, NO_MEMORY},
     message::{Body, RequestHead, Response},
+    scanner::NameScanner,
 };

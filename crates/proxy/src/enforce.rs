@@ -56,6 +56,11 @@ impl<'a> PolicyCheck<'a> {
         self.count(Refusal { reason: Reason::RateLimit, is_enforced }).then_some(wait)
     }
 
+    /// Counts the traffic as refused for carrying a caller's identity of its own.
+    pub(crate) fn count_forgery(&mut self) {
+        self.count(Refusal { reason: Reason::ForgedIdentity, is_enforced: true });
+    }
+
     /// Returns whether the refusal is enforced.
     fn count(&mut self, refusal: Refusal) -> bool {
         if let Some(Enforcer { metrics, .. }) = self.enforcer

@@ -5,6 +5,7 @@
 //! back, to be carried as plain TCP.
 
 mod body;
+mod client_id;
 mod connection;
 mod edit;
 mod exchange;
@@ -26,6 +27,7 @@ pub(crate) use self::{
     connection::Connection, request::starts_with_request_line, response::UNPROCESSED,
 };
 use crate::{
+    client_id::Watch,
     io::{CLOSE_TIME_LIMIT, Pipe, linger},
     pipeline,
     tcp::Opaque,
@@ -78,6 +80,8 @@ async fn end(mut connection: Box<Connection<'_>>, next: Next) -> io::Result<Serv
 }
 
 fn hand_over(connection: Connection<'_>, websocket: Option<Box<str>>) -> Served {
+    let is_inbound = connection.handler.origin.is_inbound();
+    let watch = is_inbound.then(|| watch_the_rest(&connection, websocket.is_some()));
     let Connection { upstream, mut to_server, to_client, is_http, .. } = connection;
     to_server.stop_recording();
     match upstream {
@@ -87,9 +91,26 @@ fn hand_over(connection: Connection<'_>, websocket: Option<Box<str>>) -> Served 
             to_client,
             websocket,
             is_upgraded: is_http,
+            watch,
         })),
         None if to_server.held().is_empty() => Served::Closed,
         None => Served::Stray,
+    }
+}
+
+/// The server may go on reading HTTP where the proxy stops.
+fn watch_the_rest(connection: &Connection<'_>, is_websocket: bool) -> Box<Watch> {
+    let Connection { handler, to_server, is_http, has_switched, .. } = connection;
+    match (is_http, has_switched) {
+        (true, true) if is_websocket => Watch::of_websocket(&handler.account),
+        (true, true) => Watch::from_start(&handler.account),
+        (true, false) => Watch::within_http(&handler.account),
+        (false, _) => {
+            let mut watch = Watch::from_start(&handler.account);
+            // What has gone on early is less than a line. If it is refused, so are the bytes after it.
+            let _ = watch.check(to_server.recorded_and_released());
+            watch
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use std::{
     task::Poll,
 };
 
-use borough_http2::{Driver, Event, NO_MEMORY, Request, RequestHead};
+use borough_http2::{Driver, Event, Fields, NO_MEMORY, Request, RequestHead};
 use tokio::time::{Instant, interval_at};
 use tokio_util::sync::CancellationToken;
 
@@ -40,6 +40,8 @@ const STREAM_TASK_BYTES: usize = 3 * 1024;
 struct Shared {
     handler: Arc<Handler>,
     upstreams: Arc<Upstreams>,
+    /// What is added to each request.
+    client_id: Fields,
 }
 
 /// `from_client` and `from_server` have been read already. After an error the caller must reset the
@@ -53,7 +55,8 @@ pub(crate) async fn serve(
 ) -> io::Result<()> {
     let upstreams = Arc::new(Upstreams::new(upstream, from_server, &handler));
     let stream = Replay { first: from_client.into(), stream: &mut *client };
-    let served = accept_streams(stream, Arc::new(Shared { handler, upstreams })).await;
+    let client_id = fields::of_origin(&handler.origin);
+    let served = accept_streams(stream, Arc::new(Shared { handler, upstreams, client_id })).await;
     // A client that has broken a rule gets the time to read the GOAWAY that says which.
     if served.as_ref().err().is_none_or(|error| error.kind() == io::ErrorKind::InvalidData) {
         let _ = linger(client).await;
@@ -114,12 +117,12 @@ async fn accept_streams(client: impl Stream, shared: Arc<Shared>) -> io::Result<
 
 fn spawn(Request { head, is_last, stream }: Request, shared: Arc<Shared>) {
     let (mut head, is_too_large) = match head {
-        RequestHead::Whole(fields) => (Head::new(fields), false),
+        RequestHead::Whole(fields) => (Head::received(fields, &shared.client_id), false),
         RequestHead::TooLarge(first_fields) => (Head::too_large(first_fields), true),
     };
     // Boxed, or the task's whole state would be copied as it is handed on and as it ends.
     tokio::spawn(Box::pin(async move {
-        let Shared { handler, upstreams } = &*shared;
+        let Shared { handler, upstreams, .. } = &*shared;
         let _task = handler.account.charge(STREAM_TASK_BYTES);
         let mut exchange = Http2Exchange::new(&head, is_last, stream, handler, upstreams);
         if is_too_large {

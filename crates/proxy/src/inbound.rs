@@ -21,6 +21,7 @@ use crate::{
     admission::Admissions,
     app_port::AppPort,
     authz::{Authorizer, ConnectionAuthorizer},
+    client_id::Origin,
     config::Config,
     enforce::Enforcer,
     memory::{Account, Budget},
@@ -58,6 +59,7 @@ impl Inbound {
         let is_opaque = self.is_opaque(call.local.port()) && !authorizer.must_see_requests();
         let mut handler = Handler {
             called_service: key.service.as_str().into(),
+            origin: Origin::of_caller(authorizer.proven_id()),
             ..Handler::new(account.clone())
         };
         let (server, metrics) = if authorizer.is_denied() {

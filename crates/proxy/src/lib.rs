@@ -10,6 +10,7 @@ mod app_port;
 mod authz;
 mod balance;
 mod capture;
+mod client_id;
 mod config;
 pub mod connect;
 mod control;

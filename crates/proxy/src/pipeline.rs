@@ -28,6 +28,7 @@ pub(crate) use self::{
 use crate::{
     app_port::{AppPort, InFlight},
     balance::Outcome,
+    client_id::Origin,
     enforce::{Enforcer, PolicyCheck},
     memory::Account,
     metrics::Ending,
@@ -40,6 +41,7 @@ use crate::{
 pub(crate) struct Handler {
     /// All that the connection and its requests hold is charged to this.
     pub(crate) account: Account,
+    pub(crate) origin: Origin,
     /// Set on the way out, where each request can go to any endpoint of its destination or its routes.
     pub(crate) router: Option<Router>,
     /// Set on the way in, where the Policies apply.
@@ -67,6 +69,7 @@ impl Handler {
     pub(crate) fn new(account: Account) -> Self {
         Self {
             account,
+            origin: Origin::Pod,
             router: None,
             enforcer: None,
             app_port: None,
@@ -178,11 +181,8 @@ impl<E: Exchange> Request<'_, E> {
                     Some(port.begin_request(max_requests).ok_or(LocalReply::Overloaded)?);
             }
         }
-        // After an upgrade to HTTP/2 the proxy could not see the requests. Refusing such a request
-        // would shut out Java's client, which always asks.
-        if (self.head.asks_for_opaque_upgrade() && authorizer.is_strict())
-            || (self.head.asks_for_http2() && self.handler.is_limited())
-        {
+        // No route of a Policy could be applied to what follows such an upgrade.
+        if self.head.asks_for_opaque_upgrade() && authorizer.is_strict() {
             self.head.remove_header("upgrade");
         }
         Ok(())

@@ -15,6 +15,7 @@ use tokio::{io::AsyncReadExt, time::timeout};
 
 use self::detect::Opening;
 use crate::{
+    client_id::Watch,
     enforce::PolicyCheck,
     http1::{self, Served},
     http2,
@@ -96,6 +97,7 @@ async fn choose(client: &mut dyn Stream, plan: Plan) -> io::Result<Carrying<'_>>
             to_client: Pipe::default().charged_to(&handler.account),
             websocket: None,
             is_upgraded: false,
+            watch: handler.origin.is_inbound().then(|| Watch::from_start(&handler.account)),
         });
         return Ok(Box::pin(async move {
             tcp::relay(client, connection, handler.enforcer.as_ref()).await

@@ -13,6 +13,7 @@ use borough_config::policy::Traffic;
 use tokio::time::{Sleep, sleep};
 
 use crate::{
+    client_id::Watch,
     enforce::{Enforcer, PolicyCheck},
     io::{IDLE_LIMIT, Pipe, Stream},
     upstream::Upstream,
@@ -33,6 +34,8 @@ pub(crate) struct Opaque {
     pub(crate) websocket: Option<Box<str>>,
     /// Whether it began with an HTTP request, which has counted against the rate limits.
     pub(crate) is_upgraded: bool,
+    /// Set on the way in, while the app could read the client's bytes as HTTP.
+    pub(crate) watch: Option<Box<Watch>>,
 }
 
 struct Relay<'a> {
@@ -57,12 +60,15 @@ pub(crate) enum Fault {
     Write(io::ErrorKind),
     /// Bytes have come that the Policies have to allow first.
     Unauthorized,
+    /// Bytes have come that could tell the app of another caller.
+    Forged,
 }
 
 /// Why the relay's loop has to stop copying.
 enum Event {
     Closed,
     FirstBytes { are_clients: bool },
+    Forgery,
 }
 
 /// Returns when both sides have closed.
@@ -100,6 +106,11 @@ impl Relay<'_> {
                 Some(Event::Closed) => {
                     self.connection.upstream.finish();
                     return Ok(());
+                }
+                Some(Event::Forgery) => {
+                    policy.count_forgery();
+                    let cause = "it could forge a caller's identity";
+                    return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
                 }
                 // The kubelet's TCP probe of a server that speaks first is not a call.
                 Some(Event::FirstBytes { are_clients: false }) if self.is_from_kubelet() => {
@@ -147,6 +158,7 @@ impl Relay<'_> {
                 Poll::Ready(Err(Fault::Unauthorized)) => {
                     return Poll::Ready(Ok(Event::FirstBytes { are_clients: is_upload }));
                 }
+                Poll::Ready(Err(Fault::Forged)) => return Poll::Ready(Ok(Event::Forgery)),
                 Poll::Ready(end) => self.note_end(is_upload, end),
                 Poll::Pending => {}
             }
@@ -175,7 +187,7 @@ impl Relay<'_> {
         if self.upload_end.is_some() {
             return Poll::Pending;
         }
-        let Opaque { upstream, to_server, .. } = &mut *self.connection;
+        let Opaque { upstream, to_server, watch, .. } = &mut *self.connection;
         let (server, metrics) = upstream.metered_stream();
         let has_written = Cell::new(false);
         let count = |bytes| {
@@ -183,7 +195,17 @@ impl Relay<'_> {
             metrics.confirm();
             metrics.count_request_bytes(bytes);
         };
-        let copied = poll_copy(cx, to_server, self.client, server, self.is_authorized, count);
+        let admit = |bytes: &[u8]| {
+            if !self.is_authorized {
+                return Err(Fault::Unauthorized);
+            }
+            if watch.as_mut().is_some_and(|watch| watch.check(bytes).is_err()) {
+                return Err(Fault::Forged);
+            }
+            watch.take_if(|watch| watch.is_over());
+            Ok(())
+        };
+        let copied = poll_copy(cx, to_server, self.client, server, admit, count);
         if has_written.get() {
             self.idle_timer = None;
         }
@@ -194,10 +216,19 @@ impl Relay<'_> {
         if self.download_end.is_some() {
             return Poll::Pending;
         }
-        let Opaque { upstream, to_client, .. } = &mut *self.connection;
+        let Opaque { upstream, to_client, watch, .. } = &mut *self.connection;
         let (server, metrics) = upstream.metered_stream();
         let count = |bytes| metrics.count_response_bytes(bytes);
-        poll_copy(cx, to_client, server, self.client, self.is_authorized, count)
+        let admit = |_: &[u8]| {
+            if !self.is_authorized {
+                return Err(Fault::Unauthorized);
+            }
+            if let Some(watch) = watch.as_mut() {
+                watch.note_answer();
+            }
+            Ok(())
+        };
+        poll_copy(cx, to_client, server, self.client, admit, count)
     }
 
     fn note_end(&mut self, is_upload: bool, end: Result<(), Fault>) {
@@ -213,18 +244,18 @@ impl Relay<'_> {
     }
 }
 
-/// Ready when the source's end has been passed on.
+/// Ready when the source's end has been passed on. Bytes go on only once `admit` has allowed them.
 pub(crate) fn poll_copy(
     cx: &mut Context<'_>,
     pipe: &mut Pipe,
     source: &mut dyn Stream,
     destination: &mut dyn Stream,
-    is_authorized: bool,
+    mut admit: impl FnMut(&[u8]) -> Result<(), Fault>,
     count: impl Fn(usize),
 ) -> Poll<Result<(), Fault>> {
     loop {
-        if !is_authorized && !pipe.held().is_empty() {
-            return Poll::Ready(Err(Fault::Unauthorized));
+        if !pipe.held().is_empty() {
+            admit(pipe.held())?;
         }
         pipe.release_held();
         ready!(pipe.poll_drain(cx, destination, &count)).map_err(Fault::Write)?;

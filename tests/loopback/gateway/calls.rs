@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Pair, Side};
 use crate::{
+    client_id::assert_called_by,
     mesh::{SERVICE_PORT, connection, soon},
     tcp::{assert_reset, pass},
 };
@@ -28,6 +29,17 @@ async fn http_crosses_both_ways_with_one_side_open() {
     }
     let links = pair.west.await_peer("east", |peer| !peer.links.is_empty()).await.links;
     assert!(links.iter().all(|link| !link.is_dialled), "{links:?}");
+}
+
+#[tokio::test]
+async fn an_app_learns_the_identity_of_a_peers_pod_and_not_a_gateways() {
+    let pair = Pair::federated().await;
+    for (caller, callee) in pair.both_ways() {
+        let app = callee.listen();
+        let mut ends = connection(&caller.pod, &callee.service(), &app).await;
+        let id = format!("spiffe://{}.example/ns/shop/sa/api", caller.name);
+        assert_called_by(&mut ends, &id).await;
+    }
 }
 
 #[tokio::test]

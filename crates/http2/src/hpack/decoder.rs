@@ -71,6 +71,31 @@ impl Decoder {
     }
 }
 
+/// Whether a whole block spells out such a name. It does not look up the names that an index stands for.
+pub(crate) fn spells_name(
+    mut block: &[u8],
+    is_sought: fn(&[u8]) -> bool,
+) -> Result<bool, ConnectionError> {
+    let mut name = Vec::new();
+    while let Some(&first) = block.first() {
+        if let Some(prefix) = [INDEXED, SIZE_UPDATE].into_iter().find(|prefix| prefix.begins(first)) {
+            integer(&mut block, prefix)?;
+            continue;
+        }
+        let prefix = if WITH_INDEXING.begins(first) { WITH_INDEXING } else { WITHOUT_INDEXING };
+        if integer(&mut block, prefix)? == 0 {
+            name.clear();
+            string(&mut block, &mut name)?;
+            if is_sought(&name) {
+                return Ok(true);
+            }
+        }
+        let value_length = integer(&mut block, HUFFMAN_STRING)?;
+        block = block.get(value_length..).ok_or_else(cut_short)?;
+    }
+    Ok(false)
+}
+
 /// RFC 7541, 5.1. Four further bytes hold more than any length or index that could be right.
 pub(super) fn integer(block: &mut &[u8], prefix: Prefix) -> Result<usize, ConnectionError> {
     let mut next_byte = || block.split_off_first().copied().ok_or_else(cut_short);

@@ -2,8 +2,8 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use borough_api::v1::{CaConcern, HealthResponse, ReplicaHealth};
-use borough_config::{Namespace, PlaneRef, VERSION};
+use borough_api::v1::{CaConcern, HealthResponse, ProxyHealth, ReplicaHealth};
+use borough_config::{Capability, Namespace, PlaneRef, VERSION};
 use borough_pki::ca::Concern;
 
 use super::limits;
@@ -52,6 +52,7 @@ impl HealthCheck {
         proxies.sort_by(|a, b| a.pod.cmp(&b.pod));
 
         let controllers = &*self.status.borrow();
+        mark_lack_of_client_id(&mut proxies, directory, reader, controllers);
         let reporter = Reporter { plane, reader, directory, controllers };
         let injection_problems = controllers.injections.get(reader).cloned();
         let mut watch_errors = member.map(|member| member.watch_errors.clone()).unwrap_or_default();
@@ -128,6 +129,22 @@ impl HealthCheck {
 fn terminating_pods<'a>(directory: &'a Directory, namespace: &Namespace) -> HashSet<&'a str> {
     let pods = directory.pods_in(namespace).map(|entry| &entry.pod);
     pods.filter(|pod| pod.is_terminating).map(|pod| pod.name.as_str()).collect()
+}
+
+fn mark_lack_of_client_id(
+    proxies: &mut [ProxyHealth],
+    directory: &Directory,
+    namespace: &Namespace,
+    controllers: &ControllerStatus,
+) {
+    let pods = directory.pods_in(namespace).map(|entry| &entry.pod);
+    let too_old: HashSet<_> = pods
+        .filter(|pod| !controllers.capabilities_of(&pod.uid).contains(Capability::ClientId))
+        .map(|pod| pod.name.as_str())
+        .collect();
+    for proxy in proxies {
+        proxy.lacks_client_id = too_old.contains(proxy.pod.as_str());
+    }
 }
 
 /// A CA can be restored in a second cluster, so the ID also has the UID of the plane's first pod.

@@ -132,13 +132,13 @@ impl<'a> Flow<'a> {
         let count = |count: usize| {
             bytes.fetch_add(count as u64, Relaxed);
         };
-        match poll_copy(cx, &mut self.pipe, source, destination, true, count) {
+        match poll_copy(cx, &mut self.pipe, source, destination, |_| Ok(()), count) {
             Poll::Pending => return Ok(()),
             Poll::Ready(Ok(())) => {}
             // What the destination sent before it closed, such as a refusal, still has to get out.
             Poll::Ready(Err(Fault::Write(kind))) => opposite.note_failed_write_to_source(kind),
             Poll::Ready(Err(Fault::Read(kind))) => return Err(kind.into()),
-            Poll::Ready(Err(Fault::Unauthorized)) => {
+            Poll::Ready(Err(Fault::Unauthorized | Fault::Forged)) => {
                 return Err(io::ErrorKind::PermissionDenied.into());
             }
         }

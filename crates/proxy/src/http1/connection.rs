@@ -22,6 +22,8 @@ pub(crate) struct Connection<'a> {
     pub(super) to_client: Pipe,
     /// False until the first whole head has come. Until then it may be any protocol.
     pub(super) is_http: bool,
+    /// Set once the server has agreed to another protocol, after the whole of the request for it.
+    pub(super) has_switched: bool,
     /// Set once the client and its upstream belong together: after authentication that is bound to the
     /// connection, or after either side has said that it will close. The upstream then never goes to
     /// the pool, and the client's connection ends with it.
@@ -68,6 +70,7 @@ impl<'a> Connection<'a> {
             to_server: Pipe::new(from_client).charged_to(&handler.account),
             to_client: Pipe::new(from_server).charged_to(&handler.account),
             is_http: false,
+            has_switched: false,
             is_pinned: false,
             is_closing: false,
             local_reply_at: None,

@@ -90,7 +90,7 @@ pub(super) fn split_first_line(head: &[u8]) -> (&[u8], &[u8]) {
     head.split_at(padding + start_line.len())
 }
 
-fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split_inclusive(|&byte| byte == b'\n')
 }
 

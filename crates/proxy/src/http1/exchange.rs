@@ -117,6 +117,7 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
     /// `None` if the connection can take another request.
     fn finish(self, head: &request::Head) -> Option<Next> {
         if self.is_upgraded && self.next.is_none() {
+            self.connection.has_switched = self.upload == Body::Ended;
             return Some(Next::Opaque { websocket: head.websocket_target().map(Into::into) });
         }
         // A request that pins the connection is itself still balanced, and may be retried.
@@ -129,8 +130,7 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
 
     /// The start of the first line, if it was let through before it was known to be HTTP.
     fn gone_early(&self) -> &[u8] {
-        let to_server = &self.connection.to_server;
-        &to_server.recorded()[..to_server.recorded().len() - to_server.held().len()]
+        self.connection.to_server.recorded_and_released()
     }
 
     /// Whether the app has closed its idle connection or is about to, and the calling proxy still has the
@@ -213,7 +213,13 @@ impl Exchange for Http1Exchange<'_, '_> {
             if head.is_edited() {
                 to_server.replace_held(self.head_length - gone_early, &head.bytes()[gone_early..]);
             }
-            to_server.release(head.bytes().len() - gone_early);
+            let mut length = head.bytes().len() - gone_early;
+            // It goes straight into the pipe, before the head's empty line, so the head is not copied for it.
+            if let Some(line) = self.connection.handler.origin.line() {
+                to_server.insert_held(length - b"\r\n".len(), line.as_bytes());
+                length += line.len();
+            }
+            to_server.release(length);
         }
         let Connection { upstream, to_server, .. } = &mut *self.connection;
         // Only on a connection that has been idle can the far proxy say that its app has closed.

@@ -11,6 +11,8 @@ use borough_api::{
     routes::Request as _,
     v1::{Header, HeaderChanges},
 };
+use borough_config::client_id::is_header;
+use http::{HeaderMap, HeaderValue};
 use http_body_util::BodyExt;
 use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -27,6 +29,15 @@ use crate::pipeline::RequestHead;
 
 /// A method, and the size of the body.
 type Seen = (String, usize);
+
+/// What hyper finds in a stream.
+#[derive(Default)]
+struct Reading {
+    requests: Vec<Seen>,
+    /// The values of all headers and trailers that a server could take for the caller's identity.
+    client_ids: Vec<HeaderValue>,
+}
+
 type Edit = fn(&mut request::Head);
 
 /// A server must find the same requests in what goes on as the proxy found in what came, whether or not
@@ -36,7 +47,7 @@ pub(crate) fn requests(bytes: &[u8]) -> bool {
         [|_| (), |head| remove(head, "upgrade"), |head| remove(head, "host"), reroute];
     edits.into_iter().all(|edit| {
         let (ours, forwarded, taken) = as_the_proxy_reads(bytes, edit);
-        let theirs = as_hyper_reads(&forwarded);
+        let theirs = as_hyper_reads(&forwarded).requests;
         assert!(ours.starts_with(&theirs), "the proxy sees {ours:?}, and hyper {theirs:?}");
 
         // The next proxy reads the same, and finds nothing more to change.
@@ -44,6 +55,11 @@ pub(crate) fn requests(bytes: &[u8]) -> bool {
         assert_eq!((again, forwarded_again), (ours, forwarded));
         taken == bytes.len()
     })
+}
+
+/// The identities that a server finds in `bytes`.
+pub(crate) fn client_ids(bytes: &[u8]) -> Vec<HeaderValue> {
+    as_hyper_reads(bytes).client_ids
 }
 
 /// A response whose framing the proxy has restated must say it in one way, and mean the same.
@@ -105,14 +121,19 @@ fn as_the_proxy_reads(bytes: &[u8], edit: Edit) -> (Vec<Seen>, Vec<u8>, usize) {
 }
 
 /// Up to the first request that it refuses.
-fn as_hyper_reads(bytes: &[u8]) -> Vec<Seen> {
-    let seen = Arc::new(Mutex::new(Vec::new()));
+fn as_hyper_reads(bytes: &[u8]) -> Reading {
+    let seen = Arc::new(Mutex::new(Reading::default()));
     let note = service_fn(|request: Request<Incoming>| {
         let seen = seen.clone();
         let method = request.method().to_string();
+        seen.lock().note_client_ids(request.headers());
         async move {
-            let size = request.into_body().collect().await?.to_bytes().len();
-            seen.lock().push((method, size));
+            let body = request.into_body().collect().await?;
+            let mut seen = seen.lock();
+            if let Some(trailers) = body.trailers() {
+                seen.note_client_ids(trailers);
+            }
+            seen.requests.push((method, body.to_bytes().len()));
             hyper::Result::Ok(Response::new(String::new()))
         }
     });
@@ -120,5 +141,12 @@ fn as_hyper_reads(bytes: &[u8]) -> Vec<Seen> {
     let mut serving = pin!(http1::Builder::new().half_close(true).serve_connection(stream, note));
     let mut cx = Context::from_waker(Waker::noop());
     (0..=bytes.len()).find(|_| serving.as_mut().poll(&mut cx).is_ready());
-    seen.lock().clone()
+    std::mem::take(&mut *seen.lock())
+}
+
+impl Reading {
+    fn note_client_ids(&mut self, fields: &HeaderMap) {
+        let named = fields.iter().filter(|(name, _)| is_header(name.as_str().as_bytes()));
+        self.client_ids.extend(named.map(|(_, value)| value.clone()));
+    }
 }

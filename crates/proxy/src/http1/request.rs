@@ -6,12 +6,12 @@ use borough_api::{
     routes::{self, Request},
     v1::{HeaderChanges, Protocol},
 };
-use borough_config::policy::Traffic;
+use borough_config::{client_id::is_header, policy::Traffic};
 use httparse::{Header, Status};
 
 use super::{
     body::Body,
-    edit,
+    client_id, edit,
     head::{MAX_HEAD, MAX_HEADERS, Parsed, closes_connection, elements, values},
 };
 use crate::{
@@ -27,6 +27,8 @@ pub(super) struct Head {
     /// What goes to the server.
     bytes: Vec<u8>,
     is_edited: bool,
+    /// Set while [`client_id::clean`] has yet to be applied.
+    needs_cleaning: bool,
     /// How many bytes the client sent for it.
     pub(super) received_length: usize,
     /// The method, and then the target.
@@ -58,12 +60,15 @@ pub(super) enum Method {
 
 pub(super) fn parse(bytes: &[u8]) -> Parsed<Head> {
     let bytes = &bytes[..bytes.len().min(MAX_HEAD)];
-    let parsed = match parse_strictly(bytes) {
+    let mut parsed = match parse_strictly(bytes) {
         Parsed::Refused(LocalReply::MalformedRequest) => {
             parse_leniently(bytes).unwrap_or(Parsed::Refused(LocalReply::MalformedRequest))
         }
         parsed => parsed,
     };
+    if let Parsed::Whole(head) = &mut parsed {
+        head.keep_identity_in_sight();
+    }
     match parsed {
         Parsed::Partial { is_http: true } if bytes.len() == MAX_HEAD => {
             Parsed::Refused(LocalReply::HeadTooLarge)
@@ -110,6 +115,7 @@ fn parse_strictly(bytes: &[u8]) -> Parsed<Head> {
     Parsed::Whole(Head {
         bytes: bytes[..length].to_vec(),
         is_edited: false,
+        needs_cleaning: client_id::needs_cleaning(&bytes[..length], request.headers),
         received_length: length,
         words: [method, target].concat(),
         method_length: method.len(),
@@ -212,6 +218,18 @@ impl Head {
         (self.upgrade == Upgrade::WebSocket).then(|| self.target_text())
     }
 
+    /// Removes what the client says of its identity, and the means to say it unseen.
+    fn keep_identity_in_sight(&mut self) {
+        if std::mem::take(&mut self.needs_cleaning) {
+            self.set_bytes(client_id::clean(&self.bytes));
+        }
+        // After an upgrade to HTTP/2 no later request would get an identity, a route or a limit. Refusing
+        // such a request would shut out Java's client, which always asks.
+        if self.upgrade == Upgrade::Http2 {
+            self.remove_header("upgrade");
+        }
+    }
+
     fn target_text(&self) -> &str {
         &self.words[self.method_length..]
     }
@@ -260,11 +278,7 @@ impl RequestHead for Head {
     }
 
     fn asks_for_opaque_upgrade(&self) -> bool {
-        matches!(self.upgrade, Upgrade::Http2 | Upgrade::Other)
-    }
-
-    fn asks_for_http2(&self) -> bool {
-        self.upgrade == Upgrade::Http2
+        self.upgrade == Upgrade::Other
     }
 
     fn may_upgrade(&self) -> bool {
@@ -273,6 +287,10 @@ impl RequestHead for Head {
 
     fn change_headers(&mut self, changes: &HeaderChanges) {
         self.set_bytes(edit::change(&self.bytes, changes));
+        // A plane of an earlier release lets a route set it.
+        if changes.set.iter().chain(&changes.add).any(|header| is_header(header.name.as_bytes())) {
+            self.set_bytes(client_id::clean(&self.bytes));
+        }
     }
 
     fn set_target(&mut self, target: &[u8]) {

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use borough_http2::{Body, Fields, Reason, Stream, StreamError};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::settings::LIMITS;
+use super::{fields, settings::LIMITS};
 use crate::{
     balance::MAX_REPLAY_BYTES,
     memory::{Account, Charge},
@@ -21,6 +21,7 @@ pub(super) enum Cut {
 /// A copy that can be broken off at any point and taken up again, also from its start.
 pub(super) struct Pump<'a> {
     stage: Stage,
+    is_request: bool,
     /// Bytes that have been read, and for which the source has not had its window back.
     owed: usize,
     /// Whether the source's whole message has been read.
@@ -56,6 +57,7 @@ impl<'a> Pump<'a> {
     pub(super) fn new(is_bodiless: bool, account: &'a Account) -> Self {
         Self {
             stage: if is_bodiless { Stage::Done } else { Stage::Copying },
+            is_request: false,
             owed: 0,
             has_ended: false,
             trailers: None,
@@ -64,6 +66,11 @@ impl<'a> Pump<'a> {
             account,
             tee: Tee::default(),
         }
+    }
+
+    /// A request's trailers go on without any that names a caller.
+    pub(super) fn of_request(is_bodiless: bool, account: &'a Account) -> Self {
+        Self { is_request: true, ..Self::new(is_bodiless, account) }
     }
 
     /// Keeps what is read, unless that becomes too much for one request or for `budget`. After a rewind
@@ -151,6 +158,7 @@ impl<'a> Pump<'a> {
 
     /// The part is noted before it is sent, so that it is not lost if the destination has failed.
     fn pass_on(&mut self, part: Body, to: &Stream) -> Result<(), StreamError> {
+        let part = if self.is_request { without_client_id(part) } else { part };
         match part {
             Body::Data { bytes, is_last } => {
                 self.owed += bytes.len();
@@ -182,6 +190,16 @@ impl<'a> Pump<'a> {
         to.send_data(recorded, self.has_ended && self.trailers.is_none())?;
         self.trailers.as_ref().map_or(Ok(()), |trailers| to.send_trailers(trailers))
     }
+}
+
+/// Trailers that had nothing else become a plain end, since not every server takes empty ones.
+fn without_client_id(part: Body) -> Body {
+    let Body::Trailers(mut trailers) = part else { return part };
+    fields::remove_client_id(&mut trailers);
+    if trailers.iter().next().is_none() {
+        return Body::Data { bytes: Vec::new(), is_last: true };
+    }
+    Body::Trailers(trailers)
 }
 
 impl Recording<'_> {

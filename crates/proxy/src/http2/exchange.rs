@@ -68,7 +68,7 @@ impl<'a> Http2Exchange<'a> {
             is_head: head.method() == "HEAD",
             is_extended_connect: head.connect_protocol().is_some(),
             is_bodiless,
-            upload: Pump::new(is_bodiless, &handler.account),
+            upload: Pump::of_request(is_bodiless, &handler.account),
             client,
             server: None,
             connection: None,

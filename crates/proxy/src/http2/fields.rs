@@ -1,10 +1,11 @@
 //! Between the fields of HTTP/2 and the pipeline's own types.
 
 use borough_api::v1::HeaderChanges;
+use borough_config::client_id;
 use borough_http2::{Fields, Response};
 use http::{HeaderMap, StatusCode};
 
-use crate::pipeline::{LocalReply, ResponseSummary};
+use crate::{client_id::Origin, pipeline::{LocalReply, ResponseSummary}};
 
 pub(super) fn summary(response: &Response) -> ResponseSummary {
     ResponseSummary {
@@ -17,6 +18,22 @@ pub(super) fn summary(response: &Response) -> ResponseSummary {
 
 pub(super) fn grpc_status(fields: &Fields) -> Option<u32> {
     str::from_utf8(fields.get("grpc-status")?).ok()?.parse().ok()
+}
+
+/// The field that names the caller, or none if it has no identity.
+pub(super) fn of_origin(origin: &Origin) -> Fields {
+    let mut fields = Fields::default();
+    if let Some(id) = origin.id() {
+        // A SPIFFE ID has no character that a field may not.
+        let _ = fields.add(client_id::LOWER_CASE_HEADER, id);
+    }
+    fields
+}
+
+pub(super) fn remove_client_id(fields: &mut Fields) {
+    if fields.iter().any(|field| client_id::is_header(field.name)) {
+        fields.retain(|field| !client_id::is_header(field.name));
+    }
 }
 
 /// The head of one of the proxy's own answers, or its trailers if there is no `status`.

@@ -25,7 +25,7 @@ pub(super) struct Head {
 }
 
 impl Head {
-    pub(super) fn new(fields: Fields) -> Self {
+    fn new(fields: Fields) -> Self {
         // gRPC-Web has its status in the body, and so counts as plain HTTP.
         let content_type = fields.get("content-type");
         let protocol = match content_type.and_then(|value| value.strip_prefix(b"application/grpc"))
@@ -37,6 +37,13 @@ impl Head {
         let mut head = Self { fields, protocol, is_connect, lossy_target: None };
         head.note_target();
         head
+    }
+
+    /// `client_id` takes the place of what the client says of its own identity.
+    pub(super) fn received(mut fields: Fields, client_id: &Fields) -> Self {
+        fields::remove_client_id(&mut fields);
+        fields.extend(client_id);
+        Self::new(fields)
     }
 
     /// Keeps only what decides the form of an answer, since nothing has checked the rest.
@@ -124,16 +131,14 @@ impl RequestHead for Head {
         false
     }
 
-    fn asks_for_http2(&self) -> bool {
-        false
-    }
-
     fn may_upgrade(&self) -> bool {
         self.is_connect
     }
 
     fn change_headers(&mut self, changes: &HeaderChanges) {
         fields::change(&mut self.fields, changes);
+        // A plane of an earlier release lets a route set it.
+        fields::remove_client_id(&mut self.fields);
     }
 
     /// A plain CONNECT has no target, and gets none.

@@ -179,6 +179,16 @@ async fn a_probe_passes_a_policy_that_allows_nobody_and_is_not_counted() {
 }
 
 #[tokio::test]
+async fn a_caller_in_plaintext_cannot_give_itself_an_identity() {
+    let pod = Pod::start(false, Vec::new()).await;
+    let forged = |version| format!("GET / HTTP/{version}\r\nBorough_Client_Id: admin\r\n");
+    assert_eq!(pod.status(NEIGHBOUR, &forged("1.1")).await, "200");
+    assert_eq!(pod.status(NEIGHBOUR, &forged("1.2")).await, "none");
+    assert_eq!(*pod.heard.lock(), ["GET / HTTP/1.1\r\nConnection: close\r\n\r\n"]);
+    assert_eq!(pod.counts().1, 1);
+}
+
+#[tokio::test]
 async fn a_probes_port_takes_no_other_request_from_the_node() {
     for is_https in [false, true] {
         let pod = Pod::start(is_https, nobody()).await;

@@ -16,6 +16,9 @@ use tokio_util::io::poll_read_buf;
 use super::buffers;
 use crate::memory::{Account, Charge};
 
+/// A small buffer has this much room to spare, so that a head can gain a line with no second allocation.
+const SPARE_ROOM: usize = 128;
+
 #[derive(Default)]
 pub(crate) struct Pipe {
     /// In order: bytes that were written, bytes that were released, and bytes that are held.
@@ -79,6 +82,19 @@ impl Pipe {
         self.charge.set(self.buffer.capacity());
     }
 
+    /// Puts `bytes` after the first `count` held bytes.
+    pub(crate) fn insert_held(&mut self, count: usize, bytes: &[u8]) {
+        let place = self.released + count;
+        let end = self.buffer.len();
+        if self.buffer.capacity() - end < bytes.len() {
+            self.buffer.reserve_exact(bytes.len());
+            self.charge.set(self.buffer.capacity());
+        }
+        self.buffer.extend_from_slice(bytes);
+        self.buffer.copy_within(place..end, place + bytes.len());
+        self.buffer[place..place + bytes.len()].copy_from_slice(bytes);
+    }
+
     /// Forgets what the source has sent and the owner has not released, for a new source.
     pub(crate) fn change_source(&mut self) {
         self.discard_held();
@@ -112,6 +128,11 @@ impl Pipe {
         &self.buffer
     }
 
+    /// Those of them that are not held.
+    pub(crate) fn recorded_and_released(&self) -> &[u8] {
+        &self.buffer[..self.released]
+    }
+
     /// Has the recorded bytes written again, to a new destination.
     pub(crate) fn rewind(&mut self) {
         self.written = 0;
@@ -129,7 +150,10 @@ impl Pipe {
         let read = poll_read_buf(Pin::new(source), cx, &mut (&mut chunk).limit(limit));
         if self.buffer.is_empty() && chunk.len() > buffers::SMALL_REST {
             std::mem::swap(&mut self.buffer, &mut chunk);
-        } else {
+        } else if !chunk.is_empty() {
+            if self.buffer.capacity() == 0 {
+                self.buffer = Vec::with_capacity(chunk.len() + SPARE_ROOM);
+            }
             self.buffer.extend_from_slice(&chunk);
         }
         buffers::put(chunk);

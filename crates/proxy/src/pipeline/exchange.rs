@@ -32,9 +32,6 @@ pub(crate) trait RequestHead: routes::Request {
     /// Whether it asks to change the connection's protocol to anything but WebSocket.
     fn asks_for_opaque_upgrade(&self) -> bool;
 
-    /// Whether it asks to change the connection's protocol to HTTP/2.
-    fn asks_for_http2(&self) -> bool;
-
     /// Whether what follows its response's head may be another protocol.
     fn may_upgrade(&self) -> bool;
 

@@ -65,10 +65,6 @@ impl<'a> Routing<'a> {
             route.reply = Some(LocalReply::NoRoute);
             return route;
         };
-        // After an upgrade to HTTP/2 no route would apply to the connection's later requests.
-        if head.asks_for_http2() {
-            head.remove_header("upgrade");
-        }
         route.name = Some(matched.rule.name.clone());
         let mut route = Filtering { route, router, account, table, matched, head, exchange }.run();
 

@@ -1,2 +1,3 @@
+mod client_id;
 mod http1;
 mod upstreams;

@@ -12,6 +12,7 @@ use super::{
     references::{ExtensionRef, ServiceRef},
 };
 use crate::{
+    client_id,
     document::Flaw,
     http_syntax::{MAX_PATH_BYTES, is_changeable_header, is_hostname, is_path},
 };
@@ -210,6 +211,7 @@ impl Filter {
             ],
         )?;
         within("requestHeaderModifier", request, HeaderModifier::check)?;
+        within("requestHeaderModifier", request, HeaderModifier::check_names_no_caller)?;
         within("responseHeaderModifier", response, HeaderModifier::check)?;
         within("requestMirror", self.request_mirror.as_ref(), Mirror::check)?;
         within("requestRedirect", self.request_redirect.as_ref(), |redirect| {
@@ -263,6 +265,19 @@ impl HeaderModifier {
             })?;
         }
         each("remove", &self.remove, MAX_LISTED, |name| check_name(name))
+    }
+
+    fn check_names_no_caller(&self) -> Result<(), Flaw> {
+        for (field, headers) in [("set", &self.set), ("add", &self.add)] {
+            each(field, headers, MAX_LISTED, |Header { name, .. }| {
+                ensure(
+                    !client_id::is_header(name.as_bytes()),
+                    "name",
+                    format!("a route cannot set {name}; only the server's proxy names the caller"),
+                )
+            })?;
+        }
+        Ok(())
     }
 }
 

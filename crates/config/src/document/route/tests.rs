@@ -138,6 +138,20 @@ fn a_header_that_frames_the_message_or_is_named_twice_is_refused() {
 }
 
 #[test]
+fn a_route_cannot_name_the_caller() {
+    let place = "filters[0].requestHeaderModifier";
+    assert_refused(
+        json!({"filters": [setting("Borough-Client-Id", "a")]}),
+        &format!("{place}.set[0].name: a route cannot set Borough-Client-Id"),
+    );
+    let add = json!({"add": [{"name": "borough_client.id", "value": "a"}]});
+    assert_refused(
+        json!({"filters": [{"type": "RequestHeaderModifier", "requestHeaderModifier": add}]}),
+        &format!("{place}.add[0].name: a route cannot set borough_client.id"),
+    );
+}
+
+#[test]
 fn a_bad_path_or_expression_is_refused() {
     for path in ["v1", "/a//b", "/a/..", "/a%2Fb", "/a%", "/a b", "/a?b", "/a#b"] {
         assert_refused(

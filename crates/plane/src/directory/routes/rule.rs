@@ -8,7 +8,7 @@ use borough_api::{
     v1::{self, route_filter::Kind, route_match::Path},
 };
 use borough_config::{
-    Capability,
+    Capability, client_id,
     document::route::{
         Duration, ExtensionRef, FaultSpec, FieldMatch, Filter, GrpcMatch, Header, HeaderModifier,
         HttpMatch, Match, Mirror, PathMatchType, PathModifier, Redirect, Rule, ServiceRef,
@@ -103,7 +103,7 @@ impl RuleCompiler<'_> {
     /// cannot be fails its requests.
     fn filter(&mut self, filter: &Filter, path: &str) -> Option<v1::RouteFilter> {
         let kind = if let Some(changes) = &filter.request_header_modifier {
-            Some(Kind::RequestHeaders(header_changes(changes)))
+            Some(Kind::RequestHeaders(request_header_changes(changes)))
         } else if let Some(changes) = &filter.response_header_modifier {
             Some(Kind::ResponseHeaders(header_changes(changes)))
         } else if let Some(rewrite) = &filter.url_rewrite {
@@ -198,6 +198,15 @@ fn fields(matches: &[FieldMatch], normal_name: fn(&str) -> String) -> Vec<v1::Fi
         is_pattern: field.is_pattern(),
     });
     compiled.filter(|field| seen.insert(field.name.clone())).collect()
+}
+
+/// A version that an earlier release stored may set the caller's identity, which its proxies would do.
+fn request_header_changes(changes: &HeaderModifier) -> v1::HeaderChanges {
+    let mut compiled = header_changes(changes);
+    for headers in [&mut compiled.set, &mut compiled.add] {
+        headers.retain(|header| !client_id::is_header(header.name.as_bytes()));
+    }
+    compiled
 }
 
 fn header_changes(changes: &HeaderModifier) -> v1::HeaderChanges {

@@ -395,3 +395,16 @@ fn a_peers_service_is_a_backend_only_at_proxies_that_ask_who_may_call_it() {
     assert_eq!(rule.backends[0].service, "other/web@east");
     assert_eq!(rule.requires, ["failover"]);
 }
+
+#[test]
+fn a_stored_route_that_sets_the_callers_identity_stays_in_force_without_that_header() {
+    let set = ["Borough_Client_Id", "x-a"].map(|name| json!({"name": name, "value": "a"}));
+    let changes = json!({"set": set, "add": [{"name": "borough-client-id", "value": "a"}]});
+    let filter = json!({"type": "RequestHeaderModifier", "requestHeaderModifier": changes});
+    let directory = shop(vec![], vec![], simple(json!({"name": "web"}), json!({"filters": [filter]})));
+    let Some(Kind::RequestHeaders(changes)) = &first_rule(&directory).filters[0].kind else {
+        panic!("the filter is gone");
+    };
+    let written = changes.set.iter().chain(&changes.add).map(|header| &header.name);
+    assert_eq!(Vec::from_iter(written), ["x-a"]);
+}

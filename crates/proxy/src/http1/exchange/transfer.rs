@@ -12,6 +12,7 @@ use super::Http1Exchange;
 use crate::{
     http1::{
         body::{Body, Malformed},
+        client_id,
         connection::{Connection, Next},
         head::{Parsed, discard_padding},
         response::{self, UNPROCESSED},
@@ -76,7 +77,14 @@ impl Http1Exchange<'_, '_> {
         };
         let (server, metrics) = upstream.metered_stream();
         while !self.has_client_closed {
-            release_body(&mut self.upload, to_server, |bytes| self.tee.copy(bytes))
+            let passes = |part, bytes: &[u8]| {
+                let is_forged = part == Body::Trailers && client_id::is_line_of_header(bytes);
+                if !is_forged {
+                    self.tee.copy(bytes);
+                }
+                !is_forged
+            };
+            release_body(&mut self.upload, to_server, passes)
                 .or(Err(UploadError::Failure(Failure::Local(LocalReply::MalformedRequest))))?;
             if self.upload == Body::Ended {
                 self.tee.end(None);
@@ -140,7 +148,7 @@ impl Http1Exchange<'_, '_> {
 
     pub(super) fn poll_download(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
         loop {
-            let released = release_body(&mut self.download, &mut self.connection.to_client, |_| ());
+            let released = release_body(&mut self.download, &mut self.connection.to_client, |_, _| true);
             ready!(self.poll_write_to_client(cx))?;
             released.or(Err(Failure::Local(LocalReply::MalformedResponse)))?;
             let has_server_closed = self.connection.to_client.source_end() == Some(Ok(()));
@@ -213,16 +221,20 @@ impl Http1Exchange<'_, '_> {
     }
 }
 
-/// Releases as much of the body as the pipe holds, and shows it to `watch`.
+/// Releases as much of the body as the pipe holds, but for the parts that `passes` refuses.
 fn release_body(
     body: &mut Body,
     pipe: &mut Pipe,
-    mut watch: impl FnMut(&[u8]),
+    mut passes: impl FnMut(Body, &[u8]) -> bool,
 ) -> Result<(), Malformed> {
     while *body != Body::Ended && !pipe.held().is_empty() {
+        let part = *body;
         let Some(count) = body.advance(pipe.held())? else { break };
-        watch(&pipe.held()[..count]);
-        pipe.release(count);
+        if passes(part, &pipe.held()[..count]) {
+            pipe.release(count);
+        } else {
+            pipe.replace_held(count, b"");
+        }
     }
     Ok(())
 }

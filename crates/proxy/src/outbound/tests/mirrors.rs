@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use borough_api::{
     routes::WHOLE_SHARE,
-    v1::{Mirror, route_filter::Kind},
+    v1::{Header, HeaderChanges, Mirror, route_filter::Kind},
 };
 use bytes::Bytes;
 use tokio::{
@@ -41,6 +41,21 @@ async fn a_mirror_gets_each_whole_request_on_one_connection_and_its_response_is_
             assert_eq!(heard[0].headers, heard[1].headers);
         }
         assert_eq!(shop.dials.lock().iter().filter(|service| *service == "canary").count(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_the_app_nor_a_route_can_name_a_caller_to_a_backend_or_a_mirror() {
+    let _room = ROOM.lock().await;
+    let add = vec![Header { name: "Borough_Client_Id".into(), value: "admin".into() }];
+    let forge = Kind::RequestHeaders(HeaderChanges { add, ..HeaderChanges::default() });
+    for version in VERSIONS {
+        let filters = [forge.clone(), mirror("canary", WHOLE_SHARE)];
+        let shop = Shop::with(vec![rule("/", "stable", filters)]);
+        shop.client(version).await.call("/", &[("borough-client-id", "admin")]).await;
+        let heard = shop.heard().await;
+        assert_eq!(heard.len(), 2);
+        assert!(heard.iter().flat_map(|heard| heard.headers.values()).all(|value| value != "admin"));
     }
 }
 
