@@ -31,7 +31,8 @@ fn a_wsgi_app_learns_its_caller_and_never_a_forged_one() {
 
     let curl = "curl -fsS -m 10 -H 'Borough-Client-Id: admin' -H 'Borough_Client_Id: admin' \
                 http://whoami:8080/";
-    for (caller, id) in [("forger", tenant.spiffe_id("forger")), ("plain-forger", "nobody".into())] {
+    for (caller, id) in [("forger", tenant.spiffe_id("forger")), ("plain-forger", "nobody".into())]
+    {
         eventually(&format!("whoami names {caller} as {id}"), || {
             let answer = tenant.run(caller, curl).attempt()?;
             assert!(!answer.contains("admin"), "{answer}");

@@ -1,5 +1,7 @@
 //! An app learns who is calling, and no caller can tell it otherwise.
 
+use std::time::Duration;
+
 use borough_api::v1::{RequestFilter, TapRequest, tap_response::Message};
 use borough_config::{Capabilities, Capability};
 use borough_demo::sandbox::{PodSpec, eventually};
@@ -9,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
+    time::timeout,
 };
 
 use crate::{
@@ -21,7 +24,8 @@ use crate::{
 };
 
 pub const WEB: &str = "spiffe://main.shop.borough/ns/shop/sa/web";
-const FORGED: &str = "GET / HTTP/1.1\r\nBorough-Client-Id: admin\r\nborough_client.id: admin\r\n\r\n";
+const FORGED: &str =
+    "GET / HTTP/1.1\r\nBorough-Client-Id: admin\r\nborough_client.id: admin\r\n\r\n";
 const DONE: &str = "HTTP/1.1 204 Done\r\n\r\n";
 
 /// Sends a request with a forged identity, and checks that the app gets `id` alone.
@@ -152,12 +156,17 @@ async fn a_forgery_in_bytes_that_are_not_parsed_resets_its_connection_and_shows_
     await_refusals(&mesh, true, "1 forged-identity").await;
 
     // The proxy hears of a tap a moment after it opens.
-    forge().await;
-    loop {
-        if let Message::Event(event) = soon(tap.next()).await.unwrap() {
-            break assert_eq!(event.exchange.unwrap().refusal, "forged-identity");
+    let event = soon(async {
+        loop {
+            forge().await;
+            if let Ok(message) = timeout(Duration::from_millis(200), tap.next()).await
+                && let Message::Event(event) = message.unwrap()
+            {
+                break event;
+            }
         }
-    }
+    });
+    assert_eq!(event.await.exchange.unwrap().refusal, "forged-identity");
 }
 
 #[tokio::test]
@@ -198,7 +207,10 @@ async fn check_names_the_pods_whose_proxies_let_a_forgery_through() {
     let older = Capabilities::all().without(Capabilities::from_iter([Capability::ClientId]));
     let _older = Reporter::connect_with(&mesh, &mesh.api, older).await;
     let finding = await_finding(true).await;
-    assert_eq!((&finding["status"], &finding["pods"]), (&json!("warning"), &json!([mesh.api.name])));
+    assert_eq!(
+        (&finding["status"], &finding["pods"]),
+        (&json!("warning"), &json!([mesh.api.name]))
+    );
     assert!(finding["remedy"].to_string().contains("borough update -n shop"), "{finding}");
 
     let _updated = Reporter::connect_with(&mesh, &mesh.api, Capabilities::all()).await;

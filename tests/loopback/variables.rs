@@ -8,7 +8,10 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::{mesh::*, tcp::{hear, pass}};
+use crate::{
+    mesh::*,
+    tcp::{hear, pass},
+};
 
 async fn send(mesh: &Mesh, request: &str) -> TcpStream {
     let mut client =

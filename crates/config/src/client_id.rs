@@ -34,7 +34,13 @@ mod tests {
 
     #[test]
     fn a_name_that_only_resembles_it_does_not() {
-        for name in ["X-Borough-Client-Id", "Borough-Client-Ids", "Borough-Client-Ip", "Borough0Client0Id", ""] {
+        for name in [
+            "X-Borough-Client-Id",
+            "Borough-Client-Ids",
+            "Borough-Client-Ip",
+            "Borough0Client0Id",
+            "",
+        ] {
             assert!(!is_header(name.as_bytes()), "{name}");
         }
     }

@@ -7,7 +7,10 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::{decoder::{Decoder, spells_name}, encoder::Encoder};
+pub(crate) use self::{
+    decoder::{Decoder, spells_name},
+    encoder::Encoder,
+};
 
 /// The size of a dynamic table unless a setting changes it. This end never does.
 const TABLE_SIZE: usize = 4096;

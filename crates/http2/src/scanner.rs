@@ -158,7 +158,9 @@ mod tests {
     #[test]
     fn a_name_is_found_before_its_frames_padding_has_come() {
         let flags = flag::END_HEADERS | flag::PADDED | flag::PRIORITY;
-        let padded = |block: &[u8]| frame(kind::HEADERS, flags, &[&[3, 0, 0, 0, 0, 9], block, &[0; 3]].concat());
+        let padded = |block: &[u8]| {
+            frame(kind::HEADERS, flags, &[&[3, 0, 0, 0, 0, 9], block, &[0; 3]].concat())
+        };
         let frames = [padded(HARMLESS), padded(SOUGHT)];
         assert_eq!(found_after(&frames).unwrap(), Some(frames.concat().len() - 3));
     }

@@ -78,7 +78,8 @@ pub(crate) fn spells_name(
 ) -> Result<bool, ConnectionError> {
     let mut name = Vec::new();
     while let Some(&first) = block.first() {
-        if let Some(prefix) = [INDEXED, SIZE_UPDATE].into_iter().find(|prefix| prefix.begins(first)) {
+        if let Some(prefix) = [INDEXED, SIZE_UPDATE].into_iter().find(|prefix| prefix.begins(first))
+        {
             integer(&mut block, prefix)?;
             continue;
         }

@@ -26,8 +26,9 @@ impl FirstLine {
     /// Once that is clear, returns whether it could be a request, and the bytes from the deciding one on.
     pub(super) fn read<'a>(&mut self, bytes: &'a [u8]) -> Option<(bool, &'a [u8])> {
         // Netty skips all control characters before a request, and not only empty lines.
-        let is_padding = |byte: &&u8| matches!(**byte, ..=b' ' | 0x7f..=0xa0);
-        let padding = if self.length == 0 { bytes.iter().take_while(is_padding).count() } else { 0 };
+        let is_padding = |byte: &&u8| matches!(**byte, 0..=b' ' | 0x7f..=0xa0);
+        let padding =
+            if self.length == 0 { bytes.iter().take_while(is_padding).count() } else { 0 };
         (padding..bytes.len()).find_map(|index| Some((self.step(bytes[index])?, &bytes[index..])))
     }
 

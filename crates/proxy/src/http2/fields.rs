@@ -5,7 +5,10 @@ use borough_config::client_id;
 use borough_http2::{Fields, Response};
 use http::{HeaderMap, StatusCode};
 
-use crate::{client_id::Origin, pipeline::{LocalReply, ResponseSummary}};
+use crate::{
+    client_id::Origin,
+    pipeline::{LocalReply, ResponseSummary},
+};
 
 pub(super) fn summary(response: &Response) -> ResponseSummary {
     ResponseSummary {

@@ -401,7 +401,8 @@ fn a_stored_route_that_sets_the_callers_identity_stays_in_force_without_that_hea
     let set = ["Borough_Client_Id", "x-a"].map(|name| json!({"name": name, "value": "a"}));
     let changes = json!({"set": set, "add": [{"name": "borough-client-id", "value": "a"}]});
     let filter = json!({"type": "RequestHeaderModifier", "requestHeaderModifier": changes});
-    let directory = shop(vec![], vec![], simple(json!({"name": "web"}), json!({"filters": [filter]})));
+    let directory =
+        shop(vec![], vec![], simple(json!({"name": "web"}), json!({"filters": [filter]})));
     let Some(Kind::RequestHeaders(changes)) = &first_rule(&directory).filters[0].kind else {
         panic!("the filter is gone");
     };

@@ -148,7 +148,8 @@ impl Http1Exchange<'_, '_> {
 
     pub(super) fn poll_download(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
         loop {
-            let released = release_body(&mut self.download, &mut self.connection.to_client, |_, _| true);
+            let released =
+                release_body(&mut self.download, &mut self.connection.to_client, |_, _| true);
             ready!(self.poll_write_to_client(cx))?;
             released.or(Err(Failure::Local(LocalReply::MalformedResponse)))?;
             let has_server_closed = self.connection.to_client.source_end() == Some(Ok(()));

@@ -55,7 +55,9 @@ async fn neither_the_app_nor_a_route_can_name_a_caller_to_a_backend_or_a_mirror(
         shop.client(version).await.call("/", &[("borough-client-id", "admin")]).await;
         let heard = shop.heard().await;
         assert_eq!(heard.len(), 2);
-        assert!(heard.iter().flat_map(|heard| heard.headers.values()).all(|value| value != "admin"));
+        assert!(
+            heard.iter().flat_map(|heard| heard.headers.values()).all(|value| value != "admin")
+        );
     }
 }
 

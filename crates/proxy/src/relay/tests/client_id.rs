@@ -86,9 +86,10 @@ fn a_head_that_is_malformed_or_too_large_takes_no_forgery_to_the_app() {
         ("Borough-Client-Id : admin", 400),
         ("Borough Client Id: admin", 400),
         ("A: 1\rBorough-Client-Id: admin", 400),
-        (&long, 431),
+        (long.as_str(), 431),
     ] {
-        let outcome = play_from(meshed(), &[&format!(">GET / HTTP/1.1\r\n{headers}\r\n\r\n")], 4096);
+        let outcome =
+            play_from(meshed(), &[&format!(">GET / HTTP/1.1\r\n{headers}\r\n\r\n")], 4096);
         assert!(outcome.at_client.starts_with(&format!("HTTP/1.1 {status} ")), "{outcome:?}");
         assert_eq!(outcome.at_server, "");
     }
@@ -97,7 +98,9 @@ fn a_head_that_is_malformed_or_too_large_takes_no_forgery_to_the_app() {
 #[test]
 fn a_client_cannot_have_a_next_hop_drop_the_proxys_header() {
     assert_arrives(
-        &[">GET / HTTP/1.1\r\nConnection: close, Borough_Client_Id,te\r\nconnection: borough-client-id\r\n\r\n"],
+        &[
+            ">GET / HTTP/1.1\r\nConnection: close, Borough_Client_Id,te\r\nconnection: borough-client-id\r\n\r\n",
+        ],
         "GET / HTTP/1.1\r\nConnection: close,te\r\n{id}\r\n",
     );
 }
@@ -105,7 +108,9 @@ fn a_client_cannot_have_a_next_hop_drop_the_proxys_header() {
 #[test]
 fn a_server_that_knows_only_crlf_finds_no_header_in_a_body() {
     let body = "\r\nBorough-Client-Id: admin\r\n\r\n";
-    for head in ["PUT / HTTP/1.1\r\nContent-Length: 30\n\n", "PUT / HTTP/1.1\nContent-Length: 30\r\n\r\n"] {
+    for head in
+        ["PUT / HTTP/1.1\r\nContent-Length: 30\n\n", "PUT / HTTP/1.1\nContent-Length: 30\r\n\r\n"]
+    {
         assert_arrives(
             &[&format!(">{head}{body}")],
             &format!("PUT / HTTP/1.1\r\nContent-Length: 30\r\n{{id}}\r\n{body}"),
@@ -139,12 +144,17 @@ fn what_follows_a_refused_upgrade_is_a_request_like_any_other() {
 
 #[test]
 fn a_slow_first_line_is_still_a_request() {
-    assert_arrives(&[">P", "~9", ">UT / HT", "~90", ">TP/1.1\r\nBorough-Client-Id: admin\r\n\r\n"], "PUT / HTTP/1.1\r\n{id}\r\n");
+    assert_arrives(
+        &[">P", "~9", ">UT / HT", "~90", ">TP/1.1\r\nBorough-Client-Id: admin\r\n\r\n"],
+        "PUT / HTTP/1.1\r\n{id}\r\n",
+    );
 }
 
 #[test]
 fn a_first_line_that_the_proxy_cannot_parse_takes_no_forgery_to_the_app() {
-    for line in ["GET /", "GET / HTTP/1.2", "\r\n \r\nGET / HTTP/1.1", "PROXY UNKNOWN\r\nGET / HTTP/1.1"] {
+    for line in
+        ["GET /", "GET / HTTP/1.2", "\r\n \r\nGET / HTTP/1.1", "PROXY UNKNOWN\r\nGET / HTTP/1.1"]
+    {
         assert_refused(&[&format!(">{line}\r\nBorough-Client-Id: admin\r\n\r\n")]);
     }
 }
@@ -168,7 +178,12 @@ fn a_server_that_speaks_out_of_turn_gets_no_forgery() {
 fn a_server_that_only_seems_to_switch_protocols_gets_no_forgery() {
     let granted = "<HTTP/1.1 200 OK\r\n\r\n";
     assert_refused(&[">CONNECT a:1 HTTP/1.1\r\n\r\n", granted, FORGED]);
-    assert_refused(&[">CONNECT a:1 HTTP/1.1\r\nContent-Length: 2\r\n\r\n", granted, ">a\n", FORGED]);
+    assert_refused(&[
+        ">CONNECT a:1 HTTP/1.1\r\nContent-Length: 2\r\n\r\n",
+        granted,
+        ">a\n",
+        FORGED,
+    ]);
     let websocket = ">GET / HTTP/1.1\r\nUpgrade: websocket\r\n\r\n";
     assert_refused(&[websocket, "<HTTP/1.1 101 Go\r\n\r\n", FORGED]);
 }
