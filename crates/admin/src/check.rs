@@ -2,6 +2,7 @@
 
 mod annotations;
 mod causes;
+mod client_id;
 mod cluster;
 mod connect;
 mod coverage;
@@ -111,6 +112,7 @@ async fn of_health(
     findings.extend(svids::examine(health));
     findings.extend(coverage::examine(health));
     findings.extend(proxy_protocol::examine(health, client.namespace()));
+    findings.extend(client_id::examine(health, client.plane(), client.namespace()));
     findings.extend(connect::examine(health));
     findings.extend(memory::examine(client).await);
     findings.extend(ingress::examine(client, health).await);

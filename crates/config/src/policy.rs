@@ -78,6 +78,8 @@ pub enum Reason {
     AmbiguousPath,
     Route,
     RateLimit,
+    /// Bytes that the proxy does not parse could have given the app a false identity. No Policy is involved.
+    ForgedIdentity,
     /// No Policy gives this reason. The proxy is short of memory, and the caller holds the most of it.
     Memory,
     /// No Policy gives these either. They are counted as a Policy's are, for calls that leave the mesh.
@@ -253,7 +255,7 @@ impl Route {
 }
 
 impl Reason {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::BrokenPolicy,
         Self::Caller,
         Self::Port,
@@ -261,6 +263,7 @@ impl Reason {
         Self::AmbiguousPath,
         Self::Route,
         Self::RateLimit,
+        Self::ForgedIdentity,
         Self::Memory,
         Self::Egress(EgressReason::BrokenEgress),
         Self::Egress(EgressReason::Host),
@@ -276,6 +279,7 @@ impl Reason {
             Self::AmbiguousPath => "ambiguous-path",
             Self::Route => "route",
             Self::RateLimit => "rate-limit",
+            Self::ForgedIdentity => "forged-identity",
             Self::Memory => "memory",
             Self::Egress(reason) => reason.name(),
         }
@@ -302,6 +306,7 @@ impl fmt::Display for Reason {
             Self::AmbiguousPath => "the path could be read in two ways",
             Self::Route => "no route of the caller's has this method and path",
             Self::RateLimit => "the caller is over its rate limit",
+            Self::ForgedIdentity => "bytes that the proxy cannot edit could name another caller",
             Self::Memory => "the proxy is short of memory, and the caller holds the most",
             Self::Egress(EgressReason::BrokenEgress) => {
                 "its Egress is invalid, and has no earlier version"
