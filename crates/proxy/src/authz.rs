@@ -282,14 +282,6 @@ impl ConnectionAuthorizer {
         excesses.max()
     }
 
-    /// `None` for a client in plaintext.
-    pub(crate) fn proven_id(&self) -> Option<&SpiffeId> {
-        match &self.client {
-            Client::Meshed { id, .. } => Some(id),
-            Client::Plaintext(_) => None,
-        }
-    }
-
     pub(crate) fn is_denied(&self) -> bool {
         self.denied.is_some()
     }

@@ -60,7 +60,7 @@ impl Inbound {
         let is_opaque = self.is_opaque(call.local.port()) && !authorizer.must_see_requests();
         let mut handler = Handler {
             called_service: key.service.as_str().into(),
-            origin: Origin::of_caller(authorizer.proven_id()),
+            origin: Origin::of_caller(authorizer.client_id()),
             ..Handler::new(account.clone())
         };
         let (server, metrics) = if authorizer.is_denied() {
