@@ -7,6 +7,7 @@ pub mod connect;
 pub mod edges;
 pub mod explanation;
 pub mod fleet;
+pub mod hosts;
 pub mod members;
 pub mod peers;
 pub mod rollouts;

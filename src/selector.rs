@@ -7,7 +7,7 @@ use borough_api::{resource::parse, v1::Resource};
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// ns, deploy, sts, ds, rs, rc, job, pod, svc or workload, as KIND or KIND/NAME [default: workload]
+    /// ns, deploy, sts, ds, rs, rc, job, pod, svc or workload, as KIND or KIND/NAME. Stat and edges take host too [default: workload]
     #[arg(value_parser = parse, value_name = "RESOURCE")]
     resource: Option<Resource>,
     /// Its name, if that was not given after a slash
@@ -19,7 +19,7 @@ pub struct FarEnd {
     /// Only the calls received from this: KIND/NAME, or of another namespace ns/NAME or NAMESPACE/sa/NAME
     #[arg(long, value_parser = parse, value_name = "RESOURCE", conflicts_with = "to")]
     from: Option<Resource>,
-    /// The calls made to this: the same, or NAMESPACE/svc/NAME. Add @PEER for one peer's only
+    /// The calls made to this: the same, or NAMESPACE/svc/NAME. Add @PEER for one peer's only. Stat takes host/NAME[:PORT] too
     #[arg(long, value_parser = parse, value_name = "RESOURCE")]
     to: Option<Resource>,
 }

@@ -14,7 +14,8 @@ use crate::{
 #[command(after_help = "Examples:
   borough edges              between workloads
   borough edges pod          between pods
-  borough edges deploy/web   to and from web")]
+  borough edges deploy/web   to and from web
+  borough edges hosts        only the calls that leave the mesh")]
 pub struct Args {
     #[command(flatten)]
     target: Target,
@@ -35,9 +36,11 @@ impl Args {
         let edges = client.edges(request).await?;
         let namespace = client.namespace();
         if scope.output.is_none() {
-            output::note(&output::warnings(edges.unheard_proxies, edges.has_gaps).join("\n"));
+            let mut warnings = output::warnings(edges.unheard_proxies, edges.has_gaps);
+            warnings.extend(output::hosts::warning(edges.proxies_without_hosts));
+            output::note(&warnings.join("\n"));
         }
-        if edges.edges.is_empty() && scope.output.is_none() {
+        if edges.edges.is_empty() && edges.outside.is_empty() && scope.output.is_none() {
             output::note(&format!(
                 "No such calls were seen in {namespace}. Try a longer --window, or `borough check`."
             ));

@@ -4,7 +4,8 @@ use anyhow::Result;
 use borough_admin::stat::{self, MergedStat};
 use borough_api::{
     Client, ClientError,
-    v1::{StatRequest, StatResponse, stat_request},
+    hosts::HOST_KIND,
+    v1::{Resource, StatRequest, StatResponse, stat_request},
 };
 use serde_json::json;
 
@@ -21,6 +22,7 @@ use crate::{
   borough stat deploy                      what each Deployment received
   borough stat svc/api --from deploy/web   what api received from web
   borough stat pod --to svc/api -t 10m     what each pod sent to api
+  borough stat hosts --from deploy/web     what web called outside the mesh
   borough stat deploy -A                   each Deployment of every member that you may read")]
 #[command(mut_arg("interval", |arg| arg.requires("watch")), mut_arg("count", |arg| arg.requires("watch")))]
 pub struct Args {
@@ -65,17 +67,14 @@ impl Args {
 
 async fn of_namespace(client: &Client, request: &StatRequest) -> Result<Answer, ClientError> {
     let stat = client.stat(request.clone()).await?;
-    Ok(answer_of(
-        &stat,
-        false,
-        format!("Namespace {} has no pods of that kind.", client.namespace()),
-    ))
+    let if_empty = format!("Namespace {} has no pods of that kind.", client.namespace());
+    Ok(answer_of(request, &stat, false, if_empty))
 }
 
 async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer, ClientError> {
     let MergedStat { stat, left_out, failed } = stat::across_members(client, request).await?;
     let mut answer =
-        answer_of(&stat, true, "No namespace that you may read has pods of that kind.".to_owned());
+        answer_of(request, &stat, true, "No namespace that you may read has pods of that kind.".to_owned());
     answer.value["leftOut"] = json!(left_out);
     answer.value["failed"] = failed
         .iter()
@@ -92,11 +91,25 @@ async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer
     Ok(answer)
 }
 
-fn answer_of(stat: &StatResponse, with_namespace: bool, if_empty: String) -> Answer {
+fn answer_of(
+    request: &StatRequest,
+    stat: &StatResponse,
+    with_namespace: bool,
+    if_empty: String,
+) -> Answer {
     let value = output::stat::json(stat);
-    if stat.rows.is_empty() {
+    let is_host = |resource: &Resource| resource.kind == HOST_KIND;
+    let is_by_host = request.target.as_ref().is_some_and(is_host);
+    if stat.rows.is_empty() && !is_by_host {
         return Answer { value, table: String::new(), notes: vec![if_empty] };
     }
-    let notes = output::warnings(stat.unheard_proxies, stat.has_gaps);
+    let mut notes = output::warnings(stat.unheard_proxies, stat.has_gaps);
+    if is_by_host || matches!(&request.peer, Some(stat_request::Peer::To(to)) if is_host(to)) {
+        notes.extend(output::hosts::warning(stat.proxies_without_hosts));
+    }
+    if stat.rows.is_empty() {
+        notes.push("No such calls were seen. Try a longer --window, or `borough check`.".into());
+        return Answer { value, table: String::new(), notes };
+    }
     Answer { value, table: output::stat::table(stat, with_namespace), notes }
 }

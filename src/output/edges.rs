@@ -5,22 +5,45 @@ use serde_json::{Value, json};
 
 use super::{
     cells::{self, NOTHING, unless_empty},
+    hosts::{self, HostRow},
     zones::ZoneColumns,
 };
 use borough_api::resource;
 
+/// One table of the calls within the mesh, and one of those that left it.
 pub fn table(edges: &EdgesResponse, namespace: &str) -> String {
-    let name = |end: &Option<Resource>| {
-        end.as_ref().map_or_else(|| "(deleted)".into(), |end| resource::display(end, namespace))
-    };
+    let mut tables = Vec::new();
+    if !edges.edges.is_empty() {
+        tables.push(mesh_table(edges, namespace));
+    }
+    if !edges.outside.is_empty() {
+        let rows = edges.outside.iter().map(|edge| HostRow {
+            names: vec![name(&edge.client, namespace), host_name(edge).to_owned()],
+            tcp: edge.tcp.unwrap_or_default(),
+            refusals: &edge.refusals,
+        });
+        tables.push(hosts::table(&["CLIENT", "HOST"], &Vec::from_iter(rows)));
+    }
+    tables.join("\n\n")
+}
+
+fn name(end: &Option<Resource>, namespace: &str) -> String {
+    end.as_ref().map_or_else(|| "(deleted)".into(), |end| resource::display(end, namespace))
+}
+
+fn host_name(edge: &Edge) -> &str {
+    edge.server.as_ref().map_or("", |host| &host.name)
+}
+
+fn mesh_table(edges: &EdgesResponse, namespace: &str) -> String {
     let refusals = cells::refusal_columns(edges.edges.iter().flat_map(|edge| &edge.refusals));
     let failed = |edge: &Edge| edge.tcp.unwrap_or_default().failed;
     let has_failed = edges.edges.iter().any(|edge| failed(edge) > 0);
     let zones = ZoneColumns::of(edges.edges.iter().filter_map(|edge| edge.tcp));
     let rows = edges.edges.iter().map(|edge| {
         [
-            name(&edge.client),
-            name(&edge.server),
+            name(&edge.client, namespace),
+            name(&edge.server, namespace),
             security(edge).to_owned(),
             unless_empty(&edge.client_spiffe_id).unwrap_or(NOTHING).to_owned(),
             unless_empty(&edge.server_spiffe_id).unwrap_or(NOTHING).to_owned(),
@@ -49,7 +72,22 @@ pub fn json(edges: &EdgesResponse) -> Value {
             "refusals": cells::refusals_json(&edge.refusals),
         })
     });
-    json!({"windowSeconds": cells::window_seconds(edges.window), "partial": edges.is_partial(), "edges": rows.collect::<Value>()})
+    let outside = edges.outside.iter().map(|edge| {
+        let mut value = json!({
+            "client": cells::resource_json(edge.client.as_ref()),
+            "tcp": cells::tcp_json(edge.tcp.unwrap_or_default()),
+            "refusals": cells::refusals_json(&edge.refusals),
+        });
+        hosts::add_host(&mut value, host_name(edge));
+        value
+    });
+    json!({
+        "windowSeconds": cells::window_seconds(edges.window),
+        "partial": edges.is_partial(),
+        "edges": rows.collect::<Value>(),
+        "outside": outside.collect::<Value>(),
+        "proxiesWithoutHosts": edges.proxies_without_hosts,
+    })
 }
 
 fn security(edge: &Edge) -> &'static str {

@@ -1,18 +1,31 @@
 //! What `stat` prints.
 
 use borough_api::{
+    hosts::HOST_KIND,
     resource, units,
-    v1::{StatResponse, StatRow},
+    v1::{Resource, StatResponse, StatRow},
 };
 use serde_json::{Value, json};
 
 use super::{
     cells::{self, NOTHING, RequestCounts},
+    hosts::{self, HostRow},
     zones::ZoneColumns,
 };
 
 pub fn table(stat: &StatResponse, with_namespace: bool) -> String {
     let skipped = usize::from(!with_namespace);
+    if stat.rows.iter().any(|row| is_host(stat, row)) {
+        let rows = stat.rows.iter().map(|row| {
+            let Resource { namespace, name, .. } = row.resource.clone().unwrap_or_default();
+            HostRow {
+                names: [namespace, name][skipped..].to_vec(),
+                tcp: row.tcp.unwrap_or_default(),
+                refusals: &row.refusals,
+            }
+        });
+        return hosts::table(&["NAMESPACE", "HOST"][skipped..], &Vec::from_iter(rows));
+    }
     let refusals = cells::refusal_columns(stat.rows.iter().flat_map(|row| &row.refusals));
     let has_statuses = stat.rows.iter().any(|row| row.statuses.is_some());
     let zones = ZoneColumns::of(stat.rows.iter().filter_map(|row| row.tcp));
@@ -56,9 +69,22 @@ pub fn json(stat: &StatResponse) -> Value {
         }));
         value["tcp"] = cells::tcp_json(row.tcp.unwrap_or_default());
         value["refusals"] = cells::refusals_json(&row.refusals);
+        if is_host(stat, row) {
+            hosts::add_host(&mut value, &resource.name);
+        }
         value
     });
-    json!({"windowSeconds": cells::window_seconds(stat.window), "partial": stat.is_partial(), "rows": rows.collect::<Value>()})
+    let mut value = json!({"windowSeconds": cells::window_seconds(stat.window), "partial": stat.is_partial(), "rows": rows.collect::<Value>()});
+    if let Some(count) = stat.proxies_without_hosts {
+        value["proxiesWithoutHosts"] = json!(count);
+    }
+    value
+}
+
+/// A pod's owner can have that kind too, so the answer must be one about hosts.
+fn is_host(stat: &StatResponse, row: &StatRow) -> bool {
+    stat.proxies_without_hosts.is_some()
+        && row.resource.as_ref().is_some_and(|resource| resource.kind == HOST_KIND)
 }
 
 fn counts(row: &StatRow) -> RequestCounts<'_> {

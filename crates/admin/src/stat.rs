@@ -30,6 +30,7 @@ pub async fn across_members(
         rows: answers.iter().flat_map(|(_, stat)| stat.rows.clone()).collect(),
         unheard_proxies: answers.iter().map(|(_, stat)| stat.unheard_proxies).sum(),
         has_gaps: answers.iter().any(|(_, stat)| stat.has_gaps),
+        proxies_without_hosts: answers.iter().map(|(_, stat)| stat.proxies_without_hosts).sum(),
     };
     Ok(MergedStat { stat, left_out: refused.len(), failed })
 }

@@ -158,13 +158,7 @@ impl Client {
         let answer = self.call(Right::Stat, request, |channel, request| async {
             StatServiceClient::new(channel).route_stat(request).await
         });
-        answer.await.map_err(|error| {
-            if !error.has_code(Code::Unimplemented) {
-                return error;
-            }
-            let cause = format!("plane {} is too old to count by route: upgrade it", self.plane);
-            ClientError::Plane(Box::new(Status::unimplemented(cause)))
-        })
+        answer.await.map_err(|error| self.if_too_old(error, "count by route"))
     }
 
     pub async fn edges(&self, request: v1::EdgesRequest) -> Result<v1::EdgesResponse, ClientError> {
@@ -216,6 +210,26 @@ impl Client {
             PolicyServiceClient::new(channel).suggest(request).await
         })
         .await
+    }
+
+    pub async fn suggest_egress(
+        &self,
+        request: v1::SuggestEgressRequest,
+    ) -> Result<v1::SuggestResponse, ClientError> {
+        let request = v1::SuggestEgressRequest { namespace: self.namespace.to_string(), ..request };
+        let answer = self.call(Right::Stat, request, |channel, request| async {
+            PolicyServiceClient::new(channel).suggest_egress(request).await
+        });
+        answer.await.map_err(|error| self.if_too_old(error, "suggest an Egress"))
+    }
+
+    /// Explains the error of a plane that lacks a method.
+    fn if_too_old(&self, error: ClientError, wanted: &str) -> ClientError {
+        if !error.has_code(Code::Unimplemented) {
+            return error;
+        }
+        let cause = format!("plane {} is too old to {wanted}: upgrade it", self.plane);
+        ClientError::Plane(Box::new(Status::unimplemented(cause)))
     }
 
     /// What the namespace's proxies would do with one request.

@@ -14,6 +14,7 @@ pub mod gateway;
 pub mod grpc_method;
 pub mod handshake_limiter;
 pub mod hops;
+pub mod hosts;
 pub mod keyed_semaphore;
 pub mod latency;
 pub mod listen;

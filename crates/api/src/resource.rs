@@ -3,10 +3,10 @@
 
 use borough_config::connect::SESSION_KIND;
 
-use crate::v1::Resource;
+use crate::{hosts::HOST_KIND, v1::Resource};
 
 /// Each kind, with the short name that it is shown by and its other spellings.
-const KINDS: [(&str, &str, &[&str]); 12] = [
+const KINDS: [(&str, &str, &[&str]); 13] = [
     ("Workload", "workload", &["all"]),
     ("Namespace", "ns", &[]),
     ("Deployment", "deploy", &[]),
@@ -19,6 +19,7 @@ const KINDS: [(&str, &str, &[&str]); 12] = [
     ("Service", "svc", &[]),
     ("ServiceAccount", "sa", &[]),
     (SESSION_KIND, "connect", &[]),
+    (HOST_KIND, "host", &[]),
 ];
 
 /// `deploy/web`, with the namespace in front if it is not `here`.
@@ -30,7 +31,7 @@ pub fn display(resource: &Resource, here: &str) -> String {
     let short =
         kind.map_or_else(|| resource.kind.to_lowercase(), |(_, short, _)| (*short).to_owned());
     let Resource { namespace, name, peer, .. } = resource;
-    let is_plain = (namespace == here && peer.is_empty()) || short == "ns";
+    let is_plain = (namespace == here && peer.is_empty()) || ["ns", "host"].contains(&&*short);
     let place = if is_plain { String::new() } else { format!("{namespace}/") };
     format!("{place}{short}/{name}{}{peer}", if peer.is_empty() { "" } else { "@" })
 }
@@ -82,6 +83,14 @@ mod tests {
             display(&parse("shop/serviceaccount/web@east").unwrap(), "shop"),
             "shop/sa/web@east"
         );
+    }
+
+    #[test]
+    fn a_host_is_shown_as_it_is_typed() {
+        assert_eq!(parse("hosts").unwrap().kind, HOST_KIND);
+        for text in ["host/api.example.com:443", "host/[2001:db8::1]:443"] {
+            assert_eq!(display(&parse(text).unwrap(), "shop"), text);
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod draw;
 mod geometry;
+pub mod hosts;
 mod layout;
 pub mod table;
 #[cfg(test)]
@@ -20,6 +21,8 @@ pub enum Security {
     Mtls,
     Federated,
     Plaintext,
+    /// The call left the mesh. Whether the app encrypts it is not known.
+    Egress,
 }
 
 /// A workload, an identity of another namespace or plane, or `None` for pods that are gone.
@@ -36,6 +39,8 @@ pub struct Flow {
     pub rate: f64,
     pub p95: Option<f64>,
     pub connections: u64,
+    /// What its line says, in place of its rate.
+    pub caption: Option<String>,
     /// `None` if the zones of its ends are not known.
     pub cross_zone_bytes: Option<u64>,
 }
@@ -121,6 +126,7 @@ impl Flow {
             rate: edge.requests as f64 / seconds.max(1.0),
             p95: edge.latency.map(|latency| latency.p95),
             connections: edge.tcp.unwrap_or_default().opened,
+            caption: None,
             cross_zone_bytes: edge.tcp.and_then(|tcp| tcp.known_cross_zone_bytes()),
         }
     }
@@ -184,6 +190,7 @@ impl Security {
             Self::Mtls => "mTLS",
             Self::Federated => "Federated",
             Self::Plaintext => "Plaintext",
+            Self::Egress => "Egress",
         }
     }
 
@@ -196,6 +203,7 @@ impl Security {
             Self::Mtls => icons::LOCK,
             Self::Federated => icons::PEER,
             Self::Plaintext => icons::UNLOCKED,
+            Self::Egress => icons::EXIT,
         }
     }
 }

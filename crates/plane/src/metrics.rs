@@ -10,6 +10,7 @@ pub(crate) mod edges;
 #[cfg(test)]
 pub(crate) mod fixtures;
 pub(crate) mod history;
+mod host_filter;
 mod key;
 mod locality;
 mod losses;

@@ -1,7 +1,7 @@
 //! The graph as SVG. Each kind of call has a line, an icon and a colour of its own.
 
 use crate::view::names::full_name;
-use borough_api::units;
+use borough_api::{hosts::host_and_port, units};
 use std::collections::{BTreeSet, HashMap};
 
 use borough_api::v1::{Resource, StatRow};
@@ -18,7 +18,7 @@ use crate::{
     view::{icons::icon, parts::Tone},
 };
 
-const KINDS: [Security; 3] = [Security::Mtls, Security::Federated, Security::Plaintext];
+const KINDS: [Security; 4] = [Security::Mtls, Security::Federated, Security::Plaintext, Security::Egress];
 
 pub fn draw(calls: &[&Flow], rows: &HashMap<&Resource, &StatRow>, window: Window) -> Markup {
     let ends: BTreeSet<_> = calls.iter().flat_map(|call| [&call.client, &call.server]).collect();
@@ -61,7 +61,11 @@ fn stroke(security: Security, path: &str) -> Markup {
 }
 
 fn label(call: &Flow, (x, y): Point) -> Markup {
-    let text = if call.requests > 0 { units::rate(call.rate) } else { "TCP".to_owned() };
+    let text = match &call.caption {
+        Some(caption) => caption.clone(),
+        None if call.requests > 0 => units::rate(call.rate),
+        None => "TCP".to_owned(),
+    };
     let width = 30.0 + 6.2 * text.len() as f64;
     let [client, server] = [&call.client, &call.server].map(name);
     html! {
@@ -79,6 +83,13 @@ fn node(end: &End, row: Option<&StatRow>, (x, y): Point, window: Window) -> Mark
         None => ("deleted pods".to_owned(), String::new(), "no longer running".to_owned()),
         Some(resource) if resource.kind == "Outside" => {
             ("outside".to_owned(), String::new(), "no member's pod".to_owned())
+        }
+        Some(resource) if resource.is_host() => {
+            let (host, port) = match host_and_port(&resource.name) {
+                Some((host, port)) => (keep_end(&host.to_string(), 19), format!("port {port}")),
+                None => ("other hosts".to_owned(), String::new()),
+            };
+            (host, port, "outside the mesh".to_owned())
         }
         Some(resource) if !resource.peer.is_empty() => (
             resource.name.clone(),
@@ -120,6 +131,14 @@ fn node(end: &End, row: Option<&StatRow>, (x, y): Point, window: Window) -> Mark
 
 fn name(end: &End) -> String {
     end.0.as_ref().map_or_else(|| "deleted pods".to_owned(), full_name)
+}
+
+/// The end of a host's name says whose it is. Anyone can choose the start.
+fn keep_end(text: &str, most: usize) -> String {
+    match text.chars().count().checked_sub(most) {
+        None | Some(0) => text.to_owned(),
+        Some(excess) => ['…'].into_iter().chain(text.chars().skip(excess + 1)).collect(),
+    }
 }
 
 /// SVG does not cut text that is too long for its box.

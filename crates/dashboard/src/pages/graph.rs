@@ -10,7 +10,7 @@ use maud::html;
 use super::{Page, cost, survey};
 use crate::{
     graph::{
-        self, Flow,
+        self, Flow, hosts,
         table::{self, CALLER, SERVER},
     },
     problem::Problem,
@@ -43,6 +43,15 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
         })
     };
     let calls: Vec<_> = all.iter().filter(is_wanted).collect();
+    let outside = survey
+        .answers
+        .iter()
+        .filter(|(namespace, _)| only.is_none_or(|only| only == namespace))
+        .flat_map(|(_, (edges, _))| &edges.outside);
+    let outside = Vec::from_iter(outside);
+    let to_hosts = hosts::busiest(&outside);
+    let mut drawn = busiest(&calls);
+    drawn.extend(&to_hosts);
     let rows = answers().flat_map(|(_, stat)| &stat.rows);
     let rows: HashMap<_, _> = rows.filter_map(|row| Some((row.resource.as_ref()?, row))).collect();
 
@@ -61,11 +70,11 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
                 }
                 (graph::legend())
             }
-            @if calls.is_empty() {
+            @if drawn.is_empty() {
                 (parts::empty(icons::GRAPH, "No calls in this window",
                     "Calls show once a meshed pod makes one to a Service by its name. Try a longer window, or look for calls that go round the mesh with: borough check"))
             } @else {
-                div.canvas.scroll { (graph::draw(&busiest(&calls), &rows, window)) }
+                div.canvas.scroll { (graph::draw(&drawn, &rows, window)) }
             }
         }
         @if calls.len() > MAX_DRAWN {
@@ -77,6 +86,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
             (parts::card("Calls", html! { (units::count(calls.len(), "edge")) },
                 table::render(&calls, &[CALLER, SERVER], window)))
         }
+        (hosts::card(&outside, window))
         (parts::left_out(&survey))
     };
     Ok(Content {

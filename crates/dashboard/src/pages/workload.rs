@@ -11,7 +11,7 @@ use maud::{Markup, html};
 
 use crate::{
     graph::{
-        self, Flow,
+        self, Flow, hosts,
         table::{self, CALLER, Column, SERVER},
     },
     problem::Problem,
@@ -46,6 +46,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
     let with_it_as = |(_, end): Column| -> Vec<&Flow> {
         calls.iter().filter(|call| end(call).0.as_ref() == Some(workload)).collect()
     };
+    let outside = edges.outside.iter().filter(|edge| edge.client.as_ref() == Some(workload));
     let has_pod_gaps = pods.has_gaps;
     let pods: Vec<_> =
         pods.rows.iter().filter(|pod| pod.workload.as_ref() == Some(workload)).collect();
@@ -66,6 +67,7 @@ pub async fn render(client: &Client, query: &Query) -> Result<Content, Problem> 
         (zones_card(row.tcp.unwrap_or_default()))
         (calls_card("Called by", &with_it_as(SERVER), CALLER, window, "Nothing called it through the mesh in this window."))
         (calls_card("Calls to", &with_it_as(CALLER), SERVER, window, "It called nothing through the mesh in this window."))
+        (hosts::card(&Vec::from_iter(outside), window))
         (parts::card("Pods", html! {}, pods_table(&pods, &health)))
     };
     Ok(Content {

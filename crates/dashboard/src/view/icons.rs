@@ -12,6 +12,7 @@ pub const LOCK: &str = "M5 11h14v9H5zM8 11V8a4 4 0 018 0v3";
 pub const UNLOCKED: &str = "M3 11h14v9H3zM13 11V8a4 4 0 018 0v1";
 pub const PEER: &str =
     "M12 3a9 9 0 100 18 9 9 0 000-18zM3 12h18M12 3c-5 5-5 13 0 18 5-5 5-13 0-18z";
+pub const EXIT: &str = "M10 4H4v16h6M9 12h12M17 8l4 4-4 4";
 pub const WARNING: &str = "M12 4l9.5 16h-19zM12 10v4M12 17v.1";
 pub const INFO: &str = "M12 3a9 9 0 100 18 9 9 0 000-18zM12 11v5M12 8v.1";
 pub const THEME: &str = "M20 14a8.5 8.5 0 01-10-10 8.5 8.5 0 1010 10z";

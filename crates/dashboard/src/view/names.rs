@@ -12,6 +12,7 @@ pub fn full_name(resource: &Resource) -> String {
         SESSION_KIND => format!("{namespace}/connect/{name}{at}{peer}"),
         "Namespace" => format!("ns/{name}{at}{peer}"),
         "Service" => format!("{namespace}/svc/{name}"),
+        _ if resource.is_host() => name.clone(),
         "Outside" => "outside the mesh".to_owned(),
         _ => format!("{namespace}/{name}"),
     }

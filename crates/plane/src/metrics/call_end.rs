@@ -4,7 +4,10 @@ mod replicated;
 
 use std::net::IpAddr;
 
-use borough_api::v1::{self, Direction, Resource, SeriesKey};
+use borough_api::{
+    hosts::HostLabel,
+    v1::{self, Direction, Resource, SeriesKey},
+};
 use borough_cluster::model::Workload;
 use borough_config::{Namespace, PodUid, ServiceKey, ServiceName, connect::SESSION_KIND};
 use borough_pki::{Principal, SpiffeId};
@@ -33,6 +36,8 @@ pub(crate) enum PlaintextEnd {
     Outside(Option<IpAddr>),
     /// A Service that was called at its cluster address, so that the pod is not known.
     Service(Namespace, String),
+    /// A server outside the mesh. The app may well speak TLS to it.
+    Host(HostLabel),
 }
 
 /// A pod that is shown by its identity only. Its name and workload are for those who may read its
@@ -60,6 +65,10 @@ impl CallEnd {
     /// A Service in place of a pod, which is not known.
     pub(crate) fn of_service(key: &str) -> Self {
         Self { plaintext: PlaintextEnd::service(key), ..Self::default() }
+    }
+
+    pub(crate) fn of_host(host: HostLabel) -> Self {
+        Self { plaintext: Some(PlaintextEnd::Host(host)), ..Self::default() }
     }
 
     pub(crate) fn of_pod(entry: &PodEntry, identity: Option<SpiffeId>) -> Self {
@@ -139,6 +148,13 @@ impl CallEnd {
         }
     }
 
+    pub(crate) fn host(&self) -> Option<&HostLabel> {
+        match &self.plaintext {
+            Some(PlaintextEnd::Host(host)) => Some(host),
+            _ => None,
+        }
+    }
+
     pub(crate) fn peer_name(&self) -> Option<&str> {
         self.foreign.as_ref()?.peer.as_deref()
     }
@@ -209,6 +225,7 @@ impl CallEnd {
         let (kind, namespace, name) = match self.plaintext.clone()? {
             PlaintextEnd::Outside(_) => ("Outside", String::new(), String::new()),
             PlaintextEnd::Service(namespace, name) => ("Service", namespace.to_string(), name),
+            PlaintextEnd::Host(host) => return Some(host.to_resource()),
         };
         Some(Resource { kind: kind.into(), namespace, name, peer: String::new() })
     }

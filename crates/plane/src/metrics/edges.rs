@@ -33,8 +33,7 @@ pub(crate) fn edges(
 
     let mut seen = HashMap::<(End, End), BTreeMap<Direction, Counters>>::new();
     for Observation { observer, key, counters } in &metrics.observations {
-        let is_edge =
-            counters.has_calls() || !counters.refusals.is_empty() || counters.tcp.failed > 0;
+        let is_edge = counters.has_attempts();
         let Some((client, server)) = ends(observer, key, counters).filter(|_| is_edge) else {
             continue;
         };
@@ -56,8 +55,10 @@ pub(crate) fn edges(
     let mut edges: Vec<_> = seen
         .into_iter()
         .filter_map(|(((client, client_spiffe_id), (server, server_spiffe_id)), by_direction)| {
+            // A Policy refuses at the server, and an Egress at the caller.
+            let refuser = if is_host(&server) { Direction::Outbound } else { Direction::Inbound };
             let refusals = by_direction
-                .get(&Direction::Inbound)
+                .get(&refuser)
                 .map(|counters| refusals::to_messages(&counters.refusals))
                 .unwrap_or_default();
             // Both ends count a call within the namespace, and the reports of either may be missing.
@@ -91,16 +92,24 @@ pub(crate) fn edges(
             edge.server_spiffe_id.clone(),
         )
     });
+    let (outside, edges) = edges.into_iter().partition(|edge| is_host(&edge.server));
+    let hides_hosts = target.hosts().is_some_and(|filter| {
+        let mut called = metrics.observations.iter().filter_map(|seen| seen.key.peer.host());
+        called.any(|host| filter.hides(host))
+    });
+    let detail = if target.kind == Kind::Pod { Detail::Pods } else { Detail::Peers };
     Ok(EdgesResponse {
         window: metrics.covered.try_into().ok(),
         edges,
         unheard_proxies: metrics.unheard,
-        has_gaps: metrics.has_gaps(if target.kind == Kind::Pod {
-            Detail::Pods
-        } else {
-            Detail::Peers
-        }),
+        has_gaps: metrics.has_gaps(detail) || hides_hosts,
+        outside,
+        proxies_without_hosts: None,
     })
+}
+
+fn is_host(end: &Option<Resource>) -> bool {
+    end.as_ref().is_some_and(Resource::is_host)
 }
 
 /// The client and the server. Where dials found no endpoint and no one workload is known, the Service

@@ -3,6 +3,7 @@
 use std::{net::IpAddr, num::NonZeroU16, sync::Arc};
 
 use borough_api::{
+    hosts::HostLabel,
     text,
     v1::{Direction, RouteLabel, SeriesDelta, SeriesKey},
 };
@@ -35,8 +36,11 @@ impl Key {
     /// bypassed the proxy and whose remote end is unknown.
     pub(crate) fn of(delta: &SeriesDelta, here: &Namespace, directory: &Directory) -> Option<Self> {
         let reported = delta.key.as_ref()?;
-        let peer = CallEnd::peer(reported, here, directory);
         let is_inbound = reported.direction() == Direction::Inbound;
+        if let Some(target) = reported.outside.as_ref().filter(|_| !is_inbound) {
+            return Some(Self::of_host(HostLabel::of_report(target)));
+        }
+        let peer = CallEnd::peer(reported, here, directory);
         let direction = if is_inbound { Direction::Inbound } else { Direction::Outbound };
         let route =
             delta.route.as_ref().and_then(|route| route_label::checked(route, direction, here));
@@ -65,6 +69,19 @@ impl Key {
         }
     }
 
+    fn of_host(host: HostLabel) -> Self {
+        Self { peer: CallEnd::of_host(host), ..Self::of_service(Direction::Outbound, "") }
+    }
+
+    /// Whether the calls left the mesh.
+    pub(crate) fn is_outside(&self) -> bool {
+        self.peer.host().is_some()
+    }
+
+    pub(crate) fn has_named_host(&self) -> bool {
+        self.peer.host().is_some_and(|host| !host.is_other())
+    }
+
     /// The Service that the calls went to, and the one that the app dialled if a route led from there.
     pub(crate) fn services(&self) -> impl Iterator<Item = &str> {
         let parent =
@@ -81,8 +98,11 @@ impl Key {
         Self { route: self.route.map(|route| Arc::new(route_label::overflow(&route))), ..self }
     }
 
-    /// Keeps only the direction and the Services.
+    /// Keeps only the direction and the Services, or that the calls left the mesh.
     pub(crate) fn without_peer(&self) -> Self {
+        if self.is_outside() {
+            return Self::of_host(HostLabel::other());
+        }
         let key = Self::of_service(self.direction, &self.service);
         Self { route: self.route.clone(), is_overflow: self.is_overflow, ..key }
             .with_overflow_route()

@@ -14,6 +14,7 @@ use borough_api::{
 use super::{
     history,
     losses::Detail,
+    selector::not_for_hosts,
     series::{self, Counters},
     stat::{self, Query, RowName},
     store::{MetricsStore, WindowMetrics},
@@ -45,6 +46,9 @@ pub(crate) fn routes(
     let window = series::window(calls.window)?;
     let metrics = store.read(permit, directory, window, now);
     let query = Query::new(&metrics, directory, calls)?;
+    if query.is_about_hosts() {
+        return Err(not_for_hosts());
+    }
     let mut sums = sum(&metrics, &query, &request);
     let service = query.called_service().filter(|_| !request.with_history).unwrap_or_default();
     let rules = rules_of(directory, &service);

@@ -3,7 +3,7 @@
 use borough_api::v1::{Direction, IdentityFilter, Resource};
 use borough_config::{InvalidName, Namespace, PeerName, ServiceKey};
 
-use super::call_end::CallEnd;
+use super::{call_end::CallEnd, host_filter::HostFilter};
 use crate::{
     directory::{Directory, PodEntry},
     error::RequestError,
@@ -29,6 +29,7 @@ pub(crate) enum Kind {
     Workload,
     /// A workload of one kind, in lower case.
     Owner(String),
+    Host(HostFilter),
 }
 
 /// The target of a stat or a tap, and the far end that it is narrowed to.
@@ -44,11 +45,27 @@ impl Scope {
         target: Option<Resource>,
         peer: Option<(Direction, Resource)>,
     ) -> Result<Self, RequestError> {
+        let scope = Self::with_hosts(namespace, target, peer)?;
+        if scope.hosts().is_some() {
+            return Err(not_for_hosts());
+        }
+        Ok(scope)
+    }
+
+    /// Like [`Self::new`], but the calls may go to hosts outside the mesh.
+    pub(super) fn with_hosts(
+        namespace: &Namespace,
+        target: Option<Resource>,
+        peer: Option<(Direction, Resource)>,
+    ) -> Result<Self, RequestError> {
         let target = Selector::new(namespace, target.unwrap_or_default())?;
         if !target.is_readable {
             return Err(RequestError::invalid_argument(format!(
                 "the target must be in namespace {namespace}"
             )));
+        }
+        if target.hosts().is_some() {
+            return Err(not_for_hosts());
         }
         if target.kind == Kind::Account {
             return Err(RequestError::invalid_argument(
@@ -63,11 +80,25 @@ impl Scope {
                 "a Service makes no calls; name the workload behind it",
             ));
         }
+        if caller.hosts().is_some() {
+            return Err(RequestError::invalid_argument("a host can only be called"));
+        }
         if peer.kind == Kind::Service && peer.name.is_none() {
             return Err(RequestError::invalid_argument("name the Service that the calls go to"));
         }
         Ok(Self { target, peer: Some((direction, peer)) })
     }
+
+    /// The hosts that the calls went to, if they left the mesh.
+    pub(super) fn hosts(&self) -> Option<&HostFilter> {
+        self.peer.as_ref()?.1.hosts()
+    }
+}
+
+pub(super) fn not_for_hosts() -> RequestError {
+    RequestError::invalid_argument(
+        "a proxy reads no requests to a host outside the mesh; see its connections with `stat` or `edges`",
+    )
 }
 
 impl Selector {
@@ -80,6 +111,7 @@ impl Selector {
             "pod" => Kind::Pod,
             "service" => Kind::Service,
             "serviceaccount" => Kind::Account,
+            "host" => Kind::Host(HostFilter::parse(&resource.name)?),
             "workload" | "" => Kind::Workload,
             owner => Kind::Owner(owner.to_owned()),
         };
@@ -98,6 +130,11 @@ impl Selector {
             .transpose()
             .map_err(invalid)?;
         let is_readable = namespace == *default_namespace && peer.is_none();
+        if !is_readable && matches!(kind, Kind::Host(_)) {
+            return Err(RequestError::invalid_argument(
+                "a host is in no namespace and of no peer; write host/NAME",
+            ));
+        }
         if !is_readable && ![Kind::Namespace, Kind::Service, Kind::Account].contains(&kind) {
             return Err(RequestError::invalid_argument(format!(
                 "{default_namespace} sees the pods of other namespaces by identity only; name a namespace, a ServiceAccount or a Service"
@@ -123,6 +160,7 @@ impl Selector {
                     && self.is_named(key.name)
                     && self.is_of_plane(key.peer.or(end.peer_name()))
             }),
+            Kind::Host(filter) => end.host().is_some_and(|host| filter.matches(host)),
             Kind::Namespace => here,
             Kind::Account => here && end.account().is_some_and(|account| self.is_named(account)),
             Kind::Pod => here && end.pod.as_ref().is_some_and(|(_, name)| self.is_named(name)),
@@ -134,6 +172,13 @@ impl Selector {
                     workload.kind.eq_ignore_ascii_case(kind) && self.is_named(&workload.name)
                 })
             }
+        }
+    }
+
+    pub(super) fn hosts(&self) -> Option<&HostFilter> {
+        match &self.kind {
+            Kind::Host(filter) => Some(filter),
+            _ => None,
         }
     }
 
@@ -183,6 +228,8 @@ impl Selector {
             return Ok(());
         }
         let what = match &self.kind {
+            // Any host may have had no calls.
+            Kind::Host(_) => return Ok(()),
             Kind::Pod => "pod",
             Kind::Service => "Service with a selector",
             Kind::Owner(kind) => &format!("{kind} with pods"),

@@ -138,6 +138,10 @@ impl Series {
         self.slots.bytes()
     }
 
+    pub(crate) fn is_idle_for(&self, time: Duration, now: Duration) -> bool {
+        self.open == 0 && self.last_active + time <= now
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.slots.iter().next().is_none() && self.open == 0
     }
@@ -229,6 +233,11 @@ impl Counters {
     /// Whether any call got through. A failed dial does not count, as it proved no identity.
     pub(crate) fn has_calls(&self) -> bool {
         self.requests > 0 || self.tcp.open > 0 || self.tcp.opened > 0
+    }
+
+    /// Whether a call was made, refused or tried in vain.
+    pub(crate) fn has_attempts(&self) -> bool {
+        self.has_calls() || !self.refusals.is_empty() || self.tcp.failed > 0
     }
 
     pub(crate) fn has_requests(&self) -> bool {

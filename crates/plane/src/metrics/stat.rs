@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use borough_api::{
+    hosts::HOST_KIND,
     refusals, statuses,
     v1::{Direction, Resource, StatRequest, StatResponse, StatRow, stat_request::Peer},
 };
@@ -24,6 +25,8 @@ pub(super) type RowName<'a> = (&'a str, &'a str);
 /// Which calls a request is about, and the rows that they count in.
 pub(super) struct Query<'a> {
     scope: Scope,
+    /// The rows are the hosts that the target has called.
+    is_by_host: bool,
     directory: &'a Directory,
 }
 
@@ -54,7 +57,13 @@ impl<'a> Query<'a> {
             Peer::From(from) => (Direction::Inbound, from),
             Peer::To(to) => (Direction::Outbound, to),
         });
-        let scope = Scope::new(&metrics.namespace, request.target, peer)?;
+        let mut target = request.target;
+        let hosts = target.take_if(|target| target.kind.eq_ignore_ascii_case(HOST_KIND));
+        let is_by_host = hosts.is_some();
+        let scope = match hosts {
+            Some(hosts) => callers_of(hosts, peer, &metrics.namespace)?,
+            None => Scope::with_hosts(&metrics.namespace, target, peer)?,
+        };
         let seen = &metrics.observations;
         if !seen.iter().any(|seen| scope.target.matches(&seen.observer.end, "")) {
             scope.target.must_exist(directory)?;
@@ -64,7 +73,11 @@ impl<'a> Query<'a> {
         {
             peer.must_exist(directory)?;
         }
-        Ok(Self { scope, directory })
+        Ok(Self { scope, is_by_host, directory })
+    }
+
+    pub(super) fn is_about_hosts(&self) -> bool {
+        self.scope.hosts().is_some()
     }
 
     pub(super) fn direction(&self) -> Direction {
@@ -81,7 +94,7 @@ impl<'a> Query<'a> {
         match peer.as_ref().map(|(_, peer)| &peer.kind) {
             _ if target.kind == Kind::Pod => Detail::Pods,
             Some(Kind::Pod) => Detail::Pods,
-            None | Some(Kind::Service) => Detail::Totals,
+            None | Some(Kind::Service | Kind::Host(_)) => Detail::Totals,
             Some(_) => Detail::Peers,
         }
     }
@@ -94,6 +107,15 @@ impl<'a> Query<'a> {
         is_by_service && metrics.overflows().any(|seen| seen.key.direction == self.direction())
     }
 
+    /// Whether the answer is about some hosts, and some of the target's calls have lost theirs.
+    fn lacks_hosts(&self, metrics: &WindowMetrics) -> bool {
+        let Some(filter) = self.scope.hosts() else { return false };
+        metrics.observations.iter().any(|seen| {
+            seen.key.peer.host().is_some_and(|host| filter.hides(host))
+                && self.scope.target.matches(&seen.observer.end, "")
+        })
+    }
+
     /// A call that a route led from one Service to another counts in the rows of both.
     pub(super) fn rows_of<'b>(
         &self,
@@ -104,6 +126,10 @@ impl<'a> Query<'a> {
             || !peer.as_ref().is_none_or(|(_, peer)| is_far_end(peer, key))
         {
             return Vec::new();
+        }
+        if self.is_by_host {
+            let host = key.peer.host().filter(|_| target.matches(&observer.end, ""));
+            return Vec::from_iter(host.map(|host| (HOST_KIND, host.as_str())));
         }
         let services =
             key.services().filter(|service| self.directory.catalog.0.contains_key(*service));
@@ -128,6 +154,10 @@ impl<'a> Query<'a> {
                 row.workload = end.workload_resource().filter(|_| target.kind == Kind::Pod);
             }
         }
+        // A host has a row only if it was called, and its callers have none.
+        if self.is_by_host {
+            rows.clear();
+        }
         for observation in &metrics.observations {
             for name in self.rows_of(observation) {
                 rows.entry(name).or_default().counters.add(&observation.counters);
@@ -151,7 +181,9 @@ impl<'a> Query<'a> {
             window: metrics.covered.try_into().ok(),
             rows: rows.collect(),
             unheard_proxies: metrics.unheard,
-            has_gaps: metrics.has_gaps(self.detail()) || self.lacks_services(metrics),
+            has_gaps: metrics.has_gaps(self.detail()) || self.lacks_services(metrics) || self.lacks_hosts(metrics),
+            // The store does not know what the proxies can do, so the API puts the number in.
+            proxies_without_hosts: self.is_about_hosts().then_some(0),
         }
     }
 }
@@ -163,6 +195,20 @@ pub(super) fn resource((kind, name): RowName<'_>, namespace: &Namespace) -> Reso
         name: name.into(),
         peer: String::new(),
     }
+}
+
+/// Only a host's callers can observe it. So what it received is what they sent to it.
+fn callers_of(
+    hosts: Resource,
+    peer: Option<(Direction, Resource)>,
+    namespace: &Namespace,
+) -> Result<Scope, RequestError> {
+    let callers = match peer {
+        None => Resource { kind: "Namespace".into(), ..Resource::default() },
+        Some((Direction::Inbound, from)) if !from.kind.eq_ignore_ascii_case(HOST_KIND) => from,
+        Some(_) => return Err(RequestError::invalid_argument("a host can only be called")),
+    };
+    Scope::with_hosts(namespace, Some(callers), Some((Direction::Outbound, hosts)))
 }
 
 fn is_far_end(peer: &Selector, key: &Key) -> bool {
@@ -206,6 +252,7 @@ fn row_names<'a>(
         Kind::Namespace => {
             end.namespace.as_ref().map(|namespace| ("Namespace", namespace.as_str()))
         }
+        Kind::Host(_) => None,
         Kind::Pod => end.pod.as_ref().map(|(_, name)| ("Pod", name.as_str())),
         Kind::Workload | Kind::Owner(_) | Kind::Account => {
             end.workload.as_ref().map(|workload| (&*workload.kind, &*workload.name))

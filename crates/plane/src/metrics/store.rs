@@ -3,6 +3,7 @@
 mod canary;
 mod failed_dials;
 mod handover;
+mod host_set;
 mod intake;
 mod member;
 mod pruning;
@@ -24,7 +25,10 @@ use tokio::time::Instant;
 
 use self::member::{MemberRecord, PodRecord};
 #[cfg(test)]
-pub(crate) use self::series_set::{MAX_SERIES, ROUTES};
+pub(crate) use self::{
+    host_set::{HOSTS_PER_MEMBER, MAX_HOSTS},
+    series_set::{MAX_SERIES, ROUTES},
+};
 pub(crate) use self::{
     canary::{Calls, Canary, CanaryMeter},
     handover::Extent,
@@ -200,17 +204,36 @@ impl MetricsStore {
         permit: &StatPermit,
         directory: &Directory,
     ) -> HashMap<Flow, FlowCounters> {
+        self.read_totals(permit, directory, false)
+    }
+
+    /// The flows that leave the mesh. That of the other hosts has no far end.
+    pub(crate) fn host_totals(
+        &self,
+        permit: &StatPermit,
+        directory: &Directory,
+    ) -> HashMap<Flow, FlowCounters> {
+        self.read_totals(permit, directory, true)
+    }
+
+    fn read_totals(
+        &self,
+        permit: &StatPermit,
+        directory: &Directory,
+        is_outside: bool,
+    ) -> HashMap<Flow, FlowCounters> {
         let state = self.state.lock();
         let Some(member) = state.member(permit.namespace(), directory) else {
             return HashMap::new();
         };
         let open = member.sets().flat_map(|(observer, set)| {
-            let open = set.iter().filter(|(_, series)| series.open > 0);
+            let open = set.iter().filter(move |(key, series)| series.open > 0 && key.is_outside() == is_outside);
             open.filter_map(|(key, series)| {
                 Some((Flow::new(observer.end.workload.as_ref()?, key), series.open))
             })
         });
-        member.totals.read(open)
+        let totals = if is_outside { &member.host_totals } else { &member.totals };
+        totals.read(open)
     }
 
     pub(crate) fn proxies(&self, permit: &StatPermit, directory: &Directory) -> Vec<ProxyHealth> {

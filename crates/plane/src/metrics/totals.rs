@@ -154,7 +154,7 @@ impl Tally {
 
 impl Flow {
     pub(crate) fn new(workload: &Workload, key: &Key) -> Self {
-        Self {
+        let flow = Self {
             workload: workload.clone(),
             direction: key.direction,
             far_end: key.peer.workload_resource(),
@@ -165,7 +165,9 @@ impl Flow {
             } else {
                 String::new()
             },
-        }
+        };
+        // The other hosts have one flow, whichever limit has taken their names.
+        if key.is_outside() && !key.has_named_host() { flow.into_overflow() } else { flow }
     }
 
     fn into_overflow(self) -> Self {

@@ -6,6 +6,7 @@ use borough_api::v1::{
     EdgesRequest, EdgesResponse, HealthRequest, HealthResponse, HistoryResponse, RouteStatRequest,
     RouteStatResponse, StatRequest, StatResponse, stat_service_server::StatService,
 };
+use borough_config::Capability;
 use tonic::{Request, Response, Status};
 
 use super::health::HealthCheck;
@@ -52,6 +53,16 @@ impl StatApi {
         let reader = Reader { store: &self.store, permit, directory: self.directory.current() };
         Ok(Response::new(answer(&reader, request)?))
     }
+
+    fn proxies_without_hosts(&self, reader: &Reader<'_>) -> u32 {
+        let status = self.health.status.borrow();
+        let pods = reader.directory.pods_in(reader.permit.namespace());
+        let older = pods.filter(|entry| {
+            entry.has_live_proxy()
+                && !status.capabilities_of(&entry.pod.uid).contains(Capability::Egress)
+        });
+        older.count() as u32
+    }
 }
 
 impl Reader<'_> {
@@ -69,7 +80,11 @@ impl Reader<'_> {
 impl StatService for StatApi {
     async fn stat(&self, request: Request<StatRequest>) -> Result<Response<StatResponse>, Status> {
         let answer = |reader: &Reader<'_>, asked: StatRequest| {
-            stat(&reader.read(asked.window)?, &reader.directory, asked)
+            let mut answer = stat(&reader.read(asked.window)?, &reader.directory, asked)?;
+            if let Some(count) = &mut answer.proxies_without_hosts {
+                *count = self.proxies_without_hosts(reader);
+            }
+            Ok(answer)
         };
         self.serve(request, |asked| &asked.namespace, answer).await
     }
@@ -104,7 +119,9 @@ impl StatService for StatApi {
         request: Request<EdgesRequest>,
     ) -> Result<Response<EdgesResponse>, Status> {
         let answer = |reader: &Reader<'_>, asked: EdgesRequest| {
-            edges(&reader.read(asked.window)?, &reader.directory, asked)
+            let answer = edges(&reader.read(asked.window)?, &reader.directory, asked)?;
+            let proxies_without_hosts = Some(self.proxies_without_hosts(reader));
+            Ok(EdgesResponse { proxies_without_hosts, ..answer })
         };
         self.serve(request, |asked| &asked.namespace, answer).await
     }

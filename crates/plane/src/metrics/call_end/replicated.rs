@@ -1,6 +1,9 @@
 //! Converts a [`CallEnd`] to and from the message in which replicas exchange it.
 
-use borough_api::v1::{KeptParty, kept_party::Elsewhere};
+use borough_api::{
+    hosts::HostLabel,
+    v1::{KeptParty, kept_party::Elsewhere},
+};
 use borough_cluster::model::Workload;
 
 use super::{CallEnd, ForeignPod, PlaintextEnd};
@@ -27,6 +30,7 @@ impl CallEnd {
                 (_, Some(PlaintextEnd::Service(namespace, name))) => {
                     Some(Elsewhere::Service(format!("{namespace}/{name}")))
                 }
+                (_, Some(PlaintextEnd::Host(host))) => Some(Elsewhere::Host(host.as_str().into())),
                 (None, None) => None,
             },
         }
@@ -48,6 +52,7 @@ impl CallEnd {
                     Some(PlaintextEnd::Service(namespace.parse().ok()?, name.into()))
                 }),
             ),
+            Some(Elsewhere::Host(host)) => (None, Some(PlaintextEnd::Host(HostLabel::read(&host)))),
             None => (None, None),
         };
         Self {

@@ -34,10 +34,9 @@ pub(super) struct Caller<'a> {
 }
 
 pub(super) fn count(state: &mut State, caller: &Caller<'_>, delta: &SeriesDelta) {
-    let Some(dialled) = delta.key.as_ref().filter(|key| key.direction() == Direction::Outbound)
-    else {
-        return;
-    };
+    let is_in_mesh =
+        |key: &&SeriesKey| key.direction() == Direction::Outbound && key.outside.is_none();
+    let Some(dialled) = delta.key.as_ref().filter(is_in_mesh) else { return };
     if delta.dials_unanswered > 0 {
         count_for_pod(state, caller, dialled, delta.dials_unanswered);
     }
@@ -81,7 +80,7 @@ fn count_for_pod(
     if let Some(workload) = &observer.end.workload {
         member.totals.add(workload, &key, &counters, caller.now);
     }
-    record.series.add(key, &counters, None, at, &mut member.bytes);
+    record.series.add(key, &counters, None, at, &mut member.usage);
     Some(())
 }
 
@@ -127,8 +126,8 @@ fn count_for_service(
     if let Some(workload) = &observer.end.workload {
         member.totals.add(workload, &key, &counters, caller.now);
     }
-    let (set, member_bytes) = member.retired_set(observer, &namespace, caller.now);
-    set.add(key, &counters, None, at, member_bytes);
+    let (set, usage) = member.retired_set(observer, &namespace, caller.now);
+    set.add(key, &counters, None, at, usage);
     Some(())
 }
 

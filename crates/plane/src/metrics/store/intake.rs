@@ -213,7 +213,7 @@ impl<'a> Intake<'a> {
             Some(Target::Pod { namespace, pod, takes_slots, is_theirs }) => {
                 let Some(member) = state.members.get_mut(namespace) else { return };
                 let Some(record) = member.pods.get_mut(pod) else { return };
-                record.series.update(key, &mut member.bytes, |series| {
+                record.series.update(key, &mut member.usage, |series| {
                     if *takes_slots {
                         add_slots(series);
                     }
@@ -224,9 +224,9 @@ impl<'a> Intake<'a> {
             }
             Some(Target::Retired { namespace, observer }) => {
                 let Some(member) = state.members.get_mut(namespace) else { return };
-                let (set, member_bytes) =
+                let (set, usage) =
                     member.retired_set(Observer::clone(observer), namespace, now);
-                set.update(key, member_bytes, add_slots);
+                set.update(key, usage, add_slots);
             }
             None => {}
         }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use borough_api::v1::ProxyHealth;
 use borough_config::{Namespace, PodUid};
 
-use super::series_set::{MAX_BYTES_PER_MEMBER, SeriesSet};
+use super::series_set::{MAX_BYTES_PER_MEMBER, SeriesSet, Usage};
 use crate::{
     directory::{Member, PodEntry},
     metrics::{
@@ -28,8 +28,10 @@ pub(super) struct MemberRecord {
     /// each report, as that takes a look at every pod.
     pub(super) behind_services: HashMap<String, Observer>,
     pub(super) totals: Totals,
-    /// The memory of all its series, as measured at the last pruning plus their growth since.
-    pub(super) bytes: usize,
+    /// The same for the calls that leave the mesh, which thus take no other flow's place.
+    pub(super) host_totals: Totals,
+    /// What all its series take, as measured at the last pruning plus their growth since.
+    pub(super) usage: Usage,
     /// The time of its earliest report. The proxies claim this time, so it applies to no other member.
     pub(super) earliest: Option<Duration>,
     /// Older slots are dropped, for lack of memory.
@@ -116,19 +118,19 @@ impl MemberRecord {
         self.earliest = Some(self.earliest.map_or(at, |earliest| earliest.min(at)));
     }
 
-    /// The set for an observer that has no pod, and the member's memory. A full member gets no more
+    /// The set for an observer that has no pod, and what the member's series take. A full member gets no more
     /// such observers.
     pub(super) fn retired_set(
         &mut self,
         mut observer: Observer,
         namespace: &Namespace,
         now: Duration,
-    ) -> (&mut SeriesSet, &mut usize) {
-        if self.bytes >= MAX_BYTES_PER_MEMBER && !self.retired.contains_key(&observer) {
+    ) -> (&mut SeriesSet, &mut Usage) {
+        if self.usage.bytes >= MAX_BYTES_PER_MEMBER && !self.retired.contains_key(&observer) {
             observer = Observer::of_namespace(namespace);
             self.losses.note(Detail::Totals, now);
         }
-        (self.retired.entry(Arc::new(observer)).or_default(), &mut self.bytes)
+        (self.retired.entry(Arc::new(observer)).or_default(), &mut self.usage)
     }
 }
 

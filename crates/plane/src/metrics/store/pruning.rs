@@ -7,7 +7,7 @@ use borough_config::{Namespace, PodUid};
 use super::{
     MetricsStore, State,
     member::{MemberRecord, PodRecord},
-    series_set::SeriesSet,
+    series_set::{SeriesSet, Usage},
 };
 use crate::{
     directory::Directory,
@@ -94,7 +94,7 @@ impl State {
 
     /// Members that need less than an equal part leave the rest to the others.
     fn history_share(&self, mut room: usize) -> usize {
-        let mut sizes = Vec::from_iter(self.members.values().map(|member| member.bytes));
+        let mut sizes = Vec::from_iter(self.members.values().map(|member| member.usage.bytes));
         sizes.sort_unstable();
         for (index, size) in sizes.iter().enumerate() {
             let share = room / (sizes.len() - index);
@@ -132,6 +132,7 @@ impl MemberRecord {
         // Until the member has been listed, all of its pods would seem to be gone.
         if is_listed {
             prune_set(&mut record.series, &mut self.losses, self.horizon, directory, now);
+            record.series.hosts.prune(self.usage.hosts, now);
         }
     }
 
@@ -145,10 +146,10 @@ impl MemberRecord {
         let Some(PodRecord { observer: Some(observer), series, .. }) = self.pods.remove(pod) else {
             return;
         };
-        self.bytes = self.bytes.saturating_sub(series.bytes());
-        let (retired, member_bytes) = self.retired_set(observer.without_pod(), namespace, now);
+        self.usage.subtract(series.usage());
+        let (retired, usage) = self.retired_set(observer.without_pod(), namespace, now);
         for (key, series) in series.iter() {
-            retired.absorb(key.clone(), series, member_bytes);
+            retired.absorb(key.clone(), series, usage);
         }
     }
 
@@ -157,12 +158,18 @@ impl MemberRecord {
         self.behind_services.clear();
         self.retired.retain(|_, set| {
             prune_set(set, &mut self.losses, self.horizon, directory, now);
+            set.hosts.prune(self.usage.hosts, now);
             !set.is_empty()
         });
-        self.totals.prune(directory.pods_in(namespace).map(|entry| &entry.pod.workload), now);
+        for totals in [&mut self.totals, &mut self.host_totals] {
+            totals.prune(directory.pods_in(namespace).map(|entry| &entry.pod.workload), now);
+        }
         let sets = self.pods.values().map(|record| &record.series).chain(self.retired.values());
-        self.bytes = sets.map(SeriesSet::bytes).sum();
-        if self.bytes > share {
+        self.usage = Usage::default();
+        for set in sets {
+            self.usage.add(set.usage());
+        }
+        if self.usage.bytes > share {
             let oldest = series::window_start(MAX_WINDOW, now);
             // This is the edge of a slot of every width, and at least an hour ago.
             let latest = oldest + MAX_WINDOW - HOUR;

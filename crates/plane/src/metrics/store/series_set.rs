@@ -5,6 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use borough_api::quota::Quota;
 use borough_pki::SpiffeId;
 
+use super::host_set::{HostSet, HostUsage};
 use crate::{
     directory::Directory,
     metrics::{
@@ -37,56 +38,84 @@ pub(super) struct SeriesSet {
     /// How many of the series are of named routes, in all and by the far end's identity.
     routes: usize,
     routes_by_peer: HashMap<Option<SpiffeId>, usize>,
+    /// None of the fields above counts these.
+    pub(super) hosts: HostSet,
+}
+
+/// What some sets take, such as all those of a member.
+#[derive(Default, Clone, Copy)]
+pub(super) struct Usage {
+    /// The memory of the series within the mesh.
+    pub(super) bytes: usize,
+    pub(super) hosts: HostUsage,
+}
+
+impl Usage {
+    pub(super) fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.hosts.bytes += other.hosts.bytes;
+        self.hosts.series += other.hosts.series;
+    }
+
+    pub(super) fn subtract(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+        self.hosts.bytes = self.hosts.bytes.saturating_sub(other.hosts.bytes);
+        self.hosts.series = self.hosts.series.saturating_sub(other.hosts.series);
+    }
 }
 
 impl SeriesSet {
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &Series)> {
-        self.series.iter()
+        self.series.iter().chain(&self.hosts.series)
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
+    pub(super) fn usage(&self) -> Usage {
+        Usage { bytes: self.bytes, hosts: self.hosts.usage() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.series.is_empty()
+        self.series.is_empty() && self.hosts.series.is_empty()
     }
 
-    /// `member_bytes` is the memory of all the member's series, and grows with this set.
+    /// `member` is what all the member's series take, and grows with this set.
     pub(super) fn add(
         &mut self,
         key: Key,
         counters: &Counters,
         open: Option<u64>,
         at: Duration,
-        member_bytes: &mut usize,
+        member: &mut Usage,
     ) {
         // The counts may go to the overflow series. The gauge of open connections takes no more memory,
         // so it is set on the key's own series if that exists, and else goes with the counts.
-        let known = self.series.get_mut(&key);
+        let series = if key.is_outside() { &mut self.hosts.series } else { &mut self.series };
+        let known = series.get_mut(&key);
         let open_of_new_key = open.filter(|_| known.is_none());
         if let Some((known, open)) = known.zip(open) {
             known.open = open;
         }
-        self.update(key, member_bytes, |series| {
+        self.update(key, member, |series| {
             series.open = open_of_new_key.unwrap_or(series.open);
             series.add(counters, at);
         });
     }
 
     /// Takes over the history of another series.
-    pub(super) fn absorb(&mut self, key: Key, other: &Series, member_bytes: &mut usize) {
-        self.update(key, member_bytes, |series| series.absorb(other, ALWAYS));
+    pub(super) fn absorb(&mut self, key: Key, other: &Series, member: &mut Usage) {
+        self.update(key, member, |series| series.absorb(other, ALWAYS));
     }
 
     /// Changes the series of `key`, or else the most detailed one that there is room for.
     pub(super) fn update(
         &mut self,
         key: Key,
-        member_bytes: &mut usize,
+        member: &mut Usage,
         change: impl FnOnce(&mut Series),
     ) {
-        let key = self.fit(key, *member_bytes);
+        if key.is_outside() {
+            return self.hosts.update(key, &mut member.hosts, change);
+        }
+        let key = self.fit(key, member.bytes);
         let mut grown = 0;
         let series = self.series.entry(key).or_insert_with_key(|key| {
             grown = key.bytes();
@@ -100,7 +129,7 @@ impl SeriesSet {
         change(series);
         grown += series.bytes().saturating_sub(before);
         self.bytes += grown;
-        *member_bytes += grown;
+        member.bytes += grown;
     }
 
     fn fit(&self, mut key: Key, member_bytes: usize) -> Key {
@@ -126,7 +155,7 @@ impl SeriesSet {
     pub(super) fn prune(&mut self, directory: &Directory, now: Duration) {
         let is_gone = |key: &Key, series: &Series| {
             key.peer.pod_is_gone(directory)
-                || (key.peer.is_one_foreign_pod() && is_idle(series, FOREIGN_POD_IDLE_TIME, now))
+                || (key.peer.is_one_foreign_pod() && series.is_idle_for(FOREIGN_POD_IDLE_TIME, now))
         };
         self.merge_where(is_gone, |key| Key { peer: key.peer.without_pod(), ..key });
         self.series.retain(|_, series| {
@@ -145,7 +174,7 @@ impl SeriesSet {
             return false;
         }
         let has_detail =
-            |key: &Key, series: &Series| is_idle(series, HOUR, now) && *key != key.without_peer();
+            |key: &Key, series: &Series| series.is_idle_for(HOUR, now) && *key != key.without_peer();
         let merged = self.merge_where(has_detail, |key| key.without_peer());
         self.recount();
         merged
@@ -154,7 +183,7 @@ impl SeriesSet {
     /// Returns whether there were any such slots.
     pub(super) fn drop_before(&mut self, time: Duration) -> bool {
         let mut has_dropped = false;
-        for series in self.series.values_mut() {
+        for series in self.all_mut() {
             has_dropped |= series.drop_before(time);
         }
         has_dropped
@@ -162,9 +191,13 @@ impl SeriesSet {
 
     /// Zeroes the gauges of open connections. A proxy reports them again when it connects.
     pub(super) fn close_connections(&mut self) {
-        for series in self.series.values_mut() {
+        for series in self.all_mut() {
             series.open = 0;
         }
+    }
+
+    fn all_mut(&mut self) -> impl Iterator<Item = &mut Series> {
+        self.series.values_mut().chain(self.hosts.series.values_mut())
     }
 
     fn merge_where(
@@ -196,8 +229,4 @@ impl SeriesSet {
             }
         }
     }
-}
-
-fn is_idle(series: &Series, time: Duration, now: Duration) -> bool {
-    series.open == 0 && series.last_active + time <= now
 }

@@ -150,6 +150,9 @@ impl Session<'_> {
     ) {
         let Some(reported) = &delta.key else { return };
         let Some(mut key) = Key::of(delta, &self.namespace, directory) else { return };
+        if key.is_outside() {
+            return self.add_outside(member, key, delta, at, now);
+        }
         let own = member.pods.get(&self.pod).and_then(|record| record.zone.as_deref());
         let mut zones = KnownZones { own, deleted_peer: None };
         if let Some((end, zone)) = deleted_peer(member, reported, &key) {
@@ -167,7 +170,29 @@ impl Session<'_> {
             member.totals.add(workload, &key, &counters, now);
         }
         let open = key.route.is_none().then_some(delta.connections_open);
-        record.series.add(key, &counters, open, at, &mut member.bytes);
+        record.series.add(key, &counters, open, at, &mut member.usage);
+    }
+
+    /// A proxy does not read the calls that leave the mesh, so only connections and refusals are taken.
+    fn add_outside(
+        &self,
+        member: &mut MemberRecord,
+        key: Key,
+        delta: &SeriesDelta,
+        at: Duration,
+        now: Duration,
+    ) {
+        let Some(record) = member.pods.get_mut(&self.pod) else { return };
+        let Counters { tcp, refusals, .. } = Counters::of(delta);
+        let counters = Counters { tcp, refusals, ..Counters::default() };
+        if let Some(workload) =
+            record.observer.as_ref().and_then(|observer| observer.end.workload.as_ref())
+        {
+            // The pod's cap holds here too, or one pod could take all the flows of its namespace.
+            let fitted = record.series.hosts.fit(key.clone(), member.usage.hosts);
+            member.host_totals.add(workload, &fitted, &counters, now);
+        }
+        record.series.add(key, &counters, Some(delta.connections_open), at, &mut member.usage);
     }
 
     /// Returns the coverage as it is kept, bounded and safe to print.

@@ -26,7 +26,7 @@ use crate::{
         key::Key,
         losses::{Detail, Losses},
         observer::Observer,
-        series::{self, HOUR, MAX_WINDOW, Series},
+        series::{self, ALWAYS, HOUR, MAX_WINDOW, Series},
     },
 };
 
@@ -37,16 +37,26 @@ const ROOM: usize = 960 << 10;
 const MAX_UNPACKED_BYTES: usize = 16 << 20;
 const QUARTER_HOUR: Duration = Duration::from_secs(900);
 
-/// What is kept of a member's series. Each is tried in turn, until one fits.
-const PLANS: [Plan; 7] = [
-    Plan::ByPod,
-    Plan::ByWorkload { peers: MAX_WINDOW, totals: MAX_WINDOW },
-    Plan::ByWorkload { peers: HOUR, totals: MAX_WINDOW },
-    Plan::ByWorkload { peers: Duration::ZERO, totals: MAX_WINDOW },
-    Plan::ByWorkload { peers: Duration::ZERO, totals: HOUR },
-    Plan::ByWorkload { peers: Duration::ZERO, totals: QUARTER_HOUR },
-    Plan::Nothing,
+/// What is kept of a member's series. Each is tried in turn, until one fits. The names of hosts never
+/// cost the mesh's series any detail.
+const PLANS: [(Plan, Hosts); 9] = [
+    (Plan::ByPod, Hosts::Named),
+    (Plan::ByPod, Hosts::Merged),
+    (Plan::ByWorkload { peers: MAX_WINDOW, totals: MAX_WINDOW }, Hosts::Named),
+    (Plan::ByWorkload { peers: MAX_WINDOW, totals: MAX_WINDOW }, Hosts::Merged),
+    (Plan::ByWorkload { peers: HOUR, totals: MAX_WINDOW }, Hosts::Merged),
+    (Plan::ByWorkload { peers: Duration::ZERO, totals: MAX_WINDOW }, Hosts::Merged),
+    (Plan::ByWorkload { peers: Duration::ZERO, totals: HOUR }, Hosts::Merged),
+    (Plan::ByWorkload { peers: Duration::ZERO, totals: QUARTER_HOUR }, Hosts::Merged),
+    (Plan::Nothing, Hosts::Merged),
 ];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Hosts {
+    Named,
+    /// Each observer's calls outside the mesh are kept as one series.
+    Merged,
+}
 
 #[derive(Clone, Copy)]
 enum Plan {
@@ -116,27 +126,31 @@ impl MetricsStore {
             (
                 state.is_sealed,
                 Vec::from_iter(
-                    members.map(|(namespace, member)| (member.bytes, namespace.clone())),
+                    members.map(|(namespace, member)| (member.usage, namespace.clone())),
                 ),
             )
         };
         // The small ones come first, and leave what they do not need to the others.
-        by_size.sort();
+        by_size.sort_by_key(|(usage, namespace)| (usage.bytes + usage.hosts.bytes, namespace.clone()));
         let mut members = Vec::new();
-        for (index, (_, namespace)) in by_size.iter().enumerate() {
+        for (index, (usage, namespace)) in by_size.iter().enumerate() {
             let share = room / (by_size.len() - index);
             // A plane that is stopping has no time for the plans that its last checkpoint found too large.
             let mut too_large = 0;
             if is_complete && let Some(member) = self.state.lock().members.get(namespace) {
                 too_large = member.plans_too_large;
             }
-            for plan in &PLANS[too_large..] {
-                if let Some(packed) = pack(&handover, namespace, *plan, share, now).await {
+            for (place, &(plan, hosts)) in PLANS.iter().enumerate().skip(too_large) {
+                // With no hosts, such a plan is the same as the next.
+                if hosts == Hosts::Named && usage.hosts.series == 0 {
+                    continue;
+                }
+                if let Some(packed) = pack(&handover, namespace, plan, hosts, share, now).await {
                     room = room.saturating_sub(packed.len());
                     members.push(packed);
                     break;
                 }
-                too_large += 1;
+                too_large = place + 1;
             }
             if !is_complete && let Some(member) = self.state.lock().members.get_mut(namespace) {
                 member.plans_too_large = too_large.min(PLANS.len() - 1);
@@ -196,11 +210,13 @@ async fn pack(
     handover: &Handover<'_>,
     namespace: &Namespace,
     plan: Plan,
+    hosts: Hosts,
     share: usize,
     now: Duration,
 ) -> Option<Vec<u8>> {
     let (uid, mut losses) = handover.member(namespace)?;
     let parts = handover.parts(namespace.clone(), move || now);
+    let parts = parts.map(move |part| if hosts == Hosts::Merged { merge_hosts(part) } else { part });
     match plan {
         Plan::ByPod => {
             let mut packer = Packer::new(share, now);
@@ -221,6 +237,16 @@ async fn pack(
             packer.finish()
         }
     }
+}
+
+fn merge_hosts(mut part: Part) -> Part {
+    let mut merged = None;
+    for (key, series) in part.series.extract_if(.., |(key, _)| key.is_outside()) {
+        let (_, sum) = merged.get_or_insert_with(|| (key.without_peer(), Series::default()));
+        sum.absorb(&series, ALWAYS);
+    }
+    part.series.extend(merged);
+    part
 }
 
 /// Merges all series under their workloads. Each pod keeps its record, with its sequence number.

@@ -2,7 +2,10 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use borough_api::v1::{Direction, RouteLabel, document_status::State};
+use borough_api::{
+    hosts::{OTHER_HOSTS, host_and_port},
+    v1::{Direction, RouteLabel, document_status::State},
+};
 use borough_config::{Right, VERSION};
 
 use super::{MetricsApi, families::*};
@@ -31,6 +34,7 @@ pub(super) fn collect(api: &MetricsApi, granted: &StatPermits) -> Scrape {
     scraped.put(CA_EXPIRY, &[("certificate", "issuer")], seconds(ca.issuer_expiry()));
     let mut without_routes = 0;
     let mut without_flows = 0;
+    let mut without_hosts = 0;
     for permit in &granted.permits {
         let flows = api.store.totals(permit, &directory);
         let mut of_flows = Vec::new();
@@ -46,6 +50,11 @@ pub(super) fn collect(api: &MetricsApi, granted: &StatPermits) -> Scrape {
         if !scraped.put_routes(of_routes) {
             without_routes += 1;
         }
+        let hosts = api.store.host_totals(permit, &directory).into_iter();
+        let hosts = hosts.map(|(flow, counters)| (host_labels(permit, &flow), counters.all));
+        if !scraped.put_hosts(hosts.collect()) {
+            without_hosts += 1;
+        }
         of_member(&mut scraped, api, permit, &directory);
         if *permit.namespace() == api.config.plane.namespace {
             of_plane(&mut scraped, api, &directory);
@@ -56,6 +65,7 @@ pub(super) fn collect(api: &MetricsApi, granted: &StatPermits) -> Scrape {
         of_party(&mut scraped, api, &party, &directory);
     }
     scraped.put(WITHOUT_ROUTES, &[], without_routes);
+    scraped.put(WITHOUT_HOSTS, &[], without_hosts);
     if let Some(replica @ 1..) = api.config.plane.ordinal_of(&api.config.replica) {
         scraped.mark_counters(replica);
     }
@@ -223,6 +233,19 @@ fn labels(permit: &StatPermit, flow: Flow) -> Labels {
         ("mtls", flow.is_mtls.map(|is_mtls| is_mtls.to_string()).unwrap_or_default()),
     ];
     labels.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+fn host_labels(permit: &StatPermit, flow: &Flow) -> Labels {
+    let mut labels = vec![
+        ("namespace", permit.namespace().to_string()),
+        ("workload_kind", flow.workload.kind.to_string()),
+        ("workload", flow.workload.name.to_string()),
+    ];
+    match flow.far_end.as_ref().and_then(|end| host_and_port(&end.name)) {
+        Some((host, port)) => labels.extend([("host", host.to_string()), ("port", port.to_string())]),
+        None => labels.push(("host", OTHER_HOSTS.to_owned())),
+    }
+    labels
 }
 
 fn route_labels(of_flow: &Labels, route: &RouteLabel) -> Labels {

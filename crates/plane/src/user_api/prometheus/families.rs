@@ -21,6 +21,8 @@ const LINE_BYTES: usize = 120;
 const MAX_FLOW_BYTES: usize = 16 << 20;
 const LABEL_BYTES: usize = 64;
 const COUNT_BYTES: usize = 32;
+/// The same for the flows that leave the mesh.
+const MAX_HOST_BYTES: usize = 8 << 20;
 /// The text is many times the size of the samples, so it is made for this many at a time.
 const ROWS_PER_CHUNK: usize = 64;
 
@@ -45,6 +47,9 @@ pub(super) struct Scrape {
     flows: Vec<(usize, Vec<Row>)>,
     routes: Vec<Row>,
     route_bytes: usize,
+    /// The flows that leave the mesh.
+    hosts: Vec<Row>,
+    host_bytes: usize,
     samples: BTreeMap<Family, Vec<(Labels, u64)>>,
 }
 
@@ -60,7 +65,7 @@ struct Chunk {
 enum Section {
     Samples(Family, &'static [Sample]),
     Statuses(Family),
-    Refusals,
+    Refusals(Family),
     ZoneBytes,
     Latencies(&'static str),
 }
@@ -108,6 +113,10 @@ pub(super) const WITHOUT_ROUTES: Family = gauge(
     "borough_scrape_namespaces_without_routes",
     "Namespaces whose routes did not fit in this scrape",
 );
+pub(super) const WITHOUT_HOSTS: Family = gauge(
+    "borough_scrape_namespaces_without_hosts",
+    "Namespaces whose calls outside the mesh did not fit in this scrape",
+);
 pub(super) const CERTIFICATES_REFUSED: Family =
     counter("borough_certificates_refused", "Requests for a certificate that were refused");
 pub(super) const CALLS_REFUSED: Family =
@@ -140,6 +149,11 @@ const REFUSALS: Family = counter(
     "Requests and connections that a Policy or a lack of memory refused, or an audit would have",
 );
 
+const EGRESS_REFUSALS: Family = counter(
+    "borough_egress_refusals",
+    "Connections outside the mesh that were refused, or that an audit would have refused",
+);
+
 const ZONE_BYTES: Family =
     counter("borough_tcp_zone_bytes", "Bytes of both ways, by where the far end was");
 
@@ -158,27 +172,39 @@ const BY_RESULT: &[Sample] = &[
     (Some(("result", "failure")), |counters| counters.failures),
 ];
 
+const OPENED: &[Sample] = &[(None, |counters| counters.tcp.opened)];
+const FAILED: &[Sample] = &[(None, |counters| counters.tcp.failed)];
+const OPEN: &[Sample] = &[(None, |counters| counters.tcp.open)];
+const BYTES: &[Sample] = &[
+    (Some(("towards", "server")), |counters| counters.tcp.request_bytes),
+    (Some(("towards", "client")), |counters| counters.tcp.response_bytes),
+];
+
 const OF_FLOWS: [(Family, &[Sample]); 5] = [
     (counter("borough_requests", "HTTP and gRPC requests that have ended"), BY_RESULT),
     (
         counter("borough_tcp_connections", "Connections that were made"),
-        &[(None, |counters| counters.tcp.opened)],
+        OPENED,
     ),
     (
         counter("borough_tcp_connection_failures", "Connections that could not be made"),
-        &[(None, |counters| counters.tcp.failed)],
+        FAILED,
     ),
     (
         gauge("borough_tcp_open_connections", "Connections that are open"),
-        &[(None, |counters| counters.tcp.open)],
+        OPEN,
     ),
     (
         counter("borough_tcp_bytes", "Bytes that were carried"),
-        &[
-            (Some(("towards", "server")), |counters| counters.tcp.request_bytes),
-            (Some(("towards", "client")), |counters| counters.tcp.response_bytes),
-        ],
+        BYTES,
     ),
+];
+
+const OF_HOSTS: [(Family, &[Sample]); 4] = [
+    (counter("borough_egress_connections", "Connections made outside the mesh"), OPENED),
+    (counter("borough_egress_connection_failures", "Failed dials outside the mesh"), FAILED),
+    (gauge("borough_egress_open_connections", "Open connections outside the mesh"), OPEN),
+    (counter("borough_egress_bytes", "Bytes to and from hosts outside the mesh"), BYTES),
 ];
 
 impl Scrape {
@@ -211,13 +237,25 @@ impl Scrape {
         true
     }
 
+    /// Like [`Self::put_routes`], for the flows that leave the mesh.
+    pub(super) fn put_hosts(&mut self, hosts: Vec<Row>) -> bool {
+        let bytes: usize = hosts.iter().map(held_bytes).sum();
+        if self.host_bytes + bytes > MAX_HOST_BYTES {
+            return false;
+        }
+        self.host_bytes += bytes;
+        self.hosts.extend(hosts);
+        true
+    }
+
     /// Labels every counter with the replica. Each replica counts from its own start, so a scraper
     /// that reaches another must see new series.
     pub(super) fn mark_counters(&mut self, replica: u32) {
         let counters = self.samples.iter_mut().filter(|(family, _)| family.is_counter);
         let labels = counters.flat_map(|(_, samples)| samples).map(|(labels, _)| labels);
         let flows = self.flows.iter_mut().flat_map(|(_, flows)| flows);
-        for labels in labels.chain(flows.chain(&mut self.routes).map(|(labels, _)| labels)) {
+        let rows = flows.chain(&mut self.routes).chain(&mut self.hosts);
+        for labels in labels.chain(rows.map(|(labels, _)| labels)) {
             labels.push(("replica", replica.to_string()));
         }
     }
@@ -226,10 +264,11 @@ impl Scrape {
     pub(super) fn into_chunks(self) -> impl Iterator<Item = Result<String, fmt::Error>> + Send {
         let flows: Arc<[Row]> = self.flows.into_iter().flat_map(|(_, flows)| flows).collect();
         let routes: Arc<[Row]> = self.routes.into();
+        let hosts: Arc<[Row]> = self.hosts.into();
         let of_flows = OF_FLOWS.map(|(family, samples)| Section::Samples(family, samples));
         let of_flows = of_flows.into_iter().chain([
             Section::Statuses(RESPONSES),
-            Section::Refusals,
+            Section::Refusals(REFUSALS),
             Section::ZoneBytes,
             Section::Latencies("borough_response_latency_seconds"),
         ]);
@@ -238,9 +277,14 @@ impl Scrape {
             Section::Statuses(ROUTE_RESPONSES),
             Section::Latencies("borough_route_response_latency_seconds"),
         ];
+        let of_hosts = OF_HOSTS.map(|(family, samples)| Section::Samples(family, samples));
+        let of_hosts = of_hosts.into_iter().chain([Section::Refusals(EGRESS_REFUSALS)]);
         let mut chunks = Vec::new();
-        let sections = of_flows.map(|section| (section, &flows));
-        for (section, rows) in sections.chain(of_routes.map(|section| (section, &routes))) {
+        let sections = of_flows
+            .map(|section| (section, &flows))
+            .chain(of_routes.map(|section| (section, &routes)))
+            .chain(of_hosts.map(|section| (section, &hosts)));
+        for (section, rows) in sections {
             for start in (0..rows.len().max(1)).step_by(ROWS_PER_CHUNK) {
                 let range = start..rows.len().min(start + ROWS_PER_CHUNK);
                 chunks.push(Chunk { section, rows: rows.clone(), range });
@@ -270,7 +314,7 @@ impl Collector for Chunk {
         match self.section {
             Section::Samples(family, samples) => family.encode_samples(&mut encoder, rows, samples),
             Section::Statuses(family) => family.encode_statuses(&mut encoder, rows),
-            Section::Refusals => encode_refusals(&mut encoder, rows),
+            Section::Refusals(family) => encode_refusals(family, &mut encoder, rows),
             Section::ZoneBytes => encode_zone_bytes(&mut encoder, rows),
             Section::Latencies(name) => encode_latencies(&mut encoder, name, rows),
         }
@@ -295,7 +339,7 @@ fn encode(collector: impl Collector) -> Result<String, fmt::Error> {
     text::encode_registry(&mut out, &registry).map(|()| out)
 }
 
-fn encode_refusals(encoder: &mut DescriptorEncoder, flows: &[Row]) -> fmt::Result {
+fn encode_refusals(family: Family, encoder: &mut DescriptorEncoder, flows: &[Row]) -> fmt::Result {
     let refusals = flows.iter().flat_map(|(labels, counters)| {
         counters.refusals.iter().map(move |(refusal, count)| {
             let own = [
@@ -305,7 +349,7 @@ fn encode_refusals(encoder: &mut DescriptorEncoder, flows: &[Row]) -> fmt::Resul
             (borrowed(labels).chain(own).collect(), *count)
         })
     });
-    REFUSALS.encode(encoder, refusals)
+    family.encode(encoder, refusals)
 }
 
 /// A flow has a sample only for a locality that has had bytes, so a cluster with no zones gets none.
@@ -518,6 +562,14 @@ mod tests {
         assert!(!scrape.put_routes(routes(1000, &"a".repeat(1000))));
         assert!(scrape.put_routes(routes(1000, "cart")));
         assert_eq!(scrape.routes.len(), 1000);
+    }
+
+    #[test]
+    fn a_namespace_whose_hosts_do_not_fit_is_left_out_and_the_next_is_not() {
+        let mut scrape = Scrape::default();
+        assert!(!scrape.put_hosts(routes(1000, &"a".repeat(9000))));
+        assert!(scrape.put_hosts(routes(1000, "a.test")));
+        assert_eq!(scrape.hosts.len(), 1000);
     }
 
     #[test]
