@@ -16,6 +16,7 @@ pub mod route_stat;
 pub mod routes;
 pub mod screen;
 pub mod stat;
+pub mod suggestion;
 pub mod tap;
 mod zones;
 

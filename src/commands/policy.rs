@@ -73,21 +73,8 @@ impl Command {
                     ..Default::default()
                 };
                 let suggested = access.connect(scope).await?.client.suggest(request).await?;
-                let seconds = suggested.window.unwrap_or_default().seconds.unsigned_abs();
-                let covered = humantime::format_duration(Duration::from_secs(seconds));
-                output::note(&format!(
-                    "These allow the calls of the last {covered}, to the pods that run now. Audit shows the rarer ones."
-                ));
-                for note in &suggested.notes {
-                    output::note(note);
-                }
-                let documents = suggested
-                    .documents
-                    .iter()
-                    .map(|json| serde_json::from_str(json))
-                    .collect::<Result<Vec<_>, _>>()?;
-                ensure!(!documents.is_empty(), "there is no Policy to suggest");
-                output::objects(scope.output, &documents)?;
+                let which = "to the pods that run now";
+                output::suggestion::print(scope.output, &suggested, "Policy", which)?;
             }
             Self::Network { files, plaintext_from, access } => {
                 let (policies, plane) = if files.is_empty() {

@@ -23,6 +23,7 @@ impl Lines {
             let outsider = workload.filter(|workload| {
                 ["ServiceAccount", "Namespace", "Outside", SESSION_KIND]
                     .contains(&workload.kind.as_str())
+                    || workload.is_host()
             });
             let outsider = outsider.map(|workload| resource::display(&workload, ""));
             outsider.unwrap_or_else(|| unless_empty(&pod).unwrap_or("(deleted)").to_owned())

@@ -170,6 +170,15 @@ fn bearer(sandbox: &Sandbox, user: &str) -> String {
     format!("authorization: Bearer {}", sandbox.folder.user_token(user).unwrap().expose())
 }
 
+/// The body of a page of a local dashboard, as this user sees it.
+pub async fn page_for(sandbox: &Sandbox, user: &str, page: &str) -> String {
+    let (site, link) = Site::serving(Dashboard::local(sandbox.client(user), 0).unwrap());
+    let (folder, _) = link.rsplit_once('/').unwrap();
+    let opened = site.get(&link, &[]).await;
+    let (cookie, _) = opened.header("set-cookie").split_once("; ").unwrap();
+    site.body(&format!("{folder}/{page}"), &format!("cookie: {cookie}")).await
+}
+
 #[tokio::test]
 async fn a_local_dashboard_answers_only_the_first_to_bring_its_key() {
     let (sandbox, _plane, _root) = plane().await;

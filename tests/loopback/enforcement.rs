@@ -99,7 +99,7 @@ impl Reporter {
         }));
     }
 
-    fn send(&self, message: Message) {
+    pub fn send(&self, message: Message) {
         self.requests.send(ReportRequest { message: Some(message) }).unwrap();
     }
 }

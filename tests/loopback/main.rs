@@ -21,6 +21,7 @@ mod fleet;
 mod floods;
 mod gateway;
 mod headless;
+mod hosts;
 mod http2;
 mod http2_heads;
 mod ingress;

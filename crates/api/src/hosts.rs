@@ -9,7 +9,7 @@ use std::{
 
 use borough_config::HostName;
 
-use crate::v1::{OutsideTarget, Resource};
+use crate::v1::{Direction, Resource, SeriesKey};
 
 /// The kind of a [`Resource`] that is a host outside the mesh.
 pub const HOST_KIND: &str = "Host";
@@ -56,9 +56,11 @@ impl HostLabel {
         Self(OTHER_HOSTS.into())
     }
 
-    pub fn of_report(target: &OutsideTarget) -> Self {
+    /// `None` unless the series is of calls that left the mesh.
+    pub fn of_series(key: &SeriesKey) -> Option<Self> {
+        let target = key.outside.as_ref().filter(|_| key.direction() == Direction::Outbound)?;
         let port = u16::try_from(target.port).ok().and_then(NonZeroU16::new);
-        Self::of(Host::parse(&target.host).zip(port))
+        Some(Self::of(Host::parse(&target.host).zip(port)))
     }
 
     /// Reads what [`Self::as_str`] has written.
@@ -100,9 +102,15 @@ pub fn host_and_port(label: &str) -> Option<(Host, NonZeroU16)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::v1::OutsideTarget;
 
     fn label(host: &str, port: u32) -> HostLabel {
-        HostLabel::of_report(&OutsideTarget { host: host.into(), port })
+        let key = SeriesKey {
+            direction: Direction::Outbound.into(),
+            outside: Some(OutsideTarget { host: host.into(), port }),
+            ..SeriesKey::default()
+        };
+        HostLabel::of_series(&key).unwrap()
     }
 
     #[test]

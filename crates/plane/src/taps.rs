@@ -13,6 +13,7 @@ use std::{
 };
 
 use borough_api::{
+    hosts::HostLabel,
     text,
     v1::{
         Direction, Exchange, PodSet, RequestFilter, SharedTap, TapBatch, TapEvent, TapOrder,
@@ -286,7 +287,10 @@ fn event(
 ) -> Option<TapEvent> {
     let key = request.key?;
     let exchange = request.exchange?;
-    let peer = CallEnd::peer(&key, &proxy.pod.account.namespace, directory);
+    let peer = match HostLabel::of_series(&key) {
+        Some(host) => CallEnd::of_host(host),
+        None => CallEnd::peer(&key, &proxy.pod.account.namespace, directory),
+    };
     // The peer is matched again here, because a proxy's filter cannot tell one plane from another.
     if scope.peer.as_ref().is_some_and(|(_, wanted)| !wanted.matches(&peer, &key.service)) {
         return None;

@@ -36,11 +36,8 @@ impl Key {
     /// bypassed the proxy and whose remote end is unknown.
     pub(crate) fn of(delta: &SeriesDelta, here: &Namespace, directory: &Directory) -> Option<Self> {
         let reported = delta.key.as_ref()?;
-        let is_inbound = reported.direction() == Direction::Inbound;
-        if let Some(target) = reported.outside.as_ref().filter(|_| !is_inbound) {
-            return Some(Self::of_host(HostLabel::of_report(target)));
-        }
         let peer = CallEnd::peer(reported, here, directory);
+        let is_inbound = reported.direction() == Direction::Inbound;
         let direction = if is_inbound { Direction::Inbound } else { Direction::Outbound };
         let route =
             delta.route.as_ref().and_then(|route| route_label::checked(route, direction, here));
@@ -69,7 +66,7 @@ impl Key {
         }
     }
 
-    fn of_host(host: HostLabel) -> Self {
+    pub(crate) fn of_host(host: HostLabel) -> Self {
         Self { peer: CallEnd::of_host(host), ..Self::of_service(Direction::Outbound, "") }
     }
 

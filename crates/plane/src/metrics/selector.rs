@@ -97,7 +97,7 @@ impl Scope {
 
 pub(super) fn not_for_hosts() -> RequestError {
     RequestError::invalid_argument(
-        "a proxy reads no requests to a host outside the mesh; see its connections with `stat` or `edges`",
+        "only `stat` and `edges` take a host, as a proxy reads no request that leaves the mesh",
     )
 }
 

@@ -1,5 +1,6 @@
 //! Suggests the narrowest Policies that allow the calls that were observed.
 
+pub(crate) mod egress;
 mod requests;
 mod rule_changes;
 mod usage;
@@ -9,9 +10,11 @@ use std::{
     net::IpAddr,
     num::NonZeroU16,
     ops::RangeInclusive,
+    str::FromStr,
 };
 
 use borough_api::v1::{Direction, Resource, SuggestResponse};
+use borough_cluster::model::Workload;
 use borough_config::{
     Namespace, PolicyName,
     document::{Body, Cidr, Document, Labels, Policy, PolicyMode, PolicySpec, Rule, Source},
@@ -60,6 +63,14 @@ const EPHEMERAL_PORTS: RangeInclusive<u16> = 32_768..=60_999;
 const PARTIAL_NOTE: &str =
     "The metrics of this window are partial, so a Policy may lack a caller; audit will show it";
 
+/// A workload that a document is asked for.
+struct Candidate<'a> {
+    /// There is at least one.
+    pods: Vec<&'a PodEntry>,
+    /// `None` if no lasting labels select these pods alone.
+    selector: Option<Labels>,
+}
+
 pub(crate) fn suggest(
     metrics: &WindowMetrics,
     directory: &Directory,
@@ -67,34 +78,13 @@ pub(crate) fn suggest(
     target: Option<Resource>,
     known_rules: Option<KnownRules<'_>>,
 ) -> Result<SuggestResponse, RequestError> {
-    let Scope { target, .. } = Scope::new(&metrics.namespace, target, None)?;
-    target.must_exist(directory)?;
-    let mut workloads = BTreeMap::<_, Vec<&PodEntry>>::new();
-    for entry in directory
-        .pods_in(&metrics.namespace)
-        .filter(|entry| !entry.pod.finished && !entry.is_borough_component())
-    {
-        workloads
-            .entry((&entry.pod.workload.name, &entry.pod.workload.kind))
-            .or_default()
-            .push(entry);
-    }
     let mut given = BTreeSet::new();
     let mut response =
         SuggestResponse { window: metrics.covered.try_into().ok(), ..SuggestResponse::default() };
 
-    for ((name, kind), pods) in
-        workloads.iter().filter(|(_, pods)| pods.iter().any(|pod| target.matches_pod(pod)))
-    {
-        let others = Vec::from_iter(
-            workloads
-                .values()
-                .flatten()
-                .copied()
-                .filter(|other| other.pod.workload != pods[0].pod.workload),
-        );
+    for Candidate { pods, selector } in candidates(&metrics.namespace, directory, target)? {
+        let Workload { kind, name } = &pods[0].pod.workload;
         let mut note = |text: &str| response.notes.push(format!("{kind} {name} {text}"));
-        let selector = selector(pods, &others);
         if !pods.iter().any(|pod| pod.has_live_proxy()) {
             note("has no proxy, and gets no Policy");
         } else if pods.iter().any(|pod| directory.is_guarded(pod)) {
@@ -110,7 +100,7 @@ pub(crate) fn suggest(
                 .iter()
                 .filter(|policy| !is_replaceable(&policy.in_force))
                 .map(|policy| policy.in_force.name.clone());
-            let Some(name) = free_name(name, &kept.chain(given.clone()).collect()) else {
+            let Some(name) = free_name::<PolicyName>(name, &kept.chain(given.clone()).collect()) else {
                 continue;
             };
             if policies.iter().any(|policy| policy.in_force.name == name.as_str()) {
@@ -119,7 +109,7 @@ pub(crate) fn suggest(
             given.insert(name.to_string());
             let draft = |known_rules| {
                 let mut notes = Vec::new();
-                let allow = rules(metrics, pods, known_rules, |text| notes.push(text.to_owned()));
+                let allow = rules(metrics, &pods, known_rules, |text| notes.push(text.to_owned()));
                 let spec =
                     PolicySpec { selector: selector.clone(), mode: PolicyMode::Audit, allow };
                 (Body::new(name.clone(), spec), notes)
@@ -141,6 +131,29 @@ pub(crate) fn suggest(
         response.notes.push(PARTIAL_NOTE.to_owned());
     }
     Ok(response)
+}
+
+fn candidates<'a>(
+    namespace: &Namespace,
+    directory: &'a Directory,
+    target: Option<Resource>,
+) -> Result<Vec<Candidate<'a>>, RequestError> {
+    let Scope { target, .. } = Scope::new(namespace, target, None)?;
+    target.must_exist(directory)?;
+    let mut workloads = BTreeMap::<_, Vec<&PodEntry>>::new();
+    for entry in directory.pods_in(namespace) {
+        if !entry.pod.finished && !entry.is_borough_component() {
+            let Workload { kind, name } = &entry.pod.workload;
+            workloads.entry((name, kind)).or_default().push(entry);
+        }
+    }
+    let wanted = workloads.values().filter(|pods| pods.iter().any(|pod| target.matches_pod(pod)));
+    let candidates = wanted.map(|pods| {
+        let others = workloads.values().flatten().copied();
+        let others = others.filter(|other| other.pod.workload != pods[0].pod.workload);
+        Candidate { pods: pods.clone(), selector: selector(pods, &Vec::from_iter(others)) }
+    });
+    Ok(candidates.collect())
 }
 
 fn is_within_limits(policy: &Policy, namespace: &Namespace) -> bool {
@@ -175,7 +188,7 @@ fn selector(pods: &[&PodEntry], others: &[&PodEntry]) -> Option<Labels> {
     [naming, shared, versioned].into_iter().find(is_own)
 }
 
-fn free_name(workload: &str, taken: &BTreeSet<String>) -> Option<PolicyName> {
+fn free_name<Name: FromStr>(workload: &str, taken: &BTreeSet<String>) -> Option<Name> {
     let stem = workload[..workload.floor_char_boundary(58)].replace('.', "-");
     let stem = stem.trim_end_matches('-');
     [stem.to_owned()]
@@ -347,7 +360,7 @@ mod tests {
     #[test]
     fn a_name_that_is_taken_or_no_label_is_changed() {
         assert_eq!(
-            free_name("api.v1", &["api-v1".to_owned()].into()).unwrap().as_str(),
+            free_name::<PolicyName>("api.v1", &["api-v1".to_owned()].into()).unwrap().as_str(),
             "api-v1-2"
         );
     }

@@ -1,10 +1,12 @@
 mod failed_dials;
 mod handover;
+mod hosts;
 mod killed_proxies;
 mod restore;
 mod retention;
 mod routes;
 mod snapshot;
+mod suggested_egress;
 mod zones;
 
 use std::time::Duration;

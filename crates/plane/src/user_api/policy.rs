@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use borough_api::v1::{
     GuardedPod, PodExport, PodService, PoliciesRequest, PoliciesResponse, ProxyHealth,
-    SuggestRequest, SuggestResponse, policy_service_server::PolicyService,
+    SuggestEgressRequest, SuggestRequest, SuggestResponse, policy_service_server::PolicyService,
 };
 use borough_cluster::model::Service;
-use borough_config::{Capabilities, Namespace};
+use borough_config::{Capabilities, Capability, Namespace};
 use tonic::{Request, Response, Status};
 
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
         call_end::CallEnd,
         series,
         store::MetricsStore,
-        suggest::{KnownRules, RuleChanges, suggest},
+        suggest::{KnownRules, RuleChanges, egress::suggest_egress, suggest},
     },
 };
 
@@ -79,6 +79,27 @@ impl PolicyService for PolicyApi {
         let known_rules = KnownRules { changes: &self.rule_changes, window: metrics.covered };
         let known_rules = request.with_routes.then_some(known_rules);
         Ok(Response::new(suggest(&metrics, &directory, policies, request.target, known_rules)?))
+    }
+
+    async fn suggest_egress(
+        &self,
+        request: Request<SuggestEgressRequest>,
+    ) -> Result<Response<SuggestResponse>, Status> {
+        let permit = self
+            .access
+            .admit_stat(&grpc::credentials(&request), &request.get_ref().namespace)
+            .await?;
+        let request = request.into_inner();
+        let directory = self.directory.current();
+        let metrics =
+            self.store.read(&permit, &directory, series::window(request.window)?, self.store.now());
+        let existing = EXISTING;
+        let reports_hosts = |entry: &PodEntry| {
+            self.status.borrow().capabilities_of(&entry.pod.uid).contains(Capability::Egress)
+        };
+        let suggested =
+            suggest_egress(&metrics, &directory, &existing, request.target, reports_hosts)?;
+        Ok(Response::new(suggested))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use borough_api::{
+    hosts::HostLabel,
     text,
     v1::{
         CaptureReport, CounterReport, Coverage, Hello, PortClash, ProxyHealth, SeriesDelta,
@@ -149,9 +150,18 @@ impl Session<'_> {
         now: Duration,
     ) {
         let Some(reported) = &delta.key else { return };
+        let host = HostLabel::of_series(reported);
+        if let Some(host) = &host {
+            self.add_outside(member, Key::of_host(host.clone()), delta, at, now);
+        }
         let Some(mut key) = Key::of(delta, &self.namespace, directory) else { return };
-        if key.is_outside() {
-            return self.add_outside(member, key, delta, at, now);
+        let mut counters = Counters::of(delta);
+        if host.is_some() {
+            // A member's pod with no proxy is outside to an Egress, and is also the far end of an edge.
+            if key.peer == CallEnd::default() {
+                return;
+            }
+            counters.refusals.clear();
         }
         let own = member.pods.get(&self.pod).and_then(|record| record.zone.as_deref());
         let mut zones = KnownZones { own, deleted_peer: None };
@@ -159,7 +169,6 @@ impl Session<'_> {
             key.peer = end;
             zones.deleted_peer = zone;
         }
-        let mut counters = Counters::of(delta);
         if counters.tcp.bytes() > 0 {
             Locality::of(reported, &key.peer, &zones, directory).attribute(&mut counters.tcp);
         }

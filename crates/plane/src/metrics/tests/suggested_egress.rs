@@ -1,0 +1,104 @@
+//! The Egress documents that are suggested for what was seen.
+
+use borough_api::v1::{SeriesDelta, SuggestResponse};
+use borough_config::{
+    document::{Document, EgressSpec, PolicyMode},
+    egress::EgressInForce,
+};
+use serde_json::{Value, json};
+
+use super::{
+    hosts::{dials, many_hosts, refused},
+    read, report,
+};
+use crate::metrics::{
+    fixtures::*,
+    store::{MAX_HOSTS, MetricsStore},
+    suggest::egress::suggest_egress,
+};
+
+fn for_web(series: Vec<SeriesDelta>, existing: &[&EgressInForce]) -> SuggestResponse {
+    let store = MetricsStore::new();
+    report(&store, "web-1", series);
+    report(&store, "api-1", vec![dials("of-api.test", 443, 1)]);
+    let target = Some(resource("deployment/web"));
+    suggest_egress(&read(&store, &shop()), &shop(), existing, target, |_| true).unwrap()
+}
+
+/// The one document, which must be valid.
+fn document(suggested: &SuggestResponse) -> Value {
+    assert_eq!(suggested.documents.len(), 1, "{suggested:?}");
+    let document = serde_json::from_str(&suggested.documents[0]).unwrap();
+    Document::read(&document).unwrap();
+    document
+}
+
+#[track_caller]
+fn assert_notes(suggested: &SuggestResponse, words: &str) {
+    assert!(suggested.notes.iter().any(|note| note.contains(words)), "{:?}", suggested.notes);
+}
+
+fn existing(name: &str, app: &str, mode: PolicyMode) -> EgressInForce {
+    let selector = [("app".to_owned(), app.to_owned())].into();
+    let spec = EgressSpec { selector, mode, allow: Vec::new() };
+    EgressInForce { name: name.into(), spec, is_broken: false }
+}
+
+#[test]
+fn the_hosts_that_share_their_ports_share_a_rule_in_audit() {
+    let series = [("a.test", 443), ("203.0.113.7", 443), ("b.test", 80), ("b.test", 443)];
+    let suggested = for_web(series.map(|(host, port)| dials(host, port, 1)).into(), &[]);
+    let spec = json!({"selector": {"app": "web"}, "mode": "audit", "allow": [
+        {"hosts": ["b.test"], "ports": [80, 443]},
+        {"hosts": ["a.test"], "networks": ["203.0.113.7/32"], "ports": [443]},
+    ]});
+    assert_eq!(document(&suggested)["spec"], spec);
+    assert_notes(&suggested, "addresses that it had not looked up");
+}
+
+#[test]
+fn what_was_refused_never_answered_or_has_no_host_is_left_out_with_a_note() {
+    let unanswered = SeriesDelta { connections_failed: 1, ..dials("down.test", 443, 0) };
+    let suggested = for_web(vec![refused("ads.test", 80), unanswered, dials("*", 443, 1)], &[]);
+    assert_eq!(document(&suggested)["spec"]["allow"], json!([]));
+    assert_notes(&suggested, "refused, which are left out: ads.test:80");
+    assert_notes(&suggested, "never answered, which are left out: down.test:443");
+    assert_notes(&suggested, "past the limit on hosts");
+}
+
+#[test]
+fn more_hosts_than_a_rule_can_list_get_several_rules() {
+    let suggested = for_web(many_hosts(150), &[]);
+    assert_eq!(document(&suggested)["spec"]["allow"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn of_too_many_hosts_for_one_document_the_quietest_are_left_out_with_a_note() {
+    let ports = 1..=MAX_HOSTS as u32;
+    let series = ports.map(|port| dials(&format!("h{port}.test"), port, port.into()));
+    let suggested = for_web(series.collect(), &[]);
+    let text = document(&suggested).to_string();
+    assert!(text.contains(&format!("h{MAX_HOSTS}.test")) && !text.contains("h1.test"), "{text}");
+    assert_notes(&suggested, "too many hosts for one Egress");
+}
+
+#[test]
+fn a_workload_with_an_enforcing_egress_gets_no_other() {
+    let suggested = for_web(many_hosts(1), &[&existing("fence", "web", PolicyMode::Enforce)]);
+    assert!(suggested.documents.is_empty());
+    assert_notes(&suggested, "has an enforcing Egress already");
+}
+
+#[test]
+fn a_suggestion_does_not_take_the_name_of_an_egress_for_other_pods() {
+    let suggested = for_web(many_hosts(1), &[&existing("web", "api", PolicyMode::Enforce)]);
+    assert_eq!(document(&suggested)["metadata"]["name"], "web-2");
+}
+
+#[test]
+fn a_proxy_that_reports_no_hosts_is_not_taken_for_one_that_called_none() {
+    let metrics = read(&MetricsStore::new(), &shop());
+    let suggested = suggest_egress(&metrics, &shop(), &[], None, |_| false).unwrap();
+    assert!(suggested.documents.is_empty());
+    assert_notes(&suggested, "too old to report hosts");
+}
