@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use borough_api::v1::{
-    GuardedPod, PodExport, PodService, PoliciesRequest, PoliciesResponse, ProxyHealth,
+    self, GuardedPod, PodExport, PodService, PoliciesRequest, PoliciesResponse, ProxyHealth,
     SuggestEgressRequest, SuggestRequest, SuggestResponse, policy_service_server::PolicyService,
 };
 use borough_cluster::model::Service;
-use borough_config::{Capabilities, Capability, Namespace};
+use borough_config::{Capabilities, Namespace};
 use tonic::{Request, Response, Status};
 
 use crate::{
     access::AccessControl,
     controller_status::{Exposure, SharedStatus},
-    directory::{Directory, DirectoryReader, PodEntry, Policies},
+    directory::{Directory, DirectoryReader, PodEntry, Policies, egress_selecting},
     grpc,
     metrics::{
         call_end::CallEnd,
@@ -21,6 +21,7 @@ use crate::{
         store::MetricsStore,
         suggest::{KnownRules, RuleChanges, egress::suggest_egress, suggest},
     },
+    status::egress_gap,
 };
 
 pub(crate) struct PolicyApi {
@@ -43,6 +44,8 @@ impl PolicyService for PolicyApi {
             .await?;
         let directory = self.directory.current();
         let policies = in_force(&directory, permit.namespace())?;
+        let member = directory.member(permit.namespace());
+        let egress = member.and_then(|member| member.egress.clone()).unwrap_or_default();
         let proxies = self.store.proxies(&permit, &directory);
         let pods = directory
             .pods_in(permit.namespace())
@@ -53,10 +56,16 @@ impl PolicyService for PolicyApi {
             let missing = Capabilities::all().without(status.capabilities_of(&entry.pod.uid));
             GuardedPod {
                 missing_capabilities: missing.names(),
+                egress: egress_selecting(&egress, &entry.pod.labels)
+                    .map(|egress| egress.name.clone())
+                    .collect(),
+                egress_gap: egress_gap(entry, &status),
                 ..guarded(entry, &directory, &proxies, exposure(entry))
             }
         });
+        let in_force = egress.iter().map(|egress| serde_json::json!(egress.in_force).to_string());
         Ok(Response::new(PoliciesResponse {
+            egress: Some(v1::EgressDocuments { in_force: in_force.collect() }),
             policies: policies.iter().map(|policy| policy.json.clone()).collect(),
             pods: pods.collect(),
             members: directory.namespaces().map(ToString::to_string).collect(),
@@ -93,13 +102,16 @@ impl PolicyService for PolicyApi {
         let directory = self.directory.current();
         let metrics =
             self.store.read(&permit, &directory, series::window(request.window)?, self.store.now());
-        let existing = EXISTING;
-        let reports_hosts = |entry: &PodEntry| {
-            self.status.borrow().capabilities_of(&entry.pod.uid).contains(Capability::Egress)
-        };
-        let suggested =
-            suggest_egress(&metrics, &directory, &existing, request.target, reports_hosts)?;
-        Ok(Response::new(suggested))
+        let namespace = permit.namespace();
+        let existing = directory.member(namespace).and_then(|member| member.egress.as_deref());
+        let existing = existing.ok_or_else(|| {
+            Status::failed_precondition(format!(
+                "the plane has not read the Egress documents of {namespace}; see `borough check`"
+            ))
+        })?;
+        let existing = Vec::from_iter(existing.iter().map(|egress| &egress.in_force));
+        let gap_of = |entry: &PodEntry| egress_gap(entry, &self.status.borrow());
+        Ok(Response::new(suggest_egress(&metrics, &directory, &existing, request.target, gap_of)?))
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use borough_api::{
     hosts::{Host, HostLabel, host_and_port},
-    v1::{Resource, SuggestResponse},
+    v1::{EgressGap, Resource, SuggestResponse},
 };
 use borough_cluster::model::Workload;
 use borough_config::{
@@ -40,13 +40,13 @@ struct Calls<'a> {
     has_other_hosts: bool,
 }
 
-/// `existing` are the namespace's documents. `reports_hosts` says whether a pod's proxy is new enough.
+/// `existing` are the namespace's documents. `gap_of` says why some of a pod's calls are not seen.
 pub(crate) fn suggest_egress(
     metrics: &WindowMetrics,
     directory: &Directory,
     existing: &[&EgressInForce],
     target: Option<Resource>,
-    reports_hosts: impl Fn(&PodEntry) -> bool,
+    gap_of: impl Fn(&PodEntry) -> Option<EgressGap>,
 ) -> Result<SuggestResponse, RequestError> {
     let mut given = BTreeSet::new();
     let mut response =
@@ -59,8 +59,8 @@ pub(crate) fn suggest_egress(
         if !calls.refused.is_empty() {
             note(&format!("had calls refused, which are left out: {}", some_of(&calls.refused)));
         }
-        if let Some(obstacle) = obstacle(&pods, existing, &reports_hosts) {
-            note(obstacle);
+        if let Some(obstacle) = obstacle(&pods, existing, &gap_of) {
+            note(&obstacle);
             continue;
         }
         let Some(selector) = selector else {
@@ -79,6 +79,9 @@ pub(crate) fn suggest_egress(
         }
         given.insert(name);
 
+        if let Some(gap) = pods.iter().copied().find_map(&gap_of) {
+            note(&format!("may call hosts that were not seen, as {}", gap.cause));
+        }
         let left_out = allow_busiest(&mut egress, &calls.reached, &metrics.namespace);
         for text in calls.caveats(&egress.spec, left_out) {
             note(&text);
@@ -95,18 +98,22 @@ pub(crate) fn suggest_egress(
 fn obstacle(
     pods: &[&PodEntry],
     existing: &[&EgressInForce],
-    reports_hosts: impl Fn(&PodEntry) -> bool,
-) -> Option<&'static str> {
+    gap_of: impl Fn(&PodEntry) -> Option<EgressGap>,
+) -> Option<String> {
     let is_enforced = |entry: &&PodEntry| {
         existing.iter().any(|egress| egress.is_enforcing() && egress.spec.selects(&entry.pod.labels))
     };
-    let meshed = Vec::from_iter(pods.iter().copied().filter(|entry| entry.has_live_proxy()));
-    if meshed.is_empty() {
-        Some("has no proxy, and gets no Egress")
-    } else if !meshed.into_iter().all(reports_hosts) {
-        Some("has a proxy that is too old to report hosts, and gets no Egress; see `borough update`")
+    let meshed = pods.iter().copied().filter(|entry| entry.has_live_proxy());
+    let gaps = Vec::from_iter(meshed.map(|entry| gap_of(entry).filter(|gap| !gap.is_partial)));
+    if gaps.is_empty() {
+        Some("has no proxy, and gets no Egress".to_owned())
+    } else if let [Some(gap), others @ ..] = &gaps[..]
+        && others.iter().all(Option::is_some)
+    {
+        // With none of its pods watched, an empty list would pass for what the workload needs.
+        Some(format!("gets no Egress, as {}. {}", gap.cause, gap.remedy))
     } else if pods.iter().any(is_enforced) {
-        Some("has an enforcing Egress already, and gets no other")
+        Some("has an enforcing Egress already, and gets no other".to_owned())
     } else {
         None
     }

@@ -1,6 +1,6 @@
 //! The Egress documents that are suggested for what was seen.
 
-use borough_api::v1::{SeriesDelta, SuggestResponse};
+use borough_api::v1::{EgressGap, SeriesDelta, SuggestResponse};
 use borough_config::{
     document::{Document, EgressSpec, PolicyMode},
     egress::EgressInForce,
@@ -22,7 +22,7 @@ fn for_web(series: Vec<SeriesDelta>, existing: &[&EgressInForce]) -> SuggestResp
     report(&store, "web-1", series);
     report(&store, "api-1", vec![dials("of-api.test", 443, 1)]);
     let target = Some(resource("deployment/web"));
-    suggest_egress(&read(&store, &shop()), &shop(), existing, target, |_| true).unwrap()
+    suggest_egress(&read(&store, &shop()), &shop(), existing, target, |_| None).unwrap()
 }
 
 /// The one document, which must be valid.
@@ -95,10 +95,24 @@ fn a_suggestion_does_not_take_the_name_of_an_egress_for_other_pods() {
     assert_eq!(document(&suggested)["metadata"]["name"], "web-2");
 }
 
-#[test]
-fn a_proxy_that_reports_no_hosts_is_not_taken_for_one_that_called_none() {
+/// For an idle web, whose pod has such a gap.
+fn with_gap(is_partial: bool) -> SuggestResponse {
     let metrics = read(&MetricsStore::new(), &shop());
-    let suggested = suggest_egress(&metrics, &shop(), &[], None, |_| false).unwrap();
+    let gap = EgressGap { cause: "web-1 has a gap".into(), remedy: String::new(), is_partial };
+    let target = Some(resource("deployment/web"));
+    suggest_egress(&metrics, &shop(), &[], target, |_| Some(gap.clone())).unwrap()
+}
+
+#[test]
+fn a_pod_whose_calls_are_not_seen_is_not_taken_for_one_that_made_none() {
+    let suggested = with_gap(false);
     assert!(suggested.documents.is_empty());
-    assert_notes(&suggested, "too old to report hosts");
+    assert_notes(&suggested, "gets no Egress, as web-1 has a gap");
+}
+
+#[test]
+fn a_pod_with_some_calls_that_are_not_seen_gets_a_note() {
+    let suggested = with_gap(true);
+    assert_eq!(suggested.documents.len(), 1);
+    assert_notes(&suggested, "hosts that were not seen, as web-1 has a gap");
 }
