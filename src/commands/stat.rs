@@ -73,8 +73,12 @@ async fn of_namespace(client: &Client, request: &StatRequest) -> Result<Answer, 
 
 async fn across_members(client: &Client, request: &StatRequest) -> Result<Answer, ClientError> {
     let MergedStat { stat, left_out, failed } = stat::across_members(client, request).await?;
-    let mut answer =
-        answer_of(request, &stat, true, "No namespace that you may read has pods of that kind.".to_owned());
+    let mut answer = answer_of(
+        request,
+        &stat,
+        true,
+        "No namespace that you may read has pods of that kind.".to_owned(),
+    );
     answer.value["leftOut"] = json!(left_out);
     answer.value["failed"] = failed
         .iter()

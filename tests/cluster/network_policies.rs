@@ -107,7 +107,8 @@ fn the_fence_of_an_egress_holds_a_pod_with_no_proxy_and_leaves_the_mesh_open() {
     assert!(!check.stdout().contains("borough.fence.all"), "{check}");
 
     enforce(json!({"networks": [CONTROL_HOST], "ports": [8080]}));
-    tenant.await_finding("warning", &["borough.fence.all no longer matches", "--dns 10.200.0.1/32"]);
+    tenant
+        .await_finding("warning", &["borough.fence.all no longer matches", "--dns 10.200.0.1/32"]);
     admin.apply(admin.borough(&fence).succeeds());
     await_outside();
 

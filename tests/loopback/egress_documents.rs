@@ -70,7 +70,8 @@ async fn answer(cli: &Cli, line: &str) -> Value {
 
 #[test]
 fn an_egress_is_rendered_with_no_cluster() {
-    let rendered = run("render -n lab -o json -", include_str!("../../examples/egress.yaml")).json();
+    let rendered =
+        run("render -n lab -o json -", include_str!("../../examples/egress.yaml")).json();
     let [config_map] = &rendered["items"].as_array().unwrap()[..] else { panic!("{rendered}") };
     assert_eq!(config_map["metadata"]["name"], "borough.egress.web");
     assert_eq!(config_map["metadata"]["namespace"], "lab");
@@ -118,7 +119,10 @@ async fn a_rejected_edit_of_an_egress_leaves_the_last_valid_version_in_force() {
 async fn an_egress_that_was_never_valid_allows_its_pods_nothing() {
     let mesh = start(&TOO_WIDE.replace("allow:", "mode: audit, allow:"), "Rejected").await;
     let sent = next_sent(&mut watch(&mesh, &mesh.web).await, None).await;
-    assert_eq!(sent, [CompiledEgress { name: "web".into(), is_broken: true, ..Default::default() }]);
+    assert_eq!(
+        sent,
+        [CompiledEgress { name: "web".into(), is_broken: true, ..Default::default() }]
+    );
 
     let cli = Cli::of(&mesh);
     assert_eq!(answer(&cli, UNLISTED_CALL).await["reason"], "broken-egress");
@@ -142,13 +146,22 @@ async fn egress_explain_names_the_rule_or_the_reason() {
         ("deploy/api evil.test:443", json!([true, null, null])),
     ] {
         let answer = answer(&cli, &format!("egress explain {call}")).await;
-        assert_eq!(json!([answer["allowed"], answer["rule"], answer["reason"]]), expected, "{call}");
+        assert_eq!(
+            json!([answer["allowed"], answer["rule"], answer["reason"]]),
+            expected,
+            "{call}"
+        );
     }
     let said = cli.run(UNLISTED_CALL).await.out;
-    assert!(said.starts_with("REFUSED  no rule lists the host or its address (Egress web)"), "{said}");
+    assert!(
+        said.starts_with("REFUSED  no rule lists the host or its address (Egress web)"),
+        "{said}"
+    );
     cli.run("egress explain deploy/gone a.test:1").await.fails_with("has no pod");
     cli.run("egress explain bank/deploy/web a.test:1").await.fails_with("with -n");
-    cli.run("egress explain deploy/web 192.0.2.7:1 --resolves-to ::1").await.fails_with("host name");
+    cli.run("egress explain deploy/web 192.0.2.7:1 --resolves-to ::1")
+        .await
+        .fails_with("host name");
 }
 
 #[tokio::test]
@@ -224,7 +237,10 @@ async fn the_fence_of_an_egress_says_what_it_cannot_express() {
     let ran = cli.run("egress network-policy web --api-server 10.0.0.1:6443 -o json").await;
     assert!(ran.err.contains("cannot name a host") && ran.err.contains("--dns"), "{}", ran.err);
     let rules = ran.json()["items"][0]["spec"]["egress"].take();
-    assert_eq!(rules[1]["to"][0]["namespaceSelector"]["matchExpressions"][0]["values"], json!(["shop"]));
+    assert_eq!(
+        rules[1]["to"][0]["namespaceSelector"]["matchExpressions"][0]["values"],
+        json!(["shop"])
+    );
     assert_eq!(rules[2]["to"][0]["ipBlock"]["cidr"], "10.0.0.1/32");
     cli.run("egress network-policy other").await.fails_with("there is no Egress other");
     cli.run("egress network-policy --api-server 10.0.0.1:0").await.fails_with("port 0");

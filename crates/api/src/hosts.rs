@@ -129,7 +129,8 @@ mod tests {
     #[test]
     fn what_is_no_host_or_no_port_is_not_kept() {
         let long = "a.".repeat(200);
-        for host in ["", "<b>.test", "a\"}.test", "a\n.test", "\x1b[2J", "é.test", "*.a.test", &long]
+        for host in
+            ["", "<b>.test", "a\"}.test", "a\n.test", "\x1b[2J", "é.test", "*.a.test", &long]
         {
             assert!(label(host, 443).is_other(), "{host:?}");
             assert!(HostLabel::read(&format!("{host}:443")).is_other(), "{host:?}");

@@ -42,8 +42,8 @@ pub use self::{
     template::{ClaimSpec, Claimants, Output, TemplateRef, TemplateSpec},
 };
 use crate::{
-    ClaimName, EgressName, FaultName, InvalidName, Namespace, ObjectUid, PeerName, PolicyName, ProjectName,
-    RolloutName, RouteObjectName, TemplateName,
+    ClaimName, EgressName, FaultName, InvalidName, Namespace, ObjectUid, PeerName, PolicyName,
+    ProjectName, RolloutName, RouteObjectName, TemplateName,
 };
 
 pub const API_VERSION: &str = "borough.mesh/v1";

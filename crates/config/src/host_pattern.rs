@@ -140,7 +140,8 @@ mod tests {
 
     #[test]
     fn a_wildcard_that_is_too_wide_or_misplaced_is_refused() {
-        for text in ["*", "*.", "*.com", "*.com.", "*.*.com", "a.*.com", "*example.com", "*.0.2.1"] {
+        for text in ["*", "*.", "*.com", "*.com.", "*.*.com", "a.*.com", "*example.com", "*.0.2.1"]
+        {
             let error = text.parse::<HostPattern>().unwrap_err().to_string();
             assert!(error.contains("such as *.example.com"), "{error}");
         }
@@ -163,7 +164,9 @@ mod tests {
     fn a_name_holds_nothing_that_a_terminal_or_a_page_would_act_on() {
         let long_label = "a".repeat(MAX_LABEL_BYTES + 1);
         let long_name = ["a"; 128].join(".");
-        for text in ["", ".", "a..b", "<b>.test", "a\x1b.test", "a b", "é.test", &long_label, &long_name] {
+        for text in
+            ["", ".", "a..b", "<b>.test", "a\x1b.test", "a b", "é.test", &long_label, &long_name]
+        {
             let error = text.parse::<HostName>().unwrap_err().to_string();
             assert!(!error.contains('\x1b') && error.len() < 200, "{error}");
         }

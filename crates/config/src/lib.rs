@@ -31,9 +31,9 @@ pub use inject_request::InjectRequest;
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
 pub use names::{
-    AccountName, ClaimName, EgressName, Epoch, FaultName, FieldName, InvalidName, Namespace, ObjectUid,
-    PeerName, PlaneName, PodUid, PolicyName, ProjectName, PublicHost, RolloutName, RouteObjectName,
-    SecretName, SectionName, ServiceName, TemplateName, TrustDomain,
+    AccountName, ClaimName, EgressName, Epoch, FaultName, FieldName, InvalidName, Namespace,
+    ObjectUid, PeerName, PlaneName, PodUid, PolicyName, ProjectName, PublicHost, RolloutName,
+    RouteObjectName, SecretName, SectionName, ServiceName, TemplateName, TrustDomain,
 };
 pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role, shell_word};
 pub use revocation::{MAX_REVOCATIONS, Revocation};

@@ -50,8 +50,8 @@ pub use limits::{
     MAX_ALIASED_BYTES, MAX_ALIASED_NODES, MAX_DEPTH, MAX_INPUT_BYTES, MAX_NODES, MAX_PODS,
 };
 pub use network::{
-    EGRESS_FENCE_PREFIX, EgressFence, FenceOptions, PLAINTEXT_OPENING_PREFIX, PlaintextPeers, UNMESHED_FENCE_PREFIX, network_policy, open_to_plane,
-    plaintext_opening, unmeshed_fence,
+    EGRESS_FENCE_PREFIX, EgressFence, FenceOptions, PLAINTEXT_OPENING_PREFIX, PlaintextPeers,
+    UNMESHED_FENCE_PREFIX, network_policy, open_to_plane, plaintext_opening, unmeshed_fence,
 };
 pub use note::{Note, Outcome};
 pub use objects::forward_role;
@@ -61,7 +61,9 @@ pub use pod::{CaptureMode, Inject, Takeover};
 pub use print::{to_json_list, to_yaml};
 pub use project::{OwnersRights, ProjectConsent};
 pub use provide::{ObjectKind, needs, provide};
-pub use render::{render, render_egress, render_fence, render_for_gateways, render_in, render_policy};
+pub use render::{
+    render, render_egress, render_fence, render_for_gateways, render_in, render_policy,
+};
 pub use resources::{Quantity, RequestAboveLimit, Resources};
 pub use rewrite::{Rewritten, inject, objects_in, only_document, uninject};
 pub use update::{LAST_APPLIED, Update, images_to_update, update};

@@ -62,8 +62,10 @@ pub(crate) async fn keep_in_force(
         publisher.send_replace(Some(Arc::default()));
         let _ = snapshots.wait_for(has_egress).await;
     }
-    fail_closed::keep_in_force::<StoredEgress>(plane, namespace, agent, election, snapshot, publisher)
-        .await
+    fail_closed::keep_in_force::<StoredEgress>(
+        plane, namespace, agent, election, snapshot, publisher,
+    )
+    .await
 }
 
 impl FailClosed for StoredEgress {
@@ -109,7 +111,8 @@ impl Rules for EgressRules {
         let record = Spec(egress.spec.clone());
         if !self.budget.try_take(MAX_BYTES, &record, last_valid, records) {
             let limit = MAX_BYTES >> 10;
-            let problem = format!("the Egress documents of a namespace may have {limit} KiB in all");
+            let problem =
+                format!("the Egress documents of a namespace may have {limit} KiB in all");
             return Err(Flaw::new(&[], problem));
         }
         Ok(record)

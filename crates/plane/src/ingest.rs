@@ -97,7 +97,9 @@ impl ProxySession<'_> {
             let exposure = Exposure::of(&coverage);
             self.ingest.status.send_if_modified(|status| status.set_exposure(&self.pod, exposure));
             let unseen = UnseenDials::of(&coverage);
-            self.ingest.status.send_if_modified(|status| status.set_unseen_dials(&self.pod, unseen));
+            self.ingest
+                .status
+                .send_if_modified(|status| status.set_unseen_dials(&self.pod, unseen));
         }
     }
 }

@@ -83,7 +83,8 @@ mod tests {
     fn found(now: &PoliciesResponse) -> String {
         let namespace = "shop".parse().unwrap();
         let then = known("enforce", &["shop"]);
-        let options = FenceOptions { dns: vec!["10.0.0.10".parse().unwrap()], ..Default::default() };
+        let options =
+            FenceOptions { dns: vec!["10.0.0.10".parse().unwrap()], ..Default::default() };
         let printed = MeshNamespaces::of(&then, &[])
             .fence(&namespace, &options)
             .network_policy(&egress::in_force(&then).unwrap()[0]);
@@ -105,6 +106,9 @@ mod tests {
     #[test]
     fn a_fence_that_outlasts_the_enforcing_of_its_egress_is_named() {
         let found = found(&known("audit", &["shop"]));
-        assert!(found.contains("kubectl delete networkpolicy -n shop borough.fence.web"), "{found}");
+        assert!(
+            found.contains("kubectl delete networkpolicy -n shop borough.fence.web"),
+            "{found}"
+        );
     }
 }

@@ -55,7 +55,11 @@ pub(super) fn examine(
         findings.push(Finding::warning("metrics", &health.metrics_error, remedy));
     }
     findings.extend(health.documents.iter().map(|status| {
-        let is_its = |vacant: &&Vacant| status.reason == "NoPods" && vacant.kind.as_str() == status.kind && vacant.name == status.name;
+        let is_its = |vacant: &&Vacant| {
+            status.reason == "NoPods"
+                && vacant.kind.as_str() == status.kind
+                && vacant.name == status.name
+        };
         vacant.iter().find(is_its).map_or_else(|| document(status), vacant_policy)
     }));
     findings.extend(health.instances.iter().filter_map(|provided| instance(provided, namespace)));
@@ -341,8 +345,9 @@ mod tests {
 
     #[test]
     fn a_policy_with_no_pod_fails_only_if_it_matches_no_workload() {
-        let fails =
-            |workloads| vacant_policy(&Vacant { kind: Kind::Policy, name: "a".into(), workloads }).has_failed();
+        let fails = |workloads| {
+            vacant_policy(&Vacant { kind: Kind::Policy, name: "a".into(), workloads }).has_failed()
+        };
         assert!(fails(Workloads::None));
         assert!(!fails(Workloads::Injected("CronJob/a".into())));
         assert!(!fails(Workloads::Unknown("forbidden".into())));

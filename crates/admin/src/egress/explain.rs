@@ -100,7 +100,8 @@ impl Query {
                 known.pods.iter().any(|pod| pod.address == address.ip().to_string())
             }
             Destination::Name(name, _) => {
-                let (service, domain) = name.as_str().split_once('.').unwrap_or((name.as_str(), here));
+                let (service, domain) =
+                    name.as_str().split_once('.').unwrap_or((name.as_str(), here));
                 let suffix = domain.strip_prefix(here);
                 let mut services = known.pods.iter().flat_map(|pod| &pod.services);
                 suffix.is_some_and(|suffix| ["", ".svc", ".svc.cluster.local"].contains(&suffix))
@@ -125,7 +126,8 @@ impl Query {
             EgressDecision::Allowed { egress, rule, name } => {
                 let listed = if name.is_some() { "the host" } else { "the address" };
                 let mode = if egress.is_enforcing() { "" } else { ", in audit" };
-                let detail = format!("allow[{rule}] of the Egress {} has {listed}{mode}", egress.name);
+                let detail =
+                    format!("allow[{rule}] of the Egress {} has {listed}{mode}", egress.name);
                 Answer { egress: Some(egress.name.clone()), rule: Some(rule), ..allowed(&detail) }
             }
             EgressDecision::Refused(refusal) => {
@@ -133,12 +135,17 @@ impl Query {
                     documents.iter().filter(|egress| egress.is_enforcing() == refusal.is_enforced);
                 let counted = Vec::from_iter(counted);
                 let names = Vec::from_iter(counted.iter().map(|egress| egress.name.as_str()));
-                let audit = if refusal.is_enforced { "" } else { "but enforcing would refuse it: " };
+                let audit =
+                    if refusal.is_enforced { "" } else { "but enforcing would refuse it: " };
                 let hint = self.hint(refusal.reason, &counted);
                 Answer {
                     allowed: !refusal.is_enforced,
                     reason: Some(refusal.reason.name()),
-                    detail: format!("{audit}{} (Egress {}){hint}", refusal.reason, names.join(", ")),
+                    detail: format!(
+                        "{audit}{} (Egress {}){hint}",
+                        refusal.reason,
+                        names.join(", ")
+                    ),
                     ..Answer::default()
                 }
             }
@@ -171,7 +178,8 @@ impl FromStr for Destination {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let usage = "write HOST:PORT, such as api.example.com:443, 192.0.2.1:443 or [2001:db8::1]:443";
+        let usage =
+            "write HOST:PORT, such as api.example.com:443, 192.0.2.1:443 or [2001:db8::1]:443";
         let (host, port) = text.rsplit_once(':').ok_or(usage)?;
         let port = port.parse::<NonZeroU16>().map_err(|_| usage)?;
         if let Ok(address) = text.parse() {
@@ -218,7 +226,8 @@ mod tests {
         for address in ["192.0.2.1:443", "[2001:db8::1]:443"] {
             assert_eq!(address.parse(), Ok(Destination::Address(address.parse().unwrap())));
         }
-        for bad in ["a.test", "a.test:0", "https://a.test:443", "*.a.test:443", "2001:db8::1", ":1"] {
+        for bad in ["a.test", "a.test:0", "https://a.test:443", "*.a.test:443", "2001:db8::1", ":1"]
+        {
             assert!(bad.parse::<Destination>().unwrap_err().contains("HOST:PORT"), "{bad}");
         }
     }

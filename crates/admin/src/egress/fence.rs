@@ -56,7 +56,10 @@ pub async fn make(
             ));
         }
     }
-    ensure!(!network_policies.is_empty(), "there is no enforcing Egress; one in audit gets no fence");
+    ensure!(
+        !network_policies.is_empty(),
+        "there is no enforcing Egress; one in audit gets no fence"
+    );
     notes.extend(documents.iter().filter(|egress| !egress.is_enforcing()).map(|egress| {
         format!("The Egress {} is in audit, and gets no NetworkPolicy.", egress.name)
     }));
@@ -122,6 +125,9 @@ mod tests {
         ];
         let known = PoliciesResponse { members: vec!["shop".into()], ..Default::default() };
         assert_eq!(Vec::from_iter(MeshNamespaces::of(&known, &peers).of_peers), ["bank"]);
-        assert_eq!(peers.each_ref().map(is_dialled_in_another_cluster), [false, false, true, false]);
+        assert_eq!(
+            peers.each_ref().map(is_dialled_in_another_cluster),
+            [false, false, true, false]
+        );
     }
 }

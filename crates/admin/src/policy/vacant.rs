@@ -131,7 +131,8 @@ fn stands_alone(workload: &Value) -> bool {
 fn matching(selector: &Labels, workloads: &[Value]) -> Workloads {
     let mut selected = workloads.iter().filter(|workload| {
         let labels = pod_labels(workload);
-        selector.iter().all(|(key, value)| labels.get(key) == Some(value)) && !labels.contains_key(keys::ROLE)
+        selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && !labels.contains_key(keys::ROLE)
     });
     if let Some(bare) =
         selected.clone().find(|workload| borough_manifest::plane_of(workload).is_none())

@@ -165,7 +165,9 @@ mod tests {
         ]);
         health.proxies.extend([proxy("0.2.9", true, false), proxy("0.1.0", true, false)]);
         health.documents.extend([State::Rejected, State::NotInForce, State::Pending].map(document));
-        health.documents.push(DocumentStatus { kind: "Egress".into(), ..document(State::NotInForce) });
+        health
+            .documents
+            .push(DocumentStatus { kind: "Egress".into(), ..document(State::NotInForce) });
         health.watch_errors.push("cannot watch pods".into());
         assert_eq!(
             lines(of_member(&health)),

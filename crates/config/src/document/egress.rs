@@ -84,7 +84,8 @@ mod tests {
 
     #[test]
     fn an_egress_is_written_back_in_one_spelling() {
-        let rule = json!({"hosts": ["API.Example.com."], "networks": ["192.0.2.1"], "ports": [443]});
+        let rule =
+            json!({"hosts": ["API.Example.com."], "networks": ["192.0.2.1"], "ports": [443]});
         let document = read(json!({"selector": {}, "allow": [rule]})).unwrap();
         let rule =
             json!({"hosts": ["api.example.com"], "networks": ["192.0.2.1/32"], "ports": [443]});

@@ -148,15 +148,15 @@ impl PolicySpec {
 }
 
 pub(super) fn check_selector(selector: &Labels) -> Result<(), Flaw> {
-        if let Some(key) = impossible_label(selector) {
-            return Err(Flaw::new(
-                &["spec", "selector"],
-                format!(
-                    "no pod can have the label {:?} with that value",
-                    &key[..key.floor_char_boundary(80)]
-                ),
-            ));
-        }
+    if let Some(key) = impossible_label(selector) {
+        return Err(Flaw::new(
+            &["spec", "selector"],
+            format!(
+                "no pod can have the label {:?} with that value",
+                &key[..key.floor_char_boundary(80)]
+            ),
+        ));
+    }
     Ok(())
 }
 

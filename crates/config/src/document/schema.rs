@@ -4,8 +4,8 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{
-    Bundle, Claim, Egress, Fault, Federation, Flaw, GrpcRoute, HttpRoute, Kind, Member, Policy, Project,
-    Rollout, Template, route,
+    Bundle, Claim, Egress, Fault, Federation, Flaw, GrpcRoute, HttpRoute, Kind, Member, Policy,
+    Project, Rollout, Template, route,
 };
 use crate::spelling;
 

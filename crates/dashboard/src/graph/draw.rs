@@ -18,7 +18,8 @@ use crate::{
     view::{icons::icon, parts::Tone},
 };
 
-const KINDS: [Security; 4] = [Security::Mtls, Security::Federated, Security::Plaintext, Security::Egress];
+const KINDS: [Security; 4] =
+    [Security::Mtls, Security::Federated, Security::Plaintext, Security::Egress];
 
 pub fn draw(calls: &[&Flow], rows: &HashMap<&Resource, &StatRow>, window: Window) -> Markup {
     let ends: BTreeSet<_> = calls.iter().flat_map(|call| [&call.client, &call.server]).collect();

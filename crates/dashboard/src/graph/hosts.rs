@@ -52,7 +52,11 @@ pub fn card(edges: &[&Edge], window: Window) -> Markup {
         @if listed.len() < edges.len() { (listed.len()) " of " }
         (units::count(edges.len(), "edge"))
     };
-    parts::card("Outside the mesh", aside, parts::table("Hosts", &["Caller", "Host"], &figures, rows))
+    parts::card(
+        "Outside the mesh",
+        aside,
+        parts::table("Hosts", &["Caller", "Host"], &figures, rows),
+    )
 }
 
 /// Those with refusals, and then the busiest. They keep their order, so that a live page keeps still.
@@ -91,7 +95,11 @@ mod tests {
 
     fn call(host: &str, request_bytes: u64) -> Edge {
         Edge {
-            server: Some(Resource { kind: HOST_KIND.into(), name: host.into(), ..Default::default() }),
+            server: Some(Resource {
+                kind: HOST_KIND.into(),
+                name: host.into(),
+                ..Default::default()
+            }),
             tcp: Some(TcpFigures { opened: 1, request_bytes, ..TcpFigures::default() }),
             ..Edge::default()
         }

@@ -90,7 +90,8 @@ pub(crate) async fn keep_in_force<C: FailClosed>(
             if failure.is_some() || awaits_writer { RETRY_INTERVAL } else { RESYNC_INTERVAL };
         set_error(snapshot, C::JOB, failure.map(|error| error.to_string()));
         let documents_changed = async {
-            let has_changed = |snapshot: &Snapshot| config_maps_of(C::KIND, snapshot) != config_maps;
+            let has_changed =
+                |snapshot: &Snapshot| config_maps_of(C::KIND, snapshot) != config_maps;
             let _ = snapshots.wait_for(has_changed).await;
         };
         tokio::select! {

@@ -181,7 +181,9 @@ impl<'a> Query<'a> {
             window: metrics.covered.try_into().ok(),
             rows: rows.collect(),
             unheard_proxies: metrics.unheard,
-            has_gaps: metrics.has_gaps(self.detail()) || self.lacks_services(metrics) || self.lacks_hosts(metrics),
+            has_gaps: metrics.has_gaps(self.detail())
+                || self.lacks_services(metrics)
+                || self.lacks_hosts(metrics),
             // The store does not know what the proxies can do, so the API puts the number in.
             proxies_without_hosts: self.is_about_hosts().then_some(0),
         }

@@ -24,17 +24,17 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::member::{MemberRecord, PodRecord};
-#[cfg(test)]
-pub(crate) use self::{
-    host_set::{HOSTS_PER_MEMBER, MAX_HOSTS},
-    series_set::{MAX_SERIES, ROUTES},
-};
 pub(crate) use self::{
     canary::{Calls, Canary, CanaryMeter},
     handover::Extent,
     intake::Intake,
     session::{ReportingPod, Session},
     snapshot::{SnapshotError, check_version, is_checkpoint},
+};
+#[cfg(test)]
+pub(crate) use self::{
+    host_set::{HOSTS_PER_MEMBER, MAX_HOSTS},
+    series_set::{MAX_SERIES, ROUTES},
 };
 use super::{
     key::Key,
@@ -227,7 +227,9 @@ impl MetricsStore {
             return HashMap::new();
         };
         let open = member.sets().flat_map(|(observer, set)| {
-            let open = set.iter().filter(move |(key, series)| series.open > 0 && key.is_outside() == is_outside);
+            let open = set
+                .iter()
+                .filter(move |(key, series)| series.open > 0 && key.is_outside() == is_outside);
             open.filter_map(|(key, series)| {
                 Some((Flow::new(observer.end.workload.as_ref()?, key), series.open))
             })

@@ -100,7 +100,8 @@ pub(crate) fn suggest(
                 .iter()
                 .filter(|policy| !is_replaceable(&policy.in_force))
                 .map(|policy| policy.in_force.name.clone());
-            let Some(name) = free_name::<PolicyName>(name, &kept.chain(given.clone()).collect()) else {
+            let Some(name) = free_name::<PolicyName>(name, &kept.chain(given.clone()).collect())
+            else {
                 continue;
             };
             if policies.iter().any(|policy| policy.in_force.name == name.as_str()) {

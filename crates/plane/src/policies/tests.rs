@@ -57,8 +57,14 @@ async fn start_with_broken_policy(stored: &str) -> (InForce, String, Option<Stri
     let config_maps = Some([("api".to_owned(), config_map("u", "{alow: []}"))].into());
     let snapshot = watch::Sender::new(Snapshot { config_maps, ..Snapshot::default() });
     let publisher = watch::Sender::new(None);
-    let controller =
-        keep_in_force::<StoredPolicies>(&plane, &plane.namespace, &*agent, &election, &snapshot, &publisher);
+    let controller = keep_in_force::<StoredPolicies>(
+        &plane,
+        &plane.namespace,
+        &*agent,
+        &election,
+        &snapshot,
+        &publisher,
+    );
     let _ = tokio::time::timeout(Duration::from_secs(60), controller).await;
 
     let in_force = publisher.borrow().as_ref().unwrap()[0].in_force.clone();

@@ -46,13 +46,17 @@ fn an_egress_in_audit_gets_no_fence() {
 fn a_network_is_fenced_exactly() {
     let (rules, differences) =
         own_rules(json!([{"networks": ["10.1.0.0/16"], "ports": [5432]}]), json!({}));
-    assert_eq!(rules, [json!({"to": [{"ipBlock": {"cidr": "10.1.0.0/16"}}], "ports": [tcp(5432)]})]);
+    assert_eq!(
+        rules,
+        [json!({"to": [{"ipBlock": {"cidr": "10.1.0.0/16"}}], "ports": [tcp(5432)]})]
+    );
     assert!(differences.is_empty());
 }
 
 #[test]
 fn a_host_opens_its_ports_at_public_addresses_only() {
-    let allow = json!([{"hosts": ["a.test"], "ports": [443]}, {"hosts": ["b.test"], "ports": [443]}]);
+    let allow =
+        json!([{"hosts": ["a.test"], "ports": [443]}, {"hosts": ["b.test"], "ports": [443]}]);
     let options = json!({"clusterNetworks": ["2001:db8::/56", "0.0.0.0/0", "fd00::/8"]});
     let (rules, differences) = own_rules(allow, options);
     let to = json!([
@@ -80,6 +84,9 @@ fn the_api_server_is_open_only_at_an_address_that_is_given() {
     assert!(rules.is_empty() && differences[0].contains("--api-server"));
 
     let (rules, differences) = own_rules(allow, json!({"apiServers": ["10.0.0.1:6443"]}));
-    assert_eq!(rules, [json!({"to": [{"ipBlock": {"cidr": "10.0.0.1/32"}}], "ports": [tcp(6443)]})]);
+    assert_eq!(
+        rules,
+        [json!({"to": [{"ipBlock": {"cidr": "10.0.0.1/32"}}], "ports": [tcp(6443)]})]
+    );
     assert!(differences.is_empty());
 }

@@ -49,8 +49,9 @@ fn replaced(old: &str, new: &str) -> Report {
 #[test]
 fn an_egress_says_which_pods_it_confines_and_what_it_lists() {
     let egress = |mode: &str, hosts: &str| {
-        let spec =
-            format!("selector: {{app: web}}, mode: {mode}, allow: [{{hosts: [{hosts}], ports: [443]}}]");
+        let spec = format!(
+            "selector: {{app: web}}, mode: {mode}, allow: [{{hosts: [{hosts}], ports: [443]}}]"
+        );
         document("Egress", "name: web", &spec)
     };
     assert_means(

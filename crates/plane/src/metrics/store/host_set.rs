@@ -69,9 +69,9 @@ impl HostSet {
             || member.bytes >= MAX_HOST_BYTES_PER_MEMBER / 4 * 3
             || !HOSTS_PER_MEMBER.admits(member.series, self.series.len());
         if is_crowded {
-            let idle = self.series.extract_if(|key, series| {
-                key.has_named_host() && series.is_idle_for(HOUR, now)
-            });
+            let idle = self
+                .series
+                .extract_if(|key, series| key.has_named_host() && series.is_idle_for(HOUR, now));
             for (key, series) in Vec::from_iter(idle) {
                 self.series.entry(key.without_peer()).or_default().absorb(&series, ALWAYS);
             }

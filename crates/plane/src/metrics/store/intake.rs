@@ -224,8 +224,7 @@ impl<'a> Intake<'a> {
             }
             Some(Target::Retired { namespace, observer }) => {
                 let Some(member) = state.members.get_mut(namespace) else { return };
-                let (set, usage) =
-                    member.retired_set(Observer::clone(observer), namespace, now);
+                let (set, usage) = member.retired_set(Observer::clone(observer), namespace, now);
                 set.update(key, usage, add_slots);
             }
             None => {}

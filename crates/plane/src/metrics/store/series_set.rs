@@ -173,8 +173,9 @@ impl SeriesSet {
         if !is_crowded {
             return false;
         }
-        let has_detail =
-            |key: &Key, series: &Series| series.is_idle_for(HOUR, now) && *key != key.without_peer();
+        let has_detail = |key: &Key, series: &Series| {
+            series.is_idle_for(HOUR, now) && *key != key.without_peer()
+        };
         let merged = self.merge_where(has_detail, |key| key.without_peer());
         self.recount();
         merged

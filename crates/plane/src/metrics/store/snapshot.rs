@@ -131,7 +131,8 @@ impl MetricsStore {
             )
         };
         // The small ones come first, and leave what they do not need to the others.
-        by_size.sort_by_key(|(usage, namespace)| (usage.bytes + usage.hosts.bytes, namespace.clone()));
+        by_size
+            .sort_by_key(|(usage, namespace)| (usage.bytes + usage.hosts.bytes, namespace.clone()));
         let mut members = Vec::new();
         for (index, (usage, namespace)) in by_size.iter().enumerate() {
             let share = room / (by_size.len() - index);
@@ -216,7 +217,8 @@ async fn pack(
 ) -> Option<Vec<u8>> {
     let (uid, mut losses) = handover.member(namespace)?;
     let parts = handover.parts(namespace.clone(), move || now);
-    let parts = parts.map(move |part| if hosts == Hosts::Merged { merge_hosts(part) } else { part });
+    let parts =
+        parts.map(move |part| if hosts == Hosts::Merged { merge_hosts(part) } else { part });
     match plan {
         Plan::ByPod => {
             let mut packer = Packer::new(share, now);

@@ -101,7 +101,9 @@ fn obstacle(
     gap_of: impl Fn(&PodEntry) -> Option<EgressGap>,
 ) -> Option<String> {
     let is_enforced = |entry: &&PodEntry| {
-        existing.iter().any(|egress| egress.is_enforcing() && egress.spec.selects(&entry.pod.labels))
+        existing
+            .iter()
+            .any(|egress| egress.is_enforcing() && egress.spec.selects(&entry.pod.labels))
     };
     let meshed = pods.iter().copied().filter(|entry| entry.has_live_proxy());
     let gaps = Vec::from_iter(meshed.map(|entry| gap_of(entry).filter(|gap| !gap.is_partial)));
@@ -163,14 +165,16 @@ impl<'a> Calls<'a> {
         }
         if self.has_other_hosts {
             notes.push(
-                "had calls past the limit on hosts, which are left out; audit will show them".into(),
+                "had calls past the limit on hosts, which are left out; audit will show them"
+                    .into(),
             );
         } else if self.reached.is_empty() {
             notes.push("reached no host outside the mesh, so its Egress allows none".into());
         }
         if spec.allow.iter().any(|rule| !rule.networks.is_empty()) {
             notes.push(
-                "dialled addresses that it had not looked up. If those can change, widen them".into(),
+                "dialled addresses that it had not looked up. If those can change, widen them"
+                    .into(),
             );
         }
         notes

@@ -8,7 +8,7 @@ use borough_api::v1::{
     stat_request::Peer,
 };
 
-use super::{MINUTE, calls, handover::hand_over, read, report, retire, retention::over, rows};
+use super::{MINUTE, calls, handover::hand_over, read, report, retention::over, retire, rows};
 use crate::{
     access::StatPermit,
     attest::Attested,
@@ -56,12 +56,20 @@ fn store_with_hosts() -> MetricsStore {
         refused("ads.test", 80),
     ];
     report(&store, "web-1", web);
-    report(&store, "api-1", vec![dials("pay.example.com", 443, 4), dials("pay.example.com", 80, 8)]);
+    report(
+        &store,
+        "api-1",
+        vec![dials("pay.example.com", 443, 4), dials("pay.example.com", 80, 8)],
+    );
     report(&store, "teller-1", vec![dials("vault.bank.test", 8200, 1)]);
     store
 }
 
-fn ask(store: &MetricsStore, target: &str, peer: Option<Peer>) -> Result<StatResponse, RequestError> {
+fn ask(
+    store: &MetricsStore,
+    target: &str,
+    peer: Option<Peer>,
+) -> Result<StatResponse, RequestError> {
     let request = StatRequest { target: Some(resource(target)), peer, ..Default::default() };
     stat(&read(store, &shop()), &shop(), request)
 }
@@ -69,7 +77,8 @@ fn ask(store: &MetricsStore, target: &str, peer: Option<Peer>) -> Result<StatRes
 /// Each row's new connections.
 fn opened(store: &MetricsStore, target: &str, peer: Option<Peer>) -> String {
     let rows = ask(store, target, peer).unwrap().rows.into_iter();
-    let rows = rows.map(|row| format!("{}={}", row.resource.unwrap().name, row.tcp.unwrap().opened));
+    let rows =
+        rows.map(|row| format!("{}={}", row.resource.unwrap().name, row.tcp.unwrap().opened));
     Vec::from_iter(rows).join(" ")
 }
 
@@ -197,7 +206,8 @@ fn a_members_pod_with_no_proxy_stays_the_far_end_of_an_edge() {
     let store = MetricsStore::new();
     report_in(&store, &directory, "web-1", vec![delta]);
     let answer = edges_of(&store, &directory, "workload");
-    let servers = answer.edges.into_iter().chain(answer.outside).map(|edge| edge.server.unwrap().name);
+    let servers =
+        answer.edges.into_iter().chain(answer.outside).map(|edge| edge.server.unwrap().name);
     assert_eq!(Vec::from_iter(servers), ["legacy", "10.0.0.9:80"]);
 }
 

@@ -242,7 +242,9 @@ fn host_labels(permit: &StatPermit, flow: &Flow) -> Labels {
         ("workload", flow.workload.name.to_string()),
     ];
     match flow.far_end.as_ref().and_then(|end| host_and_port(&end.name)) {
-        Some((host, port)) => labels.extend([("host", host.to_string()), ("port", port.to_string())]),
+        Some((host, port)) => {
+            labels.extend([("host", host.to_string()), ("port", port.to_string())])
+        }
         None => labels.push(("host", OTHER_HOSTS.to_owned())),
     }
     labels

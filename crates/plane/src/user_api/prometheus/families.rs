@@ -182,22 +182,10 @@ const BYTES: &[Sample] = &[
 
 const OF_FLOWS: [(Family, &[Sample]); 5] = [
     (counter("borough_requests", "HTTP and gRPC requests that have ended"), BY_RESULT),
-    (
-        counter("borough_tcp_connections", "Connections that were made"),
-        OPENED,
-    ),
-    (
-        counter("borough_tcp_connection_failures", "Connections that could not be made"),
-        FAILED,
-    ),
-    (
-        gauge("borough_tcp_open_connections", "Connections that are open"),
-        OPEN,
-    ),
-    (
-        counter("borough_tcp_bytes", "Bytes that were carried"),
-        BYTES,
-    ),
+    (counter("borough_tcp_connections", "Connections that were made"), OPENED),
+    (counter("borough_tcp_connection_failures", "Connections that could not be made"), FAILED),
+    (gauge("borough_tcp_open_connections", "Connections that are open"), OPEN),
+    (counter("borough_tcp_bytes", "Bytes that were carried"), BYTES),
 ];
 
 const OF_HOSTS: [(Family, &[Sample]); 4] = [
