@@ -31,7 +31,6 @@ fn series(host: &str, port: u32) -> SeriesDelta {
 async fn with_reporter(capabilities: Capabilities) -> (Mesh, Reporter) {
     let mut mesh = Mesh::lay_out(|_, _, _| ());
     mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
-    mesh.api_proxy = Some(mesh.api.start_proxy().await.unwrap());
     let reporter = Reporter::connect_with(&mesh, &mesh.web, capabilities).await;
     (mesh, reporter)
 }
@@ -119,15 +118,16 @@ async fn the_dashboard_shows_the_hosts_in_the_graph_and_on_their_callers_page() 
 
 #[tokio::test]
 async fn only_those_who_may_stat_the_callers_namespace_see_its_hosts() {
-    let (mut mesh, _reporter) = after_calls().await;
+    let (mesh, _reporter) = after_calls().await;
     let staging = "staging".parse().unwrap();
     mesh.sandbox.offer(&staging).unwrap();
     mesh.sandbox.enroll(&staging, "stan").unwrap();
-    let _canary = start_pod(&mut mesh.sandbox, "staging", "canary", &[]).await;
     let target = Some(Resource { kind: "Host".into(), ..Default::default() });
     let hosts = StatRequest { target, ..Default::default() };
 
-    let in_shop = mesh.sandbox.client("stan");
+    // With his own token and no ticket, it is the plane that refuses him.
+    let token = mesh.sandbox.folder.user_token("stan").unwrap();
+    let in_shop = mesh.admin().with_token(token);
     let refusals = [
         in_shop.stat(hosts.clone()).await.unwrap_err(),
         in_shop.history(hosts.clone()).await.unwrap_err(),
@@ -138,7 +138,8 @@ async fn only_those_who_may_stat_the_callers_namespace_see_its_hosts() {
         assert!(refusal.to_string().contains("grant stat"), "{refusal}");
     }
     let at_home = in_shop.in_namespace(staging);
-    assert!(at_home.stat(hosts).await.unwrap().rows.is_empty());
+    let once_admitted = eventually(async || Ok(at_home.stat(hosts.clone()).await?));
+    assert!(once_admitted.await.unwrap().rows.is_empty());
     assert!(at_home.edges(EdgesRequest::default()).await.unwrap().outside.is_empty());
     let (status, text) = scrape(&mesh, "stan", "").await;
     assert!(status == 200 && !text.contains("example.com"), "{text}");

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use borough_api::v1::{
-    Direction, Exchange, TapBatch, TapRequest, TappedRequest, tap_request::Peer,
+    Direction, Exchange, OutsideTarget, SeriesKey, TapBatch, TapRequest, TappedRequest, tap_request::Peer,
     tap_response::Message,
 };
 
@@ -64,6 +64,23 @@ fn only_the_targets_proxies_get_the_order_and_only_while_it_is_open() {
 
     taps.close(tap.id);
     assert_eq!(orders("api-1"), []);
+}
+
+#[test]
+fn a_refused_call_outside_the_mesh_shows_its_host_if_that_is_one() {
+    let shop = shop();
+    let web = shop.pod(&"web-1".parse().unwrap()).unwrap();
+    let (tap, _reader) = open(&Taps::default(), "shop", TapRequest::default()).unwrap();
+    for (host, shown) in [("ads.test", "ads.test:80"), ("<b>", "(other)")] {
+        let key = SeriesKey {
+            direction: Direction::Outbound.into(),
+            outside: Some(OutsideTarget { host: host.into(), port: 80 }),
+            ..SeriesKey::default()
+        };
+        let request = TappedRequest { key: Some(key), exchange: Some(Exchange::default()) };
+        let event = super::event(&tap.scope, web, request, &shop).unwrap();
+        assert_eq!(event.server.unwrap().workload.unwrap().name, shown);
+    }
 }
 
 #[test]
