@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use borough_api::v1::{
-    Direction, Exchange, OutsideTarget, SeriesKey, TapBatch, TapRequest, TappedRequest, tap_request::Peer,
-    tap_response::Message,
+    Direction, Exchange, OutsideTarget, SeriesKey, TapBatch, TapRequest, TappedRequest,
+    tap_request::Peer, tap_response::Message,
 };
 
 use super::{BACKLOG, MAX_TAPS_PER_CALLER, MAX_TAPS_PER_NAMESPACE, OpenTap, Reader, Taps};
