@@ -11,6 +11,7 @@ mod diagnose;
 mod documents;
 mod edges;
 mod egress;
+mod egress_suggest;
 mod federation;
 mod fleet;
 mod gateway;

@@ -8,6 +8,7 @@ pub mod edges;
 pub mod egress_explanation;
 pub mod explanation;
 pub mod fleet;
+pub mod hosts;
 pub mod members;
 pub mod peers;
 pub mod rollouts;
@@ -16,6 +17,7 @@ pub mod route_stat;
 pub mod routes;
 pub mod screen;
 pub mod stat;
+pub mod suggestion;
 pub mod tap;
 mod zones;
 

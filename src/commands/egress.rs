@@ -14,6 +14,7 @@ use borough_api::{resource, v1::Resource};
 use borough_config::{EgressName, document::Cidr};
 use borough_manifest::FenceOptions;
 
+use super::egress_suggest;
 use crate::{
     access::Access,
     output::{self, egress_explanation},
@@ -22,6 +23,8 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Print, in audit mode, the least Egress documents that allow the calls that were seen
+    Suggest(egress_suggest::Args),
     /// Say whether a workload may call a host outside the mesh, and by which rule
     Explain(Explain),
     /// Print the NetworkPolicies that fence the pods of enforcing Egress documents, for `kubectl apply`
@@ -70,6 +73,7 @@ pub struct NetworkPolicy {
 impl Command {
     pub async fn run(self, scope: &Scope) -> Result<ExitCode> {
         match self {
+            Self::Suggest(args) => args.run(scope).await?,
             Self::Explain(args) => return args.run(scope).await,
             Self::NetworkPolicy(args) => args.run(scope).await?,
         }

@@ -2,7 +2,7 @@
 
 use borough_config::{
     Namespace, PlaneRef, Role,
-    document::{DATA_KEY, Document, DocumentRef, Flaw, Kind, MAX_DOCUMENT_BYTES, Policy},
+    document::{DATA_KEY, Document, DocumentRef, Egress, Flaw, Kind, MAX_DOCUMENT_BYTES, Policy},
     keys,
 };
 use serde_json::{Value, json};
@@ -80,6 +80,11 @@ pub fn render_in(
 /// The ConfigMap of a Policy, which belongs to its namespace and to no plane.
 pub fn render_policy(namespace: &Namespace, policy: &Policy) -> Result<Value, Flaw> {
     render_for_every_plane(namespace, &Document::Policy(policy.clone()))
+}
+
+/// The same for an Egress.
+pub fn render_egress(namespace: &Namespace, egress: &Egress) -> Result<Value, Flaw> {
+    render_for_every_plane(namespace, &Document::Egress(egress.clone()))
 }
 
 /// The NetworkPolicy that goes with a document, if that is an enforcing Policy. It has the document's

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use borough_api::v1::{
     self, GuardedPod, PodExport, PodService, PoliciesRequest, PoliciesResponse, ProxyHealth,
-    SuggestRequest, SuggestResponse, policy_service_server::PolicyService,
+    SuggestEgressRequest, SuggestRequest, SuggestResponse, policy_service_server::PolicyService,
 };
 use borough_cluster::model::Service;
 use borough_config::{Capabilities, Namespace};
@@ -19,7 +19,7 @@ use crate::{
         call_end::CallEnd,
         series,
         store::MetricsStore,
-        suggest::{KnownRules, RuleChanges, suggest},
+        suggest::{KnownRules, RuleChanges, egress::suggest_egress, suggest},
     },
     status::egress_gap,
 };
@@ -88,6 +88,30 @@ impl PolicyService for PolicyApi {
         let known_rules = KnownRules { changes: &self.rule_changes, window: metrics.covered };
         let known_rules = request.with_routes.then_some(known_rules);
         Ok(Response::new(suggest(&metrics, &directory, policies, request.target, known_rules)?))
+    }
+
+    async fn suggest_egress(
+        &self,
+        request: Request<SuggestEgressRequest>,
+    ) -> Result<Response<SuggestResponse>, Status> {
+        let permit = self
+            .access
+            .admit_stat(&grpc::credentials(&request), &request.get_ref().namespace)
+            .await?;
+        let request = request.into_inner();
+        let directory = self.directory.current();
+        let metrics =
+            self.store.read(&permit, &directory, series::window(request.window)?, self.store.now());
+        let namespace = permit.namespace();
+        let existing = directory.member(namespace).and_then(|member| member.egress.as_deref());
+        let existing = existing.ok_or_else(|| {
+            Status::failed_precondition(format!(
+                "the plane has not read the Egress documents of {namespace}; see `borough check`"
+            ))
+        })?;
+        let existing = Vec::from_iter(existing.iter().map(|egress| &egress.in_force));
+        let gap_of = |entry: &PodEntry| egress_gap(entry, &self.status.borrow());
+        Ok(Response::new(suggest_egress(&metrics, &directory, &existing, request.target, gap_of)?))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use borough_api::{
+    hosts::HostLabel,
     text,
     v1::{
         CaptureReport, CounterReport, Coverage, Hello, PortClash, ProxyHealth, SeriesDelta,
@@ -151,14 +152,25 @@ impl Session<'_> {
         now: Duration,
     ) {
         let Some(reported) = &delta.key else { return };
+        let host = HostLabel::of_series(reported);
+        if let Some(host) = &host {
+            self.add_outside(member, Key::of_host(host.clone()), delta, at, now);
+        }
         let Some(mut key) = Key::of(delta, &self.namespace, directory) else { return };
+        let mut counters = Counters::of(delta);
+        if host.is_some() {
+            // A member's pod with no proxy is outside to an Egress, and is also the far end of an edge.
+            if key.peer == CallEnd::default() {
+                return;
+            }
+            counters.refusals.clear();
+        }
         let own = member.pods.get(&self.pod).and_then(|record| record.zone.as_deref());
         let mut zones = KnownZones { own, deleted_peer: None };
         if let Some((end, zone)) = deleted_peer(member, reported, &key) {
             key.peer = end;
             zones.deleted_peer = zone;
         }
-        let mut counters = Counters::of(delta);
         if counters.tcp.bytes() > 0 {
             Locality::of(reported, &key.peer, &zones, directory).attribute(&mut counters.tcp);
         }
@@ -169,7 +181,29 @@ impl Session<'_> {
             member.totals.add(workload, &key, &counters, now);
         }
         let open = key.route.is_none().then_some(delta.connections_open);
-        record.series.add(key, &counters, open, at, &mut member.bytes);
+        record.series.add(key, &counters, open, at, &mut member.usage);
+    }
+
+    /// A proxy does not read the calls that leave the mesh, so only connections and refusals are taken.
+    fn add_outside(
+        &self,
+        member: &mut MemberRecord,
+        key: Key,
+        delta: &SeriesDelta,
+        at: Duration,
+        now: Duration,
+    ) {
+        let Some(record) = member.pods.get_mut(&self.pod) else { return };
+        let Counters { tcp, refusals, .. } = Counters::of(delta);
+        let counters = Counters { tcp, refusals, ..Counters::default() };
+        if let Some(workload) =
+            record.observer.as_ref().and_then(|observer| observer.end.workload.as_ref())
+        {
+            // The pod's cap holds here too, or one pod could take all the flows of its namespace.
+            let fitted = record.series.hosts.fit(key.clone(), member.usage.hosts);
+            member.host_totals.add(workload, &fitted, &counters, now);
+        }
+        record.series.add(key, &counters, Some(delta.connections_open), at, &mut member.usage);
     }
 
     /// Returns the coverage as it is kept, bounded and safe to print.
