@@ -52,6 +52,9 @@ fn pod(pod: &Pod) -> Value {
     {
         annotations[key] = ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",").into();
     }
+    for (key, value) in &pod.spec.annotations {
+        annotations[key] = json!(value);
+    }
     let owner = format!("{app}-{template_hash}");
     let mut labels = json!({"app": app, "pod-template-hash": template_hash});
     // As in an install, a pod of the dashboard's account is labelled as one of Borough's own.

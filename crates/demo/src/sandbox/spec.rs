@@ -21,6 +21,7 @@ pub struct PodSpec {
     pub node: Option<String>,
     /// Its node's zone, which shows in its label and in the EndpointSlices that list it.
     pub zone: Option<String>,
+    pub annotations: Vec<(String, String)>,
 }
 
 #[derive(Debug, Clone)]
@@ -55,6 +56,7 @@ impl PodSpec {
             template_hash: "7c9d5".into(),
             node: None,
             zone: None,
+            annotations: Vec::new(),
         }
     }
 }
