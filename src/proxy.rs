@@ -25,6 +25,9 @@ struct Args {
     /// The app's containers that run for as long as the pod
     #[arg(long, env = pod::CONTAINERS_VARIABLE, value_delimiter = ',')]
     containers: Vec<String>,
+    /// Serve the SPIFFE Workload API to the pod
+    #[arg(long, env = pod::WORKLOAD_API_VARIABLE)]
+    workload_api: bool,
     /// Print a line for each request and connection
     #[arg(long, env = pod::ACCESS_LOG_VARIABLE, value_parser = ["json"], value_name = "FORMAT")]
     access_log: Option<String>,
@@ -59,7 +62,7 @@ async fn run(args: Args) -> io::Result<()> {
     let other_ip = pod_ips.into_iter().find(|ip| *ip != pod_ip);
     let memory = Memory::of_container(memory_limit, borough_daemon::trim_heap);
     borough_proxy::run(
-        Config { access_log, memory, other_ip, mode, containers, ..Config::in_pod(&plane, pod_ip) },
+        Config { access_log, memory, other_ip, mode, containers, serves_workload_api: args.workload_api, ..Config::in_pod(&plane, pod_ip) },
         borough_daemon::stop_signal()?,
     )
     .await

@@ -34,6 +34,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("crate::codec::Frugal")
         .compile_fds(files)?;
 
+    // The proxy frames these itself. They hold keys and tokens, and so get no `Debug`.
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .skip_debug(["."])
+        .build_client(false)
+        .build_server(false)
+        .compile_fds(protox::compile(["spiffe/workload.proto"], [PROTO_ROOT])?)?;
+
     let public = ["telemetry", "tenancy", "policy", "rollout", "route_explain"]
         .map(|name| format!("borough/v1/{name}.proto"));
     let mut compiler = protox::Compiler::new([PROTO_ROOT])?;

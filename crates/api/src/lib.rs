@@ -45,3 +45,8 @@ pub mod v1 {
     /// The files of the services on the plane's `api` port, as a `FileDescriptorSet`.
     pub const API_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.pb"));
 }
+
+/// The messages of the SPIFFE Workload API, which has no package.
+pub mod spiffe {
+    tonic::include_proto!("_");
+}

@@ -69,3 +69,10 @@ pub const TAKEOVER_DIR: &str = "/.borough";
 pub const LIBRARY_FILE: &str = "takeover.so";
 pub const LAUNCHER_FILE: &str = "launcher";
 pub const SOCKET_FILE: &str = "socket";
+
+/// Variable: `true` for a proxy that serves the SPIFFE Workload API.
+pub const WORKLOAD_API_VARIABLE: &str = "BOROUGH_WORKLOAD_API";
+/// The folder in [`STATE_DIR`] with that API's [`SOCKET_FILE`].
+pub const WORKLOAD_API_FOLDER: &str = "workload-api";
+/// Where the other containers mount that folder.
+pub const WORKLOAD_API_DIR: &str = "/var/run/borough/workload-api";

@@ -25,7 +25,7 @@ use borough_cluster::{
     folder::{Folder, TokenSpec},
     model::Account,
 };
-use borough_config::{Mode, PlaneRef, Right, Role, ports};
+use borough_config::{Mode, PlaneRef, Right, Role, keys, ports};
 use borough_manifest::{Install, Subject};
 use borough_plane::Listeners;
 use ipnet::Ipv4Net;
@@ -195,6 +195,7 @@ impl Sandbox {
             mode: Mode::Off,
             containers: Vec::new(),
             owns_network: false,
+            serves_workload_api: spec.annotations.iter().any(|(key, value)| key == keys::WORKLOAD_API && value == keys::ON),
             token_file: dir.join("token"),
             trust_dir: self.folder.trust_dir(plane, &namespace),
             resolv_conf: dir.join("real-resolv.conf"),

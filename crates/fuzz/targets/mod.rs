@@ -9,6 +9,7 @@ mod openapi;
 mod pki;
 mod preview;
 mod words;
+mod workload_api;
 
 use std::time::{Duration, SystemTime};
 
@@ -20,7 +21,7 @@ pub struct Target {
 }
 
 /// `cargo xtask fuzz` lists the same names.
-pub static ALL: [Target; 10] = [
+pub static ALL: [Target; 11] = [
     Target { name: "tunnel", run: borough_proxy::fuzz::tunnel, seeds: || owned(TUNNEL) },
     Target { name: "http", run: borough_proxy::fuzz::http, seeds: || owned(HTTP) },
     Target { name: "http2", run: borough_http2::fuzz::run, seeds: borough_http2::fuzz::seeds },
@@ -30,6 +31,7 @@ pub static ALL: [Target; 10] = [
     Target { name: "openapi", run: openapi::run, seeds: openapi::seeds },
     Target { name: "preview", run: preview::run, seeds: preview::seeds },
     Target { name: "pki", run: pki::run, seeds: pki::seeds },
+    Target { name: "workload-api", run: workload_api::run, seeds: workload_api::seeds },
     Target { name: "gateway", run: borough_proxy::fuzz::gateway, seeds: gateway::seeds },
 ];
 

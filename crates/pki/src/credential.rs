@@ -15,7 +15,7 @@ use crate::{Distrust, PeerIdentity, Side, Trust, crypto};
 
 /// A new key that waits for its certificate.
 pub struct PendingKey {
-    key: KeyPair,
+    pub(crate) key: KeyPair,
     csr: Vec<u8>,
 }
 
@@ -76,8 +76,12 @@ impl Credential {
     /// Half way through what was left of its life when it arrived, so that the plane can be down
     /// for the other half. `jitter`, from 0 to 1, brings that forward by up to a fifth.
     pub fn renewal_time(&self, jitter: f64) -> SystemTime {
-        let life = self.holder.not_after.duration_since(self.received).unwrap_or_default();
-        let wait = life.mul_f64(0.5 - 0.1 * jitter.clamp(0.0, 1.0));
-        self.received + wait.max(Duration::from_millis(500))
+        renewal_time(self.received, self.holder.not_after, jitter)
     }
+}
+
+pub(crate) fn renewal_time(received: SystemTime, not_after: SystemTime, jitter: f64) -> SystemTime {
+    let life = not_after.duration_since(received).unwrap_or_default();
+    let wait = life.mul_f64(0.5 - 0.1 * jitter.clamp(0.0, 1.0));
+    received + wait.max(Duration::from_millis(500))
 }

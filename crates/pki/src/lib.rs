@@ -1,9 +1,11 @@
 //! Identities, the CA, the one verifier, and TLS configuration. No I/O: the time is an argument.
 
+mod app_svid;
 pub mod ca;
 mod credential;
 mod crypto;
 mod id;
+mod jwt_validation;
 pub mod knock;
 mod peer;
 mod root_set;
@@ -12,9 +14,11 @@ pub mod tls;
 mod trust;
 mod trust_anchors;
 
+pub use app_svid::AppSvid;
 pub use ca::{Authority, IssueError, StoredCaError, Subject};
 pub use credential::{Credential, CredentialError, PendingKey};
 pub use id::{InvalidSpiffeId, Principal, SpiffeId};
+pub use jwt_validation::{InvalidJwt, ValidJwt};
 pub use peer::{Issued, NotAnSvid, PeerIdentity};
 pub use root_set::{InvalidRoots, RootSet};
 pub use roots::{BadRoots, Fingerprint, MAX_ROOTS, Root, Roots};

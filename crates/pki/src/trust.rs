@@ -182,6 +182,22 @@ impl Trust {
         Ok(())
     }
 
+    /// What can be checked of an ID that comes with no pod, as in a JWT-SVID: that its namespace is listed,
+    /// and that its account is not revoked.
+    pub fn accepts_id(&self, id: &SpiffeId) -> Result<(), Distrust> {
+        let domain = self.domains.get(&id.trust_domain);
+        let domain = domain.ok_or_else(|| Distrust::UnknownDomain(id.clone()))?;
+        let Principal::Workload { namespace, account } = &id.principal else { return Ok(()) };
+        if domain.namespaces.as_ref().is_some_and(|listed| !listed.contains(namespace)) {
+            return Err(Distrust::UnlistedNamespace(id.clone()));
+        }
+        let revocation = Revocation::Account(namespace.clone(), account.clone());
+        if domain.revoked.contains(&revocation) {
+            return Err(Distrust::Revoked(revocation));
+        }
+        Ok(())
+    }
+
     pub(crate) fn verify_chain(
         &self,
         chain: &[CertificateDer<'_>],
@@ -191,17 +207,7 @@ impl Trust {
         let (leaf, issuers) = chain.split_first().ok_or(NotAnSvid("there is none"))?;
         let peer = PeerIdentity::claimed_by(leaf)?;
         let anchors = &self.domain_of(&peer)?.anchors;
-        let usage = match side {
-            Side::Client => KeyUsage::client_auth(),
-            Side::Server => KeyUsage::server_auth(),
-        };
-        let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH).unwrap_or_default());
-        let algorithms = crypto::PROVIDER.signature_verification_algorithms.all;
-        EndEntityCert::try_from(leaf)
-            .and_then(|leaf| {
-                leaf.verify_for_usage(algorithms, anchors, issuers, now, usage, None, None)
-                    .map(drop)
-            })
+        verify_path(leaf, issuers, anchors, side, now)
             .map_err(|error| Distrust::Chain(peer.id.clone(), error))?;
         Ok(peer)
     }
@@ -210,6 +216,24 @@ impl Trust {
         let domain = self.domains.get(&peer.id.trust_domain);
         domain.ok_or_else(|| Distrust::UnknownDomain(peer.id.clone()))
     }
+}
+
+/// Whether `leaf` chains to one of `anchors`, whatever it names.
+pub(crate) fn verify_path(
+    leaf: &CertificateDer<'_>,
+    issuers: &[CertificateDer<'_>],
+    anchors: &[TrustAnchor<'_>],
+    side: Side,
+    now: SystemTime,
+) -> Result<(), webpki::Error> {
+    let usage = match side {
+        Side::Client => KeyUsage::client_auth(),
+        Side::Server => KeyUsage::server_auth(),
+    };
+    let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH).unwrap_or_default());
+    let algorithms = crypto::PROVIDER.signature_verification_algorithms.all;
+    let leaf = EndEntityCert::try_from(leaf)?;
+    leaf.verify_for_usage(algorithms, anchors, issuers, now, usage, None, None).map(drop)
 }
 
 impl RootSet {

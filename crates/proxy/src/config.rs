@@ -22,6 +22,7 @@ pub struct Config {
     pub containers: Vec<String>,
     /// Whether every socket that the proxy can see is its own pod's.
     pub owns_network: bool,
+    pub serves_workload_api: bool,
     pub token_file: PathBuf,
     /// The keys of the trust ConfigMap, as files.
     pub trust_dir: PathBuf,
@@ -48,6 +49,7 @@ impl Config {
             mode: Mode::default(),
             containers: Vec::new(),
             owns_network: true,
+            serves_workload_api: false,
             token_file: [pod::IDENTITY_DIR, pod::TOKEN_FILE].iter().collect(),
             trust_dir: pod::IDENTITY_DIR.into(),
             state_dir: pod::STATE_DIR.into(),

@@ -4,6 +4,7 @@ pub(crate) mod discovery;
 pub(crate) mod gateway;
 mod identity;
 mod reports;
+mod svids;
 
 use std::{error::Error, fs, path::Path, pin::pin, sync::Arc, time::Duration};
 
@@ -27,6 +28,7 @@ use crate::{
     capture::Capture,
     metrics::Metrics,
     view::{Outage, View},
+    workload_api,
 };
 
 type Failure = Box<dyn Error + Send + Sync>;
@@ -68,6 +70,7 @@ pub(crate) struct Handles<'a> {
     pub(crate) metrics: &'a Metrics,
     pub(crate) capture: &'a Capture,
     pub(crate) admissions: &'a Admissions,
+    pub(crate) workload_api: Option<&'a workload_api::Store>,
 }
 
 /// How to reach and verify the plane, from the mounted trust ConfigMap and from discovery.
@@ -94,10 +97,14 @@ struct Shared {
 /// Returns once `drained` has fired and the plane holds the last report.
 pub(crate) async fn run(settings: Settings<'_>, handles: Handles<'_>, drained: &CancellationToken) {
     let shared = Shared::load(settings).await;
-    let review = || handles.admissions.review();
+    let review = || {
+        handles.admissions.review();
+        svids::suspend(handles);
+    };
     tokio::select! {
         never = follow_mounted_trust(settings.trust_dir, &shared, handles.keyring, review) => never,
         never = identity::keep_certified(settings.token_file, &shared, handles.keyring) => never,
+        never = svids::keep_issuing(&shared, handles) => never,
         () = stay_connected(&shared, handles, drained) => {}
     }
 }

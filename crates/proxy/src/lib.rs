@@ -35,6 +35,7 @@ mod tcp;
 mod tunnel;
 mod upstream;
 mod view;
+mod workload_api;
 
 pub use self::{
     config::Config, kernel::nftables::redirect, memory::Memory, metrics::AccessLog, run::run,
@@ -44,5 +45,6 @@ pub use self::{
 pub mod fuzz {
     pub use crate::{
         capture::fuzz::pod_files, gateway::fuzz::gateway, relay::fuzz::http, tunnel::fuzz::tunnel,
+        workload_api::fuzz::workload_api_request,
     };
 }

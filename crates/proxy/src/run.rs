@@ -23,6 +23,7 @@ use crate::{
     takeover::{Takeover, bypass::BypassCounter},
     tunnel,
     view::SharedView,
+    workload_api,
 };
 
 /// The kubelet stops a sidecar after the app, so only the last bytes are still under way.
@@ -77,6 +78,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     let _redirected = capture::redirected::listen(&capture, &inbound)?;
     let takeover =
         Takeover::open(&config, &view, &app_ports, &capture, &inbound, &outbound).await?;
+    let workload_api = workload_api::start(&config)?;
     let bypass =
         BypassCounter { config: &config, view: &view, ports: &app_ports, metrics: &metrics };
     let passes_probe = move |path: &str, prober| readiness.passes_probe(path, prober);
@@ -93,6 +95,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
         metrics: &metrics,
         capture: &capture,
         admissions: &admissions,
+        workload_api: workload_api.as_deref(),
     };
     let drained = CancellationToken::new();
     let mut control = pin!(control::run(settings, handles, &drained));

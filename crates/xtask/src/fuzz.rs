@@ -9,7 +9,7 @@ use crate::cargo::{self, Workspace};
 use crate::process;
 
 const INSTRUMENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/instrument.sh");
-const TARGETS: [&str; 10] = [
+const TARGETS: [&str; 11] = [
     "tunnel",
     "http",
     "http2",
@@ -19,6 +19,7 @@ const TARGETS: [&str; 10] = [
     "openapi",
     "preview",
     "pki",
+    "workload-api",
     "gateway",
 ];
 

@@ -11,6 +11,7 @@ use super::{
     is_empty, launcher, list, name, obstacles, push,
     record::{self, Record},
     sidecar::{self, IDENTITY_VOLUME, STATE_VOLUME, SYSCTL},
+    workload_api,
 };
 
 impl Workload {
@@ -18,6 +19,7 @@ impl Workload {
     pub fn with_proxy(&self, options: &Inject, written: &Written) -> Result<Self, Flaw> {
         let mut injected = self.clone();
         let capture = Capture::of(self, options)?;
+        let wants_workload_api = self.wants_workload_api()?;
         let mut record = Record::new();
         record.auto = options.auto;
 
@@ -45,6 +47,9 @@ impl Workload {
                 is_launched,
                 entrypoint.as_ref().map(|entrypoint| &entrypoint.image),
             );
+            if wants_workload_api {
+                workload_api::fit(container, &mut record);
+            }
             record.entrypoints.extend(entrypoint.map(|entrypoint| (name, entrypoint)));
         }
         for container in spec["containers"].as_array_mut().into_iter().flatten() {
@@ -105,6 +110,7 @@ impl Workload {
             remove_named(template, "/spec/securityContext/sysctls", &[SYSCTL]);
         }
         for container in containers_mut(&mut template["spec"]) {
+            workload_api::strip(container, record);
             remove_named(container, "/volumeMounts", &[IDENTITY_VOLUME, STATE_VOLUME]);
             capture::strip(container, record);
             // A plane changes no command, though with format 1 it may have changed an init container's.

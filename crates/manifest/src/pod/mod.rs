@@ -11,6 +11,7 @@ mod settings;
 mod shape;
 mod sidecar;
 mod warnings;
+mod workload_api;
 
 use serde_json::Value;
 

@@ -126,20 +126,20 @@ fn container_clash(container: &Value) -> Option<String> {
     if let Some(port) = ports::OF_PROXY.into_iter().find(declares) {
         return Some(format!("container {name} declares port {port}, which the proxy needs"));
     }
-    let mounts = |ours: &str| {
-        let mut paths =
-            list(&container["volumeMounts"]).iter().map(|mount| mount["mountPath"].as_str());
-        paths.any(|path| path.is_some_and(|path| segments(path).eq(segments(ours))))
-    };
-    if mounts(pod::TAKEOVER_DIR) {
+    if mounts(container, pod::TAKEOVER_DIR) {
         return Some(format!(
             "container {name} mounts its own {}, where the launcher goes",
             pod::TAKEOVER_DIR
         ));
     }
-    mounts(RESOLV_CONF).then(|| {
+    mounts(container, RESOLV_CONF).then(|| {
         format!("container {name} mounts its own {RESOLV_CONF}, so the proxy would see no calls")
     })
+}
+
+pub(super) fn mounts(container: &Value, ours: &str) -> bool {
+    let mut paths = list(&container["volumeMounts"]).iter().map(|mount| mount["mountPath"].as_str());
+    paths.any(|path| path.is_some_and(|path| segments(path).eq(segments(ours))))
 }
 
 fn sysctl_clash(spec: &Value) -> Option<String> {

@@ -45,7 +45,8 @@ pub(crate) struct Record {
     /// The length of that pause, if it is not the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) pause_seconds: Option<u64>,
-    /// The containers with a variable of their own that reads the same as one of ours.
+    /// The containers with a variable of their own that reads the same as one of ours: by name for the
+    /// proxy variables, and as `CONTAINER/VARIABLE` for any other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) look_alike: Vec<String>,
     /// Collections that were there but empty. Any other goes with its last entry.

@@ -20,4 +20,5 @@ mod released;
 mod sidecar;
 mod skips;
 mod updates;
+mod workload_api;
 mod writer;

@@ -1,3 +1,4 @@
+mod app_side;
 mod gateways;
 mod handshakes;
 mod importing;

@@ -10,7 +10,7 @@ use borough_config::{Capabilities, Namespace, TrustDomain};
 use borough_pki::{CertificateDer, Fingerprint, RootSet, Trust, VerifiedRoots, tls::Keyring};
 use tonic::transport::Channel;
 
-use super::{DISOWNED, Failure, Handles, Plane, Shared};
+use super::{DISOWNED, Failure, Handles, Plane, Shared, svids};
 use crate::view::View;
 
 pub(crate) const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -73,6 +73,7 @@ pub(super) async fn follow(
                 outage.end();
             }
         }
+        svids::follow(handles, update.left);
         if needs_review {
             handles.admissions.review();
         }

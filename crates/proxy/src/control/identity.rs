@@ -16,7 +16,7 @@ use borough_pki::{Credential, PendingKey, tls::Keyring};
 
 use super::{Failure, Plane, Retry, Shared};
 
-const CALL_TIME_LIMIT: Duration = Duration::from_secs(15);
+pub(super) const CALL_TIME_LIMIT: Duration = Duration::from_secs(15);
 /// A certificate that the plane refuses is kept at least this long, so that refusals cause no storm
 /// of requests.
 const MIN_CERTIFICATE_USE: Duration = Duration::from_secs(10);
@@ -59,7 +59,7 @@ pub(super) async fn keep_certified(token_file: &Path, shared: &Shared, keyring: 
         let superseded = async {
             drop(plane.wait_for(|plane| is_void(plane) || is_outdated(plane)).await);
             if !is_void(&plane.borrow()) {
-                tokio::time::sleep(ROTATION_SPREAD.mul_f64(0.1 + 0.9 * fastrand::f64())).await;
+                rotation_pause().await;
             }
         };
         tokio::select! {
@@ -87,7 +87,11 @@ async fn certify(token_file: &Path, plane: &Plane) -> Result<(Credential, String
     Ok((key.certified(chain, &plane.trust(), SystemTime::now())?, answer.root))
 }
 
-async fn wall_clock_reaches(time: SystemTime, now: impl Fn() -> SystemTime) {
+pub(super) async fn rotation_pause() {
+    tokio::time::sleep(ROTATION_SPREAD.mul_f64(0.1 + 0.9 * fastrand::f64())).await;
+}
+
+pub(super) async fn wall_clock_reaches(time: SystemTime, now: impl Fn() -> SystemTime) {
     while let Ok(left) = time.duration_since(now())
         && !left.is_zero()
     {

@@ -17,7 +17,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
-use super::{Failure, Handles, Shared};
+use super::{Failure, Handles, Shared, svids};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// While the plane is away, the oldest reports go once this many series wait.
@@ -35,7 +35,7 @@ pub(super) async fn send(
     channel: Channel,
     backlog: &mut Backlog,
     shared: &Shared,
-    Handles { metrics, capture, .. }: Handles<'_>,
+    Handles { metrics, capture, workload_api, .. }: Handles<'_>,
     drained: &CancellationToken,
 ) -> Result<(), Failure> {
     let (outbox, requests) = mpsc::channel(4);
@@ -84,7 +84,8 @@ pub(super) async fn send(
                 for batch in metrics.taps.take_batches() {
                     say(Say::Tap(batch)).await?;
                 }
-                let trust = shared.trust_report.lock().clone();
+                let mut trust = shared.trust_report.lock().clone();
+                svids::add_apps_root(&mut trust, shared, workload_api);
                 if trust != reported_trust {
                     reported_trust = trust.clone();
                     say(Say::Trust(trust)).await?;
