@@ -74,5 +74,6 @@ mod trail;
 mod two_clusters;
 mod upgrades;
 mod walk_through;
+mod workload_api;
 mod wrong_server;
 mod zone_bytes;

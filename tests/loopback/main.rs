@@ -57,4 +57,5 @@ mod telemetry;
 mod terminating;
 mod tunnel;
 mod variables;
+mod workload_api;
 mod zone_bytes;

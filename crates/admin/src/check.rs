@@ -20,7 +20,9 @@ mod peers;
 mod pods;
 mod prerequisites;
 mod protect;
+mod svids;
 mod trust;
+mod workload_api;
 
 use anyhow::Result;
 use borough_api::{
@@ -103,6 +105,8 @@ async fn of_health(
     });
     findings.extend(health::examine(health, client.plane(), client.namespace(), &vacant));
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
+    findings.extend(svids::examine(health));
+    findings.extend(workload_api::examine(health));
     findings.extend(coverage::examine(health));
     findings.extend(connect::examine(health));
     findings.extend(memory::examine(client).await);

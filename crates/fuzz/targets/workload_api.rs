@@ -1,6 +1,6 @@
 //! A call to the Workload API, and the token that it asks to have validated.
 
-use borough_pki::ValidJwt;
+use borough_pki::jwt::ValidJwt;
 
 use super::now;
 

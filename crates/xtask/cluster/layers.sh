@@ -7,6 +7,7 @@ COMPILER_PACKAGES=(golang-go musl-dev)
 # Debian's Prometheus cannot ask Kubernetes for pods. The two .NET packages need the same runtime.
 PROGRAM_PACKAGES=(caddy=2 prometheus=2 dotnet-sdk=10.0.100 dotnet-aspnetcore=10.0.0)
 INGRESS_PACKAGES=(traefik=3.7)
+SPIFFE_CLIENT='spiffe>=0.4,<0.5'
 APPS=$HERE/../../../tests/apps
 
 make_layers() {
@@ -21,6 +22,7 @@ make_layers() {
 # Only the long tests need these.
 make_more_layers() {
   install_conda_packages "$PROGRAMS" "${PROGRAM_PACKAGES[@]}"
+  layer spiffe "$SPIFFE_CLIENT $(layer_digest debian)"
   layer caddy "${PROGRAM_PACKAGES[*]}"
   layer prometheus "${PROGRAM_PACKAGES[*]}"
   layer etcd "${SERVER_PACKAGES[*]}"
@@ -81,6 +83,16 @@ fill_apps() {
   cc -nostdinc -isystem "$COMPILERS/usr/include/$musl" -nostdlib -o "$1/apps/hop-musl" "$APPS/hop.c" \
     "$COMPILERS/usr/lib/$musl/Scrt1.o" -L "$COMPILERS/lib/$musl" -L "$COMPILERS/usr/lib/$musl" -l:libc.so \
     "-Wl,--dynamic-linker=/lib/ld-musl-$(uname -m).so.1"
+}
+
+# From PyPI, with PyJWT and gRPC, for the Python of the layer `debian`.
+fill_spiffe() {
+  local link
+  link=$(tar -tvf "$(layer_file debian)" ./usr/bin/python3)
+  "$CLIENTS/bin/python3" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+    --no-compile --only-binary :all: --python-version "${link##*python}" --target "$1/opt/python" \
+    "$SPIFFE_CLIENT"
+  chmod -R a+rX "$1"
 }
 
 fill_pie() {

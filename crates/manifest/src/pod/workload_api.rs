@@ -4,7 +4,7 @@ use borough_config::{PeerName, keys, pod};
 use serde_json::{Value, json};
 
 use super::{
-    Flaw, Workload, capture::Switch, containers, list, name, obstacles, push, record::Record,
+    Flaw, Workload, containers, list, name, obstacles, push, record::Record,
     sidecar::STATE_VOLUME,
 };
 
@@ -14,7 +14,11 @@ const ENDPOINT_VARIABLE: &str = "SPIFFE_ENDPOINT_SOCKET";
 impl Workload {
     /// Also refuses a list of peers that the plane could not use.
     pub(super) fn wants_workload_api(&self) -> Result<bool, Flaw> {
-        let switch = self.setting::<Switch>(keys::WORKLOAD_API)?;
+        let switch = self.setting::<String>(keys::WORKLOAD_API)?;
+        // The plane reads this annotation too, and knows no other spelling.
+        if !matches!(switch.as_deref(), None | Some(keys::ON | keys::OFF)) {
+            return Err(self.annotation_flaw(keys::WORKLOAD_API, "write \"on\" or \"off\""));
+        }
         if let Some(peers) = self.setting::<String>(keys::WORKLOAD_API_PEERS)? {
             let flaw = |problem: String| self.annotation_flaw(keys::WORKLOAD_API_PEERS, problem);
             if switch.is_none() {
@@ -24,7 +28,7 @@ impl Workload {
                 peer.parse::<PeerName>().map_err(|error| flaw(error.to_string()))?;
             }
         }
-        if switch != Some(Switch::On) {
+        if switch.as_deref() != Some(keys::ON) {
             return Ok(false);
         }
         let is_in_the_way = |container: &&Value| obstacles::mounts(container, pod::WORKLOAD_API_DIR);

@@ -61,7 +61,8 @@ fn injecting_again_follows_the_annotation() {
 #[test]
 fn a_bad_value_is_refused_with_its_annotation_and_its_cause() {
     for (annotations, key, cause) in [
-        (json!({API: "yes"}), API, "on or off"),
+        (json!({API: "yes"}), API, "write \"on\" or \"off\""),
+        (json!({API: "ON"}), API, "write \"on\" or \"off\""),
         (json!({API: true}), API, "in quotes"),
         (json!({API: "on", PEERS: "*"}), PEERS, "peer name"),
         (json!({API: "on", PEERS: "bank lab"}), PEERS, "peer name"),

@@ -11,6 +11,7 @@ use ring::{
 use serde_json::json;
 
 use super::*;
+use crate::jwt::{InvalidJwt, ValidJwt};
 
 const WEB: &str = "spiffe://a.borough/ns/shop/sa/web";
 const NOW: u64 = 1_800_000_000;

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use borough_api::v1::{CaConcern, HealthResponse, ReplicaHealth};
-use borough_config::{Namespace, PlaneRef, VERSION};
+use borough_config::{Capability, Namespace, PlaneRef, VERSION};
 use borough_pki::ca::Concern;
 
 use super::limits;
@@ -52,6 +52,10 @@ impl HealthCheck {
         proxies.sort_by(|a, b| a.pod.cmp(&b.pod));
 
         let controllers = &*self.status.borrow();
+        let too_old = too_old_for_workload_api(directory, reader, controllers);
+        for proxy in &mut proxies {
+            proxy.is_too_old_for_workload_api = too_old.contains(proxy.pod.as_str());
+        }
         let reporter = Reporter { plane, reader, directory, controllers };
         let injection_problems = controllers.injections.get(reader).cloned();
         let mut watch_errors = member.map(|member| member.watch_errors.clone()).unwrap_or_default();
@@ -86,6 +90,9 @@ impl HealthCheck {
                 })
                 .collect(),
             ca_is_rotating: self.ca.is_rotating(),
+            jwt_issuer: self.ca.jwt_issuer().to_string(),
+            jwt_key_ids: authority.jwt_keys().iter().map(|key| key.id().to_owned()).collect(),
+            withheld_bundles: directory.withheld_bundles(reader),
             service_flaws: member.map(|member| member.service_flaws.clone()).unwrap_or_default(),
             balancing: reporter.balancing(),
             watch_errors,
@@ -128,6 +135,18 @@ impl HealthCheck {
 fn terminating_pods<'a>(directory: &'a Directory, namespace: &Namespace) -> HashSet<&'a str> {
     let pods = directory.pods_in(namespace).map(|entry| &entry.pod);
     pods.filter(|pod| pod.is_terminating).map(|pod| pod.name.as_str()).collect()
+}
+
+fn too_old_for_workload_api<'a>(
+    directory: &'a Directory,
+    namespace: &Namespace,
+    controllers: &ControllerStatus,
+) -> HashSet<&'a str> {
+    let pods = directory.pods_in(namespace).map(|entry| &entry.pod);
+    pods.filter(|pod| pod.workload_api.is_some())
+        .filter(|pod| !controllers.capabilities_of(&pod.uid).contains(Capability::WorkloadApi))
+        .map(|pod| pod.name.as_str())
+        .collect()
 }
 
 /// A CA can be restored in a second cluster, so the ID also has the UID of the plane's first pod.

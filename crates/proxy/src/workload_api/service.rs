@@ -7,7 +7,7 @@ use borough_api::spiffe::{
     ValidateJwtsvidRequest, ValidateJwtsvidResponse, X509BundlesRequest, X509BundlesResponse,
     X509svid, X509svidRequest, X509svidResponse,
 };
-use borough_pki::ValidJwt;
+use borough_pki::jwt::{Audiences, ValidJwt};
 use prost::Message;
 use prost_types::{ListValue, Struct, value::Kind};
 use serde_json::{Map, Value};
@@ -125,14 +125,13 @@ fn jwt_bundles(state: &State) -> Result<JwtBundlesResponse, Status> {
 }
 
 async fn jwt_svid(request: JwtsvidRequest, store: &Store) -> Result<JwtsvidResponse, Status> {
-    if request.audience.is_empty() || request.audience.iter().any(String::is_empty) {
-        return Err(Status::invalid_argument("name at least one audience, and no empty one"));
-    }
+    let audiences = Audiences::new(request.audience)
+        .map_err(|error| Status::invalid_argument(error.to_string()))?;
     let spiffe_id = store.grant()?.id.to_string();
     if !request.spiffe_id.is_empty() && request.spiffe_id != spiffe_id {
         return Err(Status::permission_denied(format!("the pod's only SPIFFE ID is {spiffe_id}")));
     }
-    let token = store.tokens.get(request.audience.into_iter().collect()).await;
+    let token = store.tokens.get(audiences.as_slice().iter().cloned().collect()).await;
     // The pod may have been revoked in the meantime.
     store.grant()?;
     Ok(JwtsvidResponse { svids: vec![Jwtsvid { spiffe_id, svid: token? }] })

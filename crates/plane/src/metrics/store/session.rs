@@ -188,6 +188,7 @@ impl Session<'_> {
             record.health.stale_answers = names(&report.stale_answers);
             record.health.withdrawn = names(&report.withdrawn);
             record.health.unrouted = names(&report.unrouted);
+            record.health.lacks_workload_api_socket = report.lacks_workload_api_socket;
             record.health.coverage.clone_from(&coverage);
         }
         coverage

@@ -8,6 +8,7 @@ use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
+use super::key::ALGORITHM;
 use crate::SpiffeId;
 
 /// How far the issuer's clock may be ahead of ours.
@@ -49,7 +50,7 @@ impl ValidJwt {
 
         let header: Header = decode(header)
             .ok_or(InvalidJwt("its header must have alg and kid, and no other field but typ"))?;
-        if header.alg != "ES256" {
+        if header.alg != ALGORITHM {
             return Err(InvalidJwt("its algorithm is not ES256"));
         }
         if !matches!(header.typ.as_deref(), None | Some("JWT" | "JOSE")) {
