@@ -62,7 +62,15 @@ async fn run(args: Args) -> io::Result<()> {
     let other_ip = pod_ips.into_iter().find(|ip| *ip != pod_ip);
     let memory = Memory::of_container(memory_limit, borough_daemon::trim_heap);
     borough_proxy::run(
-        Config { access_log, memory, other_ip, mode, containers, serves_workload_api: args.workload_api, ..Config::in_pod(&plane, pod_ip) },
+        Config {
+            access_log,
+            memory,
+            other_ip,
+            mode,
+            containers,
+            serves_workload_api: args.workload_api,
+            ..Config::in_pod(&plane, pod_ip)
+        },
         borough_daemon::stop_signal()?,
     )
     .await

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use borough_admin::live::LiveNamespace;
-use borough_config::{JwtIssuer, Lifetime, Namespace, PlaneRef, PublicHost, SecretName, TrustDomain};
+use borough_config::{
+    JwtIssuer, Lifetime, Namespace, PlaneRef, PublicHost, SecretName, TrustDomain,
+};
 use borough_manifest::{
     CaOptions, Consent, ImageRef, Install, LogLevel, PullPolicy, Quantity, Resources,
 };

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use borough_admin::ca::PodNames;
 use borough_config::PlaneRef;
-use borough_pki::ca::{DescribedJwtKey, JwtRole, JwtSummary, Party, PendingAck, Report, Source, Step, Summary};
+use borough_pki::ca::{
+    DescribedJwtKey, JwtRole, JwtSummary, Party, PendingAck, Report, Source, Step, Summary,
+};
 use humantime::{format_duration, format_rfc3339_seconds as rfc3339};
 use serde_json::{Value, json};
 
@@ -103,7 +105,11 @@ pub fn outlook(key: &DescribedJwtKey) -> String {
 
 fn jwt_keys(jwt: &JwtSummary) -> String {
     let rows = jwt.keys.iter().map(|key| [key.jwk.id().to_owned(), outlook(key)]);
-    format!("JWT-SVIDs name the issuer {}.\n\n{}", jwt.issuer, table(&["JWT KEY", "STATE"], 2, rows))
+    format!(
+        "JWT-SVIDs name the issuer {}.\n\n{}",
+        jwt.issuer,
+        table(&["JWT KEY", "STATE"], 2, rows)
+    )
 }
 
 fn heading(ca: &Summary) -> String {

@@ -316,8 +316,13 @@ fn rotated(ca: &Authority) -> Authority {
     let plane = "shop/main".parse().unwrap();
     let trust_domain = ca.trust_domain().clone();
     let now = SystemTime::now();
-    let settings =
-        Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None, jwt_issuer: None };
+    let settings = Settings {
+        plane,
+        trust_domain,
+        lifetimes: Lifetimes::DEFAULT,
+        issuer_secret: None,
+        jwt_issuer: None,
+    };
     let mut ca = ROTATE.carry_out("1", Some(ca), true, &settings, now).unwrap();
     while let Some((next, _)) = ca.advance(&settings, None, Some(&[]), now).unwrap() {
         ca = next;

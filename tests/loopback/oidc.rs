@@ -3,7 +3,10 @@
 use std::fs::{self, File};
 
 use borough_config::ports;
-use borough_demo::{ADMIN, sandbox::{Sandbox, eventually}};
+use borough_demo::{
+    ADMIN,
+    sandbox::{Sandbox, eventually},
+};
 use borough_pki::ca::AdminCommand;
 use data_encoding::BASE64URL_NOPAD;
 use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};

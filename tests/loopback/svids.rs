@@ -131,10 +131,14 @@ async fn bundles_where(mesh: &Mesh, condition: impl Fn(&[SvidBundle]) -> bool) -
 
 #[tokio::test]
 async fn an_apps_svid_serves_a_stock_tls_client_and_server_for_an_hour() {
-    let mesh = plane_with(|sandbox| sandbox.put_service(ServiceSpec::of("web", 1, 1)).unwrap()).await;
+    let mesh =
+        plane_with(|sandbox| sandbox.put_service(ServiceSpec::of("web", 1, 1)).unwrap()).await;
     let svid = AppSvid::fetch(&mut svids_of(&mesh, &mesh.web).await).await.unwrap();
     let parsed = spiffe::X509Svid::parse_from_der(&svid.chain[0], &svid.key.serialize_der());
-    assert_eq!(parsed.unwrap().spiffe_id().to_string(), "spiffe://main.shop.borough/ns/shop/sa/web");
+    assert_eq!(
+        parsed.unwrap().spiffe_id().to_string(),
+        "spiffe://main.shop.borough/ns/shop/sa/web"
+    );
 
     let mut roots = RootCertStore::empty();
     let own = bundles_where(&mesh, |_| true).await.remove(0);
@@ -164,7 +168,8 @@ async fn an_apps_svid_serves_a_stock_tls_client_and_server_for_an_hour() {
     let (near, far) = tokio::io::duplex(1 << 16);
     let (accepted, connected) = tokio::join!(
         TlsAcceptor::from(Arc::new(server.unwrap())).accept(far),
-        TlsConnector::from(Arc::new(client.unwrap())).connect("web.shop.svc".try_into().unwrap(), near),
+        TlsConnector::from(Arc::new(client.unwrap()))
+            .connect("web.shop.svc".try_into().unwrap(), near),
     );
     accepted.unwrap();
     connected.unwrap();
@@ -275,9 +280,7 @@ async fn a_peers_bundle_follows_its_jwt_keys_for_as_long_as_it_lists_the_namespa
         let is_sent = |id: &str| bundle.jwt_keys.iter().any(|key| key.key_id == id);
         keys.len() == bundle.jwt_keys.len() && keys.iter().all(|key| is_sent(key.id()))
     };
-    let has_both = |bundles: &[SvidBundle]| {
-        matches!(bundles, [own, peers] if has_keys_of(own, &mesh.sandbox) && has_keys_of(peers, &bank.sandbox))
-    };
+    let has_both = |bundles: &[SvidBundle]| matches!(bundles, [own, peers] if has_keys_of(own, &mesh.sandbox) && has_keys_of(peers, &bank.sandbox));
     trust(&mesh.sandbox, "bank", &bank.sandbox, &["bank"], &[]).await;
     trust(&bank.sandbox, "shop", &mesh.sandbox, &["shop"], &[]).await;
     assert_eq!(bundles_where(&mesh, has_both).await[1].trust_domain, "main.bank.borough");

@@ -44,7 +44,11 @@ async fn start() -> (Mesh, WorkloadApiClient) {
     (mesh, client)
 }
 
-async fn start_asking(sandbox: &mut Sandbox, app: &str, peers: &str) -> (WorkloadApiClient, Process) {
+async fn start_asking(
+    sandbox: &mut Sandbox,
+    app: &str,
+    peers: &str,
+) -> (WorkloadApiClient, Process) {
     let mut spec = PodSpec::meshed(app, &[]);
     ask(&mut spec);
     spec.annotations.push((keys::WORKLOAD_API_PEERS.into(), peers.into()));
@@ -168,7 +172,9 @@ async fn a_revoked_pods_streams_end_and_it_gets_nothing_until_that_is_lifted() {
     token(&client).await;
 
     let revocation = || format!("shop/pod/{}", mesh.web.uid).parse().unwrap();
-    order(&mesh.sandbox, AdminCommand::Revoke { revocation: revocation(), pod: None }).await.unwrap();
+    order(&mesh.sandbox, AdminCommand::Revoke { revocation: revocation(), pod: None })
+        .await
+        .unwrap();
     assert_ends_denied(svids).await;
     assert_ends_denied(roots).await;
     assert_ends_denied(keys).await;

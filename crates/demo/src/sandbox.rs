@@ -195,7 +195,10 @@ impl Sandbox {
             mode: Mode::Off,
             containers: Vec::new(),
             owns_network: false,
-            serves_workload_api: spec.annotations.iter().any(|(key, value)| key == keys::WORKLOAD_API && value == keys::ON),
+            serves_workload_api: spec
+                .annotations
+                .iter()
+                .any(|(key, value)| key == keys::WORKLOAD_API && value == keys::ON),
             token_file: dir.join("token"),
             trust_dir: self.folder.trust_dir(plane, &namespace),
             resolv_conf: dir.join("real-resolv.conf"),

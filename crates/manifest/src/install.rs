@@ -6,8 +6,8 @@ mod pod_spec;
 mod protect;
 
 use borough_config::{
-    BadLifetimes, JwtIssuer, Lifetime, Lifetimes, Namespace, PlaneRef, PublicHost, Role, SecretName,
-    TrustDomain, keys, pod, ports,
+    BadLifetimes, JwtIssuer, Lifetime, Lifetimes, Namespace, PlaneRef, PublicHost, Role,
+    SecretName, TrustDomain, keys, pod, ports,
 };
 use serde_json::{Value, json};
 

@@ -20,7 +20,8 @@ use std::{
 };
 
 use borough_config::{
-    AccountName, Epoch, JwtIssuer, Lifetimes, Namespace, PlaneRef, PodUid, Revocation, SecretName, TrustDomain,
+    AccountName, Epoch, JwtIssuer, Lifetimes, Namespace, PlaneRef, PodUid, Revocation, SecretName,
+    TrustDomain,
 };
 use humantime::format_rfc3339_seconds as rfc3339;
 use rustls::pki_types::CertificateDer;
@@ -36,7 +37,11 @@ pub use self::{
     rotation::{AckStatus, Change, Party, PendingAck, Reason, TrustAck},
     stored::StoredCaError,
 };
-use crate::{Fingerprint, Issued, RootSet, Roots, SpiffeId, jwt::{Audiences, JwtKey, JwtSvid}, knock};
+use crate::{
+    Fingerprint, Issued, RootSet, Roots, SpiffeId,
+    jwt::{Audiences, JwtKey, JwtSvid},
+    knock,
+};
 
 /// The CA. It has no `Debug`, so that its keys cannot reach a log.
 #[derive(Clone)]

@@ -16,7 +16,11 @@ use x509_parser::{
     public_key::PublicKey,
 };
 
-use crate::{RootSet, jwt::{JwtKey, MAX_JWT_KEYS, oidc::Jwks}, peer};
+use crate::{
+    RootSet,
+    jwt::{JwtKey, MAX_JWT_KEYS, oidc::Jwks},
+    peer,
+};
 
 pub const MAX_ROOTS: usize = 4;
 const MAX_ROOT_BYTES: usize = 4096;

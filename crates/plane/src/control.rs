@@ -19,8 +19,7 @@ use borough_api::{
         federation_service_server::FederationServiceServer,
         gateway_service_server::GatewayServiceServer,
         identity_service_server::IdentityServiceServer,
-        replica_service_server::ReplicaServiceServer,
-        svid_service_server::SvidServiceServer,
+        replica_service_server::ReplicaServiceServer, svid_service_server::SvidServiceServer,
     },
 };
 use tokio::sync::mpsc;

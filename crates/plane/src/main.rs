@@ -7,7 +7,9 @@ use std::{num::NonZeroU32, process::ExitCode, sync::Arc};
 use anyhow::{Context, Result};
 use borough_api::listen;
 use borough_cluster::kubernetes::Kubernetes;
-use borough_config::{JwtIssuer, Lifetime, Lifetimes, PlaneRef, SecretName, TrustDomain, pod, ports};
+use borough_config::{
+    JwtIssuer, Lifetime, Lifetimes, PlaneRef, SecretName, TrustDomain, pod, ports,
+};
 use borough_plane::{Config, Listeners};
 use clap::Parser;
 

@@ -24,8 +24,8 @@ use borough_api::v1::{
 use tonic::service::Routes;
 
 pub(crate) use self::{
-    health::HealthCheck, oidc::OidcApi, policy::PolicyApi, prometheus::MetricsApi, rollouts::RolloutApi,
-    route::RouteApi, stat::StatApi, tap::TapApi, tenancy::TenancyApi,
+    health::HealthCheck, oidc::OidcApi, policy::PolicyApi, prometheus::MetricsApi,
+    rollouts::RolloutApi, route::RouteApi, stat::StatApi, tap::TapApi, tenancy::TenancyApi,
 };
 use crate::{connect::ConnectApi, limits::MAX_REQUEST_BYTES};
 

@@ -41,7 +41,9 @@ impl Oidc {
         let result = json!({"discovery": discovery, "jwks": jwks});
         let Some(dir) = &self.dir else {
             return output::report(session.format, result, || {
-                format!("{issuer}/{DISCOVERY_PATH}\n{discovery:#}\n\n{issuer}/{JWKS_PATH}\n{jwks:#}")
+                format!(
+                    "{issuer}/{DISCOVERY_PATH}\n{discovery:#}\n\n{issuer}/{JWKS_PATH}\n{jwks:#}"
+                )
             });
         };
 

@@ -275,7 +275,8 @@ async fn an_apps_svid_is_refused_at_the_gateway() {
     let config = Protocol::Tunnel.client_config(&keyring_from(&ca, &proxy), expected, &[knock]);
     let config = AppSvid::signed_by(&ca, &west.pod).presented_in(config);
     let socket = TcpStream::connect(west.gateways[0].address()).await.unwrap();
-    let connecting = TlsConnector::from(Arc::new(config)).connect(tls::unused_server_name(), socket);
+    let connecting =
+        TlsConnector::from(Arc::new(config)).connect(tls::unused_server_name(), socket);
     // Under TLS 1.3 a client hears of the verdict on its certificate only when it reads.
     assert!(soon(connecting.await.unwrap().read_u8()).await.is_err());
 }

@@ -172,7 +172,10 @@ fn proxy_variables() -> [Value; 3] {
 }
 
 impl Workload {
-    pub(super) fn setting<T: FromStr<Err: fmt::Display>>(&self, key: &str) -> Result<Option<T>, Flaw> {
+    pub(super) fn setting<T: FromStr<Err: fmt::Display>>(
+        &self,
+        key: &str,
+    ) -> Result<Option<T>, Flaw> {
         match self.annotation(key) {
             Value::Null => Ok(None),
             Value::String(text) => {

@@ -138,7 +138,8 @@ fn container_clash(container: &Value) -> Option<String> {
 }
 
 pub(super) fn mounts(container: &Value, ours: &str) -> bool {
-    let mut paths = list(&container["volumeMounts"]).iter().map(|mount| mount["mountPath"].as_str());
+    let mut paths =
+        list(&container["volumeMounts"]).iter().map(|mount| mount["mountPath"].as_str());
     paths.any(|path| path.is_some_and(|path| segments(path).eq(segments(ours))))
 }
 

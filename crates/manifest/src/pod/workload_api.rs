@@ -4,8 +4,7 @@ use borough_config::{PeerName, keys, pod};
 use serde_json::{Value, json};
 
 use super::{
-    Flaw, Workload, containers, list, name, obstacles, push, record::Record,
-    sidecar::STATE_VOLUME,
+    Flaw, Workload, containers, list, name, obstacles, push, record::Record, sidecar::STATE_VOLUME,
 };
 
 /// Where the standard has clients look for the socket.
@@ -31,7 +30,8 @@ impl Workload {
         if switch.as_deref() != Some(keys::ON) {
             return Ok(false);
         }
-        let is_in_the_way = |container: &&Value| obstacles::mounts(container, pod::WORKLOAD_API_DIR);
+        let is_in_the_way =
+            |container: &&Value| obstacles::mounts(container, pod::WORKLOAD_API_DIR);
         if let Some(container) = containers(&self.template["spec"]).find(is_in_the_way) {
             let problem = format!(
                 "container {} mounts its own {}, where the socket goes",
@@ -65,8 +65,9 @@ pub(super) fn fit(container: &mut Value, record: &mut Record) {
 
 /// Takes the variable out. The mount must still be there, as it shows that the container was fitted.
 pub(super) fn strip(container: &mut Value, record: &Record) {
-    let is_ours =
-        |mount: &Value| mount["name"] == STATE_VOLUME && mount["subPath"] == pod::WORKLOAD_API_FOLDER;
+    let is_ours = |mount: &Value| {
+        mount["name"] == STATE_VOLUME && mount["subPath"] == pod::WORKLOAD_API_FOLDER
+    };
     let was_fitted = container.get("volumeMounts").map_or(&[][..], list).iter().any(is_ours);
     if was_fitted
         && !record.look_alike.contains(&look_alike_entry(container))

@@ -48,7 +48,8 @@ impl JwtKeys {
     /// `None` while there is no key.
     pub(super) fn summary(&self, settings: &Settings) -> Option<JwtSummary> {
         let issuer = settings.issuer_of_jwts();
-        let describe = |role, key: &JwtKey, until| DescribedJwtKey { role, until, jwk: key.clone() };
+        let describe =
+            |role, key: &JwtKey, until| DescribedJwtKey { role, until, jwk: key.clone() };
         let mut keys = vec![describe(JwtRole::Signing, &self.signing.as_ref()?.public, None)];
         if let Some(next) = &self.next {
             keys.push(describe(JwtRole::Next, &next.key.public, self.use_time(&issuer)));
@@ -67,13 +68,17 @@ impl JwtKeys {
         }
         let Some(copy) = self.copy_at(&issuer) else {
             let time = rfc3339(self.use_time(&issuer)?);
-            return Some(format!("a new JWT key signs from {time}, and any copy at {issuer} needs it"));
+            return Some(format!(
+                "a new JWT key signs from {time}, and any copy at {issuer} needs it"
+            ));
         };
         let is_published = |id: &String| self.published().any(|key| key.id() == id);
         let lacks_signing = !copy.has(&self.signing.as_ref()?.public);
         let has_withdrawn = !copy.key_ids.iter().all(is_published);
         let fault = match (lacks_signing, has_withdrawn) {
-            (true, true) => "lacks the JWT key in use, and still vouches for one that was withdrawn",
+            (true, true) => {
+                "lacks the JWT key in use, and still vouches for one that was withdrawn"
+            }
             (true, false) => "lacks the JWT key in use, so its verifiers refuse every token",
             (false, true) => "still vouches for a JWT key that was withdrawn",
             (false, false) if copy.has(&self.next.as_ref()?.key.public) => return None,

@@ -57,7 +57,10 @@ pub(super) fn leaf(
     if !matches!(subject, Subject::Dashboard { .. }) {
         leaf.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
     }
-    if let Subject::Plane { dns_names } | Subject::App { dns_names, .. } | Subject::Dashboard { dns_names, .. } = subject {
+    if let Subject::Plane { dns_names }
+    | Subject::App { dns_names, .. }
+    | Subject::Dashboard { dns_names, .. } = subject
+    {
         for name in dns_names {
             leaf.subject_alt_names.push(SanType::DnsName(name.as_str().try_into()?));
         }
@@ -84,7 +87,9 @@ pub(super) fn leaf(
     let id = match subject {
         Subject::Gateway { .. } => SpiffeId::gateway(domain.clone()),
         Subject::Plane { .. } => SpiffeId::plane(domain.clone()),
-        Subject::Pod { namespace, account, .. } | Subject::App { namespace, account, .. } | Subject::Dashboard { namespace, account, .. } => {
+        Subject::Pod { namespace, account, .. }
+        | Subject::App { namespace, account, .. }
+        | Subject::Dashboard { namespace, account, .. } => {
             SpiffeId::workload(domain.clone(), namespace.clone(), account.clone())
         }
     };

@@ -88,7 +88,9 @@ fn a_successor_is_published_a_day_before_it_signs_and_the_old_key_outlasts_its_t
 
     let used = settled(published.clone(), &[], now + DAY);
     assert_eq!(signer(&used).unwrap(), new.id());
-    assert!(!document(&used).to_string().contains(&document(&ca)["jwtKeys"]["signing"].to_string()));
+    assert!(
+        !document(&used).to_string().contains(&document(&ca)["jwtKeys"]["signing"].to_string())
+    );
     assert!(settled(used.clone(), &[], now + DAY + 9 * MINUTE).jwt_keys().contains(&old));
 
     let done = settled(used, &[], now + DAY + 10 * MINUTE);

@@ -45,7 +45,13 @@ fn chain(ca: &Authority, subject: &Subject) -> Vec<CertificateDer<'static>> {
 fn settings() -> Settings {
     let plane = "shop/main".parse().unwrap();
     let trust_domain = "a.borough".parse().unwrap();
-    Settings { plane, trust_domain, lifetimes: Lifetimes::DEFAULT, issuer_secret: None, jwt_issuer: None }
+    Settings {
+        plane,
+        trust_domain,
+        lifetimes: Lifetimes::DEFAULT,
+        issuer_secret: None,
+        jwt_issuer: None,
+    }
 }
 
 fn document(ca: &Authority) -> Value {

@@ -50,7 +50,8 @@ fn a_common_name_that_is_too_long_is_left_out_and_not_cut() {
 fn the_verifier_refuses_an_apps_leaf_on_either_side() {
     let ca = authority("a.borough");
     for side in [Side::Client, Side::Server] {
-        let verdict = trusting(&ca, "shop").verify(&chain(&ca, &app("web")), side, SystemTime::now());
+        let verdict =
+            trusting(&ca, "shop").verify(&chain(&ca, &app("web")), side, SystemTime::now());
         assert!(verdict.unwrap_err().to_string().contains("must name its pod"));
     }
 }
@@ -68,7 +69,8 @@ fn a_jwt_svid_has_the_standards_claims_and_verifies_under_the_published_key() {
     let key = &ca.jwt_keys()[0];
     let verifier = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, key.point());
     verifier.verify(signed.as_bytes(), &decode(signature)).unwrap();
-    let parts = signed.split('.').map(|part| serde_json::from_slice::<Value>(&decode(part)).unwrap());
+    let parts =
+        signed.split('.').map(|part| serde_json::from_slice::<Value>(&decode(part)).unwrap());
     let header = json!({"alg": "ES256", "kid": key.id(), "typ": "JWT"});
     let claims = json!({
         "iss": "https://borough-main.shop.svc:7443",

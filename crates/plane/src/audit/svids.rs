@@ -119,7 +119,8 @@ mod tests {
         let pod = Attested::assume(&directory(vec![pod("web-1")], vec![], vec![]), "web-1");
         let id = "spiffe://main.shop.borough/ns/shop/sa/web".parse().unwrap();
         let audiences = Audiences::new(vec!["vault".into(), "a,b\u{202e}".into()]).unwrap();
-        let svid = JwtSvid { token: "secret".into(), key_id: "k1".into(), expiry: SystemTime::now() };
+        let svid =
+            JwtSvid { token: "secret".into(), key_id: "k1".into(), expiry: SystemTime::now() };
         let issue = async { Audit::default().issued_jwt_svid(None, &pod, &id, &audiences, &svid) };
         let [line] = &audited(issue).await[..] else { panic!("not one line") };
         let fields = ["event", "kind", "podUid", "audiences", "keyId"].map(|name| &line[name]);

@@ -32,7 +32,8 @@ impl Ca {
         let Account { namespace, name } = pod.account().clone();
         let subject = Subject::App { namespace, account: name, dns_names };
         let lifetime = X509_LIFETIME.min(self.config.lifetimes.leaf);
-        let (chain, leaf) = authority.issue_on_record(&subject, csr, lifetime, SystemTime::now())?;
+        let (chain, leaf) =
+            authority.issue_on_record(&subject, csr, lifetime, SystemTime::now())?;
         self.audit.issued_x509_svid(origin, pod, &leaf);
         Ok((chain, authority.signing_root().to_string()))
     }

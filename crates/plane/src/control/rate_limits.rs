@@ -54,7 +54,8 @@ impl IssuanceLimiter {
         }
         let refusal = |whose: String| {
             RequestError::resource_exhausted(format!(
-                "{whose} asks for {} too fast; try again", self.what
+                "{whose} asks for {} too fast; try again",
+                self.what
             ))
         };
         let uid = pod.uid();

@@ -18,7 +18,8 @@ impl Directory {
     pub(super) fn bundles_for(&self, pod: &Pod) -> Option<PodBundles> {
         let asked = pod.workload_api.as_ref()?;
         let own = bundle(&self.trust_domain, &self.ca.roots.roots, &self.ca.jwt_keys);
-        let peers = asked.iter().filter_map(|name| self.peer_for(name, &pod.account.namespace).ok());
+        let peers =
+            asked.iter().filter_map(|name| self.peer_for(name, &pod.account.namespace).ok());
         let peers =
             peers.map(|peer| bundle(&peer.spec.trust_domain, &peer.anchors, peer.roots.jwt_keys()));
         Some(PodBundles { bundles: std::iter::once(own).chain(peers).collect() })

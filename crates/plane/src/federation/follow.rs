@@ -21,7 +21,11 @@ use borough_config::{
     MAX_REVOCATIONS, Namespace, PeerName, PlaneRef, Revocation, TrustDomain,
     document::{HostPort, MAX_LISTED_NAMESPACES, SpiffeBundle},
 };
-use borough_pki::{CertificateDer, MAX_ROOTS, Roots, Trust, jwt::{JwtKey, MAX_JWT_KEYS}, tls::Keyring};
+use borough_pki::{
+    CertificateDer, MAX_ROOTS, Roots, Trust,
+    jwt::{JwtKey, MAX_JWT_KEYS},
+    tls::Keyring,
+};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tonic::transport::Channel;

@@ -15,7 +15,8 @@ use crate::{
     config::Config,
     connect::{self, ConnectApi},
     control::{
-        ControlApi, DiscoveryApi, FederationApi, GatewayApi, IdentityApi, ReplicaApi, ReportApi, SvidApi,
+        ControlApi, DiscoveryApi, FederationApi, GatewayApi, IdentityApi, ReplicaApi, ReportApi,
+        SvidApi,
     },
     controller_status::SharedStatus,
     directory::DirectoryWriter,
@@ -35,8 +36,8 @@ use crate::{
     tasks::Tasks,
     trust::TrustController,
     user_api::{
-        HealthCheck, MetricsApi, OidcApi, PolicyApi, RolloutApi, RouteApi, StatApi, TapApi, TenancyApi,
-        UserApi,
+        HealthCheck, MetricsApi, OidcApi, PolicyApi, RolloutApi, RouteApi, StatApi, TapApi,
+        TenancyApi, UserApi,
     },
 };
 

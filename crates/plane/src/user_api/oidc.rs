@@ -45,7 +45,8 @@ impl OidcApi {
     fn jwks(&self) -> Response {
         let keys = self.ca.authority().jwt_keys();
         if keys.is_empty() {
-            return (StatusCode::SERVICE_UNAVAILABLE, "the CA has no JWT key yet\n").into_response();
+            return (StatusCode::SERVICE_UNAVAILABLE, "the CA has no JWT key yet\n")
+                .into_response();
         }
         document(&json!(Jwks { keys }))
     }

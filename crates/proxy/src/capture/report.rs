@@ -65,7 +65,8 @@ impl Capture {
             withdrawn: withdrawn.map(Into::into).take(MAX_REPORTED).collect(),
             coverage,
             unrouted,
-            lacks_workload_api_socket: view.pod.workload_api.is_some() && !self.config.serves_workload_api,
+            lacks_workload_api_socket: view.pod.workload_api.is_some()
+                && !self.config.serves_workload_api,
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Gets the app's SVIDs from the plane, and tells the Workload API what the pod may have.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{convert::Infallible, future::pending, sync::Arc, time::SystemTime};
 
 use borough_api::{
     text,
-    v1::{CertifyRequest, IssueJwtSvidRequest, TrustReport, svid_service_client::SvidServiceClient},
+    v1::{
+        CertifyRequest, IssueJwtSvidRequest, TrustReport, svid_service_client::SvidServiceClient,
+    },
 };
 use borough_config::{RENEW_NOW, keys};
 use borough_pki::{AppSvid, PendingKey, SpiffeId, tls::Keyring};
@@ -26,7 +28,7 @@ struct Issuer<'a> {
 }
 
 pub(super) async fn keep_issuing(shared: &Shared, handles: Handles<'_>) -> ! {
-    let Some(store) = handles.workload_api else { return std::future::pending().await };
+    let Some(store) = handles.workload_api else { match pending::<Infallible>().await {} };
     let issuer = Issuer { shared, keyring: handles.keyring, turn: Mutex::new(()) };
     // The boxes keep their state out of the proxies that have no Workload API.
     tokio::select! {

@@ -70,9 +70,9 @@ impl Store {
             state.access = access;
             let grant = state.grant().ok();
             let own = grant.as_ref().map(|grant| &grant.own);
-            state
-                .x509
-                .take_if(|held| own.is_none_or(|own| held.svid.verify(&own.x509_roots, now).is_err()));
+            state.x509.take_if(|held| {
+                own.is_none_or(|own| held.svid.verify(&own.x509_roots, now).is_err())
+            });
             state.x509_failure = None;
             let keys = own.into_iter().flat_map(|own| &own.jwt_keys);
             self.tokens.set_keys(keys.map(|key| key.key_id.clone()).collect());

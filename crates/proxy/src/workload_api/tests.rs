@@ -43,7 +43,8 @@ impl Api {
     }
 
     fn with_rate(rate: Quota) -> Self {
-        let api = Self { store: Arc::new(Store::new()), ca: new_ca(), dir: TempDir::new().unwrap() };
+        let api =
+            Self { store: Arc::new(Store::new()), ca: new_ca(), dir: TempDir::new().unwrap() };
         let listener = UnixListener::bind(api.dir.path().join("socket")).unwrap();
         tokio::spawn(Server::new(api.store.clone(), rate).accept(listener));
         api.trust(&[&api.ca]);

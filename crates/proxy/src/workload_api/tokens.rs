@@ -218,7 +218,8 @@ mod tests {
             Ok(issued("new", 0))
         };
         let callers = async {
-            let (first, second) = tokio::join!(tokens.get(audience("a")), tokens.get(audience("a")));
+            let (first, second) =
+                tokio::join!(tokens.get(audience("a")), tokens.get(audience("a")));
             assert!(first.is_ok() && second.is_ok());
             assert_eq!(count.get(), 1);
             for index in 0..1000 {
