@@ -40,7 +40,7 @@ use crate::{
     federation::{Other, trust},
     mesh::*,
     metrics::await_line,
-    tunnel::open_frame,
+    tunnel::open_message,
 };
 
 type Svids = SvidServiceClient<Channel>;
@@ -187,7 +187,7 @@ async fn an_apps_svid_opens_neither_the_control_port_nor_a_tunnel() {
     let plane = Expected::plane(mesh.sandbox.plane.trust_domain.clone());
     let id = "spiffe://main.shop.borough/ns/shop/sa/api".parse().unwrap();
     let api = Expected { id, pod_uid: Some(mesh.api.uid.clone()) };
-    let open = open_frame(0, APP_PORT, &[]);
+    let open = open_message(APP_PORT, "shop/api");
     for (address, expected, alpn, greeting) in [
         (mesh.sandbox.plane_address(ports::CONTROL), plane, tls::H2, &[][..]),
         ((mesh.api.address, ports::TUNNEL).into(), api, tls::TUNNEL, &open[..]),
