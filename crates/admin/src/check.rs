@@ -5,6 +5,7 @@ mod causes;
 mod cluster;
 mod connect;
 mod coverage;
+mod egress_fence;
 mod entrypoints;
 mod finding;
 mod gateway;
@@ -12,6 +13,7 @@ mod gateway_network;
 mod health;
 mod hooks;
 mod ingress;
+mod key_exchange;
 mod memory;
 mod network;
 mod network_policy;
@@ -20,6 +22,7 @@ mod peers;
 mod pods;
 mod prerequisites;
 mod protect;
+mod proxy_protocol;
 mod svids;
 mod trust;
 mod workload_api;
@@ -107,7 +110,9 @@ async fn of_health(
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
     findings.extend(svids::examine(health));
     findings.extend(workload_api::examine(health));
+    findings.extend(key_exchange::examine(health, client.namespace()));
     findings.extend(coverage::examine(health));
+    findings.extend(proxy_protocol::examine(health, client.namespace()));
     findings.extend(connect::examine(health));
     findings.extend(memory::examine(client).await);
     findings.extend(ingress::examine(client, health).await);
@@ -183,7 +188,12 @@ async fn vacant_policies(
     if !health.documents.iter().any(|status| status.reason == "NoPods") {
         return Ok(Vec::new());
     }
-    vacant::find(&client.policies().await?, live).await
+    let known = client.policies().await?;
+    let mut vacant = vacant::find(&known, live).await?;
+    if known.egress.is_some() {
+        vacant.extend(vacant::find_egress(crate::egress::in_force(&known)?, &known, live).await);
+    }
+    Ok(vacant)
 }
 
 /// What Kubernetes can tell of a plane that does not answer.

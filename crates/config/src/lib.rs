@@ -20,6 +20,7 @@ mod plane;
 pub mod pod;
 pub mod policy;
 pub mod ports;
+pub mod proxy_protocol;
 mod request_path;
 mod revocation;
 mod service_key;
@@ -33,9 +34,9 @@ pub use jwt_issuer::JwtIssuer;
 pub use lifetimes::{BadLifetimes, Lifetime, Lifetimes};
 pub use mode::Mode;
 pub use names::{
-    AccountName, ClaimName, Epoch, FaultName, FieldName, InvalidName, Namespace, ObjectUid,
-    PeerName, PlaneName, PodUid, PolicyName, ProjectName, PublicHost, RolloutName, RouteObjectName,
-    SecretName, SectionName, ServiceName, TemplateName, TrustDomain,
+    AccountName, ClaimName, EgressName, Epoch, FaultName, FieldName, InvalidName, Namespace,
+    ObjectUid, PeerName, PlaneName, PodUid, PolicyName, ProjectName, PublicHost, RolloutName,
+    RouteObjectName, SecretName, SectionName, ServiceName, TemplateName, TrustDomain,
 };
 pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role, shell_word};
 pub use revocation::{MAX_REVOCATIONS, Revocation};

@@ -3,6 +3,7 @@
 
 mod build;
 mod bundles;
+mod egress;
 mod endpoints;
 mod exports;
 mod failover;
@@ -40,6 +41,7 @@ use self::selectorless::Selectorless;
 pub(crate) use self::{
     build::{Siblings, member as build_member},
     bundles::jwt_keys_as_sent,
+    egress::{AdmittedEgress, EgressDocuments, egress_selecting},
     exports::{ExportObstacle, Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS},
     failover::{Listings, Unreachable},
     handle::{DirectoryReader, DirectoryWriter},
@@ -105,6 +107,8 @@ pub(crate) struct Member {
     pub(crate) service_flaws: Vec<String>,
     /// `None` until the member's documents have been listed.
     pub(crate) policies: Option<Arc<Policies>>,
+    /// Known whenever `policies` is.
+    pub(crate) egress: Option<Arc<EgressDocuments>>,
     pub(crate) routes: Arc<AdmittedRoutes>,
     /// Its routes can be neither listed nor read from the store, so proxies keep those that they have.
     pub(crate) has_unknown_routes: bool,

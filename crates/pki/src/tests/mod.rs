@@ -4,6 +4,7 @@ mod handshakes;
 mod importing;
 mod issuing;
 mod jwt_keys;
+mod key_exchange;
 mod model;
 mod roots;
 mod rotating;
