@@ -26,6 +26,7 @@ mod protect;
 mod proxy_protocol;
 mod svids;
 mod trust;
+mod workload_api;
 
 use anyhow::Result;
 use borough_api::{
@@ -108,8 +109,9 @@ async fn of_health(
     });
     findings.extend(health::examine(health, client.plane(), client.namespace(), &vacant));
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
-    findings.extend(key_exchange::examine(health, client.namespace()));
     findings.extend(svids::examine(health));
+    findings.extend(workload_api::examine(health));
+    findings.extend(key_exchange::examine(health, client.namespace()));
     findings.extend(coverage::examine(health));
     findings.extend(proxy_protocol::examine(health, client.namespace()));
     findings.extend(client_id::examine(health, client.plane(), client.namespace()));

@@ -4,10 +4,12 @@ mod audiences;
 mod key;
 pub mod oidc;
 mod signer;
+mod validation;
 
 pub(crate) use self::signer::JwtSigner;
 pub use self::{
     audiences::{Audiences, BadAudiences},
     key::{JwtKey, MAX_JWT_KEYS},
     signer::{JWT_LIFETIME, JwtSvid},
+    validation::{InvalidJwt, ValidJwt},
 };

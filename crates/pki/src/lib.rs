@@ -1,5 +1,6 @@
 //! Identities, the CA, the one verifier, and TLS configuration. No I/O: the time is an argument.
 
+mod app_svid;
 pub mod ca;
 mod credential;
 mod crypto;
@@ -13,6 +14,7 @@ pub mod tls;
 mod trust;
 mod trust_anchors;
 
+pub use app_svid::AppSvid;
 pub use ca::{Authority, IssueError, StoredCaError, Subject};
 pub use credential::{Credential, CredentialError, PendingKey};
 pub use id::{InvalidSpiffeId, Principal, SpiffeId};

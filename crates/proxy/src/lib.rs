@@ -37,6 +37,7 @@ mod tcp;
 mod tunnel;
 mod upstream;
 mod view;
+mod workload_api;
 
 pub use self::{
     config::Config, kernel::nftables::redirect, memory::Memory, metrics::AccessLog, run::run,
@@ -49,5 +50,6 @@ pub mod fuzz {
         gateway::fuzz::gateway,
         relay::fuzz::http,
         tunnel::fuzz::tunnel,
+        workload_api::fuzz::workload_api_request,
     };
 }

@@ -36,6 +36,7 @@ push_images() {
 push_more_images() {
   push repeat "" '"Entrypoint": ["sh", "/apps/repeat.sh"], "Cmd": ["false"]' debian apps etcd
   push probe "" '"Entrypoint": ["python3", "/apps/probe.py"]' debian apps
+  push spiffe ', "PYTHONPATH=/opt/python"' '"Cmd": ["python3", "/apps/svids.py", "watch"]' debian apps spiffe
   push node "" '"Entrypoint": ["node"], "Cmd": ["hop.js"], "WorkingDir": "/apps"' debian apps
   push java "" '"Entrypoint": ["java", "-XX:TieredStopAtLevel=1", "/apps/Hop.java"]' debian apps
   push dotnet "" '"Entrypoint": ["/usr/lib/dotnet/dotnet", "/apps/Hop.dll"]' debian apps dotnet

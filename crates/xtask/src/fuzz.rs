@@ -9,7 +9,7 @@ use crate::cargo::{self, Workspace};
 use crate::process;
 
 const INSTRUMENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/instrument.sh");
-const TARGETS: [&str; 11] = [
+const TARGETS: [&str; 12] = [
     "tunnel",
     "http",
     "http2",
@@ -19,6 +19,7 @@ const TARGETS: [&str; 11] = [
     "openapi",
     "preview",
     "pki",
+    "workload-api",
     "dns",
     "gateway",
 ];

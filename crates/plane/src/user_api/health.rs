@@ -1,6 +1,9 @@
 //! Gathers the plane's answer to `borough check`.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use borough_api::v1::{CaConcern, HealthResponse, ProxyHealth, ReplicaHealth};
 use borough_config::{Capability, Namespace, PlaneRef, VERSION};
@@ -52,7 +55,7 @@ impl HealthCheck {
         proxies.sort_by(|a, b| a.pod.cmp(&b.pod));
 
         let controllers = &*self.status.borrow();
-        mark_lack_of_client_id(&mut proxies, directory, reader, controllers);
+        mark_old_proxies(&mut proxies, directory, reader, controllers);
         let reporter = Reporter { plane, reader, directory, controllers };
         let injection_problems = controllers.injections.get(reader).cloned();
         let mut watch_errors = member.map(|member| member.watch_errors.clone()).unwrap_or_default();
@@ -134,19 +137,20 @@ fn terminating_pods<'a>(directory: &'a Directory, namespace: &Namespace) -> Hash
     pods.filter(|pod| pod.is_terminating).map(|pod| pod.name.as_str()).collect()
 }
 
-fn mark_lack_of_client_id(
+fn mark_old_proxies(
     proxies: &mut [ProxyHealth],
     directory: &Directory,
     namespace: &Namespace,
     controllers: &ControllerStatus,
 ) {
-    let pods = directory.pods_in(namespace).map(|entry| &entry.pod);
-    let too_old: HashSet<_> = pods
-        .filter(|pod| !controllers.capabilities_of(&pod.uid).contains(Capability::ClientId))
-        .map(|pod| pod.name.as_str())
-        .collect();
+    let pods: HashMap<_, _> =
+        directory.pods_in(namespace).map(|entry| (entry.pod.name.as_str(), &entry.pod)).collect();
     for proxy in proxies {
-        proxy.lacks_client_id = too_old.contains(proxy.pod.as_str());
+        let Some(pod) = pods.get(proxy.pod.as_str()) else { continue };
+        let capabilities = controllers.capabilities_of(&pod.uid);
+        proxy.lacks_client_id = !capabilities.contains(Capability::ClientId);
+        proxy.is_too_old_for_workload_api =
+            pod.workload_api.is_some() && !capabilities.contains(Capability::WorkloadApi);
     }
 }
 
