@@ -134,7 +134,7 @@ pub enum Command {
     Validate(documents::Files),
     /// Print the JSON Schema of a kind of document
     Schema {
-        /// Member, Federation, Policy, Project, Template, Claim, HTTPRoute, GRPCRoute, Fault, Rollout or Bundle
+        /// Member, Federation, Policy, Project, Template, Claim, HTTPRoute, GRPCRoute, Fault, Rollout, Tracing or Bundle
         kind: Kind,
     },
     /// Run two planes, proxies and a small app on loopback, with no cluster

@@ -23,6 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "gateway_wire",
         "svid",
         "egress_rules",
+        "tracing",
     ];
     let files =
         protox::compile(files.map(|name| format!("borough/v1/{name}.proto")), [PROTO_ROOT])?;
@@ -30,6 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         // Few endpoints have one, and every proxy holds every endpoint.
         .boxed(".borough.v1.Endpoint.topology")
+        .boxed(".borough.v1.LocalPod.tracing")
         .build_transport(false)
         .codec_path("crate::codec::Frugal")
         .compile_fds(files)?;

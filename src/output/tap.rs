@@ -32,7 +32,7 @@ impl Lines {
         self.client_width = self.client_width.max(client.len());
         self.server_width = self.server_width.max(server.len());
         format!(
-            "{time}  {direction:<3}  {client:<client_width$} -> {server:<server_width$}  {security:<5}  {status:<7}  {latency:>7}  {method:<4} {path}{refusal}",
+            "{time}  {direction:<3}  {client:<client_width$} -> {server:<server_width$}  {security:<5}  {status:<7}  {latency:>7}  {method:<4} {path}{refusal}{trace}",
             time = time(&exchange).get(11..23).unwrap_or_default(),
             direction = if event.direction() == Direction::Inbound { "in" } else { "out" },
             client_width = self.client_width,
@@ -54,6 +54,9 @@ impl Lines {
                 (reason, false) => format!("  refused: {reason}"),
                 (reason, true) => format!("  would refuse: {reason}"),
             },
+            trace = unless_empty(&exchange.trace_id)
+                .map(|id| format!("  trace {id}"))
+                .unwrap_or_default(),
             path = unless_empty(&exchange.path).unwrap_or(&exchange.authority),
         )
     }
@@ -89,6 +92,7 @@ pub fn json(event: &TapEvent) -> Value {
         "refusal": unless_empty(&exchange.refusal).map(|reason| json!({"reason": reason, "enforced": !exchange.refusal_is_audit})),
         "latencyMs": units::as_millis(exchange.latency),
         "durationMs": units::as_millis(exchange.duration),
+        "traceId": unless_empty(&exchange.trace_id),
     })
 }
 

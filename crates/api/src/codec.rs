@@ -11,7 +11,7 @@ const FIRST_BUFFER: usize = 256;
 /// tonic's default.
 const YIELD_THRESHOLD: usize = 32 * 1024;
 
-pub(crate) struct Frugal<Sent, Received>(PhantomData<(Sent, Received)>);
+pub struct Frugal<Sent, Received>(PhantomData<(Sent, Received)>);
 
 impl<Sent, Received> Default for Frugal<Sent, Received> {
     fn default() -> Self {

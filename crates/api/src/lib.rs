@@ -6,7 +6,7 @@ pub mod batch;
 pub mod catalog;
 pub mod channel;
 mod client;
-mod codec;
+pub mod codec;
 pub mod connect;
 pub mod coverage;
 pub mod fleet;

@@ -9,6 +9,7 @@ pub enum MemberStore {
     Policies,
     Routes,
     Rollouts,
+    Tracings,
 }
 
 /// The key of the plane's stored metrics, in their Secret.
@@ -32,6 +33,7 @@ impl MemberStore {
             Self::Policies => "the last valid Policies",
             Self::Routes => "the last valid routes",
             Self::Rollouts => "the Rollouts",
+            Self::Tracings => "the last valid Tracings",
         }
     }
 
@@ -40,6 +42,7 @@ impl MemberStore {
             Self::Policies => "policies.json",
             Self::Routes => "routes.json",
             Self::Rollouts => "rollouts.json",
+            Self::Tracings => "tracings.json",
         }
     }
 }

@@ -16,6 +16,7 @@ mod schema;
 mod template;
 #[cfg(test)]
 mod tests;
+mod tracing;
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
@@ -40,10 +41,11 @@ pub use self::{
     },
     rollout::{Bounds, Percent, RolloutCommand, RolloutSpec, RolloutStep, Timespan},
     template::{ClaimSpec, Claimants, Output, TemplateRef, TemplateSpec},
+    tracing::{Collector, CollectorUrl, InvalidUrl, OtlpProtocol, TracingSpec},
 };
 use crate::{
     ClaimName, FaultName, InvalidName, Namespace, ObjectUid, PeerName, PolicyName, ProjectName,
-    RolloutName, RouteObjectName, TemplateName,
+    RolloutName, RouteObjectName, TemplateName, TracingName,
 };
 
 pub const API_VERSION: &str = "borough.mesh/v1";
@@ -60,6 +62,7 @@ pub enum Kind {
     GrpcRoute,
     Fault,
     Rollout,
+    Tracing,
     /// A file that one plane's admin hands to another. It is never applied.
     Bundle,
 }
@@ -76,6 +79,7 @@ pub enum Document {
     GrpcRoute(GrpcRoute),
     Fault(Fault),
     Rollout(Rollout),
+    Tracing(Tracing),
     Bundle(Bundle),
 }
 
@@ -89,6 +93,7 @@ pub type HttpRoute = Body<RouteObjectName, route::HttpRouteSpec>;
 pub type GrpcRoute = Body<RouteObjectName, route::GrpcRouteSpec>;
 pub type Fault = Body<FaultName, route::FaultSpec>;
 pub type Rollout = Body<RolloutName, RolloutSpec>;
+pub type Tracing = Body<TracingName, TracingSpec>;
 pub type Bundle = Body<PeerName, BundleSpec>;
 
 /// A document less its `apiVersion` and `kind`.
@@ -133,7 +138,7 @@ pub struct Flaw {
 }
 
 impl Kind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Member,
         Self::Federation,
         Self::Policy,
@@ -144,12 +149,13 @@ impl Kind {
         Self::GrpcRoute,
         Self::Fault,
         Self::Rollout,
+        Self::Tracing,
         Self::Bundle,
     ];
 
     /// Whether it counts in a member, and not in the plane's own namespace alone.
     pub fn lives_in_member(self) -> bool {
-        matches!(self, Self::Policy | Self::Template | Self::Claim | Self::Rollout)
+        matches!(self, Self::Policy | Self::Template | Self::Claim | Self::Rollout | Self::Tracing)
             || self.is_for_routing()
     }
 
@@ -178,6 +184,7 @@ impl Kind {
             Self::GrpcRoute => "GRPCRoute",
             Self::Fault => "Fault",
             Self::Rollout => "Rollout",
+            Self::Tracing => "Tracing",
             Self::Bundle => "Bundle",
         }
     }
@@ -270,6 +277,12 @@ impl Document {
                 rollout.spec.check()?;
                 Self::Rollout(rollout)
             }
+            Kind::Tracing => {
+                policy::refuse_blanks(&body["spec"], &mut vec!["spec".into()])?;
+                let tracing: Tracing = typed(&body)?;
+                tracing.spec.check()?;
+                Self::Tracing(tracing)
+            }
             Kind::Bundle => {
                 let bundle: Bundle = typed(&body)?;
                 bundle.spec.check()?;
@@ -295,6 +308,7 @@ impl Document {
             Self::GrpcRoute(body) => json!(body),
             Self::Fault(body) => json!(body),
             Self::Rollout(body) => json!(body),
+            Self::Tracing(body) => json!(body),
             Self::Bundle(body) => json!(body),
         };
         json!({"apiVersion": self.kind().api_version(), "kind": self.kind().as_str(), "metadata": body["metadata"], "spec": body["spec"]})
@@ -312,6 +326,7 @@ impl Document {
             Self::GrpcRoute(_) => Kind::GrpcRoute,
             Self::Fault(_) => Kind::Fault,
             Self::Rollout(_) => Kind::Rollout,
+            Self::Tracing(_) => Kind::Tracing,
             Self::Bundle(_) => Kind::Bundle,
         }
     }
@@ -328,6 +343,7 @@ impl Document {
             Self::GrpcRoute(body) => body.metadata.name.as_str(),
             Self::Fault(body) => body.metadata.name.as_str(),
             Self::Rollout(body) => body.metadata.name.as_str(),
+            Self::Tracing(body) => body.metadata.name.as_str(),
             Self::Bundle(body) => body.metadata.name.as_str(),
         }
     }
@@ -344,6 +360,7 @@ impl Document {
             Self::GrpcRoute(body) => body.metadata.namespace.as_ref(),
             Self::Fault(body) => body.metadata.namespace.as_ref(),
             Self::Rollout(body) => body.metadata.namespace.as_ref(),
+            Self::Tracing(body) => body.metadata.namespace.as_ref(),
             Self::Bundle(body) => body.metadata.namespace.as_ref(),
         }
     }
@@ -401,7 +418,7 @@ impl FromStr for Kind {
             InvalidName::new(
                 text,
                 "kind",
-                "Member, Federation, Policy, Project, Template, Claim, HTTPRoute, GRPCRoute, Fault, Rollout or Bundle",
+                "Member, Federation, Policy, Project, Template, Claim, HTTPRoute, GRPCRoute, Fault, Rollout, Tracing or Bundle",
             )
         })
     }

@@ -33,7 +33,7 @@ pub use mode::Mode;
 pub use names::{
     AccountName, ClaimName, Epoch, FaultName, FieldName, InvalidName, Namespace, ObjectUid,
     PeerName, PlaneName, PodUid, PolicyName, ProjectName, PublicHost, RolloutName, RouteObjectName,
-    SecretName, SectionName, ServiceName, TemplateName, TrustDomain,
+    SecretName, SectionName, ServiceName, TemplateName, TracingName, TrustDomain,
 };
 pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role, shell_word};
 pub use revocation::{MAX_REVOCATIONS, Revocation};

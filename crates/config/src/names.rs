@@ -211,6 +211,15 @@ name!(
 );
 
 name!(
+    /// The name of a Tracing.
+    TracingName,
+    "Tracing name",
+    "up to 63 lower-case letters, digits and inner hyphens",
+    LABEL,
+    is_short_label
+);
+
+name!(
     /// The name of a Fault.
     FaultName,
     "Fault name",

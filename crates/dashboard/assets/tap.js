@@ -50,6 +50,11 @@
     cell(request.security, "", `badge ${request.security.toLowerCase()}`);
     cell(request.method, "method");
     cell(request.path || request.authority, "path").title = request.authority + request.path;
+    if (request.traceId) {
+      const trace = Object.assign(document.createElement("div"), { className: "trace quiet", title: "The trace's ID" });
+      trace.textContent = request.traceId;
+      line.lastElementChild.append(trace);
+    }
     cell([request.status, request.refusal].filter(Boolean).join(" · "), "figure", `mark ${request.success ? "good" : "bad"}`);
     cell(request.latency, "figure");
     return line;

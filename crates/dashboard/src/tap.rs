@@ -146,6 +146,7 @@ fn row(event: TapEvent) -> Value {
         "refusal": (!exchange.refusal.is_empty())
             .then(|| format!("{}: {}", if exchange.refusal_is_audit { "would refuse" } else { "refused" }, exchange.refusal)),
         "latency": units::latency(latency),
+        "traceId": exchange.trace_id,
     })
 }
 

@@ -10,6 +10,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         include_str!("../../../examples/policy.yaml"),
         include_str!("../../../examples/project.yaml"),
         include_str!("../../../examples/rollout.yaml"),
+        include_str!("../../../examples/tracing.yaml"),
         include_str!("../../../examples/claims/bucket.yaml"),
         include_str!("../../../examples/claims/claim.yaml"),
         include_str!("../../../examples/routes.yaml"),

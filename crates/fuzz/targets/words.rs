@@ -23,6 +23,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         r#"{"Dial":"10.0.0.1:80"}"#,
         "1.5Gi",
         "90d",
+        "https://[fd00::1]:4318/otlp",
+        "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01",
         "bank/sa/teller@peer",
         "window=15m&target=a/Deployment/web&status=5xx&path=/a&limit=10",
         "search a.svc.cluster.local svc.cluster.local\nnameserver 10.0.0.1\n#\tweb-0.web.a",
@@ -58,6 +60,7 @@ pub fn run(input: &[u8]) -> bool {
         reads_back::<RoutePath>,
         reads_back::<Export>,
         reads_back::<HostPort>,
+        reads_back::<CollectorUrl>,
         reads_back::<TemplateRef>,
         reads_back::<ImageRef>,
         reads_back::<Quantity>,
@@ -70,6 +73,7 @@ pub fn run(input: &[u8]) -> bool {
         |word| resource::parse(word).is_ok(),
         borough_dashboard::fuzz_query,
         borough_proxy::fuzz::pod_files,
+        borough_proxy::fuzz::traceparent,
         borough_cluster::model::fuzz_annotations,
     ];
     parsers.map(|parse| parse(word)).contains(&true)

@@ -11,7 +11,7 @@ use borough_config::{
     },
     keys,
 };
-use borough_pki::{BadRoots, Roots};
+use borough_pki::{BadRoots, Roots, tls::collector};
 use serde_json::Value;
 
 use crate::{
@@ -70,6 +70,7 @@ pub fn read_documents(
                 if let Some((domain, bundle)) = entry.document().and_then(bundle_of) {
                     roots_of(domain, bundle)?.check_expiry(now).map_err(in_roots)?;
                 }
+                entry.document().map_or(Ok(()), check_collector_ca)?;
                 check(&entry).map(|()| entry)
             });
             entries.push(entry.map_err(|flaw| {
@@ -121,6 +122,7 @@ pub fn read_carried(reference: &DocumentRef, text: Option<&str>) -> Result<Docum
     if let Some((domain, bundle)) = bundle_of(&document) {
         roots_of(domain, bundle)?;
     }
+    check_collector_ca(&document)?;
     Ok(document)
 }
 
@@ -260,6 +262,15 @@ fn bundle_of(document: &Document) -> Option<(&TrustDomain, &SpiffeBundle)> {
         Document::Bundle(bundle) => Some((&bundle.spec.trust_domain, &bundle.spec.roots)),
         _ => None,
     }
+}
+
+fn check_collector_ca(document: &Document) -> Result<(), Flaw> {
+    if let Document::Tracing(tracing) = document
+        && let Some(ca) = &tracing.spec.collector.ca
+    {
+        collector::read_roots(ca).map_err(|error| Flaw::new(&["spec", "collector", "ca"], error))?;
+    }
+    Ok(())
 }
 
 fn in_roots(error: BadRoots) -> Flaw {

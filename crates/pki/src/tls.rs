@@ -2,6 +2,7 @@
 //!
 //! Sessions are never resumed, because rustls does not run the verifier on a resumed session.
 
+pub mod collector;
 pub mod probes;
 mod verifier;
 

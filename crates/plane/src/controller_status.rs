@@ -5,10 +5,11 @@ mod claims;
 mod exposure;
 mod gateways;
 mod rollouts;
+mod span_exports;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use borough_api::v1::{GatewayFault, Readiness};
+use borough_api::v1::{GatewayFault, Readiness, TracingReport};
 use borough_config::{Capabilities, Namespace, PeerName, PodUid, ProjectName, document::Kind};
 use borough_pki::{Fingerprint, ca::TrustAck};
 use tokio::sync::watch;
@@ -39,6 +40,8 @@ pub(crate) struct ControllerStatus {
     pub(crate) providers: BTreeMap<Namespace, ProviderStatus>,
     pub(crate) rollouts: BTreeMap<Namespace, Vec<RolloutReport>>,
     pub(crate) exposures: BTreeMap<PodUid, Exposure>,
+    /// Has an entry for each proxy that adds spans to traces.
+    pub(crate) span_exports: BTreeMap<PodUid, TracingReport>,
     /// The capabilities of each proxy that lacks some of this release's.
     pub(crate) older_proxies: BTreeMap<PodUid, Capabilities>,
     /// Why the plane's state cannot be read or stored.

@@ -17,6 +17,7 @@ mod selectorless;
 mod splits;
 #[cfg(test)]
 mod tests;
+mod tracings;
 mod zones;
 
 use std::{
@@ -51,6 +52,7 @@ pub(crate) use self::{
         Backends, MAX_PORTS, MAX_REVISIONS, Obstacle, Revisions, Split, Stage, apply_splits,
         revision_of,
     },
+    tracings::{AdmittedTracing, Tracings},
 };
 use crate::config::Config;
 
@@ -102,6 +104,8 @@ pub(crate) struct Member {
     pub(crate) service_flaws: Vec<String>,
     /// `None` until the member's documents have been listed.
     pub(crate) policies: Option<Arc<Policies>>,
+    /// `None` until they have been read.
+    pub(crate) tracings: Option<Arc<Tracings>>,
     pub(crate) routes: Arc<AdmittedRoutes>,
     /// Its routes can be neither listed nor read from the store, so proxies keep those that they have.
     pub(crate) has_unknown_routes: bool,
@@ -308,6 +312,8 @@ impl Directory {
             siblings: self.siblings().map(ToString::to_string).collect(),
             zone: self.zone_of(&entry.pod).unwrap_or_default().to_owned(),
             peer_access: self.peer_access(&entry.pod.account.namespace),
+            tracing: member.and_then(|member| member.pod_tracing(entry)),
+            has_unknown_tracing: member.is_none_or(|member| member.tracings.is_none()),
             ..entry.local.clone()
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use borough_api::v1::{CaptureReport, Hello, report_request::Message as ProxyMessage};
+use borough_api::v1::{CaptureReport, Hello, TracingReport, report_request::Message as ProxyMessage};
 use borough_config::{Capabilities, PodUid};
 
 use crate::{
@@ -37,6 +37,8 @@ impl Ingest {
         let pod = reporter.pod.clone();
         let capabilities = Capabilities::of_proxy(&hello.capabilities);
         self.status.send_if_modified(|status| status.set_capabilities(&pod, capabilities));
+        // A proxy that traces says so anew on each stream.
+        self.status.send_if_modified(|status| status.span_exports.remove(&pod).is_some());
         let acks = self.acks.handle(&pod);
         ProxySession { ingest: self, pod, metrics: self.store.connect(reporter, hello), acks }
     }
@@ -59,6 +61,7 @@ impl Ingest {
             scheduler.retain(|namespace| current.member(namespace).is_some());
             self.status.send_if_modified(|status| {
                 status.older_proxies.retain(|pod, _| self.store.knows(pod));
+                status.span_exports.retain(|pod, _| self.store.knows(pod));
                 status.exposures.extract_if(.., |pod, _| !self.store.knows(pod)).count() > 0
             });
         }
@@ -83,9 +86,16 @@ impl ProxySession<'_> {
             }
             ProxyMessage::Capture(capture) => self.record_capture(capture),
             ProxyMessage::Trust(trust) => self.acks.record(&trust),
+            ProxyMessage::Tracing(report) => self.record_tracing(&report),
             ProxyMessage::Hello(_) => {}
         }
         None
+    }
+
+    fn record_tracing(&self, report: &TracingReport) {
+        if let Some(report) = self.metrics.set_tracing(report) {
+            self.ingest.status.send_if_modified(|status| status.set_tracing(&self.pod, report));
+        }
     }
 
     fn record_capture(&self, capture: CaptureReport) {

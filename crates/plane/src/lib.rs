@@ -8,7 +8,7 @@
 //! 3. Security: `attest`, `audit`, `access`, `ca`.
 //! 4. Telemetry: `metrics`, `taps`, `ingest`, `gateway_reports`, `replication`.
 //! 5. Controllers: `policies`, `routes`, `rollouts`, `projects`, `claims`, `auto_inject`, `status`,
-//!    `membership`, `federation`, `trust`, `copies`.
+//!    `membership`, `federation`, `trust`, `copies`, `tracings`.
 //! 6. Serving: `grpc`, `server`, `control` for proxies, gateways and planes, `user_api` and `connect`
 //!    for people.
 //! 7. `run`, which makes all of them and starts them in order.
@@ -51,6 +51,7 @@ mod state;
 mod status;
 mod taps;
 mod tasks;
+mod tracings;
 mod trust;
 mod user_api;
 

@@ -13,6 +13,7 @@ mod policy;
 mod project;
 mod rollout;
 mod routes;
+mod tracings;
 
 use std::sync::Arc;
 
@@ -94,6 +95,7 @@ impl Reporter<'_> {
             Kind::Template => return self.template(config_map),
             Kind::Claim => return self.claim(config_map),
             Kind::Rollout => return self.rollout(config_map),
+            Kind::Tracing => return self.tracing(config_map),
             kind if kind.is_for_routing() => return self.route(config_map),
             _ => {}
         }

@@ -302,6 +302,7 @@ fn event(
             authority: text::printable(&exchange.authority),
             path: text::printable(&exchange.path),
             refusal: text::printable(&exchange.refusal),
+            trace_id: text::printable(&exchange.trace_id),
             ..exchange
         }),
     })

@@ -136,6 +136,10 @@ impl Plan {
                 of_kind(Kind::GrpcRoute),
                 "these GRPCRoutes are yours and stay, and only a proxy applies them".to_owned(),
             ),
+            (
+                of_kind(Kind::Tracing),
+                "these Tracings are yours and stay, and only a proxy applies them".to_owned(),
+            ),
         ] {
             warnings.extend((!names.is_empty()).then(|| format!("{warning}: {names}")));
         }

@@ -156,7 +156,7 @@ impl PolicySpec {
 }
 
 /// Such a selector would match nothing, and so leave its pods open.
-fn impossible_label(selector: &Labels) -> Option<&String> {
+pub(super) fn impossible_label(selector: &Labels) -> Option<&String> {
     let is_word = |text: &str| {
         text.len() <= 63
             && text.trim_matches(['-', '_', '.']) == text

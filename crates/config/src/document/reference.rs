@@ -51,7 +51,7 @@ fn is_a_planes_own(config_map: &str) -> bool {
 }
 
 impl DocumentRef {
-    pub const NAME_RULE: &str = "a document's ConfigMap is named borough.<policy, claim, httproute, grpcroute, fault or rollout>.<name>, or borough.<plane namespace>.<plane name>.<member, federation, project or template>.<name>";
+    pub const NAME_RULE: &str = "a document's ConfigMap is named borough.<policy, claim, httproute, grpcroute, fault, rollout or tracing>.<name>, or borough.<plane namespace>.<plane name>.<member, federation, project or template>.<name>";
 
     pub fn of_config_map(config_map: &str) -> Option<Self> {
         let (prefix, name) = config_map.rsplit_once('.')?;
@@ -76,7 +76,7 @@ impl DocumentRef {
         let (kind, name) = config_map.strip_prefix("borough.")?.split_once('.')?;
         let kind = kind.parse::<Kind>().ok()?;
         let fits =
-            kind.is_route() || (matches!(kind, Kind::Fault | Kind::Rollout) && !name.contains('.'));
+            kind.is_route() || (matches!(kind, Kind::Fault | Kind::Rollout | Kind::Tracing) && !name.contains('.'));
         fits.then(|| Self { plane: None, kind, name: name.to_owned() })
     }
 

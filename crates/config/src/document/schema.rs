@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Bundle, Claim, Fault, Federation, Flaw, GrpcRoute, HttpRoute, Kind, Member, Policy, Project,
-    Rollout, Template, route,
+    Rollout, Template, Tracing, route,
 };
 use crate::spelling;
 
@@ -22,6 +22,7 @@ impl Kind {
             Self::GrpcRoute => generate::<GrpcRoute>(),
             Self::Fault => generate::<Fault>(),
             Self::Rollout => generate::<Rollout>(),
+            Self::Tracing => generate::<Tracing>(),
             Self::Bundle => generate::<Bundle>(),
         };
         let [metadata, spec] = ["metadata", "spec"].map(|field| &body["properties"][field]);

@@ -16,7 +16,7 @@ use crate::{
     claims::{self, ClaimsController},
     config::Config,
     controller_status::SharedStatus,
-    directory::{self, AdmittedRoutes, DirectoryWriter, Policies, Siblings},
+    directory::{self, AdmittedRoutes, DirectoryWriter, Policies, Siblings, Tracings},
     election::Election,
     policies,
     projects::{self, BindingsController},
@@ -26,6 +26,7 @@ use crate::{
     scheduler::{self, Party, Scheduler, Work},
     state::{State, StateStore},
     status::{self, EventRecorder},
+    tracings,
 };
 
 /// How soon a trust ConfigMap is repaired after someone has emptied or changed it.
@@ -109,15 +110,17 @@ impl MemberWorker {
         let in_force = watch::Sender::new(None);
         let routes = watch::Sender::new(None);
         let splits = watch::Sender::new(None);
+        let tracings = watch::Sender::new(None);
         let plane = &controllers.config.plane;
         let election = &controllers.election;
         let status_writer = StatusWriter { plane, namespace, agent: &**agent, election };
 
         tokio::select! {
-            never = self.keep_directory_current(controllers, in_force.subscribe(), routes.subscribe(), splits.subscribe()) => never,
+            never = self.keep_directory_current(controllers, in_force.subscribe(), routes.subscribe(), splits.subscribe(), tracings.subscribe()) => never,
             never = policies::keep_in_force(plane, namespace, &**agent, election, snapshot, &in_force) => never,
             never = routes::keep_in_force(plane, namespace, &**agent, election, snapshot, &routes) => never,
             never = rollouts::keep_judging(&controllers.rollouts, namespace, &**agent, snapshot, &splits) => never,
+            never = tracings::keep_in_force(plane, namespace, &**agent, election, snapshot, &tracings) => never,
             never = status_writer.run(snapshot, controllers.directory.reader()) => never,
             never = auto_inject::keep_injecting(&controllers.injection, namespace, &**agent) => never,
             never = projects::keep_member_bindings(&controllers.bindings, namespace, &**agent) => never,
@@ -140,6 +143,7 @@ impl MemberWorker {
         mut policies: watch::Receiver<Option<Arc<Policies>>>,
         mut routes: watch::Receiver<Option<Arc<AdmittedRoutes>>>,
         mut splits: watch::Receiver<Splits>,
+        mut tracings: watch::Receiver<Option<Arc<Tracings>>>,
     ) -> ! {
         let MemberControllers { config, state, directory, .. } = controllers;
         let mut snapshots = self.snapshot.subscribe();
@@ -163,9 +167,11 @@ impl MemberWorker {
                 build(&Snapshot { services: None, ..snapshots.borrow_and_update().clone() })
             };
             let policies_now = policies.borrow_and_update().clone();
+            let tracings_now = tracings.borrow_and_update().clone();
             if let Some(mut member) = member {
                 member.namespace_uid.clone_from(&self.namespace_uid);
                 member.epoch.clone_from(&self.epoch);
+                member.tracings = tracings_now;
                 member.has_unknown_routes = has_unknown_routes;
                 member.policies = policies_now;
                 if let Some((routes, splits)) = routes_now.filter(|_| member.is_listed) {
@@ -182,6 +188,7 @@ impl MemberWorker {
                 changed = policies.changed() => changed,
                 changed = routes.changed() => changed,
                 changed = splits.changed() => changed,
+                changed = tracings.changed() => changed,
                 changed = siblings_changed => changed,
             };
             changed.expect("the member's worker holds the senders");

@@ -59,7 +59,7 @@ struct State {
 struct ConnectedProxy {
     stream: u64,
     arrived: ProxyArrived,
-    /// The proxy's latest capture report and trust report, encoded.
+    /// The proxy's latest reports of its capture, its trust and its tracing, encoded.
     latest: HashMap<Discriminant<ProxyMessage>, Kept>,
     /// The proxy's recent counter reports, encoded.
     recent: VecDeque<(Instant, Kept)>,
@@ -175,7 +175,7 @@ impl ProxyRelay<'_> {
         else {
             return;
         };
-        if matches!(report, ProxyMessage::Capture(_) | ProxyMessage::Trust(_)) {
+        if matches!(report, ProxyMessage::Capture(_) | ProxyMessage::Trust(_) | ProxyMessage::Tracing(_)) {
             connected.latest.remove(&discriminant(report));
             let bytes = encoded(&self.pod, passed_on(report));
             if let Some(kept) = connected.keep(bytes, &self.feed.room_for_latest) {

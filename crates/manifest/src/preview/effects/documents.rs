@@ -136,6 +136,8 @@ pub(super) fn doubt(step: &Step, before: &Documents, cluster: &Cluster) -> Optio
         Kind::Member | Kind::Project => Topic::Members,
         Kind::Template | Kind::Claim => Topic::Instances,
         Kind::HttpRoute | Kind::GrpcRoute | Kind::Fault | Kind::Rollout => Topic::Routes,
+        // A preview states no effect of a Tracing, so there is none to doubt.
+        Kind::Tracing => return None,
     };
     let namespace = namespace_of(step.id);
     // Policies add up, so any of them has a say.

@@ -6,7 +6,7 @@ use borough_api::{
     text,
     v1::{
         CaptureReport, CounterReport, Coverage, Hello, PortClash, ProxyHealth, SeriesDelta,
-        SeriesKey,
+        SeriesKey, TracingReport,
     },
 };
 use borough_config::{Capabilities, Capability, Namespace, PodUid};
@@ -191,6 +191,19 @@ impl Session<'_> {
             record.health.coverage.clone_from(&coverage);
         }
         coverage
+    }
+
+    /// Returns the report as it is kept, safe to print. `None` once the pod has a later stream.
+    pub(crate) fn set_tracing(&self, report: &TracingReport) -> Option<TracingReport> {
+        let report = TracingReport {
+            document: text::printable(&report.document),
+            error: text::printable(&report.error),
+            ..*report
+        };
+        let mut state = self.store.state.lock();
+        self.own_record(&mut state)?.health.tracing =
+            (!report.document.is_empty()).then(|| report.clone());
+        Some(report)
     }
 
     /// `None` once the pod has a later stream.
