@@ -36,6 +36,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 use tokio_util::task::AbortOnDropHandle;
 
+pub(crate) use self::names::Names;
 use self::{
     addresses::AddressBook,
     names::Meshed,

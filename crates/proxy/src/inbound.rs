@@ -58,6 +58,7 @@ impl Inbound {
         let is_opaque = self.is_opaque(call.local.port()) && !authorizer.must_see_requests();
         let mut handler = Handler {
             called_service: key.service.as_str().into(),
+            tracer: Some(self.metrics.tracer.clone()),
             ..Handler::new(account.clone())
         };
         let (server, metrics) = if authorizer.is_denied() {

@@ -30,8 +30,10 @@ mod readiness;
 mod relay;
 mod routing;
 mod run;
+mod span_export;
 mod takeover;
 mod tcp;
+mod trace;
 mod tunnel;
 mod upstream;
 mod view;
@@ -42,6 +44,7 @@ pub use self::{
 
 #[cfg(feature = "fuzz")]
 pub mod fuzz {
+    pub use crate::trace::fuzz_traceparent as traceparent;
     pub use crate::{
         capture::fuzz::pod_files, gateway::fuzz::gateway, relay::fuzz::http, tunnel::fuzz::tunnel,
     };

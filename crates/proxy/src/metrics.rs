@@ -37,10 +37,11 @@ use self::{
     stats::{PUBLIC_ADDRESS, Series, Stats},
     taps::Taps,
 };
+use crate::trace::Tracer;
 
 /// The gRPC statuses that stand for HTTP's 5xx: UNKNOWN, DEADLINE_EXCEEDED, UNIMPLEMENTED,
 /// INTERNAL, UNAVAILABLE and DATA_LOSS.
-const GRPC_SERVER_FAULTS: [u32; 6] = [2, 4, 12, 13, 14, 15];
+pub(crate) const GRPC_SERVER_FAULTS: [u32; 6] = [2, 4, 12, 13, 14, 15];
 /// The gRPC statuses that a call can get before its method is looked up, or because the server has no
 /// such method: CANCELLED, DEADLINE_EXCEEDED, PERMISSION_DENIED, RESOURCE_EXHAUSTED, UNIMPLEMENTED,
 /// UNAVAILABLE and UNAUTHENTICATED.
@@ -49,6 +50,7 @@ const GRPC_STATUSES_THAT_PROVE_NO_METHOD: [u32; 7] = [1, 4, 7, 8, 12, 14, 16];
 pub(crate) struct Metrics {
     pub(crate) stats: Stats,
     pub(crate) taps: Arc<Taps>,
+    pub(crate) tracer: Arc<Tracer>,
     access_log: Option<AccessLog>,
     warnings: DefaultDirectRateLimiter,
 }
@@ -110,7 +112,7 @@ pub(crate) enum Ending {
 impl Metrics {
     pub(crate) fn new(access_log: Option<AccessLog>) -> Self {
         let warnings = RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN.saturating_add(11)));
-        Self { stats: Stats::default(), taps: Arc::default(), access_log, warnings }
+        Self { stats: Stats::default(), taps: Arc::default(), tracer: Arc::default(), access_log, warnings }
     }
 
     pub(crate) fn opened(&self, key: SeriesKey) -> ConnectionMetrics {
@@ -197,6 +199,10 @@ impl ConnectionMetrics {
 
     fn new(series: Arc<Series>, taps: Arc<Taps>) -> Self {
         Self { series, taps, logged: None, has_connection: false, is_tentative: false.into() }
+    }
+
+    pub(crate) fn key(&self) -> &SeriesKey {
+        &self.series.key
     }
 
     pub(crate) fn confirm(&self) {
@@ -361,6 +367,14 @@ impl RequestMetrics {
         self.response = Some((status, self.started.elapsed()));
     }
 
+    /// `trace_id` is called only if a tap or the access log will show the request.
+    #[inline]
+    pub(crate) fn note_trace(&mut self, trace_id: impl FnOnce() -> Option<String>) {
+        if let Some(detail) = self.detail.as_mut().filter(|detail| detail.started.is_some()) {
+            detail.trace_id = trace_id().unwrap_or_default();
+        }
+    }
+
     pub(crate) fn set_grpc_status(&mut self, status: u32) {
         self.grpc_status = Some(status);
     }
@@ -430,7 +444,7 @@ pub(crate) fn plaintext_key(direction: v1::Direction, address: IpAddr) -> Series
 }
 
 /// Query strings and user names in URLs often hold credentials, so they stay in the pod.
-fn detail(protocol: Protocol, request: &RequestSummary<'_>) -> v1::Exchange {
+pub(crate) fn detail(protocol: Protocol, request: &RequestSummary<'_>) -> v1::Exchange {
     let target = request.target.split(['?', '#']).next().unwrap_or_default();
     let (authority, path) = match target.split_once("://").filter(|_| !target.starts_with('/')) {
         Some((_, rest)) => rest.split_at(rest.find('/').unwrap_or(rest.len())),

@@ -114,7 +114,10 @@ impl Outbound {
         if let Destination::Outside(address) = *destination {
             return Ok(Plan::opaque(self.connect_outside(address).await?, account));
         }
-        plan(self.dialer(destination, dialled.map(|ip| ip.is_ipv6())), &self.view, account).await
+        let dialer = self.dialer(destination, dialled.map(|ip| ip.is_ipv6()));
+        let mut plan = plan(dialer, &self.view, account).await?;
+        plan.handler.tracer = Some(self.metrics.tracer.clone());
+        Ok(plan)
     }
 
     fn dialer(self: &Arc<Self>, destination: &Destination, is_ipv6: Option<bool>) -> Arc<Dialer> {

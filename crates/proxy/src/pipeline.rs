@@ -11,6 +11,7 @@ mod mirror;
 mod probe;
 mod reply;
 mod route;
+mod span;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -18,7 +19,7 @@ use borough_api::{routes::Request as _, v1::Protocol};
 use http::{HeaderValue, StatusCode, header};
 use tokio::time::Instant;
 
-use self::{attempt::Attempt, exchange::change_headers, probe::ProbeRequest, route::Routing};
+use self::{attempt::Attempt, exchange::change_headers, probe::ProbeRequest, route::Routing, span::Span};
 pub(crate) use self::{
     attempt::count_unread_head,
     exchange::{Exchange, Failure, RequestHead, ResponseSummary, append_target},
@@ -32,6 +33,7 @@ use crate::{
     memory::Account,
     metrics::Ending,
     routing::Router,
+    trace::Tracer,
     upstream::Meters,
 };
 
@@ -50,6 +52,8 @@ pub(crate) struct Handler {
     pub(crate) called_service: Box<str>,
     /// Whether the client is a proxy that sends a request again if it is told that the app never got it.
     pub(crate) client_resends: bool,
+    /// A mirror has none, and gets no span of its own.
+    pub(crate) tracer: Option<Arc<Tracer>>,
 }
 
 struct Request<'a, E: Exchange> {
@@ -60,6 +64,7 @@ struct Request<'a, E: Exchange> {
     policy: PolicyCheck<'a>,
     in_flight: Option<InFlight<'a>>,
     probe: Option<ProbeRequest>,
+    span: Option<Box<Span>>,
 }
 
 impl Handler {
@@ -72,6 +77,7 @@ impl Handler {
             app_port: None,
             called_service: Box::default(),
             client_resends: false,
+            tracer: None,
         }
     }
 
@@ -106,7 +112,7 @@ pub(crate) async fn run<E: Exchange>(head: &mut E::Head, exchange: &mut E, handl
     };
     let policy = PolicyCheck::for_request(handler.enforcer.as_ref());
     let mut request =
-        Request { head, exchange, handler, route, policy, in_flight: None, probe: None };
+        Request { head, exchange, handler, route, policy, in_flight: None, probe: None, span: None };
     if let Err(failure) = request.prepare().await {
         return request.fail_unsent(failure);
     }
@@ -131,6 +137,7 @@ pub(crate) fn refuse<E: Exchange>(
         policy,
         in_flight: None,
         probe: None,
+        span: None,
     };
     request.fail_unsent(Failure::Local(reply));
 }
@@ -138,7 +145,11 @@ pub(crate) fn refuse<E: Exchange>(
 impl<E: Exchange> Request<'_, E> {
     /// Fails if the request is to go to no server.
     async fn prepare(&mut self) -> Result<(), Failure> {
-        self.admit().map_err(Failure::Local)?;
+        let admitted = self.admit();
+        if self.handler.tracer.as_ref().is_some_and(|tracer| tracer.is_on()) && self.probe.is_none() {
+            self.span = Span::begin(self.head, self.handler, self.route.name.as_ref());
+        }
+        admitted.map_err(Failure::Local)?;
         if !self.route.delay.is_zero() {
             let began = Instant::now();
             let paused = self.pause(self.route.delay).await;
@@ -213,6 +224,9 @@ impl<E: Exchange> Request<'_, E> {
                     return None;
                 }
             };
+            if let Some(span) = &mut self.span {
+                span.note_peer(&meters.metrics);
+            }
             let mut attempt = Attempt::begin(meters, self.head, &mut self.route);
             let response = self.send().await;
             if let Ok(response) = &response {
@@ -225,6 +239,9 @@ impl<E: Exchange> Request<'_, E> {
             let goes_again = outcome.is_some_and(|outcome| {
                 self.exchange.can_resend() && self.route.attempts.try_again(outcome, attempt.host())
             });
+            if goes_again && let Some((span, outcome)) = self.span.as_mut().zip(outcome) {
+                span.note_retry(outcome);
+            }
             match response {
                 Err(Failure::Unprocessed) if goes_again => attempt.forget(),
                 _ if goes_again => attempt.end(Ending::Broken, self.policy.refusal()),
@@ -257,7 +274,11 @@ impl<E: Exchange> Request<'_, E> {
             };
             match checked_out {
                 Some(checked_out) => return checked_out,
-                None if attempts.try_again(Outcome::NoResponse, None) => {}
+                None if attempts.try_again(Outcome::NoResponse, None) => {
+                    if let Some(span) = &mut self.span {
+                        span.note_retry(Outcome::NoResponse);
+                    }
+                }
                 None => return Err(Failure::Local(LocalReply::DialTimeout)),
             }
         }
@@ -296,6 +317,7 @@ impl<E: Exchange> Request<'_, E> {
             Err(_) => Ending::Broken,
         };
         attempt.end(ending, self.policy.refusal());
+        self.end_span(relayed);
         self.in_flight = None;
 
         // A server may answer before it has read the whole request, and go on reading.
@@ -311,6 +333,9 @@ impl<E: Exchange> Request<'_, E> {
     }
 
     fn note_response(&mut self, response: &ResponseSummary) {
+        if let Some(span) = &mut self.span {
+            span.note_response(response);
+        }
         let is_upgrade =
             response.status == StatusCode::SWITCHING_PROTOCOLS || self.head.method() == "CONNECT";
         self.route.attempts.begin_response(is_upgrade);
@@ -322,12 +347,25 @@ impl<E: Exchange> Request<'_, E> {
         }
     }
 
+    #[inline]
+    fn end_span(&mut self, relayed: Result<Option<u32>, Failure>) {
+        if let Some(mut span) = self.span.take() {
+            span.end(relayed, self.policy.refusal());
+        }
+    }
+
     /// Ends a request that has no connection. It counts only if the proxy answers it.
     fn fail_unsent(&mut self, failure: Failure) {
-        let Failure::Local(reply) = failure else { return self.exchange.abort(failure) };
+        let Failure::Local(reply) = failure else {
+            self.end_span(Err(failure));
+            return self.exchange.abort(failure);
+        };
         let of_backend = self.route.dialer.as_ref().map(|dialer| dialer.unconnected());
         match of_backend.or_else(|| self.handler.unconnected()) {
             Some(meters) => {
+                if let Some(span) = &mut self.span {
+                    span.note_peer(&meters.metrics);
+                }
                 let attempt = Attempt::begin(meters, self.head, &mut self.route);
                 self.fail(failure, attempt);
             }
@@ -347,10 +385,14 @@ impl<E: Exchange> Request<'_, E> {
             Failure::Cancelled => attempt.end(Ending::Cancelled, refusal),
             Failure::Broken | Failure::Unprocessed => attempt.end(Ending::Broken, refusal),
         }
+        self.end_span(Err(failure));
         self.exchange.abort(failure);
     }
 
     fn reply(&mut self, reply: LocalReply) {
+        if let Some(mut span) = self.span.take() {
+            span.end_with(reply, self.policy.refusal());
+        }
         let mut response = reply.response_in(self.head.protocol() == Protocol::Grpc);
         let location = self.route.location.take().filter(|_| self.route.reply == Some(reply));
         if let Some(location) = location.and_then(|bytes| HeaderValue::from_bytes(&bytes).ok()) {

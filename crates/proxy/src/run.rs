@@ -20,6 +20,7 @@ use crate::{
     outbound::Outbound,
     ports::Ports,
     readiness::Readiness,
+    span_export,
     takeover::{Takeover, bypass::BypassCounter},
     tunnel,
     view::SharedView,
@@ -27,9 +28,10 @@ use crate::{
 
 /// The kubelet stops a sidecar after the app, so only the last bytes are still under way.
 const DRAIN_TIME_LIMIT: Duration = Duration::from_secs(3);
+const LAST_SPANS_TIME_LIMIT: Duration = Duration::from_secs(2);
 const LAST_REPORT_TIME_LIMIT: Duration = Duration::from_secs(2);
 
-/// Runs a proxy until `stop`, then lets the last bytes and the last report out.
+/// Runs a proxy until `stop`, then lets the last bytes, spans and report out.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<()> {
     let config = Arc::new(config);
     let keyring = Arc::<Keyring>::default();
@@ -111,7 +113,9 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
         }
         tracing::info!(connections = relays.len(), "stopping");
         relays.close();
+        metrics.tracer.hurry();
         let _ = tokio::time::timeout(DRAIN_TIME_LIMIT, relays.wait()).await;
+        let _ = tokio::time::timeout(LAST_SPANS_TIME_LIMIT, metrics.tracer.until_flushed()).await;
         drained.cancel();
         tokio::time::sleep(LAST_REPORT_TIME_LIMIT).await;
     };
@@ -119,6 +123,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
         () = until_drained => {}
         () = &mut control => {}
         never = budget.keep_reviewing() => never,
+        never = span_export::run(&metrics.tracer, &names) => never,
     }
     Ok(())
 }

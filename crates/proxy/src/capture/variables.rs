@@ -99,6 +99,14 @@ pub(crate) async fn serve(listener: TcpListener, names: Arc<Names>) -> ! {
     }
 }
 
+/// Reaches a host for a call of the proxy's own, just as for one that the app sends here.
+pub(crate) async fn connect(names: &Arc<Names>, host: &str, port: u16) -> io::Result<Plan> {
+    let outbound = names.capture.outbound.clone();
+    let account = outbound.budget.open(Caller::App);
+    let client = Client { outbound, names: names.clone(), account, kept: Mutex::default() };
+    client.connect(host, port).await
+}
+
 impl Client {
     /// An error closes the connection, which is how the app would have learnt of a server that is down.
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Reply> {

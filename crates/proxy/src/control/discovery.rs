@@ -65,6 +65,9 @@ pub(super) async fn follow(
             if let Some(policy) = &view.pod.policy {
                 handles.authorizer.update(policy);
             }
+            if !view.pod.has_unknown_tracing {
+                handles.metrics.tracer.configure(view.pod.tracing.as_deref());
+            }
             needs_review |= before.pod != view.pod;
             let view = Arc::new(view);
             handles.view.store(Some(view.clone()));

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use borough_api::batch;
 use borough_api::v1::{
-    CaptureReport, CounterReport, Hello, ReportRequest, SeriesDelta, TrustReport,
+    CaptureReport, CounterReport, Hello, ReportRequest, SeriesDelta, TracingReport, TrustReport,
     report_request::Message as Say, report_response::Message as Reply,
     report_service_client::ReportServiceClient,
 };
@@ -61,6 +61,7 @@ pub(super) async fn send(
     let mut sent = 0;
     let mut reported_trust = TrustReport::default();
     let mut reported_capture = CaptureReport::default();
+    let mut reported_tracing = TracingReport::default();
     let mut last_harvest_done = false;
     loop {
         while let Some(report) = backlog.next_after(sent) {
@@ -93,6 +94,11 @@ pub(super) async fn send(
                 if current != reported_capture {
                     reported_capture = current.clone();
                     say(Say::Capture(current)).await?;
+                }
+                let tracing = metrics.tracer.report();
+                if tracing != reported_tracing {
+                    reported_tracing = tracing.clone();
+                    say(Say::Tracing(tracing)).await?;
                 }
             }
             () = drained.cancelled(), if !last_harvest_done => {

@@ -96,6 +96,7 @@ fn line(key: &SeriesKey, entry: &Entry) -> Value {
                     "refusal": (!request.refusal.is_empty()).then(|| json!({"reason": request.refusal, "enforced": !request.refusal_is_audit})),
                     "latencyMs": latency,
                     "durationMs": duration,
+                    "traceId": (!request.trace_id.is_empty()).then_some(&request.trace_id),
                 }),
             )
         }

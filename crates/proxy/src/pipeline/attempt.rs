@@ -10,6 +10,7 @@ use super::{
     exchange::{RequestHead, ResponseSummary},
     reply::LocalReply,
     route::Routing,
+    span,
 };
 use crate::{
     balance::Host,
@@ -41,6 +42,7 @@ impl Attempt {
             meters.metrics.begin(head.protocol(), || head.summary())
         };
         request.route.clone_from(&routing.name);
+        request.note_trace(|| span::trace_id(head));
         request.delay = std::mem::take(&mut routing.delay);
         Self {
             meters,
