@@ -117,3 +117,20 @@ fn time(exchange: &Exchange) -> String {
         k8s_openapi::jiff::Timestamp::new(started.seconds, started.nanos.clamp(0, 999_999_999));
     format!("{:.3}", time.unwrap_or_default())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_traces_id_is_shown_only_for_a_request_that_has_one() {
+        let event = |trace_id: &str| TapEvent {
+            exchange: Some(Exchange { trace_id: trace_id.into(), ..Exchange::default() }),
+            ..TapEvent::default()
+        };
+        assert!(Lines::default().line(&event("4bf9")).ends_with("  trace 4bf9"));
+        assert!(!Lines::default().line(&event("")).contains("trace"));
+        assert_eq!(json(&event("4bf9"))["traceId"], "4bf9");
+        assert!(json(&event(""))["traceId"].is_null());
+    }
+}

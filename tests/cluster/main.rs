@@ -70,6 +70,7 @@ mod routes;
 mod runtimes;
 mod soak;
 mod telemetry;
+mod traces;
 mod trail;
 mod two_clusters;
 mod upgrades;

@@ -55,6 +55,7 @@ mod suggested_routes;
 mod tcp;
 mod telemetry;
 mod terminating;
+mod traces;
 mod tunnel;
 mod variables;
 mod zone_bytes;

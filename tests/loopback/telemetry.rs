@@ -28,7 +28,7 @@ async fn exchange((client, server): &mut (TcpStream, TcpStream), head: &str) {
 }
 
 /// Repeats a request until the tap shows one, since the proxies hear of a tap a moment after it opens.
-async fn first_event(
+pub async fn first_event(
     tap: &mut Tap,
     connection: &mut (TcpStream, TcpStream),
     head: &str,

@@ -268,7 +268,8 @@ fn check_collector_ca(document: &Document) -> Result<(), Flaw> {
     if let Document::Tracing(tracing) = document
         && let Some(ca) = &tracing.spec.collector.ca
     {
-        collector::read_roots(ca).map_err(|error| Flaw::new(&["spec", "collector", "ca"], error))?;
+        collector::read_roots(ca)
+            .map_err(|error| Flaw::new(&["spec", "collector", "ca"], error))?;
     }
     Ok(())
 }

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use borough_api::v1::{CaptureReport, Hello, TracingReport, report_request::Message as ProxyMessage};
+use borough_api::v1::{
+    CaptureReport, Hello, TracingReport, report_request::Message as ProxyMessage,
+};
 use borough_config::{Capabilities, PodUid};
 
 use crate::{

@@ -112,7 +112,13 @@ pub(crate) enum Ending {
 impl Metrics {
     pub(crate) fn new(access_log: Option<AccessLog>) -> Self {
         let warnings = RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN.saturating_add(11)));
-        Self { stats: Stats::default(), taps: Arc::default(), tracer: Arc::default(), access_log, warnings }
+        Self {
+            stats: Stats::default(),
+            taps: Arc::default(),
+            tracer: Arc::default(),
+            access_log,
+            warnings,
+        }
     }
 
     pub(crate) fn opened(&self, key: SeriesKey) -> ConnectionMetrics {

@@ -19,7 +19,9 @@ use borough_api::{routes::Request as _, v1::Protocol};
 use http::{HeaderValue, StatusCode, header};
 use tokio::time::Instant;
 
-use self::{attempt::Attempt, exchange::change_headers, probe::ProbeRequest, route::Routing, span::Span};
+use self::{
+    attempt::Attempt, exchange::change_headers, probe::ProbeRequest, route::Routing, span::Span,
+};
 pub(crate) use self::{
     attempt::count_unread_head,
     exchange::{Exchange, Failure, RequestHead, ResponseSummary, append_target},
@@ -111,8 +113,16 @@ pub(crate) async fn run<E: Exchange>(head: &mut E::Head, exchange: &mut E, handl
         None => Routing::default(),
     };
     let policy = PolicyCheck::for_request(handler.enforcer.as_ref());
-    let mut request =
-        Request { head, exchange, handler, route, policy, in_flight: None, probe: None, span: None };
+    let mut request = Request {
+        head,
+        exchange,
+        handler,
+        route,
+        policy,
+        in_flight: None,
+        probe: None,
+        span: None,
+    };
     if let Err(failure) = request.prepare().await {
         return request.fail_unsent(failure);
     }
@@ -146,7 +156,8 @@ impl<E: Exchange> Request<'_, E> {
     /// Fails if the request is to go to no server.
     async fn prepare(&mut self) -> Result<(), Failure> {
         let admitted = self.admit();
-        if self.handler.tracer.as_ref().is_some_and(|tracer| tracer.is_on()) && self.probe.is_none() {
+        if self.handler.tracer.as_ref().is_some_and(|tracer| tracer.is_on()) && self.probe.is_none()
+        {
             self.span = Span::begin(self.head, self.handler, self.route.name.as_ref());
         }
         admitted.map_err(Failure::Local)?;

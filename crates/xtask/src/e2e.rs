@@ -21,10 +21,11 @@ const TEST_TARGET: &str = "cluster";
 const AUDIT_TESTS: &str = "audit_log";
 /// The tests that need the test cluster's registry, its nodes, its CA's key, or its two address
 /// families.
-const PROGRAM_TESTS: [&str; 10] = [
+const PROGRAM_TESTS: [&str; 11] = [
     "runtimes::",
     "ingress::",
     "zone_bytes::",
+    "traces::",
     "programs::",
     "capture::",
     "routes::",

@@ -55,7 +55,9 @@ pub(super) fn examine(
         findings.push(Finding::warning("metrics", &health.metrics_error, remedy));
     }
     findings.extend(health.documents.iter().map(|status| {
-        let is_its = |vacant: &&Vacant| status.kind == "Policy" && status.reason == "NoPods" && vacant.policy == status.name;
+        let is_its = |vacant: &&Vacant| {
+            status.kind == "Policy" && status.reason == "NoPods" && vacant.policy == status.name
+        };
         vacant.iter().find(is_its).map_or_else(|| document(status), vacant_policy)
     }));
     findings.extend(health.instances.iter().filter_map(|provided| instance(provided, namespace)));

@@ -75,8 +75,8 @@ impl DocumentRef {
     fn of_routing(config_map: &str) -> Option<Self> {
         let (kind, name) = config_map.strip_prefix("borough.")?.split_once('.')?;
         let kind = kind.parse::<Kind>().ok()?;
-        let fits =
-            kind.is_route() || (matches!(kind, Kind::Fault | Kind::Rollout | Kind::Tracing) && !name.contains('.'));
+        let fits = kind.is_route()
+            || (matches!(kind, Kind::Fault | Kind::Rollout | Kind::Tracing) && !name.contains('.'));
         fits.then(|| Self { plane: None, kind, name: name.to_owned() })
     }
 

@@ -175,7 +175,10 @@ impl ProxyRelay<'_> {
         else {
             return;
         };
-        if matches!(report, ProxyMessage::Capture(_) | ProxyMessage::Trust(_) | ProxyMessage::Tracing(_)) {
+        if matches!(
+            report,
+            ProxyMessage::Capture(_) | ProxyMessage::Trust(_) | ProxyMessage::Tracing(_)
+        ) {
             connected.latest.remove(&discriminant(report));
             let bytes = encoded(&self.pod, passed_on(report));
             if let Some(kept) = connected.keep(bytes, &self.feed.room_for_latest) {

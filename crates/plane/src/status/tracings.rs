@@ -88,11 +88,14 @@ fn traced_pods<'a>(
     pods.retain(|entry| entry.pod.plane.is_some());
     let applied = |entry: &PodEntry| Some(member.tracing_for(&entry.pod.labels)?.0);
     let Some(first_applied) = pods.iter().find_map(|entry| applied(entry)) else {
-        return Err(pending("NotMeshed", "no pod that it selects has a proxy", INJECT_REMEDY).into());
+        return Err(
+            pending("NotMeshed", "no pod that it selects has a proxy", INJECT_REMEDY).into()
+        );
     };
     pods.retain(|entry| applied(entry) == Some(name));
     if pods.is_empty() {
-        let detail = format!("another Tracing, such as {first_applied}, applies to each of its pods");
+        let detail =
+            format!("another Tracing, such as {first_applied}, applies to each of its pods");
         let remedy = "Give its selector more labels than the other's, or delete one of them.";
         return Err(pending("Overlaps", detail, remedy).into());
     }
@@ -101,9 +104,8 @@ fn traced_pods<'a>(
 
 /// Such as `90 exported, 3 dropped over the rate limit`.
 fn counts_in_words<'a>(reports: impl Iterator<Item = &'a TracingReport> + Clone) -> String {
-    let sum = |count: fn(&TracingReport) -> u64| {
-        reports.clone().map(count).fold(0, u64::saturating_add)
-    };
+    let sum =
+        |count: fn(&TracingReport) -> u64| reports.clone().map(count).fold(0, u64::saturating_add);
     let mut words = format!("{} exported", sum(|report| report.exported));
     for (count, cause) in [
         (sum(|report| report.dropped_over_rate), "over the rate limit"),

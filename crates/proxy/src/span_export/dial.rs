@@ -34,7 +34,8 @@ impl Dialer {
         let alpn: &[u8] = if settings.is_grpc { tls::H2 } else { b"http/1.1" };
         let config =
             collector::client_config(&settings.ca, alpn).map_err(|error| error.to_string())?;
-        let name = ServerName::try_from(url.host().to_owned()).map_err(|error| error.to_string())?;
+        let name =
+            ServerName::try_from(url.host().to_owned()).map_err(|error| error.to_string())?;
         Ok(Self { url, names, tls: Some((Arc::new(config).into(), name)) })
     }
 

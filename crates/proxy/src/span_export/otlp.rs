@@ -168,9 +168,11 @@ fn describe_rpc<'a>(record: &'a SpanRecord, attributes: &mut Attributes) -> &'a 
 fn describe_ends(record: &SpanRecord, pod: &TracedPod, attributes: &mut Attributes) {
     if let Ok(authority) = record.authority.parse::<Authority>() {
         attributes.text(key::SERVER_ADDRESS, authority.host().trim_matches(['[', ']']));
-        attributes.add(key::SERVER_PORT, Value::IntValue(authority.port_u16().unwrap_or(80).into()));
+        attributes
+            .add(key::SERVER_PORT, Value::IntValue(authority.port_u16().unwrap_or(80).into()));
     }
-    let (own, peer) = if record.is_inbound { (SERVER_ID, CLIENT_ID) } else { (CLIENT_ID, SERVER_ID) };
+    let (own, peer) =
+        if record.is_inbound { (SERVER_ID, CLIENT_ID) } else { (CLIENT_ID, SERVER_ID) };
     attributes.text(own, &pod.spiffe_id);
     attributes.text(peer, &record.peer_id);
     attributes.text(key::CLIENT_ADDRESS, &record.caller_address);
@@ -205,7 +207,8 @@ fn error_type(record: &SpanRecord) -> Option<String> {
         return Some(breakage.to_owned());
     }
     if let Some(code) = record.grpc_status.filter(|_| record.protocol == Protocol::Grpc) {
-        let is_error = if record.is_inbound { GRPC_SERVER_FAULTS.contains(&code) } else { code != 0 };
+        let is_error =
+            if record.is_inbound { GRPC_SERVER_FAULTS.contains(&code) } else { code != 0 };
         return is_error.then(|| statuses::Status::grpc(code).to_string());
     }
     let first_error = if record.is_inbound { 500 } else { 400 };

@@ -76,7 +76,10 @@ async fn a_batch_that_is_never_answered_is_given_up_after_growing_pauses() {
     let (collector, report) = export(&queue_of(3), vec![]).await;
     let gaps = Vec::from_iter(collector.batches.windows(2).map(|pair| pair[1].0 - pair[0].0));
     assert_eq!(gaps.len() + 1, MAX_ATTEMPTS as usize);
-    assert!(gaps[0] > EXPORT_TIME_LIMIT && gaps[6] >= EXPORT_TIME_LIMIT + LONGEST_PAUSE, "{gaps:?}");
+    assert!(
+        gaps[0] > EXPORT_TIME_LIMIT && gaps[6] >= EXPORT_TIME_LIMIT + LONGEST_PAUSE,
+        "{gaps:?}"
+    );
     assert!(report.dropped_undelivered == 3 && report.error.contains("not answered"), "{report:?}");
 }
 
