@@ -6,6 +6,7 @@ mod exposure;
 mod gateways;
 mod rollouts;
 mod span_exports;
+mod unseen_dials;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,6 +20,7 @@ pub(crate) use self::{
     exposure::Exposure,
     gateways::{GatewayStatus, GatewayStatuses},
     rollouts::RolloutReport,
+    unseen_dials::UnseenDials,
 };
 use crate::documents::AdmissionResult;
 
@@ -40,6 +42,7 @@ pub(crate) struct ControllerStatus {
     pub(crate) providers: BTreeMap<Namespace, ProviderStatus>,
     pub(crate) rollouts: BTreeMap<Namespace, Vec<RolloutReport>>,
     pub(crate) exposures: BTreeMap<PodUid, Exposure>,
+    pub(crate) unseen_dials: BTreeMap<PodUid, UnseenDials>,
     /// Has an entry for each proxy that adds spans to traces.
     pub(crate) span_exports: BTreeMap<PodUid, TracingReport>,
     /// The capabilities of each proxy that lacks some of this release's.
