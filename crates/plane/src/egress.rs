@@ -53,16 +53,7 @@ pub(crate) async fn keep_in_force(
     snapshot: &watch::Sender<Snapshot>,
     publisher: &watch::Sender<Option<Arc<EgressDocuments>>>,
 ) -> ! {
-    // Until a member has an Egress, its store is not read, and so costs the API server nothing.
-    let has_egress =
-        |snapshot: &Snapshot| !fail_closed::config_maps_of(Kind::Egress, snapshot).is_empty();
-    let mut snapshots = snapshot.subscribe();
-    let _ = snapshots.wait_for(|snapshot| snapshot.config_maps.is_some()).await;
-    if !has_egress(&snapshots.borrow()) {
-        publisher.send_replace(Some(Arc::default()));
-        let _ = snapshots.wait_for(has_egress).await;
-    }
-    fail_closed::keep_in_force::<StoredEgress>(
+    fail_closed::keep_in_force_once_used::<StoredEgress>(
         plane, namespace, agent, election, snapshot, publisher,
     )
     .await

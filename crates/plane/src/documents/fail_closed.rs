@@ -1,6 +1,7 @@
-//! The controller for the kinds of document that close the pods which they select.
+//! The controller for the kinds of document that select pods.
 //!
-//! A broken one keeps its last valid version, which is stored in its member. With none it allows nothing.
+//! A broken one keeps its last valid version, which is stored in its member. With none, a Policy or an
+//! Egress allows nothing, and a Tracing sends nothing.
 
 use std::{sync::Arc, time::Duration};
 
@@ -102,7 +103,27 @@ pub(crate) async fn keep_in_force<C: FailClosed>(
     }
 }
 
-pub(crate) fn config_maps_of(kind: Kind, snapshot: &Snapshot) -> Vec<Arc<ConfigMap>> {
+/// As [`keep_in_force`], for a kind that many members do without. Until a member has such a document its
+/// store is not read, and so costs the API server nothing.
+pub(crate) async fn keep_in_force_once_used<C: FailClosed>(
+    plane: &PlaneRef,
+    namespace: &Namespace,
+    agent: &dyn Agent,
+    election: &Election,
+    snapshot: &watch::Sender<Snapshot>,
+    publisher: &watch::Sender<Option<Arc<Vec<C::Admitted>>>>,
+) -> ! {
+    let is_used = |snapshot: &Snapshot| !config_maps_of(C::KIND, snapshot).is_empty();
+    let mut snapshots = snapshot.subscribe();
+    let _ = snapshots.wait_for(|snapshot| snapshot.config_maps.is_some()).await;
+    if !is_used(&snapshots.borrow()) {
+        publisher.send_replace(Some(Arc::default()));
+        let _ = snapshots.wait_for(is_used).await;
+    }
+    keep_in_force::<C>(plane, namespace, agent, election, snapshot, publisher).await
+}
+
+fn config_maps_of(kind: Kind, snapshot: &Snapshot) -> Vec<Arc<ConfigMap>> {
     let is_of_kind = |config_map: &&Arc<ConfigMap>| {
         config_map.document_ref().is_some_and(|reference| reference.kind == kind)
     };

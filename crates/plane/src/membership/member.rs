@@ -30,7 +30,7 @@ use crate::{
     scheduler::{self, Party, Scheduler, Work},
     state::{State, StateStore},
     status::{self, EventRecorder},
-    tracings,
+    tracings::StoredTracings,
 };
 
 /// How soon a trust ConfigMap is repaired after someone has emptied or changed it.
@@ -126,7 +126,7 @@ impl MemberWorker {
             never = egress::keep_in_force(plane, namespace, &**agent, election, snapshot, &egress) => never,
             never = routes::keep_in_force(plane, namespace, &**agent, election, snapshot, &routes) => never,
             never = rollouts::keep_judging(&controllers.rollouts, namespace, &**agent, snapshot, &splits) => never,
-            never = tracings::keep_in_force(plane, namespace, &**agent, election, snapshot, &tracings) => never,
+            never = fail_closed::keep_in_force_once_used::<StoredTracings>(plane, namespace, &**agent, election, snapshot, &tracings) => never,
             never = status_writer.run(snapshot, controllers.directory.reader()) => never,
             never = auto_inject::keep_injecting(&controllers.injection, namespace, &**agent) => never,
             never = projects::keep_member_bindings(&controllers.bindings, namespace, &**agent) => never,
