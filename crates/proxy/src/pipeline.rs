@@ -20,7 +20,7 @@ use http::{HeaderValue, StatusCode, header};
 use tokio::time::Instant;
 
 use self::{
-    attempt::Attempt, exchange::change_headers, probe::ProbeRequest, route::Routing, span::Span,
+    attempt::Attempt, exchange::change_headers, probe::ProbeRequest, route::Routing, span::MaybeSpan,
 };
 pub(crate) use self::{
     attempt::count_unread_head,
@@ -66,7 +66,7 @@ struct Request<'a, E: Exchange> {
     policy: PolicyCheck<'a>,
     in_flight: Option<InFlight<'a>>,
     probe: Option<ProbeRequest>,
-    span: Option<Box<Span>>,
+    span: MaybeSpan,
 }
 
 impl Handler {
@@ -121,7 +121,7 @@ pub(crate) async fn run<E: Exchange>(head: &mut E::Head, exchange: &mut E, handl
         policy,
         in_flight: None,
         probe: None,
-        span: None,
+        span: MaybeSpan::default(),
     };
     if let Err(failure) = request.prepare().await {
         return request.fail_unsent(failure);
@@ -147,7 +147,7 @@ pub(crate) fn refuse<E: Exchange>(
         policy,
         in_flight: None,
         probe: None,
-        span: None,
+        span: MaybeSpan::default(),
     };
     request.fail_unsent(Failure::Local(reply));
 }
@@ -156,10 +156,7 @@ impl<E: Exchange> Request<'_, E> {
     /// Fails if the request is to go to no server.
     async fn prepare(&mut self) -> Result<(), Failure> {
         let admitted = self.admit();
-        if self.handler.tracer.as_ref().is_some_and(|tracer| tracer.is_on()) && self.probe.is_none()
-        {
-            self.span = Span::begin(self.head, self.handler, self.route.name.as_ref());
-        }
+        if self.probe.is_none() { self.span.begin(self.head, self.handler, self.route.name.as_ref()); }
         admitted.map_err(Failure::Local)?;
         if !self.route.delay.is_zero() {
             let began = Instant::now();
@@ -235,9 +232,7 @@ impl<E: Exchange> Request<'_, E> {
                     return None;
                 }
             };
-            if let Some(span) = &mut self.span {
-                span.note_peer(&meters.metrics);
-            }
+            self.span.note(|span| span.note_peer(&meters.metrics));
             let mut attempt = Attempt::begin(meters, self.head, &mut self.route);
             let response = self.send().await;
             if let Ok(response) = &response {
@@ -250,9 +245,7 @@ impl<E: Exchange> Request<'_, E> {
             let goes_again = outcome.is_some_and(|outcome| {
                 self.exchange.can_resend() && self.route.attempts.try_again(outcome, attempt.host())
             });
-            if goes_again && let Some((span, outcome)) = self.span.as_mut().zip(outcome) {
-                span.note_retry(outcome);
-            }
+            if goes_again && let Some(outcome) = outcome { self.span.note(|span| span.note_retry(outcome)); }
             match response {
                 Err(Failure::Unprocessed) if goes_again => attempt.forget(),
                 _ if goes_again => attempt.end(Ending::Broken, self.policy.refusal()),
@@ -286,9 +279,7 @@ impl<E: Exchange> Request<'_, E> {
             match checked_out {
                 Some(checked_out) => return checked_out,
                 None if attempts.try_again(Outcome::NoResponse, None) => {
-                    if let Some(span) = &mut self.span {
-                        span.note_retry(Outcome::NoResponse);
-                    }
+                    self.span.note(|span| span.note_retry(Outcome::NoResponse));
                 }
                 None => return Err(Failure::Local(LocalReply::DialTimeout)),
             }
@@ -328,7 +319,7 @@ impl<E: Exchange> Request<'_, E> {
             Err(_) => Ending::Broken,
         };
         attempt.end(ending, self.policy.refusal());
-        self.end_span(relayed);
+        self.span.finish(|span| span.end(relayed, self.policy.refusal()));
         self.in_flight = None;
 
         // A server may answer before it has read the whole request, and go on reading.
@@ -344,9 +335,7 @@ impl<E: Exchange> Request<'_, E> {
     }
 
     fn note_response(&mut self, response: &ResponseSummary) {
-        if let Some(span) = &mut self.span {
-            span.note_response(response);
-        }
+        self.span.note(|span| span.note_response(response));
         let is_upgrade =
             response.status == StatusCode::SWITCHING_PROTOCOLS || self.head.method() == "CONNECT";
         self.route.attempts.begin_response(is_upgrade);
@@ -358,25 +347,16 @@ impl<E: Exchange> Request<'_, E> {
         }
     }
 
-    #[inline]
-    fn end_span(&mut self, relayed: Result<Option<u32>, Failure>) {
-        if let Some(mut span) = self.span.take() {
-            span.end(relayed, self.policy.refusal());
-        }
-    }
-
     /// Ends a request that has no connection. It counts only if the proxy answers it.
     fn fail_unsent(&mut self, failure: Failure) {
         let Failure::Local(reply) = failure else {
-            self.end_span(Err(failure));
+            self.span.finish(|span| span.end(Err(failure), self.policy.refusal()));
             return self.exchange.abort(failure);
         };
         let of_backend = self.route.dialer.as_ref().map(|dialer| dialer.unconnected());
         match of_backend.or_else(|| self.handler.unconnected()) {
             Some(meters) => {
-                if let Some(span) = &mut self.span {
-                    span.note_peer(&meters.metrics);
-                }
+                self.span.note(|span| span.note_peer(&meters.metrics));
                 let attempt = Attempt::begin(meters, self.head, &mut self.route);
                 self.fail(failure, attempt);
             }
@@ -396,14 +376,12 @@ impl<E: Exchange> Request<'_, E> {
             Failure::Cancelled => attempt.end(Ending::Cancelled, refusal),
             Failure::Broken | Failure::Unprocessed => attempt.end(Ending::Broken, refusal),
         }
-        self.end_span(Err(failure));
+        self.span.finish(|span| span.end(Err(failure), self.policy.refusal()));
         self.exchange.abort(failure);
     }
 
     fn reply(&mut self, reply: LocalReply) {
-        if let Some(mut span) = self.span.take() {
-            span.end_with(reply, self.policy.refusal());
-        }
+        self.span.finish(|span| span.end_with(reply, self.policy.refusal()));
         let mut response = reply.response_in(self.head.protocol() == Protocol::Grpc);
         let location = self.route.location.take().filter(|_| self.route.reply == Some(reply));
         if let Some(location) = location.and_then(|bytes| HeaderValue::from_bytes(&bytes).ok()) {

@@ -36,7 +36,8 @@ async fn a_broken_tracing_keeps_its_stored_version() {
     storage.put(VERSION_1);
     let store = LastValidStore::default();
     store.load(&storage).await.unwrap();
-    let admitted = StoredTracings::admit(&in_home(&[tracing("all", "[]"), tracing("new", "[]")]), &store);
+    let admitted =
+        StoredTracings::admit(&in_home(&[tracing("all", "[]"), tracing("new", "[]")]), &store);
     let kept = admitted[0].in_force.as_ref().unwrap();
     assert_eq!(kept.collector.endpoint.to_string(), "http://otel.lab:4318/otlp");
     assert_eq!(admitted[1].in_force, None);
@@ -62,7 +63,8 @@ fn the_tracing_with_the_most_labels_applies_and_then_the_first_by_name() {
     let config_maps =
         [tracing("all", "{}"), tracing("second", "{app: api}"), tracing("first", "{app: api}")];
     let mut member = Member::default();
-    member.tracings = Some(Arc::new(StoredTracings::admit(&in_home(&config_maps), &LastValidStore::default())));
+    member.tracings =
+        Some(Arc::new(StoredTracings::admit(&in_home(&config_maps), &LastValidStore::default())));
     let applied = |app: &str| member.tracing_for(&[("app".into(), app.into())].into()).unwrap().0;
     assert_eq!([applied("api"), applied("web")], ["first", "all"]);
 }

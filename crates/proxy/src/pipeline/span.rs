@@ -2,7 +2,7 @@
 //!
 //! One span covers all attempts, since a request that is sent again keeps the head that it had.
 
-use std::{sync::Arc, time::Instant};
+use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use borough_api::v1::{Header, HeaderChanges, Protocol, RouteName};
 use borough_config::policy::Refusal;
@@ -26,6 +26,10 @@ use crate::{
 const CONNECTION_TERMINATED: &str = "connection_terminated";
 const UNPROCESSED: &str = "unprocessed";
 
+/// A request's span, if it has one. If it has none, each call here costs one branch.
+#[derive(Default)]
+pub(super) struct MaybeSpan(Option<Box<Span>>);
+
 /// It goes to the queue when it is dropped. If that is before it has been ended, it shows as broken.
 pub(super) struct Span {
     record: SpanRecord,
@@ -34,10 +38,40 @@ pub(super) struct Span {
     _charge: Charge,
 }
 
+impl MaybeSpan {
+    #[inline]
+    pub(super) fn begin(
+        &mut self,
+        head: &mut impl RequestHead,
+        handler: &Handler,
+        route: Option<&Arc<RouteName>>,
+    ) {
+        if handler.tracer.as_ref().is_some_and(|tracer| tracer.is_on()) {
+            self.0 = Span::begin(head, handler, route);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note(&mut self, note: impl FnOnce(&mut Span)) {
+        if let Some(span) = &mut self.0 {
+            note(span);
+        }
+    }
+
+    /// Hands the span to the queue, once `end` has said how the request went.
+    #[inline]
+    pub(super) fn finish(&mut self, end: impl FnOnce(&mut Span)) {
+        if let Some(mut span) = self.0.take() {
+            end(&mut span);
+        }
+    }
+}
+
 impl Span {
     /// Begins a span if the request is to have one, and makes it the parent of the next hop's. A request
     /// that gets none keeps the parent that it has, so the rest of its trace still nests.
-    pub(super) fn begin(
+    #[inline(never)]
+    fn begin(
         head: &mut impl RequestHead,
         handler: &Handler,
         route: Option<&Arc<RouteName>>,
@@ -81,7 +115,7 @@ impl Span {
         let key = connection.key();
         self.record.peer_id.clone_from(&key.peer_spiffe_id);
         self.record.service.clone_from(&key.service);
-        if self.record.is_inbound && key.peer_address.parse::<std::net::IpAddr>().is_ok() {
+        if self.record.is_inbound && key.peer_address.parse::<IpAddr>().is_ok() {
             self.record.caller_address.clone_from(&key.peer_address);
         }
     }
