@@ -13,6 +13,7 @@ mod capture;
 mod config;
 pub mod connect;
 mod control;
+mod egress;
 mod enforce;
 mod files;
 pub mod gateway;
@@ -46,6 +47,9 @@ pub use self::{
 pub mod fuzz {
     pub use crate::trace::fuzz_traceparent as traceparent;
     pub use crate::{
-        capture::fuzz::pod_files, gateway::fuzz::gateway, relay::fuzz::http, tunnel::fuzz::tunnel,
+        capture::fuzz::{dns_answer, pod_files},
+        gateway::fuzz::gateway,
+        relay::fuzz::http,
+        tunnel::fuzz::tunnel,
     };
 }

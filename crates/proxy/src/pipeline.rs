@@ -20,7 +20,8 @@ use http::{HeaderValue, StatusCode, header};
 use tokio::time::Instant;
 
 use self::{
-    attempt::Attempt, exchange::change_headers, probe::ProbeRequest, route::Routing, span::MaybeSpan,
+    attempt::Attempt, exchange::change_headers, probe::ProbeRequest, route::Routing,
+    span::MaybeSpan,
 };
 pub(crate) use self::{
     attempt::count_unread_head,
@@ -156,7 +157,9 @@ impl<E: Exchange> Request<'_, E> {
     /// Fails if the request is to go to no server.
     async fn prepare(&mut self) -> Result<(), Failure> {
         let admitted = self.admit();
-        if self.probe.is_none() { self.span.begin(self.head, self.handler, self.route.name.as_ref()); }
+        if self.probe.is_none() {
+            self.span.begin(self.head, self.handler, self.route.name.as_ref());
+        }
         admitted.map_err(Failure::Local)?;
         if !self.route.delay.is_zero() {
             let began = Instant::now();
@@ -245,7 +248,9 @@ impl<E: Exchange> Request<'_, E> {
             let goes_again = outcome.is_some_and(|outcome| {
                 self.exchange.can_resend() && self.route.attempts.try_again(outcome, attempt.host())
             });
-            if goes_again && let Some(outcome) = outcome { self.span.note(|span| span.note_retry(outcome)); }
+            if goes_again && let Some(outcome) = outcome {
+                self.span.note(|span| span.note_retry(outcome));
+            }
             match response {
                 Err(Failure::Unprocessed) if goes_again => attempt.forget(),
                 _ if goes_again => attempt.end(Ending::Broken, self.policy.refusal()),

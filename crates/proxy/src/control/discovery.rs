@@ -68,6 +68,9 @@ pub(super) async fn follow(
             if !view.pod.has_unknown_tracing {
                 handles.metrics.tracer.configure(view.pod.tracing.as_deref());
             }
+            if let Some(egress) = &view.pod.egress {
+                handles.capture.egress.update(egress);
+            }
             needs_review |= before.pod != view.pod;
             let view = Arc::new(view);
             handles.view.store(Some(view.clone()));
