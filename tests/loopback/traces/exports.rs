@@ -119,6 +119,22 @@ async fn an_https_collector_gets_no_span_until_its_certificate_verifies() {
 }
 
 #[tokio::test]
+async fn a_collector_outside_the_mesh_must_be_allowed_by_the_pods_egress() {
+    let mut mesh = lay_out();
+    let (listener, url) = listen_outside(&mesh.sandbox);
+    let collector = Collector::serve(listener, None);
+    put(&mesh.sandbox, "shop", "Egress", json!({"selector": {"app": "web"}}));
+    put(&mesh.sandbox, "shop", "Tracing", tracing(&url, "grpc"));
+    start(&mut mesh).await;
+    await_tracing(&mesh.admin(), 2).await;
+
+    assert_eq!(get(&mesh.web, "api", "/", &sampled(TRACE)).await, 200);
+    let detail = document_status(&mesh.sandbox, "all", "CollectorFailing").await.detail;
+    assert!(detail.starts_with(&mesh.web.name) && detail.contains("an Egress refuses"), "{detail}");
+    assert_eq!(await_trace(&collector, TRACE, 1).await[0].get("service.name"), "api");
+}
+
+#[tokio::test]
 async fn a_broken_tracing_stays_in_force_through_a_restart_and_a_deleted_one_ends() {
     let mut mesh = lay_out();
     let (_listener, url) = listen_outside(&mesh.sandbox);
