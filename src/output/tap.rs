@@ -33,7 +33,7 @@ impl Lines {
         self.client_width = self.client_width.max(client.len());
         self.server_width = self.server_width.max(server.len());
         format!(
-            "{time}  {direction:<3}  {client:<client_width$} -> {server:<server_width$}  {security:<5}  {status:<7}  {latency:>7}  {method:<4} {path}{refusal}",
+            "{time}  {direction:<3}  {client:<client_width$} -> {server:<server_width$}  {security:<5}  {status:<7}  {latency:>7}  {method:<4} {path}{refusal}{trace}",
             time = time(&exchange).get(11..23).unwrap_or_default(),
             direction = if event.direction() == Direction::Inbound { "in" } else { "out" },
             client_width = self.client_width,
@@ -55,6 +55,9 @@ impl Lines {
                 (reason, false) => format!("  refused: {reason}"),
                 (reason, true) => format!("  would refuse: {reason}"),
             },
+            trace = unless_empty(&exchange.trace_id)
+                .map(|id| format!("  trace {id}"))
+                .unwrap_or_default(),
             path = unless_empty(&exchange.path).unwrap_or(&exchange.authority),
         )
     }
@@ -90,6 +93,7 @@ pub fn json(event: &TapEvent) -> Value {
         "refusal": unless_empty(&exchange.refusal).map(|reason| json!({"reason": reason, "enforced": !exchange.refusal_is_audit})),
         "latencyMs": units::as_millis(exchange.latency),
         "durationMs": units::as_millis(exchange.duration),
+        "traceId": unless_empty(&exchange.trace_id),
     })
 }
 
@@ -113,4 +117,21 @@ fn time(exchange: &Exchange) -> String {
     let time =
         k8s_openapi::jiff::Timestamp::new(started.seconds, started.nanos.clamp(0, 999_999_999));
     format!("{:.3}", time.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_traces_id_is_shown_only_for_a_request_that_has_one() {
+        let event = |trace_id: &str| TapEvent {
+            exchange: Some(Exchange { trace_id: trace_id.into(), ..Exchange::default() }),
+            ..TapEvent::default()
+        };
+        assert!(Lines::default().line(&event("4bf9")).ends_with("  trace 4bf9"));
+        assert!(!Lines::default().line(&event("")).contains("trace"));
+        assert_eq!(json(&event("4bf9"))["traceId"], "4bf9");
+        assert!(json(&event(""))["traceId"].is_null());
+    }
 }

@@ -71,6 +71,7 @@ mod routes;
 mod runtimes;
 mod soak;
 mod telemetry;
+mod traces;
 mod trail;
 mod two_clusters;
 mod upgrades;

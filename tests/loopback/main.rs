@@ -62,6 +62,7 @@ mod svids;
 mod tcp;
 mod telemetry;
 mod terminating;
+mod traces;
 mod tunnel;
 mod variables;
 mod workload_api;

@@ -10,6 +10,7 @@ pub enum MemberStore {
     Egress,
     Routes,
     Rollouts,
+    Tracings,
 }
 
 /// The key of the plane's stored metrics, in their Secret.
@@ -34,6 +35,7 @@ impl MemberStore {
             Self::Egress => "the last valid Egress documents",
             Self::Routes => "the last valid routes",
             Self::Rollouts => "the Rollouts",
+            Self::Tracings => "the last valid Tracings",
         }
     }
 
@@ -43,6 +45,7 @@ impl MemberStore {
             Self::Egress => "egress.json",
             Self::Routes => "routes.json",
             Self::Rollouts => "rollouts.json",
+            Self::Tracings => "tracings.json",
         }
     }
 }

@@ -16,6 +16,7 @@ mod schema;
 mod template;
 #[cfg(test)]
 mod tests;
+mod tracing;
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
@@ -40,10 +41,11 @@ pub use self::{
     },
     rollout::{Bounds, Percent, RolloutCommand, RolloutSpec, RolloutStep, Timespan},
     template::{ClaimSpec, Claimants, Output, TemplateRef, TemplateSpec},
+    tracing::{Collector, CollectorUrl, InvalidUrl, OtlpProtocol, TracingSpec},
 };
 use crate::{
     ClaimName, EgressName, FaultName, InvalidName, Namespace, ObjectUid, PeerName, PolicyName,
-    ProjectName, RolloutName, RouteObjectName, TemplateName,
+    ProjectName, RolloutName, RouteObjectName, TemplateName, TracingName,
 };
 
 pub const API_VERSION: &str = "borough.mesh/v1";
@@ -61,6 +63,7 @@ pub enum Kind {
     GrpcRoute,
     Fault,
     Rollout,
+    Tracing,
     /// A file that one plane's admin hands to another. It is never applied.
     Bundle,
 }
@@ -78,6 +81,7 @@ pub enum Document {
     GrpcRoute(GrpcRoute),
     Fault(Fault),
     Rollout(Rollout),
+    Tracing(Tracing),
     Bundle(Bundle),
 }
 
@@ -92,6 +96,7 @@ pub type HttpRoute = Body<RouteObjectName, route::HttpRouteSpec>;
 pub type GrpcRoute = Body<RouteObjectName, route::GrpcRouteSpec>;
 pub type Fault = Body<FaultName, route::FaultSpec>;
 pub type Rollout = Body<RolloutName, RolloutSpec>;
+pub type Tracing = Body<TracingName, TracingSpec>;
 pub type Bundle = Body<PeerName, BundleSpec>;
 
 /// A document less its `apiVersion` and `kind`.
@@ -136,7 +141,7 @@ pub struct Flaw {
 }
 
 impl Kind {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Member,
         Self::Federation,
         Self::Policy,
@@ -148,13 +153,21 @@ impl Kind {
         Self::GrpcRoute,
         Self::Fault,
         Self::Rollout,
+        Self::Tracing,
         Self::Bundle,
     ];
 
     /// Whether it counts in a member, and not in the plane's own namespace alone.
     pub fn lives_in_member(self) -> bool {
-        matches!(self, Self::Policy | Self::Egress | Self::Template | Self::Claim | Self::Rollout)
-            || self.is_for_routing()
+        matches!(
+            self,
+            Self::Policy
+                | Self::Egress
+                | Self::Template
+                | Self::Claim
+                | Self::Rollout
+                | Self::Tracing
+        ) || self.is_for_routing()
     }
 
     pub fn is_route(self) -> bool {
@@ -183,6 +196,7 @@ impl Kind {
             Self::GrpcRoute => "GRPCRoute",
             Self::Fault => "Fault",
             Self::Rollout => "Rollout",
+            Self::Tracing => "Tracing",
             Self::Bundle => "Bundle",
         }
     }
@@ -281,6 +295,12 @@ impl Document {
                 rollout.spec.check()?;
                 Self::Rollout(rollout)
             }
+            Kind::Tracing => {
+                policy::refuse_blanks(&body["spec"], &mut vec!["spec".into()])?;
+                let tracing: Tracing = typed(&body)?;
+                tracing.spec.check()?;
+                Self::Tracing(tracing)
+            }
             Kind::Bundle => {
                 let bundle: Bundle = typed(&body)?;
                 bundle.spec.check()?;
@@ -307,6 +327,7 @@ impl Document {
             Self::GrpcRoute(body) => json!(body),
             Self::Fault(body) => json!(body),
             Self::Rollout(body) => json!(body),
+            Self::Tracing(body) => json!(body),
             Self::Bundle(body) => json!(body),
         };
         json!({"apiVersion": self.kind().api_version(), "kind": self.kind().as_str(), "metadata": body["metadata"], "spec": body["spec"]})
@@ -325,6 +346,7 @@ impl Document {
             Self::GrpcRoute(_) => Kind::GrpcRoute,
             Self::Fault(_) => Kind::Fault,
             Self::Rollout(_) => Kind::Rollout,
+            Self::Tracing(_) => Kind::Tracing,
             Self::Bundle(_) => Kind::Bundle,
         }
     }
@@ -342,6 +364,7 @@ impl Document {
             Self::GrpcRoute(body) => body.metadata.name.as_str(),
             Self::Fault(body) => body.metadata.name.as_str(),
             Self::Rollout(body) => body.metadata.name.as_str(),
+            Self::Tracing(body) => body.metadata.name.as_str(),
             Self::Bundle(body) => body.metadata.name.as_str(),
         }
     }
@@ -359,6 +382,7 @@ impl Document {
             Self::GrpcRoute(body) => body.metadata.namespace.as_ref(),
             Self::Fault(body) => body.metadata.namespace.as_ref(),
             Self::Rollout(body) => body.metadata.namespace.as_ref(),
+            Self::Tracing(body) => body.metadata.namespace.as_ref(),
             Self::Bundle(body) => body.metadata.namespace.as_ref(),
         }
     }
@@ -416,7 +440,7 @@ impl FromStr for Kind {
             InvalidName::new(
                 text,
                 "kind",
-                "Member, Federation, Policy, Egress, Project, Template, Claim, HTTPRoute, GRPCRoute, Fault, Rollout or Bundle",
+                "Member, Federation, Policy, Egress, Project, Template, Claim, HTTPRoute, GRPCRoute, Fault, Rollout, Tracing or Bundle",
             )
         })
     }

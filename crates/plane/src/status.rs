@@ -14,6 +14,7 @@ mod policy;
 mod project;
 mod rollout;
 mod routes;
+mod tracings;
 
 use std::sync::Arc;
 
@@ -100,6 +101,7 @@ impl Reporter<'_> {
             Kind::Template => return self.template(config_map),
             Kind::Claim => return self.claim(config_map),
             Kind::Rollout => return self.rollout(config_map),
+            Kind::Tracing => return self.tracing(config_map),
             kind if kind.is_for_routing() => return self.route(config_map),
             _ => {}
         }

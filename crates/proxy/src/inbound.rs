@@ -61,6 +61,7 @@ impl Inbound {
         let mut handler = Handler {
             called_service: key.service.as_str().into(),
             origin: Origin::of_caller(authorizer.client_id()),
+            tracer: Some(self.metrics.tracer.clone()),
             ..Handler::new(account.clone())
         };
         let (server, metrics) = if authorizer.is_denied() {

@@ -16,7 +16,9 @@ use crate::{
     claims::{self, ClaimsController},
     config::Config,
     controller_status::SharedStatus,
-    directory::{self, AdmittedRoutes, DirectoryWriter, EgressDocuments, Policies, Siblings},
+    directory::{
+        self, AdmittedRoutes, DirectoryWriter, EgressDocuments, Policies, Siblings, Tracings,
+    },
     documents::fail_closed,
     egress,
     election::Election,
@@ -28,6 +30,7 @@ use crate::{
     scheduler::{self, Party, Scheduler, Work},
     state::{State, StateStore},
     status::{self, EventRecorder},
+    tracings::StoredTracings,
 };
 
 /// How soon a trust ConfigMap is repaired after someone has emptied or changed it.
@@ -112,16 +115,18 @@ impl MemberWorker {
         let egress = watch::Sender::new(None);
         let routes = watch::Sender::new(None);
         let splits = watch::Sender::new(None);
+        let tracings = watch::Sender::new(None);
         let plane = &controllers.config.plane;
         let election = &controllers.election;
         let status_writer = StatusWriter { plane, namespace, agent: &**agent, election };
 
         tokio::select! {
-            never = self.keep_directory_current(controllers, in_force.subscribe(), egress.subscribe(), routes.subscribe(), splits.subscribe()) => never,
+            never = self.keep_directory_current(controllers, in_force.subscribe(), egress.subscribe(), routes.subscribe(), splits.subscribe(), tracings.subscribe()) => never,
             never = fail_closed::keep_in_force::<StoredPolicies>(plane, namespace, &**agent, election, snapshot, &in_force) => never,
             never = egress::keep_in_force(plane, namespace, &**agent, election, snapshot, &egress) => never,
             never = routes::keep_in_force(plane, namespace, &**agent, election, snapshot, &routes) => never,
             never = rollouts::keep_judging(&controllers.rollouts, namespace, &**agent, snapshot, &splits) => never,
+            never = fail_closed::keep_in_force_once_used::<StoredTracings>(plane, namespace, &**agent, election, snapshot, &tracings) => never,
             never = status_writer.run(snapshot, controllers.directory.reader()) => never,
             never = auto_inject::keep_injecting(&controllers.injection, namespace, &**agent) => never,
             never = projects::keep_member_bindings(&controllers.bindings, namespace, &**agent) => never,
@@ -145,6 +150,7 @@ impl MemberWorker {
         mut egress: watch::Receiver<Option<Arc<EgressDocuments>>>,
         mut routes: watch::Receiver<Option<Arc<AdmittedRoutes>>>,
         mut splits: watch::Receiver<Splits>,
+        mut tracings: watch::Receiver<Option<Arc<Tracings>>>,
     ) -> ! {
         let MemberControllers { config, state, directory, .. } = controllers;
         let mut snapshots = self.snapshot.subscribe();
@@ -169,9 +175,11 @@ impl MemberWorker {
             };
             let policies_now = policies.borrow_and_update().clone();
             let egress_now = egress.borrow_and_update().clone();
+            let tracings_now = tracings.borrow_and_update().clone();
             if let Some(mut member) = member {
                 member.namespace_uid.clone_from(&self.namespace_uid);
                 member.epoch.clone_from(&self.epoch);
+                member.tracings = tracings_now;
                 member.has_unknown_routes = has_unknown_routes;
                 // A proxy that has just started waits for its Policies. It must not stop waiting before
                 // its Egress documents are known too.
@@ -191,6 +199,7 @@ impl MemberWorker {
                 changed = egress.changed() => changed,
                 changed = routes.changed() => changed,
                 changed = splits.changed() => changed,
+                changed = tracings.changed() => changed,
                 changed = siblings_changed => changed,
             };
             changed.expect("the member's worker holds the senders");

@@ -65,6 +65,9 @@ pub(super) async fn follow(
             if let Some(policy) = &view.pod.policy {
                 handles.authorizer.update(policy);
             }
+            if !view.pod.has_unknown_tracing {
+                handles.metrics.tracer.configure(view.pod.tracing.as_deref());
+            }
             if let Some(egress) = &view.pod.egress {
                 handles.capture.egress.update(egress);
             }
