@@ -143,11 +143,15 @@ impl PolicySpec {
     /// The pods that a broken Policy was meant for. All of them, if that cannot be read.
     pub fn selector_of(object: &Value) -> Labels {
         let selector = Labels::deserialize(&object["spec"]["selector"]).ok();
-        selector.filter(|selector| impossible_label(selector).is_none()).unwrap_or_default()
+        selector.filter(|selector| check_selector(selector).is_ok()).unwrap_or_default()
     }
 }
 
 pub(super) fn check_selector(selector: &Labels) -> Result<(), Flaw> {
+    if selector.len() > MAX_LISTED {
+        let problem = format!("it has more than {MAX_LISTED} labels");
+        return Err(Flaw::new(&["spec", "selector"], problem));
+    }
     if let Some(key) = impossible_label(selector) {
         return Err(Flaw::new(
             &["spec", "selector"],
@@ -161,7 +165,7 @@ pub(super) fn check_selector(selector: &Labels) -> Result<(), Flaw> {
 }
 
 /// Such a selector would match nothing, and so leave its pods open.
-pub(super) fn impossible_label(selector: &Labels) -> Option<&String> {
+fn impossible_label(selector: &Labels) -> Option<&String> {
     let is_word = |text: &str| {
         text.len() <= 63
             && text.trim_matches(['-', '_', '.']) == text
@@ -171,11 +175,7 @@ pub(super) fn impossible_label(selector: &Labels) -> Option<&String> {
         let (prefix, name) = key.split_once('/').unwrap_or(("a", key));
         crate::names::is_subdomain(prefix) && !name.is_empty() && is_word(name)
     };
-    selector
-        .iter()
-        .enumerate()
-        .find(|(index, (key, value))| *index >= MAX_LISTED || !is_key(key) || !is_word(value))
-        .map(|(_, (key, _))| key)
+    selector.iter().find(|(key, value)| !is_key(key) || !is_word(value)).map(|(key, _)| key)
 }
 
 /// A list that a template left empty must not come to mean "all".

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use self::url::{CollectorUrl, InvalidUrl};
 use super::{
     Flaw,
-    policy::{Labels, impossible_label},
+    policy::{Labels, check_selector},
     rollout::Percent,
 };
 
@@ -57,11 +57,7 @@ impl TracingSpec {
 
     /// Checks all but the certificates themselves, which is the work of `borough-pki`.
     pub fn check(&self) -> Result<(), Flaw> {
-        if let Some(key) = impossible_label(&self.selector) {
-            let key = &key[..key.floor_char_boundary(80)];
-            let problem = format!("no pod can have the label {key:?} with that value");
-            return Err(Flaw::new(&["spec", "selector"], problem));
-        }
+        check_selector(&self.selector)?;
         self.collector.check()
     }
 }

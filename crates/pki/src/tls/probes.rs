@@ -39,7 +39,11 @@ pub fn server_config() -> Result<ServerConfig, Error> {
 /// It offers all that rustls has, TLS 1.2 included, as the app's settings are not Borough's to choose.
 pub fn client_config() -> Result<ClientConfig, Error> {
     #[expect(deprecated, reason = "ring is the one backend")]
-    let provider = Arc::new(ring::default_provider());
+    let mut provider = ring::default_provider();
+    // The library would offer P-384 first, which is slow, and costs most servers a second hello.
+    provider.kx_groups =
+        vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
+    let provider = Arc::new(provider);
     let mut config = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()

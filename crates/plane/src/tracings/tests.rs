@@ -52,7 +52,7 @@ fn a_namespace_is_held_to_a_number_of_tracings() {
 
 #[test]
 fn a_namespace_is_held_to_a_size_of_tracings() {
-    let labels = Vec::from_iter((0..200).map(|index| format!("k{index}: {}", "v".repeat(60))));
+    let labels = Vec::from_iter((0..100).map(|index| format!("k{index:060}: {}", "v".repeat(60))));
     let selector = format!("{{{}}}", labels.join(", "));
     let causes = causes(&[tracing("a", &selector), tracing("b", &selector)]);
     assert!(causes.len() == 1 && causes[0].contains("24 KiB in all"), "{causes:?}");
