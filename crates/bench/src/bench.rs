@@ -52,6 +52,7 @@ pub struct Options {
 pub enum Suite {
     Path,
     Instructions,
+    Catalog,
     Launcher,
     Gateway,
     Issuing,

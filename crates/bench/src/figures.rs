@@ -15,6 +15,8 @@ pub const NGINX_HTTP: &str = "nginx http";
 pub const CFSSL: &str = "cfssl";
 pub const NOT_LAUNCHED: &str = "No launcher";
 pub const LAUNCHED: &str = "Launcher";
+pub const FEW_SERVICES: &str = "No others";
+pub const MANY_SERVICES: &str = "5,000 others";
 pub const PLAIN_TCP: &str = "Plain TCP";
 pub const COLD_TUNNEL: &str = "Borough, cold tunnel";
 pub const WARM_TUNNEL: &str = "Borough, warm tunnel";
@@ -31,7 +33,9 @@ pub const SIZES: [(usize, &str); 3] = [(100, "100"), (1000, "1,000"), (10_000, "
 pub enum Figure {
     Http1Rate,
     Http2Rate,
+    GrpcRate,
     CpuPerRequest,
+    Http2CpuPerRequest,
     LatencyP50,
     LatencyP99,
     ConnectionRate,
@@ -41,12 +45,14 @@ pub enum Figure {
     CertificateRate,
     Http1Instructions,
     Http2Instructions,
+    CatalogMemory,
     GoRate,
     GoConnectionRate,
     GoDialRate,
     FirstAnswer,
     RoundTrips,
     LinkBulk,
+    ChainRate,
     Failover,
     PlaneMemory,
     PlanePeakMemory,
@@ -63,7 +69,11 @@ impl Figure {
         match self {
             Self::Http1Rate => "HTTP/1.1, requests/s",
             Self::Http2Rate => "HTTP/2, requests/s",
-            Self::CpuPerRequest => "CPU per request, µs",
+            Self::GrpcRate => "Unary gRPC, calls/s",
+            Self::CpuPerRequest => "CPU per HTTP/1.1 request, µs",
+            Self::Http2CpuPerRequest => "CPU per HTTP/2 request, µs",
+            Self::CatalogMemory => "Its memory, MiB",
+            Self::ChainRate => "HTTP/1.1 through the chain, requests/s",
             Self::LatencyP50 => "p50, µs",
             Self::LatencyP99 => "p99, µs",
             Self::ConnectionRate => "New connections/s",
@@ -96,6 +106,8 @@ impl Figure {
             self,
             Self::Http1Rate
                 | Self::Http2Rate
+                | Self::GrpcRate
+                | Self::ChainRate
                 | Self::ConnectionRate
                 | Self::Bulk
                 | Self::CertificateRate
@@ -114,6 +126,8 @@ impl Figure {
             Self::Http1Instructions | Self::Http2Instructions => "Instructions for a request",
             Self::GoRate | Self::GoConnectionRate | Self::GoDialRate => "A Go server",
             Self::FirstAnswer | Self::RoundTrips | Self::LinkBulk => "A round trip of 50 ms",
+            Self::CatalogMemory => "A proxy that calls 10 Services",
+            Self::ChainRate => "Four proxies",
             Self::Failover => "Failover",
             _ => "Proxies",
         }

@@ -70,6 +70,7 @@ async fn run(options: Options) -> Result<ExitCode> {
         let outcome = match suite {
             Suite::Path => path::run(&bench, &mut results).await,
             Suite::Instructions => path::instructions::run(&bench, &mut results).await,
+            Suite::Catalog => path::catalog::run(&bench, &mut results).await,
             Suite::Launcher => path::launcher::run(&bench, &mut results).await,
             Suite::Gateway => path::gateway::run(&bench, &mut results).await,
             Suite::Issuing => issuing::run(&bench, &mut results).await,

@@ -1,8 +1,10 @@
 //! The data path: load generator, client proxy, mutual TLS, server proxy, app. Each contender gets new
 //! namespaces, proxies and apps for each of its turns.
 
+pub mod catalog;
 mod client;
 pub mod gateway;
+mod grpc;
 pub mod instructions;
 pub mod launcher;
 mod load;
@@ -37,6 +39,7 @@ use crate::{
 
 const HTTP1_PORT: u16 = 8080;
 const HTTP2_PORT: u16 = 8081;
+const GRPC_PORT: u16 = 8082;
 const BULK_PORT: u16 = 5201;
 const CONNECTIONS: usize = 32;
 const HELD_CONNECTIONS: usize = 1000;
@@ -140,6 +143,7 @@ async fn take_turn(
     measure_the_rest(&pair, &load, results).await?;
     if let Some(routed) = &routed {
         mesh.assert_split(routed).await?;
+        mesh.assert_route_and_identity(&load).await?;
     }
     mesh.assert_counted(&load).await?;
     mesh.assert_policy(&load).await
@@ -177,7 +181,10 @@ async fn measure_http1(
 async fn measure_the_rest(pair: &Pair, load: &Load, results: &mut Results) -> Result<()> {
     let mut add = |figure, value| results.add(figure, pair.name, value);
     if pair.carries_http2 {
-        add(Figure::Http2Rate, load.http2().await?);
+        let (rate, cores) = tokio::try_join!(load.http2(), pair.cores_used(load.time()))?;
+        add(Figure::Http2Rate, rate);
+        add(Figure::Http2CpuPerRequest, cores * 1e6 / rate);
+        add(Figure::GrpcRate, load.grpc().await?);
     }
     if pair.carries_tcp {
         add(Figure::Bulk, load.bulk().await?);

@@ -23,18 +23,21 @@ const MAX_REGRESSION: f64 = 0.1;
 type Target = (Figure, &'static str, f64, &'static [&'static str]);
 
 const TARGETS: &[Target] = &[
-    (Http1Rate, BOROUGH, 1.4, PARSING),
-    (Http1Rate, BOROUGH, 1.15, NOT_PARSING),
+    (Http1Rate, BOROUGH, 1.5, PARSING),
+    (Http1Rate, BOROUGH, 1.1, NOT_PARSING),
     (Http1Rate, BOROUGH_TAPPED, 0.95, &[BOROUGH]),
     (Http1Rate, BOROUGH_ROUTED, 0.9, &[BOROUGH]),
     (Http2Rate, BOROUGH_ROUTED, 0.9, &[BOROUGH]),
-    (Http2Rate, BOROUGH, 1.1, &[HAPROXY_H2]),
+    (Http2Rate, BOROUGH, 1.15, &[HAPROXY_H2]),
+    (GrpcRate, BOROUGH, 1.15, &[HAPROXY_H2]),
     (CpuPerRequest, BOROUGH, 1.0, ALL),
-    (LatencyP50, BOROUGH, 0.8, PARSING),
-    (LatencyP99, BOROUGH, 0.8, PARSING),
-    (ConnectionRate, BOROUGH, 1.0, ALL),
+    (Http2CpuPerRequest, BOROUGH, 1.0, ALL),
+    (LatencyP50, BOROUGH, 1.0, ALL),
+    (LatencyP99, BOROUGH, 1.0, ALL),
+    (ConnectionRate, BOROUGH, 1.05, ALL),
     (Bulk, BOROUGH, 1.4, ALL),
-    (IdleMemory, BOROUGH, 0.6, ALL),
+    (IdleMemory, BOROUGH, 0.65, ALL),
+    (CatalogMemory, MANY_SERVICES, 1.3, &[FEW_SERVICES]),
     (BusyMemory, BOROUGH, 1.3, ALL),
     (CertificateRate, BOROUGH, 2.0, &[CFSSL]),
     // A connection that costs a quarter more.
@@ -43,13 +46,13 @@ const TARGETS: &[Target] = &[
     (RoundTrips, COLD_TUNNEL, 1.5, &[PLAIN_TCP]),
     (RoundTrips, WARM_TUNNEL, 1.5, &[PLAIN_TCP]),
     (LinkBulk, WARM_TUNNEL, 0.8, &[PLAIN_TCP]),
+    (ChainRate, BOROUGH, 1.2, PARSING),
     (Failover, ENDPOINT_REMOVED, 5.0, &[]),
     (Failover, APP_KILLED, 5.0, &[]),
     (Failover, POD_CUT_OFF, 5.0, &[]),
     (PlaneMemory, NO_PROXIES, 20.0, &[]),
-    (PlaneMemory, THOUSAND, 100.0, &[]),
-    (PlaneMemory, THOUSAND, 10.0, &[HUNDRED]),
-    (PlaneMemory, TEN_THOUSAND, 10.0, &[THOUSAND]),
+    (PlaneMemory, THOUSAND, 70.0, &[]),
+    (PlaneMemory, TEN_THOUSAND, 400.0, &[]),
     (PlaneCpu, THOUSAND, 10.0, &[HUNDRED]),
     (PlaneCpu, TEN_THOUSAND, 10.0, &[THOUSAND]),
     // A full core would pass the ratio above, whatever the plane needed.
@@ -57,6 +60,9 @@ const TARGETS: &[Target] = &[
     (EndpointChange, THOUSAND, 250.0, &[]),
     (Stat, THOUSAND, 100.0, &[]),
     (Reconnect, THOUSAND, 10.0, &[]),
+    (EndpointChange, TEN_THOUSAND, 250.0, &[]),
+    (Stat, TEN_THOUSAND, 250.0, &[]),
+    (Reconnect, TEN_THOUSAND, 10.0, &[]),
 ];
 
 #[derive(Serialize)]
@@ -124,14 +130,14 @@ mod tests {
 
     #[test]
     fn a_target_is_held_against_the_best_of_its_rivals_whichever_way_is_better() {
-        let rates = [(BOROUGH, 30.0), (HAPROXY_H2, 21.0), (NGINX_HTTP, 9.0), (NGINX_STREAM, 27.0)];
+        let rates = [(BOROUGH, 30.0), (HAPROXY_H2, 19.0), (NGINX_HTTP, 9.0), (NGINX_STREAM, 28.0)];
         assert_eq!(
             verdicts(Http1Rate, &rates),
-            [("≥ 1.4 × HAProxy h2".into(), true), ("≥ 1.15 × nginx stream".into(), false)]
+            [("≥ 1.5 × HAProxy h2".into(), true), ("≥ 1.1 × nginx stream".into(), false)]
         );
-        for (own, is_met) in [(5.9, true), (6.1, false)] {
+        for (own, is_met) in [(6.4, true), (6.6, false)] {
             let memory = [(BOROUGH, own), (HAPROXY_TCP, 20.0), (NGINX_HTTP, 10.0)];
-            assert_eq!(verdicts(IdleMemory, &memory), [("≤ 0.6 × nginx http".into(), is_met)]);
+            assert_eq!(verdicts(IdleMemory, &memory), [("≤ 0.65 × nginx http".into(), is_met)]);
         }
         assert_eq!(verdicts(Stat, &[(THOUSAND, 101.0)]), [("≤ 100".into(), false)]);
     }

@@ -11,7 +11,7 @@ source "$HERE/configure.sh"
 source "$HERE/layers.sh"
 
 PEERS=$CACHE/peers
-PEER_PACKAGES=(haproxy nginx libnginx-mod-stream golang-cfssl wrk nghttp2-client iperf3)
+PEER_PACKAGES=(haproxy nginx libnginx-mod-stream golang-cfssl wrk nghttp2-client nghttp2-server iperf3)
 
 # Installing them would start servers on this machine.
 unpack_peers() {

@@ -11,7 +11,8 @@ use crate::process;
 use crate::released::Release;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/bench.sh");
-const SUITES: [&str; 6] = ["path", "instructions", "launcher", "gateway", "issuing", "scale"];
+const SUITES: [&str; 7] =
+    ["path", "instructions", "catalog", "launcher", "gateway", "issuing", "scale"];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,6 +2,7 @@
 //!
 //! Plain TCP runs between the two gateways' hosts, and so over the same link.
 
+mod chain;
 mod failover;
 mod link;
 mod site;
@@ -55,14 +56,19 @@ pub async fn run(bench: &Bench, results: &mut Results) -> Result<()> {
         take_turn(bench, &east, &caller, results).await?;
     }
     failover::run(bench, &east, &caller, results).await?;
+    link.shorten().await?;
+    chain::run(bench, &east, &caller, results).await?;
     link.remove().await
 }
 
 async fn await_federation(east: &Site<'_>, caller: &Pod) -> Result<()> {
     let _proxy = east.start_proxy(CALLER, caller)?;
-    let entrance = volumes::resolve(CALLER, FAR_SERVICE).await?;
-    process::eventually("the first call over the link", async || call_far(CALLER, entrance).await)
-        .await?;
+    call_far_eventually(volumes::resolve(CALLER, FAR_SERVICE).await?).await
+}
+
+async fn call_far_eventually(entrance: IpAddr) -> Result<()> {
+    let call = async || call_far(CALLER, entrance).await;
+    process::eventually("the first call over the link", call).await?;
     Ok(())
 }
 

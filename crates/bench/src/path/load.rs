@@ -16,8 +16,9 @@ use serde_json::Value;
 use tokio::{io::AsyncReadExt, process::Child};
 
 use super::{
-    BULK_PORT, CONNECTIONS, HTTP1_PORT, HTTP2_PORT,
+    BULK_PORT, CONNECTIONS, GRPC_PORT, HTTP1_PORT, HTTP2_PORT,
     client::{BODY, PATH},
+    grpc,
     network::{CLIENT, Side},
     paced::Latencies,
 };
@@ -33,9 +34,12 @@ end
 "#;
 
 pub struct Load {
+    side: Side,
     address: IpAddr,
     seconds: u64,
     script: PathBuf,
+    /// The file with the body of a gRPC call.
+    message: PathBuf,
     /// The words that come before wrk's own.
     wrapper: Vec<OsString>,
     /// The requests that were seen to succeed.
@@ -57,7 +61,19 @@ impl Load {
         let script = bench.options.state.join("wrk.lua");
         fs::write(&script, WRK_SCRIPT)?;
         let seconds = bench.options.seconds;
-        Ok(Self { address, seconds, script, wrapper: Vec::new(), answered: Cell::new(0) })
+        Ok(Self {
+            side: CLIENT,
+            address,
+            seconds,
+            script,
+            message: grpc::write_message(bench)?,
+            wrapper: Vec::new(),
+            answered: Cell::new(0),
+        })
+    }
+
+    pub fn on(self, side: Side) -> Self {
+        Self { side, ..self }
     }
 
     /// Has wrk run by another program.
@@ -85,8 +101,7 @@ impl Load {
     /// On one connection, so that no request shares its cost with another.
     pub async fn one_at_a_time(&self, is_http2: bool, count: u32) -> Result<()> {
         let (flag, port) = if is_http2 { ("", HTTP2_PORT) } else { ("--h1", HTTP1_PORT) };
-        let words = format!("h2load {flag} -n {count} http://{}:{port}{PATH}", self.address);
-        let output = process::output(CLIENT.command(&words)).await?;
+        let output = self.h2load_at(port, PATH, &format!("{flag} -n {count}")).await?;
         ensure!(h2load_figure(&output, " 2xx,")? == f64::from(count), "requests failed: {output}");
         Ok(())
     }
@@ -96,10 +111,20 @@ impl Load {
     }
 
     pub async fn http2(&self) -> Result<f64> {
+        self.stream_rate(HTTP2_PORT, PATH, "").await
+    }
+
+    pub async fn grpc(&self) -> Result<f64> {
+        let call = "-H content-type:application/grpc -H te:trailers -d";
+        let options = format!("{call} {}", self.message.display());
+        self.stream_rate(GRPC_PORT, grpc::METHOD, &options).await
+    }
+
+    async fn stream_rate(&self, port: u16, path: &str, options: &str) -> Result<f64> {
         let seconds = self.seconds;
         let streams = CONNECTIONS / HTTP2_CONNECTIONS;
-        let options = format!("-c {HTTP2_CONNECTIONS} -m {streams} -D {seconds}");
-        let output = self.h2load_at(PATH, &options).await?;
+        let options = format!("{options} -c {HTTP2_CONNECTIONS} -m {streams} -D {seconds}");
+        let output = self.h2load_at(port, path, &options).await?;
         let successes = h2load_figure(&output, " succeeded,")?;
         self.answered.update(|sum| sum + successes as u64);
         h2load_rate(&output)
@@ -108,7 +133,7 @@ impl Load {
     /// In Gbit/s.
     pub async fn bulk(&self) -> Result<f64> {
         let flags = format!("-t {}", self.seconds);
-        Ok(bits_per_second(CLIENT, self.address, &flags).await? / 1e9)
+        Ok(bits_per_second(self.side, self.address, &flags).await? / 1e9)
     }
 
     pub async fn hold(&self, count: usize) -> Result<Held> {
@@ -124,7 +149,8 @@ impl Load {
 
     /// Whether every request for `path` is refused, in either version of HTTP.
     pub async fn is_refused(&self, path: &str) -> Result<bool> {
-        let refused_streams = h2load_figure(&self.h2load_at(path, "-n 1").await?, " 4xx,")?;
+        let refused_streams =
+            h2load_figure(&self.h2load_at(HTTP2_PORT, path, "-n 1").await?, " 4xx,")?;
         Ok(self.is_refused_in_http1(path).await? && refused_streams == 1.0)
     }
 
@@ -135,21 +161,25 @@ impl Load {
 
     /// Whether one request gets the app's answer.
     pub async fn is_answered(&self) -> bool {
-        let words = format!("curl -s -m 10 http://{}:{HTTP1_PORT}{PATH}", self.address);
-        process::output(CLIENT.command(&words)).await.is_ok_and(|body| body == BODY)
+        self.get(PATH).await.is_ok_and(|body| body == BODY)
+    }
+
+    pub async fn get(&self, path: &str) -> Result<String> {
+        let words = format!("curl -s -m 10 http://{}:{HTTP1_PORT}{path}", self.address);
+        process::output(self.side.command(&words)).await
     }
 
     /// This program again, on the client's side.
     fn own_task(&self, name: &str) -> Result<Command> {
-        let mut command = CLIENT.command("");
+        let mut command = self.side.command("");
         command.arg(std::env::current_exe()?).arg(name);
         command.arg(format!("{}:{HTTP1_PORT}", self.address));
         Ok(command)
     }
 
-    async fn h2load_at(&self, path: &str, options: &str) -> Result<String> {
-        let words = format!("h2load {options} http://{}:{HTTP2_PORT}{path}", self.address);
-        process::output(CLIENT.command(&words)).await
+    async fn h2load_at(&self, port: u16, path: &str, options: &str) -> Result<String> {
+        let words = format!("h2load {options} http://{}:{port}{path}", self.address);
+        process::output(self.side.command(&words)).await
     }
 
     async fn wrk(&self, options: &str) -> Result<Wrk> {
@@ -165,7 +195,7 @@ impl Load {
     }
 
     async fn wrk_at(&self, path: &str, options: &str) -> Result<Wrk> {
-        let mut command = CLIENT.command("");
+        let mut command = self.side.command("");
         command.args(&self.wrapper).args(["wrk", "-t", "1", "-s"]);
         // wrk drops a header with no space after its colon.
         command.arg(&self.script).args(options.split(' ').map(|word| word.replace(':', ": ")));

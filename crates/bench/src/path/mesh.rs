@@ -1,5 +1,5 @@
-//! Borough on the path, as shipped: the release proxy, a real plane, an enforced Policy with a route,
-//! and statistics. Each turn shows that those were on.
+//! Borough on the path, as shipped: the release proxy, a real plane, an enforced Policy, a route,
+//! the identity header and statistics. Each turn shows that those were on.
 
 use std::{cell::Cell, ffi::OsString, net::IpAddr, path::Path, time::Instant};
 
@@ -8,7 +8,7 @@ use borough_api::v1::{Resource, StatRequest, TapRequest, tap_response::Message};
 use borough_config::{Mode, pod, ports};
 
 use super::{
-    BULK_PORT, HTTP1_PORT, HTTP2_PORT, Pair,
+    BULK_PORT, GRPC_PORT, HTTP1_PORT, HTTP2_PORT, Pair, grpc,
     load::Load,
     network::{CLIENT, SERVER, Side},
     routes, volumes,
@@ -21,11 +21,11 @@ use crate::{
     process::{self, Daemon},
 };
 
-const PORTS: [u16; 3] = [HTTP1_PORT, HTTP2_PORT, BULK_PORT];
+const PORTS: [u16; 4] = [HTTP1_PORT, HTTP2_PORT, GRPC_PORT, BULK_PORT];
 
 pub struct Mesh<'a> {
     bench: &'a Bench,
-    installation: Installation<'a>,
+    pub installation: Installation<'a>,
     plane: Running,
     client: Pod,
     server: Pod,
@@ -94,12 +94,18 @@ impl<'a> Mesh<'a> {
                 allow: [
                   {{from: [{{serviceAccount: client}}], ports: [{HTTP1_PORT}, {HTTP2_PORT}],
                     routes: [{{methods: [GET], pathPrefix: /v1/}}]}},
-                  {{from: [{{serviceAccount: client}}], ports: [{BULK_PORT}]}}]}}}}"
+                  {{from: [{{serviceAccount: client}}], ports: [{GRPC_PORT}],
+                    routes: [{{methods: [POST], pathPrefix: {method}}}]}},
+                  {{from: [{{serviceAccount: client}}], ports: [{BULK_PORT}]}}]}}}}",
+            method = grpc::METHOD,
         );
-        let documents =
-            [policy, routes::documents(HTTP1_PORT), routes::documents(HTTP2_PORT)].join("\n");
+        let mut documents =
+            vec![policy, routes::documents(HTTP1_PORT), routes::documents(HTTP2_PORT)];
+        if has_route(&bench.options) {
+            documents.push(routes::of_server(&[HTTP1_PORT, HTTP2_PORT, GRPC_PORT]));
+        }
         installation
-            .apply(&format!("render -n {namespace} --no-network-policy -"), &documents)
+            .apply(&format!("render -n {namespace} --no-network-policy -"), &documents.join("\n"))
             .await?;
         Ok(Self {
             bench,
@@ -109,6 +115,12 @@ impl<'a> Mesh<'a> {
             server,
             turn_began: Cell::new(Instant::now()),
         })
+    }
+
+    /// Another Service of the server's pod.
+    pub async fn add_service(&self, name: &str) -> Result<()> {
+        self.bench.cluster.add_service(name, std::slice::from_ref(&self.server), &PORTS).await?;
+        Ok(())
     }
 
     /// The proxy of the `launched` side expects a launcher.
@@ -154,6 +166,16 @@ impl<'a> Mesh<'a> {
             Ok(())
         })
         .await
+    }
+
+    pub async fn assert_route_and_identity(&self, load: &Load) -> Result<()> {
+        let heard = load.get(routes::ECHO_PATH).await?;
+        ensure!(heard.contains("/sa/client"), "the app was not told its caller: {heard}");
+        ensure!(
+            heard.contains(routes::MARK) == has_route(&self.bench.options),
+            "the route is not as it was set: {heard}"
+        );
+        Ok(())
     }
 
     pub async fn assert_policy(&self, load: &Load) -> Result<()> {
@@ -220,4 +242,9 @@ impl<'a> Mesh<'a> {
         let log = format!("log/borough-{}.log", side.name);
         Daemon::start(command, &self.bench.options.state.join(log))
     }
+}
+
+/// The last release applies no route, so a run beside it has none.
+fn has_route(options: &Options) -> bool {
+    options.released_proxy.is_none()
 }

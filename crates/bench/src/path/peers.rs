@@ -8,9 +8,11 @@ use std::{fs, net::Ipv4Addr};
 use anyhow::Result;
 
 use super::{
-    BULK_PORT, HTTP1_PORT, HTTP2_PORT, Pair,
+    BULK_PORT, GRPC_PORT, HTTP1_PORT, HTTP2_PORT, Pair,
     client::BODY,
+    grpc,
     network::{CLIENT, SERVER, Side},
+    routes::ECHO_PATH,
 };
 use crate::{bench::Bench, figures, process::Daemon};
 
@@ -33,16 +35,24 @@ impl Peer {
     pub const ALL: [Self; 5] =
         [Self::HaproxyTcp, Self::HaproxyHttp, Self::HaproxyH2, Self::NginxStream, Self::NginxHttp];
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::HaproxyTcp => figures::HAPROXY_TCP,
+            Self::HaproxyHttp => figures::HAPROXY_HTTP,
+            Self::HaproxyH2 => figures::HAPROXY_H2,
+            Self::NginxStream => figures::NGINX_STREAM,
+            Self::NginxHttp => figures::NGINX_HTTP,
+        }
+    }
+
     pub async fn start(self, bench: &Bench) -> Result<Pair> {
-        let (name, ports): (_, &[u16]) = match self {
-            Self::HaproxyTcp => (figures::HAPROXY_TCP, &[HTTP1_PORT, HTTP2_PORT, BULK_PORT]),
-            Self::HaproxyHttp => (figures::HAPROXY_HTTP, &[HTTP1_PORT]),
-            Self::HaproxyH2 => (figures::HAPROXY_H2, &[HTTP1_PORT, HTTP2_PORT]),
-            Self::NginxStream => (figures::NGINX_STREAM, &[HTTP1_PORT, HTTP2_PORT, BULK_PORT]),
-            Self::NginxHttp => (figures::NGINX_HTTP, &[HTTP1_PORT]),
+        let ports: &[u16] = match self {
+            Self::HaproxyTcp | Self::NginxStream => &[HTTP1_PORT, HTTP2_PORT, GRPC_PORT, BULK_PORT],
+            Self::HaproxyH2 => &[HTTP1_PORT, HTTP2_PORT, GRPC_PORT],
+            Self::HaproxyHttp | Self::NginxHttp => &[HTTP1_PORT],
         };
         let start = |side: Side| {
-            let hops = ports.iter().map(|&port| Hop::new(side, port));
+            let hops = ports.iter().map(|&port| Hop::new(&[CLIENT, SERVER], side, port));
             match self {
                 Self::NginxStream => {
                     let module =
@@ -67,7 +77,33 @@ impl Peer {
         SERVER.await_listener(HTTP1_PORT + TLS_OFFSET).await?;
         let carries_http2 = ports.contains(&HTTP2_PORT);
         let carries_tcp = ports.contains(&BULK_PORT);
-        Ok(Pair { name, proxies, entrance: ENTRANCE.into(), carries_http2, carries_tcp })
+        Ok(Pair {
+            name: self.name(),
+            proxies,
+            entrance: ENTRANCE.into(),
+            carries_http2,
+            carries_tcp,
+        })
+    }
+
+    /// An HAProxy on each host, with mutual TLS from each to the next. As with gateways, only the first and
+    /// the last read HTTP.
+    pub async fn start_chain(self, bench: &Bench, hosts: &[Side]) -> Result<Vec<Daemon>> {
+        let mut proxies = Vec::new();
+        for &host in hosts {
+            let hop = Hop::new(hosts, host, HTTP1_PORT);
+            let port = if hop.is_client { HTTP1_PORT } else { HTTP1_PORT + TLS_OFFSET };
+            let config = self.haproxy_head() + &self.haproxy_listener(hop);
+            proxies.push(launch(
+                bench,
+                host,
+                &format!("haproxy-{}", host.name),
+                "haproxy -db -f",
+                &config,
+            )?);
+            host.await_listener(port).await?;
+        }
+        Ok(proxies)
     }
 
     fn haproxy_head(self) -> String {
@@ -89,15 +125,16 @@ defaults
         )
     }
 
-    fn haproxy_listener(self, Hop { port, from, to, is_client }: Hop) -> String {
-        let mode = if self == Self::HaproxyTcp { "tcp" } else { "http\n  http-reuse always" };
+    fn haproxy_listener(self, Hop { port, from, to, is_client, is_server }: Hop) -> String {
+        let reads_http = self != Self::HaproxyTcp && (is_client || is_server);
+        let mode = if reads_http { "http\n  http-reuse always" } else { "tcp" };
         let alpn = if self == Self::HaproxyH2 { "alpn h2" } else { "" };
         let tls = format!("ssl crt pki/peer.pem ca-file pki/ca.crt verify required {alpn}");
-        let plain = if port == HTTP2_PORT && self == Self::HaproxyH2 { "proto h2" } else { "" };
-        let (bind, server) = if is_client { (plain, &*tls) } else { (&*tls, plain) };
-        let name = if is_client { "verifyhost peer" } else { "" };
+        let plain = if reads_http && port != HTTP1_PORT { "proto h2" } else { "" };
+        let bind = if is_client { plain } else { &tls };
+        let server = if is_server { plain } else { &format!("{tls} verifyhost peer") };
         format!(
-            "listen port{port}\n  mode {mode}\n  bind {from} {bind}\n  server next {to} {server} {name}\n"
+            "listen port{port}\n  mode {mode}\n  bind {from} {bind}\n  server next {to} {server}\n"
         )
     }
 }
@@ -107,18 +144,24 @@ struct Hop {
     port: u16,
     from: String,
     to: String,
+    /// It is the first of its chain.
     is_client: bool,
+    /// It is the last.
+    is_server: bool,
 }
 
 impl Hop {
-    fn new(side: Side, port: u16) -> Self {
-        let is_client = side.name == CLIENT.name;
-        let tls = format!("{}:{}", SERVER.address, port + TLS_OFFSET);
-        let (from, to) = match is_client {
-            true => (format!("{ENTRANCE}:{port}"), tls),
-            false => (tls, format!("{}:{port}", SERVER.address)),
-        };
-        Self { port, from, to, is_client }
+    fn new(chain: &[Side], side: Side, port: u16) -> Self {
+        let tls_port_of = |side: Side| format!("{}:{}", side.address, port + TLS_OFFSET);
+        let is_client = chain.first() == Some(&side);
+        let next = chain.iter().copied().skip_while(|other| *other != side).nth(1);
+        Self {
+            port,
+            from: if is_client { format!("{ENTRANCE}:{port}") } else { tls_port_of(side) },
+            to: next.map_or_else(|| format!("{}:{port}", side.address), tls_port_of),
+            is_client,
+            is_server: next.is_none(),
+        }
     }
 
     fn nginx_listener(&self) -> String {
@@ -143,15 +186,17 @@ impl Hop {
     }
 }
 
-/// nginx for HTTP/1 and HTTP/2, and iperf3.
-pub async fn start_apps(bench: &Bench) -> Result<[Daemon; 2]> {
+/// nginx for HTTP/1 and HTTP/2, nghttpd for gRPC, and iperf3.
+pub async fn start_apps(bench: &Bench) -> Result<[Daemon; 3]> {
     let address = SERVER.address;
     let server = format!(
-        "server {{ listen {address}:{HTTP1_PORT} backlog=4096; listen {address}:{HTTP2_PORT} http2; return 200 '{BODY}'; }}"
+        "server {{ listen {address}:{HTTP1_PORT} backlog=4096; listen {address}:{HTTP2_PORT} http2;
+           location / {{ return 200 '{BODY}'; }}
+           location = {ECHO_PATH} {{ return 200 '$http_borough_client_id $http_x_mark'; }} }}"
     );
     let site = nginx(bench, SERVER, "app", &nginx_serving(server))?;
     SERVER.await_listener(HTTP1_PORT).await?;
-    Ok([site, start_bulk_sink(bench, SERVER).await?])
+    Ok([site, grpc::start_server(bench).await?, start_bulk_sink(bench, SERVER).await?])
 }
 
 /// nginx, with one answer to every request in HTTP/1.

@@ -46,13 +46,15 @@ pub fn new_container(
 
 /// Waits until that side's proxy gives an address for a Service's full name.
 pub async fn resolve(side: Side, name: &str) -> Result<IpAddr> {
+    process::eventually(&format!("the name {name}"), async || resolve_at_once(side, name).await)
+        .await
+}
+
+pub async fn resolve_at_once(side: Side, name: &str) -> Result<IpAddr> {
     let script =
         format!("mount --bind $0/state/resolv.conf /etc/resolv.conf && getent hosts {name}.");
-    process::eventually(&format!("the name {name}"), async || {
-        let answer = process::output(shell(side, &script)).await?;
-        Ok(answer.split(' ').next().unwrap_or_default().parse()?)
-    })
-    .await
+    let answer = process::output(shell(side, &script)).await?;
+    Ok(answer.split(' ').next().unwrap_or_default().parse()?)
 }
 
 /// `$0` is the folder of that side's volumes.

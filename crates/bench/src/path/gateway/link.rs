@@ -64,6 +64,13 @@ impl Link {
         Ok(Self { _delay_line: delay_line })
     }
 
+    /// From now on the gateways' hosts reach each other over the bridge, with no delay.
+    pub async fn shorten(&self) -> Result<()> {
+        let lines = [(EAST_GATEWAY, WEST_GATEWAY), (WEST_GATEWAY, EAST_GATEWAY)]
+            .map(|(side, other)| format!("ip -n {} route delete {}", side.name, other.address));
+        shell(&lines.join("\n")).await
+    }
+
     pub async fn remove(self) -> Result<()> {
         let lines = HOSTS
             .map(|Side { name, .. }| format!("ip link delete dev {name}; ip netns delete {name}"));
