@@ -1,5 +1,5 @@
 //! What a request costs in instructions of the two proxies, as callgrind counts them. Unlike a time,
-//! that repeats to about a percent on a busy machine, so it shows what a small change costs.
+//! that moves by only a few percent on a busy machine, where the proxies' timers fire more often.
 
 use std::{ffi::OsString, fs, path::PathBuf};
 
