@@ -39,7 +39,7 @@ pub use names::{
     ObjectUid, PeerName, PlaneName, PodUid, PolicyName, ProjectName, PublicHost, RolloutName,
     RouteObjectName, SecretName, SectionName, ServiceName, TemplateName, TracingName, TrustDomain,
 };
-pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role, shell_word};
+pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role, SERVICE_PREFIX, shell_word};
 pub use revocation::{MAX_REVOCATIONS, Revocation};
 pub use service_key::{PEER_ZONE, ServiceKey};
 pub use trust_record::{TrustRecord, TrustRecordError};

@@ -8,6 +8,8 @@ use crate::{
 
 /// Starts the audience of every token that is meant for a plane.
 pub const AUDIENCE_PREFIX: &str = "borough.mesh/";
+/// Starts the name of every Service that an install makes.
+pub const SERVICE_PREFIX: &str = "borough-";
 
 /// A plane, written `NAMESPACE/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,7 +21,7 @@ pub struct PlaneRef {
 impl PlaneRef {
     /// The name of the plane's Service and StatefulSet.
     pub fn service_name(&self) -> String {
-        format!("borough-{}", self.name)
+        format!("{SERVICE_PREFIX}{}", self.name)
     }
 
     /// The name by which pods reach the plane. Their search path adds the cluster domain.

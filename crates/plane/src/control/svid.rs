@@ -6,7 +6,7 @@ use borough_api::v1::{
     CertifyRequest, CertifyResponse, IssueJwtSvidRequest, IssueJwtSvidResponse,
     svid_service_server::SvidService,
 };
-use borough_config::keys;
+use borough_config::{SERVICE_PREFIX, keys};
 use borough_pki::{
     IssueError, Verified,
     jwt::{Audiences, JWT_LIFETIME},
@@ -135,10 +135,14 @@ impl SvidApi {
 
 /// The names of the pod's Services, for clients that do not know SPIFFE. A shorter form such as
 /// `NAME.NAMESPACE` could be another namespace's Service, or a host on the internet.
+///
+/// Any pod can take the labels that a plane's or a dashboard's Service selects. Clients know those two by
+/// name alone and send them tokens, so no app gets such a name, whichever plane it belongs to.
 fn dns_names(entry: &PodEntry, directory: &Directory) -> Vec<String> {
     let namespace = &entry.pod.account.namespace;
-    let services = directory.services_of(entry).take(MAX_DNS_NAMES);
-    services.map(|service| format!("{}.{namespace}.svc", service.name)).collect()
+    let services = directory.services_of(entry).map(|service| &service.name);
+    let services = services.filter(|name| !name.starts_with(SERVICE_PREFIX));
+    services.take(MAX_DNS_NAMES).map(|name| format!("{name}.{namespace}.svc")).collect()
 }
 
 fn refusal(error: IssueError) -> RequestError {
@@ -146,5 +150,44 @@ fn refusal(error: IssueError) -> RequestError {
         IssueError::Csr => RequestError::invalid_argument(error.to_string()),
         IssueError::NoJwtKey => RequestError::unavailable(error.to_string()),
         _ => RequestError::failed_precondition(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use borough_cluster::model::Service;
+    use borough_config::PlaneRef;
+
+    use super::*;
+    use crate::directory::fixtures::*;
+
+    /// The names of the pod `uid`, while Services of these names in `shop` select the label of `web`.
+    fn names_of(uid: &str, services: impl IntoIterator<Item = String>) -> Vec<String> {
+        let services = services.into_iter().map(|name| Service { name, ..service("web") });
+        let pods = vec![pod("web-1"), pod("api-1"), bank_pod("web-2")];
+        let directory = directory(pods, services.collect(), vec![]);
+        dns_names(directory.pod(&uid.parse().unwrap()).unwrap(), &directory)
+    }
+
+    #[test]
+    fn an_app_never_gets_the_name_of_a_plane_or_of_its_dashboard() {
+        let own = config().plane;
+        let other: PlaneRef = "shop/next".parse().unwrap();
+        let services =
+            [own.service_name(), own.dashboard_name(), other.service_name(), "web".into()];
+        assert_eq!(names_of("web-1", services), ["web.shop.svc"]);
+    }
+
+    #[test]
+    fn an_app_gets_no_name_of_a_service_that_is_not_its_own() {
+        for pod in ["api-1", "web-2"] {
+            assert!(names_of(pod, ["web".into()]).is_empty(), "{pod}");
+        }
+    }
+
+    #[test]
+    fn services_past_the_limit_are_left_out() {
+        let services = (0..=MAX_DNS_NAMES).map(|index| format!("web-{index}"));
+        assert_eq!(names_of("web-1", services).len(), MAX_DNS_NAMES);
     }
 }
