@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Anchor, Authority, ImportError, Intermediate, IssueError, Revoked, Settings, StoredCaError,
 };
-use crate::{Fingerprint, jwt::JwtSigner};
+use crate::Fingerprint;
 
 const MAX_APPLIED: usize = 16;
 const MAX_DISOWNED: usize = 128;
@@ -139,7 +139,7 @@ impl AdminCommand {
         };
         // The key comes with the same write, so that no app is ever sent a bundle without one.
         if ca.jwt.signing.is_none() {
-            ca.jwt.signing = Some(JwtSigner::generate().map_err(IssueError::from)?);
+            ca.jwt.start(now).map_err(IssueError::from)?;
         }
         keep_latest(&mut ca.applied, [id.to_owned()], MAX_APPLIED);
         Ok(ca)
@@ -285,7 +285,7 @@ fn restore(
         // Within one line, the plane knows better what was lifted since.
         if ca.lineage == known.lineage {
             ca.revoked.clear();
-            ca.jwt.take_over_from(&known.jwt, now);
+            ca.jwt.give_way_to_later(&known.jwt);
         }
         inherit(&mut ca, known);
     }

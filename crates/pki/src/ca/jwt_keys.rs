@@ -34,6 +34,9 @@ pub(super) struct JwtKeys {
     pub(super) next: Option<Next>,
     /// The oldest first. Their private keys are gone.
     pub(super) retiring: Vec<Retiring>,
+    /// When the newest key was made, which is the next one if there is one.
+    #[serde(default, with = "humantime_serde")]
+    last_made: Option<SystemTime>,
     pub(super) hosted_copy: Option<HostedCopy>,
     /// The IDs of the keys in the last backup.
     pub(super) backed_up: Vec<String>,
@@ -42,8 +45,6 @@ pub(super) struct JwtKeys {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Next {
     pub(super) key: JwtSigner,
-    #[serde(with = "humantime_serde")]
-    since: SystemTime,
     #[serde(with = "humantime_serde")]
     forced: Option<SystemTime>,
 }
@@ -85,6 +86,12 @@ impl JwtKeys {
         signers.map(|signer| &signer.public).chain(self.retiring.iter().map(|old| &old.key))
     }
 
+    /// Makes a key that signs at once, since there is no other to sign in the meantime.
+    pub(super) fn start(&mut self, now: SystemTime) -> Result<(), rcgen::Error> {
+        self.signing = Some(self.make_key(now)?);
+        Ok(())
+    }
+
     /// Takes the step that is due, if one is.
     pub(super) fn advance(
         &mut self,
@@ -92,7 +99,7 @@ impl JwtKeys {
         now: SystemTime,
     ) -> Result<Option<JwtChange>, rcgen::Error> {
         if self.signing.is_none() {
-            self.signing = Some(JwtSigner::generate()?);
+            self.start(now)?;
             return Ok(Some(JwtChange::Made));
         }
         if let Some(index) = self.retiring.iter().position(|old| old.until <= now) {
@@ -103,7 +110,7 @@ impl JwtKeys {
         let has_room = self.retiring.len() < MAX_RETIRING;
         let Some(next) = self.next.take_if(|_| is_due && has_room) else { return Ok(None) };
         let old = self.signing.replace(next.key);
-        self.retiring.extend(old.map(|old| Retiring::new(old.public, now)));
+        self.retiring.extend(old.map(|old| Retiring { key: old.public, until: now + RETIREMENT }));
         Ok(Some(JwtChange::Used))
     }
 
@@ -111,7 +118,7 @@ impl JwtKeys {
     pub(super) fn rotate(&mut self, force: bool, now: SystemTime) -> Result<(), rcgen::Error> {
         let mut next = match self.next.take() {
             Some(next) => next,
-            None => Next { key: JwtSigner::generate()?, since: now, forced: None },
+            None => Next { key: self.make_key(now)?, forced: None },
         };
         next.forced = next.forced.or(force.then_some(now));
         self.next = Some(next);
@@ -124,10 +131,15 @@ impl JwtKeys {
         let next = self.next.as_ref()?;
         let fetchable_since = match self.copy_at(issuer) {
             Some(copy) => copy.has(&next.key.public).then_some(copy.written),
-            None => Some(next.since),
+            None => self.last_made,
         };
         let forced = next.forced.map(|forced| forced + FORCED_NOTICE);
         fetchable_since.map(|since| since + NOTICE).into_iter().chain(forced).min()
+    }
+
+    /// When the newest key was made, if verifiers may not have fetched it yet.
+    pub(super) fn recently_made(&self, now: SystemTime) -> Option<SystemTime> {
+        self.last_made.filter(|made| now < *made + NOTICE)
     }
 
     /// A copy for an earlier issuer is of no use to anyone.
@@ -147,24 +159,17 @@ impl JwtKeys {
         self.backed_up = self.published().map(|key| key.id().to_owned()).collect();
     }
 
-    /// For the keys of a backup, which replace later ones of the same CA. The tokens of those stay
-    /// good, and a backup with no keys leaves them as they are.
-    pub(super) fn take_over_from(&mut self, later: &Self, now: SystemTime) {
-        if self.signing.is_none() {
-            self.clone_from(later);
-            return;
+    /// For the keys of a backup, which give way to later ones of the same CA. Verifiers have dropped a key
+    /// that was retired since, and would refuse all that it signed.
+    pub(super) fn give_way_to_later(&mut self, known: &Self) {
+        if known.last_made >= self.last_made {
+            *self = Self { backed_up: std::mem::take(&mut self.backed_up), ..known.clone() };
         }
-        self.retiring.clear();
-        let replaced = later.signing.iter().map(|old| Retiring::new(old.public.clone(), now));
-        let mut retiring = Vec::from_iter(later.retiring.iter().cloned().chain(replaced));
-        retiring.retain(|old| self.published().all(|key| *key != old.key));
-        self.retiring = retiring.split_off(retiring.len().saturating_sub(MAX_RETIRING));
     }
-}
 
-impl Retiring {
-    fn new(key: JwtKey, now: SystemTime) -> Self {
-        Self { key, until: now + RETIREMENT }
+    fn make_key(&mut self, now: SystemTime) -> Result<JwtSigner, rcgen::Error> {
+        self.last_made = Some(now);
+        JwtSigner::generate()
     }
 }
 

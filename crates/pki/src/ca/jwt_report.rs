@@ -61,15 +61,16 @@ impl JwtKeys {
     }
 
     /// Why what is hosted at the issuer's URL must be written again, if it must.
-    pub(super) fn copy_fault(&self, settings: &Settings) -> Option<String> {
+    pub(super) fn copy_fault(&self, settings: &Settings, now: SystemTime) -> Option<String> {
         let issuer = settings.issuer_of_jwts();
         if issuer == JwtIssuer::of_plane(&settings.plane) {
             return None;
         }
         let Some(copy) = self.copy_at(&issuer) else {
-            let time = rfc3339(self.use_time(&issuer)?);
+            // There may be a copy that was never noted, or whose note an earlier release has dropped.
+            let made = rfc3339(self.recently_made(now)?);
             return Some(format!(
-                "a new JWT key signs from {time}, and any copy at {issuer} needs it"
+                "a JWT key was made at {made}, and any copy at {issuer} needs it"
             ));
         };
         let is_published = |id: &String| self.published().any(|key| key.id() == id);
@@ -87,10 +88,11 @@ impl JwtKeys {
         Some(format!("the copy that was last written for {issuer} {fault}"))
     }
 
-    /// Whether the last backup has JWT keys, and not the one in use.
+    /// Whether the last backup lacks the key in use. One with no keys at all counts only beside a hosted
+    /// copy, so that an upgrade brings no warning to those who use no tokens.
     pub(super) fn has_outgrown_backup(&self) -> bool {
         let is_missing = |key: &JwtKey| self.backed_up.iter().all(|id| id != key.id());
-        !self.backed_up.is_empty()
-            && self.signing.as_ref().is_some_and(|signing| is_missing(&signing.public))
+        let counts = !self.backed_up.is_empty() || self.hosted_copy.is_some();
+        counts && self.signing.as_ref().is_some_and(|signing| is_missing(&signing.public))
     }
 }

@@ -213,10 +213,10 @@ impl Authority {
         let back_up = format!("Make a new one: {}", command("backup FILE"));
         if self.backed_up.is_some_and(|root| root != self.signing_root()) {
             concerns.push(Concern::warning("the last backup is of an earlier root", back_up));
-        } else if self.jwt.has_outgrown_backup() {
+        } else if self.backed_up.is_some() && self.jwt.has_outgrown_backup() {
             concerns.push(Concern::warning("the last backup lacks the JWT key in use", back_up));
         }
-        if let Some(fault) = self.jwt.copy_fault(settings) {
+        if let Some(fault) = self.jwt.copy_fault(settings, now) {
             let remedy = format!("Write it with `{}`, and upload it.", command("oidc --dir DIR"));
             concerns.push(Concern::warning(fault, remedy));
         }

@@ -141,11 +141,23 @@ fn a_compromise_drops_every_jwt_key_at_once() {
 }
 
 #[test]
-fn a_restore_brings_the_backups_jwt_key_back_and_keeps_live_tokens_good() {
+fn a_restore_brings_the_backups_jwt_keys_to_a_plane_that_has_none_of_them_or_earlier_ones() {
+    let (earlier, _, now) = started();
+    let backup = forced(&earlier, now + HOUR);
+    for plane in [earlier, started().0] {
+        let restored = ordered(&plane, restore(&backup), now + HOUR).unwrap();
+        assert_eq!(restored.jwt_keys(), backup.jwt_keys());
+    }
+}
+
+#[test]
+fn a_restore_brings_back_no_jwt_key_that_was_retired_since() {
     let (backup, old, now) = started();
-    let later = forced(&backup, now);
-    let restored = ordered(&later, restore(&backup), now).unwrap();
-    assert_eq!(restored.jwt_keys(), [old, later.jwt_keys().remove(0)]);
+    let later = settled(forced(&backup, now + HOUR), &[], now + 2 * HOUR);
+    let restored = ordered(&later, restore(&backup), now + 2 * HOUR).unwrap();
+    assert_eq!(restored.jwt_keys(), later.jwt_keys());
+    assert!(!restored.jwt_keys().contains(&old));
+    assert!(complaints(&restored, &settings(), now).contains("lacks the JWT key in use"));
 }
 
 #[test]
@@ -163,6 +175,31 @@ fn a_backup_is_outdated_once_a_jwt_key_that_it_lacks_signs() {
     let ca = ordered(&ca, AdminCommand::NoteBackup { root: ca.signing_root() }, now).unwrap();
     assert_eq!(complaints(&ordered(&ca, ROTATE, now).unwrap(), &settings(), now), "");
     assert!(complaints(&forced(&ca, now), &settings(), now).contains("lacks the JWT key in use"));
+}
+
+#[test]
+fn a_backup_from_before_jwt_keys_is_outdated_once_they_are_hosted() {
+    let (ca, _, now) = started();
+    let ca = ordered(&ca, AdminCommand::NoteBackup { root: ca.signing_root() }, now).unwrap();
+    let upgraded = settled(without_jwt_keys(&ca), &[], now);
+    assert_eq!(complaints(&upgraded, &settings(), now), "");
+    let hosting = with_copy_written(&upgraded, now);
+    assert!(complaints(&hosting, &hosted(), now).contains("backup lacks the JWT key in use"));
+}
+
+#[test]
+fn a_key_that_signs_with_no_notice_is_a_concern_for_a_day_though_no_copy_is_known() {
+    let (ca, _, start) = started();
+    let now = start + 2 * DAY;
+    assert_eq!(complaints(&ca, &hosted(), now), "");
+    let after_rollback =
+        settled_while_hosted(without_jwt_keys(&with_copy_written(&ca, start)), now);
+    let compromised = ordered(&ca, AdminCommand::Compromised, now).unwrap();
+    for ca in [after_rollback, compromised, forced(&ca, now)] {
+        assert!(complaints(&ca, &hosted(), now + MINUTE).contains("any copy at"));
+        assert_eq!(complaints(&ca, &hosted(), now + DAY), "");
+        assert_eq!(complaints(&ca, &settings(), now), "");
+    }
 }
 
 #[test]
