@@ -53,6 +53,11 @@ fn an_apps_token_verifies_by_discovery_and_its_key_is_refused_on_the_control_por
     assert_eq!(outcomes["anonymous"], "answered");
     assert!(text(&outcomes["app"]).contains("alert"), "{outcomes}");
 
+    // The folder is part of the proxy's own volume.
+    let folder = pod::WORKLOAD_API_DIR;
+    assert_eq!(tenant.exec("app", &format!("ls -A {folder}")).succeeds().trim(), pod::SOCKET_FILE);
+    tenant.exec("app", &format!("touch {folder}/file")).fails().assert_says("Read-only");
+
     tenant.kill(&tenant.pods("app"), pod::PROXY_CONTAINER);
     eventually("the app's mount has the new proxy's socket", || discover().attempt());
 }

@@ -9,7 +9,7 @@ mod validation;
 pub(crate) use self::signer::JwtSigner;
 pub use self::{
     audiences::{Audiences, BadAudiences},
-    key::{JwtKey, MAX_JWT_KEYS},
+    key::{JwtKey, MAX_JWT_KEYS, jwk_members},
     signer::{JWT_LIFETIME, JwtSvid},
     validation::{InvalidJwt, ValidJwt},
 };

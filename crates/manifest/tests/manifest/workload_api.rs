@@ -51,6 +51,21 @@ fn a_containers_own_address_stays_through_inject_and_uninject() {
 }
 
 #[test]
+fn beside_env_from_the_address_is_set_unless_the_container_names_its_source() {
+    let variables_with = |env: Value| {
+        let app = json!({"name": "app", "env": env, "envFrom": [{"configMapRef": {"name": "a"}}]});
+        let injected = round_trip(&manifest(json!({API: "on"}), json!({"containers": [app]})));
+        let env = first_object(&injected)["spec"]["containers"][0]["env"].take();
+        Vec::from_iter(env.as_array().unwrap().iter().filter(|it| it["name"] == VARIABLE).cloned())
+    };
+    let ours = json!({"name": VARIABLE, "value": SOCKET});
+    assert_eq!(variables_with(json!([{"name": "A", "value": "b"}])), [ours]);
+    let source = json!({"configMapKeyRef": {"name": "a", "key": VARIABLE}});
+    let own = json!({"name": VARIABLE, "valueFrom": source});
+    assert_eq!(variables_with(json!([own])), [own]);
+}
+
+#[test]
 fn injecting_again_follows_the_annotation() {
     let mut object = first_object(&round_trip(&manifest(json!({API: "on"}), json!({}))));
     object["metadata"]["annotations"][API] = json!("off");

@@ -8,7 +8,7 @@ use ring::{
     rand::SystemRandom,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-use serde_json::Map;
+use serde_json::{Map, Value};
 
 /// The most that one trust domain has at a time.
 pub const MAX_JWT_KEYS: usize = 8;
@@ -39,7 +39,7 @@ impl JwtKey {
 
     /// For a key that ring has loaded. Its ID is its thumbprint, by RFC 7638.
     pub(super) fn of_own(point: &[u8]) -> Self {
-        let [x, y] = coordinates(point);
+        let [x, y] = coordinates(point).expect("ring gives an uncompressed point");
         let members = format!(r#"{{"crv":"P-256","kty":"EC","x":"{x}","y":"{y}"}}"#);
         let id = BASE64URL_NOPAD.encode(digest(&SHA256, members.as_bytes()).as_ref());
         Self { id, point: point.to_vec() }
@@ -77,23 +77,22 @@ impl JwtKey {
     }
 
     fn to_jwk(&self, usage: &str) -> Jwk {
-        let [x, y] = coordinates(&self.point);
-        let members = [
-            ("kty", "EC"),
-            ("kid", self.id()),
-            ("alg", ALGORITHM),
-            ("crv", "P-256"),
-            ("x", &x),
-            ("y", &y),
-        ];
-        let parameters = members.map(|(name, value)| (name.to_owned(), value.into()));
-        Jwk { usage: usage.to_owned(), parameters: Map::from_iter(parameters), x5c: Vec::new() }
+        let parameters = jwk_members(&self.id, &self.point).expect("the point was checked");
+        Jwk { usage: usage.to_owned(), parameters, x5c: Vec::new() }
     }
 }
 
-fn coordinates(point: &[u8]) -> [String; 2] {
-    let (x, y) = point[1..].split_at(COORDINATE_BYTES);
-    [x, y].map(|coordinate| BASE64URL_NOPAD.encode(coordinate))
+/// All of a key's JWK but its `use`. `None` unless `point` has the form of an uncompressed one.
+pub fn jwk_members(id: &str, point: &[u8]) -> Option<Map<String, Value>> {
+    let [x, y] = coordinates(point)?;
+    let members =
+        [("kty", "EC"), ("kid", id), ("alg", ALGORITHM), ("crv", "P-256"), ("x", &x), ("y", &y)];
+    Some(members.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect())
+}
+
+fn coordinates(point: &[u8]) -> Option<[String; 2]> {
+    let (x, y) = point.strip_prefix(&[UNCOMPRESSED])?.split_at_checked(COORDINATE_BYTES)?;
+    (y.len() == COORDINATE_BYTES).then(|| [x, y].map(|bytes| BASE64URL_NOPAD.encode(bytes)))
 }
 
 /// ring checks a point only as it uses one, so this agrees on a secret and throws that away.

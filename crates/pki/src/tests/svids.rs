@@ -6,7 +6,7 @@ use serde_json::json;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 use super::*;
-use crate::jwt::{Audiences, BadAudiences, JwtKey, MAX_JWT_KEYS};
+use crate::jwt::{Audiences, BadAudiences, JwtKey, MAX_JWT_KEYS, jwk_members};
 
 const WEB: &str = "spiffe://a.borough/ns/shop/sa/web";
 
@@ -120,6 +120,9 @@ fn a_jwt_key_that_no_verifier_could_use_is_refused() {
     assert!(JwtKey::new("k", &point).is_some());
     for bad in [&off_curve[..], &point[..33], &[]] {
         assert_eq!(JwtKey::new("k", bad), None);
+    }
+    for malformed in [&point[..64], &point[1..], &[]] {
+        assert_eq!(jwk_members("k", malformed), None);
     }
     for bad in ["", "a\x1b", &"a".repeat(129)] {
         assert_eq!(JwtKey::new(bad, &point), None);

@@ -115,9 +115,11 @@ impl Store {
         self.state.send_modify(|state| state.x509_failure = Some(cause));
     }
 
-    /// The fingerprint of the root that the app's X.509-SVID is signed under.
+    /// The fingerprint of the root that the app's X.509-SVID is signed under, unless that SVID has expired.
     pub(crate) fn x509_root(&self) -> Option<String> {
-        self.state.borrow().x509.as_ref().map(|held| held.root.clone())
+        let state = self.state.borrow();
+        let held = state.x509.as_ref().filter(|held| !held.svid.has_expired(SystemTime::now()));
+        held.map(|held| held.root.clone())
     }
 
     pub(super) fn subscribe(&self) -> watch::Receiver<State> {

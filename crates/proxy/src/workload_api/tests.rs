@@ -73,7 +73,7 @@ impl Api {
         let key = PendingKey::generate().unwrap();
         let chain = ca.issue(&subject, key.csr(), HOUR, at).unwrap();
         let svid = AppSvid::new(key, chain, &ID.parse().unwrap(), at).unwrap();
-        self.store.put_x509(svid, String::new(), at).is_ok()
+        self.store.put_x509(svid, ca.signing_root().to_string(), at).is_ok()
     }
 
     async fn dial(&self) -> UnixStream {
@@ -220,6 +220,33 @@ async fn an_expired_svid_is_never_served() {
     assert!(api.issue(&api.ca, SystemTime::now() - 2 * HOUR));
     api.store.note_x509_failure("connection refused".into());
     assert_eq!(refusal(&api.call("FetchX509SVID", NO_FIELDS).await).await, Some(Code::Unavailable));
+}
+
+#[tokio::test]
+async fn an_expired_svid_holds_up_no_rotation() {
+    let api = Api::start();
+    assert!(api.issue(&api.ca, SystemTime::now()));
+    assert_eq!(api.store.x509_root(), Some(api.ca.signing_root().to_string()));
+    assert!(api.issue(&api.ca, SystemTime::now() - 2 * HOUR));
+    assert_eq!(api.store.x509_root(), None);
+}
+
+#[tokio::test]
+async fn a_client_that_never_reads_holds_up_neither_a_rotation_nor_another_client() {
+    let api = Api::start();
+    assert!(api.issue(&api.ca, SystemTime::now()));
+    // With so many roots, the first message does not fit into the stream's window.
+    api.trust(&[&api.ca; 300]);
+    let stalled = api.call("FetchX509SVID", NO_FIELDS).await;
+    assert_eq!(refusal(&stalled).await, None);
+
+    let next_ca = new_ca();
+    api.trust(&[&next_ca]);
+    assert!(api.issue(&next_ca, SystemTime::now()));
+    assert_eq!(api.store.x509_root(), Some(next_ca.signing_root().to_string()));
+    let stream = api.call("FetchX509SVID", NO_FIELDS).await;
+    assert_eq!(refusal(&stream).await, None);
+    assert_eq!(next_svid(&stream).await.unwrap().svids[0].bundle, next_ca.roots()[0].to_vec());
 }
 
 #[tokio::test]
