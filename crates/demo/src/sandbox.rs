@@ -14,6 +14,7 @@ use std::{
     collections::HashMap,
     fs,
     net::{Ipv4Addr, SocketAddr, TcpListener},
+    num::NonZeroUsize,
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
     time::Duration,
@@ -53,6 +54,8 @@ pub struct Sandbox {
     pub folder: Folder,
     /// Read by [`Self::start_plane`].
     pub plane: borough_plane::Config,
+    /// The cores of each replica that starts from now on.
+    pub plane_cores: NonZeroUsize,
     root: PathBuf,
     /// Addresses are `127.<block>.<host>`, and the plane's host is 1.
     block: [u8; 2],
@@ -88,6 +91,7 @@ impl Sandbox {
             root: root.into(),
             block,
             _claim: claim,
+            plane_cores: NonZeroUsize::MIN,
             pods_made: 0,
             gateways_made: 0,
             pods: vec![],
@@ -165,7 +169,7 @@ impl Sandbox {
         let cluster = folder.cluster(self.plane.plane.clone());
         let [api, control, health] = [ports::API, ports::CONTROL, ports::HEALTH]
             .map(|port| self.replica_address(ordinal, port));
-        Process::spawn("plane", async move |stop| {
+        Process::spawn_on(borough_plane::runtime(self.plane_cores)?, "plane", async move |stop| {
             let listeners = Listeners {
                 api: listen::bind(api)?,
                 control: listen::bind(control)?,

@@ -8,6 +8,7 @@ mod identity;
 mod rate_limits;
 mod replica;
 mod reports;
+mod streaming;
 mod svid;
 mod wire;
 
@@ -22,21 +23,17 @@ use borough_api::{
         replica_service_server::ReplicaServiceServer, svid_service_server::SvidServiceServer,
     },
 };
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Response, Status, service::Routes};
+use tonic::service::Routes;
 
+use self::streaming::{Out, Stream, respond, send};
 pub(crate) use self::{
     discovery::DiscoveryApi, federation::FederationApi, gateway::GatewayApi, identity::IdentityApi,
     replica::ReplicaApi, reports::ReportApi, svid::SvidApi,
 };
-use crate::{limits::MAX_REQUEST_BYTES, scheduler};
+use crate::limits::MAX_REQUEST_BYTES;
 
 /// The size limit of a peer's request. It has room for a Federation's whole list of namespaces.
 const MAX_FOLLOW_BYTES: usize = 8192;
-
-type Out<T> = mpsc::Sender<Result<T, Status>>;
-type Stream<T> = ReceiverStream<Result<T, Status>>;
 
 pub(crate) struct ControlApi {
     pub(crate) identity: IdentityApi,
@@ -62,31 +59,6 @@ impl ControlApi {
             .add_service(gateway.max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(ReplicaServiceServer::new(self.replica))
     }
-}
-
-/// Streams what `produce` sends, and ends with its error. `produce` is dropped when the caller
-/// disconnects.
-fn respond<T: Send + 'static, F>(produce: impl FnOnce(Out<T>) -> F) -> Response<Stream<T>>
-where
-    F: Future<Output = Result<(), Status>> + Send + 'static,
-{
-    let (out, stream) = mpsc::channel(1);
-    // Without the box, the task's state would hold room for this future twice.
-    let producing = Box::pin(produce(out.clone()));
-    scheduler::spawn(async move {
-        tokio::select! {
-            biased;
-            outcome = producing => if let Err(status) = outcome {
-                let _ = out.send(Err(status)).await;
-            },
-            () = out.closed() => {}
-        }
-    });
-    Response::new(ReceiverStream::new(stream))
-}
-
-async fn send<T>(out: &Out<T>, message: T) -> Result<(), Status> {
-    out.send(Ok(message)).await.map_err(|_| Status::cancelled("the caller has gone"))
 }
 
 /// Returns `now` and remembers it in `sent`, unless it is what was sent last.

@@ -54,9 +54,6 @@ impl FederationController {
                 wanted.insert(name.clone(), FollowConfig::of(record));
             }
         });
-        self.imports.retain(|name, domain| {
-            wanted.get(name).is_some_and(|following| following.trust_domain == *domain)
-        });
         self.publisher.publish();
 
         let follow = |name, following| {
@@ -74,6 +71,10 @@ impl FederationController {
             follower.run()
         };
         self.followers.match_to(wanted.clone(), follow).await;
+        // Until it has been stopped, a follower may still put its imports back.
+        self.imports.retain(|name, domain| {
+            wanted.get(name).is_some_and(|following| following.trust_domain == *domain)
+        });
         self.status.send_modify(|status| {
             status.peers.retain(|name, _| wanted.contains_key(name));
             status.admissions.insert(Kind::Federation, results);

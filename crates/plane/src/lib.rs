@@ -60,6 +60,6 @@ pub use self::{
     ca::CaError,
     config::Config,
     projects::ProjectGrants,
-    run::{Listeners, PlaneError, run},
+    run::{Listeners, PlaneError, available_cores, run, runtime},
     state::{StateError, documents_in_force},
 };

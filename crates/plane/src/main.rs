@@ -13,8 +13,8 @@ use borough_config::{
 use borough_plane::{Config, Listeners};
 use clap::Parser;
 
-/// Most of a plane's heap is buffers of which only the start is used. This allocator keeps blocks of
-/// one size together, so that their other pages are never touched.
+/// This allocator keeps blocks of one size together and gives each thread its own, so threads do not wait
+/// for each other, and what a burst has freed goes back to the kernel.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -65,9 +65,8 @@ struct Args {
     log: borough_daemon::Log,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    match Args::parse().run().await {
+fn main() -> ExitCode {
+    match Args::parse().start() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // `borough check` shows the last line of a plane that has failed.
@@ -78,6 +77,11 @@ async fn main() -> ExitCode {
 }
 
 impl Args {
+    fn start(self) -> Result<()> {
+        let runtime = borough_plane::runtime(borough_plane::available_cores());
+        runtime.context("cannot start the plane's threads")?.block_on(self.run())
+    }
+
     async fn run(self) -> Result<()> {
         self.log.start();
         let stop = borough_daemon::stop_signal()?;

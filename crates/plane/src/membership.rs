@@ -46,20 +46,23 @@ struct MemberRules {
 
 impl OfferController {
     pub(crate) async fn apply(&mut self, documents: &Documents<'_>) {
-        let before = self.state.current();
         let rules = MemberRules { is_first_start: std::mem::take(&mut self.is_first_start) };
-        let admission = documents.admit(rules, &before.offers);
-        let results = admission.results();
-        let mut offers = admission.records;
-        let mut projects = projects::admit(documents, &before.projects);
-        projects.offer(&mut offers, &before);
-        continue_memberships(&mut offers, &before.offers);
-        let wanted: BTreeMap<_, _> =
-            offers.keys().map(|namespace| (namespace.clone(), ())).collect();
+        // The offers' tasks write to their records at any time, so reading and replacing them is one change.
+        let mut outcome = None;
         self.state.change(|state| {
-            state.offers = offers;
-            state.projects = projects.records;
+            let before = state.clone();
+            let admission = documents.admit(rules, &before.offers);
+            let results = admission.results();
+            state.offers = admission.records;
+            let mut projects = projects::admit(documents, &before.projects);
+            projects.offer(&mut state.offers, &before);
+            continue_memberships(&mut state.offers, &before.offers);
+            state.projects = std::mem::take(&mut projects.records);
+            let wanted: BTreeMap<_, _> =
+                state.offers.keys().map(|namespace| (namespace.clone(), ())).collect();
+            outcome = Some((before, wanted, results, projects));
         });
+        let (before, wanted, results, projects) = outcome.expect("the change has been made");
 
         let start = |namespace: Namespace, ()| {
             let earlier = before.offers.get(&namespace);

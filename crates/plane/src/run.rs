@@ -1,8 +1,10 @@
 //! Starts a replica's parts in order, and stops it.
 //!
 //! The controllers are arms of `select!` in one task, so none of them runs while another is between
-//! two awaits. Only each offer, each peer and each other replica has a task of its own.
+//! two awaits. Each offer, peer, other replica, connection and request has a task of its own, and those
+//! may run at the same time as the controllers and as each other.
 
+mod cores;
 mod wiring;
 
 use std::{
@@ -15,8 +17,9 @@ use borough_api::probes;
 use borough_cluster::{Cluster, ClusterError};
 use borough_config::TrustRecordError;
 use borough_pki::tls::{ClientCertificate, Keyring};
-use tokio::{net::TcpListener, sync::Notify};
+use tokio::{net::TcpListener, runtime::Handle, sync::Notify};
 
+pub use self::cores::{available_cores, runtime};
 use self::wiring::{Services, Wiring};
 use crate::{
     agents::Agents,
@@ -35,7 +38,7 @@ use crate::{
     metrics::{archive::MetricsArchive, store::MetricsStore, suggest::RuleChanges},
     projects, replication,
     retry::retrying,
-    scheduler::Work,
+    scheduler::{Scheduler, Work},
     server::{KnownClients, Server},
     state::{self, StateError},
 };
@@ -126,7 +129,8 @@ async fn start(
         status: SharedStatus::default(),
         agents: Agents::default(),
         acks: Arc::default(),
-        scheduler: Arc::default(),
+        publishing_peers: Arc::default(),
+        scheduler: Arc::new(Scheduler::new(cores_in_use())),
         config: Arc::new(config),
         ca: Arc::new(ca),
         election: election.clone(),
@@ -155,6 +159,10 @@ async fn start(
         never = copies::keep_updated(&*wiring.cluster, &wiring.state, election, &wiring.status) => never,
         never = apply_documents_and_serve(&wiring, &home, &members, api, control, lifecycle) => never,
     }
+}
+
+fn cores_in_use() -> usize {
+    Handle::current().metrics().num_workers()
 }
 
 /// Loads or makes the CA, and publishes its roots in the plane's namespace if this replica writes.
@@ -259,7 +267,8 @@ async fn serve(
         let _ = tokio::time::timeout(replication::CATCH_UP_TIME_LIMIT, caught_up.notified()).await;
         archive.restore(&directory, status).await;
         lifecycle.has_started.store(true, Ordering::Relaxed);
-        tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, "ready");
+        let cores = cores_in_use();
+        tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, cores, "ready");
         let checkpoints = async {
             let keep_stored = archive.keep_stored(&directory, election, status);
             lifecycle.stopping.run_until_cancelled(keep_stored).await;

@@ -1,9 +1,10 @@
 //! Shares the plane's CPU between its members and callers.
 //!
 //! Each poll of a metered task is timed, and charged to the account of the party that it works for.
-//! An account within its share runs freely. Those that are over it take turns at one gate, and get
-//! equal time there. So they use the CPU that is left, and no other task waits behind more than one
-//! of their polls. The probes, the Lease and the CA are not metered, and never wait at the gate.
+//! An account within its share runs freely. Those that are over it take turns at the gates, of which
+//! there is one for each core, and get equal time there. So they use the CPU that is left, and no other
+//! task waits behind more than one of their polls. The probes, the Lease and the CA are not metered, and
+//! never wait at a gate.
 
 mod account;
 mod limit_hits;
@@ -17,7 +18,8 @@ use borough_config::Namespace;
 use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Mutex as Queue, MutexGuard},
+    sync::{Mutex as Queue, MutexGuard, Semaphore, SemaphorePermit},
+    task::JoinHandle,
     time::Instant,
 };
 
@@ -28,9 +30,9 @@ pub(crate) use self::{
     party::{Party, Work},
 };
 
-/// After this much work at the gate, the runtime gets to look at its sockets and timers.
+/// After this much work at a gate, the runtime gets to look at its sockets and timers.
 const TIME_SLICE: Duration = Duration::from_millis(1);
-/// After a longer poll the gate stays shut for a while. Another party's call has several steps, and
+/// After a longer poll its gate stays shut for a while. Another party's call has several steps, and
 /// would otherwise wait for such a poll at each of them.
 const LONG_POLL: Duration = Duration::from_millis(5);
 const MAX_SHUT_TIME: Duration = Duration::from_millis(50);
@@ -41,11 +43,12 @@ tokio::task_local! {
     static CURRENT: Arc<Meter>;
 }
 
-#[derive(Default)]
 pub(crate) struct Scheduler {
     accounts: Mutex<BTreeMap<(Party, Work), Arc<Account>>>,
-    gate: Queue<Gate>,
-    /// Each account that waits for the gate holds a clone, so the reference count counts them.
+    gates: Vec<Queue<Gate>>,
+    /// The one queue for all gates.
+    free_gates: Semaphore,
+    /// Each account that waits for a gate holds a clone, so the reference count counts them.
     contenders: Arc<()>,
     pub(crate) limit_hits: LimitHits,
 }
@@ -67,11 +70,29 @@ struct Gate {
 /// The right to one poll. The account's place is given up first, so that its next task is among the
 /// contenders while another account has its turn.
 struct Turn<'a> {
-    rests_until: MutexGuard<'a, Instant>,
+    _place: SemaphorePermit<'a>,
     gate: MutexGuard<'a, Gate>,
+    _free_gate: SemaphorePermit<'a>,
+}
+
+impl Default for Scheduler {
+    fn default() -> Self {
+        Self::new(1)
+    }
 }
 
 impl Scheduler {
+    /// For a runtime that polls tasks on so many threads.
+    pub(crate) fn new(cores: usize) -> Self {
+        Self {
+            accounts: Mutex::default(),
+            gates: (0..cores).map(|_| Queue::default()).collect(),
+            free_gates: Semaphore::new(cores),
+            contenders: Arc::default(),
+            limit_hits: LimitHits::default(),
+        }
+    }
+
     pub(crate) fn meter(self: &Arc<Self>, party: Party, work: Work) -> Arc<Meter> {
         let account = self.account(party, work);
         Meter::new(self.clone(), account)
@@ -94,18 +115,25 @@ impl Scheduler {
     fn account(&self, party: Party, work: Work) -> Arc<Account> {
         let mut accounts = self.accounts.lock();
         let entry = accounts.entry((party.clone(), work));
-        entry.or_insert_with(|| Arc::new(Account::new(party, work))).clone()
+        entry.or_insert_with(|| Arc::new(Account::new(party, work, self.gates.len()))).clone()
     }
 
     async fn await_turn<'a>(&'a self, account: &'a Account) -> Turn<'a> {
-        let rests_until = account.queue.lock().await;
+        let place = account.places.acquire().await.expect("the semaphore is never closed");
+        let first_in_line = account.line.lock().await;
         let began = Instant::now();
-        if *rests_until > began + TIME_SLICE {
-            tokio::time::sleep_until(*rests_until).await;
+        let rests_until = *account.rests_until.lock();
+        if rests_until > began + TIME_SLICE {
+            tokio::time::sleep_until(rests_until).await;
         }
-        let contender = self.contenders.clone();
-        let mut gate = self.gate.lock().await;
-        drop(contender);
+        let contender = (account.contender.clone(), self.contenders.clone());
+        let free_gate = self.free_gates.acquire().await.expect("the semaphore is never closed");
+        drop((contender, first_in_line));
+        // The search can miss the free gate while other threads change theirs.
+        let mut gate = match self.gates.iter().find_map(|gate| gate.try_lock().ok()) {
+            Some(gate) => gate,
+            None => self.gates[0].lock().await,
+        };
         if let Some(shut_until) = gate.shut_until.take() {
             tokio::time::sleep_until(shut_until).await;
         }
@@ -116,19 +144,23 @@ impl Scheduler {
         if account.count_wait(began.elapsed()) {
             self.limit_hits.record(&account.party, Limit::Cpu);
         }
-        Turn { rests_until, gate }
+        Turn { _place: place, gate, _free_gate: free_gate }
     }
 
     /// The account rests for as long as each of its rivals may now work.
-    fn end_turn(&self, mut turn: Turn, began: Instant, cost: Duration) {
-        let mut shares = Arc::strong_count(&self.contenders) as u32;
+    fn end_turn(&self, account: &Account, mut turn: Turn, began: Instant, cost: Duration) {
+        // With several gates, the account's own next task may be among the contenders already.
+        let rivals = Arc::strong_count(&self.contenders)
+            .saturating_sub(Arc::strong_count(&account.contender));
+        let mut shares = rivals as u32 + 1;
         turn.gate.busy_for += cost;
         if cost > LONG_POLL {
             turn.gate.shut_until = Some(Instant::now() + MAX_SHUT_TIME.min(cost / 2));
             // A rival that waits for its caller's next message is not among the contenders.
             shares += 1;
         }
-        *turn.rests_until = began.max(*turn.rests_until) + cost * shares;
+        let mut rests_until = account.rests_until.lock();
+        *rests_until = began.max(*rests_until) + cost * shares / self.gates.len() as u32;
     }
 }
 
@@ -155,7 +187,7 @@ impl Meter {
                 let cost = MAX_CHARGE.min(began.elapsed() + surcharge);
                 self.account().charge(cost);
                 if let Some(turn) = turn {
-                    self.scheduler.end_turn(turn, began, cost);
+                    self.scheduler.end_turn(&account, turn, began, cost);
                 }
                 if let Poll::Ready(output) = polled {
                     return output;
@@ -187,11 +219,11 @@ impl Meter {
 }
 
 /// Spawns a task that is charged to the same account as the current one.
-pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) {
+pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
     match CURRENT.try_with(|meter| Meter::new(meter.scheduler.clone(), meter.account())) {
         Ok(meter) => tokio::spawn(meter.run(task)),
         Err(_) => tokio::spawn(Box::pin(task)),
-    };
+    }
 }
 
 /// Charges the current task to a member for which its caller has proven to act. If that member is

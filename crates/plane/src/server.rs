@@ -4,13 +4,15 @@
 //! the limits here bound the memory of callers with no certificate, to about half a MiB each.
 
 mod arrival;
+mod http2;
 mod known_clients;
 mod peers;
 mod slots;
+mod tls;
 
 use std::{
+    convert::Infallible,
     net::SocketAddr,
-    pin::pin,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -19,30 +21,26 @@ use borough_api::{channel::PING_INTERVAL, listen};
 use borough_config::TrustDomain;
 use borough_pki::{
     Side, Verified,
-    tls::{self, ClientCertificate, Keyring},
+    tls::{ClientCertificate, H2, Keyring},
 };
-use futures::{
-    FutureExt,
-    future::{self, BoxFuture, Either},
-};
-use hyper::{Request, body::Incoming, rt::Executor, service::service_fn};
+use futures::{FutureExt, future::BoxFuture};
+use hyper::{Request, Response, body::Incoming, rt::Executor, service::service_fn};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::conn::auto,
 };
-use tokio::{
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tonic::{Status, service::Routes};
+use tokio::{io::AsyncWriteExt, net::TcpListener, task::JoinSet};
+use tokio_rustls::rustls::ServerConfig;
+use tonic::{Status, body::Body, service::Routes};
 use tower::{BoxError, ServiceExt};
 
 pub(crate) use self::known_clients::KnownClients;
 use self::{
     arrival::Arrival,
+    http2::LIMITS,
     peers::Scope,
     slots::{Slot, SlotHandle, Slots},
+    tls::TlsStream,
 };
 use crate::{
     audit::{Audit, Origin},
@@ -50,9 +48,6 @@ use crate::{
 };
 
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(10);
-const MAX_STREAMS_PER_CONNECTION: u32 = 8;
-const MAX_HEADER_BYTES: u32 = 16 * 1024;
-const WINDOW: u32 = 64 * 1024;
 const EVICTED: &str = "its slot went to another caller";
 const NO_PEERS_PLANE: &str = "only a peer's plane may come through the gateway";
 
@@ -67,7 +62,7 @@ pub(crate) struct Server {
 
 struct Port {
     server: Arc<Server>,
-    acceptor: TlsAcceptor,
+    tls: Arc<ServerConfig>,
     routes: Routes,
 }
 
@@ -76,7 +71,7 @@ struct Client {
     source: SocketAddr,
     certificate: Option<Arc<Verified>>,
     scope: Scope,
-    audit: Arc<Audit>,
+    port: Arc<Port>,
     slot: SlotHandle,
     meter: Arc<Meter>,
 }
@@ -102,10 +97,10 @@ impl Server {
         routes: Routes,
     ) -> ! {
         listen::raise_descriptor_limit();
-        let mut config = Arc::unwrap_or_clone(self.keyring.server_config(asks, tls::H2));
+        let mut config = Arc::unwrap_or_clone(self.keyring.server_config(asks, H2));
         config.alpn_protocols.push(b"http/1.1".to_vec());
-        let acceptor = TlsAcceptor::from(Arc::new(config));
-        let port = Arc::new(Port { server: self.clone(), acceptor, routes: routes.prepare() });
+        let tls = Arc::new(config);
+        let port = Arc::new(Port { server: self.clone(), tls, routes: routes.prepare() });
         let mut slots = Slots::new(self.scheduler.clone());
         let mut connections = JoinSet::new();
         loop {
@@ -157,17 +152,17 @@ impl Port {
         let source = arrival.client;
         let mut stream = arrival.into_stream()?;
         let handshake = server.keyring.begin_handshake(SystemTime::now());
-        let acceptor = &self.acceptor;
+        let config = self.tls.clone();
         let accept = async move {
             let is_relayed = peers::is_relayed(&mut stream).await?;
-            acceptor.accept(stream).await.map(|stream| (stream, is_relayed))
+            TlsStream::accept(stream, config).await.map(|stream| (stream, is_relayed))
         };
         let (stream, is_relayed) = tokio::select! {
             biased;
             () = slot.evicted() => return Err(EVICTED.into()),
             accepted = tokio::time::timeout(HANDSHAKE_TIME_LIMIT, accept) => accepted??,
         };
-        let certificate = handshake.verified(stream.get_ref().1, Side::Client).map(Arc::new);
+        let certificate = handshake.verified(stream.state(), Side::Client).map(Arc::new);
         let caller = certificate.as_ref().map(|verified| &verified.peer);
         let Some(scope) = Scope::of(caller, &server.trust_domain, is_relayed) else {
             server.audit.refused_peer(source, caller.map(|caller| &caller.id), NO_PEERS_PLANE);
@@ -182,17 +177,16 @@ impl Port {
             source,
             certificate: certificate.clone(),
             scope,
-            audit: server.audit.clone(),
+            port: self,
             slot: slot.handle.clone(),
             meter,
         };
-        let connection = serve_http(stream, Arc::new(client), self.routes.clone());
+        let mut connection = serve_http(stream, Arc::new(client));
         let permit = move || server.known_clients.permit_for(&certificate.as_ref()?.peer);
         if let Some(permit) = permit() {
             return Ok(Box::pin(connection.inspect(|_| drop(permit))));
         }
         Ok(Box::pin(async move {
-            let mut connection = pin!(connection);
             tokio::select! {
                 biased;
                 () = slot.evicted() => {}
@@ -207,9 +201,24 @@ impl Port {
 }
 
 impl Client {
+    async fn answer(self: Arc<Self>, mut request: Request<Body>) -> Response<Body> {
+        let path = request.uri().path();
+        if !self.scope.allows(path) {
+            return self.refuse(path).into_http();
+        }
+        let method = path.rsplit('/').next().unwrap_or_default().into();
+        request.extensions_mut().insert(Origin { source: self.source, method });
+        if let Some(certificate) = &self.certificate {
+            request.extensions_mut().insert(certificate.clone());
+        }
+        let Ok(response) = self.port.routes.clone().oneshot(request).await;
+        self.after_request();
+        response
+    }
+
     fn refuse(&self, path: &str) -> Status {
         let caller = self.certificate.as_ref().map(|verified| &verified.peer.id);
-        self.audit.refused_peer(self.source, caller, &format!("it called {path}"));
+        self.port.server.audit.refused_peer(self.source, caller, &format!("it called {path}"));
         Status::permission_denied("a peer may only follow this plane")
     }
 
@@ -223,44 +232,40 @@ impl Client {
 }
 
 fn serve_http(
-    stream: TlsStream<TcpStream>,
+    mut stream: TlsStream,
     client: Arc<Client>,
-    routes: Routes,
+) -> BoxFuture<'static, Result<(), BoxError>> {
+    if stream.state().alpn_protocol() != Some(H2) {
+        return Box::pin(serve_either_version(stream, client));
+    }
+    // The plane sends its settings first. That tells the client that its certificate was accepted.
+    Box::pin(async move {
+        let served = http2::serve(&mut stream, move |request| client.answer(request)).await;
+        // A client that does not read is not waited for.
+        let _ = stream.shutdown().now_or_never();
+        Ok(served?)
+    })
+}
+
+/// For scrapers, `borough connect`, and clients that speak HTTP/2 without having said so in the handshake.
+fn serve_either_version(
+    stream: TlsStream,
+    client: Arc<Client>,
 ) -> impl Future<Output = Result<(), BoxError>> + Send {
-    let service = service_fn(move |mut request: Request<Incoming>| {
-        if !client.scope.allows(request.uri().path()) {
-            let refusal = client.refuse(request.uri().path());
-            return future::ok(refusal.into_http()).left_future();
-        }
-        let method = request.uri().path().rsplit('/').next().unwrap_or_default().into();
-        request.extensions_mut().insert(Origin { source: client.source, method });
-        if let Some(certificate) = &client.certificate {
-            request.extensions_mut().insert(certificate.clone());
-        }
-        let client = client.clone();
-        routes.clone().oneshot(request).inspect(move |_| client.after_request()).right_future()
+    let service = service_fn(move |request: Request<Incoming>| {
+        client.clone().answer(request.map(Body::new)).map(Ok::<_, Infallible>)
     });
     let mut builder = auto::Builder::new(MeteredExecutor);
-    // With HTTP/2 alone, the plane sends its settings first. That tells the client that its
-    // certificate was accepted.
-    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::H2);
-    if is_http2 {
-        builder = builder.http2_only();
-    }
-    builder.http1().timer(TokioTimer::new()).max_buf_size(2 * MAX_HEADER_BYTES as usize);
+    builder.http1().timer(TokioTimer::new()).max_buf_size(2 * LIMITS.max_head_bytes as usize);
     builder
         .http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
-        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-        .max_header_list_size(MAX_HEADER_BYTES)
-        .initial_stream_window_size(WINDOW)
-        .initial_connection_window_size(WINDOW)
-        .max_send_buf_size(WINDOW as usize);
-    let stream = TokioIo::new(Box::new(stream));
-    if is_http2 {
-        return Either::Left(builder.serve_connection(stream, service).into_owned());
-    }
+        .max_concurrent_streams(LIMITS.max_streams)
+        .max_header_list_size(LIMITS.max_head_bytes)
+        .initial_stream_window_size(LIMITS.stream_window)
+        .initial_connection_window_size(LIMITS.connection_window)
+        .max_send_buf_size(LIMITS.stream_window as usize);
     // `borough connect` upgrades its connection, which then gives up its slot.
-    Either::Right(Box::pin(builder.serve_connection_with_upgrades(stream, service).into_owned()))
+    builder.serve_connection_with_upgrades(TokioIo::new(stream), service).into_owned()
 }

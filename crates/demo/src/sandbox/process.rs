@@ -23,10 +23,21 @@ impl Process {
         name: &str,
         main: impl AsyncFnOnce(oneshot::Receiver<()>) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
+        Self::spawn_on(
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+            name,
+            main,
+        )
+    }
+
+    pub(super) fn spawn_on(
+        runtime: tokio::runtime::Runtime,
+        name: &str,
+        main: impl AsyncFnOnce(oneshot::Receiver<()>) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let (kill, killed) = oneshot::channel();
         let (end, ended) = oneshot::channel();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = thread::Builder::new().name(name.to_owned()).spawn(move || {
             let outcome = runtime.block_on(async {
                 tokio::select! {

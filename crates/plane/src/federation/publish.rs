@@ -8,6 +8,7 @@ use std::{
 
 use borough_config::PeerName;
 use borough_pki::{InvalidRoots, tls::Keyring};
+use parking_lot::Mutex;
 
 use super::imports::Imports;
 use crate::{
@@ -20,6 +21,8 @@ use crate::{
 const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct PeerPublisher {
+    /// All publishers of a replica share it.
+    pub(crate) publishing: Arc<Mutex<()>>,
     pub(crate) ca: Arc<Ca>,
     pub(crate) keyring: Arc<Keyring>,
     pub(crate) state: Arc<StateStore>,
@@ -42,9 +45,9 @@ impl PeerPublisher {
         }
     }
 
-    /// This reads the state and then writes the trust, so two calls must not overlap. They cannot,
-    /// because every caller runs in the plane's main task.
+    /// This reads the state and then writes the trust, so two calls must not overlap.
     pub(crate) fn publish(&self) {
+        let _publishing = self.publishing.lock();
         let now = SystemTime::now();
         let mut peers = BTreeMap::new();
         for (name, record) in self.state.current().peers {

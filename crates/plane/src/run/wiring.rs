@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use borough_cluster::{Cluster, tokens::TokenVerifier};
 use borough_pki::tls::Keyring;
+use parking_lot::Mutex;
 
 use crate::{
     access::AccessControl,
@@ -54,6 +55,7 @@ pub(super) struct Wiring {
     pub(super) state: Arc<StateStore>,
     pub(super) had_no_state: bool,
     pub(super) imports: Arc<Imports>,
+    pub(super) publishing_peers: Arc<Mutex<()>>,
     pub(super) store: Arc<MetricsStore>,
     pub(super) rule_changes: Arc<RuleChanges>,
     pub(super) agents: Agents,
@@ -87,6 +89,7 @@ impl Wiring {
 
     pub(super) fn peer_publisher(&self) -> PeerPublisher {
         PeerPublisher {
+            publishing: self.publishing_peers.clone(),
             ca: self.ca.clone(),
             keyring: self.keyring.clone(),
             state: self.state.clone(),

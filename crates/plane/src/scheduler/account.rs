@@ -1,13 +1,16 @@
 //! The CPU time that one party has taken for one kind of work.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::{sync::Mutex as Queue, time::Instant};
+use tokio::{
+    sync::{Mutex as Queue, Semaphore},
+    time::Instant,
+};
 
 use super::party::{Party, Work};
 
-/// An account runs freely for a twentieth of the time, and for a quarter of a second at once.
+/// An account runs freely for a twentieth of one core's time, and for a quarter of a second at once.
 const SHARE: Allowance = Allowance { divisor: 20, burst: Duration::from_millis(250) };
 /// Waiting for more than this is reported. Any busy moment causes a shorter wait.
 const WAITING: Allowance = Allowance { divisor: 4, burst: Duration::from_secs(2) };
@@ -15,8 +18,13 @@ const WAITING: Allowance = Allowance { divisor: 4, burst: Duration::from_secs(2)
 pub(super) struct Account {
     pub(super) party: Party,
     pub(super) work: Work,
-    /// The account's tasks queue here while it is over its share. It holds the end of its rest.
-    pub(super) queue: Queue<Instant>,
+    /// The account's tasks queue here while it is over its share. It has a place for each gate.
+    pub(super) places: Semaphore,
+    /// Only one of those with a place waits for a gate, so that more tasks win no more turns.
+    pub(super) line: Queue<()>,
+    /// That task holds a clone.
+    pub(super) contender: Arc<()>,
+    pub(super) rests_until: Mutex<Instant>,
     state: Mutex<State>,
 }
 
@@ -40,10 +48,18 @@ struct Allowance {
 }
 
 impl Account {
-    pub(super) fn new(party: Party, work: Work) -> Self {
+    pub(super) fn new(party: Party, work: Work, gates: usize) -> Self {
         let now = Instant::now();
         let state = State { usage: Usage::default(), work_paid_at: now, waiting_paid_at: now };
-        Self { party, work, queue: Queue::new(now), state: Mutex::new(state) }
+        Self {
+            party,
+            work,
+            places: Semaphore::new(gates),
+            line: Queue::default(),
+            contender: Arc::default(),
+            rests_until: Mutex::new(now),
+            state: Mutex::new(state),
+        }
     }
 
     /// Replicas carry the reports of all members, which were throttled where they came in.

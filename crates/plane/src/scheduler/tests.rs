@@ -17,6 +17,10 @@ struct Bench {
 }
 
 impl Bench {
+    fn with_cores(cores: usize) -> Self {
+        Self { scheduler: Arc::new(Scheduler::new(cores)), tasks: JoinSet::new() }
+    }
+
     /// Starts tasks that always have work, and returns the count of their polls.
     fn flood(&mut self, name: &str, tasks: usize, cost: Duration) -> Arc<AtomicUsize> {
         let polls = Arc::<AtomicUsize>::default();
@@ -80,6 +84,24 @@ async fn a_lone_member_with_short_polls_gets_all_the_time() {
     bench.flood("busy", 10, Duration::from_millis(2));
     pass(2).await;
     assert!(bench.worked("busy") >= Duration::from_secs(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_member_gets_the_time_of_every_core_and_no_more() {
+    let mut bench = Bench::with_cores(2);
+    bench.flood("busy", 10, Duration::from_millis(4));
+    pass(2).await;
+    assert_eq!(bench.worked("busy").as_secs(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn more_tasks_win_a_member_little_on_several_cores() {
+    let mut bench = Bench::with_cores(2);
+    bench.flood("few", 2, Duration::from_millis(10));
+    bench.flood("many", 500, Duration::from_millis(10));
+    pass(20).await;
+    let [few, many] = ["few", "many"].map(|name| bench.worked(name));
+    assert!(many < few * 2, "{few:?} {many:?}");
 }
 
 #[tokio::test(start_paused = true)]
