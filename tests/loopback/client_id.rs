@@ -116,14 +116,16 @@ async fn an_app_that_forwards_its_headers_leaks_no_identity_to_a_pod_with_no_pro
 }
 
 #[tokio::test]
-async fn a_websockets_handshake_names_its_caller_and_its_frames_may_hold_anything() {
+async fn a_websockets_handshake_names_its_caller_and_its_frames_may_hold_the_header() {
     let mesh = Mesh::start().await;
     let (mut client, mut server) = mesh.connection().await;
     client.write_all(b"GET / HTTP/1.1\r\nUpgrade: websocket\r\n\r\n").await.unwrap();
     assert!(head(&mut server).await.contains(WEB));
     pass(&mut server, &mut client, "HTTP/1.1 101 Go\r\n\r\n").await;
-    let frame = [&[0x81, 0x80 | FORGED.len() as u8, 0, 0, 0, 0], FORGED.as_bytes()].concat();
-    pass_exactly(&mut client, &mut server, &frame).await;
+    for text in ["hello\n", FORGED] {
+        let frame = [&[0x81, 0x80 | text.len() as u8, 0, 0, 0, 0], text.as_bytes()].concat();
+        pass_exactly(&mut client, &mut server, &frame).await;
+    }
 }
 
 #[tokio::test]

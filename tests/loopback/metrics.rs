@@ -146,6 +146,8 @@ async fn a_scraper_gets_only_what_it_may_stat_and_nobody_gets_figures_without_a_
 #[tokio::test]
 async fn the_manual_has_each_metric_and_the_rules_and_grafana_use_no_other() {
     let (mesh, _bank, _) = federated().await;
+    crate::traces::trace_all(&mesh.sandbox);
+    await_line(&mesh, &["borough_spans_total{"]).await;
     call_api(&mesh, "/", 200).await;
     let text = await_line(&mesh, &["borough_response_latency_seconds_count{"]).await;
     let served = metric_names(&text);

@@ -50,6 +50,11 @@ fn tracing(endpoint: &str, protocol: &str) -> Value {
     json!({"selector": {}, "collector": {"endpoint": endpoint, "protocol": protocol}})
 }
 
+/// Has every pod of shop trace.
+pub fn trace_all(sandbox: &Sandbox) {
+    put(sandbox, "shop", "Tracing", tracing(IN_MESH, "grpc"));
+}
+
 /// A port at an address of the sandbox that no pod has, and its URL.
 fn listen_outside(sandbox: &Sandbox) -> (TcpListener, String) {
     let listener = listen::bind(sandbox.plane_address(0)).unwrap();
@@ -209,6 +214,7 @@ async fn a_grpc_call_gets_spans_under_the_conventions_for_rpc() {
     let server = span_with(&spans, &[("rpc.system.name", "grpc"), ("error.type", "")]);
     assert_eq!([&server.span.name, &server.get("rpc.method")], ["shop.Stock/Count"; 2]);
     assert_eq!(request.headers()["traceparent"], format!("00-{TRACE}-{}-01", server.id()));
+    assert_eq!(request.headers()["borough-client-id"], id_of("web"));
 }
 
 #[tokio::test]

@@ -59,7 +59,7 @@ const HTTP: &[&[u8]] = &[
       \xffHTTP/1.1 100 Go\r\n\r\nHTTP/1.1 302 No\r\nLocation: /b\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
     b"GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n\xffHTTP/1.1 101 Go\r\n\r\nx\xffy",
     b"HEAD / HTTP/1.0\r\nUser-Agent: kube-probe/1\r\n\r\nCONNECT a:1 HTTP/1.1\r\n\r\n\xffHTTP/1.0 200 OK\r\n\r\n",
-    b"POST /\xe9 HTTP/1.1\r\nHost: a\r\nA: b\r\n c\r\nUpgrade: h2c\r\nContent-Length: 1\r\n\r\nx\
+    b"POST /\xe9 HTTP/1.1\r\nHost: a\r\nA: b\r\n c\r\nUpgrade: h2c\r\nHTTP2-Settings:\r\nContent-Length: 1\r\n\r\nx\
       GET /a b HTTP/1.1\r\nAuthorization: NTLM a\r\n\r\n\
       \xffHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
     b"POST / HTTP/1.1\r\nBorough_Client_Id: a\r\nConnection: te, borough-client-id\nTransfer-Encoding: chunked\r\n\r\n\

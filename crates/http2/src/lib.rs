@@ -47,5 +47,5 @@ pub use self::{
     frame::PREFACE,
     machine::{Limits, NO_MEMORY},
     message::{Body, RequestHead, Response},
-    scanner::NameScanner,
+    scanner::{FrameHeader, NameScanner},
 };

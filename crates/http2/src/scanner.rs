@@ -5,13 +5,15 @@
 
 use crate::{
     error::ConnectionError,
-    frame::{HEADER_SIZE, flag, kind},
+    frame::{HEADER_SIZE, MAX_PAYLOAD, flag, kind},
     hpack,
 };
 
 /// The longest field block that is read.
 const MAX_BLOCK: usize = 1 << 20;
 const PRIORITY_SIZE: usize = 5;
+
+pub type FrameHeader = [u8; HEADER_SIZE];
 
 /// Reads what follows a client's preface. Frames may have any size, as the server's settings are unknown.
 #[derive(Default)]
@@ -25,6 +27,15 @@ pub struct NameScanner {
 }
 
 impl NameScanner {
+    /// Whether a server could take this for a client's first frame. Some do not insist on SETTINGS there.
+    pub fn could_be_first(header: FrameHeader) -> bool {
+        let [high, middle, low, kind, _flags, stream @ ..] = header;
+        let length = u32::from_be_bytes([0, high, middle, low]) as usize;
+        // No stream can be open yet but that of an upgrade. The highest bit is reserved.
+        let is_stray_data = kind == kind::DATA && u32::from_be_bytes(stream) & (u32::MAX >> 1) != 1;
+        kind == kind::SETTINGS || (length <= MAX_PAYLOAD && !is_stray_data)
+    }
+
     /// Returns whether `bytes` complete a block that has such a name. A server acts on no block before its
     /// last byte, so all bytes of earlier calls are safe to pass on. After an error nothing more can be told.
     pub fn finds(

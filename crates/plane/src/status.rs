@@ -119,14 +119,7 @@ impl Reporter<'_> {
             .iter()
             .find(|result| result.config_map == *config_map)?;
         match (&admission.rejection, reference.kind) {
-            (Some(Rejection { cause, keeps_earlier }), _) => {
-                let effect = if *keeps_earlier {
-                    "Its last valid version stays in force."
-                } else {
-                    "It has no effect."
-                };
-                Some(rejected(cause, format!("{effect} Mend it and apply it again, or delete it.")))
-            }
+            (Some(rejection), _) => Some(of_rejection(rejection)),
             (None, Kind::Member) => self.offer(&reference.name.parse().ok()?),
             (None, Kind::Project) => self.project(&reference.name.parse().ok()?),
             (None, _) => self.federation(&reference.name.parse().ok()?),
@@ -285,6 +278,13 @@ fn ready(reason: &str, detail: String) -> DocumentStatus {
 
 fn rejected(detail: impl ToString, remedy: impl ToString) -> DocumentStatus {
     DocumentStatus { state: State::Rejected.into(), ..pending("Rejected", detail, remedy) }
+}
+
+/// For a kind whose document has no effect until it has a valid version.
+fn of_rejection(Rejection { cause, keeps_earlier }: &Rejection) -> DocumentStatus {
+    let effect =
+        if *keeps_earlier { "Its last valid version stays in force." } else { "It has no effect." };
+    rejected(cause, format!("{effect} Mend it and apply it again, or delete it."))
 }
 
 fn not_in_force(cause: &str, remedy: &str) -> DocumentStatus {

@@ -7,7 +7,8 @@ mod first_line;
 mod lines;
 mod watch;
 
-use borough_config::client_id::HEADER;
+use borough_api::v1::HeaderChanges;
+use borough_config::client_id::{HEADER, is_header};
 use borough_pki::SpiffeId;
 
 pub(crate) use self::watch::Watch;
@@ -50,6 +51,11 @@ impl Origin {
     pub(crate) fn id(&self) -> Option<&str> {
         self.line()?.split_once(' ').map(|(_, id)| id.trim_end())
     }
+}
+
+/// A plane of an earlier release lets a route set the header.
+pub(crate) fn is_set_by(changes: &HeaderChanges) -> bool {
+    changes.set.iter().chain(&changes.add).any(|header| is_header(header.name.as_bytes()))
 }
 
 /// What some server takes for white space. Python does so for the last six, in a head read as Latin-1.

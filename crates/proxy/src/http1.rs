@@ -81,7 +81,7 @@ async fn end(mut connection: Box<Connection<'_>>, next: Next) -> io::Result<Serv
 
 fn hand_over(connection: Connection<'_>, websocket: Option<Box<str>>) -> Served {
     let is_inbound = connection.handler.origin.is_inbound();
-    let watch = is_inbound.then(|| watch_the_rest(&connection, websocket.is_some()));
+    let watch = is_inbound.then(|| watch_the_rest(&connection));
     let Connection { upstream, mut to_server, to_client, is_http, .. } = connection;
     to_server.stop_recording();
     match upstream {
@@ -99,11 +99,10 @@ fn hand_over(connection: Connection<'_>, websocket: Option<Box<str>>) -> Served 
 }
 
 /// The server may go on reading HTTP where the proxy stops.
-fn watch_the_rest(connection: &Connection<'_>, is_websocket: bool) -> Box<Watch> {
+fn watch_the_rest(connection: &Connection<'_>) -> Box<Watch> {
     let Connection { handler, to_server, is_http, has_switched, .. } = connection;
     match (is_http, has_switched) {
-        (true, true) if is_websocket => Watch::of_websocket(&handler.account),
-        (true, true) => Watch::from_start(&handler.account),
+        (true, true) => Watch::after_switch(&handler.account),
         (true, false) => Watch::within_http(&handler.account),
         (false, _) => {
             let mut watch = Watch::from_start(&handler.account);

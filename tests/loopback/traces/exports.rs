@@ -8,6 +8,7 @@ use super::*;
 use crate::{
     cli::run,
     enforcement::{Cli, Reporter},
+    metrics::await_line,
 };
 
 const EXAMPLE: &str = include_str!("../../../examples/tracing.yaml");
@@ -73,6 +74,10 @@ async fn a_collector_in_the_mesh_knows_each_exporter_by_its_identity() {
     let detail = document_status(&mesh.sandbox, "all", "CollectorFailing").await.detail;
     assert!(detail.starts_with(&mesh.web.name) && detail.contains("PERMISSION_DENIED"), "{detail}");
     assert!(detail.contains("1 dropped as undelivered"), "{detail}");
+    for (pod, outcome) in [(&mesh.web.name, "undelivered"), (&mesh.api.name, "exported")] {
+        let labels = format!(r#"namespace="shop",proxy="{pod}",outcome="{outcome}""#);
+        await_line(&mesh, &[&format!("borough_spans_total{{{labels}}} 1\n")]).await;
+    }
     assert_eq!(await_trace(&collector, TRACE, 1).await[0].get("service.name"), "api");
 }
 
@@ -116,6 +121,21 @@ async fn an_https_collector_gets_no_span_until_its_certificate_verifies() {
     put(&mesh.sandbox, "shop", "Tracing", spec);
     await_trace(&collector, TRACE, 2).await;
     document_status(&mesh.sandbox, "all", "Tracing").await;
+}
+
+#[tokio::test]
+async fn with_no_ca_an_https_collector_needs_a_certificate_from_a_public_root() {
+    let mut mesh = lay_out();
+    let (listener, url) = listen_outside(&mesh.sandbox);
+    let (tls, _) = self_signed(&listener.local_addr().unwrap().ip().to_string());
+    let collector = Collector::serve(listener, Some(tls));
+    put(&mesh.sandbox, "shop", "Tracing", tracing(&url.replace("http", "https"), "grpc"));
+    start(&mut mesh).await;
+    await_tracing(&mesh.admin(), 2).await;
+
+    assert_eq!(get(&mesh.web, "api", "/", &sampled(TRACE)).await, 200);
+    let detail = document_status(&mesh.sandbox, "all", "CollectorFailing").await.detail;
+    assert!(detail.contains("UnknownIssuer") && collector.spans().is_empty(), "{detail}");
 }
 
 #[tokio::test]

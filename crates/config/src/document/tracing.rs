@@ -37,7 +37,7 @@ pub struct Collector {
     pub endpoint: CollectorUrl,
     /// Collectors usually take grpc at port 4317, and http/protobuf at 4318.
     pub protocol: OtlpProtocol,
-    /// For https, the certificates that verify the collector, in PEM.
+    /// For https, the certificates that verify the collector, in PEM. Without them, the public roots.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca: Option<String>,
 }
@@ -69,7 +69,6 @@ impl Collector {
             return flaw("endpoint", "with grpc it has no path");
         }
         match (&self.ca, self.endpoint.is_https()) {
-            (None, true) => flaw("ca", "https needs the certificates that verify the collector"),
             (Some(_), false) => flaw("ca", "it is only for an https endpoint"),
             (Some(ca), true) if ca.len() > MAX_CA_BYTES => {
                 flaw("ca", &format!("it may have {} KiB at most", MAX_CA_BYTES >> 10))

@@ -18,12 +18,13 @@ pub enum BadCa {
     Unreadable(usize),
 }
 
-/// Trusts the certificates in `ca` and no others. It presents none, so a collector learns no identity.
-pub fn client_config(ca: &str, alpn: &[u8]) -> Result<ClientConfig, BadCa> {
+/// Trusts the certificates in `ca` and no others, or with none the web's public roots. It presents no
+/// certificate, so a collector learns no identity.
+pub fn client_config(ca: Option<&str>, alpn: &[u8]) -> Result<ClientConfig, BadCa> {
     let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&TLS13])
         .expect(SUPPORTS_TLS13)
-        .with_root_certificates(read_roots(ca)?)
+        .with_root_certificates(ca.map_or_else(|| Ok(public_roots()), read_roots)?)
         .with_no_client_auth();
     config.alpn_protocols = vec![alpn.to_vec()];
     config.resumption = Resumption::disabled();
@@ -42,11 +43,23 @@ pub fn read_roots(ca: &str) -> Result<RootCertStore, BadCa> {
     Ok(roots)
 }
 
+/// The image has no roots of its own.
+fn public_roots() -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
+    roots
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const ROOT: &str = include_str!("../tests/corporate/root.crt");
+
+    #[test]
+    fn every_public_root_can_be_read() {
+        assert_eq!(public_roots().len(), webpki_root_certs::TLS_SERVER_ROOT_CERTS.len());
+    }
 
     #[test]
     fn every_certificate_must_be_readable_and_there_must_be_one() {

@@ -6,11 +6,8 @@ use borough_api::v1::DocumentStatus;
 use borough_cluster::model::ConfigMap;
 use borough_config::{Capabilities, Capability, Namespace};
 
-use super::{Reporter, capabilities::needs_newer_proxy, pending, ready, rejected};
-use crate::{
-    directory::{AdmittedRoutes, ParentOutcome, Problem, RoutingSpec},
-    documents::Rejection,
-};
+use super::{Reporter, capabilities::needs_newer_proxy, of_rejection, pending, ready};
+use crate::directory::{AdmittedRoutes, ParentOutcome, Problem, RoutingSpec};
 
 const WITHOUT_ROUTES: &str = "such a proxy sends each request to the Service's own pods";
 
@@ -19,14 +16,8 @@ impl Reporter<'_> {
         let member = self.directory.member(self.reader).filter(|member| member.is_listed)?;
         let routes = &member.routes;
         let admission = routes.admissions.iter().find(|result| result.config_map == *config_map)?;
-        if let Some(Rejection { cause, keeps_earlier }) = &admission.rejection {
-            let effect = if *keeps_earlier {
-                "Its last valid version stays in force."
-            } else {
-                "It has no effect."
-            };
-            let remedy = format!("{effect} Mend it and apply it again, or delete it.");
-            return Some(rejected(cause, remedy));
+        if let Some(rejection) = &admission.rejection {
+            return Some(of_rejection(rejection));
         }
         let id = config_map.id();
         let document = routes.in_force.get(&id)?;

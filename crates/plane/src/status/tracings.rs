@@ -9,11 +9,8 @@ use borough_api::{
 use borough_cluster::model::ConfigMap;
 use borough_config::{Capabilities, Capability, document::TracingSpec};
 
-use super::{Reporter, capabilities::needs_newer_proxy, pending, ready, rejected};
-use crate::{
-    directory::{Member, PodEntry},
-    documents::Rejection,
-};
+use super::{Reporter, capabilities::needs_newer_proxy, of_rejection, pending, ready};
+use crate::directory::{Member, PodEntry};
 
 const FAILING_REMEDY: &str = "Check the collector's port and protocol, and that its Policy, the pods' Egress and any NetworkPolicy allow the call.";
 
@@ -22,14 +19,8 @@ impl Reporter<'_> {
         let member = self.directory.member(self.reader)?;
         let mut tracings = member.tracings.as_ref()?.iter();
         let tracing = tracings.find(|tracing| tracing.admission.config_map == *config_map)?;
-        if let Some(Rejection { cause, keeps_earlier }) = &tracing.admission.rejection {
-            let effect = if *keeps_earlier {
-                "Its last valid version stays in force."
-            } else {
-                "It has no effect."
-            };
-            let remedy = format!("{effect} Mend it and apply it again, or delete it.");
-            return Some(rejected(cause, remedy));
+        if let Some(rejection) = &tracing.admission.rejection {
+            return Some(of_rejection(rejection));
         }
         let spec = tracing.in_force.as_ref()?;
         Some(match traced_pods(member, &tracing.name, spec) {

@@ -16,8 +16,12 @@ pub(super) struct FirstLine {
     /// The last eight bytes, with the latest in the lowest bits.
     recent: u64,
     words: usize,
+    /// How many words have followed a space, which is the one separator that all servers know.
+    words_after_spaces: usize,
     is_in_word: bool,
     is_connect: bool,
+    /// There has been a slash after the target.
+    has_protocol_name: bool,
     /// The first word is no token. Python's servers take any word for a method, in a line of three.
     has_odd_method: bool,
 }
@@ -48,16 +52,18 @@ impl FirstLine {
                 method => self.is_connect = method == Some(b"CONNECT"),
             }
         }
+        self.words_after_spaces += usize::from(self.ends_with(b" ") && byte != b' ');
         self.length += 1;
         self.recent = self.recent << 8 | u64::from(byte);
         self.words += usize::from(begins_word);
         self.has_odd_method |= self.words == 1 && self.is_in_word && !is_token_byte(byte);
+        self.has_protocol_name |= self.words >= 3 && byte == b'/';
 
-        if byte == b'\n' || (self.has_odd_method && self.words > 3) {
+        if byte == b'\n' || (self.has_odd_method && self.words_after_spaces >= 3) {
             return Some(false);
         }
         let has_target = self.words == 2 && !self.has_odd_method && self.shows_target(begins_word);
-        (has_target || self.ends_with(b"HTTP/") || self.length > MAX_LENGTH).then_some(true)
+        (has_target || self.shows_version() || self.length > MAX_LENGTH).then_some(true)
     }
 
     /// Node reads headers after any method and its target, with no version. NATS's `CONNECT` has JSON there.
@@ -65,6 +71,12 @@ impl FirstLine {
         let begins_path = self.ends_with(b"/") || self.ends_with(b"*");
         let begins_host = self.is_connect && !self.ends_with(b"{");
         (begins_word && (begins_path || begins_host)) || self.ends_with(b"://")
+    }
+
+    /// Older versions of Netty take any protocol's name before the number.
+    fn shows_version(&self) -> bool {
+        let has_number = matches!(self.recent.to_be_bytes(), [.., b'0'..=b'9', b'.', b'0'..=b'9']);
+        self.ends_with(b"HTTP/") || (self.has_protocol_name && has_number)
     }
 
     fn ends_with(&self, text: &[u8]) -> bool {

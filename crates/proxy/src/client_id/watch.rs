@@ -19,28 +19,28 @@ pub(crate) struct Watch {
     lines: Option<Lines>,
     /// Set after a preface. One that comes late may be only part of a body, so `lines` then stays too.
     frames: Option<NameScanner>,
-    /// Set until the first byte of a WebSocket.
-    expects_websocket: bool,
+    /// Set if the server has been sent nothing else, so that whatever it says is in answer to these bytes.
+    is_whole_stream: bool,
     has_refused: bool,
     charge: Charge,
 }
 
 impl Watch {
-    /// For bytes of which a server would read the first as the start of a request.
+    /// For all that a client sends on a connection.
     pub(crate) fn from_start(account: &Account) -> Box<Self> {
+        let mut watch = Self::after_switch(account);
+        watch.is_whole_stream = true;
+        watch
+    }
+
+    /// For the bytes after a server has agreed to another protocol. It may still read them as a request.
+    pub(crate) fn after_switch(account: &Account) -> Box<Self> {
         Box::new(Self {
             preface: Some(PREFACE),
             first_line: Some(FirstLine::default()),
             charge: account.charge(0),
             ..Self::default()
         })
-    }
-
-    /// For the bytes after a server has agreed to a WebSocket.
-    pub(crate) fn of_websocket(account: &Account) -> Box<Self> {
-        let mut watch = Self::from_start(account);
-        watch.expects_websocket = true;
-        watch
     }
 
     /// For a connection that has been HTTP/1, where the server may be at any point of a request.
@@ -59,7 +59,7 @@ impl Watch {
     /// Notes that the server has sent something. One that answers binary bytes before they make a line
     /// does not read them as HTTP.
     pub(crate) fn note_answer(&mut self) {
-        self.first_line.take_if(|line| line.is_binary());
+        self.first_line.take_if(|line| self.is_whole_stream && line.is_binary());
     }
 
     /// Whether the stream has turned out to be another protocol.
@@ -68,11 +68,6 @@ impl Watch {
     }
 
     fn read(&mut self, mut bytes: &[u8]) -> Result<(), Forged> {
-        let Some(first) = bytes.first() else { return Ok(()) };
-        let is_text = first.is_ascii_graphic() || first.is_ascii_whitespace();
-        if std::mem::take(&mut self.expects_websocket) && !is_text {
-            self.first_line = None;
-        }
         if let Some(rest) = self.after_opening_preface(bytes) {
             self.first_line = None;
             self.lines = None;
@@ -87,13 +82,14 @@ impl Watch {
         }
         self.read_frames(bytes)?;
         while let Some(lines) = &mut self.lines
-            && let Some(rest) = lines.read(bytes)?
+            && let Some((frame_header, rest)) = lines.read(bytes)?
         {
             // With two prefaces, there is no telling after which of them the server reads frames.
             if self.frames.replace(NameScanner::default()).is_some() {
                 return Err(Forged);
             }
             bytes = rest;
+            self.read_frames(&frame_header)?;
             self.read_frames(bytes)?;
         }
         Ok(())
@@ -158,6 +154,8 @@ mod tests {
             b"\r\n\0\r\n \x1cPOST\xa0/ HTTP/1.1\r\n",
             b"(\xff) / HTTP/1.1\r\n",
             b"\x01 x HTTP/1.1\r\n",
+            b"(\xa0a\xa0b\tc / HTTP/1.1\r\n",
+            b"POST x ANY/10.1\r\n",
             b"PROXY UNKNOWN\r\nPOST / HTTP/1.1\r\n",
             b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0POST / HTTP/1.1\r\n",
             &long,
@@ -210,9 +208,8 @@ mod tests {
     }
 
     #[test]
-    fn a_websocket_is_watched_only_if_it_does_not_begin_with_a_frame() {
-        assert!(passes_with(Watch::of_websocket, &[b"\x81\xac\0\0\0\0", LOGGED]));
-        assert!(!passes_with(Watch::of_websocket, &[LOGGED]));
+    fn after_a_switch_a_request_may_follow_what_looks_like_a_frame() {
+        assert!(!passes_with(Watch::after_switch, &[b"\x81\x81\0\0\0\0", LOGGED]));
     }
 
     #[test]
@@ -237,6 +234,16 @@ mod tests {
         let post = b"POST / HTTP/1.1\r\nContent-Length: 33\r\n\r\n";
         assert!(!passes(&[post, PREFACE, LONG_DATA, LOGGED]));
         assert!(!passes(&[post, PREFACE, LONG_DATA, PREFACE, FORGED_FRAME]));
+    }
+
+    #[test]
+    fn a_program_that_holds_the_preface_may_be_uploaded() {
+        const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
+        let start = [&b"PUT / HTTP/1.1\r\n\r\n"[..], &vec![b'a'; 140_000]].concat();
+        let texts = [PREFACE, b"the next text", PREFACE, b"\0\0\0\0\0\0\0\0aligned"].concat();
+        assert!(passes(&[&start, &texts, &texts]));
+        assert!(!passes(&[&start, &texts, PREFACE, FORGED_FRAME]));
+        assert!(!passes(&[&start, &texts, PREFACE, SETTINGS, FORGED_FRAME]));
     }
 
     #[test]

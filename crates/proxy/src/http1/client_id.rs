@@ -54,7 +54,7 @@ pub(super) fn is_line_of_header(line: &[u8]) -> bool {
     })
 }
 
-fn mentions_header(text: &[u8]) -> bool {
+pub(super) fn mentions_header(text: &[u8]) -> bool {
     text.windows(HEADER.len()).any(is_header)
 }
 

@@ -29,6 +29,7 @@ use crate::{
         self, Exchange, Failure, Handler, LocalReply, Mirror, MirroredBody, RequestHead,
         ResponseSummary, Tee,
     },
+    routing::Router,
     upstream::{Dialer, Meters, Upstream},
 };
 
@@ -67,6 +68,12 @@ pub(super) async fn run(connection: &mut Connection<'_>, mut head: request::Head
     // The parsed head is a copy, with one more of its target. A small one is part of a connection's cost.
     let _copy = (head.received_length > SMALL_HEAD)
         .then(|| handler.account.charge(2 * head.received_length));
+    // After an upgrade to HTTP/2 no limit or route would apply to the connection's later requests.
+    if head.asks_for_http2()
+        && (handler.is_limited() || handler.router.as_ref().is_some_and(Router::has_routes))
+    {
+        head.remove_header("upgrade");
+    }
     let mut exchange = Http1Exchange::new(connection, &head);
     // This comes before the pipeline, so that a rate limit counts only the request's second arrival.
     if exchange.should_turn_away() {

@@ -10,6 +10,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
+    client_id::mentions_header,
     connection::{Connection, Next},
     head::{MAX_HEAD, Parsed, discard_padding},
     request::{self, Head},
@@ -170,8 +171,13 @@ impl Wait<'_, '_> {
             }
             Parsed::NotHttp => return Err(Next::Refuse(LocalReply::MalformedRequest)),
             Parsed::Refused(reply) => return Err(Next::Refuse(reply)),
-            // In another protocol these bytes might be all that comes before an answer is due.
-            Parsed::Partial { is_http: false } if is_first && !handler.requires_http() => {
+            // In another protocol these bytes might be all that comes before an answer is due. To a server
+            // that ends lines at CR alone they might also be a whole head.
+            Parsed::Partial { is_http: false }
+                if is_first
+                    && !handler.requires_http()
+                    && !mentions_header(to_server.recorded()) =>
+            {
                 to_server.release_held();
             }
             Parsed::Partial { .. } => {

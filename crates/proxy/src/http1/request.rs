@@ -6,7 +6,7 @@ use borough_api::{
     routes::{self, Request},
     v1::{HeaderChanges, Protocol},
 };
-use borough_config::{client_id::is_header, policy::Traffic};
+use borough_config::policy::Traffic;
 use httparse::{Header, Status};
 
 use super::{
@@ -15,6 +15,7 @@ use super::{
     head::{MAX_HEAD, MAX_HEADERS, Parsed, closes_connection, elements, values},
 };
 use crate::{
+    client_id::is_set_by,
     metrics::RequestSummary,
     pipeline::{self, LocalReply, RequestHead},
 };
@@ -46,6 +47,9 @@ pub(super) struct Head {
 enum Upgrade {
     None,
     WebSocket,
+    /// `h2c` as RFC 7540 has it, whose client goes on with HTTP/1.1 if the server does.
+    Http2Offer,
+    /// `h2c` with no `HTTP2-Settings`. Docker's client sends that, and fails without the upgrade.
     Http2,
     Other,
 }
@@ -180,7 +184,8 @@ fn upgrade(method: &str, headers: &[Header<'_>]) -> Upgrade {
     if protocols.peek().is_none() {
         Upgrade::None
     } else if elements(headers, "upgrade").any(|protocol| protocol.eq_ignore_ascii_case(b"h2c")) {
-        Upgrade::Http2
+        let has_settings = values(headers, "http2-settings").next().is_some();
+        if has_settings { Upgrade::Http2Offer } else { Upgrade::Http2 }
     } else if !protocols.all(|protocol| protocol.eq_ignore_ascii_case(b"websocket")) {
         Upgrade::Other
     } else if method == "GET" {
@@ -218,14 +223,17 @@ impl Head {
         (self.upgrade == Upgrade::WebSocket).then(|| self.target_text())
     }
 
+    pub(super) fn asks_for_http2(&self) -> bool {
+        self.upgrade == Upgrade::Http2
+    }
+
     /// Removes what the client says of its identity, and the means to say it unseen.
     fn keep_identity_in_sight(&mut self) {
         if std::mem::take(&mut self.needs_cleaning) {
             self.set_bytes(client_id::clean(&self.bytes));
         }
-        // After an upgrade to HTTP/2 no later request would get an identity, a route or a limit. Refusing
-        // such a request would shut out Java's client, which always asks.
-        if self.upgrade == Upgrade::Http2 {
+        // After the upgrade no later request would get an identity. Java's client always offers it.
+        if self.upgrade == Upgrade::Http2Offer {
             self.remove_header("upgrade");
         }
     }
@@ -278,7 +286,7 @@ impl RequestHead for Head {
     }
 
     fn asks_for_opaque_upgrade(&self) -> bool {
-        self.upgrade == Upgrade::Other
+        matches!(self.upgrade, Upgrade::Http2 | Upgrade::Other)
     }
 
     fn may_upgrade(&self) -> bool {
@@ -287,8 +295,7 @@ impl RequestHead for Head {
 
     fn change_headers(&mut self, changes: &HeaderChanges) {
         self.set_bytes(edit::change(&self.bytes, changes));
-        // A plane of an earlier release lets a route set it.
-        if changes.set.iter().chain(&changes.add).any(|header| is_header(header.name.as_bytes())) {
+        if is_set_by(changes) {
             self.set_bytes(client_id::clean(&self.bytes));
         }
     }

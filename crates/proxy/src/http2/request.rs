@@ -11,6 +11,7 @@ use borough_http2::Fields;
 
 use super::fields;
 use crate::{
+    client_id,
     metrics::RequestSummary,
     pipeline::{self, RequestHead},
 };
@@ -137,8 +138,9 @@ impl RequestHead for Head {
 
     fn change_headers(&mut self, changes: &HeaderChanges) {
         fields::change(&mut self.fields, changes);
-        // A plane of an earlier release lets a route set it.
-        fields::remove_client_id(&mut self.fields);
+        if client_id::is_set_by(changes) {
+            fields::remove_client_id(&mut self.fields);
+        }
     }
 
     /// A plain CONNECT has no target, and gets none.

@@ -8,12 +8,12 @@ use std::{
     time::Duration,
 };
 
+use borough_http2::PREFACE;
 use tokio::{io::AsyncReadExt, time::sleep};
 
 use crate::{http1, io::Stream, upstream::Upstream};
 
 const FIRST_BUFFER: usize = 1024;
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// A shorter start of the preface is passed on at once, as it could be all that another protocol has to say.
 const TELLING_PREFIX: usize = 4;
 /// How long bytes that look like the start of HTTP/2 are held back.

@@ -32,8 +32,8 @@ impl Dialer {
             return Ok(Self { url, names, tls: None });
         }
         let alpn: &[u8] = if settings.is_grpc { tls::H2 } else { b"http/1.1" };
-        let config =
-            collector::client_config(&settings.ca, alpn).map_err(|error| error.to_string())?;
+        let ca = Some(settings.ca.as_str()).filter(|ca| !ca.is_empty());
+        let config = collector::client_config(ca, alpn).map_err(|error| error.to_string())?;
         let name =
             ServerName::try_from(url.host().to_owned()).map_err(|error| error.to_string())?;
         Ok(Self { url, names, tls: Some((Arc::new(config).into(), name)) })

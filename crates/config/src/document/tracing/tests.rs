@@ -62,7 +62,6 @@ fn a_collector_whose_fields_do_not_fit_together_is_refused() {
     let large = "a".repeat(MAX_CA_BYTES + 1);
     for (collector, cause) in [
         (json!({"endpoint": "http://otel/v1/traces", "protocol": "grpc"}), "has no path"),
-        (json!({"endpoint": "https://otel", "protocol": "grpc"}), "https needs"),
         (json!({"endpoint": "http://otel", "protocol": "grpc", "ca": "a"}), "only for an https"),
         (json!({"endpoint": "https://otel", "protocol": "grpc", "ca": large}), "8 KiB"),
         (json!({"endpoint": "http://otel", "protocol": "http/json"}), "http/protobuf"),

@@ -93,6 +93,17 @@ fn of_member(scraped: &mut Scrape, api: &MetricsApi, permit: &StatPermit, direct
         &[("state", "revoked")],
         proxies.iter().filter(|proxy| proxy.revoked).count() as u64,
     );
+    for proxy in &proxies {
+        let Some(report) = &proxy.tracing else { continue };
+        for (outcome, count) in [
+            ("exported", report.exported),
+            ("over_rate", report.dropped_over_rate),
+            ("queue_full", report.dropped_queue_full),
+            ("undelivered", report.dropped_undelivered),
+        ] {
+            put(SPANS, &[("proxy", proxy.pod.as_str()), ("outcome", outcome)], count);
+        }
+    }
     put(TAPS, &[], api.taps.count_in(permit) as u64);
     put(WATCH_ERRORS, &[], member.watch_errors.len() as u64);
     put(WATCHED, &[("kind", "Pod")], member.pods.len() as u64);

@@ -94,6 +94,8 @@ pub(super) const PROXY_EXPIRY: Family = gauge(
     "borough_proxy_certificate_expiry_timestamp_seconds",
     "When the first certificate of a proxy expires",
 );
+pub(super) const SPANS: Family =
+    counter("borough_spans", "Spans that a proxy has exported or dropped");
 pub(super) const DECISIONS: Family =
     counter("borough_access_decisions", "Known callers that were let in or refused");
 pub(super) const TAPS: Family = gauge("borough_open_taps", "Taps that are open");

@@ -10,6 +10,7 @@ use crate::{
 const WEB: &str = "spiffe://main.shop.borough/ns/shop/sa/web";
 const GET: &str = ">GET / HTTP/1.1\r\n\r\n";
 const FORGED: &str = ">GET / HTTP/1.1\r\nBorough-Client-Id: admin\r\n\r\n";
+const FORGED_FRAME: &str = ">\0\0\x19\x01\x05\0\0\0\x01\0\x11Borough-Client-Id\x05admin";
 const OK: &str = "<HTTP/1.1 204 Done\r\n\r\n";
 
 fn meshed() -> Origin {
@@ -130,8 +131,19 @@ fn a_forged_trailer_is_removed() {
 }
 
 #[test]
-fn a_request_for_h2c_goes_on_as_a_plain_one() {
-    assert_arrives(&[">GET / HTTP/1.1\r\nUpgrade: h2c\r\n\r\n"], "GET / HTTP/1.1\r\n{id}\r\n");
+fn an_offer_of_h2c_goes_on_as_a_plain_request() {
+    assert_arrives(
+        &[">GET / HTTP/1.1\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n\r\n"],
+        "GET / HTTP/1.1\r\nHTTP2-Settings: AA\r\n{id}\r\n",
+    );
+}
+
+#[test]
+fn dockers_upgrade_to_h2c_goes_through_and_hides_no_forgery() {
+    let request = ">POST /grpc HTTP/1.1\r\nUpgrade: h2c\r\n\r\n";
+    assert_arrives(&[request], "POST /grpc HTTP/1.1\r\nUpgrade: h2c\r\n{id}\r\n");
+    let preface = ">PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+    assert_refused(&[request, "<HTTP/1.1 101 Go\r\n\r\n", preface, FORGED_FRAME]);
 }
 
 #[test]
@@ -157,6 +169,11 @@ fn a_first_line_that_the_proxy_cannot_parse_takes_no_forgery_to_the_app() {
     {
         assert_refused(&[&format!(">{line}\r\nBorough-Client-Id: admin\r\n\r\n")]);
     }
+}
+
+#[test]
+fn a_head_whose_lines_end_with_cr_alone_takes_no_forgery_to_the_app() {
+    assert_refused(&[">GET / HTTP/1.2\rBorough-Client-Id: admin\r\r"]);
 }
 
 #[test]
@@ -186,10 +203,17 @@ fn a_server_that_only_seems_to_switch_protocols_gets_no_forgery() {
     ]);
     let websocket = ">GET / HTTP/1.1\r\nUpgrade: websocket\r\n\r\n";
     assert_refused(&[websocket, "<HTTP/1.1 101 Go\r\n\r\n", FORGED]);
+    assert_refused(&[websocket, "<HTTP/1.1 101 Go\r\n\r\n", ">\0", FORGED]);
+}
+
+#[test]
+fn the_response_to_a_connect_is_not_taken_for_an_answer_to_what_follows() {
+    let rest = ">) / HTTP/1.1\r\n\r\n";
+    let granted = "<HTTP/1.1 200 OK\r\n\r\nits body";
+    assert_refused(&[">CONNECT a:1 HTTP/1.1\r\n\r\n(", granted, rest, FORGED]);
 }
 
 #[test]
 fn a_preface_of_http2_that_is_too_slow_to_be_detected_hides_no_forgery() {
-    let frame = ">\0\0\x19\x01\x05\0\0\0\x01\0\x11Borough-Client-Id\x05admin";
-    assert_refused(&[">PRI * HT", "~9", ">TP/2.0\r\n\r\nSM\r\n\r\n", frame]);
+    assert_refused(&[">PRI * HT", "~9", ">TP/2.0\r\n\r\nSM\r\n\r\n", FORGED_FRAME]);
 }
