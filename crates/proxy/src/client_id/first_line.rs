@@ -9,6 +9,13 @@ use super::is_blank;
 /// A line that is still undecided after so many bytes counts as a request's.
 const MAX_LENGTH: usize = 64 * 1024;
 
+pub(super) enum Verdict {
+    Request,
+    /// Waitress takes any method and any target with no version. But SMTP begins with such a line too.
+    RequestIfHeaderFollows,
+    Other,
+}
+
 #[derive(Default)]
 pub(super) struct FirstLine {
     /// From the start of the first word.
@@ -28,7 +35,7 @@ pub(super) struct FirstLine {
 
 impl FirstLine {
     /// Once that is clear, returns whether it could be a request, and the bytes from the deciding one on.
-    pub(super) fn read<'a>(&mut self, bytes: &'a [u8]) -> Option<(bool, &'a [u8])> {
+    pub(super) fn read<'a>(&mut self, bytes: &'a [u8]) -> Option<(Verdict, &'a [u8])> {
         // Netty skips all control characters before a request, and not only empty lines.
         let is_padding = |byte: &&u8| matches!(**byte, 0..=b' ' | 0x7f..=0xa0);
         let padding =
@@ -41,14 +48,14 @@ impl FirstLine {
         self.has_odd_method
     }
 
-    fn step(&mut self, byte: u8) -> Option<bool> {
+    fn step(&mut self, byte: u8) -> Option<Verdict> {
         let was_in_word = std::mem::replace(&mut self.is_in_word, !is_blank(byte));
         let begins_word = self.is_in_word && !was_in_word;
         if self.words == 1 && was_in_word && !self.is_in_word {
             match self.recent.to_be_bytes().rchunks(self.length).next() {
                 // Servers read headers after a `GET` with any target and no version. The other two begin
                 // the two versions of the PROXY protocol, which a request may follow.
-                Some(b"GET" | b"PROXY" | b"QUIT") => return Some(true),
+                Some(b"GET" | b"PROXY" | b"QUIT") => return Some(Verdict::Request),
                 method => self.is_connect = method == Some(b"CONNECT"),
             }
         }
@@ -59,11 +66,14 @@ impl FirstLine {
         self.has_odd_method |= self.words == 1 && self.is_in_word && !is_token_byte(byte);
         self.has_protocol_name |= self.words >= 3 && byte == b'/';
 
+        if byte == b'\n' && !self.has_odd_method && self.words_after_spaces > 0 {
+            return Some(Verdict::RequestIfHeaderFollows);
+        }
         if byte == b'\n' || (self.has_odd_method && self.words_after_spaces >= 3) {
-            return Some(false);
+            return Some(Verdict::Other);
         }
         let has_target = self.words == 2 && !self.has_odd_method && self.shows_target(begins_word);
-        (has_target || self.shows_version() || self.length > MAX_LENGTH).then_some(true)
+        (has_target || self.shows_version() || self.length > MAX_LENGTH).then_some(Verdict::Request)
     }
 
     /// Node reads headers after any method and its target, with no version. NATS's `CONNECT` has JSON there.

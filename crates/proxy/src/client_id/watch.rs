@@ -3,10 +3,14 @@
 //! Such bytes cannot be edited, so a connection that has the header is refused. They are watched only
 //! while a server could read them as HTTP, and other protocols may carry the header's name freely.
 
-use borough_config::client_id::is_header;
+use borough_config::{client_id::is_header, http_syntax::is_token_byte};
 use borough_http2::{NameScanner, PREFACE};
 
-use super::{Forged, first_line::FirstLine, lines::Lines};
+use super::{
+    Forged,
+    first_line::{FirstLine, Verdict},
+    lines::Lines,
+};
 use crate::memory::{Account, Charge};
 
 #[derive(Default)]
@@ -17,6 +21,8 @@ pub(crate) struct Watch {
     first_line: Option<FirstLine>,
     /// Set if it could.
     lines: Option<Lines>,
+    /// Set while the second line has yet to show that, by being a header.
+    awaits_header: bool,
     /// Set after a preface. One that comes late may be only part of a body, so `lines` then stays too.
     frames: Option<NameScanner>,
     /// Set if the server has been sent nothing else, so that whatever it says is in answer to these bytes.
@@ -75,10 +81,21 @@ impl Watch {
             bytes = rest;
         }
         if let Some(first_line) = &mut self.first_line {
-            let Some((is_request, rest)) = first_line.read(bytes) else { return Ok(()) };
+            let Some((verdict, rest)) = first_line.read(bytes) else { return Ok(()) };
             self.first_line = None;
-            self.lines = is_request.then(Lines::default);
-            bytes = rest;
+            self.awaits_header = matches!(verdict, Verdict::RequestIfHeaderFollows);
+            (self.lines, bytes) = match verdict {
+                Verdict::Request => (Some(Lines::default()), rest),
+                // The deciding byte was the end of the line.
+                Verdict::RequestIfHeaderFollows => (Some(Lines::from_line_start()), &rest[1..]),
+                Verdict::Other => (None, rest),
+            };
+        }
+        if self.awaits_header
+            && let Some(after_name) = bytes.iter().find(|byte| !is_token_byte(**byte))
+        {
+            self.awaits_header = false;
+            self.lines.take_if(|_| *after_name != b':');
         }
         self.read_frames(bytes)?;
         while let Some(lines) = &mut self.lines
@@ -148,6 +165,8 @@ mod tests {
             b"put\tx\x0bhttp/1.1\r",
             b"GET x\r\n",
             b"POST /\r\n",
+            b"POST x\r\n",
+            b"ANY x \r\nConnection: keep-alive\r\n\r\nGET / HTTP/1.1\r\n",
             b"OPTIONS * RTSP/1.0\r\n",
             b"POST a://b\r\n",
             b"CONNECT a:1\r\n",
@@ -187,7 +206,8 @@ mod tests {
         for opening in [
             &b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$44\r\n"[..],
             b"set user:1 0 0 44\r\n",
-            b"EHLO shop.test\r\nDATA\r\n",
+            b"EHLO shop.test\r\nMAIL FROM:<a@shop.test>\r\nDATA\r\n",
+            b"CONNECT\naccept-version:1.2\n\n\0SEND\n\n",
             b"CONNECT {\"verbose\":false}\r\nPUB log 44\r\n",
             b"\0\0\0\x12\0\x03\0\0user\0web\0\0Q\0\0\0\x50INSERT INTO log VALUES ('",
         ] {
