@@ -7,7 +7,7 @@
 //! To add a kind, implement [`Rules`] for it. If a broken edit must not take it out of force, also
 //! put its records in the [`Contents`] of a store.
 
-pub(crate) mod fail_closed;
+pub(crate) mod controller;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod member_storage;

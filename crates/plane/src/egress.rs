@@ -22,7 +22,7 @@ use crate::{
     documents::{
         AdmissionResult, Contents, Documents, LastValidStore, Records, Rules, Source, Spec,
         adopt_records,
-        fail_closed::{self, FailClosed, SizeBudget},
+        controller::{self, SizeBudget, StoredKind},
         merge_records,
     },
     election::Election,
@@ -53,13 +53,13 @@ pub(crate) async fn keep_in_force(
     snapshot: &watch::Sender<Snapshot>,
     publisher: &watch::Sender<Option<Arc<EgressDocuments>>>,
 ) -> ! {
-    fail_closed::keep_in_force_once_used::<StoredEgress>(
+    controller::keep_in_force_once_used::<StoredEgress>(
         plane, namespace, agent, election, snapshot, publisher,
     )
     .await
 }
 
-impl FailClosed for StoredEgress {
+impl StoredKind for StoredEgress {
     const KIND: Kind = Kind::Egress;
     const STORE: MemberStore = MemberStore::Egress;
     const JOB: &'static str = "egress";

@@ -18,7 +18,7 @@ use crate::{
     documents::{
         AdmissionResult, Contents, Documents, LastValidStore, Records, Rules, Source, Spec,
         adopt_records,
-        fail_closed::{FailClosed, SizeBudget},
+        controller::{SizeBudget, StoredKind},
         merge_records,
     },
 };
@@ -39,7 +39,7 @@ struct PolicyRules {
     budget: SizeBudget,
 }
 
-impl FailClosed for StoredPolicies {
+impl StoredKind for StoredPolicies {
     const KIND: Kind = Kind::Policy;
     const STORE: MemberStore = MemberStore::Policies;
     const JOB: &'static str = "policies";

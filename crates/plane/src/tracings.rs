@@ -15,7 +15,7 @@ use crate::{
     documents::{
         AdmissionResult, Contents, Documents, LastValidStore, Records, Rules, Source, Spec,
         adopt_records,
-        fail_closed::{FailClosed, SizeBudget},
+        controller::{SizeBudget, StoredKind},
         merge_records,
     },
 };
@@ -37,7 +37,7 @@ struct TracingRules {
     budget: SizeBudget,
 }
 
-impl FailClosed for StoredTracings {
+impl StoredKind for StoredTracings {
     const KIND: Kind = Kind::Tracing;
     const STORE: MemberStore = MemberStore::Tracings;
     const JOB: &'static str = "tracings";

@@ -19,7 +19,7 @@ use crate::{
     directory::{
         self, AdmittedRoutes, DirectoryWriter, EgressDocuments, Policies, Siblings, Tracings,
     },
-    documents::fail_closed,
+    documents::controller,
     egress,
     election::Election,
     policies::StoredPolicies,
@@ -122,11 +122,11 @@ impl MemberWorker {
 
         tokio::select! {
             never = self.keep_directory_current(controllers, in_force.subscribe(), egress.subscribe(), routes.subscribe(), splits.subscribe(), tracings.subscribe()) => never,
-            never = fail_closed::keep_in_force::<StoredPolicies>(plane, namespace, &**agent, election, snapshot, &in_force) => never,
+            never = controller::keep_in_force::<StoredPolicies>(plane, namespace, &**agent, election, snapshot, &in_force) => never,
             never = egress::keep_in_force(plane, namespace, &**agent, election, snapshot, &egress) => never,
             never = routes::keep_in_force(plane, namespace, &**agent, election, snapshot, &routes) => never,
             never = rollouts::keep_judging(&controllers.rollouts, namespace, &**agent, snapshot, &splits) => never,
-            never = fail_closed::keep_in_force_once_used::<StoredTracings>(plane, namespace, &**agent, election, snapshot, &tracings) => never,
+            never = controller::keep_in_force_once_used::<StoredTracings>(plane, namespace, &**agent, election, snapshot, &tracings) => never,
             never = status_writer.run(snapshot, controllers.directory.reader()) => never,
             never = auto_inject::keep_injecting(&controllers.injection, namespace, &**agent) => never,
             never = projects::keep_member_bindings(&controllers.bindings, namespace, &**agent) => never,

@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use super::*;
 use crate::{
     documents::{
+        controller::keep_in_force,
         decode,
-        fail_closed::keep_in_force,
         fixtures::{MemoryStorage, in_home},
     },
     election::Election,

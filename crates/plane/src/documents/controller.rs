@@ -26,7 +26,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Implemented by what a member stores of such a kind.
-pub(crate) trait FailClosed: Contents {
+pub(crate) trait StoredKind: Contents {
     const KIND: Kind;
     const STORE: MemberStore;
     /// The name under which a failure of the store is among the member's errors.
@@ -48,7 +48,7 @@ pub(crate) struct SizeBudget {
 
 /// Publishes the member's documents of one kind whenever they change. If the stored versions are
 /// missing or cannot be decoded, a broken document has no earlier version and closes its target.
-pub(crate) async fn keep_in_force<C: FailClosed>(
+pub(crate) async fn keep_in_force<C: StoredKind>(
     plane: &PlaneRef,
     namespace: &Namespace,
     agent: &dyn Agent,
@@ -105,7 +105,7 @@ pub(crate) async fn keep_in_force<C: FailClosed>(
 
 /// As [`keep_in_force`], for a kind that many members do without. Until a member has such a document its
 /// store is not read, and so costs the API server nothing.
-pub(crate) async fn keep_in_force_once_used<C: FailClosed>(
+pub(crate) async fn keep_in_force_once_used<C: StoredKind>(
     plane: &PlaneRef,
     namespace: &Namespace,
     agent: &dyn Agent,
