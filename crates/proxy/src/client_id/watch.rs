@@ -3,10 +3,14 @@
 //! Such bytes cannot be edited, so a connection that has the header is refused. They are watched only
 //! while a server could read them as HTTP, and other protocols may carry the header's name freely.
 
-use borough_config::client_id::is_header;
+use borough_config::{client_id::is_header, http_syntax::is_token_byte};
 use borough_http2::{NameScanner, PREFACE};
 
-use super::{Forged, first_line::FirstLine, lines::Lines};
+use super::{
+    Forged,
+    first_line::{FirstLine, Verdict},
+    lines::Lines,
+};
 use crate::memory::{Account, Charge};
 
 #[derive(Default)]
@@ -17,30 +21,32 @@ pub(crate) struct Watch {
     first_line: Option<FirstLine>,
     /// Set if it could.
     lines: Option<Lines>,
+    /// Set while the second line has yet to show that, by being a header.
+    awaits_header: bool,
     /// Set after a preface. One that comes late may be only part of a body, so `lines` then stays too.
     frames: Option<NameScanner>,
-    /// Set until the first byte of a WebSocket.
-    expects_websocket: bool,
+    /// Set if the server has been sent nothing else, so that whatever it says is in answer to these bytes.
+    is_whole_stream: bool,
     has_refused: bool,
     charge: Charge,
 }
 
 impl Watch {
-    /// For bytes of which a server would read the first as the start of a request.
+    /// For all that a client sends on a connection.
     pub(crate) fn from_start(account: &Account) -> Box<Self> {
+        let mut watch = Self::after_switch(account);
+        watch.is_whole_stream = true;
+        watch
+    }
+
+    /// For the bytes after a server has agreed to another protocol. It may still read them as a request.
+    pub(crate) fn after_switch(account: &Account) -> Box<Self> {
         Box::new(Self {
             preface: Some(PREFACE),
             first_line: Some(FirstLine::default()),
             charge: account.charge(0),
             ..Self::default()
         })
-    }
-
-    /// For the bytes after a server has agreed to a WebSocket.
-    pub(crate) fn of_websocket(account: &Account) -> Box<Self> {
-        let mut watch = Self::from_start(account);
-        watch.expects_websocket = true;
-        watch
     }
 
     /// For a connection that has been HTTP/1, where the server may be at any point of a request.
@@ -59,7 +65,7 @@ impl Watch {
     /// Notes that the server has sent something. One that answers binary bytes before they make a line
     /// does not read them as HTTP.
     pub(crate) fn note_answer(&mut self) {
-        self.first_line.take_if(|line| line.is_binary());
+        self.first_line.take_if(|line| self.is_whole_stream && line.is_binary());
     }
 
     /// Whether the stream has turned out to be another protocol.
@@ -68,11 +74,6 @@ impl Watch {
     }
 
     fn read(&mut self, mut bytes: &[u8]) -> Result<(), Forged> {
-        let Some(first) = bytes.first() else { return Ok(()) };
-        let is_text = first.is_ascii_graphic() || first.is_ascii_whitespace();
-        if std::mem::take(&mut self.expects_websocket) && !is_text {
-            self.first_line = None;
-        }
         if let Some(rest) = self.after_opening_preface(bytes) {
             self.first_line = None;
             self.lines = None;
@@ -80,20 +81,32 @@ impl Watch {
             bytes = rest;
         }
         if let Some(first_line) = &mut self.first_line {
-            let Some((is_request, rest)) = first_line.read(bytes) else { return Ok(()) };
+            let Some((verdict, rest)) = first_line.read(bytes) else { return Ok(()) };
             self.first_line = None;
-            self.lines = is_request.then(Lines::default);
-            bytes = rest;
+            self.awaits_header = matches!(verdict, Verdict::RequestIfHeaderFollows);
+            (self.lines, bytes) = match verdict {
+                Verdict::Request => (Some(Lines::default()), rest),
+                // The deciding byte was the end of the line.
+                Verdict::RequestIfHeaderFollows => (Some(Lines::from_line_start()), &rest[1..]),
+                Verdict::Other => (None, rest),
+            };
+        }
+        if self.awaits_header
+            && let Some(after_name) = bytes.iter().find(|byte| !is_token_byte(**byte))
+        {
+            self.awaits_header = false;
+            self.lines.take_if(|_| *after_name != b':');
         }
         self.read_frames(bytes)?;
         while let Some(lines) = &mut self.lines
-            && let Some(rest) = lines.read(bytes)?
+            && let Some((frame_header, rest)) = lines.read(bytes)?
         {
             // With two prefaces, there is no telling after which of them the server reads frames.
             if self.frames.replace(NameScanner::default()).is_some() {
                 return Err(Forged);
             }
             bytes = rest;
+            self.read_frames(&frame_header)?;
             self.read_frames(bytes)?;
         }
         Ok(())
@@ -152,12 +165,16 @@ mod tests {
             b"put\tx\x0bhttp/1.1\r",
             b"GET x\r\n",
             b"POST /\r\n",
+            b"POST x\r\n",
+            b"ANY x \r\nConnection: keep-alive\r\n\r\nGET / HTTP/1.1\r\n",
             b"OPTIONS * RTSP/1.0\r\n",
             b"POST a://b\r\n",
             b"CONNECT a:1\r\n",
             b"\r\n\0\r\n \x1cPOST\xa0/ HTTP/1.1\r\n",
             b"(\xff) / HTTP/1.1\r\n",
             b"\x01 x HTTP/1.1\r\n",
+            b"(\xa0a\xa0b\tc / HTTP/1.1\r\n",
+            b"POST x ANY/10.1\r\n",
             b"PROXY UNKNOWN\r\nPOST / HTTP/1.1\r\n",
             b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0POST / HTTP/1.1\r\n",
             &long,
@@ -189,7 +206,8 @@ mod tests {
         for opening in [
             &b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$44\r\n"[..],
             b"set user:1 0 0 44\r\n",
-            b"EHLO shop.test\r\nDATA\r\n",
+            b"EHLO shop.test\r\nMAIL FROM:<a@shop.test>\r\nDATA\r\n",
+            b"CONNECT\naccept-version:1.2\n\n\0SEND\n\n",
             b"CONNECT {\"verbose\":false}\r\nPUB log 44\r\n",
             b"\0\0\0\x12\0\x03\0\0user\0web\0\0Q\0\0\0\x50INSERT INTO log VALUES ('",
         ] {
@@ -210,9 +228,8 @@ mod tests {
     }
 
     #[test]
-    fn a_websocket_is_watched_only_if_it_does_not_begin_with_a_frame() {
-        assert!(passes_with(Watch::of_websocket, &[b"\x81\xac\0\0\0\0", LOGGED]));
-        assert!(!passes_with(Watch::of_websocket, &[LOGGED]));
+    fn after_a_switch_a_request_may_follow_what_looks_like_a_frame() {
+        assert!(!passes_with(Watch::after_switch, &[b"\x81\x81\0\0\0\0", LOGGED]));
     }
 
     #[test]
@@ -237,6 +254,16 @@ mod tests {
         let post = b"POST / HTTP/1.1\r\nContent-Length: 33\r\n\r\n";
         assert!(!passes(&[post, PREFACE, LONG_DATA, LOGGED]));
         assert!(!passes(&[post, PREFACE, LONG_DATA, PREFACE, FORGED_FRAME]));
+    }
+
+    #[test]
+    fn a_program_that_holds_the_preface_may_be_uploaded() {
+        const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
+        let start = [&b"PUT / HTTP/1.1\r\n\r\n"[..], &vec![b'a'; 140_000]].concat();
+        let texts = [PREFACE, b"the next text", PREFACE, b"\0\0\0\0\0\0\0\0aligned"].concat();
+        assert!(passes(&[&start, &texts, &texts]));
+        assert!(!passes(&[&start, &texts, PREFACE, FORGED_FRAME]));
+        assert!(!passes(&[&start, &texts, PREFACE, SETTINGS, FORGED_FRAME]));
     }
 
     #[test]
