@@ -29,7 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         protox::compile(files.map(|name| format!("borough/v1/{name}.proto")), [PROTO_ROOT])?;
     tonic_prost_build::configure()
         .btree_map(".")
-        // Few endpoints have one, and every proxy holds every endpoint.
+        // Few endpoints have one, and the plane holds every endpoint.
         .boxed(".borough.v1.Endpoint.topology")
         .boxed(".borough.v1.LocalPod.tracing")
         .build_transport(false)

@@ -210,7 +210,7 @@ async fn policy_for(capabilities: &[&str]) -> PodPolicy {
     let channel = mesh.channel(&mesh.keyring_of(&mesh.api).await, ports::CONTROL);
     let capabilities = capabilities.iter().map(ToString::to_string).collect();
     let updates = DiscoveryServiceClient::new(channel)
-        .watch(WatchRequest { capabilities, has_view: false })
+        .watch(WatchRequest { capabilities, ..Default::default() })
         .await;
     let mut updates = updates.unwrap().into_inner();
     let before = next_state(&mut updates).await.pod.unwrap().policy;

@@ -5,6 +5,7 @@ mod balancing;
 mod ca;
 mod ca_cli;
 mod capture;
+mod catalog;
 mod cli;
 mod client_id;
 mod compromise;

@@ -81,7 +81,7 @@ async fn first_state(mesh: &Mesh, pod: &Pod) -> WatchResponse {
     let token = mesh.sandbox.folder.mint(mesh.sandbox.token_spec(pod).unwrap()).unwrap();
     let keyring = eventually(async || Ok(mesh.certify(&token).await?)).await.unwrap();
     let mut discovery = DiscoveryServiceClient::new(mesh.channel(&keyring, ports::CONTROL));
-    let request = WatchRequest { capabilities: Capabilities::all().names(), has_view: false };
+    let request = WatchRequest { capabilities: Capabilities::all().names(), ..Default::default() };
     let mut stream = discovery.watch(request).await.unwrap().into_inner();
     let mut services = Vec::new();
     loop {

@@ -9,10 +9,18 @@ const BATCH_BYTES: usize = 64 << 10;
 
 /// The items in order, in groups that each fit a message.
 pub fn by_size<T: Message>(items: impl IntoIterator<Item = T>) -> Vec<Vec<T>> {
+    in_groups_of(BATCH_BYTES, items)
+}
+
+/// The items in order. A group ends with the item that takes it to `group_bytes`.
+pub fn in_groups_of<T: Message>(
+    group_bytes: usize,
+    items: impl IntoIterator<Item = T>,
+) -> Vec<Vec<T>> {
     let mut groups = Vec::<Vec<T>>::new();
     let mut bytes = 0;
     for item in items {
-        if groups.is_empty() || bytes >= BATCH_BYTES {
+        if groups.is_empty() || bytes >= group_bytes {
             groups.push(Vec::new());
             bytes = 0;
         }

@@ -1,5 +1,6 @@
 //! The Services of a plane, and the differences by which a proxy follows them.
 
+pub mod digest;
 pub mod rules;
 pub mod topology;
 
@@ -25,6 +26,25 @@ pub struct Service {
     pub endpoints: BTreeMap<String, Endpoint>,
 }
 
+/// With this, two `Arc`s of one Service are equal without a look at its endpoints.
+impl Eq for Service {}
+
+/// Services by key, in whatever form they are held.
+pub trait Services: Sync {
+    fn get(&self, key: &str) -> Option<&Arc<Service>>;
+}
+
+impl Services for Catalog {
+    fn get(&self, key: &str) -> Option<&Arc<Service>> {
+        self.0.get(key)
+    }
+}
+
+/// The namespace with which a Service's key begins.
+pub fn namespace_of(key: &str) -> &str {
+    key.split_once('/').map_or("", |(namespace, _)| namespace)
+}
+
 impl Catalog {
     /// The least changes that turn `earlier` into this.
     pub fn changes_since(&self, earlier: &Self) -> Vec<ServiceChange> {
@@ -32,15 +52,20 @@ impl Catalog {
             ServiceChange { service: name.to_string(), removed: true, ..ServiceChange::default() }
         });
         let changed = self.0.iter().filter_map(|(name, service)| match earlier.0.get(name) {
-            Some(before) if Arc::ptr_eq(before, service) || before == service => None,
+            Some(before) if before == service => None,
             before => Some(service.change_since(name, before.map(Arc::as_ref))),
         });
         removed.chain(changed).collect()
     }
 
+    /// The same changes, cut so that each has few endpoints.
+    pub fn small_changes_since(&self, earlier: &Self) -> impl Iterator<Item = ServiceChange> + use<> {
+        self.changes_since(earlier).into_iter().flat_map(pieces)
+    }
+
     /// Becomes `now`, and returns the changes in groups that each fit a message.
     pub fn advance_to(&mut self, now: &Self) -> Vec<Vec<ServiceChange>> {
-        let changes = now.changes_since(self).into_iter().flat_map(pieces);
+        let changes = now.small_changes_since(self);
         self.clone_from(now);
         batch::by_size(changes)
     }

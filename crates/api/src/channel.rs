@@ -36,11 +36,27 @@ where
     F: Future<Output = io::Result<T>> + Send + 'static,
     T: Transport,
 {
+    with_window(None, keyring, trust_domain, dial)
+}
+
+/// Like [`to_plane`]. The plane may send each stream only `window` bytes ahead of its reader, and not
+/// the usual 2 MiB.
+pub fn with_window<F, T>(
+    window: Option<u32>,
+    keyring: &Arc<Keyring>,
+    trust_domain: TrustDomain,
+    dial: impl Fn() -> F + Send + 'static,
+) -> Channel
+where
+    F: Future<Output = io::Result<T>> + Send + 'static,
+    T: Transport,
+{
     let connector =
         TlsConnector::from(keyring.client_config(Expected::plane(trust_domain), tls::H2));
     // The scheme only keeps tonic from adding TLS of its own.
     Endpoint::from_static("http://plane")
         .origin(http::Uri::from_static("https://plane"))
+        .initial_stream_window_size(window)
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_INTERVAL)

@@ -9,7 +9,7 @@ use std::{borrow::Cow, sync::Arc};
 use borough_config::ServiceKey;
 
 use crate::{
-    catalog::{Catalog, Service},
+    catalog::{Service, Services},
     v1::{PeerAccess, RouteRule, RouteTable, route_filter::Kind},
 };
 
@@ -19,7 +19,7 @@ pub const MAX_BACKEND_FOR: usize = 16;
 /// What the proxies of one namespace are told.
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
-    pub catalog: &'a Catalog,
+    pub catalog: &'a dyn Services,
     pub access: Option<&'a PeerAccess>,
 }
 
@@ -48,7 +48,7 @@ impl<'a> Caller<'a> {
         if contains(&access.unlisted_by, peer) {
             return Err(Obstacle::Unlisted);
         }
-        let service = self.catalog.0.get(key).filter(|service| service.spec.imported);
+        let service = self.catalog.get(key).filter(|service| service.spec.imported);
         let is_agreed = service.is_some_and(|service| contains(&service.spec.backend_for, owner));
         if !is_agreed && !contains(&access.trusted_namespaces, owner) {
             return Err(Obstacle::NotAgreed);
@@ -67,7 +67,7 @@ impl<'a> Caller<'a> {
 
     /// `None` if the Service `key` names no fallback.
     pub fn fallback_of(&self, key: &str, dialled_port: u32) -> Option<Fallback<'a>> {
-        let named = self.catalog.0.get(key)?.spec.fallback.as_ref()?;
+        let named = self.catalog.get(key)?.spec.fallback.as_ref()?;
         let owner = ServiceKey::split(key)?.namespace;
         let port = if named.port == 0 { dialled_port } else { named.port };
         let service = self.reach(owner, &named.service, port);
@@ -131,6 +131,7 @@ fn contains(names: &[String], name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::catalog::Catalog;
     use crate::v1::{Endpoint, Mirror, RouteBackend, RouteFilter, RouteName, ServiceSpec};
 
     const IMPORT: &str = "bank/api@east";

@@ -28,6 +28,8 @@ use crate::{
 
 const NAMESPACES: usize = 50;
 const PODS_PER_SERVICE: usize = 10;
+/// One proxy in so many also calls the Service whose endpoints change.
+const PROXIES_PER_USER: usize = 10;
 const PORT: u16 = 8080;
 /// Calls to the API server or the plane that are under way at once.
 const PARALLEL: usize = 8;
@@ -112,15 +114,16 @@ impl Scale<'_> {
         add(Figure::ApiRequests, audit.catch_up()? as f64 * 60.0 / time / members);
         add(Figure::ApiWatches, audit.open_watches() as f64 / members);
 
-        for round in 0..options.rounds {
+        let pods = self.changing_pods();
+        let users = proxies.iter().filter(|proxy| proxy.uses_service_of(&pods[0])).count();
+        for _ in 0..options.rounds {
             add(Figure::Stat, self.stat(size).await?.as_secs_f64() * 1000.0);
-            let pods = &self.pods[round][..PODS_PER_SERVICE.min(size / NAMESPACES)];
             for ready in [&pods[1..], pods] {
                 sleep(Duration::from_millis(500)).await;
                 let started = Instant::now();
                 let change = self.bench.cluster.set_endpoints(&ready[0].app, ready, &[PORT]);
-                let (_, arrivals) = tokio::try_join!(change, crowd.await_change())?;
-                let p99 = arrivals[(size * 99).div_ceil(100) - 1];
+                let (_, arrivals) = tokio::try_join!(change, crowd.await_change(users))?;
+                let p99 = arrivals[(users * 99).div_ceil(100) - 1];
                 add(Figure::EndpointChange, (p99 - started).as_secs_f64() * 1000.0);
             }
         }
@@ -128,6 +131,12 @@ impl Scale<'_> {
         add(Figure::PlanePeakMemory, plane.daemon.memory("VmHWM")?);
         crowd.disconnect().await;
         Ok(())
+    }
+
+    /// Those of the Service whose endpoints change.
+    fn changing_pods(&self) -> &[Pod] {
+        let pods = &self.pods[1];
+        &pods[..PODS_PER_SERVICE.min(pods.len())]
     }
 
     /// Each is called by two pods and calls two: one of its own namespace, and one of the next.
@@ -145,10 +154,11 @@ impl Scale<'_> {
             let called =
                 [&pods[(number + 1) % count], &self.pods[(index + 1) % NAMESPACES][number]];
             let pod = &pods[number];
+            let also_used = (number % PROXIES_PER_USER == 0).then(|| &self.changing_pods()[0]);
             let keyring = process::eventually("a certificate", async || {
                 plane.keyring_of(pod, service.clone()).await
             });
-            Ok(Arc::new(Simulated::new(plane, keyring.await?, pod, callers, called)))
+            Ok(Arc::new(Simulated::new(plane, keyring.await?, pod, callers, called, also_used)))
         });
         proxies.buffered(PARALLEL).try_collect().await
     }

@@ -1,8 +1,11 @@
 //! What the plane knows of its members and peers, in the form that its services need. It is a pure
 //! function of the members' snapshots and the peers' facts, and is published only when it differs.
 
+mod assemble;
 mod build;
 mod bundles;
+mod changes;
+mod differences;
 mod egress;
 mod endpoints;
 mod exports;
@@ -11,12 +14,15 @@ mod failover;
 pub(crate) mod fixtures;
 mod gateway;
 mod handle;
+#[cfg(test)]
+mod incremental_tests;
 mod peer;
 mod policies;
 mod routes;
 mod selection;
 mod selectorless;
 mod splits;
+mod subscribers;
 #[cfg(test)]
 mod tests;
 mod tracings;
@@ -40,7 +46,7 @@ use borough_pki::{Principal, RootSet, SpiffeId, jwt::JwtKey};
 
 use self::selectorless::Selectorless;
 pub(crate) use self::{
-    build::{Siblings, member as build_member},
+    build::{LastBuild, Siblings, rebuild_member},
     bundles::jwt_keys_as_sent,
     egress::{AdmittedEgress, EgressDocuments, egress_selecting},
     exports::{ExportObstacle, Exports, MAX_EXPORTED_ENDPOINTS, MAX_EXPORTED_PORTS},
@@ -56,6 +62,7 @@ pub(crate) use self::{
         Backends, MAX_PORTS, MAX_REVISIONS, Obstacle, Revisions, Split, Stage, apply_splits,
         revision_of,
     },
+    subscribers::Interest,
     tracings::{AdmittedTracing, Tracings},
 };
 use crate::config::Config;
@@ -80,7 +87,7 @@ pub(crate) struct Directory {
     members: BTreeMap<Namespace, Arc<Member>>,
     peers: Arc<BTreeMap<PeerName, FederatedPeer>>,
     /// What is exported to each peer, in the order of `peers`.
-    exports: Vec<Exports>,
+    exports: Vec<Arc<Exports>>,
     /// The Services of all members, and those of peers.
     pub(crate) catalog: Catalog,
     /// Has an entry for each member that has routes.
@@ -94,7 +101,7 @@ pub(crate) struct Member {
     pub(crate) namespace_uid: String,
     /// Tells this membership from the namespace's earlier ones.
     pub(crate) epoch: Option<Epoch>,
-    pub(crate) pods: BTreeMap<PodUid, PodEntry>,
+    pub(crate) pods: BTreeMap<PodUid, Arc<PodEntry>>,
     /// The unfinished pods of the plane's gateway. Only the plane's own namespace has any.
     gateway_pods: Vec<Arc<Pod>>,
     /// The live pod that has each address.
@@ -144,6 +151,9 @@ pub(crate) struct PodEntry {
     pub(crate) local: LocalPod,
 }
 
+/// With this, two `Arc`s of one entry are equal without a look at it.
+impl Eq for PodEntry {}
+
 impl Member {
     fn add_breach(&mut self, breach: String) {
         self.watch_errors.push(breach.clone());
@@ -151,7 +161,7 @@ impl Member {
     }
 
     fn pod_at(&self, address: IpAddr) -> Option<&PodEntry> {
-        self.pods.get(self.holders.get(&address)?)
+        self.pods.get(self.holders.get(&address)?).map(Arc::as_ref)
     }
 }
 
@@ -250,7 +260,7 @@ impl Directory {
     }
 
     pub(crate) fn peers(&self) -> impl Iterator<Item = (&PeerName, &FederatedPeer, &Exports)> {
-        self.peers.iter().zip(&self.exports).map(|((name, peer), exports)| (name, peer, exports))
+        self.peers.iter().zip(&self.exports).map(|((name, peer), exports)| (name, peer, &**exports))
     }
 
     pub(crate) fn peer_of(
@@ -402,112 +412,22 @@ impl Directory {
     }
 
     pub(crate) fn pod(&self, uid: &PodUid) -> Option<&PodEntry> {
-        self.members.values().find_map(|member| member.pods.get(uid))
+        self.members.values().find_map(|member| member.pods.get(uid)).map(Arc::as_ref)
     }
 
     pub(crate) fn pod_in(&self, namespace: &Namespace, uid: &PodUid) -> Option<&PodEntry> {
-        self.member(namespace)?.pods.get(uid)
+        self.member(namespace)?.pods.get(uid).map(Arc::as_ref)
     }
 
     pub(crate) fn pods(&self) -> impl Iterator<Item = &PodEntry> {
-        self.members.values().flat_map(|member| member.pods.values())
+        self.members.values().flat_map(|member| member.pods.values()).map(Arc::as_ref)
     }
 
     pub(crate) fn pods_in(
         &self,
         namespace: &Namespace,
     ) -> impl Iterator<Item = &PodEntry> + Clone + use<'_> {
-        self.member(namespace).into_iter().flat_map(|member| member.pods.values())
-    }
-
-    /// Returns the directory with this member, or `None` if nothing would change.
-    fn with_member(&self, namespace: &Namespace, mut member: Member) -> Option<Self> {
-        if self.member(namespace) == Some(&member) {
-            return None;
-        }
-        // Unchanged Services keep their `Arc`, which makes comparing two catalogs quick.
-        for (name, service) in &mut member.catalog.0 {
-            share_if_equal(service, self.catalog.0.get(name));
-        }
-        share_if_equal(
-            &mut member.every_pod,
-            self.member(namespace).map(|member| &member.every_pod),
-        );
-        let mut members = self.members.clone();
-        members.insert(namespace.clone(), Arc::new(member));
-        Some(self.assemble(members, self.peers.clone()))
-    }
-
-    pub(crate) fn without_member(&self, namespace: &Namespace) -> Self {
-        let mut members = self.members.clone();
-        members.remove(namespace);
-        self.assemble(members, self.peers.clone())
-    }
-
-    /// Returns the directory with these peers, or `None` if nothing would change.
-    pub(crate) fn with_peers(&self, peers: BTreeMap<PeerName, FederatedPeer>) -> Option<Self> {
-        (*self.peers != peers).then(|| self.assemble(self.members.clone(), Arc::new(peers)))
-    }
-
-    fn assemble(
-        &self,
-        members: BTreeMap<Namespace, Arc<Member>>,
-        peers: Arc<BTreeMap<PeerName, FederatedPeer>>,
-    ) -> Self {
-        let exports = peers
-            .iter()
-            .map(|(name, peer)| {
-                let mut exports = Exports::new(name, &peer.spec.exports, &self.home, &members);
-                if !peer.is_in_this_cluster() {
-                    catalog::topology::remove_from(&mut exports.catalog);
-                }
-                exports
-            })
-            .collect();
-        let catalog =
-            Catalog(members.values().flat_map(|member| member.catalog.0.clone()).collect());
-        let home = self.home.clone();
-        let trust_domain = self.trust_domain.clone();
-        let mut next = Self {
-            home,
-            gateway_account: self.gateway_account.clone(),
-            trust_domain,
-            ca: self.ca.clone(),
-            members,
-            peers: peers.clone(),
-            exports,
-            catalog,
-            consumer_routes: BTreeMap::new(),
-            listings: self.listings.clone(),
-        };
-        for member in next.members.values() {
-            for service in &member.selectorless {
-                let mut resolved = Arc::new(service.resolve(&next));
-                share_if_equal(&mut resolved, self.catalog.0.get(&service.key));
-                next.catalog.0.insert(service.key.clone(), resolved);
-            }
-        }
-        for (name, peer) in &*peers {
-            for (service, imported) in &peer.imports.0 {
-                let keys = next.keys_of_import(name, service);
-                let mut imported = imported.clone();
-                // While a peer's workloads move to its sibling, each of the two exports only its
-                // own pods. So their endpoints are joined.
-                let twins = peers.values().filter(|other| peer.is_sibling_of(other));
-                for theirs in twins.filter_map(|twin| twin.imports.0.get(service)) {
-                    Arc::make_mut(&mut imported).endpoints.extend(theirs.endpoints.clone());
-                }
-                next.catalog.0.extend(keys.into_iter().map(|key| (key, imported.clone())));
-            }
-        }
-        let with_routes =
-            next.members.iter().filter(|(_, member)| !member.routes.in_force.is_empty());
-        let consumer_routes = with_routes.map(|(namespace, member)| {
-            let before = self.consumer_routes(namespace);
-            (namespace.clone(), ConsumerRoutes::of(&next, namespace, &member.routes, before))
-        });
-        next.consumer_routes = consumer_routes.collect();
-        next
+        self.member(namespace).into_iter().flat_map(|member| member.pods.values()).map(Arc::as_ref)
     }
 }
 
@@ -518,10 +438,4 @@ pub(crate) fn epochs_as_sent<'a>(
         .into_iter()
         .map(|(namespace, epoch)| (namespace.to_string(), epoch.to_string()))
         .collect()
-}
-
-fn share_if_equal(service: &mut Arc<catalog::Service>, before: Option<&Arc<catalog::Service>>) {
-    if let Some(same) = before.filter(|before| *before == service) {
-        *service = same.clone();
-    }
 }

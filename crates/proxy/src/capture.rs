@@ -136,9 +136,9 @@ impl Capture {
     /// Brings the listeners in line with a new view, or with a port that was taken over.
     pub(crate) fn follow(&self, view: &View) {
         let State { book, held, forwarded } = &mut *self.state.lock();
-        forwarded.retain(|name| view.catalog.0.contains_key(name));
+        forwarded.retain(|name| view.catalog.contains(name));
         for (name, held) in &mut *held {
-            match (view.catalog.0.get(&name.service), book.get(&name.line())) {
+            match (view.catalog.get(&name.service), book.get(&name.line())) {
                 (Some(service), Some(address)) => self.listen(held, name, address, service, view),
                 _ => *held = Held::default(),
             }
@@ -181,7 +181,7 @@ impl Capture {
         let State { book, forwarded, .. } = &mut *self.state.lock();
         let key = &name.service;
         let view = self.view.load_full();
-        let service = view.as_ref().and_then(|view| view.catalog.0.get(key).cloned());
+        let service = view.as_ref().and_then(|view| view.catalog.get(key).cloned());
         let is_unknown = view.as_ref().is_none_or(|view| view.is_unknown(key));
         let may_be_new = view.as_ref().is_some_and(|view| view.outage.is_some());
         let Some((view, service)) = view.zip(service) else {

@@ -27,7 +27,7 @@ use crate::{
     authz::Authorizer,
     capture::Capture,
     metrics::Metrics,
-    view::{Outage, View},
+    view::{Outage, Received, View},
     workload_api,
 };
 
@@ -48,6 +48,8 @@ const HURRIED_PAUSE: Duration = Duration::from_millis(250);
 /// long to bring its last message, which narrows the proxy's trust.
 const LAST_MESSAGE_TIME_LIMIT: Duration = Duration::from_secs(1);
 const TRUST_POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// What the plane sends ahead waits in the proxy's memory, and a first view can have many MiB.
+const STREAM_WINDOW: u32 = 128 << 10;
 const DISOWNED: &str = "the roots that verified it count no longer";
 
 /// Where the proxy finds its plane, and what it shows to it.
@@ -162,13 +164,14 @@ async fn follow_mounted_trust(
 async fn stay_connected(shared: &Shared, handles: Handles<'_>, drained: &CancellationToken) {
     shared.certified.notified().await;
     let mut backlog = Backlog::new();
+    let mut received = Received::default();
     let mut retry = Retry::new("no connection to the plane");
     loop {
         let mut changes = shared.plane.subscribe();
         let current = changes.borrow().clone();
         let channel = current.channel(handles.keyring.credential.load_full());
         let verified_by = current.anchors.verified_roots();
-        let mut following = pin!(discovery::follow(channel.clone(), &verified_by, shared, handles));
+        let mut following = pin!(discovery::follow(channel.clone(), &mut received, &verified_by, shared, handles));
         let disowned = async {
             drop(changes.wait_for(|plane| !plane.anchors.still_trusts(&verified_by)).await)
         };
@@ -241,7 +244,7 @@ impl Plane {
         let keyring = Keyring::anonymous(self.trust());
         let address = self.address.clone();
         keyring.credential.store(credential);
-        channel::to_plane(&keyring, self.trust_domain.clone(), move || {
+        channel::with_window(Some(STREAM_WINDOW), &keyring, self.trust_domain.clone(), move || {
             channel::dial_tcp(address.clone())
         })
     }

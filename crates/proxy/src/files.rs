@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, Permissions},
-    io,
+    io::{self, BufWriter, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
 };
@@ -47,8 +47,19 @@ pub(crate) fn put(path: &Path, content: &[u8]) -> io::Result<()> {
     if fs::read(path).is_ok_and(|there| there == content) {
         return Ok(());
     }
+    put_with(path, |file| file.write_all(content))
+}
+
+/// Like [`put`], for content that is not in memory.
+pub(crate) fn put_with(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> io::Result<()> {
     let draft = path.with_extension("draft");
-    fs::write(&draft, content)?;
+    let mut file = BufWriter::new(File::create(&draft)?);
+    write(&mut file)?;
+    // A program that is still open for writing cannot be run.
+    drop(file.into_inner()?);
     fs::set_permissions(&draft, Permissions::from_mode(0o755))?;
     fs::rename(draft, path)
 }

@@ -1,26 +1,27 @@
 //! The proxy's copy of the mesh, as the plane last described it, and where a dial of an address goes.
 
+mod catalog;
 mod fallback;
-mod members;
 mod outage;
+mod received;
 mod routes;
 mod unrouted;
 
 use std::{
-    collections::{HashMap, HashSet},
     net::{IpAddr, SocketAddr},
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 
 use arc_swap::ArcSwapOption;
-use borough_api::{
-    catalog::{Catalog, Service},
-    v1::{Endpoint, LocalPod, OwnGateway},
-};
+use borough_api::v1::{Endpoint, LocalPod, OwnGateway};
 use borough_config::ServiceKey;
-use borough_takeover::snapshot::MeshSnapshot;
 
-pub(crate) use self::outage::Outage;
+use self::catalog::{Editor, Holder};
+pub(crate) use self::{
+    catalog::{Catalog, MeshAddresses},
+    outage::Outage,
+    received::{Received, domains},
+};
 
 /// `None` until the plane has first answered. The last view stays while the plane is away.
 pub(crate) type SharedView = Arc<ArcSwapOption<View>>;
@@ -68,18 +69,6 @@ pub(crate) struct View {
     pub(crate) unknown_routes: Vec<String>,
     /// Set from the loss of the plane until it is back.
     pub(crate) outage: Option<Arc<Outage>>,
-    /// An index by address, which is built when it is first needed.
-    holders: OnceLock<HashMap<IpAddr, Vec<Holder>>>,
-    /// The addresses of the endpoints that are pods with no proxy, built in the same way.
-    plain_pods: OnceLock<HashSet<IpAddr>>,
-}
-
-/// A Service that has some address: as its cluster address, or as the address of one of its meshed pods.
-#[derive(Debug, Clone)]
-struct Holder {
-    service: Arc<str>,
-    /// `None` for a cluster address.
-    pod_uid: Option<String>,
 }
 
 impl View {
@@ -96,10 +85,13 @@ impl View {
 
     /// The address in the other family, of the meshed pod that has this one.
     pub(crate) fn other_address_of(&self, address: IpAddr) -> Option<IpAddr> {
-        let endpoint = |holder: &Holder| {
-            self.catalog.0.get(&holder.service)?.endpoints.get(holder.pod_uid.as_ref()?)
-        };
-        self.holders().get(&address)?.iter().find_map(endpoint)?.other_address.parse().ok()
+        self.catalog.other_address_of(address)
+    }
+
+    /// Whether a member's Service has this address, or a pod that the plane has told of. A call to any
+    /// other leaves the mesh.
+    pub(crate) fn is_of_member(&self, address: IpAddr) -> bool {
+        self.catalog.has_address(address)
     }
 
     /// Whether the pod's app expects a header of the PROXY protocol at this port.
@@ -109,122 +101,52 @@ impl View {
 
     /// Keeps the Services that `before` had in namespaces which the plane cannot list now. Their
     /// plaintext endpoints are dropped, as another pod may have taken such an address.
-    pub(crate) fn with_last_known(mut self, before: &Self) -> Self {
-        for (name, service) in &before.catalog.0 {
-            if self.is_unknown(name) {
-                let mut service = Service::clone(service);
-                service.endpoints.retain(|_, endpoint| !endpoint.spiffe_id.is_empty());
-                self.catalog.0.insert(name.clone(), Arc::new(service));
+    fn with_last_known(mut self, before: &Self) -> Self {
+        let mut editor = Editor::of(self.catalog.clone());
+        for namespace in &self.unknown_namespaces {
+            for known in before.catalog.entries_in(namespace) {
+                let key = known.key();
+                if !self.is_unknown(key) {
+                    continue;
+                }
+                let meshed = known.endpoints().filter(|endpoint| !endpoint.spiffe_id.is_empty());
+                editor.put(key, known.spec(), meshed.collect());
                 // The plane cannot attach the pod's own routes to ports that it does not know.
-                if let Some(routes) = before.pod.consumer_routes.get(&**name) {
-                    self.pod
-                        .consumer_routes
-                        .entry(name.to_string())
-                        .or_insert_with(|| routes.clone());
+                if let Some(routes) = before.pod.consumer_routes.get(key) {
+                    self.pod.consumer_routes.entry(key.into()).or_insert_with(|| routes.clone());
                 }
             }
         }
+        self.catalog = editor.finish();
         self
     }
 
     /// How the mesh carries a dial of a literal address, if it does.
     pub(crate) fn destination_of(&self, address: SocketAddr) -> Option<Destination> {
-        let holders = self.holders().get(&address.ip())?.iter();
-        let mut holders = holders.filter_map(|Holder { service: key, pod_uid }| {
-            Some((key, self.catalog.0.get(key)?, pod_uid))
-        });
-        if holders.clone().any(|(_, service, _)| !service.spec.by_address) {
+        let holders = self.catalog.holders(address.ip());
+        if holders.iter().any(|holder| !holder.entry.flags().by_address) {
             return None;
         }
         let port = address.port();
-        holders.find_map(|(key, service, uid)| match uid {
-            None => service
-                .spec
-                .ports
-                .contains(&port.into())
-                .then(|| Destination::Service { service: key.clone(), port }),
-            Some(uid) => {
-                let endpoint =
-                    service.endpoints.get(uid).filter(|endpoint| opens(endpoint, port))?;
-                Some(Destination::Pod {
-                    service: key.clone(),
-                    host: address_label(endpoint).into(),
-                    port,
-                })
-            }
-        })
-    }
-
-    /// Adds each address that a member's Service or endpoint has.
-    pub(crate) fn describe_in(&self, snapshot: &mut MeshSnapshot) {
-        let services = self.catalog.0.values().filter(|service| !service.spec.imported);
-        let endpoints = services.flat_map(|service| service.endpoints.values());
-        let plain = endpoints.filter(|endpoint| endpoint.spiffe_id.is_empty());
-        snapshot
-            .unmeshed
-            .extend(plain.filter_map(|endpoint| endpoint.address.parse::<IpAddr>().ok()));
-        for (address, holders) in self.holders() {
-            let is_meshed = |holder: &Holder| self.catalog.0[&holder.service].spec.by_address;
-            let set = match holders.first() {
-                _ if !holders.iter().all(is_meshed) => &mut snapshot.unmeshed,
-                Some(Holder { pod_uid: Some(_), .. }) => &mut snapshot.pods,
-                _ => &mut snapshot.services,
+        holders.into_iter().find_map(|Holder { entry, endpoint }| {
+            let service = entry.key().into();
+            let Some(endpoint) = endpoint else {
+                let has_port = entry.service().spec.ports.contains(&port.into());
+                return has_port.then_some(Destination::Service { service, port });
             };
-            set.insert(*address);
-        }
-        let unmeshed = snapshot.unmeshed.iter().copied();
-        snapshot.foreign = unmeshed.filter(|address| !self.is_of_member(*address)).collect();
+            let host = address_label(&endpoint).into();
+            opens(&endpoint, port).then_some(Destination::Pod { service, host, port })
+        })
     }
 
     /// Whether this is the Service's cluster address, or that of one of its meshed pods.
     pub(crate) fn is_address_of(&self, service: &str, address: IpAddr) -> bool {
-        let mut holders = self.holders().get(&address).into_iter().flatten();
-        holders.any(|holder| &*holder.service == service)
+        self.catalog.holders(address).iter().any(|holder| holder.entry.key() == service)
     }
 
     /// The Service whose cluster address this is.
     pub(crate) fn service_at(&self, address: IpAddr) -> Option<&str> {
-        let holder =
-            self.holders().get(&address)?.iter().find(|holder| holder.pod_uid.is_none())?;
-        Some(&holder.service)
-    }
-
-    /// Imported Services are left out. A peer's addresses may be of another network, and a peer that
-    /// could list any address could divert any call.
-    fn holders(&self) -> &HashMap<IpAddr, Vec<Holder>> {
-        self.holders.get_or_init(|| {
-            let mut holders = HashMap::<_, Vec<_>>::new();
-            let own = self.catalog.0.iter().filter(|(_, service)| !service.spec.imported);
-            let mut own = Vec::from_iter(own);
-            // Headless Services come first, as the app most likely got a pod's address from one.
-            own.sort_by_key(|(key, service)| {
-                (key.ends_with(ServiceKey::EVERY_POD), !service.spec.headless)
-            });
-            for (key, service) in own {
-                // A Service with no selector can name another member's pod, and must not get its dials.
-                let namespace = ServiceKey::split(key).map(|key| key.namespace).unwrap_or_default();
-                let of_namespace = format!("/ns/{namespace}/sa/");
-                let meshed = service
-                    .endpoints
-                    .values()
-                    .filter(|endpoint| endpoint.spiffe_id.contains(&of_namespace));
-                let pods = meshed.flat_map(|endpoint| {
-                    [&endpoint.address, &endpoint.other_address]
-                        .map(|address| (address, Some(endpoint.pod_uid.clone())))
-                });
-                for (address, pod_uid) in
-                    service.spec.addresses.iter().map(|address| (address, None)).chain(pods)
-                {
-                    if let Ok(address) = address.parse() {
-                        holders
-                            .entry(address)
-                            .or_default()
-                            .push(Holder { service: key.clone(), pod_uid });
-                    }
-                }
-            }
-            holders
-        })
+        Some(self.catalog.service_at(address)?.key())
     }
 }
 
@@ -253,7 +175,7 @@ pub(crate) fn is_named(endpoint: &Endpoint, host: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use borough_api::v1::ServiceSpec;
+    use borough_api::{catalog::Service, v1::ServiceSpec};
 
     use super::*;
 
@@ -279,10 +201,7 @@ mod tests {
         };
         edit(&mut spec);
         let mut view = View::default();
-        view.catalog.0.insert(
-            service.into(),
-            Service { spec, endpoints: [("u".into(), endpoint)].into() }.into(),
-        );
+        view.catalog.insert(service, Service { spec, endpoints: [("u".into(), endpoint)].into() });
         ["10.96.0.9:80", "10.96.0.9:8080", "[fd00::7]:8080", "[fd00::7]:80"]
             .map(|address| view.destination_of(address.parse().unwrap()).is_some())
     }
@@ -291,7 +210,7 @@ mod tests {
     fn the_pods_own_routes_for_a_member_that_the_plane_cannot_list_are_kept() {
         let mut before = View::default();
         for key in ["bank/api", "lab/api"] {
-            before.catalog.0.insert(key.into(), Arc::default());
+            before.catalog.insert(key, Service::default());
             before.pod.consumer_routes.insert(key.into(), Default::default());
         }
         let view = View { unknown_namespaces: vec!["bank".into()], ..View::default() };
@@ -303,7 +222,7 @@ mod tests {
     fn a_service_of_an_unlisted_member_keeps_the_addresses_that_it_had_and_gains_none() {
         let spec = ServiceSpec { addresses: vec!["10.96.0.9".into()], ..Default::default() };
         let mut before = View::default();
-        before.catalog.0.insert("bank/api".into(), Service { spec, endpoints: [].into() }.into());
+        before.catalog.insert("bank/api", Service { spec, endpoints: [].into() });
         let view = View { unknown_namespaces: vec!["bank".into()], ..View::default() };
         let view = view.with_last_known(&before);
         assert!(view.is_address_of("bank/api", [10, 96, 0, 9].into()));

@@ -2,8 +2,9 @@
 //! outside can go on, and calls into the mesh can be refused, while the proxy or its plane is away.
 
 use std::{
+    cell::RefCell,
     collections::BTreeSet,
-    fs,
+    fs, io,
     net::{IpAddr, SocketAddr},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -14,11 +15,11 @@ use std::{
 use borough_config::PEER_ZONE;
 use hickory_proto::{op::Message, rr::Name};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
 
 pub const FILE: &str = "mesh.json";
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct MeshSnapshot {
     /// Of meshed Services.
     pub services: BTreeSet<IpAddr>,
@@ -44,6 +45,15 @@ pub struct SnapshotCache {
 /// The file's inode, and when it was written.
 type Version = (u64, SystemTime);
 
+/// A JSON array that is written as its items come.
+struct Streamed<I>(RefCell<I>);
+
+impl<I: Iterator<Item = IpAddr>> Serialize for Streamed<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&mut *self.0.borrow_mut())
+    }
+}
+
 impl SnapshotCache {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, last: Mutex::default() }
@@ -64,6 +74,27 @@ impl SnapshotCache {
 impl MeshSnapshot {
     pub fn read(folder: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(folder.join(FILE)).ok()?).ok()
+    }
+
+    /// Writes the file's content with further meshed addresses, which need never be in memory together.
+    pub fn write_with(
+        &self,
+        more_services: impl Iterator<Item = IpAddr>,
+        more_pods: impl Iterator<Item = IpAddr>,
+        out: impl io::Write,
+    ) -> io::Result<()> {
+        let Self { services, pods, unmeshed, foreign, zones, nameservers } = self;
+        let services = Streamed(services.iter().copied().chain(more_services).into());
+        let pods = Streamed(pods.iter().copied().chain(more_pods).into());
+        let mut serializer = serde_json::Serializer::new(out);
+        let mut fields = serializer.serialize_map(None)?;
+        fields.serialize_entry("services", &services)?;
+        fields.serialize_entry("pods", &pods)?;
+        fields.serialize_entry("unmeshed", unmeshed)?;
+        fields.serialize_entry("foreign", foreign)?;
+        fields.serialize_entry("zones", zones)?;
+        fields.serialize_entry("nameservers", nameservers)?;
+        Ok(fields.end()?)
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
@@ -151,6 +182,19 @@ mod tests {
         assert!(Arc::ptr_eq(&cache.read().unwrap(), &cache.read().unwrap()));
         put(&snapshot());
         assert_eq!(*cache.read().unwrap(), snapshot());
+    }
+
+    #[test]
+    fn addresses_that_are_added_while_it_is_written_are_read_back() {
+        let service = IpAddr::from([10, 96, 0, 10]);
+        let pods = [[10, 244, 0, 9], [10, 244, 0, 10]].map(IpAddr::from);
+        let mut expected = snapshot();
+        expected.foreign.insert([10, 244, 0, 8].into());
+        let mut bytes = Vec::new();
+        expected.write_with([service].into_iter(), pods.into_iter(), &mut bytes).unwrap();
+        expected.services.insert(service);
+        expected.pods.extend(pods);
+        assert_eq!(serde_json::from_slice::<MeshSnapshot>(&bytes).unwrap(), expected);
     }
 
     #[test]

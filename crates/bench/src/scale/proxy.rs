@@ -1,11 +1,13 @@
 //! Proxies that carry nothing, and speak to the plane as real ones do: each has its own certificate,
-//! address and connection, follows discovery, and reports four busy series every second.
+//! address and connection, follows discovery with the digests that it holds, and reports four busy series
+//! every second.
 
 use std::{
+    collections::BTreeMap,
     convert::Infallible,
     net::Ipv4Addr,
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -13,9 +15,9 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use borough_api::{
-    batch, channel,
+    batch, catalog::digest::key_hash, channel,
     v1::{
-        CounterReport, Direction, Hello, ReportRequest, SeriesDelta, SeriesKey, WatchRequest,
+        CounterReport, Direction, Hello, NamespaceDigest, ReportRequest, SeriesDelta, SeriesKey, ServicesInUse, WatchRequest,
         report_request::Message as Say, report_response::Message as Reply,
         report_service_client::ReportServiceClient,
     },
@@ -23,6 +25,7 @@ use borough_api::{
 use borough_config::{Capabilities, TrustDomain, VERSION, ports};
 use borough_pki::tls::Keyring;
 use bytes::Bytes;
+use prost::Message;
 use tokio::{
     net::TcpSocket,
     sync::{mpsc, watch},
@@ -48,6 +51,10 @@ pub struct Simulated {
     source: Ipv4Addr,
     keys: Vec<SeriesKey>,
     last_sequence: AtomicU64,
+    /// The keys of its own Service, and of those that it calls.
+    in_use: Vec<String>,
+    /// The digest of each namespace, as of the last whole state.
+    held: Mutex<BTreeMap<String, u64>>,
 }
 
 /// All the proxies, connected.
@@ -72,6 +79,17 @@ struct Outline {
     services: Vec<Bytes>,
     #[prost(bool, tag = 4)]
     synced: bool,
+    #[prost(fixed64, repeated, tag = 80)]
+    kept_digests: Vec<u64>,
+    #[prost(message, optional, tag = 81)]
+    digest: Option<NamespaceDigest>,
+}
+
+/// A `ServiceChange` of which only the Service's key is read.
+#[derive(prost::Message)]
+struct ChangeOutline {
+    #[prost(string, tag = 1)]
+    service: String,
 }
 
 impl Crowd {
@@ -91,7 +109,7 @@ impl Crowd {
             });
         }
         let mut crowd = Self { tasks, news, backfill };
-        crowd.await_all(News::Served).await?;
+        crowd.await_news(News::Served, proxies.len()).await?;
         Ok(crowd)
     }
 
@@ -102,17 +120,16 @@ impl Crowd {
     /// Leaves the plane with what an hour of the same traffic would.
     pub async fn report_the_last_hour(&mut self) -> Result<()> {
         self.backfill.send_replace(());
-        self.await_all(News::Backfilled).await.map(drop)
+        self.await_news(News::Backfilled, self.tasks.len()).await.map(drop)
     }
 
-    /// When each proxy had the next change of a Service, earliest first.
-    pub async fn await_change(&mut self) -> Result<Vec<Instant>> {
-        self.await_all(News::Changed).await
+    /// When each of the `users` of a Service had its next change, earliest first.
+    pub async fn await_change(&mut self, users: usize) -> Result<Vec<Instant>> {
+        self.await_news(News::Changed, users).await
     }
 
-    async fn await_all(&mut self, wanted: News) -> Result<Vec<Instant>> {
+    async fn await_news(&mut self, wanted: News, count: usize) -> Result<Vec<Instant>> {
         let mut times = Vec::new();
-        let count = self.tasks.len();
         while times.len() < count {
             tokio::select! {
                 news = timeout(PATIENCE, self.news.recv()) => match news {
@@ -133,6 +150,7 @@ impl Simulated {
         pod: &Pod,
         callers: [&Pod; 2],
         called: [&Pod; 2],
+        also_used: Option<&Pod>,
     ) -> Self {
         let trust_domain = plane.record.trust_domain.clone();
         let key = |direction: Direction, peer: &Pod, server: &Pod, port: u16| SeriesKey {
@@ -142,7 +160,7 @@ impl Simulated {
                 "spiffe://{trust_domain}/ns/{}/sa/{}",
                 peer.namespace, peer.app
             ),
-            service: format!("{}/{}", server.namespace, server.app),
+            service: service_of(server),
             port: port.into(),
             ..SeriesKey::default()
         };
@@ -157,7 +175,13 @@ impl Simulated {
             source: [127, b, c, d].into(),
             keys: keys.concat(),
             last_sequence: 0.into(),
+            in_use: called.into_iter().chain([pod]).chain(also_used).map(service_of).collect(),
+            held: Mutex::default(),
         }
+    }
+
+    pub fn uses_service_of(&self, pod: &Pod) -> bool {
+        self.in_use.contains(&service_of(pod))
     }
 
     async fn run(
@@ -186,6 +210,7 @@ impl Simulated {
         let report = self.report(0, 1);
         let mut awaited = Some((report.sequence, News::Served));
         let mut has_changes = false;
+        let mut digests = Vec::new();
         say(Say::Counters(report)).await?;
         let mut ticks = interval_at(tokio::time::Instant::now() + SECOND + phase, SECOND);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
@@ -194,9 +219,15 @@ impl Simulated {
             tokio::select! {
                 update = updates.message() => {
                     let update = update?.context("discovery ended")?;
-                    has_changes |= !update.services.is_empty();
-                    if update.synced && std::mem::take(&mut has_changes) {
-                        tell(News::Changed);
+                    for change in update.services {
+                        has_changes |= self.in_use.contains(&ChangeOutline::decode(change)?.service);
+                    }
+                    digests.extend(update.digest);
+                    if update.synced {
+                        self.hold(std::mem::take(&mut digests));
+                        if std::mem::take(&mut has_changes) {
+                            tell(News::Changed);
+                        }
                     }
                 }
                 reply = replies.message() => {
@@ -227,17 +258,36 @@ impl Simulated {
         let mut discovery = Grpc::new(channel.clone());
         discovery.ready().await?;
         let method = http::uri::PathAndQuery::from_static("/borough.v1.DiscoveryService/Watch");
-        let updates = discovery.server_streaming(
-            Request::new(WatchRequest {
-                capabilities: Capabilities::all().names(),
-                has_view: false,
-            }),
-            method,
-            ProstCodec::default(),
-        );
+        let key_hashes = self.in_use.iter().map(|key| key_hash(key)).collect();
+        let held_digests = Vec::from_iter(self.held().values().copied());
+        let request = WatchRequest {
+            capabilities: Capabilities::all().names(),
+            has_view: !held_digests.is_empty(),
+            held_digests,
+            in_use: Some(ServicesInUse { key_hashes }),
+        };
+        let updates = discovery.server_streaming(Request::new(request), method, ProstCodec::default());
         let mut updates: Streaming<Outline> = updates.await?.into_inner();
-        while !updates.message().await?.context("discovery ended")?.synced {}
-        Ok((channel, updates))
+        let mut kept = Vec::new();
+        let mut digests = Vec::new();
+        loop {
+            let update = updates.message().await?.context("discovery ended")?;
+            kept.extend(update.kept_digests);
+            digests.extend(update.digest);
+            if update.synced {
+                self.held().retain(|_, digest| kept.contains(digest));
+                self.hold(digests);
+                return Ok((channel, updates));
+            }
+        }
+    }
+
+    fn held(&self) -> MutexGuard<'_, BTreeMap<String, u64>> {
+        self.held.lock().expect("nothing panics with the lock")
+    }
+
+    fn hold(&self, digests: Vec<NamespaceDigest>) {
+        self.held().extend(digests.into_iter().map(|it| (it.namespace, it.digest)));
     }
 
     fn channel(&self) -> Channel {
@@ -271,6 +321,10 @@ impl Simulated {
             ..Default::default()
         }
     }
+}
+
+fn service_of(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace, pod.app)
 }
 
 /// The age and the length of each stretch that the plane keeps apart.

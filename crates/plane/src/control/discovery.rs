@@ -1,19 +1,21 @@
 //! Streams the directory to a proxy.
 //!
 //! Each stream remembers what it last sent and sends the difference, so a slow proxy gets fewer,
-//! larger changes and never a queue.
+//! larger changes and never a queue. The directory decides when a stream wakes.
 
 mod connect;
 mod egress;
 mod policy;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{Router, body::Body, extract::State, routing::post};
 use borough_api::{
     catalog::Catalog,
-    v1::{LocalPod, OwnGateway, TrustedDomain, TrustedDomains, WatchResponse},
+    v1::{LocalPod, OwnGateway, TrustedDomain, TrustedDomains, WatchRequest, WatchResponse},
 };
 use borough_config::{Capabilities, Capability, Namespace, RENEW_NOW};
 use borough_pki::{Verified, tls::Keyring};
@@ -21,18 +23,20 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status};
 
-use self::{egress::SelectedEgress, policy::Selected, snapshot::CatalogSnapshot};
+use self::{egress::SelectedEgress, policy::Selected, snapshot::{CatalogSnapshot, KnownParts}};
 use super::{Out, Stream, flow_control::Transfers, if_changed, respond, send, wire};
 use crate::{
     attest::{Attested, Eviction, check_root_is_trusted},
     audit::Audit,
-    directory::{ConsumerRoutes, Directory, DirectoryReader, PodEntry, epochs_as_sent},
+    directory::{ConsumerRoutes, Directory, DirectoryReader, Interest, PodEntry, epochs_as_sent},
     freshness::{Caller, Freshness},
     grpc::client_certificate,
     scheduler::Limit,
 };
 
 const WATCH: &str = "/borough.v1.DiscoveryService/Watch";
+/// Messages that are no larger than this together are sent in one write.
+const MAX_JOINED_BYTES: usize = 4096;
 
 pub(crate) struct DiscoveryApi {
     keyring: Arc<Keyring>,
@@ -40,6 +44,7 @@ pub(crate) struct DiscoveryApi {
     directory: DirectoryReader,
     freshness: Arc<Freshness>,
     latest: Mutex<Arc<SharedView>>,
+    known_parts: KnownParts,
     transfers: Transfers,
 }
 
@@ -62,7 +67,7 @@ struct Sent {
     policies: Option<Selected>,
     egress: Option<SelectedEgress>,
     routes: Option<Arc<ConsumerRoutes>>,
-    catalog: Option<Arc<CatalogSnapshot>>,
+    catalog: Arc<CatalogSnapshot>,
     gateway: Option<Arc<OwnGateway>>,
 }
 
@@ -82,9 +87,10 @@ impl DiscoveryApi {
         directory: DirectoryReader,
         freshness: Arc<Freshness>,
     ) -> Self {
-        let latest = Mutex::new(SharedView::of(directory.current()));
+        let known_parts = KnownParts::default();
+        let latest = Mutex::new(SharedView::of(directory.current(), None, &known_parts));
         let transfers = Transfers::new(Limit::Discovery);
-        Self { keyring, audit, directory, freshness, latest, transfers }
+        Self { keyring, audit, directory, freshness, latest, known_parts, transfers }
     }
 
     async fn watch(
@@ -103,10 +109,9 @@ impl DiscoveryApi {
         drop(directory);
         self.audit.saw_certificate(pod.uid(), caller.peer.not_after);
         let request = wire::read_request(request.into_inner()).await?;
-        let capabilities = Capabilities::of_proxy(&request.capabilities);
         let kind = if request.has_view { Caller::WithView } else { Caller::InNeed };
         Ok(respond(async move |out| {
-            self.freshness.while_serving(kind, self.stream(pod, &caller, capabilities, &out)).await
+            self.freshness.while_serving(kind, self.stream(pod, &caller, request, &out)).await
         }))
     }
 
@@ -114,30 +119,34 @@ impl DiscoveryApi {
         &self,
         pod: Attested,
         caller: &Verified,
-        capabilities: Capabilities,
+        request: WatchRequest,
         out: &Out<Bytes>,
     ) -> Result<(), Status> {
-        let mut sent = Sent::default();
-        let mut directories = self.directory.subscribe();
+        let WatchRequest { capabilities: names, held_digests, in_use, .. } = request;
+        let capabilities = Capabilities::of_proxy(&names);
+        drop(names);
         let member = &pod.account().namespace;
+        let interest = in_use.map_or(Interest::Everything, |used| Interest::Services(used.key_hashes));
+        let subscription = self.directory.subscribe_pod(member, pod.uid(), interest);
+        let mut sent = Sent::default();
+        let mut held_digests = Some(held_digests);
         loop {
-            let is_first = sent.catalog.is_none();
+            let held = held_digests.take();
+            let is_first = held.is_some();
             // A stream that stalls keeps its messages in memory, and the catalog that they lead to.
             let update = async {
-                let directory = directories.borrow_and_update().clone();
+                let view = self.shared_view();
                 let disowned = check_root_is_trusted(caller, &self.keyring)
                     .err()
                     .map(|error| Eviction { error, left_with: None, should_renew: false });
-                if let Some(eviction) = disowned.or_else(|| pod.eviction(&directory)) {
-                    return evict(eviction, &directory, out).await;
+                if let Some(eviction) = disowned.or_else(|| pod.eviction(&view.directory)) {
+                    return evict(eviction, &view.directory, out).await;
                 }
-                let entry = pod.pod(&directory)?;
-                let messages = self.shared_view(&directory).advance(&mut sent, entry, capabilities);
-                drop(directory);
-                for message in messages {
-                    send(out, message).await?;
-                }
-                Ok(())
+                let entry = pod.pod(&view.directory)?;
+                let mut messages = Vec::from_iter(held.and_then(|held| self.resume(&mut sent, &held)));
+                messages.extend(view.advance_proxy(&mut sent, entry, capabilities));
+                drop(view);
+                send_all(out, messages).await
             };
             // The boxes keep the timers out of the state of the many streams that are idle.
             if is_first {
@@ -145,28 +154,43 @@ impl DiscoveryApi {
             } else {
                 Box::pin(self.transfers.small(member, update)).await?;
             }
-            let _ = directories.changed().await;
+            subscription.changed().await;
         }
     }
 
-    fn shared_view(&self, directory: &Arc<Directory>) -> Arc<SharedView> {
+    /// Starts a stream from what its proxy holds. Returns the message that says so, if any of it is known.
+    fn resume(&self, sent: &mut Sent, held_digests: &[u64]) -> Option<Bytes> {
+        sent.catalog = Arc::new(self.known_parts.held_by(held_digests));
+        let kept_digests = Some(sent.catalog.digests()).filter(|kept| !kept.is_empty())?;
+        Some(wire::framed(&WatchResponse { kept_digests, ..WatchResponse::default() }))
+    }
+
+    /// The directory is read under the lock, so that no thread can put an older one back.
+    fn shared_view(&self) -> Arc<SharedView> {
         let mut latest = self.latest.lock();
-        if !Arc::ptr_eq(&latest.directory, directory) {
-            *latest = SharedView::of(directory.clone());
+        let directory = self.directory.current();
+        if !Arc::ptr_eq(&latest.directory, &directory) {
+            *latest = SharedView::of(directory, Some(&latest), &self.known_parts);
         }
         latest.clone()
     }
 }
 
 impl SharedView {
-    fn of(directory: Arc<Directory>) -> Arc<Self> {
-        let catalog = CatalogSnapshot::of(directory.catalog_for_proxies());
-        let direct_catalog = match directory.gateway_peers().next() {
-            Some(_) => CatalogSnapshot::of(without_gateways(directory.catalog_for_proxies())),
-            None => catalog.clone(),
+    fn of(directory: Arc<Directory>, before: Option<&Self>, known: &KnownParts) -> Arc<Self> {
+        let catalog_before = before.map(|view| view.catalog.clone()).unwrap_or_default();
+        let catalog = CatalogSnapshot::of(directory.catalog_for_proxies(), &catalog_before, known);
+        let direct_catalog = if directory.gateway_peers().next().is_some() {
+            let direct = without_gateways(directory.catalog_for_proxies());
+            CatalogSnapshot::of(direct, &catalog, known)
+        } else {
+            catalog.clone()
         };
+        // While it keeps its `Arc`, no stream has to compare it.
+        let trust = trust(&directory);
+        let same_trust = before.map(|view| view.trust.clone()).filter(|known| **known == trust);
         Arc::new(Self {
-            trust: Arc::new(trust(&directory)),
+            trust: same_trust.unwrap_or_else(|| Arc::new(trust)),
             catalog,
             direct_catalog,
             gateway: directory.own_gateway().map(Arc::new),
@@ -174,17 +198,30 @@ impl SharedView {
         })
     }
 
-    /// The messages that bring a proxy to this state. There are none if it is up to date.
-    fn advance(&self, sent: &mut Sent, entry: &PodEntry, capabilities: Capabilities) -> Vec<Bytes> {
-        let uses_gateway = capabilities.contains(Capability::Gateway);
+    fn advance_proxy(
+        &self,
+        sent: &mut Sent,
+        entry: &PodEntry,
+        capabilities: Capabilities,
+    ) -> Vec<Bytes> {
+        let pod = self.pod_if_changed(sent, entry, capabilities);
+        self.advance(sent, pod, capabilities.contains(Capability::Gateway))
+    }
+
+    /// The messages that bring a proxy to this state, with `pod` if that is news. There are none if it is
+    /// up to date.
+    fn advance(&self, sent: &mut Sent, pod: Option<LocalPod>, uses_gateway: bool) -> Vec<Bytes> {
         let catalog = if uses_gateway { &self.catalog } else { &self.direct_catalog };
-        let mut messages = catalog.since(sent.catalog.replace(catalog.clone()).as_ref());
+        let mut messages = catalog.since(&std::mem::replace(&mut sent.catalog, catalog.clone()));
         let gateway = self.gateway.clone().filter(|_| uses_gateway);
         let gateway = gateway.and_then(|gateway| if_changed(&mut sent.gateway, gateway));
+        let sent_trust = sent.trust.replace(self.trust.clone());
+        let has_trust =
+            sent_trust.is_some_and(|sent| Arc::ptr_eq(&sent, &self.trust) || sent == self.trust);
         let last = WatchResponse {
             gateway: gateway.map(Arc::unwrap_or_clone),
-            trust: if_changed(&mut sent.trust, self.trust.clone()).map(Arc::unwrap_or_clone),
-            pod: self.pod_if_changed(sent, entry, capabilities),
+            trust: (!has_trust).then(|| TrustedDomains::clone(&self.trust)),
+            pod,
             ..WatchResponse::default()
         };
         if !messages.is_empty() || last != WatchResponse::default() {
@@ -219,6 +256,16 @@ impl SharedView {
             routes.map(|routes| routes.compiled.tables.clone()).unwrap_or_default();
         Some(pod)
     }
+}
+
+async fn send_all(out: &Out<Bytes>, mut messages: Vec<Bytes>) -> Result<(), Status> {
+    if messages.len() > 1 && messages.iter().map(Bytes::len).sum::<usize>() <= MAX_JOINED_BYTES {
+        messages = vec![messages.concat().into()];
+    }
+    for message in messages {
+        send(out, message).await?;
+    }
+    Ok(())
 }
 
 /// The Services stay, so that calls to them fail and do not go in plaintext.
@@ -289,80 +336,3 @@ pub(super) fn own_trust<'a>(
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use prost::Message;
-
-    use super::*;
-    use crate::directory::fixtures::*;
-
-    fn shared_view(count: usize) -> Arc<SharedView> {
-        let services = (0..count).map(|index| service(&format!("s{index:062}")));
-        SharedView::of(Arc::new(directory(vec![pod("lone-0")], services.collect(), vec![])))
-    }
-
-    fn advance(shared_view: &SharedView, sent: &mut Sent) -> Vec<Bytes> {
-        shared_view.advance(sent, shared_view.directory.pods().next().unwrap(), Capabilities::all())
-    }
-
-    #[test]
-    fn the_first_state_comes_in_parts_and_later_only_what_changed() {
-        let mut sent = Sent::default();
-        let first = shared_view(900);
-        let mut shapes = |shared_view: &SharedView| -> Vec<_> {
-            let messages = advance(shared_view, &mut sent).into_iter();
-            let messages = messages.map(|bytes| WatchResponse::decode(&bytes[5..]).unwrap());
-            messages
-                .map(|response| {
-                    (response.services.len().min(2), response.trust.is_some(), response.synced)
-                })
-                .collect()
-        };
-        assert_eq!(shapes(&first), [(2, false, false), (2, false, false), (0, true, true)]);
-        assert_eq!(shapes(&first), []);
-
-        let mut next = Directory::clone(&first.directory);
-        next.catalog = shared_view(901).directory.catalog.clone();
-        assert_eq!(shapes(&SharedView::of(Arc::new(next))), [(1, false, false), (0, false, true)]);
-    }
-
-    #[test]
-    fn proxies_that_are_equally_far_share_their_messages_and_one_that_is_behind_gets_its_own() {
-        let [mut one, mut two, mut late]: [Sent; 3] = Default::default();
-        let states = [1, 2, 3].map(shared_view);
-        advance(&states[0], &mut late);
-        for state in &states[1..] {
-            assert_eq!(advance(state, &mut one)[0].as_ptr(), advance(state, &mut two)[0].as_ptr());
-        }
-        let changes = WatchResponse::decode(&advance(&states[2], &mut late)[0][5..]).unwrap();
-        assert_eq!(changes.services.len(), 2);
-    }
-
-    #[test]
-    fn only_a_proxy_that_can_use_a_gateway_hears_of_it_and_of_the_endpoints_behind_one() {
-        let shop = directory(vec![pod("web-1"), gateway_pod("g1")], vec![], vec![]);
-        let shared_view = SharedView::of(Arc::new(with_east(&shop)));
-        let told = |capabilities| {
-            let entry = shared_view.directory.pods().next().unwrap();
-            let messages = shared_view.advance(&mut Sent::default(), entry, capabilities);
-            let decoded = |bytes: &Bytes| WatchResponse::decode(&bytes[5..]).unwrap();
-            let services = decoded(&messages[0]).services;
-            let api = services.iter().find(|change| change.service == "pay/api@east").unwrap();
-            let gateway = decoded(messages.last().unwrap()).gateway;
-            (api.put.len(), gateway.map(|gateway| gateway.replicas.len()))
-        };
-        assert_eq!(told(Capabilities::all()), (1, Some(1)));
-        assert_eq!(told(Capabilities::of_proxy(&[])), (0, None));
-    }
-
-    #[test]
-    fn an_endpoint_is_sent_with_the_zone_of_its_slice() {
-        let slices = vec![slice("web", 8080, &[("web-1", true)])];
-        let shared_view =
-            SharedView::of(Arc::new(directory(vec![pod("web-1")], vec![service("web")], slices)));
-        let first =
-            WatchResponse::decode(&advance(&shared_view, &mut Sent::default())[0][5..]).unwrap();
-        let web = first.services.iter().find(|change| change.service == "shop/web").unwrap();
-        assert_eq!(web.put[0].zone, "west-1a");
-    }
-}

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     attest::{Attested, check_root_is_trusted},
-    directory::{Directory, DirectoryReader},
+    directory::{Directory, DirectoryReader, Interest},
     grpc::client_certificate,
     ingest::Ingest,
     replication::ReplicationFeed,
@@ -155,7 +155,8 @@ impl ReportApi {
         };
         let session = self.ingest.open_session((&pod).into(), &hello);
         let relay = feed.relay(pod.uid(), arrived);
-        let mut directories = self.directory.subscribe();
+        let namespace = &pod.account().namespace;
+        let subscription = self.directory.subscribe_pod(namespace, pod.uid(), Interest::Nothing);
         let mut open_taps = taps.subscribe();
         let mut ordered = TapOrders::default();
         let mut checks = tokio::time::interval(SUPERSEDED_CHECK_INTERVAL);
@@ -166,7 +167,7 @@ impl ReportApi {
                     let Some(request) = message? else { return Ok(()) };
                     request.message
                 }
-                Ok(()) = directories.changed() => None,
+                () = subscription.changed() => None,
                 Ok(()) = open_taps.changed() => None,
                 _ = checks.tick() => None,
             };
@@ -190,6 +191,10 @@ impl ReportApi {
                 None => match taps.orders(entry, &directory) {
                     orders if orders == ordered => continue,
                     orders => {
+                        // An order can list other pods, and must then follow them.
+                        let is_tapped = orders != TapOrders::default();
+                        let interest = if is_tapped { Interest::Everything } else { Interest::Nothing };
+                        subscription.set_interest(interest);
                         ordered = orders.clone();
                         Reply::Taps(orders)
                     }

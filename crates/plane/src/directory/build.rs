@@ -1,5 +1,7 @@
 //! Joins a namespace's pods, Services and EndpointSlices.
 
+mod reuse;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
@@ -16,6 +18,7 @@ use borough_pki::SpiffeId;
 
 use prost::Message;
 
+pub(crate) use self::reuse::LastBuild;
 use super::{
     Member, PodEntry,
     endpoints::{endpoint, target_ports, topology, unmeshed_spec, usable},
@@ -32,15 +35,29 @@ const MAX_CATALOG_BYTES: usize = 2 << 20;
 const NONE_SERVED: &str = "so the plane serves none of its pods and Services";
 
 pub(crate) type Siblings = BTreeMap<PlaneRef, TrustDomain>;
-type Pods = BTreeMap<PodUid, PodEntry>;
+type Pods = BTreeMap<PodUid, Arc<PodEntry>>;
 
-/// Builds one member. Returns `None` until every kind has been listed, or a watch has failed.
+/// Builds one member from nothing.
+#[cfg(test)]
 pub(crate) fn member(
     config: &Config,
     siblings: &Siblings,
     namespace: &Namespace,
     snapshot: &Snapshot,
 ) -> Option<Member> {
+    rebuild_member(config, siblings, namespace, snapshot, &mut LastBuild::default())
+}
+
+/// Builds one member, and takes from `last` each pod and Service that no change has touched. Returns
+/// `None` until every kind has been listed, or a watch has failed.
+pub(crate) fn rebuild_member(
+    config: &Config,
+    siblings: &Siblings,
+    namespace: &Namespace,
+    snapshot: &Snapshot,
+    last: &mut LastBuild,
+) -> Option<Member> {
+    let before = last.take_for(siblings);
     if !snapshot.is_synced() && snapshot.errors.is_empty() {
         return None;
     }
@@ -78,13 +95,15 @@ pub(crate) fn member(
             .map(|service| Selectorless::new(namespace, service, selection.slices_of(service))),
     );
     let entries = pods.values().map(|pod| {
-        (
-            pod.uid.clone(),
-            entry(config, siblings, pod, selection.services_of(&pod.uid), &selectorless),
-        )
+        let services = selection.services_of(&pod.uid);
+        let known = before.pod_entry(pod, services, &selectorless);
+        let build = || Arc::new(entry(config, siblings, pod, services, &selectorless));
+        (pod.uid.clone(), known.unwrap_or_else(build))
     });
-    let entries = entries.collect();
-    let Some(every_pod) = every_pod(&entries) else {
+    let entries: Pods = entries.collect();
+    let touched = before.touched_by(&entries, slices);
+    let known = before.every_pod(&entries, &touched);
+    let Some(every_pod) = known.or_else(|| every_pod(&entries).map(Arc::new)) else {
         let limit = MAX_CATALOG_BYTES >> 20;
         member.add_breach(format!(
             "{namespace} has meshed pods that take over {limit} MiB in every proxy, {NONE_SERVED}"
@@ -92,14 +111,16 @@ pub(crate) fn member(
         return Some(member);
     };
     member.is_listed = true;
-    member.pods = entries;
+    member.pods = entries.clone();
     member.gateway_pods =
         pods.values().filter(|pod| is_gateway(&config.plane, pod)).cloned().collect();
     member.holders = holders(&member.pods);
     member.zones = zones::by_node(pods.values(), slices.values());
-    member.every_pod = Arc::new(every_pod);
+    member.every_pod = every_pod;
     member.services =
         all_services.values().map(|service| (service.name.clone(), service.clone())).collect();
+
+    *last = LastBuild::of(siblings, &member, slices);
 
     let mut bytes = 0;
     for service in services {
@@ -110,7 +131,7 @@ pub(crate) fn member(
             continue;
         }
         let live = selection.pods_of(service).iter().filter(|pod| !pod.finished);
-        let selected: Vec<_> = live.filter_map(|pod| member.pods.get(&pod.uid)).collect();
+        let selected: Vec<_> = live.filter_map(|pod| entries.get(&pod.uid)).map(Arc::as_ref).collect();
         let meshed = selected.iter().any(|entry| entry.is_meshed());
         let obstacle = obstacle(service, &selected);
         let is_meshed = meshed || selected.is_empty();
@@ -132,19 +153,21 @@ pub(crate) fn member(
             by_address: is_carried && !service.opted_out,
             ..unmeshed_spec(service)
         };
-        let mut endpoints = if bytes > MAX_CATALOG_BYTES {
-            BTreeMap::new()
+        let slices = selection.slices_of(service);
+        let built = (bytes <= MAX_CATALOG_BYTES).then(|| {
+            before.service(service, &spec, slices, &touched, || endpoints(service, slices, &entries))
+        });
+        bytes += built.as_ref().map_or(0, |built| built.bytes);
+        if let Some(built) = built.filter(|_| bytes <= MAX_CATALOG_BYTES) {
+            member.catalog.0.insert(name.into(), built.service.clone());
+            last.add_service(service, built);
         } else {
-            endpoints(service, selection.slices_of(service), &member.pods)
-        };
-        bytes += spec.encoded_len() + endpoints.values().map(Message::encoded_len).sum::<usize>();
-        // A Service past the limit stays in the catalog with no endpoints, so that its callers fail
-        // and do not fall back to plaintext.
-        if bytes > MAX_CATALOG_BYTES {
-            endpoints.clear();
+            // A Service past the limit stays in the catalog with no endpoints, so that its callers fail
+            // and do not fall back to plaintext.
             spec.ports.truncate(MAX_EXPORTED_PORTS);
+            let closed = catalog::Service { spec, endpoints: BTreeMap::new() };
+            member.catalog.0.insert(name.into(), Arc::new(closed));
         }
-        member.catalog.0.insert(name.into(), Arc::new(catalog::Service { spec, endpoints }));
     }
     for service in &mut selectorless {
         bytes += service.most_bytes();
@@ -184,11 +207,15 @@ fn every_pod(pods: &Pods) -> Option<catalog::Service> {
     let spec = ServiceSpec { headless: true, by_address: true, ..ServiceSpec::default() };
     let mut service = catalog::Service { spec, endpoints: BTreeMap::new() };
     let mut room = MAX_CATALOG_BYTES;
-    for endpoint in pods.values().filter(|entry| entry.is_meshed()).filter_map(at_own_ports) {
+    for endpoint in pods.values().filter_map(|entry| among_meshed_pods(entry)) {
         room = room.checked_sub(endpoint.encoded_len())?;
         service.endpoints.insert(endpoint.pod_uid.clone(), endpoint);
     }
     Some(service)
+}
+
+fn among_meshed_pods(entry: &PodEntry) -> Option<Endpoint> {
+    Some(entry).filter(|entry| entry.is_meshed()).and_then(at_own_ports)
 }
 
 /// The pod as it is dialled by its own name or address.

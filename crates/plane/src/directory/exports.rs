@@ -12,18 +12,18 @@ use borough_api::{
 use borough_cluster::model::Service;
 use borough_config::{Namespace, PeerName, PodUid, document::Export};
 
-use super::{Member, PodEntry, failover};
+use super::{Member, failover};
 
 /// The limit for all the Services that go to one peer. Each Service has an equal share.
 pub(crate) const MAX_EXPORTED_ENDPOINTS: usize = 2000;
 pub(crate) const MAX_EXPORTED_PORTS: usize = 64;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Exports {
     /// The exported Services, with only their meshed endpoints and their exported ports.
     pub(crate) catalog: Catalog,
     pub(crate) obstacles: BTreeMap<Export, ExportObstacle>,
-    ports: BTreeMap<PodUid, BTreeSet<u32>>,
+    pub(super) ports: BTreeMap<PodUid, BTreeSet<u32>>,
 }
 
 /// Why something that a Federation lists is not exported.
@@ -136,7 +136,7 @@ impl ExportedService<'_> {
         // A sibling's pods are left out, because the sibling exports them itself.
         let is_ours = |uid: &str| {
             uid.parse()
-                .is_ok_and(|uid| self.member.pods.get(&uid).is_some_and(PodEntry::has_live_proxy))
+                .is_ok_and(|uid| self.member.pods.get(&uid).is_some_and(|entry| entry.has_live_proxy()))
         };
         let meshed = self.entry.endpoints.iter().filter(|(uid, _)| is_ours(uid));
         let endpoints = meshed.take(most_endpoints).map(|(uid, endpoint)| {

@@ -2,31 +2,57 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use borough_config::{Namespace, PeerName};
+use borough_config::{Namespace, PeerName, PodUid};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{CaSnapshot, Directory, FederatedPeer, Listings, Member};
+use super::{
+    CaSnapshot, Directory, FederatedPeer, Listings, Member,
+    subscribers::{Interest, PodSubscription, Subscribers},
+};
 
 #[derive(Clone)]
-pub(crate) struct DirectoryReader(watch::Sender<Arc<Directory>>);
+pub(crate) struct DirectoryReader(Arc<Shared>);
 
 /// Each change is atomic, and each part of the directory has one controller that writes it.
 #[derive(Clone)]
-pub(crate) struct DirectoryWriter(watch::Sender<Arc<Directory>>);
+pub(crate) struct DirectoryWriter(Arc<Shared>);
+
+struct Shared {
+    current: watch::Sender<Arc<Directory>>,
+    subscribers: Subscribers,
+    /// Held for the whole of a change, so that there is one writer at a time. No reader waits for it.
+    writing: Mutex<()>,
+}
 
 impl DirectoryReader {
     pub(crate) fn current(&self) -> Arc<Directory> {
-        self.0.borrow().clone()
+        self.0.current.borrow().clone()
     }
 
+    /// Tells of every change. A stream of which each proxy has one uses [`Self::subscribe_pod`].
     pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Directory>> {
-        self.0.subscribe()
+        self.0.current.subscribe()
+    }
+
+    /// Tells of the changes that concern one pod. Subscribe first, and then read the directory.
+    pub(crate) fn subscribe_pod(
+        &self,
+        namespace: &Namespace,
+        pod: &PodUid,
+        interest: Interest,
+    ) -> PodSubscription {
+        self.0.subscribers.add(namespace.clone(), pod.clone(), interest)
     }
 }
 
 impl DirectoryWriter {
     pub(crate) fn new(directory: Directory) -> Self {
-        Self(watch::Sender::new(Arc::new(directory)))
+        Self(Arc::new(Shared {
+            current: watch::Sender::new(Arc::new(directory)),
+            subscribers: Subscribers::default(),
+            writing: Mutex::default(),
+        }))
     }
 
     pub(crate) fn reader(&self) -> DirectoryReader {
@@ -35,8 +61,7 @@ impl DirectoryWriter {
 
     /// Returns how many readers it has woken.
     pub(crate) fn put_member(&self, namespace: &Namespace, member: Member) -> usize {
-        let has_changed = self.replace(|directory| directory.with_member(namespace, member));
-        if has_changed { self.0.receiver_count() } else { 0 }
+        self.replace(|directory| directory.with_member(namespace, member))
     }
 
     pub(crate) fn remove_member(&self, namespace: &Namespace) {
@@ -55,15 +80,16 @@ impl DirectoryWriter {
     }
 
     pub(crate) fn set_ca(&self, ca: Arc<CaSnapshot>) {
-        self.0.send_modify(|directory| Arc::make_mut(directory).ca = ca);
+        self.replace(|directory| Some(Directory { ca, ..directory.clone() }));
     }
 
-    /// Wakes the readers only if `change` returns a new directory.
-    fn replace(&self, change: impl FnOnce(&Directory) -> Option<Directory>) -> bool {
-        self.0.send_if_modified(|directory| {
-            let Some(next) = change(directory) else { return false };
-            *directory = Arc::new(next);
-            true
-        })
+    /// Wakes readers only if `change` returns a new directory, and returns how many.
+    fn replace(&self, change: impl FnOnce(&Directory) -> Option<Directory>) -> usize {
+        let Shared { current, subscribers, writing } = &*self.0;
+        let _writing = writing.lock();
+        let before = current.borrow().clone();
+        let Some(next) = change(&before).map(Arc::new) else { return 0 };
+        current.send_replace(next.clone());
+        subscribers.wake(&before, &next) + current.receiver_count()
     }
 }

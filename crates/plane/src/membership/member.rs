@@ -17,7 +17,7 @@ use crate::{
     config::Config,
     controller_status::SharedStatus,
     directory::{
-        self, AdmittedRoutes, DirectoryWriter, EgressDocuments, Policies, Siblings, Tracings,
+        self, AdmittedRoutes, DirectoryWriter, EgressDocuments, LastBuild, Policies, Siblings, Tracings,
     },
     documents::fail_closed,
     egress,
@@ -155,14 +155,16 @@ impl MemberWorker {
         let MemberControllers { config, state, directory, .. } = controllers;
         let mut snapshots = self.snapshot.subscribe();
         let mut states = state.subscribe();
+        let mut last_build = LastBuild::default();
         loop {
             let began = Instant::now();
             let mut woken = 0;
             let siblings = siblings_in(&states.borrow_and_update());
             let routes_now =
                 routes.borrow_and_update().clone().zip(splits.borrow_and_update().clone());
-            let build = |snapshot: &Snapshot| {
-                directory::build_member(config, &siblings, &self.namespace, snapshot)
+            let mut build = |snapshot: &Snapshot| {
+                let namespace = &self.namespace;
+                directory::rebuild_member(config, &siblings, namespace, snapshot, &mut last_build)
             };
             let has_unknown_routes =
                 routes_now.is_none() && cannot_list_routes(&snapshots.borrow());

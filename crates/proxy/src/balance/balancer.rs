@@ -261,7 +261,7 @@ impl EndpointSet {
     fn follow(&mut self, view: &Arc<View>, destination: &Destination) {
         self.view = Arc::downgrade(view);
         self.outage.clone_from(&view.outage);
-        let service = view.catalog.0.get(destination.service());
+        let service = view.catalog.get(destination.service());
         let fallback = view.fallback_of(destination);
         let of_peer = fallback.as_ref().map(|(_, service)| *service);
         if self.service.as_ref().map(Arc::as_ptr) != service.map(Arc::as_ptr)
@@ -438,7 +438,7 @@ mod tests {
         }
         edit(&mut service);
         let mut view = View::default();
-        view.catalog.0.insert("shop/api".into(), service.into());
+        view.catalog.insert("shop/api", service);
         view
     }
 

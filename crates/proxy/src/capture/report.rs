@@ -1,11 +1,11 @@
 //! What the proxy says of the calls that it does not capture.
 
-use std::sync::atomic::Ordering;
+use std::{collections::BTreeMap, sync::atomic::Ordering};
 
 use borough_api::v1::{CaptureReport, Coverage, PortClash};
 use borough_config::ServiceKey;
 
-use super::{Capture, is_mesh_only, names::Meshed};
+use super::{Capture, is_mesh_only};
 use crate::ports::coverage;
 
 /// Of each kind of name, so that the report fits one message.
@@ -18,11 +18,9 @@ impl Capture {
         let mut unrouted = view.unrouted_services(&self.outbound.balancers.destinations());
         unrouted.truncate(MAX_REPORTED);
         let state = self.state.lock();
-        let captured = view.catalog.0.iter().filter(|(_, service)| service.spec.capture);
         // One with no pod yet is captured too, but nothing calls it.
-        let stale = captured.clone().filter(|(name, service)| {
-            state.forwarded.contains(*name) && !service.endpoints.is_empty()
-        });
+        let forwarded = state.forwarded.iter().filter_map(|name| view.catalog.entry(name));
+        let stale = forwarded.filter(|entry| entry.flags().capture && entry.has_endpoints());
 
         let own = self.keyring.credential.load_full();
         let is_neighbour = |name: &str| {
@@ -37,31 +35,36 @@ impl Capture {
             .map(|coverage| Coverage { holds_readiness, has_socket_balancer, ..coverage });
         let lacks_launcher = !self.config.mode.takes_ports_over()
             || coverage.as_ref().is_some_and(|coverage| !coverage.unlaunched.is_empty());
-        let clashes = captured.filter_map(|(name, service)| {
-            let held = state.held.range(Meshed { service: name.clone(), host: None }..);
-            let mut held = held.take_while(|(held, _)| held.service == *name).peekable();
-            let looked_up = held.peek().is_some();
+        let mut held_clashes = BTreeMap::new();
+        for (name, held) in &state.held {
+            let first = held_clashes.entry(&*name.service).or_insert(None);
+            *first = first.or(held.clash);
+        }
+        let captured = view.catalog.entries().filter(|entry| entry.flags().capture);
+        let clashes = captured.filter_map(|entry| {
+            let name = entry.key();
+            let held_clash = held_clashes.get(name);
             // Few pods call their own Service, or most of those in other namespaces.
             let is_likely_called =
-                is_neighbour(name) && !view.pod.services.iter().any(|own| own == &**name);
-            let port = if looked_up {
-                held.find_map(|(_, held)| held.clash)?
-            } else if lacks_launcher && is_likely_called {
-                *service.spec.ports.iter().find(|port| self.is_reserved(**port, &view))?
+                || is_neighbour(name) && !view.pod.services.iter().any(|own| own == name);
+            let port = if let Some(clash) = held_clash {
+                (*clash)?
+            } else if lacks_launcher && is_likely_called() {
+                entry.spec().ports.into_iter().find(|port| self.is_reserved(*port, &view))?
             } else {
                 return None;
             };
             Some(PortClash {
                 service: name.to_string(),
                 port,
-                unreachable: is_mesh_only(service),
-                looked_up,
+                unreachable: is_mesh_only(&entry.decode()),
+                looked_up: held_clash.is_some(),
             })
         });
-        let withdrawn = state.book.imported().filter(|name| !view.catalog.0.contains_key(*name));
+        let withdrawn = state.book.imported().filter(|name| !view.catalog.contains(name));
         CaptureReport {
             clashes: clashes.take(MAX_REPORTED).collect(),
-            stale_answers: stale.map(|(name, _)| name.to_string()).take(MAX_REPORTED).collect(),
+            stale_answers: stale.map(|entry| entry.key().to_owned()).take(MAX_REPORTED).collect(),
             withdrawn: withdrawn.map(Into::into).take(MAX_REPORTED).collect(),
             coverage,
             unrouted,

@@ -1,6 +1,7 @@
 //! Keeps the mesh's addresses in a file, for the launcher and for a proxy that restarts.
 
 use std::{
+    hash::{DefaultHasher, Hash, Hasher},
     io,
     path::PathBuf,
     sync::{Arc, Weak},
@@ -12,7 +13,7 @@ use borough_takeover::snapshot::{self, MeshSnapshot};
 use hickory_proto::op::Message;
 
 use super::{Capture, names::Names};
-use crate::{files, view::View};
+use crate::{files, view::{MeshAddresses, View}};
 
 /// A burst of changes costs one write.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -23,11 +24,12 @@ pub(crate) async fn keep_current(names: &Names) -> ! {
         std::future::pending::<()>().await;
     }
     let mut written = Weak::new();
+    let mut written_hash = None;
     loop {
         let view = capture.view.load_full().filter(|view| !written.ptr_eq(&Arc::downgrade(view)));
         if let Some(view) = view {
             written = Arc::downgrade(&view);
-            if let Err(error) = write(names, &view) {
+            if let Err(error) = write(names, &view, &mut written_hash) {
                 tracing::error!(%error, "cannot record the mesh's addresses");
             }
         }
@@ -35,14 +37,18 @@ pub(crate) async fn keep_current(names: &Names) -> ! {
     }
 }
 
-fn write(names: &Names, view: &View) -> io::Result<()> {
+/// Leaves the file alone if it would be the same, since each launcher parses a new one.
+fn write(names: &Names, view: &View, written_hash: &mut Option<u64>) -> io::Result<()> {
     let folder = names.capture.folder();
     // While the plane cannot list a member, what was known of that is all there is.
     let earlier = (!view.unknown_namespaces.is_empty()).then(|| MeshSnapshot::read(&folder));
     let mut snapshot =
         MeshSnapshot { unmeshed: Default::default(), ..earlier.flatten().unwrap_or_default() };
     snapshot.nameservers.clone_from(&names.nameservers);
-    view.describe_in(&mut snapshot);
+    let addresses = view.catalog.addresses();
+    snapshot.unmeshed = addresses.unmeshed();
+    let unmeshed = snapshot.unmeshed.iter().copied();
+    snapshot.foreign = unmeshed.filter(|address| !view.is_of_member(*address)).collect();
 
     let services = names.zones.services.to_ascii();
     let zone = |key: &str, is_imported: bool| {
@@ -52,7 +58,7 @@ fn write(names: &Names, view: &View) -> io::Result<()> {
         Some(format!("{host}{namespace}.{services}"))
     };
     let current =
-        view.catalog.0.iter().filter_map(|(key, service)| zone(key, service.spec.imported));
+        view.catalog.entries().filter_map(|entry| zone(entry.key(), entry.flags().imported));
     snapshot.zones.extend(current);
     snapshot
         .zones
@@ -60,7 +66,28 @@ fn write(names: &Names, view: &View) -> io::Result<()> {
     snapshot
         .zones
         .extend(names.capture.state.lock().book.imported().filter_map(|key| zone(key, true)));
-    files::put(&folder.join(snapshot::FILE), &serde_json::to_vec(&snapshot)?)
+
+    let path = folder.join(snapshot::FILE);
+    let hash = Some(hash_of(&snapshot, &addresses));
+    if hash != *written_hash || !path.exists() {
+        files::put_with(&path, |file| {
+            snapshot.write_with(addresses.of_meshed_services(), addresses.of_meshed_pods(), file)
+        })?;
+        *written_hash = hash;
+    }
+    Ok(())
+}
+
+fn hash_of(snapshot: &MeshSnapshot, addresses: &MeshAddresses<'_>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    snapshot.hash(&mut hasher);
+    for address in addresses.of_meshed_services() {
+        ("service", address).hash(&mut hasher);
+    }
+    for address in addresses.of_meshed_pods() {
+        ("pod", address).hash(&mut hasher);
+    }
+    hasher.finish()
 }
 
 impl Capture {

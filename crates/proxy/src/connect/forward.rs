@@ -54,7 +54,7 @@ impl Forward {
             io::Error::other(format!("no meshed Service, nor a pod of one, is named {name:?}"))
         })?;
         let view = view.load_full().unwrap_or_default();
-        if let Some(service) = view.catalog.0.get(destination.service())
+        if let Some(service) = view.catalog.get(destination.service())
             && !service.spec.headless
             && !service.spec.ports.contains(&u32::from(*port))
         {

@@ -12,11 +12,11 @@ use std::{
     sync::Arc,
 };
 
-use borough_api::catalog::{Catalog, Service};
+use borough_api::catalog::Service;
 use borough_config::{Namespace, ServiceKey};
 use borough_takeover::local::HOSTS_FILE;
 
-use crate::view::{Destination, address_label};
+use crate::view::{Catalog, Destination, address_label};
 
 /// Of a headless Service's pods under its own name.
 const MAX_ADDRESSES_PER_NAME: usize = 256;
@@ -60,9 +60,9 @@ impl Names {
     }
 
     pub(super) fn follow(&mut self, catalog: &Catalog) -> io::Result<()> {
-        for (key, service) in &catalog.0 {
-            if service.spec.capture || service.spec.by_address {
-                self.add_service(key, service);
+        for entry in catalog.entries() {
+            if entry.flags().capture || entry.flags().by_address {
+                self.add_service(&entry.key().into(), &entry.decode());
             }
         }
         let Some(folder) = &self.folder else { return Ok(()) };
@@ -180,10 +180,13 @@ mod tests {
     fn catalog(key: &str, pods: &[&str]) -> Catalog {
         let spec = ServiceSpec { capture: true, headless: !pods.is_empty(), ..Default::default() };
         let endpoint = |name: &&str| {
-            (name.to_string(), Endpoint { hostname: name.to_string(), ..Default::default() })
+            let pod_uid = name.to_string();
+            (pod_uid.clone(), Endpoint { hostname: pod_uid.clone(), pod_uid, ..Default::default() })
         };
         let service = Service { spec, endpoints: pods.iter().map(endpoint).collect() };
-        Catalog([(key.into(), Arc::new(service))].into())
+        let mut catalog = Catalog::default();
+        catalog.insert(key, service);
+        catalog
     }
 
     fn names_after(catalogs: &[Catalog]) -> Names {

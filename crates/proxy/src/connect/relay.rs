@@ -9,7 +9,6 @@ use std::{
 };
 
 use borough_api::{
-    catalog::Catalog,
     connect, text,
     v1::{SpliceRequest, connect_service_client::ConnectServiceClient},
 };
@@ -27,7 +26,7 @@ use tonic::transport::Channel;
 use crate::{
     outbound::Outbound,
     tunnel::{self, Detour, Detouring, Path, Tunnel},
-    view::SharedView,
+    view::{Catalog, SharedView},
 };
 
 const LEASE_TIME_LIMIT: Duration = Duration::from_secs(15);
@@ -155,10 +154,12 @@ impl Dialled {
 fn exported_port(catalog: &Catalog, pod: &Expected) -> Option<u16> {
     let uid = pod.pod_uid.as_ref()?.as_str();
     let id = pod.id.to_string();
-    let endpoints = catalog.0.values().filter_map(|service| service.endpoints.get(uid));
-    let mut own = endpoints.filter(|endpoint| endpoint.via_gateway && endpoint.spiffe_id == id);
-    let port = own.find_map(|endpoint| endpoint.target_ports.values().next())?;
-    u16::try_from(*port).ok()
+    let imported = catalog.entries().filter(|entry| entry.flags().imported);
+    let endpoints = imported.flat_map(|entry| entry.endpoints());
+    let mut own = endpoints
+        .filter(|endpoint| endpoint.via_gateway && endpoint.pod_uid == uid && endpoint.spiffe_id == id);
+    let port = own.find_map(|endpoint| endpoint.target_ports.into_values().next())?;
+    u16::try_from(port).ok()
 }
 
 async fn show_certificate(
@@ -191,7 +192,7 @@ async fn socket_pair() -> io::Result<(TcpStream, TcpStream)> {
 
 #[cfg(test)]
 mod tests {
-    use borough_api::{catalog::Service, v1::Endpoint};
+    use borough_api::{catalog::Service, v1::{Endpoint, ServiceSpec}};
 
     use super::*;
 
@@ -199,13 +200,15 @@ mod tests {
     fn a_pod_is_not_taken_for_a_peers_that_has_the_same_uid() {
         let peers = "spiffe://west.example/ns/shop/sa/api";
         let endpoint = Endpoint {
+            pod_uid: "u1".into(),
             via_gateway: true,
             spiffe_id: peers.into(),
             target_ports: [(80, 8080)].into(),
             ..Default::default()
         };
-        let service = Service { endpoints: [("u1".into(), endpoint)].into(), ..Default::default() };
-        let catalog = Catalog([("shop/api@west".into(), Arc::new(service))].into());
+        let spec = ServiceSpec { imported: true, ..Default::default() };
+        let mut catalog = Catalog::default();
+        catalog.insert("shop/api@west", Service { spec, endpoints: [("u1".into(), endpoint)].into() });
         let port_of = |id: &str| {
             let pod = Expected { id: id.parse().unwrap(), pod_uid: Some("u1".parse().unwrap()) };
             exported_port(&catalog, &pod)

@@ -1,67 +1,46 @@
 //! Follows the plane's view of the mesh.
 
+mod watch;
+
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
-use borough_api::v1::{
-    Endpoint, TrustedDomain, TrustedDomains, WatchRequest,
-    discovery_service_client::DiscoveryServiceClient,
-};
-use borough_config::{Capabilities, Namespace, TrustDomain};
+use borough_api::v1::{TrustedDomain, TrustedDomains};
+use borough_config::{Namespace, TrustDomain};
 use borough_pki::{CertificateDer, Fingerprint, RootSet, Trust, VerifiedRoots, tls::Keyring};
 use tonic::transport::Channel;
 
+use self::watch::Watch;
+pub(crate) use self::watch::MAX_MESSAGE_BYTES;
 use super::{DISOWNED, Failure, Handles, Plane, Shared, svids};
-use crate::view::View;
+use crate::view::{Received, domains};
 
-pub(crate) const MAX_MESSAGE_BYTES: usize = 16 << 20;
-
-/// Each stream starts from nothing, and the view in use stays until the new one is whole.
+/// The view in use stays until a stream has brought a whole one.
 pub(super) async fn follow(
     channel: Channel,
+    received: &mut Received,
     verified_by: &VerifiedRoots,
     shared: &Shared,
     handles: Handles<'_>,
 ) -> Result<Infallible, Failure> {
-    let mut client =
-        DiscoveryServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let has_view = handles.view.load().is_some();
-    let request = WatchRequest { capabilities: Capabilities::all().names(), has_view };
-    let mut updates = client.watch(request).await?.into_inner();
+    let mut watch = Watch::open(channel, received.catalog(), has_view).await?;
     tracing::info!("connected to the plane");
-    let mut view = View::default();
     let mut new_trust = None;
-    let mut has_revocations = false;
     loop {
-        let update = updates.message().await?.ok_or("the plane ended discovery")?;
-        if let Some(mut trusted) = update.trust {
-            view.unknown_namespaces = std::mem::take(&mut trusted.unknown_namespaces);
-            view.unknown_routes = std::mem::take(&mut trusted.unknown_routes);
-            has_revocations = domains(&trusted).any(|domain| !domain.revoked.is_empty());
-            new_trust = Some(trusted);
-        }
-        if let Some(pod) = update.pod {
-            view.pod = pod;
-        }
-        if let Some(gateway) = update.gateway {
-            view.gateway = Arc::new(gateway);
-        }
-        for change in update.services {
-            view.catalog.apply(change);
-        }
-        if !update.synced && !update.left {
+        let update = watch.next(received).await?;
+        let is_synced = update.synced;
+        let has_left = update.left;
+        new_trust = received.apply(update).or(new_trust);
+        if !is_synced && !has_left {
             continue;
         }
         let mut needs_review = match new_trust.take() {
             Some(trusted) => update_trust(&trusted, verified_by, shared, handles.keyring)?,
             None => false,
         };
-        if update.synced {
+        if is_synced {
             let before = handles.view.load_full().unwrap_or_default();
-            let mut view = view.clone().with_last_known(&before);
-            view.keep_unknown_routes(&before);
-            if has_revocations {
-                drop_revoked(&mut view, &handles.keyring.trust.load());
-            }
+            let view = received.next_view(&before, &handles.keyring.trust.load());
             if let Some(policy) = &view.pod.policy {
                 handles.authorizer.update(policy);
             }
@@ -79,7 +58,7 @@ pub(super) async fn follow(
                 outage.end();
             }
         }
-        svids::follow(handles, update.left);
+        svids::follow(handles, has_left);
         if needs_review {
             handles.admissions.review();
         }
@@ -116,12 +95,6 @@ pub(super) fn update_trust(
     Ok(has_changed)
 }
 
-/// The plane's own domain comes last here, so that no peer's of the same name can replace it.
-#[expect(deprecated, reason = "a plane that has not been upgraded yet still sends `peers`")]
-pub(crate) fn domains(trusted: &TrustedDomains) -> impl Iterator<Item = &TrustedDomain> {
-    trusted.peers.iter().chain(trusted.domains.iter().rev())
-}
-
 pub(crate) fn with_domain(trust: Trust, domain: &TrustedDomain) -> Result<Trust, Failure> {
     let name: TrustDomain = domain.name.parse()?;
     let namespaces: Vec<Namespace> =
@@ -140,19 +113,6 @@ pub(crate) fn with_domain(trust: Trust, domain: &TrustedDomain) -> Result<Trust,
 
 fn roots_of(domain: &TrustedDomain) -> Vec<CertificateDer<'static>> {
     domain.roots.iter().map(|root| root.clone().into()).collect()
-}
-
-/// The handshake with a revoked endpoint would fail, and waste one of a connection's attempts.
-pub(crate) fn drop_revoked(view: &mut View, trust: &Trust) {
-    let is_revoked = |endpoint: &Endpoint| {
-        let uid = endpoint.pod_uid.parse().ok();
-        endpoint.spiffe_id.parse().is_ok_and(|id| trust.revocation_of(&id, uid.as_ref()).is_some())
-    };
-    for service in
-        view.catalog.0.values_mut().filter(|service| service.endpoints.values().any(is_revoked))
-    {
-        Arc::make_mut(service).endpoints.retain(|_, endpoint| !is_revoked(endpoint));
-    }
 }
 
 #[cfg(test)]

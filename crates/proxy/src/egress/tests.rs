@@ -148,7 +148,7 @@ fn only_the_pod_its_name_servers_and_the_members_are_not_outside() {
     });
     let spec = ServiceSpec { addresses: vec!["10.96.0.8".into()], ..ServiceSpec::default() };
     let mut view = View::default();
-    view.catalog.0.insert("shop/db".into(), Service { spec, endpoints: endpoints.into() }.into());
+    view.catalog.insert("shop/db", Service { spec, endpoints: endpoints.into() });
     egress.view.store(Some(Arc::new(view)));
 
     let exempt =

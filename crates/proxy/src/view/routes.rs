@@ -1,37 +1,39 @@
 //! Which routes apply to a call that the pod makes, and which lead to its own ports.
 
-use std::sync::Arc;
+use borough_api::{
+    catalog::namespace_of,
+    v1::{RouteBackend, RouteRule, RouteTable, ServiceChange, ServiceRoutes, route_filter::Kind},
+};
 
-use borough_api::v1::{RouteBackend, RouteRule, RouteTable, route_filter::Kind};
-use borough_config::ServiceKey;
-
-use super::View;
+use super::{
+    View,
+    catalog::{Editor, Entry},
+};
 
 impl View {
     /// Keeps the routes that `before` had from namespaces whose routes the plane cannot read now.
-    pub(crate) fn keep_unknown_routes(&mut self, before: &Self) {
+    pub(super) fn keep_unknown_routes(&mut self, before: &Self) {
         if self.pod.has_unknown_routes {
             self.pod.consumer_routes.clone_from(&before.pod.consumer_routes);
         }
-        for namespace in &self.unknown_routes {
-            let is_theirs =
-                |key: &str| ServiceKey::split(key).is_some_and(|key| key.namespace == namespace);
-            for (key, service) in self.catalog.0.iter_mut().filter(|(key, _)| is_theirs(key)) {
-                let known = before.catalog.0.get(key).map(|known| &known.spec);
-                let Some(known) = known.filter(|known| known.routes.is_some()) else { continue };
-                let spec = &mut Arc::make_mut(service).spec;
-                spec.routes.clone_from(&known.routes);
-                // The routes may be the only reason why its calls come through the proxy.
-                spec.capture |= known.capture;
-                spec.by_address |= known.by_address;
-            }
+        let mut editor = Editor::of(self.catalog.clone());
+        let theirs = self.unknown_routes.iter().flat_map(|name| before.catalog.entries_in(name));
+        for known in theirs.filter(|known| known.flags().has_routes) {
+            let Some(mut spec) = self.catalog.entry(known.key()).map(Entry::spec) else { continue };
+            spec.routes = known.spec().routes;
+            // The routes may be the only reason why its calls come through the proxy.
+            spec.capture |= known.flags().capture;
+            spec.by_address |= known.flags().by_address;
+            let service = known.key().to_owned();
+            editor.apply(ServiceChange { service, spec: Some(spec), ..ServiceChange::default() });
         }
+        self.catalog = editor.finish();
     }
 
     /// The routes of the pod's own namespace for the Service's port, or else the Service's.
     pub(crate) fn routes_at(&self, service: &str, port: u16) -> Option<&RouteTable> {
         let of_consumer = self.pod.consumer_routes.get(service);
-        let of_producer = self.catalog.0.get(service)?.spec.routes.as_ref();
+        let of_producer = routes_of(self.catalog.entry(service)?);
         of_consumer.into_iter().chain(of_producer).find_map(|routes| routes.at_port(port))
     }
 
@@ -48,7 +50,7 @@ impl View {
         let mut own = Vec::new();
         let mut as_backend = Vec::new();
         for key in &self.pod.services {
-            let Some(service) = self.catalog.0.get(key.as_str()) else { continue };
+            let Some(service) = self.catalog.get(key) else { continue };
             let leads_here = |service_port: &u32| {
                 let mut endpoints = service.endpoints.values();
                 endpoints
@@ -70,19 +72,16 @@ impl View {
 
     /// The tables of all Services in the namespace of this one, with the key of each one's Service.
     fn routes_in_namespace_of(&self, service: &str) -> impl Iterator<Item = (&str, &RouteTable)> {
-        let namespace = ServiceKey::split(service).map(|key| key.namespace).unwrap_or_default();
-        // A key is `NAMESPACE/NAME`, and `0` is the character after the slash.
-        let keys = Arc::<str>::from(format!("{namespace}/"))..format!("{namespace}0").into();
-        self.catalog.0.range(keys).flat_map(|(key, service)| {
-            let tables = service.spec.routes.iter().flat_map(|routes| &routes.tables);
-            tables.map(|table| (&**key, table))
+        self.catalog.entries_in(namespace_of(service)).flat_map(|entry| {
+            let tables = routes_of(entry).into_iter().flat_map(|routes| &routes.tables);
+            tables.map(move |table| (entry.key(), table))
         })
     }
 
     fn can_answer(&self, rule: &RouteRule) -> bool {
         let mut weighted = rule.backends.iter().filter(|backend| backend.weight > 0).peekable();
         let is_down = |backend: &RouteBackend| {
-            let service = self.catalog.0.get(backend.service.as_str());
+            let service = self.catalog.get(&backend.service);
             service.is_some_and(|service| service.endpoints.is_empty())
                 && !self.can_fall_back(&backend.service, backend.port)
         };
@@ -93,9 +92,14 @@ impl View {
     }
 }
 
+/// A Service that has none is not decoded.
+fn routes_of(entry: Entry<'_>) -> Option<&ServiceRoutes> {
+    entry.flags().has_routes.then(|| entry.service())?.spec.routes.as_ref()
+}
+
 #[cfg(test)]
 mod tests {
-    use borough_api::catalog::Service;
+    use borough_api::{catalog::Service, v1::Endpoint};
 
     use super::*;
 
@@ -104,9 +108,10 @@ mod tests {
         let mut view = View::default();
         for key in ["bank/api", "shop/api"] {
             let mut service = Service::default();
-            service.endpoints.insert(endpoint.into(), Default::default());
+            let pod_uid = endpoint.into();
+            service.endpoints.insert(endpoint.into(), Endpoint { pod_uid, ..Default::default() });
             service.spec.routes = has_routes.then(Default::default);
-            view.catalog.0.insert(key.into(), Arc::new(service));
+            view.catalog.insert(key, service);
             view.pod.consumer_routes.extend(has_routes.then(|| (key.into(), Default::default())));
         }
         view
@@ -116,7 +121,7 @@ mod tests {
     fn a_member_whose_routes_are_unknown_keeps_them_and_gets_its_new_endpoints() {
         let mut view = View { unknown_routes: vec!["bank".into()], ..view("new", false) };
         view.keep_unknown_routes(&self::view("old", true));
-        let [bank, shop] = ["bank/api", "shop/api"].map(|key| &view.catalog.0[key]);
+        let [bank, shop] = ["bank/api", "shop/api"].map(|key| view.catalog.get(key).unwrap());
         assert!(bank.spec.routes.is_some() && bank.endpoints.contains_key("new"));
         assert!(shop.spec.routes.is_none() && view.pod.consumer_routes.is_empty());
     }

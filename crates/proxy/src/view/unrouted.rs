@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use super::{Destination, Holder, View};
+use super::{Destination, View, catalog::Holder};
 
 impl View {
     /// The Services whose routes would have applied to these calls of pods, in order and each once.
@@ -11,13 +11,13 @@ impl View {
         let mut services = Vec::<String>::new();
         for destination in dialled {
             let Destination::Pod { host, port, .. } = destination else { continue };
-            let holders = address_of_label(host).and_then(|address| self.holders().get(&address));
-            for holder in holders.into_iter().flatten() {
+            let holders = address_of_label(host).map(|address| self.catalog.holders(address));
+            for holder in holders.iter().flatten() {
+                let key = holder.entry.key();
                 if self.has_routes_to(holder, *port)
-                    && let Err(place) =
-                        services.binary_search_by(|known| known.as_str().cmp(&holder.service))
+                    && let Err(place) = services.binary_search_by(|known| known.as_str().cmp(key))
                 {
-                    services.insert(place, holder.service.to_string());
+                    services.insert(place, key.to_owned());
                 }
             }
         }
@@ -25,15 +25,12 @@ impl View {
     }
 
     /// Whether the holder's Service has routes at a port that leads to this port of its pod.
-    fn has_routes_to(&self, holder: &Holder, pod_port: u16) -> bool {
-        let service = self.catalog.0.get(&holder.service).zip(holder.pod_uid.as_ref());
-        let Some(endpoint) = service.and_then(|(service, uid)| service.endpoints.get(uid)) else {
-            return false;
-        };
+    fn has_routes_to(&self, holder: &Holder<'_>, pod_port: u16) -> bool {
+        let Some(endpoint) = &holder.endpoint else { return false };
         endpoint.target_ports.iter().any(|(&service_port, &target)| {
             target == u32::from(pod_port)
                 && u16::try_from(service_port)
-                    .is_ok_and(|port| self.routes_at(&holder.service, port).is_some())
+                    .is_ok_and(|port| self.routes_at(holder.entry.key(), port).is_some())
         })
     }
 }
@@ -45,8 +42,6 @@ fn address_of_label(label: &str) -> Option<IpAddr> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use borough_api::{
         catalog::Service,
         v1::{Endpoint, RouteTable, ServiceRoutes, ServiceSpec},
@@ -77,9 +72,7 @@ mod tests {
                 ..Default::default()
             };
             let endpoints = ["10.0.0.7", "fd00::8"].map(|pod| (pod.to_owned(), endpoint(pod)));
-            view.catalog
-                .0
-                .insert(key.into(), Arc::new(Service { spec, endpoints: endpoints.into() }));
+            view.catalog.insert(key, Service { spec, endpoints: endpoints.into() });
         }
         let dialled =
             dialled.iter().map(|address| view.destination_of(address.parse().unwrap()).unwrap());

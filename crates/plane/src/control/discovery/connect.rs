@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use axum::{Router, routing::post};
-use borough_api::v1::{LocalPod, WatchResponse};
+use borough_api::v1::LocalPod;
 use borough_config::Namespace;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 use tonic::Status;
 
-use super::{DiscoveryApi, Sent, WATCH};
+use super::{DiscoveryApi, Sent, WATCH, send_all};
 use crate::{
-    control::{Out, if_changed, respond, send, wire},
+    control::{Out, if_changed, respond, wire},
     directory::Directory,
 };
 
@@ -40,35 +40,13 @@ impl DiscoveryApi {
         let mut sent = Sent::default();
         let mut directories = self.directory.subscribe();
         loop {
-            let directory = directories.borrow_and_update().clone();
-            let messages = self.advance_session(&mut sent, member, &directory);
-            drop(directory);
-            for message in messages {
-                send(out, message).await?;
-            }
+            let view = self.shared_view();
+            let pod = if_changed(&mut sent.pod, caller_in(member, &view.directory));
+            let messages = view.advance(&mut sent, pod, true);
+            drop(view);
+            send_all(out, messages).await?;
             let _ = directories.changed().await;
         }
-    }
-
-    fn advance_session(
-        &self,
-        sent: &mut Sent,
-        member: &Namespace,
-        directory: &Arc<Directory>,
-    ) -> Vec<Bytes> {
-        let view = self.shared_view(directory);
-        let mut messages = view.catalog.since(sent.catalog.replace(view.catalog.clone()).as_ref());
-        let gateway = view.gateway.clone().and_then(|now| if_changed(&mut sent.gateway, now));
-        let last = WatchResponse {
-            gateway: gateway.map(Arc::unwrap_or_clone),
-            trust: if_changed(&mut sent.trust, view.trust.clone()).map(Arc::unwrap_or_clone),
-            pod: if_changed(&mut sent.pod, caller_in(member, directory)),
-            ..WatchResponse::default()
-        };
-        if !messages.is_empty() || last != WatchResponse::default() {
-            messages.push(wire::framed(&WatchResponse { synced: true, ..last }));
-        }
-        messages
     }
 }
 

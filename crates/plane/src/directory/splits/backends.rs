@@ -70,7 +70,7 @@ impl<'a> Backends<'a> {
         // A Service with no ready pod has its terminating ones as endpoints.
         let pods: Vec<_> = canary
             .pod_uids()
-            .filter_map(|uid| member.pods.get(&uid.parse().ok()?))
+            .filter_map(|uid| member.pods.get(&uid.parse().ok()?).map(|entry| &**entry))
             .filter(|entry| entry.pod.is_ready)
             .collect();
         let is_guarded = |entry: &PodEntry| {
@@ -82,7 +82,7 @@ impl<'a> Backends<'a> {
         let escapes_policy = !pods.iter().all(|entry| is_guarded(entry))
             && stable
                 .pod_uids()
-                .filter_map(|uid| member.pods.get(&uid.parse().ok()?))
+                .filter_map(|uid| member.pods.get(&uid.parse().ok()?).map(|entry| &**entry))
                 .any(is_guarded);
         Self {
             service: named(&spec.service),
@@ -149,7 +149,7 @@ impl<'a> Backends<'a> {
 
     /// The pods that the canary's Service selects, ready or not.
     pub(crate) fn all_pods<'m>(&self, member: &'m Member) -> impl Iterator<Item = &'m PodEntry> {
-        let pods = member.pods.values().filter(|entry| !entry.pod.finished);
+        let pods = member.pods.values().map(|entry| &**entry).filter(|entry| !entry.pod.finished);
         pods.filter(|entry| entry.local.services.contains(&self.canary.key))
     }
 

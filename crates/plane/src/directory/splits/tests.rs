@@ -2,7 +2,7 @@ use borough_cluster::model::{Pod, Service, Workload};
 use serde_json::json;
 
 use super::*;
-use crate::directory::{build_member, fixtures::*};
+use crate::directory::{build, fixtures::*};
 
 const STEP: Stage = Stage::Step { weight: 10 };
 
@@ -28,7 +28,7 @@ fn member_with(pods: Vec<Pod>, change: impl FnOnce(&mut [Service; 3])) -> Member
         slice(&service.name, 8080, &listed)
     });
     let slices = slices.collect();
-    build_member(&config(), &[].into(), &shop(), &snapshot(pods, services.into(), slices)).unwrap()
+    build::member(&config(), &[].into(), &shop(), &snapshot(pods, services.into(), slices)).unwrap()
 }
 
 fn shop() -> Namespace {

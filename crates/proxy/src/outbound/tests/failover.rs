@@ -32,7 +32,7 @@ fn with_fallback() -> Arc<Shop> {
     shop.edit_view(|view| {
         let spec = ServiceSpec { imported: true, ports: vec![80], ..ServiceSpec::default() };
         let import = Service { spec, endpoints: [endpoint("peer")].into() };
-        view.catalog.0.insert(IMPORT.into(), import.into());
+        view.catalog.insert(IMPORT, import);
         let trusted_namespaces = vec!["a".into()];
         view.pod.peer_access = Some(PeerAccess { trusted_namespaces, unlisted_by: Vec::new() });
     });
@@ -212,8 +212,9 @@ async fn no_call_falls_back_to_plaintext() {
     let shop = with_fallback();
     set_pods(&shop, &[]);
     shop.edit_view(|view| {
-        let import = Arc::make_mut(view.catalog.0.get_mut(IMPORT).unwrap());
+view.catalog.edit(IMPORT, |import| {
         import.endpoints.get_mut("peer").unwrap().spiffe_id.clear();
+});
     });
     assert!(shop.dial().await.is_err());
     assert!(shop.dials.lock().is_empty());
@@ -281,10 +282,11 @@ async fn a_fallback_with_a_local_traffic_policy_is_called_only_on_the_callers_no
         let shop = with_fallback();
         set_placed_pods(&shop, &[]);
         shop.edit_view(|view| {
-            let import = Arc::make_mut(view.catalog.0.get_mut(IMPORT).unwrap());
+view.catalog.edit(IMPORT, |import| {
             import.spec.node_local = true;
             let topology = Topology { node: node.into(), ..Topology::default() };
             import.endpoints.get_mut("peer").unwrap().topology = Some(Box::new(topology));
+});
         });
         assert_eq!(shop.dial().await.is_ok(), is_reached, "{node}");
     }

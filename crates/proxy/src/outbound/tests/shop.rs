@@ -123,7 +123,7 @@ impl Shop {
             };
             let mut service = Service::default();
             service.endpoints.extend((name != "down").then(|| (name.into(), endpoint)));
-            view.catalog.0.insert(format!("a/{name}").into(), service.into());
+            view.catalog.insert(&format!("a/{name}"), service);
         }
         shop.view.store(Some(view.into()));
         shop.set_rules(rules);
@@ -136,7 +136,7 @@ impl Shop {
 
     pub(super) fn edit(&self, service: &str, edit: impl FnOnce(&mut Service)) {
         let key = format!("a/{service}");
-        self.edit_view(|view| edit(Arc::make_mut(view.catalog.0.get_mut(key.as_str()).unwrap())));
+        self.edit_view(|view| view.catalog.edit(&key, edit));
     }
 
     pub(super) fn edit_view(&self, edit: impl FnOnce(&mut View)) {

@@ -108,7 +108,7 @@ impl Shop {
             service.endpoints.insert(pod_uid, endpoint);
         }
         let mut view = View::default();
-        view.catalog.0.insert("a/shop".into(), service.into());
+        view.catalog.insert("a/shop", service);
         self.view.store(Some(view.into()));
     }
 
