@@ -53,7 +53,7 @@ async fn a_proxy_that_holds_the_catalog_gets_none_of_it_from_a_plane_that_has_re
 }
 
 #[tokio::test]
-async fn a_proxy_that_watches_anew_gets_only_what_it_has_missed() {
+async fn the_digest_that_comes_with_a_change_spares_the_next_stream_the_catalog() {
     let mut mesh = Mesh::start().await;
     let mut old = watch(&mesh, vec![]).await;
     next_state(&mut old).await;

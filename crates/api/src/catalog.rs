@@ -59,7 +59,10 @@ impl Catalog {
     }
 
     /// The same changes, cut so that each has few endpoints.
-    pub fn small_changes_since(&self, earlier: &Self) -> impl Iterator<Item = ServiceChange> + use<> {
+    pub fn small_changes_since(
+        &self,
+        earlier: &Self,
+    ) -> impl Iterator<Item = ServiceChange> + use<> {
         self.changes_since(earlier).into_iter().flat_map(pieces)
     }
 

@@ -171,7 +171,8 @@ async fn stay_connected(shared: &Shared, handles: Handles<'_>, drained: &Cancell
         let current = changes.borrow().clone();
         let channel = current.channel(handles.keyring.credential.load_full());
         let verified_by = current.anchors.verified_roots();
-        let mut following = pin!(discovery::follow(channel.clone(), &mut received, &verified_by, shared, handles));
+        let mut following =
+            pin!(discovery::follow(channel.clone(), &mut received, &verified_by, shared, handles));
         let disowned = async {
             drop(changes.wait_for(|plane| !plane.anchors.still_trusts(&verified_by)).await)
         };

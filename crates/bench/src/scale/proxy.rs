@@ -15,11 +15,13 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use borough_api::{
-    batch, catalog::digest::key_hash, channel,
+    batch,
+    catalog::digest::key_hash,
+    channel,
     v1::{
-        CounterReport, Direction, Hello, NamespaceDigest, ReportRequest, SeriesDelta, SeriesKey, ServicesInUse, WatchRequest,
-        report_request::Message as Say, report_response::Message as Reply,
-        report_service_client::ReportServiceClient,
+        CounterReport, Direction, Hello, NamespaceDigest, ReportRequest, SeriesDelta, SeriesKey,
+        ServicesInUse, WatchRequest, report_request::Message as Say,
+        report_response::Message as Reply, report_service_client::ReportServiceClient,
     },
 };
 use borough_config::{Capabilities, TrustDomain, VERSION, ports};
@@ -266,7 +268,8 @@ impl Simulated {
             held_digests,
             in_use: Some(ServicesInUse { key_hashes }),
         };
-        let updates = discovery.server_streaming(Request::new(request), method, ProstCodec::default());
+        let updates =
+            discovery.server_streaming(Request::new(request), method, ProstCodec::default());
         let mut updates: Streaming<Outline> = updates.await?.into_inner();
         let mut kept = Vec::new();
         let mut digests = Vec::new();

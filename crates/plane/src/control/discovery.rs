@@ -23,7 +23,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status};
 
-use self::{egress::SelectedEgress, policy::Selected, snapshot::{CatalogSnapshot, KnownParts}};
+use self::{
+    egress::SelectedEgress,
+    policy::Selected,
+    snapshot::{CatalogSnapshot, KnownParts},
+};
 use super::{Out, Stream, flow_control::Transfers, if_changed, respond, send, wire};
 use crate::{
     attest::{Attested, Eviction, check_root_is_trusted},
@@ -126,7 +130,8 @@ impl DiscoveryApi {
         let capabilities = Capabilities::of_proxy(&names);
         drop(names);
         let member = &pod.account().namespace;
-        let interest = in_use.map_or(Interest::Everything, |used| Interest::Services(used.key_hashes));
+        let interest =
+            in_use.map_or(Interest::Everything, |used| Interest::Services(used.key_hashes));
         let subscription = self.directory.subscribe_pod(member, pod.uid(), interest);
         let mut sent = Sent::default();
         let mut held_digests = Some(held_digests);
@@ -143,7 +148,8 @@ impl DiscoveryApi {
                     return evict(eviction, &view.directory, out).await;
                 }
                 let entry = pod.pod(&view.directory)?;
-                let mut messages = Vec::from_iter(held.and_then(|held| self.resume(&mut sent, &held)));
+                let mut messages =
+                    Vec::from_iter(held.and_then(|held| self.resume(&mut sent, &held)));
                 messages.extend(view.advance_proxy(&mut sent, entry, capabilities));
                 drop(view);
                 send_all(out, messages).await
@@ -212,7 +218,8 @@ impl SharedView {
     /// up to date.
     fn advance(&self, sent: &mut Sent, pod: Option<LocalPod>, uses_gateway: bool) -> Vec<Bytes> {
         let catalog = if uses_gateway { &self.catalog } else { &self.direct_catalog };
-        let mut messages = catalog.since(&std::mem::replace(&mut sent.catalog, catalog.clone()));
+        let mut messages = catalog.since(&sent.catalog);
+        sent.catalog = catalog.clone();
         let gateway = self.gateway.clone().filter(|_| uses_gateway);
         let gateway = gateway.and_then(|gateway| if_changed(&mut sent.gateway, gateway));
         let sent_trust = sent.trust.replace(self.trust.clone());
@@ -335,4 +342,3 @@ pub(super) fn own_trust<'a>(
         ..TrustedDomains::default()
     }
 }
-

@@ -193,7 +193,8 @@ impl ReportApi {
                     orders => {
                         // An order can list other pods, and must then follow them.
                         let is_tapped = orders != TapOrders::default();
-                        let interest = if is_tapped { Interest::Everything } else { Interest::Nothing };
+                        let interest =
+                            if is_tapped { Interest::Everything } else { Interest::Nothing };
                         subscription.set_interest(interest);
                         ordered = orders.clone();
                         Reply::Taps(orders)

@@ -159,8 +159,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_stream_of_messages_is_read_wherever_its_chunks_end() {
-        let sent = [3, 0, 1]
-            .map(|count| WatchRequest { capabilities: vec!["abc".into(); count], ..Default::default() });
+        let sent = [3, 0, 1].map(|count| WatchRequest {
+            capabilities: vec!["abc".into(); count],
+            ..Default::default()
+        });
         let bytes = sent.each_ref().map(framed).concat();
         for chunk_bytes in 1..=bytes.len() {
             assert_eq!(messages_in(&bytes, chunk_bytes).await.unwrap(), sent);

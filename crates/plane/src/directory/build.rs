@@ -131,7 +131,8 @@ pub(crate) fn rebuild_member(
             continue;
         }
         let live = selection.pods_of(service).iter().filter(|pod| !pod.finished);
-        let selected: Vec<_> = live.filter_map(|pod| entries.get(&pod.uid)).map(Arc::as_ref).collect();
+        let selected: Vec<_> =
+            live.filter_map(|pod| entries.get(&pod.uid)).map(Arc::as_ref).collect();
         let meshed = selected.iter().any(|entry| entry.is_meshed());
         let obstacle = obstacle(service, &selected);
         let is_meshed = meshed || selected.is_empty();
@@ -155,7 +156,8 @@ pub(crate) fn rebuild_member(
         };
         let slices = selection.slices_of(service);
         let built = (bytes <= MAX_CATALOG_BYTES).then(|| {
-            before.service(service, &spec, slices, &touched, || endpoints(service, slices, &entries))
+            before
+                .service(service, &spec, slices, &touched, || endpoints(service, slices, &entries))
         });
         bytes += built.as_ref().map_or(0, |built| built.bytes);
         if let Some(built) = built.filter(|_| bytes <= MAX_CATALOG_BYTES) {

@@ -128,9 +128,11 @@ impl<'a> Changes<'a> {
 
 /// Their Services are left out, as those are compared in the catalog.
 fn have_same_peers(before: &Directory, now: &Directory) -> bool {
-    let facts = |peer: &FederatedPeer| FederatedPeer { imports: Catalog::default(), ..peer.clone() };
+    let facts =
+        |peer: &FederatedPeer| FederatedPeer { imports: Catalog::default(), ..peer.clone() };
     Arc::ptr_eq(&before.peers, &now.peers)
-        || differences(&before.peers, &now.peers, |one, other| facts(one) == facts(other)).is_empty()
+        || differences(&before.peers, &now.peers, |one, other| facts(one) == facts(other))
+            .is_empty()
 }
 
 fn is_shared<T>(one: &Option<Arc<T>>, other: &Option<Arc<T>>) -> bool {

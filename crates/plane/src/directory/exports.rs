@@ -135,8 +135,9 @@ impl ExportedService<'_> {
     fn to_catalog_entry(&self, most_endpoints: usize) -> catalog::Service {
         // A sibling's pods are left out, because the sibling exports them itself.
         let is_ours = |uid: &str| {
-            uid.parse()
-                .is_ok_and(|uid| self.member.pods.get(&uid).is_some_and(|entry| entry.has_live_proxy()))
+            uid.parse().is_ok_and(|uid| {
+                self.member.pods.get(&uid).is_some_and(|entry| entry.has_live_proxy())
+            })
         };
         let meshed = self.entry.endpoints.iter().filter(|(uid, _)| is_ours(uid));
         let endpoints = meshed.take(most_endpoints).map(|(uid, endpoint)| {

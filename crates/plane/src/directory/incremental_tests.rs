@@ -168,7 +168,9 @@ fn a_build_shares_the_pods_and_services_that_an_event_has_not_touched() {
     assert!(now.catalog.0["shop/web"].endpoints.is_empty());
     assert!(Arc::ptr_eq(&before.catalog.0["shop/db"], &now.catalog.0["shop/db"]));
     assert!(Arc::ptr_eq(&before.every_pod, &now.every_pod));
-    assert!(before.pods.values().zip(now.pods.values()).all(|(one, other)| Arc::ptr_eq(one, other)));
+    assert!(
+        before.pods.values().zip(now.pods.values()).all(|(one, other)| Arc::ptr_eq(one, other))
+    );
 }
 
 #[test]

@@ -168,9 +168,8 @@ impl State {
 /// headless one are its DNS answer, and under a `Local` policy one endpoint cannot stand in for another.
 fn differ_only_in_ready_meshed_pods(before: &Service, now: &Service) -> bool {
     let spec = &now.spec;
-    let [plain_before, plain_now] = [before, now].map(|service| {
-        service.endpoints.values().filter(|endpoint| endpoint.spiffe_id.is_empty())
-    });
+    let [plain_before, plain_now] = [before, now]
+        .map(|service| service.endpoints.values().filter(|endpoint| endpoint.spiffe_id.is_empty()));
     before.spec == *spec
         && (spec.by_address || spec.imported)
         && !spec.headless

@@ -17,7 +17,8 @@ use crate::{
     config::Config,
     controller_status::SharedStatus,
     directory::{
-        self, AdmittedRoutes, DirectoryWriter, EgressDocuments, LastBuild, Policies, Siblings, Tracings,
+        self, AdmittedRoutes, DirectoryWriter, EgressDocuments, LastBuild, Policies, Siblings,
+        Tracings,
     },
     documents::fail_closed,
     egress,

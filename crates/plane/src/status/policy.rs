@@ -34,7 +34,7 @@ pub(super) fn status(
             format!("{effect} Mend it and apply it again, or delete it."),
         ));
     }
-    let selected = member.pods.values().filter(|entry| {
+    let selected = member.pods.values().map(|entry| &**entry).filter(|entry| {
         !entry.pod.finished
             && !entry.is_borough_component()
             && in_force.spec.selects(&entry.pod.labels)

@@ -76,7 +76,7 @@ fn traced_pods<'a>(
     name: &str,
     spec: &TracingSpec,
 ) -> Result<Vec<&'a PodEntry>, Box<DocumentStatus>> {
-    let mut pods = Vec::from_iter(member.pods.values().filter(|entry| {
+    let mut pods = Vec::from_iter(member.pods.values().map(|entry| &**entry).filter(|entry| {
         let is_live = !entry.pod.finished && !entry.pod.is_terminating;
         is_live && !entry.is_borough_component() && spec.selects(&entry.pod.labels)
     }));

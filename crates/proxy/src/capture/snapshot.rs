@@ -13,7 +13,10 @@ use borough_takeover::snapshot::{self, MeshSnapshot};
 use hickory_proto::op::Message;
 
 use super::{Capture, names::Names};
-use crate::{files, view::{MeshAddresses, View}};
+use crate::{
+    files,
+    view::{MeshAddresses, View},
+};
 
 /// A burst of changes costs one write.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -42,8 +45,7 @@ fn write(names: &Names, view: &View, written_hash: &mut Option<u64>) -> io::Resu
     let folder = names.capture.folder();
     // While the plane cannot list a member, what was known of that is all there is.
     let earlier = (!view.unknown_namespaces.is_empty()).then(|| MeshSnapshot::read(&folder));
-    let mut snapshot =
-        MeshSnapshot { unmeshed: Default::default(), ..earlier.flatten().unwrap_or_default() };
+    let mut snapshot = earlier.flatten().unwrap_or_default();
     snapshot.nameservers.clone_from(&names.nameservers);
     let addresses = view.catalog.addresses();
     snapshot.unmeshed = addresses.unmeshed();

@@ -156,8 +156,9 @@ fn exported_port(catalog: &Catalog, pod: &Expected) -> Option<u16> {
     let id = pod.id.to_string();
     let imported = catalog.entries().filter(|entry| entry.flags().imported);
     let endpoints = imported.flat_map(|entry| entry.endpoints());
-    let mut own = endpoints
-        .filter(|endpoint| endpoint.via_gateway && endpoint.pod_uid == uid && endpoint.spiffe_id == id);
+    let mut own = endpoints.filter(|endpoint| {
+        endpoint.via_gateway && endpoint.pod_uid == uid && endpoint.spiffe_id == id
+    });
     let port = own.find_map(|endpoint| endpoint.target_ports.into_values().next())?;
     u16::try_from(port).ok()
 }
@@ -192,7 +193,10 @@ async fn socket_pair() -> io::Result<(TcpStream, TcpStream)> {
 
 #[cfg(test)]
 mod tests {
-    use borough_api::{catalog::Service, v1::{Endpoint, ServiceSpec}};
+    use borough_api::{
+        catalog::Service,
+        v1::{Endpoint, ServiceSpec},
+    };
 
     use super::*;
 
@@ -208,7 +212,8 @@ mod tests {
         };
         let spec = ServiceSpec { imported: true, ..Default::default() };
         let mut catalog = Catalog::default();
-        catalog.insert("shop/api@west", Service { spec, endpoints: [("u1".into(), endpoint)].into() });
+        catalog
+            .insert("shop/api@west", Service { spec, endpoints: [("u1".into(), endpoint)].into() });
         let port_of = |id: &str| {
             let pod = Expected { id: id.parse().unwrap(), pod_uid: Some("u1".parse().unwrap()) };
             exported_port(&catalog, &pod)

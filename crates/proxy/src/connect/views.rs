@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use borough_api::v1::{WatchRequest, WatchResponse, discovery_service_client::DiscoveryServiceClient};
+use borough_api::v1::{
+    WatchRequest, WatchResponse, discovery_service_client::DiscoveryServiceClient,
+};
 use borough_pki::Trust;
 use parking_lot::Mutex;
 use tokio::sync::watch;

@@ -9,8 +9,8 @@ use borough_config::{Namespace, TrustDomain};
 use borough_pki::{CertificateDer, Fingerprint, RootSet, Trust, VerifiedRoots, tls::Keyring};
 use tonic::transport::Channel;
 
-use self::watch::Watch;
 pub(crate) use self::watch::MAX_MESSAGE_BYTES;
+use self::watch::Watch;
 use super::{DISOWNED, Failure, Handles, Plane, Shared, svids};
 use crate::view::{Received, domains};
 

@@ -50,7 +50,8 @@ impl CatalogSnapshot {
     pub(super) fn of(catalog: Catalog, before: &Self, known: &KnownParts) -> Arc<Self> {
         let services = Vec::from_iter(catalog.0);
         let mut parts = BTreeMap::new();
-        for services in services.chunk_by(|one, other| namespace_of(&one.0) == namespace_of(&other.0))
+        for services in
+            services.chunk_by(|one, other| namespace_of(&one.0) == namespace_of(&other.0))
         {
             let namespace = namespace_of(&services[0].0);
             let part = match before.parts.get(namespace) {
@@ -173,7 +174,8 @@ mod tests {
     /// The key of each change, with a minus before those that are removed.
     fn changes(now: &CatalogSnapshot, earlier: &CatalogSnapshot) -> Vec<String> {
         let messages = now.since(earlier).into_iter();
-        let changes = messages.flat_map(|bytes| WatchResponse::decode(&bytes[5..]).unwrap().services);
+        let changes =
+            messages.flat_map(|bytes| WatchResponse::decode(&bytes[5..]).unwrap().services);
         let sign = |is_removed| if is_removed { "-" } else { "" };
         changes.map(|change| format!("{}{}", sign(change.removed), change.service)).collect()
     }

@@ -1,8 +1,11 @@
-use borough_api::v1::ServiceChange;
+use borough_api::{
+    catalog::digest::{MAX_HELD_DIGESTS, MAX_SERVICES_IN_USE},
+    v1::{ServiceChange, ServicesInUse},
+};
 use prost::Message;
 
 use super::*;
-use crate::directory::fixtures::*;
+use crate::{directory::fixtures::*, limits::MAX_REQUEST_BYTES};
 
 fn view_of(directory: Directory) -> Arc<SharedView> {
     SharedView::of(Arc::new(directory), None, &KnownParts::default())
@@ -76,4 +79,15 @@ fn an_endpoint_is_sent_with_the_zone_of_its_slice() {
     let shared_view = view_of(directory(vec![pod("web-1")], vec![service("web")], slices));
     let web = change_of("shop/web", &advance(&shared_view, &mut Sent::default()));
     assert_eq!(web.put[0].zone, "west-1a");
+}
+
+#[test]
+fn the_largest_request_of_a_proxy_is_within_the_limit() {
+    let request = WatchRequest {
+        capabilities: Capabilities::all().names(),
+        has_view: true,
+        held_digests: vec![u64::MAX; MAX_HELD_DIGESTS],
+        in_use: Some(ServicesInUse { key_hashes: vec![u32::MAX; MAX_SERVICES_IN_USE] }),
+    };
+    assert!(wire::framed(&request).len() <= MAX_REQUEST_BYTES);
 }

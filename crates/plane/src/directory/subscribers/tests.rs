@@ -87,7 +87,8 @@ async fn no_change_of_a_headless_or_node_local_service_waits() {
     let headless = model::Service { headless: true, ..service("web") };
     let node_local = model::Service { node_local: true, ..service("web") };
     for service in [headless, node_local] {
-        let states = [&PODS[..2], &PODS].map(|ready| with_ready(&service, PODS.map(pod).into(), ready));
+        let states =
+            [&PODS[..2], &PODS].map(|ready| with_ready(&service, PODS.map(pod).into(), ready));
         assert_eq!(wakes_bystander(&states), [true]);
     }
 }

@@ -1,6 +1,9 @@
 //! The stream of the plane's updates. Its request names the Services that the proxy uses, so it is
 //! replaced when the proxy begins to use another. That costs little, as the new one sends only what differs.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use borough_api::v1::{
@@ -48,8 +51,8 @@ impl Watch {
             held_digests: held.digests(),
             in_use: in_use.clone(),
         };
-        let mut client =
-            DiscoveryServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut client = DiscoveryServiceClient::new(channel.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let mut updates = client.watch(request).await?.into_inner();
         let first = Some(Box::new(updates.message().await?.ok_or(ENDED)?));
         let replaceable_from = Instant::now() + REPLACEMENT_INTERVAL;

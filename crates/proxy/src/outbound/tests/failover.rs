@@ -212,9 +212,9 @@ async fn no_call_falls_back_to_plaintext() {
     let shop = with_fallback();
     set_pods(&shop, &[]);
     shop.edit_view(|view| {
-view.catalog.edit(IMPORT, |import| {
-        import.endpoints.get_mut("peer").unwrap().spiffe_id.clear();
-});
+        view.catalog.edit(IMPORT, |import| {
+            import.endpoints.get_mut("peer").unwrap().spiffe_id.clear();
+        });
     });
     assert!(shop.dial().await.is_err());
     assert!(shop.dials.lock().is_empty());
@@ -282,11 +282,11 @@ async fn a_fallback_with_a_local_traffic_policy_is_called_only_on_the_callers_no
         let shop = with_fallback();
         set_placed_pods(&shop, &[]);
         shop.edit_view(|view| {
-view.catalog.edit(IMPORT, |import| {
-            import.spec.node_local = true;
-            let topology = Topology { node: node.into(), ..Topology::default() };
-            import.endpoints.get_mut("peer").unwrap().topology = Some(Box::new(topology));
-});
+            view.catalog.edit(IMPORT, |import| {
+                import.spec.node_local = true;
+                let topology = Topology { node: node.into(), ..Topology::default() };
+                import.endpoints.get_mut("peer").unwrap().topology = Some(Box::new(topology));
+            });
         });
         assert_eq!(shop.dial().await.is_ok(), is_reached, "{node}");
     }

@@ -1,4 +1,8 @@
-use std::{net::{IpAddr, Ipv4Addr}, pin::pin, task::{Context, Waker}};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    pin::pin,
+    task::{Context, Waker},
+};
 
 use borough_api::catalog;
 use proptest::{
@@ -145,7 +149,11 @@ fn only_a_service_that_is_asked_for_is_in_use_and_only_until_it_is_deleted() {
     assert_eq!(catalog.in_use().unwrap().key_hashes, [key_hash("shop/app-1")]);
 
     let mut editor = Editor::of(catalog);
-    editor.apply(ServiceChange { service: "shop/app-1".into(), removed: true, ..Default::default() });
+    editor.apply(ServiceChange {
+        service: "shop/app-1".into(),
+        removed: true,
+        ..Default::default()
+    });
     assert_eq!(editor.finish().in_use().unwrap().key_hashes, [0; 0]);
 }
 
