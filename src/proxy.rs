@@ -2,8 +2,8 @@
 
 use std::{io, net::IpAddr, process::ExitCode};
 
-use borough_config::{Mode, PlaneRef, pod};
-use borough_proxy::{AccessLog, Config, Memory};
+use borough_config::{Mode, PlaneRef, WorkerCount, pod};
+use borough_proxy::{AccessLog, Config, Memory, Workers};
 use clap::Parser;
 
 /// Borough's sidecar. `borough inject` adds it to a pod.
@@ -34,6 +34,9 @@ struct Args {
     /// The container's memory limit, for when its cgroup shows none
     #[arg(long, env = pod::MEMORY_LIMIT_VARIABLE, value_name = "BYTES")]
     memory_limit: Option<usize>,
+    /// The threads for traffic [default: as the load needs, within the CPU limit]
+    #[arg(long, env = pod::WORKERS_VARIABLE, value_name = "N")]
+    workers: Option<WorkerCount>,
     /// Send all TCP of this network namespace to the proxy's ports, and exit. Needs NET_ADMIN
     #[arg(long, conflicts_with_all = ["plane", "pod_ip"])]
     redirect: bool,
@@ -41,7 +44,7 @@ struct Args {
     log: borough_daemon::Log,
 }
 
-/// One thread: a sidecar's limit is a fraction of a core.
+/// This thread is the first worker. The proxy starts any others itself.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let args = Args::parse();
@@ -65,6 +68,7 @@ async fn run(args: Args) -> io::Result<()> {
         Config {
             access_log,
             memory,
+            workers: Workers::of_container(args.workers),
             other_ip,
             mode,
             containers,

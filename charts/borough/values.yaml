@@ -62,6 +62,8 @@ gateway:
   annotations: {}
   # The networks that a LoadBalancer lets in, such as [203.0.113.0/24]. Empty lets in all.
   sourceRanges: []
+  # Its threads for traffic, from 1 to 16. 0 lets them follow the load, within its CPU limit.
+  workers: 0
   resources:
     requests:
       cpu: 25m

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use borough_config::pod;
+use borough_config::{WorkerCount, pod};
 use borough_proxy::{
-    Memory,
+    Memory, Workers,
     gateway::{self, Config},
 };
 
@@ -19,6 +19,9 @@ pub struct Args {
     /// The container's memory limit, for when its cgroup shows none
     #[arg(long, env = pod::MEMORY_LIMIT_VARIABLE, value_name = "BYTES")]
     memory_limit: Option<usize>,
+    /// The threads for traffic [default: as the load needs, within the CPU limit]
+    #[arg(long, env = pod::WORKERS_VARIABLE, value_name = "N")]
+    workers: Option<WorkerCount>,
     #[command(flatten)]
     log: borough_daemon::Log,
 }
@@ -30,7 +33,8 @@ impl Args {
         let plane = scope.plane.as_ref().context("name the plane with --plane")?;
         // This program has mimalloc, which gives free pages back with no trim.
         let memory = Memory::of_container(self.memory_limit, || ());
-        let config = Config { memory, ..Config::in_pod(plane, self.pod_ip) };
+        let workers = Workers::of_container(self.workers);
+        let config = Config { memory, workers, ..Config::in_pod(plane, self.pod_ip) };
         Ok(gateway::run(config, stop).await?)
     }
 }

@@ -9,6 +9,7 @@ mod failover;
 mod guards;
 mod outages;
 mod paths;
+mod workers;
 
 use std::net::SocketAddr;
 

@@ -15,24 +15,24 @@ use crate::{
     variables::head,
 };
 
-const GET: &str = "GET / HTTP/1.1\r\n\r\n";
-const OK: &str = "HTTP/1.1 204 Done\r\n\r\n";
+pub const GET: &str = "GET / HTTP/1.1\r\n\r\n";
+pub const OK: &str = "HTTP/1.1 204 Done\r\n\r\n";
 
 /// Lets every workload of the namespace make so many calls an hour.
-fn hourly(requests: u32) -> String {
+pub fn hourly(requests: u32) -> String {
     let limit = format!("{{requests: {requests}, per: hour}}");
     format!(
         "{{selector: {{app: api}}, allow: [{{from: [{{namespace: shop}}], rateLimit: {limit}}}]}}"
     )
 }
 
-async fn call((client, server): &mut (TcpStream, TcpStream), request: &str) {
+pub async fn call((client, server): &mut (TcpStream, TcpStream), request: &str) {
     pass(client, server, request).await;
     pass(server, client, OK).await;
 }
 
 /// Returns the head of the proxy's own reply, and reads past its one line of body.
-async fn refusal(client: &mut TcpStream, request: &str) -> String {
+pub async fn refusal(client: &mut TcpStream, request: &str) -> String {
     client.write_all(request.as_bytes()).await.unwrap();
     let head = head(client).await;
     while soon(client.read_u8()).await.unwrap() != b'\n' {}

@@ -65,5 +65,6 @@ mod terminating;
 mod traces;
 mod tunnel;
 mod variables;
+mod workers;
 mod workload_api;
 mod zone_bytes;

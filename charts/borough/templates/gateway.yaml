@@ -105,6 +105,9 @@ spec:
         {{- with .Values.logLevel }}
         - {name: BOROUGH_LOG, value: {{ . }}}
         {{- end }}
+        {{- with $gateway.workers }}
+        - {name: BOROUGH_WORKERS, value: {{ int . | quote }}}
+        {{- end }}
         ports:
         - {name: tls, containerPort: 7647}
         - {name: health, containerPort: 7644}

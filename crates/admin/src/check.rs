@@ -26,6 +26,7 @@ mod protect;
 mod proxy_protocol;
 mod svids;
 mod trust;
+mod workers;
 mod workload_api;
 
 use anyhow::Result;
@@ -111,6 +112,7 @@ async fn of_health(
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
     findings.extend(svids::examine(health));
     findings.extend(workload_api::examine(health));
+    findings.extend(workers::examine(health));
     findings.extend(key_exchange::examine(health, client.namespace()));
     findings.extend(coverage::examine(health));
     findings.extend(proxy_protocol::examine(health, client.namespace()));

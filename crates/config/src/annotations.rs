@@ -37,6 +37,7 @@ const OF_POD: &[&str] = &[
     keys::PROXY_CPU_LIMIT,
     keys::PROXY_MEMORY_REQUEST,
     keys::PROXY_MEMORY_LIMIT,
+    keys::PROXY_WORKERS,
 ];
 /// The plane writes these itself, on objects of any kind.
 const OF_PLANE: &[&str] = &[keys::AUTO_INJECTED, keys::REVISION];

@@ -69,6 +69,8 @@ pub const PROXY_CPU_REQUEST: &str = "borough.mesh/proxy-cpu-request";
 pub const PROXY_CPU_LIMIT: &str = "borough.mesh/proxy-cpu-limit";
 pub const PROXY_MEMORY_REQUEST: &str = "borough.mesh/proxy-memory-request";
 pub const PROXY_MEMORY_LIMIT: &str = "borough.mesh/proxy-memory-limit";
+/// Annotation on a pod: with how many threads its proxy carries traffic.
+pub const PROXY_WORKERS: &str = "borough.mesh/proxy-workers";
 
 /// Annotation on a Service: how long a request may wait for the head of its response.
 pub const TIMEOUT: &str = "borough.mesh/timeout";

@@ -27,6 +27,7 @@ mod revocation;
 mod service_key;
 mod spelling;
 mod trust_record;
+mod worker_count;
 
 pub use capability::{Capabilities, Capability};
 pub use host_pattern::{HostName, HostPattern, InvalidHost};
@@ -43,6 +44,7 @@ pub use plane::{AUDIENCE_PREFIX, PlaneRef, Right, Role, shell_word};
 pub use revocation::{MAX_REVOCATIONS, Revocation};
 pub use service_key::{PEER_ZONE, ServiceKey};
 pub use trust_record::{TrustRecord, TrustRecordError};
+pub use worker_count::{InvalidWorkerCount, MAX_WORKERS, WorkerCount};
 
 /// The release that this build belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

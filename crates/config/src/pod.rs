@@ -44,6 +44,8 @@ pub const MODE_VARIABLE: &str = "BOROUGH_MODE";
 pub const CONTAINERS_VARIABLE: &str = "BOROUGH_CONTAINERS";
 /// Variable: the memory limit of the proxy's or the plane's container, in bytes.
 pub const MEMORY_LIMIT_VARIABLE: &str = "BOROUGH_MEMORY_LIMIT";
+/// Variable: the number of workers of a proxy or a gateway, if it is fixed.
+pub const WORKERS_VARIABLE: &str = "BOROUGH_WORKERS";
 /// Variable of each of the app's containers: its name, which the launcher tells the proxy.
 pub const CONTAINER_VARIABLE: &str = "BOROUGH_CONTAINER";
 /// Variable of a container whose command was read from its image: that image.

@@ -211,6 +211,7 @@ impl Sandbox {
             )?,
             access_log: None,
             memory: borough_proxy::Memory::default(),
+            workers: borough_proxy::Workers::default(),
         };
         let pod = Pod { name, uid: new_uid().parse()?, namespace, address, spec, proxy };
 

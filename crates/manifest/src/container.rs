@@ -1,6 +1,6 @@
 //! The fields that the plane's container and the proxy's have in common.
 
-use borough_config::{pod, ports};
+use borough_config::{WorkerCount, pod, ports};
 use serde_json::{Value, json};
 
 use crate::LogLevel;
@@ -38,6 +38,10 @@ pub(crate) fn field_variable(name: &str, path: &str) -> Value {
 pub(crate) fn memory_limit_variable() -> Value {
     let limit = json!({"resource": "limits.memory", "divisor": "1"});
     json!({"name": pod::MEMORY_LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": limit}})
+}
+
+pub(crate) fn workers_variable(count: WorkerCount) -> Value {
+    json!({"name": pod::WORKERS_VARIABLE, "value": count.to_string()})
 }
 
 /// Drops the fields that are null, which is how `json!` writes an option that is not set.

@@ -2,7 +2,7 @@
 
 use std::{fmt, num::NonZeroU16, str::FromStr};
 
-use borough_config::{AccountName, document::Cidr, ports};
+use borough_config::{AccountName, WorkerCount, document::Cidr, ports};
 
 use crate::{InvalidOption, Resources, options::choice};
 
@@ -24,6 +24,8 @@ pub struct GatewayOptions {
     /// The networks that the load balancer lets in. With none it lets in all.
     pub source_ranges: Vec<Cidr>,
     pub resources: Resources,
+    /// With `None` their number follows the load, within the CPU limit.
+    pub workers: Option<WorkerCount>,
 }
 
 choice!(
@@ -65,6 +67,7 @@ impl Default for GatewayOptions {
             annotations: Vec::new(),
             source_ranges: Vec::new(),
             resources: Resources::default(),
+            workers: None,
         }
     }
 }

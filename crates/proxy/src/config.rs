@@ -8,7 +8,7 @@ use std::{
 use borough_config::{Mode, PlaneRef, pod, ports};
 use ipnet::Ipv4Net;
 
-use crate::{memory::Memory, metrics::AccessLog};
+use crate::{memory::Memory, metrics::AccessLog, workers::Workers};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -37,6 +37,7 @@ pub struct Config {
     pub capture_range: Ipv4Net,
     pub access_log: Option<AccessLog>,
     pub memory: Memory,
+    pub workers: Workers,
 }
 
 impl Config {
@@ -59,6 +60,7 @@ impl Config {
             capture_range: Ipv4Net::new_assert(Ipv4Addr::new(127, 128, 0, 0), 9),
             access_log: None,
             memory: Memory::default(),
+            workers: Workers::default(),
         }
     }
 

@@ -19,6 +19,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use borough_api::Connector;
 use borough_config::{PodUid, connect::SESSION_PREFIX};
 use borough_pki::tls::Keyring;
@@ -43,8 +44,11 @@ use crate::{
 
 /// The program has ended by then, so only its last bytes are still under way.
 const DRAIN_TIME_LIMIT: Duration = Duration::from_secs(3);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(3))
+    .with_jitter()
+    .without_max_times();
 
 pub struct Config {
     pub connector: Connector,
@@ -143,15 +147,14 @@ async fn reattach<'a>(
     mut failure: Failure,
     report: &impl Fn(Event),
 ) -> Result<Attachment<'a>, Failure> {
-    let mut pause = FIRST_PAUSE;
+    let mut pauses = BACKOFF.build();
     let mut reported = String::new();
-    while !failure.is_final {
+    while !failure.is_final && let Some(pause) = pauses.next() {
         if failure.cause != reported {
             reported = failure.cause.clone();
             report(Event::Interrupted { cause: failure.cause });
         }
-        tokio::time::sleep(pause.mul_f64(1.0 + fastrand::f64())).await;
-        pause = LONGEST_PAUSE.min(2 * pause);
+        tokio::time::sleep(pause).await;
         match Attachment::open(session).await {
             Ok(attachment) => return Ok(attachment),
             Err(next) => failure = next,
@@ -172,6 +175,7 @@ fn outbound(relay: Arc<Relay>, view: SharedView) -> Outbound {
         // The address only decides to which endpoint of a sticky Service the session keeps.
         balancers: Balancers::new(view.clone(), Ipv4Addr::from_bits(fastrand::u32(..)).into()),
         pools: Default::default(),
+        dispatcher: Default::default(),
         ports: Arc::default(),
         egress: None,
         metrics: Arc::new(Metrics::new(None)),

@@ -30,13 +30,18 @@ use tokio::time::{sleep, timeout};
 
 pub use self::config::Config;
 use self::{context::Context, peers::Peers};
-use crate::control::{self, gateway::Configured};
+use crate::{
+    control::{self, gateway::Configured},
+    workers::Dispatcher,
+};
 
 /// Runs a gateway until `stop`, and then until the calls that pass through it have moved away.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<()> {
     let port = listen::bind(config.address)?;
     let health = listen::bind(config.health_address)?;
-    let context = Arc::new(Context::new(&config));
+    let (dispatcher, supervisor) = Dispatcher::start(&config.workers);
+    tracing::info!(max_workers = config.workers.most(), "starting");
+    let context = Arc::new(Context::new(&config, dispatcher));
     let peers = Arc::new(Peers::new(context.clone()));
     let _end_tasks = context.ended.clone().drop_guard();
 
@@ -70,6 +75,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     };
     tokio::select! {
         () = until_drained => Ok(()),
+        error = supervisor.run() => Err(error),
         never = control::gateway::run(settings, &*peers) => never,
         never = probes::serve(health, is_ready) => never,
         never = context.budget.keep_reviewing() => never,

@@ -30,6 +30,7 @@ use crate::{
     pipeline::Handler,
     relay::{Plan, Server},
     view::SharedView,
+    workers::Dispatcher,
 };
 
 pub(crate) struct Inbound {
@@ -43,6 +44,7 @@ pub(crate) struct Inbound {
     pub(crate) authorizer: Arc<Authorizer>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) budget: Budget,
+    pub(crate) dispatcher: Dispatcher,
     /// The connections that are being carried. A proxy that stops waits for them.
     pub(crate) relays: TaskTracker,
 }

@@ -39,10 +39,12 @@ mod trace;
 mod tunnel;
 mod upstream;
 mod view;
+mod workers;
 mod workload_api;
 
 pub use self::{
     config::Config, kernel::nftables::redirect, memory::Memory, metrics::AccessLog, run::run,
+    workers::{Work, Workers},
 };
 
 #[cfg(feature = "fuzz")]

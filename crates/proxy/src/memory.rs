@@ -222,16 +222,24 @@ impl Budget {
     }
 
     /// The task that is about to take more does the review itself. Thousands of tasks could otherwise
-    /// run, and grow, before one that waits for its turn.
+    /// run, and grow, before one that waits for its turn. For the same reason the other workers wait for it.
     fn review_if_due(&self) {
-        if self.0.step_left.load(Relaxed) < 0 {
-            self.review();
+        let is_due = || self.0.step_left.load(Relaxed) < 0;
+        if is_due() {
+            let mut reviewer = self.0.reviewer.lock();
+            if is_due() {
+                self.review_by(&mut reviewer);
+            }
         }
     }
 
     fn review(&self) {
+        self.review_by(&mut self.0.reviewer.lock());
+    }
+
+    fn review_by(&self, reviewer: &mut Reviewer) {
         let shared = &*self.0;
-        let Some(mut reviewer) = shared.reviewer.try_lock() else { return };
+        let step_left = shared.step_left.load(Relaxed);
         let review = shared.reviews.fetch_add(1, Relaxed);
         reviewer.ledgers.append(&mut shared.opened.lock());
         let ledgers = reviewer.open_ledgers();
@@ -255,7 +263,8 @@ impl Budget {
         // A byte that waits in the proxy can have several more behind it in the kernel.
         let step = (size.saturating_sub(used) / 6).max(size / 32);
         let step = if is_busy { step } else { step.min(QUIET_STEP) };
-        shared.step_left.store(step as isize, Relaxed);
+        // What other workers have taken during this review counts towards the next.
+        shared.step_left.fetch_add(step as isize - step_left, Relaxed);
     }
 }
 

@@ -40,6 +40,7 @@ use crate::{
     tunnel::{self, Open, Path},
     upstream::{Connect, Dialer, Dialling, Pool, Upstream},
     view::{Destination, SharedView},
+    workers::{Assigned, Dispatcher, Work, WorkerId},
 };
 
 const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -60,12 +61,13 @@ pub(crate) struct Outbound {
     pub(crate) egress: Option<Arc<Egress>>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) budget: Budget,
+    pub(crate) dispatcher: Dispatcher,
     /// The app's connections that are being carried. A proxy that stops waits for them.
     pub(crate) relays: TaskTracker,
 }
 
 /// The server sees the family of the address that the app dialled, so each family has its own pool.
-type PoolKey = (Destination, Option<bool>);
+type PoolKey = (Destination, Option<bool>, WorkerId);
 
 /// Reaches the hosts of one destination.
 struct Connector {
@@ -84,11 +86,19 @@ impl Outbound {
     }
 
     /// Carries a connection that the app takes to be open already.
-    pub(crate) fn spawn(self: &Arc<Self>, mut app: TcpStream, destination: Destination) {
+    pub(crate) fn spawn(self: &Arc<Self>, app: TcpStream, destination: Destination) {
+        let outbound = self.clone();
+        self.dispatcher.place(Work::Connection).hand_over(app, move |app, assigned| {
+            outbound.spawn_here(app, destination, assigned);
+        });
+    }
+
+    fn spawn_here(self: &Arc<Self>, mut app: TcpStream, destination: Destination, assigned: Assigned) {
         let outbound = self.clone();
         let account = self.budget.open(Caller::App);
         tune_for_pod(&app);
         self.relays.spawn(async move {
+            let _assigned = assigned;
             let _socket = account.charge_socket(&app);
             let carried = account
                 .guard(pin!(async {
@@ -268,7 +278,7 @@ impl Connect for Connector {
     }
 
     fn pool(&self) -> Arc<Pool> {
-        let key = (self.balancer.destination.clone(), self.is_ipv6);
+        let key = (self.balancer.destination.clone(), self.is_ipv6, WorkerId::current());
         let mut pools = self.outbound.pools.lock();
         if let Some(pool) = pools.get(&key).and_then(Weak::upgrade) {
             return pool;

@@ -25,6 +25,7 @@ use crate::{
     takeover::{Takeover, bypass::BypassCounter},
     tunnel,
     view::SharedView,
+    workers::Dispatcher,
     workload_api,
 };
 
@@ -36,6 +37,7 @@ const LAST_REPORT_TIME_LIMIT: Duration = Duration::from_secs(2);
 /// Runs a proxy until `stop`, then lets the last bytes, spans and report out.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<()> {
     let config = Arc::new(config);
+    let (dispatcher, supervisor) = Dispatcher::start(&config.workers);
     let keyring = Arc::<Keyring>::default();
     let view = SharedView::default();
     let app_ports = Arc::<Ports>::default();
@@ -55,6 +57,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
         tunnels: tunnel::Pool::new(resources.clone()),
         balancers: Balancers::new(view.clone(), config.pod_ip),
         pools: Default::default(),
+        dispatcher: dispatcher.clone(),
         admissions: admissions.clone(),
         ports: app_ports.clone(),
         metrics: metrics.clone(),
@@ -67,6 +70,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
         view: view.clone(),
         app: App::new(config.clone(), app_ports.clone()),
         app_ports: Default::default(),
+        dispatcher,
         admissions: admissions.clone(),
         authorizer: authorizer.clone(),
         metrics: metrics.clone(),
@@ -134,6 +138,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
     tokio::select! {
         () = until_drained => {}
         () = &mut control => {}
+        error = supervisor.run() => return Err(error),
         never = budget.keep_reviewing() => never,
         never = span_export::run(&metrics.tracer, &names) => never,
     }

@@ -16,6 +16,7 @@ mod mux;
 mod outbox;
 mod pool;
 mod session;
+mod spread;
 mod stream;
 mod via_gateway;
 mod window;
@@ -273,6 +274,7 @@ impl Tunnel {
             moves_bulk: mux.moves_bulk(),
             room: room[0].min(room[1]),
             round_trip: mux.round_trip(),
+            far_workers: mux.far_workers(),
         }
     }
 }
@@ -284,4 +286,5 @@ pub(crate) struct Usage {
     /// How many more sessions each end can open, at least.
     pub(crate) room: usize,
     pub(crate) round_trip: Option<Duration>,
+    pub(crate) far_workers: usize,
 }

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use borough_config::document::Cidr;
+use borough_config::{WorkerCount, document::Cidr};
 use borough_manifest::{Annotation, GatewayOptions, Quantity, Resources, ServiceType};
 
 #[derive(clap::Args)]
@@ -41,6 +41,9 @@ pub struct Flags {
     /// The gateway's memory limit
     #[arg(long, value_name = "QUANTITY", requires = "gateway")]
     gateway_memory_limit: Option<Quantity>,
+    /// Its threads for traffic, from 1 to 16 [default: as the load needs, within its CPU limit]
+    #[arg(long, value_name = "N", requires = "gateway")]
+    gateway_workers: Option<WorkerCount>,
 }
 
 impl Flags {
@@ -53,6 +56,7 @@ impl Flags {
             node_port: self.gateway_node_port,
             annotations: self.gateway_annotation,
             source_ranges: self.gateway_source_range,
+            workers: self.gateway_workers,
             resources: Resources {
                 cpu_request: self.gateway_cpu_request,
                 cpu_limit: self.gateway_cpu_limit,

@@ -47,6 +47,7 @@ fn install_refuses_a_gateway_that_could_not_be_applied() {
         ("--gateway-replicas 3", "--gateway"),
         ("--gateway --gateway-replicas 0", "1 to 8 replicas"),
         ("--gateway --gateway-replicas 9", "1 to 8 replicas"),
+        ("--gateway --gateway-workers 17", "a number of workers from 1 to 16"),
         ("--gateway --gateway-port 0", "--gateway-port"),
         ("--gateway --gateway-service-type Ingress", "LoadBalancer, NodePort or ClusterIP"),
         ("--gateway --gateway-service-type ClusterIP --gateway-node-port 30443", "no node port"),

@@ -101,6 +101,7 @@ fn container(install: &Install, options: &GatewayOptions) -> Result<Value, Insta
         container::memory_limit_variable(),
     ];
     env.extend(install.log_level.map(container::log_variable));
+    env.extend(options.workers.map(container::workers_variable));
     Ok(container::without_unset(json!({
         "name": Role::Gateway.as_str(),
         "image": install.image.as_str(),

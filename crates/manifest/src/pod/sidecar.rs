@@ -65,6 +65,7 @@ impl Inject {
         env.push(json!({"name": pod::MODE_VARIABLE, "value": mode.as_str()}));
         env.push(json!({"name": pod::CONTAINERS_VARIABLE, "value": lasting_containers(workload)}));
         env.push(container::memory_limit_variable());
+        env.extend(workload.setting(keys::PROXY_WORKERS)?.map(container::workers_variable));
         if workload.wants_workload_api()? {
             env.push(json!({"name": pod::WORKLOAD_API_VARIABLE, "value": "true"}));
         }

@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use borough_config::InjectRequest;
 use borough_config::keys::{
     ACCESS_LOG, CAPTURE, DRAIN_SECONDS, INJECT, LOOPBACK_PORTS, OFF, ON, OPAQUE_PORTS,
-    PROXY_PROTOCOL_PORTS, PROXY_VARIABLES, TAKEOVER, WORKLOAD_API, WORKLOAD_API_PEERS,
+    PROXY_PROTOCOL_PORTS, PROXY_VARIABLES, PROXY_WORKERS, TAKEOVER, WORKLOAD_API, WORKLOAD_API_PEERS,
 };
 use serde_json::Value;
 
@@ -55,6 +55,7 @@ impl Workload {
             OPAQUE_PORTS,
             PROXY_PROTOCOL_PORTS,
             PROXY_VARIABLES,
+            PROXY_WORKERS,
             TAKEOVER,
             WORKLOAD_API,
             WORKLOAD_API_PEERS,

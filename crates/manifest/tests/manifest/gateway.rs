@@ -40,6 +40,14 @@ fn the_gateways_service_opens_one_port_of_the_gateways_pods_alone() {
 }
 
 #[test]
+fn a_number_of_workers_reaches_the_gateway() {
+    let options = GatewayOptions { workers: "3".parse().ok(), ..GatewayOptions::default() };
+    let [.., deployment] = added(options);
+    let env = &deployment["spec"]["template"]["spec"]["containers"][0]["env"];
+    assert_eq!(env[2], json!({"name": "BOROUGH_WORKERS", "value": "3"}));
+}
+
+#[test]
 fn the_gateways_options_reach_its_deployment() {
     let mut options = GatewayOptions { replicas: 3, ..GatewayOptions::default() };
     options.resources.memory_limit = "1Gi".parse().ok();

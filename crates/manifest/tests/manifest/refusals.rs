@@ -66,6 +66,15 @@ fn a_bad_resource_annotation_is_refused_at_its_line() {
 }
 
 #[test]
+fn a_number_of_workers_that_is_out_of_range_is_refused() {
+    for value in ["0", "17", "-1", "many"] {
+        let annotations = json!({"borough.mesh/proxy-workers": value});
+        let message = refusal(pod(json!({"metadata": {"annotations": annotations}})));
+        assert!(message.contains("a number of workers from 1 to 16"), "{message}");
+    }
+}
+
+#[test]
 fn bad_options_are_refused_whatever_the_manifest() {
     let mut options = options();
     options.image_pull_secrets = vec!["a b".into()];

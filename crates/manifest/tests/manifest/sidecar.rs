@@ -120,6 +120,14 @@ fn a_pods_annotations_win_over_the_options() {
 }
 
 #[test]
+fn a_number_of_workers_reaches_the_proxy() {
+    let annotations = json!({"borough.mesh/proxy-workers": "3"});
+    let spec = injected_spec(json!({"metadata": {"annotations": annotations}}));
+    let env = spec["initContainers"][0]["env"].as_array().unwrap();
+    assert!(env.contains(&json!({"name": "BOROUGH_WORKERS", "value": "3"})), "{env:?}");
+}
+
+#[test]
 fn the_sysctl_is_added_unless_the_pods_own_will_do() {
     let sysctls = |own: &Value| {
         let spec = injected_spec(json!({"spec": {"securityContext": {"sysctls": own}}}));

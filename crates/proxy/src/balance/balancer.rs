@@ -213,10 +213,19 @@ impl Balancer {
             return Some(better_of(pair).clone());
         }
 
-        let best = endpoints.hosts.iter().filter_map(standing).min()?;
-        // An ejection can only end between the two passes, so some host still qualifies.
-        let is_candidate = |host: &&Arc<Host>| standing(host).is_some_and(|own| own <= best);
-        let candidates = Vec::from_iter(endpoints.hosts.iter().filter(is_candidate).cloned());
+        // Each host is judged once, since another worker may eject it at any moment.
+        let mut best = None;
+        let mut candidates = Vec::new();
+        for host in &endpoints.hosts {
+            let Some(own) = standing(host) else { continue };
+            if best.is_none_or(|best| own < best) {
+                best = Some(own);
+                candidates.clear();
+            }
+            if best == Some(own) {
+                candidates.push(host.clone());
+            }
+        }
         if endpoints.is_sticky() {
             let hasher = BuildHasherDefault::<DefaultHasher>::default();
             let affinity =
@@ -226,7 +235,7 @@ impl Balancer {
         random_pair(&candidates).map(better_of).cloned()
     }
 
-    /// The set as of the current view.
+    /// The set as of the current view. That is loaded under the lock, so no worker can bring back an older one.
     fn endpoints(&self) -> MutexGuard<'_, EndpointSet> {
         let mut endpoints = self.endpoints.lock();
         if let Some(view) = &*self.view.load()
@@ -491,6 +500,46 @@ mod tests {
             balancer.view.store(Some(renamed.into()));
             assert_eq!(choices(&balancer), expected);
         }
+    }
+
+    #[test]
+    fn a_host_that_another_worker_ejects_during_the_choice_is_still_better_than_none() {
+        let balancer = balancer(view(|service| {
+            service.spec.sticky = true;
+            service.endpoints.remove("plain");
+        }));
+        let hosts = balancer.endpoints().hosts.clone();
+        let chosen = balancer.choose(|host| {
+            if Arc::ptr_eq(host, &hosts[1]) {
+                for host in &hosts {
+                    host.load().eject();
+                }
+            }
+            Some(Rank::default())
+        });
+        assert!(chosen.is_some());
+    }
+
+    #[test]
+    fn workers_that_race_with_new_views_never_lose_a_host_that_stays() {
+        let balancer = balancer(view(|_| ()));
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| choices(&balancer));
+            }
+            for number in 0..50 {
+                let grown = view(|service| {
+                    let model = service.endpoints["a"].clone();
+                    for uid in (0..=number).map(|number| format!("new-{number}")) {
+                        let endpoint = Endpoint { pod_uid: uid.clone(), ..model.clone() };
+                        service.endpoints.insert(uid, endpoint);
+                    }
+                });
+                let before = balancer.endpoints().hosts.clone();
+                balancer.view.store(Some(grown.into()));
+                assert!(before.iter().all(|host| balancer.has_host(host) && !host.is_gone()));
+            }
+        });
     }
 
     #[test]

@@ -65,6 +65,8 @@ impl Capture {
             withdrawn: withdrawn.map(Into::into).take(MAX_REPORTED).collect(),
             coverage,
             unrouted,
+            workers: self.outbound.dispatcher.in_use() as u32,
+            max_workers: self.config.workers.most() as u32,
             lacks_workload_api_socket: view.pod.workload_api.is_some()
                 && !self.config.serves_workload_api,
         }

@@ -42,6 +42,7 @@ use crate::{
     pipeline::LocalReply,
     relay::{self, Plan},
     view::{Destination, is_named},
+    workers::{Assigned, Work},
 };
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -64,9 +65,18 @@ struct Client {
 }
 
 pub(crate) async fn serve(listener: TcpListener, names: Arc<Names>) -> ! {
-    let outbound = &names.capture.outbound;
+    let dispatcher = &names.capture.outbound.dispatcher;
     loop {
         let (stream, _) = listen::accept(&listener).await;
+        let names = names.clone();
+        dispatcher.place(Work::Connection).hand_over(stream, move |stream, assigned| {
+            spawn(stream, &names, assigned);
+        });
+    }
+}
+
+fn spawn(stream: TcpStream, names: &Arc<Names>, assigned: Assigned) {
+    let outbound = &names.capture.outbound;
         tune_for_pod(&stream);
         let account = outbound.budget.open(Caller::App);
         let charges = (account.charge_socket(&stream), account.charge(HYPER_BYTES));
@@ -76,7 +86,7 @@ pub(crate) async fn serve(listener: TcpListener, names: Arc<Names>) -> ! {
             account: account.clone(),
             kept: Mutex::default(),
         });
-        let Ok(socket) = SockRef::from(&stream).try_clone() else { continue };
+        let Ok(socket) = SockRef::from(&stream).try_clone() else { return };
         let connection = server::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_LIMIT)
@@ -90,6 +100,7 @@ pub(crate) async fn serve(listener: TcpListener, names: Arc<Names>) -> ! {
             );
         outbound.relays.spawn(async move {
             let _charges = charges;
+let _assigned = assigned;
             let serving = pin!(async {
                 Ok(connection.with_upgrades().await.is_err_and(|error| error.is_user()))
             });
@@ -98,7 +109,6 @@ pub(crate) async fn serve(listener: TcpListener, names: Arc<Names>) -> ! {
                 let _ = socket.set_linger(Some(Duration::ZERO));
             }
         });
-    }
 }
 
 /// Reaches a host for a call of the proxy's own, just as for one that the app sends here.

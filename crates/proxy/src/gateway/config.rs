@@ -8,7 +8,7 @@ use std::{
 
 use borough_config::{PlaneRef, pod, ports};
 
-use crate::memory::Memory;
+use crate::{memory::Memory, workers::Workers};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -30,6 +30,7 @@ pub struct Config {
     /// How many connections one pod of this plane, or the plane itself, may have open to it.
     pub connections_per_caller: usize,
     pub memory: Memory,
+    pub workers: Workers,
 }
 
 impl Config {
@@ -48,6 +49,7 @@ impl Config {
             links_per_peer: 256,
             connections_per_caller: 128,
             memory: Memory::default(),
+            workers: Workers::default(),
         }
     }
 }

@@ -14,7 +14,7 @@ use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::config::Config;
-use crate::{memory::Budget, tunnel::Resources};
+use crate::{io::when_woken, memory::Budget, tunnel::Resources, workers::Dispatcher};
 
 /// Timers stand still while a VM is suspended, and the clock by which certificates expire does not.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
@@ -27,6 +27,7 @@ pub(super) struct Context {
     pub(super) connections_per_caller: usize,
     pub(super) budget: Budget,
     pub(super) resources: Resources,
+    pub(super) dispatcher: Dispatcher,
     /// Is sent to after the keyring's trust has changed.
     pub(super) trust_changes: watch::Sender<()>,
     /// Fires when the gateway is told to stop.
@@ -37,8 +38,21 @@ pub(super) struct Context {
     pub(super) ended: CancellationToken,
 }
 
+/// Runs `task` on the current worker, until it is done or `end` fires.
+pub(super) fn spawn_until(end: CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
+    // Boxed, as the task below would otherwise have room for it twice.
+    let task = Box::pin(task);
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            () = when_woken(end.cancelled()) => {}
+            () = task => {}
+        }
+    });
+}
+
 impl Context {
-    pub(super) fn new(config: &Config) -> Self {
+    pub(super) fn new(config: &Config, dispatcher: Dispatcher) -> Self {
         let warnings = RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN));
         let budget = Budget::new(config.memory.clone(), move |caller| {
             if warnings.check().is_ok() {
@@ -56,6 +70,7 @@ impl Context {
             connections_per_caller: config.connections_per_caller,
             resources: Resources::new(budget.clone()),
             budget,
+            dispatcher,
             trust_changes: watch::Sender::new(()),
             stopping: CancellationToken::new(),
             draining: CancellationToken::new(),
@@ -64,7 +79,7 @@ impl Context {
     }
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.ended.clone().run_until_cancelled_owned(task));
+        spawn_until(self.ended.clone(), task);
     }
 
     pub(super) fn is_own(&self, domain: &TrustDomain) -> bool {

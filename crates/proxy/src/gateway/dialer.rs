@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use borough_api::{
     gateway::Protocol,
     v1::{GatewayPeer, LinkFailure, link_failure::Kind},
@@ -24,11 +25,14 @@ use super::{
 use crate::tunnel::{Secured, Socket};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const PAUSE_GROWTH: f64 = 1.3;
-/// Jitter makes each pause up to half as long again.
-const LONGEST_PAUSE_WITH_NO_LINK: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_factor(1.3)
+    .with_jitter()
+    .without_max_times();
+/// Jitter makes each pause up to twice as long.
+const LONGEST_PAUSE_WITH_NO_LINK: Duration = Duration::from_millis(1500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(7500);
 const LOOKUP_TIME_LIMIT: Duration = Duration::from_secs(10);
 /// It allows for two lost SYNs.
 const CONNECT_TIME_LIMIT: Duration = Duration::from_millis(3500);
@@ -47,12 +51,14 @@ struct Need {
 
 pub(super) async fn keep_linked(peer: Arc<Peer>) {
     let mut last_need = None;
-    let mut pause = FIRST_PAUSE;
+    let mut pauses = BACKOFF.build();
     let mut next_dial = Instant::now();
     while !peer.context.draining.is_cancelled() {
-        let need = Need::of(&peer.settings(), &peer.links.covered_replicas());
+        let need = Need::of(&peer.settings(), &covered_replicas(&peer));
         if need != last_need {
-            pause = FIRST_PAUSE;
+            let has_no_link = need.as_ref().is_some_and(|need| need.has_no_link);
+            let longest = if has_no_link { LONGEST_PAUSE_WITH_NO_LINK } else { LONGEST_PAUSE };
+            pauses = BACKOFF.with_max_delay(longest).build();
             next_dial = Instant::now();
             last_need = need;
         }
@@ -65,12 +71,14 @@ pub(super) async fn keep_linked(peer: Arc<Peer>) {
                 }
                 Err(_) => {}
             }
-            next_dial = Instant::now() + pause.mul_f64(1.0 + fastrand::f64() / 2.0);
-            let longest = if need.has_no_link { LONGEST_PAUSE_WITH_NO_LINK } else { LONGEST_PAUSE };
-            pause = pause.mul_f64(PAUSE_GROWTH).min(longest);
+            next_dial = Instant::now() + pauses.next().unwrap_or(LONGEST_PAUSE);
         }
         sleep(CHECK_INTERVAL).await;
     }
+}
+
+fn covered_replicas(peer: &Peer) -> BTreeSet<String> {
+    peer.links.covered_replicas(peer.context.dispatcher.in_use())
 }
 
 impl Need {
@@ -91,7 +99,7 @@ impl Need {
 
 async fn dial(peer: &Arc<Peer>, Need { endpoint, knocks, .. }: &Need) -> Result<(), LinkFailure> {
     let keyring = &peer.context.keyring;
-    let socket = connect(endpoint).await?;
+    let (socket, duplicate) = connect(endpoint).await?;
     let expected = Expected::gateway(peer.domain.clone(), None);
     let mut config = Protocol::Link.client_config(keyring, expected, knocks);
     config.enable_sni = true;
@@ -102,13 +110,14 @@ async fn dial(peer: &Arc<Peer>, Need { endpoint, knocks, .. }: &Need) -> Result<
     let secured = secured.await.map_err(|error| diagnosis::of_handshake(endpoint, &error))?;
 
     let replica = secured.peer().pod_uid.as_ref();
-    if replica.is_some_and(|uid| peer.links.covered_replicas().contains(uid.as_str())) {
+    if replica.is_some_and(|uid| covered_replicas(peer).contains(uid.as_str())) {
         return Ok(());
     }
-    link::start(peer, secured, true).await.map_err(|error| diagnosis::of_greeting(endpoint, &error))
+    let started = link::start(peer, secured, duplicate, true).await;
+    started.map_err(|error| diagnosis::of_greeting(endpoint, &error))
 }
 
-async fn connect(endpoint: &str) -> Result<Socket, LinkFailure> {
+async fn connect(endpoint: &str) -> Result<(Socket, std::net::TcpStream), LinkFailure> {
     let lookup = async { timeout(LOOKUP_TIME_LIMIT, lookup_host(endpoint)).await? };
     let mut addresses = match lookup.await {
         Ok(addresses) => Vec::from_iter(addresses),
@@ -118,9 +127,13 @@ async fn connect(endpoint: &str) -> Result<Socket, LinkFailure> {
     let mut last_failure = failure(Kind::Unresolved, format!("{endpoint} has no address"));
     for address in addresses.into_iter().take(MAX_ADDRESSES) {
         let connecting =
-            async { Socket::of(timeout(CONNECT_TIME_LIMIT, TcpStream::connect(address)).await??) };
+            async {
+ let socket = timeout(CONNECT_TIME_LIMIT, TcpStream::connect(address)).await??;
+ let duplicate = link::duplicate(&socket)?;
+ Socket::of(socket).map(|socket| (socket, duplicate))
+ };
         match connecting.await {
-            Ok(socket) => return Ok(socket),
+            Ok(connected) => return Ok(connected),
             Err(error) => last_failure = failure(Kind::Unreachable, format!("{endpoint}: {error}")),
         }
     }

@@ -21,7 +21,7 @@ use super::{
     splice::{read_open, refuse, splice},
 };
 use crate::{
-    io::reset,
+    io::{reset, when_woken},
     memory::{Account, SocketCharge},
     tunnel::{self, Session},
 };
@@ -74,7 +74,7 @@ async fn carry(peer: &Peer, session: &mut Session, account: &Account) -> io::Res
     };
     let spliced = tokio::select! {
         biased;
-        () = withdrawn => Err(io::Error::new(io::ErrorKind::PermissionDenied, "its grant has ended")),
+        () = when_woken(withdrawn) => Err(io::Error::new(io::ErrorKind::PermissionDenied, "its grant has ended")),
         spliced = splicing => spliced,
     };
     if spliced.is_err() {
@@ -161,7 +161,7 @@ mod tests {
             streams_per_peer: 1,
             ..Config::in_pod(&"shop/main".parse().unwrap(), [127, 0, 0, 1].into())
         };
-        let context = Arc::new(Context::new(&config));
+        let context = Arc::new(Context::new(&config, Default::default()));
         let peer = |name: &str| Peer::new(name.parse().unwrap(), context.clone());
         (["a.borough", "b.borough"].map(peer), plane)
     }

@@ -2,25 +2,49 @@
 
 use std::{future::pending, io, pin::pin, sync::Arc, time::Duration};
 
+use socket2::SockRef;
 use tokio::{
+    net::TcpStream,
     sync::{OwnedSemaphorePermit, oneshot},
     time::sleep,
 };
 
 use super::{inbound, peer::Peer};
-use crate::tunnel::{Secured, Tunnel};
+use crate::{
+    io::when_woken,
+    tunnel::{Secured, Tunnel},
+    workers::{Assigned, Work},
+};
 
 /// A link stays open with no stream, so that no call waits for its handshake.
 const IDLE_LIMIT: Duration = Duration::from_secs(30 * 24 * 3600);
 /// A link whose certificate is outdated still takes streams for this long, while another is dialled.
 const HANDOVER: Duration = Duration::from_secs(10);
 
-/// Starts the link's task, and returns once each end has accepted the other.
-pub(super) async fn start(peer: &Arc<Peer>, secured: Secured, is_dialled: bool) -> io::Result<()> {
+/// A second descriptor of a link's socket. Only the handshake shows to which replica a link leads, and so
+/// on which worker it belongs. It then moves there by means of this.
+pub(super) fn duplicate(socket: &TcpStream) -> io::Result<std::net::TcpStream> {
+    Ok(SockRef::from(socket).try_clone()?.into())
+}
+
+/// Starts the link's task, on a worker with the fewest links to that replica. Returns once each end has
+/// accepted the other.
+pub(super) async fn start(
+    peer: &Arc<Peer>,
+    secured: Secured,
+    duplicate: std::net::TcpStream,
+    is_dialled: bool,
+) -> io::Result<()> {
     let permit = peer.share.links.clone().try_acquire_owned();
     let permit = permit.map_err(|_| io::Error::other("the peer has too many links"))?;
     let (started, outcome) = oneshot::channel();
-    peer.spawn(run(peer.clone(), secured, is_dialled, started, permit));
+    let taken = peer.links.workers_linked_to(secured.peer());
+    let placement = peer.context.dispatcher.place_apart(Work::Link, &taken);
+    let peer = peer.clone();
+    placement.run(move |assigned| match secured.move_here(duplicate) {
+        Ok(secured) => peer.spawn(run(peer.clone(), secured, is_dialled, started, permit, assigned)),
+        Err(error) => drop(started.send(Err(error))),
+    });
     outcome.await.map_err(|_| io::Error::other("the plane is a peer no longer"))?
 }
 
@@ -30,6 +54,7 @@ async fn run(
     is_dialled: bool,
     started: oneshot::Sender<io::Result<()>>,
     _permit: OwnedSemaphorePermit,
+    _assigned: Assigned,
 ) {
     let driver = secured.into_link(peer.share.resources.clone());
     let tunnel = driver.tunnel.clone();
@@ -43,7 +68,7 @@ async fn run(
     let mut driving = pin!(async {
         let ended = tokio::select! {
             biased;
-            error = peer.context.until_distrusted(tunnel.far_end()) => Err(error),
+            error = when_woken(peer.context.until_distrusted(tunnel.far_end())) => Err(error),
             ended = driver.run_with_pings(IDLE_LIMIT, spawn) => ended,
         };
         ended.err().unwrap_or_else(|| io::ErrorKind::UnexpectedEof.into())
@@ -59,8 +84,10 @@ async fn run(
     peer.clear_failure();
     let _ = started.send(Ok(()));
     let cause = tokio::select! {
+        biased;
         error = driving => error,
-        never = drain_when_due(&peer, &tunnel) => never,
+        never = when_woken(drain_when_due(&peer, &tunnel)) => never,
+        never = tunnel.keep_announcing(&peer.context.dispatcher) => never,
     };
     if tunnel.is_draining() && cause.kind() != io::ErrorKind::TimedOut {
         tracing::info!(peer = %peer.domain, replica, "a link has closed");

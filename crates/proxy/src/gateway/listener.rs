@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     pin::pin,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -29,6 +29,7 @@ use crate::{
     io::Replay,
     memory::{Account, Caller},
     tunnel::{self, HANDSHAKE_BYTES, Secured, Socket},
+    workers::Work,
 };
 
 /// Connections that have not knocked yet. A new one takes the place of the oldest from the address
@@ -75,7 +76,10 @@ pub(super) async fn serve(port: TcpListener, context: &Arc<Context>, peers: &Arc
                 // Boxed, so that a stranger does not cost the size of a handshake.
                 match knocked.protocol {
                     Protocol::Stream => Box::pin(listener.serve_stream(knocked)).await,
-                    Protocol::Tunnel => Box::pin(listener.serve_tunnel(knocked)).await,
+                    Protocol::Tunnel => {
+ listener.hand_over(knocked, client);
+ Ok(())
+ }
                     Protocol::Link => Box::pin(listener.serve_link(knocked)).await,
                 }
             };
@@ -127,6 +131,21 @@ impl Listener {
         }
     }
 
+    /// Only a caller that has knocked is given to a worker.
+    fn hand_over(self: &Arc<Self>, knocked: Knocked, client: SocketAddr) {
+        let Knocked { socket, protocol, hello, permit, account } = knocked;
+        let listener = self.clone();
+        self.context.dispatcher.place(Work::Tunnel).hand_over(socket, move |socket, assigned| {
+            let knocked = Knocked { socket, protocol, hello, permit, account };
+            listener.context.clone().spawn(async move {
+                let _assigned = assigned;
+                if let Err(error) = listener.serve_tunnel(knocked).await {
+                    tracing::debug!(%client, %error, "a connection failed");
+                }
+            });
+        });
+    }
+
     async fn serve_tunnel(&self, knocked: Knocked) -> io::Result<()> {
         let secured = self.secure(knocked).await?;
         let _permit = self.admit_local(secured.peer(), Protocol::Tunnel)?;
@@ -135,6 +154,7 @@ impl Listener {
     }
 
     async fn serve_link(&self, knocked: Knocked) -> io::Result<()> {
+        let duplicate = link::duplicate(&knocked.socket)?;
         let secured = self.secure(knocked).await.inspect_err(|error| {
             if let Some((claimed, failure)) = diagnosis::of_refusal(error)
                 && let Some(peer) = self.peers.get(claimed.as_str())
@@ -146,7 +166,7 @@ impl Listener {
         let peer = self.peers.get(id.trust_domain.as_str());
         let peer = peer.filter(|_| id.principal == Principal::Gateway);
         let peer = peer.ok_or_else(|| io::Error::other(format!("{id} is not a peer's gateway")))?;
-        link::start(&peer, secured, false).await
+        link::start(&peer, secured, duplicate, false).await
     }
 
     async fn secure(&self, knocked: Knocked) -> io::Result<Secured> {

@@ -16,6 +16,7 @@ use super::{
     splice::{Leg, read_open, refuse, splice},
 };
 use crate::{
+    io::when_woken,
     memory::Account,
     tunnel::{ConnectionDriver, OpenReply, SERVER_IDLE_LIMIT, Session},
 };
@@ -49,8 +50,9 @@ pub(super) async fn serve_tunnel(
     };
     tokio::select! {
         biased;
-        error = distrusted => Err(error),
+        error = when_woken(distrusted) => Err(error),
         ended = driver.run_with_pings(SERVER_IDLE_LIMIT, spawn) => ended,
+        never = tunnel.keep_announcing(&context.dispatcher) => never,
     }
 }
 
@@ -144,7 +146,8 @@ mod tests {
     #[tokio::test]
     async fn a_namespace_that_holds_all_its_streams_to_a_peer_takes_none_from_another() {
         let in_pod = Config::in_pod(&"shop/main".parse().unwrap(), [127, 0, 0, 1].into());
-        let peers = Peers::new(Arc::new(Context::new(&Config { streams_per_peer: 2, ..in_pod })));
+        let config = Config { streams_per_peer: 2, ..in_pod };
+        let peers = Peers::new(Arc::new(Context::new(&config, Default::default())));
         let settings =
             GatewaySettings { trust: Some(TrustedDomains::default()), ..Default::default() };
         peers.apply(&settings, &[("b.borough".into(), Arc::<GatewayPeer>::default())].into());

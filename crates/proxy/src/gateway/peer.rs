@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{context::Context, grants::Grants, links::Links};
+use super::{context::{Context, spawn_until}, grants::Grants, links::Links};
 use crate::tunnel::Resources;
 
 /// All peers reach the plane from this gateway's address, and the plane limits handshakes by address.
@@ -104,7 +104,7 @@ impl Peer {
 
     /// The task ends when the peer is removed.
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.removed.clone().run_until_cancelled_owned(task));
+        spawn_until(self.removed.clone(), task);
     }
 
     /// Logs one line for each new kind of failure.

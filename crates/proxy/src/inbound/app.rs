@@ -13,6 +13,7 @@ use borough_takeover::{
     callers::{AppDial, CallerTable, Ends},
     marks,
 };
+use parking_lot::Mutex;
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
@@ -28,8 +29,8 @@ const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(3);
 pub(crate) struct App {
     config: Arc<Config>,
     ports: Arc<Ports>,
-    /// Set in a pod with a launcher.
-    callers: OnceLock<Arc<CallerTable>>,
+    /// Set in a pod with a launcher. Locked, since a removal reads its slot and then writes it.
+    callers: OnceLock<Arc<Mutex<CallerTable>>>,
 }
 
 /// A call for the app.
@@ -57,7 +58,7 @@ impl AppCall {
 
 /// Keeps a connection in the launcher's table for as long as it lasts.
 struct Entry {
-    table: Arc<CallerTable>,
+    table: Arc<Mutex<CallerTable>>,
     dial: AppDial,
     ends: Ends,
 }
@@ -69,7 +70,7 @@ impl App {
 
     /// From now on the launcher can look up who is calling.
     pub(crate) fn list_callers_in(&self, table: CallerTable) {
-        self.callers.get_or_init(|| Arc::new(table));
+        self.callers.get_or_init(|| Arc::new(Mutex::new(table)));
     }
 
     pub(super) fn listens_at(&self, address: SocketAddr) -> bool {
@@ -170,13 +171,13 @@ impl App {
     fn list(&self, call: AppCall, dial: AppDial) -> io::Result<Option<Entry>> {
         let Some(table) = self.callers.get() else { return Ok(None) };
         let ends = Ends { caller: call.caller_address(dial.source_port), local: call.local };
-        table.put(dial, ends)?;
+        table.lock().put(dial, ends)?;
         Ok(Some(Entry { table: table.clone(), dial, ends }))
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        let _ = self.table.remove(self.dial, self.ends);
+        let _ = self.table.lock().remove(self.dial, self.ends);
     }
 }

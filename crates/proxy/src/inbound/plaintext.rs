@@ -19,6 +19,7 @@ use crate::{
     memory::{Account, Caller},
     metrics::{ConnectionMetrics, plaintext_key},
     relay::{self, Plan},
+    workers::{Assigned, Work},
 };
 
 /// Only so many callers that a Policy denies are told so at once. The rest get a reset.
@@ -31,16 +32,31 @@ pub(crate) async fn serve(
     destination: impl Fn(&TcpStream) -> Option<SocketAddr>,
 ) {
     loop {
-        let (mut client, caller) = listen::accept(&listener).await;
+        let (client, caller) = listen::accept(&listener).await;
         let Some(local) = destination(&client) else {
             reset(client);
             continue;
         };
+        let receiver = inbound.clone();
+        inbound.dispatcher.place(Work::Connection).hand_over(client, move |client, assigned| {
+            spawn(client, caller, local, &receiver, assigned);
+        });
+    }
+}
+
+fn spawn(
+    mut client: TcpStream,
+    caller: SocketAddr,
+    local: SocketAddr,
+    inbound: &Arc<Inbound>,
+    assigned: Assigned,
+) {
         let is_own = caller.ip() == local.ip() || inbound.config.is_pod_ip(caller.ip());
         let account =
             inbound.budget.open(if is_own { Caller::App } else { Caller::Plaintext(caller.ip()) });
         let receiver = inbound.clone();
         inbound.relays.spawn(async move {
+            let _assigned = assigned;
             let _socket = account.charge_socket(&client);
             let carried = account
                 .guard(pin!(async {
@@ -57,7 +73,6 @@ pub(crate) async fn serve(
                 reset(client);
             }
         });
-    }
 }
 
 fn carry(client: &mut TcpStream, plan: Plan) -> impl Future<Output = io::Result<()>> {

@@ -130,6 +130,7 @@ impl Pod {
             authorizer,
             metrics: Arc::new(Metrics::new(None)),
             budget: Budget::default(),
+            dispatcher: Default::default(),
             relays: TaskTracker::new(),
         });
         let listener = TcpListener::bind(SocketAddr::from((POD, 0))).await.unwrap();

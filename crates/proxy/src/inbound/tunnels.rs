@@ -1,16 +1,16 @@
 //! Accepts tunnels, and the sessions that other proxies open in them.
 
-use std::{io, net::IpAddr, pin::pin, sync::Arc};
+use std::{io, net::{IpAddr, SocketAddr}, pin::pin, sync::Arc};
 
 use borough_api::{
-    handshake_limiter::HandshakeLimiter,
+    handshake_limiter::{HandshakeLimiter, HandshakePermit},
     keyed_semaphore::{KeyedPermit, KeyedSemaphore},
     listen,
     v1::{LocalPod, SeriesKey},
 };
 use borough_config::{PodUid, ports};
 use borough_pki::{PeerIdentity, SpiffeId};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
 use super::{
     Inbound,
@@ -25,6 +25,7 @@ use crate::{
     relay::{self, Plan},
     tunnel::{Acceptor, HANDSHAKE_BYTES, Open, OpenReply, Resources, SERVER_IDLE_LIMIT, Session},
     view::View,
+    workers::{Assigned, Work},
 };
 
 const MAX_HANDSHAKES: usize = 256;
@@ -67,36 +68,52 @@ pub(crate) async fn serve(
     });
     loop {
         let (stream, client) = listen::accept(&listener).await;
-        let mut handshake = handshakes.acquire(client.ip()).await;
+        let handshake = handshakes.acquire(client.ip()).await;
         let acceptor = acceptor.clone();
         let callers = callers.clone();
-        let stranger = inbound.budget.open(memory::Caller::Plaintext(client.ip()));
-        // Boxed, so that an open tunnel does not keep the memory of its handshake.
-        let accepting = Box::pin(async move {
-            let _charge = stranger.charge(HANDSHAKE_BYTES);
-            handshake.run(stranger.guard(pin!(acceptor.accept(stream)))).await?
-        });
-        tokio::spawn(async move {
-            let serve = async {
-                let driver = accepting.await?;
-                let permit = callers.tunnels.try_acquire(caller(driver.tunnel.peer()));
-                let _permit = permit.ok_or_else(|| io::Error::other("its caller has too many"))?;
-                let account = driver.account().clone();
-                let carry = |session, open| {
-                    spawn(session, open, client.ip(), account.open_another(), &callers);
-                };
-                let lease = callers.leases.extend(driver.tunnel.peer());
-                tokio::select! {
-                    biased;
-                    ended = driver.run(SERVER_IDLE_LIMIT, carry) => ended,
-                    error = leases::until_expired(lease) => Err(error),
-                }
-            };
-            if let Err(error) = serve.await {
-                tracing::debug!(%client, %error, "a tunnel failed");
-            }
+        inbound.dispatcher.place(Work::Tunnel).hand_over(stream, move |stream, assigned| {
+            spawn_tunnel(stream, client, handshake, acceptor, callers, assigned);
         });
     }
+}
+
+fn spawn_tunnel(
+    stream: TcpStream,
+    client: SocketAddr,
+    mut handshake: HandshakePermit,
+    acceptor: Acceptor,
+    callers: Arc<Callers>,
+    assigned: Assigned,
+) {
+    let stranger = callers.inbound.budget.open(memory::Caller::Plaintext(client.ip()));
+    // Boxed, so that an open tunnel does not keep the memory of its handshake.
+    let accepting = Box::pin(async move {
+        let _charge = stranger.charge(HANDSHAKE_BYTES);
+        handshake.run(stranger.guard(pin!(acceptor.accept(stream)))).await?
+    });
+    tokio::spawn(async move {
+        let _assigned = assigned;
+        let serve = async {
+            let driver = accepting.await?;
+            let tunnel = driver.tunnel.clone();
+            let permit = callers.tunnels.try_acquire(caller(tunnel.peer()));
+            let _permit = permit.ok_or_else(|| io::Error::other("its caller has too many"))?;
+            let account = driver.account().clone();
+            let carry = |session, open| {
+                spawn(session, open, client.ip(), account.open_another(), &callers);
+            };
+            let lease = callers.leases.extend(tunnel.peer());
+            tokio::select! {
+                biased;
+                ended = driver.run(SERVER_IDLE_LIMIT, carry) => ended,
+                error = leases::until_expired(lease) => Err(error),
+                never = tunnel.keep_announcing(&callers.inbound.dispatcher) => never,
+            }
+        };
+        if let Err(error) = serve.await {
+            tracing::debug!(%client, %error, "a tunnel failed");
+        }
+    });
 }
 
 fn spawn(mut session: Session, open: Open, from: IpAddr, account: Account, callers: &Arc<Callers>) {

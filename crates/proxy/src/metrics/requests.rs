@@ -77,10 +77,10 @@ impl Requests {
             return self.unrouted.add(outcome);
         }
         let held = self.routes.len();
+        let add_one = |all| ROUTES.admits(all, held).then_some(all + 1);
         match self.routes.entry(route.addresses()) {
             Entry::Occupied(entry) => entry.into_mut().1.add(outcome),
-            Entry::Vacant(entry) if ROUTES.admits(all_routes.load(Relaxed), held) => {
-                all_routes.fetch_add(1, Relaxed);
+            Entry::Vacant(entry) if all_routes.fetch_update(Relaxed, Relaxed, add_one).is_ok() => {
                 entry.insert((route, Counts::default())).1.add(outcome);
             }
             Entry::Vacant(_) => self.overflow_of(&route).add(outcome),

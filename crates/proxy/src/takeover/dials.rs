@@ -17,6 +17,7 @@ use crate::{
     outbound::Outbound,
     relay,
     view::Destination,
+    workers::{Assigned, Work},
 };
 
 pub(super) async fn dial(
@@ -44,12 +45,33 @@ pub(super) async fn dial(
     }
 }
 
-/// Reaches the server first, so that the app's dial fails if there is none.
+/// The worker is chosen before the server is dialled, so that the app's socket and its tunnel share one.
 pub(crate) async fn carry(
+    launcher: UnixStream,
+    address: SocketAddr,
+    destination: Destination,
+    outbound: &Arc<Outbound>,
+) -> io::Result<()> {
+    let elsewhere = match outbound.dispatcher.place(Work::Connection).into_local() {
+        Ok(assigned) => return carry_here(launcher, address, destination, outbound, assigned).await,
+        Err(elsewhere) => elsewhere,
+    };
+    let outbound = outbound.clone();
+    elsewhere.hand_over(launcher, move |launcher, assigned| {
+        tokio::spawn(async move {
+            carry_here(launcher, address, destination, &outbound, assigned).await
+        });
+    });
+    Ok(())
+}
+
+/// Reaches the server first, so that the app's dial fails if there is none.
+async fn carry_here(
     mut launcher: UnixStream,
     address: SocketAddr,
     destination: Destination,
     outbound: &Arc<Outbound>,
+    assigned: Assigned,
 ) -> io::Result<()> {
     let dialled = Some(address.ip()).filter(|ip| !ip.is_loopback());
     let account = outbound.budget.open(Caller::App);
@@ -79,6 +101,7 @@ pub(crate) async fn carry(
     tune_for_pod(&app);
     let account = account.clone();
     outbound.relays.spawn(async move {
+        let _assigned = assigned;
         let _socket = account.charge_socket(&app);
         let carried = account.guard(pin!(relay::relay(&mut app, plan))).await;
         if let Err(error) = carried {

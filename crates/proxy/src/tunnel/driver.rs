@@ -154,8 +154,13 @@ impl Tunnel {
     /// Sends a part of a burst, so that the far end can begin on it while this one reads the rest.
     /// The driver has already been woken, and handles any error of this write.
     pub(super) fn send_ahead(&self, mux: &mut Mux) {
-        if mux.outbox.has_full_batch()
-            && let Some(stream) = self.stream.lock().as_mut().filter(|stream| stream.has_sent_all())
+        if mux.outbox.has_full_batch() {
+            self.send_now(mux);
+        }
+    }
+
+    pub(super) fn send_now(&self, mux: &mut Mux) {
+        if let Some(stream) = self.stream.lock().as_mut().filter(|stream| stream.has_sent_all())
             && stream.seal(mux.outbox.staged()).is_ok()
         {
             mux.note_sent();

@@ -92,6 +92,12 @@ impl Secured {
         &self.far_end.peer
     }
 
+    /// Moves it to the current worker. `duplicate` is a second descriptor of its socket.
+    pub(crate) fn move_here(mut self, duplicate: std::net::TcpStream) -> io::Result<Self> {
+        self.stream.socket = Box::new(TcpStream::from_std(duplicate)?);
+        Ok(self)
+    }
+
     /// Makes it a tunnel between two pods.
     pub(super) fn into_tunnel(self, resources: Resources) -> io::Result<Box<ConnectionDriver>> {
         let version = self.stream.state().alpn_protocol().and_then(Version::of_alpn);

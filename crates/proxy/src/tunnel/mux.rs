@@ -3,11 +3,12 @@
 mod notices;
 #[cfg(test)]
 mod tests;
+mod wakers;
 
 use std::{
     collections::VecDeque,
     io,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll},
 };
 
 use borough_config::PodUid;
@@ -17,7 +18,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use self::notices::Liveness;
+use self::{notices::Liveness, wakers::Wakers};
 use super::{
     outbox::Outbox,
     window::{Credit, Growth, Reserve, Window},
@@ -46,6 +47,8 @@ pub(super) struct Mux {
     /// Whether some session may have credit to give back.
     needs_review: bool,
     pub(super) numbering: Numbering,
+    /// How many workers the far end has said that it uses.
+    far_workers: u8,
     /// Set for a tunnel to a gateway.
     liveness: Option<Box<Liveness>>,
     /// Set for a tunnel to a gateway or through one. It fires when that path is about to close.
@@ -94,8 +97,7 @@ struct Slot {
     /// A hop further along its path is about to close.
     is_draining: bool,
     turn: WriteTurn,
-    /// One task both reads and writes a session.
-    task: Waker,
+    task: Wakers,
     _token: TaskTrackerToken,
 }
 
@@ -149,6 +151,7 @@ impl Mux {
             state: State::Open,
             needs_review: false,
             numbering: Numbering::All,
+            far_workers: 1,
             liveness: None,
             draining: None,
         }
@@ -305,7 +308,7 @@ impl Mux {
             is_answered: false,
             is_draining: false,
             turn: WriteTurn::None,
-            task: Waker::noop().clone(),
+            task: Wakers::new(),
             _token: self.resources.relays.token(),
         });
     }
@@ -415,7 +418,7 @@ impl Mux {
             if slot.credit.starve() {
                 outbox.put(id, &Frame::Starved);
             }
-            return slot.wait(cx);
+            return slot.task.wait_to_write(cx);
         }
         match slot.turn {
             WriteTurn::Granted => slot.turn = WriteTurn::None,
@@ -423,9 +426,9 @@ impl Mux {
             WriteTurn::None => {
                 outbox.enqueue(id, count);
                 slot.turn = WriteTurn::Queued;
-                return slot.wait(cx);
+                return slot.task.wait_to_write(cx);
             }
-            WriteTurn::Queued => return slot.wait(cx),
+            WriteTurn::Queued => return slot.task.wait_to_write(cx),
         }
         slot.credit.spend(count);
         outbox.put(id, &Frame::Data(&data[..count]));
@@ -450,7 +453,7 @@ impl Mux {
         slot.local.has_closed = true;
         slot.inbox = VecDeque::new();
         slot.charge = Charge::default();
-        slot.task = Waker::noop().clone();
+        slot.task = Wakers::new();
         self.held -= 1;
         self.outbox.dequeue(id);
         if self.state != State::Lost {
@@ -467,8 +470,7 @@ impl Slot {
     }
 
     fn wait<T>(&mut self, cx: &Context<'_>) -> Poll<T> {
-        self.task.clone_from(cx.waker());
-        Poll::Pending
+        self.task.wait_to_read(cx)
     }
 
     fn deliver(&mut self, data: &[u8]) -> io::Result<()> {

@@ -1,4 +1,7 @@
 //! A proxy's tunnels to others, by the identity and the pod that they were verified to reach.
+//!
+//! Each worker uses the tunnels that it has dialled. They are in one table, so that the workers take turns
+//! at dialling, and share what they learn of a far end.
 
 use std::{
     collections::HashMap,
@@ -17,7 +20,8 @@ use borough_pki::{
 use parking_lot::Mutex;
 use tokio::{net::TcpStream, sync::Semaphore, time::Instant};
 
-use super::{Open, Resources, Session, Socket, Tunnel};
+use super::{Open, Resources, Session, Socket, Tunnel, spread::Spread};
+use crate::workers::WorkerId;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(10);
 /// A replica of the gateway that could not be reached is tried last for this long.
@@ -39,10 +43,16 @@ pub(crate) type Detouring = Pin<Box<dyn Future<Output = io::Result<TcpStream>> +
 pub(crate) struct Pool {
     pub(crate) resources: Resources,
     pub(crate) detour: Option<Arc<dyn Detour>>,
-    tunnels: Mutex<HashMap<Expected, Vec<Arc<Tunnel>>>>,
+    tunnels: Mutex<HashMap<Expected, Vec<Pooled>>>,
     dials: Mutex<HashMap<Expected, Arc<Dials>>>,
     /// When each replica of the gateway last failed.
     pub(super) failed_gateways: Arc<Mutex<HashMap<Expected, Instant>>>,
+}
+
+struct Pooled {
+    tunnel: Arc<Tunnel>,
+    /// The one that runs its driver.
+    worker: WorkerId,
 }
 
 /// The dials of one pod.
@@ -77,7 +87,7 @@ impl Pool {
             self.dials.lock().retain(|_, dials| Arc::strong_count(dials) > 1);
             self.failed_gateways.lock().retain(|_, since| since.elapsed() < SUSPICION);
             self.tunnels.lock().retain(|_, tunnels| {
-                tunnels.retain(|tunnel| tunnel.mux.lock().is_open());
+                tunnels.retain(|pooled| pooled.tunnel.mux.lock().is_open());
                 !tunnels.is_empty()
             });
         }
@@ -87,27 +97,65 @@ impl Pool {
         if let Some(detour) = &self.detour {
             detour.note(&tunnel);
         }
-        self.tunnels.lock().entry(peer).or_default().push(tunnel);
+        let pooled = Pooled { tunnel, worker: WorkerId::current() };
+        self.tunnels.lock().entry(peer).or_default().push(pooled);
     }
 
-    /// Opens a session on the oldest tunnel with room, so that the extra tunnels of a burst fall idle
-    /// and close.
+    /// `None` if a tunnel should be dialled for it.
     pub(super) fn open(&self, peer: &Expected, keyring: &Keyring, open: &Open) -> Option<Session> {
+        // Each tunnel on a detour costs the plane a splice.
+        self.open_with(peer, keyring, open, self.detour.is_some())
+    }
+
+    /// For a peer that cannot be dialled. Any worker's tunnel will do.
+    pub(super) fn open_on_any(
+        &self,
+        peer: &Expected,
+        keyring: &Keyring,
+        open: &Open,
+    ) -> Option<Session> {
+        self.open_with(peer, keyring, open, true)
+    }
+
+    /// Takes the oldest tunnel with room, so that the extra tunnels of a burst fall idle and close. While
+    /// the far end uses several workers, it takes the emptiest.
+    fn open_with(
+        &self,
+        peer: &Expected,
+        keyring: &Keyring,
+        open: &Open,
+        is_settled: bool,
+    ) -> Option<Session> {
         let mut tunnels = self.tunnels.lock();
         let tunnels = tunnels.get_mut(peer)?;
-        for distrusted in tunnels.extract_if(.., |tunnel| !tunnel.is_still_trusted(keyring)) {
-            distrusted.mux.lock().retire();
+        for distrusted in tunnels.extract_if(.., |pooled| !pooled.tunnel.is_still_trusted(keyring)) {
+            distrusted.tunnel.mux.lock().retire();
         }
-        let mut calm = tunnels.iter().filter(|tunnel| !tunnel.mux.lock().moves_bulk());
-        calm.find_map(|tunnel| tunnel.open(open))
+        let mut spread = Spread::new(is_settled);
+        for Pooled { tunnel, .. } in tunnels.iter() {
+            let mux = tunnel.mux.lock();
+            if mux.is_open() {
+                spread.add(mux.far_workers(), tunnel.is_draining());
+            }
+        }
+        let own = tunnels.iter().filter(|pooled| spread.may_use(pooled.worker));
+        let mut calm = own.filter_map(|Pooled { tunnel, .. }| {
+            let mux = tunnel.mux.lock();
+            (mux.is_open() && !mux.moves_bulk()).then(|| (mux.session_count(), tunnel))
+        });
+        if !spread.has_several_workers() {
+            return calm.find_map(|(_, tunnel)| tunnel.open(open));
+        }
+        let (sessions, emptiest) = calm.min_by_key(|(sessions, _)| *sessions)?;
+        if spread.wants_another(sessions) { None } else { emptiest.open(open) }
     }
 
     /// Retires every tunnel to `peer`, as what broke one has most likely broken the others. If `failed`
     /// has already left the pool, those in it are newer, and stay.
     pub(super) fn give_up(&self, peer: &Expected, failed: &Arc<Tunnel>) {
         let mut tunnels = self.tunnels.lock();
-        let has_failed = |all: &&mut Vec<_>| all.iter().any(|tunnel| Arc::ptr_eq(tunnel, failed));
-        for tunnel in
+        let has_failed = |all: &&mut Vec<Pooled>| all.iter().any(|pooled| Arc::ptr_eq(&pooled.tunnel, failed));
+        for Pooled { tunnel, .. } in
             tunnels.get_mut(peer).filter(has_failed).map(std::mem::take).unwrap_or_default()
         {
             tunnel.mux.lock().retire();
@@ -119,7 +167,7 @@ impl Pool {
         let tunnels = self.tunnels.lock();
         let open = tunnels.iter().filter(|(peer, tunnels)| {
             peer.id.principal == Principal::Gateway
-                && tunnels.iter().any(|tunnel| tunnel.mux.lock().is_open())
+                && tunnels.iter().any(|pooled| pooled.tunnel.mux.lock().is_open())
         });
         open.map(|(peer, _)| peer.clone()).collect()
     }
@@ -128,7 +176,7 @@ impl Pool {
     pub(super) fn avoids_gateway(&self, replica: &Expected) -> bool {
         let failed_at = self.failed_gateways.lock().get(replica).copied();
         let is_draining =
-            |tunnels: &Vec<Arc<Tunnel>>| tunnels.iter().any(|tunnel| tunnel.is_draining());
+            |tunnels: &Vec<Pooled>| tunnels.iter().any(|pooled| pooled.tunnel.is_draining());
         failed_at.is_some_and(|since| since.elapsed() < SUSPICION)
             || self.tunnels.lock().get(replica).is_some_and(is_draining)
     }

@@ -33,6 +33,7 @@ use super::{
     stream::Transport,
     wire::Open,
 };
+use crate::io::when_woken;
 
 /// No further replica is tried after this long.
 const SEARCH_TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -98,7 +99,7 @@ pub(super) async fn connect(
 }
 
 /// Stops new sessions and requests on a tunnel once its path is about to close or has stalled. It has
-/// to run in the task of the tunnel's driver, since a session wakes only one.
+/// to run in the task of the tunnel's driver, since a session wakes only one reader.
 pub(super) async fn drain_with_path(tunnel: &Tunnel) -> ! {
     // Boxed, so that a tunnel with no gateway does not carry the size of a timer.
     Box::pin(sleep(SHORTEST_USE)).await;
@@ -143,11 +144,14 @@ async fn open_session(
     replica: &Replica,
     knock: &str,
 ) -> io::Result<Session> {
+    let Some(address) = replica.address else {
+        let session = pool.open_on_any(&replica.expected, keyring, &Open::TO_GATEWAY);
+        return Ok(session.ok_or(GatewayFault::NoGateway)?);
+    };
     let on_open_hop = || pool.open(&replica.expected, keyring, &Open::TO_GATEWAY);
     if let Some(session) = on_open_hop() {
         return Ok(session);
     }
-    let address = replica.address.ok_or(GatewayFault::NoGateway)?;
     let dial = async {
         if let Some(session) = on_open_hop() {
             return Ok(session);
@@ -194,7 +198,7 @@ async fn dial_hop(
             biased;
             // A gateway opens no sessions here. It reaches this pod at its tunnel port.
             ended = driver.run_with_pings(CALLER_IDLE_LIMIT, drop) => ended,
-            never = avoid_once_draining => never,
+            never = when_woken(avoid_once_draining) => never,
         };
         if let Err(error) = ended {
             tracing::debug!(%address, %error, "a tunnel to the gateway failed");
@@ -224,6 +228,23 @@ async fn handshake(
 }
 
 impl Transport for Spliced {
+    /// A read of no bytes is ready exactly when a real one would be. The real one then gets any error.
+    fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut mux = self.session.tunnel.mux.lock();
+        mux.poll_read(self.session.id, cx, &mut ReadBuf::new(&mut [])).map(|_| Ok(()))
+    }
+
+    /// The hop sends it at once too. A whole burst would otherwise pass each gateway as one, and the two
+    /// pods would work by turns.
+    fn write_now(&self, bytes: &[u8]) -> usize {
+        let hop = &self.session.tunnel;
+        let mut mux = hop.mux.lock();
+        let written = mux.poll_write(self.session.id, &Context::from_waker(Waker::noop()), bytes);
+        let Poll::Ready(Ok(count)) = written else { return 0 };
+        hop.send_now(&mut mux);
+        count
+    }
+
     fn poll_draining(&self, cx: &Context<'_>) -> Poll<()> {
         self.session.poll_draining(cx)
     }

@@ -11,7 +11,8 @@
 //! 5 credit           the receiver has room for `number` KiB more
 //! 6 starved          the sender has run out of credit
 //! 7 surplus          the sender gives `number` KiB of credit back
-//! 8 and up           then `number` bytes; all but these four are for later releases
+//! 8 and up           then `number` bytes; all but these five are for later releases
+//! 0x84 workers       the sender uses `session` workers, and so would like as many tunnels
 //!
 //! Only to and between gateways, where each session's data starts with a `GatewayOpen`:
 //! 0x80 ping          asks for a pong
@@ -62,6 +63,7 @@ mod kind {
     pub(super) const PONG: u8 = 0x81;
     pub(super) const GO_AWAY: u8 = 0x82;
     pub(super) const DRAIN: u8 = 0x83;
+    pub(super) const WORKERS: u8 = 0x84;
 }
 
 mod tag {
@@ -96,7 +98,7 @@ pub(super) enum Frame<'a> {
     Notice(Notice),
 }
 
-/// A frame that only a tunnel to a gateway acts on. It needs no open session.
+/// A frame that needs no open session. Only a tunnel to a gateway acts on any but `Workers`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[repr(u8)]
 pub(super) enum Notice {
@@ -104,6 +106,7 @@ pub(super) enum Notice {
     Pong = kind::PONG,
     GoAway = kind::GO_AWAY,
     Drain = kind::DRAIN,
+    Workers = kind::WORKERS,
 }
 
 /// What the decoder found.
@@ -202,7 +205,7 @@ impl Frame<'_> {
 
 impl Notice {
     fn of(kind: u8) -> Option<Self> {
-        let all = [Self::Ping, Self::Pong, Self::GoAway, Self::Drain];
+        let all = [Self::Ping, Self::Pong, Self::GoAway, Self::Drain, Self::Workers];
         all.into_iter().find(|notice| *notice as u8 == kind)
     }
 }

@@ -229,8 +229,9 @@ impl Drop for Plain {
 }
 
 struct Holding<T> {
-    transport: Box<dyn Transport>,
+    /// Dropped first, since another worker may get the socket's port as soon as it is closed.
     _guard: T,
+    transport: Box<dyn Transport>,
 }
 
 impl<T: Send> Transport for Holding<T> {
@@ -247,6 +248,7 @@ impl<T: Send> Transport for Holding<T> {
     }
 
     fn finish(self: Box<Self>) {
+        drop(self._guard);
         self.transport.finish();
     }
 }

@@ -4,7 +4,8 @@
 //! goes to another endpoint, it trades that for one from the pool. Only the app's connections own the
 //! pool, so when the last of them closes, the servers are left with no connection, as with no mesh.
 //!
-//! A pool belongs to the calling pod's proxy, so all its connections have one caller's identity.
+//! A pool belongs to the calling pod's proxy, so all its connections have one caller's identity. Each
+//! worker has its own, so that a request never waits for another worker's tunnel.
 
 use std::{
     collections::HashMap,

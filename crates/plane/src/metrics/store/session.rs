@@ -225,6 +225,8 @@ impl Session<'_> {
             record.health.withdrawn = names(&report.withdrawn);
             record.health.unrouted = names(&report.unrouted);
             record.health.lacks_workload_api_socket = report.lacks_workload_api_socket;
+            record.health.workers = report.workers;
+            record.health.max_workers = report.max_workers;
             record.health.coverage.clone_from(&coverage);
         }
         coverage

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use borough_config::MAX_WORKERS;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -34,6 +35,10 @@ impl Mux {
 
     pub(in crate::tunnel) fn greeted(&self) -> Option<CancellationToken> {
         Some(self.liveness.as_ref()?.greeted.clone())
+    }
+
+    pub(in crate::tunnel) fn far_workers(&self) -> usize {
+        usize::from(self.far_workers).clamp(1, MAX_WORKERS)
     }
 
     pub(in crate::tunnel) fn round_trip(&self) -> Option<Duration> {
@@ -91,7 +96,7 @@ impl Mux {
             return;
         };
         draining.cancel();
-        for slot in self.slots.iter().flatten() {
+        for slot in self.slots.iter_mut().flatten() {
             slot.task.wake_by_ref();
         }
     }
@@ -112,8 +117,11 @@ impl Mux {
         pending
     }
 
-    /// Sees each frame before its session does. A tunnel between two proxies ignores notices.
+    /// Sees each frame before its session does. A tunnel between two proxies ignores most notices.
     pub(super) fn note(&mut self, id: SessionId, received: &Received<'_>) {
+        if matches!(received, Received::Frame(Frame::Notice(Notice::Workers))) {
+            self.far_workers = id;
+        }
         let Some(liveness) = &mut self.liveness else { return };
         liveness.has_heard = true;
         if !std::mem::replace(&mut liveness.is_greeted, true) {

@@ -106,13 +106,13 @@ fn an_open_that_cannot_be_read_in_full_is_unsupported_and_the_next_frame_is_foun
 
 #[test]
 fn an_unknown_optional_frame_is_skipped() {
-    let bytes = [&frame(0x84, END), &frame(0xff, b""), END].concat();
+    let bytes = [&frame(0xfe, END), &frame(0xff, b""), END].concat();
     assert_decodes(Version::V3, &bytes, &[Received::Frame(Frame::End)]);
 }
 
 #[test]
 fn a_notice_is_one_optional_frame_whose_body_is_skipped() {
-    let notices = [Notice::Ping, Notice::Pong, Notice::GoAway, Notice::Drain];
+    let notices = [Notice::Ping, Notice::Pong, Notice::GoAway, Notice::Drain, Notice::Workers];
     for (kind, notice) in (0x80..).zip(notices) {
         assert_eq!(encode(Version::V3, &Frame::Notice(notice)), frame(kind, b""));
         let bytes = [&frame(kind, END), END].concat();
