@@ -149,7 +149,9 @@ async fn reattach<'a>(
 ) -> Result<Attachment<'a>, Failure> {
     let mut pauses = BACKOFF.build();
     let mut reported = String::new();
-    while !failure.is_final && let Some(pause) = pauses.next() {
+    while !failure.is_final
+        && let Some(pause) = pauses.next()
+    {
         if failure.cause != reported {
             reported = failure.cause.clone();
             report(Event::Interrupted { cause: failure.cause });

@@ -43,7 +43,11 @@ mod workers;
 mod workload_api;
 
 pub use self::{
-    config::Config, kernel::nftables::redirect, memory::Memory, metrics::AccessLog, run::run,
+    config::Config,
+    kernel::nftables::redirect,
+    memory::Memory,
+    metrics::AccessLog,
+    run::run,
     workers::{Work, Workers},
 };
 

@@ -93,7 +93,12 @@ impl Outbound {
         });
     }
 
-    fn spawn_here(self: &Arc<Self>, mut app: TcpStream, destination: Destination, assigned: Assigned) {
+    fn spawn_here(
+        self: &Arc<Self>,
+        mut app: TcpStream,
+        destination: Destination,
+        assigned: Assigned,
+    ) {
         let outbound = self.clone();
         let account = self.budget.open(Caller::App);
         tune_for_pod(&app);

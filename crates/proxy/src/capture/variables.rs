@@ -77,38 +77,38 @@ pub(crate) async fn serve(listener: TcpListener, names: Arc<Names>) -> ! {
 
 fn spawn(stream: TcpStream, names: &Arc<Names>, assigned: Assigned) {
     let outbound = &names.capture.outbound;
-        tune_for_pod(&stream);
-        let account = outbound.budget.open(Caller::App);
-        let charges = (account.charge_socket(&stream), account.charge(HYPER_BYTES));
-        let client = Arc::new(Client {
-            outbound: outbound.clone(),
-            names: names.clone(),
-            account: account.clone(),
-            kept: Mutex::default(),
+    tune_for_pod(&stream);
+    let account = outbound.budget.open(Caller::App);
+    let charges = (account.charge_socket(&stream), account.charge(HYPER_BYTES));
+    let client = Arc::new(Client {
+        outbound: outbound.clone(),
+        names: names.clone(),
+        account: account.clone(),
+        kept: Mutex::default(),
+    });
+    let Ok(socket) = SockRef::from(&stream).try_clone() else { return };
+    let connection = server::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE_LIMIT)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .max_headers(MAX_HEADERS)
+        .preserve_header_case(true)
+        .auto_date_header(false)
+        .serve_connection(
+            TokioIo::new(stream),
+            service_fn(move |request| client.clone().answer(request)),
+        );
+    outbound.relays.spawn(async move {
+        let _charges = charges;
+        let _assigned = assigned;
+        let serving = pin!(async {
+            Ok(connection.with_upgrades().await.is_err_and(|error| error.is_user()))
         });
-        let Ok(socket) = SockRef::from(&stream).try_clone() else { return };
-        let connection = server::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_LIMIT)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .max_headers(MAX_HEADERS)
-            .preserve_header_case(true)
-            .auto_date_header(false)
-            .serve_connection(
-                TokioIo::new(stream),
-                service_fn(move |request| client.clone().answer(request)),
-            );
-        outbound.relays.spawn(async move {
-            let _charges = charges;
-let _assigned = assigned;
-            let serving = pin!(async {
-                Ok(connection.with_upgrades().await.is_err_and(|error| error.is_user()))
-            });
-            // A response that ends with its connection must not seem whole when it was cut.
-            if account.guard(serving).await.unwrap_or(true) {
-                let _ = socket.set_linger(Some(Duration::ZERO));
-            }
-        });
+        // A response that ends with its connection must not seem whole when it was cut.
+        if account.guard(serving).await.unwrap_or(true) {
+            let _ = socket.set_linger(Some(Duration::ZERO));
+        }
+    });
 }
 
 /// Reaches a host for a call of the proxy's own, just as for one that the app sends here.

@@ -126,12 +126,11 @@ async fn connect(endpoint: &str) -> Result<(Socket, std::net::TcpStream), LinkFa
     fastrand::shuffle(&mut addresses);
     let mut last_failure = failure(Kind::Unresolved, format!("{endpoint} has no address"));
     for address in addresses.into_iter().take(MAX_ADDRESSES) {
-        let connecting =
-            async {
- let socket = timeout(CONNECT_TIME_LIMIT, TcpStream::connect(address)).await??;
- let duplicate = link::duplicate(&socket)?;
- Socket::of(socket).map(|socket| (socket, duplicate))
- };
+        let connecting = async {
+            let socket = timeout(CONNECT_TIME_LIMIT, TcpStream::connect(address)).await??;
+            let duplicate = link::duplicate(&socket)?;
+            Socket::of(socket).map(|socket| (socket, duplicate))
+        };
         match connecting.await {
             Ok(connected) => return Ok(connected),
             Err(error) => last_failure = failure(Kind::Unreachable, format!("{endpoint}: {error}")),

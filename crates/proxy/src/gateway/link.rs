@@ -42,7 +42,9 @@ pub(super) async fn start(
     let placement = peer.context.dispatcher.place_apart(Work::Link, &taken);
     let peer = peer.clone();
     placement.run(move |assigned| match secured.move_here(duplicate) {
-        Ok(secured) => peer.spawn(run(peer.clone(), secured, is_dialled, started, permit, assigned)),
+        Ok(secured) => {
+            peer.spawn(run(peer.clone(), secured, is_dialled, started, permit, assigned))
+        }
         Err(error) => drop(started.send(Err(error))),
     });
     outcome.await.map_err(|_| io::Error::other("the plane is a peer no longer"))?

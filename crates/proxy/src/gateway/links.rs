@@ -128,7 +128,8 @@ fn covered(links: &[(&str, Usage)], own_workers: usize) -> BTreeSet<String> {
     let of = |replica| links.iter().filter(move |(other, _)| *other == replica);
     let covering = links.iter().filter(|(replica, usage)| {
         let count = of(*replica).count();
-        let workers = of(*replica).map(|(_, usage)| usage.far_workers).fold(own_workers, usize::max);
+        let workers =
+            of(*replica).map(|(_, usage)| usage.far_workers).fold(own_workers, usize::max);
         usage.is_open
             && usage.room >= SPARE_STREAMS
             && count >= workers
@@ -141,7 +142,8 @@ fn covered(links: &[(&str, Usage)], own_workers: usize) -> BTreeSet<String> {
 mod tests {
     use super::*;
 
-    const IDLE: Usage = Usage { is_open: true, moves_bulk: false, room: 128, round_trip: None, far_workers: 1 };
+    const IDLE: Usage =
+        Usage { is_open: true, moves_bulk: false, room: 128, round_trip: None, far_workers: 1 };
     const BULK: Usage = Usage { moves_bulk: true, ..IDLE };
     const FULL: Usage = Usage { room: SPARE_STREAMS - 1, ..IDLE };
 

@@ -77,9 +77,9 @@ pub(super) async fn serve(port: TcpListener, context: &Arc<Context>, peers: &Arc
                 match knocked.protocol {
                     Protocol::Stream => Box::pin(listener.serve_stream(knocked)).await,
                     Protocol::Tunnel => {
- listener.hand_over(knocked, client);
- Ok(())
- }
+                        listener.hand_over(knocked, client);
+                        Ok(())
+                    }
                     Protocol::Link => Box::pin(listener.serve_link(knocked)).await,
                 }
             };

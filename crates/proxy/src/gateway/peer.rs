@@ -20,7 +20,11 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{context::{Context, spawn_until}, grants::Grants, links::Links};
+use super::{
+    context::{Context, spawn_until},
+    grants::Grants,
+    links::Links,
+};
 use crate::tunnel::Resources;
 
 /// All peers reach the plane from this gateway's address, and the plane limits handshakes by address.

@@ -51,28 +51,28 @@ fn spawn(
     inbound: &Arc<Inbound>,
     assigned: Assigned,
 ) {
-        let is_own = caller.ip() == local.ip() || inbound.config.is_pod_ip(caller.ip());
-        let account =
-            inbound.budget.open(if is_own { Caller::App } else { Caller::Plaintext(caller.ip()) });
-        let receiver = inbound.clone();
-        inbound.relays.spawn(async move {
-            let _assigned = assigned;
-            let _socket = account.charge_socket(&client);
-            let carried = account
-                .guard(pin!(async {
-                    // Boxed, so that an open connection does not keep the memory of its dial.
-                    let (relaying, _denied) =
-                        Box::pin(plan(&client, caller, local, &account, &receiver))
-                            .await
-                            .map(|(plan, denied)| (carry(&mut client, plan), denied))?;
-                    relaying.await
-                }))
-                .await;
-            if let Err(error) = carried {
-                tracing::debug!(%caller, %error, "a connection in plaintext failed");
-                reset(client);
-            }
-        });
+    let is_own = caller.ip() == local.ip() || inbound.config.is_pod_ip(caller.ip());
+    let account =
+        inbound.budget.open(if is_own { Caller::App } else { Caller::Plaintext(caller.ip()) });
+    let receiver = inbound.clone();
+    inbound.relays.spawn(async move {
+        let _assigned = assigned;
+        let _socket = account.charge_socket(&client);
+        let carried = account
+            .guard(pin!(async {
+                // Boxed, so that an open connection does not keep the memory of its dial.
+                let (relaying, _denied) =
+                    Box::pin(plan(&client, caller, local, &account, &receiver))
+                        .await
+                        .map(|(plan, denied)| (carry(&mut client, plan), denied))?;
+                relaying.await
+            }))
+            .await;
+        if let Err(error) = carried {
+            tracing::debug!(%caller, %error, "a connection in plaintext failed");
+            reset(client);
+        }
+    });
 }
 
 fn carry(client: &mut TcpStream, plan: Plan) -> impl Future<Output = io::Result<()>> {

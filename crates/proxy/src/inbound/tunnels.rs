@@ -1,6 +1,11 @@
 //! Accepts tunnels, and the sessions that other proxies open in them.
 
-use std::{io, net::{IpAddr, SocketAddr}, pin::pin, sync::Arc};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    pin::pin,
+    sync::Arc,
+};
 
 use borough_api::{
     handshake_limiter::{HandshakeLimiter, HandshakePermit},

@@ -53,7 +53,9 @@ pub(crate) async fn carry(
     outbound: &Arc<Outbound>,
 ) -> io::Result<()> {
     let elsewhere = match outbound.dispatcher.place(Work::Connection).into_local() {
-        Ok(assigned) => return carry_here(launcher, address, destination, outbound, assigned).await,
+        Ok(assigned) => {
+            return carry_here(launcher, address, destination, outbound, assigned).await;
+        }
         Err(elsewhere) => elsewhere,
     };
     let outbound = outbound.clone();

@@ -128,7 +128,8 @@ impl Pool {
     ) -> Option<Session> {
         let mut tunnels = self.tunnels.lock();
         let tunnels = tunnels.get_mut(peer)?;
-        for distrusted in tunnels.extract_if(.., |pooled| !pooled.tunnel.is_still_trusted(keyring)) {
+        for distrusted in tunnels.extract_if(.., |pooled| !pooled.tunnel.is_still_trusted(keyring))
+        {
             distrusted.tunnel.mux.lock().retire();
         }
         let mut spread = Spread::new(is_settled);
@@ -154,7 +155,8 @@ impl Pool {
     /// has already left the pool, those in it are newer, and stay.
     pub(super) fn give_up(&self, peer: &Expected, failed: &Arc<Tunnel>) {
         let mut tunnels = self.tunnels.lock();
-        let has_failed = |all: &&mut Vec<Pooled>| all.iter().any(|pooled| Arc::ptr_eq(&pooled.tunnel, failed));
+        let has_failed =
+            |all: &&mut Vec<Pooled>| all.iter().any(|pooled| Arc::ptr_eq(&pooled.tunnel, failed));
         for Pooled { tunnel, .. } in
             tunnels.get_mut(peer).filter(has_failed).map(std::mem::take).unwrap_or_default()
         {
