@@ -51,11 +51,18 @@ fn the_chart_gives_the_same_objects_as_install() {
 }
 
 #[test]
+fn the_chart_passes_a_number_of_workers_to_the_gateway() {
+    let rendered = template(IMAGE).words("--set gateway.enabled=true,gateway.workers=3").succeeds();
+    assert!(rendered.contains(r#"{name: BOROUGH_WORKERS, value: "3"}"#), "{rendered}");
+}
+
+#[test]
 fn the_schema_refuses_an_unknown_or_bad_value_by_name() {
     for (value, name) in [
         ("replicaCount=2", "replicaCount"),
         ("resources.limits.gpu=1", "gpu"),
         ("logLevel=loud", "logLevel"),
+        ("gateway.workers=17", "workers"),
         ("ca.jwtIssuer=http://id.example.test", "jwtIssuer"),
         ("ca.jwtIssuer=https://id.example.test/", "jwtIssuer"),
         ("dashboard.host=https://mesh.example.test", "host"),
