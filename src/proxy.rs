@@ -1,6 +1,6 @@
 //! The `borough-proxy` program.
 
-use std::{io, net::IpAddr, process::ExitCode};
+use std::{env, io, net::IpAddr, process::ExitCode};
 
 use borough_config::{Mode, PlaneRef, pod};
 use borough_proxy::{AccessLog, Config, Memory};
@@ -61,9 +61,12 @@ async fn run(args: Args) -> io::Result<()> {
     let access_log = access_log.map(|_| AccessLog::to(io::stdout())).transpose()?;
     let other_ip = pod_ips.into_iter().find(|ip| *ip != pod_ip);
     let memory = Memory::of_container(memory_limit, borough_daemon::trim_heap);
+    // Some clusters put a name there, which clients then look up as any other.
+    let api_server = env::var("KUBERNETES_SERVICE_HOST").ok().and_then(|host| host.parse().ok());
     borough_proxy::run(
         Config {
             access_log,
+            api_server,
             memory,
             other_ip,
             mode,

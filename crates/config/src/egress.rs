@@ -14,6 +14,10 @@ use crate::{
     document::{EgressRule, EgressSpec, Labels, PolicyMode},
 };
 
+/// The most that all valid Egress documents of a namespace may take as JSON. They share a ConfigMap's
+/// 1 MiB with its Policies, routes and Rollouts.
+pub const MAX_NAMESPACE_BYTES: usize = 64 << 10;
+
 /// The version of an Egress that is in force.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -40,14 +40,25 @@ impl HostName {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// The name of a Service without the usual cluster domain. Any other stays as it is.
+    fn short(&self) -> &str {
+        let short = self.0.strip_suffix(".cluster.local");
+        short.filter(|short| short.rsplit('.').next() == Some("svc")).unwrap_or(&self.0)
+    }
 }
 
 impl HostPattern {
+    /// `db.data.svc` and `db.data.svc.cluster.local` are one name, since a resolver asks for the second
+    /// when its app says the first.
     pub fn matches(&self, name: &HostName) -> bool {
+        let is_below = |name: &str, domain: &str| {
+            name.strip_suffix(domain).is_some_and(|start| start.ends_with('.'))
+        };
         match self {
-            Self::Exact(host) => host == name,
+            Self::Exact(host) => host.short() == name.short(),
             Self::Below(domain) => {
-                name.0.strip_suffix(domain.as_str()).is_some_and(|start| start.ends_with('.'))
+                is_below(name.as_str(), domain.as_str()) || is_below(name.short(), domain.short())
             }
         }
     }
@@ -136,6 +147,16 @@ mod tests {
         for name in ["example.com", "badexample.com", "a.example.com.evil.test"] {
             assert!(!matches("*.example.com", name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_service_matches_with_the_cluster_domain_and_without() {
+        let spellings = ["db.data.svc", "db.data.svc.cluster.local"];
+        for pattern in spellings.into_iter().chain(["*.data.svc", "*.svc.cluster.local"]) {
+            assert!(spellings.iter().all(|name| matches(pattern, name)), "{pattern}");
+        }
+        assert!(!matches("db.data.svc", "db.data.svc.evil.test"));
+        assert!(!matches("example.com", "example.com.cluster.local"));
     }
 
     #[test]

@@ -205,6 +205,7 @@ impl Sandbox {
             state_dir: dir,
             nameserver_port: DNS_PORT,
             dns_address: (address, DNS_PORT).into(),
+            api_server: None,
             capture_range: Ipv4Net::new(
                 Ipv4Addr::new(127, self.block[0] + 128, self.block[1], (number - 1) * 16),
                 28,

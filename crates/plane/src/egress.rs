@@ -6,57 +6,33 @@
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
-use borough_cluster::{Agent, MemberStore, model::Snapshot};
+use borough_cluster::MemberStore;
 use borough_config::{
-    Namespace, PlaneRef,
     document::{Document, EgressSpec, Flaw, Kind},
-    egress::EgressInForce,
+    egress::{EgressInForce, MAX_NAMESPACE_BYTES},
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 
 use crate::{
     directory::{AdmittedEgress, EgressDocuments},
     documents::{
         AdmissionResult, Contents, Documents, LastValidStore, Records, Rules, Source, Spec,
         adopt_records,
-        fail_closed::{self, FailClosed, SizeBudget},
+        fail_closed::{FailClosed, SizeBudget},
         merge_records,
     },
-    election::Election,
 };
-
-/// The most that all valid Egress documents of a namespace may take as JSON. They share a ConfigMap's
-/// 1 MiB with its Policies, routes and Rollouts.
-const MAX_BYTES: usize = 64 << 10;
 
 type EgressRecord = Spec<EgressSpec>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct StoredEgress {
+pub(crate) struct StoredEgress {
     egress: Records<EgressRecord>,
 }
 
 #[derive(Default)]
 struct EgressRules {
     budget: SizeBudget,
-}
-
-/// Publishes the member's Egress documents whenever they change.
-pub(crate) async fn keep_in_force(
-    plane: &PlaneRef,
-    namespace: &Namespace,
-    agent: &dyn Agent,
-    election: &Election,
-    snapshot: &watch::Sender<Snapshot>,
-    publisher: &watch::Sender<Option<Arc<EgressDocuments>>>,
-) -> ! {
-    fail_closed::keep_in_force_once_used::<StoredEgress>(
-        plane, namespace, agent, election, snapshot, publisher,
-    )
-    .await
 }
 
 impl FailClosed for StoredEgress {
@@ -100,8 +76,8 @@ impl Rules for EgressRules {
     ) -> Result<EgressRecord, Flaw> {
         let Document::Egress(egress) = source.parse()? else { return Err(source.wrong_kind()) };
         let record = Spec(egress.spec.clone());
-        if !self.budget.try_take(MAX_BYTES, &record, last_valid, records) {
-            let limit = MAX_BYTES >> 10;
+        if !self.budget.try_take(MAX_NAMESPACE_BYTES, &record, last_valid, records) {
+            let limit = MAX_NAMESPACE_BYTES >> 10;
             let problem =
                 format!("the Egress documents of a namespace may have {limit} KiB in all");
             return Err(Flaw::new(&[], problem));

@@ -7,6 +7,7 @@ mod egress;
 mod events;
 
 mod held_pods;
+mod modes;
 mod moves;
 mod path;
 mod peer_failure;

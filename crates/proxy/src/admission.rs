@@ -40,8 +40,8 @@ pub(crate) struct Admission {
 
 /// Held while a connection is open. As a future, it ends when that would no longer be let through.
 pub(crate) struct Admitted {
-    admissions: Arc<Mutex<State>>,
-    id: u64,
+    /// The list that has it, and its ID there.
+    entry: Option<(Arc<Mutex<State>>, u64)>,
     revoked: oneshot::Receiver<()>,
 }
 
@@ -60,7 +60,7 @@ impl Admissions {
         let id = state.last_id;
         let (revoke, revoked) = oneshot::channel();
         state.open.insert(id, (admission, revoke));
-        Ok(Admitted { admissions: self.state.clone(), id, revoked })
+        Ok(Admitted { entry: Some((self.state.clone(), id)), revoked })
     }
 
     /// Closes the connections that would not be let through now.
@@ -101,6 +101,13 @@ impl Admissions {
     }
 }
 
+impl Admitted {
+    /// For a connection that is reviewed elsewhere, and revoked by dropping the sender.
+    pub(crate) fn until(revoked: oneshot::Receiver<()>) -> Self {
+        Self { entry: None, revoked }
+    }
+}
+
 impl Future for Admitted {
     type Output = io::Error;
 
@@ -114,7 +121,9 @@ impl Future for Admitted {
 
 impl Drop for Admitted {
     fn drop(&mut self) {
-        self.admissions.lock().open.remove(&self.id);
+        if let Some((state, id)) = &self.entry {
+            state.lock().open.remove(id);
+        }
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Config {
     /// The port of the name servers in it.
     pub nameserver_port: u16,
     pub dns_address: SocketAddr,
+    /// The address of the Service `kubernetes`, so that an Egress can list it by name.
+    pub api_server: Option<IpAddr>,
     /// The loopback addresses that stand for Services.
     pub capture_range: Ipv4Net,
     pub access_log: Option<AccessLog>,
@@ -56,6 +58,7 @@ impl Config {
             resolv_conf: "/etc/resolv.conf".into(),
             nameserver_port: ports::DNS,
             dns_address: (pod::PROXY_ADDRESS, ports::DNS).into(),
+            api_server: None,
             capture_range: Ipv4Net::new_assert(Ipv4Addr::new(127, 128, 0, 0), 9),
             access_log: None,
             memory: Memory::default(),

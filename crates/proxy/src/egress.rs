@@ -8,6 +8,7 @@ mod direct;
 mod documents;
 mod hosts;
 mod lookups;
+mod open;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ use std::{
 
 use borough_api::v1::{Direction, PodEgress, SeriesKey};
 use borough_config::{
+    HostName,
     egress::{self, EgressDecision, EgressRefusal, OutsideCall},
     pod,
 };
@@ -29,8 +31,15 @@ use borough_takeover::{egress::stays_in_pod, lookups::Resolved};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 
-use self::{direct::DirectCalls, documents::Documents, hosts::Hosts, lookups::Lookups};
+use self::{
+    direct::DirectCalls,
+    documents::Documents,
+    hosts::Hosts,
+    lookups::Lookups,
+    open::{Call, Listing, OpenCalls},
+};
 use crate::{
+    admission::Admitted,
     config::Config,
     kernel::sockets::Socket,
     metrics::{Metrics, plaintext_key},
@@ -45,24 +54,22 @@ pub(crate) struct Egress {
     view: SharedView,
     metrics: Arc<Metrics>,
     nameservers: OnceLock<Vec<SocketAddr>>,
-    documents: Mutex<Documents>,
-    lookups: Mutex<Lookups>,
+    /// A call is decided and listed under this one lock, so no change of the documents can miss it.
+    state: Mutex<State>,
     hosts: Mutex<Hosts>,
     direct: Arc<DirectCalls>,
     warnings: DefaultDirectRateLimiter,
 }
 
+struct State {
+    documents: Documents,
+    lookups: Lookups,
+    open: OpenCalls,
+}
+
 /// An enforcing Egress has refused the call.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Forbidden;
-
-/// What is known of one call that leaves the mesh.
-struct Call {
-    address: SocketAddr,
-    host: String,
-    key: SeriesKey,
-    refusal: Option<EgressRefusal>,
-}
 
 impl Egress {
     /// With the documents and the lookups from before a restart.
@@ -73,13 +80,17 @@ impl Egress {
         metrics: &Arc<Metrics>,
     ) -> Arc<Self> {
         let folder = config.state_dir.join(pod::TAKEOVER_FOLDER);
+        let documents = Documents::restore(folder.clone(), config.pod_ip);
+        let mut lookups = Lookups::restore(folder);
+        if let Some(address) = config.api_server {
+            lookups.record_api_server(address);
+        }
         Arc::new(Self {
             config: config.clone(),
             view: view.clone(),
             metrics: metrics.clone(),
             nameservers: OnceLock::new(),
-            documents: Mutex::new(Documents::restore(folder.clone(), config.pod_ip)),
-            lookups: Mutex::new(Lookups::restore(folder)),
+            state: Mutex::new(State { documents, lookups, open: OpenCalls::default() }),
             hosts: Mutex::default(),
             direct: DirectCalls::new(metrics.clone(), ports.clone()),
             warnings: RateLimiter::direct(Quota::per_minute(WARNINGS_PER_MINUTE)),
@@ -91,21 +102,43 @@ impl Egress {
         self.nameservers.get_or_init(|| nameservers.to_vec());
     }
 
+    /// Also holds the open connections to the new documents.
     pub(crate) fn update(&self, message: &PodEgress) {
-        self.documents.lock().update(message);
+        let State { documents, lookups, open } = &mut *self.state.lock();
+        if !documents.update(message) {
+            return;
+        }
+        open.retain(|call| {
+            // The address may have lost its name since, to make room for others.
+            let names = call.name.iter().chain(lookups.names_of(call.address.ip()));
+            let names = Vec::from_iter(names.cloned());
+            let before = call.refusal;
+            (call.name, call.refusal) = decide(documents, call.address, &names);
+            if call.refusal != before {
+                self.report_refusal(call, call.is_carried);
+            }
+            !(call.is_carried && call.is_forbidden())
+        });
     }
 
     /// Must come before the app has the answer, as it may dial at once.
     pub(crate) fn note_lookup(&self, mut resolved: Resolved) {
         resolved.addresses.retain(|ip| self.is_outside(*ip));
-        self.lookups.lock().record(&resolved);
+        self.state.lock().lookups.record(&resolved);
     }
 
-    /// For a call that the proxy is to carry. Returns its series, or `None` if it is not outside.
-    pub(crate) fn admit(&self, address: SocketAddr) -> Result<Option<SeriesKey>, Forbidden> {
-        let Some(call) = self.examine(address) else { return Ok(None) };
-        self.count_refusal(&call)?;
-        Ok(Some(call.key))
+    /// For a call that the proxy is to carry. Returns its series and what ends when an Egress comes to
+    /// refuse it, or `None` if it is not outside.
+    pub(crate) fn admit(
+        &self,
+        address: SocketAddr,
+    ) -> Result<Option<(SeriesKey, Admitted)>, Forbidden> {
+        let Some((call, listing)) = self.begin(address, true) else { return Ok(None) };
+        self.report_refusal(&call, true);
+        if call.is_forbidden() {
+            return Err(Forbidden);
+        }
+        Ok(Some((self.series_key(&call), Admitted::until(listing))))
     }
 
     /// For a dial that the app is to make itself, from the socket with this cookie. With no cookie it is
@@ -115,60 +148,53 @@ impl Egress {
         address: SocketAddr,
         cookie: Option<u64>,
     ) -> Result<(), Forbidden> {
-        let Some(call) = self.examine(address) else { return Ok(()) };
-        if cookie.is_some() || call.refusal.is_some_and(|refusal| refusal.is_enforced) {
-            self.count_refusal(&call)?;
+        let Some((call, listing)) = self.begin(address, false) else { return Ok(()) };
+        if call.is_forbidden() {
+            self.report_refusal(&call, true);
+            return Err(Forbidden);
         }
         if let Some(cookie) = cookie {
-            self.direct.follow_dial(cookie, address, call.key);
+            self.report_refusal(&call, true);
+            self.direct.follow_dial(cookie, call.address, self.series_key(&call), listing);
         }
         Ok(())
     }
 
     /// For a connection that was found among the pod's sockets. Returns whether it is outside, and so is
-    /// counted here. It is too late to refuse it, so it shows as an Egress in audit would show it.
+    /// counted here.
     pub(crate) fn count_found(&self, socket: &Socket) -> bool {
         if self.direct.is_following(socket.cookie) {
             return true;
         }
-        let Some(call) = self.examine(socket.remote) else { return false };
-        let connection = self.metrics.sighted(SeriesKey { went_round: true, ..call.key });
-        if let Some(refusal) = call.refusal {
-            connection.count_refusal(EgressRefusal { is_enforced: false, ..refusal }.into());
-        }
+        let Some((call, listing)) = self.begin(socket.remote, false) else { return false };
+        self.report_refusal(&call, false);
+        let connection = self.metrics.sighted(self.series_key(&call));
         if socket.is_established {
-            self.direct.follow_found(socket.cookie, connection);
+            self.direct.follow_found(socket.cookie, connection, listing);
         }
         true
     }
 
-    /// `None` if the call is not outside.
-    fn examine(&self, address: SocketAddr) -> Option<Call> {
+    /// Decides a new call. `None` if it is not outside.
+    fn begin(&self, address: SocketAddr, is_carried: bool) -> Option<(Call, Listing)> {
         let ip = address.ip().to_canonical();
         let address = SocketAddr::new(ip, address.port());
         let is_lookup = self.nameservers.get().is_some_and(|servers| servers.contains(&address));
         if is_lookup || !self.is_outside(ip) {
             return None;
         }
-        let mut lookups = self.lookups.lock();
-        let names = lookups.names_of(ip);
-        let documents = self.documents.lock();
-        let decision = egress::decide(documents.in_force(), &OutsideCall { address, names });
-        let (listed_name, refusal) = match decision {
-            EgressDecision::Open => (None, None),
-            EgressDecision::Allowed { name, .. } => (name, None),
-            EgressDecision::Refused(refusal) => (None, Some(refusal)),
-        };
-        let name = listed_name.or(names.first());
-        let host = name.map_or_else(|| ip.to_string(), ToString::to_string);
-        let key = self.series_key(&host, address);
-        Some(Call { address, host, key, refusal })
+        let State { documents, lookups, open } = &mut *self.state.lock();
+        let (name, refusal) = decide(documents, address, lookups.names_of(ip));
+        let call = Call { address, name, refusal, is_carried };
+        let listing = open.add(call.clone());
+        Some((call, listing))
     }
 
-    fn series_key(&self, host: &str, address: SocketAddr) -> SeriesKey {
-        let mut key = plaintext_key(Direction::Outbound, address.ip());
-        let target = self.hosts.lock().target(host, address.port(), Instant::now());
-        if target.is_none() {
+    /// The plane keeps one count of open connections for a host and port, so those alone decide the series.
+    fn series_key(&self, call: &Call) -> SeriesKey {
+        let mut key = plaintext_key(Direction::Outbound, call.address.ip());
+        let target = self.hosts.lock().target(call.host(), call.address.port(), Instant::now());
+        if target.is_none() || call.name.is_some() {
             key.peer_address.clear();
         }
         SeriesKey { outside: Some(target.unwrap_or_default()), ..key }
@@ -180,25 +206,43 @@ impl Egress {
             && !self.view.load().as_ref().is_some_and(|view| view.is_of_member(ip))
     }
 
-    /// Fails if the call has a refusal that is enforced.
-    fn count_refusal(&self, call: &Call) -> Result<(), Forbidden> {
-        let Some(refusal) = call.refusal else { return Ok(()) };
-        let connection = self.metrics.unconnected(call.key.clone());
-        connection.count_refusal(refusal.into());
-        connection.show_refusal(refusal.into());
-        if !refusal.is_enforced {
-            return Ok(());
-        }
-        if self.warnings.check().is_ok() {
+    /// Counts and logs the call's refusal, if it has one. Unless the proxy `can_stop` the call, that shows
+    /// as an Egress in audit would show it.
+    fn report_refusal(&self, call: &Call, can_stop: bool) {
+        let Some(refusal) = call.refusal else { return };
+        let shown = EgressRefusal { is_enforced: refusal.is_enforced && can_stop, ..refusal };
+        let connection = self.metrics.unconnected(self.series_key(call));
+        connection.count_refusal(shown.into());
+        connection.show_refusal(shown.into());
+        if refusal.is_enforced && self.warnings.check().is_ok() {
+            let event = if can_stop {
+                "an Egress refuses a call"
+            } else {
+                "an Egress forbids an open connection, which only the app can close"
+            };
             tracing::warn!(
-                host = call.host,
+                host = call.host(),
                 address = %call.address,
                 reason = refusal.reason.name(),
-                "an Egress refuses a call"
+                "{event}"
             );
         }
-        Err(Forbidden)
     }
+}
+
+/// The name under which a call counts, and its refusal.
+fn decide(
+    documents: &Documents,
+    address: SocketAddr,
+    names: &[HostName],
+) -> (Option<HostName>, Option<EgressRefusal>) {
+    let (listed, refusal) =
+        match egress::decide(documents.in_force(), &OutsideCall { address, names }) {
+            EgressDecision::Open => (None, None),
+            EgressDecision::Allowed { name, .. } => (name, None),
+            EgressDecision::Refused(refusal) => (None, Some(refusal)),
+        };
+    (listed.or(names.first()).cloned(), refusal)
 }
 
 impl Forbidden {

@@ -163,6 +163,11 @@ impl Metrics {
         if self.warnings.check().is_ok() {
             tracing::warn!(direction = ?key.direction(), service = key.service, %error, "cannot connect");
         }
+        self.failed_quietly(key, error);
+    }
+
+    /// As [`Self::failed`], with no warning.
+    pub(crate) fn failed_quietly(&self, key: SeriesKey, error: &io::Error) {
         if let Some(log) = &self.access_log {
             log.offer(
                 &key,

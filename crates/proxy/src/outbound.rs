@@ -134,12 +134,15 @@ impl Outbound {
         if let Some(view) = &*self.view.load() {
             key.service = view.service_at(address.ip()).unwrap_or_default().to_owned();
         }
-        if let Some(egress) = &self.egress {
-            key = egress.admit(address)?.unwrap_or(key);
-        }
+        let outside = match &self.egress {
+            Some(egress) => egress.admit(address)?,
+            None => None,
+        };
+        let (outside_key, admitted) = outside.unzip();
+        let key = outside_key.unwrap_or(key);
         let stream = self.dial_plain(address, OUTSIDE_CONNECT_TIME_LIMIT).await;
         let stream = stream.inspect_err(|error| self.metrics.failed(key.clone(), error))?;
-        Ok(Upstream::plain(stream, self.metrics.opened(key)))
+        Ok(Upstream::plain(stream, self.metrics.opened(key)).with_admission(admitted))
     }
 
     async fn dial_plain(&self, address: SocketAddr, limit: Duration) -> io::Result<TcpStream> {

@@ -160,9 +160,8 @@ impl View {
         let services = self.catalog.0.values().filter(|service| !service.spec.imported);
         let endpoints = services.flat_map(|service| service.endpoints.values());
         let plain = endpoints.filter(|endpoint| endpoint.spiffe_id.is_empty());
-        snapshot
-            .unmeshed
-            .extend(plain.filter_map(|endpoint| endpoint.address.parse::<IpAddr>().ok()));
+        let plain = plain.flat_map(|endpoint| [&endpoint.address, &endpoint.other_address]);
+        snapshot.unmeshed.extend(plain.filter_map(|address| address.parse::<IpAddr>().ok()));
         for (address, holders) in self.holders() {
             let is_meshed = |holder: &Holder| self.catalog.0[&holder.service].spec.by_address;
             let set = match holders.first() {

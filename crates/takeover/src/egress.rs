@@ -49,8 +49,7 @@ impl EgressSnapshot {
         if is_exempt || !self.is_enforcing() {
             return false;
         }
-        let recorded = lookups::read(folder).into_iter();
-        let names = Vec::from_iter(recorded.filter(|(at, _)| *at == ip).map(|(_, name)| name));
+        let names = lookups::names_of(ip, folder);
         let call = OutsideCall { address, names: &names };
         matches!(egress::decide(&self.documents, &call), EgressDecision::Refused(_))
     }
@@ -141,7 +140,9 @@ mod tests {
         for allowed in ["192.0.2.1:443", "10.96.0.8:1", "10.96.0.10:53", "127.5.0.1:1"] {
             assert!(!refuses(&folder, allowed), "{allowed}");
         }
-        for refused in ["192.0.2.1:80", "192.0.2.2:443", "192.0.2.9:443", "10.96.0.10:9153"] {
+        for refused in
+            ["192.0.2.1:80", "192.0.2.11:443", "192.0.2.2:443", "192.0.2.9:443", "10.96.0.10:9153"]
+        {
             assert!(refuses(&folder, refused), "{refused}");
         }
     }

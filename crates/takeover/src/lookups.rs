@@ -69,6 +69,14 @@ pub fn read(folder: &Path) -> Vec<(IpAddr, HostName)> {
     parse(&fs::read_to_string(folder.join(FILE)).unwrap_or_default()).collect()
 }
 
+/// Parses only the lines of this address, as it is asked at every dial while the plane is away.
+pub fn names_of(address: IpAddr, folder: &Path) -> Vec<HostName> {
+    let start = format!("{address} ");
+    let text = fs::read_to_string(folder.join(FILE)).unwrap_or_default();
+    let lines = text.split_inclusive('\n').filter(|line| line.starts_with(&start));
+    lines.flat_map(parse).map(|(_, name)| name).collect()
+}
+
 #[cfg(test)]
 pub(crate) mod tests {
     use hickory_proto::{

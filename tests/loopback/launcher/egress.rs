@@ -1,8 +1,8 @@
 //! A launched program's calls that leave the mesh.
 
 use std::{
-    io::{Read, Write},
-    net::{Ipv4Addr, Shutdown, SocketAddr, TcpStream},
+    io::{ErrorKind, Read, Write},
+    net::{Ipv4Addr, Shutdown, SocketAddr, SocketAddrV4, TcpStream},
     path::PathBuf,
 };
 
@@ -10,6 +10,7 @@ use borough_api::listen;
 use borough_takeover::{egress::EgressSnapshot, snapshot::MeshSnapshot};
 use hickory_proto::rr::RecordType;
 use serde_json::{Value, json};
+use socket2::{Domain, Protocol, Socket, Type};
 use tempfile::NamedTempFile;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -17,7 +18,12 @@ use tokio::{
 };
 
 use super::{dials::dial_both_ways, *};
-use crate::{capture, cli::run, variables};
+use crate::{
+    capture,
+    cli::run,
+    tcp::{assert_reset, pass},
+    variables,
+};
 
 /// The full name of `listed.far`, which is in a namespace that is no member.
 const LISTED: &str = "listed.far.svc.sandbox.test";
@@ -168,6 +174,26 @@ async fn an_egress_refuses_an_unlisted_host_at_connect_by_name_and_by_address() 
 }
 
 #[tokio::test]
+async fn an_egress_holds_for_a_mapped_address_multipath_and_fast_open() {
+    const MSG_FASTOPEN: i32 = 0x2000_0000;
+    if let Some(server) = orders() {
+        let server: SocketAddrV4 = server.parse().unwrap();
+        let mapped = TcpStream::connect((server.ip().to_ipv6_mapped(), server.port()));
+        assert_eq!(mapped.unwrap_err().kind(), ErrorKind::PermissionDenied);
+        let socket = |protocol| Socket::new(Domain::IPV4, Type::STREAM, Some(protocol)).unwrap();
+        let multipath = socket(Protocol::MPTCP).connect(&server.into());
+        assert_eq!(multipath.unwrap_err().kind(), ErrorKind::PermissionDenied);
+        socket(Protocol::TCP).send_to_with_flags(b"x", &server.into(), MSG_FASTOPEN).unwrap_err();
+        return;
+    }
+    let mesh = mesh_with(|_, _, _| ()).await;
+    let hosts = serve_hosts(&mesh).await;
+    enforce(&mesh, json!({"hosts": [LISTED]})).await;
+    assert_passes(launch_self(&mesh.web, hosts.unlisted)).await;
+    assert!(!has_caller(&hosts.listeners[1]).await);
+}
+
+#[tokio::test]
 async fn an_egress_holds_while_the_proxy_is_away_or_has_not_heard_from_its_plane() {
     if let Some(orders) = orders() {
         return dial_as_ordered(&orders).await;
@@ -209,4 +235,25 @@ async fn an_egress_holds_for_calls_through_the_proxy_variables() {
         assert!(head.starts_with(answer), "{line}: {head}");
     }
     assert!(!has_caller(&listeners[1]).await);
+}
+
+#[tokio::test]
+async fn a_new_egress_resets_the_carried_connection_that_it_refuses_and_no_other() {
+    let mesh = Mesh::start().await;
+    let Hosts { listed, listeners, .. } = serve_hosts(&mesh).await;
+    let open = async |listener: &TcpListener| {
+        let request = format!("CONNECT {} HTTP/1.1\r\n\r\n", listener.local_addr().unwrap());
+        let mut client = variables::send(&mesh, &request).await;
+        assert!(variables::head(&mut client).await.starts_with("HTTP/1.1 200 "));
+        let mut server = soon(listener.accept()).await.unwrap().0;
+        pass(&mut client, &mut server, "before").await;
+        (client, server)
+    };
+    let (mut client, mut server) = open(&listeners[0]).await;
+    let (refused_client, refused_server) = open(&listeners[1]).await;
+
+    enforce(&mesh, json!({"networks": [format!("{}/32", listed.ip())]})).await;
+    assert_reset(refused_client).await;
+    assert_reset(refused_server).await;
+    pass(&mut client, &mut server, "after").await;
 }

@@ -131,6 +131,9 @@ async fn a_collector_outside_the_mesh_must_be_allowed_by_the_pods_egress() {
     assert_eq!(get(&mesh.web, "api", "/", &sampled(TRACE)).await, 200);
     let detail = document_status(&mesh.sandbox, "all", "CollectorFailing").await.detail;
     assert!(detail.starts_with(&mesh.web.name) && detail.contains("an Egress refuses"), "{detail}");
+    let (address, port) = url.trim_start_matches("http://").split_once(':').unwrap();
+    let rule = format!(r#"{{networks: ["{address}"], ports: [{port}]}}"#);
+    assert!(detail.contains(&rule), "{detail}");
     assert_eq!(await_trace(&collector, TRACE, 1).await[0].get("service.name"), "api");
 }
 

@@ -99,7 +99,11 @@ impl Query {
             Destination::Address(address) => {
                 let address = address.ip().to_string();
                 let pod = known.pods.iter().find(|pod| pod.address == address)?;
-                return (pod.is_meshed || !pod.services.is_empty()).then_some("a pod of the mesh");
+                if pod.is_meshed {
+                    return Some("a pod of the mesh");
+                }
+                let place = "a Service's pod, while it is ready and not on its node's network";
+                return (!pod.services.is_empty()).then_some(place);
             }
         };
         if ServiceKey::of_peer_host(name).is_some() {

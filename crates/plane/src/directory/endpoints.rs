@@ -86,6 +86,7 @@ pub(super) fn endpoint(entry: &PodEntry, target_ports: BTreeMap<u32, u32>) -> Op
             .map(|address| address.to_string())
             .unwrap_or_default(),
         opens_any_port: entry.pod.opens_any_port,
+        on_host_network: entry.pod.on_host_network,
         target_ports,
         ..Endpoint::default()
     })
@@ -132,6 +133,16 @@ mod tests {
             let found = has_topology(&directory.catalog.0["shop/web"]);
             assert_eq!(found, expected, "headless: {headless}, ready: {is_ready}");
         }
+    }
+
+    #[test]
+    fn an_endpoint_says_that_its_address_is_a_nodes() {
+        let mut agent = pod("web-1");
+        agent.plane = None;
+        agent.on_host_network = true;
+        let slices = vec![slice("web", 8080, &[("web-1", true)])];
+        let directory = directory(vec![agent], vec![service("web")], slices);
+        assert!(directory.catalog.0["shop/web"].endpoints["web-1"].on_host_network);
     }
 
     #[test]

@@ -1,9 +1,17 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use borough_cluster::{folder::Folder, model::ConfigMap};
+use borough_cluster::{
+    folder::Folder,
+    model::{ConfigMap, Snapshot},
+};
+use borough_config::PlaneRef;
+use tokio::sync::watch;
 
 use super::*;
-use crate::documents::fixtures::in_home;
+use crate::{
+    documents::{fail_closed::keep_in_force_once_used, fixtures::in_home},
+    election::Election,
+};
 
 const VALID: &str = "{selector: {app: web}, allow: [{hosts: [a.test]}]}";
 /// The stored version of the Egress whose ConfigMap has the UID `u`.
@@ -45,8 +53,14 @@ async fn start(stored: Option<&str>, spec: Option<&str>) -> Started {
     let config_maps = Some(config_maps.into_iter().collect());
     let snapshot = watch::Sender::new(Snapshot { config_maps, ..Snapshot::default() });
     let publisher = watch::Sender::new(None);
-    let controller =
-        keep_in_force(&plane, &plane.namespace, &*agent, &election, &snapshot, &publisher);
+    let controller = keep_in_force_once_used::<StoredEgress>(
+        &plane,
+        &plane.namespace,
+        &*agent,
+        &election,
+        &snapshot,
+        &publisher,
+    );
     let _ = tokio::time::timeout(Duration::from_secs(10), controller).await;
 
     let published = publisher.borrow().clone().unwrap();

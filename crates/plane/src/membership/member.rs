@@ -20,7 +20,7 @@ use crate::{
         self, AdmittedRoutes, DirectoryWriter, EgressDocuments, Policies, Siblings, Tracings,
     },
     documents::fail_closed,
-    egress,
+    egress::StoredEgress,
     election::Election,
     policies::StoredPolicies,
     projects::{self, BindingsController},
@@ -123,7 +123,7 @@ impl MemberWorker {
         tokio::select! {
             never = self.keep_directory_current(controllers, in_force.subscribe(), egress.subscribe(), routes.subscribe(), splits.subscribe(), tracings.subscribe()) => never,
             never = fail_closed::keep_in_force::<StoredPolicies>(plane, namespace, &**agent, election, snapshot, &in_force) => never,
-            never = egress::keep_in_force(plane, namespace, &**agent, election, snapshot, &egress) => never,
+            never = fail_closed::keep_in_force_once_used::<StoredEgress>(plane, namespace, &**agent, election, snapshot, &egress) => never,
             never = routes::keep_in_force(plane, namespace, &**agent, election, snapshot, &routes) => never,
             never = rollouts::keep_judging(&controllers.rollouts, namespace, &**agent, snapshot, &splits) => never,
             never = fail_closed::keep_in_force_once_used::<StoredTracings>(plane, namespace, &**agent, election, snapshot, &tracings) => never,

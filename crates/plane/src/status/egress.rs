@@ -7,9 +7,9 @@ use borough_api::{
     v1::{DocumentStatus, EgressGap},
 };
 use borough_cluster::model::ConfigMap;
-use borough_config::{Capability, egress::EgressInForce};
+use borough_config::{Capability, document::Kind, egress::EgressInForce};
 
-use super::{not_in_force, pending, ready, rejected};
+use super::{modes, not_in_force, pending, rejected};
 use crate::{
     controller_status::ControllerStatus,
     directory::{AdmittedEgress, Member, PodEntry, egress_selecting},
@@ -35,45 +35,21 @@ pub(super) fn status(
             && in_force.spec.selects(&entry.pod.labels)
     }));
     if selected.is_empty() {
-        let detail = if in_force.is_enforcing() {
-            "it is not in force: it selects no pod"
-        } else {
-            "it selects no pod"
-        };
-        let remedy = "Compare its selector with `kubectl get pods --show-labels`.";
-        return Some(pending("NoPods", detail, remedy));
+        return Some(modes::no_pods(in_force.is_enforcing()));
     }
     // There is nothing to mend in a pod that is being deleted.
     let staying = selected.iter().filter(|entry| !entry.pod.is_terminating);
     if let Some((reason, gap)) = staying.clone().find_map(|entry| gap_of(entry, controllers)) {
         return Some(of_gap(reason, &gap, in_force));
     }
-    let pods = match selected.len() {
-        1 => "1 pod".to_owned(),
-        count => format!("{count} pods"),
-    };
     if in_force.is_enforcing() {
-        return Some(ready("Enforcing", format!("it is enforced for {pods}")));
+        return Some(modes::enforcing(selected.len()));
     }
-    let overlapping = staying
+    let others = staying
         .flat_map(|entry| egress_selecting(all, &entry.pod.labels))
-        .filter(|other| other.name != in_force.name)
-        .max_by_key(|other| other.is_enforcing());
-    Some(match overlapping {
-        Some(other) if other.is_enforcing() => pending(
-            "Overlaps",
-            format!(
-                "it shows and allows nothing for pods that the enforcing Egress {} selects",
-                other.name
-            ),
-            "Enforce it, or narrow its selector.",
-        ),
-        Some(other) => ready(
-            "Auditing",
-            format!("it audits {pods} together with {}, so enforce them together", other.name),
-        ),
-        None => ready("Auditing", format!("it audits {pods}, and refuses nothing")),
-    })
+        .map(|other| (other.name.as_str(), other.is_enforcing()))
+        .filter(|(name, _)| *name != in_force.name);
+    Some(modes::auditing(Kind::Egress, selected.len(), others))
 }
 
 /// Why some of the pod's calls outside the mesh would pass no Egress.

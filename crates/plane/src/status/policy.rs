@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use borough_api::{coverage::INJECT_REMEDY, v1::DocumentStatus};
 use borough_cluster::model::ConfigMap;
-use borough_config::policy::InForce;
+use borough_config::document::Kind;
 
-use super::{capabilities::needs_newer_proxy, not_in_force, pending, ready, rejected};
+use super::{capabilities::needs_newer_proxy, modes, not_in_force, pending, rejected};
 use crate::{
     controller_status::ControllerStatus,
-    directory::{AdmittedPolicy, Member, PodEntry, selecting},
+    directory::{AdmittedPolicy, Member, selecting},
     documents::Rejection,
 };
 
@@ -40,15 +40,8 @@ pub(super) fn status(
             && in_force.spec.selects(&entry.pod.labels)
     });
     let count = selected.clone().count();
-    let pods = if count == 1 { "1 pod".to_owned() } else { format!("{count} pods") };
     if count == 0 {
-        let detail = if in_force.is_enforcing() {
-            "it is not in force: it selects no pod"
-        } else {
-            "it selects no pod"
-        };
-        let remedy = "Compare its selector with `kubectl get pods --show-labels`.";
-        return Some(pending("NoPods", detail, remedy));
+        return Some(modes::no_pods(in_force.is_enforcing()));
     }
     // There is nothing to mend in a pod that is being deleted.
     let selected = selected.filter(|entry| !entry.pod.is_terminating);
@@ -72,9 +65,7 @@ pub(super) fn status(
                 &format!("{pod} has {} open around its proxy", exposure.ports_in_words()),
                 &exposure.remedy,
             ),
-            (None, None) => {
-                too_new.unwrap_or_else(|| ready("Enforcing", format!("it is enforced for {pods}")))
-            }
+            (None, None) => too_new.unwrap_or_else(|| modes::enforcing(count)),
         });
     }
     if let Some(bare) = bare {
@@ -84,32 +75,10 @@ pub(super) fn status(
     if too_new.is_some() {
         return too_new;
     }
-    Some(match overlap(member, selected, &in_force.name) {
-        Some(other) if other.is_enforcing() => pending(
-            "Overlaps",
-            format!(
-                "it shows and allows nothing for pods that the enforcing Policy {} selects",
-                other.name
-            ),
-            "Enforce it, or narrow its selector.",
-        ),
-        Some(other) => ready(
-            "Auditing",
-            format!("it audits {pods} together with {}, so enforce them together", other.name),
-        ),
-        None => ready("Auditing", format!("it audits {pods}, and refuses nothing")),
-    })
-}
-
-/// Finds another Policy that selects one of these pods, and prefers one that is enforcing.
-fn overlap<'a>(
-    member: &'a Member,
-    pods: impl Iterator<Item = &'a PodEntry>,
-    name: &str,
-) -> Option<&'a InForce> {
     let all = member.policies.as_ref()?;
-    pods.flat_map(|entry| selecting(all, &entry.pod.labels))
-        .map(|policy| &policy.in_force)
-        .filter(|policy| policy.name != name)
-        .max_by_key(|policy| policy.is_enforcing())
+    let others = selected
+        .flat_map(|entry| selecting(all, &entry.pod.labels))
+        .map(|other| (other.in_force.name.as_str(), other.in_force.is_enforcing()))
+        .filter(|(name, _)| *name != in_force.name);
+    Some(modes::auditing(Kind::Policy, count, others))
 }

@@ -10,6 +10,7 @@ use borough_api::v1::SeriesKey;
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior};
 
+use super::open::Listing;
 use crate::{
     kernel::sockets::traffic::{self, ClosedSockets, Traffic},
     metrics::{ConnectionMetrics, Metrics},
@@ -45,6 +46,7 @@ struct Call {
     /// the proxy may have counted the earlier bytes before a restart.
     counted: Option<(u64, u64)>,
     looks_missed: u32,
+    _listing: Listing,
 }
 
 impl DirectCalls {
@@ -57,20 +59,38 @@ impl DirectCalls {
     }
 
     /// Must come before the dial, or the report of a short connection could be missed.
-    pub(super) fn follow_dial(self: &Arc<Self>, cookie: u64, address: SocketAddr, key: SeriesKey) {
+    pub(super) fn follow_dial(
+        self: &Arc<Self>,
+        cookie: u64,
+        address: SocketAddr,
+        key: SeriesKey,
+        listing: Listing,
+    ) {
         let call = Call {
             metrics: self.metrics.tentative(key.clone()),
             dial: Some((address, key)),
             has_connected: false,
             counted: Some((0, 0)),
             looks_missed: 0,
+            _listing: listing,
         };
         self.follow(cookie, call);
     }
 
-    pub(super) fn follow_found(self: &Arc<Self>, cookie: u64, metrics: ConnectionMetrics) {
-        let call =
-            Call { metrics, dial: None, has_connected: true, counted: None, looks_missed: 0 };
+    pub(super) fn follow_found(
+        self: &Arc<Self>,
+        cookie: u64,
+        metrics: ConnectionMetrics,
+        listing: Listing,
+    ) {
+        let call = Call {
+            metrics,
+            dial: None,
+            has_connected: true,
+            counted: None,
+            looks_missed: 0,
+            _listing: listing,
+        };
         self.follow(cookie, call);
     }
 
@@ -160,7 +180,8 @@ impl DirectCalls {
             self.ports.note_own_dial(address);
         } else {
             let error = io::Error::other(format!("the app's dial of {address} did not connect"));
-            self.metrics.failed(key, &error);
+            // The app has the kernel's own error, so the proxy's log has nothing to add.
+            self.metrics.failed_quietly(key, &error);
         }
     }
 }

@@ -30,10 +30,10 @@ impl Documents {
         &self.snapshot.documents
     }
 
-    /// If the file cannot be written, the next view tries again.
-    pub(super) fn update(&mut self, message: &PodEgress) {
+    /// Returns whether they may have changed. If the file cannot be written, the next view tries again.
+    pub(super) fn update(&mut self, message: &PodEgress) -> bool {
         if self.applied.as_ref() == Some(message) {
-            return;
+            return false;
         }
         self.snapshot.documents = message.documents.iter().map(decode).collect();
         let stored = self.store();
@@ -41,6 +41,7 @@ impl Documents {
             tracing::error!(%error, "cannot record the pod's Egress documents");
         }
         self.applied = stored.is_ok().then(|| message.clone());
+        true
     }
 
     fn store(&self) -> io::Result<()> {

@@ -18,8 +18,13 @@ pub(super) struct Hosts(HashMap<OutsideTarget, Instant>);
 
 impl Hosts {
     /// `None` if there is no room for it.
-    pub(super) fn target(&mut self, host: &str, port: u16, now: Instant) -> Option<OutsideTarget> {
-        let target = OutsideTarget { host: host.to_owned(), port: port.into() };
+    pub(super) fn target(
+        &mut self,
+        host: String,
+        port: u16,
+        now: Instant,
+    ) -> Option<OutsideTarget> {
+        let target = OutsideTarget { host, port: port.into() };
         if self.0.len() >= MAX_HOSTS && !self.0.contains_key(&target) {
             self.0.retain(|_, called| now.duration_since(*called) < IDLE_LIMIT);
             if self.0.len() >= MAX_HOSTS {
@@ -40,10 +45,10 @@ mod tests {
         let start = Instant::now();
         let mut hosts = Hosts::default();
         for port in 1..=MAX_HOSTS as u16 {
-            assert!(hosts.target("a.test", port, start).is_some());
+            assert!(hosts.target("a.test".into(), port, start).is_some());
         }
-        assert_eq!(hosts.target("b.test", 1, start), None);
-        assert!(hosts.target("a.test", 1, start).is_some());
-        assert!(hosts.target("b.test", 1, start + IDLE_LIMIT).is_some());
+        assert_eq!(hosts.target("b.test".into(), 1, start), None);
+        assert!(hosts.target("a.test".into(), 1, start).is_some());
+        assert!(hosts.target("b.test".into(), 1, start + IDLE_LIMIT).is_some());
     }
 }

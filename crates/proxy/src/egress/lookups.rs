@@ -20,10 +20,12 @@ const MAX_PAIRS: usize = 4096;
 /// Room is made for many at once, as the whole file is written again.
 const PAIRS_KEPT: usize = MAX_PAIRS / 4 * 3;
 const MAX_NAMES_PER_ADDRESS: usize = 64;
+const API_SERVER: &str = "kubernetes.default.svc";
 
 pub(super) struct Lookups {
     folder: PathBuf,
     addresses: HashMap<IpAddr, Entry>,
+    api_server: Option<IpAddr>,
     /// Grows with each use of an address.
     clock: u64,
     /// How many pairs the file has. Those that are gone from memory count too.
@@ -42,12 +44,25 @@ struct Entry {
 impl Lookups {
     pub(super) fn restore(folder: PathBuf) -> Self {
         let stored = lookups::read(&folder);
-        let mut table =
-            Self { folder, addresses: HashMap::new(), clock: 0, pairs: 0, is_file_whole: false };
+        let mut table = Self {
+            folder,
+            addresses: HashMap::new(),
+            api_server: None,
+            clock: 0,
+            pairs: 0,
+            is_file_whole: false,
+        };
         for (address, name) in stored {
             table.insert(address, &name);
         }
         table
+    }
+
+    /// Its clients look up no name, as the kubelet gives them this address. So it never makes room.
+    pub(super) fn record_api_server(&mut self, address: IpAddr) {
+        self.api_server = Some(address);
+        let names = Vec::from_iter(API_SERVER.parse());
+        self.record(&Resolved { names, addresses: vec![address] });
     }
 
     /// The latest first. A dial counts as a use, so that an address which the app has cached stays.
@@ -98,6 +113,9 @@ impl Lookups {
 
     /// Keeps the addresses that were used last.
     fn make_room(&mut self) {
+        if let Some(address) = self.api_server {
+            self.names_of(address);
+        }
         let mut by_use = Vec::from_iter(self.addresses.drain());
         by_use.sort_by_key(|(_, entry)| entry.last_used);
         self.pairs = 0;
@@ -182,6 +200,17 @@ mod tests {
         let mut table = Lookups::restore(folder.path().into());
         assert_eq!([0, 1].map(|number| names(&mut table, number)), ["dialled.test", ""]);
         assert!(table.pairs <= MAX_PAIRS);
+    }
+
+    #[test]
+    fn the_api_server_keeps_its_name_through_a_flood_of_lookups() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut table = Lookups::restore(folder.path().into());
+        table.record_api_server(address(0));
+        for number in 1..MAX_PAIRS + 100 {
+            record(&mut table, number, &["flood.test"]);
+        }
+        assert_eq!(names(&mut Lookups::restore(folder.path().into()), 0), API_SERVER);
     }
 
     #[test]

@@ -2,6 +2,8 @@ use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
     path::Path,
+    pin::Pin,
+    task::{Context, Waker},
     time::Duration,
 };
 
@@ -10,6 +12,7 @@ use borough_api::{
     refusals,
     v1::{CompiledEgress, CompiledEgressRule, Endpoint, OutsideTarget, SeriesDelta, ServiceSpec},
 };
+use borough_takeover::snapshot::MeshSnapshot;
 use socket2::{Domain, SockRef, Type};
 use tempfile::TempDir;
 
@@ -22,7 +25,8 @@ const SERVER: &str = "127.99.9.1:0";
 
 fn open_in(folder: &Path, pod_ip: [u8; 4]) -> Arc<Egress> {
     let config = Config::in_pod(&"shop/main".parse().unwrap(), pod_ip.into());
-    let config = Arc::new(Config { state_dir: folder.into(), ..config });
+    let api_server = Some([10, 96, 0, 1].into());
+    let config = Arc::new(Config { state_dir: folder.into(), api_server, ..config });
     Egress::open(&config, &SharedView::default(), &Arc::default(), &Arc::new(Metrics::new(None)))
 }
 
@@ -53,7 +57,7 @@ fn look_up(egress: &Egress, name: &str, address: &str) {
 /// The host that the call counts under, or what else becomes of it.
 fn outcome(egress: &Egress, address: &str) -> String {
     match egress.admit(address.parse().unwrap()) {
-        Ok(Some(key)) => key.outside.unwrap().host,
+        Ok(Some((key, _))) => key.outside.unwrap().host,
         Ok(None) => "not outside".into(),
         Err(Forbidden) => "forbidden".into(),
     }
@@ -133,32 +137,111 @@ fn a_restarted_proxy_holds_to_the_last_documents_until_the_plane_says_otherwise(
     assert_eq!(outcome(&open_in(folder.path(), POD_IP), "192.0.2.2:443"), "192.0.2.2");
 }
 
+/// A dual-stack pod, an address that a Service with no selector lists, and a pod on its node's network.
+fn view_with_plain_endpoints() -> View {
+    let at = |uid: &str, address: &str| Endpoint {
+        pod_uid: uid.into(),
+        address: address.into(),
+        ..Endpoint::default()
+    };
+    let endpoints = [
+        Endpoint { other_address: "fd00::8".into(), ..at("u", "10.244.0.8") },
+        at("192.0.2.9", "192.0.2.9"),
+        Endpoint { on_host_network: true, ..at("v", "10.0.0.3") },
+    ];
+    let endpoints = endpoints.map(|endpoint| (endpoint.pod_uid.clone(), endpoint));
+    let spec = ServiceSpec { addresses: vec!["10.96.0.8".into()], ..ServiceSpec::default() };
+    let mut view = View::default();
+    view.catalog.0.insert("shop/db".into(), Service { spec, endpoints: endpoints.into() }.into());
+    view
+}
+
+#[test]
+fn the_launcher_takes_the_same_addresses_for_the_members_as_the_proxy() {
+    let view = view_with_plain_endpoints();
+    let mut snapshot = MeshSnapshot::default();
+    view.describe_in(&mut snapshot);
+    for address in ["10.96.0.8", "10.244.0.8", "fd00::8", "192.0.2.9", "10.0.0.3"] {
+        let address = address.parse().unwrap();
+        assert_eq!(snapshot.is_of_member(address), view.is_of_member(address), "{address}");
+    }
+}
+
 #[test]
 fn only_the_pod_its_name_servers_and_the_members_are_not_outside() {
     let folder = tempfile::tempdir().unwrap();
     let egress = open_in(folder.path(), [10, 244, 0, 5]);
     egress.update(&allowing(vec![], false));
     egress.exempt_nameservers(&["10.96.0.10:53".parse().unwrap()]);
-    // The second endpoint is one that a Service with no selector lists.
-    let endpoints = [("u", "10.244.0.8"), ("192.0.2.9", "192.0.2.9")].map(|(uid, address)| {
-        (
-            uid.into(),
-            Endpoint { pod_uid: uid.into(), address: address.into(), ..Default::default() },
-        )
-    });
-    let spec = ServiceSpec { addresses: vec!["10.96.0.8".into()], ..ServiceSpec::default() };
-    let mut view = View::default();
-    view.catalog.0.insert("shop/db".into(), Service { spec, endpoints: endpoints.into() }.into());
-    egress.view.store(Some(Arc::new(view)));
+    egress.view.store(Some(Arc::new(view_with_plain_endpoints())));
 
     let exempt =
         ["127.5.0.1:1", "[::1]:1", "10.244.0.5:1", "10.96.0.10:53", "10.96.0.8:1", "10.244.0.8:1"];
     for address in exempt {
         assert_eq!(outcome(&egress, address), "not outside", "{address}");
     }
-    for address in ["10.96.0.10:9153", "10.96.0.1:443", "10.244.0.9:1", "192.0.2.9:1"] {
+    for address in ["10.96.0.10:9153", "10.96.0.1:443", "10.244.0.9:1", "192.0.2.9:1", "10.0.0.3:1"]
+    {
         assert_eq!(outcome(&egress, address), "forbidden", "{address}");
     }
+}
+
+#[test]
+fn the_api_server_is_listed_by_its_name_with_no_lookup() {
+    let (egress, _folder) = open();
+    for name in ["kubernetes.default.svc", "kubernetes.default.svc.cluster.local"] {
+        egress.update(&allowing(
+            vec![CompiledEgressRule { hosts: vec![name.into()], ..rule() }],
+            false,
+        ));
+        assert_eq!(outcome(&egress, "10.96.0.1:443"), "kubernetes.default.svc");
+    }
+}
+
+#[test]
+fn a_host_with_several_addresses_has_one_series() {
+    let (egress, _folder) = open();
+    let [first, second] = ["10.1.0.2", "10.1.0.3"].map(|ip| {
+        look_up(&egress, "db.test", ip);
+        carry(&egress, &format!("{ip}:5432")).0
+    });
+    assert_eq!(first, second);
+}
+
+fn carry(egress: &Egress, address: &str) -> (SeriesKey, Admitted) {
+    egress.admit(address.parse().unwrap()).unwrap().unwrap()
+}
+
+fn is_cut(admitted: &mut Admitted) -> bool {
+    Pin::new(admitted).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+}
+
+#[test]
+fn an_open_connection_is_audited_once_and_cut_when_the_egress_is_enforced() {
+    let (egress, _folder) = open();
+    let mut connection = carry(&egress, "192.0.2.1:443").1;
+    drop(carry(&egress, "192.0.2.2:443"));
+    egress.update(&allowing(vec![], true));
+    egress.update(&allowing(vec![rule()], true));
+    assert_eq!(refusals_of(&egress, false), ["192.0.2.1:443 1 egress-host"]);
+    assert!(!is_cut(&mut connection));
+
+    egress.update(&allowing(vec![rule()], false));
+    assert_eq!(refusals_of(&egress, true), ["192.0.2.1:443 1 egress-host"]);
+    assert!(is_cut(&mut connection));
+}
+
+#[test]
+fn an_open_connection_to_a_listed_host_stays_though_its_address_has_lost_the_name() {
+    let (egress, _folder) = open();
+    look_up(&egress, "api.listed.test", "192.0.2.1");
+    let mut connection = carry(&egress, "192.0.2.1:443").1;
+    for number in 0..100 {
+        look_up(&egress, &format!("n{number}.test"), "192.0.2.1");
+    }
+    egress.update(&allowing(vec![rule()], false));
+    assert_eq!(outcome(&egress, "192.0.2.1:443"), "forbidden");
+    assert!(!is_cut(&mut connection));
 }
 
 #[test]
@@ -168,7 +251,7 @@ fn calls_past_the_cap_on_hosts_share_one_series() {
         assert_eq!(outcome(&egress, &format!("10.1.0.1:{port}")), "10.1.0.1");
     }
     let [first, second] = ["10.1.0.2:1", "10.1.0.3:2"]
-        .map(|address| egress.admit(address.parse().unwrap()).unwrap().unwrap());
+        .map(|address| egress.admit(address.parse().unwrap()).unwrap().unwrap().0);
     assert_eq!(first, second);
     assert_eq!(first.outside, Some(OutsideTarget::default()));
 }
@@ -270,4 +353,25 @@ async fn a_dial_that_is_followed_is_not_counted_again_when_its_socket_is_found()
     let client = dial(&egress, listener.local_addr().unwrap()).unwrap();
     assert!(egress.count_found(&as_found(&client)));
     assert_eq!(egress.metrics.stats.harvest(false), []);
+}
+
+#[tokio::test]
+async fn a_launched_programs_open_connection_shows_as_one_that_a_new_egress_would_refuse() {
+    let (egress, _folder) = open();
+    let listener = TcpListener::bind(SERVER).unwrap();
+    let address = listener.local_addr().unwrap();
+    let _client = dial(&egress, address).unwrap();
+    egress.update(&allowing(vec![], false));
+    assert_eq!(refusals_of(&egress, false), [format!("{address} 1 egress-host")]);
+}
+
+#[tokio::test]
+async fn a_connection_that_is_found_is_in_the_series_of_those_that_are_dialled() {
+    let (egress, _folder) = open();
+    let listener = TcpListener::bind(SERVER).unwrap();
+    let address = listener.local_addr().unwrap();
+    let client = TcpStream::connect(address).unwrap();
+    egress.count_found(&as_found(&client));
+    let found = egress.metrics.stats.harvest(false).remove(0).key;
+    assert_eq!(found, Some(carry(&egress, &address.to_string()).0));
 }

@@ -1,7 +1,7 @@
 //! Reaches the collector as the pod's app would: under mutual TLS in the mesh, and subject to the pod's
 //! Egress outside it.
 
-use std::{io, pin::pin, sync::Arc};
+use std::{io, net::IpAddr, pin::pin, sync::Arc};
 
 use borough_api::v1::OtlpCollector;
 use borough_config::document::CollectorUrl;
@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     capture::{Names, variables},
+    egress::Forbidden,
     io::Stream,
     relay,
 };
@@ -41,7 +42,8 @@ impl Dialer {
 
     /// Dropping the handle resets the connection, whatever still holds the stream.
     pub(super) async fn dial(&self) -> io::Result<(Box<dyn Stream>, AbortOnDropHandle<()>)> {
-        let plan = variables::connect(&self.names, self.url.host(), self.url.port()).await?;
+        let plan = variables::connect(&self.names, self.url.host(), self.url.port()).await;
+        let plan = plan.map_err(|error| self.with_remedy(error))?;
         let (near, mut far) = tokio::io::duplex(PIPE_BYTES);
         let relaying = AbortOnDropHandle::new(tokio::spawn(async move {
             let account = plan.handler.account.clone();
@@ -52,5 +54,15 @@ impl Dialer {
         let near: Box<dyn Stream> = Box::new(near);
         let Some((connector, name)) = &self.tls else { return Ok((near, relaying)) };
         Ok((Box::new(connector.connect(name.clone(), near).await?), relaying))
+    }
+
+    fn with_remedy(&self, error: io::Error) -> io::Error {
+        if !Forbidden::is_cause_of(&error) {
+            return error;
+        }
+        let host = self.url.host();
+        let field = if host.parse::<IpAddr>().is_ok() { "networks" } else { "hosts" };
+        let rule = format!("{{{field}: [\"{host}\"], ports: [{}]}}", self.url.port());
+        io::Error::new(error.kind(), format!("{error}; allow it with the rule {rule}"))
     }
 }

@@ -25,7 +25,7 @@ use crate::{
 /// Dropping it resets the connection.
 pub(crate) struct Upstream {
     transport: Box<dyn Transport>,
-    /// Set if the server is another proxy, for as long as that is trusted.
+    /// Set if the server is another proxy or outside the mesh, for as long as it may be called.
     admitted: Option<Admitted>,
     pub(crate) meters: Meters,
     pub(crate) is_to_proxy: bool,
@@ -101,6 +101,10 @@ impl Upstream {
             is_opaque: false,
             idle_since: None,
         }
+    }
+
+    pub(crate) fn with_admission(self, admitted: Option<Admitted>) -> Self {
+        Self { admitted, ..self }
     }
 
     /// Ties the life of `guard` to that of the connection.

@@ -14,7 +14,7 @@ use borough_cluster::model::Workload;
 use borough_config::{
     HostPattern, Namespace,
     document::{Body, Cidr, Document, Egress, EgressRule, EgressSpec, PolicyMode},
-    egress::EgressInForce,
+    egress::{EgressInForce, MAX_NAMESPACE_BYTES},
 };
 
 use super::{Candidate, MAX_PORTS, candidates, free_name};
@@ -49,6 +49,9 @@ pub(crate) fn suggest_egress(
     gap_of: impl Fn(&PodEntry) -> Option<EgressGap>,
 ) -> Result<SuggestResponse, RequestError> {
     let mut given = BTreeSet::new();
+    // A document past the namespace's limit is rejected, and then allows nothing even in audit.
+    let valid = || existing.iter().filter(|egress| !egress.is_broken);
+    let mut used: usize = valid().map(|egress| size(&egress.spec)).sum();
     let mut response =
         SuggestResponse { window: metrics.covered.try_into().ok(), ..SuggestResponse::default() };
     for Candidate { pods, selector } in candidates(&metrics.namespace, directory, target)? {
@@ -74,6 +77,13 @@ pub(crate) fn suggest_egress(
         let spec = EgressSpec { selector, mode: PolicyMode::Audit, allow: Vec::new() };
         let mut egress: Egress = Body::new(name, spec);
         let name = egress.metadata.name.to_string();
+        let replaced = valid().find(|egress| egress.name == name);
+        let of_others = used - replaced.map_or(0, |egress| size(&egress.spec));
+        let room = MAX_NAMESPACE_BYTES.saturating_sub(of_others);
+        if size(&egress.spec) > room {
+            note("gets no Egress, as those of the namespace are at their limit of size");
+            continue;
+        }
         if existing.iter().any(|egress| egress.name == name) {
             note(&format!("has the Egress {name} already, which this one would replace"));
         }
@@ -82,8 +92,9 @@ pub(crate) fn suggest_egress(
         if let Some(gap) = pods.iter().copied().find_map(&gap_of) {
             note(&format!("may call hosts that were not seen, as {}", gap.cause));
         }
-        let left_out = allow_busiest(&mut egress, &calls.reached, &metrics.namespace);
-        for text in calls.caveats(&egress.spec, left_out) {
+        let left_out = allow_busiest(&mut egress, &calls.reached, &metrics.namespace, room);
+        used = of_others + size(&egress.spec);
+        for text in calls.caveats(&egress.spec, left_out, directory) {
             note(&text);
         }
         response.documents.push(Document::Egress(egress).to_value().to_string());
@@ -149,7 +160,12 @@ impl<'a> Calls<'a> {
     }
 
     /// The notes that go with the workload's Egress, in words that follow its name.
-    fn caveats(&self, spec: &EgressSpec, left_out: &[&HostLabel]) -> Vec<String> {
+    fn caveats(
+        &self,
+        spec: &EgressSpec,
+        left_out: &[&HostLabel],
+        directory: &Directory,
+    ) -> Vec<String> {
         let mut notes = Vec::new();
         if !left_out.is_empty() {
             notes.push(format!(
@@ -177,24 +193,40 @@ impl<'a> Calls<'a> {
                     .into(),
             );
         }
+        let is_pod = |host: &&HostLabel| match host_and_port(host.as_str()) {
+            Some((Host::Address(address), _)) => directory.pod_at(address).is_some(),
+            _ => false,
+        };
+        let pods = Vec::from_iter(self.reached.iter().copied().filter(is_pod));
+        if !pods.is_empty() {
+            notes.push(format!(
+                "dialled members' pods, whose addresses will change. With a proxy or a Service they need no rule: {}",
+                some_of(&pods)
+            ));
+        }
         notes
     }
 }
 
-/// Allows as many of `hosts` as one document holds, from the first on. Returns the others.
+/// Allows as many of `hosts` as fit in one document and in `room` bytes, from the first on. Returns the others.
 fn allow_busiest<'a>(
     egress: &mut Egress,
     hosts: &'a [&'a HostLabel],
     namespace: &Namespace,
+    room: usize,
 ) -> &'a [&'a HostLabel] {
     let mut count = hosts.len();
     loop {
         egress.spec.allow = rules(&hosts[..count]);
-        if count == 0 || is_within_limits(egress, namespace) {
+        if count == 0 || (size(&egress.spec) <= room && is_within_limits(egress, namespace)) {
             return &hosts[count..];
         }
         count -= count.div_ceil(8);
     }
+}
+
+fn size(spec: &EgressSpec) -> usize {
+    serde_json::json!(spec).to_string().len()
 }
 
 fn is_within_limits(egress: &Egress, namespace: &Namespace) -> bool {

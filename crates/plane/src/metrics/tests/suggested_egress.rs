@@ -3,7 +3,7 @@
 use borough_api::v1::{EgressGap, SeriesDelta, SuggestResponse};
 use borough_config::{
     document::{Document, EgressSpec, PolicyMode},
-    egress::EgressInForce,
+    egress::{EgressInForce, MAX_NAMESPACE_BYTES},
 };
 use serde_json::{Value, json};
 
@@ -80,6 +80,32 @@ fn of_too_many_hosts_for_one_document_the_quietest_are_left_out_with_a_note() {
     let text = document(&suggested).to_string();
     assert!(text.contains(&format!("h{MAX_HOSTS}.test")) && !text.contains("h1.test"), "{text}");
     assert_notes(&suggested, "too many hosts for one Egress");
+}
+
+/// An Egress for api that leaves so many bytes of the namespace's limit.
+fn leaving(room: usize) -> EgressInForce {
+    let mut egress = existing("api", "api", PolicyMode::Audit);
+    egress.spec.selector.insert("padding".into(), String::new());
+    let padding = MAX_NAMESPACE_BYTES - room - json!(egress.spec).to_string().len();
+    egress.spec.selector.insert("padding".into(), "x".repeat(padding));
+    egress
+}
+
+#[test]
+fn a_suggestion_stays_within_the_size_that_the_namespace_has_left() {
+    let suggested = for_web(many_hosts(50), &[&leaving(300)]);
+    assert!(document(&suggested)["spec"].to_string().len() <= 300);
+    assert_notes(&suggested, "too many hosts for one Egress");
+
+    let suggested = for_web(many_hosts(1), &[&leaving(10)]);
+    assert!(suggested.documents.is_empty());
+    assert_notes(&suggested, "at their limit of size");
+}
+
+#[test]
+fn the_address_of_a_members_pod_gets_a_note() {
+    let suggested = for_web(vec![dials("10.0.0.1", 80, 1), dials("10.9.9.9", 80, 2)], &[]);
+    assert_notes(&suggested, "they need no rule: 10.0.0.1:80");
 }
 
 #[test]
