@@ -76,7 +76,7 @@ impl Catalog {
             for pod in packed.table.pairs(row.endpoints).map(|(id, _)| packed.table.pod(id)) {
                 match pod.kind {
                     PodKind::Meshed if !row.flags.by_address => left_out.extend(pod.addresses()),
-                    PodKind::Plain | PodKind::Listed => plain.extend(pod.address.as_address()),
+                    PodKind::Plain | PodKind::Listed => plain.extend(pod.addresses()),
                     PodKind::Meshed | PodKind::MeshedElsewhere => {}
                 }
             }

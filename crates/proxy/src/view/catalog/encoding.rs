@@ -52,7 +52,8 @@ pub(super) enum PodKind {
     MeshedElsewhere,
     /// A pod with no proxy.
     Plain,
-    /// An address that a Service with no selector lists, and that can be anyone's.
+    /// An address that a Service with no selector lists, and that can be anyone's. Or that of a pod on its
+    /// node's network, which must not exempt the kubelet and every NodePort from an Egress.
     Listed,
 }
 
@@ -157,7 +158,7 @@ impl PodKind {
             Self::Meshed
         } else if !endpoint.spiffe_id.is_empty() {
             Self::MeshedElsewhere
-        } else if endpoint.pod_uid == endpoint.address {
+        } else if endpoint.pod_uid == endpoint.address || endpoint.on_host_network {
             Self::Listed
         } else {
             Self::Plain
