@@ -1,6 +1,6 @@
 //! Records what a proxy reports, whether on its own stream or as another replica passes it on.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::LazyCell, sync::Arc, time::Duration};
 
 use borough_api::v1::{
     CaptureReport, Hello, TracingReport, report_request::Message as ProxyMessage,
@@ -37,12 +37,14 @@ pub(crate) struct ProxySession<'a> {
 impl Ingest {
     pub(crate) fn open_session(&self, reporter: ReportingPod, hello: &Hello) -> ProxySession<'_> {
         let pod = reporter.pod.clone();
+        // The pod gets its record first, or a pruning in between would take its status away again.
+        let metrics = self.store.connect(reporter, hello);
         let capabilities = Capabilities::of_proxy(&hello.capabilities);
         self.status.send_if_modified(|status| status.set_capabilities(&pod, capabilities));
         // A proxy that traces says so anew on each stream.
         self.status.send_if_modified(|status| status.span_exports.remove(&pod).is_some());
         let acks = self.acks.handle(&pod);
-        ProxySession { ingest: self, pod, metrics: self.store.connect(reporter, hello), acks }
+        ProxySession { ingest: self, pod, metrics, acks }
     }
 
     /// Forgets old metrics, and the status of pods which have been deleted.
@@ -62,10 +64,11 @@ impl Ingest {
             audit.prune(&current);
             scheduler.retain(|namespace| current.member(namespace).is_some());
             self.status.send_if_modified(|status| {
-                status.older_proxies.retain(|pod, _| self.store.knows(pod));
-                status.unseen_dials.retain(|pod, _| self.store.knows(pod));
-                status.span_exports.retain(|pod, _| self.store.knows(pod));
-                status.exposures.extract_if(.., |pod, _| !self.store.knows(pod)).count() > 0
+                let known = LazyCell::new(|| self.store.known_pods());
+                status.older_proxies.retain(|pod, _| known.contains(pod));
+                status.unseen_dials.retain(|pod, _| known.contains(pod));
+                status.span_exports.retain(|pod, _| known.contains(pod));
+                status.exposures.extract_if(.., |pod, _| !known.contains(pod)).count() > 0
             });
         }
     }
@@ -78,18 +81,18 @@ impl ProxySession<'_> {
     }
 
     /// Returns the sequence number to acknowledge, if there is one.
-    pub(crate) fn record(&self, message: ProxyMessage, directory: &Directory) -> Option<u64> {
+    pub(crate) fn record(&self, message: &ProxyMessage, directory: &Directory) -> Option<u64> {
         match message {
             ProxyMessage::Counters(report) => {
-                let is_kept = self.metrics.record(&report, directory, self.ingest.store.now());
+                let is_kept = self.metrics.record(report, directory, self.ingest.store.now());
                 return (is_kept && !report.needs_no_answer).then_some(report.sequence);
             }
             ProxyMessage::Tap(batch) => {
-                self.ingest.taps.deliver(directory.pod(&self.pod)?, batch, directory)
+                self.ingest.taps.deliver(directory.pod(&self.pod)?, batch.clone(), directory)
             }
-            ProxyMessage::Capture(capture) => self.record_capture(capture),
-            ProxyMessage::Trust(trust) => self.acks.record(&trust),
-            ProxyMessage::Tracing(report) => self.record_tracing(&report),
+            ProxyMessage::Capture(capture) => self.record_capture(capture.clone()),
+            ProxyMessage::Trust(trust) => self.acks.record(trust),
+            ProxyMessage::Tracing(report) => self.record_tracing(report),
             ProxyMessage::Hello(_) => {}
         }
         None

@@ -9,9 +9,11 @@ pub(crate) mod call_end;
 pub(crate) mod edges;
 #[cfg(test)]
 pub(crate) mod fixtures;
+mod hashed;
 pub(crate) mod history;
 mod host_filter;
 mod key;
+mod known_series;
 mod locality;
 mod losses;
 mod observer;

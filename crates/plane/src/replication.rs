@@ -230,7 +230,7 @@ impl ReplicaClient {
                 }
                 (Message::Said(ReportRequest { message: Some(report) }), Some(pod)) => {
                     if let Some(session) = sessions.get(&pod) {
-                        session.record(report, &directory.current());
+                        session.record(&report, &directory.current());
                     }
                 }
                 (Message::Left(_), Some(pod)) => drop(sessions.remove(&pod)),

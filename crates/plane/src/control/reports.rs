@@ -176,15 +176,20 @@ impl ReportApi {
             // This also happens when another replica passes on an older stream late. The proxy then
             // reconnects, and its new stream is the latest.
             if session.is_superseded() {
-                return Err(Status::aborted("another connection speaks for this pod"));
+                return Err(superseded());
             }
             let reply = match message {
                 Some(ProxyMessage::Hello(_)) => {
                     return Err(Status::invalid_argument("hello was said twice"));
                 }
                 Some(incoming) => {
-                    relay.pass_on(&incoming);
-                    let Some(sequence) = session.record(incoming, &directory) else { continue };
+                    // It is recorded first. A replica that subscribes in between would otherwise find it
+                    // neither in the handover nor in the feed.
+                    let sequence = session.record(&incoming, &directory);
+                    if !relay.pass_on(&incoming) {
+                        return Err(superseded());
+                    }
+                    let Some(sequence) = sequence else { continue };
                     Reply::Acknowledged(sequence)
                 }
                 None => match taps.orders(entry, &directory) {
@@ -199,4 +204,8 @@ impl ReportApi {
             send(replies, wire::framed(&ReportResponse { message: Some(reply) })).await?;
         }
     }
+}
+
+fn superseded() -> Status {
+    Status::aborted("another connection speaks for this pod")
 }

@@ -109,6 +109,8 @@ impl CallEnd {
         let address = key.peer_address.parse().ok().filter(|_| identity.is_none());
         let entry = entry.or_else(|| directory.pod_at(address?));
         let pod_uid = pod_uid.or_else(|| Some(entry?.pod.uid.clone()));
+        let pod_uid = shared(pod_uid, entry.map(|entry| &entry.pod.uid));
+        let identity = shared(identity, entry.and_then(|entry| entry.identity.as_ref()));
         if identity.is_none() && pod_uid.is_none() {
             return Self { plaintext: PlaintextEnd::of(key, address), ..Self::default() };
         }
@@ -262,6 +264,11 @@ impl PlaintextEnd {
             service.name.parse::<ServiceName>().ok()?.to_string(),
         ))
     }
+}
+
+/// Takes the directory's copy of a name in place of an equal one, so that a series has none of its own.
+fn shared<T: Clone + PartialEq>(parsed: Option<T>, listed: Option<&T>) -> Option<T> {
+    if parsed.as_ref() == listed { listed.cloned() } else { parsed }
 }
 
 /// Returns the client and then the server.

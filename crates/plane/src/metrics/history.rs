@@ -15,7 +15,7 @@ use borough_api::{
 
 use super::{
     series::{self, Counters},
-    stat::{Query, RowName},
+    stat::{self, Query, RowName},
     store::{MetricsStore, WindowMetrics},
 };
 use crate::{access::StatPermit, directory::Directory, error::RequestError};
@@ -34,14 +34,14 @@ pub(crate) fn history(
     now: Duration,
 ) -> Result<HistoryResponse, RequestError> {
     let window = series::window(request.window)?;
-    let metrics = store.read(permit, directory, window, now);
+    let metrics = stat::read(store, permit, directory, &request, now)?;
     let query = Query::new(&metrics, directory, request)?;
     let whole = query.stat(&metrics);
     let rows = whole.rows.into_iter();
     let mut rows =
         Vec::from_iter(rows.map(|row| HistoryRow { resource: row.resource, points: Vec::new() }));
 
-    for slot in slots(store, permit, directory, window, now) {
+    for slot in slots(store, permit, directory, &query, window, now) {
         let mut sums = HashMap::<RowName<'_>, Counters>::new();
         for observation in &slot.metrics.observations {
             for name in query.rows_of(observation) {
@@ -68,6 +68,7 @@ pub(super) fn slots(
     store: &MetricsStore,
     permit: &StatPermit,
     directory: &Directory,
+    query: &Query<'_>,
     window: Duration,
     now: Duration,
 ) -> impl Iterator<Item = Slot> {
@@ -77,8 +78,13 @@ pub(super) fn slots(
     let starts = (0..).map(move |slot| first + step * slot).take_while(move |start| *start <= now);
     starts.filter_map(move |start| {
         let end = now.min(start + step);
-        let metrics = store
-            .read_with(permit, directory, start..end, |series| series.between(start, start + step));
+        let metrics = store.read_with(
+            permit,
+            directory,
+            start..end,
+            |observer, key| query.needs(observer, key),
+            |series| series.between(start, start + step),
+        );
         let is_known = !metrics.covered.is_zero() || !metrics.observations.is_empty();
         is_known.then(|| Slot { start: wall_clock - (now - end) - metrics.covered, metrics })
     })

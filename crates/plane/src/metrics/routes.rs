@@ -44,7 +44,7 @@ pub(crate) fn routes(
 ) -> Result<RouteStatResponse, RequestError> {
     let calls = request.calls.take().unwrap_or_default();
     let window = series::window(calls.window)?;
-    let metrics = store.read(permit, directory, window, now);
+    let metrics = stat::read(store, permit, directory, &calls, now)?;
     let query = Query::new(&metrics, directory, calls)?;
     if query.is_about_hosts() {
         return Err(not_for_hosts());
@@ -70,7 +70,7 @@ pub(crate) fn routes(
                 sums.len()
             )));
         }
-        for slot in history::slots(store, permit, directory, window, now) {
+        for slot in history::slots(store, permit, directory, &query, window, now) {
             let in_slot = sum(&slot.metrics, &query, &request);
             for ((key, _), points) in sums.iter().zip(&mut points) {
                 points.push(slot.point(in_slot.get(key)));

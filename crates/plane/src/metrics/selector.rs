@@ -224,7 +224,7 @@ impl Selector {
         };
         let is_service =
             self.as_service().is_some_and(|service| directory.catalog.0.contains_key(&*service));
-        if is_service || directory.pods().any(|entry| self.matches_pod(entry)) {
+        if is_service || directory.pods_in(namespace).any(|entry| self.matches_pod(entry)) {
             return Ok(());
         }
         let what = match &self.kind {

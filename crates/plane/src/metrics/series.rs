@@ -1,5 +1,7 @@
 //! Counts over time. Slots widen with age, so a day of one series takes under 100 of them.
 
+mod counter_ids;
+mod layout;
 mod slots;
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
@@ -72,12 +74,13 @@ impl Series {
     pub(crate) fn add(&mut self, counters: &Counters, at: Duration) {
         self.compacted.take_if(|compacted| at.as_secs() + TIERS[0].0 < *compacted);
         self.last_active = self.last_active.max(at);
-        self.slots.add(align(at.as_secs(), TIERS[0].1), counters);
+        self.slots.add(align(at.as_secs(), TIERS[0].1), &counter_ids::numbered(counters));
     }
 
-    /// The start and the counters of each slot.
-    pub(crate) fn slots(&self) -> impl Iterator<Item = (Duration, Counters)> {
-        self.slots.iter().map(|slot| (Duration::from_secs(slot.start), slot.counters()))
+    /// The start and the counters of each slot from `oldest` on.
+    pub(crate) fn slots(&self, oldest: Duration) -> impl Iterator<Item = (Duration, Counters)> {
+        let slots = self.slots.each(oldest.as_secs()..u64::MAX);
+        slots.map(|(start, counts)| (Duration::from_secs(start), counter_ids::counters(&counts)))
     }
 
     pub(crate) fn since(&self, start: Duration) -> Counters {
@@ -87,32 +90,32 @@ impl Series {
     }
 
     pub(crate) fn between(&self, start: Duration, end: Duration) -> Counters {
-        let mut sum = Counters::default();
-        let span = start.as_secs()..end.as_secs();
-        let slots = self.slots.iter().filter(|slot| span.contains(&slot.start));
-        for slot in slots {
-            slot.add_to(&mut sum);
+        if self.last_active < start {
+            return Counters::default();
         }
-        sum
+        counter_ids::counters(&self.slots.sum(start.as_secs()..end.as_secs()))
     }
 
     /// Adds the slots of another series that start in `span`.
     pub(crate) fn absorb(&mut self, other: &Self, span: Range<Duration>) {
         self.compacted = None;
         self.last_active = self.last_active.max(other.last_active.min(span.end));
-        let span = span.start.as_secs()..span.end.as_secs();
-        for slot in other.slots.iter().filter(|slot| span.contains(&slot.start)) {
-            self.slots.add(slot.start, &slot.counters());
+        for (start, counts) in other.slots.each(span.start.as_secs()..span.end.as_secs()) {
+            self.slots.add(start, &counts);
         }
     }
 
     /// Returns whether there were any such slots.
     pub(crate) fn drop_before(&mut self, time: Duration) -> bool {
-        self.starts_before(time) && !self.slots.remove(|start| start < time.as_secs()).is_empty()
+        let has_any = self.starts_before(time);
+        if has_any {
+            self.slots.regroup(|start| (start >= time.as_secs()).then_some(start));
+        }
+        has_any
     }
 
     pub(crate) fn starts_before(&self, time: Duration) -> bool {
-        self.slots.iter().next().is_some_and(|slot| slot.start < time.as_secs())
+        self.slots.first_start().is_some_and(|start| start < time.as_secs())
     }
 
     /// Merges the slots that no window can split any more, and drops those that none can reach.
@@ -123,15 +126,17 @@ impl Series {
         if self.compacted.replace(period) == Some(period) {
             return;
         }
-        let out_of_reach =
-            |reach: u64, width: u64| align(now.as_secs().saturating_sub(reach), width);
-        for (&(reach, _), &(_, width)) in TIERS.iter().zip(&TIERS[1..]) {
-            let end = out_of_reach(reach, width);
-            for (start, counters) in self.slots.remove(|start| start < end && start % width != 0) {
-                self.slots.add(align(start, width), &counters);
-            }
-        }
-        self.drop_before(window_start(MAX_WINDOW, now));
+        // Each tier with the time before which the finer ones are out of every window's reach.
+        let tiers: [(u64, u64); TIERS.len() - 1] = std::array::from_fn(|finer| {
+            let width = TIERS[finer + 1].1;
+            (align(now.as_secs().saturating_sub(TIERS[finer].0), width), width)
+        });
+        let oldest = window_start(MAX_WINDOW, now).as_secs();
+        self.slots.regroup(|start| {
+            let widest = tiers.iter().rfind(|(end, _)| start < *end);
+            (start >= oldest).then(|| widest.map_or(start, |(_, width)| align(start, *width)))
+        });
+        self.slots.refit_if_grown();
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -143,7 +148,7 @@ impl Series {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.slots.iter().next().is_none() && self.open == 0
+        self.slots.first_start().is_none() && self.open == 0
     }
 }
 
@@ -151,11 +156,16 @@ impl Counters {
     /// Takes every counter of the delta. The number of open connections is a gauge, and is left
     /// out.
     pub(crate) fn of(delta: &SeriesDelta) -> Self {
-        let known_buckets = delta.latency.range(..latency::BUCKETS as u32);
+        let mut known_buckets = delta.latency.clone();
+        while let Some(last) = known_buckets.last_entry()
+            && *last.key() >= latency::BUCKETS as u32
+        {
+            last.remove();
+        }
         Self {
             requests: delta.successes.saturating_add(delta.failures),
             failures: delta.failures,
-            latency: known_buckets.map(|(&bucket, &count)| (bucket, count)).collect(),
+            latency: known_buckets,
             latency_micros: delta.latency_micros,
             refusals: refusals::of_messages(&delta.refusals),
             refused_requests: delta.refused_requests,
@@ -274,7 +284,7 @@ mod tests {
             added.push(now);
             series.add(&Counters::of(&one), now);
             series.compact(now);
-            assert!(series.slots.iter().count() < 100, "at {second} s");
+            assert!(series.slots.each(0..u64::MAX).count() < 100, "at {second} s");
             let windows = [5, 60, 120, 121, 900, 901, 3600, 3601, 21_600, 21_601, 86_400];
             for window in windows.map(Duration::from_secs) {
                 let start = window_start(window, now);

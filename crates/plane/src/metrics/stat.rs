@@ -1,6 +1,6 @@
 //! Sums observations into the rows of `stat`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use borough_api::{
     hosts::HOST_KIND,
@@ -13,11 +13,12 @@ use super::{
     call_end::CallEnd,
     key::Key,
     losses::Detail,
+    observer::Observer,
     selector::{Kind, Scope, Selector},
-    series::Counters,
-    store::{Observation, WindowMetrics},
+    series::{self, Counters},
+    store::{MetricsStore, Observation, WindowMetrics},
 };
-use crate::{directory::Directory, error::RequestError};
+use crate::{access::StatPermit, directory::Directory, error::RequestError};
 
 /// Kind and name.
 pub(super) type RowName<'a> = (&'a str, &'a str);
@@ -38,6 +39,23 @@ struct Row {
     workload: Option<Resource>,
 }
 
+/// Reads the request's window, and in it only the series that its answer depends on.
+pub(crate) fn read(
+    store: &MetricsStore,
+    permit: &StatPermit,
+    directory: &Directory,
+    request: &StatRequest,
+    now: Duration,
+) -> Result<WindowMetrics, RequestError> {
+    let window = series::window(request.window)?;
+    let query = Query::parse(permit.namespace(), directory, request.clone())?;
+    // Any series may show that a name has existed, though its pods are gone.
+    if query.check_names(&[]).is_err() {
+        return Ok(store.read(permit, directory, window, now));
+    }
+    Ok(store.read_where(permit, directory, window, now, |observer, key| query.needs(observer, key)))
+}
+
 pub(crate) fn stat(
     metrics: &WindowMetrics,
     directory: &Directory,
@@ -53,6 +71,16 @@ impl<'a> Query<'a> {
         directory: &'a Directory,
         request: StatRequest,
     ) -> Result<Self, RequestError> {
+        let query = Self::parse(&metrics.namespace, directory, request)?;
+        query.check_names(&metrics.observations)?;
+        Ok(query)
+    }
+
+    fn parse(
+        namespace: &Namespace,
+        directory: &'a Directory,
+        request: StatRequest,
+    ) -> Result<Self, RequestError> {
         let peer = request.peer.map(|peer| match peer {
             Peer::From(from) => (Direction::Inbound, from),
             Peer::To(to) => (Direction::Outbound, to),
@@ -61,10 +89,14 @@ impl<'a> Query<'a> {
         let hosts = target.take_if(|target| target.kind.eq_ignore_ascii_case(HOST_KIND));
         let is_by_host = hosts.is_some();
         let scope = match hosts {
-            Some(hosts) => callers_of(hosts, peer, &metrics.namespace)?,
-            None => Scope::with_hosts(&metrics.namespace, target, peer)?,
+            Some(hosts) => callers_of(hosts, peer, namespace)?,
+            None => Scope::with_hosts(namespace, target, peer)?,
         };
-        let seen = &metrics.observations;
+        Ok(Self { scope, is_by_host, directory })
+    }
+
+    fn check_names(&self, seen: &[Observation]) -> Result<(), RequestError> {
+        let Self { scope, directory, .. } = self;
         if !seen.iter().any(|seen| scope.target.matches(&seen.observer.end, "")) {
             scope.target.must_exist(directory)?;
         }
@@ -73,7 +105,14 @@ impl<'a> Query<'a> {
         {
             peer.must_exist(directory)?;
         }
-        Ok(Self { scope, is_by_host, directory })
+        Ok(())
+    }
+
+    /// Whether a series counts in a row, or may show that the answer is partial.
+    pub(super) fn needs(&self, observer: &Observer, key: &Key) -> bool {
+        key.is_overflow
+            || (self.is_about_hosts() && key.is_outside())
+            || !self.rows_of_series(observer, key).is_empty()
     }
 
     pub(super) fn is_about_hosts(&self) -> bool {
@@ -116,11 +155,12 @@ impl<'a> Query<'a> {
         })
     }
 
+    pub(super) fn rows_of<'b>(&self, seen: &'b Observation) -> Vec<RowName<'b>> {
+        self.rows_of_series(&seen.observer, &seen.key)
+    }
+
     /// A call that a route led from one Service to another counts in the rows of both.
-    pub(super) fn rows_of<'b>(
-        &self,
-        Observation { observer, key, .. }: &'b Observation,
-    ) -> Vec<RowName<'b>> {
+    fn rows_of_series<'b>(&self, observer: &'b Observer, key: &'b Key) -> Vec<RowName<'b>> {
         let Scope { target, peer } = &self.scope;
         if key.direction != self.direction()
             || !peer.as_ref().is_none_or(|(_, peer)| is_far_end(peer, key))

@@ -7,14 +7,19 @@ mod host_set;
 mod intake;
 mod member;
 mod pruning;
+mod recording;
 mod series_set;
 mod session;
+mod shards;
 mod snapshot;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     ops::Range,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize},
+    },
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -23,7 +28,6 @@ use borough_config::{Namespace, PodUid};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::member::{MemberRecord, PodRecord};
 pub(crate) use self::{
     canary::{Calls, Canary, CanaryMeter},
     handover::Extent,
@@ -36,7 +40,9 @@ pub(crate) use self::{
     host_set::{HOSTS_PER_MEMBER, MAX_HOSTS},
     series_set::{MAX_SERIES, ROUTES},
 };
+use self::{member::MemberRecord, shards::Shards};
 use super::{
+    hashed::Hashed,
     key::Key,
     losses::Detail,
     observer::Observer,
@@ -54,12 +60,20 @@ pub(crate) struct MetricsStore {
     origin: Duration,
     /// What the wall clock read then, since 1970.
     wall_origin: Duration,
+    shards: Shards,
+    /// It may be locked while a member's record is, and never the other way round.
     state: Mutex<State>,
+    /// This start has restored the snapshot of an orderly stop, which has every acknowledged report.
+    has_complete_snapshot: AtomicBool,
+    /// No more reports are taken, because the metrics are being stored for the next start.
+    is_sealed: AtomicBool,
+    /// How many handovers are under way.
+    handovers: AtomicUsize,
 }
 
+/// What holds for all members. No report needs it.
 #[derive(Default)]
 struct State {
-    members: HashMap<Namespace, MemberRecord>,
     /// The UID of each namespace that has left in the last day, and when its metrics were dropped.
     former_members: HashMap<Namespace, (String, Duration)>,
     /// When this replica, or the one whose history it took, began to receive reports.
@@ -68,12 +82,6 @@ struct State {
     lost_until: Option<Duration>,
     /// The history of another replica, or of an earlier start, has been taken.
     has_history: bool,
-    /// This start has restored the snapshot of an orderly stop, which has every acknowledged report.
-    has_complete_snapshot: bool,
-    /// No more reports are taken, because the metrics are being stored for the next start.
-    is_sealed: bool,
-    /// How many handovers are under way.
-    handovers: usize,
 }
 
 /// What the proxies of one namespace observed in a window.
@@ -89,7 +97,7 @@ pub(crate) struct WindowMetrics {
 
 pub(crate) struct Observation {
     pub(crate) observer: Arc<Observer>,
-    pub(crate) key: Key,
+    pub(crate) key: Hashed<Key>,
     pub(crate) counters: Counters,
 }
 
@@ -129,6 +137,10 @@ impl MetricsStore {
             origin,
             wall_origin: Duration::from_millis(millis),
             state: Mutex::new(State { since: origin, ..State::default() }),
+            shards: Shards::default(),
+            has_complete_snapshot: AtomicBool::default(),
+            is_sealed: AtomicBool::default(),
+            handovers: AtomicUsize::default(),
         }
     }
 
@@ -149,54 +161,71 @@ impl MetricsStore {
         window: Duration,
         now: Duration,
     ) -> WindowMetrics {
-        let start = series::window_start(window, now);
-        self.read_with(permit, directory, start..now, |series| series.since(start))
+        self.read_where(permit, directory, window, now, |_, _| true)
     }
 
-    /// Like [`Self::read`], with a function `sum` that gives a series' counters for `span`.
+    /// Like [`Self::read`], but sums only the series that are `wanted`.
+    pub(crate) fn read_where(
+        &self,
+        permit: &StatPermit,
+        directory: &Directory,
+        window: Duration,
+        now: Duration,
+        wanted: impl Fn(&Observer, &Key) -> bool,
+    ) -> WindowMetrics {
+        let start = series::window_start(window, now);
+        self.read_with(permit, directory, start..now, wanted, |series| series.since(start))
+    }
+
+    /// Like [`Self::read_where`], with a function `sum` that gives a series' counters for `span`.
     pub(crate) fn read_with(
         &self,
         permit: &StatPermit,
         directory: &Directory,
         span: Range<Duration>,
+        wanted: impl Fn(&Observer, &Key) -> bool,
         sum: impl Fn(&Series) -> Counters,
     ) -> WindowMetrics {
         let namespace = permit.namespace();
-        let state = self.state.lock();
-        let mut observations = Vec::new();
-        for (observer, set) in
-            state.member(namespace, directory).into_iter().flat_map(MemberRecord::sets)
-        {
-            let is_gone = observer.end.pod_is_gone(directory);
-            let observer =
-                if is_gone { Arc::new(observer.without_pod()) } else { observer.clone() };
-            for (key, series) in set.iter() {
-                let counters = sum(series);
-                if counters != Counters::default() {
-                    observations.push(Observation {
-                        observer: observer.clone(),
-                        key: key.clone(),
-                        counters,
-                    });
+        self.with_member(namespace, |member| {
+            let is_current = member.is_of(directory.member(namespace));
+            let mut observations = Vec::new();
+            for (observer, set) in member.sets().filter(|_| is_current) {
+                let is_gone = observer.end.pod_is_gone(directory);
+                let observer =
+                    if is_gone { Arc::new(observer.without_pod()) } else { observer.clone() };
+                for (key, series) in set.iter().filter(|(key, _)| wanted(&observer, key)) {
+                    let counters = sum(series);
+                    if counters != Counters::default() {
+                        observations.push(Observation {
+                            observer: observer.clone(),
+                            key: key.clone(),
+                            counters,
+                        });
+                    }
                 }
             }
-        }
-        WindowMetrics {
-            namespace: namespace.clone(),
-            covered: span.end.saturating_sub(span.start.max(state.known_since(namespace))),
-            unheard: state.unheard(directory, directory.pods_in(namespace), span.start),
-            lost: state.lost_since(namespace, span.start),
-            observations,
-        }
+            WindowMetrics {
+                namespace: namespace.clone(),
+                covered: span.end.saturating_sub(span.start.max(self.known_since(member))),
+                unheard: member.unheard(directory, directory.pods_in(namespace), span.start),
+                lost: self.lost_since(member, span.start),
+                observations,
+            }
+        })
     }
 
-    /// How many of these pods' proxies should be connected and are not.
+    /// How many of these pods of one member have a proxy that should be connected and is not.
     pub(crate) fn unheard<'a>(
         &self,
         directory: &Directory,
         pods: impl Iterator<Item = &'a PodEntry>,
     ) -> u32 {
-        self.state.lock().unheard(directory, pods, Duration::MAX)
+        let mut pods = pods.peekable();
+        let Some(&first) = pods.peek() else { return 0 };
+        self.with_member(&first.pod.account.namespace, |member| {
+            member.unheard(directory, pods, Duration::MAX)
+        })
     }
 
     pub(crate) fn totals(
@@ -222,10 +251,11 @@ impl MetricsStore {
         directory: &Directory,
         is_outside: bool,
     ) -> HashMap<Flow, FlowCounters> {
-        let state = self.state.lock();
-        let Some(member) = state.member(permit.namespace(), directory) else {
+        let Some(shard) = self.shards.get(permit.namespace()) else { return HashMap::new() };
+        let member = shard.lock();
+        if !member.is_of(directory.member(permit.namespace())) {
             return HashMap::new();
-        };
+        }
         let open = member.sets().flat_map(|(observer, set)| {
             let open = set
                 .iter()
@@ -239,10 +269,11 @@ impl MetricsStore {
     }
 
     pub(crate) fn proxies(&self, permit: &StatPermit, directory: &Directory) -> Vec<ProxyHealth> {
-        let state = self.state.lock();
+        let shard = self.shards.get(permit.namespace()).unwrap_or_default();
+        let member = shard.lock();
         let pods = directory.pods_in(permit.namespace());
         let proxies = pods.filter(|entry| entry.has_live_proxy()).map(|entry| {
-            let health = state.pod(entry).map(|record| record.health.clone());
+            let health = member.pods.get(&entry.pod.uid).map(|record| record.health.clone());
             let revoked = directory.revocation_of(&entry.pod.account, &entry.pod.uid).is_some();
             ProxyHealth {
                 pod: entry.pod.name.clone(),
@@ -257,64 +288,62 @@ impl MetricsStore {
         proxies.collect()
     }
 
-    /// Returns false once [`Self::prune`] has seen that the pod is gone.
-    pub(crate) fn knows(&self, pod: &PodUid) -> bool {
-        let state = self.state.lock();
-        state
-            .members
-            .values()
-            .any(|member| member.pods.get(pod).is_some_and(|record| record.gone_at.is_none()))
+    /// The pods that have a record, until [`Self::prune`] has seen that they are gone.
+    pub(crate) fn known_pods(&self) -> HashSet<PodUid> {
+        let mut known = HashSet::new();
+        for (_, shard) in self.shards.all() {
+            let member = shard.lock();
+            let present = member.pods.iter().filter(|(_, record)| record.gone_at.is_none());
+            known.extend(present.map(|(pod, _)| pod.clone()));
+        }
+        known
     }
 
     #[cfg(test)]
     pub(crate) fn series_count(&self) -> usize {
-        let state = self.state.lock();
-        state.members.values().flat_map(MemberRecord::sets).map(|(_, set)| set.iter().count()).sum()
+        self.sum_over_series(|_| 1)
     }
-}
 
-impl State {
-    /// `None` if the record is of an earlier namespace of that name.
-    fn member(&self, namespace: &Namespace, directory: &Directory) -> Option<&MemberRecord> {
-        let uid = &directory.member(namespace)?.namespace_uid;
-        self.members.get(namespace).filter(|member| member.uid.as_ref() == Some(uid))
+    #[cfg(test)]
+    pub(crate) fn slot_bytes(&self) -> usize {
+        self.sum_over_series(Series::bytes)
+    }
+
+    #[cfg(test)]
+    fn sum_over_series(&self, measure: fn(&Series) -> usize) -> usize {
+        let of_member = |member: &MemberRecord| -> usize {
+            member.sets().flat_map(|(_, set)| set.iter()).map(|(_, series)| measure(series)).sum()
+        };
+        self.shards.all().iter().map(|(_, shard)| of_member(&shard.lock())).sum()
+    }
+
+    /// A namespace that has no record is read as an empty one.
+    fn with_member<T>(&self, namespace: &Namespace, read: impl FnOnce(&MemberRecord) -> T) -> T {
+        read(&self.shards.get(namespace).unwrap_or_default().lock())
     }
 
     /// The record to add to. What it held of an earlier namespace of that name is dropped first.
-    fn member_mut(&mut self, namespace: &Namespace, directory: &Directory) -> &mut MemberRecord {
-        let member = self.members.entry(namespace.clone()).or_default();
-        member.follow(directory.member(namespace));
-        member
+    fn with_member_mut<T>(
+        &self,
+        namespace: &Namespace,
+        directory: &Directory,
+        change: impl FnOnce(&mut MemberRecord) -> T,
+    ) -> T {
+        let shard = self.shards.get_or_add(namespace);
+        let mut member = shard.lock();
+        member.prepare(directory.member(namespace));
+        change(&mut member)
     }
 
-    fn pod(&self, entry: &PodEntry) -> Option<&PodRecord> {
-        self.members.get(&entry.pod.account.namespace)?.pods.get(&entry.pod.uid)
+    fn known_since(&self, member: &MemberRecord) -> Duration {
+        let since = self.state.lock().since;
+        member.earliest.map_or(since, |at| since.min(at))
     }
 
-    fn known_since(&self, namespace: &Namespace) -> Duration {
-        let earlier = self.members.get(namespace).and_then(|member| member.earliest);
-        earlier.map_or(self.since, |at| self.since.min(at))
-    }
-
-    fn lost_since(&self, namespace: &Namespace, start: Duration) -> Option<Detail> {
-        if self.lost_until.is_some_and(|until| until > start) {
+    fn lost_since(&self, member: &MemberRecord, start: Duration) -> Option<Detail> {
+        if self.state.lock().lost_until.is_some_and(|until| until > start) {
             return Some(Detail::Totals);
         }
-        self.members.get(namespace)?.losses.since(start)
-    }
-
-    fn unheard<'a>(
-        &self,
-        directory: &Directory,
-        pods: impl Iterator<Item = &'a PodEntry>,
-        since: Duration,
-    ) -> u32 {
-        let is_unheard = |entry: &&PodEntry| {
-            let record = self.pod(entry);
-            (directory.expects_reports(entry)
-                && !record.is_some_and(|record| record.health.connected))
-                || record.is_some_and(|record| record.missed_at.is_some_and(|at| at >= since))
-        };
-        pods.filter(is_unheard).count() as u32
+        member.losses.since(start)
     }
 }

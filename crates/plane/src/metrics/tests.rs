@@ -1,6 +1,7 @@
 mod failed_dials;
 mod handover;
 mod hosts;
+mod intake;
 mod killed_proxies;
 mod restore;
 mod retention;
@@ -9,7 +10,7 @@ mod snapshot;
 mod suggested_egress;
 mod zones;
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use borough_api::v1::{
     CaptureReport, CounterReport, Coverage,
@@ -39,6 +40,14 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 fn calls(key: SeriesKey, successes: u64) -> SeriesDelta {
     SeriesDelta { key: Some(key), successes, connections_opened: 1, ..Default::default() }
+}
+
+/// One call, with latencies that take about 2 KiB however they are packed.
+fn heavy(service: usize) -> SeriesDelta {
+    static FROM_WEB: LazyLock<SeriesKey> = LazyLock::new(|| key(Inbound, "web-1"));
+    let key = SeriesKey { service: format!("shop/s{service}"), ..FROM_WEB.clone() };
+    let latency = (0..185).map(|bucket| (bucket, fastrand::u64(..)));
+    SeriesDelta { latency: latency.collect(), ..calls(key, 1) }
 }
 
 fn report(store: &MetricsStore, pod: &str, series: Vec<SeriesDelta>) {
@@ -272,15 +281,10 @@ fn a_member_that_fills_its_room_loses_detail_until_it_has_some_and_no_other_memb
     let store = MetricsStore::new();
     let shop = shop();
     let session = store.connect(&Attested::assume(&shop, "api-1"), &Hello::default());
-    let heavy = |n| SeriesDelta {
-        latency: (0..185).map(|bucket| (bucket, u64::MAX)).collect(),
-        ..calls(SeriesKey { service: format!("shop/s{n}"), ..key(Inbound, "web-1") }, 1)
-    };
-    let series = Vec::from_iter((0..2000).map(heavy));
     let now = store.now();
     for sequence in 1..=22 {
         let age_millis = sequence * 5000;
-        let series = series.clone();
+        let series = Vec::from_iter((0..2000).map(heavy));
         let report = CounterReport { sequence, age_millis, series, ..Default::default() };
         session.record(&report, &shop, now);
     }

@@ -13,6 +13,7 @@ use borough_api::{
 use borough_cluster::model::Workload;
 
 use super::{
+    hashed::Hashed,
     key::Key,
     route_label,
     series::{Counters, HOUR},
@@ -30,7 +31,7 @@ const LINGER: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(crate) struct Totals {
-    flows: HashMap<Flow, Total>,
+    flows: HashMap<Hashed<Flow>, Total>,
     named_routes: usize,
 }
 
@@ -67,20 +68,33 @@ struct Tally {
 }
 
 impl Totals {
+    /// Returns the flow, for [`Self::add_to`].
     pub(crate) fn add(
         &mut self,
         workload: &Workload,
         key: &Key,
         counters: &Counters,
         now: Duration,
+    ) -> Hashed<Flow> {
+        let flow = Hashed::new(Flow::new(workload, key));
+        let flow = self.flows.get_key_value(&flow).map_or(flow.clone(), |(own, _)| own.clone());
+        self.add_to(&flow, key, counters, now);
+        flow
+    }
+
+    pub(crate) fn add_to(
+        &mut self,
+        flow: &Hashed<Flow>,
+        key: &Key,
+        counters: &Counters,
+        now: Duration,
     ) {
-        let flow = Flow::new(workload, key);
-        let has_room = self.flows.len() < MAX_FLOWS_PER_NAMESPACE || self.flows.contains_key(&flow);
+        let has_room = self.flows.len() < MAX_FLOWS_PER_NAMESPACE || self.flows.contains_key(flow);
         let total = if has_room {
             let new = || Total { far_workload: key.peer.workload.clone(), ..Total::default() };
-            self.flows.entry(flow).or_insert_with(new)
+            self.flows.entry(flow.clone()).or_insert_with(new)
         } else {
-            self.flows.entry(flow.into_overflow()).or_default()
+            self.flows.entry(Hashed::new(Flow::clone(flow).into_overflow())).or_default()
         };
         total.all.add(counters, now);
 
@@ -105,7 +119,7 @@ impl Totals {
             let routes =
                 total.routes.iter().map(|(route, tally)| (route.clone(), tally.counters.clone()));
             (
-                flow.clone(),
+                Flow::clone(flow),
                 FlowCounters { all: total.all.counters.clone(), routes: routes.collect() },
             )
         });

@@ -167,13 +167,14 @@ impl ConnectedProxy {
 }
 
 impl ProxyRelay<'_> {
-    pub(crate) fn pass_on(&self, report: &ProxyMessage) {
+    /// Returns false if a later stream of the pod has taken this one's place.
+    pub(crate) fn pass_on(&self, report: &ProxyMessage) -> bool {
         let mut state = self.feed.state.lock();
         let is_alone = state.is_alone;
         let Some(connected) =
             state.connected.get_mut(&self.pod).filter(|proxy| proxy.stream == self.stream)
         else {
-            return;
+            return false;
         };
         if matches!(
             report,
@@ -193,6 +194,7 @@ impl ProxyRelay<'_> {
             _ => {}
         }
         state.broadcast(&self.pod, || passed_on(report));
+        true
     }
 }
 
@@ -282,7 +284,7 @@ mod tests {
             |replay| feed.subscribe(replay).0.skip(1).filter_map(|response| response.message);
         assert!(replayed(true).eq([report(2, 12_000), report(3, 6000)].iter().map(passed_on)));
         assert_eq!(replayed(false).count(), 0);
-        (4..10_000).for_each(|sequence| relay.pass_on(&report(sequence, 0)));
+        assert!((4..10_000).all(|sequence| relay.pass_on(&report(sequence, 0))));
         assert!(replayed(true).count() <= MAX_REPLAY_BYTES_PER_PROXY / OVERHEAD_BYTES);
 
         feed.set_alone(true);

@@ -20,7 +20,7 @@ use crate::{
         history::history,
         routes::routes,
         series,
-        stat::stat,
+        stat::{self, stat},
         store::{MetricsStore, WindowMetrics},
     },
 };
@@ -80,7 +80,9 @@ impl Reader<'_> {
 impl StatService for StatApi {
     async fn stat(&self, request: Request<StatRequest>) -> Result<Response<StatResponse>, Status> {
         let answer = |reader: &Reader<'_>, asked: StatRequest| {
-            let mut answer = stat(&reader.read(asked.window)?, &reader.directory, asked)?;
+            let Reader { store, permit, directory } = reader;
+            let metrics = stat::read(store, permit, directory, &asked, store.now())?;
+            let mut answer = stat(&metrics, directory, asked)?;
             if let Some(count) = &mut answer.proxies_without_hosts {
                 *count = self.proxies_without_hosts(reader);
             }

@@ -11,7 +11,7 @@ use std::{
 use borough_api::{statuses::Status, v1::Direction};
 use borough_config::{Namespace, PodUid};
 
-use super::{MemberRecord, MetricsStore};
+use super::MetricsStore;
 use crate::{
     directory::Directory,
     metrics::{
@@ -102,10 +102,11 @@ impl MetricsStore {
         lookback: Duration,
     ) -> bool {
         let start = self.now().saturating_sub(lookback);
-        let state = self.state.lock();
-        state.known_since(namespace) > start
-            || state.lost_since(namespace, start).is_some()
-            || state.unheard(directory, directory.pods_in(namespace), start) > 0
+        self.with_member(namespace, |member| {
+            self.known_since(member) > start
+                || self.lost_since(member, start).is_some()
+                || member.unheard(directory, directory.pods_in(namespace), start) > 0
+        })
     }
 
     fn canary_slots(
@@ -114,9 +115,10 @@ impl MetricsStore {
         canary: &Canary<'_>,
         start: Duration,
     ) -> BTreeMap<Duration, Calls> {
-        let state = self.state.lock();
-        let sets =
-            state.member(canary.namespace, directory).into_iter().flat_map(MemberRecord::sets);
+        let shard = self.shards.get(canary.namespace).unwrap_or_default();
+        let member = shard.lock();
+        let is_current = member.is_of(directory.member(canary.namespace));
+        let sets = member.sets().filter(|_| is_current);
         let mut slots = BTreeMap::<Duration, Slot>::new();
         for (observer, set) in sets {
             for (key, series) in set.iter().filter(|(_, series)| series.last_active >= start) {
@@ -124,7 +126,7 @@ impl MetricsStore {
                 if !is_unsent && !canary.is_called_in(&observer.end, key) {
                     continue;
                 }
-                for (slot, counters) in series.slots().filter(|(slot, _)| *slot >= start) {
+                for (slot, counters) in series.slots(start) {
                     let slot = slots.entry(slot).or_default();
                     if is_unsent {
                         slot.unsent = slot.unsent.saturating_add(counters.failures);

@@ -10,12 +10,12 @@ use borough_config::{Namespace, PodUid, ServiceKey};
 use borough_pki::SpiffeId;
 
 use super::{
-    State,
+    MetricsStore,
     member::{ForeignDials, MemberRecord, PodRecord},
 };
 use crate::{
     directory::{Directory, PodEntry},
-    metrics::{call_end::CallEnd, key::Key, observer::Observer, series::Counters},
+    metrics::{call_end::CallEnd, hashed::Hashed, key::Key, observer::Observer, series::Counters},
 };
 
 /// How long after a proxy has come back the reports of its outage can still arrive.
@@ -33,21 +33,21 @@ pub(super) struct Caller<'a> {
     pub(super) now: Duration,
 }
 
-pub(super) fn count(state: &mut State, caller: &Caller<'_>, delta: &SeriesDelta) {
+pub(super) fn count(store: &MetricsStore, caller: &Caller<'_>, delta: &SeriesDelta) {
     let is_in_mesh =
         |key: &&SeriesKey| key.direction() == Direction::Outbound && key.outside.is_none();
     let Some(dialled) = delta.key.as_ref().filter(is_in_mesh) else { return };
     if delta.dials_unanswered > 0 {
-        count_for_pod(state, caller, dialled, delta.dials_unanswered);
+        count_for_pod(store, caller, dialled, delta.dials_unanswered);
     }
     let found_no_endpoint = dialled.peer_pod_uid.is_empty() && dialled.peer_address.is_empty();
     if delta.connections_failed > 0 && found_no_endpoint {
-        count_for_service(state, caller, &dialled.service, delta.connections_failed);
+        count_for_service(store, caller, &dialled.service, delta.connections_failed);
     }
 }
 
 fn count_for_pod(
-    state: &mut State,
+    store: &MetricsStore,
     caller: &Caller<'_>,
     dialled: &SeriesKey,
     dials: u64,
@@ -58,7 +58,9 @@ fn count_for_pod(
     let namespace = identity.namespace()?;
     let pod: PodUid = dialled.peer_pod_uid.parse().ok()?;
     let entry = directory.pod_in(namespace, &pod).filter(|entry| entry.identity.is_some());
-    let member = state.member_mut(namespace, directory);
+    let shard = store.shards.get_or_add(namespace);
+    let mut member = shard.lock();
+    member.prepare(directory.member(namespace));
     if let Some(entry) = entry {
         member.pods.entry(pod.clone()).or_default().observe(entry);
     }
@@ -71,16 +73,18 @@ fn count_for_pod(
         entry.filter(|entry| directory.expects_reports(entry))?;
         caller.at.max(down_since(record, caller.now)?)
     };
+    // The caller's allowance is in another member's record.
+    drop(member);
 
     let service = if observer.is_behind(&dialled.service) { dialled.service.as_str() } else { "" };
     let key = caller.key_in(namespace, service);
-    let counters = failed(caller.believed(state, namespace, dials)?);
-    let member = state.member_mut(namespace, directory);
+    let counters = failed(caller.believed(store, namespace, dials)?);
+    let member = &mut *shard.lock();
     let record = member.pods.get_mut(&pod)?;
     if let Some(workload) = &observer.end.workload {
         member.totals.add(workload, &key, &counters, caller.now);
     }
-    record.series.add(key, &counters, None, at, &mut member.usage);
+    record.series.add(Hashed::new(key), &counters, None, at, &mut member.usage);
     Some(())
 }
 
@@ -96,7 +100,7 @@ fn down_since(record: &PodRecord, now: Duration) -> Option<Duration> {
 }
 
 fn count_for_service(
-    state: &mut State,
+    store: &MetricsStore,
     caller: &Caller<'_>,
     service: &str,
     dials: u64,
@@ -110,8 +114,10 @@ fn count_for_service(
         (!has_endpoints).then(|| caller.at.max(caller.now.saturating_sub(REPORT_DELAY)))?
     };
 
-    let counters = failed(caller.believed(state, &namespace, dials)?);
-    let member = state.member_mut(&namespace, directory);
+    let counters = failed(caller.believed(store, &namespace, dials)?);
+    let shard = store.shards.get_or_add(&namespace);
+    let member = &mut *shard.lock();
+    member.prepare(directory.member(&namespace));
     if !member.behind_services.contains_key(service) {
         let of_service = || Observer {
             services: vec![service.to_owned()],
@@ -127,7 +133,7 @@ fn count_for_service(
         member.totals.add(workload, &key, &counters, caller.now);
     }
     let (set, usage) = member.retired_set(observer, &namespace, caller.now);
-    set.add(key, &counters, None, at, usage);
+    set.add(Hashed::new(key), &counters, None, at, usage);
     Some(())
 }
 
@@ -162,12 +168,14 @@ impl Caller<'_> {
     }
 
     /// How many of these dials count for `namespace`. `None` once the caller has used up this second.
-    fn believed(&self, state: &mut State, namespace: &Namespace, dials: u64) -> Option<u64> {
+    fn believed(&self, store: &MetricsStore, namespace: &Namespace, dials: u64) -> Option<u64> {
         if self.is_in(namespace) {
             return Some(dials);
         }
         let pod = &self.entry.pod;
-        let own = state.members.get_mut(&pod.account.namespace)?.pods.get_mut(&pod.uid)?;
+        let shard = store.shards.get(&pod.account.namespace)?;
+        let mut member = shard.lock();
+        let own = member.pods.get_mut(&pod.uid)?;
         let second = self.now.as_secs();
         if own.foreign_dials.second != second {
             own.foreign_dials = ForeignDials { second, count: 0 };

@@ -1,6 +1,9 @@
 //! Writes the store out as messages, for a replica that starts and for the plane's own next start.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use borough_api::v1::{KeptMember, KeptRecord, KeptSeries, Synced, share_response::Message};
 use borough_config::{Namespace, PodUid};
@@ -39,7 +42,7 @@ pub(crate) enum Extent {
 
 impl MetricsStore {
     pub(crate) fn handover(&self) -> Handover<'_> {
-        self.state.lock().handovers += 1;
+        self.handovers.fetch_add(1, Ordering::SeqCst);
         Handover(self)
     }
 
@@ -48,15 +51,16 @@ impl MetricsStore {
     }
 
     pub(super) fn coverage(&self, now: Duration) -> Synced {
-        let state = self.state.lock();
-        let earlier = state.members.iter().filter_map(|(namespace, member)| {
-            let at = member.earliest.filter(|at| *at < state.since)?;
+        let since = self.state.lock().since;
+        let lost_until = self.state.lock().lost_until;
+        let earlier = self.shards.all().into_iter().filter_map(|(namespace, shard)| {
+            let at = shard.lock().earliest.filter(|at| *at < since)?;
             Some((namespace.to_string(), age(now, at)))
         });
         Synced {
-            covered_millis: age(now, state.since),
+            covered_millis: age(now, since),
             member_covered_millis: earlier.collect(),
-            lost_millis: state.lost_until.map(|at| age(now, at)),
+            lost_millis: lost_until.map(|at| age(now, at)),
         }
     }
 }
@@ -68,8 +72,7 @@ impl Handover<'_> {
         extent: Extent,
     ) -> impl Iterator<Item = (String, Message)> + Send {
         let store = self.0;
-        let namespaces = Vec::from_iter(store.state.lock().members.keys().cloned());
-        namespaces.into_iter().flat_map(move |namespace| {
+        store.shards.all().into_iter().flat_map(move |(namespace, _)| {
             let member = self.member(&namespace).filter(|_| extent == Extent::Everything);
             let head =
                 member.map(|(uid, losses)| member_message(&namespace, uid, &losses, store.now()));
@@ -83,8 +86,8 @@ impl Handover<'_> {
 
     /// The namespace's UID, and what is missing from its metrics.
     pub(super) fn member(&self, namespace: &Namespace) -> Option<(String, Losses)> {
-        let state = self.0.state.lock();
-        let member = state.members.get(namespace)?;
+        let shard = self.0.shards.get(namespace)?;
+        let member = shard.lock();
         Some((member.uid.clone().unwrap_or_default(), member.losses))
     }
 
@@ -94,18 +97,16 @@ impl Handover<'_> {
         namespace: Namespace,
         clock: impl Fn() -> Duration + Send,
     ) -> impl Iterator<Item = Part> + Send {
-        let store = self.0;
-        let state = store.state.lock();
-        let member = state.members.get(&namespace);
-        let pods = Vec::from_iter(member.iter().flat_map(|member| member.pods.keys().cloned()));
-        let retired =
-            Vec::from_iter(member.iter().flat_map(|member| member.retired.keys().cloned()));
-        drop(state);
+        let shard = self.0.shards.get(&namespace).unwrap_or_default();
+        let member = shard.lock();
+        let pods = Vec::from_iter(member.pods.keys().cloned());
+        let retired = Vec::from_iter(member.retired.keys().cloned());
+        drop(member);
 
-        let of_pods = namespace.clone();
+        let of_pods = shard.clone();
         let pods = pods.into_iter().filter_map(move |pod| {
-            let state = store.state.lock();
-            let record = state.members.get(&of_pods)?.pods.get(&pod)?;
+            let member = of_pods.lock();
+            let record = member.pods.get(&pod)?;
             let head = KeptRecord {
                 instance: record.instance,
                 last_sequence: record.last_sequence,
@@ -121,7 +122,7 @@ impl Handover<'_> {
             })
         });
         let retired = retired.into_iter().filter_map(move |observer| {
-            let series = copy(store.state.lock().members.get(&namespace)?.retired.get(&observer)?);
+            let series = copy(shard.lock().retired.get(&observer)?);
             Some(Part { pod: None, observer: Some(observer), series })
         });
         pods.chain(retired)
@@ -130,7 +131,7 @@ impl Handover<'_> {
 
 impl Drop for Handover<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().handovers -= 1;
+        self.0.handovers.fetch_sub(1, Ordering::SeqCst);
     }
 }
 
@@ -180,7 +181,7 @@ fn series_message(key: &Key, series: &Series, extent: Extent, now: Duration) -> 
         Extent::Hour => series::window_start(HOUR, now),
         Extent::Everything => Duration::ZERO,
     };
-    let slots = series.slots().filter(|(start, _)| *start >= oldest);
+    let slots = series.slots(oldest);
     Message::Series(KeptSeries {
         direction: key.direction.into(),
         peer: Some(key.peer.to_replicated()),
@@ -198,7 +199,7 @@ fn series_message(key: &Key, series: &Series, extent: Extent, now: Duration) -> 
 }
 
 fn copy(set: &SeriesSet) -> Vec<(Key, Series)> {
-    set.iter().map(|(key, series)| (key.clone(), series.clone())).collect()
+    set.iter().map(|(key, series)| (Key::clone(key), series.clone())).collect()
 }
 
 fn age(now: Duration, at: Duration) -> u64 {

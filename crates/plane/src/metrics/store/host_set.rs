@@ -6,6 +6,7 @@ use std::{collections::HashMap, time::Duration};
 use borough_api::quota::Quota;
 
 use crate::metrics::{
+    hashed::Hashed,
     key::Key,
     series::{ALWAYS, HOUR, Series},
 };
@@ -18,7 +19,7 @@ const MAX_HOST_BYTES_PER_MEMBER: usize = 16 << 20;
 
 #[derive(Default)]
 pub(super) struct HostSet {
-    pub(super) series: HashMap<Key, Series>,
+    pub(super) series: HashMap<Hashed<Key>, Series>,
     bytes: usize,
 }
 
@@ -35,16 +36,20 @@ impl HostSet {
     }
 
     /// `key` if there is room for it, and else the key of the other hosts.
-    pub(super) fn fit(&self, key: Key, member: HostUsage) -> Key {
+    pub(super) fn fit(&self, key: Hashed<Key>, member: HostUsage) -> Hashed<Key> {
         let held = self.series.len();
         let has_place = self.series.contains_key(&key)
             || (held < MAX_HOSTS && HOSTS_PER_MEMBER.admits(member.series, held));
-        if has_place && member.bytes < MAX_HOST_BYTES_PER_MEMBER { key } else { key.without_peer() }
+        if has_place && member.bytes < MAX_HOST_BYTES_PER_MEMBER {
+            key
+        } else {
+            Hashed::new(key.without_peer())
+        }
     }
 
     pub(super) fn update(
         &mut self,
-        key: Key,
+        key: Hashed<Key>,
         member: &mut HostUsage,
         change: impl FnOnce(&mut Series),
     ) {
@@ -73,7 +78,10 @@ impl HostSet {
                 .series
                 .extract_if(|key, series| key.has_named_host() && series.is_idle_for(HOUR, now));
             for (key, series) in Vec::from_iter(idle) {
-                self.series.entry(key.without_peer()).or_default().absorb(&series, ALWAYS);
+                self.series
+                    .entry(Hashed::new(key.without_peer()))
+                    .or_default()
+                    .absorb(&series, ALWAYS);
             }
         }
         self.series.retain(|_, series| {

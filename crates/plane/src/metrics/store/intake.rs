@@ -6,11 +6,12 @@ use std::{num::NonZeroU16, sync::Arc, time::Duration};
 use borough_api::v1::{KeptMember, KeptRecord, KeptSeries, Synced, share_response::Message};
 use borough_config::{Namespace, PodUid};
 
-use super::{MetricsStore, State, handover::OVERFLOW_ADDRESS};
+use super::{MetricsStore, handover::OVERFLOW_ADDRESS};
 use crate::{
     directory::Directory,
     metrics::{
         call_end::CallEnd,
+        hashed::Hashed,
         key::Key,
         losses::Detail,
         observer::Observer,
@@ -48,9 +49,11 @@ enum Target {
 impl MetricsStore {
     /// Whether no history has been taken, and no report has been counted.
     pub(crate) fn is_blank(&self) -> bool {
-        let state = self.state.lock();
-        let mut pods = state.members.values().flat_map(|member| member.pods.values());
-        !state.has_history && pods.all(|record| record.last_sequence == 0)
+        let has_counted =
+            self.shards.all().into_iter().any(|(_, shard)| {
+                shard.lock().pods.values().any(|record| record.last_sequence > 0)
+            });
+        !self.has_history() && !has_counted
     }
 
     pub(crate) fn has_history(&self) -> bool {
@@ -84,16 +87,14 @@ impl<'a> Intake<'a> {
         is_theirs: bool,
         directory: &Directory,
     ) {
-        let state = &mut *self.store.state.lock();
         match message {
             Message::Member(member) => {
                 self.target = None;
-                self.source =
-                    self.take_member(state, &member, directory).unwrap_or(Source::Refused);
+                self.source = self.take_member(&member, directory).unwrap_or(Source::Refused);
             }
             Message::Record(record) => {
                 self.target =
-                    pod.and_then(|pod| self.take_record(state, pod, record, is_theirs, directory));
+                    pod.and_then(|pod| self.take_record(pod, record, is_theirs, directory));
             }
             Message::Retired(observer) => {
                 self.target = match &self.source {
@@ -104,23 +105,18 @@ impl<'a> Intake<'a> {
                     _ => None,
                 };
             }
-            Message::Series(series) => self.take_series(state, series),
-            Message::Synced(synced) if self.wants_history => {
-                self.take_synced(state, &synced, directory)
-            }
+            Message::Series(series) => self.take_series(series),
+            Message::Synced(synced) if self.wants_history => self.take_synced(&synced, directory),
             _ => {}
         }
     }
 
-    fn take_member(
-        &mut self,
-        state: &mut State,
-        kept: &KeptMember,
-        directory: &Directory,
-    ) -> Option<Source> {
+    fn take_member(&mut self, kept: &KeptMember, directory: &Directory) -> Option<Source> {
         let namespace: Namespace = kept.namespace.parse().ok()?;
         directory.member(&namespace).filter(|member| member.namespace_uid == kept.namespace_uid)?;
-        let member = state.member_mut(&namespace, directory);
+        let shard = self.store.shards.get_or_add(&namespace);
+        let mut member = shard.lock();
+        member.prepare(directory.member(&namespace));
         let is_first =
             self.wants_history && !std::mem::replace(&mut member.has_taken_retired, true);
         if is_first {
@@ -137,17 +133,15 @@ impl<'a> Intake<'a> {
 
     fn take_record(
         &self,
-        state: &mut State,
         pod: PodUid,
         kept: KeptRecord,
         is_theirs: bool,
         directory: &Directory,
     ) -> Option<Target> {
         let connected_in = || {
-            let mut members = state.members.iter();
-            members
-                .find(|(_, member)| member.pods.contains_key(&pod))
-                .map(|(namespace, _)| namespace.clone())
+            let mut shards = self.store.shards.all().into_iter();
+            let found = shards.find(|(_, shard)| shard.lock().pods.contains_key(&pod));
+            found.map(|(namespace, _)| namespace)
         };
         let listed_in = || Some(directory.pod(&pod)?.pod.account.namespace.clone());
         let (namespace, may_take) = match &self.source {
@@ -160,7 +154,10 @@ impl<'a> Intake<'a> {
                 (namespace.clone(), *is_first || (self.wants_history && !kept.is_gone && exists))
             }
         };
-        let record = state.member_mut(&namespace, directory).pods.entry(pod.clone()).or_default();
+        let shard = self.store.shards.get_or_add(&namespace);
+        let mut member = shard.lock();
+        member.prepare(directory.member(&namespace));
+        let record = member.pods.entry(pod.clone()).or_default();
         let is_same_start = record.generation == 0 || record.instance == kept.instance;
         let takes_slots =
             may_take && is_same_start && record.last_sequence == 0 && !record.has_taken_slots;
@@ -189,7 +186,7 @@ impl<'a> Intake<'a> {
         Some(Target::Pod { namespace, pod, takes_slots, is_theirs })
     }
 
-    fn take_series(&self, state: &mut State, kept: KeptSeries) {
+    fn take_series(&self, kept: KeptSeries) {
         let now = self.store.now();
         // Counts are added at the middle of the finest slot, so that a small difference between the
         // clocks cannot move them to another.
@@ -200,7 +197,7 @@ impl<'a> Intake<'a> {
                 series.add(&counters, now.min(self.before(slot.age_millis) + margin));
             }
         };
-        let key = Key {
+        let key = Hashed::new(Key {
             direction: kept.direction(),
             peer: CallEnd::of_replicated(kept.peer.clone().unwrap_or_default()),
             service: kept.service.clone(),
@@ -208,10 +205,11 @@ impl<'a> Intake<'a> {
             address: kept.address.parse().ok(),
             route: kept.route.clone().map(Arc::new),
             is_overflow: kept.address == OVERFLOW_ADDRESS,
-        };
+        });
         match &self.target {
             Some(Target::Pod { namespace, pod, takes_slots, is_theirs }) => {
-                let Some(member) = state.members.get_mut(namespace) else { return };
+                let Some(shard) = self.store.shards.get(namespace) else { return };
+                let member = &mut *shard.lock();
                 let Some(record) = member.pods.get_mut(pod) else { return };
                 record.series.update(key, &mut member.usage, |series| {
                     if *takes_slots {
@@ -223,7 +221,8 @@ impl<'a> Intake<'a> {
                 });
             }
             Some(Target::Retired { namespace, observer }) => {
-                let Some(member) = state.members.get_mut(namespace) else { return };
+                let Some(shard) = self.store.shards.get(namespace) else { return };
+                let member = &mut *shard.lock();
                 let (set, usage) = member.retired_set(Observer::clone(observer), namespace, now);
                 set.update(key, usage, add_slots);
             }
@@ -231,19 +230,22 @@ impl<'a> Intake<'a> {
         }
     }
 
-    fn take_synced(&mut self, state: &mut State, synced: &Synced, directory: &Directory) {
+    fn take_synced(&mut self, synced: &Synced, directory: &Directory) {
         self.unfinished.clear();
-        state.has_history = true;
         // The last release keeps one hour, but claims all the time since its history began.
         let is_last_release = self.saved_at.is_none() && matches!(self.source, Source::Unnamed);
         let kept_millis = if is_last_release { HOUR.as_millis() as u64 } else { u64::MAX };
         let covered_since = |millis: u64| self.before(millis.min(kept_millis));
-        state.since = state.since.min(covered_since(synced.covered_millis));
-        state.lost_until = state.lost_until.max(synced.lost_millis.map(|age| self.before(age)));
         for (namespace, millis) in &synced.member_covered_millis {
             let Ok(namespace) = namespace.parse() else { continue };
-            state.member_mut(&namespace, directory).extend_coverage(covered_since(*millis));
+            self.store.with_member_mut(&namespace, directory, |member| {
+                member.extend_coverage(covered_since(*millis));
+            });
         }
+        let mut state = self.store.state.lock();
+        state.has_history = true;
+        state.since = state.since.min(covered_since(synced.covered_millis));
+        state.lost_until = state.lost_until.max(synced.lost_millis.map(|age| self.before(age)));
     }
 
     fn before(&self, age_millis: u64) -> Duration {
@@ -254,10 +256,9 @@ impl<'a> Intake<'a> {
 
 impl Drop for Intake<'_> {
     fn drop(&mut self) {
-        let mut state = self.store.state.lock();
         for namespace in &self.unfinished {
-            if let Some(member) = state.members.get_mut(namespace) {
-                member.losses.note(Detail::Totals, self.store.now());
+            if let Some(shard) = self.store.shards.get(namespace) {
+                shard.lock().losses.note(Detail::Totals, self.store.now());
             }
         }
     }

@@ -3,12 +3,14 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use borough_api::v1::ProxyHealth;
+use borough_cluster::model::Workload;
 use borough_config::{Namespace, PodUid};
 
 use super::series_set::{MAX_BYTES_PER_MEMBER, SeriesSet, Usage};
 use crate::{
-    directory::{Member, PodEntry},
+    directory::{Directory, Member, PodEntry},
     metrics::{
+        known_series::KnownSeries,
         losses::{Detail, Losses},
         observer::Observer,
         totals::Totals,
@@ -54,6 +56,8 @@ pub(super) struct PodRecord {
     /// The zone that the pod was last known to be in. It stays when the pod is deleted.
     pub(super) zone: Option<String>,
     pub(super) series: SeriesSet,
+    /// It holds only for the present `observer` and `zone`.
+    pub(super) known: KnownSeries,
     pub(super) instance: u64,
     pub(super) last_sequence: u64,
     /// The last few other starts of its proxy, each with its last sequence number.
@@ -94,6 +98,35 @@ impl MemberRecord {
         pods.chain(&self.retired)
     }
 
+    /// False if the record is of an earlier namespace of that name.
+    pub(super) fn is_of(&self, member: Option<&Member>) -> bool {
+        member.is_some_and(|member| self.uid.as_ref() == Some(&member.namespace_uid))
+    }
+
+    /// Comes before adding to the record, and drops what it held of an earlier namespace of that name.
+    /// A directory that lacks the member may only be older than another thread's, so that drops nothing.
+    pub(super) fn prepare(&mut self, member: Option<&Member>) {
+        if member.is_some() {
+            self.follow(member);
+        }
+    }
+
+    /// How many of these pods' proxies should be connected and are not, or have missed a report `since`.
+    pub(super) fn unheard<'a>(
+        &self,
+        directory: &Directory,
+        pods: impl Iterator<Item = &'a PodEntry>,
+        since: Duration,
+    ) -> u32 {
+        let is_unheard = |entry: &&PodEntry| {
+            let record = self.pods.get(&entry.pod.uid);
+            (!record.is_some_and(|record| record.health.connected)
+                && directory.expects_reports(entry))
+                || record.is_some_and(|record| record.missed_at.is_some_and(|at| at >= since))
+        };
+        pods.filter(is_unheard).count() as u32
+    }
+
     /// Forgets everything if the namespace has left, or another has taken its name.
     pub(super) fn follow(&mut self, member: Option<&Member>) {
         let uid = member.map(|member| &member.namespace_uid);
@@ -107,6 +140,7 @@ impl MemberRecord {
             for record in pods.values_mut() {
                 record.observer = None;
                 record.series = SeriesSet::default();
+                record.known = KnownSeries::default();
             }
             self.pods = pods;
             self.dropped_uid = Some(dropped_uid);
@@ -156,6 +190,18 @@ impl PodRecord {
         };
         if !self.observer.as_ref().is_some_and(is_current) {
             self.observer = Some(Arc::new(Observer::of(entry)));
+            self.known = KnownSeries::default();
+        }
+    }
+
+    pub(super) fn workload(&self) -> Option<&Workload> {
+        self.observer.as_ref()?.end.workload.as_ref()
+    }
+
+    pub(super) fn set_zone(&mut self, zone: &str) {
+        if self.zone.as_deref() != Some(zone) {
+            self.zone = Some(zone.to_owned());
+            self.known = KnownSeries::default();
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Moves the series of deleted pods to their workloads, and forgets what is too old or does not fit.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use borough_config::{Namespace, PodUid};
 
 use super::{
-    MetricsStore, State,
+    MetricsStore,
     member::{MemberRecord, PodRecord},
     series_set::{SeriesSet, Usage},
 };
@@ -29,7 +29,7 @@ const HISTORY_BYTES: usize = 96 << 20;
 
 impl MetricsStore {
     pub(crate) fn forget_former_members(&self, directory: &Directory) {
-        self.state.lock().follow(directory, self.now());
+        self.follow(directory, self.now());
     }
 
     /// Does a part of the work at each step of the iterator, so that the plane can serve in between.
@@ -43,22 +43,21 @@ impl MetricsStore {
         directory: &Directory,
         now: Duration,
     ) -> impl Iterator<Item = ()> {
-        let mut state = self.state.lock();
-        state.follow(directory, now);
-        let share = state.history_share(room);
+        self.follow(directory, now);
+        let share = self.history_share(room);
         let mut steps = Vec::new();
-        for (namespace, member) in &state.members {
-            let pods = Vec::from_iter(member.pods.keys().cloned());
+        for (namespace, shard) in self.shards.all() {
+            let pods = Vec::from_iter(shard.lock().pods.keys().cloned());
             steps.extend(
                 pods.chunks(PODS_PER_STEP).map(|pods| (namespace.clone(), Some(pods.to_vec()))),
             );
-            steps.push((namespace.clone(), None));
+            steps.push((namespace, None));
         }
         steps.into_iter().map(move |(namespace, pods)| {
-            let mut state = self.state.lock();
+            let Some(shard) = self.shards.get(&namespace) else { return };
+            let mut member = shard.lock();
             // A handover would miss a pod that moved while it ran, or send it twice.
-            let may_retire = state.handovers == 0;
-            let Some(member) = state.members.get_mut(&namespace) else { return };
+            let may_retire = self.handovers.load(Ordering::SeqCst) == 0;
             let Some(pods) = pods else { return member.prune(&namespace, share, directory, now) };
             for pod in &pods {
                 member.prune_pod(&namespace, pod, directory, now);
@@ -68,33 +67,36 @@ impl MetricsStore {
             }
         })
     }
-}
 
-impl State {
-    fn follow(&mut self, directory: &Directory, now: Duration) {
-        self.members.retain(|namespace, member| {
-            member.follow(directory.member(namespace));
+    fn follow(&self, directory: &Directory, now: Duration) {
+        let mut former = std::mem::take(&mut self.state.lock().former_members);
+        for (namespace, shard) in self.shards.all() {
+            let mut member = shard.lock();
+            member.follow(directory.member(&namespace));
             if let Some(uid) = member.dropped_uid.take() {
-                self.former_members.insert(namespace.clone(), (uid, now));
+                former.insert(namespace, (uid, now));
             }
             if member.uid.is_none() {
                 member.pods.retain(|_, record| record.health.connected);
             }
-            member.uid.is_some() || !member.pods.is_empty()
-        });
+        }
+        self.shards.remove_unused(|member| member.uid.is_none() && member.pods.is_empty());
         // A namespace that joins again lacks what it had counted before it left.
-        for (namespace, (uid, dropped_at)) in std::mem::take(&mut self.former_members) {
+        for (namespace, (uid, dropped_at)) in former {
             if directory.member(&namespace).is_some_and(|member| member.namespace_uid == uid) {
-                self.member_mut(&namespace, directory).losses.note(Detail::Totals, dropped_at);
+                self.with_member_mut(&namespace, directory, |member| {
+                    member.losses.note(Detail::Totals, dropped_at);
+                });
             } else if dropped_at > series::window_start(MAX_WINDOW, now) {
-                self.former_members.insert(namespace, (uid, dropped_at));
+                self.state.lock().former_members.insert(namespace, (uid, dropped_at));
             }
         }
     }
 
     /// Members that need less than an equal part leave the rest to the others.
     fn history_share(&self, mut room: usize) -> usize {
-        let mut sizes = Vec::from_iter(self.members.values().map(|member| member.usage.bytes));
+        let mut sizes =
+            Vec::from_iter(self.shards.all().iter().map(|(_, shard)| shard.lock().usage.bytes));
         sizes.sort_unstable();
         for (index, size) in sizes.iter().enumerate() {
             let share = room / (sizes.len() - index);
@@ -129,6 +131,7 @@ impl MemberRecord {
                 self.losses.note(Detail::Totals, until);
             }
         }
+        record.known.prune(now);
         // Until the member has been listed, all of its pods would seem to be gone.
         if is_listed {
             prune_set(&mut record.series, &mut self.losses, self.horizon, directory, now);

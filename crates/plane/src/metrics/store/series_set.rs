@@ -9,6 +9,7 @@ use super::host_set::{HostSet, HostUsage};
 use crate::{
     directory::Directory,
     metrics::{
+        hashed::Hashed,
         key::Key,
         series::{ALWAYS, Counters, HOUR, Series},
     },
@@ -33,7 +34,7 @@ const FOREIGN_POD_IDLE_TIME: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct SeriesSet {
-    series: HashMap<Key, Series>,
+    series: HashMap<Hashed<Key>, Series>,
     bytes: usize,
     /// How many of the series are of named routes, in all and by the far end's identity.
     routes: usize,
@@ -65,12 +66,22 @@ impl Usage {
 }
 
 impl SeriesSet {
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &Series)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Hashed<Key>, &Series)> {
         self.series.iter().chain(&self.hosts.series)
     }
 
     pub(super) fn usage(&self) -> Usage {
         Usage { bytes: self.bytes, hosts: self.hosts.usage() }
+    }
+
+    /// The number of series within the mesh.
+    pub(super) fn len(&self) -> usize {
+        self.series.len()
+    }
+
+    /// The set's own copy of `key`, if it has such a series within the mesh.
+    pub(super) fn own_key(&self, key: &Hashed<Key>) -> Option<Hashed<Key>> {
+        self.series.get_key_value(key).map(|(own, _)| own.clone())
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -80,7 +91,7 @@ impl SeriesSet {
     /// `member` is what all the member's series take, and grows with this set.
     pub(super) fn add(
         &mut self,
-        key: Key,
+        key: Hashed<Key>,
         counters: &Counters,
         open: Option<u64>,
         at: Duration,
@@ -101,14 +112,14 @@ impl SeriesSet {
     }
 
     /// Takes over the history of another series.
-    pub(super) fn absorb(&mut self, key: Key, other: &Series, member: &mut Usage) {
+    pub(super) fn absorb(&mut self, key: Hashed<Key>, other: &Series, member: &mut Usage) {
         self.update(key, member, |series| series.absorb(other, ALWAYS));
     }
 
     /// Changes the series of `key`, or else the most detailed one that there is room for.
     pub(super) fn update(
         &mut self,
-        key: Key,
+        key: Hashed<Key>,
         member: &mut Usage,
         change: impl FnOnce(&mut Series),
     ) {
@@ -132,9 +143,26 @@ impl SeriesSet {
         member.bytes += grown;
     }
 
-    fn fit(&self, mut key: Key, member_bytes: usize) -> Key {
+    /// Like [`Self::update`], but returns `None` and does nothing unless the series of `key` itself is
+    /// there to be changed.
+    pub(super) fn update_existing(
+        &mut self,
+        key: &Hashed<Key>,
+        member: &mut Usage,
+        change: impl FnOnce(&mut Series),
+    ) -> Option<()> {
+        let series = self.series.get_mut(key).filter(|_| member.bytes < MAX_BYTES_PER_MEMBER)?;
+        let before = series.bytes();
+        change(series);
+        let grown = series.bytes().saturating_sub(before);
+        self.bytes += grown;
+        member.bytes += grown;
+        Some(())
+    }
+
+    fn fit(&self, mut key: Hashed<Key>, member_bytes: usize) -> Hashed<Key> {
         if member_bytes >= MAX_BYTES_PER_MEMBER {
-            return key.into_overflow();
+            return Hashed::new(key.into_inner().into_overflow());
         }
         if self.series.contains_key(&key) {
             return key;
@@ -144,11 +172,11 @@ impl SeriesSet {
             if ROUTES.admits(self.routes, held) && ROUTE_BYTES.admits(member_bytes, held) {
                 return key;
             }
-            key = key.with_overflow_route();
+            key = Hashed::new(key.into_inner().with_overflow_route());
         }
         let limit = if key.address.is_some() { MAX_SERIES_FOR_ADDRESSES } else { MAX_SERIES };
         let has_room = self.series.len() - self.routes < limit || self.series.contains_key(&key);
-        if has_room { key } else { key.into_overflow() }
+        if has_room { key } else { Hashed::new(key.into_inner().into_overflow()) }
     }
 
     /// Merges the series of far pods that are gone under their workloads, and forgets old slots.
@@ -209,7 +237,8 @@ impl SeriesSet {
         let taken = Vec::from_iter(self.series.extract_if(|key, series| wanted(key, series)));
         let is_any = !taken.is_empty();
         for (key, series) in taken {
-            self.series.entry(coarser(key)).or_default().absorb(&series, ALWAYS);
+            let key = Hashed::new(coarser(key.into_inner()));
+            self.series.entry(key).or_default().absorb(&series, ALWAYS);
         }
         is_any
     }

@@ -6,7 +6,7 @@
 use std::{
     collections::HashMap,
     io::{self, Read, Write},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -109,7 +109,7 @@ pub(crate) fn is_checkpoint(stored: &[u8]) -> bool {
 impl MetricsStore {
     /// Takes no report from now on, so that the next snapshot has all that were acknowledged.
     pub(crate) fn seal(&self) {
-        self.state.lock().is_sealed = true;
+        self.is_sealed.store(true, Ordering::SeqCst);
     }
 
     /// It lets the plane serve between one pod and the next.
@@ -120,16 +120,12 @@ impl MetricsStore {
     pub(crate) async fn snapshot_within(&self, mut room: usize) -> Vec<u8> {
         let handover = self.handover();
         let now = self.now();
-        let (is_complete, mut by_size) = {
-            let state = self.state.lock();
-            let members = state.members.iter().filter(|(_, member)| member.uid.is_some());
-            (
-                state.is_sealed,
-                Vec::from_iter(
-                    members.map(|(namespace, member)| (member.usage, namespace.clone())),
-                ),
-            )
-        };
+        let is_complete = self.is_sealed.load(Ordering::SeqCst);
+        let members = self.shards.all().into_iter().filter_map(|(namespace, shard)| {
+            let member = shard.lock();
+            member.uid.is_some().then(|| (member.usage, namespace))
+        });
+        let mut by_size = Vec::from_iter(members);
         // The small ones come first, and leave what they do not need to the others.
         by_size
             .sort_by_key(|(usage, namespace)| (usage.bytes + usage.hosts.bytes, namespace.clone()));
@@ -137,10 +133,8 @@ impl MetricsStore {
         for (index, (usage, namespace)) in by_size.iter().enumerate() {
             let share = room / (by_size.len() - index);
             // A plane that is stopping has no time for the plans that its last checkpoint found too large.
-            let mut too_large = 0;
-            if is_complete && let Some(member) = self.state.lock().members.get(namespace) {
-                too_large = member.plans_too_large;
-            }
+            let shard = self.shards.get(namespace).unwrap_or_default();
+            let mut too_large = if is_complete { shard.lock().plans_too_large } else { 0 };
             for (place, &(plan, hosts)) in PLANS.iter().enumerate().skip(too_large) {
                 // With no hosts, such a plan is the same as the next.
                 if hosts == Hosts::Named && usage.hosts.series == 0 {
@@ -153,8 +147,8 @@ impl MetricsStore {
                 }
                 too_large = place + 1;
             }
-            if !is_complete && let Some(member) = self.state.lock().members.get_mut(namespace) {
-                member.plans_too_large = too_large.min(PLANS.len() - 1);
+            if !is_complete {
+                shard.lock().plans_too_large = too_large.min(PLANS.len() - 1);
             }
         }
         let saved_at = (self.wall_origin + (now - self.origin)).as_millis() as u64;
@@ -170,7 +164,7 @@ impl MetricsStore {
     ) -> Result<(), SnapshotError> {
         let unpacked = self.unpack(stored, directory);
         if matches!(unpacked, Ok(true)) {
-            self.state.lock().has_complete_snapshot = true;
+            self.has_complete_snapshot.store(true, Ordering::SeqCst);
         } else {
             self.note_loss();
         }

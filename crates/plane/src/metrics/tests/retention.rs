@@ -7,7 +7,7 @@ use borough_api::v1::{
     stat_request::Peer,
 };
 
-use super::{MINUTE, busy_store, calls, edge_list, read, report, retire, rows};
+use super::{MINUTE, busy_store, calls, edge_list, heavy, read, report, retire, rows};
 use crate::{
     access::StatPermit,
     attest::Attested,
@@ -193,12 +193,8 @@ fn a_new_namespace_never_sees_the_metrics_of_an_earlier_one_of_its_name() {
 
 #[test]
 fn a_member_past_its_share_gives_up_its_oldest_hours_and_is_told_so() {
-    let heavy = |index| SeriesDelta {
-        latency: (0..185).map(|bucket| (bucket, u64::MAX)).collect(),
-        ..calls(SeriesKey { service: format!("shop/s{index}"), ..key(Inbound, "web-1") }, 1)
-    };
-    let series = Vec::from_iter((0..10).map(heavy));
-    let store = store_of((0..24).rev().map(|hours| (hours * HOUR, series.clone())));
+    let store =
+        store_of((0..24).rev().map(|hours| (hours * HOUR, Vec::from_iter((0..10).map(heavy)))));
     report(&store, "teller-1", vec![calls(key(Inbound, "teller-1"), 1)]);
     let shop = shop();
     for _ in 0..10 {
