@@ -55,6 +55,7 @@ mod route_metrics;
 mod routes;
 mod selectorless;
 mod self_service;
+mod shared_members;
 mod siblings;
 mod starting_api_server;
 mod suggested_routes;

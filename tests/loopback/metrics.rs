@@ -1,6 +1,6 @@
 //! `/metrics`, on the wire. `tests/cluster` has a real Prometheus.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::SocketAddr};
 
 use anyhow::ensure;
 use borough_api::Token;
@@ -17,11 +17,20 @@ use crate::{federation::federated, mesh::*, tcp::pass};
 
 /// The status and the body.
 pub async fn get(mesh: &Mesh, port: u16, path: &str, token: Option<&Token>) -> (u16, String) {
+    get_at(mesh, mesh.sandbox.plane_address(port), path, token).await
+}
+
+pub async fn get_at(
+    mesh: &Mesh,
+    address: SocketAddr,
+    path: &str,
+    token: Option<&Token>,
+) -> (u16, String) {
     let plane = Expected::plane(mesh.sandbox.plane.trust_domain.clone());
     let connector = TlsConnector::from(
         Keyring::anonymous(mesh.trust().await).client_config(plane, b"http/1.1"),
     );
-    let stream = TcpStream::connect(mesh.sandbox.plane_address(port)).await.unwrap();
+    let stream = TcpStream::connect(address).await.unwrap();
     let mut stream = connector.connect(tls::unused_server_name(), stream).await.unwrap();
     let bearer =
         token.map(|it| format!("authorization: Bearer {}\r\n", it.expose())).unwrap_or_default();

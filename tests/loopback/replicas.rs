@@ -6,7 +6,7 @@ use anyhow::ensure;
 use borough_api::{
     Client,
     v1::{
-        GreetRequest, ShareRequest, StatRequest, StatResponse, TapRequest,
+        AskRequest, GreetRequest, ShareRequest, StatRequest, StatResponse, TapRequest,
         replica_service_client::ReplicaServiceClient, tap_response::Message,
     },
 };
@@ -279,6 +279,7 @@ async fn nobody_but_a_replica_is_told_what_the_proxies_say() {
             client.share(tokio_stream::once(ShareRequest::default())).await.unwrap_err().code(),
             code
         );
+        assert_eq!(client.ask(AskRequest::default()).await.unwrap_err().code(), code);
         assert_eq!(client.greet(GreetRequest::default()).await.unwrap_err().code(), code);
     }
 }

@@ -14,7 +14,7 @@ use std::{net::IpAddr, sync::Arc};
 use borough_api::Token;
 use borough_cluster::{Cluster, tokens::TokenVerifier};
 use borough_config::{Namespace, PlaneRef, Right};
-
+use borough_pki::Verified;
 use tokio::time::Instant;
 
 pub(crate) use self::connect::ConnectPermit;
@@ -22,6 +22,7 @@ use self::reviews::Reviews;
 use crate::{
     agents::Agents,
     audit::{Audit, Caller, Decision, Origin},
+    directory::Directory,
     error::{ErrorKind, RequestError},
     scheduler,
 };
@@ -45,7 +46,8 @@ pub(crate) struct Credentials {
     pub(crate) origin: Option<Origin>,
 }
 
-/// Proof that a caller holds the stat right. Only [`AccessControl`] makes one.
+/// Proof that a caller holds the stat right. Only [`AccessControl`] makes one, here or at
+/// another replica.
 pub(crate) struct StatPermit(Namespace);
 
 /// Proof that a caller holds the tap right, for a short while. Only [`AccessControl`] makes one.
@@ -260,6 +262,15 @@ impl Credentials {
 }
 
 impl StatPermit {
+    /// A replica asks another only for a caller that it has admitted. `None` if `caller` is no replica.
+    pub(crate) fn of_replica(
+        caller: &Verified,
+        directory: &Directory,
+        namespace: Namespace,
+    ) -> Option<Self> {
+        directory.is_replica(&caller.peer).then_some(Self(namespace))
+    }
+
     pub(crate) fn namespace(&self) -> &Namespace {
         &self.0
     }

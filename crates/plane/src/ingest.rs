@@ -3,7 +3,7 @@
 use std::{cell::LazyCell, sync::Arc, time::Duration};
 
 use borough_api::v1::{
-    CaptureReport, Hello, TracingReport, report_request::Message as ProxyMessage,
+    CaptureReport, CounterReport, Hello, TracingReport, report_request::Message as ProxyMessage,
 };
 use borough_config::{Capabilities, PodUid};
 
@@ -96,6 +96,10 @@ impl ProxySession<'_> {
             ProxyMessage::Hello(_) => {}
         }
         None
+    }
+
+    pub(crate) fn record_dials(&self, report: &CounterReport, directory: &Directory) {
+        self.metrics.record_dials(report, directory, self.ingest.store.now());
     }
 
     fn record_tracing(&self, report: &TracingReport) {

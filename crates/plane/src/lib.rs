@@ -10,7 +10,7 @@
 //! 5. Controllers: `policies`, `egress`, `routes`, `rollouts`, `projects`, `claims`, `auto_inject`,
 //!    `status`, `membership`, `federation`, `trust`, `copies`, `tracings`.
 //! 6. Serving: `grpc`, `server`, `control` for proxies, gateways and planes, `user_api` and `connect`
-//!    for people.
+//!    for people, and `queries` over the metrics for both.
 //! 7. `run`, which makes all of them and starts them in order.
 
 mod access;
@@ -41,6 +41,7 @@ mod membership;
 mod metrics;
 mod policies;
 mod projects;
+mod queries;
 mod replication;
 mod retry;
 mod rollouts;

@@ -27,3 +27,4 @@ pub(crate) mod suggest;
 #[cfg(test)]
 mod tests;
 pub(crate) mod totals;
+pub(crate) mod totals_message;

@@ -1,7 +1,10 @@
-//! Follows the plane's other replicas, so that each has the metrics, the taps and the acks of every
-//! proxy, and the loss of one replica loses nothing.
+//! Follows the plane's other replicas, so that each knows of every proxy and has its taps and acks, two
+//! have each member's metrics, and the loss of one replica loses nothing.
 
 mod feed;
+mod holders;
+mod placement;
+mod sharing;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -14,10 +17,12 @@ use std::{
 use borough_api::{
     channel, text,
     v1::{
-        GreetRequest, ReportRequest, ShareGatewaysRequest, ShareRequest, ShareResponse,
-        SharedGateway, replica_service_client::ReplicaServiceClient, share_response::Message,
+        GreetRequest, NamespaceList, ReportRequest, ShareGatewaysRequest, ShareRequest,
+        ShareResponse, SharedGateway, replica_service_client::ReplicaServiceClient,
+        share_response::Message,
     },
 };
+use borough_cluster::model::Pod;
 use borough_config::{PodUid, ports};
 use borough_pki::tls::Keyring;
 use tokio::sync::{Notify, mpsc};
@@ -26,12 +31,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Streaming, transport::Channel};
 use tower::BoxError;
 
-pub(crate) use self::feed::ReplicationFeed;
+pub(crate) use self::{feed::ReplicationFeed, holders::Holders};
+use self::{holders::Heard, placement::COPIES};
 use crate::{
     audit::Audit,
     config::Config,
     controller_status::SharedStatus,
-    directory::DirectoryReader,
+    directory::{Directory, DirectoryReader},
     freshness::Freshness,
     gateway_reports::GatewaySession,
     ingest::Ingest,
@@ -61,6 +67,7 @@ pub(crate) struct Replication {
     pub(crate) taps: Arc<Taps>,
     pub(crate) ingest: Arc<Ingest>,
     pub(crate) feed: Arc<ReplicationFeed>,
+    pub(crate) holders: Arc<Holders>,
 }
 
 /// The connection to one other replica.
@@ -72,11 +79,50 @@ struct ReplicaClient {
     unwanted: CancellationToken,
 }
 
-/// `caught_up` fires once each replica that is ready has answered or failed.
+impl Replication {
+    fn other_pods<'a>(&'a self, directory: &'a Directory) -> impl Iterator<Item = &'a Pod> + Clone {
+        let own = &self.config.plane;
+        directory.pods_in(&own.namespace).map(|entry| &*entry.pod).filter(move |pod| {
+            own.ordinal_of(&pod.name).is_some()
+                && own.has_labelled(&pod.labels)
+                && pod.name != self.config.replica
+                && !pod.finished
+        })
+    }
+
+    /// Whether there are more replicas than each member needs.
+    fn is_shared(&self) -> bool {
+        self.other_pods(&self.directory.current()).count() >= COPIES
+    }
+}
+
+/// `caught_up` fires once each replica that is ready has answered or failed, and this one has its share.
 pub(crate) async fn keep_listening(
     replication: Arc<Replication>,
     lifecycle: &Lifecycle,
     caught_up: &Notify,
+) -> ! {
+    // A replica that will hold only some members begins with none, and takes each from one holder.
+    if replication.is_shared() {
+        let directory = replication.directory.current();
+        for member in directory.namespaces() {
+            replication.store.release(member, &directory);
+        }
+    }
+    let Replication { directory, status, store, feed, holders, .. } = &*replication;
+    let sharing = sharing::Sharing { directory, status, store, feed, holders, lifecycle };
+    let answered = CancellationToken::new();
+    tokio::select! {
+        never = follow_others(&replication, lifecycle, &answered) => never,
+        never = sharing.keep_own_share(&answered, caught_up) => never,
+        never = sharing.hand_over_on_stop() => never,
+    }
+}
+
+async fn follow_others(
+    replication: &Arc<Replication>,
+    lifecycle: &Lifecycle,
+    answered: &CancellationToken,
 ) -> ! {
     let mut directories = replication.directory.subscribe();
     let mut statuses = replication.status.subscribe();
@@ -84,13 +130,7 @@ pub(crate) async fn keep_listening(
     let mut was_always_alone = true;
     loop {
         let directory = directories.borrow_and_update().clone();
-        let own = &replication.config.plane;
-        let others = directory.pods_in(&own.namespace).map(|entry| &entry.pod).filter(|pod| {
-            own.ordinal_of(&pod.name).is_some()
-                && own.has_labelled(&pod.labels)
-                && pod.name != replication.config.replica
-                && !pod.finished
-        });
+        let others = replication.other_pods(&directory);
         // The lineage is part of each task's key. New roots of another lineage thus end the
         // connections that the old ones verified.
         let reach = |address| {
@@ -133,7 +173,7 @@ pub(crate) async fn keep_listening(
             .iter()
             .any(|pod| states.get(pod).is_some_and(|failure| failure.as_deref() == Some(NOT_YET)))
         {
-            caught_up.notify_one();
+            answered.cancel();
         }
         drop(directory);
         tokio::select! {
@@ -175,15 +215,20 @@ impl ReplicaClient {
             move || channel::dial_tcp(address.clone()),
         );
         let (outbox, requests) = mpsc::channel(1);
-        let wants_history = replication.store.is_blank();
-        outbox.send(ShareRequest { wants_history, takes_members: true, taps: Vec::new() }).await?;
+        let store = &replication.store;
+        let wants_history =
+            store.is_blank() && store.lacking().is_empty() && !replication.is_shared();
+        let skipped = Some(NamespaceList { namespaces: store.skipped() });
+        let first = ShareRequest { skipped, ..ShareRequest::default() };
+        outbox.send(ShareRequest { wants_history, takes_members: true, ..first.clone() }).await?;
         let updates = ReplicaServiceClient::new(channel.clone())
             .share(ReceiverStream::new(requests))
             .await?
             .into_inner();
+        let heard = replication.holders.connection_to(&self.pod, channel.clone());
         tokio::select! {
-            failed = self.receive(updates, wants_history) => failed,
-            failed = self.send_taps(&outbox) => failed,
+            failed = self.receive(updates, wants_history, &heard) => failed,
+            failed = self.send_requests(&outbox, first) => failed,
             failed = self.receive_gateways(channel.clone()) => failed,
             never = self.keep_greeting(channel) => never,
         }
@@ -207,9 +252,12 @@ impl ReplicaClient {
         &self,
         mut updates: Streaming<ShareResponse>,
         wants_history: bool,
+        heard: &Heard<'_>,
     ) -> Result<Infallible, BoxError> {
         let Replication { store, directory, ingest, audit, .. } = &*self.replication;
         let mut sessions = HashMap::new();
+        let mut holdings = None;
+        let mut is_synced = false;
         let mut intake = Intake::of_replica(store, wants_history);
         loop {
             let ShareResponse { pod_uid, message } =
@@ -221,8 +269,11 @@ impl ReplicaClient {
                 (Message::Arrived(arrived), Some(pod)) => {
                     let expiry = UNIX_EPOCH.checked_add(Duration::from_secs(arrived.expiry));
                     audit.saw_certificate(&pod, expiry.unwrap_or(UNIX_EPOCH));
-                    let reporter =
-                        ReportingPod { pod: pod.clone(), namespace: arrived.namespace.parse()? };
+                    let reporter = ReportingPod {
+                        pod: pod.clone(),
+                        namespace: arrived.namespace.parse()?,
+                        is_local: false,
+                    };
                     sessions.insert(
                         pod,
                         ingest.open_session(reporter, &arrived.hello.unwrap_or_default()),
@@ -233,12 +284,21 @@ impl ReplicaClient {
                         session.record(&report, &directory.current());
                     }
                 }
+                (Message::Dials(report), Some(pod)) => {
+                    if let Some(session) = sessions.get(&pod) {
+                        session.record_dials(&report, &directory.current());
+                    }
+                }
+                (Message::Holdings(told), _) if is_synced => heard.tells(Some(told)),
+                (Message::Holdings(told), _) => holdings = Some(told),
                 (Message::Left(_), Some(pod)) => drop(sessions.remove(&pod)),
                 (message, pod) => {
                     let is_last = matches!(message, Message::Synced(_));
                     let is_theirs = pod.as_ref().is_some_and(|pod| sessions.contains_key(pod));
                     intake.take(pod, message, is_theirs, &directory.current());
                     if is_last {
+                        is_synced = true;
+                        heard.tells(holdings.take());
                         self.set_error(None);
                     }
                 }
@@ -267,19 +327,29 @@ impl ReplicaClient {
         }
     }
 
-    async fn send_taps(&self, outbox: &mpsc::Sender<ShareRequest>) -> Result<Infallible, BoxError> {
-        let taps = &self.replication.taps;
-        let mut sent = Vec::new();
+    /// Tells the replica whenever this one's taps change, or the members that it skips.
+    async fn send_requests(
+        &self,
+        outbox: &mpsc::Sender<ShareRequest>,
+        mut sent: ShareRequest,
+    ) -> Result<Infallible, BoxError> {
+        let Replication { taps, store, directory, .. } = &*self.replication;
         let mut open_taps = taps.subscribe();
-        let mut directories = self.replication.directory.subscribe();
+        let mut directories = directory.subscribe();
+        let mut holdings = store.subscribe_to_holdings();
+        holdings.mark_changed();
+        let mut now = sent.clone();
         loop {
-            let now = taps.shared(&self.replication.directory.current());
+            now.taps = taps.shared(&directory.current());
             if now != sent {
                 sent.clone_from(&now);
-                outbox.send(ShareRequest { taps: now, ..ShareRequest::default() }).await?;
+                outbox.send(now.clone()).await?;
             }
             tokio::select! {
                 _ = open_taps.changed() => {}
+                _ = holdings.changed() => {
+                    now.skipped = Some(NamespaceList { namespaces: store.skipped() });
+                }
                 _ = directories.changed() => {}
             }
         }

@@ -254,6 +254,7 @@ async fn serve(
         scheduler: wiring.scheduler.clone(),
     });
 
+    let holders = replication.holders.clone();
     let caught_up = Notify::new();
     let listen = async {
         let _ = tokio::time::timeout(replication::CATCH_UP_TIME_LIMIT, caught_up.notified()).await;
@@ -261,7 +262,7 @@ async fn serve(
         lifecycle.has_started.store(true, Ordering::Relaxed);
         tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, "ready");
         let checkpoints = async {
-            let keep_stored = archive.keep_stored(&directory, election, status);
+            let keep_stored = archive.keep_stored(&directory, election, status, &*holders);
             lifecycle.stopping.run_until_cancelled(keep_stored).await;
             std::future::pending().await
         };

@@ -214,6 +214,10 @@ impl<'a> Doors<'a> {
                 let calls = Some(v1::StatRequest { namespace, ..Default::default() });
                 v1::RouteStatRequest { calls, ..Default::default() }.encode_to_vec()
             }
+            "Ask" => {
+                let question = Some(v1::ask_request::Question::Stat(Default::default()));
+                v1::AskRequest { namespace, question }.encode_to_vec()
+            }
             "Watch" | "Share" | "ShareGateways" | "Greet" | "Check" => Vec::new(),
             // `list_services`, which is field 7.
             "ServerReflectionInfo" => b"\x3a\0".into(),

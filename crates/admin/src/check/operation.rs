@@ -19,6 +19,7 @@ pub(super) fn examine(
     namespace: &Namespace,
 ) -> Vec<Finding> {
     let mut findings = replicas(health, plane);
+    findings.extend(holders(health, namespace));
     findings.extend(versions(health, plane, namespace));
     findings.extend(health.moves.iter().flat_map(|status| moving(status, plane, namespace)));
     findings.extend(health.uninjected.iter().map(|workload| {
@@ -74,6 +75,15 @@ fn replicas(health: &HealthResponse, plane: &PlaneRef) -> Vec<Finding> {
         Some(_) => {}
     }
     findings
+}
+
+/// With one or two replicas each holds everything, so there is nothing to say.
+fn holders(health: &HealthResponse, namespace: &Namespace) -> Option<Finding> {
+    let holders = &health.metrics_holders;
+    (health.replicas.len() > 2 && !holders.is_empty()).then(|| {
+        let detail = format!("the metrics of {namespace} are held by {}", holders.join(" and "));
+        Finding::ok("replicas", detail)
+    })
 }
 
 fn versions(health: &HealthResponse, plane: &PlaneRef, namespace: &Namespace) -> Vec<Finding> {
@@ -179,6 +189,20 @@ fn moving(status: &Move, plane: &PlaneRef, namespace: &Namespace) -> Vec<Finding
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_holders_are_named_only_where_replicas_share_the_members() {
+        let is_named = |replicas, holders: &[&str]| {
+            let health = HealthResponse {
+                replicas: vec![Default::default(); replicas],
+                metrics_holders: holders.iter().map(ToString::to_string).collect(),
+                ..Default::default()
+            };
+            super::holders(&health, &"a".parse().unwrap()).is_some()
+        };
+        assert!(is_named(3, &["plane-0", "plane-2"]));
+        assert!(!is_named(2, &["plane-0", "plane-1"]) && !is_named(3, &[]));
+    }
 
     #[test]
     fn a_proxy_of_an_adjacent_release_is_outdated_and_one_further_off_fails() {

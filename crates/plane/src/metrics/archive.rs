@@ -7,7 +7,7 @@ use backon::{ConstantBuilder, Retryable};
 use borough_cluster::{Cluster, ClusterError};
 use borough_config::Namespace;
 
-use super::store::{MetricsStore, SnapshotError, check_version, is_checkpoint};
+use super::store::{MetricsStore, OtherHolders, SnapshotError, check_version, is_checkpoint};
 use crate::{
     controller_status::SharedStatus,
     directory::{Directory, DirectoryReader},
@@ -56,6 +56,9 @@ impl MetricsArchive {
         let has_other_replica = !status.borrow().replicas.is_empty();
         let read = || self.cluster.read_metrics();
         restore(&self.store, read, || directory.current(), has_other_replica).await;
+        if !self.store.has_history() {
+            self.store.hold_all();
+        }
     }
 
     /// The writer stores a checkpoint as soon as it is the writer. That replaces the complete snapshot of
@@ -65,6 +68,7 @@ impl MetricsArchive {
         directory: &DirectoryReader,
         election: &Election,
         status: &SharedStatus,
+        others: &dyn OtherHolders,
     ) -> ! {
         let mut terms = election.subscribe();
         let mut saved: Option<(Duration, BTreeMap<Namespace, String>)> = None;
@@ -81,7 +85,7 @@ impl MetricsArchive {
                 pause = interval;
                 set_error(status, None);
             } else if is_due {
-                let outcome = self.save(&directory.current()).await;
+                let outcome = self.save(&directory.current(), others).await;
                 pause = next_pause(pause, interval, outcome.as_ref().err());
                 saved = outcome.is_ok().then(|| (self.store.now(), members));
                 set_error(status, outcome.err().map(|error| error.to_string()));
@@ -96,26 +100,30 @@ impl MetricsArchive {
     /// For a replica that stops, and leaves no other with its history.
     pub(crate) async fn save_for_next_start(&self) {
         self.store.seal();
-        match tokio::time::timeout(LAST_SAVE_TIME_LIMIT, self.write()).await {
+        match tokio::time::timeout(LAST_SAVE_TIME_LIMIT, self.write(None)).await {
             Ok(Ok(())) => tracing::info!("stored the metrics"),
             Ok(Err(error)) => tracing::warn!("{error}"),
             Err(_) => tracing::warn!("the metrics could not be stored in time"),
         }
     }
 
-    async fn save(&self, directory: &Directory) -> Result<(), ArchiveError> {
+    async fn save(
+        &self,
+        directory: &Directory,
+        others: &dyn OtherHolders,
+    ) -> Result<(), ArchiveError> {
         self.store.forget_former_members(directory);
-        self.write().await
+        self.write(Some(others)).await
     }
 
-    async fn write(&self) -> Result<(), ArchiveError> {
+    async fn write(&self, others: Option<&dyn OtherHolders>) -> Result<(), ArchiveError> {
         let mut snapshot = None;
         for _ in 0..WRITE_ATTEMPTS {
             let stored = self.cluster.read_metrics().await.map_err(ArchiveError::Read)?;
             check_version(stored.as_deref().unwrap_or_default())?;
             let snapshot = match &mut snapshot {
                 Some(snapshot) => snapshot,
-                empty => empty.insert(self.store.snapshot().await),
+                empty => empty.insert(self.store.snapshot_with(others).await),
             };
             if self
                 .cluster

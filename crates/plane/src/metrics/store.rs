@@ -3,15 +3,18 @@
 mod canary;
 mod failed_dials;
 mod handover;
+mod holding;
 mod host_set;
 mod intake;
 mod member;
+mod packing;
 mod pruning;
 mod recording;
 mod series_set;
 mod session;
 mod shards;
 mod snapshot;
+mod transfer;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -26,19 +29,21 @@ use std::{
 use borough_api::v1::{Direction, ProxyHealth};
 use borough_config::{Namespace, PodUid};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 pub(crate) use self::{
     canary::{Calls, Canary, CanaryMeter},
+    failed_dials::has_any as has_failed_dials,
     handover::Extent,
     intake::Intake,
     session::{ReportingPod, Session},
-    snapshot::{SnapshotError, check_version, is_checkpoint},
+    snapshot::{OtherHolders, SnapshotError, check_version, is_checkpoint},
 };
 #[cfg(test)]
 pub(crate) use self::{
     host_set::{HOSTS_PER_MEMBER, MAX_HOSTS},
     series_set::{MAX_SERIES, ROUTES},
+    transfer::Transfer,
 };
 use self::{member::MemberRecord, shards::Shards};
 use super::{
@@ -69,6 +74,7 @@ pub(crate) struct MetricsStore {
     is_sealed: AtomicBool,
     /// How many handovers are under way.
     handovers: AtomicUsize,
+    holdings_changed: watch::Sender<()>,
 }
 
 /// What holds for all members. No report needs it.
@@ -141,6 +147,7 @@ impl MetricsStore {
             has_complete_snapshot: AtomicBool::default(),
             is_sealed: AtomicBool::default(),
             handovers: AtomicUsize::default(),
+            holdings_changed: watch::Sender::default(),
         }
     }
 

@@ -8,6 +8,7 @@ mod retention;
 mod routes;
 mod snapshot;
 mod suggested_egress;
+mod transfer;
 mod zones;
 
 use std::{sync::LazyLock, time::Duration};

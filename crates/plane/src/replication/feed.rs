@@ -1,7 +1,7 @@
 //! Passes the reports of this replica's own proxies on to the other replicas.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     mem::{Discriminant, discriminant},
     sync::Arc,
     time::Duration,
@@ -12,13 +12,15 @@ use borough_api::v1::{
     CounterReport, ProxyArrived, ProxyLeft, ReportRequest, ShareResponse,
     report_request::Message as ProxyMessage, share_response::Message,
 };
-use borough_config::PodUid;
+use borough_config::{Namespace, PodUid};
 use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::Instant,
 };
+
+use crate::metrics::store::has_failed_dials;
 
 /// The most that may be queued for one replica. One that falls further behind is cut off, so that
 /// no proxy waits for it.
@@ -50,9 +52,18 @@ impl Default for ReplicationFeed {
 #[derive(Default)]
 struct State {
     last_stream: u64,
+    last_subscriber: u64,
     connected: HashMap<PodUid, ConnectedProxy>,
-    subscribers: Vec<(mpsc::UnboundedSender<Waiting>, Arc<Semaphore>)>,
+    subscribers: Vec<Subscriber>,
     is_alone: bool,
+}
+
+struct Subscriber {
+    id: u64,
+    sender: mpsc::UnboundedSender<Waiting>,
+    room: Arc<Semaphore>,
+    /// The members of whose counters it wants only the failed dials.
+    skipped: HashSet<String>,
 }
 
 /// What a replica that subscribes later must be told about a proxy.
@@ -81,7 +92,10 @@ pub(crate) struct ProxyRelay<'a> {
     stream: u64,
 }
 
-pub(crate) struct Subscription(mpsc::UnboundedReceiver<Waiting>);
+pub(crate) struct Subscription {
+    pub(crate) id: u64,
+    receiver: mpsc::UnboundedReceiver<Waiting>,
+}
 
 impl ReplicationFeed {
     pub(crate) fn relay(&self, pod: &PodUid, arrived: ProxyArrived) -> ProxyRelay<'_> {
@@ -108,20 +122,59 @@ impl ReplicationFeed {
     pub(crate) fn subscribe(
         &self,
         replay: bool,
+        skipped: HashSet<String>,
     ) -> (impl Iterator<Item = ShareResponse> + use<>, Subscription) {
         let mut state = self.state.lock();
         let (sender, receiver) = mpsc::unbounded_channel();
-        state.subscribers.push((sender, Arc::new(Semaphore::new(MAX_WAITING_BYTES))));
-        let connected = state.connected.iter().flat_map(|(pod, connected)| {
-            [encoded(pod, Message::Arrived(connected.arrived.clone()))]
-                .into_iter()
-                .chain(connected.latest.values().map(|kept| kept.bytes.clone()))
-                .chain(
-                    connected.replay().filter(move |_| replay).map(|message| encoded(pod, message)),
-                )
-        });
-        let connected = Vec::from_iter(connected).into_iter();
-        (connected.filter_map(|bytes| ShareResponse::decode(&*bytes).ok()), Subscription(receiver))
+        let mut present = Vec::new();
+        for (pod, connected) in &state.connected {
+            present.push(encoded(pod, Message::Arrived(connected.arrived.clone())));
+            present.extend(connected.latest.values().map(|kept| kept.bytes.clone()));
+            if replay {
+                let is_skipped = skipped.contains(&connected.arrived.namespace);
+                let reports = connected.replay();
+                present.extend(reports.filter_map(|report| counters(pod, &report, is_skipped)));
+            }
+        }
+        state.last_subscriber += 1;
+        let id = state.last_subscriber;
+        let room = Arc::new(Semaphore::new(MAX_WAITING_BYTES));
+        state.subscribers.push(Subscriber { id, sender, room, skipped });
+        let present = present.into_iter().filter_map(|bytes| ShareResponse::decode(&*bytes).ok());
+        (present, Subscription { id, receiver })
+    }
+
+    /// The subscriber gets the recent reports of each member that it no longer skips.
+    pub(crate) fn set_skipped(&self, id: u64, skipped: HashSet<String>) {
+        let State { subscribers, connected, .. } = &mut *self.state.lock();
+        let Some(place) = subscribers.iter().position(|subscriber| subscriber.id == id) else {
+            return;
+        };
+        let mut wanted = std::mem::replace(&mut subscribers[place].skipped, skipped);
+        wanted.retain(|member| !subscribers[place].skipped.contains(member));
+        let proxies =
+            connected.iter().filter(|(_, proxy)| wanted.contains(&proxy.arrived.namespace));
+        for (pod, proxy) in proxies {
+            for bytes in proxy.replay().filter_map(|report| counters(pod, &report, false)) {
+                if !subscribers[place].offer(bytes) {
+                    subscribers.remove(place);
+                    return;
+                }
+            }
+        }
+    }
+
+    /// The recent reports of one member's proxies, each with its pod and its proxy's instance.
+    pub(crate) fn recent_of(&self, member: &Namespace) -> Vec<(PodUid, u64, CounterReport)> {
+        let state = self.state.lock();
+        let mut recent = Vec::new();
+        for (pod, proxy) in &state.connected {
+            if proxy.arrived.namespace == member.as_str() {
+                let instance = proxy.arrived.hello.as_ref().map_or(0, |hello| hello.instance);
+                recent.extend(proxy.replay().map(|report| (pod.clone(), instance, report)));
+            }
+        }
+        recent
     }
 }
 
@@ -131,10 +184,27 @@ impl State {
             return;
         }
         let bytes = encoded(pod, message());
-        self.subscribers.retain(|(sender, room)| {
-            let taken = room.clone().try_acquire_many_owned((bytes.len() + OVERHEAD_BYTES) as u32);
-            taken.is_ok_and(|taken| sender.send((bytes.clone(), taken)).is_ok())
+        self.subscribers.retain(|subscriber| subscriber.offer(bytes.clone()));
+    }
+
+    fn broadcast_counters(&mut self, pod: &PodUid, report: &CounterReport) {
+        let Some(proxy) = self.connected.get(pod) else { return };
+        let mut whole = None;
+        let mut only_dials = None;
+        self.subscribers.retain(|subscriber| {
+            let is_skipped = subscriber.skipped.contains(&proxy.arrived.namespace);
+            let form = if is_skipped { &mut only_dials } else { &mut whole };
+            let bytes = form.get_or_insert_with(|| counters(pod, report, is_skipped));
+            bytes.clone().is_none_or(|bytes| subscriber.offer(bytes))
         });
+    }
+}
+
+impl Subscriber {
+    /// Returns false if it has gone, or has fallen too far behind.
+    fn offer(&self, bytes: Vec<u8>) -> bool {
+        let taken = self.room.clone().try_acquire_many_owned((bytes.len() + OVERHEAD_BYTES) as u32);
+        taken.is_ok_and(|taken| self.sender.send((bytes, taken)).is_ok())
     }
 }
 
@@ -157,11 +227,11 @@ impl ConnectedProxy {
         }
     }
 
-    fn replay(&self) -> impl Iterator<Item = Message> {
+    fn replay(&self) -> impl Iterator<Item = CounterReport> {
         self.recent.iter().filter_map(|(at, kept)| {
             let mut report = CounterReport::decode(&*kept.bytes).ok()?;
             report.age_millis = report.age_millis.saturating_add(at.elapsed().as_millis() as u64);
-            Some(passed_on(&ProxyMessage::Counters(report)))
+            Some(report)
         })
     }
 }
@@ -193,7 +263,10 @@ impl ProxyRelay<'_> {
             }
             _ => {}
         }
-        state.broadcast(&self.pod, || passed_on(report));
+        match report {
+            ProxyMessage::Counters(report) => state.broadcast_counters(&self.pod, report),
+            _ => state.broadcast(&self.pod, || passed_on(report)),
+        }
         true
     }
 }
@@ -211,7 +284,12 @@ impl Drop for ProxyRelay<'_> {
 impl Subscription {
     /// Returns `None` once this subscriber has been cut off for falling behind.
     pub(crate) async fn next(&mut self) -> Option<ShareResponse> {
-        ShareResponse::decode(&*self.0.recv().await?.0).ok()
+        ShareResponse::decode(&*self.receiver.recv().await?.0).ok()
+    }
+
+    /// The next message, if one is waiting.
+    pub(crate) fn waiting(&mut self) -> Option<ShareResponse> {
+        ShareResponse::decode(&*self.receiver.try_recv().ok()?.0).ok()
     }
 }
 
@@ -219,76 +297,20 @@ fn encoded(pod: &PodUid, message: Message) -> Vec<u8> {
     ShareResponse { pod_uid: pod.to_string(), message: Some(message) }.encode_to_vec()
 }
 
+/// A report as a subscriber is sent it. `None` if nothing of it is wanted.
+fn counters(pod: &PodUid, report: &CounterReport, is_skipped: bool) -> Option<Vec<u8>> {
+    if !is_skipped {
+        let message = Some(ProxyMessage::Counters(report.clone()));
+        return Some(encoded(pod, Message::Said(ReportRequest { message })));
+    }
+    let series =
+        Vec::from_iter(report.series.iter().filter(|delta| has_failed_dials(delta)).cloned());
+    (!series.is_empty()).then(|| encoded(pod, Message::Dials(CounterReport { series, ..*report })))
+}
+
 fn passed_on(report: &ProxyMessage) -> Message {
     Message::Said(ReportRequest { message: Some(report.clone()) })
 }
 
 #[cfg(test)]
-mod tests {
-    use borough_api::v1::TrustReport;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_replica_that_does_not_read_is_cut_off_and_a_later_one_gets_only_what_stands() {
-        let feed = ReplicationFeed::default();
-        let pod = "web".parse().unwrap();
-        let relay = feed.relay(&pod, ProxyArrived::default());
-        let (_, mut stalled) = feed.subscribe(true);
-        for _ in 0..40 {
-            relay.pass_on(&ProxyMessage::Trust(TrustReport {
-                signed_under: "x".repeat(1 << 20),
-                roots: vec![],
-            }));
-        }
-        let mut received = 0;
-        while stalled.next().await.is_some() {
-            received += 1;
-        }
-        assert_eq!((received, feed.subscribe(true).0.count()), (15, 2));
-        drop(relay);
-        assert_eq!(feed.subscribe(true).0.count(), 0);
-    }
-
-    #[test]
-    fn a_members_proxies_share_the_room_for_what_is_kept_and_another_member_has_its_own() {
-        let feed = ReplicationFeed::default();
-        let large = TrustReport { signed_under: "x".repeat(1 << 20), roots: vec![] };
-        let members = ["noisy"; 20].into_iter().chain(["quiet"]).enumerate();
-        let relays = members.map(|(number, member)| {
-            let arrived = ProxyArrived { namespace: member.into(), ..ProxyArrived::default() };
-            let relay = feed.relay(&format!("{member}-{number}").parse().unwrap(), arrived);
-            relay.pass_on(&ProxyMessage::Trust(large.clone()));
-            relay
-        });
-        let _relays = Vec::from_iter(relays);
-        let said = feed.subscribe(true).0;
-        let said = said.filter(|shared| matches!(shared.message, Some(Message::Said(_))));
-        let pods = Vec::from_iter(said.map(|shared| shared.pod_uid));
-        assert!(pods.len() == 8 && pods.contains(&"quiet-20".to_owned()), "{pods:?}");
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_replica_that_comes_late_gets_the_last_reports_with_their_age() {
-        let feed = ReplicationFeed::default();
-        let pod = "web".parse().unwrap();
-        let relay = feed.relay(&pod, ProxyArrived::default());
-        let report = |sequence, age_millis| {
-            ProxyMessage::Counters(CounterReport { sequence, age_millis, ..Default::default() })
-        };
-        for sequence in 1..=3 {
-            relay.pass_on(&report(sequence, 0));
-            tokio::time::advance(Duration::from_secs(6)).await;
-        }
-        let replayed =
-            |replay| feed.subscribe(replay).0.skip(1).filter_map(|response| response.message);
-        assert!(replayed(true).eq([report(2, 12_000), report(3, 6000)].iter().map(passed_on)));
-        assert_eq!(replayed(false).count(), 0);
-        assert!((4..10_000).all(|sequence| relay.pass_on(&report(sequence, 0))));
-        assert!(replayed(true).count() <= MAX_REPLAY_BYTES_PER_PROXY / OVERHEAD_BYTES);
-
-        feed.set_alone(true);
-        relay.pass_on(&report(10_000, 0));
-        assert_eq!(replayed(true).count(), 0);
-    }
-}
+mod tests;

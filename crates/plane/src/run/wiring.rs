@@ -27,7 +27,8 @@ use crate::{
     membership::{MemberControllers, OfferController},
     metrics::{store::MetricsStore, suggest::RuleChanges},
     projects::BindingsController,
-    replication::{Replication, ReplicationFeed},
+    queries::Queries,
+    replication::{Holders, Replication, ReplicationFeed},
     rollouts::RolloutController,
     scheduler::Scheduler,
     state::StateStore,
@@ -184,9 +185,17 @@ impl Wiring {
             acks: self.acks.clone(),
             status: self.status.clone(),
         });
-        let control_api = self.control_api(tokens.clone(), &ingest, &feed);
+        let holders = Arc::new(Holders::new(self.config.replica.clone(), store.clone()));
+        let queries = Arc::new(Queries {
+            directory: self.directory.reader(),
+            status: self.status.clone(),
+            store: store.clone(),
+            rule_changes: self.rule_changes.clone(),
+            holders: holders.clone(),
+        });
+        let control_api = self.control_api(tokens.clone(), &ingest, &feed, &queries);
         Services {
-            user_api: self.user_api(&tokens, &store, &taps, &control_api.discovery),
+            user_api: self.user_api(&tokens, &queries, &taps, &control_api.discovery),
             control_api,
             replication: Arc::new(Replication {
                 freshness: self.freshness.clone(),
@@ -199,6 +208,7 @@ impl Wiring {
                 store,
                 taps,
                 feed,
+                holders,
             }),
             ingest,
         }
@@ -209,6 +219,7 @@ impl Wiring {
         tokens: Arc<TokenVerifier>,
         ingest: &Arc<Ingest>,
         feed: &Arc<ReplicationFeed>,
+        queries: &Arc<Queries>,
     ) -> ControlApi {
         let Self { config, ca, keyring, audit, directory, .. } = self;
         ControlApi {
@@ -264,6 +275,7 @@ impl Wiring {
                 store: ingest.store.clone(),
                 taps: ingest.taps.clone(),
                 feed: feed.clone(),
+                queries: queries.clone(),
             },
         }
     }
@@ -271,7 +283,7 @@ impl Wiring {
     fn user_api(
         &self,
         tokens: &Arc<TokenVerifier>,
-        store: &Arc<MetricsStore>,
+        queries: &Arc<Queries>,
         taps: &Arc<Taps>,
         discovery: &Arc<DiscoveryApi>,
     ) -> UserApi {
@@ -282,6 +294,7 @@ impl Wiring {
             self.agents.clone(),
             self.audit.clone(),
         ));
+        let store = &self.store;
         let sessions = Arc::<connect::Registry>::default();
         UserApi {
             oidc: OidcApi { ca: self.ca.clone() },
@@ -297,8 +310,7 @@ impl Wiring {
             },
             stat: StatApi {
                 access: access.clone(),
-                directory: self.directory.reader(),
-                store: store.clone(),
+                queries: queries.clone(),
                 health: HealthCheck {
                     sessions,
                     freshness: self.freshness.clone(),
@@ -324,7 +336,7 @@ impl Wiring {
                 status: self.status.clone(),
             },
             policy: PolicyApi {
-                rule_changes: self.rule_changes.clone(),
+                queries: queries.clone(),
                 access: access.clone(),
                 directory: self.directory.reader(),
                 status: self.status.clone(),
@@ -346,6 +358,7 @@ impl Wiring {
                 store: store.clone(),
                 taps: taps.clone(),
                 scheduler: self.scheduler.clone(),
+                queries: queries.clone(),
                 unread: Default::default(),
             },
         }

@@ -22,6 +22,7 @@ use crate::{
     election::Election,
     freshness::Freshness,
     metrics::store::MetricsStore,
+    replication::Holders,
     scheduler::Scheduler,
     status::{self, Reporter},
 };
@@ -43,6 +44,7 @@ impl HealthCheck {
         permit: &StatPermit,
         directory: &Directory,
         store: &MetricsStore,
+        holders: &Holders,
     ) -> HealthResponse {
         let plane = &self.config.plane;
         let reader = permit.namespace();
@@ -69,6 +71,7 @@ impl HealthCheck {
             proxy_image: self.config.proxy_image.clone(),
             plane_id: plane_id(plane, directory),
             replicas: self.replicas(controllers, directory),
+            metrics_holders: holders.of(reader),
             lease_error: self.election.error().unwrap_or_default(),
             moves: status::moves(plane, directory, controllers, &self.acks, permit),
             may_inject: injection_problems.is_some(),

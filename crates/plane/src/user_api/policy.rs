@@ -4,23 +4,20 @@ use std::sync::Arc;
 
 use borough_api::v1::{
     self, GuardedPod, PodExport, PodService, PoliciesRequest, PoliciesResponse, ProxyHealth,
-    SuggestEgressRequest, SuggestRequest, SuggestResponse, policy_service_server::PolicyService,
+    SuggestEgressRequest, SuggestRequest, SuggestResponse, ask_request::Question,
+    ask_response::Answer, policy_service_server::PolicyService,
 };
 use borough_cluster::model::Service;
-use borough_config::{Capabilities, Namespace};
+use borough_config::Capabilities;
 use tonic::{Request, Response, Status};
 
 use crate::{
     access::AccessControl,
     controller_status::{Exposure, SharedStatus},
-    directory::{Directory, DirectoryReader, PodEntry, Policies, egress_selecting},
+    directory::{Directory, DirectoryReader, PodEntry, egress_selecting},
     grpc,
-    metrics::{
-        call_end::CallEnd,
-        series,
-        store::MetricsStore,
-        suggest::{KnownRules, RuleChanges, egress::suggest_egress, suggest},
-    },
+    metrics::{call_end::CallEnd, store::MetricsStore},
+    queries::{Queries, policies_in_force, wrong_answer},
     status::egress_gap,
 };
 
@@ -29,7 +26,7 @@ pub(crate) struct PolicyApi {
     pub(crate) directory: DirectoryReader,
     pub(crate) status: SharedStatus,
     pub(crate) store: Arc<MetricsStore>,
-    pub(crate) rule_changes: Arc<RuleChanges>,
+    pub(crate) queries: Arc<Queries>,
 }
 
 #[tonic::async_trait]
@@ -43,7 +40,7 @@ impl PolicyService for PolicyApi {
             .admit_stat(&grpc::credentials(&request), &request.get_ref().namespace)
             .await?;
         let directory = self.directory.current();
-        let policies = in_force(&directory, permit.namespace())?;
+        let policies = policies_in_force(&directory, permit.namespace())?;
         let member = directory.member(permit.namespace());
         let egress = member.and_then(|member| member.egress.clone()).unwrap_or_default();
         let proxies = self.store.proxies(&permit, &directory);
@@ -80,14 +77,7 @@ impl PolicyService for PolicyApi {
             .access
             .admit_stat(&grpc::credentials(&request), &request.get_ref().namespace)
             .await?;
-        let request = request.into_inner();
-        let directory = self.directory.current();
-        let metrics =
-            self.store.read(&permit, &directory, series::window(request.window)?, self.store.now());
-        let policies = in_force(&directory, permit.namespace())?;
-        let known_rules = KnownRules { changes: &self.rule_changes, window: metrics.covered };
-        let known_rules = request.with_routes.then_some(known_rules);
-        Ok(Response::new(suggest(&metrics, &directory, policies, request.target, known_rules)?))
+        suggestion(self.queries.answer(&permit, Question::Suggest(request.into_inner())).await?)
     }
 
     async fn suggest_egress(
@@ -98,30 +88,16 @@ impl PolicyService for PolicyApi {
             .access
             .admit_stat(&grpc::credentials(&request), &request.get_ref().namespace)
             .await?;
-        let request = request.into_inner();
-        let directory = self.directory.current();
-        let metrics =
-            self.store.read(&permit, &directory, series::window(request.window)?, self.store.now());
-        let namespace = permit.namespace();
-        let existing = directory.member(namespace).and_then(|member| member.egress.as_deref());
-        let existing = existing.ok_or_else(|| {
-            Status::failed_precondition(format!(
-                "the plane has not read the Egress documents of {namespace}; see `borough check`"
-            ))
-        })?;
-        let existing = Vec::from_iter(existing.iter().map(|egress| &egress.in_force));
-        let gap_of = |entry: &PodEntry| egress_gap(entry, &self.status.borrow());
-        Ok(Response::new(suggest_egress(&metrics, &directory, &existing, request.target, gap_of)?))
+        let question = Question::SuggestEgress(request.into_inner());
+        suggestion(self.queries.answer(&permit, question).await?)
     }
 }
 
-fn in_force<'a>(directory: &'a Directory, namespace: &Namespace) -> Result<&'a Policies, Status> {
-    let policies = directory.member(namespace).and_then(|member| member.policies.as_deref());
-    policies.ok_or_else(|| {
-        Status::failed_precondition(format!(
-            "the plane has not read the Policies of {namespace}; see `borough check`"
-        ))
-    })
+fn suggestion(answer: Answer) -> Result<Response<SuggestResponse>, Status> {
+    match answer {
+        Answer::Suggestion(answer) => Ok(Response::new(answer)),
+        _ => Err(wrong_answer()),
+    }
 }
 
 fn guarded(

@@ -25,6 +25,7 @@ use crate::{
     error::{ErrorKind, RequestError},
     grpc,
     metrics::store::MetricsStore,
+    queries::Queries,
     scheduler::Scheduler,
     taps::Taps,
 };
@@ -42,6 +43,7 @@ pub(crate) struct MetricsApi {
     pub(crate) directory: DirectoryReader,
     pub(crate) status: SharedStatus,
     pub(crate) store: Arc<MetricsStore>,
+    pub(crate) queries: Arc<Queries>,
     pub(crate) taps: Arc<Taps>,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) unread: UnreadScrapes,
@@ -92,7 +94,7 @@ async fn scrape(
             "{MAX_UNREAD_PER_NAMESPACE} scrapes of that namespace are still being read"
         )));
     }
-    let chunks = futures::stream::iter(collect::collect(api, &granted).into_chunks());
+    let chunks = futures::stream::iter(collect::collect(api, &granted).await.into_chunks());
     Ok(Body::from_stream(chunks.then(move |chunk| {
         let _held = &held_permits;
         async {

@@ -4,137 +4,87 @@ use std::sync::Arc;
 
 use borough_api::v1::{
     EdgesRequest, EdgesResponse, HealthRequest, HealthResponse, HistoryResponse, RouteStatRequest,
-    RouteStatResponse, StatRequest, StatResponse, stat_service_server::StatService,
+    RouteStatResponse, StatRequest, StatResponse, ask_request::Question, ask_response::Answer,
+    stat_service_server::StatService,
 };
-use borough_config::Capability;
 use tonic::{Request, Response, Status};
 
 use super::health::HealthCheck;
 use crate::{
-    access::{AccessControl, StatPermit},
-    directory::{Directory, DirectoryReader},
-    error::RequestError,
+    access::AccessControl,
     grpc,
-    metrics::{
-        edges::edges,
-        history::history,
-        routes::routes,
-        series,
-        stat::{self, stat},
-        store::{MetricsStore, WindowMetrics},
-    },
+    queries::{Queries, wrong_answer},
 };
 
 pub(crate) struct StatApi {
     pub(crate) access: Arc<AccessControl>,
-    pub(crate) directory: DirectoryReader,
-    pub(crate) store: Arc<MetricsStore>,
+    pub(crate) queries: Arc<Queries>,
     pub(crate) health: HealthCheck,
 }
 
-/// A caller's view of one namespace.
-struct Reader<'a> {
-    store: &'a MetricsStore,
-    permit: StatPermit,
-    directory: Arc<Directory>,
-}
-
 impl StatApi {
-    /// Admits the caller to the namespace that the request names, and only then asks `answer`.
-    async fn serve<Asked, Answer>(
+    /// Admits the caller to the namespace that the request names, and only then asks the question.
+    async fn serve<Asked>(
         &self,
         request: Request<Asked>,
         namespace: fn(&Asked) -> &str,
-        answer: impl FnOnce(&Reader<'_>, Asked) -> Result<Answer, RequestError>,
-    ) -> Result<Response<Answer>, Status> {
+        question: fn(Asked) -> Question,
+    ) -> Result<Answer, Status> {
         let credentials = grpc::credentials(&request);
         let request = request.into_inner();
         let permit = self.access.admit_stat(&credentials, namespace(&request)).await?;
-        let reader = Reader { store: &self.store, permit, directory: self.directory.current() };
-        Ok(Response::new(answer(&reader, request)?))
-    }
-
-    fn proxies_without_hosts(&self, reader: &Reader<'_>) -> u32 {
-        let status = self.health.status.borrow();
-        let pods = reader.directory.pods_in(reader.permit.namespace());
-        let older = pods.filter(|entry| {
-            entry.has_live_proxy()
-                && !status.capabilities_of(&entry.pod.uid).contains(Capability::Egress)
-        });
-        older.count() as u32
-    }
-}
-
-impl Reader<'_> {
-    fn read(&self, window: Option<prost_types::Duration>) -> Result<WindowMetrics, RequestError> {
-        Ok(self.store.read(
-            &self.permit,
-            &self.directory,
-            series::window(window)?,
-            self.store.now(),
-        ))
+        self.queries.answer(&permit, question(request)).await
     }
 }
 
 #[tonic::async_trait]
 impl StatService for StatApi {
     async fn stat(&self, request: Request<StatRequest>) -> Result<Response<StatResponse>, Status> {
-        let answer = |reader: &Reader<'_>, asked: StatRequest| {
-            let Reader { store, permit, directory } = reader;
-            let metrics = stat::read(store, permit, directory, &asked, store.now())?;
-            let mut answer = stat(&metrics, directory, asked)?;
-            if let Some(count) = &mut answer.proxies_without_hosts {
-                *count = self.proxies_without_hosts(reader);
-            }
-            Ok(answer)
-        };
-        self.serve(request, |asked| &asked.namespace, answer).await
+        match self.serve(request, |asked| &asked.namespace, Question::Stat).await? {
+            Answer::Stat(answer) => Ok(Response::new(answer)),
+            _ => Err(wrong_answer()),
+        }
     }
 
     async fn history(
         &self,
         request: Request<StatRequest>,
     ) -> Result<Response<HistoryResponse>, Status> {
-        let answer = |Reader { store, permit, directory }: &Reader<'_>, asked| {
-            history(store, permit, directory, asked, store.now())
-        };
-        self.serve(request, |asked| &asked.namespace, answer).await
+        match self.serve(request, |asked| &asked.namespace, Question::History).await? {
+            Answer::History(answer) => Ok(Response::new(answer)),
+            _ => Err(wrong_answer()),
+        }
     }
 
     async fn route_stat(
         &self,
         request: Request<RouteStatRequest>,
     ) -> Result<Response<RouteStatResponse>, Status> {
-        let answer = |Reader { store, permit, directory }: &Reader<'_>, asked| {
-            routes(store, permit, directory, asked, store.now())
-        };
-        self.serve(
-            request,
-            |asked| asked.calls.as_ref().map_or("", |calls| &calls.namespace),
-            answer,
-        )
-        .await
+        let namespace: fn(&RouteStatRequest) -> &str =
+            |asked| asked.calls.as_ref().map_or("", |calls| &calls.namespace);
+        match self.serve(request, namespace, Question::Routes).await? {
+            Answer::Routes(answer) => Ok(Response::new(answer)),
+            _ => Err(wrong_answer()),
+        }
     }
 
     async fn edges(
         &self,
         request: Request<EdgesRequest>,
     ) -> Result<Response<EdgesResponse>, Status> {
-        let answer = |reader: &Reader<'_>, asked: EdgesRequest| {
-            let answer = edges(&reader.read(asked.window)?, &reader.directory, asked)?;
-            let proxies_without_hosts = Some(self.proxies_without_hosts(reader));
-            Ok(EdgesResponse { proxies_without_hosts, ..answer })
-        };
-        self.serve(request, |asked| &asked.namespace, answer).await
+        match self.serve(request, |asked| &asked.namespace, Question::Edges).await? {
+            Answer::Edges(answer) => Ok(Response::new(answer)),
+            _ => Err(wrong_answer()),
+        }
     }
 
     async fn health(
         &self,
         request: Request<HealthRequest>,
     ) -> Result<Response<HealthResponse>, Status> {
-        let answer = |Reader { store, permit, directory }: &Reader<'_>, _| {
-            Ok(self.health.report(permit, directory, store))
-        };
-        self.serve(request, |asked| &asked.namespace, answer).await
+        let credentials = grpc::credentials(&request);
+        let permit = self.access.admit_stat(&credentials, &request.get_ref().namespace).await?;
+        let Queries { directory, store, holders, .. } = &*self.queries;
+        Ok(Response::new(self.health.report(&permit, &directory.current(), store, holders)))
     }
 }

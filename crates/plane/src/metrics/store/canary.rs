@@ -75,6 +75,11 @@ impl CanaryMeter {
         canary: &Canary<'_>,
         max_age: Duration,
     ) -> Calls {
+        // The member's history is on its way, and must not pass for new calls.
+        if !store.holds(canary.namespace) {
+            self.seen = None;
+            return Calls::default();
+        }
         let start = series::window_start(max_age.min(LOOKBACK), store.now());
         let slots = store.canary_slots(directory, canary, start);
         let Some(seen) = &mut self.seen else {
@@ -103,7 +108,8 @@ impl MetricsStore {
     ) -> bool {
         let start = self.now().saturating_sub(lookback);
         self.with_member(namespace, |member| {
-            self.known_since(member) > start
+            !member.is_held()
+                || self.known_since(member) > start
                 || self.lost_since(member, start).is_some()
                 || member.unheard(directory, directory.pods_in(namespace), start) > 0
         })

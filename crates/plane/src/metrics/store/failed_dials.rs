@@ -5,7 +5,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use borough_api::v1::{Direction, SeriesDelta, SeriesKey, TcpFigures};
+use borough_api::v1::{CounterReport, Direction, SeriesDelta, SeriesKey, TcpFigures};
 use borough_config::{Namespace, PodUid, ServiceKey};
 use borough_pki::SpiffeId;
 
@@ -31,9 +31,29 @@ pub(super) struct Caller<'a> {
     pub(super) directory: &'a Directory,
     pub(super) at: Duration,
     pub(super) now: Duration,
+    pub(super) dials: Dials,
 }
 
-pub(super) fn count(store: &MetricsStore, caller: &Caller<'_>, delta: &SeriesDelta) {
+/// Which of the caller's dials are still to be counted.
+#[derive(Clone, Copy)]
+pub(super) enum Dials {
+    All,
+    /// Those of its own member's pods and Services.
+    Own,
+    Foreign,
+}
+
+pub(crate) fn has_any(delta: &SeriesDelta) -> bool {
+    delta.dials_unanswered > 0 || delta.connections_failed > 0
+}
+
+pub(super) fn count(store: &MetricsStore, caller: &Caller<'_>, report: &CounterReport) {
+    for delta in report.series.iter().filter(|delta| has_any(delta)) {
+        count_delta(store, caller, delta);
+    }
+}
+
+fn count_delta(store: &MetricsStore, caller: &Caller<'_>, delta: &SeriesDelta) {
     let is_in_mesh =
         |key: &&SeriesKey| key.direction() == Direction::Outbound && key.outside.is_none();
     let Some(dialled) = delta.key.as_ref().filter(is_in_mesh) else { return };
@@ -55,7 +75,7 @@ fn count_for_pod(
     let directory = caller.directory;
     let identity: SpiffeId =
         dialled.peer_spiffe_id.parse().ok().filter(|id| directory.is_ours(id))?;
-    let namespace = identity.namespace()?;
+    let namespace = identity.namespace().filter(|namespace| caller.counts_for(namespace))?;
     let pod: PodUid = dialled.peer_pod_uid.parse().ok()?;
     let entry = directory.pod_in(namespace, &pod).filter(|entry| entry.identity.is_some());
     let shard = store.shards.get_or_add(namespace);
@@ -80,6 +100,9 @@ fn count_for_pod(
     let key = caller.key_in(namespace, service);
     let counters = failed(caller.believed(store, namespace, dials)?);
     let member = &mut *shard.lock();
+    if !member.is_held() {
+        return None;
+    }
     let record = member.pods.get_mut(&pod)?;
     if let Some(workload) = &observer.end.workload {
         member.totals.add(workload, &key, &counters, caller.now);
@@ -107,6 +130,9 @@ fn count_for_service(
 ) -> Option<()> {
     let directory = caller.directory;
     let namespace: Namespace = ServiceKey::split(service)?.namespace.parse().ok()?;
+    if !caller.counts_for(&namespace) {
+        return None;
+    }
     let has_endpoints = !directory.member(&namespace)?.catalog.0.get(service)?.endpoints.is_empty();
     let at = if caller.is_in(&namespace) {
         caller.at
@@ -118,6 +144,9 @@ fn count_for_service(
     let shard = store.shards.get_or_add(&namespace);
     let member = &mut *shard.lock();
     member.prepare(directory.member(&namespace));
+    if !member.is_held() {
+        return None;
+    }
     if !member.behind_services.contains_key(service) {
         let of_service = || Observer {
             services: vec![service.to_owned()],
@@ -165,6 +194,14 @@ fn failed(dials: u64) -> Counters {
 impl Caller<'_> {
     fn is_in(&self, namespace: &Namespace) -> bool {
         self.entry.pod.account.namespace == *namespace
+    }
+
+    fn counts_for(&self, namespace: &Namespace) -> bool {
+        match self.dials {
+            Dials::All => true,
+            Dials::Own => self.is_in(namespace),
+            Dials::Foreign => !self.is_in(namespace),
+        }
     }
 
     /// How many of these dials count for `namespace`. `None` once the caller has used up this second.

@@ -19,7 +19,7 @@ use crate::metrics::{
 /// What an overflow series has in place of an address. The last release takes it for no address.
 pub(super) const OVERFLOW_ADDRESS: &str = "overflow";
 
-/// While one exists, no pod's series are moved to its workload.
+/// While one exists, no pod's series are moved to its workload, and no member is given up.
 pub(crate) struct Handover<'a>(pub(super) &'a MetricsStore);
 
 /// A copy of one observer's series, still packed.
@@ -44,6 +44,10 @@ impl MetricsStore {
     pub(crate) fn handover(&self) -> Handover<'_> {
         self.handovers.fetch_add(1, Ordering::SeqCst);
         Handover(self)
+    }
+
+    pub(super) fn is_handing_over(&self) -> bool {
+        self.handovers.load(Ordering::SeqCst) > 0
     }
 
     pub(crate) fn synced(&self) -> Synced {
@@ -71,12 +75,23 @@ impl Handover<'_> {
         &self,
         extent: Extent,
     ) -> impl Iterator<Item = (String, Message)> + Send {
+        let namespaces = self.0.shards.all().into_iter().map(|(namespace, _)| namespace);
+        self.messages_of(namespaces.collect(), extent)
+    }
+
+    pub(crate) fn messages_of(
+        &self,
+        namespaces: Vec<Namespace>,
+        extent: Extent,
+    ) -> impl Iterator<Item = (String, Message)> + Send {
         let store = self.0;
-        store.shards.all().into_iter().flat_map(move |(namespace, _)| {
+        namespaces.into_iter().flat_map(move |namespace| {
+            let has_parts = extent == Extent::Present || store.holds(&namespace);
             let member = self.member(&namespace).filter(|_| extent == Extent::Everything);
             let head =
                 member.map(|(uid, losses)| member_message(&namespace, uid, &losses, store.now()));
             let parts = self.parts(namespace, move || store.now());
+            let parts = parts.take_while(move |_| has_parts);
             let parts =
                 parts.filter(move |part| part.pod.is_some() || extent == Extent::Everything);
             let rest = parts.flat_map(move |part| part.into_messages(extent, move || store.now()));
@@ -88,7 +103,11 @@ impl Handover<'_> {
     pub(super) fn member(&self, namespace: &Namespace) -> Option<(String, Losses)> {
         let shard = self.0.shards.get(namespace)?;
         let member = shard.lock();
-        Some((member.uid.clone().unwrap_or_default(), member.losses))
+        let mut losses = member.losses;
+        if !member.is_held() {
+            losses.note(Detail::Totals, self.0.now());
+        }
+        Some((member.uid.clone().unwrap_or_default(), losses))
     }
 
     /// Ages count back from what `clock` says.

@@ -6,7 +6,7 @@ use std::{num::NonZeroU16, sync::Arc, time::Duration};
 use borough_api::v1::{KeptMember, KeptRecord, KeptSeries, Synced, share_response::Message};
 use borough_config::{Namespace, PodUid};
 
-use super::{MetricsStore, handover::OVERFLOW_ADDRESS};
+use super::{MetricsStore, handover::OVERFLOW_ADDRESS, holding::Holding, member::MemberRecord};
 use crate::{
     directory::Directory,
     metrics::{
@@ -22,6 +22,8 @@ use crate::{
 pub(crate) struct Intake<'a> {
     store: &'a MetricsStore,
     wants_history: bool,
+    /// It fills the members that wait for their history, and not those that are held.
+    is_transfer: bool,
     /// The time that ages count back from. `None` for a replica's messages, which are sent as they are made.
     saved_at: Option<Duration>,
     source: Source,
@@ -42,7 +44,7 @@ enum Source {
 
 /// Where the series that follow go.
 enum Target {
-    Pod { namespace: Namespace, pod: PodUid, takes_slots: bool, is_theirs: bool },
+    Pod { namespace: Namespace, pod: PodUid, takes_slots: bool, takes_gauges: bool },
     Retired { namespace: Namespace, observer: Box<Observer> },
 }
 
@@ -59,6 +61,11 @@ impl MetricsStore {
     pub(crate) fn has_history(&self) -> bool {
         self.state.lock().has_history
     }
+
+    /// The history is with other replicas.
+    pub(crate) fn note_history(&self) {
+        self.state.lock().has_history = true;
+    }
 }
 
 impl<'a> Intake<'a> {
@@ -66,11 +73,18 @@ impl<'a> Intake<'a> {
         Self {
             store,
             wants_history,
+            is_transfer: false,
             saved_at: None,
             source: Source::Unnamed,
             target: None,
             unfinished: Vec::new(),
         }
+    }
+
+    pub(super) fn of_transfer(store: &'a MetricsStore) -> Self {
+        let mut intake = Self::of_replica(store, true);
+        intake.is_transfer = true;
+        intake
     }
 
     pub(super) fn of_snapshot(store: &'a MetricsStore, saved_at: Duration) -> Self {
@@ -117,6 +131,9 @@ impl<'a> Intake<'a> {
         let shard = self.store.shards.get_or_add(&namespace);
         let mut member = shard.lock();
         member.prepare(directory.member(&namespace));
+        if !self.fills(&member) {
+            return None;
+        }
         let is_first =
             self.wants_history && !std::mem::replace(&mut member.has_taken_retired, true);
         if is_first {
@@ -157,10 +174,16 @@ impl<'a> Intake<'a> {
         let shard = self.store.shards.get_or_add(&namespace);
         let mut member = shard.lock();
         member.prepare(directory.member(&namespace));
+        if !self.fills(&member) {
+            return None;
+        }
         let record = member.pods.entry(pod.clone()).or_default();
         let is_same_start = record.generation == 0 || record.instance == kept.instance;
-        let takes_slots =
-            may_take && is_same_start && record.last_sequence == 0 && !record.has_taken_slots;
+        let present_instance = record.instance;
+        let takes_slots = may_take
+            && (is_same_start || self.is_transfer)
+            && record.last_sequence == 0
+            && !record.has_taken_slots;
         if takes_slots {
             record.has_taken_slots = true;
             record.instance = kept.instance;
@@ -170,6 +193,13 @@ impl<'a> Intake<'a> {
             record.observer =
                 kept.observer.map(|observer| Arc::new(Observer::of_replicated(observer)));
             record.gone_at = kept.is_gone.then(|| self.store.now());
+            if self.is_transfer {
+                record.has_last_report = !kept.owes_reports && !record.health.connected;
+            }
+            if !is_same_start {
+                record.switch_to_instance(present_instance);
+                record.missed_at = kept.owes_reports.then(|| self.store.now()).or(record.missed_at);
+            }
         } else if is_theirs
             && record.instance == kept.instance
             && record.last_sequence < kept.last_sequence
@@ -183,7 +213,10 @@ impl<'a> Intake<'a> {
         if let Some(entry) = directory.pod_in(&namespace, &pod) {
             record.observe(entry);
         }
-        Some(Target::Pod { namespace, pod, takes_slots, is_theirs })
+        // A later report has said what is open now.
+        let is_outdated = is_same_start && record.last_sequence > kept.last_sequence;
+        let takes_gauges = (is_theirs || self.is_transfer) && !is_outdated;
+        Some(Target::Pod { namespace, pod, takes_slots, takes_gauges })
     }
 
     fn take_series(&self, kept: KeptSeries) {
@@ -207,7 +240,7 @@ impl<'a> Intake<'a> {
             is_overflow: kept.address == OVERFLOW_ADDRESS,
         });
         match &self.target {
-            Some(Target::Pod { namespace, pod, takes_slots, is_theirs }) => {
+            Some(Target::Pod { namespace, pod, takes_slots, takes_gauges }) => {
                 let Some(shard) = self.store.shards.get(namespace) else { return };
                 let member = &mut *shard.lock();
                 let Some(record) = member.pods.get_mut(pod) else { return };
@@ -215,7 +248,7 @@ impl<'a> Intake<'a> {
                     if *takes_slots {
                         add_slots(series);
                     }
-                    if *is_theirs {
+                    if *takes_gauges {
                         series.open = kept.connections_open;
                     }
                 });
@@ -246,6 +279,14 @@ impl<'a> Intake<'a> {
         state.has_history = true;
         state.since = state.since.min(covered_since(synced.covered_millis));
         state.lost_until = state.lost_until.max(synced.lost_millis.map(|age| self.before(age)));
+    }
+
+    fn fills(&self, member: &MemberRecord) -> bool {
+        match member.holding {
+            Holding::Here => !self.is_transfer,
+            Holding::Arriving(_) => self.is_transfer,
+            Holding::Elsewhere => false,
+        }
     }
 
     fn before(&self, age_millis: u64) -> Duration {

@@ -6,7 +6,10 @@ use borough_api::v1::ProxyHealth;
 use borough_cluster::model::Workload;
 use borough_config::{Namespace, PodUid};
 
-use super::series_set::{MAX_BYTES_PER_MEMBER, SeriesSet, Usage};
+use super::{
+    holding::Holding,
+    series_set::{MAX_BYTES_PER_MEMBER, SeriesSet, Usage},
+};
 use crate::{
     directory::{Directory, Member, PodEntry},
     metrics::{
@@ -22,6 +25,7 @@ pub(super) struct MemberRecord {
     /// The UID of the namespace that the metrics are about, which is empty for the plane's own. It is
     /// `None` while that is not a member here: another replica can pass its reports on a moment earlier.
     pub(super) uid: Option<String>,
+    pub(super) holding: Holding,
     pub(super) pods: HashMap<PodUid, PodRecord>,
     /// The series that belong to no pod: those of deleted pods, merged by workload, and the dials of
     /// Services that had no ready endpoint.
@@ -71,6 +75,8 @@ pub(super) struct PodRecord {
     pub(super) has_last_report: bool,
     /// Counts the proxy's streams. A new one can open before the old one is seen to be dead.
     pub(super) generation: u64,
+    /// The latest of those streams is to this replica.
+    pub(super) is_local: bool,
     /// When the proxy's last stream ended, and when the next one opened.
     pub(super) left_at: Option<Duration>,
     pub(super) returned_at: Option<Duration>,
@@ -79,6 +85,9 @@ pub(super) struct PodRecord {
     /// A handover has filled `series`, so no other may.
     pub(super) has_taken_slots: bool,
     pub(super) foreign_dials: ForeignDials,
+    /// The instance and the sequence number of the last report whose failed dials were looked at for other
+    /// members. A replica counts those whether or not it holds the caller's member.
+    pub(super) last_dials: (u64, u64),
     pub(super) health: ProxyHealth,
 }
 
@@ -96,6 +105,10 @@ impl MemberRecord {
             .values()
             .filter_map(|record| Some((record.observer.as_ref()?, &record.series)));
         pods.chain(&self.retired)
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        matches!(self.holding, Holding::Here)
     }
 
     /// False if the record is of an earlier namespace of that name.
@@ -180,6 +193,16 @@ impl PodRecord {
         }
         self.instance = instance;
         self.last_sequence = last_sequence;
+    }
+
+    /// Returns whether the report's failed dials are new to the other members.
+    pub(super) fn note_dials(&mut self, sequence: u64) -> bool {
+        let (instance, last) = self.last_dials;
+        let is_new = instance != self.instance || sequence > last;
+        if is_new {
+            self.last_dials = (self.instance, sequence);
+        }
+        is_new
     }
 
     pub(super) fn observe(&mut self, entry: &PodEntry) {

@@ -1,11 +1,12 @@
 //! Moves the series of deleted pods to their workloads, and forgets what is too old or does not fit.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::time::Duration;
 
 use borough_config::{Namespace, PodUid};
 
 use super::{
     MetricsStore,
+    holding::Holding,
     member::{MemberRecord, PodRecord},
     series_set::{SeriesSet, Usage},
 };
@@ -56,8 +57,11 @@ impl MetricsStore {
         steps.into_iter().map(move |(namespace, pods)| {
             let Some(shard) = self.shards.get(&namespace) else { return };
             let mut member = shard.lock();
+            if matches!(member.holding, Holding::Arriving(_)) {
+                return;
+            }
             // A handover would miss a pod that moved while it ran, or send it twice.
-            let may_retire = self.handovers.load(Ordering::SeqCst) == 0;
+            let may_retire = !self.is_handing_over();
             let Some(pods) = pods else { return member.prune(&namespace, share, directory, now) };
             for pod in &pods {
                 member.prune_pod(&namespace, pod, directory, now);
@@ -75,6 +79,7 @@ impl MetricsStore {
             member.follow(directory.member(&namespace));
             if let Some(uid) = member.dropped_uid.take() {
                 former.insert(namespace, (uid, now));
+                self.holdings_changed.send_replace(());
             }
             if member.uid.is_none() {
                 member.pods.retain(|_, record| record.health.connected);

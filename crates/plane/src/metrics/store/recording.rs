@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use borough_api::{
     hosts::HostLabel,
-    v1::{SeriesDelta, SeriesKey},
+    v1::{CounterReport, SeriesDelta, SeriesKey},
 };
 use borough_config::{Namespace, PodUid};
 
@@ -32,7 +32,81 @@ pub(super) struct Recording<'a> {
 }
 
 impl Recording<'_> {
-    pub(super) fn add(&self, member: &mut MemberRecord, delta: &SeriesDelta) {
+    /// Returns false for a duplicate: a proxy repeats a report until it is acknowledged. With `forgives_start`,
+    /// a gap before the first report is no loss.
+    pub(super) fn count(
+        &self,
+        member: &mut MemberRecord,
+        report: &CounterReport,
+        forgives_start: bool,
+    ) -> bool {
+        member.extend_coverage(self.at);
+        let record = member.pods.get_mut(self.pod);
+        let Some(record) = record.filter(|record| report.sequence > record.last_sequence) else {
+            return false;
+        };
+        if report.sequence - record.last_sequence > 1
+            && !(record.last_sequence == 0 && forgives_start)
+        {
+            record.missed_at = Some(self.at);
+        }
+        record.last_sequence = report.sequence;
+        record.has_last_report |= report.is_last;
+        record.owes_reports &= !report.is_last;
+        if let Some(entry) = self.directory.pod_in(self.namespace, self.pod) {
+            record.observe(entry);
+            if let Some(zone) = self.directory.zone_of(&entry.pod) {
+                record.set_zone(zone);
+            }
+        }
+        for delta in &report.series {
+            if member.is_held() {
+                self.add(member, delta);
+            } else {
+                self.set_gauge(member, delta);
+            }
+        }
+        true
+    }
+
+    /// Like [`Self::count`], for a report that has waited while its proxy may have been started again.
+    pub(super) fn count_of_instance(
+        &self,
+        member: &mut MemberRecord,
+        instance: u64,
+        report: &CounterReport,
+    ) -> bool {
+        let Some(record) = member.pods.get_mut(self.pod) else { return false };
+        let present = record.instance;
+        if present == instance {
+            return self.count(member, report, false);
+        }
+        let has_last_report = record.has_last_report;
+        record.switch_to_instance(instance);
+        let is_new = self.count(member, report, false);
+        if let Some(record) = member.pods.get_mut(self.pod) {
+            record.switch_to_instance(present);
+            record.has_last_report = has_last_report;
+        }
+        is_new
+    }
+
+    /// Takes the number of open connections, and nothing else.
+    fn set_gauge(&self, member: &mut MemberRecord, delta: &SeriesDelta) {
+        let Some(reported) = delta.key.as_ref().filter(|_| delta.route.is_none()) else { return };
+        let Some(record) = member.pods.get_mut(self.pod) else { return };
+        let outside = HostLabel::of_series(reported).map(Key::of_host);
+        let in_mesh = Key::of(delta, self.namespace, self.directory)
+            .filter(|key| outside.is_none() || key.peer != CallEnd::default());
+        for key in outside.into_iter().chain(in_mesh) {
+            record.series.update(Hashed::new(key), &mut member.usage, |series| {
+                series.open = delta.connections_open;
+                series.last_active = self.at;
+            });
+        }
+    }
+
+    fn add(&self, member: &mut MemberRecord, delta: &SeriesDelta) {
         let Some(reported) = &delta.key else { return };
         let hash = hash_of((reported, &delta.route));
         if self.add_known(member, hash, delta).is_some() {

@@ -10,7 +10,8 @@ use borough_config::{Capabilities, Capability, Namespace, PodUid};
 
 use super::{
     MetricsStore,
-    failed_dials::{self, Caller},
+    failed_dials::{self, Caller, Dials},
+    holding::Holding,
     member::{MemberRecord, PodRecord},
     recording::Recording,
     shards::Shard,
@@ -27,11 +28,13 @@ const RECONNECTING_TIME: Duration = Duration::from_secs(60);
 pub(crate) struct ReportingPod {
     pub(crate) pod: PodUid,
     pub(crate) namespace: Namespace,
+    /// Its proxy is connected to this replica.
+    pub(crate) is_local: bool,
 }
 
 impl From<&Attested> for ReportingPod {
     fn from(pod: &Attested) -> Self {
-        Self { pod: pod.uid().clone(), namespace: pod.account().namespace.clone() }
+        Self { pod: pod.uid().clone(), namespace: pod.account().namespace.clone(), is_local: true }
     }
 }
 
@@ -46,7 +49,7 @@ pub(crate) struct Session<'a> {
 
 impl MetricsStore {
     pub(crate) fn connect(&self, reporter: impl Into<ReportingPod>, hello: &Hello) -> Session<'_> {
-        let ReportingPod { pod, namespace } = reporter.into();
+        let ReportingPod { pod, namespace, is_local } = reporter.into();
         let now = self.now();
         let shard = self.shards.get_or_add(&namespace);
         let mut member = shard.lock();
@@ -64,6 +67,7 @@ impl MetricsStore {
         }
         record.owes_reports = false;
         record.generation += 1;
+        record.is_local = is_local;
         record.known = KnownSeries::default();
         record.series.close_connections();
         let capabilities = Capabilities::of_proxy(&hello.capabilities);
@@ -103,39 +107,59 @@ impl Session<'_> {
         let is_reconnecting = !self.store.has_complete_snapshot.load(Ordering::SeqCst)
             && now < self.store.origin + RECONNECTING_TIME;
         member.prepare(directory.member(&self.namespace));
-        member.extend_coverage(at);
-        // A proxy repeats a report until it is acknowledged, so duplicates are dropped here.
-        let record = self.own_record(&mut member);
-        let Some(record) = record.filter(|record| report.sequence > record.last_sequence) else {
-            return true;
-        };
-        if report.sequence - record.last_sequence > 1
-            && !(record.last_sequence == 0 && is_reconnecting)
-        {
-            record.missed_at = Some(at);
-        }
-        record.last_sequence = report.sequence;
-        record.has_last_report |= report.is_last;
-        let entry = directory.pod_in(&self.namespace, &self.pod);
-        if let Some(entry) = entry {
-            record.observe(entry);
-            if let Some(zone) = directory.zone_of(&entry.pod) {
-                record.set_zone(zone);
-            }
-        }
-
+        let Some(record) = self.own_record(&mut member) else { return true };
+        let has_new_dials = record.note_dials(report.sequence);
+        let instance = record.instance;
+        let is_local = record.is_local;
         let recording =
             Recording { namespace: &self.namespace, pod: &self.pod, directory, at, now };
-        for delta in &report.series {
-            recording.add(&mut member, delta);
+        let mut dials = has_new_dials.then_some(Dials::Foreign);
+        match &mut member.holding {
+            Holding::Here => {
+                let is_new = recording.count(&mut member, report, is_reconnecting);
+                dials = is_new.then_some(if has_new_dials { Dials::All } else { Dials::Own });
+            }
+            Holding::Arriving(backlog) => backlog.push(&self.pod, instance, report, now),
+            Holding::Elsewhere if is_local => {
+                recording.count(&mut member, report, true);
+            }
+            Holding::Elsewhere => {}
         }
         drop(member);
-        if let Some(entry) = entry {
-            for delta in &report.series {
-                failed_dials::count(self.store, &Caller { entry, directory, at, now }, delta);
-            }
+        if let Some(dials) = dials {
+            self.count_dials(report, dials, directory, now);
         }
         true
+    }
+
+    /// For a report of which another replica has passed on only the failed dials.
+    pub(crate) fn record_dials(
+        &self,
+        report: &CounterReport,
+        directory: &Directory,
+        now: Duration,
+    ) {
+        let is_new = self
+            .own_record(&mut self.shard.lock())
+            .is_some_and(|record| record.note_dials(report.sequence));
+        if is_new {
+            self.count_dials(report, Dials::Foreign, directory, now);
+        }
+    }
+
+    fn count_dials(
+        &self,
+        report: &CounterReport,
+        dials: Dials,
+        directory: &Directory,
+        now: Duration,
+    ) {
+        if report.series.iter().any(failed_dials::has_any)
+            && let Some(entry) = directory.pod_in(&self.namespace, &self.pod)
+        {
+            let at = now.saturating_sub(Duration::from_millis(report.age_millis));
+            failed_dials::count(self.store, &Caller { entry, directory, at, now, dials }, report);
+        }
     }
 
     /// Returns the coverage as it is kept, bounded and safe to print.

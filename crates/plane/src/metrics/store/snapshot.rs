@@ -4,70 +4,29 @@
 //! first, and what it gives up is marked as lost.
 
 use std::{
-    collections::HashMap,
-    io::{self, Read, Write},
-    sync::{Arc, atomic::Ordering},
+    io::{self, Read},
+    sync::atomic::Ordering,
     time::Duration,
 };
 
 use borough_api::v1::{ShareResponse, StoredMetrics, share_response::Message};
 use borough_config::Namespace;
-use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
+use flate2::read::DeflateDecoder;
 use prost::Message as _;
 
 use super::{
     MetricsStore,
-    handover::{Extent, Handover, Part, member_message},
+    handover::Handover,
     intake::Intake,
+    packing::{Hosts, MAX_UNPACKED_BYTES, PLANS, Packer, Plan, pack},
 };
-use crate::{
-    directory::Directory,
-    metrics::{
-        key::Key,
-        losses::{Detail, Losses},
-        observer::Observer,
-        series::{self, ALWAYS, HOUR, MAX_WINDOW, Series},
-    },
-};
+use crate::directory::Directory;
 
 const VERSION: u32 = 1;
 /// Kubernetes refuses a Secret with more than 1 MiB of data. The rest is for the list of members.
 const ROOM: usize = 960 << 10;
-/// The most that one member takes before it is compressed.
-const MAX_UNPACKED_BYTES: usize = 16 << 20;
-const QUARTER_HOUR: Duration = Duration::from_secs(900);
-
-/// What is kept of a member's series. Each is tried in turn, until one fits. The names of hosts never
-/// cost the mesh's series any detail.
-const PLANS: [(Plan, Hosts); 9] = [
-    (Plan::ByPod, Hosts::Named),
-    (Plan::ByPod, Hosts::Merged),
-    (Plan::ByWorkload { peers: MAX_WINDOW, totals: MAX_WINDOW }, Hosts::Named),
-    (Plan::ByWorkload { peers: MAX_WINDOW, totals: MAX_WINDOW }, Hosts::Merged),
-    (Plan::ByWorkload { peers: HOUR, totals: MAX_WINDOW }, Hosts::Merged),
-    (Plan::ByWorkload { peers: Duration::ZERO, totals: MAX_WINDOW }, Hosts::Merged),
-    (Plan::ByWorkload { peers: Duration::ZERO, totals: HOUR }, Hosts::Merged),
-    (Plan::ByWorkload { peers: Duration::ZERO, totals: QUARTER_HOUR }, Hosts::Merged),
-    (Plan::Nothing, Hosts::Merged),
-];
-
-#[derive(Clone, Copy, PartialEq)]
-enum Hosts {
-    Named,
-    /// Each observer's calls outside the mesh are kept as one series.
-    Merged,
-}
-
-#[derive(Clone, Copy)]
-enum Plan {
-    ByPod,
-    /// How far back the far ends and routes are kept, and how far back any counts.
-    ByWorkload {
-        peers: Duration,
-        totals: Duration,
-    },
-    Nothing,
-}
+/// Stands in for the size of a member that other replicas hold.
+const TYPICAL_POD_BYTES: usize = 8 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SnapshotError {
@@ -84,13 +43,11 @@ struct Versioned {
     version: u32,
 }
 
-/// Compresses the messages of one member. Each method returns `None` once they no longer fit.
-struct Packer {
-    encoder: DeflateEncoder<Vec<u8>>,
-    share: usize,
-    unpacked: usize,
-    /// The time that ages count back from.
-    now: Duration,
+/// The replicas that hold the members which this one does not.
+#[async_trait::async_trait]
+pub(crate) trait OtherHolders: Sync {
+    /// Has one of them call [`MetricsStore::pack_for_writer`].
+    async fn pack(&self, member: &Namespace, room: usize, age: Duration) -> Option<Vec<u8>>;
 }
 
 /// Fails only for what a later release has stored.
@@ -112,44 +69,98 @@ impl MetricsStore {
         self.is_sealed.store(true, Ordering::SeqCst);
     }
 
-    /// It lets the plane serve between one pod and the next.
+    #[cfg(test)]
     pub(crate) async fn snapshot(&self) -> Vec<u8> {
         self.snapshot_within(ROOM).await
     }
 
-    pub(crate) async fn snapshot_within(&self, mut room: usize) -> Vec<u8> {
+    #[cfg(test)]
+    pub(crate) async fn snapshot_within(&self, room: usize) -> Vec<u8> {
+        self.pack_all(room, None).await
+    }
+
+    /// It lets the plane serve between one pod and the next. A member that no holder gives is stored as lost.
+    pub(crate) async fn snapshot_with(&self, others: Option<&dyn OtherHolders>) -> Vec<u8> {
+        self.pack_all(ROOM, others).await
+    }
+
+    /// One member's part of a snapshot that another replica began `age` ago. `None` if it is not held.
+    pub(crate) async fn pack_for_writer(
+        &self,
+        namespace: &Namespace,
+        room: usize,
+        age: Duration,
+    ) -> Option<Vec<u8>> {
+        let handover = self.handover();
+        if !self.holds(namespace) {
+            return None;
+        }
+        if self.shards.get(namespace).is_none() {
+            return Packer::new(usize::MAX, self.now()).finish();
+        }
+        let now = self.now().saturating_sub(age);
+        self.pack_member(&handover, namespace, room.min(ROOM), now, false).await
+    }
+
+    /// By the first plan that fits.
+    async fn pack_member(
+        &self,
+        handover: &Handover<'_>,
+        namespace: &Namespace,
+        share: usize,
+        now: Duration,
+        is_stopping: bool,
+    ) -> Option<Vec<u8>> {
+        let shard = self.shards.get(namespace)?;
+        let has_hosts = shard.lock().usage.hosts.series > 0;
+        // A plane that is stopping has no time for the plans that its last checkpoint found too large.
+        let mut too_large = if is_stopping { shard.lock().plans_too_large } else { 0 };
+        for (place, &(plan, hosts)) in PLANS.iter().enumerate().skip(too_large) {
+            // With no hosts, such a plan is the same as the next.
+            if hosts == Hosts::Named && !has_hosts {
+                continue;
+            }
+            if let Some(packed) = pack(handover, namespace, plan, hosts, share, now).await {
+                if !is_stopping {
+                    shard.lock().plans_too_large = too_large;
+                }
+                return Some(packed);
+            }
+            too_large = place + 1;
+        }
+        None
+    }
+
+    async fn pack_all(&self, mut room: usize, others: Option<&dyn OtherHolders>) -> Vec<u8> {
         let handover = self.handover();
         let now = self.now();
         let is_complete = self.is_sealed.load(Ordering::SeqCst);
         let members = self.shards.all().into_iter().filter_map(|(namespace, shard)| {
             let member = shard.lock();
-            member.uid.is_some().then(|| (member.usage, namespace))
+            let bytes = if member.is_held() {
+                member.usage.bytes + member.usage.hosts.bytes
+            } else {
+                member.pods.len() * TYPICAL_POD_BYTES
+            };
+            member.uid.is_some().then_some((bytes, namespace))
         });
         let mut by_size = Vec::from_iter(members);
         // The small ones come first, and leave what they do not need to the others.
-        by_size
-            .sort_by_key(|(usage, namespace)| (usage.bytes + usage.hosts.bytes, namespace.clone()));
+        by_size.sort();
         let mut members = Vec::new();
-        for (index, (usage, namespace)) in by_size.iter().enumerate() {
+        for (index, (_, namespace)) in by_size.iter().enumerate() {
             let share = room / (by_size.len() - index);
-            // A plane that is stopping has no time for the plans that its last checkpoint found too large.
-            let shard = self.shards.get(namespace).unwrap_or_default();
-            let mut too_large = if is_complete { shard.lock().plans_too_large } else { 0 };
-            for (place, &(plan, hosts)) in PLANS.iter().enumerate().skip(too_large) {
-                // With no hosts, such a plan is the same as the next.
-                if hosts == Hosts::Named && usage.hosts.series == 0 {
-                    continue;
-                }
-                if let Some(packed) = pack(&handover, namespace, plan, hosts, share, now).await {
-                    room = room.saturating_sub(packed.len());
-                    members.push(packed);
-                    break;
-                }
-                too_large = place + 1;
+            let mut packed = None;
+            if self.holds(namespace) {
+                packed = self.pack_member(&handover, namespace, share, now, is_complete).await;
+            } else if let Some(others) = others {
+                packed = others.pack(namespace, share, self.now() - now).await;
             }
-            if !is_complete {
-                shard.lock().plans_too_large = too_large.min(PLANS.len() - 1);
+            if packed.is_none() {
+                packed = pack(&handover, namespace, Plan::Nothing, Hosts::Merged, share, now).await;
             }
+            room = room.saturating_sub(packed.as_ref().map_or(0, Vec::len));
+            members.extend(packed);
         }
         let saved_at = (self.wall_origin + (now - self.origin)).as_millis() as u64;
         let coverage = Some(self.coverage(now));
@@ -162,6 +173,7 @@ impl MetricsStore {
         stored: &[u8],
         directory: &Directory,
     ) -> Result<(), SnapshotError> {
+        self.hold_all();
         let unpacked = self.unpack(stored, directory);
         if matches!(unpacked, Ok(true)) {
             self.has_complete_snapshot.store(true, Ordering::SeqCst);
@@ -197,142 +209,6 @@ impl MetricsStore {
         }
         intake.take(None, Message::Synced(coverage), false, directory);
         Ok(stored.is_complete)
-    }
-}
-
-/// `None` if the member takes more than `share` under this plan.
-async fn pack(
-    handover: &Handover<'_>,
-    namespace: &Namespace,
-    plan: Plan,
-    hosts: Hosts,
-    share: usize,
-    now: Duration,
-) -> Option<Vec<u8>> {
-    let (uid, mut losses) = handover.member(namespace)?;
-    let parts = handover.parts(namespace.clone(), move || now);
-    let parts =
-        parts.map(move |part| if hosts == Hosts::Merged { merge_hosts(part) } else { part });
-    match plan {
-        Plan::ByPod => {
-            let mut packer = Packer::new(share, now);
-            packer.add(String::new(), member_message(namespace, uid, &losses, now))?;
-            packer.add_parts(parts).await
-        }
-        Plan::ByWorkload { peers, totals } => {
-            let parts = by_workload(parts, peers, totals, &mut losses, now).await?;
-            let mut packer = Packer::new(share, now);
-            packer.add(String::new(), member_message(namespace, uid, &losses, now))?;
-            packer.add_parts(parts.into_iter()).await
-        }
-        Plan::Nothing => {
-            losses.note(Detail::Totals, now);
-            // This one message is always stored, or the member's metrics would pass for whole.
-            let mut packer = Packer::new(usize::MAX, now);
-            packer.add(String::new(), member_message(namespace, uid, &losses, now))?;
-            packer.finish()
-        }
-    }
-}
-
-fn merge_hosts(mut part: Part) -> Part {
-    let mut merged = None;
-    for (key, series) in part.series.extract_if(.., |(key, _)| key.is_outside()) {
-        let (_, sum) = merged.get_or_insert_with(|| (key.without_peer(), Series::default()));
-        sum.absorb(&series, ALWAYS);
-    }
-    part.series.extend(merged);
-    part
-}
-
-/// Merges all series under their workloads. Each pod keeps its record, with its sequence number.
-/// `None` as soon as there is far too much.
-async fn by_workload(
-    parts: impl Iterator<Item = Part>,
-    peers: Duration,
-    totals: Duration,
-    losses: &mut Losses,
-    now: Duration,
-) -> Option<Vec<Part>> {
-    let totals_from = series::window_start(totals, now);
-    let peers_from = if peers.is_zero() { Duration::MAX } else { series::window_start(peers, now) };
-    losses.note(Detail::Pods, now);
-    let mut kept = Vec::new();
-    let mut merged = HashMap::<Observer, HashMap<Key, Series>>::new();
-    let mut bytes = 0;
-    for mut part in parts {
-        let all = std::mem::take(&mut part.series);
-        if let Some(observer) = &part.observer {
-            let set = merged.entry(observer.without_pod()).or_default();
-            for (key, series) in all {
-                if series.starts_before(totals_from) {
-                    losses.note(Detail::Totals, totals_from);
-                }
-                if series.starts_before(peers_from) {
-                    losses.note(Detail::Peers, peers_from.min(now));
-                }
-                let coarse = (key.without_peer(), totals_from..peers_from);
-                let fine = (Key { peer: key.peer.without_pod(), ..key }, peers_from..Duration::MAX);
-                for (key, span) in [coarse, fine].into_iter().filter(|(_, span)| !span.is_empty()) {
-                    let key_bytes = key.bytes();
-                    let sum = set.entry(key).or_insert_with(|| {
-                        bytes += key_bytes;
-                        Series::default()
-                    });
-                    let before = sum.bytes();
-                    sum.absorb(&series, span);
-                    bytes += sum.bytes() - before;
-                }
-            }
-        }
-        if bytes > MAX_UNPACKED_BYTES {
-            return None;
-        }
-        if part.pod.is_some() {
-            kept.push(part);
-        }
-        tokio::task::yield_now().await;
-    }
-    kept.extend(merged.into_iter().map(|(observer, set)| Part {
-        pod: None,
-        observer: Some(Arc::new(observer)),
-        series: set.into_iter().filter(|(_, series)| !series.is_empty()).collect(),
-    }));
-    Some(kept)
-}
-
-impl Packer {
-    fn new(share: usize, now: Duration) -> Self {
-        Self {
-            encoder: DeflateEncoder::new(Vec::new(), Compression::default()),
-            share,
-            unpacked: 0,
-            now,
-        }
-    }
-
-    async fn add_parts(mut self, parts: impl Iterator<Item = Part>) -> Option<Vec<u8>> {
-        let now = self.now;
-        for part in parts {
-            for (pod_uid, message) in part.into_messages(Extent::Everything, move || now) {
-                self.add(pod_uid, message)?;
-            }
-            tokio::task::yield_now().await;
-        }
-        self.finish()
-    }
-
-    fn add(&mut self, pod_uid: String, message: Message) -> Option<()> {
-        let bytes =
-            ShareResponse { pod_uid, message: Some(message) }.encode_length_delimited_to_vec();
-        self.unpacked += bytes.len();
-        self.encoder.write_all(&bytes).ok()?;
-        (self.unpacked <= MAX_UNPACKED_BYTES && self.encoder.get_ref().len() <= self.share)
-            .then_some(())
-    }
-
-    fn finish(self) -> Option<Vec<u8>> {
-        self.encoder.finish().ok().filter(|packed| packed.len() <= self.share)
     }
 }
 

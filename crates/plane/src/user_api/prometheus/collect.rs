@@ -1,12 +1,13 @@
 //! Collects the metrics of the namespaces that a scrape has permits for.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use borough_api::{
     hosts::{OTHER_HOSTS, host_and_port},
     v1::{Direction, RouteLabel, document_status::State},
 };
 use borough_config::{Right, VERSION};
+use tokio::time::{Instant, timeout_at};
 
 use super::{MetricsApi, families::*};
 use crate::{
@@ -15,12 +16,16 @@ use crate::{
     controller_status::ControllerStatus,
     directory::Directory,
     metrics::totals::{Flow, FlowCounters},
+    queries::MemberTotals,
     scheduler::{Limit, Party, Work},
     status::Reporter,
     user_api::limits,
 };
 
-pub(super) fn collect(api: &MetricsApi, granted: &StatPermits) -> Scrape {
+/// For all the members that other replicas hold. A scraper usually waits for 10 seconds.
+const ASKING_TIME_LIMIT: Duration = Duration::from_secs(5);
+
+pub(super) async fn collect(api: &MetricsApi, granted: &StatPermits) -> Scrape {
     let directory = api.directory.current();
     let mut scraped = Scrape::default();
     scraped.put(BUILD, &[("version", VERSION)], 1);
@@ -36,29 +41,43 @@ pub(super) fn collect(api: &MetricsApi, granted: &StatPermits) -> Scrape {
     let mut without_routes = 0;
     let mut without_flows = 0;
     let mut without_hosts = 0;
+    let deadline = Instant::now() + ASKING_TIME_LIMIT;
     for permit in &granted.permits {
-        let flows = api.store.totals(permit, &directory);
+        of_member(&mut scraped, api, permit, &directory);
+        if *permit.namespace() == api.config.plane.namespace {
+            of_plane(&mut scraped, api, &directory);
+        }
+        let Ok(Ok(MemberTotals { holder, flows, hosts })) =
+            timeout_at(deadline, api.queries.totals(permit)).await
+        else {
+            without_flows += 1;
+            continue;
+        };
+        // Each holder counts from its own start, so the series are marked with the one that has counted.
+        let replica = api.config.plane.ordinal_of(holder.as_ref().unwrap_or(&api.config.replica));
+        let marked = |mut labels: Labels| {
+            let replica = replica.filter(|ordinal| *ordinal > 0);
+            labels.extend(replica.map(|ordinal| ("replica", ordinal.to_string())));
+            labels
+        };
         let mut of_flows = Vec::new();
         let mut of_routes = Vec::new();
         for (flow, FlowCounters { all, routes }) in flows {
             let labels = labels(permit, flow);
             for (route, counters) in routes {
-                of_routes.push((route_labels(&labels, &route), counters));
+                of_routes.push((marked(route_labels(&labels, &route)), counters));
             }
-            of_flows.push((labels, all));
+            of_flows.push((marked(labels), all));
         }
         without_flows += scraped.put_flows(of_flows);
         if !scraped.put_routes(of_routes) {
             without_routes += 1;
         }
-        let hosts = api.store.host_totals(permit, &directory).into_iter();
-        let hosts = hosts.map(|(flow, counters)| (host_labels(permit, &flow), counters.all));
+        let hosts = hosts.into_iter();
+        let hosts =
+            hosts.map(|(flow, counters)| (marked(host_labels(permit, &flow)), counters.all));
         if !scraped.put_hosts(hosts.collect()) {
             without_hosts += 1;
-        }
-        of_member(&mut scraped, api, permit, &directory);
-        if *permit.namespace() == api.config.plane.namespace {
-            of_plane(&mut scraped, api, &directory);
         }
     }
     scraped.put(MISSING, &[], (granted.undecided + without_flows) as u64);

@@ -239,14 +239,12 @@ impl Scrape {
         true
     }
 
-    /// Labels every counter with the replica. Each replica counts from its own start, so a scraper
-    /// that reaches another must see new series.
+    /// Labels the counters that are not of flows, routes or hosts with the replica. Each replica counts
+    /// from its own start, so a scraper that reaches another must see new series.
     pub(super) fn mark_counters(&mut self, replica: u32) {
         let counters = self.samples.iter_mut().filter(|(family, _)| family.is_counter);
         let labels = counters.flat_map(|(_, samples)| samples).map(|(labels, _)| labels);
-        let flows = self.flows.iter_mut().flat_map(|(_, flows)| flows);
-        let rows = flows.chain(&mut self.routes).chain(&mut self.hosts);
-        for labels in labels.chain(rows.map(|(labels, _)| labels)) {
+        for labels in labels {
             labels.push(("replica", replica.to_string()));
         }
     }
@@ -568,7 +566,6 @@ mod tests {
         let without_routes = text_of(Scrape::default()).len();
         let mut scrape = Scrape::default();
         assert!(scrape.put_routes(routes(3, &"\"".repeat(500))));
-        scrape.mark_counters(1);
         let charged = scrape.route_bytes;
         assert!(text_of(scrape).len() - without_routes <= charged);
     }
