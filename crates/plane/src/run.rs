@@ -262,6 +262,7 @@ async fn serve(
         scheduler: wiring.scheduler.clone(),
     });
 
+    let holders = replication.holders.clone();
     let caught_up = Notify::new();
     let listen = async {
         let _ = tokio::time::timeout(replication::CATCH_UP_TIME_LIMIT, caught_up.notified()).await;
@@ -270,7 +271,7 @@ async fn serve(
         let cores = cores_in_use();
         tracing::info!(plane = %config.plane, trust_domain = %config.trust_domain, cores, "ready");
         let checkpoints = async {
-            let keep_stored = archive.keep_stored(&directory, election, status);
+            let keep_stored = archive.keep_stored(&directory, election, status, &*holders);
             lifecycle.stopping.run_until_cancelled(keep_stored).await;
             std::future::pending().await
         };

@@ -11,7 +11,7 @@ use std::{
 use borough_api::{statuses::Status, v1::Direction};
 use borough_config::{Namespace, PodUid};
 
-use super::{MemberRecord, MetricsStore};
+use super::MetricsStore;
 use crate::{
     directory::Directory,
     metrics::{
@@ -75,6 +75,11 @@ impl CanaryMeter {
         canary: &Canary<'_>,
         max_age: Duration,
     ) -> Calls {
+        // The member's history is on its way, and must not pass for new calls.
+        if !store.holds(canary.namespace) {
+            self.seen = None;
+            return Calls::default();
+        }
         let start = series::window_start(max_age.min(LOOKBACK), store.now());
         let slots = store.canary_slots(directory, canary, start);
         let Some(seen) = &mut self.seen else {
@@ -102,10 +107,12 @@ impl MetricsStore {
         lookback: Duration,
     ) -> bool {
         let start = self.now().saturating_sub(lookback);
-        let state = self.state.lock();
-        state.known_since(namespace) > start
-            || state.lost_since(namespace, start).is_some()
-            || state.unheard(directory, directory.pods_in(namespace), start) > 0
+        self.with_member(namespace, |member| {
+            !member.is_held()
+                || self.known_since(member) > start
+                || self.lost_since(member, start).is_some()
+                || member.unheard(directory, directory.pods_in(namespace), start) > 0
+        })
     }
 
     fn canary_slots(
@@ -114,9 +121,10 @@ impl MetricsStore {
         canary: &Canary<'_>,
         start: Duration,
     ) -> BTreeMap<Duration, Calls> {
-        let state = self.state.lock();
-        let sets =
-            state.member(canary.namespace, directory).into_iter().flat_map(MemberRecord::sets);
+        let shard = self.shards.get(canary.namespace).unwrap_or_default();
+        let member = shard.lock();
+        let is_current = member.is_of(directory.member(canary.namespace));
+        let sets = member.sets().filter(|_| is_current);
         let mut slots = BTreeMap::<Duration, Slot>::new();
         for (observer, set) in sets {
             for (key, series) in set.iter().filter(|(_, series)| series.last_active >= start) {
@@ -124,7 +132,7 @@ impl MetricsStore {
                 if !is_unsent && !canary.is_called_in(&observer.end, key) {
                     continue;
                 }
-                for (slot, counters) in series.slots().filter(|(slot, _)| *slot >= start) {
+                for (slot, counters) in series.slots(start) {
                     let slot = slots.entry(slot).or_default();
                     if is_unsent {
                         slot.unsent = slot.unsent.saturating_add(counters.failures);

@@ -5,17 +5,17 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use borough_api::v1::{Direction, SeriesDelta, SeriesKey, TcpFigures};
+use borough_api::v1::{CounterReport, Direction, SeriesDelta, SeriesKey, TcpFigures};
 use borough_config::{Namespace, PodUid, ServiceKey};
 use borough_pki::SpiffeId;
 
 use super::{
-    State,
+    MetricsStore,
     member::{ForeignDials, MemberRecord, PodRecord},
 };
 use crate::{
     directory::{Directory, PodEntry},
-    metrics::{call_end::CallEnd, key::Key, observer::Observer, series::Counters},
+    metrics::{call_end::CallEnd, hashed::Hashed, key::Key, observer::Observer, series::Counters},
 };
 
 /// How long after a proxy has come back the reports of its outage can still arrive.
@@ -31,23 +31,43 @@ pub(super) struct Caller<'a> {
     pub(super) directory: &'a Directory,
     pub(super) at: Duration,
     pub(super) now: Duration,
+    pub(super) dials: Dials,
 }
 
-pub(super) fn count(state: &mut State, caller: &Caller<'_>, delta: &SeriesDelta) {
+/// Which of the caller's dials are still to be counted.
+#[derive(Clone, Copy)]
+pub(super) enum Dials {
+    All,
+    /// Those of its own member's pods and Services.
+    Own,
+    Foreign,
+}
+
+pub(crate) fn has_any(delta: &SeriesDelta) -> bool {
+    delta.dials_unanswered > 0 || delta.connections_failed > 0
+}
+
+pub(super) fn count(store: &MetricsStore, caller: &Caller<'_>, report: &CounterReport) {
+    for delta in report.series.iter().filter(|delta| has_any(delta)) {
+        count_delta(store, caller, delta);
+    }
+}
+
+fn count_delta(store: &MetricsStore, caller: &Caller<'_>, delta: &SeriesDelta) {
     let is_in_mesh =
         |key: &&SeriesKey| key.direction() == Direction::Outbound && key.outside.is_none();
     let Some(dialled) = delta.key.as_ref().filter(is_in_mesh) else { return };
     if delta.dials_unanswered > 0 {
-        count_for_pod(state, caller, dialled, delta.dials_unanswered);
+        count_for_pod(store, caller, dialled, delta.dials_unanswered);
     }
     let found_no_endpoint = dialled.peer_pod_uid.is_empty() && dialled.peer_address.is_empty();
     if delta.connections_failed > 0 && found_no_endpoint {
-        count_for_service(state, caller, &dialled.service, delta.connections_failed);
+        count_for_service(store, caller, &dialled.service, delta.connections_failed);
     }
 }
 
 fn count_for_pod(
-    state: &mut State,
+    store: &MetricsStore,
     caller: &Caller<'_>,
     dialled: &SeriesKey,
     dials: u64,
@@ -55,10 +75,12 @@ fn count_for_pod(
     let directory = caller.directory;
     let identity: SpiffeId =
         dialled.peer_spiffe_id.parse().ok().filter(|id| directory.is_ours(id))?;
-    let namespace = identity.namespace()?;
+    let namespace = identity.namespace().filter(|namespace| caller.counts_for(namespace))?;
     let pod: PodUid = dialled.peer_pod_uid.parse().ok()?;
     let entry = directory.pod_in(namespace, &pod).filter(|entry| entry.identity.is_some());
-    let member = state.member_mut(namespace, directory);
+    let shard = store.shards.get_or_add(namespace);
+    let mut member = shard.lock();
+    member.prepare(directory.member(namespace));
     if let Some(entry) = entry {
         member.pods.entry(pod.clone()).or_default().observe(entry);
     }
@@ -71,16 +93,21 @@ fn count_for_pod(
         entry.filter(|entry| directory.expects_reports(entry))?;
         caller.at.max(down_since(record, caller.now)?)
     };
+    // The caller's allowance is in another member's record.
+    drop(member);
 
     let service = if observer.is_behind(&dialled.service) { dialled.service.as_str() } else { "" };
     let key = caller.key_in(namespace, service);
-    let counters = failed(caller.believed(state, namespace, dials)?);
-    let member = state.member_mut(namespace, directory);
+    let counters = failed(caller.believed(store, namespace, dials)?);
+    let member = &mut *shard.lock();
+    if !member.is_held() {
+        return None;
+    }
     let record = member.pods.get_mut(&pod)?;
     if let Some(workload) = &observer.end.workload {
         member.totals.add(workload, &key, &counters, caller.now);
     }
-    record.series.add(key, &counters, None, at, &mut member.usage);
+    record.series.add(Hashed::new(key), &counters, None, at, &mut member.usage);
     Some(())
 }
 
@@ -96,13 +123,16 @@ fn down_since(record: &PodRecord, now: Duration) -> Option<Duration> {
 }
 
 fn count_for_service(
-    state: &mut State,
+    store: &MetricsStore,
     caller: &Caller<'_>,
     service: &str,
     dials: u64,
 ) -> Option<()> {
     let directory = caller.directory;
     let namespace: Namespace = ServiceKey::split(service)?.namespace.parse().ok()?;
+    if !caller.counts_for(&namespace) {
+        return None;
+    }
     let has_endpoints = !directory.member(&namespace)?.catalog.0.get(service)?.endpoints.is_empty();
     let at = if caller.is_in(&namespace) {
         caller.at
@@ -110,8 +140,13 @@ fn count_for_service(
         (!has_endpoints).then(|| caller.at.max(caller.now.saturating_sub(REPORT_DELAY)))?
     };
 
-    let counters = failed(caller.believed(state, &namespace, dials)?);
-    let member = state.member_mut(&namespace, directory);
+    let counters = failed(caller.believed(store, &namespace, dials)?);
+    let shard = store.shards.get_or_add(&namespace);
+    let member = &mut *shard.lock();
+    member.prepare(directory.member(&namespace));
+    if !member.is_held() {
+        return None;
+    }
     if !member.behind_services.contains_key(service) {
         let of_service = || Observer {
             services: vec![service.to_owned()],
@@ -127,7 +162,7 @@ fn count_for_service(
         member.totals.add(workload, &key, &counters, caller.now);
     }
     let (set, usage) = member.retired_set(observer, &namespace, caller.now);
-    set.add(key, &counters, None, at, usage);
+    set.add(Hashed::new(key), &counters, None, at, usage);
     Some(())
 }
 
@@ -161,13 +196,23 @@ impl Caller<'_> {
         self.entry.pod.account.namespace == *namespace
     }
 
+    fn counts_for(&self, namespace: &Namespace) -> bool {
+        match self.dials {
+            Dials::All => true,
+            Dials::Own => self.is_in(namespace),
+            Dials::Foreign => !self.is_in(namespace),
+        }
+    }
+
     /// How many of these dials count for `namespace`. `None` once the caller has used up this second.
-    fn believed(&self, state: &mut State, namespace: &Namespace, dials: u64) -> Option<u64> {
+    fn believed(&self, store: &MetricsStore, namespace: &Namespace, dials: u64) -> Option<u64> {
         if self.is_in(namespace) {
             return Some(dials);
         }
         let pod = &self.entry.pod;
-        let own = state.members.get_mut(&pod.account.namespace)?.pods.get_mut(&pod.uid)?;
+        let shard = store.shards.get(&pod.account.namespace)?;
+        let mut member = shard.lock();
+        let own = member.pods.get_mut(&pod.uid)?;
         let second = self.now.as_secs();
         if own.foreign_dials.second != second {
             own.foreign_dials = ForeignDials { second, count: 0 };

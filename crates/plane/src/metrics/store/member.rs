@@ -3,12 +3,17 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use borough_api::v1::ProxyHealth;
+use borough_cluster::model::Workload;
 use borough_config::{Namespace, PodUid};
 
-use super::series_set::{MAX_BYTES_PER_MEMBER, SeriesSet, Usage};
+use super::{
+    holding::Holding,
+    series_set::{MAX_BYTES_PER_MEMBER, SeriesSet, Usage},
+};
 use crate::{
-    directory::{Member, PodEntry},
+    directory::{Directory, Member, PodEntry},
     metrics::{
+        known_series::KnownSeries,
         losses::{Detail, Losses},
         observer::Observer,
         totals::Totals,
@@ -20,6 +25,7 @@ pub(super) struct MemberRecord {
     /// The UID of the namespace that the metrics are about, which is empty for the plane's own. It is
     /// `None` while that is not a member here: another replica can pass its reports on a moment earlier.
     pub(super) uid: Option<String>,
+    pub(super) holding: Holding,
     pub(super) pods: HashMap<PodUid, PodRecord>,
     /// The series that belong to no pod: those of deleted pods, merged by workload, and the dials of
     /// Services that had no ready endpoint.
@@ -54,6 +60,8 @@ pub(super) struct PodRecord {
     /// The zone that the pod was last known to be in. It stays when the pod is deleted.
     pub(super) zone: Option<String>,
     pub(super) series: SeriesSet,
+    /// It holds only for the present `observer` and `zone`.
+    pub(super) known: KnownSeries,
     pub(super) instance: u64,
     pub(super) last_sequence: u64,
     /// The last few other starts of its proxy, each with its last sequence number.
@@ -67,6 +75,8 @@ pub(super) struct PodRecord {
     pub(super) has_last_report: bool,
     /// Counts the proxy's streams. A new one can open before the old one is seen to be dead.
     pub(super) generation: u64,
+    /// The latest of those streams is to this replica.
+    pub(super) is_local: bool,
     /// When the proxy's last stream ended, and when the next one opened.
     pub(super) left_at: Option<Duration>,
     pub(super) returned_at: Option<Duration>,
@@ -75,6 +85,9 @@ pub(super) struct PodRecord {
     /// A handover has filled `series`, so no other may.
     pub(super) has_taken_slots: bool,
     pub(super) foreign_dials: ForeignDials,
+    /// The instance and the sequence number of the last report whose failed dials were looked at for other
+    /// members. A replica counts those whether or not it holds the caller's member.
+    pub(super) last_dials: (u64, u64),
     pub(super) health: ProxyHealth,
 }
 
@@ -94,6 +107,39 @@ impl MemberRecord {
         pods.chain(&self.retired)
     }
 
+    pub(super) fn is_held(&self) -> bool {
+        matches!(self.holding, Holding::Here)
+    }
+
+    /// False if the record is of an earlier namespace of that name.
+    pub(super) fn is_of(&self, member: Option<&Member>) -> bool {
+        member.is_some_and(|member| self.uid.as_ref() == Some(&member.namespace_uid))
+    }
+
+    /// Comes before adding to the record, and drops what it held of an earlier namespace of that name.
+    /// A directory that lacks the member may only be older than another thread's, so that drops nothing.
+    pub(super) fn prepare(&mut self, member: Option<&Member>) {
+        if member.is_some() {
+            self.follow(member);
+        }
+    }
+
+    /// How many of these pods' proxies should be connected and are not, or have missed a report `since`.
+    pub(super) fn unheard<'a>(
+        &self,
+        directory: &Directory,
+        pods: impl Iterator<Item = &'a PodEntry>,
+        since: Duration,
+    ) -> u32 {
+        let is_unheard = |entry: &&PodEntry| {
+            let record = self.pods.get(&entry.pod.uid);
+            (!record.is_some_and(|record| record.health.connected)
+                && directory.expects_reports(entry))
+                || record.is_some_and(|record| record.missed_at.is_some_and(|at| at >= since))
+        };
+        pods.filter(is_unheard).count() as u32
+    }
+
     /// Forgets everything if the namespace has left, or another has taken its name.
     pub(super) fn follow(&mut self, member: Option<&Member>) {
         let uid = member.map(|member| &member.namespace_uid);
@@ -107,6 +153,7 @@ impl MemberRecord {
             for record in pods.values_mut() {
                 record.observer = None;
                 record.series = SeriesSet::default();
+                record.known = KnownSeries::default();
             }
             self.pods = pods;
             self.dropped_uid = Some(dropped_uid);
@@ -148,6 +195,16 @@ impl PodRecord {
         self.last_sequence = last_sequence;
     }
 
+    /// Returns whether the report's failed dials are new to the other members.
+    pub(super) fn note_dials(&mut self, sequence: u64) -> bool {
+        let (instance, last) = self.last_dials;
+        let is_new = instance != self.instance || sequence > last;
+        if is_new {
+            self.last_dials = (self.instance, sequence);
+        }
+        is_new
+    }
+
     pub(super) fn observe(&mut self, entry: &PodEntry) {
         self.gone_at = None;
         let is_current = |observer: &Arc<Observer>| {
@@ -156,6 +213,18 @@ impl PodRecord {
         };
         if !self.observer.as_ref().is_some_and(is_current) {
             self.observer = Some(Arc::new(Observer::of(entry)));
+            self.known = KnownSeries::default();
+        }
+    }
+
+    pub(super) fn workload(&self) -> Option<&Workload> {
+        self.observer.as_ref()?.end.workload.as_ref()
+    }
+
+    pub(super) fn set_zone(&mut self, zone: &str) {
+        if self.zone.as_deref() != Some(zone) {
+            self.zone = Some(zone.to_owned());
+            self.known = KnownSeries::default();
         }
     }
 }
