@@ -27,6 +27,7 @@ mod hosts;
 mod http2;
 mod http2_heads;
 mod ingress;
+mod kept_connections;
 mod key_exchange;
 mod lasting_metrics;
 mod launcher;

@@ -4,6 +4,7 @@ mod attempts;
 mod balancer;
 mod host;
 mod load;
+mod reuse;
 mod settings;
 mod tier;
 
@@ -11,5 +12,6 @@ pub(crate) use self::{
     attempts::{Attempts, MAX_REPLAY_BYTES, Outcome},
     balancer::{Balancer, Balancers, NO_ENDPOINT_MESSAGE, Rank, better_of},
     host::Host,
+    reuse::{KEEP_TIME, Purpose},
     settings::Settings,
 };

@@ -61,6 +61,12 @@ async fn end(mut connection: Box<Connection<'_>>, next: Next) -> io::Result<Serv
         Next::Reset(kind) => return Err(kind.into()),
         Next::Opaque { websocket } => return Ok(hand_over(*connection, websocket)),
         Next::Close => close(*connection).await,
+        Next::ClientDone => {
+            // The client has no more to send, so its socket can be dropped with no wait for its end.
+            if !connection.keep_upstream() || !connection.to_server.held().is_empty() {
+                close(*connection).await;
+            }
+        }
         Next::CloseUnprocessed => {
             if connection.client_resends() {
                 write_last(&mut connection, UNPROCESSED).await?;

@@ -217,6 +217,12 @@ impl ConnectionMetrics {
         }
     }
 
+    /// Counts a connection of the app that takes the place of one which has closed.
+    pub(crate) fn count_reuse(&self) {
+        self.series.connection_opened();
+        self.series.connection_closed();
+    }
+
     pub(crate) fn count_refusal(&self, refusal: Refusal) {
         self.series.refused(refusal);
     }

@@ -178,6 +178,9 @@ async fn first_server(router: &Router, is_routed: bool) -> io::Result<Server> {
     if is_routed && !router.own.balancer.may_speak_first() {
         return Ok(Server::Pending(None));
     }
+    if router.own.has_kept_connection() {
+        return Ok(Server::Kept);
+    }
     let half_timeout = router.settings().timeout().map(|timeout| timeout / 2);
     let patience = half_timeout.into_iter().chain(is_routed.then_some(ROUTED_DIAL_WAIT)).min();
     let mut dialling = router.own.clone().dial_first();
@@ -232,6 +235,10 @@ impl Connector {
         Ok(Upstream::tunnelled(session, admitted, metrics.opened(self.series_key(Some(host)))))
     }
 
+    fn pool_key(&self) -> PoolKey {
+        (self.balancer.destination.clone(), self.is_ipv6)
+    }
+
     fn service(&self) -> Option<ServiceKey<'_>> {
         let key = ServiceKey::split(self.balancer.destination.service());
         key.filter(|key| key.name != ServiceKey::EVERY_POD)
@@ -267,8 +274,12 @@ impl Connect for Connector {
         self.outbound.dialer(destination, self.is_ipv6)
     }
 
+    fn existing_pool(&self) -> Option<Arc<Pool>> {
+        self.outbound.pools.lock().get(&self.pool_key())?.upgrade()
+    }
+
     fn pool(&self) -> Arc<Pool> {
-        let key = (self.balancer.destination.clone(), self.is_ipv6);
+        let key = self.pool_key();
         let mut pools = self.outbound.pools.lock();
         if let Some(pool) = pools.get(&key).and_then(Weak::upgrade) {
             return pool;

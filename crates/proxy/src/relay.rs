@@ -15,6 +15,7 @@ use tokio::{io::AsyncReadExt, time::timeout};
 
 use self::detect::Opening;
 use crate::{
+    balance::KEEP_TIME,
     client_id::Watch,
     enforce::PolicyCheck,
     http1::{self, Served},
@@ -46,6 +47,9 @@ pub(crate) enum Server {
     /// The dial is slow, or has not begun because the port's routes may lead elsewhere. A request does
     /// not wait for it.
     Pending(Option<Dialling>),
+    /// Nothing is dialled, as a connection that an earlier client has just left is still open. That shows
+    /// that there is a server, and that it does not speak first.
+    Kept,
     /// A Policy refuses all that the caller could send, so the app is not dialled.
     Denied {
         is_opaque: bool,
@@ -79,6 +83,10 @@ async fn choose(client: &mut dyn Stream, plan: Plan) -> io::Result<Carrying<'_>>
     let mut upstream = match plan.server {
         Server::Connected(upstream) => upstream,
         Server::Denied { is_opaque } => return Ok(Box::pin(deny(client, handler, is_opaque))),
+        Server::Kept => match dial_unless_http1(client, &handler, &mut opening).await? {
+            Some(upstream) => upstream,
+            None => return Ok(carry(client, handler, None, opening)),
+        },
         Server::Pending(dialling) => {
             match dial_unless_http(client, &handler, dialling, &mut opening).await? {
                 Some(upstream) => upstream,
@@ -106,6 +114,19 @@ async fn choose(client: &mut dyn Stream, plan: Plan) -> io::Result<Carrying<'_>>
     opening.must_find_http2 = handler.is_limited();
     opening.detect(client, Some(&mut upstream)).await?;
     Ok(carry(client, handler, Some(upstream), opening))
+}
+
+/// `None` if the client begins with a request of HTTP/1 while a kept connection could still take it.
+async fn dial_unless_http1(
+    client: &mut dyn Stream,
+    handler: &Handler,
+    opening: &mut Opening,
+) -> io::Result<Option<Upstream>> {
+    let router = handler.router.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+    if timeout(KEEP_TIME, opening.read_request_line(client)).await.unwrap_or(Ok(false))? {
+        return Ok(None);
+    }
+    router.own.clone().dial_first().await.map(Some)
 }
 
 /// Returns the Service's own upstream, or `None` if the client speaks HTTP before there is one. Each

@@ -2,6 +2,7 @@
 
 mod connection;
 mod dialer;
+mod kept;
 mod pool;
 
 pub(crate) use self::{

@@ -9,7 +9,7 @@ use arc_swap::{ArcSwap, Guard};
 use borough_api::v1::Endpoint;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{load::Load, tier::Tier};
+use super::{load::Load, reuse::Reuse, tier::Tier};
 use crate::view::Destination;
 
 pub(crate) struct Host {
@@ -22,6 +22,7 @@ pub(crate) struct Host {
     pub(crate) fallback: Option<Arc<Destination>>,
     tier: AtomicU8,
     load: Mutex<Load>,
+    reuse: Mutex<Reuse>,
     is_gone: AtomicBool,
 }
 
@@ -39,6 +40,7 @@ impl Host {
             fallback,
             tier: Tier::PREFERRED.0.into(),
             load: Mutex::default(),
+            reuse: Mutex::default(),
             is_gone: false.into(),
         })
     }
@@ -49,6 +51,10 @@ impl Host {
 
     pub(crate) fn load(&self) -> MutexGuard<'_, Load> {
         self.load.lock()
+    }
+
+    pub(crate) fn reuse(&self) -> MutexGuard<'_, Reuse> {
+        self.reuse.lock()
     }
 
     /// Whether it has left its Service.

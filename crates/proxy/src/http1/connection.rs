@@ -30,6 +30,9 @@ pub(crate) struct Connection<'a> {
     pub(super) is_pinned: bool,
     /// Set once the client has been told that the connection ends. No route leads it elsewhere then.
     pub(super) is_closing: bool,
+    /// Whether the present request, or else the last, could be sent twice. Only such a one goes on a
+    /// connection that an earlier client has left, as its server may close that at any moment.
+    pub(super) is_repeatable: bool,
     /// When the proxy answered the last request itself, if it did.
     pub(super) local_reply_at: Option<Instant>,
     pub(super) alarm: Pin<Box<Sleep>>,
@@ -38,6 +41,9 @@ pub(crate) struct Connection<'a> {
 /// What becomes of a connection that takes no more requests.
 pub(super) enum Next {
     Close,
+    /// The client has closed between two requests, or has asked to and has its response. The server has
+    /// heard of neither.
+    ClientDone,
     /// The server has closed, and has seen nothing of any request that the client has sent since its
     /// last response.
     CloseUnprocessed,
@@ -73,6 +79,7 @@ impl<'a> Connection<'a> {
             has_switched: false,
             is_pinned: false,
             is_closing: false,
+            is_repeatable: false,
             local_reply_at: None,
             alarm: Box::pin(sleep(IDLE_LIMIT)),
         })
@@ -144,6 +151,17 @@ impl<'a> Connection<'a> {
         }
     }
 
+    /// Offers the upstream to the app's next connection, and returns whether it is kept for that.
+    pub(super) fn keep_upstream(&mut self) -> bool {
+        let is_clean = self.is_repeatable && !self.is_pinned && self.to_client.held().is_empty();
+        let is_wanted =
+            |upstream: &mut Upstream| upstream.idle_since.is_some() && upstream.is_worth_keeping();
+        let Some(dialer) = self.dialer.as_ref().filter(|_| is_clean) else { return false };
+        let Some(upstream) = self.upstream.take_if(is_wanted) else { return false };
+        self.upstream = dialer.pool().keep(upstream);
+        self.upstream.is_none()
+    }
+
     /// Leaves the present upstream if it is another backend's.
     fn turn_to(&mut self, dialer: &Arc<Dialer>) {
         if self.dialer.as_ref().is_some_and(|present| !Arc::ptr_eq(present, dialer)) {
@@ -190,7 +208,8 @@ impl<'a> Connection<'a> {
                 return Ok(());
             }
             // The pool's other connections may be just as near their servers' idle timeouts.
-            let pooled = (!attempts.has_resent()).then(|| dialer.pool().take(&host)).flatten();
+            let pooled =
+                (!attempts.has_resent()).then(|| self.take_pooled(dialer, &host)).flatten();
             let upstream = match pooled {
                 Some(upstream) => Ok(upstream),
                 // Boxed, so that a request does not carry the size of a handshake.
@@ -207,6 +226,12 @@ impl<'a> Connection<'a> {
             }
         }
         Err(Failure::Local(LocalReply::of_failed_dial(&search.give_up())))
+    }
+
+    fn take_pooled(&self, dialer: &Dialer, host: &Arc<Host>) -> Option<Upstream> {
+        let pool = dialer.pool();
+        let may_inherit = self.is_repeatable && self.upstream.is_none();
+        may_inherit.then(|| pool.take_kept(host)).flatten().or_else(|| pool.take(host))
     }
 
     fn has_lost_fallback(&self) -> bool {

@@ -28,10 +28,26 @@ pub(super) fn change(head: &[u8], changes: &HeaderChanges) -> Vec<u8> {
     replace(head, &names, &added)
 }
 
+/// A copy of a whole head which says that its connection closes. Other options of `Connection` stay.
+pub(super) fn announce_close(head: &[u8]) -> Vec<u8> {
+    let mut line = b"Connection: close".to_vec();
+    let options = values(head, "connection").flat_map(|list| list.split(|&byte| byte == b','));
+    for option in options.map(<[u8]>::trim_ascii) {
+        let replaced = [&b""[..], b"close", b"keep-alive"];
+        if !replaced.iter().any(|replaced| option.eq_ignore_ascii_case(replaced)) {
+            line.extend(b", ");
+            line.extend(option);
+        }
+    }
+    line.extend(b"\r\n");
+    replace(head, &["connection", "keep-alive"], &line)
+}
+
 /// A copy of a whole head without the headers of these names, and with `added` as its last lines.
 pub(super) fn replace(head: &[u8], names: &[&str], added: &[u8]) -> Vec<u8> {
     let (first_line, headers) = split_first_line(head);
-    let mut edited = first_line.to_vec();
+    let mut edited = Vec::with_capacity(head.len() + added.len());
+    edited.extend(first_line);
     let mut is_removed = false;
     for line in lines(headers) {
         if is_blank(line) {

@@ -40,6 +40,8 @@ struct Http1Exchange<'a, 'b> {
     /// How many bytes the client sent for the head.
     head_length: usize,
     pins_connection: bool,
+    /// Set if the client has asked to close, and the server is not told. The proxy then closes in its place.
+    hides_close: bool,
     tee: Tee,
     /// What the client has yet to send of the request's body.
     upload: Body,
@@ -67,6 +69,7 @@ pub(super) async fn run(connection: &mut Connection<'_>, mut head: request::Head
     // The parsed head is a copy, with one more of its target. A small one is part of a connection's cost.
     let _copy = (head.received_length > SMALL_HEAD)
         .then(|| handler.account.charge(2 * head.received_length));
+    connection.is_repeatable = head.is_repeatable;
     let mut exchange = Http1Exchange::new(connection, &head);
     // This comes before the pipeline, so that a rate limit counts only the request's second arrival.
     if exchange.should_turn_away() {
@@ -88,8 +91,10 @@ async fn run_mirror(head: request::Head, body: MirroredBody, handler: Handler) {
     let mut connection =
         Connection::new(&mut client, &handler, None, head.bytes().to_vec(), Vec::new());
     connection.to_server.start_recording(MAX_REPLAY_BYTES);
-    if run(&mut connection, head).await.is_none() {
-        connection.release_upstream();
+    match run(&mut connection, head).await {
+        None => connection.release_upstream(),
+        Some(Next::ClientDone) => connection.drop_upstream(),
+        Some(_) => {}
     }
 }
 
@@ -100,6 +105,7 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
             method: head.method_kind(),
             head_length: head.received_length,
             pins_connection: head.pins_connection,
+            hides_close: false,
             tee: Tee::default(),
             upload: head.body,
             download: Body::Ended,
@@ -120,12 +126,26 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
             self.connection.has_switched = self.upload == Body::Ended;
             return Some(Next::Opaque { websocket: head.websocket_target().map(Into::into) });
         }
+        if let Some(upstream) = &mut self.connection.upstream {
+            upstream.become_idle(head.is_repeatable && self.next.is_none());
+        }
+        if self.hides_close {
+            return self.next.or(Some(Next::ClientDone));
+        }
         // A request that pins the connection is itself still balanced, and may be retried.
         self.connection.is_pinned |= head.pins_connection && self.next.is_none();
-        if let Some(upstream) = &mut self.connection.upstream {
-            upstream.idle_since = Some(Instant::now());
-        }
         self.next
+    }
+
+    /// Takes `Connection: close` out of a request whose upstream could serve the app's next connection.
+    fn hide_close(&mut self, head: &mut request::Head) {
+        self.hides_close = head.says_only_close
+            && head.is_repeatable
+            && self.connection.can_change_upstream()
+            && self.connection.upstream.as_ref().is_some_and(Upstream::is_worth_keeping);
+        if self.hides_close {
+            head.remove_header("connection");
+        }
     }
 
     /// The start of the first line, if it was let through before it was known to be HTTP.
@@ -208,6 +228,7 @@ impl Exchange for Http1Exchange<'_, '_> {
 
     fn send(&mut self, head: &mut request::Head, attempts: &Attempts) {
         if !std::mem::replace(&mut self.is_head_queued, true) {
+            self.hide_close(head);
             let gone_early = self.gone_early().len();
             let to_server = &mut self.connection.to_server;
             if head.is_edited() {
@@ -261,6 +282,11 @@ impl Exchange for Http1Exchange<'_, '_> {
             let present =
                 head.edited.as_deref().unwrap_or(&to_client.held()[..head.received_length]);
             head.edited = Some(edit::change(present, changes));
+        }
+        if self.hides_close && head.body.is_some() {
+            let present =
+                head.edited.as_deref().unwrap_or(&to_client.held()[..head.received_length]);
+            head.edited = Some(edit::announce_close(present));
         }
         if let Some(edited) = &head.edited {
             to_client.replace_held(head.received_length, edited);

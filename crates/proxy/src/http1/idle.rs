@@ -140,7 +140,7 @@ impl Wait<'_, '_> {
                     // A lenient server would act on an unfinished head, which no Policy has seen.
                     to_server.discard_held();
                     let next =
-                        if *is_http { Next::Close } else { Next::Opaque { websocket: None } };
+                        if *is_http { Next::ClientDone } else { Next::Opaque { websocket: None } };
                     return Poll::Ready(Err(next));
                 }
             }

@@ -40,6 +40,11 @@ pub(super) struct Head {
     upgrade: Upgrade,
     /// Whether the client's connection has to stay with the upstream that takes this request.
     pub(super) pins_connection: bool,
+    /// Whether it may be sent again though a server may have seen it (RFC 9110, 9.2.2), and leaves
+    /// nothing behind on its connection.
+    pub(super) is_repeatable: bool,
+    /// Whether its connection would stay open if it had no `Connection`, which says only `close`.
+    pub(super) says_only_close: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -112,6 +117,9 @@ fn parse_strictly(bytes: &[u8]) -> Parsed<Head> {
     let method = request.method.unwrap_or_default();
     let target = request.path.unwrap_or_default();
     let target_start = target.as_ptr().addr() - bytes.as_ptr().addr();
+    let upgrade = upgrade(method, request.headers);
+    let closes = closes_connection(request.headers, is_http10);
+    let authenticates = authenticates_connection(request.headers);
     Parsed::Whole(Head {
         bytes: bytes[..length].to_vec(),
         is_edited: false,
@@ -121,9 +129,15 @@ fn parse_strictly(bytes: &[u8]) -> Parsed<Head> {
         method_length: method.len(),
         target: target_start..target_start + target.len(),
         body,
-        upgrade: upgrade(method, request.headers),
-        pins_connection: closes_connection(request.headers, is_http10)
-            || authenticates_connection(request.headers),
+        upgrade,
+        pins_connection: closes || authenticates,
+        is_repeatable: matches!(method, "GET" | "HEAD" | "OPTIONS")
+            && body == Body::Ended
+            && upgrade == Upgrade::None
+            && !authenticates,
+        says_only_close: closes
+            && !is_http10
+            && elements(request.headers, "connection").count() == 1,
     })
 }
 

@@ -153,6 +153,10 @@ impl Callers {
         let id = tunnel.peer().id.clone();
         let is_own = admissions.counts_as_own(&id.trust_domain, &view.pod);
         drop(view);
+        // The header of the PROXY protocol describes one connection of the caller.
+        if call.is_ok_and(|call| call.wants_proxy_header) {
+            session.forbid_reuse();
+        }
 
         let authorizer = authorizer.for_connection(Client::Meshed { is_own, id }, open.port);
         let authorizer = authorizer.ok_or(io::ErrorKind::PermissionDenied)?;
@@ -182,6 +186,9 @@ impl Callers {
         // The kubelet has no certificate, so this is no probe.
         if let Some(enforcer) = &plan.handler.enforcer {
             enforcer.metrics.confirm();
+            if !is_denied {
+                session.count_reuse_in(enforcer.metrics.clone());
+            }
         }
         plan.handler.client_resends = tunnel.handles_idle_close();
         let admitted = admissions.admit(tunnel.admission(Some(open.port)))?;

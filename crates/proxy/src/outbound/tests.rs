@@ -3,6 +3,7 @@
 mod connections;
 mod failover;
 mod filters;
+mod kept;
 mod mirrors;
 mod shop;
 mod timeouts;

@@ -80,6 +80,13 @@ impl Opening {
         }
     }
 
+    /// Reads from the client once, and returns whether that has brought the first line of an HTTP/1 request.
+    pub(super) async fn read_request_line(&mut self, client: &mut dyn Stream) -> io::Result<bool> {
+        self.from_client.reserve(FIRST_BUFFER);
+        client.read_buf(&mut self.from_client).await?;
+        Ok(http1::starts_with_request_line(&self.from_client) == Some(true))
+    }
+
     pub(super) fn is_http2(&self) -> bool {
         self.from_client.starts_with(PREFACE)
     }

@@ -1,12 +1,14 @@
 //! The state of a tunnel's sessions, and what each frame does to it. No I/O.
 
 mod notices;
+mod reuse;
 #[cfg(test)]
 mod tests;
 
 use std::{
     collections::VecDeque,
     io,
+    sync::Arc,
     task::{Context, Poll, Waker},
 };
 
@@ -26,6 +28,7 @@ use super::{
 use crate::{
     io::buffers,
     memory::{Account, Budget, Charge},
+    metrics::ConnectionMetrics,
 };
 
 const NOT_OPEN: &str = "a frame for a session that is not open";
@@ -93,6 +96,10 @@ struct Slot {
     is_answered: bool,
     /// A hop further along its path is about to close.
     is_draining: bool,
+    /// The far end lets it carry only its first connection.
+    forbids_reuse: bool,
+    /// Where the receiving end counts the later connections that it carries.
+    metrics: Option<Arc<ConnectionMetrics>>,
     turn: WriteTurn,
     /// One task both reads and writes a session.
     task: Waker,
@@ -162,7 +169,8 @@ impl Mux {
         received: Received<'_>,
     ) -> io::Result<Option<Open>> {
         self.note(id, &received);
-        if matches!(received, Received::Frame(Frame::Notice(_))) {
+        if let Received::Frame(Frame::Notice(notice)) = received {
+            self.note_reuse(id, notice);
             return Ok(None);
         }
         let Self { slots, outbox, resources, .. } = self;
@@ -304,6 +312,8 @@ impl Mux {
             is_aborted: false,
             is_answered: false,
             is_draining: false,
+            forbids_reuse: false,
+            metrics: None,
             turn: WriteTurn::None,
             task: Waker::noop().clone(),
             _token: self.resources.relays.token(),
@@ -450,6 +460,7 @@ impl Mux {
         slot.local.has_closed = true;
         slot.inbox = VecDeque::new();
         slot.charge = Charge::default();
+        slot.metrics = None;
         slot.task = Waker::noop().clone();
         self.held -= 1;
         self.outbox.dequeue(id);

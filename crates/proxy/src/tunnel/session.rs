@@ -16,9 +16,9 @@ use tokio::{
 
 use super::{
     OpenReply, Tunnel,
-    wire::{Notice, SessionId},
+    wire::{Notice, SessionId, Version},
 };
-use crate::memory::Account;
+use crate::{memory::Account, metrics::ConnectionMetrics};
 
 const REPLY_TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -54,6 +54,28 @@ impl Session {
     /// Tells the far end that some hop of its path is about to close.
     pub(crate) fn announce_draining(&self) {
         self.tunnel.mux.lock().send_notice(self.id, Notice::Drain);
+    }
+
+    /// Whether it may carry another connection of the app after its first. That is known once it is accepted.
+    pub(crate) fn may_be_reused(&self) -> bool {
+        self.tunnel.version != Version::V2 && !self.tunnel.mux.lock().forbids_reuse(self.id)
+    }
+
+    /// Only for a session that [may be reused](Self::may_be_reused).
+    pub(crate) fn announce_reuse(&self) {
+        self.tunnel.mux.lock().send_notice(self.id, Notice::Reused);
+    }
+
+    /// This has to come before the answer. A caller of version 2 reuses nothing, and takes no notices.
+    pub(crate) fn forbid_reuse(&self) {
+        if self.tunnel.version != Version::V2 {
+            self.tunnel.mux.lock().send_notice(self.id, Notice::NoReuse);
+        }
+    }
+
+    /// Has each further connection that the caller announces counted.
+    pub(crate) fn count_reuse_in(&self, metrics: Arc<ConnectionMetrics>) {
+        self.tunnel.mux.lock().count_reuse_in(self.id, metrics);
     }
 
     /// Whether the far end has closed it, and reads no more.

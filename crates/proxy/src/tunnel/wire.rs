@@ -11,7 +11,10 @@
 //! 5 credit           the receiver has room for `number` KiB more
 //! 6 starved          the sender has run out of credit
 //! 7 surplus          the sender gives `number` KiB of credit back
-//! 8 and up           then `number` bytes; all but these four are for later releases
+//! 8 and up           then `number` bytes; all but these six are for later releases
+//!
+//! 0x84 reused  caller  the session now carries another HTTP/1 connection of the same app
+//! 0x85 no reuse server before the reply: the session is to carry only its first connection
 //!
 //! Only to and between gateways, where each session's data starts with a `GatewayOpen`:
 //! 0x80 ping          asks for a pong
@@ -62,6 +65,8 @@ mod kind {
     pub(super) const PONG: u8 = 0x81;
     pub(super) const GO_AWAY: u8 = 0x82;
     pub(super) const DRAIN: u8 = 0x83;
+    pub(super) const REUSED: u8 = 0x84;
+    pub(super) const NO_REUSE: u8 = 0x85;
 }
 
 mod tag {
@@ -96,7 +101,7 @@ pub(super) enum Frame<'a> {
     Notice(Notice),
 }
 
-/// A frame that only a tunnel to a gateway acts on. It needs no open session.
+/// An optional frame, which needs no open session. Only a tunnel to a gateway acts on the first four.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[repr(u8)]
 pub(super) enum Notice {
@@ -104,6 +109,8 @@ pub(super) enum Notice {
     Pong = kind::PONG,
     GoAway = kind::GO_AWAY,
     Drain = kind::DRAIN,
+    Reused = kind::REUSED,
+    NoReuse = kind::NO_REUSE,
 }
 
 /// What the decoder found.
@@ -202,7 +209,7 @@ impl Frame<'_> {
 
 impl Notice {
     fn of(kind: u8) -> Option<Self> {
-        let all = [Self::Ping, Self::Pong, Self::GoAway, Self::Drain];
+        let all = [Self::Ping, Self::Pong, Self::GoAway, Self::Drain, Self::Reused, Self::NoReuse];
         all.into_iter().find(|notice| *notice as u8 == kind)
     }
 }

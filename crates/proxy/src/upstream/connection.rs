@@ -6,6 +6,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 
 use socket2::SockRef;
@@ -22,6 +23,10 @@ use crate::{
     tunnel::Session,
 };
 
+/// An older connection is not kept for another client. A server whose workers are all taken by kept
+/// connections thus makes nobody wait much longer than this, however many callers it has.
+const MAX_AGE_TO_KEEP: Duration = Duration::from_millis(200);
+
 /// Dropping it resets the connection.
 pub(crate) struct Upstream {
     transport: Box<dyn Transport>,
@@ -36,6 +41,11 @@ pub(crate) struct Upstream {
     pub(crate) is_opaque: bool,
     /// When its last HTTP/1 exchange ended, if it has had one.
     pub(crate) idle_since: Option<Instant>,
+    /// Set if it may serve another client after its own has gone.
+    pub(crate) is_keepable: bool,
+    /// Set while it has served only earlier clients than its present one.
+    pub(crate) is_inherited: bool,
+    dialled_at: Instant,
 }
 
 /// Where the requests on a connection are counted.
@@ -62,6 +72,9 @@ pub(crate) trait Transport: Send {
     /// Moves what the transport holds to this account.
     fn charge_to(&mut self, _: &Account) {}
 
+    /// Tells the far end that it now carries another connection of the app.
+    fn announce_reuse(&self) {}
+
     /// Drops the transport with no reset, after both sides have closed in good order.
     fn finish(self: Box<Self>) {}
 }
@@ -87,6 +100,7 @@ impl Upstream {
             admitted: Some(admitted),
             is_to_proxy: true,
             reports_idle_close: session.tunnel().handles_idle_close(),
+            is_keepable: session.may_be_reused(),
             ..Self::over(Box::new(session), metrics)
         }
     }
@@ -100,6 +114,9 @@ impl Upstream {
             reports_idle_close: false,
             is_opaque: false,
             idle_since: None,
+            is_keepable: false,
+            is_inherited: false,
+            dialled_at: Instant::now(),
         }
     }
 
@@ -155,6 +172,44 @@ impl Upstream {
             && !self.has_just_closed()
     }
 
+    /// Whether it is reusable, and its host and its path still take requests.
+    pub(super) fn can_take_request(&mut self) -> bool {
+        self.meters.host.as_ref().is_some_and(|host| !host.is_gone())
+            && !self.is_draining()
+            && self.is_reusable()
+    }
+
+    /// Whether it would be kept for another client if its own went now.
+    pub(crate) fn is_worth_keeping(&self) -> bool {
+        let now = Instant::now();
+        self.host_if_keepable(now).is_some_and(|host| host.reuse().purpose(now).is_some())
+    }
+
+    pub(super) fn host_if_keepable(&self, now: Instant) -> Option<&Host> {
+        let is_young = now < self.dialled_at + MAX_AGE_TO_KEEP;
+        self.meters.host.as_deref().filter(|_| self.is_keepable && is_young)
+    }
+
+    /// Both proxies count the new client's connection, as they would have counted its dial.
+    pub(super) fn inherit(&mut self) {
+        self.is_inherited = true;
+        self.meters.metrics.count_reuse();
+        self.transport.announce_reuse();
+    }
+
+    /// Ends an HTTP/1 exchange. `is_repeatable` says whether its request could have gone on a kept connection.
+    pub(crate) fn become_idle(&mut self, is_repeatable: bool) {
+        let now = Instant::now();
+        let was_first = self.idle_since.replace(now).is_none() || self.is_inherited;
+        self.is_inherited = false;
+        if was_first
+            && is_repeatable
+            && let Some(host) = &self.meters.host
+        {
+            host.reuse().note_answer(self.dialled_at, now);
+        }
+    }
+
     /// Asks the kernel whether the server has closed. The runtime only knows what was so when it last
     /// looked, and a request that is written to a closed connection is lost.
     pub(crate) fn has_just_closed(&self) -> bool {
@@ -199,6 +254,10 @@ impl Transport for Session {
 
     fn charge_to(&mut self, account: &Account) {
         Session::charge_to(self, account);
+    }
+
+    fn announce_reuse(&self) {
+        Session::announce_reuse(self);
     }
 }
 

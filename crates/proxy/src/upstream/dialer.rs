@@ -50,6 +50,11 @@ pub(crate) trait Connect: Send + Sync {
     /// The pool that all of the app's connections to this destination share.
     fn pool(&self) -> Arc<Pool>;
 
+    /// That pool, if it exists already.
+    fn existing_pool(&self) -> Option<Arc<Pool>> {
+        None
+    }
+
     /// Where a request counts that reached no host.
     fn unconnected_metrics(&self) -> ConnectionMetrics;
 
@@ -130,6 +135,12 @@ impl Dialer {
 
     pub(crate) fn pool(&self) -> &Arc<Pool> {
         self.pool.get_or_init(|| self.connector.pool())
+    }
+
+    /// Whether a connection that an earlier client has left is open, and waits for a request.
+    pub(crate) fn has_kept_connection(&self) -> bool {
+        let existing = self.connector.existing_pool();
+        existing.is_some_and(|pool| self.pool.get_or_init(|| pool).has_kept())
     }
 
     pub(crate) fn unconnected(&self) -> Meters {

@@ -122,7 +122,12 @@ impl Http1Exchange<'_, '_> {
             let upstream = self.connection.upstream.as_ref();
             let reports_close = upstream.is_some_and(|upstream| upstream.reports_idle_close);
             let is_reused = upstream.is_some_and(|upstream| upstream.idle_since.is_some());
+            let is_inherited = upstream.is_some_and(|upstream| upstream.is_inherited);
             let to_client = &mut self.connection.to_client;
+            // On a connection of its own, this request would not have met that end. It is repeatable.
+            if is_inherited && to_client.held().is_empty() && to_client.source_end().is_some() {
+                return Poll::Ready(Err(Failure::Unprocessed));
+            }
             if !to_client.held().is_empty() {
                 match response::parse(to_client.held(), self.method) {
                     Parsed::Whole(_) if reports_close && to_client.held() == UNPROCESSED => {
@@ -135,6 +140,9 @@ impl Http1Exchange<'_, '_> {
                     Parsed::Whole(head) => return Poll::Ready(Ok(head)),
                     Parsed::Partial { .. } => {}
                     // Such bytes could be left over from the response to another client.
+                    Parsed::NotHttp if is_inherited => {
+                        return Poll::Ready(Err(Failure::Unprocessed));
+                    }
                     Parsed::NotHttp if is_reused => {
                         return Poll::Ready(Err(Failure::Local(LocalReply::MalformedResponse)));
                     }

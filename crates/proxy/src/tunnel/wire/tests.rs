@@ -106,7 +106,7 @@ fn an_open_that_cannot_be_read_in_full_is_unsupported_and_the_next_frame_is_foun
 
 #[test]
 fn an_unknown_optional_frame_is_skipped() {
-    let bytes = [&frame(0x84, END), &frame(0xff, b""), END].concat();
+    let bytes = [&frame(0xc0, END), &frame(0xff, b""), END].concat();
     assert_decodes(Version::V3, &bytes, &[Received::Frame(Frame::End)]);
 }
 
