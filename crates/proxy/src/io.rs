@@ -5,7 +5,7 @@ pub(crate) mod buffers;
 mod pipe;
 mod replay;
 
-use std::{io, time::Duration};
+use std::{io, os::fd::AsFd, time::Duration};
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -39,9 +39,10 @@ pub(crate) fn tune_for_network(stream: &TcpStream) -> io::Result<()> {
 
 /// Sets the options of a socket to the pod's own app. The kernel would grow its receive buffer to many
 /// megabytes, which gains nothing within a pod, and a few transfers would then fill the proxy's budget.
-pub(crate) fn tune_for_pod(stream: &TcpStream) {
+/// The sockets that a listener accepts inherit its options.
+pub(crate) fn tune_for_pod(socket: &impl AsFd) {
     // A sandbox's kernel may lack the option, and the socket then works without it.
-    let _ = SockRef::from(stream).set_recv_buffer_size(POD_RECEIVE_BUFFER_BYTES);
+    let _ = SockRef::from(socket).set_recv_buffer_size(POD_RECEIVE_BUFFER_BYTES);
 }
 
 /// Closes with a reset, so that the app does not take a cut stream for a whole one.
@@ -75,9 +76,9 @@ mod tests {
     async fn a_fast_transfer_from_the_app_does_not_grow_the_kernels_buffer() {
         const BYTES: usize = 32 << 20;
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        tune_for_pod(&listener);
         let mut app = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (mut proxy, _) = listener.accept().await.unwrap();
-        tune_for_pod(&proxy);
         let sent = vec![0; BYTES];
         let mut received = vec![0; BYTES];
         tokio::try_join!(app.write_all(&sent), proxy.read_exact(&mut received)).unwrap();

@@ -77,17 +77,29 @@ struct Connector {
 
 impl Outbound {
     /// Carries every connection that comes to `listener` to one destination.
-    pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener, destination: Destination) {
-        loop {
-            self.spawn(listen::accept(&listener).await.0, destination.clone());
+    pub(crate) fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        destination: Destination,
+    ) -> impl Future<Output = ()> {
+        // This does not wait for the first poll, by when the app may have connected.
+        tune_for_pod(&listener);
+        async move {
+            loop {
+                self.spawn_tuned(listen::accept(&listener).await.0, destination.clone());
+            }
         }
     }
 
     /// Carries a connection that the app takes to be open already.
-    pub(crate) fn spawn(self: &Arc<Self>, mut app: TcpStream, destination: Destination) {
+    pub(crate) fn spawn(self: &Arc<Self>, app: TcpStream, destination: Destination) {
+        tune_for_pod(&app);
+        self.spawn_tuned(app, destination);
+    }
+
+    fn spawn_tuned(self: &Arc<Self>, mut app: TcpStream, destination: Destination) {
         let outbound = self.clone();
         let account = self.budget.open(Caller::App);
-        tune_for_pod(&app);
         self.relays.spawn(async move {
             let _socket = account.charge_socket(&app);
             let carried = account

@@ -150,8 +150,7 @@ impl App {
         } else {
             None
         };
-        let socket = Socket::new(Domain::for_address(app), Type::STREAM, None)?;
-        socket.set_nonblocking(true)?;
+        let socket = nonblocking_socket(Domain::for_address(app))?;
         socket.set_tcp_nodelay(true)?;
         if let Some(source) = source {
             // A port that is chosen at the bind is lost for a minute, which would use them all up.
@@ -173,6 +172,18 @@ impl App {
         table.put(dial, ends)?;
         Ok(Some(Entry { table: table.clone(), dial, ends }))
     }
+}
+
+#[cfg(target_os = "linux")]
+fn nonblocking_socket(domain: Domain) -> io::Result<Socket> {
+    Socket::new(domain, Type::STREAM.nonblocking(), None)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn nonblocking_socket(domain: Domain) -> io::Result<Socket> {
+    let socket = Socket::new(domain, Type::STREAM, None)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
 }
 
 impl Drop for Entry {
