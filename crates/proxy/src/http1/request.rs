@@ -12,7 +12,7 @@ use httparse::{Header, Status};
 use super::{
     body::Body,
     client_id, edit,
-    head::{MAX_HEAD, MAX_HEADERS, Parsed, closes_connection, elements, values},
+    head::{MAX_HEAD, MAX_HEADERS, Parsed, closes_connection, elements, relevant, values},
 };
 use crate::{
     metrics::RequestSummary,
@@ -110,22 +110,27 @@ fn parse_strictly(bytes: &[u8]) -> Parsed<Head> {
         Err(_) if request.method.is_some() => return judge_by_line_end(bytes),
         Err(_) => return Parsed::NotHttp,
     };
+    let needs_cleaning = client_id::needs_cleaning(&bytes[..length], request.headers);
+    let headers = relevant(request.headers);
     let is_http10 = request.version == Some(0);
-    let Ok(body) = Body::of_request(request.headers, is_http10) else {
+    let Ok(body) = Body::of_request(headers, is_http10) else {
         return Parsed::Refused(LocalReply::MalformedRequest);
     };
     let method = request.method.unwrap_or_default();
     let target = request.path.unwrap_or_default();
     let target_start = target.as_ptr().addr() - bytes.as_ptr().addr();
-    let upgrade = upgrade(method, request.headers);
-    let closes = closes_connection(request.headers, is_http10);
-    let authenticates = authenticates_connection(request.headers);
+    let mut words = String::with_capacity(method.len() + target.len());
+    words.push_str(method);
+    words.push_str(target);
+    let upgrade = upgrade(method, headers);
+    let closes = closes_connection(headers, is_http10);
+    let authenticates = authenticates_connection(headers);
     Parsed::Whole(Head {
         bytes: bytes[..length].to_vec(),
         is_edited: false,
-        needs_cleaning: client_id::needs_cleaning(&bytes[..length], request.headers),
+        needs_cleaning,
         received_length: length,
-        words: [method, target].concat(),
+        words,
         method_length: method.len(),
         target: target_start..target_start + target.len(),
         body,
@@ -135,9 +140,7 @@ fn parse_strictly(bytes: &[u8]) -> Parsed<Head> {
             && body == Body::Ended
             && upgrade == Upgrade::None
             && !authenticates,
-        says_only_close: closes
-            && !is_http10
-            && elements(request.headers, "connection").count() == 1,
+        says_only_close: closes && !is_http10 && elements(headers, "connection").count() == 1,
     })
 }
 

@@ -10,7 +10,7 @@ use super::{
     edit,
     head::{
         CONTENT_LENGTH, MAX_HEAD, MAX_HEADERS, Parsed, TRANSFER_ENCODING, closes_connection,
-        elements, values,
+        elements, relevant, values,
     },
     request::Method,
 };
@@ -67,12 +67,13 @@ pub(super) fn parse(bytes: &[u8], method: Method) -> Parsed<Head> {
         _ => return Parsed::NotHttp,
     };
 
+    let headers = relevant(response.headers);
     let status = response.code.unwrap_or_default();
     let is_http10 = response.version == Some(0);
     let (body, header) = match (status, method) {
         (101, _) | (200..300, Method::Connect) => (None, None),
         (100..200 | 204 | 304, _) | (_, Method::Head) => (Some(Body::Ended), None),
-        _ => match framing(response.headers, is_http10) {
+        _ => match framing(headers, is_http10) {
             Ok(Framing { body, header }) => (Some(body), header),
             Err(Malformed) => return MALFORMED,
         },
@@ -81,16 +82,15 @@ pub(super) fn parse(bytes: &[u8], method: Method) -> Parsed<Head> {
         edit::replace(&bytes[..length], &[CONTENT_LENGTH, TRANSFER_ENCODING], &header)
     };
     let is_redirect = (300..400).contains(&status);
-    let location = is_redirect.then(|| values(response.headers, "location").next()).flatten();
+    let location = is_redirect.then(|| values(headers, "location").next()).flatten();
     Parsed::Whole(Head {
         received_length: length,
         edited: header.map(reframe),
         status,
         body,
-        closes_connection: body == Some(Body::UntilClose)
-            || closes_connection(response.headers, is_http10),
+        closes_connection: body == Some(Body::UntilClose) || closes_connection(headers, is_http10),
         is_over_limit: status >= 400
-            && values(response.headers, "proxy-status").any(LocalReply::is_over_limit),
+            && values(headers, "proxy-status").any(LocalReply::is_over_limit),
         location: location.map(|location| String::from_utf8_lossy(location).into_owned()),
     })
 }

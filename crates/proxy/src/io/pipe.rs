@@ -44,6 +44,7 @@ impl Pipe {
         self
     }
 
+    #[inline]
     pub(crate) fn held(&self) -> &[u8] {
         &self.buffer[self.released..]
     }
@@ -146,18 +147,13 @@ impl Pipe {
     ) -> Poll<()> {
         // So little is copied out of the large buffer, which a slow destination then does not tie up.
         let limit = if self.charge.is_throttled() { buffers::SMALL_REST } else { buffers::CHUNK };
-        let mut chunk = buffers::take();
-        let read = poll_read_buf(Pin::new(source), cx, &mut (&mut chunk).limit(limit));
-        if self.buffer.is_empty() && chunk.len() > buffers::SMALL_REST {
-            std::mem::swap(&mut self.buffer, &mut chunk);
-        } else if !chunk.is_empty() {
-            if self.buffer.capacity() == 0 {
-                self.buffer = Vec::with_capacity(chunk.len() + SPARE_ROOM);
+        let read = buffers::with_read_buffer(|chunk| {
+            let read = poll_read_buf(Pin::new(source), cx, &mut (&mut *chunk).limit(limit));
+            if !chunk.is_empty() {
+                self.hold(chunk);
             }
-            self.buffer.extend_from_slice(&chunk);
-        }
-        buffers::put(chunk);
-        self.charge.set(self.buffer.capacity());
+            read
+        });
 
         self.source_end = match ready!(read) {
             Ok(0) if self.source_was_reset => Some(Err(io::ErrorKind::ConnectionReset)),
@@ -196,19 +192,31 @@ impl Pipe {
         Poll::Ready(Ok(()))
     }
 
+    fn hold(&mut self, chunk: &mut Vec<u8>) {
+        if self.buffer.is_empty() && chunk.len() > buffers::SMALL_REST {
+            std::mem::swap(&mut self.buffer, chunk);
+        } else {
+            if self.buffer.capacity() == 0 {
+                self.buffer = Vec::with_capacity(chunk.len() + SPARE_ROOM);
+            }
+            self.buffer.extend_from_slice(chunk);
+        }
+        self.charge.set(self.buffer.capacity());
+    }
+
     /// Frees the written bytes, so that a quiet connection holds no buffer.
     fn compact(&mut self) {
         if self.is_recording() || self.written == 0 {
             return;
         }
-        self.buffer.drain(..self.written);
-        self.released -= self.written;
-        self.written = 0;
-        if self.buffer.is_empty() {
+        if self.written == self.buffer.len() {
             buffers::put(std::mem::take(&mut self.buffer));
         } else {
+            self.buffer.drain(..self.written);
             buffers::give_back(&mut self.buffer);
         }
+        self.released -= self.written;
+        self.written = 0;
         self.charge.set(self.buffer.capacity());
     }
 }
