@@ -73,8 +73,10 @@ impl ConnectionDriver {
         let driving = poll_fn(|cx| {
             let outcome = self.poll(cx, idle_limit, alarm.as_mut(), &mut opened);
             // `serve` runs after the lock is released, as dropping a session takes that lock.
-            for (id, open) in std::mem::take(&mut opened) {
-                serve(Session { tunnel: self.tunnel.clone(), id }, open);
+            if !opened.is_empty() {
+                for (id, open) in std::mem::take(&mut opened) {
+                    serve(Session { tunnel: self.tunnel.clone(), id }, open);
+                }
             }
             outcome
         });
@@ -113,7 +115,9 @@ impl ConnectionDriver {
         let partial_bytes = stream.partial_bytes();
         let is_open = stream.receive(cx, |mut bytes| {
             while let Some((id, received)) = decoder.next(&mut bytes)? {
-                opened.extend(mux.receive(id, received)?.map(|open| (id, open)));
+                if let Some(open) = mux.receive(id, received)? {
+                    opened.push((id, open));
+                }
             }
             Ok(())
         })?;

@@ -501,11 +501,13 @@ impl Slot {
         let (first, _) = self.inbox.as_slices();
         let count = first.len().min(out.remaining());
         out.put_slice(&first[..count]);
-        self.inbox.drain(..count);
-        if self.inbox.is_empty() {
-            buffers::give_back(&mut std::mem::take(&mut self.inbox).into());
-            self.charge.set(0);
+        if count < self.inbox.len() {
+            self.inbox.drain(..count);
+            return;
         }
+        self.inbox.clear();
+        buffers::put(std::mem::take(&mut self.inbox).into());
+        self.charge.set(0);
     }
 
     fn grant(&mut self, id: SessionId, outbox: &mut Outbox, reserve: &Reserve) {

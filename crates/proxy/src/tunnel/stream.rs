@@ -115,7 +115,10 @@ impl TlsStream {
         cx: &mut Context<'_>,
         mut sink: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<bool> {
-        let mut taken = sink(&std::mem::take(&mut self.early));
+        let mut taken = Ok(());
+        if !self.early.is_empty() {
+            taken = sink(&std::mem::take(&mut self.early));
+        }
         let read = self.poll_receive(cx, &mut |bytes| {
             if taken.is_ok() {
                 taken = sink(bytes);
@@ -241,7 +244,11 @@ impl TlsStream {
                 Err(error) => self.failure = Some(Box::new(error)),
             }
         }
-        self.incoming.drain(..done);
+        if done == self.incoming.len() {
+            self.incoming.clear();
+        } else if done > 0 {
+            self.incoming.drain(..done);
+        }
     }
 }
 

@@ -298,6 +298,16 @@ impl Decoder {
                     None => continue,
                 }
             }
+            // Most frames are data whose header has come whole, and that needs no gathering.
+            match **bytes {
+                [] => return Ok(None),
+                [kind::DATA, session, high, low, ref rest @ ..] if self.partial.is_empty() => {
+                    *bytes = rest;
+                    self.expect_body(u16::from_be_bytes([high, low]).into(), Some(session));
+                    continue;
+                }
+                _ => {}
+            }
             let Some(&[kind, session, high, low]) = self.gather(HEADER, bytes) else {
                 return Ok(None);
             };
