@@ -14,6 +14,17 @@ const NEVER_INDEXED: u32 = 1 << 31;
 /// What a list costs beside its buffer: its place in a queue, and the allocator's own record.
 const OVERHEAD: usize = 128;
 
+/// Visible ASCII, but for capitals and the colon.
+static MAY_BE_IN_NAME: [bool; 256] = {
+    let mut allowed = [false; 256];
+    let mut byte = 0;
+    while byte < 256 {
+        allowed[byte] = matches!(byte as u8, b'!'..=b'9' | b';'..=b'@' | b'['..=b'~');
+        byte += 1;
+    }
+    allowed
+};
+
 /// A list of fields in their order. No field in it breaks a rule of RFC 9113, 8.2.
 #[derive(Default)]
 pub struct Fields {
@@ -165,12 +176,10 @@ impl<'a> Field<'a> {
     /// with white space. gRPC servers send such a `grpc-message`, and their clients take it.
     pub(crate) fn check(&self) -> Result<(), Malformed> {
         let name = self.name.strip_prefix(b":").unwrap_or(self.name);
-        if name.is_empty()
-            || has_any(name, |byte| !matches!(byte, b'!'..=b'9' | b';'..=b'@' | b'['..=b'~'))
-        {
+        if name.is_empty() || !name.iter().all(|byte| MAY_BE_IN_NAME[usize::from(*byte)]) {
             return Err(Malformed("a field name that is empty or has a forbidden character"));
         }
-        if has_any(self.value, |byte| matches!(byte, b'\0' | b'\n' | b'\r')) {
+        if has_nul_or_line_end(self.value) {
             return Err(Malformed("a field value with NUL, LF or CR"));
         }
         let is_blank = |end: Option<&u8>| matches!(end, Some(b' ' | b'\t'));
@@ -194,11 +203,22 @@ impl<'a> Field<'a> {
     }
 }
 
-/// Unlike `any`, this does not stop early, so the compiler can test many bytes at once.
-fn has_any(bytes: &[u8], is_wanted: impl Fn(u8) -> bool) -> bool {
-    bytes.iter().fold(false, |found, byte| found | is_wanted(*byte))
+/// All three are low bytes, which few values have. So it first looks for any such, eight bytes at a time.
+fn has_nul_or_line_end(value: &[u8]) -> bool {
+    let is_surely_clean = value
+        .last_chunk()
+        .is_some_and(|last| !has_low_byte(last) && !value.as_chunks().0.iter().any(has_low_byte));
+    !is_surely_clean && value.iter().any(|byte| matches!(byte, b'\0' | b'\n' | b'\r'))
 }
 
+/// Whether any byte is CR or less. Subtracting from such a byte sets its high bit, which was clear.
+fn has_low_byte(bytes: &[u8; 8]) -> bool {
+    let word = u64::from_ne_bytes(*bytes);
+    let high_bits = u64::from_ne_bytes([0x80; 8]);
+    word.wrapping_sub(u64::from_ne_bytes([b'\r' + 1; 8])) & !word & high_bits != 0
+}
+
+#[inline]
 fn first_field(bytes: &[u8]) -> Option<Field<'_>> {
     let (lengths, rest) = bytes.split_first_chunk::<PREFIX>()?;
     let lengths = u64::from_ne_bytes(*lengths);

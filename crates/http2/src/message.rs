@@ -171,7 +171,7 @@ fn is_protocol(text: &[u8]) -> bool {
 
 /// An app that puts the request into HTTP/1 must not find a path or the end of a line in it.
 fn is_authority(text: &[u8]) -> bool {
-    let is_allowed = |byte: &u8| !byte.is_ascii_control() && !b" /?#".contains(byte);
+    let is_allowed = |byte: &u8| !matches!(byte, 0..=b' ' | 0x7f | b'/' | b'?' | b'#');
     !text.is_empty() && text.iter().all(is_allowed)
 }
 

@@ -39,10 +39,16 @@ impl Decoder {
                 return Err(ConnectionError::compression("a table size after a field"));
             }
             let is_indexed = WITH_INDEXING.begins(first);
+            let is_never_indexed = NEVER_INDEXED.begins(first);
+            if !is_indexed && let Some((field, rest)) = self.plain_literal(block) {
+                sink(Field { is_never_indexed, ..field })?;
+                block = rest;
+                continue;
+            }
             let prefix = if is_indexed { WITH_INDEXING } else { WITHOUT_INDEXING };
             let name_length = self.read_literal(&mut block, prefix)?;
             let (name, value) = self.scratch.split_at(name_length);
-            let field = Field { name, value, is_never_indexed: NEVER_INDEXED.begins(first) };
+            let field = Field { name, value, is_never_indexed };
             sink(field)?;
             if is_indexed {
                 self.table.insert(field);
@@ -52,6 +58,17 @@ impl Decoder {
             self.scratch = Vec::new();
         }
         Ok(())
+    }
+
+    /// A sound literal with no Huffman coding, as another proxy sends them, and the rest of the block. It
+    /// needs no copy.
+    fn plain_literal<'a, 'b: 'a>(&'a self, mut block: &'b [u8]) -> Option<(Field<'a>, &'b [u8])> {
+        let name = match integer(&mut block, WITHOUT_INDEXING).ok()? {
+            0 => plain_string(&mut block)?,
+            index => self.table.get(index).ok()?.name,
+        };
+        let value = plain_string(&mut block)?;
+        Some((Field::new(name, value), block))
     }
 
     /// Fills the scratch buffer, and returns the length of the name.
@@ -124,6 +141,14 @@ fn string(block: &mut &[u8], out: &mut Vec<u8>) -> Result<(), ConnectionError> {
     }
     out.extend_from_slice(bytes);
     Ok(())
+}
+
+fn plain_string<'a>(block: &mut &'a [u8]) -> Option<&'a [u8]> {
+    if HUFFMAN_STRING.begins(*block.first()?) {
+        return None;
+    }
+    let length = integer(block, HUFFMAN_STRING).ok()?;
+    block.split_off(..length)
 }
 
 fn cut_short() -> ConnectionError {

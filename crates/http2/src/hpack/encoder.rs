@@ -43,10 +43,17 @@ impl Encoder {
     }
 }
 
+#[inline]
 pub(super) fn integer(prefix: Prefix, value: usize, out: &mut Vec<u8>) {
-    let Some(mut rest) = value.checked_sub(prefix.mask().into()) else {
-        return out.push(prefix.pattern | value as u8);
-    };
+    match value.checked_sub(prefix.mask().into()) {
+        None => out.push(prefix.pattern | value as u8),
+        Some(rest) => long_integer(prefix, rest, out),
+    }
+}
+
+/// `rest` is what does not fit the prefix.
+#[inline(never)]
+fn long_integer(prefix: Prefix, mut rest: usize, out: &mut Vec<u8>) {
     out.push(prefix.pattern | prefix.mask());
     while rest >= 0x80 {
         out.push(0x80 | rest as u8);

@@ -71,11 +71,17 @@ pub(super) fn decode(mut coded: &[u8], out: &mut Vec<u8>) -> Result<(), Connecti
     let mut bits = 0u64;
     let mut count = 0;
     loop {
-        while count <= 56
-            && let Some(byte) = coded.split_off_first()
-        {
-            bits |= u64::from(*byte) << (56 - count);
-            count += 8;
+        if count < LONGEST {
+            if let Some((word, rest)) = coded.split_first_chunk() {
+                bits |= u64::from(u32::from_be_bytes(*word)) << (32 - count);
+                count += 32;
+                coded = rest;
+            } else {
+                for byte in std::mem::take(&mut coded) {
+                    bits |= u64::from(*byte) << (56 - count);
+                    count += 8;
+                }
+            }
         }
         let code = code_at((bits >> 32) as u32);
         if code.length > count {

@@ -55,3 +55,17 @@ fn a_head_counts_against_its_budget_with_its_copies_until_they_shrink_or_go() {
 fn no_value_reaches_a_log() {
     assert_eq!(format!("{:?}", fields(&[("cookie", "secret")])), "[cookie (6 bytes)]");
 }
+
+#[test]
+fn only_nul_lf_and_cr_are_refused_in_a_value_wherever_they_are() {
+    for length in 1..20 {
+        for place in 0..length {
+            for byte in 0..=u8::MAX {
+                let mut value = vec![b'a'; length];
+                value[place] = byte;
+                let is_refused = Field::new(b"a", &value).check().is_err();
+                assert_eq!(is_refused, b"\0\n\r".contains(&byte), "{value:?}");
+            }
+        }
+    }
+}
