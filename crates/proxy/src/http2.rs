@@ -18,7 +18,7 @@ use std::{
 };
 
 use borough_http2::{Driver, Event, Fields, NO_MEMORY, Request, RequestHead};
-use tokio::time::{Instant, interval_at};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::{
@@ -28,7 +28,7 @@ use self::{
     upstreams::Upstreams,
 };
 use crate::{
-    io::{IDLE_LIMIT, Replay, Stream, linger},
+    io::{IDLE_LIMIT, Replay, Seldom, Stream, linger},
     pipeline::{self, Handler, LocalReply},
     upstream::Upstream,
 };
@@ -70,9 +70,11 @@ async fn accept_streams(client: impl Stream, shared: Arc<Shared>) -> io::Result<
         borough_http2::Connection::server(LIMITS, request_budget(&shared.handler.account));
     let mut driver = Driver::new(downstream.clone(), client);
     let only = shared.upstreams.only().map(|connection| &connection.signals);
-    let mut lost = pin!(signal(only.map(|signals| &signals.lost)));
-    let mut closing = pin!(signal(only.map(|signals| &signals.closing)));
-    let mut idle_checks = interval_at(Instant::now() + IDLE_LIMIT, IDLE_LIMIT);
+    let lost = pin!(signal(only.map(|signals| &signals.lost)));
+    let mut lost = Seldom::new(lost);
+    let closing = pin!(signal(only.map(|signals| &signals.closing)));
+    let mut closing = Seldom::new(closing);
+    let mut idle_check = Seldom::new(Box::pin(sleep(IDLE_LIMIT)));
     let mut is_going_away = false;
     let mut was_used = false;
     loop {
@@ -83,7 +85,8 @@ async fn accept_streams(client: impl Stream, shared: Arc<Shared>) -> io::Result<
                 return Err(io::ErrorKind::ConnectionReset.into());
             }
             () = &mut closing, if !is_going_away => true,
-            _ = idle_checks.tick() => {
+            () = &mut idle_check => {
+                idle_check.get_mut().as_mut().reset(Instant::now() + IDLE_LIMIT);
                 let is_in_use = std::mem::take(&mut was_used) || Arc::strong_count(&shared) > 1;
                 if !is_in_use && is_going_away {
                     return Err(io::ErrorKind::TimedOut.into());

@@ -4,6 +4,7 @@ pub(crate) mod alarm;
 pub(crate) mod buffers;
 mod pipe;
 mod replay;
+mod seldom;
 
 use std::{io, os::fd::AsFd, time::Duration};
 
@@ -14,7 +15,7 @@ use tokio::{
     time::timeout,
 };
 
-pub(crate) use self::{pipe::Pipe, replay::Replay};
+pub(crate) use self::{pipe::Pipe, replay::Replay, seldom::Seldom};
 
 /// How long the other side gets to close its half, after the proxy has closed its own.
 pub(crate) const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(2);

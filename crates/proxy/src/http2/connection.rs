@@ -18,7 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::settings::LIMITS;
 use crate::{
-    io::{CLOSE_TIME_LIMIT, Replay, Stream},
+    io::{CLOSE_TIME_LIMIT, Replay, Seldom, Stream},
     memory::Account,
     metrics::ConnectionMetrics,
     upstream::{Meters, Upstream},
@@ -112,13 +112,14 @@ async fn run(
         pending().await
     };
     let is_orderly = tokio::select! {
-        never = follow_path => never,
-        ended = driving => {
-            ended.inspect_err(|error| tracing::debug!("lost an HTTP/2 server: {error}")).is_ok()
-        }
+        biased;
         _ = distrusted => {
             signals.lost.cancel();
             false
+        }
+        never = follow_path => never,
+        ended = driving => {
+            ended.inspect_err(|error| tracing::debug!("lost an HTTP/2 server: {error}")).is_ok()
         }
     };
     signals.greeted.cancel();
@@ -135,8 +136,10 @@ async fn drive(
     requests: borough_http2::Connection,
     signals: &Signals,
 ) -> io::Result<()> {
-    let mut unused = pin!(signals.unused.cancelled());
-    let mut ping_alarm = pin!(sleep(PING_INTERVAL));
+    let unused = pin!(signals.unused.cancelled());
+    let mut unused = Seldom::new(unused);
+    let ping_alarm = pin!(sleep(PING_INTERVAL));
+    let mut ping_alarm = Seldom::new(ping_alarm);
     let mut awaits_pong = false;
     loop {
         tokio::select! {
@@ -146,7 +149,7 @@ async fn drive(
                 Event::GoingAway => signals.closing.cancel(),
                 Event::Pong => {
                     awaits_pong = false;
-                    ping_alarm.as_mut().reset(Instant::now() + PING_INTERVAL);
+                    ping_alarm.get_mut().as_mut().reset(Instant::now() + PING_INTERVAL);
                 }
                 Event::Closed => return Ok(()),
                 Event::Request(_) | Event::Refused(_) => {}
@@ -157,7 +160,7 @@ async fn drive(
                     return Err(io::ErrorKind::TimedOut.into());
                 }
                 requests.ping();
-                ping_alarm.as_mut().reset(Instant::now() + PING_TIME_LIMIT);
+                ping_alarm.get_mut().as_mut().reset(Instant::now() + PING_TIME_LIMIT);
             }
             () = &mut unused => break,
         }

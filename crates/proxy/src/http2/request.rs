@@ -15,13 +15,19 @@ use crate::{
     pipeline::{self, RequestHead},
 };
 
+/// A copy of a longer target would not be on the budget for heads.
+const MAX_COPIED_TARGET: usize = 256;
+const COMMON_METHODS: [&str; 5] = ["POST", "GET", "PUT", "DELETE", "HEAD"];
+
+/// The pipeline asks for the method and the target many times, so it keeps those at hand.
 #[derive(Clone)]
 pub(super) struct Head {
     fields: Fields,
     protocol: Protocol,
     is_connect: bool,
-    /// The target as text, if it is not UTF-8.
-    lossy_target: Option<String>,
+    common_method: Option<&'static str>,
+    /// The target as text, if it is short or not UTF-8.
+    copied_target: Option<String>,
 }
 
 impl Head {
@@ -33,8 +39,10 @@ impl Head {
             Some([] | [b'+' | b';', ..]) => Protocol::Grpc,
             _ => Protocol::Http2,
         };
-        let is_connect = fields.get(":method") == Some(b"CONNECT");
-        let mut head = Self { fields, protocol, is_connect, lossy_target: None };
+        let method = fields.get(":method").unwrap_or_default();
+        let is_connect = method == b"CONNECT";
+        let common_method = COMMON_METHODS.into_iter().find(|common| common.as_bytes() == method);
+        let mut head = Self { fields, protocol, is_connect, common_method, copied_target: None };
         head.note_target();
         head
     }
@@ -68,22 +76,25 @@ impl Head {
     }
 
     fn target_text(&self) -> &str {
-        self.lossy_target.as_deref().unwrap_or_else(|| self.text(":path"))
+        self.copied_target.as_deref().unwrap_or_else(|| self.text(":path"))
     }
 
     fn note_target(&mut self) {
         let target = self.target();
-        self.lossy_target = str::from_utf8(target).is_err().then(|| {
-            let mut text = String::new();
-            pipeline::append_target(&mut text, target);
-            text
-        });
+        self.copied_target = match str::from_utf8(target) {
+            Ok(text) => (text.len() <= MAX_COPIED_TARGET).then(|| text.to_owned()),
+            Err(_) => {
+                let mut text = String::new();
+                pipeline::append_target(&mut text, target);
+                Some(text)
+            }
+        };
     }
 }
 
 impl routes::Request for Head {
     fn method(&self) -> &str {
-        self.text(":method")
+        self.common_method.unwrap_or_else(|| self.text(":method"))
     }
 
     fn target(&self) -> &[u8] {
