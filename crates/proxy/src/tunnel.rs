@@ -14,6 +14,7 @@ mod handshake;
 mod keepalive;
 mod mux;
 mod outbox;
+mod outgoing;
 mod pool;
 mod session;
 mod stream;

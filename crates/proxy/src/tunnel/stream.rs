@@ -24,6 +24,7 @@ use tokio::{
 };
 use tokio_util::io::poll_read_buf;
 
+use super::outgoing::Outgoing;
 use crate::io::buffers;
 
 /// What a tunnel can run over. The defaults suit any stream that needs no flush, and a TCP socket
@@ -74,8 +75,7 @@ enum Engine {
 
 #[derive(Default)]
 struct Queues {
-    /// Sealed bytes that the socket has not taken yet.
-    outgoing: Vec<u8>,
+    outgoing: Outgoing,
     has_ended: bool,
 }
 
@@ -140,7 +140,7 @@ impl TlsStream {
 
     /// The memory that its buffers take.
     pub(super) fn footprint(&self) -> usize {
-        self.incoming.capacity() + self.early.capacity() + self.queues.outgoing.capacity()
+        self.incoming.capacity() + self.early.capacity() + self.queues.outgoing.footprint()
     }
 
     /// How much has come of a record that is not whole yet.
@@ -155,18 +155,17 @@ impl TlsStream {
     /// Writes what the socket takes at once, and keeps the rest for later.
     pub(super) fn try_send(&mut self) {
         let outgoing = &mut self.queues.outgoing;
-        outgoing.drain(..self.socket.write_now(outgoing));
+        outgoing.note_sent(self.socket.write_now(outgoing.unsent()));
     }
 
     pub(super) fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let outgoing = &mut self.queues.outgoing;
         while !outgoing.is_empty() {
-            match ready!(Pin::new(&mut self.socket).poll_write(cx, outgoing))? {
+            match ready!(Pin::new(&mut self.socket).poll_write(cx, outgoing.unsent()))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count => drop(outgoing.drain(..count)),
+                count => outgoing.note_sent(count),
             }
         }
-        buffers::give_back(outgoing);
         Poll::Ready(Ok(()))
     }
 
@@ -269,7 +268,7 @@ impl Queues {
                     }
                 }
                 ConnectionState::EncodeTlsData(mut data) => {
-                    append(&mut self.outgoing, |room| match data.encode(room) {
+                    self.outgoing.append(|room| match data.encode(room) {
                         Err(EncodeError::InsufficientSize(lack)) => Ok(lack.required_size),
                         size => size.or(Err(rustls::Error::EncryptError)),
                     })?
@@ -277,7 +276,7 @@ impl Queues {
                 ConnectionState::TransmitTlsData(data) => data.done(),
                 ConnectionState::PeerClosed => self.has_ended = true,
                 ConnectionState::WriteTraffic(mut traffic) if !plaintext.is_empty() => {
-                    append(&mut self.outgoing, |room| match traffic.encrypt(plaintext, room) {
+                    self.outgoing.append(|room| match traffic.encrypt(plaintext, room) {
                         Err(EncryptError::InsufficientSize(lack)) => Ok(lack.required_size),
                         size => size.or(Err(rustls::Error::EncryptError)),
                     })?;
@@ -289,24 +288,6 @@ impl Queues {
             Ok(true)
         });
         (discard, has_more)
-    }
-}
-
-/// Appends the output of `fill`, which returns the size that it needs, and writes only if it has that
-/// much room.
-fn append(
-    bytes: &mut Vec<u8>,
-    mut fill: impl FnMut(&mut [u8]) -> Result<usize, rustls::Error>,
-) -> Result<(), rustls::Error> {
-    buffers::borrow(bytes);
-    let start = bytes.len();
-    loop {
-        let size = fill(&mut bytes[start..]).inspect_err(|_| bytes.truncate(start))?;
-        let has_fitted = start + size <= bytes.len();
-        bytes.resize(start + size, 0);
-        if has_fitted {
-            return Ok(());
-        }
     }
 }
 
