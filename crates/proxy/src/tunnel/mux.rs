@@ -9,7 +9,7 @@ use std::{
     collections::VecDeque,
     io,
     sync::Arc,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll, Waker, ready},
 };
 
 use borough_config::PodUid;
@@ -415,13 +415,25 @@ impl Mux {
         cx: &Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
+        let count = ready!(self.poll_turn(id, cx, data.len()))?;
+        self.outbox.put(id, &Frame::Data(&data[..count]));
+        Poll::Ready(Ok(count))
+    }
+
+    /// Waits for credit and for room. The session then has to give the outbox as many bytes as this returns.
+    pub(super) fn poll_turn(
+        &mut self,
+        id: SessionId,
+        cx: &Context<'_>,
+        wanted: usize,
+    ) -> Poll<io::Result<usize>> {
         let slot = slot(&mut self.slots, id);
         let outbox = &mut self.outbox;
         if slot.local.has_ended || slot.is_cut_off() {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
-        let count = data.len().min(slot.credit.left()).min(buffers::CHUNK);
-        if count == 0 && !data.is_empty() {
+        let count = wanted.min(slot.credit.left()).min(buffers::CHUNK);
+        if count == 0 && wanted > 0 {
             if slot.credit.starve() {
                 outbox.put(id, &Frame::Starved);
             }
@@ -438,7 +450,6 @@ impl Mux {
             WriteTurn::Queued => return slot.wait(cx),
         }
         slot.credit.spend(count);
-        outbox.put(id, &Frame::Data(&data[..count]));
         Poll::Ready(Ok(count))
     }
 

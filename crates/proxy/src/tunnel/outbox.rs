@@ -1,8 +1,8 @@
 //! The frames that wait to be sealed. Those of many sessions leave in one write.
 
-use std::{collections::VecDeque, task::Waker};
+use std::{collections::VecDeque, io, task::Waker};
 
-use super::wire::{Frame, SessionId, Version};
+use super::wire::{Frame, SessionId, Version, data_header};
 use crate::io::buffers;
 
 /// Past this many staged bytes, data waits for its turn. It is a chunk and a few control frames.
@@ -15,6 +15,8 @@ const MAX_CONTROL_BYTES: usize = 256 * 1024;
 pub(super) struct Outbox {
     version: Version,
     staged: Vec<u8>,
+    /// Data that was sealed without being staged. It takes room as if it had been, so that sessions take turns.
+    sealed_bytes: usize,
     control_bytes: usize,
     writes: usize,
     /// The sessions that found no room, with how much they have to send.
@@ -28,6 +30,7 @@ impl Outbox {
         Self {
             version,
             staged: Vec::new(),
+            sealed_bytes: 0,
             control_bytes: 0,
             writes: 0,
             queue: VecDeque::new(),
@@ -46,6 +49,22 @@ impl Outbox {
         self.wake_driver();
     }
 
+    /// Gives `seal` what is staged, and then up to a chunk of `data`, which is thus not copied here.
+    pub(super) fn pass_through(
+        &mut self,
+        session: SessionId,
+        data: &[u8],
+        mut seal: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let length = data.len().try_into().map_err(io::Error::other)?;
+        self.staged.extend_from_slice(&data_header(session, length));
+        let sealed = seal(&self.staged).and_then(|()| seal(data));
+        self.sealed_bytes += self.staged.len() + data.len();
+        self.staged.clear();
+        self.wake_driver();
+        sealed
+    }
+
     pub(super) fn wake_driver(&mut self) {
         if let Some(driver) = self.driver.take() {
             driver.wake();
@@ -58,7 +77,7 @@ impl Outbox {
     }
 
     pub(super) fn has_room_for(&self, count: usize) -> bool {
-        self.queue.is_empty() && self.staged.len() + count <= ROOM
+        self.queue.is_empty() && self.sealed_bytes + self.staged.len() + count <= ROOM
     }
 
     pub(super) fn enqueue(&mut self, session: SessionId, count: usize) {
@@ -74,7 +93,7 @@ impl Outbox {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.staged.is_empty() && self.queue.is_empty()
+        self.sealed_bytes == 0 && self.staged.is_empty() && self.queue.is_empty()
     }
 
     pub(super) fn footprint(&self) -> usize {
@@ -89,6 +108,7 @@ impl Outbox {
     pub(super) fn clear(&mut self) -> impl Iterator<Item = SessionId> {
         self.staged.clear();
         buffers::give_back(&mut self.staged);
+        self.sealed_bytes = 0;
         self.control_bytes = 0;
         self.writes = 0;
         let mut room = ROOM;
@@ -97,5 +117,31 @@ impl Outbox {
             room -= count;
             Some(session)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_that_is_not_staged_follows_what_was_and_takes_room_until_the_driver_has_run() {
+        let data = vec![7; buffers::CHUNK];
+        let mut expected = Vec::new();
+        Frame::End.encode(Version::V3, 1, &mut expected);
+        Frame::Data(&data).encode(Version::V3, 2, &mut expected);
+
+        let mut outbox = Outbox::new(Version::V3);
+        outbox.put(1, &Frame::End);
+        let mut sealed = Vec::new();
+        let seal = |bytes: &[u8]| {
+            sealed.extend_from_slice(bytes);
+            Ok(())
+        };
+        outbox.pass_through(2, &data, seal).unwrap();
+        assert!(sealed == expected && outbox.staged().is_empty());
+        assert!(!outbox.is_empty() && !outbox.has_room_for(buffers::CHUNK));
+        assert_eq!(outbox.clear().count(), 0);
+        assert!(outbox.is_empty() && outbox.has_room_for(buffers::CHUNK));
     }
 }

@@ -5,7 +5,7 @@ use std::{
     io,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -18,7 +18,7 @@ use super::{
     OpenReply, Tunnel,
     wire::{Notice, SessionId, Version},
 };
-use crate::{memory::Account, metrics::ConnectionMetrics};
+use crate::{io::buffers, memory::Account, metrics::ConnectionMetrics};
 
 const REPLY_TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -118,6 +118,15 @@ impl AsyncWrite for Session {
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
         let mut mux = self.tunnel.mux.lock();
+        // The header of data that is not staged takes a record of its own, which costs more than a small copy.
+        if data.len() > buffers::SMALL_REST
+            && let Some(stream) = self.tunnel.stream.lock().as_mut()
+            && stream.has_sent_all()
+        {
+            let count = ready!(mux.poll_turn(self.id, cx, data.len()))?;
+            mux.outbox.pass_through(self.id, &data[..count], |bytes| stream.seal(bytes))?;
+            return Poll::Ready(Ok(count));
+        }
         let written = mux.poll_write(self.id, cx, data);
         self.tunnel.send_ahead(&mut mux);
         written

@@ -207,6 +207,12 @@ impl Frame<'_> {
     }
 }
 
+/// What comes before so many bytes of data.
+pub(super) fn data_header(session: SessionId, length: u16) -> [u8; HEADER] {
+    let [high, low] = length.to_be_bytes();
+    [kind::DATA, session, high, low]
+}
+
 impl Notice {
     fn of(kind: u8) -> Option<Self> {
         let all = [Self::Ping, Self::Pong, Self::GoAway, Self::Drain, Self::Reused, Self::NoReuse];
