@@ -10,7 +10,7 @@ use std::{io, os::fd::AsFd, time::Duration};
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream, Join, Sink},
     net::TcpStream,
     time::timeout,
 };
@@ -28,9 +28,19 @@ const KEEPALIVE: TcpKeepalive =
 /// Linux doubles this. It is room for a few of the loopback device's packets of 64 KiB.
 const POD_RECEIVE_BUFFER_BYTES: usize = 128 * 1024;
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
+    /// Gives up the next bytes with their buffer, if it holds many in one of its own. A read would copy them.
+    fn take_chunk(&mut self) -> Option<Vec<u8>> {
+        None
+    }
+}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+impl Stream for TcpStream {}
+impl Stream for DuplexStream {}
+impl<R: AsyncRead + Send + Unpin> Stream for Join<R, Sink> {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for Replay<T> {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for tokio_rustls::client::TlsStream<T> {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for tokio_rustls::server::TlsStream<T> {}
 
 /// Sets the options of a socket to another pod.
 pub(crate) fn tune_for_network(stream: &TcpStream) -> io::Result<()> {

@@ -260,7 +260,7 @@ pub(crate) fn poll_copy(
         pipe.release_held();
         ready!(pipe.poll_drain(cx, destination, &count)).map_err(Fault::Write)?;
         match pipe.source_end() {
-            None => ready!(pipe.poll_fill(cx, source)),
+            None => ready!(pipe.poll_refill(cx, source)),
             Some(Err(kind)) => return Poll::Ready(Err(Fault::Read(kind))),
             Some(Ok(())) => {
                 let closed = Pin::new(destination).poll_shutdown(cx);

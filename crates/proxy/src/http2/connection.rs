@@ -173,6 +173,8 @@ async fn drive(
     timeout(CLOSE_TIME_LIMIT, closed).await?
 }
 
+impl<T: Stream> Stream for Metered<'_, T> {}
+
 impl<T: AsyncRead + Unpin> AsyncRead for Metered<'_, T> {
     fn poll_read(
         mut self: Pin<&mut Self>,

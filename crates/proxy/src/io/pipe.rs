@@ -13,7 +13,7 @@ use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::poll_read_buf;
 
-use super::buffers;
+use super::{Stream, buffers};
 use crate::memory::{Account, Charge};
 
 /// A small buffer has this much room to spare, so that a head can gain a line with no second allocation.
@@ -162,6 +162,22 @@ impl Pipe {
             Err(error) => Some(Err(error.kind())),
         };
         Poll::Ready(())
+    }
+
+    /// Like [`poll_fill`](Self::poll_fill), but it takes over a source's own buffer where it can.
+    pub(crate) fn poll_refill(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut dyn Stream,
+    ) -> Poll<()> {
+        if self.buffer.is_empty()
+            && !self.charge.is_throttled()
+            && let Some(mut chunk) = source.take_chunk()
+        {
+            self.hold(&mut chunk);
+            return Poll::Ready(());
+        }
+        self.poll_fill(cx, source)
     }
 
     /// Writes all released bytes, and tells `count` of each write.

@@ -409,6 +409,18 @@ impl Mux {
         }
     }
 
+    /// Reads all that the session has received, if that is much and lies in one large buffer.
+    pub(super) fn take_chunk(&mut self, id: SessionId) -> Option<Vec<u8>> {
+        let slot = slot(&mut self.slots, id);
+        if slot.inbox.len() <= buffers::SMALL_REST || slot.inbox.capacity() > buffers::CAPACITY {
+            return None;
+        }
+        let chunk = std::mem::take(&mut slot.inbox).into();
+        slot.charge.set(0);
+        slot.grant(id, &mut self.outbox, &self.resources.reserve);
+        Some(chunk)
+    }
+
     pub(super) fn poll_write(
         &mut self,
         id: SessionId,

@@ -18,7 +18,11 @@ use super::{
     OpenReply, Tunnel,
     wire::{Notice, SessionId, Version},
 };
-use crate::{io::buffers, memory::Account, metrics::ConnectionMetrics};
+use crate::{
+    io::{Stream, buffers},
+    memory::Account,
+    metrics::ConnectionMetrics,
+};
 
 const REPLY_TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -98,6 +102,12 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.tunnel.mux.lock().close(self.id);
+    }
+}
+
+impl Stream for Session {
+    fn take_chunk(&mut self) -> Option<Vec<u8>> {
+        self.tunnel.mux.lock().take_chunk(self.id)
     }
 }
 

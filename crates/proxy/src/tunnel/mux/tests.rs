@@ -71,6 +71,21 @@ fn a_session_that_is_not_read_holds_one_window_and_stalls_no_other() {
 }
 
 #[test]
+fn a_chunk_that_is_taken_whole_earns_credit_and_a_few_bytes_are_left_for_a_read() {
+    let mut pair = Pair::with_sessions(1);
+    for round in 0..10 {
+        assert_eq!(write(&mut pair.0[0], 0, &[round; 30_000]), 30_000);
+        pair.carry(0);
+        assert!(pair.0[1].take_chunk(0) == Some(vec![round; 30_000]));
+        pair.carry(1);
+    }
+    write(&mut pair.0[0], 0, b"few");
+    pair.carry(0);
+    assert_eq!(pair.0[1].take_chunk(0), None);
+    assert_eq!(read(&mut pair.0[1], 0, 9), Poll::Ready(Ok(b"few".to_vec())));
+}
+
+#[test]
 fn sessions_that_always_have_more_take_turns() {
     let mut pair = Pair::with_sessions(3);
     let mut order = Vec::new();
