@@ -4,18 +4,19 @@ pub(crate) mod alarm;
 pub(crate) mod buffers;
 mod pipe;
 mod replay;
+mod seldom;
 mod when_woken;
 
-use std::{io, time::Duration};
+use std::{io, os::fd::AsFd, time::Duration};
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream, Join, Sink},
     net::TcpStream,
     time::timeout,
 };
 
-pub(crate) use self::{pipe::Pipe, replay::Replay, when_woken::when_woken};
+pub(crate) use self::{pipe::Pipe, replay::Replay, seldom::Seldom, when_woken::when_woken};
 
 /// How long the other side gets to close its half, after the proxy has closed its own.
 pub(crate) const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(2);
@@ -28,9 +29,19 @@ const KEEPALIVE: TcpKeepalive =
 /// Linux doubles this. It is room for a few of the loopback device's packets of 64 KiB.
 const POD_RECEIVE_BUFFER_BYTES: usize = 128 * 1024;
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
+    /// Gives up the next bytes with their buffer, if it holds many in one of its own. A read would copy them.
+    fn take_chunk(&mut self) -> Option<Vec<u8>> {
+        None
+    }
+}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+impl Stream for TcpStream {}
+impl Stream for DuplexStream {}
+impl<R: AsyncRead + Send + Unpin> Stream for Join<R, Sink> {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for Replay<T> {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for tokio_rustls::client::TlsStream<T> {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for tokio_rustls::server::TlsStream<T> {}
 
 /// Sets the options of a socket to another pod.
 pub(crate) fn tune_for_network(stream: &TcpStream) -> io::Result<()> {
@@ -40,9 +51,10 @@ pub(crate) fn tune_for_network(stream: &TcpStream) -> io::Result<()> {
 
 /// Sets the options of a socket to the pod's own app. The kernel would grow its receive buffer to many
 /// megabytes, which gains nothing within a pod, and a few transfers would then fill the proxy's budget.
-pub(crate) fn tune_for_pod(stream: &TcpStream) {
+/// The sockets that a listener accepts inherit its options.
+pub(crate) fn tune_for_pod(socket: &impl AsFd) {
     // A sandbox's kernel may lack the option, and the socket then works without it.
-    let _ = SockRef::from(stream).set_recv_buffer_size(POD_RECEIVE_BUFFER_BYTES);
+    let _ = SockRef::from(socket).set_recv_buffer_size(POD_RECEIVE_BUFFER_BYTES);
 }
 
 /// Closes with a reset, so that the app does not take a cut stream for a whole one.
@@ -76,9 +88,9 @@ mod tests {
     async fn a_fast_transfer_from_the_app_does_not_grow_the_kernels_buffer() {
         const BYTES: usize = 32 << 20;
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        tune_for_pod(&listener);
         let mut app = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (mut proxy, _) = listener.accept().await.unwrap();
-        tune_for_pod(&proxy);
         let sent = vec![0; BYTES];
         let mut received = vec![0; BYTES];
         tokio::try_join!(app.write_all(&sent), proxy.read_exact(&mut received)).unwrap();

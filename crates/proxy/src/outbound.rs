@@ -79,14 +79,27 @@ struct Connector {
 
 impl Outbound {
     /// Carries every connection that comes to `listener` to one destination.
-    pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener, destination: Destination) {
-        loop {
-            self.spawn(listen::accept(&listener).await.0, destination.clone());
+    pub(crate) fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        destination: Destination,
+    ) -> impl Future<Output = ()> {
+        // This does not wait for the first poll, by when the app may have connected.
+        tune_for_pod(&listener);
+        async move {
+            loop {
+                self.spawn_tuned(listen::accept(&listener).await.0, destination.clone());
+            }
         }
     }
 
     /// Carries a connection that the app takes to be open already.
     pub(crate) fn spawn(self: &Arc<Self>, app: TcpStream, destination: Destination) {
+        tune_for_pod(&app);
+        self.spawn_tuned(app, destination);
+    }
+
+    fn spawn_tuned(self: &Arc<Self>, app: TcpStream, destination: Destination) {
         let outbound = self.clone();
         self.dispatcher.place(Work::Connection).hand_over(app, move |app, assigned| {
             outbound.spawn_here(app, destination, assigned);
@@ -101,7 +114,6 @@ impl Outbound {
     ) {
         let outbound = self.clone();
         let account = self.budget.open(Caller::App);
-        tune_for_pod(&app);
         self.relays.spawn(async move {
             let _assigned = assigned;
             let _socket = account.charge_socket(&app);
@@ -196,6 +208,9 @@ async fn first_server(router: &Router, is_routed: bool) -> io::Result<Server> {
     if is_routed && !router.own.balancer.may_speak_first() {
         return Ok(Server::Pending(None));
     }
+    if router.own.has_kept_connection() {
+        return Ok(Server::Kept);
+    }
     let half_timeout = router.settings().timeout().map(|timeout| timeout / 2);
     let patience = half_timeout.into_iter().chain(is_routed.then_some(ROUTED_DIAL_WAIT)).min();
     let mut dialling = router.own.clone().dial_first();
@@ -250,6 +265,10 @@ impl Connector {
         Ok(Upstream::tunnelled(session, admitted, metrics.opened(self.series_key(Some(host)))))
     }
 
+    fn pool_key(&self) -> PoolKey {
+        (self.balancer.destination.clone(), self.is_ipv6, WorkerId::current())
+    }
+
     fn service(&self) -> Option<ServiceKey<'_>> {
         let key = ServiceKey::split(self.balancer.destination.service());
         key.filter(|key| key.name != ServiceKey::EVERY_POD)
@@ -285,8 +304,12 @@ impl Connect for Connector {
         self.outbound.dialer(destination, self.is_ipv6)
     }
 
+    fn existing_pool(&self) -> Option<Arc<Pool>> {
+        self.outbound.pools.lock().get(&self.pool_key())?.upgrade()
+    }
+
     fn pool(&self) -> Arc<Pool> {
-        let key = (self.balancer.destination.clone(), self.is_ipv6, WorkerId::current());
+        let key = self.pool_key();
         let mut pools = self.outbound.pools.lock();
         if let Some(pool) = pools.get(&key).and_then(Weak::upgrade) {
             return pool;

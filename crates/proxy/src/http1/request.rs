@@ -12,7 +12,7 @@ use httparse::{Header, Status};
 use super::{
     body::Body,
     client_id, edit,
-    head::{MAX_HEAD, MAX_HEADERS, Parsed, closes_connection, elements, values},
+    head::{MAX_HEAD, MAX_HEADERS, Parsed, closes_connection, elements, relevant, values},
 };
 use crate::{
     client_id::is_set_by,
@@ -41,6 +41,11 @@ pub(super) struct Head {
     upgrade: Upgrade,
     /// Whether the client's connection has to stay with the upstream that takes this request.
     pub(super) pins_connection: bool,
+    /// Whether it may be sent again though a server may have seen it (RFC 9110, 9.2.2), and leaves
+    /// nothing behind on its connection.
+    pub(super) is_repeatable: bool,
+    /// Whether its connection would stay open if it had no `Connection`, which says only `close`.
+    pub(super) says_only_close: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,25 +114,37 @@ fn parse_strictly(bytes: &[u8]) -> Parsed<Head> {
         Err(_) if request.method.is_some() => return judge_by_line_end(bytes),
         Err(_) => return Parsed::NotHttp,
     };
+    let needs_cleaning = client_id::needs_cleaning(&bytes[..length], request.headers);
+    let headers = relevant(request.headers);
     let is_http10 = request.version == Some(0);
-    let Ok(body) = Body::of_request(request.headers, is_http10) else {
+    let Ok(body) = Body::of_request(headers, is_http10) else {
         return Parsed::Refused(LocalReply::MalformedRequest);
     };
     let method = request.method.unwrap_or_default();
     let target = request.path.unwrap_or_default();
     let target_start = target.as_ptr().addr() - bytes.as_ptr().addr();
+    let mut words = String::with_capacity(method.len() + target.len());
+    words.push_str(method);
+    words.push_str(target);
+    let upgrade = upgrade(method, headers);
+    let closes = closes_connection(headers, is_http10);
+    let authenticates = authenticates_connection(headers);
     Parsed::Whole(Head {
         bytes: bytes[..length].to_vec(),
         is_edited: false,
-        needs_cleaning: client_id::needs_cleaning(&bytes[..length], request.headers),
+        needs_cleaning,
         received_length: length,
-        words: [method, target].concat(),
+        words,
         method_length: method.len(),
         target: target_start..target_start + target.len(),
         body,
-        upgrade: upgrade(method, request.headers),
-        pins_connection: closes_connection(request.headers, is_http10)
-            || authenticates_connection(request.headers),
+        upgrade,
+        pins_connection: closes || authenticates,
+        is_repeatable: matches!(method, "GET" | "HEAD" | "OPTIONS")
+            && body == Body::Ended
+            && upgrade == Upgrade::None
+            && !authenticates,
+        says_only_close: closes && !is_http10 && elements(headers, "connection").count() == 1,
     })
 }
 

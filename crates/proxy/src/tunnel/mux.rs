@@ -1,6 +1,7 @@
 //! The state of a tunnel's sessions, and what each frame does to it. No I/O.
 
 mod notices;
+mod reuse;
 #[cfg(test)]
 mod tests;
 mod wakers;
@@ -8,7 +9,8 @@ mod wakers;
 use std::{
     collections::VecDeque,
     io,
-    task::{Context, Poll},
+    sync::Arc,
+    task::{Context, Poll, ready},
 };
 
 use borough_config::PodUid;
@@ -27,6 +29,7 @@ use super::{
 use crate::{
     io::buffers,
     memory::{Account, Budget, Charge},
+    metrics::ConnectionMetrics,
 };
 
 const NOT_OPEN: &str = "a frame for a session that is not open";
@@ -96,6 +99,10 @@ struct Slot {
     is_answered: bool,
     /// A hop further along its path is about to close.
     is_draining: bool,
+    /// The far end lets it carry only its first connection.
+    forbids_reuse: bool,
+    /// Where the receiving end counts the later connections that it carries.
+    metrics: Option<Arc<ConnectionMetrics>>,
     turn: WriteTurn,
     task: Wakers,
     _token: TaskTrackerToken,
@@ -165,7 +172,8 @@ impl Mux {
         received: Received<'_>,
     ) -> io::Result<Option<Open>> {
         self.note(id, &received);
-        if matches!(received, Received::Frame(Frame::Notice(_))) {
+        if let Received::Frame(Frame::Notice(notice)) = received {
+            self.note_reuse(id, notice);
             return Ok(None);
         }
         let Self { slots, outbox, resources, .. } = self;
@@ -307,6 +315,8 @@ impl Mux {
             is_aborted: false,
             is_answered: false,
             is_draining: false,
+            forbids_reuse: false,
+            metrics: None,
             turn: WriteTurn::None,
             task: Wakers::new(),
             _token: self.resources.relays.token(),
@@ -402,19 +412,43 @@ impl Mux {
         }
     }
 
+    /// Reads all that the session has received, if that is much and lies in one large buffer.
+    pub(super) fn take_chunk(&mut self, id: SessionId) -> Option<Vec<u8>> {
+        let slot = slot(&mut self.slots, id);
+        if slot.inbox.len() <= buffers::SMALL_REST || slot.inbox.capacity() > buffers::CAPACITY {
+            return None;
+        }
+        let chunk = std::mem::take(&mut slot.inbox).into();
+        slot.charge.set(0);
+        slot.grant(id, &mut self.outbox, &self.resources.reserve);
+        Some(chunk)
+    }
+
     pub(super) fn poll_write(
         &mut self,
         id: SessionId,
         cx: &Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
+        let count = ready!(self.poll_turn(id, cx, data.len()))?;
+        self.outbox.put(id, &Frame::Data(&data[..count]));
+        Poll::Ready(Ok(count))
+    }
+
+    /// Waits for credit and for room. The session then has to give the outbox as many bytes as this returns.
+    pub(super) fn poll_turn(
+        &mut self,
+        id: SessionId,
+        cx: &Context<'_>,
+        wanted: usize,
+    ) -> Poll<io::Result<usize>> {
         let slot = slot(&mut self.slots, id);
         let outbox = &mut self.outbox;
         if slot.local.has_ended || slot.is_cut_off() {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
-        let count = data.len().min(slot.credit.left()).min(buffers::CHUNK);
-        if count == 0 && !data.is_empty() {
+        let count = wanted.min(slot.credit.left()).min(buffers::CHUNK);
+        if count == 0 && wanted > 0 {
             if slot.credit.starve() {
                 outbox.put(id, &Frame::Starved);
             }
@@ -431,7 +465,6 @@ impl Mux {
             WriteTurn::Queued => return slot.task.wait_to_write(cx),
         }
         slot.credit.spend(count);
-        outbox.put(id, &Frame::Data(&data[..count]));
         Poll::Ready(Ok(count))
     }
 
@@ -453,6 +486,7 @@ impl Mux {
         slot.local.has_closed = true;
         slot.inbox = VecDeque::new();
         slot.charge = Charge::default();
+        slot.metrics = None;
         slot.task = Wakers::new();
         self.held -= 1;
         self.outbox.dequeue(id);
@@ -492,11 +526,13 @@ impl Slot {
         let (first, _) = self.inbox.as_slices();
         let count = first.len().min(out.remaining());
         out.put_slice(&first[..count]);
-        self.inbox.drain(..count);
-        if self.inbox.is_empty() {
-            buffers::give_back(&mut std::mem::take(&mut self.inbox).into());
-            self.charge.set(0);
+        if count < self.inbox.len() {
+            self.inbox.drain(..count);
+            return;
         }
+        self.inbox.clear();
+        buffers::put(std::mem::take(&mut self.inbox).into());
+        self.charge.set(0);
     }
 
     fn grant(&mut self, id: SessionId, outbox: &mut Outbox, reserve: &Reserve) {

@@ -5,7 +5,7 @@ use std::{
     io,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -16,9 +16,13 @@ use tokio::{
 
 use super::{
     OpenReply, Tunnel,
-    wire::{Notice, SessionId},
+    wire::{Notice, SessionId, Version},
 };
-use crate::memory::Account;
+use crate::{
+    io::{Stream, buffers},
+    memory::Account,
+    metrics::ConnectionMetrics,
+};
 
 const REPLY_TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -56,6 +60,28 @@ impl Session {
         self.tunnel.mux.lock().send_notice(self.id, Notice::Drain);
     }
 
+    /// Whether it may carry another connection of the app after its first. That is known once it is accepted.
+    pub(crate) fn may_be_reused(&self) -> bool {
+        self.tunnel.version != Version::V2 && !self.tunnel.mux.lock().forbids_reuse(self.id)
+    }
+
+    /// Only for a session that [may be reused](Self::may_be_reused).
+    pub(crate) fn announce_reuse(&self) {
+        self.tunnel.mux.lock().send_notice(self.id, Notice::Reused);
+    }
+
+    /// This has to come before the answer. A caller of version 2 reuses nothing, and takes no notices.
+    pub(crate) fn forbid_reuse(&self) {
+        if self.tunnel.version != Version::V2 {
+            self.tunnel.mux.lock().send_notice(self.id, Notice::NoReuse);
+        }
+    }
+
+    /// Has each further connection that the caller announces counted.
+    pub(crate) fn count_reuse_in(&self, metrics: Arc<ConnectionMetrics>) {
+        self.tunnel.mux.lock().count_reuse_in(self.id, metrics);
+    }
+
     /// Whether the far end has closed it, and reads no more.
     pub(crate) fn is_cut_off(&self) -> bool {
         self.tunnel.mux.lock().is_cut_off(self.id)
@@ -79,6 +105,12 @@ impl Drop for Session {
     }
 }
 
+impl Stream for Session {
+    fn take_chunk(&mut self) -> Option<Vec<u8>> {
+        self.tunnel.mux.lock().take_chunk(self.id)
+    }
+}
+
 impl AsyncRead for Session {
     fn poll_read(
         self: Pin<&mut Self>,
@@ -96,6 +128,15 @@ impl AsyncWrite for Session {
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
         let mut mux = self.tunnel.mux.lock();
+        // The header of data that is not staged takes a record of its own, which costs more than a small copy.
+        if data.len() > buffers::SMALL_REST
+            && let Some(stream) = self.tunnel.stream.lock().as_mut()
+            && stream.has_sent_all()
+        {
+            let count = ready!(mux.poll_turn(self.id, cx, data.len()))?;
+            mux.outbox.pass_through(self.id, &data[..count], |bytes| stream.seal(bytes))?;
+            return Poll::Ready(Ok(count));
+        }
         let written = mux.poll_write(self.id, cx, data);
         self.tunnel.send_ahead(&mut mux);
         written

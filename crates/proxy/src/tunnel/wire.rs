@@ -11,8 +11,11 @@
 //! 5 credit           the receiver has room for `number` KiB more
 //! 6 starved          the sender has run out of credit
 //! 7 surplus          the sender gives `number` KiB of credit back
-//! 8 and up           then `number` bytes; all but these five are for later releases
+//! 8 and up           then `number` bytes; all but these seven are for later releases
+//!
 //! 0x84 workers       the sender uses `session` workers, and so would like as many tunnels
+//! 0x85 no reuse server before the reply: the session is to carry only its first connection
+//! 0x86 reused  caller  the session now carries another HTTP/1 connection of the same app
 //!
 //! Only to and between gateways, where each session's data starts with a `GatewayOpen`:
 //! 0x80 ping          asks for a pong
@@ -64,6 +67,8 @@ mod kind {
     pub(super) const GO_AWAY: u8 = 0x82;
     pub(super) const DRAIN: u8 = 0x83;
     pub(super) const WORKERS: u8 = 0x84;
+    pub(super) const NO_REUSE: u8 = 0x85;
+    pub(super) const REUSED: u8 = 0x86;
 }
 
 mod tag {
@@ -98,7 +103,7 @@ pub(super) enum Frame<'a> {
     Notice(Notice),
 }
 
-/// A frame that needs no open session. Only a tunnel to a gateway acts on any but `Workers`.
+/// An optional frame, which needs no open session. Only a tunnel to a gateway acts on the first four.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[repr(u8)]
 pub(super) enum Notice {
@@ -107,6 +112,8 @@ pub(super) enum Notice {
     GoAway = kind::GO_AWAY,
     Drain = kind::DRAIN,
     Workers = kind::WORKERS,
+    Reused = kind::REUSED,
+    NoReuse = kind::NO_REUSE,
 }
 
 /// What the decoder found.
@@ -203,9 +210,23 @@ impl Frame<'_> {
     }
 }
 
+/// What comes before so many bytes of data.
+pub(super) fn data_header(session: SessionId, length: u16) -> [u8; HEADER] {
+    let [high, low] = length.to_be_bytes();
+    [kind::DATA, session, high, low]
+}
+
 impl Notice {
     fn of(kind: u8) -> Option<Self> {
-        let all = [Self::Ping, Self::Pong, Self::GoAway, Self::Drain, Self::Workers];
+        let all = [
+            Self::Ping,
+            Self::Pong,
+            Self::GoAway,
+            Self::Drain,
+            Self::Workers,
+            Self::Reused,
+            Self::NoReuse,
+        ];
         all.into_iter().find(|notice| *notice as u8 == kind)
     }
 }
@@ -293,6 +314,16 @@ impl Decoder {
                     }
                     None => continue,
                 }
+            }
+            // Most frames are data whose header has come whole, and that needs no gathering.
+            match **bytes {
+                [] => return Ok(None),
+                [kind::DATA, session, high, low, ref rest @ ..] if self.partial.is_empty() => {
+                    *bytes = rest;
+                    self.expect_body(u16::from_be_bytes([high, low]).into(), Some(session));
+                    continue;
+                }
+                _ => {}
             }
             let Some(&[kind, session, high, low]) = self.gather(HEADER, bytes) else {
                 return Ok(None);

@@ -1,4 +1,3 @@
-
 use borough_api::v1::{SeriesDelta, TrustReport};
 
 use super::*;
