@@ -20,6 +20,12 @@ SECTIONS {
     *(.text.*5hyper5proto2h1* .text.*hyper..proto..h1* .text.*hyper*http1* .text.*borough_proxy*variables*)
     *(.text.*serde_json* .text.*serde_core* .text.*access_log*)
     *(.text.*regex_lite*)
+    *(.text.*3ppp2v2* .text.*ppp..v2* .text.*proxy_protocol*)
+    *(.text.*borough_proxy*egress*direct*)
+    *(.text.*span_export* .text.*borough_proxy*trace* .text.*pipeline4span* .text.*pipeline..span*)
+    *(.text.*opentelemetry* .text.*tls9collector* .text.*rustls*webpki*server_verifier*)
+    *(.text.*workload_api* .text.*7control5svids* .text.*control..svids* .text.*borough_api*spiffe*)
+    *(.text.*borough_pki*jwt* .text.*app_svid* .text.*prost_types*)
     *(.text.*idna* .text.*icu_*)
 
     /* Algorithms that Borough's own certificates do not use, or that only some processors need. */
