@@ -20,6 +20,7 @@ SECTIONS {
     *(.text.*5hyper5proto2h1* .text.*hyper..proto..h1* .text.*hyper*http1* .text.*borough_proxy*variables*)
     *(.text.*serde_json* .text.*serde_core* .text.*access_log*)
     *(.text.*regex_lite*)
+    *(.text.*borough_proxy*workers*threads* .text.*borough_proxy*workers*scaling* .text.*keep_measuring*)
     *(.text.*3ppp2v2* .text.*ppp..v2* .text.*proxy_protocol*)
     *(.text.*borough_proxy*egress*direct*)
     *(.text.*span_export* .text.*borough_proxy*trace* .text.*pipeline4span* .text.*pipeline..span*)

@@ -95,7 +95,7 @@ impl Server {
         let mut service = Service::default();
         service.endpoints.insert("shop".into(), endpoint);
         let mut first_view = View::default();
-        first_view.catalog.0.insert("a/shop".into(), service.into());
+        first_view.catalog.insert("a/shop", service);
         let view = SharedView::default();
         view.store(Some(first_view.into()));
         let destination = Destination::Service { service: "a/shop".into(), port: 80 };
