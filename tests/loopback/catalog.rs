@@ -14,7 +14,7 @@ use tonic::Streaming;
 use crate::mesh::*;
 
 /// A stream of web's, which says that it uses `api`.
-async fn watch(mesh: &Mesh, held_digests: Vec<u64>) -> Streaming<WatchResponse> {
+async fn watch(mesh: &Mesh, held_digests: Vec<Vec<u8>>) -> Streaming<WatchResponse> {
     let channel = mesh.channel(&mesh.keyring_of(&mesh.web).await, ports::CONTROL);
     let request = WatchRequest {
         capabilities: Capabilities::all().names(),
@@ -45,9 +45,10 @@ async fn a_proxy_that_holds_the_catalog_gets_none_of_it_from_a_plane_that_has_re
     mesh.plane = None;
     mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
 
-    let again = next_state(&mut watch(&mesh, vec![held]).await).await;
-    assert_eq!((again.kept_digests, again.services), (vec![held], vec![]));
-    let stranger = next_state(&mut watch(&mesh, vec![!held]).await).await;
+    let again = next_state(&mut watch(&mesh, vec![held.clone()]).await).await;
+    assert_eq!((again.kept_digests, again.services), (vec![held.clone()], vec![]));
+    let unknown = vec![vec![0; held.len()], held[..8].into(), vec![]];
+    let stranger = next_state(&mut watch(&mesh, unknown).await).await;
     assert!(stranger.kept_digests.is_empty());
     assert_eq!(stranger.digest.unwrap().digest, held);
 }

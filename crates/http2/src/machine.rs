@@ -178,7 +178,7 @@ impl Machine {
         let received = reader.read(bytes, |frame| {
             self.receive_frame(frame)?;
             self.allowance.check(now)?;
-            self.output.check_backlog()
+            self.output.check_backlog(self.limits.connection_window)
         });
         self.reader = reader;
         if let Err(error) = received {

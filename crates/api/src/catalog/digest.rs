@@ -6,8 +6,12 @@ use ring::digest::{Context, Digest, SHA256, digest};
 use super::Service;
 
 /// With both lists at their limits, a request still has under the 4 KiB that a plane takes.
-pub const MAX_HELD_DIGESTS: usize = 200;
+pub const MAX_HELD_DIGESTS: usize = 120;
 pub const MAX_SERVICES_IN_USE: usize = 256;
+
+/// Stands for one state of a namespace's Services. A member that found two states with one digest could
+/// leave proxies with addresses that have since passed to another member. That takes 2^80 hashes.
+pub type StateDigest = [u8; 20];
 
 /// Two keys may have one hash. A proxy then hears of a Service that it does not use sooner than it must.
 pub fn key_hash(key: &str) -> u32 {
@@ -33,12 +37,12 @@ impl ServiceDigest {
 }
 
 /// Of a namespace's Services, in the order of their keys.
-pub fn of_namespace<'a>(services: impl Iterator<Item = &'a ServiceDigest>) -> u64 {
+pub fn of_namespace<'a>(services: impl Iterator<Item = &'a ServiceDigest>) -> StateDigest {
     let mut context = Context::new(&SHA256);
     for ServiceDigest(service) in services {
         context.update(service.as_ref());
     }
-    u64::from_be_bytes(first_bytes(&context.finish()))
+    first_bytes(&context.finish())
 }
 
 fn first_bytes<const N: usize>(digest: &Digest) -> [u8; N] {

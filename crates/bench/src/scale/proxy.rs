@@ -56,7 +56,7 @@ pub struct Simulated {
     /// The keys of its own Service, and of those that it calls.
     in_use: Vec<String>,
     /// The digest of each namespace, as of the last whole state.
-    held: Mutex<BTreeMap<String, u64>>,
+    held: Mutex<BTreeMap<String, Vec<u8>>>,
 }
 
 /// All the proxies, connected.
@@ -81,8 +81,8 @@ struct Outline {
     services: Vec<Bytes>,
     #[prost(bool, tag = 4)]
     synced: bool,
-    #[prost(fixed64, repeated, tag = 80)]
-    kept_digests: Vec<u64>,
+    #[prost(bytes = "vec", repeated, tag = 80)]
+    kept_digests: Vec<Vec<u8>>,
     #[prost(message, optional, tag = 81)]
     digest: Option<NamespaceDigest>,
 }
@@ -261,7 +261,7 @@ impl Simulated {
         discovery.ready().await?;
         let method = http::uri::PathAndQuery::from_static("/borough.v1.DiscoveryService/Watch");
         let key_hashes = self.in_use.iter().map(|key| key_hash(key)).collect();
-        let held_digests = Vec::from_iter(self.held().values().copied());
+        let held_digests = Vec::from_iter(self.held().values().cloned());
         let request = WatchRequest {
             capabilities: Capabilities::all().names(),
             has_view: !held_digests.is_empty(),
@@ -285,7 +285,7 @@ impl Simulated {
         }
     }
 
-    fn held(&self) -> MutexGuard<'_, BTreeMap<String, u64>> {
+    fn held(&self) -> MutexGuard<'_, BTreeMap<String, Vec<u8>>> {
         self.held.lock().expect("nothing panics with the lock")
     }
 

@@ -48,8 +48,9 @@ impl Output {
         self.answer_bytes += self.bytes.len() - before;
     }
 
-    pub(super) fn check_backlog(&self) -> Result<(), ConnectionError> {
-        if self.answer_bytes > MAX_ANSWER_BYTES {
+    /// A small window is meant to keep a connection's memory small, and so lowers this limit too.
+    pub(super) fn check_backlog(&self, connection_window: u32) -> Result<(), ConnectionError> {
+        if self.answer_bytes > MAX_ANSWER_BYTES.min(connection_window as usize / 2) {
             return Err(ConnectionError::flood("frames and read none of the answers"));
         }
         Ok(())

@@ -306,12 +306,14 @@ fn a_peer_that_reads_nothing_gets_one_batch_however_wide_its_windows() {
 
 #[test]
 fn a_peer_that_pings_slowly_and_reads_no_answer_loses_the_connection() {
-    let mut peer = Peer::of_server();
-    for _ in 0..16_000 {
-        peer.send(PING, 0, 0, &[0; 8]);
-        peer.now += Duration::from_secs(1);
+    for (connection_window, pings) in [(LIMITS.connection_window, 16_000), (64 << 10, 2_000)] {
+        let mut peer = Peer::of_server_with(Limits { connection_window, ..LIMITS });
+        for _ in 0..pings {
+            peer.send(PING, 0, 0, &[0; 8]);
+            peer.now += Duration::from_secs(1);
+        }
+        assert_eq!(peer.error.unwrap().cause, "frames and read none of the answers");
     }
-    assert_eq!(peer.error.unwrap().cause, "frames and read none of the answers");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{Router, body::Body, extract::State, routing::post};
 use borough_api::{
-    catalog::Catalog,
+    catalog::{Catalog, digest::StateDigest},
     v1::{LocalPod, OwnGateway, TrustedDomain, TrustedDomains, WatchRequest, WatchResponse},
 };
 use borough_config::{Capabilities, Capability, Namespace, RENEW_NOW};
@@ -134,7 +134,8 @@ impl DiscoveryApi {
             in_use.map_or(Interest::Everything, |used| Interest::Services(used.key_hashes));
         let subscription = self.directory.subscribe_pod(member, pod.uid(), interest);
         let mut sent = Sent::default();
-        let mut held_digests = Some(held_digests);
+        let well_formed = held_digests.into_iter().filter_map(|digest| digest.try_into().ok());
+        let mut held_digests = Some(Vec::<StateDigest>::from_iter(well_formed));
         loop {
             let held = held_digests.take();
             let is_first = held.is_some();
@@ -165,9 +166,10 @@ impl DiscoveryApi {
     }
 
     /// Starts a stream from what its proxy holds. Returns the message that says so, if any of it is known.
-    fn resume(&self, sent: &mut Sent, held_digests: &[u64]) -> Option<Bytes> {
+    fn resume(&self, sent: &mut Sent, held_digests: &[StateDigest]) -> Option<Bytes> {
         sent.catalog = Arc::new(self.known_parts.held_by(held_digests));
-        let kept_digests = Some(sent.catalog.digests()).filter(|kept| !kept.is_empty())?;
+        let kept = Some(sent.catalog.digests()).filter(|kept| !kept.is_empty())?;
+        let kept_digests = kept.into_iter().map(Vec::from).collect();
         Some(wire::framed(&WatchResponse { kept_digests, ..WatchResponse::default() }))
     }
 

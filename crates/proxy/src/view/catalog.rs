@@ -83,16 +83,18 @@ impl Catalog {
     }
 
     /// What a plane needs to know to send only what differs.
-    pub(crate) fn digests(&self) -> Vec<u64> {
-        self.namespaces.values().filter_map(|packed| packed.digest).take(MAX_HELD_DIGESTS).collect()
+    pub(crate) fn digests(&self) -> Vec<Vec<u8>> {
+        let digests = self.namespaces.values().filter_map(|packed| packed.digest.clone());
+        digests.take(MAX_HELD_DIGESTS).collect()
     }
 
     pub(crate) fn has_digests(&self) -> bool {
         self.namespaces.values().any(|packed| packed.digest.is_some())
     }
 
-    pub(crate) fn keep_only(&mut self, digests: &[u64]) {
-        self.namespaces.retain(|_, packed| packed.digest.is_some_and(|own| digests.contains(&own)));
+    pub(crate) fn keep_only(&mut self, digests: &[Vec<u8>]) {
+        self.namespaces
+            .retain(|_, packed| packed.digest.as_ref().is_some_and(|own| digests.contains(own)));
     }
 
     /// `None` if they are too many to name. A Service counts from its first use until it is deleted.

@@ -98,11 +98,11 @@ mod tests {
     use super::*;
 
     /// Adds the Service. With a digest, that completes its namespace.
-    fn adding(key: &str, digest: Option<u64>) -> WatchResponse {
+    fn adding(key: &str, digest: Option<u8>) -> WatchResponse {
         let namespace = borough_api::catalog::namespace_of(key).to_owned();
         WatchResponse {
             services: vec![ServiceChange { service: key.into(), ..Default::default() }],
-            digest: digest.map(|digest| NamespaceDigest { namespace, digest }),
+            digest: digest.map(|digest| NamespaceDigest { namespace, digest: vec![digest] }),
             ..Default::default()
         }
     }
@@ -131,10 +131,10 @@ mod tests {
     #[test]
     fn a_new_stream_starts_from_the_namespaces_that_the_plane_keeps() {
         let mut received = with_bank_and_shop();
-        let kept = WatchResponse { kept_digests: vec![1], ..Default::default() };
+        let kept = WatchResponse { kept_digests: vec![vec![1]], ..Default::default() };
         stream(&mut received, [kept, adding("shop/b", Some(3)), synced()]);
         assert_eq!(keys(&received), ["bank/a", "shop/b"]);
-        assert_eq!(received.catalog().digests(), [1, 3]);
+        assert_eq!(received.catalog().digests(), [[1], [3]]);
     }
 
     #[test]
@@ -150,8 +150,8 @@ mod tests {
         let mut received = with_bank_and_shop();
         received.apply(adding("bank/b", Some(4)));
         received.apply(adding("shop/b", None));
-        assert_eq!(received.catalog().digests(), [1, 2]);
-        stream(&mut received, [WatchResponse { kept_digests: vec![1, 2], ..synced() }]);
+        assert_eq!(received.catalog().digests(), [[1], [2]]);
+        stream(&mut received, [WatchResponse { kept_digests: vec![vec![1], vec![2]], ..synced() }]);
         assert_eq!(keys(&received), ["bank/a", "shop/a"]);
     }
 }

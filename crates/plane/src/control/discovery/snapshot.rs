@@ -12,7 +12,7 @@ use borough_api::{
     batch,
     catalog::{
         Catalog, Service,
-        digest::{self, ServiceDigest},
+        digest::{self, ServiceDigest, StateDigest},
         namespace_of,
     },
     v1::{NamespaceDigest, WatchResponse},
@@ -34,15 +34,15 @@ pub(super) struct CatalogSnapshot {
 
 /// The parts that the latest state or some stream still has, by their digests.
 #[derive(Default)]
-pub(super) struct KnownParts(Mutex<HashMap<u64, Weak<Part>>>);
+pub(super) struct KnownParts(Mutex<HashMap<StateDigest, Weak<Part>>>);
 
 struct Part {
     namespace: Arc<str>,
     catalog: Catalog,
     service_digests: BTreeMap<Arc<str>, ServiceDigest>,
-    digest: u64,
+    digest: StateDigest,
     /// The encoded changes since each of some earlier digests, or since nothing. The last used is first.
-    deltas: Mutex<VecDeque<(Option<u64>, Vec<Bytes>)>>,
+    deltas: Mutex<VecDeque<(Option<StateDigest>, Vec<Bytes>)>>,
     removal: OnceLock<Vec<Bytes>>,
 }
 
@@ -64,7 +64,7 @@ impl CatalogSnapshot {
         Arc::new(Self { parts })
     }
 
-    pub(super) fn digests(&self) -> Vec<u64> {
+    pub(super) fn digests(&self) -> Vec<StateDigest> {
         self.parts.values().map(|part| part.digest).collect()
     }
 
@@ -90,7 +90,7 @@ impl CatalogSnapshot {
 
 impl KnownParts {
     /// What a proxy that names these digests is known to hold.
-    pub(super) fn held_by(&self, digests: &[u64]) -> CatalogSnapshot {
+    pub(super) fn held_by(&self, digests: &[StateDigest]) -> CatalogSnapshot {
         let known = self.0.lock();
         let parts = digests.iter().filter_map(|digest| known.get(digest)?.upgrade());
         CatalogSnapshot { parts: parts.map(|part| (part.namespace.clone(), part)).collect() }
@@ -137,7 +137,7 @@ impl Part {
             let nothing = Catalog::default();
             let before = earlier.map_or(&nothing, |part| &part.catalog);
             let namespace = self.namespace.to_string();
-            let digest = NamespaceDigest { namespace, digest: self.digest };
+            let digest = NamespaceDigest { namespace, digest: self.digest.into() };
             (origin, encode(before, &self.catalog, Some(digest)))
         });
         deltas.push_front((origin, messages.clone()));
@@ -188,6 +188,15 @@ mod tests {
         let kept = known.held_by(&held);
         assert_eq!(kept.digests(), held[..1]);
         assert_eq!(changes(&now, &kept), ["shop/a", "shop/b"]);
+    }
+
+    #[test]
+    fn a_digest_that_only_begins_like_a_known_one_keeps_nothing() {
+        let known = KnownParts::default();
+        let now = snapshot(&["shop/a"], &known);
+        let mut similar = now.digests();
+        similar[0][19] ^= 1;
+        assert_eq!(changes(&now, &known.held_by(&similar)), ["shop/a"]);
     }
 
     #[test]

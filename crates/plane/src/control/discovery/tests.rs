@@ -86,7 +86,7 @@ fn the_largest_request_of_a_proxy_is_within_the_limit() {
     let request = WatchRequest {
         capabilities: Capabilities::all().names(),
         has_view: true,
-        held_digests: vec![u64::MAX; MAX_HELD_DIGESTS],
+        held_digests: vec![StateDigest::default().into(); MAX_HELD_DIGESTS],
         in_use: Some(ServicesInUse { key_hashes: vec![u32::MAX; MAX_SERVICES_IN_USE] }),
     };
     assert!(wire::framed(&request).len() <= MAX_REQUEST_BYTES);

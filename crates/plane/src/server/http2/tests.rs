@@ -138,6 +138,18 @@ async fn only_so_many_calls_run_at_once_and_those_whose_caller_gives_up_are_drop
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_client_may_replace_its_stream_ten_times_a_second() {
+    let mut client = client_of(|_| async { Response::new(body_of(stream::pending())) }).await;
+    let mut current = client.send_request(post(Body::empty())).await.unwrap();
+    for _ in 0..300 {
+        sleep(Duration::from_millis(100)).await;
+        // The old one is reset only once the new one has been answered.
+        current = client.send_request(post(Body::empty())).await.unwrap();
+    }
+    assert_eq!(current.status(), StatusCode::OK);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_client_that_does_not_read_holds_its_response_up() {
     let (body, taken) = endless();
     let body = Arc::new(Mutex::new(Some(body)));

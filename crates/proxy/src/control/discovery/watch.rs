@@ -11,7 +11,7 @@ use borough_api::v1::{
 };
 use borough_config::Capabilities;
 use tokio::time::{Instant, sleep_until, timeout};
-use tonic::{Streaming, transport::Channel};
+use tonic::{Code, Status, Streaming, transport::Channel};
 
 use crate::{
     control::Failure,
@@ -88,9 +88,16 @@ impl Watch {
             let opening = Self::open(self.channel.clone(), held, true);
             match Box::pin(timeout(REPLACEMENT_TIME_LIMIT, opening)).await {
                 Ok(Ok(next)) => *self = next,
+                // A connection outlives its certificate, and then gets no new stream. The proxy has
+                // renewed that long ago, so a new connection does.
+                Ok(Err(failure)) if is_unauthenticated(&failure) => return Err(failure),
                 // The old stream still brings every change, and tells if the plane is lost.
                 Ok(Err(_)) | Err(_) => self.replaceable_from = Instant::now() + PAUSE_AFTER_FAILURE,
             }
         }
     }
+}
+
+fn is_unauthenticated(failure: &Failure) -> bool {
+    failure.downcast_ref::<Status>().is_some_and(|status| status.code() == Code::Unauthenticated)
 }

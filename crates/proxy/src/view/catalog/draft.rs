@@ -15,7 +15,7 @@ use super::{
 
 pub(super) struct Draft {
     pub(super) namespace: Arc<str>,
-    pub(super) digest: Option<u64>,
+    pub(super) digest: Option<Vec<u8>>,
     interner: Interner,
     services: BTreeMap<String, DraftService>,
 }

@@ -154,11 +154,14 @@ impl PodKind {
     const ALL: [Self; 4] = [Self::Meshed, Self::MeshedElsewhere, Self::Plain, Self::Listed];
 
     fn of(endpoint: &Endpoint, own_path: &str) -> Self {
-        if endpoint.spiffe_id.contains(own_path) {
+        // This comes first, as a pod's author can make it look meshed.
+        if endpoint.on_host_network {
+            Self::Listed
+        } else if endpoint.spiffe_id.contains(own_path) {
             Self::Meshed
         } else if !endpoint.spiffe_id.is_empty() {
             Self::MeshedElsewhere
-        } else if endpoint.pod_uid == endpoint.address || endpoint.on_host_network {
+        } else if endpoint.pod_uid == endpoint.address {
             Self::Listed
         } else {
             Self::Plain

@@ -12,7 +12,7 @@ use super::encoding::{Id, PodRecord, Table};
 #[derive(Debug)]
 pub(super) struct Packed {
     /// What the plane calls this state. `None` if it has not said, or the proxy has changed it.
-    pub(super) digest: Option<u64>,
+    pub(super) digest: Option<Vec<u8>>,
     pub(super) table: Table,
     /// In the order of their keys.
     pub(super) rows: Box<[Row]>,

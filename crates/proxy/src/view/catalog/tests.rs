@@ -185,3 +185,25 @@ fn the_addresses_of_a_service_that_has_opted_out_are_not_meshed() {
     assert_eq!(Vec::from_iter(addresses.of_meshed_pods()), [ip(64, 0)]);
     assert_eq!(addresses.unmeshed(), [ip(64, 1), ip(96, 1)].into());
 }
+
+#[test]
+fn a_pod_on_its_nodes_network_never_makes_that_node_a_members() {
+    let node = IpAddr::from([10, 0, 0, 3]);
+    for spiffe_id in IDS {
+        let agent = Endpoint {
+            pod_uid: "agent".into(),
+            address: node.to_string(),
+            spiffe_id: spiffe_id.into(),
+            on_host_network: true,
+            ..Default::default()
+        };
+        let spec = ServiceSpec { by_address: true, ..Default::default() };
+        let service = Service { spec, endpoints: [("agent".into(), agent)].into() };
+        let mut catalog = Catalog::default();
+        catalog.insert("shop/agent", service.clone());
+        // This packs the namespace anew.
+        catalog.insert("shop/other", Service::default());
+        assert_eq!(**catalog.get("shop/agent").unwrap(), service);
+        assert!(!catalog.has_address(node) && catalog.holders(node).is_empty(), "{spiffe_id}");
+    }
+}

@@ -56,10 +56,11 @@ fn channel_to(plane: Arc<Plane>) -> Channel {
 }
 
 /// A proxy that has had `shop/api` from its first stream, and has then begun to use it.
-async fn using_api(digest: Option<u64>, second: Option<Message>) -> (Arc<Plane>, Watch, Received) {
+async fn using_api(digest: Option<u8>, second: Option<Message>) -> (Arc<Plane>, Watch, Received) {
     let first = WatchResponse {
         services: vec![ServiceChange { service: "shop/api".into(), ..Default::default() }],
-        digest: digest.map(|digest| NamespaceDigest { namespace: "shop".into(), digest }),
+        digest: digest
+            .map(|digest| NamespaceDigest { namespace: "shop".into(), digest: vec![digest] }),
         synced: true,
         ..Default::default()
     };
@@ -80,7 +81,7 @@ async fn is_quiet(watch: &mut Watch, received: &mut Received) -> bool {
 
 #[tokio::test(start_paused = true)]
 async fn the_first_use_of_a_service_brings_one_new_stream_that_names_it() {
-    let kept = WatchResponse { kept_digests: vec![7], synced: true, ..Default::default() };
+    let kept = WatchResponse { kept_digests: vec![vec![7]], synced: true, ..Default::default() };
     let (plane, mut watch, mut received) = using_api(Some(7), Some(Ok(kept))).await;
     let update = watch.next(&mut received).await.unwrap();
     received.apply(update);
@@ -90,7 +91,7 @@ async fn the_first_use_of_a_service_brings_one_new_stream_that_names_it() {
     let calls = plane.calls.lock();
     let [(_, old), (request, _)] = &calls[..] else { panic!("{} calls", calls.len()) };
     assert!(old.is_closed() && request.has_view);
-    assert_eq!(request.held_digests, [7]);
+    assert_eq!(request.held_digests, [[7]]);
     assert_eq!(request.in_use.as_ref().unwrap().key_hashes, [key_hash("shop/api")]);
 }
 
@@ -106,6 +107,15 @@ async fn the_old_stream_stays_if_the_new_one_is_refused_or_silent() {
             .unwrap();
         assert!(watch.next(&mut received).await.unwrap().left);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_whose_certificate_has_expired_is_given_up_when_it_needs_a_new_stream() {
+    let refusal = Status::unauthenticated("the connection's certificate has expired");
+    let (_plane, mut watch, mut received) = using_api(Some(7), Some(Err(refusal))).await;
+    let next = timeout(PAUSE_AFTER_FAILURE / 2, watch.next(&mut received));
+    let failure = next.await.unwrap().unwrap_err();
+    assert!(failure.to_string().contains("has expired"), "{failure}");
 }
 
 #[tokio::test(start_paused = true)]
