@@ -7,6 +7,8 @@ mod gateway;
 
 use std::{collections::BTreeMap, fs};
 
+use borough_config::keys;
+
 use self::{callers::Cast, doors::Doors};
 use crate::harness::{
     app::App, environment::in_repository, gateway::SMALL_GATEWAY, tenant::Tenant,
@@ -65,7 +67,8 @@ impl World {
         let [subject, neighbour] = ["matrix-a", "matrix-b"].map(|stem| home.candidate(stem));
         home.admit(&[&subject, &neighbour]);
         peer.await_plane();
-        let canary = App::mesh_only_site(CANARY).service(80, 8080);
+        let canary =
+            App::mesh_only_site(CANARY).service(80, 8080).annotation(keys::WORKLOAD_API, keys::ON);
         let web = App::web();
         Tenant::deploy_each(&[(&subject, &canary), (&neighbour, &web), (&peer, &web)]);
         let consent = format!("borough.mesh/export-to={}", peer.namespace);

@@ -3,6 +3,7 @@
 use std::{fs, os::unix::fs::symlink, time::Duration};
 
 use anyhow::ensure;
+use borough_api::v1::StatRequest;
 use borough_cluster::folder::Folder;
 use borough_config::ports;
 use borough_demo::sandbox::{PodSpec, Process, ServiceSpec, eventually};
@@ -97,6 +98,26 @@ async fn a_proxy_that_is_connected_to_a_cut_off_replica_moves_to_the_current_one
     late.proxy.plane_address = sandbox.replica_address(1, ports::CONTROL).to_string();
     let _proxy = late.start_proxy().await.unwrap();
     connection(&world.mesh.web, "late", &listen_in(&late, APP_PORT)).await;
+}
+
+#[tokio::test]
+async fn a_holder_that_is_cut_off_leaves_the_answers_about_its_members_to_the_other() {
+    let mut world = World::start(3).await;
+    // The third replica ranks first for `shop`, and the second ranks last.
+    let address = world.mesh.sandbox.replica_address(1, ports::API).to_string();
+    let client = world.mesh.admin().with_address(&address);
+    let holders = [0, 2].map(|ordinal| world.mesh.sandbox.plane.plane.pod_name(ordinal));
+    let shared = eventually(async || {
+        ensure!(client.health().await?.metrics_holders == holders);
+        Ok(())
+    });
+    shared.await.unwrap();
+
+    world.set_link(2, false);
+    world.until_ready_is(2, false).await;
+    world.mesh.sandbox.add_pod(PodSpec::meshed("late", &[])).unwrap();
+    let of_late = StatRequest { target: deployment("late"), ..Default::default() };
+    eventually(async || Ok(client.stat(of_late.clone()).await?)).await.unwrap();
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use borough_api::{
     Client,
     v1::{
         AskRequest, GreetRequest, ShareRequest, StatRequest, StatResponse, TapRequest,
-        replica_service_client::ReplicaServiceClient, tap_response::Message,
+        ask_request::Question, replica_service_client::ReplicaServiceClient, tap_response::Message,
     },
 };
 use borough_config::ports;
@@ -16,15 +16,16 @@ use borough_demo::{
     sandbox::{PodSpec, Process, eventually},
 };
 use borough_pki::{
-    Subject,
+    Authority, Subject,
     ca::AdminCommand,
     tls::{self, Keyring},
 };
-use tonic::Code;
+use tonic::{Code, Status, body::Body};
+use tower::ServiceExt;
 
 use crate::{
-    federation::{Other, trust, until_verdict},
-    membership::lab,
+    federation::{Other, keyring_from, trust, until_verdict},
+    membership::{lab, with_lab},
     mesh::*,
     tunnel::open,
 };
@@ -281,5 +282,32 @@ async fn nobody_but_a_replica_is_told_what_the_proxies_say() {
         );
         assert_eq!(client.ask(AskRequest::default()).await.unwrap_err().code(), code);
         assert_eq!(client.greet(GreetRequest::default()).await.unwrap_err().code(), code);
+
+        // Had the plane read this request, it would have complained of the missing message.
+        let unread = http::Request::post("/borough.v1.ReplicaService/Ask")
+            .header("content-type", "application/grpc");
+        let channel = mesh.channel(&keyring, ports::CONTROL);
+        let refusal = channel.oneshot(unread.body(Body::empty()).unwrap()).await.unwrap();
+        assert_eq!(Status::from_header_map(refusal.headers()).unwrap().code(), code);
+    }
+}
+
+#[tokio::test]
+async fn a_replica_does_not_answer_about_another_namespace_of_its_members_name() {
+    let mesh = with_lab().await;
+    let sandbox = &mesh.sandbox;
+    let stored = fs::read(sandbox.folder.ca_file(&sandbox.plane.plane)).unwrap();
+    let replica = Subject::Plane { dns_names: vec![] };
+    let keyring = keyring_from(&Authority::from_stored(&stored).unwrap(), &replica);
+    let mut client = ReplicaServiceClient::new(mesh.channel(&keyring, ports::CONTROL));
+    let about = |namespace: &str, uid: &str| AskRequest {
+        namespace: namespace.into(),
+        namespace_uid: uid.into(),
+        question: Some(Question::Stat(StatRequest::default())),
+    };
+    // The plane's own namespace goes by no UID.
+    client.ask(about("shop", "")).await.unwrap();
+    for (namespace, uid) in [("lab", "later"), ("lab", ""), ("stranger", "")] {
+        assert_eq!(client.ask(about(namespace, uid)).await.unwrap_err().code(), Code::Unavailable);
     }
 }

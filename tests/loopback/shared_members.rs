@@ -5,16 +5,16 @@ use std::time::Duration;
 use anyhow::ensure;
 use borough_api::{
     Client,
-    v1::{RouteStatRequest, StatRequest},
+    v1::{Resource, RouteStatRequest, StatRequest},
 };
 use borough_config::{document::Document, ports};
 use borough_demo::{
     ADMIN, app,
-    sandbox::{Process, eventually},
+    sandbox::{PodSpec, Process, ServiceSpec, eventually},
 };
 use serde_json::json;
 
-use crate::{mesh::*, metrics::get_at, plane_service::PlaneService};
+use crate::{membership::lab, mesh::*, metrics::get_at, plane_service::PlaneService};
 
 const ALL: [u8; 3] = [0, 1, 2];
 
@@ -123,7 +123,55 @@ async fn a_replica_that_does_not_hold_a_member_answers_for_it_after_its_own_acce
             && ["inbound", "success"].iter().all(|label| line.contains(label))
     };
     let line = text.lines().find(is_received).expect(&text);
-    assert!(line.ends_with(" 7") && !line.contains(&format!("replica=\"{other}\"")), "{line}");
+    // The first replica adds no label.
+    let marked = ALL.into_iter().find(|ordinal| line.contains(&format!("replica=\"{ordinal}\"")));
+    assert!(line.ends_with(" 7") && marked.unwrap_or(0) != other, "{line}");
+}
+
+#[tokio::test]
+async fn failed_dials_count_once_at_each_holder_of_the_server_whoever_holds_the_caller() {
+    let mut trio = Trio::start().await;
+    let sandbox = &mut trio.mesh.sandbox;
+    sandbox.put_service(ServiceSpec::of("db", SERVICE_PORT, APP_PORT)).unwrap();
+    sandbox.offer(&lab()).unwrap();
+    sandbox.enroll(&lab(), "lena").unwrap();
+    document_status(sandbox, "lab", "Joined").await;
+    let spec = PodSpec { namespace: Some(lab()), ..PodSpec::meshed("job", &[]) };
+    let mut job = sandbox.add_pod(spec).unwrap();
+    job.proxy.plane_address = sandbox.replica_address(1, ports::CONTROL).to_string();
+    let _proxy = job.start_proxy().await.unwrap();
+
+    // The first replica holds the server's member, and neither the caller's member nor its connection.
+    let holders = [1, 2].map(|ordinal| sandbox.plane.plane.pod_name(ordinal));
+    let lena = sandbox.client("lena").in_namespace(lab());
+    let shared = eventually(async || {
+        ensure!(lena.health().await?.metrics_holders == holders);
+        Ok(())
+    });
+    shared.await.unwrap();
+    assert_eq!(trio.until_held_by(2, &ALL).await, [0, 2]);
+
+    let db = eventually(async || job.resolve("db.shop").await).await.unwrap();
+    let fail_and_count = async |trio: &Trio, replicas: &[u8], expected: u64| {
+        tokio::net::TcpStream::connect((db, SERVICE_PORT)).await.unwrap_err();
+        let target = Resource { kind: "Service".into(), name: "db".into(), ..Default::default() };
+        let of_db = StatRequest { target: Some(target), ..of_api() };
+        for &replica in replicas {
+            let counted = eventually(async || {
+                let stat = trio.client(replica).stat(of_db.clone()).await?;
+                let tcp = stat.rows.first().and_then(|row| row.tcp);
+                ensure!(tcp.is_some_and(|tcp| tcp.failed == expected), "{stat:?}");
+                Ok(())
+            });
+            counted.await.unwrap();
+        }
+    };
+    fail_and_count(&trio, &ALL, 1).await;
+
+    // The survivors take each other's member, and are passed the recent reports again.
+    trio.replicas[2] = None;
+    trio.until_held_by(2, &[0, 1]).await;
+    fail_and_count(&trio, &[0, 1], 2).await;
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ use borough_api::{
         replica_service_server::ReplicaServiceServer, svid_service_server::SvidServiceServer,
     },
 };
-use tonic::service::Routes;
+use tonic::{Request, service::Routes};
 
 use self::streaming::{Out, Stream, respond, send};
 pub(crate) use self::{
@@ -51,13 +51,16 @@ impl ControlApi {
         let svid = SvidServiceServer::new(self.svid);
         let federation = FederationServiceServer::new(self.federation);
         let gateway = GatewayServiceServer::new(self.gateway);
+        // A replica's requests may be large, so any other caller is refused before its request is read.
+        let api = self.replica.clone();
+        let admit = move |request: Request<()>| api.caller_of(&request).map(|_| request);
         let streams = Routes::default().into_axum_router();
         Routes::from(reports::route(discovery::route(streams, self.discovery), self.reports))
             .add_service(identity.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(svid.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(federation.max_decoding_message_size(MAX_FOLLOW_BYTES))
             .add_service(gateway.max_decoding_message_size(MAX_MESSAGE_BYTES))
-            .add_service(ReplicaServiceServer::new(self.replica))
+            .add_service(ReplicaServiceServer::with_interceptor(self.replica, admit))
     }
 }
 

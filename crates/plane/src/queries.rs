@@ -81,6 +81,11 @@ impl Queries {
         self.if_held(permit, || self.compute(permit, question.clone()))
     }
 
+    /// `None` if the namespace is no member.
+    pub(crate) fn uid_of(&self, namespace: &Namespace) -> Option<String> {
+        Some(self.directory.current().member(namespace)?.namespace_uid.clone())
+    }
+
     /// Also returns the other replica that has answered, if one has.
     async fn answer_anywhere(
         &self,
@@ -92,7 +97,10 @@ impl Queries {
                 if let Some(answer) = self.answer_here(permit, &question) {
                     return answer.map(|answer| (None, answer));
                 }
-                if let Some(answer) = Box::pin(self.holders.ask(permit, question.clone())).await {
+                if let Some(uid) = self.uid_of(permit.namespace())
+                    && let Some(answer) =
+                        Box::pin(self.holders.ask(permit, uid, question.clone())).await
+                {
                     return answer.map(|(holder, answer)| (Some(holder), answer));
                 }
                 tokio::time::sleep(RETRY_INTERVAL).await;

@@ -32,6 +32,7 @@ use crate::harness::{
 const HOST: &str = "host: mesh.example.test";
 const OTHERS_METHODS: [&str; 2] =
     ["grpc.health.v1.Health/Check", "grpc.reflection.v1.ServerReflection/ServerReflectionInfo"];
+const OIDC_DOCUMENTS: [&str; 2] = ["/.well-known/openid-configuration", "/.well-known/jwks.json"];
 
 /// What came through each door. `None` for a refusal.
 type Answers = BTreeMap<String, Option<String>>;
@@ -39,6 +40,7 @@ type Answers = BTreeMap<String, Option<String>>;
 pub struct Doors<'a> {
     world: &'a World,
     runtime: Runtime,
+    subject_uid: String,
     /// Of the ports that take no proof, and so are dialled once.
     for_anyone: Answers,
 }
@@ -51,7 +53,14 @@ struct Line {
 
 impl<'a> Doors<'a> {
     pub fn new(world: &'a World) -> Self {
-        let doors = Self { world, runtime: Runtime::new().unwrap(), for_anyone: scan(world) };
+        let get_uid =
+            format!("get namespace {} -o jsonpath={{.metadata.uid}}", world.subject.namespace);
+        let doors = Self {
+            world,
+            runtime: Runtime::new().unwrap(),
+            subject_uid: world.subject.admin.kubectl(&get_uid).succeeds().trim().to_owned(),
+            for_anyone: scan(world),
+        };
         world.home.await_rollout("deploy/borough-main-dashboard");
         let ticket = || format!("authorization: Bearer {}", world.subject.ticket("stat"));
         eventually("the dashboard reaches the plane", || {
@@ -81,6 +90,9 @@ impl<'a> Doors<'a> {
             note("/metrics", self.scrape(&api, "/metrics", token.as_ref()));
             let named = format!("/metrics?namespace={namespace}");
             note("/metrics?namespace=", self.scrape(&api, &named, token.as_ref()));
+            for path in OIDC_DOCUMENTS {
+                note(path, self.scrape(&api, path, token.as_ref()));
+            }
             let pages = ["/", "/graph", "/tap", "/trust", "/fleet", "/style.css"]
                 .map(|it| (it, String::new()));
             let targeted =
@@ -202,8 +214,13 @@ impl<'a> Doors<'a> {
         let namespace = self.world.subject.namespace.clone();
         let say = |message| v1::ReportRequest { message: Some(message) }.encode_to_vec();
         vec![match method.rsplit('/').next().unwrap() {
-            "Certify" => v1::CertifyRequest { csr: PendingKey::generate().unwrap().csr().into() }
-                .encode_to_vec(),
+            "IssueJwtSvid" => {
+                v1::IssueJwtSvidRequest { audiences: vec!["vault".into()] }.encode_to_vec()
+            }
+            "Certify" | "IssueX509Svid" => {
+                v1::CertifyRequest { csr: PendingKey::generate().unwrap().csr().into() }
+                    .encode_to_vec()
+            }
             "Renew" => v1::RenewRequest { tap_id }.encode_to_vec(),
             "Follow" => v1::FollowRequest { namespaces: vec![namespace] }.encode_to_vec(),
             "ExplainRoute" => {
@@ -216,7 +233,8 @@ impl<'a> Doors<'a> {
             }
             "Ask" => {
                 let question = Some(v1::ask_request::Question::Stat(Default::default()));
-                v1::AskRequest { namespace, question }.encode_to_vec()
+                let namespace_uid = self.subject_uid.clone();
+                v1::AskRequest { namespace, namespace_uid, question }.encode_to_vec()
             }
             "Watch" | "Share" | "ShareGateways" | "Greet" | "Check" => Vec::new(),
             // `list_services`, which is field 7.
@@ -238,13 +256,18 @@ impl<'a> Doors<'a> {
 
 /// All that the protos have, so that a new one needs a row.
 fn methods() -> Vec<String> {
-    let (pattern, mut methods) = (Regex::new(r"(?m)^\s*(service|rpc) (\w+)").unwrap(), Vec::new());
-    for file in fs::read_dir(in_repository("proto/borough/v1")).unwrap() {
-        let (text, mut service) = (fs::read_to_string(file.unwrap().path()).unwrap(), "");
-        for (_, [word, name]) in pattern.captures_iter(&text).map(|it| it.extract()) {
-            match word {
-                "service" => service = name,
-                _ => methods.push(format!("borough.v1.{service}/{name}")),
+    let pattern = Regex::new(r"(?m)^\s*(service|rpc) (\w+)").unwrap();
+    let mut methods = Vec::new();
+    // The SPIFFE Workload API has no package.
+    for (folder, package) in [("proto/borough/v1", "borough.v1."), ("proto/spiffe", "")] {
+        for file in fs::read_dir(in_repository(folder)).unwrap() {
+            let text = fs::read_to_string(file.unwrap().path()).unwrap();
+            let mut service = "";
+            for (_, [word, name]) in pattern.captures_iter(&text).map(|it| it.extract()) {
+                match word {
+                    "service" => service = name,
+                    _ => methods.push(format!("{package}{service}/{name}")),
+                }
             }
         }
     }

@@ -22,7 +22,7 @@ use crate::{
     attest::check_root_is_trusted,
     controller_status::SharedStatus,
     directory::DirectoryReader,
-    freshness::Freshness,
+    freshness::{Caller, Freshness},
     grpc::client_certificate,
     metrics::store::{Extent, MetricsStore},
     queries::Queries,
@@ -71,7 +71,7 @@ impl ReplicaService for ReplicaApi {
 
     async fn ask(&self, request: Request<AskRequest>) -> Result<Response<AskResponse>, Status> {
         let caller = self.caller_of(&request)?;
-        let AskRequest { namespace, question } = request.into_inner();
+        let AskRequest { namespace, namespace_uid, question } = request.into_inner();
         let member = parse(&namespace)?;
         let question = question.ok_or_else(|| Status::unimplemented("the question is unknown"))?;
         let answer = if let Question::Pack(asked) = question {
@@ -81,10 +81,13 @@ impl ReplicaService for ReplicaApi {
         } else {
             let permit = StatPermit::of_replica(&caller, &self.directory.current(), member.clone());
             let permit = permit.ok_or_else(not_a_replica)?;
-            // The member pays for its queries, whichever replica they have reached.
-            if self.directory.current().member(&member).is_some() {
-                scheduler::work_for(&member).await;
+            // An outdated view would lack new pods, or show an earlier namespace to a later one of its name.
+            self.freshness.admit(Caller::WithView)?;
+            if self.queries.uid_of(&member) != Some(namespace_uid) {
+                return Err(Status::unavailable(not_held(&member)));
             }
+            // The member pays for its queries, whichever replica they have reached.
+            scheduler::work_for(&member).await;
             self.queries.answer_here(&permit, &question).transpose()?
         };
         let answer = answer.ok_or_else(|| Status::unavailable(not_held(&member)))?;
@@ -102,7 +105,7 @@ impl ReplicaService for ReplicaApi {
 }
 
 impl ReplicaApi {
-    fn caller_of<T>(&self, request: &Request<T>) -> Result<Verified, Status> {
+    pub(super) fn caller_of<T>(&self, request: &Request<T>) -> Result<Verified, Status> {
         let caller = client_certificate(request)?;
         if !self.directory.current().is_replica(&caller.peer) {
             return Err(not_a_replica());

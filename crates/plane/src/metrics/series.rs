@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use borough_api::{
     latency, refusals, statuses,
-    v1::{KeptSlot, Latency, SeriesDelta, TcpFigures},
+    v1::{DialsId, KeptSlot, Latency, SeriesDelta, TcpFigures},
 };
 
 use self::slots::Slots;
@@ -35,6 +35,8 @@ pub(crate) struct Series {
     /// The time of the last compaction, rounded down. `None` if an older slot may have been added
     /// since.
     compacted: Option<u64>,
+    /// The last failed dials that the far end's reports have added. Few series have any.
+    pub(crate) last_dials: Option<Box<DialsId>>,
 }
 
 /// What was counted of some calls. Sums saturate, because a proxy can report any number.
@@ -75,6 +77,19 @@ impl Series {
         self.compacted.take_if(|compacted| at.as_secs() + TIERS[0].0 < *compacted);
         self.last_active = self.last_active.max(at);
         self.slots.add(align(at.as_secs(), TIERS[0].1), &counter_ids::numbered(counters));
+    }
+
+    /// Adds what the far end has reported, and returns whether it was new. The far end's own record cannot
+    /// say that, as it is copied at another moment than this series, or is at another replica.
+    pub(crate) fn add_dials(&mut self, id: DialsId, counters: &Counters, at: Duration) -> bool {
+        let is_new = self.last_dials.as_ref().is_none_or(|last| {
+            last.instance != id.instance || (last.sequence, last.place) < (id.sequence, id.place)
+        });
+        if is_new {
+            self.last_dials = Some(Box::new(id));
+            self.add(counters, at);
+        }
+        is_new
     }
 
     /// The start and the counters of each slot from `oldest` on.

@@ -18,8 +18,8 @@ use crate::{
     metrics::store::{MetricsStore, OtherHolders},
 };
 
-/// The second holder is asked too if the first has not answered by then. A replica whose node has vanished
-/// still seems to be there for a while.
+/// The second holder is asked once the first has failed, or has not answered by then. A replica whose node has
+/// vanished still seems to be there for a while.
 const SECOND_HOLDER_DELAY: Duration = Duration::from_secs(1);
 const PACK_TIME_LIMIT: Duration = Duration::from_secs(20);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -72,32 +72,33 @@ impl Holders {
     pub(crate) async fn ask(
         &self,
         permit: &StatPermit,
+        namespace_uid: String,
         question: Question,
     ) -> Option<Result<(String, Answer), Status>> {
-        self.ask_about(permit.namespace(), question).await
+        self.ask_about(permit.namespace(), namespace_uid, question).await
     }
 
     async fn ask_about(
         &self,
         member: &Namespace,
+        namespace_uid: String,
         question: Question,
     ) -> Option<Result<(String, Answer), Status>> {
-        let request = AskRequest { namespace: member.to_string(), question: Some(question) };
+        let request =
+            AskRequest { namespace: member.to_string(), namespace_uid, question: Some(question) };
+        let mut unasked = self.channels_to_holders(member).into_iter();
         let mut asking = FuturesUnordered::new();
-        for (replica, place) in self.placement(true).holders(member).into_iter().zip(0..) {
-            let Some(channel) = self.channel_to(replica) else { continue };
-            let replica = replica.to_owned();
-            let request = request.clone();
-            asking.push(async move {
-                if place > 0 {
-                    tokio::time::sleep(SECOND_HOLDER_DELAY * place).await;
-                }
-                let client = ReplicaServiceClient::new(channel);
-                let answer = client.max_decoding_message_size(MAX_ANSWER_BYTES).ask(request).await;
-                (replica, answer)
-            });
-        }
-        while let Some((replica, answer)) = asking.next().await {
+        loop {
+            if let Some((replica, channel)) = unasked.next() {
+                let request = request.clone();
+                let mut client =
+                    ReplicaServiceClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);
+                asking.push(async move { (replica, client.ask(request).await) });
+            }
+            let Ok(next) = tokio::time::timeout(SECOND_HOLDER_DELAY, asking.next()).await else {
+                continue;
+            };
+            let (replica, answer) = next?;
             match answer.map(|response| response.into_inner().answer) {
                 Ok(Some(answer)) => return Some(Ok((replica, answer))),
                 Err(status) if is_about_the_question(&status) => {
@@ -106,7 +107,13 @@ impl Holders {
                 Ok(None) | Err(_) => {}
             }
         }
-        None
+    }
+
+    /// Each with its replica's name, by their rank.
+    fn channels_to_holders(&self, member: &Namespace) -> Vec<(String, Channel)> {
+        let placement = self.placement(true);
+        let holders = placement.holders(member).into_iter();
+        holders.filter_map(|name| Some((name.to_owned(), self.channel_to(name)?))).collect()
     }
 
     pub(super) fn placement(&self, has_ready_other: bool) -> Placement<'_> {
@@ -139,7 +146,8 @@ impl Holders {
 impl OtherHolders for Holders {
     async fn pack(&self, member: &Namespace, room: usize, age: Duration) -> Option<Vec<u8>> {
         let request = PackRequest { room: room as u64, age_millis: age.as_millis() as u64 };
-        let asking = self.ask_about(member, Question::Pack(request));
+        // What is packed names its namespace's UID itself.
+        let asking = self.ask_about(member, String::new(), Question::Pack(request));
         match tokio::time::timeout(PACK_TIME_LIMIT, asking).await {
             Ok(Some(Ok((_, Answer::Packed(packed))))) => Some(packed),
             _ => None,

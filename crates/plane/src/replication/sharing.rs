@@ -194,7 +194,7 @@ impl Sharing<'_> {
         tokio::time::sleep(SETTLING_TIME).await;
         for member in members {
             for (pod, instance, report) in feed.recent_of(member) {
-                transfer.add_earlier(member, &pod, instance, &report);
+                transfer.add_earlier(member, &pod, instance, &report, &directory.current());
             }
         }
 

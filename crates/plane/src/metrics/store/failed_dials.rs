@@ -5,13 +5,15 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use borough_api::v1::{CounterReport, Direction, SeriesDelta, SeriesKey, TcpFigures};
+use borough_api::v1::{CounterReport, DialsId, Direction, SeriesDelta, SeriesKey, TcpFigures};
 use borough_config::{Namespace, PodUid, ServiceKey};
 use borough_pki::SpiffeId;
 
 use super::{
     MetricsStore,
+    holding::{Dialled, FailedDials, Holding},
     member::{ForeignDials, MemberRecord, PodRecord},
+    recording::Recording,
 };
 use crate::{
     directory::{Directory, PodEntry},
@@ -24,32 +26,46 @@ const REPORT_DELAY: Duration = Duration::from_secs(2);
 const MIN_OUTAGE: Duration = Duration::from_secs(3);
 /// The most failed dials of one pod that count for other members in a second.
 const MAX_FOREIGN_DIALS: u64 = 1000;
+/// A series tells repeated dials from new ones until it is merged, which takes five idle minutes.
+const MAX_REPEAT_AGE: Duration = Duration::from_secs(120);
 
 /// The pod that has reported some dials, and when it says that it made them.
-pub(super) struct Caller<'a> {
-    pub(super) entry: &'a PodEntry,
-    pub(super) directory: &'a Directory,
-    pub(super) at: Duration,
-    pub(super) now: Duration,
-    pub(super) dials: Dials,
-}
-
-/// Which of the caller's dials are still to be counted.
-#[derive(Clone, Copy)]
-pub(super) enum Dials {
-    All,
-    /// Those of its own member's pods and Services.
-    Own,
-    Foreign,
+struct Caller<'a> {
+    entry: &'a PodEntry,
+    directory: &'a Directory,
+    at: Duration,
+    now: Duration,
+    id: DialsId,
 }
 
 pub(crate) fn has_any(delta: &SeriesDelta) -> bool {
     delta.dials_unanswered > 0 || delta.connections_failed > 0
 }
 
-pub(super) fn count(store: &MetricsStore, caller: &Caller<'_>, report: &CounterReport) {
-    for delta in report.series.iter().filter(|delta| has_any(delta)) {
-        count_delta(store, caller, delta);
+/// No member's record may be locked.
+pub(super) fn count(
+    store: &MetricsStore,
+    recording: &Recording<'_>,
+    instance: u64,
+    report: &CounterReport,
+) {
+    let Recording { namespace, pod, directory, at, now } = *recording;
+    for (delta, place) in report.series.iter().filter(|delta| has_any(delta)).zip(0..) {
+        let Some(entry) = directory.pod_in(namespace, pod) else { return };
+        let id = DialsId { instance, sequence: report.sequence, place };
+        count_delta(store, &Caller { entry, directory, at, now, id }, delta);
+    }
+}
+
+/// Like [`count`], for a report that may be a repeat. Only a holder of the caller's member could tell.
+pub(super) fn count_if_recent(
+    store: &MetricsStore,
+    recording: &Recording<'_>,
+    instance: u64,
+    report: &CounterReport,
+) {
+    if Duration::from_millis(report.age_millis) <= MAX_REPEAT_AGE {
+        count(store, recording, instance, report);
     }
 }
 
@@ -75,7 +91,7 @@ fn count_for_pod(
     let directory = caller.directory;
     let identity: SpiffeId =
         dialled.peer_spiffe_id.parse().ok().filter(|id| directory.is_ours(id))?;
-    let namespace = identity.namespace().filter(|namespace| caller.counts_for(namespace))?;
+    let namespace = identity.namespace()?;
     let pod: PodUid = dialled.peer_pod_uid.parse().ok()?;
     let entry = directory.pod_in(namespace, &pod).filter(|entry| entry.identity.is_some());
     let shard = store.shards.get_or_add(namespace);
@@ -97,17 +113,14 @@ fn count_for_pod(
     drop(member);
 
     let service = if observer.is_behind(&dialled.service) { dialled.service.as_str() } else { "" };
-    let key = caller.key_in(namespace, service);
-    let counters = failed(caller.believed(store, namespace, dials)?);
-    let member = &mut *shard.lock();
-    if !member.is_held() {
-        return None;
-    }
-    let record = member.pods.get_mut(&pod)?;
-    if let Some(workload) = &observer.end.workload {
-        member.totals.add(workload, &key, &counters, caller.now);
-    }
-    record.series.add(Hashed::new(key), &counters, None, at, &mut member.usage);
+    let dials = FailedDials {
+        id: caller.id,
+        dialled: Dialled::Pod(pod),
+        key: caller.key_in(namespace, service),
+        count: caller.believed(store, namespace, dials)?,
+        at,
+    };
+    shard.lock().add_dials(dials, namespace, directory, caller.now);
     Some(())
 }
 
@@ -130,9 +143,6 @@ fn count_for_service(
 ) -> Option<()> {
     let directory = caller.directory;
     let namespace: Namespace = ServiceKey::split(service)?.namespace.parse().ok()?;
-    if !caller.counts_for(&namespace) {
-        return None;
-    }
     let has_endpoints = !directory.member(&namespace)?.catalog.0.get(service)?.endpoints.is_empty();
     let at = if caller.is_in(&namespace) {
         caller.at
@@ -140,30 +150,69 @@ fn count_for_service(
         (!has_endpoints).then(|| caller.at.max(caller.now.saturating_sub(REPORT_DELAY)))?
     };
 
-    let counters = failed(caller.believed(store, &namespace, dials)?);
-    let shard = store.shards.get_or_add(&namespace);
-    let member = &mut *shard.lock();
-    member.prepare(directory.member(&namespace));
-    if !member.is_held() {
-        return None;
-    }
-    if !member.behind_services.contains_key(service) {
-        let of_service = || Observer {
-            services: vec![service.to_owned()],
-            ..Observer::of_namespace(&namespace)
-        };
-        let observer =
-            only_workload(member, directory, &namespace, service).unwrap_or_else(of_service);
-        member.behind_services.insert(service.to_owned(), observer);
-    }
-    let observer = member.behind_services[service].clone();
-    let key = caller.key_in(&namespace, service);
-    if let Some(workload) = &observer.end.workload {
-        member.totals.add(workload, &key, &counters, caller.now);
-    }
-    let (set, usage) = member.retired_set(observer, &namespace, caller.now);
-    set.add(Hashed::new(key), &counters, None, at, usage);
+    let dials = FailedDials {
+        id: caller.id,
+        dialled: Dialled::Service(service.to_owned()),
+        key: caller.key_in(&namespace, service),
+        count: caller.believed(store, &namespace, dials)?,
+        at,
+    };
+    store.with_member_mut(&namespace, directory, |member| {
+        member.add_dials(dials, &namespace, directory, caller.now);
+    });
     Some(())
+}
+
+impl MemberRecord {
+    /// While the member's history is on its way, the dials wait for it.
+    pub(super) fn add_dials(
+        &mut self,
+        dials: FailedDials,
+        namespace: &Namespace,
+        directory: &Directory,
+        now: Duration,
+    ) {
+        match &mut self.holding {
+            Holding::Here => {}
+            Holding::Arriving(backlog) => return backlog.push_dials(dials),
+            Holding::Elsewhere => return,
+        }
+        let FailedDials { id, dialled, key, count, at } = dials;
+        let (workload, (set, usage)) = match dialled {
+            Dialled::Pod(pod) => {
+                let Some(record) = self.pods.get_mut(&pod) else { return };
+                (record.workload().cloned(), (&mut record.series, &mut self.usage))
+            }
+            Dialled::Service(service) => {
+                let observer = self.behind_service(service, namespace, directory);
+                (observer.end.workload.clone(), self.retired_set(observer, namespace, now))
+            }
+        };
+        let key = Hashed::new(key);
+        let counters = failed(count);
+        let mut is_new = false;
+        set.update(key.clone(), usage, |series| is_new = series.add_dials(id, &counters, at));
+        if is_new && let Some(workload) = workload {
+            self.totals.add(&workload, &key, &counters, now);
+        }
+    }
+
+    fn behind_service(
+        &mut self,
+        service: String,
+        namespace: &Namespace,
+        directory: &Directory,
+    ) -> Observer {
+        if let Some(observer) = self.behind_services.get(&service) {
+            return observer.clone();
+        }
+        let of_service =
+            || Observer { services: vec![service.clone()], ..Observer::of_namespace(namespace) };
+        let observer =
+            only_workload(self, directory, namespace, &service).unwrap_or_else(of_service);
+        self.behind_services.insert(service, observer.clone());
+        observer
+    }
 }
 
 /// The workload behind a Service, if there is just one. With no pod left, it is the one that had them.
@@ -194,14 +243,6 @@ fn failed(dials: u64) -> Counters {
 impl Caller<'_> {
     fn is_in(&self, namespace: &Namespace) -> bool {
         self.entry.pod.account.namespace == *namespace
-    }
-
-    fn counts_for(&self, namespace: &Namespace) -> bool {
-        match self.dials {
-            Dials::All => true,
-            Dials::Own => self.is_in(namespace),
-            Dials::Foreign => !self.is_in(namespace),
-        }
     }
 
     /// How many of these dials count for `namespace`. `None` once the caller has used up this second.

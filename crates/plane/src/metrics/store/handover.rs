@@ -133,6 +133,7 @@ impl Handover<'_> {
                 observer: record.observer.as_deref().map(Observer::to_replicated),
                 owes_reports: record.owes_reports || record.health.connected,
                 is_gone: record.gone_at.is_some(),
+                other_instances: record.other_instances.iter().copied().collect(),
             };
             Some(Part {
                 pod: Some((pod, head)),
@@ -213,6 +214,7 @@ fn series_message(key: &Key, series: &Series, extent: Extent, now: Duration) -> 
         },
         route: key.route.as_deref().cloned(),
         connections_open: series.open,
+        last_dials: series.last_dials.as_deref().copied(),
         slots: slots.map(|(start, counters)| counters.to_kept(age(now, start))).collect(),
     })
 }

@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use borough_api::v1::CounterReport;
+use borough_api::v1::{CounterReport, DialsId};
 use borough_config::PodUid;
 use prost::Message;
 
+use crate::metrics::key::Key;
+
 const MAX_BACKLOG_BYTES: usize = 8 << 20;
+/// These have room of their own, since other members' proxies add to them.
+const MAX_BACKLOG_DIALS: usize = 10_000;
 
 /// Every replica begins by holding a new member, which has no history to take.
 #[derive(Default)]
@@ -26,6 +30,22 @@ pub(super) struct Backlog {
     reports: Vec<Waiting>,
     /// Of all that were pushed, kept or not.
     bytes: usize,
+    dials: Vec<FailedDials>,
+}
+
+/// A caller's failed dials that count for this member.
+pub(super) struct FailedDials {
+    pub(super) id: DialsId,
+    pub(super) dialled: Dialled,
+    pub(super) key: Key,
+    pub(super) count: u64,
+    pub(super) at: Duration,
+}
+
+pub(super) enum Dialled {
+    Pod(PodUid),
+    /// One that had no ready endpoint.
+    Service(String),
 }
 
 pub(super) struct Waiting {
@@ -47,7 +67,7 @@ impl Backlog {
         now: Duration,
     ) {
         self.bytes = self.bytes.saturating_add(size_of::<Waiting>() + report.encoded_len());
-        if !self.has_overflowed() {
+        if self.bytes <= MAX_BACKLOG_BYTES {
             self.reports.push(Waiting {
                 pod: pod.clone(),
                 instance,
@@ -58,14 +78,21 @@ impl Backlog {
         }
     }
 
-    pub(super) fn has_overflowed(&self) -> bool {
-        self.bytes > MAX_BACKLOG_BYTES
+    pub(super) fn push_dials(&mut self, dials: FailedDials) {
+        if self.dials.len() < MAX_BACKLOG_DIALS {
+            self.dials.push(dials);
+        }
     }
 
-    /// Each proxy's reports come in the order in which it made them.
-    pub(super) fn in_order(mut self) -> Vec<Waiting> {
+    pub(super) fn has_overflowed(&self) -> bool {
+        self.bytes > MAX_BACKLOG_BYTES || self.dials.len() == MAX_BACKLOG_DIALS
+    }
+
+    /// Each proxy's reports and dials come in the order in which it made them.
+    pub(super) fn in_order(mut self) -> (Vec<Waiting>, Vec<FailedDials>) {
         self.reports.sort_by_key(|waiting| waiting.sequence);
-        self.reports
+        self.dials.sort_by_key(|FailedDials { id, .. }| (id.instance, id.sequence, id.place));
+        (self.reports, self.dials)
     }
 }
 

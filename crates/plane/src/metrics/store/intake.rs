@@ -188,6 +188,7 @@ impl<'a> Intake<'a> {
             record.has_taken_slots = true;
             record.instance = kept.instance;
             record.last_sequence = kept.last_sequence;
+            record.other_instances = kept.other_instances.into_iter().collect();
             record.missed_at = kept.missed_millis.map(|age| self.before(age));
             record.owes_reports = kept.owes_reports && !record.health.connected;
             record.observer =
@@ -225,6 +226,7 @@ impl<'a> Intake<'a> {
         // clocks cannot move them to another.
         let margin = series::slot_width(Duration::ZERO) / 2;
         let add_slots = |series: &mut Series| {
+            series.last_dials = kept.last_dials.map(Box::new);
             for slot in &kept.slots {
                 let counters = Counters::of_kept(slot);
                 series.add(&counters, now.min(self.before(slot.age_millis) + margin));
@@ -243,6 +245,9 @@ impl<'a> Intake<'a> {
             Some(Target::Pod { namespace, pod, takes_slots, takes_gauges }) => {
                 let Some(shard) = self.store.shards.get(namespace) else { return };
                 let member = &mut *shard.lock();
+                if !self.fills(member) {
+                    return;
+                }
                 let Some(record) = member.pods.get_mut(pod) else { return };
                 record.series.update(key, &mut member.usage, |series| {
                     if *takes_slots {
@@ -256,6 +261,9 @@ impl<'a> Intake<'a> {
             Some(Target::Retired { namespace, observer }) => {
                 let Some(shard) = self.store.shards.get(namespace) else { return };
                 let member = &mut *shard.lock();
+                if !self.fills(member) {
+                    return;
+                }
                 let (set, usage) = member.retired_set(Observer::clone(observer), namespace, now);
                 set.update(key, usage, add_slots);
             }
@@ -281,6 +289,7 @@ impl<'a> Intake<'a> {
         state.lost_until = state.lost_until.max(synced.lost_millis.map(|age| self.before(age)));
     }
 
+    /// This is asked for each message, as a namespace can leave while its history arrives.
     fn fills(&self, member: &MemberRecord) -> bool {
         match member.holding {
             Holding::Here => !self.is_transfer,

@@ -85,9 +85,6 @@ pub(super) struct PodRecord {
     /// A handover has filled `series`, so no other may.
     pub(super) has_taken_slots: bool,
     pub(super) foreign_dials: ForeignDials,
-    /// The instance and the sequence number of the last report whose failed dials were looked at for other
-    /// members. A replica counts those whether or not it holds the caller's member.
-    pub(super) last_dials: (u64, u64),
     pub(super) health: ProxyHealth,
 }
 
@@ -193,16 +190,6 @@ impl PodRecord {
         }
         self.instance = instance;
         self.last_sequence = last_sequence;
-    }
-
-    /// Returns whether the report's failed dials are new to the other members.
-    pub(super) fn note_dials(&mut self, sequence: u64) -> bool {
-        let (instance, last) = self.last_dials;
-        let is_new = instance != self.instance || sequence > last;
-        if is_new {
-            self.last_dials = (self.instance, sequence);
-        }
-        is_new
     }
 
     pub(super) fn observe(&mut self, entry: &PodEntry) {

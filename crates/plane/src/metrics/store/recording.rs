@@ -41,18 +41,19 @@ impl Recording<'_> {
         forgives_start: bool,
     ) -> bool {
         member.extend_coverage(self.at);
-        let record = member.pods.get_mut(self.pod);
-        let Some(record) = record.filter(|record| report.sequence > record.last_sequence) else {
+        let Some(record) = member.pods.get_mut(self.pod) else { return false };
+        // A history may have had this report's counts, and does not say that it was the last.
+        record.has_last_report |= report.is_last;
+        record.owes_reports &= !report.is_last;
+        if report.sequence <= record.last_sequence {
             return false;
-        };
+        }
         if report.sequence - record.last_sequence > 1
             && !(record.last_sequence == 0 && forgives_start)
         {
             record.missed_at = Some(self.at);
         }
         record.last_sequence = report.sequence;
-        record.has_last_report |= report.is_last;
-        record.owes_reports &= !report.is_last;
         if let Some(entry) = self.directory.pod_in(self.namespace, self.pod) {
             record.observe(entry);
             if let Some(zone) = self.directory.zone_of(&entry.pod) {
@@ -75,20 +76,22 @@ impl Recording<'_> {
         member: &mut MemberRecord,
         instance: u64,
         report: &CounterReport,
-    ) -> bool {
-        let Some(record) = member.pods.get_mut(self.pod) else { return false };
+    ) {
+        let Some(record) = member.pods.get_mut(self.pod) else { return };
         let present = record.instance;
         if present == instance {
-            return self.count(member, report, false);
+            self.count(member, report, false);
+            return;
         }
         let has_last_report = record.has_last_report;
+        let owes_reports = record.owes_reports;
         record.switch_to_instance(instance);
-        let is_new = self.count(member, report, false);
+        self.count(member, report, false);
         if let Some(record) = member.pods.get_mut(self.pod) {
             record.switch_to_instance(present);
             record.has_last_report = has_last_report;
+            record.owes_reports = owes_reports;
         }
-        is_new
     }
 
     /// Takes the number of open connections, and nothing else.

@@ -9,8 +9,7 @@ use borough_api::{
 use borough_config::{Capabilities, Capability, Namespace, PodUid};
 
 use super::{
-    MetricsStore,
-    failed_dials::{self, Caller, Dials},
+    MetricsStore, failed_dials,
     holding::Holding,
     member::{MemberRecord, PodRecord},
     recording::Recording,
@@ -98,7 +97,7 @@ impl Session<'_> {
         directory: &Directory,
         now: Duration,
     ) -> bool {
-        let at = now.saturating_sub(Duration::from_millis(report.age_millis));
+        let recording = self.recording(report, directory, now);
         let mut member = self.shard.lock();
         // This is asked under the member's lock, so a snapshot that follows the seal waits for the report.
         if self.store.is_sealed.load(Ordering::SeqCst) {
@@ -108,17 +107,12 @@ impl Session<'_> {
             && now < self.store.origin + RECONNECTING_TIME;
         member.prepare(directory.member(&self.namespace));
         let Some(record) = self.own_record(&mut member) else { return true };
-        let has_new_dials = record.note_dials(report.sequence);
         let instance = record.instance;
         let is_local = record.is_local;
-        let recording =
-            Recording { namespace: &self.namespace, pod: &self.pod, directory, at, now };
-        let mut dials = has_new_dials.then_some(Dials::Foreign);
+        let is_held = member.is_held();
+        let mut is_new = false;
         match &mut member.holding {
-            Holding::Here => {
-                let is_new = recording.count(&mut member, report, is_reconnecting);
-                dials = is_new.then_some(if has_new_dials { Dials::All } else { Dials::Own });
-            }
+            Holding::Here => is_new = recording.count(&mut member, report, is_reconnecting),
             Holding::Arriving(backlog) => backlog.push(&self.pod, instance, report, now),
             Holding::Elsewhere if is_local => {
                 recording.count(&mut member, report, true);
@@ -126,8 +120,10 @@ impl Session<'_> {
             Holding::Elsewhere => {}
         }
         drop(member);
-        if let Some(dials) = dials {
-            self.count_dials(report, dials, directory, now);
+        if is_new {
+            failed_dials::count(self.store, &recording, instance, report);
+        } else if !is_held {
+            failed_dials::count_if_recent(self.store, &recording, instance, report);
         }
         true
     }
@@ -139,27 +135,21 @@ impl Session<'_> {
         directory: &Directory,
         now: Duration,
     ) {
-        let is_new = self
-            .own_record(&mut self.shard.lock())
-            .is_some_and(|record| record.note_dials(report.sequence));
-        if is_new {
-            self.count_dials(report, Dials::Foreign, directory, now);
+        let instance = self.own_record(&mut self.shard.lock()).map(|record| record.instance);
+        if let Some(instance) = instance {
+            let recording = self.recording(report, directory, now);
+            failed_dials::count_if_recent(self.store, &recording, instance, report);
         }
     }
 
-    fn count_dials(
-        &self,
+    fn recording<'a>(
+        &'a self,
         report: &CounterReport,
-        dials: Dials,
-        directory: &Directory,
+        directory: &'a Directory,
         now: Duration,
-    ) {
-        if report.series.iter().any(failed_dials::has_any)
-            && let Some(entry) = directory.pod_in(&self.namespace, &self.pod)
-        {
-            let at = now.saturating_sub(Duration::from_millis(report.age_millis));
-            failed_dials::count(self.store, &Caller { entry, directory, at, now, dials }, report);
-        }
+    ) -> Recording<'a> {
+        let at = now.saturating_sub(Duration::from_millis(report.age_millis));
+        Recording { namespace: &self.namespace, pod: &self.pod, directory, at, now }
     }
 
     /// Returns the coverage as it is kept, bounded and safe to print.

@@ -7,8 +7,7 @@ use borough_config::{Namespace, PodUid};
 use tokio::sync::watch;
 
 use super::{
-    MetricsStore,
-    failed_dials::{self, Caller, Dials},
+    MetricsStore, failed_dials,
     holding::{Backlog, Holding},
     intake::Intake,
     member::MemberRecord,
@@ -113,12 +112,17 @@ impl Transfer<'_> {
         pod: &PodUid,
         instance: u64,
         report: &CounterReport,
+        directory: &Directory,
     ) {
+        let now = self.store.now();
         if let Some(shard) = self.store.shards.get(namespace)
             && let Holding::Arriving(backlog) = &mut shard.lock().holding
         {
-            backlog.push(pod, instance, report, self.store.now());
+            backlog.push(pod, instance, report, now);
         }
+        let at = now.saturating_sub(Duration::from_millis(report.age_millis));
+        let recording = Recording { namespace, pod, directory, at, now };
+        failed_dials::count_if_recent(self.store, &recording, instance, report);
     }
 
     pub(crate) fn take(&mut self, pod: Option<PodUid>, message: Message, directory: &Directory) {
@@ -142,28 +146,18 @@ impl Transfer<'_> {
         if backlog.has_overflowed() {
             member.losses.note(Detail::Totals, now);
         }
-        let mut with_dials = Vec::new();
-        for waiting in backlog.in_order() {
+        let (reports, dials) = backlog.in_order();
+        for waiting in reports {
             let Some(report) = waiting.report() else { continue };
             let at = waiting.at;
             let recording = Recording { namespace, pod: &waiting.pod, directory, at, now };
-            if recording.count_of_instance(&mut member, waiting.instance, &report)
-                && report.series.iter().any(failed_dials::has_any)
-            {
-                with_dials.push(waiting);
-            }
+            recording.count_of_instance(&mut member, waiting.instance, &report);
+        }
+        for dials in dials {
+            member.add_dials(dials, namespace, directory, now);
         }
         for record in member.pods.values_mut().filter(|record| !record.health.connected) {
             record.series.close_connections();
-        }
-        drop(member);
-
-        for waiting in with_dials {
-            let entry = directory.pod_in(namespace, &waiting.pod);
-            if let Some((entry, report)) = entry.zip(waiting.report()) {
-                let caller = Caller { entry, directory, at: waiting.at, now, dials: Dials::Own };
-                failed_dials::count(self.store, &caller, &report);
-            }
         }
     }
 }
@@ -174,6 +168,8 @@ impl Drop for Transfer<'_> {
         {
             let mut member = shard.lock();
             if !member.is_held() {
+                // What has come of the history must not keep the stored metrics from being taken.
+                member.await_history();
                 member.release();
             }
         }

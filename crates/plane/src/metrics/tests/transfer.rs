@@ -1,16 +1,15 @@
 //! A replica gives a member up, and takes it again while its proxies go on reporting.
 
+mod dials;
+
 use std::time::Duration;
 
 use borough_api::v1::{
-    CounterReport,
-    Direction::{Inbound, Outbound},
-    Hello, SeriesDelta, SeriesKey,
-    share_response::Message,
+    CounterReport, Direction::Inbound, Hello, SeriesDelta, SeriesKey, share_response::Message,
 };
 use borough_config::Namespace;
 
-use super::{busy_store, calls, read, rows};
+use super::{busy_store, calls, read, retire, rows};
 use crate::{
     access::StatPermit,
     attest::Attested,
@@ -95,7 +94,7 @@ fn each_report_counts_once_whether_it_comes_with_the_history_beside_it_or_both()
     let members = members();
     let mut transfer = store.transfer(&members, &shop());
     send(&store, &session, &[3, 5]);
-    transfer.add_earlier(&members[0], &"api-1".parse().unwrap(), 1, &numbered(4));
+    transfer.add_earlier(&members[0], &"api-1".parse().unwrap(), 1, &numbered(4), &shop());
     copy(&holder, &mut transfer);
     assert!(!store.holds(&members[0]) && store.skipped().is_empty());
     transfer.finish(&shop());
@@ -121,6 +120,74 @@ fn a_proxy_that_restarts_during_a_transfer_keeps_the_counts_of_both_starts() {
     transfer.finish(&shop());
     send(&store, &session, &[1, 2]);
     assert_eq!(api_1(&store), "api-1=22");
+}
+
+#[test]
+fn a_history_that_is_copied_after_a_proxys_restart_has_its_earlier_reports_once() {
+    for has_seen_restart in [true, false] {
+        let holder = MetricsStore::new();
+        send(&holder, &passed_on(&holder, "api-1", 1), &[1, 2]);
+        send(&holder, &passed_on(&holder, "api-1", 2), &[1]);
+        let store = without_shop();
+        let members = members();
+        let mut transfer = store.transfer(&members, &shop());
+        send(&store, &passed_on(&store, "api-1", 1), &[1, 2, 3]);
+        if has_seen_restart {
+            send(&store, &passed_on(&store, "api-1", 2), &[1]);
+        }
+        copy(&holder, &mut transfer);
+        transfer.finish(&shop());
+        send(&store, &passed_on(&store, "api-1", 2), &[1]);
+        assert_eq!(api_1(&store), "api-1=112", "{has_seen_restart}");
+    }
+}
+
+#[test]
+fn a_last_report_that_came_with_the_history_leaves_no_gap_when_its_pod_is_deleted() {
+    let shop = shop();
+    let last = CounterReport { is_last: true, ..numbered(1) };
+    let holder = MetricsStore::new();
+    let at_holder = passed_on(&holder, "api-1", 1);
+    at_holder.record(&last, &shop, holder.now());
+    let store = without_shop();
+    let members = members();
+    let mut transfer = store.transfer(&members, &shop);
+    passed_on(&store, "api-1", 1).record(&last, &shop, store.now());
+    copy(&holder, &mut transfer);
+    transfer.finish(&shop);
+    let emptied = directory(vec![], vec![], vec![]);
+    retire(&store, &emptied);
+    assert!(!read(&store, &emptied).has_gaps(Detail::Totals));
+}
+
+#[test]
+fn a_namespace_that_takes_a_members_name_during_a_transfer_gets_none_of_its_history() {
+    let holder = busy_store();
+    retire(&holder, &directory(vec![], vec![], vec![]));
+    let store = without_shop();
+    let members = members();
+    let mut transfer = store.transfer(&members, &shop());
+    let handover = holder.handover();
+    let mut messages = handover.messages_of(members.to_vec(), Extent::Everything);
+    transfer.take(None, messages.next().unwrap().1, &shop());
+
+    let successor = with_namespace_uid(&shop(), "shop", "later");
+    store.forget_former_members(&successor);
+    for (pod, message) in messages {
+        transfer.take(pod.parse().ok(), message, &successor);
+    }
+    transfer.finish(&successor);
+    assert!(read(&store, &successor).observations.is_empty());
+}
+
+#[tokio::test]
+async fn the_stored_metrics_are_taken_whole_after_a_transfer_has_broken_off() {
+    let holder = busy_store();
+    let store = without_shop();
+    let members = members();
+    copy(&holder, &mut store.transfer(&members, &shop()));
+    store.restore(&holder.snapshot().await, &shop()).unwrap();
+    assert_eq!(api_1(&store), "api-1=13");
 }
 
 #[test]
@@ -182,26 +249,6 @@ fn a_replica_tells_its_own_proxies_open_connections_though_it_does_not_hold_them
         _ => 0,
     });
     assert_eq!((Vec::from_iter(told), store.slot_bytes()), (vec![2, 2], 0));
-}
-
-#[test]
-fn the_failed_dials_of_a_member_that_is_held_elsewhere_count_once_for_the_server() {
-    let shop = shop();
-    let store = MetricsStore::new();
-    store.release(&"bank".parse().unwrap(), &shop);
-    let key = SeriesKey {
-        direction: Outbound.into(),
-        service: "shop/api".into(),
-        ..SeriesKey::default()
-    };
-    let delta = SeriesDelta { key: Some(key), connections_failed: 3, ..Default::default() };
-    let report = CounterReport { sequence: 1, series: vec![delta], ..Default::default() };
-    // The proxy's replica dies, and it sends the report again, to this one.
-    passed_on(&store, "teller-1", 0).record_dials(&report, &shop, store.now());
-    let again = store.connect(&Attested::assume(&shop, "teller-1"), &Hello::default());
-    again.record(&report, &shop, store.now());
-    let seen = read(&store, &shop).observations;
-    assert_eq!(Vec::from_iter(seen.iter().map(|seen| seen.counters.tcp.failed)), [3]);
 }
 
 struct Holder(Option<MetricsStore>);
