@@ -206,7 +206,16 @@ async fn the_replica_that_stops_last_stores_a_member_that_it_did_not_hold() {
     let holders = trio.until_held_by(2, &ALL).await;
     let mut stop = |ordinal: u8| trio.replicas[usize::from(ordinal)].take().unwrap().stop();
     tokio::try_join!(stop(holders[0]), stop(holders[1])).unwrap();
-    stop(all_but(&holders)[0]).await.unwrap();
+    // The sandbox's pods are always ready, so the third knows that it is the last only when they are gone.
+    let last = all_but(&holders)[0];
+    trio.mesh.sandbox.scale(0).unwrap();
+    let is_alone = async || {
+        let replicas = trio.client(last).health().await?.replicas;
+        ensure!(replicas.len() <= 1, "{replicas:?}");
+        Ok(())
+    };
+    eventually(is_alone).await.unwrap();
+    trio.replicas[usize::from(last)].take().unwrap().stop().await.unwrap();
 
     trio.mesh.sandbox.scale(1).unwrap();
     trio.replicas[0] = Some(trio.mesh.sandbox.start_replica(0).await.unwrap());
