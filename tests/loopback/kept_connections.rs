@@ -1,108 +1,130 @@
 //! Connections to an app that serve one caller's connections in turn, through two real proxies.
 
-use std::{collections::HashMap, sync::Arc};
+use std::time::Duration;
 
-use borough_demo::sandbox::Pod;
+use borough_demo::sandbox::{Pod, PodSpec};
+use borough_pki::ca::AdminCommand;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    sync::Mutex,
 };
 
-use crate::{mesh::*, named_server::GET};
+use crate::{
+    ca::order,
+    mesh::*,
+    named_server::GET,
+    policy::{apply, assert_forbidden},
+    tcp::assert_reset,
+    variables::head,
+};
 
-/// The heads that each connection of the app has carried, by its number.
-type Heard = Mutex<HashMap<usize, Vec<String>>>;
+/// However slow the machine is, all calls then come in quick succession.
+const KEEP_TIME: Duration = Duration::from_secs(3600);
+const STAYS: &str = "HTTP/1.1 204 Done\r\n\r\n";
+const CLOSES: &str = "HTTP/1.1 204 Done\r\nConnection: close\r\n\r\n";
 
-/// Makes `call` over and over while it plays an app that keeps connections open unless it is asked not to.
-/// Returns what that has heard once it `is_enough`.
-async fn heard_until(
-    mesh: &Mesh,
-    call: impl AsyncFn(),
-    is_enough: impl Fn(&[Vec<String>]) -> bool,
-) -> Vec<Vec<String>> {
-    let heard = Arc::<Heard>::default();
-    let serving = async {
-        for number in 0.. {
-            let (stream, _) = mesh.app.accept().await.unwrap();
-            tokio::spawn(answer(stream, number, heard.clone()));
-        }
-    };
-    let calling = async {
-        loop {
-            call().await;
-            let connections = Vec::from_iter(heard.lock().await.values().cloned());
-            if is_enough(&connections) {
-                return connections;
-            }
-        }
-    };
-    tokio::select! {
-        () = serving => unreachable!(),
-        connections = soon(calling) => connections,
-    }
+async fn start(adjust_api: impl FnOnce(&mut PodSpec)) -> Mesh {
+    let mut mesh = Mesh::lay_out(|_, _, api| adjust_api(api));
+    mesh.web.proxy.keep_time = KEEP_TIME;
+    mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
+    mesh.api_proxy = Some(mesh.api.start_proxy().await.unwrap());
+    mesh.web_proxy = Some(mesh.web.start_proxy().await.unwrap());
+    mesh
 }
 
-async fn answer(mut stream: TcpStream, number: usize, heard: Arc<Heard>) {
-    let mut bytes = Vec::with_capacity(1024);
-    while stream.read_buf(&mut bytes).await.is_ok_and(|count| count > 0) {
-        if !bytes.ends_with(b"\r\n\r\n") {
-            continue;
-        }
-        let head = String::from_utf8_lossy(&bytes).into_owned();
-        let closes = head.contains("connection: close");
-        bytes.clear();
-        heard.lock().await.entry(number).or_default().push(head);
-        let header = if closes { "Connection: close\r\n" } else { "" };
-        let response = format!("HTTP/1.1 204 Done\r\n{header}\r\n");
-        if stream.write_all(response.as_bytes()).await.is_err() || closes {
-            return;
-        }
-    }
+/// A new connection with one request, which asks to close.
+async fn ask(caller: &Pod) -> TcpStream {
+    let mut client = caller.connect("api", SERVICE_PORT).await.unwrap();
+    client.write_all(GET.as_bytes()).await.unwrap();
+    client
 }
 
-async fn call(caller: &Pod) {
-    let mut stream = caller.connect("api", SERVICE_PORT).await.unwrap();
-    stream.write_all(GET.as_bytes()).await.unwrap();
+/// Plays an app that closes only if it is asked to. Returns the head that it has heard.
+async fn answer(mut client: TcpStream, server: &mut TcpStream) -> String {
+    let heard = soon(head(server)).await;
+    if heard.contains("connection: close") {
+        server.write_all(CLOSES.as_bytes()).await.unwrap();
+        server.shutdown().await.unwrap();
+    } else {
+        server.write_all(STAYS.as_bytes()).await.unwrap();
+    }
     let mut response = String::new();
-    stream.read_to_string(&mut response).await.unwrap();
-    assert_eq!(response, "HTTP/1.1 204 Done\r\nConnection: close\r\n\r\n");
+    soon(client.read_to_string(&mut response)).await.unwrap();
+    assert_eq!(response, CLOSES);
+    heard
 }
 
-fn requests(connections: &[Vec<String>]) -> usize {
-    connections.iter().map(Vec::len).sum()
+async fn call_on_new_connection(mesh: &Mesh, caller: &Pod) -> TcpStream {
+    let client = ask(caller).await;
+    let (mut server, _) = soon(mesh.app.accept()).await.unwrap();
+    answer(client, &mut server).await;
+    server
+}
+
+/// Takes the app through its trial, in six calls. Returns its end of the connection that is then kept.
+async fn kept_connection(mesh: &Mesh, caller: &Pod) -> TcpStream {
+    for _ in 0..2 {
+        call_on_new_connection(mesh, caller).await;
+    }
+    let mut on_trial = call_on_new_connection(mesh, caller).await;
+    call_on_new_connection(mesh, caller).await;
+    answer(ask(caller).await, &mut on_trial).await;
+    call_on_new_connection(mesh, caller).await
 }
 
 #[tokio::test]
 async fn each_connection_of_a_caller_counts_though_the_app_sees_fewer() {
-    let mesh = Mesh::start().await;
-    let has_reuse = |connections: &[Vec<String>]| requests(connections) > connections.len();
-    let connections = heard_until(&mesh, async || call(&mesh.web).await, has_reuse).await;
-    let calls = requests(&connections) as u64;
-    let row =
-        mesh.api_row(|row| row.requests == calls && row.tcp.is_some_and(|tcp| tcp.open == 0)).await;
-    assert_eq!(row.tcp.unwrap().opened, calls);
+    let mesh = start(|_| ()).await;
+    let mut kept = kept_connection(&mesh, &mesh.web).await;
+    for _ in 0..4 {
+        answer(ask(&mesh.web).await, &mut kept).await;
+    }
+    mesh.api_row(|row| row.requests == 10 && row.tcp.is_some_and(|tcp| tcp.opened == 10)).await;
 }
 
 #[tokio::test]
 async fn two_callers_never_share_a_kept_connection() {
-    let mut mesh = Mesh::start().await;
-    let (billing, _proxy) = start_pod(&mut mesh.sandbox, "shop", "billing", &[]).await;
-    let both = async || {
-        tokio::join!(call(&mesh.web), call(&billing));
-    };
-    let has_reuse = |connections: &[Vec<String>]| requests(connections) > connections.len() + 4;
-    for heads in heard_until(&mesh, both, has_reuse).await {
-        let of_web = heads.iter().filter(|head| head.contains("/sa/web\r\n")).count();
-        assert!(of_web == 0 || of_web == heads.len(), "{heads:?}");
-    }
+    let mut mesh = start(|_| ()).await;
+    let mut billing = mesh.sandbox.add_pod(PodSpec::meshed("billing", &[])).unwrap();
+    billing.proxy.keep_time = KEEP_TIME;
+    let _proxy = billing.start_proxy().await.unwrap();
+    let mut of_web = kept_connection(&mesh, &mesh.web).await;
+    let mut of_billing = kept_connection(&mesh, &billing).await;
+    assert!(answer(ask(&mesh.web).await, &mut of_web).await.contains("/sa/web\r\n"));
+    assert!(answer(ask(&billing).await, &mut of_billing).await.contains("/sa/billing\r\n"));
+}
+
+#[tokio::test]
+async fn a_revocation_ends_a_kept_connection() {
+    let mesh = start(|_| ()).await;
+    let kept = kept_connection(&mesh, &mesh.web).await;
+    let revocation = format!("shop/pod/{}", mesh.web.uid).parse().unwrap();
+    order(&mesh.sandbox, AdminCommand::Revoke { revocation, pod: None }).await.unwrap();
+    assert_reset(kept).await;
+}
+
+#[tokio::test]
+async fn a_kept_connection_is_no_way_around_a_new_policy() {
+    let mut mesh = start(|_| ()).await;
+    let mut kept = kept_connection(&mesh, &mesh.web).await;
+    let only_another = "{selector: {app: api}, allow: [{from: [{serviceAccount: other}]}]}";
+    apply(&mut mesh, only_another, "Enforcing").await;
+    assert_forbidden(&mut mesh.dial().await, GET).await;
+    let mut heard = Vec::new();
+    let _ = soon(kept.read_to_end(&mut heard)).await;
+    assert_eq!(heard, b"");
 }
 
 #[tokio::test]
 async fn a_port_that_takes_the_proxy_protocol_gets_a_connection_for_each() {
-    let mesh = Mesh::start_with(|_, _, api| api.proxy_protocol_ports = vec![APP_PORT]).await;
-    let is_enough = |connections: &[Vec<String>]| requests(connections) == 60;
-    let connections = heard_until(&mesh, async || call(&mesh.web).await, is_enough).await;
-    assert!(connections.iter().all(|heads| heads[0].contains("connection: close")));
-    assert_eq!(connections.len(), 60);
+    let mesh = start(|api| api.proxy_protocol_ports = vec![APP_PORT]).await;
+    for _ in 0..6 {
+        let client = ask(&mesh.web).await;
+        let (mut server, _) = soon(mesh.app.accept()).await.unwrap();
+        // The header's length follows its signature, its command and its family.
+        soon(server.read_exact(&mut [0; 14])).await.unwrap();
+        let length = server.read_u16().await.unwrap();
+        server.read_exact(&mut vec![0; length.into()]).await.unwrap();
+        assert!(answer(client, &mut server).await.contains("connection: close"));
+    }
 }

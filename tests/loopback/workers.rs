@@ -1,9 +1,14 @@
 //! Proxies with several workers: work spreads, and counts, limits, revocations and drains cover all of them.
 
 use anyhow::ensure;
+use borough_api::v1::{
+    Hello, ReportRequest, report_request::Message, report_service_client::ReportServiceClient,
+};
+use borough_config::{keys, ports};
 use borough_demo::sandbox::{ServiceSpec, eventually};
 use borough_pki::ca::AdminCommand;
 use borough_proxy::{Work, Workers};
+use futures::{StreamExt, stream};
 use tokio::net::TcpStream;
 
 use crate::{
@@ -151,4 +156,32 @@ async fn check_shows_the_workers_of_a_proxy_that_has_several() {
     let shown = Cli::of(&mesh).run("check").await.out;
     assert!(shown.contains(&format!("{} uses 3 of 3", mesh.api.name)), "{shown}");
     assert!(!shown.contains("uses 1 of 1"), "{shown}");
+}
+
+#[tokio::test]
+async fn check_names_only_the_pod_whose_proxy_is_too_old_for_its_workers() {
+    let mut mesh = Mesh::lay_out(|_, web, api| {
+        for pod in [web, api] {
+            pod.annotations.push((keys::PROXY_WORKERS.into(), "2".into()));
+        }
+    });
+    mesh.plane = Some(mesh.sandbox.start_plane().await.unwrap());
+    mesh.web_proxy = Some(mesh.web.start_proxy().await.unwrap());
+
+    // The test plays api's proxy, which lists no capability.
+    let channel = mesh.channel(&mesh.keyring_of(&mesh.api).await, ports::CONTROL);
+    let hello = ReportRequest { message: Some(Message::Hello(Hello::default())) };
+    let reports = stream::iter([hello]).chain(stream::pending());
+    let mut plane = ReportServiceClient::new(channel);
+    let _replies = plane.report(reports).await.unwrap();
+
+    let named = eventually(async || {
+        let shown = Cli::of(&mesh).run("check").await.out;
+        let line =
+            shown.lines().find(|line| line.contains("too old for borough.mesh/proxy-workers"));
+        let names = |pod: &str| line.is_some_and(|line| line.contains(pod));
+        ensure!(names(&mesh.api.name) && !names(&mesh.web.name), "{shown}");
+        Ok(())
+    });
+    named.await.unwrap();
 }

@@ -112,7 +112,7 @@ async fn of_health(
     findings.extend(operation::examine(health, client.plane(), client.namespace()));
     findings.extend(svids::examine(health));
     findings.extend(workload_api::examine(health));
-    findings.extend(workers::examine(health));
+    findings.extend(workers::examine(health, client.namespace()));
     findings.extend(key_exchange::examine(health, client.namespace()));
     findings.extend(coverage::examine(health));
     findings.extend(proxy_protocol::examine(health, client.namespace()));

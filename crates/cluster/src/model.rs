@@ -105,6 +105,8 @@ pub struct Pod {
     pub inject_request: Option<InjectRequest>,
     /// Set if the pod asks for the Workload API: the peers whose bundles it asks for too.
     pub workload_api: Option<BTreeSet<PeerName>>,
+    /// The pod asks for more than one worker in its proxy.
+    pub wants_workers: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

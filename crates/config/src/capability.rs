@@ -36,6 +36,8 @@ pub enum Capability {
     Tracing,
     /// Prefers the key exchange X25519MLKEM768.
     PostQuantum,
+    /// Carries traffic on as many threads as its pod asks for.
+    Workers,
 }
 
 /// A set of the capabilities that this release knows.
@@ -43,7 +45,7 @@ pub enum Capability {
 pub struct Capabilities(u64);
 
 impl Capability {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 15] = [
         Self::CompiledPolicy,
         Self::PolicyRoutes,
         Self::Routes,
@@ -58,6 +60,7 @@ impl Capability {
         Self::Egress,
         Self::Tracing,
         Self::PostQuantum,
+        Self::Workers,
     ];
 
     /// Its name on the wire, which never changes.
@@ -77,6 +80,7 @@ impl Capability {
             Self::Egress => "egress",
             Self::Tracing => "tracing",
             Self::PostQuantum => "post-quantum",
+            Self::Workers => "workers",
         }
     }
 

@@ -217,6 +217,8 @@ impl Sandbox {
             access_log: None,
             memory: borough_proxy::Memory::default(),
             workers: borough_proxy::Workers::default(),
+            // What an app here sees would otherwise depend on how quickly the calls come.
+            keep_time: std::time::Duration::ZERO,
         };
         let pod = Pod { name, uid: new_uid().parse()?, namespace, address, spec, proxy };
 

@@ -3,12 +3,13 @@
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
+    time::Duration,
 };
 
 use borough_config::{Mode, PlaneRef, pod, ports};
 use ipnet::Ipv4Net;
 
-use crate::{memory::Memory, metrics::AccessLog, workers::Workers};
+use crate::{balance::KEEP_TIME, memory::Memory, metrics::AccessLog, workers::Workers};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -40,6 +41,8 @@ pub struct Config {
     pub access_log: Option<AccessLog>,
     pub memory: Memory,
     pub workers: Workers,
+    /// How long a connection to a server waits for the app's next one. With zero, none is kept.
+    pub keep_time: Duration,
 }
 
 impl Config {
@@ -64,6 +67,7 @@ impl Config {
             access_log: None,
             memory: Memory::default(),
             workers: Workers::default(),
+            keep_time: KEEP_TIME,
         }
     }
 

@@ -34,7 +34,7 @@ use self::{
 };
 use crate::{
     admission::Admissions,
-    balance::Balancers,
+    balance::{Balancers, KEEP_TIME},
     memory::{Budget, Memory},
     metrics::Metrics,
     outbound::Outbound,
@@ -177,6 +177,7 @@ fn outbound(relay: Arc<Relay>, view: SharedView) -> Outbound {
         // The address only decides to which endpoint of a sticky Service the session keeps.
         balancers: Balancers::new(view.clone(), Ipv4Addr::from_bits(fastrand::u32(..)).into()),
         pools: Default::default(),
+        keep_time: KEEP_TIME,
         dispatcher: Default::default(),
         ports: Arc::default(),
         egress: None,

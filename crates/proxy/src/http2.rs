@@ -28,7 +28,7 @@ use self::{
     upstreams::Upstreams,
 };
 use crate::{
-    io::{IDLE_LIMIT, Replay, Seldom, Stream, linger},
+    io::{IDLE_LIMIT, Replay, Stream, WhenWoken, linger},
     pipeline::{self, Handler, LocalReply},
     upstream::Upstream,
 };
@@ -71,10 +71,10 @@ async fn accept_streams(client: impl Stream, shared: Arc<Shared>) -> io::Result<
     let mut driver = Driver::new(downstream.clone(), client);
     let only = shared.upstreams.only().map(|connection| &connection.signals);
     let lost = pin!(signal(only.map(|signals| &signals.lost)));
-    let mut lost = Seldom::new(lost);
+    let mut lost = WhenWoken::new(lost);
     let closing = pin!(signal(only.map(|signals| &signals.closing)));
-    let mut closing = Seldom::new(closing);
-    let mut idle_check = Seldom::new(Box::pin(sleep(IDLE_LIMIT)));
+    let mut closing = WhenWoken::new(closing);
+    let mut idle_check = WhenWoken::new(Box::pin(sleep(IDLE_LIMIT)));
     let mut is_going_away = false;
     let mut was_used = false;
     loop {

@@ -4,7 +4,6 @@ pub(crate) mod alarm;
 pub(crate) mod buffers;
 mod pipe;
 mod replay;
-mod seldom;
 mod when_woken;
 
 use std::{io, os::fd::AsFd, time::Duration};
@@ -16,7 +15,11 @@ use tokio::{
     time::timeout,
 };
 
-pub(crate) use self::{pipe::Pipe, replay::Replay, seldom::Seldom, when_woken::when_woken};
+pub(crate) use self::{
+    pipe::Pipe,
+    replay::Replay,
+    when_woken::{WhenWoken, when_woken},
+};
 
 /// How long the other side gets to close its half, after the proxy has closed its own.
 pub(crate) const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(2);

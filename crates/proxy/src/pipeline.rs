@@ -7,13 +7,14 @@
 
 mod attempt;
 mod exchange;
+mod handler;
 mod mirror;
 mod probe;
 mod reply;
 mod route;
 mod span;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use borough_api::{routes::Request as _, v1::Protocol};
 use http::{HeaderValue, StatusCode, header};
@@ -26,40 +27,18 @@ use self::{
 pub(crate) use self::{
     attempt::count_unread_head,
     exchange::{Exchange, Failure, RequestHead, ResponseSummary, append_target},
+    handler::Handler,
     mirror::{Mirror, MirroredBody, Tee},
     reply::LocalReply,
 };
 use crate::{
-    app_port::{AppPort, InFlight},
+    app_port::InFlight,
     balance::Outcome,
-    client_id::Origin,
     enforce::{Enforcer, PolicyCheck},
-    memory::Account,
     metrics::Ending,
     routing::Router,
-    trace::Tracer,
     upstream::Meters,
 };
-
-/// What the proxy does with the requests of one client connection.
-#[cfg_attr(any(test, feature = "fuzz"), derive(Default))]
-pub(crate) struct Handler {
-    /// All that the connection and its requests hold is charged to this.
-    pub(crate) account: Account,
-    pub(crate) origin: Origin,
-    /// Set on the way out, where each request can go to any endpoint of its destination or its routes.
-    pub(crate) router: Option<Router>,
-    /// Set on the way in, where the Policies apply.
-    pub(crate) enforcer: Option<Enforcer>,
-    /// Set on the way in, once the app has been reached.
-    pub(crate) app_port: Option<Arc<AppPort>>,
-    /// On the way in, the Service that the caller named, if it named one.
-    pub(crate) called_service: Box<str>,
-    /// Whether the client is a proxy that sends a request again if it is told that the app never got it.
-    pub(crate) client_resends: bool,
-    /// A mirror has none, and gets no span of its own.
-    pub(crate) tracer: Option<Arc<Tracer>>,
-}
 
 struct Request<'a, E: Exchange> {
     head: &'a mut E::Head,
@@ -72,41 +51,6 @@ struct Request<'a, E: Exchange> {
     span: MaybeSpan,
 }
 
-impl Handler {
-    /// For a connection with one server, and no Policy.
-    pub(crate) fn new(account: Account) -> Self {
-        Self {
-            account,
-            origin: Origin::Pod,
-            router: None,
-            enforcer: None,
-            app_port: None,
-            called_service: Box::default(),
-            client_resends: false,
-            tracer: None,
-        }
-    }
-
-    /// Whether a Policy lets this caller send only some requests, and nothing that is not a request.
-    pub(crate) fn requires_http(&self) -> bool {
-        self.enforcer.as_ref().is_some_and(|enforcer| enforcer.authorizer.is_strict())
-    }
-
-    /// Whether a limit counts this caller's requests. Its HTTP must then not pass for another protocol.
-    pub(crate) fn is_limited(&self) -> bool {
-        self.app_port.as_ref().is_some_and(|port| port.max_requests() > 0)
-            || self.enforcer.as_ref().is_some_and(|enforcer| enforcer.authorizer.is_rate_limited())
-    }
-
-    /// Where a request counts that is on no upstream connection.
-    pub(crate) fn unconnected(&self) -> Option<Meters> {
-        match (&self.enforcer, &self.router) {
-            (Some(enforcer), _) => Some(Meters { metrics: enforcer.metrics.clone(), host: None }),
-            (None, router) => router.as_ref().map(|router| router.own.unconnected()),
-        }
-    }
-}
-
 /// Returns when the request and its response have both ended, well or not.
 pub(crate) async fn run<E: Exchange>(head: &mut E::Head, exchange: &mut E, handler: &Handler) {
     let settings = handler.router.as_ref().map(Router::settings);
@@ -117,16 +61,7 @@ pub(crate) async fn run<E: Exchange>(head: &mut E::Head, exchange: &mut E, handl
         None => Routing::default(),
     };
     let policy = PolicyCheck::for_request(handler.enforcer.as_ref());
-    let mut request = Request {
-        head,
-        exchange,
-        handler,
-        route,
-        policy,
-        in_flight: None,
-        probe: None,
-        span: MaybeSpan::default(),
-    };
+    let mut request = Request::new(head, exchange, handler, route, policy);
     if let Err(failure) = request.prepare().await {
         return request.fail_unsent(failure);
     }
@@ -143,20 +78,22 @@ pub(crate) fn refuse<E: Exchange>(
     reply: LocalReply,
 ) {
     let policy = PolicyCheck::for_request(None);
-    let mut request = Request {
-        head,
-        exchange,
-        handler,
-        route: Routing::default(),
-        policy,
-        in_flight: None,
-        probe: None,
-        span: MaybeSpan::default(),
-    };
+    let mut request = Request::new(head, exchange, handler, Routing::default(), policy);
     request.fail_unsent(Failure::Local(reply));
 }
 
-impl<E: Exchange> Request<'_, E> {
+impl<'a, E: Exchange> Request<'a, E> {
+    fn new(
+        head: &'a mut E::Head,
+        exchange: &'a mut E,
+        handler: &'a Handler,
+        route: Routing<'a>,
+        policy: PolicyCheck<'a>,
+    ) -> Self {
+        let span = MaybeSpan::default();
+        Self { head, exchange, handler, route, policy, in_flight: None, probe: None, span }
+    }
+
     /// Fails if the request is to go to no server.
     async fn prepare(&mut self) -> Result<(), Failure> {
         let admitted = self.admit();

@@ -11,11 +11,13 @@ mod tests;
 use std::{io, pin::Pin, sync::Arc, time::Duration};
 
 use borough_config::policy::Traffic;
-use tokio::{io::AsyncReadExt, time::timeout};
+use tokio::{
+    io::AsyncReadExt,
+    time::{Instant, timeout, timeout_at},
+};
 
 use self::detect::Opening;
 use crate::{
-    balance::KEEP_TIME,
     client_id::Watch,
     enforce::PolicyCheck,
     http1::{self, Served},
@@ -49,7 +51,9 @@ pub(crate) enum Server {
     Pending(Option<Dialling>),
     /// Nothing is dialled, as a connection that an earlier client has just left is still open. That shows
     /// that there is a server, and that it does not speak first.
-    Kept,
+    Kept {
+        until: Instant,
+    },
     /// A Policy refuses all that the caller could send, so the app is not dialled.
     Denied {
         is_opaque: bool,
@@ -83,10 +87,12 @@ async fn choose(client: &mut dyn Stream, plan: Plan) -> io::Result<Carrying<'_>>
     let mut upstream = match plan.server {
         Server::Connected(upstream) => upstream,
         Server::Denied { is_opaque } => return Ok(Box::pin(deny(client, handler, is_opaque))),
-        Server::Kept => match dial_unless_http1(client, &handler, &mut opening).await? {
-            Some(upstream) => upstream,
-            None => return Ok(carry(client, handler, None, opening)),
-        },
+        Server::Kept { until } => {
+            match dial_unless_http1(client, &handler, until, &mut opening).await? {
+                Some(upstream) => upstream,
+                None => return Ok(carry(client, handler, None, opening)),
+            }
+        }
         Server::Pending(dialling) => {
             match dial_unless_http(client, &handler, dialling, &mut opening).await? {
                 Some(upstream) => upstream,
@@ -120,10 +126,11 @@ async fn choose(client: &mut dyn Stream, plan: Plan) -> io::Result<Carrying<'_>>
 async fn dial_unless_http1(
     client: &mut dyn Stream,
     handler: &Handler,
+    kept_until: Instant,
     opening: &mut Opening,
 ) -> io::Result<Option<Upstream>> {
     let router = handler.router.as_ref().ok_or(io::ErrorKind::NotConnected)?;
-    if timeout(KEEP_TIME, opening.read_request_line(client)).await.unwrap_or(Ok(false))? {
+    if timeout_at(kept_until, opening.read_request_line(client)).await.unwrap_or(Ok(false))? {
         return Ok(None);
     }
     router.own.clone().dial_first().await.map(Some)

@@ -57,6 +57,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> io::Result<(
         tunnels: tunnel::Pool::new(resources.clone()),
         balancers: Balancers::new(view.clone(), config.pod_ip),
         pools: Default::default(),
+        keep_time: config.keep_time,
         dispatcher: dispatcher.clone(),
         admissions: admissions.clone(),
         ports: app_ports.clone(),

@@ -65,6 +65,10 @@ impl Followed for core::Pod {
                 .get(keys::WORKLOAD_API)
                 .filter(|value| *value == keys::ON)
                 .map(|_| annotated_list(self, keys::WORKLOAD_API_PEERS)),
+            wants_workers: self
+                .annotations()
+                .get(keys::PROXY_WORKERS)
+                .is_some_and(|count| count.parse().is_ok_and(|count: usize| count > 1)),
             is_terminating: self.metadata.deletion_timestamp.is_some(),
             is_ready: status.is_some_and(|status| status.pod_ip.is_some())
                 && self.metadata.deletion_timestamp.is_none()

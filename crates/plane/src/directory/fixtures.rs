@@ -51,6 +51,7 @@ pub(crate) fn pod(name: &str) -> Pod {
         proxy_image: None,
         inject_request: None,
         workload_api: None,
+        wants_workers: false,
     }
 }
 

@@ -154,6 +154,8 @@ fn mark_old_proxies(
         proxy.lacks_client_id = !capabilities.contains(Capability::ClientId);
         proxy.is_too_old_for_workload_api =
             pod.workload_api.is_some() && !capabilities.contains(Capability::WorkloadApi);
+        proxy.is_too_old_for_workers =
+            pod.wants_workers && !capabilities.contains(Capability::Workers);
     }
 }
 

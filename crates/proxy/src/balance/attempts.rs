@@ -116,6 +116,13 @@ impl Attempts {
         self.deadline.into_iter().chain(self.attempt_deadline).min()
     }
 
+    /// The end of a wait that has to leave as much time again for another attempt.
+    pub(crate) fn end_of_wait(&self, wait: Duration) -> Instant {
+        let now = Instant::now();
+        let left = self.next_deadline().map(|deadline| deadline.saturating_duration_since(now));
+        now + left.map_or(wait, |left| wait.min(left / 2))
+    }
+
     /// Runs `work` until the next deadline. `None` if that came first.
     pub(crate) async fn before_deadline<F: Future + Unpin>(&self, work: F) -> Option<F::Output> {
         match self.next_deadline() {

@@ -1,7 +1,8 @@
 //! Whether a host's connections are kept for the app's next ones, after their clients have gone.
 //!
-//! A server that serves one connection at a time can do nothing while a kept one waits. So a host first has
-//! to pass a trial: it must answer on a new connection while an earlier one is left open.
+//! Not every server can bear that. One that serves a connection at a time can do nothing while a kept one
+//! waits, and some never read a second request. So a host first has to pass a *trial*: while one connection is
+//! left open it must answer on a new one, and then answer a second request on the one that was left.
 
 use std::time::Duration;
 
@@ -15,25 +16,19 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(crate) struct Reuse {
-    stage: Stage,
-    last_answer: Option<Instant>,
-    /// Whether the last two answers came within [`KEEP_TIME`] of each other.
-    is_frequent: bool,
+    has_passed: bool,
+    /// The latest. It counts as failed until it is passed, so nobody has to report how it ended.
+    trial: Option<Trial>,
     pause: Duration,
+    last_answer: Option<Instant>,
+    /// Until when another client is to be expected, if the last two came in quick succession.
+    frequent_until: Option<Instant>,
 }
 
-#[derive(Default)]
-enum Stage {
-    #[default]
-    Untried,
-    Trial {
-        since: Instant,
-        has_answered_another: bool,
-    },
-    Paused {
-        until: Instant,
-    },
-    Passed,
+struct Trial {
+    since: Instant,
+    has_answered_another: bool,
+    next_at: Instant,
 }
 
 /// What a connection is kept for.
@@ -45,47 +40,43 @@ pub(crate) enum Purpose {
 
 impl Reuse {
     /// The host has answered a client's first request, on a connection that was made at `dialled_at`.
-    pub(crate) fn note_answer(&mut self, dialled_at: Instant, now: Instant) {
-        self.is_frequent = self.has_just_answered(now);
-        self.last_answer = Some(now);
-        if let Stage::Trial { since, has_answered_another } = &mut self.stage {
-            *has_answered_another |= dialled_at > *since;
+    pub(crate) fn note_answer(&mut self, dialled_at: Instant, now: Instant, keep_time: Duration) {
+        let is_frequent = self.last_answer.replace(now).is_some_and(|last| now < last + keep_time);
+        self.frequent_until = is_frequent.then(|| now + keep_time);
+        if let Some(trial) = &mut self.trial {
+            trial.has_answered_another |= dialled_at > trial.since;
         }
     }
 
     /// What a connection would be kept for now, if for anything.
     pub(crate) fn purpose(&self, now: Instant) -> Option<Purpose> {
-        if !self.is_frequent || !self.has_just_answered(now) {
+        if self.frequent_until.is_none_or(|until| until <= now) {
             return None;
         }
-        match self.stage {
-            Stage::Passed => Some(Purpose::NextClient),
-            Stage::Trial { .. } => None,
-            Stage::Paused { until } if now < until => None,
-            Stage::Untried | Stage::Paused { .. } => Some(Purpose::Trial),
+        if self.has_passed {
+            return Some(Purpose::NextClient);
         }
+        self.trial.as_ref().is_none_or(|trial| trial.next_at <= now).then_some(Purpose::Trial)
     }
 
     /// Like [`purpose`](Self::purpose), for a connection that is then kept. A trial begins with that.
-    pub(crate) fn keep(&mut self, now: Instant) -> Option<Purpose> {
+    pub(crate) fn keep(&mut self, now: Instant, keep_time: Duration) -> Option<Purpose> {
         let purpose = self.purpose(now)?;
         if purpose == Purpose::Trial {
-            self.stage = Stage::Trial { since: now, has_answered_another: false };
+            self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            let next_at = now + keep_time + self.pause;
+            self.trial = Some(Trial { since: now, has_answered_another: false, next_at });
         }
         Some(purpose)
     }
 
-    /// `is_open` says whether the server has left the trial's connection open and quiet.
-    pub(crate) fn end_trial(&mut self, is_open: bool, now: Instant) {
-        if is_open && matches!(self.stage, Stage::Trial { has_answered_another: true, .. }) {
-            self.stage = Stage::Passed;
-        } else {
-            self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-            self.stage = Stage::Paused { until: now + self.pause };
-        }
+    /// Whether the trial's connection is to get its second request.
+    pub(crate) fn has_answered_another(&self) -> bool {
+        self.trial.as_ref().is_some_and(|trial| trial.has_answered_another)
     }
 
-    fn has_just_answered(&self, now: Instant) -> bool {
-        self.last_answer.is_some_and(|last| now < last + KEEP_TIME)
+    /// The host has answered that request.
+    pub(crate) fn pass(&mut self) {
+        self.has_passed = true;
     }
 }

@@ -43,6 +43,8 @@ struct Http1Exchange<'a, 'b> {
     pins_connection: bool,
     /// Set if the client has asked to close, and the server is not told. The proxy then closes in its place.
     hides_close: bool,
+    /// Set while the request is its server's trial: when it goes again, as that server may never read it.
+    answer_due: Option<Instant>,
     tee: Tee,
     /// What the client has yet to send of the request's body.
     upload: Body,
@@ -113,6 +115,7 @@ impl<'a, 'b> Http1Exchange<'a, 'b> {
             head_length: head.received_length,
             pins_connection: head.pins_connection,
             hides_close: false,
+            answer_due: None,
             tee: Tee::default(),
             upload: head.body,
             download: Body::Ended,
@@ -250,6 +253,8 @@ impl Exchange for Http1Exchange<'_, '_> {
             to_server.release(length);
         }
         let Connection { upstream, to_server, .. } = &mut *self.connection;
+        let patience = upstream.as_ref().and_then(Upstream::trial_patience);
+        self.answer_due = patience.map(|patience| attempts.end_of_wait(patience));
         // Only on a connection that has been idle can the far proxy say that its app has closed.
         let may_go_unprocessed = upstream
             .as_ref()
@@ -263,6 +268,9 @@ impl Exchange for Http1Exchange<'_, '_> {
         let mut head = poll_fn(|cx| self.beside_upload(cx, Self::poll_response_head)).await?;
         let location = head.location.take();
         let response::Head { status, is_over_limit, .. } = *self.response.insert(head);
+        if let Some(upstream) = &mut self.connection.upstream {
+            upstream.note_status(status);
+        }
         Ok(ResponseSummary { status, grpc_status: None, location, is_over_limit })
     }
 
@@ -271,8 +279,9 @@ impl Exchange for Http1Exchange<'_, '_> {
     }
 
     fn rewind(&mut self) {
-        // A server that has only part of a request must not take that for the whole.
-        if !self.is_uploaded() {
+        // A server that has only part of a request must not take that for the whole. One that does not read
+        // would not notice an orderly close.
+        if !self.is_uploaded() || self.answer_due.is_some() {
             self.connection.upstream = None;
         }
         self.connection.drop_upstream();

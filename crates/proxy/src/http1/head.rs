@@ -41,6 +41,7 @@ fn is_relevant(name: &str) -> bool {
         10 => "connection",
         12 => "proxy-status",
         13 => "authorization",
+        14 if name.starts_with(['h', 'H']) => "http2-settings",
         14 => CONTENT_LENGTH,
         17 => TRANSFER_ENCODING,
         19 => "proxy-authorization",
@@ -49,11 +50,12 @@ fn is_relevant(name: &str) -> bool {
     name.eq_ignore_ascii_case(of_that_length)
 }
 
-/// `headers` are the [`relevant`] ones. No two of their names have the same length.
+/// `headers` are the [`relevant`] ones.
 #[inline]
 pub(super) fn values<'a>(headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
     debug_assert!(is_relevant(name) && headers.iter().all(|header| is_relevant(header.name)));
-    headers.iter().filter(move |header| header.name.len() == name.len()).map(|header| header.value)
+    let named = headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
+    named.map(|header| header.value)
 }
 
 /// The elements of a header whose values are lists.

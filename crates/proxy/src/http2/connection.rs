@@ -18,7 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::settings::LIMITS;
 use crate::{
-    io::{CLOSE_TIME_LIMIT, Replay, Seldom, Stream},
+    io::{CLOSE_TIME_LIMIT, Replay, Stream, WhenWoken},
     memory::Account,
     metrics::ConnectionMetrics,
     upstream::{Meters, Upstream},
@@ -137,9 +137,9 @@ async fn drive(
     signals: &Signals,
 ) -> io::Result<()> {
     let unused = pin!(signals.unused.cancelled());
-    let mut unused = Seldom::new(unused);
+    let mut unused = WhenWoken::new(unused);
     let ping_alarm = pin!(sleep(PING_INTERVAL));
-    let mut ping_alarm = Seldom::new(ping_alarm);
+    let mut ping_alarm = WhenWoken::new(ping_alarm);
     let mut awaits_pong = false;
     loop {
         tokio::select! {

@@ -13,5 +13,5 @@ fn a_dial_that_fails_for_lack_of_descriptors_does_not_count_against_the_far_pod(
     use rustix::io::Errno;
 
     let errors = [Errno::MFILE, Errno::CONNREFUSED].map(std::io::Error::from);
-    assert_eq!(errors.each_ref().map(super::is_unanswered), [false, true]);
+    assert_eq!(errors.each_ref().map(super::connector::is_unanswered), [false, true]);
 }

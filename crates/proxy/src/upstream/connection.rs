@@ -16,16 +16,16 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     admission::Admitted,
     app_port::SHORTEST_IDLE_TIMEOUT,
-    balance::Host,
+    balance::{Host, Purpose},
     io::{Stream, linger},
     memory::{Account, SocketCharge},
     metrics::ConnectionMetrics,
     tunnel::Session,
 };
 
-/// An older connection is not kept for another client. A server whose workers are all taken by kept
-/// connections thus makes nobody wait much longer than this, however many callers it has.
-const MAX_AGE_TO_KEEP: Duration = Duration::from_millis(200);
+/// A connection that is older than so many of its waits is not kept for another client. A server whose
+/// workers are all taken by kept connections thus makes nobody wait much longer, however many callers it has.
+const MAX_AGE_IN_WAITS: u32 = 10;
 
 /// Dropping it resets the connection.
 pub(crate) struct Upstream {
@@ -41,10 +41,10 @@ pub(crate) struct Upstream {
     pub(crate) is_opaque: bool,
     /// When its last HTTP/1 exchange ended, if it has had one.
     pub(crate) idle_since: Option<Instant>,
-    /// Set if it may serve another client after its own has gone.
-    pub(crate) is_keepable: bool,
-    /// Set while it has served only earlier clients than its present one.
-    pub(crate) is_inherited: bool,
+    /// How long it would wait for another client after its own has gone. `None` if it may serve no other.
+    pub(crate) keep_time: Option<Duration>,
+    /// What it was kept for, while it has served only earlier clients than its present one.
+    kept_for: Option<Purpose>,
     dialled_at: Instant,
 }
 
@@ -94,13 +94,14 @@ impl Upstream {
     pub(crate) fn tunnelled(
         session: Session,
         admitted: Admitted,
+        keep_time: Duration,
         metrics: ConnectionMetrics,
     ) -> Self {
         Self {
             admitted: Some(admitted),
             is_to_proxy: true,
             reports_idle_close: session.tunnel().handles_idle_close(),
-            is_keepable: session.may_be_reused(),
+            keep_time: session.may_be_reused().then_some(keep_time),
             ..Self::over(Box::new(session), metrics)
         }
     }
@@ -114,8 +115,8 @@ impl Upstream {
             reports_idle_close: false,
             is_opaque: false,
             idle_since: None,
-            is_keepable: false,
-            is_inherited: false,
+            keep_time: None,
+            kept_for: None,
             dialled_at: Instant::now(),
         }
     }
@@ -189,28 +190,55 @@ impl Upstream {
         self.host_if_keepable(now).is_some_and(|host| host.reuse().purpose(now).is_some())
     }
 
-    pub(super) fn host_if_keepable(&self, now: Instant) -> Option<&Host> {
-        let is_young = now < self.dialled_at + MAX_AGE_TO_KEEP;
-        self.meters.host.as_deref().filter(|_| self.is_keepable && is_young)
+    fn host_if_keepable(&self, now: Instant) -> Option<&Host> {
+        let is_young = now < self.dialled_at + self.keep_time? * MAX_AGE_IN_WAITS;
+        self.meters.host.as_deref().filter(|_| is_young)
+    }
+
+    /// Returns for what and until when it is to be kept, if at all.
+    pub(super) fn begin_wait(&self, now: Instant) -> Option<(Purpose, Instant)> {
+        let keep_time = self.keep_time?;
+        let purpose = self.host_if_keepable(now)?.reuse().keep(now, keep_time)?;
+        Some((purpose, now + keep_time))
     }
 
     /// Both proxies count the new client's connection, as they would have counted its dial.
-    pub(super) fn inherit(&mut self) {
-        self.is_inherited = true;
+    pub(super) fn inherit(&mut self, kept_for: Purpose) {
+        self.kept_for = Some(kept_for);
         self.meters.metrics.count_reuse();
         self.transport.announce_reuse();
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.kept_for.is_some()
+    }
+
+    /// Set if its server has yet to show that it reads a second request. It answered the first in less.
+    pub(crate) fn trial_patience(&self) -> Option<Duration> {
+        let keep_time = self.keep_time.filter(|_| self.kept_for == Some(Purpose::Trial))?;
+        Some(keep_time * MAX_AGE_IN_WAITS)
+    }
+
+    /// An error may be the far proxy's own, and then shows nothing of what its app would do.
+    pub(crate) fn note_status(&mut self, status: u16) {
+        if status >= 400 {
+            self.keep_time = None;
+        } else if self.kept_for == Some(Purpose::Trial)
+            && let Some(host) = &self.meters.host
+        {
+            host.reuse().pass();
+        }
     }
 
     /// Ends an HTTP/1 exchange. `is_repeatable` says whether its request could have gone on a kept connection.
     pub(crate) fn become_idle(&mut self, is_repeatable: bool) {
         let now = Instant::now();
-        let was_first = self.idle_since.replace(now).is_none() || self.is_inherited;
-        self.is_inherited = false;
+        let was_first = self.idle_since.replace(now).is_none() || self.kept_for.take().is_some();
         if was_first
             && is_repeatable
-            && let Some(host) = &self.meters.host
+            && let Some((host, keep_time)) = self.meters.host.as_ref().zip(self.keep_time)
         {
-            host.reuse().note_answer(self.dialled_at, now);
+            host.reuse().note_answer(self.dialled_at, now, keep_time);
         }
     }
 

@@ -137,10 +137,10 @@ impl Dialer {
         self.pool.get_or_init(|| self.connector.pool())
     }
 
-    /// Whether a connection that an earlier client has left is open, and waits for a request.
-    pub(crate) fn has_kept_connection(&self) -> bool {
-        let existing = self.connector.existing_pool();
-        existing.is_some_and(|pool| self.pool.get_or_init(|| pool).has_kept())
+    /// Until when a connection that an earlier client has left waits for a request, if one is open.
+    pub(crate) fn kept_until(&self) -> Option<Instant> {
+        let existing = self.connector.existing_pool()?;
+        self.pool.get_or_init(|| existing).kept_until()
     }
 
     pub(crate) fn unconnected(&self) -> Meters {

@@ -15,6 +15,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{connection::Upstream, kept::Kept};
 use crate::balance::Host;
@@ -77,8 +78,8 @@ impl Pool {
         unwanted
     }
 
-    pub(super) fn has_kept(&self) -> bool {
-        self.kept.lock().has_any()
+    pub(super) fn kept_until(&self) -> Option<Instant> {
+        self.kept.lock().waits_until()
     }
 
     /// A kept connection to `host`, which from now on counts as the new client's.
@@ -86,9 +87,7 @@ impl Pool {
         let is_to_host = |upstream: &Upstream| {
             upstream.meters.host.as_ref().is_some_and(|own| Arc::ptr_eq(own, host))
         };
-        let mut upstream = self.kept.lock().take(is_to_host)?;
-        upstream.inherit();
-        Some(upstream)
+        self.kept.lock().take(is_to_host)
     }
 
     fn sweep(&self) {

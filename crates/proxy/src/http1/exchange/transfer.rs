@@ -122,10 +122,12 @@ impl Http1Exchange<'_, '_> {
             let upstream = self.connection.upstream.as_ref();
             let reports_close = upstream.is_some_and(|upstream| upstream.reports_idle_close);
             let is_reused = upstream.is_some_and(|upstream| upstream.idle_since.is_some());
-            let is_inherited = upstream.is_some_and(|upstream| upstream.is_inherited);
+            let is_inherited = upstream.is_some_and(|upstream| upstream.is_inherited());
             let to_client = &mut self.connection.to_client;
-            // On a connection of its own, this request would not have met that end. It is repeatable.
-            if is_inherited && to_client.held().is_empty() && to_client.source_end().is_some() {
+            // On a connection of its own, this request would not have met that end. It is repeatable. But
+            // a server that has passed its trial, and closes after its client has, has only given it up.
+            let may_repeat = is_inherited && (!self.has_client_closed || self.answer_due.is_some());
+            if may_repeat && to_client.held().is_empty() && to_client.source_end().is_some() {
                 return Poll::Ready(Err(Failure::Unprocessed));
             }
             if !to_client.held().is_empty() {
@@ -133,11 +135,14 @@ impl Http1Exchange<'_, '_> {
                     Parsed::Whole(_) if reports_close && to_client.held() == UNPROCESSED => {
                         return Poll::Ready(Err(Failure::Unprocessed));
                     }
-                    Parsed::Whole(head) if head.is_interim() => {
+                    Parsed::Whole(head) => {
+                        self.answer_due = None;
+                        if !head.is_interim() {
+                            return Poll::Ready(Ok(head));
+                        }
                         to_client.release(head.received_length);
                         continue;
                     }
-                    Parsed::Whole(head) => return Poll::Ready(Ok(head)),
                     Parsed::Partial { .. } => {}
                     // Such bytes could be left over from the response to another client.
                     Parsed::NotHttp if is_inherited => {
@@ -150,7 +155,13 @@ impl Http1Exchange<'_, '_> {
                     Parsed::Refused(reply) => return Poll::Ready(Err(Failure::Local(reply))),
                 }
             }
-            ready!(self.poll_read_from_server(cx))?;
+            if self.poll_read_from_server(cx)?.is_pending() {
+                let alarm = self.connection.alarm.as_mut();
+                if self.answer_due.is_some_and(|due| has_come(due, alarm, cx)) {
+                    return Poll::Ready(Err(Failure::Unprocessed));
+                }
+                return Poll::Pending;
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! What becomes of a connection to a server when its client has gone.
 
 use std::{
+    future::pending,
     io,
     sync::{
         Arc, Weak,
@@ -9,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use borough_api::{catalog::Service, v1::Endpoint};
+use borough_api::{
+    catalog::Service,
+    v1::{CallRules, Endpoint},
+};
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex},
@@ -19,7 +23,7 @@ use tokio::{
 };
 
 use crate::{
-    balance::{Balancer, Balancers, Host},
+    balance::{Balancer, Balancers, Host, KEEP_TIME},
     memory::Account,
     metrics::ConnectionMetrics,
     outbound::plan,
@@ -33,6 +37,7 @@ const GET: &str = "GET / HTTP/1.1\r\n\r\n";
 const STAYS: &str =
     "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: keep-alive\r\nKeep-Alive: max=9\r\n\r\nhi";
 const CLOSES: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nhi";
+const MISSING: &str = "HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n";
 const MANY_WORKERS: usize = 1000;
 
 /// One endpoint. Each of its workers serves one connection until that closes.
@@ -47,6 +52,8 @@ struct Server {
     /// What it does with the next request that is not its connection's first: it says this, and closes.
     last_words: Mutex<Option<&'static str>>,
     is_down: AtomicBool,
+    /// It leaves a connection open after its first response, and never reads from it again.
+    reads_once: AtomicBool,
 }
 
 impl Connect for Server {
@@ -59,7 +66,7 @@ impl Connect for Server {
         tokio::spawn(self.serve(far, number));
         let mut upstream = Upstream::over(Box::new(near), ConnectionMetrics::unobserved());
         upstream.reports_idle_close = true;
-        upstream.is_keepable = true;
+        upstream.keep_time = Some(KEEP_TIME);
         Box::pin(async { Ok(upstream) })
     }
 
@@ -86,16 +93,19 @@ impl Connect for Server {
 
 impl Server {
     fn with_workers(count: usize) -> Arc<Self> {
+        Self::behind(Service::default(), count)
+    }
+
+    fn behind(mut service: Service, workers: usize) -> Arc<Self> {
         let endpoint = Endpoint {
             pod_uid: "shop".into(),
             spiffe_id: "id".into(),
             target_ports: [(80, 80)].into(),
             ..Default::default()
         };
-        let mut service = Service::default();
         service.endpoints.insert("shop".into(), endpoint);
         let mut first_view = View::default();
-        first_view.catalog.0.insert("a/shop".into(), service.into());
+        first_view.catalog.insert("a/shop", service);
         let view = SharedView::default();
         view.store(Some(first_view.into()));
         let destination = Destination::Service { service: "a/shop".into(), port: 80 };
@@ -103,11 +113,12 @@ impl Server {
             balancer: Balancers::new(view.clone(), [10, 0, 0, 1].into()).of(&destination),
             view,
             pool: Mutex::default(),
-            workers: Semaphore::new(count),
+            workers: Semaphore::new(workers),
             dials: AtomicUsize::default(),
             heard: Mutex::default(),
             last_words: Mutex::default(),
             is_down: AtomicBool::default(),
+            reads_once: AtomicBool::default(),
         })
     }
 
@@ -131,12 +142,19 @@ impl Server {
                 }
             }
             let closes = head.contains("close") || head.contains("HTTP/1.0");
+            let usual = if head.starts_with("GET /missing ") { MISSING } else { STAYS };
+            if head.starts_with("GET /slow ") {
+                sleep(Duration::from_secs(5)).await;
+            }
             self.heard.lock().push((number, head));
             let last_words = self.last_words.lock().take_if(|_| !is_first);
             if let Some(response) = last_words.or(closes.then_some(CLOSES)) {
                 return stream.write_all(response.as_bytes()).await;
             }
-            stream.write_all(STAYS.as_bytes()).await?;
+            stream.write_all(usual.as_bytes()).await?;
+            if self.reads_once.load(Relaxed) {
+                return pending().await;
+            }
             if self.is_down.load(Relaxed) {
                 return Ok(());
             }
@@ -239,6 +257,54 @@ async fn a_server_of_one_connection_at_a_time_fails_its_trials_and_loses_little_
     let hidden = server.heard.lock().iter().filter(|(_, request)| request == GET).count();
     assert!((1..=6).contains(&hidden), "{hidden}");
     assert!(began.elapsed() < Duration::from_millis(2200), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_never_reads_a_second_request_fails_its_trials_and_loses_no_call() {
+    for request in [CLOSE, GET] {
+        let server = Server::with_workers(10_000);
+        server.reads_once.store(true, Relaxed);
+        let began = Instant::now();
+        assert_eq!(server.calls(request, 2000).await, 2000);
+        assert_eq!(server.heard.lock().len(), 2000);
+        assert!((2200..3300).contains(&began.elapsed().as_millis()), "{:?}", began.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trial_leaves_its_request_the_time_to_go_again_within_its_timeout() {
+    let mut service = Service::default();
+    service.spec.rules = Some(CallRules { timeout_millis: 50, ..CallRules::default() });
+    let server = Server::behind(service, MANY_WORKERS);
+    server.reads_once.store(true, Relaxed);
+    let began = Instant::now();
+    server.calls(CLOSE, 10).await;
+    assert!(began.elapsed() > Duration::from_millis(25), "no trial was made");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_request_goes_only_once_to_a_server_that_has_passed_its_trial() {
+    let server = Server::with_kept_connection(MANY_WORKERS).await;
+    assert_eq!(server.calls("GET /slow HTTP/1.1\r\nConnection: close\r\n\r\n", 1).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_its_client_and_then_its_server_give_up_does_not_go_again() {
+    let server = Server::with_kept_connection(MANY_WORKERS).await;
+    let before = server.heard.lock().len();
+    *server.last_words.lock() = Some("");
+    let mut app = server.dial().await.unwrap();
+    app.write_all(GET.as_bytes()).await.unwrap();
+    drop(app);
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(server.heard.lock().len(), before + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_is_not_kept_after_an_error() {
+    let server = Server::with_kept_connection(MANY_WORKERS).await;
+    assert_eq!(server.call("GET /missing HTTP/1.1\r\n\r\n").await, MISSING);
+    assert_eq!(server.open_connections(), 0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -139,6 +139,12 @@ fn an_offer_of_h2c_goes_on_as_a_plain_request() {
 }
 
 #[test]
+fn an_upgrade_to_h2c_with_a_length_is_not_taken_for_an_offer() {
+    let head = "POST /grpc HTTP/1.1\r\nUpgrade: h2c\r\nContent-Length: 0\r\n";
+    assert_arrives(&[&format!(">{head}\r\n")], &format!("{head}{{id}}\r\n"));
+}
+
+#[test]
 fn dockers_upgrade_to_h2c_goes_through_and_hides_no_forgery() {
     let request = ">POST /grpc HTTP/1.1\r\nUpgrade: h2c\r\n\r\n";
     assert_arrives(&[request], "POST /grpc HTTP/1.1\r\nUpgrade: h2c\r\n{id}\r\n");
