@@ -64,7 +64,13 @@ impl Protocol {
         gateway: Expected,
         knocks: &[impl AsRef<str>],
     ) -> ClientConfig {
-        let mut config = Arc::unwrap_or_clone(keyring.client_config(gateway, self.alpn()));
+        let config = match self {
+            // Some ingresses look for the SNI only in the first packet. All that a link carries for pods and
+            // planes is inside their own TLS, which is post-quantum.
+            Self::Link => keyring.classical_client_config(gateway, self.alpn()),
+            _ => keyring.client_config(gateway, self.alpn()),
+        };
+        let mut config = Arc::unwrap_or_clone(config);
         let knocks = knocks.iter().map(|knock| knock.as_ref().as_bytes().to_vec());
         // TLS allows no other length for a protocol's name.
         config.alpn_protocols.extend(knocks.filter(|knock| (1..=255).contains(&knock.len())));

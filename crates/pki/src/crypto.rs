@@ -5,7 +5,10 @@ pub(crate) mod hybrid;
 use std::sync::{Arc, LazyLock};
 
 use rcgen::KeyPair;
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::{
+    NamedGroup,
+    crypto::{CryptoProvider, ring},
+};
 
 use self::hybrid::X25519MlKem768;
 
@@ -22,6 +25,13 @@ pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
         kx_groups: vec![&X25519MlKem768, ring::kx_group::X25519, ring::kx_group::SECP256R1],
         ..ring::default_provider()
     })
+});
+
+/// The same without the hybrid group, whose key share makes a ClientHello too long for one packet.
+pub(crate) static CLASSICAL_PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    let mut provider = CryptoProvider::clone(&PROVIDER);
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::X25519MLKEM768);
+    Arc::new(provider)
 });
 
 /// Makes a P-256 key. rcgen's default is P-384, which costs ring many times the work.

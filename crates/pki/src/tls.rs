@@ -13,6 +13,7 @@ use borough_config::{PodUid, TrustDomain};
 use rustls::{
     ClientConfig, CommonState, ServerConfig, SignatureScheme,
     client::{ResolvesClientCert, Resumption},
+    crypto::CryptoProvider,
     pki_types::ServerName,
     server::{ClientHello, NoServerSessionStorage, ResolvesServerCert},
     sign::CertifiedKey,
@@ -21,7 +22,10 @@ use rustls::{
 
 use self::verifier::{ClientVerifier, ServerVerifier};
 pub use self::verifier::{distrust_of, is_about_time};
-use crate::{Credential, PeerIdentity, Side, SpiffeId, Trust, Verified, crypto::PROVIDER};
+use crate::{
+    Credential, PeerIdentity, Side, SpiffeId, Trust, Verified,
+    crypto::{CLASSICAL_PROVIDER, PROVIDER},
+};
 
 /// The ALPN name of gRPC connections.
 pub const H2: &[u8] = b"h2";
@@ -74,8 +78,26 @@ impl Keyring {
     }
 
     pub fn client_config(self: &Arc<Self>, expected: Expected, alpn: &[u8]) -> Arc<ClientConfig> {
+        self.client_config_with(PROVIDER.clone(), expected, alpn)
+    }
+
+    /// For a ClientHello that has to fit one packet. Its key exchange is not post-quantum.
+    pub fn classical_client_config(
+        self: &Arc<Self>,
+        expected: Expected,
+        alpn: &[u8],
+    ) -> Arc<ClientConfig> {
+        self.client_config_with(CLASSICAL_PROVIDER.clone(), expected, alpn)
+    }
+
+    fn client_config_with(
+        self: &Arc<Self>,
+        provider: Arc<CryptoProvider>,
+        expected: Expected,
+        alpn: &[u8],
+    ) -> Arc<ClientConfig> {
         let verifier = ServerVerifier { keyring: self.clone(), expected };
-        let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
+        let mut config = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&TLS13])
             .expect(SUPPORTS_TLS13)
             .dangerous()

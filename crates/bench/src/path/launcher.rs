@@ -46,13 +46,13 @@ async fn take_turn(
 ) -> Result<()> {
     let pair = mesh.start(Build::current(&bench.options), launched).await?;
     let _server = start_server(bench, launched == Some(SERVER))?;
-    let load = Load::new(bench, pair.entrance)?;
+    let load = Load::new(bench, pair.entrance)?.posting();
     process::eventually("the Go server", async || {
         ensure!(load.is_answered().await, "it does not answer through the mesh");
         Ok(())
     })
     .await?;
-    let by_address = Load::new(bench, SERVER.address.into())?;
+    let by_address = Load::new(bench, SERVER.address.into())?.posting();
 
     process::await_quiet().await?;
     if launched == Some(CLIENT) {

@@ -25,7 +25,8 @@ use super::{
 use crate::{bench::Bench, process};
 
 const HTTP2_CONNECTIONS: usize = 4;
-const WRK_SCRIPT: &str = r#"done = function(run, latency, rates)
+const WRK_SCRIPT: &str = r#"init = function(arguments) wrk.method = arguments[1] end
+done = function(run, latency, rates)
   local failed = run.errors
   io.write(string.format('{"requests": %d, "rate": %d, "failures": %d}\n',
     run.requests, rates:percentile(50),
@@ -38,6 +39,8 @@ pub struct Load {
     address: IpAddr,
     seconds: u64,
     script: PathBuf,
+    /// Of wrk's requests.
+    method: &'static str,
     /// The file with the body of a gRPC call.
     message: PathBuf,
     /// The words that come before wrk's own.
@@ -66,10 +69,16 @@ impl Load {
             address,
             seconds,
             script,
+            method: "GET",
             message: grpc::write_message(bench)?,
             wrapper: Vec::new(),
             answered: Cell::new(0),
         })
+    }
+
+    /// A proxy keeps no connection for a POST, so the app then has to accept each new one.
+    pub fn posting(self) -> Self {
+        Self { method: "POST", ..self }
     }
 
     pub fn on(self, side: Side) -> Self {
@@ -199,7 +208,7 @@ impl Load {
         command.args(&self.wrapper).args(["wrk", "-t", "1", "-s"]);
         // wrk drops a header with no space after its colon.
         command.arg(&self.script).args(options.split(' ').map(|word| word.replace(':', ": ")));
-        command.arg(format!("http://{}:{HTTP1_PORT}{path}", self.address));
+        command.arg(format!("http://{}:{HTTP1_PORT}{path}", self.address)).arg(self.method);
         let output = process::output(command).await?;
         serde_json::from_str(output.lines().last().unwrap_or_default())
             .with_context(|| format!("wrk said {output}"))

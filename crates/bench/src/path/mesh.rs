@@ -93,7 +93,7 @@ impl<'a> Mesh<'a> {
                 selector: {{app: server}},
                 allow: [
                   {{from: [{{serviceAccount: client}}], ports: [{HTTP1_PORT}, {HTTP2_PORT}],
-                    routes: [{{methods: [GET], pathPrefix: /v1/}}]}},
+                    routes: [{{methods: [GET, POST], pathPrefix: /v1/}}]}},
                   {{from: [{{serviceAccount: client}}], ports: [{GRPC_PORT}],
                     routes: [{{methods: [POST], pathPrefix: {method}}}]}},
                   {{from: [{{serviceAccount: client}}], ports: [{BULK_PORT}]}}]}}}}",

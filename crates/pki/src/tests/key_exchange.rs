@@ -76,6 +76,18 @@ fn a_client_with_no_ml_kem_is_served_with_no_second_hello() {
 }
 
 #[test]
+fn only_the_classical_hello_fits_one_packet() {
+    let expected = Expected::plane("a.borough".parse().unwrap());
+    let keyring = Arc::<Keyring>::default();
+    let length = |config| {
+        let mut client = ClientConnection::new(config, tls::unused_server_name()).unwrap();
+        client.write_tls(&mut Vec::new()).unwrap()
+    };
+    assert!(length(keyring.classical_client_config(expected.clone(), tls::H2)) < 536);
+    assert!(length(keyring.client_config(expected, tls::H2)) > 1220);
+}
+
+#[test]
 fn ml_kem_comes_first_in_both_shares_and_in_the_secret() {
     let ml_kem = DecapsulationKey768::from_seed([7; 64].into());
     let x25519 = X25519.start().unwrap();
