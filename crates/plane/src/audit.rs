@@ -142,7 +142,7 @@ impl Audit {
             proof = caller.proof,
             caller = caller.name.as_deref().map(printable),
             tokenId = caller.token_id.as_deref().map(printable),
-            source = origin.map(|origin| origin.source.ip().to_canonical().to_string()),
+            source = origin.map(address_of),
             code = refusal.map(|error| code_name(error.kind())),
             reason = refusal.map(|error| printable(error.message())),
             skipped = (skipped > 0).then_some(skipped),
@@ -169,7 +169,7 @@ impl Audit {
             podUid = pod.map(|pod| pod.uid().as_str()),
             serial = leaf.serial,
             expires = %humantime::format_rfc3339_seconds(leaf.not_after),
-            source = origin.map(|origin| origin.source.ip().to_canonical().to_string()),
+            source = origin.map(address_of),
         );
     }
 
@@ -186,7 +186,7 @@ impl Audit {
             event = "certificate",
             outcome = "refused",
             caller,
-            source = origin.map(|origin| origin.source.ip().to_canonical().to_string()),
+            source = origin.map(address_of),
             code = code_name(error.kind()),
             reason = printable(error.message()),
             skipped = (skipped > 0).then_some(skipped),
@@ -249,6 +249,10 @@ impl Audit {
         *skipped += 1;
         None
     }
+}
+
+fn address_of(origin: &Origin) -> String {
+    origin.source.ip().to_canonical().to_string()
 }
 
 /// The kinds are named as gRPC's codes are, which is what the log and the metrics show.

@@ -5,7 +5,7 @@ use borough_cluster::model::Account;
 use borough_config::{AUDIT_TARGET, PodUid};
 use borough_pki::{Issued, SpiffeId};
 
-use super::{Audit, Caller, Origin, code_name};
+use super::{Audit, Caller, Origin, address_of, code_name};
 use crate::error::RequestError;
 
 /// What has happened to a session.
@@ -70,7 +70,7 @@ impl Audit {
             proof = caller.proof,
             caller = caller.name.as_deref().map(printable),
             tokenId = caller.token_id.as_deref().map(printable),
-            source = origin.map(|origin| origin.source.ip().to_canonical().to_string()),
+            source = origin.map(address_of),
             identity = leaf.map(|leaf| leaf.id.to_string()),
             serial = leaf.map(|leaf| leaf.serial.as_str()),
             expires = leaf.map(|leaf| humantime::format_rfc3339_seconds(leaf.not_after).to_string()),

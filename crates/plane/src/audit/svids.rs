@@ -9,7 +9,7 @@ use borough_pki::{
 use humantime::format_rfc3339_seconds as rfc3339;
 use serde_json::Value;
 
-use super::{Audit, Origin, code_name};
+use super::{Audit, Origin, address_of, code_name};
 use crate::{attest::Attested, error::RequestError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -101,10 +101,6 @@ impl Audit {
         let member = counts.members.entry(pod.account().namespace.clone()).or_default();
         *member.svids_issued.entry(kind).or_default() += 1;
     }
-}
-
-fn address_of(origin: &Origin) -> String {
-    origin.source.ip().to_canonical().to_string()
 }
 
 #[cfg(test)]
